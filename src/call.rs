@@ -1,0 +1,291 @@
+//! What a task is given: its arguments, and a way to talk back to the engine.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::{fmt, ptr, slice};
+
+use crate::limits::MAX_MESSAGE_BYTES;
+
+/// How a task uses an argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Reads it.
+    In = 0,
+    /// Overwrites all of it without reading.
+    Out = 1,
+    /// Reads and writes it.
+    InOut = 2,
+}
+
+/// Where a task runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WorkerType {
+    /// In the process that owns a device.
+    Chip = 0,
+    /// In a sub-worker process.
+    Sub = 1,
+    /// In a worker of the level below.
+    Dist = 2,
+    /// On a thread of this process.
+    #[default]
+    Thread = 3,
+}
+
+impl fmt::Display for WorkerType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Chip => "chip",
+            Self::Sub => "sub worker",
+            Self::Dist => "child worker",
+            Self::Thread => "thread",
+        })
+    }
+}
+
+/// Bytes that a task reads or writes. Tasks are ordered by the bytes they have in common.
+///
+/// Memory from `dist_worker_alloc` reaches a child process without a copy. Other memory is copied
+/// in before the task and, if the task succeeds, out after it. The caller keeps it valid until
+/// a wait or a drain has covered the task.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Arg {
+    /// The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here.
+    pub ptr: *mut c_void,
+    /// The length of one row. An argument of 0 bytes orders nothing.
+    pub bytes: usize,
+    /// A `DistAccess`.
+    pub access: u32,
+    /// The number of rows of a tile; 0 means 1.
+    pub rows: usize,
+    /// The distance between the starts of two rows: at least `bytes`, if there are several.
+    pub stride: usize,
+    /// `DistArgFlags`, or-ed together.
+    pub flags: u32,
+    /// Room to grow. Ignored until a flag gives it a meaning.
+    pub reserved: [u32; 3],
+}
+
+// SAFETY: an `Arg` only describes memory. Whoever dereferences `ptr` answers for that.
+unsafe impl Send for Arg {}
+// SAFETY: as above.
+unsafe impl Sync for Arg {}
+
+/// cbindgen:ignore
+impl Arg {
+    /// In `flags`: the argument orders tasks but is never read or staged.
+    pub const NO_COPY: u32 = 1;
+
+    /// `bytes` contiguous bytes at `ptr`.
+    pub const fn new(ptr: *mut c_void, bytes: usize, access: Access) -> Self {
+        Self { ptr, bytes, access: access as u32, rows: 0, stride: 0, flags: 0, reserved: [0; 3] }
+    }
+
+    /// This argument as the first of `rows` rows, `stride` bytes apart.
+    pub const fn tile(self, rows: usize, stride: usize) -> Self {
+        Self { rows, stride, ..self }
+    }
+
+    /// This argument with [`Arg::NO_COPY`].
+    pub const fn no_copy(self) -> Self {
+        Self { flags: self.flags | Self::NO_COPY, ..self }
+    }
+
+    pub(crate) fn reads(&self) -> bool {
+        self.access != Access::Out as u32
+    }
+
+    pub(crate) fn writes(&self) -> bool {
+        self.access != Access::In as u32
+    }
+
+    /// Whether the argument stands for bytes that the engine may read and write.
+    pub(crate) fn is_data(&self) -> bool {
+        self.bytes != 0 && self.flags & Self::NO_COPY == 0
+    }
+}
+
+/// A task's function. Returns 0 for success. It must not throw or `longjmp` out.
+pub type TaskFn = Option<unsafe extern "C" fn(call: *const Call) -> i32>;
+
+/// What a running task is given. It, and all it points to but `user`, is valid until the function
+/// returns. Later versions may add fields at the end.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Call {
+    /// The size of this struct in the library.
+    pub size: usize,
+    /// The arguments, with the addresses that they have in this process.
+    pub args: *const Arg,
+    /// The length of `args`.
+    pub num_args: usize,
+    /// A copy of the parameters, aligned to 16 bytes; NULL if there are none.
+    pub params: *const c_void,
+    /// The length of `params`.
+    pub params_bytes: usize,
+    /// The pointer that was registered with the function; NULL in a spawned child.
+    pub user: *mut c_void,
+    /// This member's place in its group, from 0.
+    pub rank: u32,
+    /// The number of members; 1 for an ordinary task.
+    pub group_size: u32,
+    /// The device of the chip that runs the task; -1 for other tasks.
+    pub device_id: i32,
+    /// The `DistWorkerType` of the task.
+    pub worker_type: i32,
+    /// Which chip or sub worker runs the task. For a thread task, a number below `num_threads`
+    /// that no other running task has (it may change across a wait), or the index it is pinned to.
+    pub worker_index: u32,
+    /// The engine's own.
+    pub internal: *const c_void,
+}
+
+impl Call {
+    /// The arguments, with the addresses that they have in this process.
+    pub fn args(&self) -> &[Arg] {
+        if self.num_args == 0 {
+            return &[];
+        }
+        // SAFETY: the engine builds a `Call` from a live slice and only lends it out.
+        unsafe { slice::from_raw_parts(self.args, self.num_args) }
+    }
+
+    /// The parameters, aligned to 16 bytes.
+    pub fn params(&self) -> &[u8] {
+        if self.params_bytes == 0 {
+            return &[];
+        }
+        // SAFETY: as in `args`.
+        unsafe { slice::from_raw_parts(self.params.cast(), self.params_bytes) }
+    }
+
+    /// Whether the task was cancelled, has timed out, or lost a member of its group.
+    pub fn should_stop(&self) -> bool {
+        // SAFETY: the flag outlives the `Reply`, by the contract of `Reply::new`.
+        unsafe { (*self.reply().stop).load(Relaxed) != 0 }
+    }
+
+    /// Gives the text for the failure that the task is about to return. The first text stands.
+    pub fn set_failure(&self, text: &[u8]) {
+        let reply = self.reply();
+        let len = text.len().min(MAX_MESSAGE_BYTES);
+        if len != 0 && reply.len.compare_exchange(0, len, Relaxed, Relaxed).is_ok() {
+            // SAFETY: the exchange admits one writer, `len` fits, and the engine reads the text
+            // only after the task has returned.
+            unsafe { ptr::copy_nonoverlapping(text.as_ptr(), reply.text.get().cast(), len) }
+        }
+    }
+
+    fn reply(&self) -> &Reply {
+        // SAFETY: the engine points `internal` at a `Reply` that outlives the call.
+        unsafe { &*self.internal.cast() }
+    }
+}
+
+/// What `Call::internal` points to. Plain data in C layout, because in a spawned child the
+/// task reaches it through another copy of this library.
+/// cbindgen:ignore
+#[repr(C)]
+pub(crate) struct Reply {
+    stop: *const AtomicU32,
+    len: AtomicUsize,
+    text: UnsafeCell<MaybeUninit<[u8; MAX_MESSAGE_BYTES]>>,
+}
+
+impl Reply {
+    /// # Safety
+    /// `stop`, which is not zero once the task should stop, must outlive the result.
+    #[inline]
+    pub(crate) unsafe fn new(stop: *const AtomicU32) -> Self {
+        Self { stop, len: AtomicUsize::new(0), text: UnsafeCell::new(MaybeUninit::uninit()) }
+    }
+
+    /// Why a task that returned `code` failed.
+    #[cold]
+    pub(crate) fn cause(&self, code: i32) -> String {
+        let len = self.len.load(Relaxed).min(MAX_MESSAGE_BYTES);
+        // SAFETY: `set_failure` wrote `len` bytes, and the task has returned.
+        let text = unsafe { slice::from_raw_parts(self.text.get().cast::<u8>(), len) };
+        match text {
+            [] => format!("it returned {code}"),
+            _ => format!("{} (it returned {code})", String::from_utf8_lossy(text)),
+        }
+    }
+}
+
+/// Who runs a task, as its `Call` says.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub(crate) worker_type: WorkerType,
+    pub(crate) index: u32,
+    /// -1 unless `worker_type` is `Chip`.
+    pub(crate) device_id: i32,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.worker_type, self.index)?;
+        match self.worker_type {
+            WorkerType::Chip => write!(f, " (device {})", self.device_id),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// One member's share of a task.
+#[derive(Clone, Copy)]
+pub(crate) struct Work<'a> {
+    pub(crate) args: &'a [Arg],
+    /// Aligned to 16 bytes.
+    pub(crate) params: &'a [u8],
+    pub(crate) rank: u32,
+    pub(crate) group_size: u32,
+}
+
+impl Work<'_> {
+    /// What a start or stop hook is given.
+    pub(crate) const NONE: Self = Self { args: &[], params: &[], rank: 0, group_size: 1 };
+}
+
+/// A registered function and its `user` pointer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Function {
+    pub(crate) entry: unsafe extern "C" fn(*const Call) -> i32,
+    pub(crate) user: *mut c_void,
+}
+
+// SAFETY: whoever registers a function promises that any thread may call it with its `user`.
+unsafe impl Send for Function {}
+// SAFETY: as above.
+unsafe impl Sync for Function {}
+
+impl Function {
+    /// Calls the function. An error is the cause of its failure, in words.
+    #[inline]
+    pub(crate) fn call(&self, work: Work<'_>, place: Place, stop: &AtomicU32) -> Result<(), String> {
+        // SAFETY: `stop` is borrowed for longer than `reply` lives.
+        let reply = unsafe { Reply::new(stop) };
+        let call = Call {
+            size: size_of::<Call>(),
+            args: work.args.as_ptr(),
+            num_args: work.args.len(),
+            params: if work.params.is_empty() { ptr::null() } else { work.params.as_ptr().cast() },
+            params_bytes: work.params.len(),
+            user: self.user,
+            rank: work.rank,
+            group_size: work.group_size,
+            device_id: place.device_id,
+            worker_type: place.worker_type as i32,
+            worker_index: place.index,
+            internal: ptr::from_ref(&reply).cast(),
+        };
+        // SAFETY: whoever registered the function vouched for it, and `call` points to live data.
+        match unsafe { (self.entry)(&call) } {
+            0 => Ok(()),
+            code => Err(reply.cause(code)),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The one error type: a kind to act on and a sentence to show.
+
+use std::{fmt, io, sync::Arc};
+
+/// The result of a call that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A bad value, a call in the wrong order, or a limit passed.
+    InvalidArgument,
+    /// The arena, the staging pool or the address space has no room.
+    OutOfMemory,
+    /// A task reported a failure.
+    TaskFailed,
+    /// A child process died or could not start.
+    WorkerDied,
+    /// A task, or the start of a child, took too long.
+    Timeout,
+    /// A task was cancelled, or needed the output of one that failed.
+    Cancelled,
+    /// A wait ran out.
+    NotReady,
+    /// The operating system refused something.
+    System,
+    /// The request is valid but this build cannot serve it.
+    Unsupported,
+    /// A defect in the library.
+    Internal,
+}
+
+/// A failure and its cause in words. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Error(Arc<(ErrorKind, String)>);
+
+impl Error {
+    /// An error of `kind` that reads `message`.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new((kind, message.into())))
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// The cause in words.
+    pub fn message(&self) -> &str {
+        &self.0.1
+    }
+
+    /// The same error, with `context` and a colon before its text.
+    pub(crate) fn within(&self, context: impl fmt::Display) -> Self {
+        Self::new(self.kind(), format!("{context}: {self}"))
+    }
+
+    /// A refused system call. Names the resource limit that usually stands behind the code.
+    pub(crate) fn system(doing: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
+        let cause = cause.into();
+        let (kind, hint) = match cause.raw_os_error() {
+            Some(libc::EMFILE) => (ErrorKind::System, "; raise RLIMIT_NOFILE (ulimit -n)"),
+            Some(libc::EAGAIN) => (
+                ErrorKind::System,
+                "; check RLIMIT_NPROC (ulimit -u), the cgroup's pids.max and RLIMIT_AS (ulimit -v)",
+            ),
+            Some(libc::ENOMEM) => (
+                ErrorKind::OutOfMemory,
+                "; check RLIMIT_AS (ulimit -v) and the free memory",
+            ),
+            Some(libc::EFBIG) => (ErrorKind::System, "; raise RLIMIT_FSIZE (ulimit -f)"),
+            Some(libc::ENOSYS | libc::EPERM) => {
+                (ErrorKind::System, "; a seccomp profile may forbid the call")
+            }
+            _ => (ErrorKind::System, ""),
+        };
+        Self::new(kind, format!("cannot {doing}: {cause}{hint}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Builds an [`Error`] of the named kind from a format string.
+macro_rules! error {
+    ($kind:ident, $($text:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($text)+))
+    };
+}
+pub(crate) use error;
+
+/// Returns an `InvalidArgument` error unless the condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($text:tt)+) => {
+        if !$holds {
+            return Err($crate::error::error!(InvalidArgument, $($text)+));
+        }
+    };
+}
+pub(crate) use ensure;

@@ -1,0 +1,38 @@
+//! Every fixed limit. `docs/limits.md` explains them.
+
+/// The most arguments of one task.
+pub const MAX_ARGS: usize = 1024;
+/// The most parameter bytes of one task.
+pub const MAX_PARAMS_BYTES: usize = 65536;
+/// The most task ids in one task's `after`.
+pub const MAX_AFTER: usize = 1048576;
+/// The most rows of one argument.
+pub const MAX_ROWS: usize = 4294967295;
+/// The most retries of one task.
+pub const MAX_RETRIES: u32 = 1000;
+/// The largest window.
+pub const MAX_WINDOW: u32 = 4194304;
+/// The most unfinished tasks of one worker, nested and captured ones included.
+pub const MAX_LIVE_TASKS: usize = 16777216;
+/// The most open scopes of one thread.
+pub const MAX_SCOPE_DEPTH: usize = 1024;
+/// The most tasks that enclose a nested task.
+pub const MAX_NESTING_DEPTH: u32 = 1024;
+/// The most threads, the most sub workers and the most chips of one worker.
+pub const MAX_WORKERS: u32 = 1024;
+/// The most thread tasks that are blocked in a wait at once.
+pub const MAX_BLOCKED_TASKS: usize = 4096;
+/// The most callables of one worker.
+pub const MAX_CALLABLES: usize = 1048576;
+/// The longest name of a callable, in bytes.
+pub const MAX_NAME_BYTES: usize = 1024;
+/// The most bytes kept of a task's failure text.
+pub const MAX_MESSAGE_BYTES: usize = 2048;
+/// The most failed and cancelled tasks that may await a drain.
+pub const MAX_UNREPORTED_FAILURES: usize = 262144;
+/// The most completions that may await being read.
+pub const MAX_UNREAD_COMPLETIONS: usize = 1048576;
+/// The largest arena, and the largest staging pool: 16 TiB.
+pub const MAX_ARENA_BYTES: usize = 17592186044416;
+/// The most events that a trace can keep.
+pub const MAX_TRACE_EVENTS: usize = 67108864;
