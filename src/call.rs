@@ -265,7 +265,12 @@ unsafe impl Sync for Function {}
 impl Function {
     /// Calls the function. An error is the cause of its failure, in words.
     #[inline]
-    pub(crate) fn call(&self, work: Work<'_>, place: Place, stop: &AtomicU32) -> Result<(), String> {
+    pub(crate) fn call(
+        &self,
+        work: Work<'_>,
+        place: Place,
+        stop: &AtomicU32,
+    ) -> Result<(), String> {
         // SAFETY: `stop` is borrowed for longer than `reply` lives.
         let reply = unsafe { Reply::new(stop) };
         let call = Call {

@@ -66,10 +66,9 @@ impl Error {
                 ErrorKind::System,
                 "; check RLIMIT_NPROC (ulimit -u), the cgroup's pids.max and RLIMIT_AS (ulimit -v)",
             ),
-            Some(libc::ENOMEM) => (
-                ErrorKind::OutOfMemory,
-                "; check RLIMIT_AS (ulimit -v) and the free memory",
-            ),
+            Some(libc::ENOMEM) => {
+                (ErrorKind::OutOfMemory, "; check RLIMIT_AS (ulimit -v) and the free memory")
+            }
             Some(libc::EFBIG) => (ErrorKind::System, "; raise RLIMIT_FSIZE (ulimit -f)"),
             Some(libc::ENOSYS | libc::EPERM) => {
                 (ErrorKind::System, "; a seccomp profile may forbid the call")

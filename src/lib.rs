@@ -11,6 +11,7 @@ mod graph;
 pub mod limits;
 mod mailbox;
 mod process;
+mod spin;
 mod sync;
 mod trace;
 

@@ -36,3 +36,5 @@ pub const MAX_UNREAD_COMPLETIONS: usize = 1048576;
 pub const MAX_ARENA_BYTES: usize = 17592186044416;
 /// The most events that a trace can keep.
 pub const MAX_TRACE_EVENTS: usize = 67108864;
+/// The most bytes from the first of an argument to its last: 64 PiB, less one.
+pub const MAX_ARG_BYTES: usize = 72057594037927935;

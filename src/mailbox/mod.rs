@@ -1,1 +1,167 @@
-//! .
+//! The ring through which the parent hands tasks to one child.
+//!
+//! A task is a *cell*. Its first word says what the cell holds, and the answer comes back in that
+//! same word, so a round trip moves one cache line there and back.
+//!
+//! ```text
+//!            post            claim              finish
+//!   (any) --------> Posted --------> Running ----------> Done or Failed
+//!          parent     |      child      |       child
+//!                     | take back       | kill
+//!                     v  parent         v  parent
+//!                   Empty             Killed
+//! ```
+//!
+//! 1. Every step out of `Posted` and `Running` is a compare-and-swap, so a task is started or
+//!    taken back, and finished or killed, never both. It runs at most once.
+//! 2. The child takes cells in order, and the parent takes them back from the end. What is left
+//!    is always a prefix, so a task may be posted behind its unfinished predecessors.
+//! 3. The word also holds the cell's position and the number of failures before it. After a
+//!    failure the child therefore sees no posted cell until the parent has taken back the rest.
+//! 4. Each side keeps its positions in its own memory. The parent reads no address, index or
+//!    length here that it does not clamp, and a word it does not expect means a broken ring.
+//!    The child checks a sum over each task, and would rather die than run a damaged one.
+//!
+//! # Sleeping
+//!
+//! Both directions use one pattern. The sleeper writes a flag, fences, and looks at the cell; the
+//! waker writes the cell, fences, and looks at the flag. One fence comes first, so either the
+//! sleeper sees the cell or the waker sees the flag. The waker changes the futex word before it
+//! wakes, so a sleeper that is between its look and its sleep does not sleep. The child's flag is
+//! `asleep`; the parent's is `wake_at`, and its futex is the [`Bell`]. A spare wake-up is harmless.
+
+mod codec;
+mod consumer;
+#[cfg(all(test, loom))]
+mod model;
+mod producer;
+#[cfg(all(test, not(loom)))]
+mod tests;
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+pub(crate) use consumer::Consumer;
+pub(crate) use producer::{Answer, Life, Order, Producer};
+
+use crate::limits::MAX_MESSAGE_BYTES;
+use crate::sync::{AtomicU32, AtomicU64, Futex};
+
+/// The most tasks in one ring.
+pub(crate) const CELLS: usize = if cfg!(loom) { 2 } else { 1024 };
+/// The words of a task that fit in its cell. Longer tasks go to the spill area.
+const INLINE_WORDS: usize = if cfg!(loom) { 2 } else { 25 };
+/// Holds at least two tasks of the largest size.
+const SPILL_WORDS: usize = if cfg!(loom) { 4 } else { 32768 };
+const MESSAGE_WORDS: usize = if cfg!(loom) { 1 } else { MAX_MESSAGE_BYTES / 8 + 32 };
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Empty = 1,
+    Posted,
+    Running,
+    Done,
+    Failed,
+    Killed,
+}
+
+/// The first word of the cell at `position`. The odd factor spreads the valid words apart, so
+/// that stray writes do not turn one into another.
+#[inline]
+fn word(position: u64, failures: u64, phase: Phase) -> u64 {
+    let serial = position.wrapping_add(failures << 40);
+    (serial << 3 | phase as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+#[repr(C, align(256))]
+#[derive(Default)]
+struct Cell {
+    state: AtomicU64,
+    /// The callable, and the checksum.
+    callable: AtomicU64,
+    /// A packed `codec::Shape`.
+    shape: AtomicU64,
+    /// The arguments and parameters or, if they do not fit, their offset in the spill area.
+    body: [AtomicU64; INLINE_WORDS],
+    /// Not zero once the parent wants the task to stop.
+    stop: std::sync::atomic::AtomicU32,
+    /// `clock::now` at the start of a timed task; `clock::ticks` around a traced one.
+    started: AtomicU64,
+    ticks: [AtomicU64; 2],
+}
+
+/// One child's shared memory. All zeros is a new mailbox.
+#[repr(C, align(65536))]
+#[cfg(not(loom))]
+pub(crate) struct Mailbox(Fields);
+/// Without the alignment, which is there so that a child can unmap the others' mailboxes.
+#[cfg(loom)]
+pub(crate) struct Mailbox(Fields);
+
+#[repr(C)]
+struct Fields {
+    /// 1 while the child sleeps or is about to.
+    asleep: CachePadded<Futex>,
+    /// The child rings the bell once it has finished this many tasks; 0 means never.
+    wake_at: CachePadded<AtomicU64>,
+    /// Not zero while the parent posts in quick succession.
+    streaming: CachePadded<AtomicU32>,
+    /// `QUIT` once the child should leave.
+    quit: AtomicU64,
+    /// 0, `READY` or `BROKEN`.
+    life: AtomicU64,
+    message_len: AtomicU64,
+    message: [AtomicU64; MESSAGE_WORDS],
+    cells: [Cell; CELLS],
+    spill: [AtomicU64; SPILL_WORDS],
+}
+
+const QUIT: u64 = u64::from_le_bytes(*b"quit now");
+const READY: u64 = u64::from_le_bytes(*b"is ready");
+const BROKEN: u64 = u64::from_le_bytes(*b"a failed");
+
+impl Mailbox {
+    #[inline]
+    fn cell(&self, position: u64) -> &Cell {
+        &self.0.cells[position as usize % CELLS]
+    }
+
+    fn set_message(&self, text: &str) {
+        let text = &text.as_bytes()[..text.len().min(MESSAGE_WORDS * 8)];
+        for (word, value) in self.0.message.iter().zip(codec::words(text)) {
+            word.store(value, Relaxed);
+        }
+        self.0.message_len.store(text.len() as u64, Relaxed);
+    }
+
+    fn message(&self) -> String {
+        let len = self.0.message_len.load(Relaxed) as usize;
+        let bytes = self.0.message.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes());
+        String::from_utf8_lossy(&bytes.take(len).collect::<Vec<_>>()).into_owned()
+    }
+}
+
+/// What the supervisor sleeps on, and the children and the host's threads ring. All zeros is a
+/// new bell.
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct Bell(Futex);
+
+impl Bell {
+    /// Read before looking for work, and passed to [`Bell::wait`] if there is none.
+    pub(crate) fn count(&self) -> u32 {
+        self.0.word.load(Acquire)
+    }
+
+    /// Sleeps unless the bell has rung since `count` was read.
+    pub(crate) fn wait(&self, count: u32, limit: Option<Duration>) {
+        self.0.wait(count, limit);
+    }
+
+    pub(crate) fn ring(&self) {
+        self.0.word.fetch_add(1, Release);
+        self.0.wake_all();
+    }
+}

@@ -1,0 +1,292 @@
+//! The parent's end of a ring.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+
+use super::codec::{self, Shape};
+use super::{BROKEN, CELLS, INLINE_WORDS, Mailbox, Phase, QUIT, READY, SPILL_WORDS, word};
+use crate::call::Work;
+use crate::sync::{fence, prefetch};
+
+/// A task for a child.
+#[derive(Clone, Copy)]
+pub(crate) struct Order<'a> {
+    pub(crate) callable: u32,
+    pub(crate) work: Work<'a>,
+    /// The child notes when it starts: see [`Producer::started`].
+    pub(crate) timed: bool,
+    /// The child notes when it starts and ends: see [`Producer::last_ticks`].
+    pub(crate) traced: bool,
+}
+
+/// The state of the oldest task in a ring.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    /// The ring is empty.
+    None,
+    Waiting,
+    Running,
+    /// It succeeded, and has left the ring.
+    Done,
+    /// It failed, and has left the ring. The others must be taken back before the next `post`.
+    Failed(String),
+    /// The ring holds something that neither side would write.
+    Broken,
+}
+
+/// What a child says of itself.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Life {
+    Starting,
+    Ready,
+    /// A hook failed, or the child could not set itself up.
+    Failed(String),
+}
+
+/// The parent's end of a ring. There is one for each mailbox.
+pub(crate) struct Producer<M> {
+    mailbox: M,
+    /// The positions of the oldest task and of the next.
+    head: u64,
+    tail: u64,
+    /// Failures before the cells now in the ring, and before those to come.
+    posted_after: u64,
+    failures: u64,
+    /// Position, first word and end of each task in the spill area, oldest first.
+    spilled: VecDeque<(u64, usize, usize)>,
+    /// Whether the oldest task's stop flag is up.
+    stopping: bool,
+    streaming: bool,
+    armed: bool,
+}
+
+impl<M: Deref<Target = Mailbox>> Producer<M> {
+    /// The end of `mailbox`, which must be all zeros.
+    pub(crate) fn new(mailbox: M) -> Self {
+        Self {
+            mailbox,
+            head: 0,
+            tail: 0,
+            posted_after: 0,
+            failures: 0,
+            spilled: VecDeque::new(),
+            stopping: false,
+            streaming: false,
+            armed: false,
+        }
+    }
+
+    /// The number of tasks in the ring.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        (self.tail - self.head) as usize
+    }
+
+    /// The number of tasks that have been answered.
+    pub(crate) fn answered(&self) -> u64 {
+        self.head
+    }
+
+    /// Adds a task; false if there is no room. The child may sleep on until [`Producer::wake`].
+    #[inline]
+    pub(crate) fn post(&mut self, order: Order<'_>) -> bool {
+        let Work { args, params, rank, group_size } = order.work;
+        debug_assert!(self.len() == 0 || self.posted_after == self.failures);
+        if self.len() == CELLS {
+            return false;
+        }
+        let length = codec::length(args, params);
+        let spill = if length > INLINE_WORDS {
+            let Some(offset) = self.reserve_spill(length) else { return false };
+            Some(offset)
+        } else {
+            None
+        };
+        let cell = self.mailbox.cell(self.tail);
+        let body = spill.map_or(&cell.body[..], |offset| {
+            cell.body[0].store(offset as u64, Relaxed);
+            &self.mailbox.0.spill[offset..]
+        });
+        let shape = Shape(0)
+            .with(Shape::WORDS, length)
+            .with(Shape::PARAMS_BYTES, params.len())
+            .with(Shape::RANK, rank as usize)
+            .with(Shape::GROUP_SIZE, group_size as usize)
+            .with(Shape::TIMED, order.timed.into())
+            .with(Shape::TRACED, order.traced.into());
+        let (mut sum, mut at) = (shape.0, 0);
+        codec::encode(args, params, |value| {
+            body[at].store(value, Relaxed);
+            sum = codec::mix(sum, value);
+            at += 1;
+        });
+        if order.timed {
+            cell.started.store(0, Relaxed);
+        }
+        cell.shape.store(shape.0, Relaxed);
+        cell.callable.store(codec::seal(order.callable, sum), Relaxed);
+        self.posted_after = self.failures;
+        // Release "task": the body, and all that the task's predecessors wrote.
+        cell.state.store(word(self.tail, self.failures, Phase::Posted), Release);
+        self.tail += 1;
+        let ahead = self.mailbox.cell(self.tail + 3);
+        prefetch(ahead);
+        if length > 5 {
+            prefetch(ahead.body.as_ptr().wrapping_add(5));
+        }
+        true
+    }
+
+    #[cold]
+    fn reserve_spill(&mut self, length: usize) -> Option<usize> {
+        let offset = match (self.spilled.front(), self.spilled.back()) {
+            (Some(&(_, first, _)), Some(&(_, _, end))) if end <= first => {
+                (end + length <= first).then_some(end)?
+            }
+            (Some(_), Some(&(_, _, end))) if end + length <= SPILL_WORDS => end,
+            (Some(&(_, first, _)), _) => (length <= first).then_some(0)?,
+            _ => 0,
+        };
+        self.spilled.push_back((self.tail, offset, offset + length));
+        Some(offset)
+    }
+
+    /// Wakes the child if it sleeps. Follows a run of posts.
+    #[inline]
+    pub(crate) fn wake(&self) {
+        fence(SeqCst);
+        if self.is_asleep() {
+            self.rouse();
+        }
+    }
+
+    /// Wakes the child whatever its flag says, since a stray write may have cleared that.
+    #[cold]
+    pub(crate) fn rouse(&self) {
+        self.mailbox.0.asleep.word.store(0, Relaxed);
+        self.mailbox.0.asleep.wake_all();
+    }
+
+    /// Whether a task would have to wake the child.
+    #[inline]
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.mailbox.0.asleep.word.load(Relaxed) != 0
+    }
+
+    /// Looks at the oldest task, and removes it if it has ended.
+    #[inline]
+    pub(crate) fn poll(&mut self) -> Answer {
+        if self.len() == 0 {
+            return Answer::None;
+        }
+        // Acquire "answer".
+        let state = self.mailbox.cell(self.head).state.load(Acquire);
+        let is = |phase| state == word(self.head, self.posted_after, phase);
+        if is(Phase::Done) {
+            self.advance();
+            Answer::Done
+        } else if is(Phase::Posted) {
+            Answer::Waiting
+        } else if is(Phase::Running) || is(Phase::Killed) {
+            Answer::Running
+        } else if is(Phase::Failed) {
+            self.advance();
+            self.failures += 1;
+            Answer::Failed(self.mailbox.message())
+        } else {
+            Answer::Broken
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self) {
+        if self.stopping {
+            self.mailbox.cell(self.head).stop.store(0, Relaxed);
+            self.stopping = false;
+        }
+        if self.spilled.front().is_some_and(|&(position, ..)| position == self.head) {
+            self.spilled.pop_front();
+        }
+        self.head += 1;
+    }
+
+    /// Removes the newest task, unless the child has started it or its cell is damaged.
+    pub(crate) fn take_back(&mut self) -> bool {
+        if self.len() == 0 || !self.swap(self.tail - 1, Phase::Posted, Phase::Empty) {
+            return false;
+        }
+        self.tail -= 1;
+        if self.spilled.back().is_some_and(|&(position, ..)| position == self.tail) {
+            self.spilled.pop_back();
+        }
+        true
+    }
+
+    /// Claims the oldest task for killing, if it is running. The child then starts no other.
+    pub(crate) fn claim_running(&mut self) -> bool {
+        self.len() != 0 && self.swap(self.head, Phase::Running, Phase::Killed)
+    }
+
+    fn swap(&self, position: u64, from: Phase, to: Phase) -> bool {
+        let [from, to] = [from, to].map(|phase| word(position, self.posted_after, phase));
+        self.mailbox.cell(position).state.compare_exchange(from, to, AcqRel, Acquire).is_ok()
+    }
+
+    /// Raises the stop flag of the oldest task, which must have started.
+    pub(crate) fn ask_to_stop(&mut self) {
+        self.mailbox.cell(self.head).stop.store(1, Relaxed);
+        self.stopping = true;
+    }
+
+    /// When the oldest task, which is timed, says that it started; 0 if it has not said.
+    pub(crate) fn started(&self) -> u64 {
+        self.mailbox.cell(self.head).started.load(Relaxed)
+    }
+
+    /// When the traced task that `poll` just removed says that it started and ended.
+    pub(crate) fn last_ticks(&self) -> [u64; 2] {
+        self.mailbox.cell(self.head - 1).ticks.each_ref().map(|tick| tick.load(Relaxed))
+    }
+
+    /// Asks for the bell once `count` more tasks have ended, or one has failed. The caller must
+    /// `poll` again before it sleeps.
+    pub(crate) fn arm(&mut self, count: usize) {
+        self.mailbox.0.wake_at.store(self.head + count.max(1) as u64, Relaxed);
+        self.armed = true;
+        fence(SeqCst);
+    }
+
+    /// Spares the child the bell.
+    #[inline]
+    pub(crate) fn disarm(&mut self) {
+        if std::mem::take(&mut self.armed) {
+            self.mailbox.0.wake_at.store(0, Relaxed);
+        }
+    }
+
+    /// Tells the child whether more tasks are about to follow.
+    #[inline]
+    pub(crate) fn set_streaming(&mut self, streaming: bool) {
+        if self.streaming != streaming {
+            self.streaming = streaming;
+            self.mailbox.0.streaming.store(streaming.into(), Relaxed);
+        }
+    }
+
+    /// Tells the child to run its stop hook and leave, once the ring is empty.
+    pub(crate) fn quit(&self) {
+        self.mailbox.0.quit.store(QUIT, Relaxed);
+        fence(SeqCst);
+        self.rouse();
+    }
+
+    pub(crate) fn life(&self) -> Life {
+        // Acquire "life".
+        match self.mailbox.0.life.load(Acquire) {
+            READY => Life::Ready,
+            BROKEN => Life::Failed(self.mailbox.message()),
+            _ => Life::Starting,
+        }
+    }
+}
