@@ -10,6 +10,7 @@ mod error;
 mod graph;
 pub mod limits;
 mod mailbox;
+mod os;
 mod process;
 mod spin;
 mod sync;

@@ -1,0 +1,141 @@
+//! How much of the machine this process may use.
+
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use nix::sys::resource::{Resource, getrlimit};
+
+use crate::error::{Error, Result, ensure};
+use crate::limits::MAX_ARENA_BYTES;
+use crate::os::Region;
+
+/// The most CPUs that Linux can be built for.
+const MAX_CPUS: usize = 8192;
+type CpuMask = [u64; MAX_CPUS / 64];
+
+/// The size of a page.
+pub(crate) fn page_bytes() -> usize {
+    // SAFETY: the call only reads a constant.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// The CPUs that the calling thread may use, by its affinity and its control group's quota.
+pub(crate) fn cpus() -> usize {
+    let mut mask: CpuMask = [0; _];
+    // SAFETY: `mask` is as large as the call is told.
+    let allowed = unsafe {
+        match libc::sched_getaffinity(0, size_of_val(&mask), mask.as_mut_ptr().cast()) {
+            0 => mask.iter().map(|word| u64::from(word.count_ones())).sum(),
+            _ => libc::sysconf(libc::_SC_NPROCESSORS_ONLN).max(1) as u64,
+        }
+    };
+    allowed.min(Quota::get().cpus).max(1) as usize
+}
+
+/// Confines the calling thread to `cpus`. An empty list changes nothing.
+pub(crate) fn pin_to_cpus(cpus: &[u32]) -> Result<()> {
+    if cpus.is_empty() {
+        return Ok(());
+    }
+    let mut mask: CpuMask = [0; _];
+    for &cpu in cpus {
+        ensure!((cpu as usize) < MAX_CPUS, "cannot pin to CPU {cpu}: there is no such CPU");
+        mask[cpu as usize / 64] |= 1 << (cpu % 64);
+    }
+    // SAFETY: `mask` is as large as the call is told.
+    if unsafe { libc::sched_setaffinity(0, size_of_val(&mask), mask.as_ptr().cast()) } == 0 {
+        return Ok(());
+    }
+    let cause = std::io::Error::last_os_error();
+    ensure!(
+        cause.raw_os_error() != Some(libc::EINVAL),
+        "cannot pin to CPUs {cpus:?}: this process may use none of them"
+    );
+    Err(Error::system(format_args!("pin to CPUs {cpus:?}"), cause))
+}
+
+/// A soft resource limit; `u64::MAX` if there is none.
+pub(super) fn limit(resource: Resource) -> u64 {
+    getrlimit(resource).map_or(u64::MAX, |(soft, _)| soft)
+}
+
+/// The machine's memory, or what the limits on this process allow.
+pub(crate) fn default_region_bytes() -> usize {
+    /// Below this a region had better do without a file than be so small.
+    const SMALLEST_FILE: u64 = 16 << 20;
+    let page = page_bytes() as u64;
+    // SAFETY: the call only reads.
+    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+    let memory = if pages > 0 { pages as u64 * page } else { 1 << 30 };
+    let mut bytes = memory.min(Quota::get().memory).min(MAX_ARENA_BYTES as u64);
+    bytes = bytes.min(limit(Resource::RLIMIT_FSIZE).max(SMALLEST_FILE));
+    let address_space = limit(Resource::RLIMIT_AS);
+    if address_space != u64::MAX {
+        let used = numbers(Path::new("/proc/self/statm")).first().map_or(0, |pages| pages * page);
+        bytes = bytes.min(address_space.saturating_sub(used) / 4);
+    }
+    (bytes as usize / Region::ALIGNMENT).max(1) * Region::ALIGNMENT
+}
+
+/// The numbers at the start of a file. "max" and "-1", which mean no limit, end them.
+fn numbers(file: &Path) -> Vec<u64> {
+    let text = fs::read_to_string(file).unwrap_or_default();
+    text.split_whitespace().map_while(|word| word.parse().ok()).collect()
+}
+
+/// The tightest limits of this process's control groups and their ancestors.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Quota {
+    pub(super) cpus: u64,
+    pub(super) memory: u64,
+}
+
+impl Quota {
+    /// Read once, because the files cost as much as a fork.
+    fn get() -> Self {
+        static CPUS: AtomicU64 = AtomicU64::new(0);
+        static MEMORY: AtomicU64 = AtomicU64::new(0);
+        let known = Self { cpus: CPUS.load(Relaxed), memory: MEMORY.load(Relaxed) };
+        if known.cpus != 0 && known.memory != 0 {
+            return known;
+        }
+        let groups = fs::read_to_string("/proc/self/cgroup");
+        let quota = Self::read(groups.as_deref().unwrap_or(""), Path::new("/sys/fs/cgroup"));
+        if groups.is_ok() {
+            CPUS.store(quota.cpus, Relaxed);
+            MEMORY.store(quota.memory, Relaxed);
+        }
+        quota
+    }
+
+    /// `groups` is the text of `/proc/self/cgroup`, of either version.
+    pub(super) fn read(groups: &str, mount: &Path) -> Self {
+        let mut quota = Self { cpus: u64::MAX, memory: u64::MAX };
+        for line in groups.lines() {
+            let [_, controllers, group] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
+                continue;
+            };
+            let has = |name| controllers.split(',').any(|controller| controller == name);
+            let (cpu_files, memory_files): (&[&str], &[&str]) = match controllers {
+                "" => (&["cpu.max"], &["memory.max"]),
+                _ if has("cpu") => (&["cpu.cfs_quota_us", "cpu.cfs_period_us"], &[]),
+                _ if has("memory") => (&[], &["memory.limit_in_bytes"]),
+                _ => continue,
+            };
+            for ancestor in Path::new(group.trim_start_matches('/')).ancestors() {
+                let directory = mount.join(controllers).join(ancestor);
+                let read = |files: &[&str]| -> Vec<u64> {
+                    files.iter().flat_map(|file| numbers(&directory.join(file))).collect()
+                };
+                if let [time, period @ 1..=u64::MAX] = read(cpu_files)[..] {
+                    quota.cpus = quota.cpus.min(time.div_ceil(period));
+                }
+                if let [bytes] = read(memory_files)[..] {
+                    quota.memory = quota.memory.min(bytes);
+                }
+            }
+        }
+        quota
+    }
+}

@@ -1,0 +1,12 @@
+//! What the library takes from the operating system, in ways that leave the host undisturbed:
+//! descriptors, threads, shared memory and facts about the machine. It imports no other part.
+
+mod descriptor;
+mod machine;
+mod region;
+mod thread;
+
+pub(crate) use descriptor::{Descriptor, fork_generation, fork_keeping, watch_forks};
+pub(crate) use machine::{cpus, default_region_bytes, page_bytes, pin_to_cpus};
+pub(crate) use region::Region;
+pub(crate) use thread::{foreign_threads, spawn_thread, with_signals_blocked};

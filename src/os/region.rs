@@ -1,0 +1,195 @@
+//! Shared memory with no name, at an address that every child can use too.
+
+use std::ffi::CString;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::ptr;
+
+use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
+use nix::sys::resource::Resource;
+
+use super::machine::limit;
+use super::{Descriptor, page_bytes};
+use crate::error::{Error, Result, error};
+
+/// The inaccessible bytes on each side, so that a small overrun faults.
+const GUARD: usize = Region::ALIGNMENT;
+
+/// Zeroed memory that is shared with forked children and committed as it is used.
+pub(crate) struct Region {
+    start: *mut u8,
+    len: usize,
+    /// The file behind the memory, or why there is none.
+    file: Result<Descriptor>,
+    _reservation: Reservation,
+}
+
+// SAFETY: a `Region` only hands out its address. Whoever dereferences that answers for it.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// Of the start and the length. No supported system has larger pages.
+    pub(crate) const ALIGNMENT: usize = 65536;
+
+    /// At least `bytes` of memory. `name` shows in errors and in `/proc/PID/maps`.
+    pub(crate) fn new(name: &str, bytes: usize) -> Result<Self> {
+        let fail = |cause| Error::system(format_args!("map {bytes} bytes for the {name}"), cause);
+        if bytes > isize::MAX as usize / 2 {
+            return Err(fail(io::Error::from_raw_os_error(libc::ENOMEM)));
+        }
+        let len = bytes.max(1).next_multiple_of(Self::ALIGNMENT);
+        let reservation = Reservation::far_away(len + 2 * GUARD + Self::ALIGNMENT).map_err(fail)?;
+        let start = (reservation.0.start + GUARD).next_multiple_of(Self::ALIGNMENT);
+        let file = create_file(name, len);
+        // SAFETY: the range lies in our reservation.
+        let start = unsafe { map(start, len, file.as_ref().ok().map(Descriptor::raw)) };
+        Ok(Self { start: start.map_err(fail)?, len, file, _reservation: reservation })
+    }
+
+    /// Maps another process's region, for good, at the `addresses` that it has there.
+    pub(crate) fn attach(file: BorrowedFd<'_>, addresses: Range<usize>) -> Result<()> {
+        let fail = |cause| Error::system(format_args!("map memory at {addresses:#x?}"), cause);
+        let wanted = addresses.start - GUARD..addresses.end + GUARD;
+        let reservation = Reservation::near(wanted.start, wanted.len()).map_err(fail)?;
+        if reservation.0 != wanted {
+            return Err(fail(io::Error::from_raw_os_error(libc::EADDRINUSE)));
+        }
+        // SAFETY: the range lies in our reservation.
+        unsafe { map(addresses.start, addresses.len(), Some(file.as_raw_fd())) }.map_err(fail)?;
+        std::mem::forget(reservation);
+        Ok(())
+    }
+
+    /// The first byte.
+    #[inline]
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    /// The length: what was asked for, rounded up to [`Region::ALIGNMENT`].
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// From the first byte to the last.
+    pub(crate) fn addresses(&self) -> Range<usize> {
+        self.start.addr()..self.start.addr() + self.len
+    }
+
+    /// The file behind the memory. The error says why there is none.
+    pub(crate) fn file(&self) -> Result<BorrowedFd<'_>> {
+        let file = self.file.as_ref().map_err(Error::clone)?;
+        file.get().ok_or_else(|| error!(System, "the host closed the descriptor of shared memory"))
+    }
+
+    /// Makes exactly these bytes zero. Whole pages go back to the system.
+    ///
+    /// # Safety
+    /// Nothing may be using the bytes, in any process.
+    pub(crate) unsafe fn discard(&self, offsets: Range<usize>) {
+        assert!(offsets.start <= offsets.end && offsets.end <= self.len);
+        let page = page_bytes();
+        let pages = offsets.start.next_multiple_of(page)..offsets.end / page * page;
+        // SAFETY: every range here lies within `offsets`, which the caller has given up.
+        unsafe {
+            let zero =
+                |range: Range<usize>| self.start.add(range.start).write_bytes(0, range.len());
+            if !pages.is_empty()
+                && libc::madvise(self.start.add(pages.start).cast(), pages.len(), libc::MADV_REMOVE)
+                    == 0
+            {
+                zero(offsets.start..pages.start);
+                zero(pages.end..offsets.end);
+            } else {
+                zero(offsets);
+            }
+        }
+    }
+}
+
+fn create_file(name: &str, len: usize) -> Result<Descriptor> {
+    let sizing = |cause| Error::system(format_args!("give the {name} {len} bytes"), cause);
+    // Past the limit the kernel would send SIGXFSZ as well as refuse.
+    if len as u64 > limit(Resource::RLIMIT_FSIZE) {
+        return Err(sizing(io::Error::from_raw_os_error(libc::EFBIG)));
+    }
+    let label = CString::new(format!("distworker {name}")).unwrap_or_default();
+    let file = Descriptor::open(&format!("create the {name} with memfd_create"), || {
+        // SAFETY: `label` is a C string, and a new descriptor has no other owner.
+        unsafe {
+            match libc::syscall(libc::SYS_memfd_create, label.as_ptr(), libc::MFD_CLOEXEC) {
+                -1 => Err(io::Error::last_os_error()),
+                fd => Ok(OwnedFd::from_raw_fd(fd as i32)),
+            }
+        }
+    })?;
+    // SAFETY: the file is ours, and not mapped yet.
+    match unsafe { libc::ftruncate(file.raw(), len as libc::off_t) } {
+        0 => Ok(file),
+        _ => Err(sizing(io::Error::last_os_error())),
+    }
+}
+
+/// Maps `file`, or anonymous shared memory, at `start`.
+///
+/// # Safety
+/// Whatever is mapped there is replaced.
+unsafe fn map(start: usize, len: usize, file: Option<i32>) -> io::Result<*mut u8> {
+    let flags = MAP_SHARED | MAP_NORESERVE | MAP_FIXED | file.map_or(MAP_ANONYMOUS, |_| 0);
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let start = ptr::without_provenance_mut(start);
+        let start = libc::mmap(start, len, access, flags, file.unwrap_or(-1), 0);
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        // A core dump would otherwise commit, and write, every page.
+        libc::madvise(start, len, libc::MADV_DONTDUMP);
+        Ok(start.cast())
+    }
+}
+
+/// Inaccessible address space.
+struct Reservation(Range<usize>);
+
+impl Reservation {
+    fn near(hint: usize, len: usize) -> io::Result<Self> {
+        let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+        let hint = ptr::without_provenance_mut(hint);
+        // SAFETY: without `MAP_FIXED` the kernel replaces nothing.
+        match unsafe { libc::mmap(hint, len, libc::PROT_NONE, flags, -1, 0) } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            start => Ok(Self(start.addr()..start.addr() + len)),
+        }
+    }
+
+    /// A new process has its program at two thirds of the address space or at the bottom, and its
+    /// libraries and stack at the top. It finds the quarter around the middle free.
+    fn far_away(len: usize) -> io::Result<Self> {
+        // SAFETY: the call only reads. The value is an address on the first thread's stack.
+        let stack = unsafe { libc::getauxval(libc::AT_RANDOM) } as usize;
+        let eighth = stack.next_power_of_two() / 8;
+        let room = (2 * eighth).saturating_sub(len);
+        for attempt in (0..8).take_while(|_| room != 0) {
+            let offset = RandomState::new().hash_one(attempt) as usize % room;
+            let hint = 3 * eighth + offset / Region::ALIGNMENT * Region::ALIGNMENT;
+            if let Some(placed) = Self::near(hint, len).ok().filter(|at| at.0.start == hint) {
+                return Ok(placed);
+            }
+        }
+        Self::near(0, len)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        // SAFETY: the range is ours, and its owner is going.
+        unsafe { libc::munmap(ptr::without_provenance_mut(self.0.start), self.0.len()) };
+    }
+}
