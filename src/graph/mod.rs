@@ -1,1 +1,4 @@
 //! .
+
+pub(crate) mod tile;
+pub(crate) mod tracker;

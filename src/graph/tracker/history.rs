@@ -1,0 +1,146 @@
+//! The hazards of one piece: its last writer, and its readers since.
+
+use smallvec::SmallVec;
+
+use super::{Progress, TaskRef};
+
+const NOBODY: TaskRef = TaskRef { id: 0, seq: 0 };
+
+/// Every reader follows the writer, so whoever follows a reader need not name the writer.
+#[derive(PartialEq, Eq)]
+pub(super) struct History {
+    writer: TaskRef,
+    /// In submit order.
+    readers: SmallVec<[TaskRef; 2]>,
+}
+
+impl Default for History {
+    #[inline]
+    fn default() -> Self {
+        Self { writer: NOBODY, readers: SmallVec::new() }
+    }
+}
+
+impl Clone for History {
+    fn clone(&self) -> Self {
+        Self { writer: self.writer, readers: SmallVec::from_slice(&self.readers) }
+    }
+}
+
+impl History {
+    #[inline]
+    fn writer(&self) -> Option<TaskRef> {
+        (self.writer.seq != NOBODY.seq).then_some(self.writer)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.writer().is_none() && self.readers.is_empty()
+    }
+
+    /// The heap memory of a long list of readers, in units of load.
+    #[inline]
+    pub fn load(&self) -> usize {
+        self.readers.capacity() / 6
+    }
+
+    /// Whether the next reader sets off a pruning.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.readers.len() == self.readers.capacity()
+    }
+
+    /// Read after write. Adds to `load` what the list of readers grows by.
+    #[inline]
+    pub fn read(
+        &mut self,
+        task: TaskRef,
+        progress: &impl Progress,
+        load: &mut usize,
+        depend: &mut impl FnMut(TaskRef, bool),
+    ) {
+        if self.writer.seq == task.seq
+            || self.readers.last().is_some_and(|last| last.seq == task.seq)
+        {
+            return;
+        }
+        if let Some(writer) = self.writer() {
+            depend(writer, true);
+        }
+        if self.is_full() {
+            *load += self.make_room(progress);
+        }
+        self.readers.push(task);
+    }
+
+    /// Leaves the list less than half full, so that a reader costs at most two questions.
+    #[inline(never)]
+    fn make_room(&mut self, progress: &impl Progress) -> usize {
+        let (capacity, load) = (self.readers.capacity(), self.load());
+        self.prune_readers(NOBODY, progress);
+        if 2 * self.readers.len() >= capacity {
+            self.readers.grow(2 * capacity);
+        }
+        self.load() - load
+    }
+
+    /// Write after read and write after write, and read after write if `also_reads`.
+    #[inline]
+    pub fn write(
+        &mut self,
+        task: TaskRef,
+        also_reads: bool,
+        depend: &mut impl FnMut(TaskRef, bool),
+    ) {
+        let unread = self.readers.is_empty();
+        if let Some(writer) = self.writer()
+            && writer.seq != task.seq
+            && (also_reads || unread)
+        {
+            depend(writer, also_reads);
+        }
+        if !unread {
+            for &reader in self.readers.iter().filter(|reader| reader.seq != task.seq) {
+                depend(reader, false);
+            }
+            self.readers.clear();
+        }
+        self.writer = task;
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = TaskRef> {
+        self.writer().into_iter().chain(self.readers.iter().copied())
+    }
+
+    /// Drops the users that no longer order or cancel anything. Does not ask about `current`.
+    pub fn prune(&mut self, current: Option<TaskRef>, progress: &impl Progress) {
+        if let Some(writer) = self.writer()
+            && Some(writer) != current
+            && progress.finished(writer)
+            && !progress.poisoned(writer)
+        {
+            self.writer = NOBODY;
+        }
+        self.prune_readers(current.unwrap_or(NOBODY), progress);
+    }
+
+    #[inline]
+    fn prune_readers(&mut self, current: TaskRef, progress: &impl Progress) {
+        let readers = self.readers.as_mut_slice();
+        let mut kept = 0;
+        for at in 0..readers.len() {
+            let reader = readers[at];
+            if reader.seq == current.seq || !progress.finished(reader) {
+                readers[kept] = reader;
+                kept += 1;
+            }
+        }
+        self.readers.truncate(kept);
+    }
+
+    /// Gives back the room left by a burst of readers.
+    pub fn shrink(&mut self) {
+        if self.readers.spilled() && self.readers.len() < self.readers.capacity() / 4 {
+            self.readers.shrink_to_fit();
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Finds the tasks that a new task must follow, from the bytes that it reads and writes.
+//!
+//! The bytes seen so far are partitioned into disjoint *pieces*, each a [`Tile`] whose bytes have
+//! the same last writer and the same readers since. A *shape* is a tile that an argument has named.
+//! It remembers the pieces that make it up, so using it again takes no search: one cache line for
+//! the shape and one for each piece. A piece never changes its bytes. Cutting or merging replaces
+//! it, and the shapes that remember it notice at their next use.
+//!
+//! The edges are sufficient only transitively, so a task must not count as finished, even if it is
+//! cancelled, before the tasks that it follows.
+
+mod history;
+mod pieces;
+mod shapes;
+mod spans;
+mod strided;
+
+use super::tile::Tile;
+use pieces::Pieces;
+pub(crate) use shapes::ShapeId;
+use shapes::Shapes;
+
+/// The load, in units of about 100 bytes, below which nothing is collected. It holds 120,000
+/// buffers, at a shape and a piece each.
+const MIN_LIMIT: usize = 240_000;
+
+/// A shape of more pieces is merged into one as soon as their histories agree. Fewer are left
+/// apart, since whatever cut them is likely to come again.
+const MERGE_ABOVE: usize = 8;
+
+/// The entries of each table that [`Tracker::clear`] keeps room for.
+const KEPT_CAPACITY: usize = 256;
+
+/// A task, as the tracker remembers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TaskRef {
+    pub id: u64,
+    /// At least 1, and rising in submit order.
+    pub seq: u64,
+}
+
+/// What has become of earlier tasks. Never asked about the task that is being added.
+pub(crate) trait Progress {
+    /// May cost a cache miss, so it is asked only when pruning or collecting.
+    fn finished(&self, task: TaskRef) -> bool;
+    /// Whether the task has failed or been cancelled, and not yet been drained.
+    fn poisoned(&self, task: TaskRef) -> bool;
+}
+
+/// The last writer and the readers of every byte.
+///
+/// For each task, call [`tidy`](Self::tidy), then [`read`](Self::read) or [`write`](Self::write)
+/// for the arguments that it reads, then `write` for those that it only writes. They call
+/// `depend(predecessor, needs)`, where `needs` says that the task reads bytes whose last writer is
+/// the predecessor. A predecessor may be given twice. One that has finished may be left out, unless
+/// it is needed and poisoned.
+pub(crate) struct Tracker {
+    shapes: Shapes,
+    pieces: Pieces,
+    /// The load above which [`Tracker::tidy`] collects.
+    limit: usize,
+}
+
+impl Default for Tracker {
+    fn default() -> Self {
+        Self { shapes: Shapes::default(), pieces: Pieces::default(), limit: MIN_LIMIT }
+    }
+}
+
+impl Tracker {
+    /// Names `tile` until the next [`tidy`](Self::tidy) or [`clear`](Self::clear).
+    #[inline]
+    pub fn shape(&mut self, tile: Tile) -> ShapeId {
+        self.shapes.intern(tile)
+    }
+
+    /// A word of the caller's that is kept with the shape: 0 at first, and untouched by `forget`.
+    #[inline]
+    pub fn stamp(&mut self, shape: ShapeId) -> &mut u64 {
+        &mut self.shapes[shape].stamp
+    }
+
+    /// Records that `task` reads `shape`.
+    #[inline]
+    pub fn read(
+        &mut self,
+        shape: ShapeId,
+        task: TaskRef,
+        progress: &impl Progress,
+        mut depend: impl FnMut(TaskRef, bool),
+    ) {
+        let shape = &mut self.shapes[shape];
+        self.pieces.resolve(&shape.tile, &mut shape.links);
+        if shape.links.len() > MERGE_ABOVE
+            && self.pieces.have_converged(&shape.links, task, progress)
+        {
+            self.pieces.merge(shape.tile, &mut shape.links);
+        }
+        for &link in &shape.links {
+            self.pieces.read(link, task, progress, &mut depend);
+        }
+    }
+
+    /// Records that `task` writes `shape`, after reading it if `also_reads`.
+    #[inline]
+    pub fn write(
+        &mut self,
+        shape: ShapeId,
+        task: TaskRef,
+        also_reads: bool,
+        mut depend: impl FnMut(TaskRef, bool),
+    ) {
+        let shape = &mut self.shapes[shape];
+        self.pieces.resolve(&shape.tile, &mut shape.links);
+        for &link in &shape.links {
+            self.pieces.write(link, task, also_reads, &mut depend);
+        }
+        if shape.links.len() > MERGE_ABOVE {
+            self.pieces.merge(shape.tile, &mut shape.links);
+        }
+    }
+
+    /// Gives the last writers of the bytes of `tile` and their readers since, some perhaps twice.
+    pub fn users(&self, tile: Tile, each: impl FnMut(TaskRef)) {
+        self.pieces.users(&tile, each);
+    }
+
+    /// Drops the history of the bytes of `tile`, poison included.
+    pub fn forget(&mut self, tile: Tile) {
+        self.pieces.forget(&tile);
+    }
+
+    /// Bounds the memory. Over the limit, drops every shape, and the pieces that order nothing.
+    #[inline]
+    pub fn tidy(&mut self, progress: &impl Progress) {
+        if self.shapes.len() + self.pieces.load() > self.limit {
+            self.collect(progress);
+        }
+    }
+
+    #[cold]
+    fn collect(&mut self, progress: &impl Progress) {
+        self.shapes.clear(MIN_LIMIT);
+        self.pieces.collect(progress, MIN_LIMIT);
+        // Each survivor may get its shape back, and as much again must be new before the next pass.
+        self.limit = MIN_LIMIT.max(3 * self.pieces.load());
+    }
+
+    /// Forgets everything, and gives back all but a little memory.
+    pub fn clear(&mut self) {
+        self.shapes.clear(KEPT_CAPACITY);
+        self.pieces.clear(KEPT_CAPACITY);
+        self.limit = MIN_LIMIT;
+    }
+}

@@ -1,0 +1,311 @@
+//! The partition of the bytes seen so far into disjoint pieces, and its cutting and merging.
+
+use std::hash::BuildHasher;
+use std::mem;
+
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use super::history::History;
+use super::spans::Spans;
+use super::strided::Strided;
+use super::{Progress, TaskRef};
+use crate::graph::tile::{Side, Tile};
+
+/// The index of a piece's slot.
+pub(super) type PieceId = u32;
+
+/// A piece, for as long as its slot keeps this version.
+#[derive(Clone, Copy)]
+pub(super) struct Link {
+    piece: PieceId,
+    version: u32,
+}
+
+/// The pieces that make up a shape. Empty before its first use.
+pub(super) type Links = SmallVec<[Link; 2]>;
+
+/// What the use of a known shape touches of a piece.
+#[repr(align(64))]
+struct Slot {
+    /// Empty in a free slot.
+    history: History,
+    version: u32,
+}
+
+const _: () = assert!(size_of::<Slot>() == 64);
+
+#[derive(Default)]
+pub(super) struct Pieces {
+    slots: Vec<Slot>,
+    /// The bytes of the piece in each slot.
+    tiles: Vec<Tile>,
+    free: Vec<PieceId>,
+    spans: Spans,
+    strided: Strided,
+    /// What survived the last collection plus what was allocated since, in units of about 100
+    /// bytes. Freeing does not lower it, so copying a long list of finished readers from piece to
+    /// piece soon brings on the collection that prunes it.
+    load: usize,
+    /// Scratch space, empty between calls.
+    found: Vec<PieceId>,
+    regions: Vec<Tile>,
+}
+
+impl Pieces {
+    #[inline]
+    pub fn load(&self) -> usize {
+        self.load
+    }
+
+    #[inline]
+    pub fn read(
+        &mut self,
+        link: Link,
+        task: TaskRef,
+        progress: &impl Progress,
+        depend: &mut impl FnMut(TaskRef, bool),
+    ) {
+        self.slots[link.piece as usize].history.read(task, progress, &mut self.load, depend);
+    }
+
+    #[inline]
+    pub fn write(
+        &mut self,
+        link: Link,
+        task: TaskRef,
+        also_reads: bool,
+        depend: &mut impl FnMut(TaskRef, bool),
+    ) {
+        self.slots[link.piece as usize].history.write(task, also_reads, depend);
+    }
+
+    pub fn users(&self, tile: &Tile, mut each: impl FnMut(TaskRef)) {
+        self.overlapping(tile, |piece| {
+            self.slots[piece as usize].history.users().for_each(&mut each)
+        });
+    }
+
+    /// Makes `links` the pieces whose union is exactly `tile`, unless they still are.
+    #[inline]
+    pub fn resolve(&mut self, tile: &Tile, links: &mut Links) {
+        let current = |link: &Link| self.slots[link.piece as usize].version == link.version;
+        if links.is_empty() || !links.iter().all(current) {
+            self.relink(tile, links);
+        }
+    }
+
+    #[inline(never)]
+    fn relink(&mut self, tile: &Tile, links: &mut Links) {
+        links.clear();
+        let mut found = self.find(tile);
+        if found.is_empty() {
+            links.push(self.add(*tile, History::default()));
+        } else {
+            let capacity = links.capacity();
+            for piece in found.drain(..) {
+                self.cut(piece, tile, |link| links.push(link));
+            }
+            let covered: usize =
+                links.iter().map(|link| self.tiles[link.piece as usize].area()).sum();
+            if covered < tile.area() {
+                self.fill_gaps(tile, &mut found, links);
+            }
+            self.load += (links.capacity() - capacity) / 12;
+        }
+        self.found = found;
+    }
+
+    /// Replaces a piece that straddles the edge of `by` with parts that do not, and gives those
+    /// inside.
+    fn cut(&mut self, piece: PieceId, by: &Tile, mut inside: impl FnMut(Link)) {
+        let tile = self.tiles[piece as usize];
+        let mut straddles = false;
+        if tile != *by {
+            tile.cut(by, &mut |_, side| straddles |= side == Side::Outside);
+        }
+        if !straddles {
+            return inside(Link { piece, version: self.slots[piece as usize].version });
+        }
+        let history = self.remove(piece);
+        tile.cut(by, &mut |part, side| {
+            let link = self.add(part, history.clone());
+            if side == Side::Inside {
+                inside(link);
+            }
+        });
+    }
+
+    /// Adds pieces for the bytes of `tile` that have none.
+    fn fill_gaps(&mut self, tile: &Tile, found: &mut Vec<PieceId>, links: &mut Links) {
+        self.regions.push(*tile);
+        while let Some(region) = self.regions.pop() {
+            self.overlapping(&region, |piece| found.push(piece));
+            if found.is_empty() {
+                links.push(self.add(region, History::default()));
+                continue;
+            }
+            // As in quicksort, a pivot at random keeps the depth logarithmic.
+            let pivot = found[FxBuildHasher.hash_one(region) as usize % found.len()];
+            found.clear();
+            region.cut(&self.tiles[pivot as usize], &mut |part, side| {
+                if side == Side::Outside {
+                    self.regions.push(part);
+                }
+            });
+        }
+    }
+
+    /// Whether the pieces have the same history, once finished tasks are left out.
+    ///
+    /// Looks only when the first piece is due for pruning, which spreads the cost over its readers.
+    #[inline(never)]
+    pub fn have_converged(
+        &mut self,
+        links: &[Link],
+        current: TaskRef,
+        progress: &impl Progress,
+    ) -> bool {
+        let first = links[0].piece as usize;
+        self.slots[first].history.is_full()
+            && links.iter().all(|link| {
+                self.slots[link.piece as usize].history.prune(Some(current), progress);
+                self.slots[link.piece as usize].history == self.slots[first].history
+            })
+    }
+
+    /// Replaces the pieces of `tile`, which have the same history, with one.
+    #[inline(never)]
+    pub fn merge(&mut self, tile: Tile, links: &mut Links) {
+        let mut history = History::default();
+        // Backwards, so that the slots are reused in address order.
+        for link in mem::take(links).iter().rev() {
+            history = self.remove(link.piece);
+        }
+        links.push(self.add(tile, history));
+    }
+
+    pub fn forget(&mut self, tile: &Tile) {
+        let mut found = self.find(tile);
+        for piece in found.drain(..).rev() {
+            let old = self.tiles[piece as usize];
+            if old == *tile {
+                // An allocator soon hands out the same bytes again, and their shape stays linked.
+                self.slots[piece as usize].history = History::default();
+                continue;
+            }
+            let history = self.remove(piece);
+            old.cut(tile, &mut |part, side| {
+                if side == Side::Outside {
+                    self.add(part, history.clone());
+                }
+            });
+        }
+        self.found = found;
+    }
+
+    /// Drops the pieces that order nothing and renumbers the rest, which voids every link.
+    /// Keeps room for `capacity` pieces.
+    pub fn collect(&mut self, progress: &impl Progress, capacity: usize) {
+        let mut kept = 0;
+        for at in 0..self.slots.len() {
+            let history = &mut self.slots[at].history;
+            history.prune(None, progress);
+            if !history.is_empty() {
+                history.shrink();
+                self.slots.swap(kept, at);
+                self.tiles.swap(kept, at);
+                kept += 1;
+            }
+        }
+        self.keep_unindexed(kept, capacity.max(2 * kept));
+        for at in 0..kept {
+            self.slots[at].version = 0;
+            self.load += 1 + self.slots[at].history.load();
+            self.index(at as PieceId, self.tiles[at]);
+        }
+    }
+
+    /// Drops every piece, and the room for more than `capacity`.
+    pub fn clear(&mut self, capacity: usize) {
+        self.keep_unindexed(0, capacity);
+    }
+
+    fn keep_unindexed(&mut self, slots: usize, capacity: usize) {
+        fn trim<T>(items: &mut Vec<T>, len: usize, capacity: usize) {
+            items.truncate(len);
+            items.shrink_to(capacity);
+        }
+        trim(&mut self.slots, slots, capacity);
+        trim(&mut self.tiles, slots, capacity);
+        trim(&mut self.free, 0, capacity);
+        trim(&mut self.found, 0, capacity);
+        trim(&mut self.regions, 0, capacity);
+        self.spans.clear(capacity);
+        self.strided.clear();
+        self.load = 0;
+    }
+
+    /// The pieces that overlap `tile`, in the scratch list, which the caller puts back.
+    #[inline]
+    fn find(&mut self, tile: &Tile) -> Vec<PieceId> {
+        let mut found = mem::take(&mut self.found);
+        self.spans.move_to(tile.start);
+        self.overlapping(tile, |piece| found.push(piece));
+        found
+    }
+
+    #[inline]
+    fn overlapping(&self, tile: &Tile, mut each: impl FnMut(PieceId)) {
+        self.spans.overlapping(tile, &mut each);
+        self.strided.near(tile, &mut |piece| {
+            if self.tiles[piece as usize].overlaps(tile) {
+                each(piece);
+            }
+        });
+    }
+
+    #[inline]
+    fn add(&mut self, tile: Tile, history: History) -> Link {
+        self.load += history.load();
+        let link = if let Some(piece) = self.free.pop() {
+            let slot = &mut self.slots[piece as usize];
+            slot.history = history;
+            self.tiles[piece as usize] = tile;
+            Link { piece, version: slot.version }
+        } else {
+            let piece = self.slots.len() as PieceId;
+            self.slots.push(Slot { history, version: 0 });
+            self.tiles.push(tile);
+            self.load += 1;
+            Link { piece, version: 0 }
+        };
+        self.index(link.piece, tile);
+        link
+    }
+
+    #[inline]
+    fn index(&mut self, piece: PieceId, tile: Tile) {
+        if tile.is_contiguous() {
+            self.spans.insert(tile.start..tile.end(), piece);
+        } else {
+            self.load += self.strided.insert(&tile, piece);
+        }
+    }
+
+    fn remove(&mut self, piece: PieceId) -> History {
+        let tile = &self.tiles[piece as usize];
+        if tile.is_contiguous() {
+            self.spans.remove(tile.start);
+        } else {
+            self.strided.remove(tile, piece);
+        }
+        let slot = &mut self.slots[piece as usize];
+        slot.version += 1;
+        // A slot that has run out of versions waits for the next collection.
+        if slot.version != u32::MAX {
+            self.free.push(piece);
+        }
+        mem::take(&mut slot.history)
+    }
+}
