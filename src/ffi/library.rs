@@ -1,0 +1,101 @@
+//! Calls that need no handle.
+
+use std::ffi::{c_char, c_void};
+use std::sync::{Once, PoisonError, RwLock};
+
+use super::boundary::{c_string, guard, last_error};
+use super::types::{DistLogFn, DistStatus};
+use crate::error::error;
+
+/// The version of the loaded library, in the form of `DIST_VERSION`.
+#[unsafe(no_mangle)]
+pub extern "C" fn dist_version() -> u32 {
+    let parts = env!("CARGO_PKG_VERSION").split('.').take(3);
+    parts.fold(0, |version, part| version * 1000 + part.parse().unwrap_or(0))
+}
+
+/// This thread's last failure, in words; empty if it has had none. Never NULL. The library owns the
+/// text, which stays as it is until another call fails on this thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn dist_last_error() -> *const c_char {
+    last_error()
+}
+
+/// The name of a `DistStatus`, such as `"DIST_TIMEOUT"`. Never NULL, and never to be freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn dist_status_name(status: i32) -> *const c_char {
+    let names = [
+        c"DIST_OK",
+        c"DIST_INVALID_ARGUMENT",
+        c"DIST_OUT_OF_MEMORY",
+        c"DIST_TASK_FAILED",
+        c"DIST_WORKER_DIED",
+        c"DIST_TIMEOUT",
+        c"DIST_CANCELLED",
+        c"DIST_NOT_READY",
+        c"DIST_SYSTEM_ERROR",
+        c"DIST_UNSUPPORTED",
+        c"DIST_INTERNAL_ERROR",
+    ];
+    names.get(status as usize).unwrap_or(&c"an unknown status").as_ptr()
+}
+
+struct Sink(RwLock<(DistLogFn, usize)>);
+
+static SINK: Sink = Sink(RwLock::new((None, 0)));
+
+impl log::Log for Sink {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        // Held during the call, so that a replaced sink is never running.
+        let current = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        if let (Some(sink), user) = *current {
+            let line = c_string(&record.args().to_string());
+            // SAFETY: the caller of `dist_set_log_sink` vouched for the pair.
+            unsafe { sink(user as *mut c_void, record.level() as i32, line.as_ptr()) };
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+/// Keeps a defect's message off the host's stderr. In a Rust program the hook is the program's.
+pub(super) fn log_panics() {
+    static ONCE: Once = Once::new();
+    if !cfg!(test) && crate::os::is_shared_library() {
+        ONCE.call_once(|| std::panic::set_hook(Box::new(|panic| log::error!("{panic}"))));
+    }
+}
+
+/// Sends the log of every worker in this process to `sink`, up to the `DistLogLevel` `level`.
+/// Without a sink, or after a NULL one, the library prints nothing. `user` stays the caller's; once
+/// this returns, the former sink is neither running nor called again.
+///
+/// Errors: `DIST_INVALID_ARGUMENT` for an unknown level.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_set_log_sink(
+    sink: DistLogFn,
+    user: *mut c_void,
+    level: i32,
+) -> DistStatus {
+    guard(|| {
+        let filter = match (sink, level) {
+            (None, _) => log::LevelFilter::Off,
+            (_, 1) => log::LevelFilter::Error,
+            (_, 2) => log::LevelFilter::Warn,
+            (_, 3) => log::LevelFilter::Info,
+            (_, 4) => log::LevelFilter::Debug,
+            _ => {
+                return Err(error!(InvalidArgument, "`level` is {level}, which is no DistLogLevel"));
+            }
+        };
+        *SINK.0.write().unwrap_or_else(PoisonError::into_inner) = (sink, user as usize);
+        // It fails only when the logger is already this one, or a Rust host's own.
+        let _ = log::set_logger(&SINK);
+        log::set_max_level(filter);
+        Ok(())
+    })
+}

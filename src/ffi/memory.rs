@@ -1,0 +1,58 @@
+//! The arena and scopes.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use super::boundary::{borrow, guard, output};
+use super::types::DistStatus;
+use crate::Worker;
+
+/// Allocates `bytes` of zeroed memory, aligned to 64, that has the same address in every child. It
+/// belongs to no scope: the caller owns it until `dist_worker_free` or `dist_worker_destroy`.
+/// `*out` is NULL after a failure. Works before `dist_worker_init` too. If unfinished tasks will
+/// release the room, it waits for them.
+///
+/// Errors: `DIST_OUT_OF_MEMORY`, at once, if it can never fit; `DIST_INVALID_ARGUMENT`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_alloc(
+    worker: *mut Worker,
+    bytes: usize,
+    out: *mut *mut c_void,
+) -> DistStatus {
+    // SAFETY: the caller passes null or live pointers.
+    guard(|| unsafe {
+        let out = output(out, "out", ptr::null_mut())?;
+        *out = borrow(worker, "worker")?.alloc(bytes)?.as_ptr().cast();
+        Ok(())
+    })
+}
+
+/// Gives back a buffer from `dist_worker_alloc` or from a `DIST_OUT` argument. It does not wait:
+/// the memory is released after the tasks already submitted that use it. NULL is ignored.
+///
+/// Errors: `DIST_INVALID_ARGUMENT` if `ptr` is not the start of a live buffer, or a graph uses it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_free(worker: *mut Worker, ptr: *mut c_void) -> DistStatus {
+    // SAFETY: the caller passes null or a live worker.
+    guard(|| unsafe { borrow(worker, "worker") }?.free(ptr.cast()))
+}
+
+/// Opens a scope on this thread. New buffers that its `DIST_OUT` arguments ask for belong to the
+/// innermost open scope. A scope that a task opens ends with the task at the latest.
+///
+/// Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_SCOPE_DEPTH`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_scope_begin(worker: *mut Worker) -> DistStatus {
+    // SAFETY: the caller passes null or a live worker.
+    guard(|| unsafe { borrow(worker, "worker") }?.scope_begin())
+}
+
+/// Ends this thread's innermost scope, and frees its buffers as `dist_worker_free` does. It does
+/// not wait.
+///
+/// Errors: `DIST_INVALID_ARGUMENT` if this thread has no open scope.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_scope_end(worker: *mut Worker) -> DistStatus {
+    // SAFETY: the caller passes null or a live worker.
+    guard(|| unsafe { borrow(worker, "worker") }?.scope_end())
+}

@@ -1,0 +1,290 @@
+//! The structs and constants of the C API. Enums arrive from C as integers and are checked.
+
+#![allow(non_camel_case_types, dead_code, reason = "C names, some used only from C")]
+
+use std::ffi::{c_char, c_void};
+
+use crate::Arg;
+
+/// The result of a call, or of a task. Later versions may add values.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DistStatus {
+    /// Success.
+    DIST_OK = 0,
+    /// A bad value, a call in the wrong order or place, or a limit passed. Nothing has changed.
+    DIST_INVALID_ARGUMENT = 1,
+    /// The arena, the staging pool or the address space has no room.
+    DIST_OUT_OF_MEMORY = 2,
+    /// A task's function returned non-zero, or an event was completed with a failure.
+    DIST_TASK_FAILED = 3,
+    /// A child process died, or could not start.
+    DIST_WORKER_DIED = 4,
+    /// The task, or the start of a child, ran too long.
+    DIST_TIMEOUT = 5,
+    /// The task was cancelled, or needed the output of one that failed.
+    DIST_CANCELLED = 6,
+    /// A wait ran out. The task goes on.
+    DIST_NOT_READY = 7,
+    /// The operating system refused something.
+    DIST_SYSTEM_ERROR = 8,
+    /// The request is valid, but this build cannot serve it.
+    DIST_UNSUPPORTED = 9,
+    /// A defect in the library.
+    DIST_INTERNAL_ERROR = 10,
+}
+
+/// Where a task runs.
+#[repr(C)]
+pub enum DistWorkerType {
+    /// In the process that owns a device. At level 2 that is this process, on thread 0.
+    DIST_WORKER_CHIP = 0,
+    /// In a sub-worker process.
+    DIST_WORKER_SUB = 1,
+    /// In a worker of the level below, at levels 4 to 6. Not supported yet.
+    DIST_WORKER_DIST = 2,
+    /// On a thread of this process.
+    DIST_WORKER_THREAD = 3,
+}
+
+/// How a task uses an argument.
+#[repr(C)]
+pub enum DistAccess {
+    /// It reads the bytes.
+    DIST_IN = 0,
+    /// It writes all of them, and reads none first.
+    DIST_OUT = 1,
+    /// It reads and writes them.
+    DIST_INOUT = 2,
+}
+
+/// Bits of `DistArg.flags`.
+#[repr(C)]
+pub enum DistArgFlags {
+    /// The argument orders tasks but is never read or staged: a device pointer, a token, or the
+    /// caller's own shared memory.
+    DIST_ARG_NO_COPY = 1,
+}
+
+/// Bits of `DistTask.flags`.
+#[repr(C)]
+pub enum DistTaskFlags {
+    /// The task runs on worker `worker_index` of its type; a group, on that one and the next ones.
+    DIST_TASK_PINNED = 1,
+    /// `args` is cut into `group_size` equal parts, and each member is given its own.
+    DIST_TASK_SPLIT_ARGS = 2,
+    /// When the task has ended, it is reported to `dist_worker_completions`.
+    DIST_TASK_NOTIFY = 4,
+}
+
+/// Bits of `DistWorkerConfig.flags`.
+#[repr(C)]
+pub enum DistWorkerFlags {
+    /// A caller never runs a task, not even in an untimed wait or at a full window.
+    DIST_CONFIG_NO_HELPING = 1,
+    /// Children come from a fresh program, not from a fork of this one. For hosts that have
+    /// threads. Their callables must be exported by a shared library.
+    DIST_CONFIG_SPAWN = 2,
+    /// A task in a child fails if it writes arena or staged bytes that it did not declare as
+    /// written. Slow: for debugging. `DISTWORKER_CHECK_WRITES=1` in the environment does the same.
+    DIST_CONFIG_CHECK_WRITES = 4,
+}
+
+/// How much a log sink is told.
+#[repr(C)]
+pub enum DistLogLevel {
+    /// Something was lost.
+    DIST_LOG_ERROR = 1,
+    /// Also what may be a mistake: a child's death, a stall, a fork beside threads.
+    DIST_LOG_WARN = 2,
+    /// Also the starts and stops of workers.
+    DIST_LOG_INFO = 3,
+    /// Also each failed task.
+    DIST_LOG_DEBUG = 4,
+}
+
+/// The forms in which a trace is written.
+#[repr(C)]
+pub enum DistTraceFormat {
+    /// Chrome trace JSON, for Perfetto: a lane per worker, and an arrow per dependency.
+    DIST_TRACE_CHROME = 0,
+    /// The task graph, for Graphviz.
+    DIST_TRACE_DOT = 1,
+    /// A page of text: the critical path, time by callable, and each worker's idle share.
+    DIST_TRACE_SUMMARY = 2,
+}
+
+/// Names a task or an event of one worker. Never 0, and in no particular order.
+pub type DistTaskId = u64;
+
+/// Runs around a fork, with the `fork_user` of the configuration.
+pub type DistForkHook = Option<unsafe extern "C" fn(user: *mut c_void)>;
+
+/// Runs once when a task has ended, however it ended, before any wait for it returns. `message` is
+/// NULL on success and valid during the call. It runs on whichever thread ends the task, so it
+/// must be quick. It may submit, poll, cancel, free and complete events; calls that would wait
+/// for a task are refused.
+pub type DistCompletionFn = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        task: DistTaskId,
+        status: DistStatus,
+        message: *const c_char,
+    ),
+>;
+
+/// Takes one line of the log, valid during the call. Any thread may call it, several at once. It
+/// must not call this library.
+pub type DistLogFn =
+    Option<unsafe extern "C" fn(user: *mut c_void, level: i32, message: *const c_char)>;
+
+/// Takes a whole text, of `bytes` bytes and then a NUL, valid during the call.
+pub type DistTextFn =
+    Option<unsafe extern "C" fn(user: *mut c_void, text: *const c_char, bytes: usize)>;
+
+/// How to make a worker. Zero in a field means its default.
+#[repr(C)]
+pub struct DistWorkerConfig {
+    /// `sizeof(DistWorkerConfig)`.
+    pub size: usize,
+    /// 2: this process is one chip. 3, the default: one host, with a process per chip.
+    pub level: i32,
+    /// The most thread tasks that run at once, a helping caller's included. Default: the CPUs
+    /// that this process may use.
+    pub num_threads: u32,
+    /// The number of sub-worker processes.
+    pub num_sub_workers: u32,
+    /// One distinct device per chip. NULL means 0 to `num_devices` - 1.
+    pub device_ids: *const i32,
+    /// The number of chips; at most 1 at level 2.
+    pub num_devices: usize,
+    /// What a chip is. `"cpu"`, the default: a process with a device id.
+    pub platform: *const c_char,
+    /// The size of the arena. Its pages are committed on use. Default: the machine's memory, or
+    /// what limits allow.
+    pub arena_bytes: usize,
+    /// The size of the pool for copies of other memory. The default is found in the same way.
+    pub staging_bytes: usize,
+    /// `DistWorkerFlags`, or-ed together.
+    pub flags: u32,
+    /// The most unfinished tasks before `dist_worker_submit` helps or waits. Default: 16384.
+    pub window: u32,
+    /// How long a child may take to start. Default: 60000.
+    pub init_timeout_ms: u64,
+    /// How long `dist_worker_destroy` lets work go on, and how long a child may stay stopped by a
+    /// signal before it is replaced. Default: 2000.
+    pub grace_ms: u64,
+    /// If tasks are unfinished and none ends for this long, a dump is logged. Default: never.
+    pub stall_ms: u64,
+    /// A child is replaced after this many tasks. Default: never.
+    pub max_tasks_per_child: u64,
+    /// The stack of each thread that runs tasks. Default: 8 MiB.
+    pub thread_stack_bytes: usize,
+    /// The `distworker-child` program, for `DIST_CONFIG_SPAWN`. Default: `DISTWORKER_CHILD` in the
+    /// environment, or the one installed with this library.
+    pub child_program: *const c_char,
+    /// Runs before each fork, in the process that forks: this one, or the template of the children.
+    pub before_fork: DistForkHook,
+    /// Runs after each fork, in the process that forked.
+    pub after_fork_parent: DistForkHook,
+    /// Runs after each fork, in the new process.
+    pub after_fork_child: DistForkHook,
+    /// Passed to those three.
+    pub fork_user: *mut c_void,
+}
+
+/// A task to submit. Zero in a field means its default. Nothing here is kept after the call.
+#[repr(C)]
+pub struct DistTask {
+    /// `sizeof(DistTask)`.
+    pub size: usize,
+    /// A `DistWorkerType`.
+    pub worker_type: i32,
+    /// What `dist_worker_register` gave.
+    pub callable_id: i32,
+    /// The bytes that the task uses. Written to only where a new buffer is asked for.
+    pub args: *mut Arg,
+    /// The length of `args`.
+    pub num_args: usize,
+    /// Plain values for the function. They are copied.
+    pub params: *const c_void,
+    /// The length of `params`.
+    pub params_bytes: usize,
+    /// The task runs on this many workers at once, and is one node of the graph. If a member fails,
+    /// the others are asked to stop, and those in children are killed 100 ms later.
+    pub group_size: u32,
+    /// `DistTaskFlags`, or-ed together.
+    pub flags: u32,
+    /// The task fails with `DIST_TIMEOUT` if it runs longer than this. A child is then killed and
+    /// replaced; a thread is asked to stop.
+    pub timeout_ms: u64,
+    /// Tasks and events to follow, besides those that the arguments imply. If one of them fails,
+    /// this task is cancelled.
+    pub after: *const DistTaskId,
+    /// The length of `after`.
+    pub num_after: usize,
+    /// With `DIST_TASK_PINNED`, the worker to run on: a sub worker, a thread, or a place in
+    /// `device_ids`.
+    pub worker_index: u32,
+    /// Among ready tasks, higher goes first. It may be negative.
+    pub priority: i32,
+    /// How often to run the task again after a failure, a death or a timeout. Only for tasks that
+    /// read no byte that they write.
+    pub max_retries: u64,
+    /// Runs when the task has ended.
+    pub on_complete: DistCompletionFn,
+    /// Passed to `on_complete`.
+    pub on_complete_user: *mut c_void,
+}
+
+/// The end of a task that had `DIST_TASK_NOTIFY`.
+#[repr(C)]
+pub struct DistCompletion {
+    /// The task.
+    pub task: DistTaskId,
+    /// How it ended. Until the next drain, `dist_worker_poll` gives the cause in words.
+    pub status: DistStatus,
+    /// Zero.
+    pub reserved: u32,
+}
+
+/// New parameter bytes for one launch of a graph.
+#[repr(C)]
+pub struct DistParamUpdate {
+    /// The id that the task was given when it was captured; 0 for every task whose parameters
+    /// reach to `offset + bytes`.
+    pub task: DistTaskId,
+    /// Where in the task's parameters the new bytes go.
+    pub offset: usize,
+    /// The new bytes. They are copied.
+    pub data: *const c_void,
+    /// The length of `data`.
+    pub bytes: usize,
+}
+
+/// What a worker has done. While tasks run, the fields are not all from the same instant.
+#[repr(C)]
+pub struct DistCounters {
+    /// `sizeof(DistCounters)`, set by the caller.
+    pub size: usize,
+    /// Tasks, events and launches submitted, nested and replayed tasks included.
+    pub submitted: u64,
+    /// Workers that are running a task now.
+    pub running: u64,
+    /// Those submitted that have succeeded.
+    pub succeeded: u64,
+    /// Those that have failed, died or timed out.
+    pub failed: u64,
+    /// Those that were cancelled.
+    pub cancelled: u64,
+    /// Further attempts made under `max_retries`.
+    pub retried: u64,
+    /// Children started in the place of others.
+    pub respawned: u64,
+    /// The bytes of the arena that are allocated, each buffer rounded up to 64.
+    pub arena_in_use: u64,
+    /// The size of the arena.
+    pub arena_bytes: u64,
+    /// The bytes of the staging pool that hold copies now.
+    pub staging_in_use: u64,
+}

@@ -1,0 +1,204 @@
+//! A worker's life: create, register, init, destroy.
+
+use std::ffi::{c_char, c_void};
+use std::ptr;
+
+use super::boundary::{
+    array, borrow, guard, millis, optional_text, output, path, text, with_sized, worker_type,
+};
+use super::library::log_panics;
+use super::types::{DistStatus, DistWorkerConfig, DistWorkerFlags};
+use crate::error::{ensure, error};
+use crate::limits::MAX_WORKERS;
+use crate::{CallableId, Config, ForkHooks, Result, TaskFn, Worker};
+
+/// # Safety
+/// The pointers in `from` are null or valid.
+unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
+    let has = |flag: DistWorkerFlags| from.flags & flag as u32 != 0;
+    ensure!(from.flags < 8, "`flags` is {:#x}, which has an unknown bit", from.flags);
+    let chips = from.num_devices;
+    ensure!(chips <= MAX_WORKERS as usize, "`num_devices` is {chips}; the limit is {MAX_WORKERS}");
+    let default = Config::default();
+    // SAFETY: by the contract.
+    let (platform, program) =
+        unsafe { (optional_text(from.platform), optional_text(from.child_program)) };
+    Ok(Config {
+        level: if from.level == 0 { default.level } else { from.level },
+        num_threads: (from.num_threads != 0).then_some(from.num_threads),
+        num_sub_workers: from.num_sub_workers,
+        device_ids: match from.device_ids.is_null() {
+            true => (0..chips as i32).collect(),
+            // SAFETY: by the contract.
+            false => unsafe { array(from.device_ids, chips, chips, "device_ids") }?.to_vec(),
+        },
+        platform: platform.map_or(default.platform, |name| name.to_string_lossy().into_owned()),
+        arena_bytes: (from.arena_bytes != 0).then_some(from.arena_bytes),
+        staging_bytes: (from.staging_bytes != 0).then_some(from.staging_bytes),
+        helping: !has(DistWorkerFlags::DIST_CONFIG_NO_HELPING),
+        spawn: has(DistWorkerFlags::DIST_CONFIG_SPAWN),
+        check_writes: has(DistWorkerFlags::DIST_CONFIG_CHECK_WRITES),
+        window: if from.window == 0 { default.window } else { from.window },
+        init_timeout: millis(from.init_timeout_ms).unwrap_or(default.init_timeout),
+        grace: millis(from.grace_ms).unwrap_or(default.grace),
+        stall: millis(from.stall_ms),
+        max_tasks_per_child: (from.max_tasks_per_child != 0).then_some(from.max_tasks_per_child),
+        thread_stack_bytes: match from.thread_stack_bytes {
+            0 => default.thread_stack_bytes,
+            bytes => bytes,
+        },
+        child_program: program.map(|program| path(program).into()),
+    })
+}
+
+/// Makes a worker and reserves its arena. It starts no thread and no process. `config` may be NULL
+/// for the defaults, and is not kept. The caller owns `*out`, which is NULL after a failure, and
+/// ends it with `dist_worker_destroy`.
+///
+/// Errors: `DIST_INVALID_ARGUMENT`; `DIST_UNSUPPORTED` for a level or platform that this build
+/// lacks; `DIST_OUT_OF_MEMORY` or `DIST_SYSTEM_ERROR` if the arena cannot be reserved.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_create(
+    config: *const DistWorkerConfig,
+    out: *mut *mut Worker,
+) -> DistStatus {
+    // SAFETY: the caller passes null or live pointers, and vouches for its hooks.
+    guard(|| unsafe {
+        log_panics();
+        let out = output(out, "out", ptr::null_mut())?;
+        let worker = match config.is_null() {
+            true => Worker::new(Config::default())?,
+            false => with_sized(config, "config", |config| {
+                let worker = Worker::new(convert(config)?)?;
+                worker.set_fork_hooks(ForkHooks {
+                    before: config.before_fork,
+                    parent: config.after_fork_parent,
+                    child: config.after_fork_child,
+                    user: config.fork_user,
+                })?;
+                Ok(worker)
+            })?,
+        };
+        *out = Box::into_raw(Box::new(worker));
+        Ok(())
+    })
+}
+
+/// Makes `function` callable by tasks, and gives its id; ids count from 0. `name`, which is copied,
+/// appears in errors and traces. `user` stays the caller's, and must be valid until the worker
+/// is destroyed.
+///
+/// Forked children see the function and `user` as they were at `dist_worker_init`, so one
+/// registered later serves thread tasks only. Spawned children can run it if a shared library
+/// exports it.
+///
+/// Errors: `DIST_INVALID_ARGUMENT`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_register(
+    worker: *mut Worker,
+    name: *const c_char,
+    function: TaskFn,
+    user: *mut c_void,
+    callable_id: *mut i32,
+) -> DistStatus {
+    // SAFETY: the caller passes null or live pointers, and vouches for its function.
+    guard(|| unsafe {
+        let out = output(callable_id, "callable_id", -1)?;
+        let function = function.ok_or_else(|| error!(InvalidArgument, "`function` is NULL"))?;
+        let name = text(name, "name")?.to_string_lossy();
+        *out = borrow(worker, "worker")?.register_raw(&name, function, user)?.0;
+        Ok(())
+    })
+}
+
+/// Like `dist_worker_register`, for the `DistTaskFn` that `library` exports as `symbol`, which is
+/// also its name. The library is opened as by `dlopen`, here and in each spawned child, and stays
+/// loaded. The function's `user` is NULL. The strings are copied.
+///
+/// Errors: `DIST_INVALID_ARGUMENT`, with the loader's words if either is not found.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_register_symbol(
+    worker: *mut Worker,
+    library: *const c_char,
+    symbol: *const c_char,
+    callable_id: *mut i32,
+) -> DistStatus {
+    // SAFETY: the caller passes null or live pointers, and vouches for its library.
+    guard(|| unsafe {
+        let out = output(callable_id, "callable_id", -1)?;
+        let (library, symbol) = (path(text(library, "library")?), text(symbol, "symbol")?);
+        *out = borrow(worker, "worker")?.register_symbol(library, symbol)?.0;
+        Ok(())
+    })
+}
+
+/// Names the callables that each child, replacements included, runs before its first task and
+/// after its last; -1 for none. This is where a framework binds its device. They are given no
+/// arguments; `worker_type`, `worker_index` and `device_id` say which child it is. A killed child
+/// runs no stop hook. At level 2 they run on the thread that runs the chip tasks.
+///
+/// Errors: `DIST_INVALID_ARGUMENT` for an unknown id, or after `dist_worker_init`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_set_child_hooks(
+    worker: *mut Worker,
+    start_id: i32,
+    stop_id: i32,
+) -> DistStatus {
+    let hook = |id| (id != -1).then_some(CallableId(id));
+    // SAFETY: the caller passes null or a live worker.
+    guard(|| unsafe { borrow(worker, "worker") }?.set_child_hooks(hook(start_id), hook(stop_id)))
+}
+
+/// Confines one chip, sub worker or thread, and its replacements, to the `num_cpus` CPUs in `cpus`,
+/// which are copied. If the system refuses them, `dist_worker_init` fails.
+///
+/// Errors: `DIST_INVALID_ARGUMENT` for no such worker, or after `dist_worker_init`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_set_affinity(
+    worker: *mut Worker,
+    worker_type: i32,
+    worker_index: u32,
+    cpus: *const u32,
+    num_cpus: usize,
+) -> DistStatus {
+    // SAFETY: the caller passes null or live pointers.
+    guard(|| unsafe {
+        let cpus = array(cpus, num_cpus, libc::CPU_SETSIZE as usize, "cpus")?;
+        borrow(worker, "worker")?.set_affinity(self::worker_type(worker_type)?, worker_index, cpus)
+    })
+}
+
+/// Starts the children and the threads, and returns when all are ready. After a failure none of
+/// them is left, and the call may be made again.
+///
+/// Errors: `DIST_WORKER_DIED` if a child dies or its start hook fails; `DIST_TIMEOUT` after
+/// `init_timeout_ms`; `DIST_SYSTEM_ERROR` or `DIST_OUT_OF_MEMORY`, naming the limit;
+/// `DIST_INVALID_ARGUMENT` if the worker has been started.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_init(worker: *mut Worker) -> DistStatus {
+    // SAFETY: the caller passes null or a live worker.
+    guard(|| unsafe { borrow(worker, "worker") }?.init())
+}
+
+/// Ends the worker and frees its arena. Submitted tasks get `grace_ms` to finish, or less if all
+/// that are left wait for events. The rest are then cancelled, and busy children killed. A thread
+/// task that ignores `dist_call_should_stop` for another `grace_ms` is logged and left running,
+/// with the arena still mapped. Drain first to learn of failures.
+///
+/// Other threads may be blocked in a wait or a drain, which then returns; they must make no other
+/// call. It does nothing for NULL or in a forked copy of the process, and is logged and ignored
+/// inside one of the worker's own tasks or callbacks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_destroy(worker: *mut Worker) {
+    // SAFETY: the caller passes null or a live worker, which it gives up.
+    guard(|| unsafe {
+        if worker.as_ref().is_some_and(Worker::may_close) {
+            // Tasks may still call through the handle while they finish.
+            (*worker).close();
+            if (*worker).is_quiet() {
+                drop(Box::from_raw(worker));
+            }
+        }
+        Ok(())
+    });
+}

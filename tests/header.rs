@@ -1,0 +1,37 @@
+//! The committed C header is what cbindgen makes of the source.
+//! `UPDATE_HEADER=1 cargo test --test header` rewrites it.
+
+use std::fs;
+use std::path::Path;
+
+fn generate(root: &Path) -> String {
+    let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
+    let sources = ["src/limits.rs", "src/call.rs", "src/ffi/mod.rs"];
+    let builder = cbindgen::Builder::new().with_config(config);
+    let builder = sources.iter().fold(builder, |builder, file| builder.with_src(root.join(file)));
+    let mut header = Vec::new();
+    builder.generate().unwrap().write(&mut header);
+    String::from_utf8(header).unwrap().replace("#define MAX_", "#define DIST_MAX_")
+}
+
+#[test]
+fn the_header_is_current() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let path = root.join("include/distworker/distworker.h");
+    let header = generate(root);
+    if std::env::var_os("UPDATE_HEADER").is_some() {
+        fs::write(&path, &header).unwrap();
+    }
+    let committed = fs::read_to_string(&path).unwrap();
+    assert!(committed == header, "stale: run `UPDATE_HEADER=1 cargo test --test header`");
+}
+
+#[test]
+fn the_header_has_the_version_of_the_crate() {
+    let header = include_str!("../include/distworker/distworker.h");
+    for (part, value) in
+        ["MAJOR", "MINOR", "PATCH"].iter().zip(env!("CARGO_PKG_VERSION").split('.'))
+    {
+        assert!(header.contains(&format!("#define DIST_VERSION_{part} {value}\n")), "{part}");
+    }
+}
