@@ -1,0 +1,46 @@
+# Builds distworker with Cargo, and installs a tree that can be moved.
+#
+#   cmake -S . -B build && cmake --build build && cmake --install build --prefix PREFIX
+
+cmake_minimum_required(VERSION 3.18)
+
+file(STRINGS Cargo.toml version_line REGEX "^version = " LIMIT_COUNT 1)
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" crate_version "${version_line}")
+project(DistWorker VERSION ${crate_version} LANGUAGES NONE
+        DESCRIPTION "A task runtime for threads and crash-isolated processes")
+
+include(CMakePackageConfigHelpers)
+include(cmake/Cargo.cmake)
+
+# `lib` and `libexec` are literal, not from GNUInstallDirs: the library finds its child program,
+# and the package files find the prefix, by relative paths.
+set(soname libdistworker.so.0)
+
+distworker_cargo_build(distworker_core
+  ARGS --package distworker --lib --bins
+  FILES libdistworker.so lib/${soname}
+        distworker-child libexec/distworker-child)
+
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+file(CREATE_LINK ${soname} "${PROJECT_BINARY_DIR}/lib/libdistworker.so" SYMBOLIC)
+install(FILES "${PROJECT_BINARY_DIR}/lib/libdistworker.so" DESTINATION lib)
+install(DIRECTORY include/distworker DESTINATION include)
+install(FILES LICENSE DESTINATION share/doc/distworker)
+
+configure_package_config_file(cmake/DistWorkerConfig.cmake.in package/DistWorkerConfig.cmake
+  INSTALL_DESTINATION lib/cmake/DistWorker NO_SET_AND_CHECK_MACRO)
+write_basic_package_version_file(package/DistWorkerConfigVersion.cmake
+  COMPATIBILITY SameMajorVersion)
+configure_file(cmake/distworker.pc.in package/distworker.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/package/DistWorkerConfig.cmake"
+              "${PROJECT_BINARY_DIR}/package/DistWorkerConfigVersion.cmake"
+        DESTINATION lib/cmake/DistWorker)
+install(FILES "${PROJECT_BINARY_DIR}/package/distworker.pc" DESTINATION lib/pkgconfig)
+
+# The same target as find_package gives, for projects that use add_subdirectory or FetchContent.
+add_library(DistWorker::distworker SHARED IMPORTED GLOBAL)
+set_target_properties(DistWorker::distworker PROPERTIES
+  IMPORTED_LOCATION "${PROJECT_BINARY_DIR}/lib/${soname}"
+  IMPORTED_SONAME ${soname}
+  INTERFACE_INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/include")
+add_dependencies(DistWorker::distworker distworker_core)
