@@ -232,3 +232,93 @@ impl Tile {
         }
     }
 }
+
+#[cfg(test)]
+pub(super) mod tests {
+    use std::collections::BTreeSet;
+
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::call::Access;
+
+    /// A tile within the `size` bytes at `base`, with one of `strides` unless it is contiguous.
+    pub fn random_tile(rng: &mut Rng, base: usize, size: usize, strides: &[usize]) -> Tile {
+        let (bytes, rows, stride) = match rng.choice(strides) {
+            Some(&stride) if rng.u8(..3) != 0 => {
+                (rng.usize(1..=stride), rng.usize(1..=size / stride), stride)
+            }
+            _ if rng.u8(..4) == 0 => (rng.usize(1..=size), 1, 0),
+            _ => (rng.usize(1..=6), 1, 0),
+        };
+        let hull = Tile::new(0, bytes, rows, stride).end();
+        Tile::new(base + rng.usize(0..=size - hull), bytes, rows, stride)
+    }
+
+    fn bytes(tile: &Tile) -> BTreeSet<usize> {
+        tile.runs().flatten().collect()
+    }
+
+    /// Pairs at the bottom, in the middle and at the top of the address space.
+    fn pairs() -> impl Iterator<Item = (Tile, Tile)> {
+        let mut rng = Rng::with_seed(1);
+        (0..30_000).map(move |round| {
+            let base = [0, 1000, usize::MAX - 80][round % 3];
+            let strides = [rng.usize(2..20), rng.usize(2..20)];
+            (random_tile(&mut rng, base, 80, &strides), random_tile(&mut rng, base, 80, &strides))
+        })
+    }
+
+    #[test]
+    fn an_argument_has_one_spelling() {
+        let arg = |bytes| Arg::new(std::ptr::without_provenance_mut(64), bytes, Access::In);
+        assert_eq!(Tile::of(&arg(0).tile(3, 8)), None);
+        assert_eq!(Tile::of(&arg(8)), Some(Tile::span(64, 8)));
+        assert_eq!(Tile::of(&arg(8).tile(1, 99)), Some(Tile::span(64, 8)));
+        assert_eq!(Tile::of(&arg(8).tile(3, 8)), Some(Tile::span(64, 24)));
+        assert_eq!(
+            Tile::of(&arg(8).tile(2, 9)).unwrap().runs().collect::<Vec<_>>(),
+            [64..72, 73..81]
+        );
+    }
+
+    #[test]
+    fn the_first_overlap_is_the_lowest_common_run() {
+        for (a, b) in pairs() {
+            let common = &bytes(&a) & &bytes(&b);
+            let expected = common
+                .first()
+                .map(|&start| start..(start..=usize::MAX).find(|at| !common.contains(at)).unwrap());
+            assert_eq!(a.first_overlap(&b), expected, "{a:?} {b:?}");
+        }
+    }
+
+    #[test]
+    fn a_cut_is_a_partition() {
+        for (a, b) in pairs() {
+            let (theirs, mut left, mut parts) = (bytes(&b), bytes(&a), 0);
+            a.cut(&b, &mut |part, side| {
+                assert!(part.bytes > 0 && part.rows > 0);
+                assert_eq!(part, Tile::new(part.start, part.bytes, part.rows, part.stride));
+                for byte in bytes(&part) {
+                    assert!(left.remove(&byte), "{a:?} {b:?}");
+                    assert_eq!(theirs.contains(&byte), side == Side::Inside, "{a:?} {b:?}");
+                }
+                parts += 1;
+            });
+            assert!(left.is_empty(), "{a:?} {b:?}");
+            assert!(
+                parts <= 9 || (a.stride != b.stride && a.rows > 1 && b.rows > 1),
+                "{a:?} {b:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn tall_columns_are_compared_without_visiting_their_rows() {
+        let column = |start, stride| Tile::new(start, 8, u32::MAX as usize, stride);
+        assert!(!column(0, 64).overlaps(&column(8, 64)));
+        assert!(!column(0, 64).overlaps(&column(8, 128)));
+        assert_eq!(column(0, 64).first_overlap(&column(60, 64)), Some(64..68));
+    }
+}

@@ -14,6 +14,8 @@ mod pieces;
 mod shapes;
 mod spans;
 mod strided;
+#[cfg(test)]
+mod tests;
 
 use super::tile::Tile;
 use pieces::Pieces;
