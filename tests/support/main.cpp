@@ -1,0 +1,26 @@
+// Runs the case that the argument names, or lists them all.
+#include "leaks.hpp"
+
+int main(int argc, char **argv) {
+    for (const test::Case *entry = test::Case::first; entry; entry = entry->next) {
+        const char *slash = std::strrchr(entry->file, '/');
+        const char *topic = slash ? slash + 1 : entry->file;
+        char name[256];
+        std::snprintf(name, sizeof name, "%.*s.%s%s", int(std::strcspn(topic, ".")), topic, entry->name, entry->suffix);
+        if (argc < 2) {
+            std::puts(name);
+        } else if (std::strcmp(name, argv[1]) == 0) {
+            // Cases crash children on purpose, and a core file would hold the whole arena.
+            const rlimit no_core = {0, 0};
+            setrlimit(RLIMIT_CORE, &no_core);
+            test::mark_descendants();
+            const test::Footprint before;
+            entry->body(entry->type);
+            if (test::check_leaks) before.check_nothing_left();
+            return 0;
+        }
+    }
+    if (argc < 2) return 0;
+    std::fprintf(stderr, "no case is called %s\n", argv[1]);
+    return 2;
+}
