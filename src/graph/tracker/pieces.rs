@@ -16,10 +16,26 @@ use crate::graph::tile::{Side, Tile};
 pub(super) type PieceId = u32;
 
 /// A piece, for as long as its slot keeps this version.
+///
+/// One word, because loading two fresh half-word stores at once waits for every earlier store.
 #[derive(Clone, Copy)]
-pub(super) struct Link {
-    piece: PieceId,
-    version: u32,
+pub(super) struct Link(u64);
+
+impl Link {
+    #[inline]
+    fn new(piece: PieceId, version: u32) -> Self {
+        Self(u64::from(version) << 32 | u64::from(piece))
+    }
+
+    #[inline]
+    fn piece(self) -> PieceId {
+        self.0 as PieceId
+    }
+
+    #[inline]
+    fn version(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
 }
 
 /// The pieces that make up a shape. Empty before its first use.
@@ -66,7 +82,7 @@ impl Pieces {
         progress: &impl Progress,
         depend: &mut impl FnMut(TaskRef, bool),
     ) {
-        self.slots[link.piece as usize].history.read(task, progress, &mut self.load, depend);
+        self.slots[link.piece() as usize].history.read(task, progress, &mut self.load, depend);
     }
 
     #[inline]
@@ -77,7 +93,7 @@ impl Pieces {
         also_reads: bool,
         depend: &mut impl FnMut(TaskRef, bool),
     ) {
-        self.slots[link.piece as usize].history.write(task, also_reads, depend);
+        self.slots[link.piece() as usize].history.write(task, also_reads, depend);
     }
 
     pub fn users(&self, tile: &Tile, mut each: impl FnMut(TaskRef)) {
@@ -89,7 +105,7 @@ impl Pieces {
     /// Makes `links` the pieces whose union is exactly `tile`, unless they still are.
     #[inline]
     pub fn resolve(&mut self, tile: &Tile, links: &mut Links) {
-        let current = |link: &Link| self.slots[link.piece as usize].version == link.version;
+        let current = |link: &Link| self.slots[link.piece() as usize].version == link.version();
         if links.is_empty() || !links.iter().all(current) {
             self.relink(tile, links);
         }
@@ -98,6 +114,9 @@ impl Pieces {
     #[inline(never)]
     fn relink(&mut self, tile: &Tile, links: &mut Links) {
         links.clear();
+        if tile.is_contiguous() && self.is_vacant(tile) {
+            return links.push(self.add(*tile, History::default()));
+        }
         let mut found = self.find(tile);
         if found.is_empty() {
             links.push(self.add(*tile, History::default()));
@@ -107,7 +126,7 @@ impl Pieces {
                 self.cut(piece, tile, |link| links.push(link));
             }
             let covered: usize =
-                links.iter().map(|link| self.tiles[link.piece as usize].area()).sum();
+                links.iter().map(|link| self.tiles[link.piece() as usize].area()).sum();
             if covered < tile.area() {
                 self.fill_gaps(tile, &mut found, links);
             }
@@ -125,7 +144,7 @@ impl Pieces {
             tile.cut(by, &mut |_, side| straddles |= side == Side::Outside);
         }
         if !straddles {
-            return inside(Link { piece, version: self.slots[piece as usize].version });
+            return inside(Link::new(piece, self.slots[piece as usize].version));
         }
         let history = self.remove(piece);
         tile.cut(by, &mut |part, side| {
@@ -166,11 +185,11 @@ impl Pieces {
         current: TaskRef,
         progress: &impl Progress,
     ) -> bool {
-        let first = links[0].piece as usize;
+        let first = links[0].piece() as usize;
         self.slots[first].history.is_full()
             && links.iter().all(|link| {
-                self.slots[link.piece as usize].history.prune(Some(current), progress);
-                self.slots[link.piece as usize].history == self.slots[first].history
+                self.slots[link.piece() as usize].history.prune(Some(current), progress);
+                self.slots[link.piece() as usize].history == self.slots[first].history
             })
     }
 
@@ -180,7 +199,7 @@ impl Pieces {
         let mut history = History::default();
         // Backwards, so that the slots are reused in address order.
         for link in mem::take(links).iter().rev() {
-            history = self.remove(link.piece);
+            history = self.remove(link.piece());
         }
         links.push(self.add(tile, history));
     }
@@ -246,6 +265,16 @@ impl Pieces {
         self.load = 0;
     }
 
+    /// A short cut for new contiguous bytes. Says no if a strided piece is merely near.
+    #[inline(always)]
+    fn is_vacant(&mut self, tile: &Tile) -> bool {
+        let mut vacant = self.spans.move_to(tile.start).is_none_or(|next| next >= tile.end());
+        if vacant {
+            self.strided.near(tile, &mut |_| vacant = false);
+        }
+        vacant
+    }
+
     /// The pieces that overlap `tile`, in the scratch list, which the caller puts back.
     #[inline]
     fn find(&mut self, tile: &Tile) -> Vec<PieceId> {
@@ -265,26 +294,26 @@ impl Pieces {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, tile: Tile, history: History) -> Link {
         self.load += history.load();
         let link = if let Some(piece) = self.free.pop() {
             let slot = &mut self.slots[piece as usize];
             slot.history = history;
             self.tiles[piece as usize] = tile;
-            Link { piece, version: slot.version }
+            Link::new(piece, slot.version)
         } else {
             let piece = self.slots.len() as PieceId;
             self.slots.push(Slot { history, version: 0 });
             self.tiles.push(tile);
             self.load += 1;
-            Link { piece, version: 0 }
+            Link::new(piece, 0)
         };
-        self.index(link.piece, tile);
+        self.index(link.piece(), tile);
         link
     }
 
-    #[inline]
+    #[inline(always)]
     fn index(&mut self, piece: PieceId, tile: Tile) {
         if tile.is_contiguous() {
             self.spans.insert(tile.start..tile.end(), piece);

@@ -9,6 +9,10 @@ use rustc_hash::FxBuildHasher;
 use super::pieces::Links;
 use crate::graph::tile::Tile;
 
+/// The misses in a row after which the first guess is given up. A prime, so that each argument of
+/// a loop gets its turn.
+const PATIENCE: u32 = 7;
+
 /// A tile that the tracker knows.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ShapeId(u32);
@@ -30,15 +34,20 @@ pub(super) struct Shapes {
     /// The shapes after two recent ones, the last to be right first. A sweep over many buffers
     /// follows one of them and never touches the hash table, which would not be in the cache; the
     /// other takes the misses of arguments that every task has.
-    guesses: [u32; 2],
+    guesses: [usize; 2],
+    /// Lookups since a guess was last right.
+    misses: u32,
 }
 
+/// Gives up to eight neighbours of one size neighbouring buckets, so that they share cache misses.
+/// The table takes the bucket from the low bits and a tag from the top seven.
 #[inline]
 fn hash(tile: &Tile) -> u64 {
-    FxBuildHasher.hash_one((
-        tile.bytes ^ tile.rows.rotate_left(24) ^ tile.stride.rotate_left(40),
-        tile.start,
-    ))
+    let shift = tile.bytes.trailing_zeros() % usize::BITS;
+    let place = (tile.start >> shift) & 7;
+    let size = tile.bytes ^ tile.rows.rotate_left(24) ^ tile.stride.rotate_left(40);
+    let group = FxBuildHasher.hash_one((size, tile.start ^ (place << shift)));
+    group.wrapping_add(place as u64 * (1 << 57 | 1))
 }
 
 impl Shapes {
@@ -49,27 +58,34 @@ impl Shapes {
 
     #[inline]
     pub fn intern(&mut self, tile: Tile) -> ShapeId {
-        let is_it = |id: u32| self.shapes.get(id as usize).is_some_and(|shape| shape.tile == tile);
+        let is_it = |id: usize| self.shapes.get(id).is_some_and(|shape| shape.tile == tile);
         let [first, second] = self.guesses;
         if is_it(first) {
             self.guesses[0] = first + 1;
-            return ShapeId(first);
+            self.misses = 0;
+            return ShapeId(first as u32);
         }
         if is_it(second) {
             self.guesses = [second + 1, first];
-            return ShapeId(second);
+            self.misses = 0;
+            return ShapeId(second as u32);
         }
         let hash = hash(&tile);
-        match self.by_tile.find(hash, |&id| is_it(id)) {
+        match self.by_tile.find(hash, |&id| is_it(id as usize)) {
             Some(&id) => {
-                self.guesses[1] = id + 1;
+                self.misses += 1;
+                self.guesses[1] = id as usize + 1;
+                if self.misses == PATIENCE {
+                    self.guesses[0] = id as usize + 1;
+                    self.misses = 0;
+                }
                 ShapeId(id)
             }
             None => self.add(tile, hash),
         }
     }
 
-    #[inline(never)]
+    #[inline]
     fn add(&mut self, tile: Tile, tile_hash: u64) -> ShapeId {
         let id = self.shapes.len() as u32;
         self.by_tile.insert_unique(tile_hash, id, |&id| hash(&self.shapes[id as usize].tile));

@@ -33,36 +33,58 @@ pub(super) struct Spans {
     spare: Vec<Vec<Span>>,
     /// Only a hint: it may point anywhere.
     cursor: Cursor,
+    /// Where the cursor was before it last changed leaf, for tasks that walk two arrays.
+    previous: Cursor,
 }
 
 impl Spans {
     /// The first span that ends after `address`, or else the end of the last leaf, which must exist.
-    #[inline]
+    #[inline(always)]
     fn seek(&self, address: usize, hint: Cursor) -> Cursor {
         let last = self.ends.len() - 1;
         if self.ends[last] <= address {
             return Cursor { leaf: last, at: self.leaves[last].len() };
         }
-        let Cursor { mut leaf, at } = hint;
-        if leaf > last || self.ends[leaf] <= address || (leaf > 0 && self.ends[leaf - 1] > address)
-        {
-            leaf = self.ends.partition_point(|&end| end <= address);
-        }
+        let holds = |leaf: usize| {
+            leaf <= last
+                && self.ends[leaf] > address
+                && (leaf == 0 || self.ends[leaf - 1] <= address)
+        };
+        let Cursor { leaf, at } = if holds(hint.leaf) {
+            hint
+        } else if holds(self.previous.leaf) {
+            self.previous
+        } else {
+            Cursor { leaf: self.ends.partition_point(|&end| end <= address), at: 0 }
+        };
         let spans = &self.leaves[leaf];
         let is_it = |at: usize| {
             spans.get(at).is_some_and(|span| span.end > address)
                 && (at == 0 || spans[at - 1].end <= address)
         };
-        let at = [at, at + 1].into_iter().find(|&at| is_it(at));
-        Cursor { leaf, at: at.unwrap_or_else(|| spans.partition_point(|span| span.end <= address)) }
+        let at = if is_it(at) {
+            at
+        } else if is_it(at + 1) {
+            at + 1
+        } else {
+            spans.partition_point(|span| span.end <= address)
+        };
+        Cursor { leaf, at }
     }
 
-    /// Speeds up the calls that follow, if they are about `address`.
-    #[inline]
-    pub fn move_to(&mut self, address: usize) {
-        if !self.leaves.is_empty() {
-            self.cursor = self.seek(address, self.cursor);
+    /// Speeds up the calls that follow, if they are about `address`. Returns the start of the first
+    /// span that ends after it.
+    #[inline(always)]
+    pub fn move_to(&mut self, address: usize) -> Option<usize> {
+        if self.leaves.is_empty() {
+            return None;
         }
+        let cursor = self.seek(address, self.cursor);
+        if cursor.leaf != self.cursor.leaf {
+            self.previous = self.cursor;
+        }
+        self.cursor = cursor;
+        self.leaves[cursor.leaf].get(cursor.at).map(|span| span.start)
     }
 
     /// Gives each piece that shares a byte with `tile`, once. Skips in turn to the next span and to
