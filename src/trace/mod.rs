@@ -1,1 +1,18 @@
-//! .
+//! Tracing: [`recorder`] keeps events while tasks run, [`timeline`] and [`critical`] make sense of
+//! them afterwards, and one module per [`TraceFormat`] writes them out.
+
+mod chrome;
+mod critical;
+mod dot;
+mod event;
+mod export;
+mod recorder;
+mod summary;
+#[cfg(all(test, not(loom)))]
+mod tests;
+mod text;
+mod timeline;
+
+pub(crate) use event::Mark;
+pub use export::TraceFormat;
+pub(crate) use recorder::{Pen, Tracer};

@@ -1,0 +1,72 @@
+//! What a trace records, and its form in memory: four words, of which the first is never zero.
+
+use crate::call::WorkerType;
+
+/// How a node ended without a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mark {
+    Event,
+    Launch,
+    Cancelled,
+    /// Its child died or was killed.
+    Lost,
+}
+
+/// Times are in ticks while an event is in the log, and in nanoseconds once it has been read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Event {
+    Edge { from: u64, to: u64 },
+    Nest { parent: u64, child: u64 },
+    Run { task: u64, callable: u32, worker: (WorkerType, u16), times: [u64; 2], ok: bool },
+    Mark { task: u64, callable: u32, what: Mark, time: u64 },
+}
+
+const EDGE: u8 = 1;
+const NEST: u8 = 2;
+const RAN: u8 = 3;
+const FAILED: u8 = 4;
+const MARK: u8 = 5;
+
+/// By discriminant.
+const MARKS: [Mark; 4] = [Mark::Event, Mark::Launch, Mark::Cancelled, Mark::Lost];
+/// By discriminant.
+const WORKER_TYPES: [WorkerType; 4] =
+    [WorkerType::Chip, WorkerType::Sub, WorkerType::Dist, WorkerType::Thread];
+
+impl Event {
+    #[inline(always)]
+    pub(super) fn encode(self) -> [u64; 4] {
+        let head = |kind: u8, detail: u8, index: u16, callable: u32| {
+            u64::from(kind)
+                | u64::from(detail) << 8
+                | u64::from(index) << 16
+                | u64::from(callable) << 32
+        };
+        match self {
+            Self::Edge { from, to } => [EDGE.into(), from, to, 0],
+            Self::Nest { parent, child } => [NEST.into(), parent, child, 0],
+            Self::Run { task, callable, worker, times: [start, end], ok } => {
+                let kind = if ok { RAN } else { FAILED };
+                [head(kind, worker.0 as u8, worker.1, callable), task, start, end]
+            }
+            Self::Mark { task, callable, what, time } => {
+                [head(MARK, what as u8, 0, callable), task, time, 0]
+            }
+        }
+    }
+
+    /// `None` for a slot that has not been written.
+    pub(super) fn decode([head, task, second, third]: [u64; 4]) -> Option<Self> {
+        let (detail, callable) = (usize::from((head >> 8) as u8), (head >> 32) as u32);
+        Some(match head as u8 {
+            EDGE => Self::Edge { from: task, to: second },
+            NEST => Self::Nest { parent: task, child: second },
+            kind @ (RAN | FAILED) => {
+                let worker = (*WORKER_TYPES.get(detail)?, (head >> 16) as u16);
+                Self::Run { task, callable, worker, times: [second, third], ok: kind == RAN }
+            }
+            MARK => Self::Mark { task, callable, what: *MARKS.get(detail)?, time: second },
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,318 @@
+//! Keeps events while tasks run.
+//!
+//! A trace is one [`Log`]: a lazily committed array of slots. Each writer has a [`Pen`], which
+//! claims a chunk of slots with one atomic addition and fills it with plain stores. A slot is
+//! written once, its first word last, so a reader needs nothing from the pens: a slot whose first
+//! word is not zero is whole.
+//!
+//! A new trace is a new log. A pen owns a reference to the log that its chunk is in, so an event
+//! that races with the change lands harmlessly in the old one.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::{ptr, slice};
+
+use crossbeam_utils::CachePadded;
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
+
+use super::event::{Event, Mark};
+use crate::call::Place;
+use crate::clock;
+use crate::error::{Error, Result, ensure, error};
+use crate::limits::MAX_TRACE_EVENTS;
+use crate::sync::Mutex;
+
+const DEFAULT_EVENTS: usize = 4194304;
+/// The most slots that a pen claims at once.
+const MAX_CHUNK: usize = 1024;
+/// A pen claims one slot for this many that it has filled, which bounds what idle pens waste.
+const FILLED_PER_CLAIMED: usize = 16;
+/// Pens count their drops apart, so that a full log is not a shared counter on every task.
+const DROP_COUNTERS: usize = 64;
+
+type Slot = [AtomicU64; 4];
+
+/// One instant on both clocks.
+#[derive(Clone, Copy)]
+struct Reading {
+    ticks: u64,
+    nanos: u64,
+}
+
+impl Reading {
+    /// The tightest of a few tries, since the thread may be preempted between the two clocks.
+    fn now() -> Self {
+        let attempt = || {
+            let (before, nanos, after) = (clock::ticks(), clock::now(), clock::ticks());
+            (after.wrapping_sub(before), Self { ticks: before.midpoint(after), nanos })
+        };
+        let tries = [attempt(), attempt(), attempt()];
+        tries.into_iter().reduce(|a, b| if b.0 < a.0 { b } else { a }).expect("three tries").1
+    }
+}
+
+struct Log {
+    /// Unique in the process, and not zero.
+    id: u64,
+    memory: MmapRaw,
+    began: Reading,
+    /// The slots handed to pens. It may pass the capacity.
+    claimed: CachePadded<AtomicUsize>,
+    pens: AtomicUsize,
+    dropped: [CachePadded<AtomicU64>; DROP_COUNTERS],
+}
+
+impl Log {
+    fn new(capacity: usize) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let memory =
+            MmapOptions::new().len(capacity * size_of::<Slot>()).no_reserve_swap().map_anon();
+        let memory = MmapRaw::from(memory.map_err(|cause| {
+            Error::system(format_args!("map memory for a trace of {capacity} events"), cause)
+        })?);
+        // Faults on small pages would cost more than the recording. A refusal only costs time.
+        let _ = memory.advise(Advice::HugePage);
+        Ok(Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            memory,
+            began: Reading::now(),
+            claimed: CachePadded::default(),
+            pens: AtomicUsize::new(0),
+            dropped: std::array::from_fn(|_| CachePadded::default()),
+        })
+    }
+
+    fn slots(&self) -> &[Slot] {
+        let len = self.memory.len() / size_of::<Slot>();
+        // SAFETY: the mapping is ours, page aligned, and only ever used as atomics.
+        unsafe { slice::from_raw_parts(self.memory.as_mut_ptr().cast(), len) }
+    }
+
+    /// Gives the pages back now: an idle pen may keep the log itself for any length of time.
+    fn retire(&self) {
+        let _ = self.memory.advise(Advice::NoHugePage);
+        // SAFETY: the slots are atomics, for which turning to zero is one more store.
+        let _ = unsafe { self.memory.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
+
+    fn read(&self) -> Recording {
+        let slots = self.slots();
+        let slots = &slots[..self.claimed.load(Relaxed).min(slots.len())];
+        let mut events = Vec::with_capacity(slots.len());
+        events.extend(slots.iter().filter_map(|[head, a, b, c]| {
+            // Acquire "slot": the other three words.
+            Event::decode([head.load(Acquire), a.load(Relaxed), b.load(Relaxed), c.load(Relaxed)])
+        }));
+        // Read after the events, so that every true time lies before it.
+        let scale = Scale::new(self.began, Reading::now());
+        let mut clamped = 0;
+        for event in &mut events {
+            match event {
+                Event::Run { times, .. } => {
+                    clamped += u64::from(!scale.is_possible(*times));
+                    *times = scale.interval(*times);
+                }
+                Event::Mark { time, .. } => *time = scale.nanos(*time),
+                Event::Edge { .. } | Event::Nest { .. } => {}
+            }
+        }
+        let dropped = self.dropped.iter().map(|count| count.load(Relaxed)).sum();
+        Recording { events, dropped, clamped }
+    }
+}
+
+/// Turns ticks into nanoseconds since the trace began.
+struct Scale {
+    first: u64,
+    last: u64,
+    nanos_per_tick: f64,
+}
+
+impl Scale {
+    fn new(began: Reading, now: Reading) -> Self {
+        let last = now.ticks.max(began.ticks);
+        let nanos_per_tick = (now.nanos - began.nanos) as f64 / (last - began.ticks).max(1) as f64;
+        Self { first: began.ticks, last, nanos_per_tick }
+    }
+
+    fn nanos(&self, ticks: u64) -> u64 {
+        ((ticks.clamp(self.first, self.last) - self.first) as f64 * self.nanos_per_tick) as u64
+    }
+
+    fn is_possible(&self, [start, end]: [u64; 2]) -> bool {
+        self.first <= start && start <= end && end <= self.last
+    }
+
+    /// A child can write anything in place of its times. An impossible run shrinks to an instant,
+    /// at whichever of its ends lies within the trace, so that it cannot swamp the true ones.
+    fn interval(&self, ticks: [u64; 2]) -> [u64; 2] {
+        if self.is_possible(ticks) {
+            return ticks.map(|ticks| self.nanos(ticks));
+        }
+        let start_is_possible = (self.first..=self.last).contains(&ticks[0]);
+        [self.nanos(if start_is_possible { ticks[0] } else { ticks[1] }); 2]
+    }
+}
+
+/// A copy of a log, with times in nanoseconds since the trace began.
+#[derive(Default)]
+pub(super) struct Recording {
+    pub(super) events: Vec<Event>,
+    /// Events that found the log full.
+    pub(super) dropped: u64,
+    /// Runs whose times were impossible.
+    pub(super) clamped: u64,
+}
+
+/// One worker's trace. It allocates nothing until it is started.
+#[derive(Default)]
+pub(crate) struct Tracer {
+    on: AtomicBool,
+    /// The id of `log`, or zero. Changes only while `log` is locked.
+    log_id: AtomicU64,
+    /// Held only for a moment: each pen takes it once in a trace.
+    log: Mutex<Option<Arc<Log>>>,
+    /// Keeps a log from being retired while it is read. Taken before `log`.
+    reading: Mutex<()>,
+}
+
+impl Tracer {
+    /// Whether tasks submitted now are to be traced.
+    #[inline]
+    pub(crate) fn is_on(&self) -> bool {
+        self.on.load(Relaxed)
+    }
+
+    /// Drops the earlier trace, if any, and begins one. After an error nothing has changed.
+    pub(crate) fn start(&self, max_events: Option<usize>) -> Result<()> {
+        let capacity = max_events.filter(|&count| count != 0).unwrap_or(DEFAULT_EVENTS);
+        ensure!(
+            capacity <= MAX_TRACE_EVENTS,
+            "a trace can keep at most {MAX_TRACE_EVENTS} events, not {capacity}"
+        );
+        let log = Arc::new(Log::new(capacity)?);
+        let _reading = self.reading.lock();
+        let earlier = {
+            let mut current = self.log.lock();
+            self.log_id.store(log.id, Relaxed);
+            current.replace(log)
+        };
+        self.on.store(true, Release);
+        if let Some(earlier) = earlier {
+            earlier.retire();
+        }
+        Ok(())
+    }
+
+    /// Turns [`Tracer::is_on`] off. Pens still record, for the tasks that are under way.
+    pub(crate) fn stop(&self) {
+        self.on.store(false, Relaxed);
+    }
+
+    /// What has been recorded so far.
+    pub(super) fn recording(&self) -> Result<Recording> {
+        let _reading = self.reading.lock();
+        let log = self.log.lock().clone();
+        Ok(log.ok_or_else(|| error!(InvalidArgument, "no trace has been started"))?.read())
+    }
+}
+
+/// One writer's place in a trace. Task ids are not zero, and are unique within the trace.
+pub(crate) struct Pen {
+    /// The unwritten part of the chunk: empty, or slots of `log` that no other pen has.
+    next: *const Slot,
+    end: *const Slot,
+    log_id: u64,
+    log: Option<Arc<Log>>,
+    claimed: usize,
+    drop_counter: usize,
+}
+
+// SAFETY: the pointers lead to atomics in the log that the pen keeps alive.
+unsafe impl Send for Pen {}
+
+impl Default for Pen {
+    fn default() -> Self {
+        let (next, end) = (ptr::null(), ptr::null());
+        Self { next, end, log_id: 0, log: None, claimed: 0, drop_counter: 0 }
+    }
+}
+
+impl Pen {
+    /// `to` depends on `from`. Duplicates, and ends that are not traced, do no harm.
+    #[inline]
+    pub(crate) fn edge(&mut self, tracer: &Tracer, from: u64, to: u64) {
+        self.record(tracer, Event::Edge { from, to });
+    }
+
+    /// `child` is nested in the task, or belongs to the launch, `parent`.
+    #[inline]
+    pub(crate) fn nest(&mut self, tracer: &Tracer, parent: u64, child: u64) {
+        self.record(tracer, Event::Nest { parent, child });
+    }
+
+    /// One member's run of one attempt, from one [`clock::ticks`] to another.
+    #[inline]
+    pub(crate) fn run(
+        &mut self,
+        tracer: &Tracer,
+        task: u64,
+        callable: u32,
+        place: Place,
+        ticks: [u64; 2],
+        ok: bool,
+    ) {
+        let worker = (place.worker_type, place.index as u16);
+        self.record(tracer, Event::Run { task, callable, worker, times: ticks, ok });
+    }
+
+    /// A node that ended now without a run. Events and launches have no `callable`.
+    pub(crate) fn mark(&mut self, tracer: &Tracer, task: u64, what: Mark, callable: u32) {
+        self.record(tracer, Event::Mark { task, callable, what, time: clock::ticks() });
+    }
+
+    #[inline(always)]
+    fn record(&mut self, tracer: &Tracer, event: Event) {
+        let has_room = self.next != self.end && self.log_id == tracer.log_id.load(Relaxed);
+        if !has_room && !self.claim(tracer) {
+            return;
+        }
+        // SAFETY: the chunk is not empty, so `next` is a slot of the log that `self.log` holds.
+        let slot = unsafe { &*self.next };
+        self.next = self.next.wrapping_add(1);
+        let [head, a, b, c] = event.encode();
+        slot[1].store(a, Relaxed);
+        slot[2].store(b, Relaxed);
+        slot[3].store(c, Relaxed);
+        // Release "slot": the other three words.
+        slot[0].store(head, Release);
+    }
+
+    /// Takes a new chunk of the current log, or counts one event as dropped.
+    #[cold]
+    fn claim(&mut self, tracer: &Tracer) -> bool {
+        if self.log_id != tracer.log_id.load(Relaxed) {
+            *self = Self::default();
+            self.log = tracer.log.lock().clone();
+            if let Some(log) = &self.log {
+                self.log_id = log.id;
+                self.drop_counter = log.pens.fetch_add(1, Relaxed) % DROP_COUNTERS;
+            }
+        }
+        let Some(log) = &self.log else { return false };
+        let slots = log.slots();
+        if log.claimed.load(Relaxed) < slots.len() {
+            let wanted = (self.claimed / FILLED_PER_CLAIMED).clamp(1, MAX_CHUNK);
+            let first = log.claimed.fetch_add(wanted, Relaxed);
+            if first < slots.len() {
+                let chunk = slots[first..slots.len().min(first + wanted)].as_ptr_range();
+                (self.next, self.end) = (chunk.start, chunk.end);
+                self.claimed += wanted;
+                return true;
+            }
+        }
+        log.dropped[self.drop_counter].fetch_add(1, Relaxed);
+        false
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests on synthetic events.
