@@ -18,3 +18,6 @@ mod trace;
 
 pub use call::{Access, Arg, Call, TaskFn, WorkerType};
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use process::child_main;
+pub use process::ForkHooks;

@@ -1,1 +1,247 @@
-//! .
+//! Both ends of a ring on one thread, in sound and in scribbled memory.
+
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use fastrand::Rng;
+
+use super::consumer::Damaged;
+use super::*;
+use crate::call::{Access, Arg, Work};
+use crate::limits::{MAX_ARG_BYTES, MAX_ARGS, MAX_PARAMS_BYTES, MAX_ROWS, MAX_WORKERS};
+use crate::os::Region;
+use crate::spin::Patience;
+
+/// All that a child is told of a task.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Task {
+    callable: u32,
+    args: Vec<[usize; 6]>,
+    params: Vec<u8>,
+    member: (u32, u32),
+}
+
+impl Task {
+    fn random(rng: &mut Rng, args: usize, params: usize) -> Self {
+        let arg = |rng: &mut Rng| {
+            let [rows, stride] =
+                if rng.bool() { [rng.usize(..=MAX_ROWS), rng.usize(..)] } else { [0; 2] };
+            [
+                rng.usize(..),
+                rng.usize(..=MAX_ARG_BYTES),
+                rng.usize(..3),
+                rows,
+                stride,
+                rng.usize(..2),
+            ]
+        };
+        Self {
+            callable: rng.u32(..),
+            args: (0..args).map(|_| arg(rng)).collect(),
+            params: (0..params).map(|_| rng.u8(..)).collect(),
+            member: (rng.u32(..MAX_WORKERS), rng.u32(1..=MAX_WORKERS)),
+        }
+    }
+
+    /// Mostly small, sometimes far too large for a cell.
+    fn any(rng: &mut Rng) -> Self {
+        let (args, params) = match rng.u8(..20) {
+            0 => (rng.usize(..=MAX_ARGS), rng.usize(..=MAX_PARAMS_BYTES)),
+            1..6 => (rng.usize(..20), rng.usize(..300)),
+            _ => (rng.usize(..4), rng.usize(..20)),
+        };
+        Self::random(rng, args, params)
+    }
+
+    fn seen(callable: u32, work: Work<'_>) -> Self {
+        assert!(work.params.as_ptr().addr().is_multiple_of(16));
+        let fields = |it: &Arg| {
+            [it.ptr.addr(), it.bytes, it.access as usize, it.rows, it.stride, it.flags as usize]
+        };
+        let args = work.args.iter().map(fields).collect();
+        Self { callable, args, params: work.params.to_vec(), member: (work.rank, work.group_size) }
+    }
+
+    fn post(&self, ring: &mut Producer<&Mailbox>) -> bool {
+        let arg = |&[address, bytes, access, rows, stride, flags]: &[usize; 6]| Arg {
+            access: access as u32,
+            flags: flags as u32,
+            ..Arg::new(ptr::without_provenance_mut(address), bytes, Access::In).tile(rows, stride)
+        };
+        let args: Vec<_> = self.args.iter().map(arg).collect();
+        let (rank, group_size) = self.member;
+        let work = Work { args: &args, params: &self.params, rank, group_size };
+        ring.post(Order { callable: self.callable, work, timed: true, traced: true })
+    }
+}
+
+struct Rig {
+    memory: Region,
+    bell: Bell,
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self {
+            memory: Region::new("mailbox", size_of::<Mailbox>()).unwrap(),
+            bell: Bell::default(),
+        }
+    }
+
+    fn mailbox(&self) -> &Mailbox {
+        // SAFETY: the region is aligned and large enough, and any bytes are a valid mailbox.
+        unsafe { &*self.memory.start().cast() }
+    }
+
+    fn ends(&self) -> (Producer<&Mailbox>, Consumer<'_>) {
+        (Producer::new(self.mailbox()), Consumer::new(self.mailbox(), &self.bell, Patience(0)))
+    }
+
+    /// Lets the child run all that it will. It fails the tasks that `fails` picks.
+    fn serve(
+        &self,
+        child: &mut Consumer<'_>,
+        fails: impl Fn(&Task) -> bool,
+    ) -> (Vec<Task>, Result<(), Damaged>) {
+        let mut ran = Vec::new();
+        self.mailbox().0.quit.store(QUIT, Relaxed);
+        let run = |callable, work: Work<'_>, _: &_| {
+            ran.push(Task::seen(callable, work));
+            if ran.last().is_some_and(&fails) { Err(format!("task {callable}")) } else { Ok(()) }
+        };
+        let end = child.serve(run, || panic!("a child that was told to quit must not sleep"));
+        (ran, end)
+    }
+
+    /// Damages a word, most often one that is in use.
+    fn scribble(&self, rng: &mut Rng) {
+        let fields = &self.mailbox().0;
+        let cell = &fields.cells[rng.usize(..8)];
+        let word = match rng.u8(..10) {
+            0 | 1 => &cell.state,
+            2 => &cell.callable,
+            3 => &cell.shape,
+            4 => &cell.body[0],
+            5 => &cell.body[rng.usize(..8)],
+            6 => &fields.spill[rng.usize(..200)],
+            7 => rng.choice([&fields.message_len, &fields.life, &*fields.wake_at]).unwrap(),
+            // SAFETY: the word lies in the mailbox.
+            _ => unsafe {
+                &*self.memory.start().cast::<AtomicU64>().add(rng.usize(..size_of::<Mailbox>() / 8))
+            },
+        };
+        let old = word.load(Relaxed);
+        let neighbour = fields.cells[rng.usize(..8)].state.load(Relaxed);
+        let values =
+            [0, u64::MAX, rng.u64(..), old ^ 1 << rng.u32(..64), old.wrapping_add(1), neighbour];
+        word.store(rng.choice(values).unwrap(), Relaxed);
+    }
+}
+
+#[test]
+fn tasks_of_every_size_arrive_whole_and_in_order() {
+    let (rig, mut rng) = (Rig::new(), Rng::with_seed(1));
+    let (mut ring, mut child) = rig.ends();
+    let fails = |task: &Task| task.callable.is_multiple_of(50);
+    while ring.answered() < 3 * CELLS as u64 {
+        let mut posted = VecDeque::new();
+        for _ in 0..rng.usize(..60) {
+            let task = Task::any(&mut rng);
+            if task.post(&mut ring) {
+                posted.push_back(task);
+            }
+            if rng.u8(..8) == 0 {
+                assert_eq!(ring.take_back(), posted.pop_back().is_some());
+            }
+        }
+        let (ran, end) = rig.serve(&mut child, fails);
+        assert_eq!(end, Ok(()));
+        assert_eq!(ran.len(), posted.iter().position(fails).map_or(posted.len(), |at| at + 1));
+        for task in ran {
+            assert_eq!(Some(&task), posted.pop_front().as_ref());
+            let failure = Answer::Failed(format!("task {}", task.callable));
+            assert_eq!(ring.poll(), if fails(&task) { failure } else { Answer::Done });
+        }
+        assert!(posted.iter().all(|_| ring.take_back()));
+        assert_eq!(ring.poll(), Answer::None);
+    }
+}
+
+#[test]
+fn the_spill_area_takes_the_largest_tasks_while_it_is_never_empty() {
+    let (rig, mut rng) = (Rig::new(), Rng::with_seed(2));
+    let (mut ring, mut child) = rig.ends();
+    for round in 0..8 {
+        let mut task = Task::random(&mut rng, MAX_ARGS, MAX_PARAMS_BYTES);
+        task.args.iter_mut().for_each(|arg| arg[3] = MAX_ROWS);
+        assert!(task.post(&mut ring));
+        if round > 0 {
+            assert!(!task.post(&mut ring));
+            assert_eq!(ring.poll(), Answer::Done);
+        }
+        assert_eq!(rig.serve(&mut child, |_| false), (vec![task], Ok(())));
+    }
+}
+
+#[test]
+fn a_full_ring_refuses_until_a_task_has_left() {
+    let rig = Rig::new();
+    let (mut ring, mut child) = rig.ends();
+    let task = Task::random(&mut Rng::with_seed(3), 1, 1);
+    assert_eq!((0..2 * CELLS).filter(|_| task.post(&mut ring)).count(), CELLS);
+    assert_eq!(rig.serve(&mut child, |_| false).0.len(), CELLS);
+    assert!(!task.post(&mut ring));
+    assert_eq!(ring.poll(), Answer::Done);
+    assert!(task.post(&mut ring));
+}
+
+#[test]
+fn a_long_cause_is_cut_and_not_refused() {
+    let rig = Rig::new();
+    let (ring, child) = rig.ends();
+    assert_eq!(ring.life(), Life::Starting);
+    child.announce(Err(&"x".repeat(100_000)));
+    assert_eq!(ring.life(), Life::Failed("x".repeat(MESSAGE_WORDS * 8)));
+}
+
+#[test]
+fn a_scribbled_ring_runs_no_damaged_task_and_cannot_mislead_the_parent() {
+    let rig = Rig::new();
+    let (mut refused, mut broken) = (0, 0);
+    for seed in 0..3000 {
+        // SAFETY: the ends of the last round are gone.
+        unsafe { rig.memory.discard(0..size_of::<Mailbox>()) };
+        let mut rng = Rng::with_seed(seed);
+        let (mut ring, mut child) = rig.ends();
+        let sizes = [rng.usize(..12), rng.usize(..200)];
+        let posted: Vec<_> = (0..6).map(|_| Task::random(&mut rng, sizes[0], sizes[1])).collect();
+        for task in &posted {
+            if rng.u8(..8) == 0 {
+                rig.scribble(&mut rng);
+            }
+            assert!(task.post(&mut ring), "seed {seed}");
+        }
+        (0..rng.u8(..3)).for_each(|_| rig.scribble(&mut rng));
+        let (ran, end) = rig.serve(&mut child, |task| task.callable.is_multiple_of(8));
+        assert!(posted.starts_with(&ran), "seed {seed}");
+        refused += usize::from(end.is_err());
+
+        (0..rng.u8(..3)).for_each(|_| rig.scribble(&mut rng));
+        let mut taken_back = 0;
+        for _ in 0..20 {
+            match rng.u8(..8) {
+                0 => taken_back += usize::from(ring.take_back()),
+                1 => drop((ring.claim_running(), ring.started(), ring.life())),
+                _ => match ring.poll() {
+                    Answer::Broken => broken += 1,
+                    Answer::Failed(cause) => assert!(cause.chars().count() <= MESSAGE_WORDS * 8),
+                    _ => {}
+                },
+            }
+        }
+        assert!(ring.answered() as usize <= ran.len(), "seed {seed}");
+        assert!(taken_back + ran.len() <= posted.len(), "seed {seed}");
+    }
+    assert!(refused > 100 && broken > 100, "the damage must be noticed: {refused}, {broken}");
+}

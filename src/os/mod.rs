@@ -4,6 +4,8 @@
 mod descriptor;
 mod machine;
 mod region;
+#[cfg(all(test, not(loom)))]
+mod tests;
 mod thread;
 
 pub(crate) use descriptor::{Descriptor, fork_generation, fork_keeping, watch_forks};

@@ -1,0 +1,144 @@
+//! The life of a child, from the fork to its exit. It never logs: the sink is the host's.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicU32;
+
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
+
+use super::plan::{Blueprint, Callables, ChildSpec};
+use super::wire::{Birth, Kind, Message};
+use super::write_check::WriteCheck;
+use super::{hygiene, lifeline, post, stdio, template};
+use crate::call::{Function, Place, Work, WorkerType};
+use crate::error::{Result, error};
+use crate::mailbox::Consumer;
+use crate::os;
+
+/// Begins with signals blocked, in a fork of the process `template`. Gives the exit status.
+pub(super) fn run(blueprint: &Blueprint, birth: Birth, template: i32, socket: OwnedFd) -> i32 {
+    let spec = &blueprint.children[birth.index as usize];
+    let mut consumer = match enlist(blueprint, birth, template, socket.as_fd()) {
+        Ok(consumer) => consumer,
+        Err(why) => {
+            let _ = Message::new(Kind::Excuse, birth).saying(why).send(socket.as_fd(), &[]);
+            return 1;
+        }
+    };
+    drop(socket);
+    blueprint.hooks.run(blueprint.hooks.child);
+
+    let (runner, check) = match prepare(blueprint, spec) {
+        Ok(prepared) => prepared,
+        Err(cause) => return fail(&consumer, &cause),
+    };
+    stdio::flush();
+    consumer.announce(Ok(()));
+    let served = match check {
+        None => consumer.serve(|id, work, stop| runner.call(id, work, stop), stdio::flush),
+        Some(check) => consumer.serve(
+            |id, work, stop| check.around(work, || runner.call(id, work, stop)),
+            stdio::flush,
+        ),
+    };
+    if served.is_err() {
+        return hygiene::BROKEN;
+    }
+    match runner.hook(blueprint.stop_hook, "stop") {
+        Ok(()) => 0,
+        Err(cause) => fail(&consumer, &cause),
+    }
+}
+
+fn fail(consumer: &Consumer<'_>, cause: &str) -> i32 {
+    // The host may kill us as soon as it knows.
+    stdio::flush();
+    consumer.announce(Err(cause));
+    1
+}
+
+/// Becomes a process that the host knows of, and that dies with it.
+fn enlist(
+    blueprint: &Blueprint,
+    birth: Birth,
+    template: i32,
+    socket: BorrowedFd<'_>,
+) -> Result<Consumer<'static>> {
+    // Until the lifeline is tied, only the template could kill us.
+    let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+    if nix::unistd::getppid().as_raw() != template {
+        return Err(error!(WorkerDied, "the template process has died"));
+    }
+    let Place { worker_type, index, .. } = blueprint.children[birth.index as usize].place;
+    let kind = match worker_type {
+        WorkerType::Chip => "chip",
+        WorkerType::Sub => "sub",
+        _ => "worker",
+    };
+    hygiene::stand_apart(&format!("dw-{kind}-{index}"))?;
+    // SAFETY: a child unmaps nothing, and the host's references are in frames that never resume.
+    let (mailbox, bell) = unsafe { post::move_in(&blueprint.post, birth.index as usize) }?;
+    lifeline::tie(socket, birth)?;
+    let _ = prctl::set_pdeathsig(None);
+    for signal in template::WAKERS {
+        hygiene::set_handler(signal as i32, libc::SIG_DFL);
+    }
+    let _ = SigSet::empty().thread_set_mask();
+    Ok(Consumer::new(mailbox, bell, blueprint.patience))
+}
+
+/// All that comes before the first task. An error is its cause in words.
+fn prepare<'a>(
+    blueprint: &'a Blueprint,
+    spec: &ChildSpec,
+) -> std::result::Result<(Runner<'a>, Option<WriteCheck>), String> {
+    let set_up = || -> Result<_> {
+        os::pin_to_cpus(&spec.cpus)?;
+        let regions = [blueprint.arena.clone(), blueprint.staging.clone()];
+        let check = blueprint.check_writes.then(|| WriteCheck::new(regions)).transpose()?;
+        Ok((Runner::new(&blueprint.callables, spec.place)?, check))
+    };
+    let (runner, check) = set_up().map_err(|why| why.to_string())?;
+    runner.hook(blueprint.start_hook, "start")?;
+    Ok((runner, check))
+}
+
+/// Calls the host's functions.
+struct Runner<'a> {
+    /// By id. One of the two is empty.
+    inherited: &'a [Function],
+    loaded: Vec<Option<Function>>,
+    place: Place,
+    generation: u32,
+}
+
+impl<'a> Runner<'a> {
+    fn new(callables: &'a Callables, place: Place) -> Result<Self> {
+        let (inherited, symbols) = match callables {
+            Callables::Inherited(functions) => (&functions[..], &[][..]),
+            Callables::Named(symbols) => (&[][..], &symbols[..]),
+        };
+        let loaded = symbols.iter().map(|it| it.as_ref().map(|it| it.load()).transpose());
+        let loaded = loaded.collect::<Result<_>>()?;
+        Ok(Self { inherited, loaded, place, generation: os::fork_generation() })
+    }
+
+    #[inline]
+    fn call(&self, id: u32, work: Work<'_>, stop: &AtomicU32) -> std::result::Result<(), String> {
+        let function = self.inherited.get(id as usize);
+        let Some(function) = function.or_else(|| self.loaded.get(id as usize)?.as_ref()) else {
+            return Err(format!("this process does not have callable {id}"));
+        };
+        let outcome = function.call(work, self.place, stop);
+        if os::fork_generation() != self.generation {
+            // The function forked and has returned twice. The ring is the original's.
+            hygiene::exit_unflushed(outcome.is_err().into());
+        }
+        outcome
+    }
+
+    fn hook(&self, id: Option<u32>, name: &str) -> std::result::Result<(), String> {
+        let outcome = id.map_or(Ok(()), |id| self.call(id, Work::NONE, &AtomicU32::new(0)));
+        outcome.map_err(|cause| format!("its {name} hook failed: {cause}"))
+    }
+}

@@ -1,0 +1,194 @@
+//! The host's handle on a template and its children, and the thread that watches them.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+use super::launch::launch;
+use super::plan::Plan;
+use super::roster::{Event, Roster};
+use super::status::{self, State};
+use crate::clock::{self, MS};
+use crate::error::{Result, ensure};
+use crate::os::{self, Descriptor};
+
+/// The longest sleep. If the host closes our descriptors and uses their numbers again, `poll`
+/// watches the host's files instead, and nothing else can end it.
+const LONGEST_SLEEP: u64 = 2000 * MS;
+/// Events may reach the host's log sink.
+const STACK_BYTES: usize = 1 << 20;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A template process and the children that it forks. Only `launch` and `shutdown` block. In a
+/// forked copy of the host it does nothing.
+pub(crate) struct Family {
+    shared: Arc<Mutex<Shared>>,
+    monitor: Mutex<Option<JoinHandle<()>>>,
+    generation: u32,
+}
+
+struct Shared {
+    roster: Roster,
+    /// Makes the monitor look at the roster again.
+    alarm: Descriptor,
+}
+
+impl Family {
+    /// Starts the template, which starts every child. They announce themselves in their mailboxes.
+    pub(crate) fn launch(plan: Plan<'_>) -> Result<Self> {
+        let alarm = new_alarm()?;
+        let roster = Roster::new(launch(&plan)?, plan.children.len());
+        Ok(Self {
+            shared: Arc::new(Mutex::new(Shared { roster, alarm })),
+            monitor: Mutex::new(None),
+            generation: os::fork_generation(),
+        })
+    }
+
+    /// Starts the thread that calls `on_event`, until `shutdown` returns, with no lock held.
+    pub(crate) fn watch(&self, on_event: Box<dyn Fn(Event) + Send>) -> Result<()> {
+        self.check_process()?;
+        let mut handle = lock(&self.monitor);
+        ensure!(handle.is_none(), "the children are being watched already");
+        let shared = Arc::clone(&self.shared);
+        let body = move || monitor(&shared, &on_event);
+        *handle = Some(os::spawn_thread("dw-monitor", STACK_BYTES, body)?);
+        Ok(())
+    }
+
+    /// Starts child `index` again, after its `Exited`. Fails if the template is gone.
+    pub(crate) fn restart(&self, index: usize) -> Result<()> {
+        self.change(|roster| roster.restart(index))?
+    }
+
+    /// Kills child `index` and its process group. Its `Exited` follows.
+    pub(crate) fn kill(&self, index: usize) {
+        let _ = self.change(|roster| roster.kill(index));
+    }
+
+    /// The process id of child `index`, from before it announces itself until it has exited.
+    pub(crate) fn pid(&self, index: usize) -> Option<i32> {
+        self.check_process().ok()?;
+        let mut shared = lock(&self.shared);
+        if shared.roster.pid(index).is_none() && shared.roster.listen() {
+            shared.ring();
+        }
+        shared.roster.pid(index)
+    }
+
+    /// Whether a signal, and not a debugger, has stopped child `index`.
+    pub(crate) fn is_stopped(&self, index: usize) -> bool {
+        self.pid(index).is_some_and(|pid| status::state(pid) == State::Stopped)
+    }
+
+    /// Gives the children, which have been told to quit, until `deadline`. Then kills the rest
+    /// and ends the template, which takes a few seconds at worst.
+    pub(crate) fn shutdown(&self, deadline: u64) {
+        if self.change(|roster| roster.close(deadline)).is_err() {
+            return;
+        }
+        let mut handle = lock(&self.monitor);
+        if let Some(thread) = handle.take().filter(|it| it.thread().id() != thread::current().id())
+        {
+            let _ = thread.join();
+        }
+        // Returns at once if the thread has seen it through.
+        monitor(&self.shared, &drop);
+    }
+
+    fn check_process(&self) -> Result<()> {
+        let is_ours = self.generation == os::fork_generation();
+        ensure!(is_ours, "the children belong to the process that this one was forked from");
+        Ok(())
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Roster) -> T) -> Result<T> {
+        self.check_process()?;
+        let mut shared = lock(&self.shared);
+        // So that no signal goes to a process that is known to have been reaped.
+        shared.roster.listen();
+        let result = change(&mut shared.roster);
+        shared.ring();
+        Ok(result)
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        if self.generation == os::fork_generation() {
+            self.shutdown(0);
+        } else {
+            // The thread is not in this process, and may have been changing the roster.
+            mem::forget(mem::take(&mut self.monitor));
+            mem::forget(Arc::clone(&self.shared));
+        }
+    }
+}
+
+fn new_alarm() -> Result<Descriptor> {
+    // SAFETY: a new descriptor has no other owner.
+    Descriptor::open("create an event descriptor", || unsafe {
+        match libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) {
+            -1 => Err(io::Error::last_os_error()),
+            fd => Ok(OwnedFd::from_raw_fd(fd)),
+        }
+    })
+}
+
+impl Shared {
+    fn ring(&self) {
+        let _ = self.alarm.get().map(|alarm| nix::unistd::write(alarm, &1u64.to_ne_bytes()));
+    }
+
+    /// Clears the alarm, or replaces it if the host has closed it. Gives what to poll.
+    fn reset_alarm(&mut self) -> libc::pollfd {
+        let cleared = self.alarm.get().map(|alarm| nix::unistd::read(alarm, &mut [0; 8]));
+        let is_usable = cleared.is_some() || new_alarm().map(|new| self.alarm = new).is_ok();
+        let fd = if is_usable { self.alarm.raw() } else { -1 };
+        libc::pollfd { fd, events: libc::POLLIN, revents: 0 }
+    }
+}
+
+/// Keeps the roster up to date until the family has ended.
+fn monitor(shared: &Mutex<Shared>, on_event: &dyn Fn(Event)) {
+    let mut set = Vec::new();
+    let mut next_audit = clock::now() + LONGEST_SLEEP;
+    loop {
+        let mut guard = lock(shared);
+        if let [_alarm, polled @ ..] = &set[..] {
+            guard.roster.note_polled(polled);
+        }
+        if clock::now() >= next_audit {
+            guard.roster.audit_lifelines();
+            next_audit = clock::now() + LONGEST_SLEEP;
+        }
+        let wake_at = guard.roster.advance().min(next_audit);
+        let (events, is_over) = (guard.roster.take_events(), guard.roster.is_over());
+        if !is_over {
+            set.clear();
+            set.push(guard.reset_alarm());
+            guard.roster.poll_set(&mut set);
+        }
+        drop(guard);
+        events.into_iter().for_each(on_event);
+        if is_over {
+            return;
+        }
+        sleep(&mut set, wake_at);
+    }
+}
+
+fn sleep(set: &mut [libc::pollfd], wake_at: u64) {
+    let limit = nix::sys::time::TimeSpec::from(clock::until(wake_at).unwrap_or_default());
+    // SAFETY: the set and the limit are live for the call.
+    if unsafe { libc::ppoll(set.as_mut_ptr(), set.len() as _, limit.as_ref(), ptr::null()) } < 0 {
+        // The set may be larger than RLIMIT_NOFILE. Then every entry has to be looked at.
+        thread::sleep(Duration::from_millis(5));
+        set.iter_mut().for_each(|entry| entry.revents = libc::POLLERR);
+    }
+}

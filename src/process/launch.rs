@@ -1,0 +1,70 @@
+//! Starts the template from the host.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use super::plan::{Blueprint, ForkHooks, Plan, Start};
+use super::{hygiene, spawn, stdio, template, wire};
+use crate::error::{Error, Result, ensure};
+use crate::os::{self, Descriptor};
+
+/// A template that has been started.
+pub(super) struct Launched {
+    pub(super) pid: i32,
+    pub(super) socket: Descriptor,
+    /// What to add to an error if it ends without a word.
+    pub(super) suspicion: String,
+}
+
+pub(super) fn launch(plan: &Plan<'_>) -> Result<Launched> {
+    ensure!(plan.children.len() <= plan.post.mailboxes(), "there are more children than mailboxes");
+    let blueprint = Blueprint::of(plan);
+    let [socket, theirs] = wire::pair()?;
+    let (pid, suspicion) = match &plan.start {
+        Start::Fork(hooks) => {
+            warn_of_threads();
+            let become_template = |socket| {
+                stdio::forget();
+                template::run(&blueprint, socket)
+            };
+            (fork(hooks, &theirs, become_template)?, String::new())
+        }
+        Start::Spawn { program } => {
+            let program = spawn::find_program(program.as_deref())?;
+            spawn::send_manifest(plan, &blueprint, &socket)?;
+            let (path, version) = (program.display(), env!("CARGO_PKG_VERSION"));
+            let suspicion = format!("; is {path} the distworker-child of version {version}?");
+            (spawn::spawn(&program, &theirs)?, suspicion)
+        }
+    };
+    Ok(Launched { pid, socket, suspicion })
+}
+
+fn warn_of_threads() {
+    if log::log_enabled!(log::Level::Warn)
+        && let threads @ 1.. = os::foreign_threads()
+    {
+        log::warn!(
+            "forking children from a process with {threads} other thread(s): a lock that one of \
+             them holds now stays locked in every child. Call init earlier, or use spawn mode"
+        );
+    }
+}
+
+/// Forks a process that runs `body`, with signals blocked and `socket` open, and exits with its
+/// status. `body` calls the `child` hook when it is ready for it.
+pub(super) fn fork(
+    hooks: &ForkHooks,
+    socket: &Descriptor,
+    body: impl FnOnce(OwnedFd) -> i32,
+) -> Result<i32> {
+    hooks.run(hooks.before);
+    stdio::flush();
+    // SAFETY: the C library keeps its allocator usable. The host's own locks are for its hooks.
+    let forked = os::with_signals_blocked(|| match unsafe { os::fork_keeping(&[socket.raw()]) } {
+        // SAFETY: a kept descriptor has no owner in the new process.
+        Ok(0) => hygiene::run_and_exit(|| body(unsafe { OwnedFd::from_raw_fd(socket.raw()) })),
+        forked => forked,
+    });
+    hooks.run(hooks.parent);
+    forked.map_err(|cause| Error::system("fork", cause))
+}

@@ -1,0 +1,115 @@
+//! A [`Blueprint`] as bytes, for a spawned template of the same version.
+
+use std::ffi::{CString, OsStr};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+
+use super::plan::{Blueprint, Callables, ChildSpec, ForkHooks};
+use super::symbol::Symbol;
+use crate::call::{Place, WorkerType};
+use crate::spin::Patience;
+
+const WORKER_TYPES: [WorkerType; 4] =
+    [WorkerType::Chip, WorkerType::Sub, WorkerType::Dist, WorkerType::Thread];
+
+struct Writer(Vec<u8>);
+
+impl Writer {
+    fn number(&mut self, value: usize) {
+        self.0.extend(value.to_ne_bytes());
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.number(bytes.len());
+        self.0.extend(bytes);
+    }
+
+    fn list<T>(&mut self, items: &[T], write: impl Fn(&mut Self, &T)) {
+        self.number(items.len());
+        items.iter().for_each(|item| write(self, item));
+    }
+}
+
+pub(super) fn encode(blueprint: &Blueprint) -> Vec<u8> {
+    let mut out = Writer(Vec::new());
+    out.list(&blueprint.children, |out, ChildSpec { place, cpus }| {
+        out.number(place.worker_type as usize);
+        out.number(place.index as usize);
+        out.number(place.device_id as usize);
+        out.list(cpus, |out, &cpu| out.number(cpu as usize));
+    });
+    let symbols = match &blueprint.callables {
+        Callables::Named(symbols) => &symbols[..],
+        Callables::Inherited(_) => &[],
+    };
+    out.list(symbols, |out, symbol| {
+        out.list(symbol.as_slice(), |out, symbol| {
+            out.bytes(symbol.library.as_os_str().as_bytes());
+            out.bytes(symbol.name.as_bytes());
+        });
+    });
+    for hook in [blueprint.start_hook, blueprint.stop_hook] {
+        out.list(hook.as_slice(), |out, &id| out.number(id as usize));
+    }
+    for range in [&blueprint.post, &blueprint.arena, &blueprint.staging] {
+        out.number(range.start);
+        out.number(range.end);
+    }
+    out.number(blueprint.patience.0 as usize);
+    out.number(blueprint.check_writes.into());
+    out.0
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn number(&mut self) -> Option<usize> {
+        let bytes = self.0.split_off(..size_of::<usize>())?;
+        Some(usize::from_ne_bytes(bytes.try_into().ok()?))
+    }
+
+    fn small(&mut self) -> Option<u32> {
+        Some(self.number()? as u32)
+    }
+
+    fn bytes(&mut self) -> Option<&'a [u8]> {
+        let len = self.number()?;
+        self.0.split_off(..len)
+    }
+
+    fn list<T>(&mut self, read: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.number()?).map(|_| read(self)).collect()
+    }
+
+    fn range(&mut self) -> Option<Range<usize>> {
+        Some(self.number()?..self.number()?)
+    }
+
+    fn child(&mut self) -> Option<ChildSpec> {
+        let worker_type = *WORKER_TYPES.get(self.number()?)?;
+        let place = Place { worker_type, index: self.small()?, device_id: self.small()? as i32 };
+        Some(ChildSpec { place, cpus: self.list(Self::small)? })
+    }
+
+    fn symbol(&mut self) -> Option<Symbol> {
+        let library = OsStr::from_bytes(self.bytes()?).into();
+        Some(Symbol { library, name: CString::new(self.bytes()?).ok()? })
+    }
+}
+
+/// `None` if `bytes` is cut short. What follows the manifest is ignored.
+pub(super) fn decode(bytes: &[u8]) -> Option<Blueprint> {
+    let mut from = Reader(bytes);
+    Some(Blueprint {
+        hooks: ForkHooks::default(),
+        children: from.list(Reader::child)?,
+        callables: Callables::Named(from.list(|from| Some(from.list(Reader::symbol)?.pop()))?),
+        start_hook: from.list(Reader::small)?.pop(),
+        stop_hook: from.list(Reader::small)?.pop(),
+        post: from.range()?,
+        arena: from.range()?,
+        staging: from.range()?,
+        patience: Patience(from.small()?),
+        check_writes: from.number()? != 0,
+    })
+}

@@ -1,0 +1,98 @@
+//! The shared memory that holds the bell and the mailboxes.
+
+use std::ops::{Deref, Range};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::error::{Error, Result};
+use crate::mailbox::{Bell, Mailbox};
+use crate::os::Region;
+
+/// The bell, on pages of its own, and then the mailboxes.
+pub(crate) struct PostOffice {
+    region: Region,
+    /// Whether each mailbox may hold anything but zeros.
+    used: Box<[AtomicBool]>,
+}
+
+fn offset(index: usize) -> usize {
+    Region::ALIGNMENT + index * size_of::<Mailbox>()
+}
+
+impl PostOffice {
+    /// With `n` mailboxes.
+    pub(crate) fn new(n: usize) -> Result<Arc<Self>> {
+        let region = Region::new("mailboxes", offset(n))?;
+        Ok(Arc::new(Self { region, used: (0..n).map(|_| AtomicBool::new(false)).collect() }))
+    }
+
+    #[inline]
+    pub(crate) fn bell(&self) -> &Bell {
+        // SAFETY: the region starts with a bell, which is atomic and valid with any bytes.
+        unsafe { &*self.region.start().cast() }
+    }
+
+    /// Mailbox `index`, all zeros. No child may be using it.
+    pub(crate) fn fresh(self: &Arc<Self>, index: usize) -> MailboxRef {
+        if self.used[index].swap(true, Relaxed) {
+            // SAFETY: a mailbox is all atomics, so an older reference sees only a scribbled ring.
+            unsafe { self.region.discard(offset(index)..offset(index + 1)) };
+        }
+        let mailbox = self.region.start().wrapping_add(offset(index)).cast();
+        MailboxRef { mailbox, _office: Arc::clone(self) }
+    }
+
+    pub(super) fn mailboxes(&self) -> usize {
+        self.used.len()
+    }
+
+    pub(super) fn region(&self) -> &Region {
+        &self.region
+    }
+}
+
+/// A mailbox, which keeps its memory mapped.
+pub(crate) struct MailboxRef {
+    mailbox: *const Mailbox,
+    _office: Arc<PostOffice>,
+}
+
+// SAFETY: it stands for a `&Mailbox`, and a mailbox is all atomics.
+unsafe impl Send for MailboxRef {}
+// SAFETY: as above.
+unsafe impl Sync for MailboxRef {}
+
+impl Deref for MailboxRef {
+    type Target = Mailbox;
+
+    #[inline]
+    fn deref(&self) -> &Mailbox {
+        // SAFETY: the memory is aligned, mapped while we hold the office, and valid with any bytes.
+        unsafe { &*self.mailbox }
+    }
+}
+
+/// A child's view of the office at `addresses`: the bell, its own mailbox and no other.
+///
+/// # Safety
+/// The office must stay mapped for good, and this process must use no other mailbox.
+pub(super) unsafe fn move_in(
+    addresses: &Range<usize>,
+    index: usize,
+) -> Result<(&'static Mailbox, &'static Bell)> {
+    let start = ptr::with_exposed_provenance_mut::<u8>(addresses.start);
+    // SAFETY: the caller's promise; the offsets are those of `PostOffice`.
+    unsafe {
+        for others in [offset(0)..offset(index), offset(index + 1)..addresses.len()] {
+            if !others.is_empty()
+                && libc::mprotect(start.add(others.start).cast(), others.len(), libc::PROT_NONE)
+                    != 0
+            {
+                let cause = std::io::Error::last_os_error();
+                return Err(Error::system("protect the other mailboxes", cause));
+            }
+        }
+        Ok((&*start.add(offset(index)).cast(), &*start.cast()))
+    }
+}

@@ -1,0 +1,182 @@
+//! Both sides of starting the template as the program `distworker-child`.
+
+use std::ffi::{CString, c_char, c_void};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, mem, ptr};
+
+use super::plan::{Blueprint, Plan};
+use super::wire::{self, Birth, Kind, Message, Received};
+use super::{hygiene, manifest, symbol, template};
+use crate::error::{Error, Result, ensure, error};
+use crate::mailbox::Mailbox;
+use crate::os::{Descriptor, Region};
+
+const PROGRAM: &str = "distworker-child";
+const VARIABLE: &str = "DISTWORKER_CHILD";
+/// The first argument. The version and the socket's number follow.
+pub(super) const FLAG: &str = "--template";
+
+/// Both sides must agree on the messages, the manifest and the mailbox.
+fn version() -> String {
+    /// Raised when one of them changes within a version.
+    const PROTOCOL: u32 = 1;
+    format!("{}+{PROTOCOL}.{}", env!("CARGO_PKG_VERSION"), size_of::<Mailbox>())
+}
+
+/// The program to run: the one that was chosen, or the one installed with this library.
+pub(super) fn find_program(setting: Option<&Path>) -> Result<PathBuf> {
+    let variable = || env::var_os(VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
+    if let Some(chosen) = setting.map(Path::to_owned).or_else(variable) {
+        return Ok(chosen);
+    }
+    // Neither path depends on the working directory. They differ if the library is a link.
+    let here = find_program as *const c_void;
+    let mut places = Vec::new();
+    for library in [symbol::loaded_as(here), symbol::mapped_file(here)].into_iter().flatten() {
+        // The last is for a library in a directory such as `lib/x86_64-linux-gnu`.
+        for relative in ["../libexec", "", "../../libexec"] {
+            let place = library.parent().unwrap_or(&library).join(relative).join(PROGRAM);
+            if place.is_file() {
+                return Ok(place);
+            }
+            let place = place.display().to_string();
+            if !places.contains(&place) {
+                places.push(place);
+            }
+        }
+    }
+    let places = places.join(", ");
+    Err(error!(System, "cannot find {PROGRAM}: set {VARIABLE} to its path (looked for {places})"))
+}
+
+/// Leaves the template's first message in the socket.
+pub(super) fn send_manifest(
+    plan: &Plan<'_>,
+    blueprint: &Blueprint,
+    socket: &Descriptor,
+) -> Result<()> {
+    for (id, hook) in [(plan.start_hook, "start"), (plan.stop_hook, "stop")] {
+        let is_named = |id| plan.callables.get(id as usize).is_some_and(|it| it.symbol.is_some());
+        ensure!(
+            id.is_none_or(is_named),
+            "in spawn mode the {hook} hook must be a function that a shared library exports"
+        );
+    }
+    let bytes = manifest::encode(blueprint);
+    let copy = Region::new("manifest", bytes.len())?;
+    // SAFETY: the region is new, and large enough.
+    unsafe { copy.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    let files = [plan.arena, plan.staging, plan.post.region(), &copy].map(Region::file);
+    let files = files.into_iter().map(|file| Ok(file?.as_raw_fd())).collect::<Result<Vec<_>>>();
+    let files = files.map_err(|why| why.within("spawn mode needs shared memory with a file"))?;
+    let socket = socket.get().ok_or_else(|| error!(System, "the host closed a new socket"))?;
+    let sent = Message::new(Kind::Manifest, Birth::default()).send(socket, &files);
+    sent.map_err(|cause| Error::system("pass on the shared memory", cause))
+}
+
+/// Runs `program` in a process group of its own, with `socket` open and signals blocked.
+pub(super) fn spawn(program: &Path, socket: &Descriptor) -> Result<i32> {
+    unsafe extern "C" {
+        static environ: *const *mut c_char;
+    }
+    let fail = |cause| Error::system(format_args!("run {}", program.display()), cause);
+    // Older C libraries leave close-on-exec set if the two numbers are the same.
+    let number = if socket.raw() == 3 { 4 } else { 3 };
+    let (version, digits) = (version(), number.to_string());
+    let words = [program.as_os_str(), FLAG.as_ref(), version.as_ref(), digits.as_ref()];
+    let words = words.into_iter().map(|word| Ok(CString::new(word.as_bytes())?));
+    let words = words.collect::<io::Result<Vec<_>>>().map_err(fail)?;
+    let argv: Vec<_> =
+        words.iter().map(|it| it.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect();
+    let mut pid = 0;
+    // SAFETY: each object is set up before its use and destroyed after; `argv` ends with null.
+    let code = unsafe {
+        let (mut actions, mut attributes, mut all) = (mem::zeroed(), mem::zeroed(), mem::zeroed());
+        libc::posix_spawn_file_actions_init(&mut actions);
+        libc::posix_spawnattr_init(&mut attributes);
+        libc::sigfillset(&mut all);
+        libc::posix_spawnattr_setsigmask(&mut attributes, &all);
+        let flags = libc::POSIX_SPAWN_SETPGROUP | libc::POSIX_SPAWN_SETSIGMASK;
+        libc::posix_spawnattr_setflags(&mut attributes, flags as _);
+        let mut code = libc::posix_spawn_file_actions_adddup2(&mut actions, socket.raw(), number);
+        if code == 0 {
+            code =
+                libc::posix_spawn(&mut pid, argv[0], &actions, &attributes, argv.as_ptr(), environ);
+        }
+        libc::posix_spawnattr_destroy(&mut attributes);
+        libc::posix_spawn_file_actions_destroy(&mut actions);
+        code
+    };
+    if code == 0 { Ok(pid) } else { Err(fail(io::Error::from_raw_os_error(code))) }
+}
+
+/// The whole of `distworker-child`.
+pub fn child_main() -> ! {
+    hygiene::run_and_exit(|| {
+        let words: Vec<_> = env::args_os().collect();
+        let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+        match &words[..] {
+            [program, flag, theirs, number] if flag == FLAG => match number.parse() {
+                Ok(number) if is_socket(number) => serve(program, theirs, number),
+                _ => explain(),
+            },
+            [_, flag] if flag == "--version" => {
+                writeln!(io::stdout(), "{PROGRAM} {}", env!("CARGO_PKG_VERSION")).is_err().into()
+            }
+            _ => explain(),
+        }
+    })
+}
+
+fn explain() -> i32 {
+    let _ = writeln!(io::stderr(), "{PROGRAM} is run by the distworker library, not by hand");
+    2
+}
+
+fn is_socket(number: RawFd) -> bool {
+    // SAFETY: all zeros is a valid `stat`, and the call accepts any number.
+    unsafe {
+        let mut stat = mem::zeroed();
+        libc::fstat(number, &mut stat) == 0 && stat.st_mode & libc::S_IFMT == libc::S_IFSOCK
+    }
+}
+
+fn serve(program: &str, hosts_version: &str, number: RawFd) -> i32 {
+    // SAFETY: the program has just begun, so no inherited descriptor has an owner.
+    let socket = unsafe {
+        hygiene::close_all_but(number);
+        OwnedFd::from_raw_fd(number)
+    };
+    let blueprint = match version() {
+        ours if ours == hosts_version => receive_manifest(socket.as_fd()),
+        ours => Err(error!(System, "{program} has version {ours}, the library {hosts_version}")),
+    };
+    match blueprint {
+        Ok(blueprint) => template::run(&blueprint, socket),
+        Err(why) => template::refuse(socket.as_fd(), &why),
+    }
+}
+
+/// Reads the blueprint and maps the memory that it names.
+fn receive_manifest(socket: BorrowedFd<'_>) -> Result<Blueprint> {
+    let garbled = || error!(Internal, "the library sent no valid manifest");
+    let Received::Message(Message { kind: Kind::Manifest, .. }, files) = wire::receive(socket)
+    else {
+        return Err(garbled());
+    };
+    let files = files?;
+    let files: Vec<_> = files.iter().filter_map(Descriptor::get).collect();
+    let [arena, staging, post, copy] = files[..] else { return Err(garbled()) };
+    let mut bytes = Vec::new();
+    let read = copy.try_clone_to_owned().and_then(|copy| File::from(copy).read_to_end(&mut bytes));
+    read.map_err(|cause| Error::system("read the manifest", cause))?;
+    let blueprint = manifest::decode(&bytes).ok_or_else(garbled)?;
+    Region::attach(arena, blueprint.arena.clone())?;
+    Region::attach(staging, blueprint.staging.clone())?;
+    Region::attach(post, blueprint.post.clone())?;
+    Ok(blueprint)
+}

@@ -1,0 +1,384 @@
+//! Families of real processes.
+
+use std::ffi::c_void;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{env, ptr, thread};
+
+use super::status::{self, State};
+use super::*;
+use crate::call::{Access, Arg, Call, Function, Place, Work, WorkerType};
+use crate::clock::{self, MS};
+use crate::mailbox::{Answer, Life, Order, Producer};
+use crate::os::{self, Region};
+use crate::spin::Patience;
+
+const LIMIT: Duration = Duration::from_secs(30);
+
+/// Lets the test program stand in for `distworker-child`, which is not built for unit tests.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AS_CHILD: extern "C" fn() = {
+    extern "C" fn run_if_asked() {
+        if env::args().nth(1).is_some_and(|word| word == spawn::FLAG) {
+            child_main();
+        }
+    }
+    run_if_asked
+};
+
+/// What the one inherited callable does, by its first parameter.
+const FILL: usize = 0;
+const EXIT: usize = 1;
+const SPIN: usize = 2;
+const FORK: usize = 3;
+const ORPHAN: usize = 4;
+
+unsafe extern "C" fn act(call: *const Call) -> i32 {
+    // SAFETY: the tests pass three words, and addresses that are meant to be written or to fault.
+    unsafe {
+        let Some(&[what, address, len]) = (*call).params.cast::<[usize; 3]>().as_ref() else {
+            return 5;
+        };
+        let address = ptr::with_exposed_provenance_mut::<u8>(address);
+        match what {
+            FILL => (0..len).for_each(|at| address.add(at).write_volatile(0xAB)),
+            EXIT => libc::exit(len as i32),
+            FORK => drop(libc::waitpid(libc::fork(), ptr::null_mut(), 0)),
+            ORPHAN => match libc::fork() {
+                0 => drop(libc::sleep(60)),
+                pid => address.cast::<i32>().write(pid),
+            },
+            _ => drop(libc::sleep(60)),
+        }
+    }
+    0
+}
+
+fn eventually<T>(mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = clock::now() + clock::nanos(LIMIT);
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(clock::now() < deadline, "it did not happen in time");
+        thread::sleep(Duration::from_micros(200));
+    }
+}
+
+fn await_death(pid: i32) {
+    eventually(|| matches!(status::state(pid), State::Gone | State::Zombie(_)).then_some(()));
+}
+
+fn parent_of(pid: i32) -> i32 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok()).unwrap()
+}
+
+fn from_libc(name: &std::ffi::CStr) -> Entry {
+    let symbol = Symbol::absolute(Path::new("libc.so.6"), name);
+    Entry { function: symbol.load().unwrap(), symbol: Some(symbol) }
+}
+
+struct Rig {
+    family: Family,
+    events: mpsc::Receiver<Event>,
+    rings: Vec<Producer<MailboxRef>>,
+    post: Arc<PostOffice>,
+    arena: Region,
+}
+
+impl Rig {
+    /// Two children. Callable 0 is `act`, 1 succeeds, and 2 returns the process id.
+    fn launch(adjust: impl FnOnce(&mut Plan<'_>)) -> Self {
+        let post = PostOffice::new(2).unwrap();
+        let [arena, staging] = ["arena", "staging"].map(|it| Region::new(it, 1 << 26).unwrap());
+        let rings = (0..2).map(|index| Producer::new(post.fresh(index))).collect();
+        let place = |index| Place { worker_type: WorkerType::Sub, index, device_id: -1 };
+        let act = Entry { function: Function { entry: act, user: ptr::null_mut() }, symbol: None };
+        let mut plan = Plan {
+            start: Start::Fork(ForkHooks::default()),
+            children: (0..2).map(|index| ChildSpec { place: place(index), cpus: vec![] }).collect(),
+            callables: vec![act, from_libc(c"sched_yield"), from_libc(c"getpid")],
+            start_hook: None,
+            stop_hook: None,
+            post: &post,
+            arena: &arena,
+            staging: &staging,
+            patience: Patience(1000),
+            check_writes: false,
+        };
+        adjust(&mut plan);
+        let family = Family::launch(plan).unwrap();
+        let (sender, events) = mpsc::channel();
+        family.watch(Box::new(move |event| drop(sender.send(event)))).unwrap();
+        Self { family, events, rings, post, arena }
+    }
+
+    fn ready(adjust: impl FnOnce(&mut Plan<'_>)) -> Self {
+        let rig = Self::launch(adjust);
+        assert_eq!([rig.life(0), rig.life(1)], [Life::Ready, Life::Ready]);
+        rig
+    }
+
+    fn life(&self, index: usize) -> Life {
+        eventually(|| Some(self.rings[index].life()).filter(|life| *life != Life::Starting))
+    }
+
+    fn pid(&self, index: usize) -> i32 {
+        self.family.pid(index).unwrap()
+    }
+
+    fn post(&mut self, callable: u32, args: &[Arg], words: [usize; 3]) {
+        let params = words.map(usize::to_ne_bytes);
+        let work = Work { args, params: params.as_flattened(), ..Work::NONE };
+        assert!(self.rings[0].post(Order { callable, work, timed: false, traced: false }));
+        self.rings[0].wake();
+    }
+
+    fn run(&mut self, callable: u32, args: &[Arg], words: [usize; 3]) -> Answer {
+        self.post(callable, args, words);
+        let is_final = |it: &Answer| !matches!(it, Answer::Waiting | Answer::Running);
+        eventually(|| Some(self.rings[0].poll()).filter(is_final))
+    }
+
+    fn event(&self) -> Event {
+        self.events.recv_timeout(LIMIT).unwrap()
+    }
+
+    fn expect_exit(&self, index: usize, how: &str) {
+        assert_eq!(self.event(), Event::Exited { index, how: how.to_owned() });
+    }
+
+    fn restart(&mut self) {
+        self.rings[0] = Producer::new(self.post.fresh(0));
+        self.family.restart(0).unwrap();
+    }
+
+    fn at(&self, offset: usize) -> usize {
+        self.arena.start().expose_provenance() + offset
+    }
+
+    fn arg(&self, offset: usize, bytes: usize, access: Access) -> Arg {
+        Arg::new(self.at(offset) as *mut c_void, bytes, access)
+    }
+
+    fn read<T>(&self, offset: usize) -> T {
+        // SAFETY: the tests read plain data inside the arena, after the task that wrote it.
+        unsafe { self.arena.start().add(offset).cast::<T>().read_unaligned() }
+    }
+}
+
+const KILLED: &str = "was killed by signal 9 (SIGKILL)";
+
+fn spawned(program: PathBuf) -> impl FnOnce(&mut Plan<'_>) {
+    |plan| plan.start = Start::Spawn { program: Some(program) }
+}
+
+#[test]
+fn children_run_tasks_and_leave_nothing_behind() {
+    let mut rig = Rig::ready(|_| ());
+    let pids = [rig.pid(0), rig.pid(1), parent_of(rig.pid(0))];
+    assert_eq!(rig.run(0, &[], [FILL, rig.at(0), 2]), Answer::Done);
+    assert_eq!(rig.read::<[u8; 3]>(0), [0xAB, 0xAB, 0]);
+    assert_eq!(rig.run(0, &[], [FORK, 0, 0]), Answer::Done);
+    rig.rings[0].quit();
+    rig.expect_exit(0, "exited with status 0");
+    rig.family.shutdown(clock::now() + 10 * MS);
+    rig.expect_exit(1, KILLED);
+    assert!(rig.events.try_recv().is_err());
+    assert!(pids.iter().all(|&pid| status::state(pid) == State::Gone));
+}
+
+#[test]
+fn each_death_is_reported_once_and_the_child_can_be_replaced() {
+    let mut rig = Rig::ready(|_| ());
+    let others_mailbox = rig.post.region().addresses().end - 8;
+    for (words, how) in [
+        ([FILL, others_mailbox, 1], "was killed by signal 11 (SIGSEGV)"),
+        ([FILL, rig.at(rig.arena.len()), 1], "was killed by signal 11 (SIGSEGV)"),
+        ([EXIT, 0, 3], "exited with status 3"),
+    ] {
+        rig.post(0, &[], words);
+        rig.expect_exit(0, how);
+        rig.restart();
+    }
+    for _ in 0..20 {
+        rig.family.kill(0);
+        rig.expect_exit(0, KILLED);
+        rig.restart();
+    }
+    assert_eq!(rig.run(0, &[], [ORPHAN, rig.at(0), 0]), Answer::Done);
+    rig.family.kill(0);
+    rig.expect_exit(0, KILLED);
+    await_death(rig.read(0));
+}
+
+#[test]
+fn children_outlive_the_template() {
+    let mut rig = Rig::ready(|_| ());
+    status::signal(parent_of(rig.pid(0)), libc::SIGKILL);
+    assert_eq!(rig.event(), Event::TemplateLost { how: KILLED.to_owned() });
+    assert_eq!(rig.run(1, &[], [0; 3]), Answer::Done);
+    rig.post(0, &[], [EXIT, 0, 0]);
+    assert!(matches!(rig.event(), Event::Exited { index: 0, .. }));
+    assert!(rig.family.restart(0).unwrap_err().message().contains("template"));
+    rig.family.kill(1);
+    rig.expect_exit(1, KILLED);
+}
+
+#[test]
+fn a_stopped_template_delays_no_report_and_is_given_up() {
+    let mut rig = Rig::ready(|_| ());
+    status::signal(parent_of(rig.pid(0)), libc::SIGSTOP);
+    status::signal(rig.pid(0), libc::SIGSTOP);
+    eventually(|| rig.family.is_stopped(0).then_some(()));
+    rig.family.kill(0);
+    rig.expect_exit(0, KILLED);
+    rig.restart();
+    assert!(matches!(rig.event(), Event::TemplateLost { how } if how.contains("did not answer")));
+    assert!(matches!(rig.event(), Event::Exited { index: 0, how } if how.contains("be started")));
+}
+
+/// Runs `host` in a process of its own, which it may abuse. Gives its id and what it returned.
+fn in_host(host: impl FnOnce() -> [i32; 3]) -> (i32, [i32; 3]) {
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    os::watch_forks().unwrap();
+    // SAFETY: the new process never returns.
+    match unsafe { os::fork_keeping(&[]) }.unwrap() {
+        0 => hygiene::run_and_exit(|| {
+            let pids = host().map(i32::to_ne_bytes);
+            std::io::Write::write_all(&mut &writer, pids.as_flattened()).unwrap();
+            thread::sleep(LIMIT);
+            0
+        }),
+        pid => {
+            drop(writer);
+            let mut bytes = [[0; 4]; 3];
+            reader.read_exact(bytes.as_flattened_mut()).unwrap();
+            (pid, bytes.map(i32::from_ne_bytes))
+        }
+    }
+}
+
+fn end_host(pid: i32) {
+    status::signal(pid, libc::SIGKILL);
+    nix::sys::wait::waitpid(nix::unistd::Pid::from_raw(pid), None).unwrap();
+}
+
+#[test]
+fn busy_and_stopped_children_die_with_the_host_whatever_became_of_the_template() {
+    for fate in [0, libc::SIGSTOP, libc::SIGKILL] {
+        let (host, pids) = in_host(|| {
+            // The thread that launched them ends, which must not matter.
+            let mut rig = thread::spawn(|| Rig::ready(|_| ())).join().unwrap();
+            let pids = [rig.pid(0), rig.pid(1), parent_of(rig.pid(0))];
+            assert_eq!(rig.run(1, &[], [0; 3]), Answer::Done);
+            rig.post(0, &[], [SPIN, 0, 0]);
+            status::signal(pids[2], fate);
+            status::signal(pids[1], libc::SIGSTOP);
+            std::mem::forget(rig);
+            pids
+        });
+        end_host(host);
+        pids.into_iter().for_each(await_death);
+    }
+}
+
+#[test]
+fn a_host_that_replaces_our_descriptors_is_told_of_the_loss() {
+    let (host, pids) = in_host(|| {
+        let open = |fd: &i32| Path::new(&format!("/proc/self/fd/{fd}")).exists();
+        let (quiet, _writer) = std::io::pipe().unwrap();
+        let before: Vec<_> = (0..1024).filter(open).collect();
+        hygiene::set_handler(libc::SIGCHLD, libc::SIG_IGN);
+        let rig = Rig::ready(|_| ());
+        let pids = [rig.pid(0), rig.pid(1), parent_of(rig.pid(0))];
+        let ours: Vec<_> = (0..1024).filter(|fd| open(fd) && !before.contains(fd)).collect();
+        for &fd in &ours {
+            // SAFETY: this is what a host may do.
+            unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&quiet), fd) };
+        }
+        let events = [(); 3].map(|()| format!("{:?}", rig.event()));
+        assert!(events.iter().all(|event| event.contains("the host closed")), "{events:?}");
+        drop(rig);
+        assert!(ours.iter().all(open));
+        pids
+    });
+    pids.into_iter().for_each(await_death);
+    end_host(host);
+}
+
+#[test]
+fn hooks_that_fail_say_why() {
+    let rig = Rig::launch(|plan| plan.start_hook = Some(0));
+    assert_eq!(rig.life(0), Life::Failed("its start hook failed: it returned 5".to_owned()));
+    let rig = Rig::ready(|plan| plan.stop_hook = Some(0));
+    rig.rings[0].quit();
+    rig.expect_exit(0, "exited with status 1");
+    assert_eq!(rig.life(0), Life::Failed("its stop hook failed: it returned 5".to_owned()));
+}
+
+#[test]
+fn spawned_children_find_functions_by_name() {
+    let mut rig = Rig::ready(spawned(env::current_exe().unwrap()));
+    assert_eq!(rig.run(2, &[], [0; 3]), Answer::Failed(format!("it returned {}", rig.pid(0))));
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", rig.pid(0))).unwrap();
+    assert!(descriptors.count() <= 4, "the standard streams and the lifeline");
+    rig.family.kill(0);
+    rig.expect_exit(0, KILLED);
+    rig.restart();
+    assert_eq!(rig.run(1, &[], [0; 3]), Answer::Done);
+
+    let rig = Rig::launch(|plan| {
+        spawned(env::current_exe().unwrap())(plan);
+        plan.callables[1].symbol = Some(Symbol::absolute(Path::new("libc.so.6"), c"nonesuch"));
+    });
+    assert!(matches!(rig.life(0), Life::Failed(why) if why.contains("undefined symbol: nonesuch")));
+}
+
+#[test]
+fn the_wrong_program_is_named() {
+    let rig = Rig::launch(spawned("/bin/true".into()));
+    assert!(matches!(rig.event(), Event::TemplateLost { how } if how.contains("is /bin/true the")));
+    assert!(matches!(rig.event(), Event::Exited { index: 0, .. }));
+    assert!(matches!(rig.event(), Event::Exited { index: 1, .. }));
+}
+
+#[test]
+fn only_exported_functions_have_a_symbol() {
+    assert_eq!(Symbol::of(&Function { entry: act, user: ptr::null_mut() }), None);
+    let function = from_libc(c"getpid").function;
+    let again = Symbol::of(&function).unwrap().load().unwrap();
+    assert!(ptr::fn_addr_eq(again.entry, function.entry));
+}
+
+#[test]
+fn the_write_check_names_the_argument_and_keeps_stray_bytes_out() {
+    let mut rig = Rig::ready(|plan| plan.check_writes = true);
+    let tile = rig.arg(1 << 20, 16, Access::Out).tile(6000, 10_000);
+    let args = [rig.arg(1000, 100, Access::InOut), rig.arg(2000, 200_000, Access::In), tile];
+    let undeclared = format!("to arena memory that it did not declare, at {:#x}", rig.at(500_000));
+    for (offset, len, cause) in [
+        (2040, 1, "it wrote to argument 1, which is DIST_IN, at byte 40"),
+        (102_000, 9000, "it wrote to argument 1, which is DIST_IN, at byte 100000"),
+        (1100, 3, "it wrote 3 bytes past the end of argument 0"),
+        (999, 1, "it wrote 1 byte before the start of argument 0"),
+        ((1 << 20) + 20_016, 2, "between the rows of argument 2, 2 bytes past the end of row 2"),
+        (500_000, 1, &undeclared),
+    ] {
+        let answer = rig.run(0, &args, [FILL, rig.at(offset), len]);
+        assert!(matches!(&answer, Answer::Failed(why) if why.contains(cause)), "{answer:?}");
+        assert_eq!(rig.read::<u8>(offset), 0);
+    }
+    let large = rig.arg(300_001, 199_000, Access::Out);
+    for arg in [args[0], tile, large, rig.arg(600_000, 5, Access::Out).no_copy()] {
+        let offset = arg.ptr.addr() - rig.at(0);
+        assert_eq!(rig.run(0, &[arg], [FILL, arg.ptr.addr(), arg.bytes]), Answer::Done);
+        assert!((offset..offset + arg.bytes).all(|at| rig.read::<u8>(at) == 0xAB));
+    }
+    rig.post(0, &args, [FILL, 8, 1]);
+    rig.expect_exit(0, "was killed by signal 11 (SIGSEGV)");
+}
