@@ -73,6 +73,8 @@ impl Log {
         })?);
         // Faults on small pages would cost more than the recording. A refusal only costs time.
         let _ = memory.advise(Advice::HugePage);
+        // The first fault would otherwise show in a short trace, as a gap after its first task.
+        let _ = memory.advise_range(Advice::PopulateWrite, 0, size_of::<Slot>());
         Ok(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
             memory,
