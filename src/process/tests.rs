@@ -1,8 +1,10 @@
 //! Families of real processes.
 
 use std::ffi::c_void;
-use std::io::Read;
+use std::io::{BufRead, BufReader};
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{env, ptr, thread};
@@ -12,7 +14,7 @@ use super::*;
 use crate::call::{Access, Arg, Call, Function, Place, Work, WorkerType};
 use crate::clock::{self, MS};
 use crate::mailbox::{Answer, Life, Order, Producer};
-use crate::os::{self, Region};
+use crate::os::Region;
 use crate::spin::Patience;
 
 const LIMIT: Duration = Duration::from_secs(30);
@@ -242,36 +244,35 @@ fn a_stopped_template_delays_no_report_and_is_given_up() {
     assert!(matches!(rig.event(), Event::Exited { index: 0, how } if how.contains("be started")));
 }
 
-/// Runs `host` in a process of its own, which it may abuse. Gives its id and what it returned.
-fn in_host(host: impl FnOnce() -> [i32; 3]) -> (i32, [i32; 3]) {
-    let (mut reader, writer) = std::io::pipe().unwrap();
-    os::watch_forks().unwrap();
-    // SAFETY: the new process never returns.
-    match unsafe { os::fork_keeping(&[]) }.unwrap() {
-        0 => hygiene::run_and_exit(|| {
-            let pids = host().map(i32::to_ne_bytes);
-            std::io::Write::write_all(&mut &writer, pids.as_flattened()).unwrap();
-            thread::sleep(LIMIT);
-            0
-        }),
-        pid => {
-            drop(writer);
-            let mut bytes = [[0; 4]; 3];
-            reader.read_exact(bytes.as_flattened_mut()).unwrap();
-            (pid, bytes.map(i32::from_ne_bytes))
+/// Runs the current test again in a process of its own, which `host` may abuse. Once `host` has
+/// returned, kills that process and expects those that `host` named to die too.
+fn in_host(case: i32, host: impl FnOnce(i32) -> [i32; 3]) {
+    const CASE: &str = "DISTWORKER_TEST_HOST";
+    if let Ok(case) = env::var(CASE) {
+        // SAFETY: the alarm only ends a process that is stuck or was left behind.
+        unsafe { libc::alarm(LIMIT.as_secs() as u32) };
+        eprintln!("{}", host(case.parse().unwrap()).map(|pid| pid.to_string()).join(" "));
+        loop {
+            thread::park();
         }
     }
-}
-
-fn end_host(pid: i32) {
-    status::signal(pid, libc::SIGKILL);
-    nix::sys::wait::waitpid(nix::unistd::Pid::from_raw(pid), None).unwrap();
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    command.env(CASE, case.to_string()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut process = command.spawn().unwrap();
+    let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let line = lines.next().unwrap();
+    let pids: Result<Vec<i32>, _> = line.split(' ').map(str::parse).collect();
+    let pids = pids.unwrap_or_else(|_| panic!("{line}{}", lines.collect::<String>()));
+    process.kill().unwrap();
+    process.wait().unwrap();
+    pids.into_iter().for_each(await_death);
 }
 
 #[test]
 fn busy_and_stopped_children_die_with_the_host_whatever_became_of_the_template() {
     for fate in [0, libc::SIGSTOP, libc::SIGKILL] {
-        let (host, pids) = in_host(|| {
+        in_host(fate, |fate| {
             // The thread that launched them ends, which must not matter.
             let mut rig = thread::spawn(|| Rig::ready(|_| ())).join().unwrap();
             let pids = [rig.pid(0), rig.pid(1), parent_of(rig.pid(0))];
@@ -282,14 +283,12 @@ fn busy_and_stopped_children_die_with_the_host_whatever_became_of_the_template()
             std::mem::forget(rig);
             pids
         });
-        end_host(host);
-        pids.into_iter().for_each(await_death);
     }
 }
 
 #[test]
 fn a_host_that_replaces_our_descriptors_is_told_of_the_loss() {
-    let (host, pids) = in_host(|| {
+    in_host(0, |_| {
         let open = |fd: &i32| Path::new(&format!("/proc/self/fd/{fd}")).exists();
         let (quiet, _writer) = std::io::pipe().unwrap();
         let before: Vec<_> = (0..1024).filter(open).collect();
@@ -299,7 +298,7 @@ fn a_host_that_replaces_our_descriptors_is_told_of_the_loss() {
         let ours: Vec<_> = (0..1024).filter(|fd| open(fd) && !before.contains(fd)).collect();
         for &fd in &ours {
             // SAFETY: this is what a host may do.
-            unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&quiet), fd) };
+            unsafe { libc::dup2(quiet.as_raw_fd(), fd) };
         }
         let events = [(); 3].map(|()| format!("{:?}", rig.event()));
         assert!(events.iter().all(|event| event.contains("the host closed")), "{events:?}");
@@ -307,8 +306,40 @@ fn a_host_that_replaces_our_descriptors_is_told_of_the_loss() {
         assert!(ours.iter().all(open));
         pids
     });
-    pids.into_iter().for_each(await_death);
-    end_host(host);
+}
+
+#[test]
+fn buffered_output_is_written_once_even_while_a_stream_is_locked() {
+    unsafe extern "C" {
+        fn flockfile(stream: *mut libc::FILE);
+    }
+    in_host(0, |_| {
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        let fd = writer.into_raw_fd();
+        // SAFETY: the streams are never closed, so they can share the descriptor.
+        let buffer = move |text: &std::ffi::CStr| unsafe {
+            let stream = libc::fdopen(fd, c"w".as_ptr());
+            libc::fputs(text.as_ptr(), stream);
+            stream
+        };
+        let (locked, is_locked) = mpsc::channel();
+        thread::spawn(move || {
+            // SAFETY: the stream is open.
+            unsafe { flockfile(buffer(c"the other thread's to write")) };
+            locked.send(()).unwrap();
+            thread::sleep(LIMIT);
+        });
+        is_locked.recv().unwrap();
+        buffer(c"once");
+        let mut rig = Rig::ready(|_| ());
+        let pids = [rig.pid(0), rig.pid(1), parent_of(rig.pid(0))];
+        rig.post(0, &[], [EXIT, 0, 0]);
+        rig.expect_exit(0, "exited with status 0");
+        let mut text = [0; 100];
+        let len = std::io::Read::read(&mut reader, &mut text).unwrap();
+        assert_eq!(&text[..len], b"once");
+        pids
+    });
 }
 
 #[test]
