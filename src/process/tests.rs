@@ -9,6 +9,8 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{env, ptr, thread};
 
+use nix::sys::resource::{Resource, setrlimit};
+
 use super::status::{self, State};
 use super::*;
 use crate::call::{Access, Arg, Call, Function, Place, Work, WorkerType};
@@ -338,6 +340,20 @@ fn buffered_output_is_written_once_even_while_a_stream_is_locked() {
         let mut text = [0; 100];
         let len = std::io::Read::read(&mut reader, &mut text).unwrap();
         assert_eq!(&text[..len], b"once");
+        pids
+    });
+}
+
+#[test]
+fn a_child_whose_lifeline_the_host_has_no_room_for_names_the_limit() {
+    in_host(0, |_| {
+        let mut rig = Rig::ready(|_| ());
+        let pids = [rig.pid(0), rig.pid(1), parent_of(rig.pid(0))];
+        rig.family.kill(0);
+        rig.expect_exit(0, KILLED);
+        setrlimit(Resource::RLIMIT_NOFILE, 3, 3).unwrap();
+        rig.restart();
+        assert!(matches!(rig.event(), Event::Exited { how, .. } if how.contains("RLIMIT_NOFILE")));
         pids
     });
 }
