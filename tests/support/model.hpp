@@ -1,0 +1,140 @@
+// The specification as an oracle: a program's tasks run one by one on private bytes, with a poison
+// mark per byte. Where the contract leaves a choice (a kill from outside), it follows what happened.
+#pragma once
+
+#include <atomic>
+
+#include "program.hpp"
+#include "worker.hpp"
+
+namespace test {
+
+/// What an op really did. It lives in the arena, and the tasks write it without declaring it.
+struct Record {
+    /// Calls of its function, by all members and attempts.
+    std::atomic<uint32_t> runs;
+    /// The member of a group whose turn it is.
+    std::atomic<uint32_t> turn;
+    /// Of what its members read, so that a stale read shows even if its output is overwritten.
+    std::atomic<uint64_t> digest;
+};
+
+class Model {
+  public:
+    std::vector<std::vector<uint8_t>> bytes, poison;
+    /// Ops that only a kill from outside can have ended.
+    uint32_t killed = 0;
+
+    Model(const Program &program, const Record *records) : program(program), records(records), failed(program.ops.size()) {
+        for (const Buffer &buffer : program.buffers) bytes.emplace_back(buffer.bytes);
+        poison = bytes;
+    }
+
+    /// Checks the status and the record of the next op in submit order, and takes on its effect.
+    void advance(uint32_t index, DistStatus status) {
+        uint32_t last = index + program.ops[index].inner;
+        if (!(allowed(index) & bit(status)))
+            FAIL("op %u gave %s; the statuses allowed are, as bits, %#x", index, dist_status_name(status), allowed(index));
+        killed += status == DIST_WORKER_DIED && !crashes(index);
+        for (uint32_t i = index; i <= last; i++) {
+            check_runs(i, status, last > index);
+            if (status == DIST_OK) run(i);
+            else mark_written(i, true);
+        }
+        failed[index] = status != DIST_OK;
+        if (first_failure == DIST_OK) first_failure = status;
+    }
+
+    /// What a drain must return. Poison is the caller's to clear, as it settles those bytes.
+    DistStatus drain() {
+        DistStatus status = first_failure;
+        first_failure = DIST_OK;
+        failed.assign(failed.size(), false);
+        return status;
+    }
+
+  private:
+    const Program &program;
+    const Record *records;
+    std::vector<char> failed;
+    DistStatus first_failure = DIST_OK;
+
+    static uint32_t bit(DistStatus status) { return 1u << status; }
+
+    bool crashes(uint32_t index) const {
+        for (uint32_t i = index; i <= index + program.ops[index].inner; i++)
+            if (program.ops[i].crashes) return true;
+        return false;
+    }
+
+    static bool reads_poison(const Op &op, const std::vector<std::vector<uint8_t>> &marks) {
+        bool found = false;
+        for (const Use &use : op.uses)
+            if (use.access != DIST_OUT) use.each_byte([&](uint32_t at) { found |= marks[use.buffer][at]; });
+        return found;
+    }
+
+    uint32_t allowed(uint32_t index) const {
+        const Op &op = program.ops[index];
+        bool cancelled = reads_poison(op, poison), may_be_cancelled = false;
+        for (uint32_t earlier : op.after) cancelled |= failed[earlier];
+        if (op.kind == Op::Launch) {
+            // A launch is one node, so it may count as reading bytes that it overwrites first.
+            auto left = poison;
+            for (uint32_t i = index + 1; i <= index + op.inner; i++) {
+                cancelled |= reads_poison(program.ops[i], left);
+                may_be_cancelled |= reads_poison(program.ops[i], poison);
+                for (const Use &use : program.ops[i].uses)
+                    if (use.access == DIST_OUT) use.each_byte([&](uint32_t at) { left[use.buffer][at] = false; });
+            }
+        }
+        // An event may be given its own failure before it learns of another.
+        if (cancelled) return bit(DIST_CANCELLED) | (op.kind == Op::Event && op.bad_attempts ? bit(DIST_TASK_FAILED) : 0);
+
+        uint32_t certain = 0, possible = may_be_cancelled ? bit(DIST_CANCELLED) : 0;
+        for (uint32_t i = index; i <= index + op.inner; i++) {
+            const Op &part = program.ops[i];
+            uint32_t own = bit(part.crashes ? DIST_WORKER_DIED : DIST_TASK_FAILED);
+            if (part.bad_attempts > part.retries) certain |= own;
+            if (killable(part)) possible |= bit(DIST_WORKER_DIED) | (part.bad_attempts ? own : 0);
+        }
+        return possible | (certain ? certain : bit(DIST_OK));
+    }
+
+    bool killable(const Op &op) const { return program.recipe.kills && program.is_child(op.type); }
+
+    void check_runs(uint32_t index, DistStatus status, bool in_composite) const {
+        const Op &op = program.ops[index];
+        uint32_t runs = records[index].runs, most = op.members * (1 + op.retries), least = 0;
+        if (op.kind != Op::Plain || status == DIST_CANCELLED) {
+            most = 0;
+        } else if (status == DIST_OK) {
+            least = op.members + op.bad_attempts;
+            if (!killable(op)) most = least;
+        } else if (!killable(op) && !in_composite) {
+            least = 1 + op.retries;
+        }
+        if (runs < least || runs > most)
+            FAIL("op %u (%s) ran %u times, not %u to %u", index, dist_status_name(status), runs, least, most);
+    }
+
+    void mark_written(uint32_t index, bool poisoned) {
+        for (const Use &use : program.ops[index].uses)
+            if (use.access != DIST_IN) use.each_byte([&](uint32_t at) { poison[use.buffer][at] = poisoned; });
+    }
+
+    void run(uint32_t index) {
+        const Op &op = program.ops[index];
+        if (op.kind != Op::Plain) return;
+        std::vector<DistArg> args;
+        for (const Use &use : op.uses) args.push_back(tile(bytes[use.buffer].data() + use.offset, use.bytes, use.rows, use.stride, use.access));
+        size_t each = op.split ? args.size() / op.members : args.size();
+        uint64_t digest = 0;
+        for (uint32_t rank = 0; rank < op.members; rank++)
+            digest = scramble(digest) + compute(args.data() + (op.split ? rank * each : 0), each, op.salt + rank);
+        if (digest != records[index].digest) FAIL("op %u did not read the bytes that a serial run gives it", index);
+        mark_written(index, false);
+    }
+};
+
+}  // namespace test

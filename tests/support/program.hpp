@@ -1,0 +1,344 @@
+// Random programs for the property tests: plain data, made from a seed. runner.hpp runs one on a
+// worker, and model.hpp says what should have come of it.
+#pragma once
+
+#include <vector>
+
+#include "cases.hpp"
+
+namespace test {
+
+inline uint64_t scramble(uint64_t x) {
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
+}
+
+struct Random {
+    uint64_t state;
+    uint64_t next() { return scramble(state += 0x9e3779b97f4a7c15); }
+    uint32_t below(size_t bound) { return uint32_t(next() % bound); }
+    uint32_t between(uint32_t low, uint32_t high) { return low + below(high - low + 1); }
+    bool percent(uint32_t chance) { return below(100) < chance; }
+};
+
+struct Buffer {
+    /// `Fresh` comes from a DIST_OUT argument, `Late` from an allocation in mid-program.
+    enum Origin { Arena, Heap, Fresh, Late } origin;
+    uint32_t bytes;
+    /// The row length when it is used as a matrix.
+    uint32_t width;
+};
+
+struct Use {
+    uint32_t buffer, offset, bytes, rows, stride;
+    DistAccess access;
+    /// The argument asks for the buffer.
+    bool creates = false;
+    /// In a nested task: the argument of the parent that this one is part of.
+    uint32_t parent_arg = 0;
+
+    template <class Visit>
+    void each_byte(Visit visit) const {
+        for (uint32_t row = 0; row < (rows ? rows : 1); row++)
+            for (uint32_t i = 0; i < bytes; i++) visit(offset + row * stride + i);
+    }
+};
+
+struct Op {
+    enum Kind { Plain, Event, Launch } kind = Plain;
+    DistWorkerType type = THREAD;
+    std::vector<Use> uses;
+    std::vector<uint32_t> after;
+    uint64_t salt = 0;
+    int32_t pin = -1, priority = 0;
+    uint32_t members = 1, retries = 0, spin_us = 0;
+    bool split = false;
+    /// How many attempts go wrong, and whether by ending the process instead of by failing.
+    uint32_t bad_attempts = 0;
+    bool crashes = false;
+    /// The ops nested in a task, or replayed by a launch. They follow it in `Program::ops`.
+    uint32_t inner = 0;
+    bool waits_for_inner = false;
+    /// For a launch: the launch whose inner ops were captured. Its own differ from those by salts.
+    uint32_t captured = 0;
+};
+
+struct Step {
+    enum Kind { Submit, Capture, Wait, Alloc, Free, ScopeBegin, ScopeEnd, Drain } kind;
+    /// An op or a buffer.
+    uint32_t subject = 0;
+    /// For Wait and Drain: with a time limit, so that the caller runs no task.
+    bool timed = false;
+    /// For ScopeEnd: the buffers that end with it.
+    std::vector<uint32_t> ended = {};
+};
+
+struct Recipe {
+    uint32_t steps = 200;
+    bool children = true, failures = false, crashes = false, launches = false;
+    /// Children are killed from outside while it runs.
+    bool kills = false;
+};
+
+struct Program {
+    Recipe recipe;
+    int32_t level = 3;
+    uint32_t threads = 1, subs = 0, chips = 0, window = 0;
+    bool helping = true;
+    std::vector<Buffer> buffers;
+    std::vector<Op> ops;
+    std::vector<Step> steps;
+
+    uint32_t workers(DistWorkerType type) const { return type == THREAD ? threads : type == SUB ? subs : chips; }
+    bool is_child(DistWorkerType type) const { return level == 3 && type != THREAD; }
+};
+
+class Generator {
+  public:
+    static Program make(uint64_t seed, const Recipe &recipe) { return Generator(seed, recipe).program; }
+
+  private:
+    Random random;
+    Program program;
+    /// The buffers that last the whole program come first, in `program.buffers` and in `live`.
+    uint32_t lasting = 0;
+    std::vector<uint32_t> live, unscoped, submitted, captures;
+    std::vector<std::vector<uint32_t>> scopes;
+    /// Each program has a character of its own, so that some are all chains and some all tiles.
+    uint32_t tile_percent, read_percent, fancy_percent, sticky_percent;
+    DistWorkerType last_type = THREAD;
+
+    Generator(uint64_t seed, const Recipe &recipe) : random{scramble(seed)} {
+        program.recipe = recipe;
+        choose_machine();
+        tile_percent = 45 * random.below(3);
+        read_percent = 30 + 20 * random.below(3);
+        fancy_percent = 8 * random.below(3);
+        sticky_percent = 45 * random.below(3);
+        lasting = random.between(1, 5);
+        for (uint32_t i = 0; i < lasting; i++) add_buffer(random.percent(60) ? Buffer::Arena : Buffer::Heap);
+        while (program.steps.size() < recipe.steps) add_step();
+        while (!scopes.empty()) end_scope();
+        program.steps.push_back({Step::Drain, 0, random.percent(50)});
+    }
+
+    void choose_machine() {
+        const uint32_t windows[] = {0, 0, 0, 1, 2, 7, 32};
+        program.threads = random.between(1, 4);
+        program.window = windows[random.below(7)];
+        program.helping = random.percent(75);
+        if (program.recipe.children) {
+            program.subs = random.below(4);
+            program.chips = random.between(program.subs ? 0 : 1, 2);
+        } else if (random.percent(40)) {
+            program.level = 2;
+            program.chips = 1;
+        }
+    }
+
+    uint32_t add_buffer(Buffer::Origin origin) {
+        uint32_t width = 16 * random.between(2, 4);
+        program.buffers.push_back({origin, width * 4 * random.between(1, origin <= Buffer::Heap ? 8 : 2), width});
+        live.push_back(uint32_t(program.buffers.size() - 1));
+        return live.back();
+    }
+
+    void forget(uint32_t buffer) {
+        for (uint32_t &entry : live)
+            if (entry == buffer) entry = live.back();
+        live.pop_back();
+    }
+
+    void end_scope() {
+        for (uint32_t buffer : scopes.back()) forget(buffer);
+        program.steps.push_back({Step::ScopeEnd, 0, false, scopes.back()});
+        scopes.pop_back();
+    }
+
+    void add_step() {
+        uint32_t roll = random.below(100);
+        if (roll < 3 && !submitted.empty()) {
+            program.steps.push_back({Step::Wait, recent(), random.percent(50)});
+        } else if (roll == 3 && (program.recipe.failures || program.recipe.kills || random.percent(40))) {
+            program.steps.push_back({Step::Drain, 0, random.percent(50)});
+        } else if (roll == 4) {
+            unscoped.push_back(add_buffer(Buffer::Late));
+            program.steps.push_back({Step::Alloc, unscoped.back()});
+        } else if (roll > 4 && roll < 9 && !unscoped.empty()) {
+            uint32_t &slot = unscoped[random.below(unscoped.size())];
+            program.steps.push_back({Step::Free, slot});
+            forget(slot);
+            slot = unscoped.back();
+            unscoped.pop_back();
+        } else if (roll == 9 || roll == 10) {
+            scopes.emplace_back();
+            program.steps.push_back({Step::ScopeBegin});
+        } else if (roll > 10 && roll < 15 && !scopes.empty()) {
+            end_scope();
+        } else {
+            uint32_t index = uint32_t(program.ops.size());
+            if (program.recipe.launches && random.percent(15)) add_launch();
+            else if (random.percent(fancy_percent / 2)) add_event();
+            else add_task();
+            while (!submitted.empty() && random.percent(fancy_percent)) program.ops[index].after.push_back(recent());
+            submitted.push_back(index);
+            program.steps.push_back({Step::Submit, index});
+        }
+    }
+
+    uint32_t recent() {
+        size_t reach = random.percent(80) && submitted.size() > 8 ? 8 : submitted.size();
+        return submitted[submitted.size() - 1 - random.below(reach)];
+    }
+
+    Use make_use(size_t among) {
+        uint32_t index = live[random.below(among)];
+        const Buffer &buffer = program.buffers[index];
+        Use use{index, 0, buffer.bytes, 0, 0, random.percent(read_percent) ? DIST_IN : random.percent(50) ? DIST_OUT : DIST_INOUT};
+        uint32_t height = buffer.bytes / buffer.width, roll = random.below(100);
+        if (!random.percent(tile_percent)) {
+            if (roll < 45) {
+                use.bytes = 32;
+                use.offset = 32 * random.below(buffer.bytes / 32);
+            } else if (roll < 92) {
+                use.bytes = random.below(97);
+                use.offset = random.below(buffer.bytes - use.bytes);
+            }
+        } else if (roll < 50) {
+            use = {index, 16 * random.below(buffer.width / 16) + 4 * buffer.width * random.below(height / 4), 16, 4, buffer.width, use.access};
+        } else {
+            use.stride = roll < 75 ? buffer.width : random.between(1, 100);
+            use.bytes = random.between(1, use.stride);
+            use.offset = random.below(buffer.bytes - use.bytes + 1);
+            use.rows = random.between(1, 1 + (buffer.bytes - use.bytes - use.offset) / use.stride);
+        }
+        return use;
+    }
+
+    /// A task with no arguments yet.
+    Op make_task(bool may_group) {
+        Op op;
+        op.salt = random.next();
+        if (!random.percent(sticky_percent)) {
+            const DistWorkerType types[] = {THREAD, SUB, CHIP};
+            do last_type = types[random.below(3)];
+            while (program.workers(last_type) == 0);
+        }
+        op.type = last_type;
+        uint32_t workers = program.workers(op.type);
+        if (may_group && random.percent(fancy_percent)) op.members = random.between(1, workers);
+        if (random.percent(fancy_percent)) op.pin = int32_t(random.below(workers - op.members + 1));
+        if (random.percent(fancy_percent)) op.priority = int32_t(random.below(7)) - 3;
+        if (random.percent(program.recipe.kills ? 60 : 15)) op.spin_us = random.below(200);
+        if (program.recipe.failures && random.percent(2)) {
+            op.bad_attempts = random.between(1, 2);
+            op.crashes = program.recipe.crashes && program.is_child(op.type) && random.percent(50);
+        }
+        return op;
+    }
+
+    void add_uses(Op &op, size_t among) {
+        op.split = op.members > 1 && random.percent(50);
+        uint32_t count = op.split ? op.members * random.between(1, 2) : random.below(5);
+        while (op.uses.size() < count) op.uses.push_back(make_use(among));
+        if (op.members == 1 && random.percent(op.bad_attempts || program.recipe.kills ? 60 : 5) && !reads_what_it_writes(op))
+            op.retries = random.between(1, 3);
+    }
+
+    bool reads_what_it_writes(const Op &op) const {
+        bool found = false;
+        for (const Use &read : op.uses) {
+            if (read.access == DIST_INOUT) return true;
+            if (read.access != DIST_IN) continue;
+            std::vector<char> is_read(program.buffers[read.buffer].bytes);
+            read.each_byte([&](uint32_t at) { is_read[at] = true; });
+            for (const Use &write : op.uses)
+                if (write.access != DIST_IN && write.buffer == read.buffer) write.each_byte([&](uint32_t at) { found |= is_read[at]; });
+        }
+        return found;
+    }
+
+    void add_task() {
+        Op op = make_task(true);
+        add_uses(op, live.size());
+        if (!op.split && random.percent(8)) {
+            uint32_t buffer = add_buffer(Buffer::Fresh);
+            (scopes.empty() ? unscoped : scopes.back()).push_back(buffer);
+            op.uses.push_back({buffer, 0, program.buffers[buffer].bytes, 0, 0, DIST_OUT, true});
+        }
+        if (op.type == THREAD && op.members == 1 && !op.bad_attempts && !op.retries && random.percent(2 * fancy_percent)) {
+            op.inner = random.between(1, 4);
+            op.waits_for_inner = random.percent(50);
+        }
+        program.ops.push_back(op);
+        for (uint32_t i = 0; i < op.inner; i++) add_nested(op);
+    }
+
+    void add_nested(const Op &parent) {
+        Op op = make_task(false);
+        for (uint32_t i = 0; i < parent.uses.size(); i++) {
+            if (random.percent(30)) continue;
+            Use use = parent.uses[i];
+            use.creates = false;
+            use.parent_arg = i;
+            use.bytes -= random.below(use.bytes / 2 + 1);
+            if (use.access != DIST_IN) use.access = DistAccess(random.below(3));
+            op.uses.push_back(use);
+        }
+        program.ops.push_back(op);
+    }
+
+    /// An event writes nothing, so it must not claim to overwrite.
+    void add_event() {
+        Op op;
+        op.kind = Op::Event;
+        op.bad_attempts = program.recipe.failures && random.percent(10);
+        for (uint32_t count = random.below(3); count--;) {
+            op.uses.push_back(make_use(live.size()));
+            if (op.uses.back().access == DIST_OUT) op.uses.back().access = DIST_INOUT;
+        }
+        program.ops.push_back(op);
+    }
+
+    void add_launch() {
+        uint32_t index = uint32_t(program.ops.size());
+        bool is_new = captures.empty() || random.percent(25);
+        Op launch;
+        launch.kind = Op::Launch;
+        launch.captured = is_new ? index : captures[random.below(captures.size())];
+        launch.inner = is_new ? random.below(12) : program.ops[launch.captured].inner;
+        program.ops.push_back(launch);
+        for (uint32_t i = 0; i < launch.inner; i++) {
+            Op op = is_new ? make_task(true) : program.ops[launch.captured + 1 + i];
+            if (is_new) add_uses(op, lasting);
+            if (is_new && i && random.percent(fancy_percent)) op.after.push_back(index + 1 + random.below(i));
+            if (!is_new && random.percent(20)) op.salt = random.next();
+            program.ops.push_back(op);
+        }
+        if (is_new) {
+            captures.push_back(index);
+            program.steps.push_back({Step::Capture, index});
+        }
+    }
+};
+
+/// What every task of a program does: it digests all that it reads, then writes bytes that depend
+/// on the digest. Writes go argument by argument, so the result shows whether overlaps alias.
+inline uint64_t compute(const DistArg *args, size_t count, uint64_t salt) {
+    auto each_byte = [](const DistArg &arg, auto visit) {
+        for (size_t row = 0; row < (arg.rows ? arg.rows : 1); row++)
+            for (size_t i = 0; i < arg.bytes; i++) visit(static_cast<uint8_t *>(arg.ptr)[row * arg.stride + i]);
+    };
+    uint64_t digest = salt;
+    for (size_t i = 0; i < count; i++)
+        if (args[i].access != DIST_OUT) each_byte(args[i], [&](uint8_t byte) { digest = (digest ^ byte) * 0x100000001b3; });
+    Random stream{digest};
+    for (size_t i = 0; i < count; i++) {
+        uint8_t kept = args[i].access == DIST_INOUT ? 31 : 0;
+        if (args[i].access != DIST_IN) each_byte(args[i], [&](uint8_t &byte) { byte = uint8_t((kept ? byte * kept : 0) + stream.next()); });
+    }
+    return digest;
+}
+
+}  // namespace test
