@@ -1,0 +1,35 @@
+# The engine's promises, through the C API alone. One topic a file.
+include(${CMAKE_CURRENT_LIST_DIR}/../support/cases.cmake)
+
+dist_add_cases(engine_tests PREFIX engine SOURCES
+  affinity.cpp
+  call.cpp
+  cancel.cpp
+  chaos.cpp
+  children.cpp
+  completion.cpp
+  counters.cpp
+  dump.cpp
+  events.cpp
+  failure.cpp
+  groups.cpp
+  guest.cpp
+  hooks.cpp
+  log.cpp
+  memory.cpp
+  nested.cpp
+  ordering.cpp
+  progress.cpp
+  replay.cpp
+  retries.cpp
+  serial.cpp
+  shutdown.cpp
+  staging.cpp
+  steady_state.cpp
+  threads.cpp
+  timeouts.cpp
+  waiting.cpp
+)
+# The library must find the malloc of steady_state.cpp.
+set_target_properties(engine_tests PROPERTIES ENABLE_EXPORTS ON)
+target_precompile_headers(engine_tests PRIVATE ${CMAKE_CURRENT_LIST_DIR}/common.hpp)
