@@ -1,0 +1,13 @@
+# distworker.hpp.
+include(../support/cases.cmake)
+
+add_library(cpp_kernels MODULE kernels.cpp)
+target_link_libraries(cpp_kernels PRIVATE DistWorker::distworker)
+
+dist_add_cases(cpp_wrapper PREFIX cpp SOURCES arguments.cpp closures.cpp worker.cpp)
+target_compile_definitions(cpp_wrapper PRIVATE KERNELS="$<TARGET_FILE:cpp_kernels>")
+add_dependencies(cpp_wrapper cpp_kernels)
+
+add_test(NAME cpp.misuse
+  COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/misuse.sh" "${CMAKE_CXX_COMPILER}" "${DISTWORKER_PREFIX}")
+set_tests_properties(cpp.misuse PROPERTIES TIMEOUT 120)
