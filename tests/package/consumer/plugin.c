@@ -1,0 +1,8 @@
+#define _POSIX_C_SOURCE 200809L
+#include <distworker/distworker.h>
+#include <unistd.h>
+
+/* Writes the path of the program that runs it. */
+int32_t which_program(const DistCall *call) {
+    return readlink("/proc/self/exe", call->args[0].ptr, call->args[0].bytes - 1) < 0;
+}

@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# Sourced by the test scripts: finds the tools that they need, and installs those that are missing.
+
+PATH=$PATH:${CARGO_HOME:-${HOME-}/.cargo}/bin
+
+die() {
+    echo "$0: $1" >&2
+    exit 1
+}
+
+step() {
+    printf '\n== %s (at %d s)\n' "$1" "$SECONDS"
+}
+
+# install_packages PACKAGE...: from Debian's archive.
+install_packages() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    command -v apt-get >/dev/null || die "please install these, by their Debian names: $*"
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "please run as root: apt-get install $*"
+        apt=(sudo "${apt[@]}")
+    fi
+    echo "Installing what is missing: $*"
+    # One unreachable source fails the update, though the others may have all that is needed.
+    "${apt[@]}" update || true
+    "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null || die "could not install: $*"
+}
+
+# require COMMAND[:PACKAGE]...: installs the package of each command that is missing.
+require() {
+    local entry missing=()
+    for entry; do
+        command -v "${entry%:*}" >/dev/null || missing+=("${entry#*:}")
+    done
+    ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
+}
+
+require_rust() {
+    command -v cargo >/dev/null || die "cargo was not found: install Rust from https://rustup.rs"
+    require cc:build-essential
+}
