@@ -1,0 +1,68 @@
+# The benchmark programs. `benches/run` builds them on the library that DISTWORKER_LIBRARY names; a
+# parent project gives the target DistWorker::distworker instead. A missing peer is left out.
+cmake_minimum_required(VERSION 3.16)
+project(DistWorkerBenches CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(flags -O2 -g -Wall -Wextra -Werror)
+add_compile_options(${flags})
+
+if(NOT TARGET DistWorker::distworker)
+  if(NOT EXISTS "${DISTWORKER_LIBRARY}")
+    message(FATAL_ERROR "Set DISTWORKER_LIBRARY to the path of libdistworker.so")
+  endif()
+  # Cargo does not give the file its SONAME, which is what the loader looks for.
+  file(CREATE_LINK ${DISTWORKER_LIBRARY} ${PROJECT_BINARY_DIR}/libdistworker.so.0 SYMBOLIC)
+  add_library(DistWorker::distworker SHARED IMPORTED)
+  set_target_properties(DistWorker::distworker PROPERTIES
+    IMPORTED_LOCATION ${PROJECT_BINARY_DIR}/libdistworker.so.0
+    INTERFACE_INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/../include)
+endif()
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(OPENBLAS REQUIRED openblas)
+add_library(bench_common STATIC programs/bare.cpp programs/cholesky.cpp programs/graphs.cpp
+  programs/harness.cpp programs/runtime.cpp)
+target_include_directories(bench_common SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
+target_link_libraries(bench_common PUBLIC ${CMAKE_DL_LIBS})
+
+add_executable(bare_bench programs/bare_bench.cpp)
+target_link_libraries(bare_bench PRIVATE bench_common)
+
+add_executable(distworker_bench programs/distworker_bench.cpp programs/allocations.cpp
+  programs/probes.cpp)
+target_link_libraries(distworker_bench PRIVATE bench_common DistWorker::distworker)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_executable(libgomp_bench programs/openmp_bench.cpp)
+  target_compile_options(libgomp_bench PRIVATE -fopenmp)
+  target_link_libraries(libgomp_bench PRIVATE bench_common -fopenmp)
+endif()
+
+# CMake has one compiler to a project, and libomp is at its best with Clang's own code.
+find_program(CLANGXX clang++)
+if(CLANGXX)
+  execute_process(COMMAND ${CLANGXX} -fopenmp=libomp -include omp.h -fsyntax-only -x c++ /dev/null
+    RESULT_VARIABLE libomp_missing ERROR_QUIET)
+endif()
+if(CLANGXX AND NOT libomp_missing)
+  set(source ${PROJECT_SOURCE_DIR}/programs/openmp_bench.cpp)
+  add_custom_command(OUTPUT libomp_bench DEPENDS ${source} bench_common VERBATIM
+    COMMAND ${CLANGXX} -std=c++17 ${flags} -fopenmp=libomp ${source} $<TARGET_FILE:bench_common>
+      -l${CMAKE_DL_LIBS} -o libomp_bench)
+  add_custom_target(libomp_program ALL DEPENDS libomp_bench)
+endif()
+
+pkg_search_module(STARPU QUIET IMPORTED_TARGET starpu-1.4 starpu-1.3)
+if(STARPU_FOUND)
+  add_executable(starpu_bench programs/starpu_bench.cpp)
+  target_link_libraries(starpu_bench PRIVATE bench_common PkgConfig::STARPU)
+endif()
+
+pkg_check_modules(TBB QUIET IMPORTED_TARGET tbb>=2021)
+if(TBB_FOUND)
+  add_executable(tbb_bench programs/tbb_bench.cpp)
+  target_link_libraries(tbb_bench PRIVATE bench_common PkgConfig::TBB)
+endif()

@@ -1,0 +1,77 @@
+# Runs every case of the benchmark at a tiny size. Each program checks its own result; no time is
+# looked at.
+
+function(skip name reason)
+  add_test(NAME bench.${name} COMMAND sh -c "echo '${reason}'; exit 77")
+  set_tests_properties(bench.${name} PROPERTIES LABELS full TIMEOUT 10 SKIP_RETURN_CODE 77)
+endfunction()
+
+find_package(PkgConfig)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(OPENBLAS QUIET openblas)
+endif()
+if(NOT OPENBLAS_FOUND)
+  skip(all "The benchmark needs pkg-config and OpenBLAS, which benches/run installs")
+  return()
+endif()
+
+set(programs ${CMAKE_CURRENT_BINARY_DIR}/programs)
+add_subdirectory(../../benches ${programs})
+
+function(smoke program)
+  string(JOIN . name bench ${program} ${ARGN})
+  add_test(NAME ${name} COMMAND ${programs}/${program}_bench ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS full TIMEOUT 60
+    ENVIRONMENT STARPU_HOME=${programs})
+endfunction()
+
+set(replayable independent chain stencil tree random)
+
+# The arguments after `program` are its mode, if it has any.
+function(smoke_cells program)
+  foreach(graph IN LISTS replayable ITEMS fresh)
+    smoke(${program} ${graph} ${ARGN} tasks=5000 samples=1)
+  endforeach()
+endfunction()
+
+function(smoke_graphs program)
+  smoke_cells(${program} ${ARGN})
+  smoke(${program} stencil ${ARGN} tasks=200 work=2000 repeat=2 samples=1)
+  smoke(${program} cholesky ${ARGN} n=128 tile=16 samples=1)
+endfunction()
+
+smoke_graphs(bare)
+smoke(bare line trips=100)
+smoke(bare ring messages=5000)
+
+foreach(mode threads children chips)
+  smoke_graphs(distworker ${mode})
+endforeach()
+foreach(graph IN LISTS replayable)
+  smoke(distworker ${graph} replay tasks=5000 repeat=2 samples=1)
+endforeach()
+foreach(mode threads children)
+  foreach(option workers=8 trace=1 allocations=1)
+    smoke(distworker stencil ${mode} tasks=2000 samples=1 ${option})
+  endforeach()
+  foreach(case buffers readers rows)
+    smoke(distworker ${case} ${mode} size=100 tasks=1000 samples=1)
+  endforeach()
+  smoke(distworker idle ${mode} seconds=0.01)
+  smoke(distworker tokens ${mode} tasks=5000)
+endforeach()
+smoke(distworker roundtrip trips=100)
+smoke(distworker startup samples=2)
+smoke(distworker death kills=3)
+
+foreach(peer libgomp libomp starpu tbb)
+  if(NOT TARGET ${peer}_bench AND NOT TARGET ${peer}_program)
+    skip(${peer} "${peer} or its compiler is missing; benches/run installs them")
+  elseif(peer STREQUAL tbb)
+    foreach(mode prebuilt rebuilt lightweight)
+      smoke_cells(tbb ${mode})
+    endforeach()
+  else()
+    smoke_graphs(${peer})
+  endif()
+endforeach()
