@@ -1,0 +1,47 @@
+# What hosts, the system and bad calls do to a worker. docs/hosts.md lists the guarantees.
+include(../support/cases.cmake)
+
+set(topics
+    bad_calls child_fate crowding descriptors exiting faults forking host_death limits resources
+    scribble signals spawn stdio stopping template threads write_check)
+list(TRANSFORM topics APPEND .cpp OUTPUT_VARIABLE sources)
+dist_add_cases(abuse SOURCES ${sources} TIMEOUT 120)
+target_sources(abuse PRIVATE abuse.cpp life.cpp seccomp.cpp)
+target_precompile_headers(abuse PRIVATE abuse.hpp)
+# These cases wait far more than they compute, and optimising doubles the time to compile them.
+target_compile_options(abuse PRIVATE -O0)
+
+add_library(abuse_plugin MODULE plugin.cpp)
+target_link_libraries(abuse_plugin PRIVATE DistWorker::distworker)
+
+# Not linked with the library, or dlclose would have nothing to do.
+add_executable(abuse_unloader unloader.cpp)
+target_include_directories(abuse_unloader PRIVATE
+    $<TARGET_PROPERTY:DistWorker::distworker,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(abuse_unloader PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+add_dependencies(abuse abuse_plugin abuse_unloader)
+target_compile_definitions(abuse PRIVATE
+    PLUGIN="$<TARGET_FILE:abuse_plugin>"
+    UNLOADER="$<TARGET_FILE:abuse_unloader>"
+    LIBRARY="$<TARGET_FILE:DistWorker::distworker>")
+
+# One test per topic, which runs its cases under valgrind.
+function(add_memcheck program)
+  foreach(topic IN LISTS ARGN)
+    set(test memcheck.${program}.${topic})
+    add_test(NAME ${test}
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/memcheck/run $<TARGET_FILE:${program}> ${topic})
+    set_tests_properties(${test} PROPERTIES LABELS full TIMEOUT 1800 SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()
+
+add_memcheck(abuse ${topics})
+file(GLOB engine_sources CONFIGURE_DEPENDS ../engine/*.cpp)
+foreach(source IN LISTS engine_sources)
+  file(STRINGS ${source} cases REGEX "^[A-Z_]*CASE\\(")
+  if(cases)
+    get_filename_component(topic ${source} NAME_WE)
+    add_memcheck(engine_tests ${topic})
+  endif()
+endforeach()
