@@ -1,1 +1,10 @@
-//! .
+//! Shared memory that has the same address in every process: the arena, which holds the users'
+//! buffers, and the staging pool, which holds copies of other memory. The books of both are kept in
+//! the parent's own memory, out of a child's reach.
+
+mod buffers;
+mod extents;
+mod staging;
+
+pub(crate) use buffers::{Arena, Buffer, Owner};
+pub(crate) use staging::Staging;

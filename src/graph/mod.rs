@@ -1,4 +1,17 @@
-//! .
+//! Tasks and the order among them. Nothing here starts a thread or makes a system call of its own.
 
+mod domain;
+mod failures;
+mod shelf;
+mod slot;
+mod spec;
+mod table;
 pub(crate) mod tile;
 pub(crate) mod tracker;
+
+pub(crate) use domain::{Dependency, Domain};
+pub(crate) use failures::{Failure, Failures, Fault};
+pub(crate) use shelf::Shelf;
+pub(crate) use slot::{Closed, Flag, Guard, Hold, Node, Phase, Rigged, Staged, Vacant};
+pub(crate) use spec::{Kind, Label, OnComplete, Options, Order, Spec, TaskId};
+pub(crate) use table::Table;

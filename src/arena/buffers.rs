@@ -1,0 +1,246 @@
+//! The arena: the buffers that users allocate. Free memory is always zero, so allocating touches
+//! nothing.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_utils::CachePadded;
+
+use super::extents::{Extents, GRAIN};
+use crate::error::{ensure, error};
+use crate::graph::tile::Tile;
+use crate::os::Region;
+use crate::sync::Mutex;
+use crate::{Error, Result};
+
+/// A freed buffer of this size gives its pages back to the system. A smaller one is wiped instead,
+/// which costs less than faulting the pages in again.
+const RETURN_FROM: usize = 4 << 20;
+/// After this many wiped bytes, the large free ranges give their pages back too.
+const TRIM_EVERY: usize = 256 << 20;
+
+/// A buffer, told apart from later ones at the same address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Buffer {
+    pub(crate) address: usize,
+    serial: u64,
+}
+
+/// Who lets go of a buffer.
+#[derive(Clone, Copy)]
+pub(crate) enum Owner {
+    /// A call of `free`, with what it was given.
+    User(usize),
+    /// A scope, or a submit that failed. The user may have freed it already.
+    Scope(Buffer),
+    /// One of the graphs that use it.
+    Graph(Buffer),
+}
+
+struct Entry {
+    /// As asked for.
+    bytes: usize,
+    serial: u64,
+    owned: bool,
+    graphs: u32,
+}
+
+fn rounded(bytes: usize) -> Option<usize> {
+    bytes.max(1).checked_next_multiple_of(GRAIN)
+}
+
+struct Books {
+    free: Extents,
+    /// By address.
+    buffers: BTreeMap<usize, Entry>,
+    /// Freed buffers that tasks may still use: their size and the node that will release them, or
+    /// 0 if that is not known yet.
+    leaving: BTreeMap<usize, (usize, u64)>,
+    serial: u64,
+    in_use: usize,
+    wiped: usize,
+}
+
+pub(crate) struct Arena {
+    region: Region,
+    books: CachePadded<Mutex<Books>>,
+    /// Rises when a buffer is freed. Never 0.
+    epoch: AtomicU64,
+    releases: AtomicU64,
+}
+
+impl Arena {
+    pub(crate) fn new(bytes: usize) -> Result<Self> {
+        let region = Region::new("arena", bytes)?;
+        let (buffers, leaving) = Default::default();
+        let free = Extents::new(bytes.next_multiple_of(GRAIN).min(region.len()));
+        let books = CachePadded::new(Mutex::new(Books { free, buffers, leaving, serial: 0, in_use: 0, wiped: 0 }));
+        Ok(Self { region, books, epoch: AtomicU64::new(1), releases: AtomicU64::new(0) })
+    }
+
+    pub(crate) fn region(&self) -> &Region {
+        &self.region
+    }
+
+    pub(crate) fn in_use(&self) -> usize {
+        self.books.lock().in_use
+    }
+
+    /// Rises whenever memory is released.
+    pub(crate) fn releases(&self) -> u64 {
+        self.releases.load(Relaxed)
+    }
+
+    #[inline]
+    fn base(&self) -> usize {
+        self.region.start().expose_provenance()
+    }
+
+    #[inline]
+    pub(crate) fn contains(&self, address: usize) -> bool {
+        address.wrapping_sub(self.base()) < self.region.len()
+    }
+
+    /// `None` if there is no room now.
+    pub(crate) fn try_alloc(&self, bytes: usize) -> Option<Buffer> {
+        let size = rounded(bytes)?;
+        let mut books = self.books.lock();
+        let address = self.base() + books.free.take(size)?;
+        books.serial += 1;
+        books.in_use += size;
+        let serial = books.serial;
+        books.buffers.insert(address, Entry { bytes, serial, owned: true, graphs: 0 });
+        Some(Buffer { address, serial })
+    }
+
+    /// Whether `bytes` would fit once the freed buffers are released whose node `will_end`.
+    pub(crate) fn will_fit(&self, bytes: usize, will_end: impl Fn(u64) -> bool) -> bool {
+        let books = self.books.lock();
+        let mut free = books.free.clone();
+        for (address, &(size, _)) in books.leaving.iter().filter(|(_, (_, node))| will_end(*node)) {
+            free.give(address - self.base()..address - self.base() + size);
+        }
+        rounded(bytes).is_some_and(|size| size <= free.largest())
+    }
+
+    pub(crate) fn full(&self, bytes: usize) -> Error {
+        let books = self.books.lock();
+        let (size, used, largest) = (self.region.len(), books.in_use, books.free.largest());
+        error!(
+            OutOfMemory,
+            "the arena has no room for {bytes} bytes: {used} of its {size} are in use and its \
+             largest gap is {largest}; free buffers, end scopes or raise `arena_bytes`"
+        )
+    }
+
+    /// Refuses a tile that starts in the arena but is not inside one live buffer. `stamp`, kept
+    /// with the tile, saves the search until a buffer is next freed.
+    #[inline]
+    pub(crate) fn check(&self, tile: Tile, stamp: &mut u64) -> Result<()> {
+        let epoch = self.epoch.load(Relaxed);
+        if *stamp != epoch {
+            if self.contains(tile.start) {
+                self.books.lock().find(tile)?;
+            }
+            *stamp = epoch;
+        }
+        Ok(())
+    }
+
+    /// Keeps the buffer that holds `tile` for a graph, unless `known` says that it has been.
+    pub(crate) fn keep_for_graph(&self, tile: Tile, known: impl Fn(Buffer) -> bool) -> Result<Buffer> {
+        let mut books = self.books.lock();
+        let (buffer, entry) = books.find(tile)?;
+        entry.graphs += u32::from(!known(buffer));
+        Ok(buffer)
+    }
+
+    /// Lets go of a buffer. If nobody else keeps it, gives its bytes, for [`Arena::release`].
+    pub(crate) fn let_go(&self, owner: Owner) -> Result<Option<Tile>> {
+        let mut books = self.books.lock();
+        let address = match owner {
+            Owner::User(address) => {
+                let entry = books.buffers.get_mut(&address);
+                let Some(entry) = entry else {
+                    return Err(error!(
+                        InvalidArgument,
+                        "{address:#x} is not the start of a live buffer of this arena; was it freed already?"
+                    ));
+                };
+                ensure!(entry.graphs == 0, "the buffer at {address:#x} is used by a graph; destroy that first");
+                entry.owned = false;
+                address
+            }
+            Owner::Scope(buffer) | Owner::Graph(buffer) => {
+                let entry = books.buffers.get_mut(&buffer.address);
+                let Some(entry) = entry.filter(|entry| entry.serial == buffer.serial) else { return Ok(None) };
+                match owner {
+                    Owner::Graph(_) => entry.graphs -= 1,
+                    _ => entry.owned = false,
+                }
+                if entry.owned || entry.graphs != 0 {
+                    return Ok(None);
+                }
+                buffer.address
+            }
+        };
+        let size = books.buffers.remove(&address).and_then(|entry| rounded(entry.bytes)).expect("it was allocated");
+        books.leaving.insert(address, (size, 0));
+        self.epoch.fetch_add(1, Relaxed);
+        Ok(Some(Tile::span(address, size)))
+    }
+
+    /// Notes that `node` will release the buffer at `address`.
+    pub(crate) fn release_later(&self, address: usize, node: u64) {
+        self.books.lock().leaving.entry(address).and_modify(|leaving| leaving.1 = node);
+    }
+
+    /// Makes the bytes that `let_go` gave free. No task uses them any more.
+    pub(crate) fn release(&self, buffer: Tile) {
+        let offset = buffer.start - self.base();
+        let range = offset..offset + buffer.bytes;
+        self.wipe(range.clone());
+        let mut books = self.books.lock();
+        books.leaving.remove(&buffer.start);
+        books.in_use -= buffer.bytes;
+        books.free.give(range);
+        books.wiped += if buffer.bytes < RETURN_FROM { buffer.bytes } else { 0 };
+        if books.wiped >= TRIM_EVERY {
+            books.wiped = 0;
+            books.free.at_least(RETURN_FROM).for_each(|range| self.wipe(range));
+        }
+        self.releases.fetch_add(1, Relaxed);
+    }
+
+    fn wipe(&self, range: Range<usize>) {
+        // SAFETY: the range is in the region, and is no live buffer's.
+        unsafe {
+            match range.len() {
+                RETURN_FROM.. => self.region.discard(range),
+                bytes => self.region.start().add(range.start).write_bytes(0, bytes),
+            }
+        }
+    }
+}
+
+impl Books {
+    fn find(&mut self, tile: Tile) -> Result<(Buffer, &mut Entry)> {
+        let start = tile.start;
+        let before = self.buffers.range_mut(..=start).next_back();
+        let Some((&address, entry)) = before.filter(|(address, entry)| start - **address < entry.bytes) else {
+            return Err(error!(
+                InvalidArgument,
+                "the argument at {start:#x} is in the arena but in no live buffer; was it freed?"
+            ));
+        };
+        let bytes = entry.bytes;
+        ensure!(
+            tile.end() <= address + bytes,
+            "the argument at {start:#x} reaches {} bytes past the end of its buffer of {bytes} bytes",
+            tile.end() - address - bytes
+        );
+        Ok((Buffer { address, serial: entry.serial }, entry))
+    }
+}

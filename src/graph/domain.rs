@@ -1,0 +1,306 @@
+//! Tasks that are ordered among themselves: those submitted from outside, or those nested in one
+//! task. One thread at a time uses a domain. A task that ends never touches it: the submitter
+//! finds out later, by looking at the slot.
+
+use std::collections::VecDeque;
+
+use super::tile::Tile;
+use super::tracker::{Progress, ShapeId, TaskRef, Tracker};
+use super::{Failures, Fault, Hold, Node, Order, Phase, Table, Vacant};
+use crate::{Error, Result};
+
+/// How many tasks later a slot is used than it is prefetched.
+const AHEAD: usize = 6;
+/// The most slots taken from the table at once.
+const GROWTH: usize = 64;
+/// Ended tasks are looked for after this many submits, so that the slots in use stay few and warm.
+const REAP_EVERY: u64 = 256;
+
+/// An edge to be.
+#[derive(Clone, Copy)]
+pub(crate) struct Dependency {
+    pub(crate) on: u64,
+    /// Whether a failure of that task cancels this one.
+    pub(crate) needs: bool,
+    /// Whether that task is known to have ended.
+    ended: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Domain {
+    tracker: Tracker,
+    /// The tasks not yet seen to have ended, in submit order.
+    live: VecDeque<TaskRef>,
+    /// The next to be used is last.
+    free: Vec<Vacant>,
+    /// The number of tasks so far.
+    seq: u64,
+    /// The length of `live` after the last sweep.
+    swept: usize,
+    /// Of the task being added.
+    shapes: Vec<(ShapeId, bool, bool)>,
+    dependencies: Vec<Dependency>,
+}
+
+struct Outcomes<'a> {
+    table: &'a Table,
+    failures: &'a Failures,
+    /// Every task before this one has ended.
+    oldest: u64,
+}
+
+impl Progress for Outcomes<'_> {
+    #[inline]
+    fn finished(&self, task: TaskRef) -> bool {
+        task.seq < self.oldest || self.table.has_ended(task.id)
+    }
+
+    fn poisoned(&self, task: TaskRef) -> bool {
+        self.failures.get(task.id).is_some()
+    }
+}
+
+/// Adds `new` to `list`. A duplicate only costs an edge, so a short look back is enough.
+#[inline]
+fn note(list: &mut Vec<Dependency>, new: Dependency) {
+    match list.iter_mut().rev().take(8).find(|known| known.on == new.on) {
+        Some(known) => known.needs |= new.needs,
+        None => list.push(new),
+    }
+}
+
+impl Domain {
+    /// The number of tasks that may be unfinished.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.live.len()
+    }
+
+    /// The `seq` of the latest task.
+    #[inline]
+    pub(crate) fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    /// The ids of the tasks that may be unfinished, in submit order.
+    pub(crate) fn ids(&self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator {
+        self.live.iter().map(|task| task.id)
+    }
+
+    #[inline]
+    fn oldest(&self) -> u64 {
+        self.live.front().map_or(self.seq + 1, |task| task.seq)
+    }
+
+    /// The right to the slot of `task` if it has ended, after which it must leave `live`.
+    #[inline]
+    fn vacate(table: &Table, task: &TaskRef) -> Option<Vacant> {
+        let slot = table.slot(task.id)?;
+        // SAFETY: an entry of `live` stands for the slot's only `Vacant`.
+        (!slot.state().is_of(task.id)).then(|| unsafe { Vacant::new(slot, task.id) })
+    }
+
+    /// Takes back the slots of the oldest tasks, up to the first unfinished one.
+    pub(crate) fn reap(&mut self, table: &Table) {
+        let first = self.free.len();
+        while let Some(vacant) = self.live.front().and_then(|task| Self::vacate(table, task)) {
+            self.free.push(vacant);
+            self.live.pop_front();
+        }
+        self.free[first..].reverse();
+    }
+
+    /// Takes back the slots of all tasks that have ended.
+    pub(crate) fn sweep(&mut self, table: &Table) {
+        let first = self.free.len();
+        self.live.retain(|task| Self::vacate(table, task).map(|vacant| self.free.push(vacant)).is_none());
+        self.free[first..].reverse();
+        self.swept = self.live.len();
+    }
+
+    /// The latest unfinished task up to `seq`.
+    pub(crate) fn last_unfinished(&mut self, table: &Table, seq: u64) -> Option<u64> {
+        self.reap(table);
+        let mut end = self.live.partition_point(|task| task.seq <= seq);
+        let old_end = end;
+        while let Some(vacant) = end.checked_sub(1).and_then(|last| Self::vacate(table, &self.live[last])) {
+            self.free.push(vacant);
+            end -= 1;
+        }
+        self.live.drain(end..old_end);
+        end.checked_sub(1).map(|last| self.live[last].id)
+    }
+
+    /// Makes the domain as new. All its tasks have ended.
+    pub(crate) fn reset(&mut self, table: &Table) {
+        self.reap(table);
+        debug_assert!(self.live.is_empty());
+        self.tracker.clear();
+        self.swept = 0;
+        if self.free.len() > GROWTH {
+            table.take_back(self.free.drain(GROWTH..));
+            self.free.shrink_to(4 * GROWTH);
+            self.live.shrink_to(4 * GROWTH);
+        }
+    }
+
+    /// Gives all its slots back. All its tasks have ended.
+    pub(crate) fn dissolve(mut self, table: &Table) {
+        self.reap(table);
+        table.take_back(self.free.into_iter());
+    }
+
+    /// Starts on a new task: looks up each `(tile, reads, writes)`, and finds a slot. `check` sees
+    /// each tile, with a word of its own that is kept with the tile. Nothing has changed after an
+    /// error.
+    #[inline]
+    pub(crate) fn prepare(
+        &mut self,
+        table: &Table,
+        failures: &Failures,
+        uses: impl Iterator<Item = (Tile, bool, bool)>,
+        mut check: impl FnMut(Tile, &mut u64) -> Result<()>,
+    ) -> Result<Vacant> {
+        self.tracker.tidy(&Outcomes { table, failures, oldest: self.oldest() });
+        self.shapes.clear();
+        self.dependencies.clear();
+        for (tile, reads, writes) in uses {
+            let shape = self.tracker.shape(tile);
+            check(tile, self.tracker.stamp(shape))?;
+            self.shapes.push((shape, reads, writes));
+        }
+        loop {
+            if self.free.len() <= AHEAD.min(self.live.len()) || self.seq.is_multiple_of(REAP_EVERY) {
+                self.restock(table)?;
+            }
+            if let Some(vacant) = self.free.pop().filter(|vacant| !vacant.is_worn()) {
+                return Ok(vacant);
+            }
+        }
+    }
+
+    #[cold]
+    fn restock(&mut self, table: &Table) -> Result<()> {
+        self.reap(table);
+        // One long task at the front must not keep the slots of all later ones.
+        if self.live.len() >= 2 * self.swept.max(8192) {
+            self.sweep(table);
+        }
+        let wanted = (self.live.len() + 2).min(GROWTH);
+        if self.free.len() < wanted {
+            let kept = self.free.len();
+            table.lend(wanted, &mut self.free)?;
+            self.free[kept..].reverse();
+            self.free.rotate_left(kept);
+        }
+        Ok(())
+    }
+
+    /// Fetches the slot that will be used a few tasks from now, and gives its next id.
+    #[inline]
+    pub(crate) fn look_ahead(&self) -> Option<u64> {
+        let vacant = &self.free[self.free.len().checked_sub(AHEAD)?];
+        vacant.prefetch();
+        Some(vacant.id())
+    }
+
+    /// Makes the prepared task follow `id` too.
+    #[inline]
+    pub(crate) fn depend_on(&mut self, id: u64, needs: bool) {
+        note(&mut self.dependencies, Dependency { on: id, needs, ended: false });
+    }
+
+    /// Enters the prepared task, which will be `id`, as a user of its bytes. Gives all that it
+    /// follows; tasks that ended long ago are left out unless `complete`.
+    #[inline]
+    pub(crate) fn analyse(&mut self, table: &Table, failures: &Failures, id: u64, complete: bool) -> &[Dependency] {
+        let outcomes = Outcomes { table, failures, oldest: self.oldest() };
+        let complete = complete || failures.len() != 0;
+        let task = TaskRef { id, seq: self.seq + 1 };
+        let mut depend = |on: TaskRef, needs| {
+            let ended = on.seq < outcomes.oldest;
+            if !ended || complete {
+                note(&mut self.dependencies, Dependency { on: on.id, needs, ended });
+            }
+        };
+        // Reads first: they see what was there before this task, even if it overwrites that.
+        let mut overwrites = false;
+        for &(shape, reads, writes) in &self.shapes {
+            match (reads, writes) {
+                (true, true) => self.tracker.write(shape, task, true, &mut depend),
+                (true, false) => self.tracker.read(shape, task, &outcomes, &mut depend),
+                (false, _) => overwrites = true,
+            }
+        }
+        if overwrites {
+            for &(shape, ..) in self.shapes.iter().filter(|(_, reads, _)| !reads) {
+                self.tracker.write(shape, task, false, &mut depend);
+            }
+        }
+        &self.dependencies
+    }
+
+    /// Drops the analysed task's dependencies that have ended. Gives the first cause of the failure
+    /// of one whose output it needs.
+    #[inline]
+    pub(crate) fn prune(&mut self, table: &Table, failures: &Failures) -> Option<Error> {
+        let mut poison = None;
+        self.dependencies.retain(|dependency| {
+            let ended = dependency.ended || table.has_ended(dependency.on);
+            if ended && dependency.needs && poison.is_none() {
+                poison = failures.get(dependency.on).map(|failure| failure.origin);
+            }
+            !ended
+        });
+        poison
+    }
+
+    /// What the pruned task still waits for.
+    #[inline]
+    pub(crate) fn dependencies(&self) -> &[Dependency] {
+        &self.dependencies
+    }
+
+    #[inline]
+    fn enter(&mut self, vacant: &Vacant, parent: Option<&Node>) -> Order {
+        self.seq += 1;
+        self.live.push_back(TaskRef { id: vacant.id(), seq: self.seq });
+        let outer = parent.map(Node::order);
+        let (root_seq, depth) = outer.map_or((self.seq, 0), |outer| (outer.root_seq, outer.depth + 1));
+        Order { seq: self.seq, root_seq, depth }
+    }
+
+    /// Makes the pruned task, which waits for nothing, live and `Queued`.
+    #[inline]
+    pub(crate) fn publish_queued(&mut self, vacant: Vacant, parent: Option<&Node>) {
+        let order = self.enter(&vacant, parent);
+        vacant.publish_queued(order);
+    }
+
+    /// Makes the pruned task live, behind its dependencies.
+    #[inline]
+    pub(crate) fn publish(&mut self, table: &Table, failures: &Failures, vacant: Vacant, parent: Option<&Node>) -> Hold {
+        let order = self.enter(&vacant, parent);
+        let hold = vacant.publish(order, Phase::Waiting, self.dependencies.len());
+        let predecessors = self.dependencies.iter().map(|dependency| {
+            (table.slot(dependency.on).expect("the id was issued"), dependency.on, dependency.needs)
+        });
+        hold.follow(predecessors, |id, needs| {
+            if let Some(failure) = failures.get(id).filter(|_| needs) {
+                hold.lock().fail(Fault::Upstream(failure.origin));
+            }
+        });
+        hold
+    }
+
+    /// Forgets the history of a buffer that is being freed, and gives its unfinished users.
+    pub(crate) fn retire_bytes(&mut self, table: &Table, buffer: Tile, mut user: impl FnMut(u64)) {
+        let oldest = self.oldest();
+        self.tracker.users(buffer, |task| {
+            if task.seq >= oldest && !table.has_ended(task.id) {
+                user(task.id);
+            }
+        });
+        self.tracker.forget(buffer);
+    }
+}

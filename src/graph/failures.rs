@@ -1,0 +1,112 @@
+//! The failures that no drain has reported yet. A range is poisoned while its last writer is here.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashMap;
+
+use super::{Label, Order};
+use crate::sync::Mutex;
+use crate::{Error, ErrorKind};
+
+/// Why a node will not succeed. Errors are shared, so a wave of cancellations copies no text.
+#[derive(Clone, Debug)]
+pub(crate) enum Fault {
+    /// Its own. The text continues a sentence that begins with the node's name. `nested` is the
+    /// failure of a task inside it that came first.
+    Own { error: Error, nested: Option<Error> },
+    /// It needed the output of a task that failed, or was cancelled, for this first cause.
+    Upstream(Error),
+    /// The nested task `seq` failed, for this first cause.
+    Nested { seq: u64, cause: Error },
+}
+
+impl Fault {
+    pub(crate) fn own(error: Error) -> Self {
+        Self::Own { error, nested: None }
+    }
+
+    pub(crate) fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Own { error, .. } | Self::Nested { cause: error, .. } => error.kind(),
+            Self::Upstream(_) => ErrorKind::Cancelled,
+        }
+    }
+
+    /// The first fault stands, except that nested ones go by submit order and yield to an own one.
+    pub(super) fn merge(self, later: Self) -> Self {
+        match (self, later) {
+            (Self::Nested { cause, .. }, Self::Own { error, .. }) => Self::Own { error, nested: Some(cause) },
+            (Self::Nested { seq, .. }, earlier @ Self::Nested { seq: other, .. }) if other < seq => earlier,
+            (first, _) => first,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) label: Label,
+    pub(crate) order: Order,
+    pub(crate) fault: Fault,
+    /// What its dependants are told.
+    pub(crate) origin: Error,
+}
+
+#[derive(Default)]
+struct Book {
+    by_id: FxHashMap<u64, Failure>,
+    failed: u64,
+    cancelled: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Failures {
+    book: Mutex<Book>,
+    /// A failure is recorded before its task is seen to end, which orders this load too.
+    len: AtomicUsize,
+}
+
+impl Failures {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len.load(Relaxed)
+    }
+
+    /// Keeps the first record of each task.
+    pub(crate) fn record(&self, failure: Failure) {
+        let book = &mut *self.book.lock();
+        book.by_id.entry(failure.label.id).or_insert_with(|| {
+            match failure.fault.kind() {
+                ErrorKind::Cancelled => book.cancelled += 1,
+                _ => book.failed += 1,
+            }
+            failure
+        });
+        self.len.store(book.by_id.len(), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, id: u64) -> Option<Failure> {
+        (self.len() != 0).then(|| self.book.lock().by_id.get(&id).cloned())?
+    }
+
+    /// Forgets the failures up to the root task `seq`, and gives the first among the root tasks.
+    pub(crate) fn take_until(&self, seq: u64) -> Option<Failure> {
+        if self.len() == 0 {
+            return None;
+        }
+        let by_id = &mut self.book.lock().by_id;
+        let taken = by_id.extract_if(|_, failure| failure.order.root_seq <= seq);
+        let roots = taken.map(|(_, failure)| failure).filter(|failure| failure.order.depth == 0);
+        let first = roots.min_by_key(|failure| failure.order.seq);
+        by_id.shrink_to(1024);
+        self.len.store(by_id.len(), Relaxed);
+        first
+    }
+
+    /// How many tasks have ever failed, and how many were cancelled.
+    pub(crate) fn totals(&self) -> (u64, u64) {
+        let book = self.book.lock();
+        (book.failed, book.cancelled)
+    }
+}

@@ -1,0 +1,142 @@
+//! What is fixed about a node when it is submitted.
+
+use std::fmt;
+
+use crate::{Error, WorkerType};
+
+/// Names a task or an event of one worker. Never 0, and in no particular order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct TaskId(pub u64);
+
+type Callback = dyn FnOnce(TaskId, Result<(), &Error>) + Send;
+
+/// Runs once when a task has ended, on whichever thread ends it.
+pub struct OnComplete(pub(crate) Box<Callback>);
+
+impl OnComplete {
+    /// `callback` is given the task and its outcome. It must be quick, and cannot wait for tasks.
+    pub fn new(callback: impl FnOnce(TaskId, Result<(), &Error>) + Send + 'static) -> Self {
+        Self(Box::new(callback))
+    }
+}
+
+impl fmt::Debug for OnComplete {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OnComplete")
+    }
+}
+
+/// What happens when a node's turn comes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Its function runs in a chip's process.
+    Chip,
+    /// Its function runs in a sub worker.
+    Sub,
+    /// Its function runs on a thread.
+    #[default]
+    Thread,
+    /// As `Thread`, but it is a chip task of a level 2 worker.
+    LocalChip,
+    /// It ends, once it has been completed from outside too.
+    Event,
+    /// The arena buffer that is its argument is released.
+    Free,
+    /// The tasks of a captured graph run, nested in it.
+    Launch,
+}
+
+impl Kind {
+    pub(crate) fn worker_type(self) -> WorkerType {
+        match self {
+            Self::Chip | Self::LocalChip => WorkerType::Chip,
+            Self::Sub => WorkerType::Sub,
+            _ => WorkerType::Thread,
+        }
+    }
+
+    /// The index of the pool of children that runs it, if one does.
+    #[inline]
+    pub(crate) fn pool(self) -> Option<usize> {
+        matches!(self, Self::Chip | Self::Sub).then_some(self as usize)
+    }
+}
+
+/// The part that every node needs, small enough for the slot's first cache line.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Spec {
+    pub(crate) callable: u32,
+    pub(crate) kind: Kind,
+    pub(crate) traits: u8,
+}
+
+impl Spec {
+    /// Its `Options` are not the default.
+    pub(crate) const OPTIONS: u8 = 1;
+    /// Some argument has to be copied for a child.
+    pub(crate) const STAGED: u8 = 2;
+    pub(crate) const TRACED: u8 = 4;
+    /// It has a callback.
+    pub(crate) const CALLS_BACK: u8 = 8;
+    /// It has a hold on its parent.
+    pub(super) const HOLDS_PARENT: u8 = 16;
+    /// Its arguments and parameters are on the heap.
+    pub(super) const SPILLED: u8 = 32;
+
+    /// Whether it has any of `traits`.
+    #[inline]
+    pub(crate) fn has(self, traits: u8) -> bool {
+        self.traits & traits != 0
+    }
+
+    /// Gives it `traits` if `wanted`.
+    #[inline]
+    pub(crate) fn set(&mut self, traits: u8, wanted: bool) {
+        self.traits = self.traits & !traits | if wanted { traits } else { 0 };
+    }
+}
+
+/// The part that most nodes leave at its default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Options {
+    pub(crate) pin: Option<u32>,
+    pub(crate) priority: i32,
+    pub(crate) group_size: u32,
+    pub(crate) max_retries: u32,
+    /// In nanoseconds; 0 for none.
+    pub(crate) timeout: u64,
+    pub(crate) split_args: bool,
+    pub(crate) notify: bool,
+}
+
+impl Options {
+    pub(crate) const NONE: Self = Self {
+        pin: None,
+        priority: 0,
+        group_size: 1,
+        max_retries: 0,
+        timeout: 0,
+        split_args: false,
+        notify: false,
+    };
+}
+
+/// A node's place in submit order.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Order {
+    /// Among its siblings, from 1.
+    pub(crate) seq: u64,
+    /// The `seq` of its outermost ancestor, or its own.
+    pub(crate) root_seq: u64,
+    /// The number of its ancestors.
+    pub(crate) depth: u32,
+}
+
+/// Enough to name a node after it has gone.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Label {
+    pub(crate) id: u64,
+    pub(crate) kind: Kind,
+    pub(crate) callable: u32,
+}

@@ -1,0 +1,104 @@
+//! All the slots of a worker, by id.
+
+use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot};
+use super::{Flag, Guard, Hold, Node, Phase, Shelf, Vacant};
+use crate::Result;
+use crate::error::ensure;
+use crate::limits::MAX_LIVE_TASKS;
+use crate::sync::Mutex;
+
+const _: () = assert!(MAX_LIVE_TASKS == 1 << INDEX_BITS);
+
+pub(crate) struct Table {
+    slots: Shelf<Slot>,
+    /// Slots that no domain has.
+    spare: Mutex<Vec<Vacant>>,
+}
+
+impl Table {
+    pub(crate) fn new() -> Self {
+        Self { slots: Shelf::new(), spare: Mutex::default() }
+    }
+
+    #[inline]
+    pub(super) fn slot(&self, id: u64) -> Option<&Slot> {
+        self.slots.get((id & LOW) as usize)
+    }
+
+    /// Refuses an id that no node has had.
+    #[inline]
+    pub(crate) fn check_issued(&self, id: u64) -> Result<()> {
+        let issued = id > LOW && self.slot(id).is_some_and(|slot| id <= slot.id());
+        ensure!(issued, "task id {id} was never issued by this worker");
+        Ok(())
+    }
+
+    /// The state of `id`; `None` once it has ended.
+    #[inline]
+    pub(crate) fn state(&self, id: u64) -> Option<State> {
+        Some(self.slot(id)?.state()).filter(|state| state.is_of(id))
+    }
+
+    #[inline]
+    pub(crate) fn has_ended(&self, id: u64) -> bool {
+        self.state(id).is_none()
+    }
+
+    /// Locks `id`, unless it has ended.
+    #[inline]
+    pub(crate) fn lock(&self, id: u64) -> Option<Guard<'_>> {
+        self.slot(id)?.lock(id)
+    }
+
+    /// Starts `id` if it is still queued. It may have a fault.
+    #[inline]
+    pub(crate) fn claim(&self, id: u64) -> Option<Hold> {
+        self.slot(id)?.claim(id)
+    }
+
+    /// Makes the end of `id` wake sleepers.
+    pub(crate) fn watch(&self, id: u64) {
+        if let Some(mut node) = self.lock(id) {
+            node.set(Flag::Waited, true);
+        }
+    }
+
+    /// The last `Node::whereabouts` of `id`, if they are still known.
+    #[inline]
+    pub(crate) fn whereabouts(&self, id: u64) -> Option<(u32, u32)> {
+        self.slot(id)?.whereabouts_of(id)
+    }
+
+    /// Fetches the slot that will probably be run a few tasks after `node`.
+    #[inline]
+    pub(crate) fn prefetch_after(&self, node: &Node) {
+        prefetch_slot(self.slots.address(node.ahead()), 3);
+    }
+
+    /// The ids of the unfinished nodes.
+    pub(crate) fn unfinished(&self) -> impl Iterator<Item = u64> {
+        self.slots.iter().filter(|slot| slot.state().phase() != Phase::Done).map(Slot::id)
+    }
+
+    /// How many nodes there have been. The generations count them, so no hot path has to.
+    pub(crate) fn issued(&self) -> u64 {
+        self.slots.iter().map(|slot| slot.id() >> INDEX_BITS).sum()
+    }
+
+    /// Adds `count` vacant slots to `to`.
+    pub(crate) fn lend(&self, count: usize, to: &mut Vec<Vacant>) -> Result<()> {
+        let (first, mut spare) = (to.len(), self.spare.lock());
+        let kept = spare.len().saturating_sub(count);
+        to.extend(spare.drain(kept..));
+        while to.len() < first + count {
+            let slot = self.slots.push(MAX_LIVE_TASKS, "unfinished tasks", Slot::new)?;
+            // SAFETY: the slot is new.
+            to.push(unsafe { Vacant::new(slot, slot.id()) });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn take_back(&self, slots: impl Iterator<Item = Vacant>) {
+        self.spare.lock().extend(slots);
+    }
+}

@@ -1,0 +1,15 @@
+//! Where ready tasks wait, and how threads find them, sleep and wake.
+
+#[cfg(all(test, loom))]
+mod model;
+mod ranked;
+mod seating;
+mod threads;
+mod turns;
+mod waiters;
+
+pub(crate) use ranked::Ranked;
+pub(crate) use seating::{Grant, Parker};
+pub(crate) use threads::{Entrance, Member, Seat, Threads};
+pub(crate) use turns::Turns;
+pub(crate) use waiters::Waiters;

@@ -1,0 +1,146 @@
+//! Loom models of the parking protocol. A lost wake-up shows as a deadlock.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom::thread::{JoinHandle, spawn};
+
+use super::seating::Seating;
+use super::{Grant, Parker, Waiters};
+use crate::sync::AtomicU32;
+
+/// Queues reduced to counts. Relaxed, so that the protocol's own fences have to do all the work.
+struct World {
+    seating: Seating<(), ()>,
+    queued: AtomicU32,
+    pinned: AtomicU32,
+    done: AtomicU32,
+    waiters: Waiters,
+}
+
+fn take(count: &AtomicU32) -> bool {
+    count.load(Relaxed) != 0 && count.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).is_ok()
+}
+
+impl World {
+    fn has_work(&self) -> bool {
+        self.queued.load(Relaxed) != 0
+    }
+
+    fn push(&self) {
+        self.queued.fetch_add(1, Relaxed);
+        self.seating.notify();
+    }
+
+    fn finish(&self) {
+        self.done.fetch_add(1, Relaxed);
+        self.waiters.wake();
+    }
+
+    fn wait_for(&self, count: u32) {
+        while self.done.load(Relaxed) < count {
+            self.waiters.sleep(None, || self.done.load(Relaxed) < count);
+        }
+    }
+
+    /// The loop of a pool thread, with a search of one look.
+    fn serve(&self, index: usize) {
+        let parker = Parker::new(index);
+        let mut seat = None;
+        loop {
+            let has_pinned = || index == 0 && self.pinned.load(Relaxed) != 0;
+            self.seating.park(&parker, seat.replace(()), has_pinned, || self.has_work());
+            match parker.sleep() {
+                Grant::Quit => return,
+                Grant::Member(..) => self.finish(),
+                Grant::Seat(()) => {
+                    assert!(take(&self.pinned));
+                    self.finish();
+                }
+                Grant::Search(()) if take(&self.queued) => {
+                    self.seating.end_search(|| self.has_work());
+                    self.finish();
+                }
+                Grant::Search(()) => self.seating.abandon_search(),
+            }
+        }
+    }
+}
+
+fn model(seats: usize, cpus: usize, preemptions: usize, caller: fn(&World)) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(preemptions);
+    builder.max_branches = 10_000;
+    builder.check(move || {
+        let (queued, pinned, done, waiters) = Default::default();
+        let seating = Seating::new(vec![(); seats], cpus, Box::new(|| ()));
+        let world = Arc::new(World { seating, queued, pinned, done, waiters });
+        let start = |index| {
+            let world = world.clone();
+            spawn(move || world.serve(index))
+        };
+        let threads: Vec<JoinHandle<()>> = (0..seats).map(start).collect();
+        caller(&world);
+        world.seating.set_quit(true);
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+    });
+}
+
+#[test]
+fn a_task_queued_while_the_thread_parks_is_run() {
+    model(1, 8, 3, |world| {
+        world.push();
+        world.push();
+        world.wait_for(2);
+    });
+}
+
+#[test]
+fn a_task_queued_while_another_thread_searches_is_run() {
+    model(2, 8, 1, |world| {
+        world.push();
+        world.push();
+        world.wait_for(2);
+    });
+}
+
+#[test]
+fn a_seat_that_a_caller_gives_back_is_used() {
+    model(1, 8, 3, |world| {
+        let seat = world.seating.borrow(false);
+        world.push();
+        seat.into_iter().for_each(|()| world.seating.give_back((), || world.has_work()));
+        world.wait_for(1);
+    });
+}
+
+#[test]
+fn a_deferred_wake_up_happens_when_the_caller_leaves() {
+    model(2, 2, 1, |world| {
+        world.seating.caller_arrives();
+        world.seating.claim();
+        world.push();
+        world.seating.caller_leaves(|| world.has_work());
+        world.wait_for(1);
+        world.seating.give_back((), || world.has_work());
+    });
+}
+
+#[test]
+fn a_pinned_task_finds_its_thread() {
+    model(1, 8, 3, |world| {
+        world.pinned.fetch_add(1, Relaxed);
+        world.seating.summon(0);
+        world.push();
+        world.wait_for(2);
+    });
+}
+
+#[test]
+fn a_gang_starts_and_the_task_behind_it_too() {
+    model(2, 8, 1, |world| {
+        world.seating.add_gang(vec![(), ()], None, || world.has_work());
+        world.push();
+        world.wait_for(3);
+    });
+}

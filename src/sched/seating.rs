@@ -1,0 +1,400 @@
+//! Who may run thread tasks, and the protocol by which threads sleep and wake.
+//!
+//! There are `num_threads` *seats*, and only a thread with a seat runs a task. Pool threads get one
+//! when they are woken; a helping caller borrows a free one; a task that blocks lends its own. A
+//! free seat goes first to a *claimant* (a task that resumes, a thread with pinned work), then to a
+//! group, then to a caller that has asked, and last to a parked thread, to look for work.
+//!
+//! # No wake-up is lost
+//!
+//! Whoever queues a task calls [`Seating::notify`]: fence, then wake a thread if `wakeable` is set
+//! and nobody is searching. It does nothing in two cases, and each has somebody who will look:
+//!
+//! 1. Somebody is searching. The last searcher to stop lowers the count, fences and looks at the
+//!    queues. The fences are ordered, so either it sees the task or the notifier saw the zero.
+//! 2. `wakeable` is clear. It is only ever set in `settle`, which then fences and looks likewise.
+//!
+//! A spare wake-up is harmless, and a task may be seen by both sides.
+//!
+//! # The caller's CPU
+//!
+//! A caller that is submitting needs a CPU, and will soon want a seat. While one is *present*, a
+//! wake-up that would take the last CPU is *deferred*: `wakeable` is cleared and the alarm rings.
+//! Whoever hears it calls [`Seating::tick`] a moment later, which is case 2 again.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use crossbeam_utils::CachePadded;
+
+use super::Turns;
+use crate::clock::{self, NEVER};
+use crate::sync::{AtomicU32, Futex, Mutex, MutexGuard, fence};
+
+/// Why a thread was woken. `S` is a seat, and `M` a member of a group.
+pub(crate) enum Grant<S, M> {
+    /// To look for work. It is counted as searching.
+    Search(S),
+    /// It claimed a seat.
+    Seat(S),
+    Member(S, M),
+    Quit,
+}
+
+/// Where one thread sleeps.
+pub(crate) struct Parker<S, M> {
+    pub(crate) index: usize,
+    futex: Futex,
+    grant: Mutex<Option<Grant<S, M>>>,
+}
+
+impl<S, M> Parker<S, M> {
+    pub(crate) fn new(index: usize) -> Arc<Self> {
+        Arc::new(Self { index, futex: Futex::default(), grant: Mutex::new(None) })
+    }
+
+    fn give(&self, grant: Grant<S, M>) {
+        *self.grant.lock() = Some(grant);
+        self.futex.word.fetch_add(1, Release);
+        self.futex.wake_all();
+    }
+
+    pub(crate) fn sleep(&self) -> Grant<S, M> {
+        loop {
+            let count = self.futex.word.load(Acquire);
+            if let Some(grant) = self.grant.lock().take() {
+                return grant;
+            }
+            self.futex.wait(count, None);
+        }
+    }
+}
+
+/// A group that waits for its threads. It has no seat until it can have them all, so groups cannot
+/// deadlock each other.
+struct Gang<M> {
+    members: Vec<M>,
+    /// The thread of the first member, if the group is pinned.
+    first: Option<usize>,
+}
+
+struct Room<S, M> {
+    free: Vec<S>,
+    /// The last to park is the first to be woken: its cache is the warmest.
+    parked: Vec<Arc<Parker<S, M>>>,
+    claimants: VecDeque<Arc<Parker<S, M>>>,
+    gangs: VecDeque<Gang<M>>,
+    /// Those of the first gang, while it has to wait.
+    turns: Option<Turns>,
+    askers: usize,
+    deferred: bool,
+    /// Whether a `tick` is due without another alarm.
+    ticking: bool,
+    quit: bool,
+}
+
+impl<S, M> Room<S, M> {
+    /// Whether free seats are kept for someone who comes before a caller.
+    fn is_reserved(&self) -> bool {
+        self.quit || !self.claimants.is_empty() || self.turns.as_ref().is_some_and(Turns::holding)
+    }
+
+    fn is_wakeable(&self) -> bool {
+        !self.deferred && !self.is_reserved() && self.free.len() > self.askers && !self.parked.is_empty()
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.is_reserved() || self.askers > self.free.len()
+    }
+
+    fn unpark(&mut self, index: usize) -> Option<Arc<Parker<S, M>>> {
+        let at = self.parked.iter().position(|parker| parker.index == index)?;
+        Some(self.parked.remove(at))
+    }
+
+    fn seat_claimants(&mut self) {
+        while !self.free.is_empty()
+            && let Some(claimant) = self.claimants.pop_front()
+        {
+            claimant.give(Grant::Seat(self.free.pop().expect("one is free")));
+        }
+    }
+
+    /// Starts the gangs that fit, in order. True if the next one has only now begun to wait.
+    fn seat_gangs(&mut self) -> bool {
+        while let Some(Gang { members, first }) = self.gangs.front() {
+            let suits = |parker: &&Arc<Parker<S, M>>| {
+                first.is_none_or(|first| (first..first + members.len()).contains(&parker.index))
+            };
+            if self.free.len().min(self.parked.iter().filter(suits).count()) < members.len() {
+                let new = self.turns.is_none();
+                self.turns.get_or_insert_with(|| Turns::new(clock::now()));
+                return new;
+            }
+            let Gang { members, first } = self.gangs.pop_front().expect("it is the front");
+            for (rank, member) in members.into_iter().enumerate() {
+                let parker = match first {
+                    Some(first) => self.unpark(first + rank),
+                    None => self.parked.pop(),
+                };
+                let (parker, seat) = parker.zip(self.free.pop()).expect("they were counted");
+                parker.give(Grant::Member(seat, member));
+            }
+            self.turns = None;
+        }
+        self.turns = None;
+        false
+    }
+}
+
+/// Read between tasks, and written only when a seat changes hands.
+#[derive(Default)]
+struct Signs {
+    wakeable: AtomicU32,
+    /// Whether a seated thread should offer its seat.
+    wanted: AtomicU32,
+    present: AtomicU32,
+}
+
+/// Each `has_work` says whether any queue that all threads serve holds a task.
+pub(crate) struct Seating<S, M> {
+    room: CachePadded<Mutex<Room<S, M>>>,
+    signs: CachePadded<Signs>,
+    searching: CachePadded<AtomicU32>,
+    /// With no more free seats than this, the next thread would take a present caller's CPU.
+    crowded_at: usize,
+    alarm: Box<dyn Fn() + Send + Sync>,
+}
+
+impl<S, M> Seating<S, M> {
+    pub(crate) fn new(free: Vec<S>, cpus: usize, alarm: Box<dyn Fn() + Send + Sync>) -> Self {
+        let crowded_at = free.len().saturating_sub(cpus.saturating_sub(1).max(1));
+        let room = Room {
+            free,
+            parked: Vec::new(),
+            claimants: VecDeque::new(),
+            gangs: VecDeque::new(),
+            turns: None,
+            askers: 0,
+            deferred: false,
+            ticking: false,
+            quit: false,
+        };
+        let (signs, searching) = Default::default();
+        Self { room: CachePadded::new(Mutex::new(room)), signs, searching, crowded_at, alarm }
+    }
+
+    fn publish(&self, room: &Room<S, M>) {
+        for (sign, value) in [(&self.signs.wakeable, room.is_wakeable()), (&self.signs.wanted, room.is_wanted())] {
+            if sign.load(Relaxed) != u32::from(value) {
+                sign.store(value.into(), Relaxed);
+            }
+        }
+    }
+
+    /// Hands out the free seats after a change, and unlocks.
+    fn settle(&self, mut room: MutexGuard<'_, Room<S, M>>, has_work: impl Fn() -> bool) {
+        room.seat_claimants();
+        let alarm = room.seat_gangs();
+        if room.quit {
+            room.parked.drain(..).for_each(|parker| parker.give(Grant::Quit));
+        }
+        self.publish(&room);
+        drop(room);
+        if alarm {
+            (self.alarm)();
+        }
+        self.look_again(has_work);
+    }
+
+    fn look_again(&self, has_work: impl Fn() -> bool) {
+        fence(SeqCst);
+        if self.signs.wakeable.load(Relaxed) != 0 && has_work() {
+            self.wake_one();
+        }
+    }
+
+    /// Follows the queueing of a task.
+    #[inline]
+    pub(crate) fn notify(&self) {
+        fence(SeqCst);
+        if self.signs.wakeable.load(Relaxed) != 0 && self.searching.load(Relaxed) == 0 {
+            self.wake_one();
+        }
+    }
+
+    #[cold]
+    fn wake_one(&self) {
+        let mut room = self.room.lock();
+        if !room.is_wakeable() || self.searching.load(Relaxed) != 0 {
+            return;
+        }
+        if self.caller_is_present() && room.free.len() <= self.crowded_at {
+            room.deferred = true;
+            self.publish(&room);
+            if !std::mem::replace(&mut room.ticking, true) {
+                drop(room);
+                (self.alarm)();
+            }
+        } else if let Some((parker, seat)) = room.parked.pop().zip(room.free.pop()) {
+            self.searching.fetch_add(1, Relaxed);
+            self.publish(&room);
+            drop(room);
+            parker.give(Grant::Search(seat));
+        }
+    }
+
+    /// Counts a seated thread as searching, and gives the number of the others.
+    pub(crate) fn begin_search(&self) -> u32 {
+        self.searching.fetch_add(1, Relaxed)
+    }
+
+    pub(crate) fn end_search(&self, has_work: impl Fn() -> bool) {
+        if self.searching.fetch_sub(1, Relaxed) == 1 {
+            self.look_again(has_work);
+        }
+    }
+
+    /// Ends a search in vain. [`Seating::park`] must follow, and looks again.
+    pub(crate) fn abandon_search(&self) {
+        self.searching.fetch_sub(1, Relaxed);
+    }
+
+    /// Whether somebody is waiting for a seat.
+    #[inline]
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.signs.wanted.load(Relaxed) != 0
+    }
+
+    /// Gives up `seat`, if any, and enters the thread as parked; it then calls [`Parker::sleep`].
+    pub(crate) fn park(
+        &self,
+        parker: &Arc<Parker<S, M>>,
+        seat: Option<S>,
+        has_pinned_work: impl Fn() -> bool,
+        has_work: impl Fn() -> bool,
+    ) {
+        let mut room = self.room.lock();
+        room.free.extend(seat);
+        // Looked at under the lock, as `summon` looks for the thread after it has queued the task.
+        match has_pinned_work() && !room.quit {
+            true => room.claimants.push_back(parker.clone()),
+            false => room.parked.push(parker.clone()),
+        }
+        self.settle(room, has_work);
+    }
+
+    /// Follows the queueing of a task for thread `index` alone.
+    pub(crate) fn summon(&self, index: usize) {
+        let mut room = self.room.lock();
+        if let Some(parker) = room.unpark(index) {
+            room.claimants.push_back(parker);
+            self.settle(room, || false);
+        }
+    }
+
+    /// A free seat for a helping caller. One that has called [`Seating::ask`] says so, and is no
+    /// longer asking if it gets a seat.
+    pub(crate) fn borrow(&self, asked: bool) -> Option<S> {
+        let mut room = self.room.lock();
+        if room.is_reserved() {
+            return None;
+        }
+        let seat = room.free.pop()?;
+        room.askers -= usize::from(asked);
+        self.publish(&room);
+        Some(seat)
+    }
+
+    /// Asks that a pool thread leave its seat to the caller, or withdraws that.
+    pub(crate) fn ask(&self, asking: bool, has_work: impl Fn() -> bool) {
+        let mut room = self.room.lock();
+        room.askers = if asking { room.askers + 1 } else { room.askers - 1 };
+        self.settle(room, has_work);
+    }
+
+    pub(crate) fn give_back(&self, seat: S, has_work: impl Fn() -> bool) {
+        let mut room = self.room.lock();
+        room.free.push(seat);
+        self.settle(room, has_work);
+    }
+
+    /// Waits for a seat, ahead of all that have not started.
+    pub(crate) fn claim(&self) -> S {
+        let mut room = self.room.lock();
+        if let Some(seat) = room.free.pop() {
+            self.publish(&room);
+            return seat;
+        }
+        let parker = Parker::new(usize::MAX);
+        room.claimants.push_back(parker.clone());
+        self.settle(room, || false);
+        match parker.sleep() {
+            Grant::Seat(seat) => seat,
+            _ => unreachable!("a claimant is granted a seat"),
+        }
+    }
+
+    pub(crate) fn add_gang(&self, members: Vec<M>, first: Option<usize>, has_work: impl Fn() -> bool) {
+        let mut room = self.room.lock();
+        room.gangs.push_back(Gang { members, first });
+        self.settle(room, has_work);
+    }
+
+    /// Removes the waiting gangs that `unwanted` picks by a member, and gives their members.
+    pub(crate) fn purge_gangs(&self, unwanted: impl Fn(&M) -> bool, has_work: impl Fn() -> bool) -> Vec<M> {
+        let mut room = self.room.lock();
+        let (gone, kept) = room.gangs.drain(..).partition(|gang| unwanted(&gang.members[0]));
+        room.gangs = kept;
+        self.settle(room, has_work);
+        VecDeque::into_iter(gone).flat_map(|gang: Gang<M>| gang.members).collect()
+    }
+
+    #[inline]
+    pub(crate) fn caller_is_present(&self) -> bool {
+        self.signs.present.load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub(crate) fn caller_arrives(&self) {
+        if !self.caller_is_present() {
+            self.signs.present.store(1, Relaxed);
+        }
+    }
+
+    /// The caller is going to sleep, or has not been seen for a while.
+    pub(crate) fn caller_leaves(&self, has_work: impl Fn() -> bool) {
+        let mut room = self.room.lock();
+        self.signs.present.store(0, Relaxed);
+        room.deferred = false;
+        self.settle(room, has_work);
+    }
+
+    /// Whether a wake-up has been deferred and a `tick` is due.
+    pub(crate) fn is_ticking(&self) -> bool {
+        self.room.lock().ticking
+    }
+
+    /// Looks at a deferred wake-up again; it may be deferred anew.
+    pub(crate) fn tick(&self, has_work: impl Fn() -> bool) {
+        let mut room = self.room.lock();
+        room.ticking = std::mem::take(&mut room.deferred);
+        self.settle(room, has_work);
+    }
+
+    /// Moves the turns of a waiting gang on to `now`, and gives the time of their next change.
+    pub(crate) fn advance_turns(&self, now: u64, has_work: impl Fn() -> bool) -> u64 {
+        let mut room = self.room.lock();
+        let Some(next) = room.turns.as_mut().map(|turns| turns.advance(now)) else { return NEVER };
+        self.settle(room, has_work);
+        next
+    }
+
+    /// While set, every thread that parks is told to quit.
+    pub(crate) fn set_quit(&self, quit: bool) {
+        let mut room = self.room.lock();
+        room.quit = quit;
+        self.settle(room, || false);
+    }
+}

@@ -1,0 +1,361 @@
+//! The queues of ready thread tasks.
+//!
+//! Each seat has a deque for the tasks that its own work makes ready; the others steal from it. The
+//! submitter has the *entrance*, from which threads take in batches. Tasks with a priority, and
+//! those made ready by a thread without a seat, share one locked queue. Pinned tasks wait in their
+//! thread's inbox.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+
+use crossbeam_deque::{Steal, Stealer, Worker};
+use crossbeam_utils::CachePadded;
+
+use super::seating::Seating;
+use super::{Parker, Ranked};
+use crate::clock::{MS, NEVER, US};
+use crate::graph::Hold;
+use crate::spin::{Patience, Spin};
+use crate::sync::Mutex;
+
+/// The most tasks taken from another queue at once.
+const BATCH: usize = 64;
+/// A thread looks at the other queues first once in this many tasks, so that its own work cannot
+/// starve them. The number is a guess.
+const FAIRNESS: u64 = 256;
+/// Submits in a row, with no wait between, that make a stream.
+const STREAM: u64 = 16;
+/// The first and the longest time for which a wake-up is deferred.
+const DEFERRAL: (u64, u64) = (100 * US, MS);
+/// A wake-up stays deferred only while a task is run at least this often.
+const BRISK: u64 = 25 * US;
+
+/// The right to run tasks. `L` is what its holder keeps with it.
+pub(crate) struct Seat<L> {
+    pub(crate) index: u32,
+    pub(crate) local: L,
+    deque: Worker<u64>,
+    runs: u64,
+    victim: usize,
+}
+
+/// One thread's share of a group task.
+pub(crate) struct Member {
+    pub(crate) hold: Hold,
+    pub(crate) rank: u32,
+}
+
+/// The submitter's end of its queue.
+pub(crate) struct Entrance {
+    deque: Worker<u64>,
+}
+
+const EMPTY: i64 = i64::MIN;
+
+struct Shared {
+    queue: Mutex<Ranked<u64>>,
+    /// The priority of the first task, or `EMPTY`.
+    top: AtomicI64,
+}
+
+impl Shared {
+    fn new() -> CachePadded<Self> {
+        CachePadded::new(Self { queue: Mutex::default(), top: AtomicI64::new(EMPTY) })
+    }
+
+    #[inline]
+    fn top(&self) -> i64 {
+        self.top.load(Relaxed)
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut Ranked<u64>) -> R) -> R {
+        let mut queue = self.queue.lock();
+        let result = change(&mut queue);
+        self.top.store(queue.peek().map_or(EMPTY, |(priority, _)| priority.into()), Relaxed);
+        result
+    }
+
+    /// The first task, if its priority is at least `least`.
+    #[inline]
+    fn pop(&self, least: i32) -> Option<u64> {
+        (self.top() >= least.into()).then(|| self.change(Ranked::pop))?
+    }
+}
+
+/// Written by callers only. The counts are hints, so a lost update does no harm.
+#[derive(Default)]
+struct Callers {
+    visits: AtomicU64,
+    run_of_submits: AtomicU64,
+    seated: AtomicU64,
+}
+
+/// What the supervisor saw at its last tick.
+#[derive(Default)]
+struct Deferral {
+    began: u64,
+    span: u64,
+    visits: u64,
+    runs: u64,
+}
+
+type Seats<L> = Seating<Box<Seat<L>>, Member>;
+
+pub(crate) struct Threads<L> {
+    pub(crate) seating: Seats<L>,
+    entrance: Stealer<u64>,
+    deques: Box<[Stealer<u64>]>,
+    shared: CachePadded<Shared>,
+    inboxes: Box<[CachePadded<Shared>]>,
+    runs: Box<[CachePadded<AtomicU64>]>,
+    callers: CachePadded<Callers>,
+    streaming: CachePadded<AtomicBool>,
+    deferral: Mutex<Deferral>,
+    pub(crate) patience: Patience,
+}
+
+impl<L: Default> Threads<L> {
+    /// `alarm` asks for a call of [`Threads::supervise`].
+    pub(crate) fn new(count: usize, cpus: usize, alarm: Box<dyn Fn() + Send + Sync>) -> (Self, Entrance) {
+        let seat = |index| {
+            let (local, deque) = (L::default(), Worker::new_lifo());
+            Box::new(Seat { index: index as u32, local, deque, runs: 0, victim: index })
+        };
+        let mut seats: Vec<_> = (0..count).map(seat).collect();
+        let deques = seats.iter().map(|seat| seat.deque.stealer()).collect();
+        seats.reverse();
+        let entrance = Entrance { deque: Worker::new_fifo() };
+        let threads = Self {
+            seating: Seating::new(seats, cpus, alarm),
+            entrance: entrance.deque.stealer(),
+            deques,
+            shared: Shared::new(),
+            inboxes: (0..count).map(|_| Shared::new()).collect(),
+            runs: (0..count).map(|_| CachePadded::default()).collect(),
+            callers: CachePadded::default(),
+            streaming: CachePadded::default(),
+            deferral: Mutex::default(),
+            patience: Patience::for_load(count, cpus),
+        };
+        (threads, entrance)
+    }
+}
+
+impl Entrance {
+    /// `Seating::notify` must follow.
+    #[inline]
+    pub(crate) fn push(&self, id: u64) {
+        self.deque.push(id);
+    }
+}
+
+impl<L> Seat<L> {
+    /// `Seating::notify` must follow.
+    #[inline]
+    pub(crate) fn push(&self, id: u64) {
+        self.deque.push(id);
+    }
+
+    /// The task that was pushed last.
+    #[inline]
+    pub(crate) fn pop(&self) -> Option<u64> {
+        self.deque.pop()
+    }
+}
+
+fn persist(mut steal: impl FnMut() -> Steal<u64>) -> Option<u64> {
+    loop {
+        match steal() {
+            Steal::Retry => std::hint::spin_loop(),
+            outcome => return outcome.success(),
+        }
+    }
+}
+
+impl<L> Threads<L> {
+    pub(crate) fn len(&self) -> usize {
+        self.deques.len()
+    }
+
+    /// `Seating::notify` must follow.
+    pub(crate) fn push_shared(&self, priority: i32, id: u64) {
+        self.shared.change(|queue| queue.push(priority, id));
+    }
+
+    pub(crate) fn push_pinned(&self, thread: usize, priority: i32, id: u64) {
+        self.inboxes[thread].change(|queue| queue.push(priority, id));
+        self.seating.summon(thread);
+    }
+
+    /// Whether a task waits that any thread could run.
+    pub(crate) fn has_work(&self) -> bool {
+        self.shared.top() != EMPTY || !self.entrance.is_empty() || self.deques.iter().any(|deque| !deque.is_empty())
+    }
+
+    #[inline]
+    fn inbox(&self, thread: Option<usize>) -> Option<&Shared> {
+        self.inboxes.get(thread?).map(|inbox| &**inbox)
+    }
+
+    #[inline]
+    pub(crate) fn has_pinned_work(&self, thread: Option<usize>) -> bool {
+        self.inbox(thread).is_some_and(|inbox| inbox.top() != EMPTY)
+    }
+
+    pub(crate) fn pop_pinned(&self, thread: Option<usize>) -> Option<u64> {
+        self.inbox(thread)?.pop(i32::MIN)
+    }
+
+    /// Counts a task that `seat` has run. True if it may go on to one that this made ready, with
+    /// nothing more urgent waiting.
+    #[inline]
+    pub(crate) fn count_run(&self, seat: &mut Seat<L>, thread: Option<usize>) -> bool {
+        seat.runs += 1;
+        self.runs[seat.index as usize].store(seat.runs, Relaxed);
+        !seat.runs.is_multiple_of(FAIRNESS)
+            && self.shared.top() <= 0
+            && !self.has_pinned_work(thread)
+            && !self.seating.is_wanted()
+    }
+
+    /// The next task for `seat`, which the pool thread `thread` or a caller holds.
+    #[inline]
+    pub(crate) fn find(&self, seat: &mut Seat<L>, thread: Option<usize>) -> Option<u64> {
+        if let Some(inbox) = self.inbox(thread)
+            && inbox.top() >= self.shared.top().max(0)
+            && let Some(id) = inbox.pop(0)
+        {
+            return Some(id);
+        }
+        if let Some(id) = self.shared.pop(1) {
+            return Some(id);
+        }
+        if seat.runs.is_multiple_of(FAIRNESS) {
+            seat.runs += 1;
+            if let Some(id) = self.find_elsewhere(seat, 1) {
+                return Some(id);
+            }
+        }
+        seat.pop().or_else(|| self.find_elsewhere(seat, BATCH)).or_else(|| self.find_last(thread))
+    }
+
+    /// A task of negative priority.
+    fn find_last(&self, thread: Option<usize>) -> Option<u64> {
+        let inbox = self.inbox(thread).filter(|inbox| inbox.top() >= self.shared.top());
+        inbox.and_then(|inbox| inbox.pop(i32::MIN)).or_else(|| self.shared.pop(i32::MIN))
+    }
+
+    fn find_elsewhere(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
+        if let Some(id) = self.shared.pop(0) {
+            return Some(id);
+        }
+        // Each source is the first in its turn. The entrance stands in for the seat's own deque.
+        let count = self.deques.len();
+        seat.victim = if seat.victim + 1 == count { 0 } else { seat.victim + 1 };
+        let mut sources = (seat.victim..count).chain(0..seat.victim).map(|index| match index == seat.index as usize {
+            true => &self.entrance,
+            false => &self.deques[index],
+        });
+        let id = sources.find_map(|source| {
+            (!source.is_empty()).then(|| persist(|| source.steal_batch_with_limit_and_pop(&seat.deque, most)))?
+        })?;
+        // The batch was in no queue for a moment, so a thread may have parked past it.
+        if !seat.deque.is_empty() {
+            self.seating.notify();
+        }
+        Some(id)
+    }
+
+    /// Looks for a task for a while. `counted` if the thread was woken to do so. After `None` it
+    /// must park.
+    pub(crate) fn search(&self, seat: &mut Seat<L>, thread: usize, counted: bool) -> Option<u64> {
+        let others = if counted { 0 } else { self.seating.begin_search() as usize };
+        // Searchers beyond half the seats would only take the CPU of a caller.
+        let needed = 2 * others < self.len() || !self.seating.caller_is_present();
+        let mut spin = Spin::new(self.patience);
+        let mut first = counted;
+        loop {
+            if !std::mem::take(&mut first) {
+                spin.let_batch_gather(|| self.streaming.load(Relaxed));
+            }
+            if let Some(id) = self.find(seat, Some(thread)) {
+                self.seating.end_search(|| self.has_work());
+                return Some(id);
+            }
+            if !needed || self.seating.is_wanted() || !spin.again() {
+                self.seating.abandon_search();
+                return None;
+            }
+        }
+    }
+
+    pub(crate) fn park(&self, parker: &Arc<Parker<Box<Seat<L>>, Member>>, seat: Option<Box<Seat<L>>>) {
+        self.seating.park(parker, seat, || self.has_pinned_work(Some(parker.index)), || self.has_work());
+    }
+
+    pub(crate) fn give_back(&self, seat: Box<Seat<L>>) {
+        self.seating.give_back(seat, || self.has_work());
+    }
+
+    /// Notes a submit from outside.
+    #[inline]
+    pub(crate) fn caller_submits(&self) {
+        let Callers { visits, run_of_submits, .. } = &*self.callers;
+        visits.store(visits.load(Relaxed) + 1, Relaxed);
+        let run = run_of_submits.load(Relaxed) + 1;
+        run_of_submits.store(run, Relaxed);
+        if run == STREAM {
+            self.streaming.store(true, Relaxed);
+        }
+        self.seating.caller_arrives();
+    }
+
+    /// Notes that a caller wants results now, so that nobody should wait for a batch.
+    #[inline]
+    pub(crate) fn end_stream(&self) {
+        self.callers.run_of_submits.store(0, Relaxed);
+        if self.streaming.load(Relaxed) {
+            self.streaming.store(false, Relaxed);
+        }
+    }
+
+    /// Notes that a caller has taken a seat, or left it.
+    pub(crate) fn caller_is_seated(&self, seated: bool) {
+        self.callers.seated.fetch_add(if seated { 1 } else { u64::MAX }, Relaxed);
+    }
+
+    pub(crate) fn caller_leaves(&self) {
+        self.end_stream();
+        self.seating.caller_leaves(|| self.has_work());
+    }
+
+    /// Does what is due at `now`, and gives the time of the next call.
+    pub(crate) fn supervise(&self, now: u64) -> u64 {
+        self.end_deferral(now).min(self.seating.advance_turns(now, || self.has_work()))
+    }
+
+    /// A wake-up stays deferred only while a caller is at work and the tasks are so short that one
+    /// more thread would gain nothing.
+    fn end_deferral(&self, now: u64) -> u64 {
+        let mut last = self.deferral.lock();
+        if last.span != 0 && now < last.began + last.span {
+            return last.began + last.span;
+        }
+        let visits = self.callers.visits.load(Relaxed);
+        let runs = self.runs.iter().map(|runs| runs.load(Relaxed)).sum();
+        let mut span = DEFERRAL.0;
+        if last.span != 0 {
+            let at_work = visits != last.visits || self.callers.seated.load(Relaxed) != 0;
+            if at_work && runs - last.runs >= (now - last.began) / BRISK {
+                span = (2 * last.span).min(DEFERRAL.1);
+            } else {
+                self.caller_leaves();
+            }
+            self.seating.tick(|| self.has_work());
+        }
+        let span = if self.seating.is_ticking() { span } else { 0 };
+        *last = Deferral { began: now, span, visits, runs };
+        if span == 0 { NEVER } else { now + span }
+    }
+}
