@@ -94,6 +94,12 @@ impl Arg {
         Self { flags: self.flags | Self::NO_COPY, ..self }
     }
 
+    /// Whether the engine is to allocate the buffer.
+    #[inline]
+    pub(crate) fn asks_for_buffer(&self) -> bool {
+        self.ptr.is_null() && self.bytes != 0 && !self.reads()
+    }
+
     pub(crate) fn reads(&self) -> bool {
         self.access != Access::Out as u32
     }

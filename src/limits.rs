@@ -38,3 +38,5 @@ pub const MAX_ARENA_BYTES: usize = 17592186044416;
 pub const MAX_TRACE_EVENTS: usize = 67108864;
 /// The most bytes from the first of an argument to its last: 64 PiB, less one.
 pub const MAX_ARG_BYTES: usize = 72057594037927935;
+/// The most tasks in one captured graph.
+pub const MAX_CAPTURED_TASKS: usize = 4194304;

@@ -76,7 +76,14 @@ impl Arena {
         let region = Region::new("arena", bytes)?;
         let (buffers, leaving) = Default::default();
         let free = Extents::new(bytes.next_multiple_of(GRAIN).min(region.len()));
-        let books = CachePadded::new(Mutex::new(Books { free, buffers, leaving, serial: 0, in_use: 0, wiped: 0 }));
+        let books = CachePadded::new(Mutex::new(Books {
+            free,
+            buffers,
+            leaving,
+            serial: 0,
+            in_use: 0,
+            wiped: 0,
+        }));
         Ok(Self { region, books, epoch: AtomicU64::new(1), releases: AtomicU64::new(0) })
     }
 
@@ -150,7 +157,11 @@ impl Arena {
     }
 
     /// Keeps the buffer that holds `tile` for a graph, unless `known` says that it has been.
-    pub(crate) fn keep_for_graph(&self, tile: Tile, known: impl Fn(Buffer) -> bool) -> Result<Buffer> {
+    pub(crate) fn keep_for_graph(
+        &self,
+        tile: Tile,
+        known: impl Fn(Buffer) -> bool,
+    ) -> Result<Buffer> {
         let mut books = self.books.lock();
         let (buffer, entry) = books.find(tile)?;
         entry.graphs += u32::from(!known(buffer));
@@ -169,13 +180,18 @@ impl Arena {
                         "{address:#x} is not the start of a live buffer of this arena; was it freed already?"
                     ));
                 };
-                ensure!(entry.graphs == 0, "the buffer at {address:#x} is used by a graph; destroy that first");
+                ensure!(
+                    entry.graphs == 0,
+                    "the buffer at {address:#x} is used by a graph; destroy that first"
+                );
                 entry.owned = false;
                 address
             }
             Owner::Scope(buffer) | Owner::Graph(buffer) => {
                 let entry = books.buffers.get_mut(&buffer.address);
-                let Some(entry) = entry.filter(|entry| entry.serial == buffer.serial) else { return Ok(None) };
+                let Some(entry) = entry.filter(|entry| entry.serial == buffer.serial) else {
+                    return Ok(None);
+                };
                 match owner {
                     Owner::Graph(_) => entry.graphs -= 1,
                     _ => entry.owned = false,
@@ -186,7 +202,11 @@ impl Arena {
                 buffer.address
             }
         };
-        let size = books.buffers.remove(&address).and_then(|entry| rounded(entry.bytes)).expect("it was allocated");
+        let size = books
+            .buffers
+            .remove(&address)
+            .and_then(|entry| rounded(entry.bytes))
+            .expect("it was allocated");
         books.leaving.insert(address, (size, 0));
         self.epoch.fetch_add(1, Relaxed);
         Ok(Some(Tile::span(address, size)))
@@ -229,7 +249,9 @@ impl Books {
     fn find(&mut self, tile: Tile) -> Result<(Buffer, &mut Entry)> {
         let start = tile.start;
         let before = self.buffers.range_mut(..=start).next_back();
-        let Some((&address, entry)) = before.filter(|(address, entry)| start - **address < entry.bytes) else {
+        let Some((&address, entry)) =
+            before.filter(|(address, entry)| start - **address < entry.bytes)
+        else {
             return Err(error!(
                 InvalidArgument,
                 "the argument at {start:#x} is in the arena but in no live buffer; was it freed?"

@@ -88,7 +88,9 @@ mod tests {
                 assert!(used.windows(units).all(|window| window.contains(&true)));
             }
         }
-        taken.iter().for_each(|(first, units)| extents.give(first * GRAIN..(first + units) * GRAIN));
+        taken
+            .iter()
+            .for_each(|(first, units)| extents.give(first * GRAIN..(first + units) * GRAIN));
         assert_eq!(extents.largest(), UNITS * GRAIN);
     }
 }

@@ -34,8 +34,10 @@ struct Layout {
 
 impl Layout {
     fn of(args: &[Arg], in_arena: impl Fn(usize) -> bool) -> Self {
-        let staged = args.iter().enumerate().filter(|(_, arg)| arg.is_data() && !in_arena(arg.ptr.addr()));
-        let mut tiles: SmallVec<[_; 8]> = staged.filter_map(|(index, arg)| Some((Tile::of(arg)?, index))).collect();
+        let staged =
+            args.iter().enumerate().filter(|(_, arg)| arg.is_data() && !in_arena(arg.ptr.addr()));
+        let mut tiles: SmallVec<[_; 8]> =
+            staged.filter_map(|(index, arg)| Some((Tile::of(arg)?, index))).collect();
         tiles.sort_unstable_by_key(|(tile, _)| tile.start);
         let mut layout = Self { places: SmallVec::new(), bytes: 0 };
         // The run of overlapping hulls: its first address, its offset, and its end.
@@ -46,7 +48,8 @@ impl Layout {
             }
             end = end.max(tile.end());
             layout.places.push((index, offset.saturating_add(tile.start - start)));
-            layout.bytes = offset.saturating_add(end - start).saturating_add(GRAIN - 1) / GRAIN * GRAIN;
+            layout.bytes =
+                offset.saturating_add(end - start).saturating_add(GRAIN - 1) / GRAIN * GRAIN;
         }
         layout
     }
@@ -86,14 +89,24 @@ unsafe fn copy(from: &Arg, to: &Arg) {
     let Some(tile) = Tile::of(from) else { return };
     for offset in (0..tile.rows).map(|row| row * tile.stride) {
         // SAFETY: by the contract; one of the two is in the pool and the other is not.
-        unsafe { ptr::copy_nonoverlapping(from.ptr.byte_add(offset).cast::<u8>(), to.ptr.byte_add(offset).cast(), tile.bytes) };
+        unsafe {
+            ptr::copy_nonoverlapping(
+                from.ptr.byte_add(offset).cast::<u8>(),
+                to.ptr.byte_add(offset).cast(),
+                tile.bytes,
+            )
+        };
     }
 }
 
 impl Staging {
     pub(crate) fn new(bytes: usize, arena: &Region, children: [usize; 2]) -> Result<Self> {
         let region = Region::new("staging", bytes)?;
-        let books = Mutex::new(Books { free: Extents::new(region.len()), gates: BTreeMap::new(), in_use: 0 });
+        let books = Mutex::new(Books {
+            free: Extents::new(region.len()),
+            gates: BTreeMap::new(),
+            in_use: 0,
+        });
         let arena = arena.start().addr()..arena.start().addr() + arena.len();
         Ok(Self { region, arena, children, books })
     }
@@ -126,7 +139,9 @@ impl Staging {
     /// Takes the last hold on a ready task. `admitted` gets the tasks whose copies have been made.
     pub(crate) fn enter(&self, hold: Hold, admitted: impl FnMut(Hold)) {
         let (bytes, priority) = (self.layout(hold.args()).bytes, hold.options().priority);
-        self.change(admitted, |books| books.gates.entry(gate_of(&hold)).or_default().waiting.push(priority, (hold, bytes)));
+        self.change(admitted, |books| {
+            books.gates.entry(gate_of(&hold)).or_default().waiting.push(priority, (hold, bytes))
+        });
     }
 
     /// Drops the copy of the task that `hold` is the last hold on, if it has one, after copying
@@ -156,14 +171,14 @@ impl Staging {
     }
 
     /// Takes out the waiting tasks that have a fault.
-    pub(crate) fn purge(&self, admitted: impl FnMut(Hold)) -> impl Iterator<Item = Hold> + use<> {
+    pub(crate) fn purge(&self, admitted: impl FnMut(Hold)) -> Vec<Hold> {
         let mut gone = Vec::new();
         self.change(admitted, |books| {
             for gate in books.gates.values_mut() {
                 gate.waiting.extract(|(hold, _)| hold.state().has(Flag::Faulted), &mut gone);
             }
         });
-        gone.into_iter().map(|(hold, _)| hold)
+        gone.into_iter().map(|(hold, _)| hold).collect()
     }
 
     /// Makes a change, and then the copies of the tasks that it lets in, outside the lock.

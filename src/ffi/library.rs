@@ -89,7 +89,10 @@ pub unsafe extern "C" fn dist_set_log_sink(
             (_, 3) => log::LevelFilter::Info,
             (_, 4) => log::LevelFilter::Debug,
             _ => {
-                return Err(error!(InvalidArgument, "`level` is {level}, which is no DistLogLevel"));
+                return Err(error!(
+                    InvalidArgument,
+                    "`level` is {level}, which is no DistLogLevel"
+                ));
             }
         };
         *SINK.0.write().unwrap_or_else(PoisonError::into_inner) = (sink, user as usize);

@@ -192,7 +192,7 @@ pub unsafe extern "C" fn dist_worker_init(worker: *mut Worker) -> DistStatus {
 pub unsafe extern "C" fn dist_worker_destroy(worker: *mut Worker) {
     // SAFETY: the caller passes null or a live worker, which it gives up.
     guard(|| unsafe {
-        if worker.as_ref().is_some_and(Worker::may_close) {
+        if worker.as_ref().is_some_and(|worker| worker.may_close()) {
             // Tasks may still call through the handle while they finish.
             (*worker).close();
             if (*worker).is_quiet() {

@@ -113,7 +113,9 @@ impl Domain {
     /// Takes back the slots of all tasks that have ended.
     pub(crate) fn sweep(&mut self, table: &Table) {
         let first = self.free.len();
-        self.live.retain(|task| Self::vacate(table, task).map(|vacant| self.free.push(vacant)).is_none());
+        self.live.retain(|task| {
+            Self::vacate(table, task).map(|vacant| self.free.push(vacant)).is_none()
+        });
         self.free[first..].reverse();
         self.swept = self.live.len();
     }
@@ -123,7 +125,9 @@ impl Domain {
         self.reap(table);
         let mut end = self.live.partition_point(|task| task.seq <= seq);
         let old_end = end;
-        while let Some(vacant) = end.checked_sub(1).and_then(|last| Self::vacate(table, &self.live[last])) {
+        while let Some(vacant) =
+            end.checked_sub(1).and_then(|last| Self::vacate(table, &self.live[last]))
+        {
             self.free.push(vacant);
             end -= 1;
         }
@@ -170,7 +174,8 @@ impl Domain {
             self.shapes.push((shape, reads, writes));
         }
         loop {
-            if self.free.len() <= AHEAD.min(self.live.len()) || self.seq.is_multiple_of(REAP_EVERY) {
+            if self.free.len() <= AHEAD.min(self.live.len()) || self.seq.is_multiple_of(REAP_EVERY)
+            {
                 self.restock(table)?;
             }
             if let Some(vacant) = self.free.pop().filter(|vacant| !vacant.is_worn()) {
@@ -213,7 +218,13 @@ impl Domain {
     /// Enters the prepared task, which will be `id`, as a user of its bytes. Gives all that it
     /// follows; tasks that ended long ago are left out unless `complete`.
     #[inline]
-    pub(crate) fn analyse(&mut self, table: &Table, failures: &Failures, id: u64, complete: bool) -> &[Dependency] {
+    pub(crate) fn analyse(
+        &mut self,
+        table: &Table,
+        failures: &Failures,
+        id: u64,
+        complete: bool,
+    ) -> &[Dependency] {
         let outcomes = Outcomes { table, failures, oldest: self.oldest() };
         let complete = complete || failures.len() != 0;
         let task = TaskRef { id, seq: self.seq + 1 };
@@ -266,7 +277,8 @@ impl Domain {
         self.seq += 1;
         self.live.push_back(TaskRef { id: vacant.id(), seq: self.seq });
         let outer = parent.map(Node::order);
-        let (root_seq, depth) = outer.map_or((self.seq, 0), |outer| (outer.root_seq, outer.depth + 1));
+        let (root_seq, depth) =
+            outer.map_or((self.seq, 0), |outer| (outer.root_seq, outer.depth + 1));
         Order { seq: self.seq, root_seq, depth }
     }
 
@@ -279,7 +291,13 @@ impl Domain {
 
     /// Makes the pruned task live, behind its dependencies.
     #[inline]
-    pub(crate) fn publish(&mut self, table: &Table, failures: &Failures, vacant: Vacant, parent: Option<&Node>) -> Hold {
+    pub(crate) fn publish(
+        &mut self,
+        table: &Table,
+        failures: &Failures,
+        vacant: Vacant,
+        parent: Option<&Node>,
+    ) -> Hold {
         let order = self.enter(&vacant, parent);
         let hold = vacant.publish(order, Phase::Waiting, self.dependencies.len());
         let predecessors = self.dependencies.iter().map(|dependency| {

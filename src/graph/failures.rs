@@ -36,8 +36,14 @@ impl Fault {
     /// The first fault stands, except that nested ones go by submit order and yield to an own one.
     pub(super) fn merge(self, later: Self) -> Self {
         match (self, later) {
-            (Self::Nested { cause, .. }, Self::Own { error, .. }) => Self::Own { error, nested: Some(cause) },
-            (Self::Nested { seq, .. }, earlier @ Self::Nested { seq: other, .. }) if other < seq => earlier,
+            (Self::Nested { cause, .. }, Self::Own { error, .. }) => {
+                Self::Own { error, nested: Some(cause) }
+            }
+            (Self::Nested { seq, .. }, earlier @ Self::Nested { seq: other, .. })
+                if other < seq =>
+            {
+                earlier
+            }
             (first, _) => first,
         }
     }

@@ -9,9 +9,10 @@ mod table;
 pub(crate) mod tile;
 pub(crate) mod tracker;
 
-pub(crate) use domain::{Dependency, Domain};
+pub(crate) use domain::Domain;
 pub(crate) use failures::{Failure, Failures, Fault};
 pub(crate) use shelf::Shelf;
-pub(crate) use slot::{Closed, Flag, Guard, Hold, Node, Phase, Rigged, Staged, Vacant};
-pub(crate) use spec::{Kind, Label, OnComplete, Options, Order, Spec, TaskId};
+pub(crate) use slot::{Closed, Flag, Guard, Hold, Node, Phase, Rigged, Vacant};
+pub(crate) use spec::{Kind, Label, Options, Order, Spec};
+pub use spec::{OnComplete, TaskId};
 pub(crate) use table::Table;

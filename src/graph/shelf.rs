@@ -58,7 +58,12 @@ impl<T: Send + Sync> Shelf<T> {
     }
 
     /// Appends what `make` makes of the next index, unless there are `most` of `what` already.
-    pub(crate) fn push(&self, most: usize, what: &str, make: impl FnOnce(usize) -> T) -> Result<&T> {
+    pub(crate) fn push(
+        &self,
+        most: usize,
+        what: &str,
+        make: impl FnOnce(usize) -> T,
+    ) -> Result<&T> {
         let _growing = self.growing.lock();
         let index = self.len.load(Relaxed);
         if index >= most {

@@ -143,7 +143,6 @@ pub(crate) struct Notes {
     pub(crate) deadline: u64,
     pub(crate) retries: u32,
     /// Those of the tasks nested in it, once its function has returned.
-    #[expect(clippy::vec_box, reason = "they come from a pool of boxes and go back to it")]
     pub(crate) domains: smallvec::SmallVec<[Box<Domain>; 1]>,
     /// A launch's graph.
     pub(crate) attachment: Option<Box<dyn Any + Send>>,
@@ -249,7 +248,9 @@ impl Slot {
         loop {
             let state = self.state();
             let new = change(state)?;
-            if state.0 & LOCKED == 0 && self.state.compare_exchange_weak(state.0, new, AcqRel, Relaxed).is_ok() {
+            if state.0 & LOCKED == 0
+                && self.state.compare_exchange_weak(state.0, new, AcqRel, Relaxed).is_ok()
+            {
                 return Some(state);
             }
             backoff.snooze();
@@ -332,7 +333,11 @@ impl Node {
     #[inline]
     pub(crate) fn options(&self) -> &Options {
         // SAFETY: rule 2.
-        if self.spec().has(Spec::OPTIONS) { unsafe { &*self.0.options.get() } } else { &Options::NONE }
+        if self.spec().has(Spec::OPTIONS) {
+            unsafe { &*self.0.options.get() }
+        } else {
+            &Options::NONE
+        }
     }
 
     pub(crate) fn order(&self) -> Order {
@@ -371,7 +376,12 @@ impl Node {
     pub(crate) fn args(&self) -> &[Arg] {
         let offset = (self.fixed().params_bytes as usize).next_multiple_of(8);
         // SAFETY: `Vacant::fill` wrote them there, aligned; rule 2.
-        unsafe { slice::from_raw_parts(self.payload().add(offset).cast(), (*self.0.num_args.get()).into()) }
+        unsafe {
+            slice::from_raw_parts(
+                self.payload().add(offset).cast(),
+                (*self.0.num_args.get()).into(),
+            )
+        }
     }
 
     /// Not zero once its function should return.
@@ -549,7 +559,9 @@ impl Hold {
     #[inline]
     pub(crate) fn enter(&self, phase: Phase) -> bool {
         debug_assert!(!matches!(phase, Phase::Queued | Phase::Done));
-        self.slot().update(|state| (!state.has(Flag::Faulted)).then(|| state.in_phase(phase))).is_some()
+        self.slot()
+            .update(|state| (!state.has(Flag::Faulted)).then(|| state.in_phase(phase)))
+            .is_some()
     }
 
     /// Makes the node end when its last hold goes.
@@ -564,7 +576,8 @@ impl Hold {
         let id = self.id();
         // SAFETY: as in `release`.
         let slot = unsafe { self.0.as_ref() };
-        let queued = slot.update(|state| (!state.has(Flag::Faulted)).then(|| state.in_phase(Phase::Queued)));
+        let queued =
+            slot.update(|state| (!state.has(Flag::Faulted)).then(|| state.in_phase(Phase::Queued)));
         queued.map(|_| id).ok_or(self)
     }
 
@@ -605,7 +618,8 @@ impl Hold {
     /// The share of member `rank`, with the addresses that its worker sees.
     #[inline]
     pub(crate) fn work(&self, rank: u32) -> Work<'_> {
-        let mut args = if self.spec().has(Spec::STAGED) { &self.staged().args } else { self.args() };
+        let mut args =
+            if self.spec().has(Spec::STAGED) { &self.staged().args } else { self.args() };
         let options = self.options();
         if options.split_args {
             let each = args.len() / options.group_size as usize;
@@ -758,7 +772,14 @@ impl Vacant {
 
     /// Writes a node. `ahead` is the slot that will probably be used a few nodes later.
     #[inline]
-    pub(crate) fn fill(&mut self, mut spec: Spec, options: &Options, args: &[Arg], params: &[u8], ahead: Option<u64>) {
+    pub(crate) fn fill(
+        &mut self,
+        mut spec: Spec,
+        options: &Options,
+        args: &[Arg],
+        params: &[u8],
+        ahead: Option<u64>,
+    ) {
         let slot = self.slot();
         let offset = params.len().next_multiple_of(8);
         let bytes = offset + size_of_val(args);
@@ -778,7 +799,8 @@ impl Vacant {
             if spec.has(Spec::OPTIONS) {
                 *slot.options.get() = *options;
             }
-            let (params_bytes, ahead) = (params.len() as u32, (ahead.unwrap_or(self.last) & LOW) as u32);
+            let (params_bytes, ahead) =
+                (params.len() as u32, (ahead.unwrap_or(self.last) & LOW) as u32);
             *slot.fixed.get() = Fixed { parent: ptr::null(), spec, params_bytes, ahead };
             *slot.num_args.get() = args.len() as u16;
         }
@@ -849,7 +871,11 @@ impl Rigged {
             unsafe {
                 let edges = vacant.slot().edge_memory(before(number).len());
                 for (edge, &(earlier, needs)) in before(number).iter().enumerate() {
-                    slots[..number][earlier as usize].slot().push_edge(edges.add(edge), vacant.slot(), needs);
+                    slots[..number][earlier as usize].slot().push_edge(
+                        edges.add(edge),
+                        vacant.slot(),
+                        needs,
+                    );
                 }
             }
         }
@@ -882,7 +908,12 @@ impl Rigged {
     ///
     /// # Safety
     /// The nodes of the previous launch have ended.
-    pub(crate) unsafe fn launch(&mut self, parent: &Hold, traced: bool, mut root: impl FnMut(Hold)) {
+    pub(crate) unsafe fn launch(
+        &mut self,
+        parent: &Hold,
+        traced: bool,
+        mut root: impl FnMut(Hold),
+    ) {
         let root_seq = parent.order().root_seq;
         parent.slot().holds.fetch_add(self.sinks, Relaxed);
         // Backwards, so that all that follows a node is live before the node can start.

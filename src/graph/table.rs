@@ -56,11 +56,9 @@ impl Table {
         self.slot(id)?.claim(id)
     }
 
-    /// Makes the end of `id` wake sleepers.
-    pub(crate) fn watch(&self, id: u64) {
-        if let Some(mut node) = self.lock(id) {
-            node.set(Flag::Waited, true);
-        }
+    /// Makes the end of `id` wake sleepers. False if it has ended.
+    pub(crate) fn watch(&self, id: u64) -> bool {
+        self.lock(id).map(|mut node| node.set(Flag::Waited, true)).is_some()
     }
 
     /// The last `Node::whereabouts` of `id`, if they are still known.

@@ -211,6 +211,23 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         self.head += 1;
     }
 
+    /// Whether the first `count` tasks no longer need the child, so that `poll` has news.
+    pub(crate) fn have_ended(&self, count: usize) -> bool {
+        let position = self.head + count as u64 - 1;
+        ![Phase::Posted, Phase::Running, Phase::Killed]
+            .into_iter()
+            .any(|phase| self.is(position, phase))
+    }
+
+    /// Whether the child is running the oldest task.
+    pub(crate) fn is_running(&self) -> bool {
+        self.len() != 0 && self.is(self.head, Phase::Running)
+    }
+
+    fn is(&self, position: u64, phase: Phase) -> bool {
+        self.mailbox.cell(position).state.load(Acquire) == word(position, self.posted_after, phase)
+    }
+
     /// Removes the newest task, unless the child has started it or its cell is damaged.
     pub(crate) fn take_back(&mut self) -> bool {
         if self.len() == 0 || !self.swap(self.tail - 1, Phase::Posted, Phase::Empty) {

@@ -2,6 +2,8 @@
 //! descriptors, threads, shared memory and facts about the machine. It imports no other part.
 
 mod descriptor;
+#[cfg(feature = "capi")]
+mod library;
 mod machine;
 mod region;
 #[cfg(all(test, not(loom)))]
@@ -9,6 +11,8 @@ mod tests;
 mod thread;
 
 pub(crate) use descriptor::{Descriptor, fork_generation, fork_keeping, watch_forks};
+#[cfg(feature = "capi")]
+pub(crate) use library::is_shared_library;
 pub(crate) use machine::{cpus, default_region_bytes, page_bytes, pin_to_cpus};
 pub(crate) use region::Region;
 pub(crate) use thread::{foreign_threads, spawn_thread, with_signals_blocked};

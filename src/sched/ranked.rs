@@ -47,7 +47,9 @@ impl<T> Ranked<T> {
     #[inline]
     pub(crate) fn peek(&self) -> Option<(i32, &T)> {
         match self.others.first_key_value() {
-            Some((&(Reverse(priority), _), item)) if priority > 0 || self.plain.is_empty() => Some((priority, item)),
+            Some((&(Reverse(priority), _), item)) if priority > 0 || self.plain.is_empty() => {
+                Some((priority, item))
+            }
             _ => self.plain.front().map(|item| (0, item)),
         }
     }
@@ -58,6 +60,11 @@ impl<T> Ranked<T> {
             0 => self.plain.pop_front(),
             _ => self.others.pop_first().map(|(_, item)| item),
         }
+    }
+
+    /// Removes the first half of the items of priority 0, up to `most`.
+    pub(crate) fn drain_plain(&mut self, most: usize) -> impl DoubleEndedIterator<Item = T> {
+        self.plain.drain(..most.min(self.plain.len() / 2))
     }
 
     /// Moves the items that `unwanted` picks to `out`.
@@ -79,7 +86,9 @@ mod tests {
     #[test]
     fn higher_goes_first_and_equals_keep_their_order() {
         let mut queue = Ranked::default();
-        for (priority, name) in [(0, 'c'), (-1, 'f'), (3, 'b'), (0, 'x'), (0, 'd'), (-1, 'g'), (7, 'y')] {
+        for (priority, name) in
+            [(0, 'c'), (-1, 'f'), (3, 'b'), (0, 'x'), (0, 'd'), (-1, 'g'), (7, 'y')]
+        {
             queue.push(priority, name);
         }
         queue.push_front(3, 'a');

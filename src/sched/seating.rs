@@ -101,7 +101,10 @@ impl<S, M> Room<S, M> {
     }
 
     fn is_wakeable(&self) -> bool {
-        !self.deferred && !self.is_reserved() && self.free.len() > self.askers && !self.parked.is_empty()
+        !self.deferred
+            && !self.is_reserved()
+            && self.free.len() > self.askers
+            && !self.parked.is_empty()
     }
 
     fn is_wanted(&self) -> bool {
@@ -186,7 +189,9 @@ impl<S, M> Seating<S, M> {
     }
 
     fn publish(&self, room: &Room<S, M>) {
-        for (sign, value) in [(&self.signs.wakeable, room.is_wakeable()), (&self.signs.wanted, room.is_wanted())] {
+        for (sign, value) in
+            [(&self.signs.wakeable, room.is_wakeable()), (&self.signs.wanted, room.is_wanted())]
+        {
             if sign.load(Relaxed) != u32::from(value) {
                 sign.store(value.into(), Relaxed);
             }
@@ -336,14 +341,23 @@ impl<S, M> Seating<S, M> {
         }
     }
 
-    pub(crate) fn add_gang(&self, members: Vec<M>, first: Option<usize>, has_work: impl Fn() -> bool) {
+    pub(crate) fn add_gang(
+        &self,
+        members: Vec<M>,
+        first: Option<usize>,
+        has_work: impl Fn() -> bool,
+    ) {
         let mut room = self.room.lock();
         room.gangs.push_back(Gang { members, first });
         self.settle(room, has_work);
     }
 
     /// Removes the waiting gangs that `unwanted` picks by a member, and gives their members.
-    pub(crate) fn purge_gangs(&self, unwanted: impl Fn(&M) -> bool, has_work: impl Fn() -> bool) -> Vec<M> {
+    pub(crate) fn purge_gangs(
+        &self,
+        unwanted: impl Fn(&M) -> bool,
+        has_work: impl Fn() -> bool,
+    ) -> Vec<M> {
         let mut room = self.room.lock();
         let (gone, kept) = room.gangs.drain(..).partition(|gang| unwanted(&gang.members[0]));
         room.gangs = kept;

@@ -16,6 +16,7 @@ use super::seating::Seating;
 use super::{Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
 use crate::graph::Hold;
+use crate::limits::MAX_NESTING_DEPTH;
 use crate::spin::{Patience, Spin};
 use crate::sync::Mutex;
 
@@ -117,7 +118,11 @@ pub(crate) struct Threads<L> {
 
 impl<L: Default> Threads<L> {
     /// `alarm` asks for a call of [`Threads::supervise`].
-    pub(crate) fn new(count: usize, cpus: usize, alarm: Box<dyn Fn() + Send + Sync>) -> (Self, Entrance) {
+    pub(crate) fn new(
+        count: usize,
+        cpus: usize,
+        alarm: Box<dyn Fn() + Send + Sync>,
+    ) -> (Self, Entrance) {
         let seat = |index| {
             let (local, deque) = (L::default(), Worker::new_lifo());
             Box::new(Seat { index: index as u32, local, deque, runs: 0, victim: index })
@@ -164,6 +169,16 @@ impl<L> Seat<L> {
     }
 }
 
+/// In an inbox the deepest tasks go first, so that a thread blocked in a task finds those that it
+/// may be waiting for.
+fn pinned_rank(depth: u32) -> i32 {
+    i32::MAX - MAX_NESTING_DEPTH as i32 - 1 + depth as i32
+}
+
+fn least_rank(depth: u32) -> i32 {
+    if depth == 0 { i32::MIN } else { pinned_rank(depth) }
+}
+
 fn persist(mut steal: impl FnMut() -> Steal<u64>) -> Option<u64> {
     loop {
         match steal() {
@@ -179,18 +194,27 @@ impl<L> Threads<L> {
     }
 
     /// `Seating::notify` must follow.
-    pub(crate) fn push_shared(&self, priority: i32, id: u64) {
-        self.shared.change(|queue| queue.push(priority, id));
+    pub(crate) fn push_shared(&self, priority: i32, ids: impl IntoIterator<Item = u64>) {
+        self.shared.change(|queue| ids.into_iter().for_each(|id| queue.push(priority, id)));
     }
 
-    pub(crate) fn push_pinned(&self, thread: usize, priority: i32, id: u64) {
+    /// Whether the shared queue, where the tasks with a priority are, is empty.
+    pub(crate) fn is_unranked(&self) -> bool {
+        self.shared.top() == EMPTY
+    }
+
+    /// Queues a task that is nested `depth` deep for one thread.
+    pub(crate) fn push_pinned(&self, thread: usize, priority: i32, depth: u32, id: u64) {
+        let priority = if depth == 0 { priority.min(pinned_rank(0)) } else { pinned_rank(depth) };
         self.inboxes[thread].change(|queue| queue.push(priority, id));
         self.seating.summon(thread);
     }
 
     /// Whether a task waits that any thread could run.
     pub(crate) fn has_work(&self) -> bool {
-        self.shared.top() != EMPTY || !self.entrance.is_empty() || self.deques.iter().any(|deque| !deque.is_empty())
+        self.shared.top() != EMPTY
+            || !self.entrance.is_empty()
+            || self.deques.iter().any(|deque| !deque.is_empty())
     }
 
     #[inline]
@@ -203,8 +227,14 @@ impl<L> Threads<L> {
         self.inbox(thread).is_some_and(|inbox| inbox.top() != EMPTY)
     }
 
-    pub(crate) fn pop_pinned(&self, thread: Option<usize>) -> Option<u64> {
-        self.inbox(thread)?.pop(i32::MIN)
+    /// Whether a task is pinned to `thread` that is nested at least `depth` deep.
+    pub(crate) fn has_pinned_below(&self, thread: Option<usize>, depth: u32) -> bool {
+        self.inbox(thread).is_some_and(|inbox| inbox.top() >= least_rank(depth).into())
+    }
+
+    /// Takes such a task.
+    pub(crate) fn pop_pinned_below(&self, thread: Option<usize>, depth: u32) -> Option<u64> {
+        self.inbox(thread)?.pop(least_rank(depth))
     }
 
     /// Counts a task that `seat` has run. True if it may go on to one that this made ready, with
@@ -247,24 +277,39 @@ impl<L> Threads<L> {
     }
 
     fn find_elsewhere(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
-        if let Some(id) = self.shared.pop(0) {
-            return Some(id);
-        }
-        // Each source is the first in its turn. The entrance stands in for the seat's own deque.
-        let count = self.deques.len();
-        seat.victim = if seat.victim + 1 == count { 0 } else { seat.victim + 1 };
-        let mut sources = (seat.victim..count).chain(0..seat.victim).map(|index| match index == seat.index as usize {
-            true => &self.entrance,
-            false => &self.deques[index],
-        });
-        let id = sources.find_map(|source| {
-            (!source.is_empty()).then(|| persist(|| source.steal_batch_with_limit_and_pop(&seat.deque, most)))?
-        })?;
+        let id = self.take_shared(seat, most).or_else(|| self.steal(seat, most))?;
         // The batch was in no queue for a moment, so a thread may have parked past it.
         if !seat.deque.is_empty() {
             self.seating.notify();
         }
         Some(id)
+    }
+
+    fn take_shared(&self, seat: &Seat<L>, most: usize) -> Option<u64> {
+        if self.shared.top() < 0 {
+            return None;
+        }
+        self.shared.change(|queue| {
+            let first = queue.pop()?;
+            queue.drain_plain(most - 1).rev().for_each(|id| seat.push(id));
+            Some(first)
+        })
+    }
+
+    fn steal(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
+        // Each source is the first in its turn. The entrance stands in for the seat's own deque.
+        let count = self.deques.len();
+        seat.victim = if seat.victim + 1 == count { 0 } else { seat.victim + 1 };
+        let mut sources = (seat.victim..count).chain(0..seat.victim).map(|index| {
+            match index == seat.index as usize {
+                true => &self.entrance,
+                false => &self.deques[index],
+            }
+        });
+        sources.find_map(|source| {
+            (!source.is_empty())
+                .then(|| persist(|| source.steal_batch_with_limit_and_pop(&seat.deque, most)))?
+        })
     }
 
     /// Looks for a task for a while. `counted` if the thread was woken to do so. After `None` it
@@ -290,8 +335,17 @@ impl<L> Threads<L> {
         }
     }
 
-    pub(crate) fn park(&self, parker: &Arc<Parker<Box<Seat<L>>, Member>>, seat: Option<Box<Seat<L>>>) {
-        self.seating.park(parker, seat, || self.has_pinned_work(Some(parker.index)), || self.has_work());
+    pub(crate) fn park(
+        &self,
+        parker: &Arc<Parker<Box<Seat<L>>, Member>>,
+        seat: Option<Box<Seat<L>>>,
+    ) {
+        self.seating.park(
+            parker,
+            seat,
+            || self.has_pinned_work(Some(parker.index)),
+            || self.has_work(),
+        );
     }
 
     pub(crate) fn give_back(&self, seat: Box<Seat<L>>) {

@@ -1,0 +1,166 @@
+//! One child as its pool sees it.
+
+use std::collections::VecDeque;
+
+use super::Policy;
+use crate::call::Place;
+use crate::clock::{self, NEVER};
+use crate::graph::{Hold, Label};
+use crate::mailbox::{Life, Producer};
+use crate::process::{Family, MailboxRef};
+use crate::sched::Ranked;
+
+/// The parent's record of one cell of the ring.
+pub(super) struct Entry {
+    pub(super) hold: Hold,
+    /// It could run elsewhere once the child has answered this many tasks. `NEVER` if it is bound
+    /// to this child.
+    pub(super) free_after: u64,
+}
+
+impl Entry {
+    #[inline]
+    pub(super) fn is_member(&self) -> bool {
+        self.hold.options().group_size > 1
+    }
+}
+
+pub(super) enum State {
+    Starting {
+        deadline: u64,
+    },
+    Ready,
+    /// It has had its share of tasks, and was told to leave.
+    Leaving {
+        deadline: u64,
+    },
+    /// It was sent `SIGKILL`. Its tasks stay until it is dead and can write no more.
+    Dying {
+        why: String,
+        was_ready: bool,
+        ring_is_broken: bool,
+    },
+    /// It is dead, and will be replaced.
+    Down {
+        until: u64,
+    },
+    /// It is dead, and was given up.
+    Retired {
+        since: u64,
+        why: String,
+    },
+}
+
+pub(super) struct Lane {
+    pub(super) ring: Producer<MailboxRef>,
+    pub(super) entries: VecDeque<Entry>,
+    /// Ready tasks that must run here, and that are not in the ring.
+    pub(super) pinned: Ranked<Hold>,
+    pub(super) state: State,
+    /// Its index in the family.
+    pub(super) child: usize,
+    pub(super) place: Place,
+    /// Whether it is in `Crew::touched`.
+    pub(super) touched: bool,
+    /// When the oldest entry became the oldest, by the coarse clock.
+    pub(super) since: u64,
+    /// The shortest timeout among the entries, or less.
+    pub(super) shortest_timeout: u64,
+    /// When the oldest entry, a member of a failed group, is to be killed.
+    pub(super) kill_at: u64,
+    pub(super) born: u64,
+    /// Rises when children of this lane die without having run a task.
+    pub(super) strikes: u32,
+    /// The `answered` count at the last look, by the stealing, the arming and the timeout code.
+    pub(super) seen_by_thief: u64,
+    pub(super) seen_by_watch: u64,
+    /// The position of a timed task that was seen running, and when it first was.
+    pub(super) seen_running: Option<(u64, u64)>,
+    pub(super) next_checkup: u64,
+    pub(super) stopped_for: u64,
+}
+
+/// What a child is doing, for dumps and counters.
+pub(crate) struct Sighting {
+    pub(crate) place: Place,
+    pub(crate) pid: Option<i32>,
+    pub(crate) state: String,
+    /// Its task, and that task's age in nanoseconds.
+    pub(crate) running: Option<(Label, u64)>,
+    pub(crate) in_ring: usize,
+}
+
+impl Lane {
+    pub(super) fn new(child: usize, place: Place, mailbox: MailboxRef, policy: &Policy) -> Self {
+        let now = clock::now();
+        Self {
+            ring: Producer::new(mailbox),
+            entries: VecDeque::new(),
+            pinned: Ranked::default(),
+            state: State::Starting { deadline: now.saturating_add(policy.init_timeout) },
+            child,
+            place,
+            touched: false,
+            since: now,
+            shortest_timeout: NEVER,
+            kill_at: NEVER,
+            born: now,
+            strikes: 0,
+            seen_by_thief: 0,
+            seen_by_watch: 0,
+            seen_running: None,
+            next_checkup: 0,
+            stopped_for: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub(super) fn is_ready(&self) -> bool {
+        matches!(self.state, State::Ready)
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        matches!(self.state, State::Retired { .. })
+    }
+
+    /// The number of entries at the front that are never taken back to be placed again.
+    pub(super) fn fixed(&self) -> usize {
+        self.entries.front().is_some_and(Entry::is_member).into()
+    }
+
+    /// Logs the failure of the stop hook of a child that has gone.
+    pub(super) fn log_farewell(&self) {
+        if let (State::Ready | State::Leaving { .. }, Life::Failed(why)) =
+            (&self.state, self.ring.life())
+        {
+            log::warn!("{} did not stop cleanly: {why}", self.place);
+        }
+    }
+
+    pub(super) fn sighting(&self, family: &Family) -> Sighting {
+        let state = match &self.state {
+            State::Starting { .. } => "starting".into(),
+            State::Ready if self.stopped_for != 0 => "stopped by a signal".into(),
+            State::Ready => "ready".into(),
+            State::Leaving { .. } => "being recycled".into(),
+            State::Dying { why, .. } => format!("dying: it {why}"),
+            State::Down { .. } => "dead, and about to be replaced".into(),
+            State::Retired { why, .. } => format!("given up: {why}"),
+        };
+        let running = self.entries.front().filter(|_| self.ring.is_running());
+        let has_process = !matches!(self.state, State::Down { .. } | State::Retired { .. });
+        Sighting {
+            place: self.place,
+            pid: family.pid(self.child).filter(|_| has_process),
+            state,
+            running: running
+                .map(|entry| (entry.hold.label(), clock::coarse().saturating_sub(self.since))),
+            in_ring: self.len(),
+        }
+    }
+}

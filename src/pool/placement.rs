@@ -1,0 +1,380 @@
+//! Which ring a task goes to, and when it is taken back.
+//!
+//! Tasks are posted eagerly, to the shortest ring or behind their predecessors, because a child
+//! that finds its next task waiting never talks to the parent. A bad guess is mended afterwards:
+//! when a child is idle, what another has not started is taken back and placed again.
+
+use super::lane::{Entry, Lane};
+use super::{Crew, Ended};
+use crate::clock::{self, NEVER, US};
+use crate::graph::{Flag, Hold, Node, Phase, Spec, Table};
+use crate::mailbox::{CELLS, Order};
+
+/// Submits in a row, with no wait between, that make a stream.
+const STREAM: u32 = 16;
+/// A stream goes to one ring for this many tasks, so that they cross in a batch.
+const RUN: u32 = 64;
+/// Rings are kept this short while tasks have priorities, as an urgent one empties them.
+const RANKED_DEPTH: usize = 16;
+/// How many of a task's newest successors are considered for the place behind it.
+const FOLLOWERS: usize = 4;
+/// Between two looks for tasks to steal, outside a stream and in one.
+const STEAL_EVERY: (u64, u64) = (20 * US, 200 * US);
+
+/// Whether other tasks may be posted behind `node`, and it behind others. A staged task's results
+/// are not in place when the child answers, and a group's not when one member does.
+#[inline]
+fn can_chain(node: &Node) -> bool {
+    !node.spec().has(Spec::STAGED) && node.options().group_size == 1
+}
+
+impl Crew {
+    #[inline]
+    pub(super) fn is_streaming(&self) -> bool {
+        self.burst >= STREAM
+    }
+
+    pub(super) fn end_stream(&mut self) {
+        if self.is_streaming() {
+            self.lanes.iter_mut().for_each(|lane| lane.ring.set_streaming(false));
+        }
+        self.burst = 0;
+    }
+
+    /// Queues the task that `hold` is the last hold on. `pump` must follow.
+    #[inline]
+    pub(super) fn admit(&mut self, hold: Hold, ended: &mut Ended) {
+        let options = *hold.options();
+        self.has_priorities |= options.priority != 0;
+        match options.pin {
+            _ if hold.state().has(Flag::Faulted) => ended.push(hold),
+            _ if options.group_size > 1 => self.groups.push_back(hold),
+            Some(lane) => {
+                self.has_pinned = true;
+                self.lanes[lane as usize].pinned.push(options.priority, hold);
+            }
+            None => self.backlog.push(options.priority, hold),
+        }
+    }
+
+    /// Whether lane `index` takes tasks at all.
+    #[inline]
+    fn is_open(&self, index: usize) -> bool {
+        self.lanes[index].is_ready() && !self.is_kept_for_group(index)
+    }
+
+    #[inline]
+    pub(super) fn has_room(&self, lane: &Lane) -> bool {
+        lane.len() < if self.has_priorities { RANKED_DEPTH } else { CELLS }
+            && lane.ring.answered() + (lane.len() as u64) < self.policy.max_tasks_per_child
+    }
+
+    #[inline]
+    fn accepts(&self, index: usize) -> bool {
+        self.is_open(index) && self.has_room(&self.lanes[index])
+    }
+
+    fn has_idle_lane(&self) -> bool {
+        (self.busy as usize) < self.lanes.len()
+            && (0..self.lanes.len())
+                .any(|index| self.lanes[index].len() == 0 && self.accepts(index))
+    }
+
+    /// Posts queued tasks for as long as rings take them.
+    #[inline]
+    pub(super) fn pump(&mut self, ended: &mut Ended) {
+        if self.has_retired {
+            self.fail_hopeless(ended);
+        }
+        if !self.groups.is_empty() {
+            self.seat_groups(ended);
+        }
+        loop {
+            if self.has_pinned {
+                self.pump_pinned(ended);
+            }
+            let Some(index) = self
+                .backlog
+                .peek()
+                .map(|(priority, _)| priority)
+                .and_then(|priority| self.pick(priority))
+            else {
+                return;
+            };
+            let hold = self.backlog.pop().expect("it was peeked at");
+            if let Err(hold) = self.place(index, hold, ended) {
+                return self.requeue(hold, ended);
+            }
+        }
+    }
+
+    fn pump_pinned(&mut self, ended: &mut Ended) {
+        self.has_pinned = false;
+        for index in 0..self.lanes.len() {
+            while self.is_open(index)
+                && let Some(hold) = self.lanes[index].pinned.pop()
+            {
+                if let Err(hold) = self.place(index, hold, ended) {
+                    self.requeue(hold, ended);
+                    break;
+                }
+            }
+            self.has_pinned |= !self.lanes[index].pinned.is_empty();
+        }
+    }
+
+    /// The lane for a task that may run anywhere.
+    #[inline]
+    fn pick(&mut self, priority: i32) -> Option<usize> {
+        let shortest = |crew: &Self, count: usize| {
+            (0..count)
+                .filter(|&index| crew.accepts(index))
+                .min_by_key(|&index| crew.lanes[index].len())
+        };
+        if self.has_priorities {
+            let ahead = |lane: &Lane| {
+                lane.entries
+                    .iter()
+                    .skip(1)
+                    .filter(|entry| entry.hold.options().priority >= priority)
+                    .count()
+            };
+            let yields = |lane: &Lane| self.has_room(lane) || ahead(lane) + 1 < lane.len();
+            let open = (0..self.lanes.len())
+                .filter(|&index| self.is_open(index) && yields(&self.lanes[index]));
+            return open
+                .min_by_key(|&index| ahead(&self.lanes[index]) + self.lanes[index].len().min(1));
+        }
+        if !self.is_streaming() {
+            return shortest(self, self.lanes.len());
+        }
+        if self.current.1 == 0 || !self.accepts(self.current.0) {
+            // The caller needs a CPU, so the last children get only what the others cannot take.
+            let spare = self.lanes.len().min(self.policy.cpus.max(2) - 1);
+            self.current =
+                (shortest(self, spare).or_else(|| shortest(self, self.lanes.len()))?, RUN);
+        }
+        self.current.1 -= 1;
+        Some(self.current.0)
+    }
+
+    /// Posts a ready task, ahead of those of lower priority, and then the chain that hangs on it.
+    #[inline]
+    fn place(&mut self, index: usize, hold: Hold, ended: &mut Ended) -> Result<(), Hold> {
+        if hold.state().has(Flag::Faulted) {
+            ended.push(hold);
+            return Ok(());
+        }
+        if self.has_priorities {
+            let (lane, priority) = (&self.lanes[index], hold.options().priority);
+            let stays =
+                lane.entries.iter().rposition(|entry| entry.hold.options().priority >= priority);
+            self.shorten(index, stays.map_or(lane.fixed(), |last| last + 1), ended);
+        }
+        if !self.accepts(index) {
+            return Err(hold);
+        }
+        self.post(index, hold, 0, 0)?;
+        self.follow(index);
+        Ok(())
+    }
+
+    /// Whether `node` may be posted to lane `index` before its predecessors have ended.
+    #[inline]
+    fn may_go_early(&self, index: usize, node: &Node) -> bool {
+        let (lane, options) = (&self.lanes[index], node.options());
+        can_chain(node)
+            && node.kind().worker_type() == lane.place.worker_type
+            && node.kind().pool().is_some()
+            && options.pin.is_none_or(|pin| pin as usize == index)
+            && self.accepts(index)
+            && options.priority == 0
+            && !self.has_priorities
+    }
+
+    /// Posts behind the newest task of lane `index` a successor that waits for nothing else, and
+    /// so on.
+    #[inline]
+    fn follow(&mut self, index: usize) {
+        while let Some(next) = self.follower(index) {
+            let lane = &self.lanes[index];
+            let free_after = lane.ring.answered() + lane.len() as u64;
+            let refused = match next.state().has(Flag::Faulted) {
+                true => Err(next),
+                false => self.post(index, next, 0, free_after),
+            };
+            if let Err(next) = refused {
+                // The edge from its predecessor still holds it.
+                return next.shed(1);
+            }
+        }
+    }
+
+    #[inline]
+    fn follower(&self, index: usize) -> Option<Hold> {
+        let last = &self.lanes[index].entries.back().filter(|last| can_chain(&last.hold))?.hold;
+        let candidates = last.successors().take(FOLLOWERS);
+        candidates
+            .filter(|next| self.may_go_early(index, next))
+            .find_map(|next| last.hold_lone_successor(next))
+    }
+
+    #[inline]
+    pub(super) fn post_behind(
+        &mut self,
+        table: &Table,
+        hold: Hold,
+        predecessors: &[u64],
+    ) -> Option<Hold> {
+        let Some((child, _)) = table.whereabouts(predecessors[0]) else { return Some(hold) };
+        let index = (child as usize).wrapping_sub(self.lanes[0].child);
+        if index >= self.lanes.len() || !self.may_go_early(index, &hold) {
+            return Some(hold);
+        }
+        let lane = &self.lanes[index];
+        let tail = lane.ring.answered() + lane.len() as u64;
+        // The number of tasks behind the latest predecessor. A predecessor keeps its whereabouts
+        // only while it is in the ring or has succeeded there.
+        let mut gap = u32::MAX;
+        for &id in predecessors {
+            match table.whereabouts(id) {
+                Some((ring, position)) if ring == child => {
+                    gap = gap.min((tail as u32).wrapping_sub(position).wrapping_sub(1))
+                }
+                _ => return Some(hold),
+            }
+        }
+        self.burst = self.burst.saturating_add(1);
+        let would_be_stolen = gap != 0 && !self.is_streaming() && self.has_idle_lane();
+        if would_be_stolen || hold.state().has(Flag::Faulted) {
+            return Some(hold);
+        }
+        self.post(index, hold, 0, tail.saturating_sub(gap.into())).err()
+    }
+
+    /// Puts member `rank` of a task in the ring of lane `index`.
+    #[inline]
+    pub(super) fn post(
+        &mut self,
+        index: usize,
+        hold: Hold,
+        rank: u32,
+        free_after: u64,
+    ) -> Result<(), Hold> {
+        let streaming = self.is_streaming();
+        let lane = &mut self.lanes[index];
+        let (spec, options) = (hold.spec(), hold.options());
+        let position = lane.ring.answered() + lane.len() as u64;
+        let (timed, traced) = (options.timeout != 0, spec.has(Spec::TRACED));
+        if !lane.ring.post(Order { callable: spec.callable, work: hold.work(rank), timed, traced })
+        {
+            return Err(hold);
+        }
+        if can_chain(&hold) {
+            hold.set_whereabouts(Some((lane.child as u32, position as u32)));
+        }
+        if lane.entries.is_empty() {
+            (lane.since, lane.shortest_timeout) = (clock::coarse(), NEVER);
+            self.busy += 1;
+        }
+        if timed {
+            lane.shortest_timeout = lane.shortest_timeout.min(options.timeout);
+        }
+        let is_bound = options.pin.is_some() || options.group_size > 1;
+        lane.entries
+            .push_back(Entry { hold, free_after: if is_bound { NEVER } else { free_after } });
+        lane.ring.set_streaming(streaming);
+        if !std::mem::replace(&mut lane.touched, true) {
+            self.touched.push(index);
+        }
+        self.watch.call();
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn wake_touched(&mut self) {
+        while let Some(index) = self.touched.pop() {
+            self.lanes[index].touched = false;
+            self.lanes[index].ring.wake();
+        }
+    }
+
+    /// Puts a task that was in a ring, or nearly, back at the front of its queue or into the graph.
+    pub(super) fn requeue(&mut self, hold: Hold, ended: &mut Ended) {
+        hold.set_whereabouts(None);
+        if hold.options().group_size > 1 {
+            return ended.push(hold);
+        }
+        let Some(hold) = hold.release() else { return };
+        let options = *hold.options();
+        match options.pin {
+            _ if !hold.enter(Phase::Ready) => ended.push(hold),
+            Some(lane) => {
+                self.has_pinned = true;
+                self.lanes[lane as usize].pinned.push_front(options.priority, hold);
+            }
+            None => self.backlog.push_front(options.priority, hold),
+        }
+    }
+
+    /// Takes back the newest tasks of lane `index` until `keep` are left. False if one of them
+    /// could not be, because it has started or its cell is damaged.
+    pub(super) fn take_back(&mut self, index: usize, keep: usize, ended: &mut Ended) -> bool {
+        while self.lanes[index].len() > keep {
+            let lane = &mut self.lanes[index];
+            if !lane.ring.take_back() {
+                return false;
+            }
+            let entry = lane.entries.pop_back().expect("it is longer than `keep`");
+            self.busy -= u32::from(lane.entries.is_empty());
+            self.requeue(entry.hold, ended);
+        }
+        true
+    }
+
+    /// Leaves lane `index` with at most `keep` tasks, or with only one that is running.
+    pub(super) fn shorten(&mut self, index: usize, keep: usize, ended: &mut Ended) {
+        if !self.take_back(index, keep, ended) {
+            // The newest has started, so all before it must have been answered.
+            self.harvest(index, usize::MAX, ended);
+            if self.lanes[index].len() > 1 {
+                self.break_ring(index);
+            }
+        }
+    }
+
+    /// Moves tasks from a ring where they wait to an idle child. Unless `urgent`, it looks only
+    /// now and then.
+    #[inline]
+    pub(super) fn share_out(&mut self, urgent: bool, ended: &mut Ended) {
+        if self.lanes.iter().any(|lane| lane.len() > 1) && self.has_idle_lane() {
+            self.steal(urgent, ended);
+        }
+    }
+
+    fn steal(&mut self, urgent: bool, ended: &mut Ended) {
+        let (now, streaming) = (clock::now(), self.is_streaming());
+        if now < self.next_steal && (streaming || !urgent) {
+            return;
+        }
+        self.next_steal = now + if streaming { STEAL_EVERY.1 } else { STEAL_EVERY.0 };
+        for index in 0..self.lanes.len() {
+            let lane = &mut self.lanes[index];
+            let answered = lane.ring.answered();
+            // A child that keeps up with a stream is left alone.
+            let is_moving = std::mem::replace(&mut lane.seen_by_thief, answered) != answered;
+            if streaming && is_moving || !lane.is_ready() {
+                continue;
+            }
+            let mut free = (1..lane.len()).filter(|&at| lane.entries[at].free_after <= answered);
+            if let Some(middle) = free.nth(free.clone().count() / 2) {
+                self.shorten(index, middle, ended);
+                self.end_stream();
+                self.pump(ended);
+                if !self.has_idle_lane() {
+                    return;
+                }
+            }
+        }
+    }
+}

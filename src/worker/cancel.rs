@@ -1,0 +1,139 @@
+//! Stopping nodes before their end: by request, or because their time is up.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashSet;
+
+use super::Engine;
+use super::flow::Flow;
+use crate::error::error;
+use crate::graph::{Fault, Flag, Kind, Phase, Spec, TaskId};
+use crate::{Error, Result};
+
+/// Where interrupted nodes may be waiting.
+#[derive(Default)]
+struct Haunts {
+    pools: [Vec<u64>; 2],
+    staging: bool,
+    gangs: bool,
+    /// Those that have tasks nested in them.
+    parents: FxHashSet<u64>,
+}
+
+fn cancelled() -> Error {
+    error!(Cancelled, "was cancelled")
+}
+
+impl Engine {
+    /// Cancels a node, with those nested in it. It does not wait.
+    pub fn cancel(&self, TaskId(id): TaskId) -> Result<()> {
+        self.check_usable()?;
+        self.table.check_issued(id)?;
+        self.interrupt([id], &cancelled());
+        self.release_waiters_of(id);
+        Ok(())
+    }
+
+    /// Cancels all that has not ended. It does not wait.
+    pub fn cancel_all(&self) -> Result<()> {
+        self.check_usable()?;
+        self.interrupt(self.table.unfinished(), &cancelled());
+        Ok(())
+    }
+
+    /// Cancels the nodes nested in `parent`.
+    pub(super) fn cancel_nested(&self, parent: u64) {
+        self.interrupt(self.nested_in(&FxHashSet::from_iter([parent])), &cancelled());
+    }
+
+    fn nested_in(&self, parents: &FxHashSet<u64>) -> Vec<u64> {
+        let is_nested = |&id: &u64| {
+            self.table.lock(id).is_some_and(|task| {
+                task.node().lineage().skip(1).any(|outer| parents.contains(&outer.id()))
+            })
+        };
+        if parents.is_empty() {
+            Vec::new()
+        } else {
+            self.table.unfinished().filter(is_nested).collect()
+        }
+    }
+
+    /// Fails `ids` with `error`, cancels what is nested in them, and ends those that can be ended.
+    pub(super) fn interrupt(&self, ids: impl IntoIterator<Item = u64>, error: &Error) {
+        let (mut flow, mut haunts) = (Flow::here(self), Haunts::default());
+        ids.into_iter().for_each(|id| self.mark_interrupted(id, error, &mut flow, &mut haunts));
+        let cancelled = cancelled();
+        for id in self.nested_in(&haunts.parents) {
+            self.mark_interrupted(id, &cancelled, &mut flow, &mut haunts);
+        }
+        // A pool checks for a fault when it takes or posts a task, under its lock. So under that
+        // lock each of these is either in the pool or never will be.
+        for (pool, ids) in self.pools.iter().zip(&haunts.pools).filter(|(_, ids)| !ids.is_empty()) {
+            let is_there = |&id: &u64| {
+                self.table.state(id).is_some_and(|state| state.phase() != Phase::Waiting)
+                    || self.table.whereabouts(id).is_some()
+            };
+            pool.purge(|| ids.iter().any(is_there), &mut flow.ended);
+        }
+        if haunts.staging {
+            let purged = self.staging.purge(|staged| flow.send_staged(staged));
+            flow.ended.extend(purged);
+        }
+        if haunts.gangs {
+            let threads = &self.threads;
+            let members = threads.seating.purge_gangs(
+                |member| member.hold.state().has(Flag::Faulted),
+                || threads.has_work(),
+            );
+            flow.ended.extend(members.into_iter().map(|member| member.hold));
+        }
+        flow.finish();
+    }
+
+    fn mark_interrupted(&self, id: u64, error: &Error, flow: &mut Flow<'_>, haunts: &mut Haunts) {
+        let Some(mut locked) = self.table.lock(id) else { return };
+        let (node, state) = (locked.node(), locked.state());
+        let (spec, is_group) = (node.spec(), node.options().group_size > 1);
+        if spec.kind == Kind::Free || state.has(Flag::Sealed) {
+            return;
+        }
+        node.stop_flag().store(1, Relaxed);
+        locked.fail(Fault::own(error.clone()));
+        if error.kind() == crate::ErrorKind::Cancelled {
+            locked.set(Flag::Cancelled, true);
+        }
+        let signal = locked.signal.take();
+        drop(locked);
+        match spec.kind.pool() {
+            Some(pool) => haunts.pools[pool].push(id),
+            None => haunts.gangs |= is_group,
+        }
+        haunts.staging |= spec.has(Spec::STAGED) && state.phase() == Phase::Ready;
+        if state.has(Flag::Nests) {
+            haunts.parents.insert(id);
+        }
+        signal.into_iter().for_each(|signal| flow.advance(signal));
+        flow.ended.extend(self.table.claim(id));
+    }
+
+    /// A cancelled node has to stay in the graph until its predecessors have ended, since later
+    /// tasks are ordered through it. Its outcome need not wait for that.
+    fn release_waiters_of(&self, id: u64) {
+        let is_idle = |locked: &crate::graph::Guard<'_>| {
+            let (state, node) = (locked.state(), locked.node());
+            state.phase() == Phase::Waiting
+                && !state.has(Flag::Sealed)
+                && node.whereabouts().is_none()
+        };
+        let Some(mut locked) = self.table.lock(id).filter(is_idle) else { return };
+        let Some(fault) = locked.fault().cloned() else { return };
+        // Recorded under the lock: a drain must not pass the node before this.
+        self.record_failure(locked.node().label(), locked.node().order(), fault);
+        let calls_back = locked.node().spec().has(Spec::CALLS_BACK);
+        locked.set(Flag::Known, true);
+        locked.set(Flag::Released, !calls_back);
+        drop(locked);
+        self.waiters.wake();
+    }
+}

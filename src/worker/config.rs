@@ -1,0 +1,133 @@
+//! How to make a worker.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Result;
+use crate::error::{ensure, error};
+use crate::limits::{MAX_ARENA_BYTES, MAX_WINDOW, MAX_WORKERS};
+
+const STACK_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=1 << 36;
+
+/// How to make a worker. `None` means what suits the machine, or never.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// 2: this process is one chip. 3: one host, with a process per chip.
+    pub level: i32,
+    /// The most thread tasks that run at once, a helping caller's included.
+    pub num_threads: Option<u32>,
+    /// The number of sub-worker processes.
+    pub num_sub_workers: u32,
+    /// One device per chip.
+    pub device_ids: Vec<i32>,
+    /// What a chip is.
+    pub platform: String,
+    /// The size of the arena.
+    pub arena_bytes: Option<usize>,
+    /// The size of the pool for copies of other memory.
+    pub staging_bytes: Option<usize>,
+    /// Whether a caller runs tasks in an untimed wait and at a full window.
+    pub helping: bool,
+    /// Whether children come from a fresh program and not from a fork of this one.
+    pub spawn: bool,
+    /// Whether a child's task fails if it writes what it did not declare.
+    pub check_writes: bool,
+    /// The most unfinished tasks before `submit` helps or waits.
+    pub window: u32,
+    /// How long a child may take to start.
+    pub init_timeout: Duration,
+    /// How long work may go on at the end, and how long a child may stay stopped.
+    pub grace: Duration,
+    /// If tasks are unfinished and none ends for this long, a dump is logged.
+    pub stall: Option<Duration>,
+    /// A child is replaced after this many tasks.
+    pub max_tasks_per_child: Option<u64>,
+    /// The stack of each thread that runs tasks.
+    pub thread_stack_bytes: usize,
+    /// The `distworker-child` program.
+    pub child_program: Option<PathBuf>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            level: 3,
+            num_threads: None,
+            num_sub_workers: 0,
+            device_ids: Vec::new(),
+            platform: "cpu".into(),
+            arena_bytes: None,
+            staging_bytes: None,
+            helping: true,
+            spawn: false,
+            check_writes: false,
+            window: 16384,
+            init_timeout: Duration::from_secs(60),
+            grace: Duration::from_secs(2),
+            stall: None,
+            max_tasks_per_child: None,
+            thread_stack_bytes: 8 << 20,
+            child_program: None,
+        }
+    }
+}
+
+fn check_range(name: &str, value: Option<usize>, least: usize, most: usize) -> Result<()> {
+    let Some(value) = value else { return Ok(()) };
+    ensure!(value >= least, "`{name}` is {value}; it must be at least {least}");
+    ensure!(value <= most, "`{name}` is {value}; the limit is {most}");
+    Ok(())
+}
+
+impl Config {
+    pub(super) fn check(&self) -> Result<()> {
+        let Self { level, platform, device_ids, .. } = self;
+        match level {
+            2 | 3 => {}
+            4..=6 => {
+                return Err(error!(Unsupported, "level {level} is not supported yet; use 2 or 3"));
+            }
+            _ => return Err(error!(InvalidArgument, "`level` is {level}; it must be 2 or 3")),
+        }
+        match platform.as_str() {
+            "cpu" => {}
+            "a2a3" | "a2a3sim" | "a5" | "a5sim" => {
+                return Err(error!(
+                    Unsupported,
+                    "platform {platform:?} is not supported yet; use \"cpu\""
+                ));
+            }
+            _ => {
+                return Err(error!(
+                    InvalidArgument,
+                    "`platform` is {platform:?}; it must be \"cpu\""
+                ));
+            }
+        }
+        let workers = MAX_WORKERS as usize;
+        check_range("num_threads", self.num_threads.map(|count| count as usize), 1, workers)?;
+        check_range("num_sub_workers", Some(self.num_sub_workers as usize), 0, workers)?;
+        check_range("num_devices", Some(device_ids.len()), 0, workers)?;
+        check_range("arena_bytes", self.arena_bytes, 1, MAX_ARENA_BYTES)?;
+        check_range("staging_bytes", self.staging_bytes, 1, MAX_ARENA_BYTES)?;
+        check_range("window", Some(self.window as usize), 1, MAX_WINDOW as usize)?;
+        check_range(
+            "thread_stack_bytes",
+            Some(self.thread_stack_bytes),
+            *STACK_BYTES.start(),
+            *STACK_BYTES.end(),
+        )?;
+        ensure!(self.max_tasks_per_child != Some(0), "`max_tasks_per_child` must be at least 1");
+        ensure!(
+            *level == 3 || device_ids.len() <= 1,
+            "a level 2 worker is one chip, but `num_devices` is {}",
+            device_ids.len()
+        );
+        for (index, id) in device_ids.iter().enumerate() {
+            ensure!(*id >= 0, "`device_ids[{index}]` is {id}; a device id is not negative");
+            ensure!(!device_ids[..index].contains(id), "`device_ids` has device {id} twice");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,49 @@
+//! Nodes and their failures in words.
+
+use super::Engine;
+use crate::graph::{Failure, Fault, Kind, Label, Order};
+use crate::{Error, ErrorKind};
+
+impl Engine {
+    pub(super) fn name(&self, Label { id, kind, callable }: Label) -> String {
+        match (kind, self.callables.get(callable as usize)) {
+            (_, Some(callable)) => format!("task {id} '{}'", callable.name),
+            (Kind::Launch, _) => format!("graph launch {id}"),
+            (Kind::Free, _) => format!("buffer release {id}"),
+            _ => format!("event {id}"),
+        }
+    }
+
+    /// What a wait for the node reports.
+    pub(super) fn describe(&self, label: Label, fault: &Fault) -> Error {
+        let name = self.name(label);
+        let message = match fault {
+            Fault::Own { error, nested: None } => format!("{name} {error}"),
+            Fault::Own { error, nested: Some(cause) } => {
+                format!("{name} {error}, after its nested {cause}")
+            }
+            Fault::Upstream(cause) => format!("{name} was cancelled because {cause}"),
+            Fault::Nested { cause, .. } => format!("{name} failed because its nested {cause}"),
+        };
+        Error::new(fault.kind(), message)
+    }
+
+    pub(super) fn record_failure(&self, label: Label, order: Order, fault: Fault) -> Failure {
+        let origin = match &fault {
+            Fault::Own { nested: None, .. } => self.describe(label, &fault),
+            Fault::Own { nested: Some(cause), .. }
+            | Fault::Upstream(cause)
+            | Fault::Nested { cause, .. } => cause.clone(),
+        };
+        let failure = Failure { label, order, fault, origin };
+        self.failures.record(failure.clone());
+        failure
+    }
+
+    /// Logs a failure. No lock is held, since the sink is user code.
+    pub(super) fn log_failure(&self, failure: &Failure) {
+        if failure.fault.kind() != ErrorKind::Cancelled {
+            log::debug!("{}", self.describe(failure.label, &failure.fault));
+        }
+    }
+}

@@ -1,0 +1,435 @@
+//! What follows when a hold is let go: nodes become ready and go to their executors, or end and
+//! let go of their successors. Any thread does this for itself, with a list and no recursion.
+
+use std::cell::RefCell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use smallvec::SmallVec;
+
+use super::Engine;
+use super::frame::Context;
+use super::run::Hand;
+use crate::graph::tile::Tile;
+use crate::graph::{Closed, Fault, Flag, Hold, Kind, Node, Phase, Spec, TaskId};
+use crate::pool::{Ended, HARVEST, Visitor};
+use crate::sched::Member;
+use crate::trace::{Mark, Pen};
+use crate::{Error, ErrorKind};
+
+pub(super) struct Flow<'a> {
+    engine: &'a Engine,
+    hand: Option<&'a Hand>,
+    /// Whether this is a thread's run loop, which takes `next` and settles `owed`.
+    is_running: bool,
+    /// Whether its tasks come straight from a caller.
+    pub(super) submitted: bool,
+    /// The task that this thread runs next, without a queue in between.
+    pub(super) next: Option<Hold>,
+    /// Holds on one parent that its finished children had, and how many besides this one. They
+    /// are let go together, so that siblings do not fight over the parent's count.
+    owed: Option<(Hold, u32)>,
+    /// Holds on nodes that will not run again.
+    pub(super) ended: Ended,
+    for_pools: [SmallVec<[Hold; 32]>; 2],
+    /// Queued tasks that no seat of this thread could take.
+    for_threads: SmallVec<[u64; 32]>,
+    must_notify: bool,
+}
+
+impl<'a> Flow<'a> {
+    #[inline]
+    pub(super) fn new(engine: &'a Engine, hand: Option<&'a Hand>) -> Self {
+        Self {
+            engine,
+            hand,
+            is_running: false,
+            submitted: false,
+            next: None,
+            owed: None,
+            ended: SmallVec::new(),
+            for_pools: [SmallVec::new(), SmallVec::new()],
+            for_threads: SmallVec::new(),
+            must_notify: false,
+        }
+    }
+
+    /// For a call of the API, from wherever it comes.
+    pub(super) fn here(engine: &'a Engine) -> Self {
+        Self::new(engine, engine.context().task().map(|running| running.hand))
+    }
+
+    #[inline]
+    pub(super) fn for_run_loop(engine: &'a Engine, hand: &'a Hand) -> Self {
+        let mut flow = Self::new(engine, Some(hand));
+        flow.is_running = true;
+        flow
+    }
+
+    pub(super) fn with_pen(&self, write: impl FnOnce(&mut Pen)) {
+        match self.hand.and_then(Hand::try_seat) {
+            Some(mut seat) => write(&mut seat.local.pen),
+            None => write(&mut self.engine.pen.lock()),
+        }
+    }
+
+    /// Lets go of `hold`, and moves the node on if that was the last.
+    #[inline]
+    pub(super) fn advance(&mut self, hold: Hold) {
+        if let Some(last) = hold.release() {
+            match last.state().phase() {
+                Phase::Running => self.ended.push(last),
+                _ => self.ready(last),
+            }
+        }
+    }
+
+    /// Sends a node that waits for nothing to whatever runs it.
+    #[inline]
+    pub(super) fn ready(&mut self, hold: Hold) {
+        let spec = hold.spec();
+        match spec.kind {
+            Kind::Thread if !spec.has(Spec::OPTIONS) && self.is_running => {
+                if let Some(earlier) = self.next.replace(hold) {
+                    self.queue(earlier);
+                }
+            }
+            Kind::Thread if !spec.has(Spec::OPTIONS) => self.queue(hold),
+            Kind::Chip | Kind::Sub if !hold.enter(Phase::Ready) => self.ended.push(hold),
+            Kind::Chip | Kind::Sub if !spec.has(Spec::STAGED) => {
+                self.for_pools[spec.kind as usize].push(hold)
+            }
+            _ => self.ready_special(hold),
+        }
+    }
+
+    #[inline(never)]
+    fn ready_special(&mut self, hold: Hold) {
+        let (engine, options) = (self.engine, *hold.options());
+        let threads = &engine.threads;
+        match hold.kind() {
+            Kind::Chip | Kind::Sub => engine.staging.enter(hold, |staged| self.send_staged(staged)),
+            Kind::Event | Kind::Free => self.ended.push(hold),
+            Kind::Launch if hold.enter(Phase::Running) => {
+                self.in_submit_order(|flow| engine.start_launch(hold, flow))
+            }
+            Kind::Launch => self.ended.push(hold),
+            _ if options.group_size > 1 && hold.enter(Phase::Ready) => {
+                let mut members: Vec<_> = (0..options.group_size - 1)
+                    .map(|rank| Member { hold: hold.share(), rank })
+                    .collect();
+                members.push(Member { hold, rank: options.group_size - 1 });
+                threads
+                    .seating
+                    .add_gang(members, options.pin.map(|pin| pin as usize), || threads.has_work());
+            }
+            _ if options.pin.is_none() && options.priority == 0 => self.queue(hold),
+            _ => match (hold.order().depth, hold.enqueue(), options.pin) {
+                (_, Err(faulted), _) => self.ended.push(faulted),
+                (_, Ok(id), None) => {
+                    threads.push_shared(options.priority, [id]);
+                    self.must_notify = true;
+                }
+                (depth, Ok(id), Some(thread)) => {
+                    threads.push_pinned(thread as usize, options.priority, depth, id);
+                    // The thread may be asleep inside a task, among the waiters.
+                    fence(SeqCst);
+                    if engine.blocked.load(Relaxed) != 0 {
+                        engine.waiters.wake();
+                    }
+                }
+            },
+        }
+    }
+
+    pub(super) fn send_staged(&mut self, hold: Hold) {
+        self.for_pools[hold.kind() as usize].push(hold);
+    }
+
+    /// Puts a task that any thread may run in a queue.
+    #[inline]
+    pub(super) fn queue(&mut self, hold: Hold) {
+        match hold.enqueue() {
+            Err(faulted) => self.ended.push(faulted),
+            Ok(id) => {
+                match self.hand.and_then(Hand::try_seat) {
+                    Some(seat) => seat.push(id),
+                    None => self.for_threads.push(id),
+                }
+                self.must_notify = true;
+            }
+        }
+    }
+
+    /// Runs `release`, which makes nodes ready newest first, and turns the batches round.
+    #[inline]
+    fn in_submit_order(&mut self, release: impl FnOnce(&mut Self)) {
+        let before = [self.for_pools[0].len(), self.for_pools[1].len(), self.for_threads.len()];
+        release(self);
+        if self.has_batches() {
+            self.for_pools[0][before[0]..].reverse();
+            self.for_pools[1][before[1]..].reverse();
+            self.for_threads[before[2]..].reverse();
+        }
+    }
+
+    #[inline]
+    fn has_batches(&self) -> bool {
+        self.for_pools[0].len() | self.for_pools[1].len() | self.for_threads.len() != 0
+    }
+
+    /// Ends a node, or one member of it, that has run or never will.
+    #[inline]
+    pub(super) fn end(&mut self, hold: Hold) {
+        if !hold.is_last() {
+            hold.mark_started();
+        }
+        let Some(mut hold) = hold.release() else { return };
+        let spec = hold.spec();
+        let is_plain = matches!(spec.kind, Kind::Thread | Kind::Sub | Kind::Chip);
+        if is_plain && !spec.has(Spec::OPTIONS | Spec::STAGED | Spec::CALLS_BACK) {
+            match hold.try_close() {
+                Ok(closed) => return self.pass_on(closed, None),
+                Err(unusual) => hold = unusual,
+            }
+        }
+        self.conclude(hold);
+    }
+
+    /// Decides a node's outcome, and does all that has to be done before anyone sees it end.
+    #[inline(never)]
+    fn conclude(&mut self, mut hold: Hold) {
+        let (engine, spec, id) = (self.engine, hold.spec(), hold.id());
+        let mut locked = hold.lock();
+        // A cancel that came after the child's answer is too late: successors may have run behind it.
+        let was_answered = spec.kind.pool().is_some() && hold.whereabouts().is_some();
+        let fault = locked.take_fault().filter(|_| !was_answered);
+        let is_retried = locked.retries < hold.options().max_retries
+            && !locked.state().has(Flag::Cancelled)
+            && fault.as_ref().is_some_and(|fault| fault.kind() != ErrorKind::Cancelled);
+        locked.retries = if is_retried { locked.retries + 1 } else { 0 };
+        locked.set(Flag::Sealed, !is_retried);
+        let (deadline, domains) =
+            (std::mem::take(&mut locked.deadline), std::mem::take(&mut locked.domains));
+        let (callback, attachment) = match is_retried {
+            true => {
+                locked.set(Flag::Resting, false);
+                hold.stop_flag().store(0, Relaxed);
+                (None, None)
+            }
+            false => (locked.callback.take(), locked.attachment.take()),
+        };
+        drop(locked);
+
+        if deadline != 0 {
+            engine.timers.remove(deadline, id);
+        }
+        domains.into_iter().for_each(|domain| engine.recycle(domain, self.hand));
+        if spec.has(Spec::STAGED) {
+            engine.staging.leave(&mut hold, fault.is_none(), |staged| self.send_staged(staged));
+        }
+        if is_retried {
+            engine.retried.fetch_add(1, Relaxed);
+            return self.ready(hold);
+        }
+        if spec.kind == Kind::Free {
+            engine.release_buffer(Tile::of(&hold.args()[0]).expect("a buffer has bytes"));
+        }
+        attachment.into_iter().for_each(|launch| engine.end_launch(launch));
+        if spec.has(Spec::TRACED) {
+            self.mark(&hold, fault.as_ref());
+        }
+        let failure = fault.map(|fault| engine.record_failure(hold.label(), hold.order(), fault));
+        failure.iter().for_each(|failure| engine.log_failure(failure));
+        if let Some((failure, parent)) = failure.as_ref().zip(hold.parent()) {
+            parent
+                .lock()
+                .fail(Fault::Nested { seq: failure.order.seq, cause: failure.origin.clone() });
+        }
+        if callback.is_some() || hold.options().notify {
+            hold.lock().set(Flag::Known, true);
+            let error =
+                failure.as_ref().map(|failure| engine.describe(failure.label, &failure.fault));
+            if let Some(callback) = callback {
+                self.call_back(|| (callback.0)(TaskId(id), error.as_ref().map_or(Ok(()), Err)));
+            }
+            if hold.options().notify {
+                engine.notices.push(TaskId(id), error);
+            }
+        }
+        self.pass_on(hold.close(), failure.as_ref().map(|failure| &failure.origin));
+    }
+
+    /// Traces a node that has no run to show for itself.
+    fn mark(&self, node: &Node, fault: Option<&Fault>) {
+        let mark = match (node.kind(), fault.map(Fault::kind)) {
+            (_, Some(ErrorKind::Cancelled)) => Mark::Cancelled,
+            (Kind::Event, _) => Mark::Event,
+            (Kind::Launch, _) => Mark::Launch,
+            (Kind::Chip | Kind::Sub, Some(ErrorKind::WorkerDied | ErrorKind::Timeout)) => {
+                Mark::Lost
+            }
+            _ => return,
+        };
+        self.with_pen(|pen| pen.mark(&self.engine.tracer, node.id(), mark, node.spec().callable));
+    }
+
+    fn call_back(&mut self, callback: impl FnOnce()) {
+        // What is ready must not wait for user code.
+        self.send_batches();
+        let deferred = RefCell::default();
+        let call = || self.engine.enter(Context::Callback(&deferred), callback);
+        if panic::catch_unwind(AssertUnwindSafe(call)).is_err() {
+            log::error!("a completion callback panicked");
+        }
+        self.ended.extend(deferred.into_inner());
+    }
+
+    /// Lets go of all that a node held. `failure` is its first cause, if it failed.
+    #[inline]
+    fn pass_on(&mut self, mut closed: Closed, failure: Option<&Error>) {
+        self.in_submit_order(|flow| {
+            for (successor, needs) in &mut closed {
+                if let Some(cause) = failure.filter(|_| needs) {
+                    flow.doom(&successor, cause);
+                }
+                flow.advance(successor);
+            }
+        });
+        if let Some(parent) = closed.parent {
+            self.release_parent(parent);
+        }
+        if closed.waited {
+            self.engine.waiters.wake();
+        }
+    }
+
+    #[cold]
+    fn doom(&mut self, node: &Node, cause: &Error) {
+        let mut locked = node.lock();
+        locked.fail(Fault::Upstream(cause.clone()));
+        let signal = locked.signal.take();
+        drop(locked);
+        signal.into_iter().for_each(|signal| self.advance(signal));
+    }
+
+    #[inline]
+    fn release_parent(&mut self, mut parent: Hold) {
+        if !self.is_running {
+            return self.advance(parent);
+        }
+        if let Some((owed, count)) = &mut self.owed {
+            match owed.absorb(parent) {
+                Ok(()) => return *count += 1,
+                Err(other) => parent = other,
+            }
+        }
+        self.pay();
+        self.owed = Some((parent, 0));
+    }
+
+    fn pay(&mut self) {
+        if let Some((parent, count)) = self.owed.take() {
+            parent.shed(count);
+            self.advance(parent);
+        }
+    }
+
+    /// Lets go of the holds on a parent, unless `next`, which this thread is about to run, keeps
+    /// that parent from ending anyway.
+    #[inline]
+    pub(super) fn pay_unless_parent_of(&mut self, next: Option<&Node>) {
+        while let Some((owed, _)) = &self.owed
+            && next.and_then(Node::parent).is_none_or(|parent| !std::ptr::eq(parent, &**owed))
+        {
+            self.pay();
+            self.settle();
+        }
+    }
+
+    #[inline]
+    fn send_batches(&mut self) {
+        if self.has_batches() {
+            self.send_batches_now();
+        }
+        if std::mem::take(&mut self.must_notify) {
+            self.engine.threads.seating.notify();
+        }
+    }
+
+    fn send_batches_now(&mut self) {
+        for (pool, ready) in self.engine.pools.iter().zip(&mut self.for_pools) {
+            if !ready.is_empty() {
+                pool.enqueue(ready.drain(..), self.submitted, &mut self.ended);
+            }
+        }
+        if !self.for_threads.is_empty() {
+            self.engine.threads.push_shared(0, self.for_threads.drain(..));
+        }
+    }
+
+    /// Does all that is due, except for `next` and `owed`.
+    #[inline]
+    pub(super) fn settle(&mut self) {
+        loop {
+            if !self.ended.is_empty() {
+                self.end_all();
+            }
+            self.send_batches();
+            if self.ended.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn end_all(&mut self) {
+        // A ring's answers come in order, and each is the cheaper to end for following the last.
+        self.ended.reverse();
+        while let Some(hold) = self.ended.pop() {
+            self.end(hold);
+        }
+    }
+
+    /// Does all that is due, or leaves the ending of nodes to the flow whose callback this is.
+    #[inline]
+    pub(super) fn finish(&mut self) {
+        self.send_batches();
+        if !self.ended.is_empty() {
+            match self.engine.context() {
+                Context::Callback(deferred) => deferred.borrow_mut().extend(self.ended.drain(..)),
+                _ => self.settle(),
+            }
+        }
+    }
+}
+
+/// What a visit to the pools came to.
+#[derive(Default)]
+pub(super) struct Harvest {
+    pub(super) ended: usize,
+    pub(super) in_rings: usize,
+}
+
+impl Engine {
+    /// Collects the children's answers.
+    #[inline]
+    pub(super) fn collect(&self, hand: Option<&Hand>, visitor: Visitor) -> Harvest {
+        let mut harvest = Harvest::default();
+        for pool in self.pools.iter().filter(|pool| pool.busy() != 0) {
+            let mut flow = Flow::new(self, hand);
+            // Bounded, so that children which keep answering cannot keep the visitor here.
+            for _ in 0..64 {
+                let in_rings = pool.collect(visitor, &mut flow.ended);
+                let count = flow.ended.len();
+                harvest.ended += count;
+                flow.finish();
+                if count < HARVEST {
+                    harvest.in_rings += in_rings;
+                    break;
+                }
+            }
+        }
+        harvest
+    }
+}

@@ -1,0 +1,101 @@
+//! What the calling thread is in the middle of, which decides what a call means and may do.
+
+use std::cell::{Cell, RefCell};
+use std::ptr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Engine;
+use super::run::Hand;
+use crate::arena::Buffer;
+use crate::graph::{Domain, Hold};
+
+/// A thread task that is running on this thread.
+pub(super) struct Running<'a> {
+    pub(super) hold: &'a Hold,
+    pub(super) hand: &'a Hand,
+    /// The tasks nested in it, if it has submitted any.
+    pub(super) domain: RefCell<Option<Box<Domain>>>,
+    pub(super) scopes: RefCell<Vec<Vec<Buffer>>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Context<'a> {
+    /// In no task or callback of any worker.
+    Outside,
+    /// In one of another worker.
+    Guest,
+    Task(&'a Running<'a>),
+    /// With the nodes that it has ended. They are finished after it has returned, so that a chain
+    /// of callbacks does not grow the stack.
+    Callback(&'a RefCell<Vec<Hold>>),
+}
+
+impl<'a> Context<'a> {
+    #[inline]
+    pub(super) fn task(self) -> Option<&'a Running<'a>> {
+        if let Self::Task(running) = self { Some(running) } else { None }
+    }
+
+    /// Whether this is a task or a callback of the worker.
+    #[inline]
+    pub(super) fn is_inside(self) -> bool {
+        matches!(self, Self::Task(_) | Self::Callback(_))
+    }
+}
+
+struct Frame<'a> {
+    engine: *const Engine,
+    context: Context<'a>,
+    outer: *const Frame<'a>,
+}
+
+thread_local! {
+    static TOP: Cell<*const Frame<'static>> = const { Cell::new(ptr::null()) };
+    static KEY: Cell<u64> = const { Cell::new(0) };
+}
+
+/// A number that no other thread has, or ever will.
+pub(super) fn thread_key() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    if KEY.get() == 0 {
+        KEY.set(NEXT.fetch_add(1, Relaxed));
+    }
+    KEY.get()
+}
+
+impl Engine {
+    /// Runs user code in `context`.
+    #[inline]
+    pub(super) fn enter<R>(&self, context: Context<'_>, body: impl FnOnce() -> R) -> R {
+        struct Leave<'a>(&'a Cell<*const Frame<'static>>, *const Frame<'static>);
+        impl Drop for Leave<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.set(self.1);
+            }
+        }
+        TOP.with(|top| {
+            let frame = Frame { engine: self, context, outer: top.get().cast() };
+            let _leave = Leave(top, top.replace(ptr::from_ref(&frame).cast()));
+            body()
+        })
+    }
+
+    /// This thread's contexts, innermost first. They must not be kept beyond the current call.
+    #[inline]
+    pub(super) fn contexts(&self) -> impl Iterator<Item = Context<'_>> {
+        // SAFETY: a frame is in the chain only while `enter` runs further up this thread's stack.
+        let frame = |frame: *const Frame<'_>| unsafe { frame.cast::<Frame<'_>>().as_ref() };
+        let frames = std::iter::successors(frame(TOP.get()), move |inner| frame(inner.outer));
+        frames.map(
+            move |frame| if ptr::eq(frame.engine, self) { frame.context } else { Context::Guest },
+        )
+    }
+
+    /// The innermost of [`Engine::contexts`].
+    #[inline]
+    pub(super) fn context(&self) -> Context<'_> {
+        self.contexts().next().unwrap_or(Context::Outside)
+    }
+}

@@ -1,0 +1,127 @@
+//! Counters, process ids and traces.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Engine;
+use crate::call::Place;
+use crate::error::error;
+use crate::graph::{Flag, Kind, Phase};
+use crate::{Result, TraceFormat, WorkerType};
+
+/// What a worker has done. While tasks run, the fields are not all from the same instant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Tasks, events and launches submitted, nested and replayed tasks included.
+    pub submitted: u64,
+    /// Workers that are running a task now.
+    pub running: u64,
+    /// Those submitted that have succeeded.
+    pub succeeded: u64,
+    /// Those that have failed, died or timed out.
+    pub failed: u64,
+    /// Those that were cancelled.
+    pub cancelled: u64,
+    /// Further attempts at tasks that had failed.
+    pub retried: u64,
+    /// Children started in the place of others.
+    pub respawned: u64,
+    /// The bytes of the arena that are allocated.
+    pub arena_in_use: u64,
+    /// The size of the arena.
+    pub arena_bytes: u64,
+    /// The bytes of the staging pool that hold copies now.
+    pub staging_in_use: u64,
+}
+
+impl Engine {
+    /// Counts what the worker has done. It looks at every task slot, so that tasks count nothing.
+    pub fn counters(&self) -> Result<Counters> {
+        self.check_usable()?;
+        let submitted = self.table.issued().saturating_sub(self.uncounted.load(Relaxed));
+        let (mut unfinished, mut running, mut respawned) = (0, 0, 0);
+        for locked in self.table.unfinished().filter_map(|id| self.table.lock(id)) {
+            let (state, node) = (locked.state(), locked.node());
+            unfinished += u64::from(node.kind() != Kind::Free && !state.has(Flag::Known));
+            if matches!(node.kind(), Kind::Thread | Kind::LocalChip)
+                && state.phase() == Phase::Running
+                && !state.has(Flag::Resting)
+            {
+                running += u64::from(node.options().group_size);
+            }
+        }
+        for (children, replaced) in self.pools.iter().map(|pool| pool.inspect()) {
+            running += children.iter().filter(|child| child.running.is_some()).count() as u64;
+            respawned += replaced;
+        }
+        let (failed, cancelled) = self.failures.totals();
+        Ok(Counters {
+            submitted,
+            running,
+            succeeded: submitted.saturating_sub(unfinished + failed + cancelled),
+            failed,
+            cancelled,
+            retried: self.retried.load(Relaxed),
+            respawned,
+            arena_in_use: self.arena.in_use() as u64,
+            arena_bytes: self.arena.region().len() as u64,
+            staging_in_use: self.staging.in_use() as u64,
+        })
+    }
+
+    /// The process id of a chip or a sub worker.
+    pub fn child_pid(&self, worker_type: WorkerType, index: u32) -> Result<i32> {
+        self.check_usable()?;
+        let is_it = |place: &Place| (place.worker_type, place.index) == (worker_type, index);
+        let place = self.child_places().find(is_it);
+        let place = place.ok_or_else(|| {
+            error!(InvalidArgument, "the worker has no process for {worker_type} {index}")
+        })?;
+        let mut children = self.pools.iter().flat_map(|pool| pool.inspect().0);
+        let pid = children.find(|child| is_it(&child.place)).and_then(|child| child.pid);
+        pid.ok_or_else(|| error!(NotReady, "{place} has no process at the moment"))
+    }
+
+    /// The children, in the order of their indices in the family.
+    pub(super) fn child_places(&self) -> impl Iterator<Item = Place> {
+        let chips = self.config.device_ids.iter().take(self.children[Kind::Chip as usize]).zip(0..);
+        let chips = chips.map(|(&device_id, index)| Place {
+            worker_type: WorkerType::Chip,
+            index,
+            device_id,
+        });
+        chips.chain((0..self.config.num_sub_workers).map(|index| Place {
+            worker_type: WorkerType::Sub,
+            index,
+            device_id: -1,
+        }))
+    }
+
+    /// Drops any earlier trace, and traces the tasks submitted from now on.
+    pub fn trace_start(&self, max_events: Option<usize>) -> Result<()> {
+        self.check_usable()?;
+        self.tracer.start(max_events)
+    }
+
+    /// Traces no further tasks.
+    pub fn trace_stop(&self) -> Result<()> {
+        self.check_usable()?;
+        self.tracer.stop();
+        Ok(())
+    }
+
+    /// Writes what has been traced so far.
+    pub fn trace_write(&self, format: TraceFormat, path: &Path) -> Result<()> {
+        self.check_usable()?;
+        let (names, workers) = self.trace_legend();
+        self.tracer.write(format, path, &names, &workers)
+    }
+
+    /// The names of the callables, and all the workers.
+    pub(super) fn trace_legend(&self) -> (Vec<String>, Vec<Place>) {
+        let threads = (0..self.threads.len() as u32).map(|index| self.place(Kind::Thread, index));
+        let names = self.callables.iter().map(|callable| callable.name.clone());
+        (names.collect(), threads.chain(self.child_places()).collect())
+    }
+}

@@ -1,0 +1,256 @@
+//! The worker: the graph, the threads, the pools and the memory, put together.
+
+mod cancel;
+mod config;
+mod describe;
+mod dump;
+mod flow;
+mod frame;
+mod helping;
+mod inspect;
+mod memory;
+mod notices;
+mod registry;
+mod replay;
+mod run;
+mod start;
+mod stop;
+mod submit;
+mod supervisor;
+mod task;
+mod timers;
+mod wait;
+
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+
+use crossbeam_utils::CachePadded;
+
+pub use self::config::Config;
+pub use self::inspect::Counters;
+pub use self::registry::CallableId;
+pub use self::replay::{Graph, ParamUpdate};
+pub use self::task::{Args, Task};
+use crate::arena::{Arena, Staging};
+use crate::error::error;
+use crate::graph::{Domain, Failures, Shelf, Table};
+use crate::pool::Pool;
+use crate::process::{Event, Family, PostOffice};
+use crate::sched::{Entrance, Threads, Waiters};
+use crate::spin::Patience;
+use crate::sync::Mutex;
+use crate::trace::{Pen, Tracer};
+use crate::{Error, Result, os};
+
+/// The owner of an [`Engine`], which has the methods. Dropping it ends the engine.
+pub struct Worker(Arc<Engine>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Created,
+    Starting,
+    Running,
+    Closing,
+    Closed,
+}
+
+/// What callers outside any task share, under one lock.
+struct Root {
+    domain: Domain,
+    entrance: Entrance,
+    pen: Pen,
+}
+
+/// What `init` starts and `close` ends.
+#[derive(Default)]
+struct Staff {
+    family: Option<Arc<Family>>,
+    supervisor: Option<JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
+    /// Whether the chip of a level 2 worker has been started.
+    has_local_chip: bool,
+}
+
+/// A task graph, with the threads, processes and memory that run it. Any thread may call any
+/// method; `include/distworker/distworker.h` describes each in full.
+pub struct Engine {
+    config: Config,
+    cpus: usize,
+    /// The numbers of chips and of sub workers that are processes.
+    children: [usize; 2],
+    patience: Patience,
+    fork_generation: u32,
+    stage: AtomicU8,
+    this: Weak<Engine>,
+
+    callables: Shelf<registry::Callable>,
+    /// How many of them the children know.
+    inherited: AtomicUsize,
+    setup: Mutex<start::Setup>,
+
+    table: Table,
+    failures: CachePadded<Failures>,
+    root: CachePadded<Mutex<Root>>,
+    threads: Threads<run::Local>,
+    pools: [CachePadded<Pool>; 2],
+    waiters: CachePadded<Waiters>,
+    /// The pool threads that are blocked inside a task.
+    blocked: AtomicUsize,
+
+    arena: Arena,
+    staging: Staging,
+    scopes: Mutex<memory::Scopes>,
+    /// The tasks that are waiting for room in the arena.
+    hungry: Mutex<Vec<u64>>,
+    captures: replay::Captures,
+
+    post: Arc<PostOffice>,
+    /// What the family has reported and the supervisor has yet to hear.
+    news: Arc<Mutex<Vec<Event>>>,
+    timers: timers::Timers,
+    notices: notices::Notices,
+    staff: Mutex<Staff>,
+
+    tracer: Arc<Tracer>,
+    /// For whoever has no seat.
+    pen: Mutex<Pen>,
+    trace_prefix: Option<PathBuf>,
+    /// Nodes that users did not submit.
+    uncounted: AtomicU64,
+    retried: AtomicU64,
+}
+
+impl Worker {
+    /// Makes a worker and reserves its memory. It starts nothing.
+    pub fn new(config: Config) -> Result<Self> {
+        config.check()?;
+        os::watch_forks()?;
+        let cpus = os::cpus();
+        let children = [
+            if config.level == 2 { 0 } else { config.device_ids.len() },
+            config.num_sub_workers as usize,
+        ];
+        let num_children = children[0] + children[1];
+        let default_bytes = std::cell::LazyCell::new(os::default_region_bytes);
+        let arena = Arena::new(config.arena_bytes.unwrap_or_else(|| *default_bytes))?;
+        let staging_bytes = if num_children == 0 {
+            1
+        } else {
+            config.staging_bytes.unwrap_or_else(|| *default_bytes)
+        };
+        let staging = Staging::new(staging_bytes, arena.region(), children)?;
+        let post = PostOffice::new(num_children)?;
+        let bell = post.clone();
+        let num_threads = config
+            .num_threads
+            .map_or(cpus.min(crate::limits::MAX_WORKERS as usize), |count| count as usize);
+        let (threads, entrance) =
+            Threads::new(num_threads, cpus, Box::new(move || bell.bell().ring()));
+        let tracer = Arc::<Tracer>::default();
+        Ok(Self(Arc::new_cyclic(|this| Engine {
+            config,
+            cpus,
+            children,
+            patience: Patience::for_load(num_children, cpus),
+            fork_generation: os::fork_generation(),
+            stage: AtomicU8::new(Stage::Created as u8),
+            this: this.clone(),
+            callables: Shelf::new(),
+            inherited: AtomicUsize::new(0),
+            setup: Mutex::default(),
+            table: Table::new(),
+            failures: CachePadded::default(),
+            root: CachePadded::new(Mutex::new(Root {
+                domain: Domain::default(),
+                entrance,
+                pen: Pen::default(),
+            })),
+            threads,
+            pools: [(); 2].map(|()| CachePadded::new(Pool::new())),
+            waiters: CachePadded::default(),
+            blocked: AtomicUsize::new(0),
+            arena,
+            staging,
+            scopes: Mutex::default(),
+            hungry: Mutex::default(),
+            captures: replay::Captures::default(),
+            post,
+            news: Arc::default(),
+            timers: timers::Timers::default(),
+            notices: notices::Notices::default(),
+            staff: Mutex::default(),
+            trace_prefix: tracer.start_from_environment(),
+            tracer,
+            pen: Mutex::default(),
+            uncounted: AtomicU64::new(0),
+            retried: AtomicU64::new(0),
+        })))
+    }
+
+    /// A reference that stays valid after the worker is dropped; its calls then give errors.
+    pub fn share(&self) -> Arc<Engine> {
+        self.0.clone()
+    }
+}
+
+impl Deref for Worker {
+    type Target = Engine;
+
+    fn deref(&self) -> &Engine {
+        &self.0
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        match self.may_close() {
+            true => self.close(),
+            // The memory and descriptors are still in use, by a task or by the original process.
+            false => std::mem::forget(self.share()),
+        }
+    }
+}
+
+impl Engine {
+    #[inline]
+    fn is(&self, stage: Stage) -> bool {
+        self.stage.load(Acquire) == stage as u8
+    }
+
+    fn is_forked(&self) -> bool {
+        self.fork_generation != os::fork_generation()
+    }
+
+    /// Refuses a copy of the worker in a forked process, where no thread serves it and any lock
+    /// may be held.
+    #[inline]
+    fn check_usable(&self) -> Result<()> {
+        if self.is_forked() || self.is(Stage::Closed) { Err(self.refusal()) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn check_running(&self) -> Result<()> {
+        if self.is_forked() || !self.is(Stage::Running) { Err(self.refusal()) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn refusal(&self) -> Error {
+        if self.is_forked() {
+            error!(
+                InvalidArgument,
+                "the worker belongs to another process; a child or a forked copy cannot use it"
+            )
+        } else if self.is(Stage::Closing) || self.is(Stage::Closed) {
+            error!(Cancelled, "the worker is being destroyed")
+        } else {
+            error!(
+                InvalidArgument,
+                "the worker has not been started; call `dist_worker_init` first"
+            )
+        }
+    }
+}

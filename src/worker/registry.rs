@@ -1,0 +1,112 @@
+//! The functions that tasks can call.
+
+use std::ffi::{CStr, c_void};
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::Engine;
+use crate::Result;
+use crate::call::{Call, Function};
+use crate::error::{ensure, error, panic_text};
+use crate::limits::{MAX_CALLABLES, MAX_NAME_BYTES};
+use crate::process::Symbol;
+
+/// Names a registered function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CallableId(pub i32);
+
+pub(super) struct Callable {
+    pub(super) function: Function,
+    pub(super) name: String,
+    /// Where it was loaded from, if it was registered by name.
+    pub(super) symbol: Option<Symbol>,
+    /// Whether the children can run it. Set by `init`.
+    pub(super) is_inherited: AtomicBool,
+    /// What `function.user` points to, for a closure.
+    _owner: Option<Arc<dyn Send + Sync>>,
+}
+
+unsafe extern "C" fn call_closure<F: Fn(&Call) -> std::result::Result<(), String>>(
+    call: *const Call,
+) -> i32 {
+    // SAFETY: the engine passes a live call, whose `user` is the closure that was registered.
+    let (call, closure) = unsafe { (&*call, &*(*call).user.cast::<F>()) };
+    let cause = match panic::catch_unwind(AssertUnwindSafe(|| closure(call))) {
+        Ok(Ok(())) => return 0,
+        Ok(Err(cause)) => cause,
+        Err(panic) => format!("it panicked: {}", panic_text(&*panic)),
+    };
+    call.set_failure(cause.as_bytes());
+    1
+}
+
+impl Engine {
+    /// Makes a closure callable by tasks. An error or a panic is the task's failure.
+    pub fn register<F>(&self, name: &str, closure: F) -> Result<CallableId>
+    where
+        F: Fn(&Call) -> std::result::Result<(), String> + Send + Sync + 'static,
+    {
+        let closure = Arc::new(closure);
+        let function =
+            Function { entry: call_closure::<F>, user: Arc::as_ptr(&closure).cast_mut().cast() };
+        self.add_callable(name, function, None, Some(closure))
+    }
+
+    /// Makes a C function callable by tasks.
+    ///
+    /// # Safety
+    /// Any thread may call `entry`, with `user`, until the worker has been dropped.
+    pub unsafe fn register_raw(
+        &self,
+        name: &str,
+        entry: unsafe extern "C" fn(*const Call) -> i32,
+        user: *mut c_void,
+    ) -> Result<CallableId> {
+        self.add_callable(name, Function { entry, user }, None, None)
+    }
+
+    /// Makes the function that `library` exports as `name` callable by tasks.
+    ///
+    /// # Safety
+    /// The library may be loaded, and the symbol is a [`TaskFn`](crate::TaskFn).
+    pub unsafe fn register_symbol(&self, library: &Path, name: &CStr) -> Result<CallableId> {
+        self.check_usable()?;
+        let symbol = Symbol::absolute(library, name);
+        self.add_callable(&name.to_string_lossy(), symbol.load()?, Some(symbol), None)
+    }
+
+    fn add_callable(
+        &self,
+        name: &str,
+        function: Function,
+        symbol: Option<Symbol>,
+        _owner: Option<Arc<dyn Send + Sync>>,
+    ) -> Result<CallableId> {
+        self.check_usable()?;
+        ensure!(
+            name.len() <= MAX_NAME_BYTES,
+            "`name` has {} bytes; the limit is {MAX_NAME_BYTES}",
+            name.len()
+        );
+        let mut id = 0;
+        self.callables.push(MAX_CALLABLES, "callables", |index| {
+            id = index as i32;
+            Callable {
+                function,
+                name: name.into(),
+                symbol,
+                is_inherited: AtomicBool::new(false),
+                _owner,
+            }
+        })?;
+        Ok(CallableId(id))
+    }
+
+    #[inline]
+    pub(super) fn callable(&self, id: CallableId) -> Result<&Callable> {
+        let callable = self.callables.get(id.0 as usize);
+        callable.ok_or_else(|| error!(InvalidArgument, "callable id {} was never registered", id.0))
+    }
+}

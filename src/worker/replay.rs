@@ -1,0 +1,414 @@
+//! Capture and replay. A capture finds the edges once and rigs them between slots of its own; a
+//! launch is one node, and when its turn comes those slots are made live again, nested in it.
+
+use std::any::Any;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Weak};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::flow::Flow;
+use super::frame::{Context, thread_key};
+use super::submit::{Inserted, uses};
+use super::task::{Args, Blueprint, Task};
+use super::{Engine, Root};
+use crate::Result;
+use crate::arena::{Buffer, Owner};
+use crate::call::Arg;
+use crate::error::{ensure, error};
+use crate::graph::tile::Tile;
+use crate::graph::tracker::{Progress, TaskRef, Tracker};
+use crate::graph::{Flag, Hold, Kind, Rigged, Spec, TaskId};
+use crate::limits::MAX_CAPTURED_TASKS;
+use crate::sync::Mutex;
+
+/// How many tasks later a slot is run than it is prefetched.
+const AHEAD: usize = 4;
+
+/// New parameter bytes for one launch.
+#[derive(Clone, Copy, Debug)]
+pub struct ParamUpdate<'a> {
+    /// The id that the task was given at capture; `None` for every task that has those bytes.
+    pub task: Option<TaskId>,
+    /// Where in the task's parameters the new bytes go.
+    pub offset: usize,
+    /// The new bytes.
+    pub data: &'a [u8],
+}
+
+struct Recorded {
+    blueprint: Blueprint,
+    args: Vec<Arg>,
+    params: Vec<u8>,
+    /// The earlier tasks that it follows, and whether it needs their output.
+    before: Vec<(u32, bool)>,
+}
+
+/// A capture in progress. The id of a task is its index plus one.
+#[derive(Default)]
+struct Capture {
+    tasks: Vec<Recorded>,
+    tracker: Tracker,
+    /// Each distinct tile, whether what was in it before the graph is read, and whether it is written.
+    footprint: Vec<(Tile, bool, bool)>,
+    places: FxHashMap<Tile, usize>,
+    buffers: FxHashSet<Buffer>,
+}
+
+struct NothingEnds;
+
+impl Progress for NothingEnds {
+    fn finished(&self, _: TaskRef) -> bool {
+        false
+    }
+
+    fn poisoned(&self, _: TaskRef) -> bool {
+        false
+    }
+}
+
+impl Capture {
+    fn record(&mut self, blueprint: Blueprint, task: &Task<'_>) -> TaskId {
+        let id = self.tasks.len() as u64 + 1;
+        let mut before: Vec<_> =
+            task.after.iter().map(|after| (after.0 as u32 - 1, true)).collect();
+        let mut used: Vec<_> = uses(task).collect();
+        used.sort_by_key(|&(_, reads, _)| !reads);
+        for (tile, reads, writes) in used {
+            let (shape, this) = (self.tracker.shape(tile), TaskRef { id, seq: id });
+            let depend = |on: TaskRef, needs| before.push((on.id as u32 - 1, needs));
+            match writes {
+                true => self.tracker.write(shape, this, reads, depend),
+                false => self.tracker.read(shape, this, &NothingEnds, depend),
+            }
+            let place = *self.places.entry(tile).or_insert_with(|| {
+                self.footprint.push((tile, reads, false));
+                self.footprint.len() - 1
+            });
+            self.footprint[place].2 |= writes;
+        }
+        before.sort_unstable_by_key(|&(earlier, needs)| (earlier, !needs));
+        before.dedup_by_key(|&mut (earlier, _)| earlier);
+        self.tasks.push(Recorded {
+            blueprint,
+            args: task.args.to_vec(),
+            params: task.params.to_vec(),
+            before,
+        });
+        TaskId(id)
+    }
+
+    /// The footprint, with neighbouring ranges that are used alike joined.
+    fn joined_footprint(&mut self) -> Vec<(Tile, bool, bool)> {
+        let mut footprint = std::mem::take(&mut self.footprint);
+        footprint.sort_unstable_by_key(|&(tile, reads, writes)| {
+            (reads, writes, !tile.is_contiguous(), tile.start)
+        });
+        footprint.dedup_by(|next, last| {
+            let joins = (next.1, next.2) == (last.1, last.2)
+                && next.0.is_contiguous()
+                && last.0.is_contiguous()
+                && next.0.start <= last.0.end();
+            if joins {
+                last.0 = Tile::span(last.0.start, last.0.end().max(next.0.end()) - last.0.start);
+            }
+            joins
+        });
+        footprint
+    }
+}
+
+/// The captures in progress, by thread.
+#[derive(Default)]
+pub(super) struct Captures {
+    by_thread: Mutex<FxHashMap<u64, Capture>>,
+    count: AtomicUsize,
+}
+
+impl Captures {
+    #[inline]
+    pub(super) fn is_on(&self, context: Context<'_>) -> bool {
+        self.count.load(Relaxed) != 0
+            && !context.is_inside()
+            && self.by_thread.lock().contains_key(&thread_key())
+    }
+}
+
+/// Bytes to put into the parameters of one task, or of all that have room.
+struct Patch {
+    task: Option<usize>,
+    offset: usize,
+    data: Vec<u8>,
+}
+
+struct Machine {
+    rigged: Rigged,
+    /// The tasks whose parameters the last launch changed.
+    patched: Vec<usize>,
+}
+
+struct Plan {
+    tasks: Vec<Recorded>,
+    footprint: Vec<(Tile, bool, bool)>,
+    buffers: FxHashSet<Buffer>,
+    machine: Mutex<Machine>,
+    /// The latest launch, which the next one follows. Changed under the root lock.
+    latest: Mutex<Option<u64>>,
+}
+
+struct Launch {
+    plan: Arc<Plan>,
+    patches: Vec<Patch>,
+}
+
+/// Captured tasks that can be launched many times.
+pub struct Graph {
+    engine: Weak<Engine>,
+    plan: Option<Arc<Plan>>,
+}
+
+impl Engine {
+    /// Starts to record, and not run, the tasks that this thread submits.
+    pub fn capture_begin(&self) -> Result<()> {
+        self.check_running()?;
+        ensure!(!self.context().is_inside(), "a capture cannot begin inside a task or a callback");
+        let mut by_thread = self.captures.by_thread.lock();
+        ensure!(!by_thread.contains_key(&thread_key()), "this thread is capturing already");
+        by_thread.insert(thread_key(), Capture::default());
+        self.captures.count.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn capture(&self, blueprint: Blueprint, mut task: Task<'_>) -> Result<TaskId> {
+        ensure!(blueprint.spec.kind != Kind::Event, "an event cannot be captured");
+        ensure!(
+            task.on_complete.is_none() && !task.notify,
+            "a task with a callback or DIST_TASK_NOTIFY cannot be captured"
+        );
+        let (id, new) = self.with_new_buffers(&mut task, |task| {
+            let mut by_thread = self.captures.by_thread.lock();
+            let capture =
+                by_thread.get_mut(&thread_key()).expect("only this thread ends its capture");
+            let count = capture.tasks.len();
+            ensure!(
+                count < MAX_CAPTURED_TASKS,
+                "the capture has too many tasks; the limit is {MAX_CAPTURED_TASKS}"
+            );
+            for &TaskId(id) in task.after {
+                ensure!(
+                    (1..=count as u64).contains(&id),
+                    "`after` names task {id}, which is not in this capture"
+                );
+            }
+            let in_arena =
+                || uses(task).map(|(tile, ..)| tile).filter(|tile| self.arena.contains(tile.start));
+            in_arena().try_for_each(|tile| self.arena.check(tile, &mut 0))?;
+            for tile in in_arena() {
+                let buffer =
+                    self.arena.keep_for_graph(tile, |buffer| capture.buffers.contains(&buffer))?;
+                capture.buffers.insert(buffer);
+            }
+            Ok(capture.record(blueprint, task))
+        })?;
+        // The graph is now their only owner.
+        self.free_scope(None, new);
+        Ok(id)
+    }
+
+    /// Ends this thread's capture.
+    pub fn capture_end(&self) -> Result<Graph> {
+        self.check_running()?;
+        ensure!(self.captures.is_on(self.context()), "this thread is not capturing");
+        let mut capture = self.captures.by_thread.lock().remove(&thread_key()).expect("it is on");
+        self.captures.count.fetch_sub(1, Relaxed);
+        let footprint = capture.joined_footprint();
+        let Capture { tasks, buffers, .. } = capture;
+        let mut slots = Vec::new();
+        if let Err(error) = self.table.lend(tasks.len(), &mut slots) {
+            self.table.take_back(slots.into_iter());
+            self.let_go_of_buffers(buffers);
+            return Err(error);
+        }
+        for (index, Recorded { blueprint, args, params, .. }) in tasks.iter().enumerate() {
+            let ahead = slots.get(index + AHEAD).map(|slot| slot.id());
+            slots[index].fill(blueprint.spec, &blueprint.options, args, params, ahead);
+        }
+        let rigged = Rigged::new(slots, |index| &tasks[index].before);
+        let machine = Mutex::new(Machine { rigged, patched: Vec::new() });
+        let plan = Plan { tasks, footprint, buffers, machine, latest: Mutex::default() };
+        Ok(Graph { engine: self.this.clone(), plan: Some(Arc::new(plan)) })
+    }
+
+    fn launch(
+        &self,
+        plan: &Arc<Plan>,
+        options: Task<'_>,
+        updates: &[ParamUpdate<'_>],
+    ) -> Result<TaskId> {
+        self.check_running()?;
+        let context = self.context();
+        ensure!(context.task().is_none(), "a graph cannot be launched from inside a task");
+        ensure!(!self.captures.is_on(context), "a launch cannot be captured");
+        let mut task = Task { args: Args::Shared(&[]), params: &[], ..options };
+        let blueprint = self.plan_node(Kind::Launch, &task)?;
+        self.check_backlogs(&task)?;
+        task.after.iter().try_for_each(|id| self.table.check_issued(id.0))?;
+        let patches = updates.iter().map(|update| plan.patch(update)).collect::<Result<_>>()?;
+
+        let mut guard = self.lock_root_with_room(context)?;
+        let Root { domain, pen, .. } = &mut *guard;
+        let mut vacant = domain.prepare(
+            &self.table,
+            &self.failures,
+            plan.footprint.iter().copied(),
+            |_, _| Ok(()),
+        )?;
+        vacant.notes().attachment = Some(Box::new(Launch { plan: plan.clone(), patches }));
+        plan.latest
+            .lock()
+            .replace(vacant.id())
+            .inspect(|&previous| domain.depend_on(previous, false));
+        let (id, inserted): (_, Inserted) =
+            self.insert(domain, vacant, pen, None, blueprint, &mut task);
+        self.threads.caller_submits();
+        drop(guard);
+        self.set_off(context, inserted);
+        Ok(TaskId(id))
+    }
+
+    /// Makes the tasks of a launch whose turn has come live.
+    pub(super) fn start_launch(&self, hold: Hold, flow: &mut Flow<'_>) {
+        let mut locked = hold.lock();
+        locked.set(Flag::Nests, true);
+        let attachment = locked.attachment.take().expect("a launch has its graph");
+        drop(locked);
+        self.start_timer(&hold);
+        let Launch { plan, patches } =
+            attachment.downcast_ref().expect("it was attached as a `Launch`");
+        let traced = hold.spec().has(Spec::TRACED);
+        let mut machine = plan.machine.lock();
+        // SAFETY: this launch follows the previous one, which ended after its tasks.
+        unsafe {
+            machine.apply(&plan.tasks, patches);
+            machine.rigged.launch(&hold, traced, |root| flow.ready(root));
+        }
+        if traced {
+            flow.with_pen(|pen| {
+                for (index, task) in plan.tasks.iter().enumerate() {
+                    let id = machine.rigged.id(index);
+                    pen.nest(&self.tracer, hold.id(), id);
+                    task.before.iter().for_each(|&(earlier, _)| {
+                        pen.edge(&self.tracer, machine.rigged.id(earlier as usize), id)
+                    });
+                }
+            });
+        }
+        drop(machine);
+        hold.lock().attachment = Some(attachment);
+        // An interruption in the meantime may have missed some of the tasks.
+        std::sync::atomic::fence(SeqCst);
+        if hold.stop_flag().load(Relaxed) != 0 {
+            self.cancel_nested(hold.id());
+        }
+        flow.advance(hold);
+    }
+
+    pub(super) fn end_launch(&self, attachment: Box<dyn Any + Send>) {
+        self.let_go_of_plan(
+            attachment.downcast::<Launch>().expect("it was attached as a `Launch`").plan,
+        );
+    }
+
+    fn let_go_of_plan(&self, plan: Arc<Plan>) {
+        if let Some(Plan { machine, buffers, .. }) = Arc::into_inner(plan) {
+            // SAFETY: each launch keeps the plan until its tasks have ended.
+            self.table.take_back(unsafe { machine.into_inner().rigged.into_slots() });
+            self.let_go_of_buffers(buffers);
+        }
+    }
+
+    fn let_go_of_buffers(&self, buffers: FxHashSet<Buffer>) {
+        for buffer in buffers {
+            self.let_go(None, Owner::Graph(buffer))
+                .unwrap_or_else(|error| log::error!("a buffer is lost: {error}"));
+        }
+    }
+}
+
+impl Plan {
+    fn patch(&self, &ParamUpdate { task, offset, data }: &ParamUpdate<'_>) -> Result<Patch> {
+        let end = offset.saturating_add(data.len());
+        let task = match task {
+            Some(TaskId(id)) => {
+                let index = (id as usize).wrapping_sub(1);
+                let task = self.tasks.get(index).ok_or_else(|| {
+                    error!(InvalidArgument, "an update names task {id}, which is not in the graph")
+                })?;
+                let bytes = task.params.len();
+                ensure!(
+                    end <= bytes,
+                    "an update reaches to byte {end}, but task {id} has {bytes} parameter bytes"
+                );
+                Some(index)
+            }
+            None => {
+                let fits = self.tasks.iter().any(|task| end <= task.params.len());
+                ensure!(
+                    fits,
+                    "an update reaches to byte {end}, but no task has that many parameter bytes"
+                );
+                None
+            }
+        };
+        Ok(Patch { task, offset, data: data.to_vec() })
+    }
+}
+
+impl Machine {
+    /// Undoes the previous launch's patches, and applies these.
+    ///
+    /// # Safety
+    /// The tasks of the previous launch have ended.
+    unsafe fn apply(&mut self, tasks: &[Recorded], patches: &[Patch]) {
+        for index in self.patched.drain(..) {
+            // SAFETY: by the contract.
+            unsafe { self.rigged.params_mut(index) }.copy_from_slice(&tasks[index].params);
+        }
+        for Patch { task, offset, data } in patches {
+            for index in task.map_or(0..tasks.len(), |index| index..index + 1) {
+                // SAFETY: by the contract.
+                if let Some(bytes) =
+                    unsafe { self.rigged.params_mut(index) }.get_mut(*offset..offset + data.len())
+                {
+                    bytes.copy_from_slice(data);
+                    self.patched.push(index);
+                }
+            }
+        }
+    }
+}
+
+impl Graph {
+    /// Submits the captured tasks again, as one node. Of `options`, `after`, `on_complete`, `notify`
+    /// and `timeout` apply.
+    ///
+    /// # Safety
+    /// As for [`Engine::submit`], for each of the tasks.
+    pub unsafe fn launch(&self, options: Task<'_>, updates: &[ParamUpdate<'_>]) -> Result<TaskId> {
+        let engine = self.engine.upgrade().filter(|engine| !engine.is(super::Stage::Closed));
+        let engine = engine
+            .ok_or_else(|| error!(InvalidArgument, "the graph's worker has been destroyed"))?;
+        engine.launch(self.plan.as_ref().expect("it is taken only by `drop`"), options, updates)
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        let engine = self.engine.upgrade().filter(|engine| engine.check_usable().is_ok());
+        if let Some((engine, plan)) = engine.zip(self.plan.take()) {
+            engine.let_go_of_plan(plan);
+        }
+    }
+}

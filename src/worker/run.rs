@@ -1,0 +1,240 @@
+//! Running thread tasks: the loop of a pool thread, which a helping caller shares.
+
+use std::cell::{RefCell, RefMut};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Engine;
+use super::flow::Flow;
+use super::frame::{Context, Running};
+use crate::call::Place;
+use crate::clock::{self, MS};
+use crate::error::error;
+use crate::graph::{Domain, Fault, Flag, Hold, Kind, Phase, Spec};
+use crate::limits::MAX_WORKERS;
+use crate::sched::{self, Grant, Member};
+use crate::trace::Pen;
+
+/// In a node's whereabouts, threads are numbered from here on, after the children.
+pub(super) const FIRST_THREAD: u32 = 2 * MAX_WORKERS;
+/// The most domains that a seat keeps for the next tasks that nest.
+const SPARE_DOMAINS: usize = 64;
+
+/// What is kept with a seat.
+#[derive(Default)]
+pub(super) struct Local {
+    pub(super) pen: Pen,
+    #[expect(clippy::vec_box, reason = "they move in and out of task slots")]
+    pub(super) domains: Vec<Box<Domain>>,
+}
+
+pub(super) type Seat = sched::Seat<Local>;
+pub(super) type Parker = sched::Parker<Box<Seat>, Member>;
+
+/// A thread that runs tasks, and the seat that it has at the moment. The seat is never borrowed
+/// while user code runs.
+pub(super) struct Hand {
+    pub(super) seat: RefCell<Option<Box<Seat>>>,
+    /// Its index, if it is a pool thread.
+    pub(super) thread: Option<usize>,
+}
+
+impl Hand {
+    pub(super) fn new(thread: Option<usize>) -> Self {
+        Self { seat: RefCell::new(None), thread }
+    }
+
+    #[inline]
+    pub(super) fn try_seat(&self) -> Option<RefMut<'_, Seat>> {
+        RefMut::filter_map(self.seat.borrow_mut(), |seat| seat.as_deref_mut()).ok()
+    }
+
+    #[inline]
+    pub(super) fn seat(&self) -> RefMut<'_, Seat> {
+        self.try_seat().expect("a thread that runs a task has a seat")
+    }
+}
+
+impl Engine {
+    /// The life of a pool thread, which has been entered as parked.
+    pub(super) fn serve(&self, parker: &Arc<Parker>) {
+        let (hand, threads) = (Hand::new(Some(parker.index)), &self.threads);
+        loop {
+            let (seat, mut is_counted, member) = match parker.sleep() {
+                Grant::Quit => return,
+                Grant::Search(seat) => (seat, true, None),
+                Grant::Seat(seat) => (seat, false, None),
+                Grant::Member(seat, member) => (seat, false, Some(member)),
+            };
+            hand.seat.replace(Some(seat));
+            if let Some(Member { hold, rank }) = member {
+                hold.mark_started();
+                self.run_one(&hand, hold, rank);
+            }
+            // A thread that has claimed a seat runs one task before it offers the seat again.
+            let mut may_stay =
+                !threads.seating.is_wanted() || is_counted || threads.has_pinned_work(hand.thread);
+            while may_stay {
+                let found =
+                    threads.search(&mut hand.seat(), parker.index, std::mem::take(&mut is_counted));
+                let Some(id) = found else { break };
+                if let Some(hold) = self.table.claim(id) {
+                    self.work(&hand, hold, || false);
+                }
+                may_stay = !threads.seating.is_wanted();
+            }
+            threads.park(parker, hand.seat.take());
+        }
+    }
+
+    /// The next task in the queues for `hand`, started.
+    #[inline]
+    pub(super) fn find(&self, hand: &Hand) -> Option<Hold> {
+        let mut seat = hand.seat();
+        loop {
+            if let Some(hold) = self.table.claim(self.threads.find(&mut seat, hand.thread)?) {
+                return Some(hold);
+            }
+        }
+    }
+
+    /// Runs `first`, and then further tasks until there are none, the seat is wanted or it is
+    /// `enough`.
+    #[inline]
+    pub(super) fn work(&self, hand: &Hand, first: Hold, mut enough: impl FnMut() -> bool) {
+        let mut flow = Flow::for_run_loop(self, hand);
+        let mut hold = first;
+        loop {
+            self.execute(&mut flow, hand, hold, 0);
+            let may_go_on = self.threads.count_run(&mut hand.seat(), hand.thread);
+            if enough() || !may_go_on && self.threads.seating.is_wanted() {
+                break;
+            }
+            let Some(next) = self.choose(&mut flow, hand, may_go_on) else { break };
+            flow.pay_unless_parent_of(Some(&next));
+            if let Some(other) = flow.next.take() {
+                flow.queue(other);
+                flow.settle();
+            }
+            hold = next;
+        }
+        loop {
+            flow.pay_unless_parent_of(None);
+            let Some(left) = flow.next.take() else { return };
+            flow.queue(left);
+            flow.settle();
+        }
+    }
+
+    #[inline]
+    fn choose(&self, flow: &mut Flow<'_>, hand: &Hand, may_go_on: bool) -> Option<Hold> {
+        loop {
+            if let Some(next) = flow.next.take() {
+                if may_go_on {
+                    next.mark_started();
+                    return Some(next);
+                }
+                flow.queue(next);
+                flow.settle();
+            } else if let Some(found) = self.find(hand) {
+                return Some(found);
+            } else {
+                flow.pay_unless_parent_of(None);
+                flow.next.as_ref()?;
+            }
+        }
+    }
+
+    /// Runs one started task, or member, and queues what that makes ready.
+    pub(super) fn run_one(&self, hand: &Hand, hold: Hold, rank: u32) {
+        let mut flow = Flow::new(self, Some(hand));
+        self.execute(&mut flow, hand, hold, rank);
+    }
+
+    #[inline(always)]
+    fn execute(&self, flow: &mut Flow<'_>, hand: &Hand, hold: Hold, rank: u32) {
+        debug_assert_eq!(hold.state().phase(), Phase::Running);
+        self.table.prefetch_after(&hold);
+        // The members of a group all start, since they may wait for each other.
+        if !hold.state().has(Flag::Faulted) || hold.options().group_size > 1 {
+            self.call(hand, &hold, rank);
+        }
+        flow.end(hold);
+        flow.settle();
+    }
+
+    #[inline(always)]
+    fn call(&self, hand: &Hand, hold: &Hold, rank: u32) {
+        let (spec, options) = (hold.spec(), hold.options());
+        let index = options.pin.map_or_else(|| hand.seat().index, |first| first + rank);
+        let place = self.place(spec.kind, index);
+        hold.set_whereabouts(Some((FIRST_THREAD + index, (clock::coarse() / MS) as u32)));
+        if options.timeout != 0 && rank == 0 {
+            self.start_timer(hold);
+        }
+        let function =
+            &self.callables.get(spec.callable as usize).expect("it was registered").function;
+        let running =
+            Running { hold, hand, domain: RefCell::default(), scopes: RefCell::default() };
+        let began = spec.has(Spec::TRACED).then(clock::ticks);
+        let outcome = self.enter(Context::Task(&running), || {
+            function.call(hold.work(rank), place, hold.stop_flag())
+        });
+        if let Some(began) = began {
+            let ticks = [began, clock::ticks()];
+            hand.seat().local.pen.run(
+                &self.tracer,
+                hold.id(),
+                spec.callable,
+                place,
+                ticks,
+                outcome.is_ok(),
+            );
+        }
+        if outcome.is_err()
+            || running.domain.borrow().is_some()
+            || !running.scopes.borrow().is_empty()
+        {
+            self.wind_up(&running, place, outcome);
+        }
+    }
+
+    /// Who a task of `kind` is run by, on thread `index`.
+    #[inline]
+    pub(super) fn place(&self, kind: Kind, index: u32) -> Place {
+        let device_id = match kind {
+            Kind::LocalChip => self.config.device_ids.first().copied().unwrap_or(0),
+            _ => -1,
+        };
+        Place { worker_type: kind.worker_type(), index, device_id }
+    }
+
+    /// Follows a function that has failed, nested tasks or left a scope open.
+    #[inline(never)]
+    fn wind_up(&self, running: &Running<'_>, place: Place, outcome: Result<(), String>) {
+        for scope in running.scopes.take() {
+            self.free_scope(Some(running), scope);
+        }
+        let fault =
+            outcome.err().map(|cause| Fault::own(error!(TaskFailed, "failed on {place}: {cause}")));
+        let mut locked = running.hold.lock();
+        locked.domains.extend(running.domain.take());
+        locked.set(Flag::Resting, running.hold.options().group_size == 1);
+        if let Some(fault) = fault {
+            locked.fail(fault);
+            running.hold.stop_flag().store(1, Relaxed);
+        }
+    }
+
+    /// Keeps the domain of a task that has ended for another, or dissolves it.
+    pub(super) fn recycle(&self, mut domain: Box<Domain>, hand: Option<&Hand>) {
+        match hand.and_then(Hand::try_seat).filter(|seat| seat.local.domains.len() < SPARE_DOMAINS)
+        {
+            Some(mut seat) => {
+                domain.reset(&self.table);
+                seat.local.domains.push(domain);
+            }
+            None => domain.dissolve(&self.table),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Ending a worker, in bounded time whatever its tasks do.
+
+use std::sync::atomic::Ordering::Release;
+
+use super::frame::Context;
+use super::wait::All;
+use super::{Engine, Stage};
+use crate::clock::{self, MS};
+use crate::graph::{Flag, Phase};
+
+/// Between two looks at the tasks that are left.
+const GLANCE: u64 = 10 * MS;
+
+impl Engine {
+    /// Whether this thread may end the worker. If not, that is logged.
+    pub fn may_close(&self) -> bool {
+        if self.is_forked() {
+            return false;
+        }
+        let is_inside = self.contexts().any(Context::is_inside);
+        if is_inside {
+            log::error!(
+                "destroy was called from inside one of the worker's tasks or callbacks, and is ignored"
+            );
+        }
+        !is_inside
+    }
+
+    /// Whether no task is left that could still use the worker.
+    pub fn is_quiet(&self) -> bool {
+        self.table.unfinished().next().is_none()
+    }
+
+    /// Lets the tasks finish within the grace period, cancels the rest, and ends the children and
+    /// the threads. Later calls do nothing.
+    pub fn close(&self) {
+        if self.is_forked() || self.is(Stage::Closed) {
+            return;
+        }
+        let grace = clock::nanos(self.config.grace);
+        let mut last_seen = None;
+        self.outwait(grace, || {
+            let seen = self.count_if_all_await_events();
+            seen.is_none() || std::mem::replace(&mut last_seen, seen) != seen
+        });
+        self.stage.store(Stage::Closing as u8, Release);
+        let cancel = || self.cancel_all().is_ok();
+        if !self.is_quiet() && cancel() {
+            // Long enough for killed children to die, however short the grace.
+            self.outwait(grace.max(100 * GLANCE), cancel);
+        }
+        let stop_hook = self
+            .setup
+            .lock()
+            .stop_hook
+            .filter(|_| self.staff.lock().has_local_chip && self.is_quiet());
+        if let Some(Err(error)) = stop_hook.map(|hook| self.run_local_hook(hook, self.config.grace))
+        {
+            log::warn!("the chip did not stop cleanly: {error}");
+        }
+        if !self.is_quiet() {
+            let dump = self.dump().unwrap_or_default();
+            log::error!(
+                "tasks ignored the request to stop, and are left running: {}",
+                dump.trim_end()
+            );
+        }
+        if let Some(prefix) = &self.trace_prefix {
+            let (names, workers) = self.trace_legend();
+            self.tracer
+                .write_all(prefix, &names, &workers)
+                .unwrap_or_else(|error| log::error!("{error}"));
+        }
+        self.dismiss_staff(Stage::Closed, clock::now().saturating_add(grace));
+        log::info!("stopped");
+    }
+
+    /// Waits up to `limit` for every task to end, for as long as it is `worthwhile`.
+    fn outwait(&self, limit: u64, mut worthwhile: impl FnMut() -> bool) {
+        let deadline = clock::now().saturating_add(limit);
+        while !self.is_quiet() && clock::now() < deadline {
+            let ended = self.block(
+                Context::Guest,
+                &mut All::new(self),
+                deadline.min(clock::now() + GLANCE),
+                false,
+            );
+            if !matches!(ended, Ok(true)) && !worthwhile() {
+                return;
+            }
+        }
+    }
+
+    /// The number of unfinished nodes, if an event is open and none of them can move without one.
+    fn count_if_all_await_events(&self) -> Option<usize> {
+        let (mut count, mut has_event) = (0, false);
+        for locked in self.table.unfinished().filter_map(|id| self.table.lock(id)) {
+            let state = locked.state();
+            let waits = state.phase() == Phase::Waiting && locked.node().whereabouts().is_none();
+            (waits || state.has(Flag::Resting)).then_some(())?;
+            count += 1;
+            has_event |= locked.signal.is_some();
+        }
+        has_event.then_some(count)
+    }
+
+    /// Ends the threads, and the children, which have until `deadline`. The worker is then `stage`.
+    pub(super) fn dismiss_staff(&self, stage: Stage, deadline: u64) {
+        let staff = std::mem::take(&mut *self.staff.lock());
+        let is_quiet = self.is_quiet();
+        // Threads that are left running keep their indices, so the worker cannot start again.
+        self.stage.store(if is_quiet { stage } else { Stage::Closed } as u8, Release);
+        self.waiters.wake();
+        self.post.bell().ring();
+        self.threads.seating.set_quit(true);
+        self.pools.iter().for_each(|pool| pool.dismiss());
+        // It has to have gone before the children do, or it would replace them.
+        staff.supervisor.filter(|_| is_quiet).map(std::thread::JoinHandle::join);
+        staff.family.inspect(|family| family.shutdown(deadline));
+        self.pools.iter().for_each(|pool| pool.close());
+        self.news.lock().clear();
+        if is_quiet {
+            staff.threads.into_iter().for_each(|thread| drop(thread.join()));
+            self.threads.seating.set_quit(false);
+        }
+    }
+}

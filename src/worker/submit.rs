@@ -1,0 +1,299 @@
+//! From a checked task to a node of the graph.
+
+use smallvec::SmallVec;
+
+use super::flow::Flow;
+use super::frame::{Context, Running};
+use super::task::{Args, Blueprint, Task};
+use super::{Engine, Root};
+use crate::Result;
+use crate::error::{ensure, error};
+use crate::graph::tile::Tile;
+use crate::graph::{Domain, Fault, Flag, Hold, Kind, Spec, TaskId};
+use crate::limits::{MAX_NESTING_DEPTH, MAX_UNREPORTED_FAILURES};
+use crate::pool::Visitor;
+use crate::sync::MutexGuard;
+use crate::trace::Pen;
+
+/// A submitter collects the children's answers once in this many tasks.
+const COLLECT_EVERY: u64 = 32;
+/// A task with more unfinished predecessors than this is never posted behind them.
+const MOST_AHEAD: usize = 8;
+
+/// A node that has just become live.
+pub(super) enum Inserted {
+    /// A plain thread task that waits for nothing. Its id has to be put in a queue.
+    Queued,
+    /// With the predecessors that it may be posted behind.
+    Held(Hold, SmallVec<[u64; MOST_AHEAD]>),
+}
+
+/// The bytes that `task` uses, and whether it reads and writes them.
+#[inline]
+pub(super) fn uses<'a>(task: &'a Task<'_>) -> impl Iterator<Item = (Tile, bool, bool)> + 'a {
+    task.args.iter().filter_map(|arg| Some((Tile::of(arg)?, arg.reads(), arg.writes())))
+}
+
+impl Engine {
+    /// Adds a task to the graph, or to this thread's capture.
+    ///
+    /// # Safety
+    /// The memory that its arguments name stays valid, and is left to the tasks, until a wait or a
+    /// drain has covered it.
+    #[inline]
+    pub unsafe fn submit(&self, task: Task<'_>) -> Result<TaskId> {
+        self.check_running()?;
+        self.submit_planned(self.plan_task(&task)?, task)
+    }
+
+    /// Adds a node that ends once [`Engine::complete_event`] has been called for it and what it
+    /// follows has ended. Its memory is never touched.
+    pub fn submit_event(&self, event: Task<'_>) -> Result<TaskId> {
+        self.check_running()?;
+        self.submit_planned(self.plan_node(Kind::Event, &event)?, Task { params: &[], ..event })
+    }
+
+    #[inline(always)]
+    fn submit_planned(&self, blueprint: Blueprint, mut task: Task<'_>) -> Result<TaskId> {
+        let context = self.context();
+        if self.captures.is_on(context) {
+            self.capture(blueprint, task)
+        } else if let Args::Mutable(_) = task.args {
+            self.submit_with_buffers(context, blueprint, task)
+        } else {
+            self.add(context, blueprint, &mut task)
+        }
+    }
+
+    #[inline(never)]
+    fn submit_with_buffers(
+        &self,
+        context: Context<'_>,
+        blueprint: Blueprint,
+        mut task: Task<'_>,
+    ) -> Result<TaskId> {
+        let (id, buffers) =
+            self.with_new_buffers(&mut task, |task| self.add(context, blueprint, task))?;
+        self.adopt_into_scope(context, &buffers);
+        Ok(id)
+    }
+
+    #[inline(always)]
+    pub(super) fn add(
+        &self,
+        context: Context<'_>,
+        blueprint: Blueprint,
+        task: &mut Task<'_>,
+    ) -> Result<TaskId> {
+        self.check_backlogs(task)?;
+        if let Context::Task(running) = context {
+            return self.add_nested(running, blueprint, task);
+        }
+        task.after.iter().try_for_each(|id| self.table.check_issued(id.0))?;
+        let mut guard = self.lock_root_with_room(context)?;
+        let Root { domain, entrance, pen } = &mut *guard;
+        let vacant = domain.prepare(&self.table, &self.failures, uses(task), |tile, stamp| {
+            self.arena.check(tile, stamp)
+        })?;
+        let (id, inserted) = self.insert(domain, vacant, pen, None, blueprint, task);
+        if let Inserted::Queued = inserted {
+            entrance.push(id);
+        }
+        let is_time_to_collect = domain.seq().is_multiple_of(COLLECT_EVERY);
+        if !context.is_inside() {
+            self.threads.caller_submits();
+        }
+        drop(guard);
+        self.set_off(context, inserted);
+        if is_time_to_collect && !context.is_inside() {
+            self.collect(None, Visitor::Submitter);
+        }
+        Ok(TaskId(id))
+    }
+
+    /// Refuses a task while too much waits for the caller's attention.
+    #[inline]
+    pub(super) fn check_backlogs(&self, task: &Task<'_>) -> Result<()> {
+        if self.failures.len() >= MAX_UNREPORTED_FAILURES {
+            return Err(error!(
+                TaskFailed,
+                "too many failed and cancelled tasks await a drain; the limit is {MAX_UNREPORTED_FAILURES}"
+            ));
+        }
+        if task.notify { self.notices.check_room() } else { Ok(()) }
+    }
+
+    /// Tasks and callbacks never wait for the window: it may be waiting for them.
+    #[inline]
+    pub(super) fn lock_root_with_room(&self, context: Context<'_>) -> Result<MutexGuard<'_, Root>> {
+        let root = self.root.lock();
+        if root.domain.len() < self.config.window as usize || context.is_inside() {
+            return Ok(root);
+        }
+        self.make_room(context, root)
+    }
+
+    #[inline(never)]
+    fn add_nested(
+        &self,
+        running: &Running<'_>,
+        blueprint: Blueprint,
+        task: &mut Task<'_>,
+    ) -> Result<TaskId> {
+        let parent = running.hold;
+        ensure!(
+            parent.order().depth < MAX_NESTING_DEPTH,
+            "tasks are nested too deep; the limit is {MAX_NESTING_DEPTH}"
+        );
+        let options = &blueprint.options;
+        ensure!(
+            blueprint.spec.kind != Kind::Thread || options.group_size == 1 || options.pin.is_none(),
+            "a nested group of threads cannot be pinned: its parent may be on one of them"
+        );
+        for &TaskId(id) in task.after {
+            self.table.check_issued(id)?;
+            let is_stranger = self.table.lock(id).is_some_and(|other| {
+                other.node().parent().is_none_or(|its| its.id() != parent.id())
+            });
+            ensure!(
+                !is_stranger,
+                "a nested task can follow only its siblings, and task {id} is none"
+            );
+        }
+        let (id, inserted) = {
+            let (mut domain, mut seat) = (running.domain.borrow_mut(), running.hand.seat());
+            let domain = domain.get_or_insert_with(|| {
+                parent.lock().set(Flag::Nests, true);
+                seat.local.domains.pop().unwrap_or_default()
+            });
+            // Not checked against the arena: a buffer that has been freed still serves its tasks.
+            let vacant = domain.prepare(&self.table, &self.failures, uses(task), |_, _| Ok(()))?;
+            let (id, inserted) =
+                self.insert(domain, vacant, &mut seat.local.pen, Some(parent), blueprint, task);
+            if let Inserted::Queued = inserted {
+                seat.push(id);
+            }
+            (id, inserted)
+        };
+        self.set_off(Context::Task(running), inserted);
+        if parent.state().has(Flag::Cancelled) {
+            self.cancel(TaskId(id))?;
+        }
+        Ok(TaskId(id))
+    }
+
+    /// Makes the task that `domain` has prepared live.
+    #[inline(always)]
+    pub(super) fn insert(
+        &self,
+        domain: &mut Domain,
+        mut vacant: crate::graph::Vacant,
+        pen: &mut Pen,
+        parent: Option<&Hold>,
+        Blueprint { mut spec, options }: Blueprint,
+        task: &mut Task<'_>,
+    ) -> (u64, Inserted) {
+        let (table, failures, id) = (&self.table, &*self.failures, vacant.id());
+        let traced = self.tracer.is_on();
+        spec.set(Spec::TRACED, traced);
+        spec.set(Spec::CALLS_BACK, task.on_complete.is_some());
+        vacant.fill(spec, &options, &task.args, task.params, domain.look_ahead());
+        if task.on_complete.is_some() {
+            vacant.notes().callback = task.on_complete.take();
+        }
+        task.after.iter().for_each(|after| domain.depend_on(after.0, true));
+        let dependencies = domain.analyse(table, failures, id, traced);
+        if traced {
+            dependencies.iter().for_each(|dependency| pen.edge(&self.tracer, dependency.on, id));
+            parent.inspect(|parent| pen.nest(&self.tracer, parent.id(), id));
+        }
+        let poison = domain.prune(table, failures);
+        if let Some(parent) = parent {
+            vacant.nest_in(parent.share());
+        }
+        let parent = parent.map(|parent| &**parent);
+        let is_plain = spec.kind == Kind::Thread && !spec.has(Spec::OPTIONS);
+        if is_plain && poison.is_none() && domain.dependencies().is_empty() {
+            domain.publish_queued(vacant, parent);
+            return (id, Inserted::Queued);
+        }
+        let hold = domain.publish(table, failures, vacant, parent);
+        if let Some(cause) = poison {
+            hold.lock().fail(Fault::Upstream(cause));
+        }
+        let ahead = domain.dependencies();
+        let may_go_early = spec.kind.pool().is_some()
+            && ahead.len() <= MOST_AHEAD
+            && ahead.iter().all(|dependency| table.whereabouts(dependency.on).is_some());
+        let ahead = if may_go_early {
+            ahead.iter().map(|dependency| dependency.on).collect()
+        } else {
+            SmallVec::new()
+        };
+        (id, Inserted::Held(hold, ahead))
+    }
+
+    /// Lets a new node go. No domain is locked.
+    #[inline(always)]
+    pub(super) fn set_off(&self, context: Context<'_>, inserted: Inserted) {
+        let Inserted::Held(mut hold, ahead) = inserted else {
+            return self.threads.seating.notify();
+        };
+        if hold.kind() == Kind::Event {
+            self.open_event(&hold);
+        }
+        if let Some(pool) = hold.kind().pool().filter(|_| !ahead.is_empty()) {
+            let Some(refused) = self.pools[pool].post_behind(&self.table, hold, &ahead) else {
+                return;
+            };
+            hold = refused;
+        }
+        if let Some(last) = hold.release() {
+            self.start_new(context, last);
+        }
+    }
+
+    #[inline(never)]
+    fn start_new(&self, context: Context<'_>, last: Hold) {
+        let mut flow = Flow::new(self, context.task().map(|running| running.hand));
+        flow.submitted = !context.is_inside();
+        flow.ready(last);
+        flow.finish();
+    }
+
+    fn open_event(&self, event: &Hold) {
+        self.start_timer(event);
+        let mut locked = event.lock();
+        if !locked.state().has(Flag::Faulted) {
+            locked.signal = Some(event.share());
+        }
+    }
+
+    /// Completes an event, with success or with the text of a failure.
+    pub fn complete_event(
+        &self,
+        TaskId(id): TaskId,
+        outcome: std::result::Result<(), &str>,
+    ) -> Result<()> {
+        self.check_usable()?;
+        self.table.check_issued(id)?;
+        let signal = self.table.lock(id).and_then(|mut event| {
+            let signal = event.signal.take()?;
+            if let Err(cause) = outcome {
+                let cause = &cause[..cause.floor_char_boundary(crate::limits::MAX_MESSAGE_BYTES)];
+                event.fail(Fault::own(error!(TaskFailed, "failed: {cause}")));
+            }
+            Some(signal)
+        });
+        let signal = signal.ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "{id} is no open event: it is a task, or was completed, cancelled or timed out"
+            )
+        })?;
+        let mut flow = Flow::here(self);
+        flow.advance(signal);
+        flow.finish();
+        Ok(())
+    }
+}

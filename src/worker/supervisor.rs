@@ -1,0 +1,74 @@
+//! The one thread that stands in for absent callers and keeps time. It sleeps on the bell, which
+//! children and other threads ring, and with nothing to do it sleeps without a limit.
+
+use super::flow::Flow;
+use super::{Engine, Stage};
+use crate::clock::{self, MS, NEVER};
+use crate::pool::Visitor;
+use crate::process::Event;
+
+/// What the stall watchdog saw last.
+#[derive(Default)]
+struct Watchdog {
+    next: u64,
+    ended: u64,
+    /// Since when tasks have been unfinished and none has ended.
+    since: Option<u64>,
+    has_barked: bool,
+}
+
+impl Engine {
+    pub(super) fn supervise(&self) {
+        let (bell, mut watchdog) = (self.post.bell(), Watchdog::default());
+        loop {
+            let rings = bell.count();
+            if self.is(Stage::Closed) || self.is(Stage::Created) {
+                return;
+            }
+            let mut flow = Flow::new(self, None);
+            for event in std::mem::take(&mut *self.news.lock()) {
+                match event {
+                    Event::Exited { index, how } => {
+                        self.pools.iter().for_each(|pool| pool.bury(index, &how, &mut flow.ended))
+                    }
+                    Event::TemplateLost { how } => {
+                        log::warn!("the template process {how}, so children will not be replaced")
+                    }
+                }
+            }
+            flow.settle();
+            self.collect(None, Visitor::Supervisor);
+            let now = clock::now();
+            let mut next = self.fire_timers(now).min(self.watch_for_stall(&mut watchdog, now));
+            for pool in &self.pools {
+                next = next.min(pool.supervise(now, &mut flow.ended));
+            }
+            flow.settle();
+            next = next.min(self.threads.supervise(now));
+            if next > now {
+                bell.wait(rings, clock::until(next));
+            }
+        }
+    }
+
+    /// Logs a dump, once, when tasks are unfinished and none has ended for too long.
+    fn watch_for_stall(&self, dog: &mut Watchdog, now: u64) -> u64 {
+        let Some(limit) = self.config.stall.map(clock::nanos) else { return NEVER };
+        if now >= dog.next {
+            dog.next = now.saturating_add((limit / 4).max(MS));
+            let unfinished = self.table.unfinished().count() as u64;
+            let ended = self.table.issued().wrapping_sub(unfinished);
+            if std::mem::replace(&mut dog.ended, ended) != ended || unfinished == 0 {
+                (dog.since, dog.has_barked) = (None, false);
+            }
+            if unfinished != 0
+                && now - *dog.since.get_or_insert(now) >= limit
+                && !std::mem::replace(&mut dog.has_barked, true)
+                && let Ok(dump) = self.dump()
+            {
+                log::warn!("stalled: no task has ended for {} ms; {}", limit / MS, dump.trim_end());
+            }
+        }
+        dog.next
+    }
+}

@@ -1,0 +1,310 @@
+//! A task as it is submitted, and the checks that it has to pass.
+
+use std::ops::Deref;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{CallableId, Engine};
+use crate::call::{Access, Arg};
+use crate::error::{ensure, error};
+use crate::graph::tile::Tile;
+use crate::graph::{Kind, OnComplete, Options, Spec, TaskId};
+use crate::limits::{MAX_AFTER, MAX_ARG_BYTES, MAX_ARGS, MAX_PARAMS_BYTES, MAX_RETRIES, MAX_ROWS};
+use crate::{Error, Result, WorkerType, clock};
+
+/// A task's arguments. They have to be mutable only to ask for new buffers.
+#[derive(Debug)]
+pub enum Args<'a> {
+    /// None of them asks for a new buffer.
+    Shared(&'a [Arg]),
+    /// The addresses of new buffers are written into them.
+    Mutable(&'a mut [Arg]),
+}
+
+impl<'a> From<&'a [Arg]> for Args<'a> {
+    fn from(args: &'a [Arg]) -> Self {
+        Self::Shared(args)
+    }
+}
+
+impl<'a> From<&'a mut [Arg]> for Args<'a> {
+    fn from(args: &'a mut [Arg]) -> Self {
+        Self::Mutable(args)
+    }
+}
+
+impl Deref for Args<'_> {
+    type Target = [Arg];
+
+    #[inline]
+    fn deref(&self) -> &[Arg] {
+        match self {
+            Self::Shared(args) => args,
+            Self::Mutable(args) => args,
+        }
+    }
+}
+
+/// A task to submit. Start from the default and set what is needed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Task<'a> {
+    /// Where it runs.
+    pub worker_type: WorkerType,
+    /// What it runs.
+    pub callable: CallableId,
+    /// The bytes that it uses.
+    pub args: Args<'a>,
+    /// Plain values for the function. They are copied.
+    pub params: &'a [u8],
+    /// Tasks to follow, besides those that the arguments imply.
+    pub after: &'a [TaskId],
+    /// The number of workers that run it at once.
+    pub group_size: u32,
+    /// Whether each member gets its own equal part of `args`.
+    pub split_args: bool,
+    /// The worker that it, or its first member, must run on.
+    pub worker_index: Option<u32>,
+    /// Among ready tasks, higher goes first.
+    pub priority: i32,
+    /// How long it may run.
+    pub timeout: Option<Duration>,
+    /// How often it is run again after a failure.
+    pub max_retries: u32,
+    /// Whether its end is reported to [`Engine::completions`].
+    pub notify: bool,
+    /// Runs when it has ended.
+    pub on_complete: Option<OnComplete>,
+}
+
+impl Default for Task<'_> {
+    fn default() -> Self {
+        Self {
+            worker_type: WorkerType::Thread,
+            callable: CallableId::default(),
+            args: Args::Shared(&[]),
+            params: &[],
+            after: &[],
+            group_size: 1,
+            split_args: false,
+            worker_index: None,
+            priority: 0,
+            timeout: None,
+            max_retries: 0,
+            notify: false,
+            on_complete: None,
+        }
+    }
+}
+
+/// What the checks make of a task.
+#[derive(Clone, Copy)]
+pub(super) struct Blueprint {
+    pub(super) spec: Spec,
+    pub(super) options: Options,
+}
+
+impl Blueprint {
+    #[inline]
+    pub(super) fn new(kind: Kind, callable: u32, options: Options) -> Self {
+        let mut spec = Spec { callable, kind, traits: 0 };
+        spec.set(Spec::OPTIONS, options != Options::NONE);
+        Self { spec, options }
+    }
+}
+
+/// The callable of a node that has none.
+pub(super) const NO_CALLABLE: u32 = u32::MAX;
+
+/// The bytes from the first of `arg` to its last, if that is within the limit.
+#[inline]
+pub(super) fn span(arg: &Arg) -> Option<usize> {
+    let span = arg.rows.saturating_sub(1).checked_mul(arg.stride)?.checked_add(arg.bytes)?;
+    (span <= MAX_ARG_BYTES).then_some(span)
+}
+
+#[cold]
+fn bad_argument(index: usize, problem: std::fmt::Arguments<'_>) -> Error {
+    error!(InvalidArgument, "argument {index} {problem}")
+}
+
+impl Task<'_> {
+    #[inline]
+    fn timeout(&self) -> u64 {
+        self.timeout.map_or(0, |timeout| clock::nanos(timeout).max(1))
+    }
+}
+
+impl Engine {
+    /// Checks what events and launches have in common with tasks. True if an argument stands for
+    /// data outside the arena.
+    #[inline]
+    fn check_node(&self, task: &Task<'_>) -> Result<bool> {
+        let (args, params, after) = (task.args.len(), task.params.len(), task.after.len());
+        ensure!(args <= MAX_ARGS, "the task has {args} arguments; the limit is {MAX_ARGS}");
+        ensure!(
+            params <= MAX_PARAMS_BYTES,
+            "the task has {params} parameter bytes; the limit is {MAX_PARAMS_BYTES}"
+        );
+        ensure!(after <= MAX_AFTER, "`after` has {after} ids; the limit is {MAX_AFTER}");
+        let mut is_foreign = false;
+        for (index, arg) in task.args.iter().enumerate() {
+            macro_rules! require {
+                ($holds:expr, $($text:tt)+) => {
+                    if !$holds {
+                        return Err(bad_argument(index, format_args!($($text)+)));
+                    }
+                };
+            }
+            let Arg { bytes, rows, stride, access, flags, .. } = *arg;
+            require!(
+                access <= Access::InOut as u32,
+                "has `access` {access}, which is no DistAccess"
+            );
+            require!(flags & !Arg::NO_COPY == 0, "has `flags` {flags:#x}, with an unknown bit");
+            if bytes == 0 {
+                continue;
+            }
+            require!(rows <= MAX_ROWS, "has {rows} `rows`; the limit is {MAX_ROWS}");
+            require!(
+                rows <= 1 || stride >= bytes,
+                "has a `stride` of {stride}, less than its {bytes} bytes a row"
+            );
+            let start = arg.ptr.addr();
+            let end = span(arg).and_then(|span| start.checked_add(span));
+            require!(
+                end.is_some(),
+                "overflows: its size is over the limit of {MAX_ARG_BYTES} bytes or wraps around"
+            );
+            if start == 0 {
+                require!(!arg.reads(), "is NULL, which only DIST_OUT may be");
+                require!(
+                    matches!(task.args, Args::Mutable(_)),
+                    "asks for a new buffer but cannot be written to"
+                );
+            } else if arg.is_data() && !self.arena.contains(start) {
+                let arena = self.arena.region().addresses();
+                require!(
+                    start >= arena.end || end <= Some(arena.start),
+                    "starts outside the arena and reaches into it"
+                );
+                is_foreign = true;
+            }
+        }
+        Ok(is_foreign)
+    }
+
+    /// Checks an event or a launch.
+    pub(super) fn plan_node(&self, kind: Kind, task: &Task<'_>) -> Result<Blueprint> {
+        self.check_node(task)?;
+        Ok(Blueprint::new(
+            kind,
+            NO_CALLABLE,
+            Options { timeout: task.timeout(), notify: task.notify, ..Options::NONE },
+        ))
+    }
+
+    /// Checks a task, and refuses one that no worker could ever run.
+    #[inline]
+    pub(super) fn plan_task(&self, task: &Task<'_>) -> Result<Blueprint> {
+        let callable = self.callable(task.callable)?;
+        let is_foreign = self.check_node(task)?;
+        let (kind, workers) = match task.worker_type {
+            WorkerType::Thread => (Kind::Thread, self.threads.len()),
+            WorkerType::Sub => (Kind::Sub, self.children[Kind::Sub as usize]),
+            WorkerType::Chip if self.config.level == 2 => (Kind::LocalChip, 1),
+            WorkerType::Chip => (Kind::Chip, self.children[Kind::Chip as usize]),
+            WorkerType::Dist => {
+                return Err(error!(
+                    Unsupported,
+                    "DIST_WORKER_DIST tasks need level 4 or above, which is not supported yet"
+                ));
+            }
+        };
+        let options = Options {
+            pin: if kind == Kind::LocalChip {
+                task.worker_index.or(Some(0))
+            } else {
+                task.worker_index
+            },
+            priority: task.priority,
+            group_size: task.group_size.max(1),
+            max_retries: task.max_retries,
+            timeout: task.timeout(),
+            split_args: task.split_args,
+            notify: task.notify,
+        };
+        let mut blueprint = Blueprint::new(kind, task.callable.0 as u32, options);
+        if blueprint.spec.has(Spec::OPTIONS) || workers == 0 {
+            check_options(task, &options, workers)?;
+        }
+        if kind.pool().is_some() {
+            if !callable.is_inherited.load(Relaxed) {
+                return Err(self.not_inherited(task.callable, &callable.name));
+            }
+            if is_foreign {
+                self.staging.check(&task.args)?;
+                blueprint.spec.set(Spec::STAGED, true);
+            }
+        }
+        Ok(blueprint)
+    }
+
+    #[cold]
+    pub(super) fn not_inherited(&self, id: CallableId, name: &str) -> Error {
+        match (id.0 as usize) < self.inherited.load(Relaxed) {
+            true => error!(
+                InvalidArgument,
+                "callable {name:?} cannot run in a spawned child: no shared library exports its function"
+            ),
+            false => error!(
+                InvalidArgument,
+                "callable {name:?} was registered after init, so it can serve thread tasks only"
+            ),
+        }
+    }
+}
+
+fn check_options(task: &Task<'_>, options: &Options, workers: usize) -> Result<()> {
+    let (kind, size) = (task.worker_type, options.group_size as usize);
+    let setting = match kind {
+        WorkerType::Chip => "num_devices",
+        WorkerType::Sub => "num_sub_workers",
+        _ => "num_threads",
+    };
+    ensure!(workers != 0, "the task needs a {kind}, but `{setting}` is 0");
+    ensure!(
+        size <= workers,
+        "`group_size` is {size}, but the limit is the worker's `{setting}`, {workers}"
+    );
+    let first = options.pin.unwrap_or(0) as usize;
+    ensure!(
+        first + size <= workers,
+        "`worker_index` is {first}, so the task needs {kind} {}, but `{setting}` is {workers}",
+        first + size - 1
+    );
+    let count = task.args.len();
+    ensure!(
+        !options.split_args || count.is_multiple_of(size),
+        "{count} arguments cannot be split evenly among a `group_size` of {size}"
+    );
+    let retries = options.max_retries;
+    ensure!(retries <= MAX_RETRIES, "`max_retries` is {retries}; the limit is {MAX_RETRIES}");
+    if retries != 0 {
+        let tiles = || {
+            task.args
+                .iter()
+                .enumerate()
+                .filter_map(|(index, arg)| Some((index, arg, Tile::of(arg)?)))
+        };
+        for (index, _, read) in tiles().filter(|(_, arg, _)| arg.reads()) {
+            ensure!(
+                !tiles().any(|(_, arg, written)| arg.writes()
+                    && !arg.ptr.is_null()
+                    && written.overlaps(&read)),
+                "the task cannot have `max_retries`: it writes bytes that it reads in argument {index}"
+            );
+        }
+    }
+    Ok(())
+}
