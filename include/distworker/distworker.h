@@ -131,6 +131,11 @@ typedef struct DistGraph DistGraph;
 #define DIST_MAX_ARG_BYTES 72057594037927935
 
 /**
+ * The most tasks in one captured graph.
+ */
+#define DIST_MAX_CAPTURED_TASKS 4194304
+
+/**
  * The result of a call, or of a task. Later versions may add values.
  */
 typedef enum DistStatus {

@@ -87,7 +87,7 @@ fn gate_of(node: &Node) -> GateKey {
 /// Both are the same shape, valid, and not in use by a task.
 unsafe fn copy(from: &Arg, to: &Arg) {
     let Some(tile) = Tile::of(from) else { return };
-    for offset in (0..tile.rows).map(|row| row * tile.stride) {
+    for offset in tile.runs().map(|run| run.start - tile.start) {
         // SAFETY: by the contract; one of the two is in the pool and the other is not.
         unsafe {
             ptr::copy_nonoverlapping(
