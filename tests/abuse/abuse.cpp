@@ -136,8 +136,9 @@ Task endless(DistWorkerType type, Gate *arrival, std::initializer_list<DistArg> 
 
 void check_usable(Handle worker, DistWorkerType type, Here here) {
     int *zero_copy = worker.alloc(1, here), staged = 0;
+    auto sum = [](Call call) { *arg(call, 1) += ++*arg(call); };
     for (DistWorkerType where : {type, THREAD, type})
-        worker.submit(Task(where, {inout(zero_copy), inout(&staged)}, [](Call call) { *arg(call, 1) += ++*arg(call); }), here);
+        worker.submit(Task(where, {inout(zero_copy), inout(&staged)}, sum), here);
     here.ok(worker.drain(), "drain");
     check_equal(*zero_copy, 3, "the arena's number", here.file, here.line);
     check_equal(staged, 6, "the staged number", here.file, here.line);

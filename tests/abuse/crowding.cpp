@@ -17,7 +17,8 @@ void use_one_cpu() {
 template <class Body> void on_each_caller(Body body) {
     Count barrier;
     std::vector<Thread> threads;
-    for (int caller = 0; caller < CALLERS; caller++) threads.emplace_back([&, caller] { barrier.meet(CALLERS), body(caller); });
+    for (int caller = 0; caller < CALLERS; caller++)
+        threads.emplace_back([&, caller] { barrier.meet(CALLERS), body(caller); });
     for (const Thread &thread : threads) thread.join();
 }
 
@@ -77,7 +78,10 @@ TYPED_CASE(sixteen_workers_on_one_cpu) {
 
 CASE(eight_callers) { call_from_many_threads(Config(2, 2, 2), 500); }
 CASE(eight_callers_at_a_small_window) { call_from_many_threads(Config(1, 1, 1).set(&Config::window, 3), 200); }
-CASE(eight_callers_that_never_help) { call_from_many_threads(Config(2, 2, 2).set(&Config::flags, DIST_CONFIG_NO_HELPING), 200); }
+
+CASE(eight_callers_that_never_help) {
+    call_from_many_threads(Config(2, 2, 2).set(&Config::flags, DIST_CONFIG_NO_HELPING), 200);
+}
 
 CASE(eight_callers_on_one_cpu) {
     use_one_cpu();

@@ -36,7 +36,8 @@ int32_t descend(Call call) {
 TYPED_CASE(arguments_and_parameters) {
     Worker w(pool(type, 1), UNSTARTED);
     Task task(type, w.add("spread", [](Call call) {
-        for (size_t i = 0; i < call->num_args; i++) *arg(call, i) = static_cast<const char *>(call->params)[call->params_bytes - 1 - i];
+        const char *last = static_cast<const char *>(call->params) + call->params_bytes - 1;
+        for (size_t i = 0; i < call->num_args; i++) *arg(call, i) = *(last - i);
         return 0;
     }));
     w.init();

@@ -85,7 +85,8 @@ CASE(a_relative_library_is_found_after_a_change_of_directory) {
 CASE(a_missing_library_or_symbol) {
     Worker w(spawning(pool(SUB, 1)), UNSTARTED);
     int32_t id;
-    CHECK_ERROR(dist_worker_register_symbol(w, "/no/such/library.so", "report", &id), DIST_INVALID_ARGUMENT, "/no/such/library.so");
+    const char *missing = "/no/such/library.so";
+    CHECK_ERROR(dist_worker_register_symbol(w, missing, "report", &id), DIST_INVALID_ARGUMENT, missing);
     CHECK_ERROR(dist_worker_register_symbol(w, PLUGIN, "no_such_symbol", &id), DIST_INVALID_ARGUMENT, "no_such_symbol");
     id = by_symbol(w, "report");
     w.init();
