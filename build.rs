@@ -7,5 +7,7 @@ fn main() {
         println!("cargo::rustc-link-arg=-Wl,-soname,libdistworker.so.0");
         // Threads and fork handlers outlive `dlclose`, so the code must stay mapped.
         println!("cargo::rustc-link-arg=-Wl,-z,nodelete");
+        // With the library's name, the loader would take the child program for the library.
+        println!("cargo::rustc-link-arg-bins=-Wl,-soname,distworker-child");
     }
 }

@@ -87,10 +87,9 @@ pub unsafe extern "C" fn dist_worker_trace_start(
     worker: *mut Worker,
     max_events: usize,
 ) -> DistStatus {
+    let max_events = (max_events != 0).then_some(max_events);
     // SAFETY: the caller passes null or a live worker.
-    guard(|| {
-        unsafe { borrow(worker, "worker") }?.trace_start((max_events != 0).then_some(max_events))
-    })
+    guard(|| unsafe { borrow(worker, "worker") }?.trace_start(max_events))
 }
 
 /// Traces no further tasks. What was recorded is kept.

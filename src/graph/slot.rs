@@ -332,8 +332,8 @@ impl Node {
 
     #[inline]
     pub(crate) fn options(&self) -> &Options {
-        // SAFETY: rule 2.
         if self.spec().has(Spec::OPTIONS) {
+            // SAFETY: rule 2.
             unsafe { &*self.0.options.get() }
         } else {
             &Options::NONE

@@ -1,7 +1,7 @@
 //! Shared memory with no name, at an address that every child can use too.
 
 use std::ffi::CString;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -9,6 +9,7 @@ use std::ptr;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
 use nix::sys::resource::Resource;
+use rustc_hash::FxBuildHasher;
 
 use super::machine::limit;
 use super::{Descriptor, page_bytes};
@@ -177,7 +178,9 @@ impl Reservation {
         let eighth = stack.next_power_of_two() / 8;
         let room = (2 * eighth).saturating_sub(len);
         for attempt in (0..8).take_while(|_| room != 0) {
-            let offset = RandomState::new().hash_one(attempt) as usize % room;
+            // Not std's random numbers: without `getrandom` they keep `/dev/urandom` open for good.
+            let offset =
+                FxBuildHasher.hash_one((stack, crate::clock::now(), attempt)) as usize % room;
             let hint = 3 * eighth + offset / Region::ALIGNMENT * Region::ALIGNMENT;
             if let Some(placed) = Self::near(hint, len).ok().filter(|at| at.0.start == hint) {
                 return Ok(placed);

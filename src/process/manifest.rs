@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsStr};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use super::plan::{Blueprint, Callables, ChildSpec, ForkHooks};
 use super::symbol::Symbol;
@@ -30,8 +31,10 @@ impl Writer {
     }
 }
 
-pub(super) fn encode(blueprint: &Blueprint) -> Vec<u8> {
+/// `library` is the host's `libdistworker.so`, if it has one.
+pub(super) fn encode(blueprint: &Blueprint, library: Option<&Path>) -> Vec<u8> {
     let mut out = Writer(Vec::new());
+    out.list(library.as_slice(), |out, library| out.bytes(library.as_os_str().as_bytes()));
     out.list(&blueprint.children, |out, ChildSpec { place, cpus }| {
         out.number(place.worker_type as usize);
         out.number(place.index as usize);
@@ -98,9 +101,10 @@ impl<'a> Reader<'a> {
 }
 
 /// `None` if `bytes` is cut short. What follows the manifest is ignored.
-pub(super) fn decode(bytes: &[u8]) -> Option<Blueprint> {
+pub(super) fn decode(bytes: &[u8]) -> Option<(Blueprint, Option<&Path>)> {
     let mut from = Reader(bytes);
-    Some(Blueprint {
+    let library = from.list(|from| Some(Path::new(OsStr::from_bytes(from.bytes()?))))?.pop();
+    let blueprint = Blueprint {
         hooks: ForkHooks::default(),
         children: from.list(Reader::child)?,
         callables: Callables::Named(from.list(|from| Some(from.list(Reader::symbol)?.pop()))?),
@@ -111,5 +115,6 @@ pub(super) fn decode(bytes: &[u8]) -> Option<Blueprint> {
         staging: from.range()?,
         patience: Patience(from.small()?),
         check_writes: from.number()? != 0,
-    })
+    };
+    Some((blueprint, library))
 }

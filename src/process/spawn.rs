@@ -66,7 +66,10 @@ pub(super) fn send_manifest(
             "in spawn mode the {hook} hook must be a function that a shared library exports"
         );
     }
-    let bytes = manifest::encode(blueprint);
+    let here = find_program as *const c_void;
+    let library = (cfg!(feature = "capi") && crate::os::is_shared_library())
+        .then(|| symbol::loaded_as(here).or_else(|| symbol::mapped_file(here)));
+    let bytes = manifest::encode(blueprint, library.flatten().as_deref());
     let copy = Region::new("manifest", bytes.len())?;
     // SAFETY: the region is new, and large enough.
     unsafe { copy.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
@@ -174,9 +177,10 @@ fn receive_manifest(socket: BorrowedFd<'_>) -> Result<Blueprint> {
     let mut bytes = Vec::new();
     let read = copy.try_clone_to_owned().and_then(|copy| File::from(copy).read_to_end(&mut bytes));
     read.map_err(|cause| Error::system("read the manifest", cause))?;
-    let blueprint = manifest::decode(&bytes).ok_or_else(garbled)?;
+    let (blueprint, library) = manifest::decode(&bytes).ok_or_else(garbled)?;
     Region::attach(arena, blueprint.arena.clone())?;
     Region::attach(staging, blueprint.staging.clone())?;
     Region::attach(post, blueprint.post.clone())?;
+    library.into_iter().for_each(symbol::preload);
     Ok(blueprint)
 }

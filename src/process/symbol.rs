@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, ptr};
 
-use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 
 use crate::call::{Function, TaskFn};
 use crate::error::{Result, error};
@@ -64,6 +64,13 @@ impl Symbol {
         };
         Ok(Function { entry: entry.ok_or_else(|| refused(&"it is null"))?, user: ptr::null_mut() })
     }
+}
+
+/// Loads `libdistworker.so` for good, so that the libraries of callables find it as they did in the
+/// host, whatever their search path. If it fails, theirs is the error to report.
+pub(super) fn preload(library: &Path) {
+    // SAFETY: it is the library that started this process, and has no constructors of its own.
+    std::mem::forget(unsafe { Library::open(Some(library), RTLD_NOW | RTLD_GLOBAL) });
 }
 
 fn look_up(address: *const c_void) -> Option<libc::Dl_info> {

@@ -39,6 +39,8 @@ struct Template<'a> {
     living: Vec<(i32, Birth)>,
     remains: Vec<Remains>,
     closing: bool,
+    /// Whether a message was lost. The end of the socket is then the only way to tell the host.
+    is_mute: bool,
 }
 
 /// The life of the template, which begins with signals blocked. Gives its exit status.
@@ -61,7 +63,8 @@ pub(super) fn run(blueprint: &Blueprint, socket: OwnedFd) -> i32 {
     blueprint.hooks.run(blueprint.hooks.child);
 
     let (living, remains) = (Vec::new(), Vec::new());
-    let mut template = Template { blueprint, socket: &socket, living, remains, closing: false };
+    let mut template =
+        Template { blueprint, socket: &socket, living, remains, closing: false, is_mute: false };
     template.tell(&Message::new(Kind::Hello, Birth::default()));
     for index in (0..blueprint.children.len() as u32).take_while(|_| getppid() == host) {
         template.start(Birth { index, serial: 0 });
@@ -78,9 +81,8 @@ pub(super) fn refuse(socket: BorrowedFd<'_>, why: &Error) -> i32 {
 }
 
 impl Template<'_> {
-    fn tell(&self, message: &Message) {
-        // A host that is gone shows in `serve`.
-        let _ = self.socket.get().map(|socket| message.send(socket, &[]));
+    fn tell(&mut self, message: &Message) {
+        self.is_mute |= self.socket.get().is_none_or(|socket| message.send(socket, &[]).is_err());
     }
 
     fn start(&mut self, birth: Birth) {
@@ -101,7 +103,7 @@ impl Template<'_> {
             self.bury();
             let is_done = self.closing && self.living.is_empty() && self.remains.is_empty();
             let Some(socket) = self.socket.get() else { return };
-            if is_done || getppid() != host {
+            if is_done || self.is_mute || getppid() != host {
                 return;
             }
             match wire::receive(socket) {

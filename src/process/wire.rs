@@ -94,10 +94,14 @@ impl Message {
         let parts = [IoSlice::new(header.as_flattened()), IoSlice::new(text)];
         let rights = (!fds.is_empty()).then_some(ControlMessage::ScmRights(fds));
         let flags = flags | MsgFlags::MSG_NOSIGNAL;
+        let mut retries = 0..3;
         loop {
             match socket::sendmsg::<()>(socket.as_raw_fd(), &parts, rights.as_slice(), flags, None)
             {
                 Err(Errno::EINTR) => {}
+                Err(Errno::ENOBUFS | Errno::ENOMEM) if retries.next().is_some() => {
+                    std::thread::sleep(std::time::Duration::from_millis(1));
+                }
                 sent => return sent.map(drop),
             }
         }

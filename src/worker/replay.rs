@@ -379,9 +379,8 @@ impl Machine {
         for Patch { task, offset, data } in patches {
             for index in task.map_or(0..tasks.len(), |index| index..index + 1) {
                 // SAFETY: by the contract.
-                if let Some(bytes) =
-                    unsafe { self.rigged.params_mut(index) }.get_mut(*offset..offset + data.len())
-                {
+                let params = unsafe { self.rigged.params_mut(index) };
+                if let Some(bytes) = params.get_mut(*offset..offset + data.len()) {
                     bytes.copy_from_slice(data);
                     self.patched.push(index);
                 }

@@ -192,7 +192,7 @@ CASE(configurations_that_make_no_sense) {
     REFUSED(try_create(Config(2, 0, 2).set(&Config::device_ids, &twice[0])), "device");
     REFUSED(try_create(Config(2, 0, 1).set(&Config::device_ids, &negative[0])), "device");
     REFUSED(try_create(Config(2, 0, 2).set(&Config::level, 2)), "level 2");
-    CHECK_ERROR(try_create(Config().set(&Config::platform, &*"abacus")), DIST_UNSUPPORTED, "abacus");
+    CHECK_ERROR(try_create(Config().set(&Config::platform, &*"abacus")), DIST_INVALID_ARGUMENT, "abacus");
 }
 
 CASE(values_that_make_no_sense) {

@@ -1,5 +1,6 @@
 // The first system call of a kind fails, then the second, and so on until a run meets no fault: in
 // the host, the template and the children alike.
+#include <malloc.h>
 #include <sys/socket.h>
 
 #include "life.hpp"
@@ -28,7 +29,11 @@ Number *armed;
 bool run_with_fault(Life life, int first) {
     CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets), 0);
     *armed = true;
-    life.begin = [] { refer_calls(kind->calls, sockets[1]); };
+    life.begin = [] {
+        // Keeps `malloc` on `brk`, which is spared: its failure aborts, as docs/hosts.md says.
+        mallopt(M_ARENA_MAX, 1);
+        refer_calls(kind->calls, sockets[1]);
+    };
     life.end = [] { *armed = false; };
     Host host = life.start();
     close(sockets[1]);

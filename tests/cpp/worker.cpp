@@ -186,7 +186,7 @@ CASE(start_hooks_run_and_can_fail_init) {
     dw::Worker broken(dw::Config().chips(1));
     broken.set_child_hooks(broken.define("bind", [] { throw std::runtime_error("no such device"); }));
     CHECK_THROWS(DIST_WORKER_DIED, "no such device", broken.init());
-    CHECK_THROWS(DIST_UNSUPPORTED, "abacus", dw::Worker unknown(dw::Config().chips(1).platform("abacus")));
+    CHECK_THROWS(DIST_INVALID_ARGUMENT, "abacus", dw::Worker unknown(dw::Config().chips(1).platform("abacus")));
 }
 
 CASE(dumps_and_traces_show_defined_names) {
