@@ -5,7 +5,7 @@ set(topics
     bad_calls child_fate crowding descriptors exiting faults forking host_death limits resources
     scribble signals spawn stdio stopping template threads write_check)
 list(TRANSFORM topics APPEND .cpp OUTPUT_VARIABLE sources)
-dist_add_cases(abuse SOURCES ${sources} TIMEOUT 120)
+dist_add_cases(abuse SOURCES ${sources} TIMEOUT 120 MEMCHECK)
 target_sources(abuse PRIVATE abuse.cpp life.cpp seccomp.cpp)
 target_precompile_headers(abuse PRIVATE abuse.hpp)
 # These cases wait far more than they compute, and optimising doubles the time to compile them.
@@ -25,23 +25,3 @@ target_compile_definitions(abuse PRIVATE
     PLUGIN="$<TARGET_FILE:abuse_plugin>"
     UNLOADER="$<TARGET_FILE:abuse_unloader>"
     LIBRARY="$<TARGET_FILE:DistWorker::distworker>")
-
-# One test per topic, which runs its cases under valgrind.
-function(add_memcheck program)
-  foreach(topic IN LISTS ARGN)
-    set(test memcheck.${program}.${topic})
-    add_test(NAME ${test}
-             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/memcheck/run $<TARGET_FILE:${program}> ${topic})
-    set_tests_properties(${test} PROPERTIES LABELS full TIMEOUT 1800 SKIP_RETURN_CODE 77)
-  endforeach()
-endfunction()
-
-add_memcheck(abuse ${topics})
-file(GLOB engine_sources CONFIGURE_DEPENDS ../engine/*.cpp)
-foreach(source IN LISTS engine_sources)
-  file(STRINGS ${source} cases REGEX "^[A-Z_]*CASE\\(")
-  if(cases)
-    get_filename_component(topic ${source} NAME_WE)
-    add_memcheck(engine_tests ${topic})
-  endif()
-endforeach()

@@ -1,11 +1,12 @@
-# dist_add_cases(<target> SOURCES <file>... [PREFIX <word>] [TIMEOUT <s>] [FULL_TIMEOUT <s>])
+# dist_add_cases(<target> SOURCES <file>... [PREFIX <word>] [TIMEOUT <s>] [FULL_TIMEOUT <s>] [MEMCHECK])
 #
 # Builds one program from the sources, and adds a ctest entry <prefix>.<file>.<case> for each line
 # of theirs that starts with one of the macros of cases.hpp. The prefix defaults to the target.
+# MEMCHECK adds a slow entry for each file, which runs its cases under valgrind.
 include_guard(GLOBAL)
 
 function(dist_add_cases target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PREFIX;TIMEOUT;FULL_TIMEOUT" "SOURCES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "MEMCHECK" "PREFIX;TIMEOUT;FULL_TIMEOUT" "SOURCES")
   if(NOT arg_PREFIX)
     set(arg_PREFIX ${target})
   endif()
@@ -34,6 +35,12 @@ function(dist_add_cases target)
     get_filename_component(topic ${source} NAME_WE)
     file(STRINGS ${source} lines REGEX "${pattern}")
     string(REGEX MATCHALL "[A-Z_]*CASE\\([A-Za-z0-9_]+\\)" heads "${lines}")
+    if(arg_MEMCHECK AND heads)
+      set(test memcheck.${arg_PREFIX}.${topic})
+      add_test(NAME ${test} COMMAND ${support}/memcheck/run $<TARGET_FILE:${target}> ${topic})
+      set_tests_properties(${test} PROPERTIES
+        LABELS full TIMEOUT ${arg_FULL_TIMEOUT} SKIP_RETURN_CODE 77)
+    endif()
     foreach(head IN LISTS heads)
       string(REGEX MATCH "${pattern}" head "${head}")
       set(macro ${CMAKE_MATCH_1})
