@@ -9,6 +9,8 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" crate_version "${version_line}")
 project(DistWorker VERSION ${crate_version} LANGUAGES NONE
         DESCRIPTION "A task runtime for threads and crash-isolated processes")
 
+option(DISTWORKER_PYTHON "Build the tree of the Python package. pip sets this." OFF)
+
 include(CMakePackageConfigHelpers)
 include(cmake/Cargo.cmake)
 
@@ -22,7 +24,13 @@ distworker_cargo_build(distworker_core
         distworker-child libexec/distworker-child)
 
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
-file(CREATE_LINK ${soname} "${PROJECT_BINARY_DIR}/lib/libdistworker.so" SYMBOLIC)
+if(DISTWORKER_PYTHON)
+  # A wheel turns a link into a copy, which would load as a second engine. This serves the linker.
+  file(REMOVE "${PROJECT_BINARY_DIR}/lib/libdistworker.so")
+  file(WRITE "${PROJECT_BINARY_DIR}/lib/libdistworker.so" "INPUT(${soname})\n")
+else()
+  file(CREATE_LINK ${soname} "${PROJECT_BINARY_DIR}/lib/libdistworker.so" SYMBOLIC)
+endif()
 install(FILES "${PROJECT_BINARY_DIR}/lib/libdistworker.so" DESTINATION lib)
 install(DIRECTORY include/distworker DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/distworker)
@@ -44,3 +52,8 @@ set_target_properties(DistWorker::distworker PROPERTIES
   IMPORTED_SONAME ${soname}
   INTERFACE_INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/include")
 add_dependencies(DistWorker::distworker distworker_core)
+
+if(DISTWORKER_PYTHON)
+  enable_language(C)
+  add_subdirectory(python)
+endif()

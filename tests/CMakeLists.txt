@@ -21,6 +21,7 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O1 -g)
 endif()
 
+set(DISTWORKER_CARGO_TARGET_DIR "${DISTWORKER_SOURCE_DIR}/target" CACHE PATH "Where Cargo builds.")
 set(SUITES "" CACHE STRING "The directories to build. Default: all.")
 if(NOT SUITES)
   file(GLOB SUITES RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS */CMakeLists.txt)

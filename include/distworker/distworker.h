@@ -1065,6 +1065,16 @@ enum DistStatus dist_worker_set_affinity(DistWorker *worker,
 enum DistStatus dist_worker_init(DistWorker *worker);
 
 /**
+ * Ends the tasks, the children and the threads as `dist_worker_destroy` does, but keeps the handle
+ * and the arena's contents until that call. It is for wrappers whose objects may outlive their
+ * worker. Other threads may be in any call but `init` and `close`; calls on a closed worker give
+ * `DIST_CANCELLED`. A second close does nothing.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` inside one of the worker's own tasks or callbacks.
+ */
+enum DistStatus dist_worker_close(DistWorker *worker);
+
+/**
  * Ends the worker and frees its arena. Submitted tasks get `grace_ms` to finish, or less if all
  * that are left wait for events. The rest are then cancelled, and busy children killed. A thread
  * task that ignores `dist_call_should_stop` for another `grace_ms` is logged and left running,

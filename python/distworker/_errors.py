@@ -1,0 +1,38 @@
+"""The exceptions of the package, and which of them each `DistStatus` becomes."""
+
+from concurrent.futures import CancelledError
+from concurrent.futures.process import BrokenProcessPool
+
+
+class Error(RuntimeError):
+    """A failure that the engine reports, and that no built-in exception describes."""
+
+
+class TaskFailed(Error):
+    """A task failed without a Python exception, as a native function does."""
+
+
+class WorkerDied(Error, BrokenProcessPool):
+    """A child process died or could not start. The worker stays usable."""
+
+
+class TaskTimeout(Error, TimeoutError):
+    """A task ran longer than its `timeout_ms`, or a child took too long to start."""
+
+
+_BY_STATUS: dict[int, type[Exception]] = {
+    1: ValueError,
+    2: MemoryError,
+    3: TaskFailed,
+    4: WorkerDied,
+    5: TaskTimeout,
+    6: CancelledError,
+    7: TimeoutError,
+    8: OSError,
+    9: NotImplementedError,
+}
+
+
+def from_status(status: int, message: str) -> Exception:
+    """The exception for a `DistStatus` and the text of `dist_last_error`."""
+    return _BY_STATUS.get(status, Error)(message)

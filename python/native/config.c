@@ -1,0 +1,118 @@
+/* From keywords to a `DistWorkerConfig`. */
+
+#include "native.h"
+
+typedef enum { NUMBER, TEXT, DEVICES } FieldKind;
+
+#define FIELD(name, kind) \
+    {#name, kind, offsetof(DistWorkerConfig, name), sizeof(((DistWorkerConfig *)0)->name)}
+
+static const struct Field {
+    const char *name;
+    FieldKind kind;
+    size_t offset, bytes;
+} FIELDS[] = {
+    FIELD(level, NUMBER),
+    FIELD(num_threads, NUMBER),
+    FIELD(num_sub_workers, NUMBER),
+    FIELD(device_ids, DEVICES),
+    FIELD(platform, TEXT),
+    FIELD(arena_bytes, NUMBER),
+    FIELD(staging_bytes, NUMBER),
+    FIELD(flags, NUMBER),
+    FIELD(window, NUMBER),
+    FIELD(init_timeout_ms, NUMBER),
+    FIELD(grace_ms, NUMBER),
+    FIELD(stall_ms, NUMBER),
+    FIELD(max_tasks_per_child, NUMBER),
+    FIELD(thread_stack_bytes, NUMBER),
+};
+
+int to_count(PyObject *value, const char *name, uint64_t most, uint64_t *out) {
+    if (!PyIndex_Check(value)) {
+        PyErr_Format(PyExc_TypeError, "`%s` is %R; it must be an integer", name, value);
+        return -1;
+    }
+    int overflow;
+    long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (number == -1 && PyErr_Occurred()) return -1;
+    if (number < 0 || (uint64_t)number > most) {
+        PyErr_Format(PyExc_ValueError, "`%s` is %R, which is negative or too large", name, value);
+        return -1;
+    }
+    *out = (uint64_t)number;
+    return 0;
+}
+
+/* `kept` holds what the configuration points to. */
+static int set_field(DistWorkerConfig *config, const struct Field *field, PyObject *value,
+                     PyObject *kept) {
+    void *place = (char *)config + field->offset;
+    uint64_t number;
+    if (field->kind == NUMBER) {
+        bool is_short = field->bytes == sizeof(uint32_t);
+        if (to_count(value, field->name, is_short ? INT32_MAX : INT64_MAX, &number) < 0) return -1;
+        uint32_t short_number = (uint32_t)number;
+        memcpy(place, is_short ? (void *)&short_number : (void *)&number, field->bytes);
+    } else if (field->kind == TEXT) {
+        OWNED text = NULL;
+        if (!PyUnicode_FSConverter(value, &text) || PyList_Append(kept, text) < 0) return -1;
+        *(const char **)place = PyBytes_AsString(text);
+    } else {
+        OWNED ids = PySequence_Tuple(value);
+        if (!ids) return -1;
+        Py_ssize_t count = PyTuple_Size(ids);
+        OWNED room = PyByteArray_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(int32_t));
+        if (!room || PyList_Append(kept, room) < 0) return -1;
+        int32_t *numbers = (int32_t *)PyByteArray_AsString(room);
+        for (Py_ssize_t i = 0; i < count; i++) {
+            if (to_count(PyTuple_GetItem(ids, i), field->name, INT32_MAX, &number) < 0) return -1;
+            numbers[i] = (int32_t)number;
+        }
+        config->device_ids = count ? numbers : NULL;
+        config->num_devices = (size_t)count;
+    }
+    return 0;
+}
+
+/* Every fork goes through Python's own hooks, under the GIL. Only a thread of Python's forks. */
+
+static _Thread_local PyGILState_STATE before_the_fork;
+
+static void before_fork(void *Py_UNUSED(user)) {
+    before_the_fork = PyGILState_Ensure();
+    flush_streams();
+    PyOS_BeforeFork();
+}
+
+static void after_fork_parent(void *Py_UNUSED(user)) {
+    PyOS_AfterFork_Parent();
+    PyGILState_Release(before_the_fork);
+}
+
+static void after_fork_child(void *Py_UNUSED(user)) {
+    PyOS_AfterFork_Child();
+    PyGILState_Release(before_the_fork);
+}
+
+int create_worker(PyObject *fields, DistWorker **out) {
+    DistWorkerConfig config = {.size = sizeof config,
+                               .before_fork = before_fork,
+                               .after_fork_parent = after_fork_parent,
+                               .after_fork_child = after_fork_child};
+    OWNED kept = PyList_New(0);
+    if (!kept) return -1;
+    const struct Field *end = FIELDS + sizeof FIELDS / sizeof *FIELDS;
+    PyObject *name, *value;
+    for (Py_ssize_t at = 0; PyDict_Next(fields, &at, &name, &value);) {
+        const struct Field *field = FIELDS;
+        while (field < end && PyUnicode_CompareWithASCIIString(name, field->name) != 0) field++;
+        if (field == end) {
+            PyErr_Format(PyExc_TypeError, "a worker has no setting %R", name);
+            return -1;
+        }
+        if (value != Py_None && set_field(&config, field, value, kept) < 0) return -1;
+    }
+    DistStatus status = dist_worker_create(&config, out);
+    return status == DIST_OK ? 0 : (raise_status(status), -1);
+}
