@@ -1,7 +1,7 @@
 # The engine's promises, through the C API alone. One topic a file.
 include(${CMAKE_CURRENT_LIST_DIR}/../support/cases.cmake)
 
-dist_add_cases(engine_tests PREFIX engine SOURCES
+dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   affinity.cpp
   call.cpp
   cancel.cpp
