@@ -70,6 +70,8 @@ pub(crate) enum Flag {
     Cancelled = 1 << 10,
     /// Its function has returned, or is blocked in a wait.
     Resting = 1 << 11,
+    /// Its callback runs ahead of its end, which has to be put off until that has returned.
+    Calling = 1 << 12,
 }
 
 /// A copy of a state word.
@@ -139,6 +141,8 @@ pub(crate) struct Notes {
     /// The hold that an event's completion lets go.
     pub(crate) signal: Option<Hold>,
     pub(crate) callback: Option<OnComplete>,
+    /// The last hold, if its end came while it was `Calling`.
+    pub(crate) put_off: Option<Hold>,
     /// When its timer fires; 0 if it has none.
     pub(crate) deadline: u64,
     pub(crate) retries: u32,
@@ -613,6 +617,17 @@ impl Hold {
                 }
             }
         }
+    }
+
+    /// Leaves this, the last hold, in the notes if the node is `Calling`.
+    pub(crate) fn put_off_if_calling(self) -> Option<Hold> {
+        // SAFETY: the table outlives its holds, and the node cannot end while it is locked.
+        let mut locked = unsafe { self.0.as_ref().as_node() }.lock();
+        if !locked.state().has(Flag::Calling) {
+            return Some(self);
+        }
+        locked.put_off = Some(self);
+        None
     }
 
     /// The share of member `rank`, with the addresses that its worker sees.

@@ -10,6 +10,9 @@ use crate::error::error;
 use crate::graph::{Fault, Flag, Kind, Phase, Spec, TaskId};
 use crate::{Error, Result};
 
+/// Bounds the stack under callbacks that each cancel the next. Past it, one runs at its task's end.
+const MOST_EARLY_CALLBACKS: usize = 128;
+
 /// Where interrupted nodes may be waiting.
 #[derive(Default)]
 struct Haunts {
@@ -124,16 +127,28 @@ impl Engine {
             let (state, node) = (locked.state(), locked.node());
             state.phase() == Phase::Waiting
                 && !state.has(Flag::Sealed)
+                && !state.has(Flag::Known)
                 && node.whereabouts().is_none()
         };
+        if self.contexts().count() >= MOST_EARLY_CALLBACKS {
+            return;
+        }
         let Some(mut locked) = self.table.lock(id).filter(is_idle) else { return };
         let Some(fault) = locked.fault().cloned() else { return };
         // Recorded under the lock: a drain must not pass the node before this.
-        self.record_failure(locked.node().label(), locked.node().order(), fault);
-        let calls_back = locked.node().spec().has(Spec::CALLS_BACK);
+        let failure = self.record_failure(locked.node().label(), locked.node().order(), fault);
+        let (callback, notify) = (locked.callback.take(), locked.node().options().notify);
         locked.set(Flag::Known, true);
-        locked.set(Flag::Released, !calls_back);
+        locked.set(Flag::Calling, true);
+        drop(locked);
+        let mut flow = Flow::here(self);
+        flow.report(id, Some(&failure), callback, notify);
+        let mut locked = self.table.lock(id).expect("a node does not end while it is `Calling`");
+        locked.set(Flag::Calling, false);
+        locked.set(Flag::Released, true);
+        flow.ended.extend(locked.put_off.take());
         drop(locked);
         self.waiters.wake();
+        flow.finish();
     }
 }

@@ -12,7 +12,9 @@ use super::Engine;
 use super::frame::Context;
 use super::run::Hand;
 use crate::graph::tile::Tile;
-use crate::graph::{Closed, Fault, Flag, Hold, Kind, Node, Phase, Spec, TaskId};
+use crate::graph::{
+    Closed, Failure, Fault, Flag, Hold, Kind, Node, OnComplete, Phase, Spec, TaskId,
+};
 use crate::pool::{Ended, HARVEST, Visitor};
 use crate::sched::Member;
 use crate::trace::{Mark, Pen};
@@ -202,6 +204,11 @@ impl<'a> Flow<'a> {
     fn conclude(&mut self, mut hold: Hold) {
         let (engine, spec, id) = (self.engine, hold.spec(), hold.id());
         let mut locked = hold.lock();
+        if locked.state().has(Flag::Calling) {
+            drop(locked);
+            return self.ended.extend(hold.put_off_if_calling());
+        }
+        let was_reported = locked.state().has(Flag::Known);
         // A cancel that came after the child's answer is too late: successors may have run behind it.
         let was_answered = spec.kind.pool().is_some() && hold.whereabouts().is_some();
         let fault = locked.take_fault().filter(|_| !was_answered);
@@ -247,18 +254,29 @@ impl<'a> Flow<'a> {
                 .lock()
                 .fail(Fault::Nested { seq: failure.order.seq, cause: failure.origin.clone() });
         }
-        if callback.is_some() || hold.options().notify {
+        let notify = hold.options().notify && !was_reported;
+        if callback.is_some() || notify {
             hold.lock().set(Flag::Known, true);
-            let error =
-                failure.as_ref().map(|failure| engine.describe(failure.label, &failure.fault));
-            if let Some(callback) = callback {
-                self.call_back(|| (callback.0)(TaskId(id), error.as_ref().map_or(Ok(()), Err)));
-            }
-            if hold.options().notify {
-                engine.notices.push(TaskId(id), error);
-            }
+            self.report(id, failure.as_ref(), callback, notify);
         }
         self.pass_on(hold.close(), failure.as_ref().map(|failure| &failure.origin));
+    }
+
+    /// Gives the outcome of `id` to those who asked for it.
+    pub(super) fn report(
+        &mut self,
+        id: u64,
+        failure: Option<&Failure>,
+        callback: Option<OnComplete>,
+        notify: bool,
+    ) {
+        let error = failure.map(|failure| self.engine.describe(failure.label, &failure.fault));
+        if let Some(callback) = callback {
+            self.call_back(|| (callback.0)(TaskId(id), error.as_ref().map_or(Ok(()), Err)));
+        }
+        if notify {
+            self.engine.notices.push(TaskId(id), error);
+        }
     }
 
     /// Traces a node that has no run to show for itself.
