@@ -22,6 +22,7 @@
 
 #include "cpp/arguments.hpp"
 #include "cpp/error.hpp"
+#include "cpp/future.hpp"
 #include "cpp/graph.hpp"
 #include "cpp/handles.hpp"
 #include "cpp/invoke.hpp"

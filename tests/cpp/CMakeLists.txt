@@ -4,7 +4,7 @@ include(../support/cases.cmake)
 add_library(cpp_kernels MODULE kernels.cpp)
 target_link_libraries(cpp_kernels PRIVATE DistWorker::distworker)
 
-dist_add_cases(cpp_wrapper PREFIX cpp SOURCES arguments.cpp closures.cpp worker.cpp)
+dist_add_cases(cpp_wrapper PREFIX cpp SOURCES arguments.cpp closures.cpp futures.cpp worker.cpp)
 target_compile_definitions(cpp_wrapper PRIVATE KERNELS="$<TARGET_FILE:cpp_kernels>")
 add_dependencies(cpp_wrapper cpp_kernels)
 

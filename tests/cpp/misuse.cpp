@@ -21,5 +21,8 @@ void misuse(Worker& w, Callable<Span<double>> on_span, Callable<double> on_value
     w.submit(on_value, in(x));                        // error: takes this parameter by value
     w.submit(on_value, pointer);                      // error: does not convert
     w.submit(on_value);                               // error: another number of arguments
+    w.async([](int*) {}, Future<int>());              // error: a Future<T> gives const T&
+    w.async([] {}, Future<void>());                   // error: has no value to pass
+    w.submit([](int i) { return i; }, Future<int>()); // error: use async for a task with a result
     Updates().set(1, in(v));                          // error: not its memory
 }

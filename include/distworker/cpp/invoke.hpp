@@ -248,7 +248,7 @@ inline constexpr bool accepts = std::disjunction_v<std::is_invocable<F&, P...>,
 template <class F, class... V>
 void call_void(F& function, V&&... views) {
   static_assert(std::is_void_v<std::invoke_result_t<F&, V...>>,
-                "a task returns nothing: it writes to an out() argument, and throws to fail");
+                "a task returns nothing, and throws to fail: for a result, use async or out()");
   function(std::forward<V>(views)...);
 }
 

@@ -24,6 +24,9 @@ inline namespace v1 {
 /// Names a task, an event or a launch.
 using TaskId = DistTaskId;
 
+template <class T>
+class Future;
+
 /// Any `std::chrono` duration converts to this.
 using Duration = std::chrono::duration<double, std::milli>;
 
@@ -164,10 +167,14 @@ class Options {
     ++raw_.num_after;
     return *this;
   }
+  template <class T>
+  Options& after(const Future<T>& future) {
+    return after(future.id());
+  }
   template <class Range = std::initializer_list<TaskId>,
             class = decltype(std::begin(std::declval<const Range&>()))>
   Options& after(const Range& tasks) {
-    for (TaskId task : tasks) after(task);
+    for (const auto& task : tasks) after(task);
     return *this;
   }
 

@@ -10,11 +10,13 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "closure.hpp"
+#include "future.hpp"
 #include "graph.hpp"
 #include "handles.hpp"
 
@@ -147,14 +149,12 @@ class Worker {
   ///
   /// Any other runs on threads only. It is moved to the heap, and destroyed when the task has
   /// ended, even if it never ran, before a wait for it returns.
-  template <class F, class... A, class = detail::IfFunction<F>>
+  template <class F, class... A, class = detail::IfFunction<F>,
+            std::enable_if_t<!detail::has_future<A...>, int> = 0>
   TaskId submit(const Options& options, F&& function, const A&... arguments) {
     using Function = std::decay_t<F>;
     using Closure = detail::Closure<Function, detail::ParamFor<A>...>;
-    using Declared = typename detail::Signature<Function>::type;
-    static_assert(!detail::drops_output(static_cast<Declared*>(nullptr),
-                                        detail::List<detail::ParamFor<A>...>()),
-                  "take an out() or inout() object by reference, or the task writes to a copy");
+    require_outputs_kept<Function, detail::ParamFor<A>...>();
 
     DistTask task = options.get();
     task.callable_id = state().trampoline;
@@ -174,11 +174,55 @@ class Worker {
     }
   }
 
-  /// Either of those, on any thread.
+  /// The same, with futures among the arguments: see `async`.
+  template <class F, class... A, class = detail::IfFunction<F>,
+            std::enable_if_t<detail::has_future<A...>, int> = 0>
+  TaskId submit(const Options& options, F&& function, const A&... arguments) {
+    static_assert(std::is_void_v<detail::Returned<F, A...>>, "use async for a task with a result");
+    return async(options, std::forward<F>(function), arguments...).id();
+  }
+
+  /// Any of those, on any thread.
   template <class F, class... A,
             class = std::enable_if_t<!std::is_same_v<std::decay_t<F>, Options>>>
   TaskId submit(F&& function, const A&... arguments) {
     return submit(Options(), std::forward<F>(function), arguments...);
+  }
+
+  /// Submits a one-off lambda or function as `submit` does, and gives the future of what it returns.
+  /// Among the arguments, a `Future<T>` makes the task follow that future's, and gives `const T&`.
+  /// A value to or from a child process must be trivially copyable.
+  template <class F, class... A, class = detail::IfFunction<F>>
+  auto async(Options options, F&& function, const A&... arguments) {
+    using Function = std::decay_t<F>;
+    using T = detail::Returned<F, A...>;
+    require_outputs_kept<Function, typename detail::Resolved<A>::type...>();
+    detail::require(!recording(), "a captured task runs many times, so it has no future");
+    detail::require(std::is_void_v<T> || options.get().group_size <= 1,
+                    "a group cannot return a value: each member would write it");
+    const bool remote = is_remote(options.get());
+    auto result = std::make_shared<detail::FutureState<T>>();
+    result->link = state().link;
+    // `hold` also makes the task follow each future.
+    auto inputs = std::tuple_cat(hold(arguments, options)...);
+    options.on_complete([result, inputs = std::move(inputs), remote,
+                         next = options.callback()](TaskId task, const Error* error) {
+      static_cast<void>(inputs);
+      result->end(error, remote && !std::is_void_v<T>);
+      if (next) next(task, error);
+    });
+    using Returning = detail::Returning<Function, T, typename detail::Resolved<A>::type...>;
+    const TaskId task =
+        submit(options, Returning{std::forward<F>(function)},
+               detail::slot_argument<DIST_OUT>(result->slot, remote && !std::is_void_v<T>),
+               pass(arguments, remote)...);
+    return Future<T>(std::move(result), task);
+  }
+
+  /// The same, on any thread.
+  template <class F, class... A, class = detail::IfFunction<F>>
+  auto async(F&& function, const A&... arguments) {
+    return async(Options(), std::forward<F>(function), arguments...);
   }
 
   /// Adds an event, which stands for work done elsewhere on the memory in `arguments`. Of the
@@ -381,6 +425,35 @@ class Worker {
   void require_usable(const Callable<P...>& callable, bool in_child) const {
     detail::require(callable.worker_ == state().handle, "this worker did not define the callable");
     if (in_child && callable.is_object_) require_no_spawn();
+  }
+
+  template <class Function, class... P>
+  static void require_outputs_kept() noexcept {
+    using Declared = typename detail::Signature<Function>::type;
+    static_assert(!detail::drops_output(static_cast<Declared*>(nullptr), detail::List<P...>()),
+                  "take an out() or inout() object by reference, or the task writes to a copy");
+  }
+
+  /// What a task must keep alive of an argument.
+  template <class A>
+  std::tuple<> hold(const A&, Options&) const noexcept {
+    return {};
+  }
+  template <class T>
+  std::tuple<std::shared_ptr<void>> hold(const Future<T>& future, Options& options) const {
+    detail::require(future.state().link == state().link, "the future is another worker's");
+    options.after(future);
+    return {future.state_};
+  }
+
+  /// An argument as it travels.
+  template <class A>
+  static const A& pass(const A& argument, bool) noexcept {
+    return argument;
+  }
+  template <class T>
+  static auto pass(const Future<T>& future, bool remote) {
+    return detail::slot_argument<DIST_IN>(future.state_->slot, remote);
   }
 
   template <class Closure>
