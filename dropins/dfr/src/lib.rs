@@ -1,0 +1,20 @@
+//! Concrete's dataflow runtime, `_dfr_*`, on the engine in `libdistworker.so`.
+//!
+//! Each `_dfr_create_async_task` is one thread task that follows the producers of its inputs. This
+//! crate adds what the engine does not know: who owns a value ([`future`]), which circuit call it
+//! belongs to ([`circuit`]), and how many cores its OpenMP loops may take ([`cores`]).
+
+mod circuit;
+mod cores;
+mod engine;
+mod exports;
+mod fork;
+mod functions;
+mod future;
+mod loans;
+mod machine;
+mod openmp;
+mod report;
+mod runtime;
+mod settings;
+mod task;

@@ -1,0 +1,43 @@
+//! Awaited tensors of circuits that Concrete's own host runs.
+//!
+//! A compiled circuit never frees a tensor that it awaits, and nothing tells whether that is its
+//! result, which the host frees, or an intermediate, which would leak. But that host copies a
+//! result as soon as the circuit returns, and accepts a null `allocated`. So such tensors are only
+//! lent: their `allocated` is null, and they are freed when the thread starts its next call or ends.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Whether `_dfr_register_lib` has been called, as only that host does.
+pub(crate) static HAS_CONCRETE_HOST: AtomicBool = AtomicBool::new(false);
+
+/// Whether the outputs of the work function `name` are lent.
+pub(crate) fn apply_to(name: &str) -> bool {
+    HAS_CONCRETE_HOST.load(Relaxed) && name.contains("_dfr_DFT_work_function")
+}
+
+struct Loan(*mut c_void);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: see `add`.
+        unsafe { libc::free(self.0) }
+    }
+}
+
+thread_local! {
+    static LOANS: RefCell<Vec<Loan>> = const { RefCell::new(Vec::new()) };
+}
+
+/// # Safety
+/// `data` is from `malloc`, and nobody else will free it.
+pub(crate) unsafe fn add(data: *mut c_void) {
+    // A thread that has lost its variables is ending. It leaks the data, which is still in use.
+    let _ = LOANS.try_with(|loans| loans.borrow_mut().push(Loan(data)));
+}
+
+/// Frees what this thread's earlier calls have lent.
+pub(crate) fn recall() {
+    let _ = LOANS.try_with(RefCell::take);
+}
