@@ -100,10 +100,12 @@ impl Arg {
         self.ptr.is_null() && self.bytes != 0 && !self.reads()
     }
 
+    #[inline]
     pub(crate) fn reads(&self) -> bool {
         self.access != Access::Out as u32
     }
 
+    #[inline]
     pub(crate) fn writes(&self) -> bool {
         self.access != Access::In as u32
     }
@@ -270,7 +272,7 @@ unsafe impl Sync for Function {}
 
 impl Function {
     /// Calls the function. An error is the cause of its failure, in words.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call(
         &self,
         work: Work<'_>,

@@ -1,5 +1,6 @@
 //! Time, on clocks that every process of the host shares.
 
+#[inline]
 fn read(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid place for the result.
@@ -24,6 +25,12 @@ pub(crate) fn now() -> u64 {
 #[inline]
 pub(crate) fn coarse() -> u64 {
     read(libc::CLOCK_MONOTONIC_COARSE)
+}
+
+/// [`coarse`] in milliseconds, which wrap around.
+#[inline]
+pub(crate) fn coarse_ms() -> u32 {
+    (coarse() / MS) as u32
 }
 
 /// The time from now until `deadline`; `None` for [`NEVER`].

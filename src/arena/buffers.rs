@@ -110,6 +110,12 @@ impl Arena {
         address.wrapping_sub(self.base()) < self.region.len()
     }
 
+    /// Whether the arena's first byte is among the `bytes` from `start`.
+    #[inline]
+    pub(crate) fn begins_within(&self, start: usize, bytes: usize) -> bool {
+        self.base().wrapping_sub(start) < bytes
+    }
+
     /// `None` if there is no room now.
     pub(crate) fn try_alloc(&self, bytes: usize) -> Option<Buffer> {
         let size = rounded(bytes)?;
@@ -144,16 +150,21 @@ impl Arena {
 
     /// Refuses a tile that starts in the arena but is not inside one live buffer. `stamp`, kept
     /// with the tile, saves the search until a buffer is next freed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, tile: Tile, stamp: &mut u64) -> Result<()> {
         let epoch = self.epoch.load(Relaxed);
         if *stamp != epoch {
             if self.contains(tile.start) {
-                self.books.lock().find(tile)?;
+                self.look_up(tile)?;
             }
             *stamp = epoch;
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn look_up(&self, tile: Tile) -> Result<()> {
+        self.books.lock().find(tile).map(drop)
     }
 
     /// Keeps the buffer that holds `tile` for a graph, unless `known` says that it has been.

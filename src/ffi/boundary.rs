@@ -131,6 +131,23 @@ pub(super) unsafe fn array<'a, T>(
     Ok(unsafe { &*checked_array(pointer, len, most, name)? })
 }
 
+/// A short array that [`array`] would accept, without the words for one that it would not.
+///
+/// # Safety
+/// As for [`array`].
+#[inline(always)]
+pub(super) unsafe fn plain_array<'a, T>(pointer: *const T, len: usize) -> Option<&'a [T]> {
+    const SHORT: usize = 1024;
+    match len {
+        0 => Some(&[]),
+        // SAFETY: by the contract.
+        ..=SHORT if !pointer.is_null() && pointer.is_aligned() => unsafe {
+            Some(slice::from_raw_parts(pointer, len))
+        },
+        _ => None,
+    }
+}
+
 /// # Safety
 /// `pointer` is null or a C string that is valid for `'a`.
 pub(super) unsafe fn optional_text<'a>(pointer: *const c_char) -> Option<&'a CStr> {
@@ -225,13 +242,20 @@ pub(super) fn millis(ms: u64) -> Option<Duration> {
     (ms != 0).then(|| Duration::from_millis(ms))
 }
 
+#[inline(always)]
+pub(super) fn known_worker_type(value: i32) -> Option<WorkerType> {
+    match value {
+        0 => Some(WorkerType::Chip),
+        1 => Some(WorkerType::Sub),
+        2 => Some(WorkerType::Dist),
+        3 => Some(WorkerType::Thread),
+        _ => None,
+    }
+}
+
 #[inline]
 pub(super) fn worker_type(value: i32) -> Result<WorkerType> {
-    match value {
-        0 => Ok(WorkerType::Chip),
-        1 => Ok(WorkerType::Sub),
-        2 => Ok(WorkerType::Dist),
-        3 => Ok(WorkerType::Thread),
-        _ => Err(error!(InvalidArgument, "`worker_type` is {value}, which is no DistWorkerType")),
-    }
+    known_worker_type(value).ok_or_else(|| {
+        error!(InvalidArgument, "`worker_type` is {value}, which is no DistWorkerType")
+    })
 }

@@ -4,12 +4,13 @@ use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use super::boundary::{
-    array, borrow, c_string, checked_array, guard, guard_id, millis, optional_text, output,
-    status_of, with_sized, worker_type,
+    array, borrow, c_string, checked_array, guard, guard_id, known_worker_type, millis,
+    optional_text, output, plain_array, status_of, with_sized, worker_type,
 };
 use super::types::{DistCompletion, DistStatus, DistTask, DistTaskFlags, DistTaskId};
 use crate::error::ensure;
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
+use crate::worker::Plain;
 use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId, Worker};
 
 /// Converts `task` and gives it to `submit`.
@@ -86,7 +87,47 @@ pub unsafe extern "C" fn dist_worker_submit(
     out: *mut DistTaskId,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers, and keeps the task's memory valid.
-    unsafe { guard_id(out, || with_task(task, |task| borrow(worker, "worker")?.submit(task))) }
+    unsafe {
+        guard_id(out, || match submit_plain(worker, task) {
+            Some(submitted) => Ok(submitted?.0),
+            None => submit_any(worker, task),
+        })
+    }
+}
+
+/// Submits a task that is well formed and has no option. `None` for any other.
+///
+/// # Safety
+/// As for `dist_worker_submit`.
+#[inline(always)]
+unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Result<TaskId>> {
+    // SAFETY: by the contract; the struct is read only if it has this version's size.
+    unsafe {
+        let size = *plain_array(task.cast::<usize>(), 1)?.first()?;
+        let task = (size == size_of::<DistTask>()).then(|| &*task)?;
+        let options = u64::from(task.flags | task.worker_index | task.priority as u32)
+            | u64::from(task.group_size >> 1)
+            | task.timeout_ms
+            | task.num_after as u64
+            | task.max_retries;
+        if options != 0 || task.on_complete.is_some() {
+            return None;
+        }
+        plain_array(worker, 1)?.first()?.submit_plain(Plain {
+            worker_type: known_worker_type(task.worker_type)?,
+            callable: CallableId(task.callable_id),
+            args: plain_array(task.args, task.num_args)?,
+            params: plain_array(task.params.cast(), task.params_bytes)?,
+        })
+    }
+}
+
+/// # Safety
+/// As for `dist_worker_submit`.
+#[inline(never)]
+unsafe fn submit_any(worker: *mut Worker, task: *const DistTask) -> Result<u64> {
+    // SAFETY: by the contract.
+    unsafe { with_task(task, |task| borrow(worker, "worker")?.submit_any(task)) }
 }
 
 /// Adds an event: a node that holds no worker, and ends once `dist_worker_complete_event` has been

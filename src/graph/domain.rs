@@ -5,9 +5,9 @@
 use std::collections::VecDeque;
 
 use super::tile::Tile;
-use super::tracker::{Progress, ShapeId, TaskRef, Tracker};
-use super::{Failures, Fault, Hold, Node, Order, Phase, Table, Vacant};
-use crate::{Error, Result};
+use super::tracker::{Depend, Progress, ShapeId, TaskRef, Tracker};
+use super::{Failures, Fault, Hold, Node, Order, Table, Vacant};
+use crate::Result;
 
 /// How many tasks later a slot is used than it is prefetched.
 const AHEAD: usize = 6;
@@ -22,8 +22,6 @@ pub(crate) struct Dependency {
     pub(crate) on: u64,
     /// Whether a failure of that task cancels this one.
     pub(crate) needs: bool,
-    /// Whether that task is known to have ended.
-    ended: bool,
 }
 
 #[derive(Default)]
@@ -61,11 +59,34 @@ impl Progress for Outcomes<'_> {
 }
 
 /// Adds `new` to `list`. A duplicate only costs an edge, so a short look back is enough.
-#[inline]
+#[inline(always)]
 fn note(list: &mut Vec<Dependency>, new: Dependency) {
-    match list.iter_mut().rev().take(8).find(|known| known.on == new.on) {
+    let recent = list.len().saturating_sub(8);
+    match list[recent..].iter_mut().find(|known| known.on == new.on) {
         Some(known) => known.needs |= new.needs,
         None => list.push(new),
+    }
+}
+
+#[cold]
+fn inherit_failure(node: &Node, failures: &Failures, from: u64) {
+    if let Some(failure) = failures.get(from) {
+        node.lock().fail(Fault::Upstream(failure.origin));
+    }
+}
+
+/// Collects the dependencies on tasks whose `seq` is at least `from`.
+struct Edges<'a> {
+    list: &'a mut Vec<Dependency>,
+    from: u64,
+}
+
+impl Depend for Edges<'_> {
+    #[inline(always)]
+    fn on(&mut self, task: TaskRef, needs: bool) {
+        if task.seq >= self.from {
+            note(self.list, Dependency { on: task.id, needs });
+        }
     }
 }
 
@@ -93,7 +114,7 @@ impl Domain {
     }
 
     /// The right to the slot of `task` if it has ended, after which it must leave `live`.
-    #[inline]
+    #[inline(always)]
     fn vacate(table: &Table, task: &TaskRef) -> Option<Vacant> {
         let slot = table.slot(task.id)?;
         // SAFETY: an entry of `live` stands for the slot's only `Vacant`.
@@ -103,10 +124,8 @@ impl Domain {
     /// Takes back the slots of the oldest tasks, up to the first unfinished one.
     pub(crate) fn reap(&mut self, table: &Table) {
         let first = self.free.len();
-        while let Some(vacant) = self.live.front().and_then(|task| Self::vacate(table, task)) {
-            self.free.push(vacant);
-            self.live.pop_front();
-        }
+        self.free.extend(self.live.iter().map_while(|task| Self::vacate(table, task)));
+        self.live.drain(..self.free.len() - first);
         self.free[first..].reverse();
     }
 
@@ -157,7 +176,7 @@ impl Domain {
     /// Starts on a new task: looks up each `(tile, reads, writes)`, and finds a slot. `check` sees
     /// each tile, with a word of its own that is kept with the tile. Nothing has changed after an
     /// error.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prepare(
         &mut self,
         table: &Table,
@@ -165,7 +184,9 @@ impl Domain {
         uses: impl Iterator<Item = (Tile, bool, bool)>,
         mut check: impl FnMut(Tile, &mut u64) -> Result<()>,
     ) -> Result<Vacant> {
-        self.tracker.tidy(&Outcomes { table, failures, oldest: self.oldest() });
+        if self.tracker.is_untidy() {
+            self.tracker.tidy(&Outcomes { table, failures, oldest: self.oldest() });
+        }
         self.shapes.clear();
         self.dependencies.clear();
         for (tile, reads, writes) in uses {
@@ -202,7 +223,7 @@ impl Domain {
     }
 
     /// Fetches the slot that will be used a few tasks from now, and gives its next id.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn look_ahead(&self) -> Option<u64> {
         let vacant = &self.free[self.free.len().checked_sub(AHEAD)?];
         vacant.prefetch();
@@ -212,12 +233,12 @@ impl Domain {
     /// Makes the prepared task follow `id` too.
     #[inline]
     pub(crate) fn depend_on(&mut self, id: u64, needs: bool) {
-        note(&mut self.dependencies, Dependency { on: id, needs, ended: false });
+        note(&mut self.dependencies, Dependency { on: id, needs });
     }
 
     /// Enters the prepared task, which will be `id`, as a user of its bytes. Gives all that it
     /// follows; tasks that ended long ago are left out unless `complete`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn analyse(
         &mut self,
         table: &Table,
@@ -228,51 +249,34 @@ impl Domain {
         let outcomes = Outcomes { table, failures, oldest: self.oldest() };
         let complete = complete || failures.len() != 0;
         let task = TaskRef { id, seq: self.seq + 1 };
-        let mut depend = |on: TaskRef, needs| {
-            let ended = on.seq < outcomes.oldest;
-            if !ended || complete {
-                note(&mut self.dependencies, Dependency { on: on.id, needs, ended });
-            }
+        let depend = &mut Edges {
+            list: &mut self.dependencies,
+            from: if complete { 0 } else { outcomes.oldest },
         };
         // Reads first: they see what was there before this task, even if it overwrites that.
         let mut overwrites = false;
         for &(shape, reads, writes) in &self.shapes {
             match (reads, writes) {
-                (true, true) => self.tracker.write(shape, task, true, &mut depend),
-                (true, false) => self.tracker.read(shape, task, &outcomes, &mut depend),
+                (true, true) => self.tracker.write(shape, task, true, depend),
+                (true, false) => self.tracker.read(shape, task, &outcomes, depend),
                 (false, _) => overwrites = true,
             }
         }
         if overwrites {
             for &(shape, ..) in self.shapes.iter().filter(|(_, reads, _)| !reads) {
-                self.tracker.write(shape, task, false, &mut depend);
+                self.tracker.write(shape, task, false, depend);
             }
         }
         &self.dependencies
     }
 
-    /// Drops the analysed task's dependencies that have ended. Gives the first cause of the failure
-    /// of one whose output it needs.
-    #[inline]
-    pub(crate) fn prune(&mut self, table: &Table, failures: &Failures) -> Option<Error> {
-        let mut poison = None;
-        self.dependencies.retain(|dependency| {
-            let ended = dependency.ended || table.has_ended(dependency.on);
-            if ended && dependency.needs && poison.is_none() {
-                poison = failures.get(dependency.on).map(|failure| failure.origin);
-            }
-            !ended
-        });
-        poison
-    }
-
-    /// What the pruned task still waits for.
+    /// What the published task still waits for.
     #[inline]
     pub(crate) fn dependencies(&self) -> &[Dependency] {
         &self.dependencies
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, vacant: &Vacant, parent: Option<&Node>) -> Order {
         self.seq += 1;
         self.live.push_back(TaskRef { id: vacant.id(), seq: self.seq });
@@ -282,15 +286,15 @@ impl Domain {
         Order { seq: self.seq, root_seq, depth }
     }
 
-    /// Makes the pruned task, which waits for nothing, live and `Queued`.
-    #[inline]
+    /// Makes the analysed task, which waits for nothing, live and `Queued`.
+    #[inline(always)]
     pub(crate) fn publish_queued(&mut self, vacant: Vacant, parent: Option<&Node>) {
         let order = self.enter(&vacant, parent);
         vacant.publish_queued(order);
     }
 
-    /// Makes the pruned task live, behind its dependencies.
-    #[inline]
+    /// Makes the analysed task live, behind its dependencies.
+    #[inline(always)]
     pub(crate) fn publish(
         &mut self,
         table: &Table,
@@ -299,16 +303,19 @@ impl Domain {
         parent: Option<&Node>,
     ) -> Hold {
         let order = self.enter(&vacant, parent);
-        let hold = vacant.publish(order, Phase::Waiting, self.dependencies.len());
-        let predecessors = self.dependencies.iter().map(|dependency| {
-            (table.slot(dependency.on).expect("the id was issued"), dependency.on, dependency.needs)
-        });
-        hold.follow(predecessors, |id, needs| {
-            if let Some(failure) = failures.get(id).filter(|_| needs) {
-                hold.lock().fail(Fault::Upstream(failure.origin));
+        let dependencies = &mut self.dependencies[..];
+        let mut linker = vacant.publish(order, dependencies.len());
+        for at in 0..dependencies.len() {
+            let Dependency { on, needs } = dependencies[at];
+            let linked = linker.linked();
+            if linker.follow(table.slot(on).expect("the id was issued"), on, needs) {
+                dependencies[linked] = dependencies[at];
+            } else if needs && failures.len() != 0 {
+                inherit_failure(linker.node(), failures, on);
             }
-        });
-        hold
+        }
+        self.dependencies.truncate(linker.linked());
+        linker.finish()
     }
 
     /// Forgets the history of a buffer that is being freed, and gives its unfinished users.

@@ -14,7 +14,7 @@
 //!    the phase has it. Queues hold ids, and may hold stale ones.
 //! 5. The lock bit keeps the node from ending, and guards `notes` and changes to `successors`.
 //!    Every write to `state` waits for it. No slot is locked while another is, but for a moment in
-//!    `Hold::follow`, and no user code runs under it.
+//!    `Linker::follow`, and no user code runs under it.
 //! 6. An edge lies in its successor's slot. It is valid until its hold is let go.
 //! 7. `staged` is written only through the last hold, and read through any.
 
@@ -246,8 +246,20 @@ impl Slot {
     }
 
     /// Replaces the state with what `change` makes of it, once it is not locked. Gives the old one.
-    #[inline]
+    #[inline(always)]
     fn update(&self, change: impl Fn(State) -> Option<u64>) -> Option<State> {
+        let state = self.state();
+        let new = change(state)?;
+        if state.0 & LOCKED == 0
+            && self.state.compare_exchange(state.0, new, AcqRel, Relaxed).is_ok()
+        {
+            return Some(state);
+        }
+        self.update_in_turn(&change)
+    }
+
+    #[cold]
+    fn update_in_turn(&self, change: &dyn Fn(State) -> Option<u64>) -> Option<State> {
         let backoff = Backoff::new();
         loop {
             let state = self.state();
@@ -262,7 +274,7 @@ impl Slot {
     }
 
     /// Locks `id`, unless it has ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock(&self, id: u64) -> Option<Guard<'_>> {
         let state = self.update(|state| state.is_of(id).then_some(state.0 | LOCKED))?;
         // SAFETY: the node cannot end while it is locked.
@@ -270,7 +282,7 @@ impl Slot {
     }
 
     /// Starts `id` if it is `Queued`. It may have a fault.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(&self, id: u64) -> Option<Hold> {
         let queued = |state: State| state.is_of(id) && state.phase() == Phase::Queued;
         self.update(|state| queued(state).then(|| state.in_phase(Phase::Running)))?;
@@ -346,7 +358,14 @@ impl Node {
 
     pub(crate) fn order(&self) -> Order {
         // SAFETY: rule 2.
-        unsafe { *self.0.order.get() }
+        let order = unsafe { *self.0.order.get() };
+        match self.parent() {
+            // A rigged node is part of one launch after another.
+            Some(launch) if order.root_seq == 0 => {
+                Order { root_seq: launch.order().root_seq, ..order }
+            }
+            _ => order,
+        }
     }
 
     /// The node that this one is nested in.
@@ -408,7 +427,7 @@ impl Node {
         self.0.whereabouts()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_> {
         let state = self.0.update(|state| Some(state.0 | LOCKED)).expect("the change is total");
         Guard { node: self, state }
@@ -532,7 +551,7 @@ impl Hold {
     }
 
     /// Lets go, unless this is the last hold, which is given back.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(self) -> Option<Hold> {
         if self.is_last() {
             return Some(self);
@@ -569,13 +588,13 @@ impl Hold {
     }
 
     /// Makes the node end when its last hold goes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn mark_started(&self) {
         self.slot().update(|state| Some(state.in_phase(Phase::Running)));
     }
 
     /// Lends the last hold to the state word (rule 4), and gives the id, unless there is a fault.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enqueue(self) -> Result<u64, Hold> {
         let id = self.id();
         // SAFETY: as in `release`.
@@ -594,29 +613,6 @@ impl Hold {
             holds.store(2, Relaxed);
             Hold((&successor.0).into())
         })
-    }
-
-    /// Adds an edge from each of the predecessors, given with its id and whether its output is
-    /// needed. `missed` is told of those that have ended. Called once, on a new node.
-    #[inline]
-    pub(super) fn follow<'a>(
-        &self,
-        predecessors: impl ExactSizeIterator<Item = (&'a Slot, u64, bool)>,
-        mut missed: impl FnMut(u64, bool),
-    ) {
-        let slot = self.slot();
-        // SAFETY: a new node has no edges yet, so nobody reads their memory.
-        let edges = unsafe { slot.edge_memory(predecessors.len()) };
-        for (number, (predecessor, id, needs)) in predecessors.enumerate() {
-            match predecessor.lock(id) {
-                // SAFETY: there is memory for each edge, and the lock keeps others off the list.
-                Some(_locked) => unsafe { predecessor.push_edge(edges.add(number), slot, needs) },
-                None => {
-                    self.shed(1);
-                    missed(id, needs);
-                }
-            }
-        }
     }
 
     /// Leaves this, the last hold, in the notes if the node is `Calling`.
@@ -656,7 +652,7 @@ impl Hold {
     }
 
     /// Ends the node, if it has no fault and nothing nested. This must be the last hold.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_close(self) -> Result<Closed, Hold> {
         let plain = |state: State| !state.has(Flag::Faulted) && !state.has(Flag::Nests);
         match self.slot().update(|state| plain(state).then_some(state.0 | LOCKED)) {
@@ -671,7 +667,7 @@ impl Hold {
         self.close_locked(state)
     }
 
-    #[inline]
+    #[inline(always)]
     fn close_locked(self, state: State) -> Closed {
         debug_assert!(self.is_last());
         let parent = NonNull::new(self.fixed().parent.cast_mut());
@@ -690,7 +686,7 @@ impl Hold {
 impl Slot {
     /// # Safety
     /// No edge of this slot is in a list.
-    #[inline]
+    #[inline(always)]
     unsafe fn edge_memory(&self, count: usize) -> *mut Edge {
         if count <= INLINE_EDGES {
             return self.edges.0.get().cast();
@@ -703,7 +699,7 @@ impl Slot {
 
     /// # Safety
     /// `edge` is unused memory of `owner`, and nobody else changes this slot's list.
-    #[inline]
+    #[inline(always)]
     unsafe fn push_edge(&self, edge: *mut Edge, owner: &Slot, needs: bool) {
         let owner = ptr::from_ref(owner).map_addr(|address| address | usize::from(needs));
         // SAFETY: by the contract.
@@ -714,6 +710,7 @@ impl Slot {
 }
 
 /// Gives the empty `memory` room for `count` elements, and drops an earlier, much larger block.
+#[inline(never)]
 fn reserve<T>(memory: &mut Vec<T>, count: usize) {
     if memory.capacity() > (2 * count).max(KEPT_BYTES / size_of::<T>()) {
         *memory = Vec::new();
@@ -729,6 +726,17 @@ pub(crate) struct Closed {
     pub(crate) parent: Option<Hold>,
     /// Whether sleepers must be woken.
     pub(crate) waited: bool,
+}
+
+impl Closed {
+    /// Whether there is a next successor, and it `suits`.
+    #[inline(always)]
+    pub(crate) fn next_is(&self, suits: impl FnOnce(Spec) -> bool) -> bool {
+        // SAFETY: rule 6, and the edge holds its successor.
+        unsafe { self.edge.as_ref() }.is_some_and(|edge| unsafe {
+            suits((*edge.owner.map_addr(|address| address & !1)).as_node().spec())
+        })
+    }
 }
 
 impl Iterator for Closed {
@@ -771,7 +779,13 @@ impl Vacant {
     /// The id that the next node gets.
     #[inline]
     pub(crate) fn id(&self) -> u64 {
-        self.last.checked_add(1 << INDEX_BITS).unwrap_or(self.last & LOW | 1 << INDEX_BITS)
+        match self.is_worn() {
+            false => self.last + (1 << INDEX_BITS),
+            true => {
+                std::hint::cold_path();
+                self.last & LOW | 1 << INDEX_BITS
+            }
+        }
     }
 
     /// Whether the slot has used up its generations.
@@ -786,7 +800,7 @@ impl Vacant {
     }
 
     /// Writes a node. `ahead` is the slot that will probably be used a few nodes later.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fill(
         &mut self,
         mut spec: Spec,
@@ -807,10 +821,20 @@ impl Vacant {
             } else {
                 slot.inline.get().cast()
             };
-            if !params.is_empty() {
-                payload.copy_from_nonoverlapping(params.as_ptr(), params.len());
+            // A call of `memcpy` costs more than the usual few bytes do.
+            match params.len() {
+                0 => {}
+                len @ 8..=16 => {
+                    payload.copy_from_nonoverlapping(params.as_ptr(), 8);
+                    payload.add(len - 8).copy_from_nonoverlapping(params.as_ptr().add(len - 8), 8);
+                }
+                len => payload.copy_from_nonoverlapping(params.as_ptr(), len),
             }
-            payload.add(offset).cast::<Arg>().copy_from_nonoverlapping(args.as_ptr(), args.len());
+            let to = payload.add(offset).cast::<Arg>();
+            match args {
+                [only] => to.write(*only),
+                _ => to.copy_from_nonoverlapping(args.as_ptr(), args.len()),
+            }
             if spec.has(Spec::OPTIONS) {
                 *slot.options.get() = *options;
             }
@@ -838,27 +862,78 @@ impl Vacant {
     }
 
     #[inline]
-    fn store(&self, order: Order, phase: Phase, holds: u32) {
-        let slot = self.slot();
+    fn set_order(&self, order: Order) {
         // SAFETY: rule 1.
-        unsafe { *slot.order.get() = order };
+        unsafe { *self.slot().order.get() = order };
+    }
+
+    #[inline(always)]
+    fn go_live(&self, phase: Phase, holds: u32) {
+        let slot = self.slot();
         slot.holds.store(holds, Relaxed);
         slot.stop.store(0, Relaxed);
         slot.place.store(0, Relaxed);
         slot.state.store(self.id() & !LOW | phase as u64, Release);
     }
 
-    /// Makes the filled node live, with one hold for the caller and `edges` for `Hold::follow`.
-    #[inline]
-    pub(super) fn publish(self, order: Order, phase: Phase, edges: usize) -> Hold {
-        self.store(order, phase, edges as u32 + 1);
-        Hold(self.slot)
+    /// Makes the filled node live and `Waiting`, for up to `edges` predecessors.
+    #[inline(always)]
+    pub(super) fn publish(self, order: Order, edges: usize) -> Linker {
+        // SAFETY: rule 1.
+        let memory = unsafe { self.slot().edge_memory(edges) };
+        self.set_order(order);
+        self.go_live(Phase::Waiting, edges as u32 + 1);
+        Linker { hold: Hold(self.slot), memory, room: edges, linked: 0 }
     }
 
     /// Makes the filled node live and `Queued`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish_queued(self, order: Order) {
-        self.store(order, Phase::Queued, 1);
+        self.set_order(order);
+        self.go_live(Phase::Queued, 1);
+    }
+}
+
+/// A new node, which is being put behind its predecessors.
+pub(super) struct Linker {
+    hold: Hold,
+    memory: *mut Edge,
+    /// The edges that there is memory and a hold for.
+    room: usize,
+    linked: usize,
+}
+
+impl Linker {
+    pub(super) fn node(&self) -> &Node {
+        &self.hold
+    }
+
+    #[inline(always)]
+    pub(super) fn linked(&self) -> usize {
+        self.linked
+    }
+
+    /// Adds an edge from the node `id` in `slot`, whose output it `needs` or not. False if that has
+    /// ended.
+    #[inline(always)]
+    pub(super) fn follow(&mut self, slot: &Slot, id: u64, needs: bool) -> bool {
+        assert!(self.linked < self.room);
+        let Some(_locked) = slot.lock(id) else { return false };
+        // SAFETY: there is unused memory for the edge, and the lock keeps others off the list.
+        unsafe { slot.push_edge(self.memory.add(self.linked), self.hold.slot(), needs) };
+        self.linked += 1;
+        true
+    }
+
+    /// Lets go of the holds that no edge has taken, but for the caller's.
+    #[inline(always)]
+    pub(super) fn finish(self) -> Hold {
+        match (self.linked, self.room - self.linked) {
+            (_, 0) => {}
+            (0, _) => self.hold.slot().holds.store(1, Relaxed),
+            (_, unused) => self.hold.shed(unused as u32),
+        }
+        self.hold
     }
 }
 
@@ -882,6 +957,7 @@ impl Rigged {
     /// their output.
     pub(crate) fn new<'a>(slots: Vec<Vacant>, before: impl Fn(usize) -> &'a [(u32, bool)]) -> Self {
         for (number, vacant) in slots.iter().enumerate() {
+            vacant.set_order(Order { seq: number as u64 + 1, root_seq: 0, depth: 1 });
             // SAFETY: rule 1, for every slot involved.
             unsafe {
                 let edges = vacant.slot().edge_memory(before(number).len());
@@ -929,7 +1005,6 @@ impl Rigged {
         traced: bool,
         mut root: impl FnMut(Hold),
     ) {
-        let root_seq = parent.order().root_seq;
         parent.slot().holds.fetch_add(self.sinks, Relaxed);
         // Backwards, so that all that follows a node is live before the node can start.
         for number in (0..self.parts.len()).rev() {
@@ -941,8 +1016,7 @@ impl Rigged {
             fixed.spec.set(Spec::HOLDS_PARENT, successors.is_null());
             fixed.spec.set(Spec::TRACED, traced);
             vacant.slot().successors.store(*successors, Relaxed);
-            let order = Order { seq: number as u64 + 1, root_seq, depth: 1 };
-            vacant.store(order, Phase::Waiting, (*predecessors).max(1));
+            vacant.go_live(Phase::Waiting, (*predecessors).max(1));
             vacant.last = vacant.id();
             if *predecessors == 0 {
                 root(Hold(vacant.slot));

@@ -90,6 +90,12 @@ impl Spec {
         self.traits & traits != 0
     }
 
+    /// Whether any thread may run it, in any order.
+    #[inline(always)]
+    pub(crate) fn is_plain_thread(self) -> bool {
+        self.kind == Kind::Thread && !self.has(Self::OPTIONS)
+    }
+
     /// Gives it `traits` if `wanted`.
     #[inline]
     pub(crate) fn set(&mut self, traits: u8, wanted: bool) {

@@ -17,10 +17,10 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn new() -> Self {
-        Self { slots: Shelf::new(), spare: Mutex::default() }
+        Self { slots: Shelf::new(MAX_LIVE_TASKS, "unfinished tasks"), spare: Mutex::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn slot(&self, id: u64) -> Option<&Slot> {
         self.slots.get((id & LOW) as usize)
     }
@@ -34,12 +34,12 @@ impl Table {
     }
 
     /// The state of `id`; `None` once it has ended.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn state(&self, id: u64) -> Option<State> {
         Some(self.slot(id)?.state()).filter(|state| state.is_of(id))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_ended(&self, id: u64) -> bool {
         self.state(id).is_none()
     }
@@ -51,7 +51,7 @@ impl Table {
     }
 
     /// Starts `id` if it is still queued. It may have a fault.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn claim(&self, id: u64) -> Option<Hold> {
         self.slot(id)?.claim(id)
     }
@@ -62,15 +62,15 @@ impl Table {
     }
 
     /// The last `Node::whereabouts` of `id`, if they are still known.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn whereabouts(&self, id: u64) -> Option<(u32, u32)> {
         self.slot(id)?.whereabouts_of(id)
     }
 
     /// Fetches the slot that will probably be run a few tasks after `node`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prefetch_after(&self, node: &Node) {
-        prefetch_slot(self.slots.address(node.ahead()), 3);
+        self.slots.get(node.ahead()).inspect(|&slot| prefetch_slot(slot, 3));
     }
 
     /// The ids of the unfinished nodes.
@@ -89,7 +89,7 @@ impl Table {
         let kept = spare.len().saturating_sub(count);
         to.extend(spare.drain(kept..));
         while to.len() < first + count {
-            let slot = self.slots.push(MAX_LIVE_TASKS, "unfinished tasks", Slot::new)?;
+            let slot = self.slots.push(Slot::new)?;
             // SAFETY: the slot is new.
             to.push(unsafe { Vacant::new(slot, slot.id()) });
         }

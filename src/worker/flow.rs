@@ -9,7 +9,7 @@ use std::sync::atomic::fence;
 use smallvec::SmallVec;
 
 use super::Engine;
-use super::frame::Context;
+use super::frame::{Context, Frames};
 use super::run::Hand;
 use crate::graph::tile::Tile;
 use crate::graph::{
@@ -92,17 +92,20 @@ impl<'a> Flow<'a> {
     pub(super) fn ready(&mut self, hold: Hold) {
         let spec = hold.spec();
         match spec.kind {
-            Kind::Thread if !spec.has(Spec::OPTIONS) && self.is_running => {
-                if let Some(earlier) = self.next.replace(hold) {
-                    self.queue(earlier);
-                }
-            }
-            Kind::Thread if !spec.has(Spec::OPTIONS) => self.queue(hold),
+            _ if spec.is_plain_thread() => self.ready_plain(hold),
             Kind::Chip | Kind::Sub if !hold.enter(Phase::Ready) => self.ended.push(hold),
             Kind::Chip | Kind::Sub if !spec.has(Spec::STAGED) => {
                 self.for_pools[spec.kind as usize].push(hold)
             }
             _ => self.ready_special(hold),
+        }
+    }
+
+    #[inline(always)]
+    fn ready_plain(&mut self, hold: Hold) {
+        let other = if self.is_running { self.next.replace(hold) } else { Some(hold) };
+        if let Some(other) = other {
+            self.queue(other);
         }
     }
 
@@ -176,7 +179,7 @@ impl<'a> Flow<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_batches(&self) -> bool {
         self.for_pools[0].len() | self.for_pools[1].len() | self.for_threads.len() != 0
     }
@@ -197,6 +200,31 @@ impl<'a> Flow<'a> {
             }
         }
         self.conclude(hold);
+    }
+
+    /// [`Flow::end`] and [`Flow::settle`] for a thread task with no option or callback.
+    #[inline(always)]
+    pub(super) fn end_plain(&mut self, hold: Hold) {
+        let closed = if hold.is_last() { hold.try_close() } else { Err(hold) };
+        let mut closed = match closed {
+            Ok(closed) => closed,
+            Err(unusual) => {
+                self.ended.push(unusual);
+                return self.settle_now();
+            }
+        };
+        while closed.next_is(Spec::is_plain_thread) {
+            let (successor, _) = closed.next().expect("it was looked at");
+            if let Some(last) = successor.release() {
+                self.ready_plain(last);
+            }
+        }
+        if closed.waited || closed.next_is(|_| true) {
+            self.pass_on(closed, None);
+        } else if let Some(parent) = closed.parent {
+            self.release_parent(parent);
+        }
+        self.settle();
     }
 
     /// Decides a node's outcome, and does all that has to be done before anyone sees it end.
@@ -297,7 +325,7 @@ impl<'a> Flow<'a> {
         // What is ready must not wait for user code.
         self.send_batches();
         let deferred = RefCell::default();
-        let call = || self.engine.enter(Context::Callback(&deferred), callback);
+        let call = || Frames::here().enter(self.engine, Context::Callback(&deferred), callback);
         if panic::catch_unwind(AssertUnwindSafe(call)).is_err() {
             log::error!("a completion callback panicked");
         }
@@ -332,7 +360,7 @@ impl<'a> Flow<'a> {
         signal.into_iter().for_each(|signal| self.advance(signal));
     }
 
-    #[inline]
+    #[inline(always)]
     fn release_parent(&mut self, mut parent: Hold) {
         if !self.is_running {
             return self.advance(parent);
@@ -356,7 +384,7 @@ impl<'a> Flow<'a> {
 
     /// Lets go of the holds on a parent, unless `next`, which this thread is about to run, keeps
     /// that parent from ending anyway.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pay_unless_parent_of(&mut self, next: Option<&Node>) {
         while let Some((owed, _)) = &self.owed
             && next.and_then(Node::parent).is_none_or(|parent| !std::ptr::eq(parent, &**owed))
@@ -388,8 +416,17 @@ impl<'a> Flow<'a> {
     }
 
     /// Does all that is due, except for `next` and `owed`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self) {
+        if !self.ended.is_empty() || self.has_batches() {
+            self.settle_now();
+        } else if std::mem::take(&mut self.must_notify) {
+            self.engine.threads.seating.notify();
+        }
+    }
+
+    #[inline(never)]
+    fn settle_now(&mut self) {
         loop {
             if !self.ended.is_empty() {
                 self.end_all();

@@ -64,10 +64,22 @@ pub(super) fn thread_key() -> u64 {
     KEY.get()
 }
 
-impl Engine {
+/// The frames of the thread that made this. In a shared library, finding them costs a call.
+pub(super) struct Frames(*const Cell<*const Frame<'static>>);
+
+impl Frames {
+    pub(super) fn here() -> Self {
+        Self(TOP.with(ptr::from_ref))
+    }
+
     /// Runs user code in `context`.
-    #[inline]
-    pub(super) fn enter<R>(&self, context: Context<'_>, body: impl FnOnce() -> R) -> R {
+    #[inline(always)]
+    pub(super) fn enter<R>(
+        &self,
+        engine: &Engine,
+        context: Context<'_>,
+        body: impl FnOnce() -> R,
+    ) -> R {
         struct Leave<'a>(&'a Cell<*const Frame<'static>>, *const Frame<'static>);
         impl Drop for Leave<'_> {
             #[inline]
@@ -75,13 +87,15 @@ impl Engine {
                 self.0.set(self.1);
             }
         }
-        TOP.with(|top| {
-            let frame = Frame { engine: self, context, outer: top.get().cast() };
-            let _leave = Leave(top, top.replace(ptr::from_ref(&frame).cast()));
-            body()
-        })
+        // SAFETY: a `Frames` cannot leave its thread, and the cell has no destructor.
+        let top = unsafe { &*self.0 };
+        let frame = Frame { engine, context, outer: top.get().cast() };
+        let _leave = Leave(top, top.replace(ptr::from_ref(&frame).cast()));
+        body()
     }
+}
 
+impl Engine {
     /// This thread's contexts, innermost first. They must not be kept beyond the current call.
     #[inline]
     pub(super) fn contexts(&self) -> impl Iterator<Item = Context<'_>> {

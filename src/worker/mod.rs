@@ -4,6 +4,7 @@ mod cancel;
 mod config;
 mod describe;
 mod dump;
+mod express;
 mod flow;
 mod frame;
 mod helping;
@@ -31,6 +32,8 @@ use std::thread::JoinHandle;
 use crossbeam_utils::CachePadded;
 
 pub use self::config::Config;
+#[cfg(feature = "capi")]
+pub(crate) use self::express::Plain;
 pub use self::inspect::Counters;
 pub use self::registry::CallableId;
 pub use self::replay::{Graph, ParamUpdate};
@@ -159,7 +162,7 @@ impl Worker {
             fork_generation: os::fork_generation(),
             stage: AtomicU8::new(Stage::Created as u8),
             this: this.clone(),
-            callables: Shelf::new(),
+            callables: Shelf::new(crate::limits::MAX_CALLABLES, "callables"),
             inherited: AtomicUsize::new(0),
             setup: Mutex::default(),
             table: Table::new(),

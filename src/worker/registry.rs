@@ -10,7 +10,7 @@ use super::Engine;
 use crate::Result;
 use crate::call::{Call, Function};
 use crate::error::{ensure, error, panic_text};
-use crate::limits::{MAX_CALLABLES, MAX_NAME_BYTES};
+use crate::limits::MAX_NAME_BYTES;
 use crate::process::Symbol;
 
 /// Names a registered function.
@@ -91,7 +91,7 @@ impl Engine {
             name.len()
         );
         let mut id = 0;
-        self.callables.push(MAX_CALLABLES, "callables", |index| {
+        self.callables.push(|index| {
             id = index as i32;
             Callable {
                 function,

@@ -77,7 +77,7 @@ impl Capture {
         used.sort_by_key(|&(_, reads, _)| !reads);
         for (tile, reads, writes) in used {
             let (shape, this) = (self.tracker.shape(tile), TaskRef { id, seq: id });
-            let depend = |on: TaskRef, needs| before.push((on.id as u32 - 1, needs));
+            let depend = &mut |on: TaskRef, needs| before.push((on.id as u32 - 1, needs));
             match writes {
                 true => self.tracker.write(shape, this, reads, depend),
                 false => self.tracker.read(shape, this, &NothingEnds, depend),
@@ -127,11 +127,15 @@ pub(super) struct Captures {
 }
 
 impl Captures {
+    /// Whether any thread is capturing.
+    #[inline]
+    pub(super) fn any(&self) -> bool {
+        self.count.load(Relaxed) != 0
+    }
+
     #[inline]
     pub(super) fn is_on(&self, context: Context<'_>) -> bool {
-        self.count.load(Relaxed) != 0
-            && !context.is_inside()
-            && self.by_thread.lock().contains_key(&thread_key())
+        self.any() && !context.is_inside() && self.by_thread.lock().contains_key(&thread_key())
     }
 }
 

@@ -1,16 +1,17 @@
 //! Running thread tasks: the loop of a pool thread, which a helping caller shares.
 
 use std::cell::{RefCell, RefMut};
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Engine;
 use super::flow::Flow;
-use super::frame::{Context, Running};
-use crate::call::Place;
-use crate::clock::{self, MS};
+use super::frame::{Context, Frames, Running};
+use crate::call::{Place, Work};
+use crate::clock;
 use crate::error::error;
-use crate::graph::{Domain, Fault, Flag, Hold, Kind, Phase, Spec};
+use crate::graph::{Domain, Fault, Flag, Hold, Kind, Options, Phase, Spec};
 use crate::limits::MAX_WORKERS;
 use crate::sched::{self, Grant, Member};
 use crate::trace::Pen;
@@ -37,11 +38,12 @@ pub(super) struct Hand {
     pub(super) seat: RefCell<Option<Box<Seat>>>,
     /// Its index, if it is a pool thread.
     pub(super) thread: Option<usize>,
+    pub(super) frames: Frames,
 }
 
 impl Hand {
     pub(super) fn new(thread: Option<usize>) -> Self {
-        Self { seat: RefCell::new(None), thread }
+        Self { seat: RefCell::new(None), thread, frames: Frames::here() }
     }
 
     #[inline]
@@ -126,7 +128,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn choose(&self, flow: &mut Flow<'_>, hand: &Hand, may_go_on: bool) -> Option<Hold> {
         loop {
             if let Some(next) = flow.next.take() {
@@ -155,31 +157,50 @@ impl Engine {
     fn execute(&self, flow: &mut Flow<'_>, hand: &Hand, hold: Hold, rank: u32) {
         debug_assert_eq!(hold.state().phase(), Phase::Running);
         self.table.prefetch_after(&hold);
+        let spec = hold.spec();
+        if spec.has(Spec::OPTIONS | Spec::CALLS_BACK) || hold.state().has(Flag::Faulted) {
+            return self.execute_unusual(flow, hand, hold, rank);
+        }
+        let work = Work { args: hold.args(), params: hold.params(), rank: 0, group_size: 1 };
+        self.call(hand, &hold, Spec { kind: Kind::Thread, ..spec }, &Options::NONE, work);
+        flow.end_plain(hold);
+    }
+
+    #[inline(never)]
+    fn execute_unusual(&self, flow: &mut Flow<'_>, hand: &Hand, hold: Hold, rank: u32) {
         // The members of a group all start, since they may wait for each other.
         if !hold.state().has(Flag::Faulted) || hold.options().group_size > 1 {
-            self.call(hand, &hold, rank);
+            self.call(hand, &hold, hold.spec(), hold.options(), hold.work(rank));
         }
         flow.end(hold);
         flow.settle();
     }
 
     #[inline(always)]
-    fn call(&self, hand: &Hand, hold: &Hold, rank: u32) {
-        let (spec, options) = (hold.spec(), hold.options());
+    fn call(&self, hand: &Hand, hold: &Hold, spec: Spec, options: &Options, work: Work<'_>) {
+        let rank = work.rank;
         let index = options.pin.map_or_else(|| hand.seat().index, |first| first + rank);
         let place = self.place(spec.kind, index);
-        hold.set_whereabouts(Some((FIRST_THREAD + index, (clock::coarse() / MS) as u32)));
+        hold.set_whereabouts(Some((FIRST_THREAD + index, clock::coarse_ms())));
         if options.timeout != 0 && rank == 0 {
             self.start_timer(hold);
         }
         let function =
             &self.callables.get(spec.callable as usize).expect("it was registered").function;
-        let running =
-            Running { hold, hand, domain: RefCell::default(), scopes: RefCell::default() };
-        let began = spec.has(Spec::TRACED).then(clock::ticks);
-        let outcome = self.enter(Context::Task(&running), || {
-            function.call(hold.work(rank), place, hold.stop_flag())
+        // It owns memory only if `wind_up` is called, which takes that.
+        let mut running = ManuallyDrop::new(Running {
+            hold,
+            hand,
+            domain: RefCell::default(),
+            scopes: RefCell::default(),
         });
+        let began = spec.has(Spec::TRACED).then(clock::ticks);
+        let outcome = hand.frames.enter(
+            self,
+            Context::Task(&running),
+            #[inline(always)]
+            || function.call(work, place, hold.stop_flag()),
+        );
         if let Some(began) = began {
             let ticks = [began, clock::ticks()];
             hand.seat().local.pen.run(
@@ -192,15 +213,15 @@ impl Engine {
             );
         }
         if outcome.is_err()
-            || running.domain.borrow().is_some()
-            || !running.scopes.borrow().is_empty()
+            || running.domain.get_mut().is_some()
+            || running.scopes.get_mut().capacity() != 0
         {
             self.wind_up(&running, place, outcome);
         }
     }
 
     /// Who a task of `kind` is run by, on thread `index`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn place(&self, kind: Kind, index: u32) -> Place {
         let device_id = match kind {
             Kind::LocalChip => self.config.device_ids.first().copied().unwrap_or(0),

@@ -1,7 +1,5 @@
 //! From a checked task to a node of the graph.
 
-use smallvec::SmallVec;
-
 use super::flow::Flow;
 use super::frame::{Context, Running};
 use super::task::{Args, Blueprint, Task};
@@ -24,12 +22,15 @@ const MOST_AHEAD: usize = 8;
 pub(super) enum Inserted {
     /// A plain thread task that waits for nothing. Its id has to be put in a queue.
     Queued,
-    /// With the predecessors that it may be posted behind.
-    Held(Hold, SmallVec<[u64; MOST_AHEAD]>),
+    /// It is left to its predecessors.
+    Waiting,
+    Held(Hold),
+    /// With the predecessors that it may be posted behind, and their number.
+    Behind(Hold, [u64; MOST_AHEAD], usize),
 }
 
 /// The bytes that `task` uses, and whether it reads and writes them.
-#[inline]
+#[inline(always)]
 pub(super) fn uses<'a>(task: &'a Task<'_>) -> impl Iterator<Item = (Tile, bool, bool)> + 'a {
     task.args.iter().filter_map(|arg| Some((Tile::of(arg)?, arg.reads(), arg.writes())))
 }
@@ -40,8 +41,18 @@ impl Engine {
     /// # Safety
     /// The memory that its arguments name stays valid, and is left to the tasks, until a wait or a
     /// drain has covered it.
-    #[inline]
     pub unsafe fn submit(&self, task: Task<'_>) -> Result<TaskId> {
+        // SAFETY: by the contract.
+        unsafe {
+            let submitted = task.as_plain().and_then(|plain| self.submit_plain(plain));
+            submitted.unwrap_or_else(|| self.submit_any(task))
+        }
+    }
+
+    /// # Safety
+    /// As for [`Engine::submit`].
+    #[inline]
+    pub(crate) unsafe fn submit_any(&self, task: Task<'_>) -> Result<TaskId> {
         self.check_running()?;
         self.submit_planned(self.plan_task(&task)?, task)
     }
@@ -78,7 +89,6 @@ impl Engine {
         Ok(id)
     }
 
-    #[inline(always)]
     pub(super) fn add(
         &self,
         context: Context<'_>,
@@ -90,6 +100,16 @@ impl Engine {
             return self.add_nested(running, blueprint, task);
         }
         task.after.iter().try_for_each(|id| self.table.check_issued(id.0))?;
+        self.add_root(context, blueprint, task)
+    }
+
+    #[inline(always)]
+    pub(super) fn add_root(
+        &self,
+        context: Context<'_>,
+        blueprint: Blueprint,
+        task: &mut Task<'_>,
+    ) -> Result<TaskId> {
         let mut guard = self.lock_root_with_room(context)?;
         let Root { domain, entrance, pen } = &mut *guard;
         let vacant = domain.prepare(&self.table, &self.failures, uses(task), |tile, stamp| {
@@ -106,9 +126,14 @@ impl Engine {
         drop(guard);
         self.set_off(context, inserted);
         if is_time_to_collect && !context.is_inside() {
-            self.collect(None, Visitor::Submitter);
+            self.collect_between_submits();
         }
         Ok(TaskId(id))
+    }
+
+    #[inline(never)]
+    fn collect_between_submits(&self) {
+        self.collect(None, Visitor::Submitter);
     }
 
     /// Refuses a task while too much waits for the caller's attention.
@@ -124,7 +149,7 @@ impl Engine {
     }
 
     /// Tasks and callbacks never wait for the window: it may be waiting for them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock_root_with_room(&self, context: Context<'_>) -> Result<MutexGuard<'_, Root>> {
         let root = self.root.lock();
         if root.domain.len() < self.config.window as usize || context.is_inside() {
@@ -207,46 +232,50 @@ impl Engine {
             dependencies.iter().for_each(|dependency| pen.edge(&self.tracer, dependency.on, id));
             parent.inspect(|parent| pen.nest(&self.tracer, parent.id(), id));
         }
-        let poison = domain.prune(table, failures);
+        let is_free = dependencies.is_empty();
         if let Some(parent) = parent {
             vacant.nest_in(parent.share());
         }
         let parent = parent.map(|parent| &**parent);
-        let is_plain = spec.kind == Kind::Thread && !spec.has(Spec::OPTIONS);
-        if is_plain && poison.is_none() && domain.dependencies().is_empty() {
+        let is_plain = spec.is_plain_thread();
+        if is_plain && is_free {
             domain.publish_queued(vacant, parent);
             return (id, Inserted::Queued);
         }
         let hold = domain.publish(table, failures, vacant, parent);
-        if let Some(cause) = poison {
-            hold.lock().fail(Fault::Upstream(cause));
+        if is_plain {
+            return match hold.release().map(Hold::enqueue) {
+                None => (id, Inserted::Waiting),
+                Some(Ok(_)) => (id, Inserted::Queued),
+                Some(Err(faulted)) => (id, Inserted::Held(faulted)),
+            };
         }
         let ahead = domain.dependencies();
         let may_go_early = spec.kind.pool().is_some()
-            && ahead.len() <= MOST_AHEAD
+            && (1..=MOST_AHEAD).contains(&ahead.len())
             && ahead.iter().all(|dependency| table.whereabouts(dependency.on).is_some());
-        let ahead = if may_go_early {
-            ahead.iter().map(|dependency| dependency.on).collect()
-        } else {
-            SmallVec::new()
-        };
-        (id, Inserted::Held(hold, ahead))
+        if !may_go_early {
+            return (id, Inserted::Held(hold));
+        }
+        let mut ids = [0; MOST_AHEAD];
+        ids.iter_mut().zip(ahead).for_each(|(id, dependency)| *id = dependency.on);
+        (id, Inserted::Behind(hold, ids, ahead.len()))
     }
 
     /// Lets a new node go. No domain is locked.
     #[inline(always)]
     pub(super) fn set_off(&self, context: Context<'_>, inserted: Inserted) {
-        let Inserted::Held(mut hold, ahead) = inserted else {
-            return self.threads.seating.notify();
+        let held = match inserted {
+            Inserted::Queued => return self.threads.seating.notify(),
+            Inserted::Waiting => return,
+            Inserted::Held(hold) => Some(hold),
+            Inserted::Behind(hold, ahead, count) => {
+                self.pools[hold.kind() as usize].post_behind(&self.table, hold, &ahead[..count])
+            }
         };
+        let Some(hold) = held else { return };
         if hold.kind() == Kind::Event {
             self.open_event(&hold);
-        }
-        if let Some(pool) = hold.kind().pool().filter(|_| !ahead.is_empty()) {
-            let Some(refused) = self.pools[pool].post_behind(&self.table, hold, &ahead) else {
-                return;
-            };
-            hold = refused;
         }
         if let Some(last) = hold.release() {
             self.start_new(context, last);

@@ -105,7 +105,7 @@ pub(super) struct Blueprint {
 }
 
 impl Blueprint {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(kind: Kind, callable: u32, options: Options) -> Self {
         let mut spec = Spec { callable, kind, traits: 0 };
         spec.set(Spec::OPTIONS, options != Options::NONE);

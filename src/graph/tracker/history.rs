@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Progress, TaskRef};
+use super::{Depend, Progress, TaskRef};
 
 const NOBODY: TaskRef = TaskRef { id: 0, seq: 0 };
 
@@ -50,13 +50,13 @@ impl History {
     }
 
     /// Read after write. Adds to `load` what the list of readers grows by.
-    #[inline]
+    #[inline(always)]
     pub fn read(
         &mut self,
         task: TaskRef,
         progress: &impl Progress,
         load: &mut usize,
-        depend: &mut impl FnMut(TaskRef, bool),
+        depend: &mut impl Depend,
     ) {
         if self.writer.seq == task.seq
             || self.readers.last().is_some_and(|last| last.seq == task.seq)
@@ -64,7 +64,7 @@ impl History {
             return;
         }
         if let Some(writer) = self.writer() {
-            depend(writer, true);
+            depend.on(writer, true);
         }
         if self.is_full() {
             *load += self.make_room(progress);
@@ -84,25 +84,21 @@ impl History {
     }
 
     /// Write after read and write after write, and read after write if `also_reads`.
-    #[inline]
-    pub fn write(
-        &mut self,
-        task: TaskRef,
-        also_reads: bool,
-        depend: &mut impl FnMut(TaskRef, bool),
-    ) {
+    #[inline(always)]
+    pub fn write(&mut self, task: TaskRef, also_reads: bool, depend: &mut impl Depend) {
         let unread = self.readers.is_empty();
         if let Some(writer) = self.writer()
             && writer.seq != task.seq
             && (also_reads || unread)
         {
-            depend(writer, also_reads);
+            depend.on(writer, also_reads);
         }
         if !unread {
             for &reader in self.readers.iter().filter(|reader| reader.seq != task.seq) {
-                depend(reader, false);
+                depend.on(reader, false);
             }
-            self.readers.clear();
+            // SAFETY: no element is left, and they need no drop.
+            unsafe { self.readers.set_len(0) };
         }
         self.writer = task;
     }

@@ -49,12 +49,23 @@ pub(crate) trait Progress {
     fn poisoned(&self, task: TaskRef) -> bool;
 }
 
+/// Takes the tasks that a new one must follow. `needs` says that it reads bytes whose last writer
+/// is `task`.
+pub(crate) trait Depend {
+    fn on(&mut self, task: TaskRef, needs: bool);
+}
+
+impl<F: FnMut(TaskRef, bool)> Depend for F {
+    fn on(&mut self, task: TaskRef, needs: bool) {
+        self(task, needs);
+    }
+}
+
 /// The last writer and the readers of every byte.
 ///
 /// For each task, call [`tidy`](Self::tidy), then [`read`](Self::read) or [`write`](Self::write)
-/// for the arguments that it reads, then `write` for those that it only writes. They call
-/// `depend(predecessor, needs)`, where `needs` says that the task reads bytes whose last writer is
-/// the predecessor. A predecessor may be given twice. One that has finished may be left out, unless
+/// for the arguments that it reads, then `write` for those that it only writes. A predecessor may be
+/// given twice. One that has finished may be left out, unless
 /// it is needed and poisoned.
 pub(crate) struct Tracker {
     shapes: Shapes,
@@ -71,25 +82,39 @@ impl Default for Tracker {
 
 impl Tracker {
     /// Names `tile` until the next [`tidy`](Self::tidy) or [`clear`](Self::clear).
-    #[inline]
+    #[inline(always)]
     pub fn shape(&mut self, tile: Tile) -> ShapeId {
         self.shapes.intern(tile)
     }
 
     /// A word of the caller's that is kept with the shape: 0 at first, and untouched by `forget`.
-    #[inline]
+    #[inline(always)]
     pub fn stamp(&mut self, shape: ShapeId) -> &mut u64 {
         &mut self.shapes[shape].stamp
     }
 
     /// Records that `task` reads `shape`.
-    #[inline]
+    #[inline(always)]
     pub fn read(
         &mut self,
         shape: ShapeId,
         task: TaskRef,
         progress: &impl Progress,
-        mut depend: impl FnMut(TaskRef, bool),
+        depend: &mut impl Depend,
+    ) {
+        match self.pieces.lone(&self.shapes[shape].links) {
+            Some((history, load)) => history.read(task, progress, load, depend),
+            None => self.read_pieces(shape, task, progress, depend),
+        }
+    }
+
+    #[inline(never)]
+    fn read_pieces(
+        &mut self,
+        shape: ShapeId,
+        task: TaskRef,
+        progress: &impl Progress,
+        depend: &mut impl Depend,
     ) {
         let shape = &mut self.shapes[shape];
         self.pieces.resolve(&shape.tile, &mut shape.links);
@@ -99,23 +124,37 @@ impl Tracker {
             self.pieces.merge(shape.tile, &mut shape.links);
         }
         for &link in &shape.links {
-            self.pieces.read(link, task, progress, &mut depend);
+            self.pieces.read(link, task, progress, depend);
         }
     }
 
     /// Records that `task` writes `shape`, after reading it if `also_reads`.
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &mut self,
         shape: ShapeId,
         task: TaskRef,
         also_reads: bool,
-        mut depend: impl FnMut(TaskRef, bool),
+        depend: &mut impl Depend,
+    ) {
+        match self.pieces.lone(&self.shapes[shape].links) {
+            Some((history, _)) => history.write(task, also_reads, depend),
+            None => self.write_pieces(shape, task, also_reads, depend),
+        }
+    }
+
+    #[inline(never)]
+    fn write_pieces(
+        &mut self,
+        shape: ShapeId,
+        task: TaskRef,
+        also_reads: bool,
+        depend: &mut impl Depend,
     ) {
         let shape = &mut self.shapes[shape];
         self.pieces.resolve(&shape.tile, &mut shape.links);
         for &link in &shape.links {
-            self.pieces.write(link, task, also_reads, &mut depend);
+            self.pieces.write(link, task, also_reads, depend);
         }
         if shape.links.len() > MERGE_ABOVE {
             self.pieces.merge(shape.tile, &mut shape.links);
@@ -132,10 +171,16 @@ impl Tracker {
         self.pieces.forget(&tile);
     }
 
+    /// Whether [`tidy`](Self::tidy) would do anything.
+    #[inline(always)]
+    pub fn is_untidy(&self) -> bool {
+        self.shapes.len() + self.pieces.load() > self.limit
+    }
+
     /// Bounds the memory. Over the limit, drops every shape, and the pieces that order nothing.
     #[inline]
     pub fn tidy(&mut self, progress: &impl Progress) {
-        if self.shapes.len() + self.pieces.load() > self.limit {
+        if self.is_untidy() {
             self.collect(progress);
         }
     }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::history::History;
 use super::spans::Spans;
 use super::strided::Strided;
-use super::{Progress, TaskRef};
+use super::{Depend, Progress, TaskRef};
 use crate::graph::tile::{Side, Tile};
 
 /// The index of a piece's slot.
@@ -80,20 +80,22 @@ impl Pieces {
         link: Link,
         task: TaskRef,
         progress: &impl Progress,
-        depend: &mut impl FnMut(TaskRef, bool),
+        depend: &mut impl Depend,
     ) {
         self.slots[link.piece() as usize].history.read(task, progress, &mut self.load, depend);
     }
 
     #[inline]
-    pub fn write(
-        &mut self,
-        link: Link,
-        task: TaskRef,
-        also_reads: bool,
-        depend: &mut impl FnMut(TaskRef, bool),
-    ) {
+    pub fn write(&mut self, link: Link, task: TaskRef, also_reads: bool, depend: &mut impl Depend) {
         self.slots[link.piece() as usize].history.write(task, also_reads, depend);
+    }
+
+    /// The history of the one piece that `links` names, if it is still there, and the load.
+    #[inline(always)]
+    pub fn lone(&mut self, links: &Links) -> Option<(&mut History, &mut usize)> {
+        let [link] = links[..] else { return None };
+        let slot = self.slots.get_mut(link.piece() as usize)?;
+        (slot.version == link.version()).then_some((&mut slot.history, &mut self.load))
     }
 
     pub fn users(&self, tile: &Tile, mut each: impl FnMut(TaskRef)) {

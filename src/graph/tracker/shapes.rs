@@ -13,6 +13,10 @@ use crate::graph::tile::Tile;
 /// a loop gets its turn.
 const PATIENCE: u32 = 7;
 
+/// The most entries of `Shapes::recent`, which is of use only while it stays in the cache.
+const MOST_RECENT: usize = 16384;
+const GOLDEN: usize = 0x9E37_79B9_7F4A_7C15;
+
 /// A tile that the tracker knows.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ShapeId(u32);
@@ -35,6 +39,9 @@ pub(super) struct Shapes {
     /// follows one of them and never touches the hash table, which would not be in the cache; the
     /// other takes the misses of arguments that every task has.
     guesses: [usize; 2],
+    /// By a hash of the tile, with no check for collisions: the last shape that the guesses missed.
+    /// Its length is 0 or a power of two.
+    recent: Vec<u32>,
     /// Lookups since a guess was last right.
     misses: u32,
 }
@@ -56,15 +63,46 @@ impl Shapes {
         self.shapes.len()
     }
 
-    #[inline]
+    #[inline(always)]
+    fn is(&self, id: usize, tile: &Tile) -> bool {
+        self.shapes.get(id).is_some_and(|Shape { tile: known, .. }| {
+            known.start == tile.start
+                && (known.bytes ^ tile.bytes)
+                    | (known.rows ^ tile.rows)
+                    | (known.stride ^ tile.stride)
+                    == 0
+        })
+    }
+
+    #[inline(always)]
     pub fn intern(&mut self, tile: Tile) -> ShapeId {
-        let is_it = |id: usize| self.shapes.get(id).is_some_and(|shape| shape.tile == tile);
-        let [first, second] = self.guesses;
-        if is_it(first) {
+        let first = self.guesses[0];
+        if self.is(first, &tile) {
             self.guesses[0] = first + 1;
             self.misses = 0;
             return ShapeId(first as u32);
         }
+        let place = (tile.start.wrapping_add(tile.bytes << 32).wrapping_mul(GOLDEN) >> 40)
+            & self.recent.len().wrapping_sub(1);
+        match self.recent.get(place) {
+            Some(&id) if self.is(id as usize, &tile) => ShapeId(id),
+            _ => self.search(tile.start, tile.bytes, tile.rows, tile.stride, place),
+        }
+    }
+
+    /// The tile comes in pieces so that the caller can keep it in registers.
+    #[inline(never)]
+    fn search(
+        &mut self,
+        start: usize,
+        bytes: usize,
+        rows: usize,
+        stride: usize,
+        place: usize,
+    ) -> ShapeId {
+        let tile = Tile { start, bytes, rows, stride };
+        let is_it = |id: usize| self.is(id, &tile);
+        let [first, second] = self.guesses;
         if is_it(second) {
             self.guesses = [second + 1, first];
             self.misses = 0;
@@ -73,6 +111,7 @@ impl Shapes {
         let hash = hash(&tile);
         match self.by_tile.find(hash, |&id| is_it(id as usize)) {
             Some(&id) => {
+                self.remember(place, id);
                 self.misses += 1;
                 self.guesses[1] = id as usize + 1;
                 if self.misses == PATIENCE {
@@ -82,6 +121,14 @@ impl Shapes {
                 ShapeId(id)
             }
             None => self.add(tile, hash),
+        }
+    }
+
+    fn remember(&mut self, place: usize, id: u32) {
+        let wanted = (4 * self.shapes.len()).next_power_of_two().min(MOST_RECENT);
+        match self.recent.len() < wanted {
+            true => self.recent.resize(wanted, 0),
+            false => self.recent[place] = id,
         }
     }
 
@@ -101,6 +148,8 @@ impl Shapes {
             self.by_tile = HashTable::new();
         }
         self.by_tile.clear();
+        self.recent.clear();
+        self.recent.shrink_to(4 * capacity);
         self.guesses = [0; 2];
     }
 }

@@ -221,8 +221,8 @@ impl Stream {
         self.tracker.tidy(&progress);
         let shape = self.tracker.shape(tile);
         match access {
-            Access::In => self.tracker.read(shape, task(self.seq), &progress, depend),
-            _ => self.tracker.write(shape, task(self.seq), access == Access::InOut, depend),
+            Access::In => self.tracker.read(shape, task(self.seq), &progress, &mut { depend }),
+            _ => self.tracker.write(shape, task(self.seq), access == Access::InOut, &mut { depend }),
         }
         edges
     }

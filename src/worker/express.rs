@@ -1,0 +1,92 @@
+//! The short way in for the commonest task: one with no option, from outside any task, on bytes
+//! that need no staging. It refuses nothing. Any other task goes the long way, which names the cause.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::frame::Context;
+use super::task::{Args, Blueprint, Task};
+use super::{CallableId, Engine, Stage};
+use crate::call::{Access, Arg};
+use crate::graph::{Kind, Options, TaskId};
+use crate::limits::{MAX_ARGS, MAX_PARAMS_BYTES};
+use crate::{Result, WorkerType};
+
+/// An argument whose sizes are all below this cannot overflow, nor pass a limit.
+const MODEST: usize = 1 << 27;
+
+/// A task that has nothing but these.
+#[derive(Clone, Copy)]
+pub(crate) struct Plain<'a> {
+    pub(crate) worker_type: WorkerType,
+    pub(crate) callable: CallableId,
+    pub(crate) args: &'a [Arg],
+    pub(crate) params: &'a [u8],
+}
+
+impl Task<'_> {
+    #[inline(always)]
+    pub(super) fn as_plain(&self) -> Option<Plain<'_>> {
+        let Self { worker_type, callable, ref args, params, .. } = *self;
+        let is_plain = self.after.is_empty()
+            && self.group_size <= 1
+            && !self.split_args
+            && self.worker_index.is_none()
+            && self.priority == 0
+            && self.timeout.is_none()
+            && self.max_retries == 0
+            && !self.notify
+            && self.on_complete.is_none();
+        is_plain.then_some(Plain { worker_type, callable, args, params })
+    }
+}
+
+impl Engine {
+    /// Submits `task`, or gives `None` and changes nothing.
+    ///
+    /// # Safety
+    /// As for [`Engine::submit`].
+    #[inline(always)]
+    pub(crate) unsafe fn submit_plain(&self, task: Plain<'_>) -> Option<Result<TaskId>> {
+        let Plain { worker_type, callable, args, params } = task;
+        let is_usual = self.is(Stage::Running)
+            && !self.is_forked()
+            && args.len() <= MAX_ARGS
+            && params.len() <= MAX_PARAMS_BYTES
+            && self.failures.len() == 0
+            && !self.captures.any()
+            && matches!(self.context(), Context::Outside);
+        let known = self.callables.get(callable.0 as usize).filter(|_| is_usual)?;
+        let mut task = Task { args: Args::Shared(args), params, ..Task::default() };
+        let blueprint = |kind| Blueprint::new(kind, callable.0 as u32, Options::NONE);
+        let kind = match worker_type {
+            WorkerType::Thread => {
+                return (args.iter().all(|arg| self.is_plain(arg, false)))
+                    .then(|| self.add_root(Context::Outside, blueprint(Kind::Thread), &mut task));
+            }
+            WorkerType::Sub => Kind::Sub,
+            WorkerType::Chip => Kind::Chip,
+            WorkerType::Dist => return None,
+        };
+        let is_possible = self.children[kind as usize] != 0 && known.is_inherited.load(Relaxed);
+        (is_possible && args.iter().all(|arg| self.is_plain(arg, true)))
+            .then(|| self.add_root(Context::Outside, blueprint(kind), &mut task))
+    }
+
+    #[inline(always)]
+    fn is_plain(&self, arg: &Arg, is_for_child: bool) -> bool {
+        let Arg { bytes, rows, stride, access, flags, .. } = *arg;
+        let start = arg.ptr.addr();
+        let span = match rows {
+            0 | 1 => bytes,
+            _ if rows | stride < MODEST && stride >= bytes => rows * stride,
+            _ => return false,
+        };
+        (access <= Access::InOut as u32)
+            & (flags <= Arg::NO_COPY)
+            & (bytes < MODEST * MODEST)
+            & (start as isize > 0)
+            && (self.arena.contains(start)
+                || flags == Arg::NO_COPY
+                || !is_for_child && !self.arena.begins_within(start, span))
+    }
+}
