@@ -32,9 +32,6 @@ pub(crate) struct Spin {
 impl Spin {
     /// Between two offers of the processor to other threads.
     const YIELD_EVERY: u64 = 3 * US;
-    /// How long a consumer leaves a busy producer alone, so that work arrives in batches and not
-    /// one contested cache line at a time.
-    const BATCH: u64 = 3 * US;
 
     pub(crate) fn new(patience: Patience) -> Self {
         Self { patience: patience.0.into(), rounds: 0, began: 0, yielded: 0 }
@@ -51,12 +48,14 @@ impl Spin {
         !self.rounds.is_multiple_of(16) || self.check_clock()
     }
 
-    /// Lets a batch gather, for as long as `streaming` holds.
-    pub(crate) fn let_batch_gather(&mut self, streaming: impl Fn() -> bool) {
-        if cfg!(loom) || !streaming() {
+    /// Leaves a producer alone for `span`, or for as long as it is `streaming`, so that its work
+    /// arrives in a batch and not one contested cache line at a time.
+    #[inline]
+    pub(crate) fn let_batch_gather(&mut self, span: u64, streaming: impl Fn() -> bool) {
+        if cfg!(loom) || span == 0 || !streaming() {
             return;
         }
-        let end = clock::now() + Self::BATCH;
+        let end = clock::now() + span;
         while streaming() && clock::now() < end {
             spin_loop();
         }
@@ -74,5 +73,41 @@ impl Spin {
             self.yielded = now;
         }
         now - self.began < self.patience
+    }
+}
+
+/// Whether a consumer's tasks are so short that it does better to take them in batches.
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// When it last found work in a stream, and how many tasks it had run by then.
+    resumed: (u64, u64),
+    is_brisk: bool,
+}
+
+impl Pace {
+    /// Tasks that take less than this, on average, are short.
+    const SHORT: u64 = 600;
+    /// A batch must outweigh the few cache misses that it costs the producer.
+    const BATCH: u64 = 20 * US;
+
+    #[inline]
+    pub(crate) fn is_brisk(&self) -> bool {
+        self.is_brisk
+    }
+
+    /// Notes that the consumer has no work left, after `runs` tasks in all. Gives the time for
+    /// which it should let a batch gather.
+    #[inline]
+    pub(crate) fn pause(&mut self, runs: u64, streaming: bool) -> u64 {
+        let (since, before) = self.resumed;
+        self.is_brisk = streaming && clock::now() - since < (runs - before + 2) * Self::SHORT;
+        if self.is_brisk { Self::BATCH } else { 0 }
+    }
+
+    #[inline]
+    pub(crate) fn resume(&mut self, runs: u64, streaming: bool) {
+        if streaming {
+            self.resumed = (clock::now(), runs);
+        }
     }
 }

@@ -88,10 +88,14 @@ pub unsafe extern "C" fn dist_worker_submit(
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers, and keeps the task's memory valid.
     unsafe {
-        guard_id(out, || match submit_plain(worker, task) {
-            Some(submitted) => Ok(submitted?.0),
-            None => submit_any(worker, task),
-        })
+        guard_id(
+            out,
+            #[inline(always)]
+            || match submit_plain(worker, task) {
+                Some(submitted) => Ok(submitted?.0),
+                None => submit_any(worker, task),
+            },
+        )
     }
 }
 

@@ -407,6 +407,12 @@ impl Node {
         }
     }
 
+    /// What its function is given, if it has no option and is not staged.
+    #[inline(always)]
+    pub(crate) fn plain_work(&self) -> Work<'_> {
+        Work { args: self.args(), params: self.params(), rank: 0, group_size: 1 }
+    }
+
     /// Not zero once its function should return.
     #[inline]
     pub(crate) fn stop_flag(&self) -> &AtomicU32 {

@@ -53,7 +53,7 @@ fn is_tile(arg: &Arg) -> bool {
 }
 
 /// The number of words that [`encode`] gives.
-#[inline]
+#[inline(always)]
 pub(super) fn length(args: &[Arg], params: &[u8]) -> usize {
     params.len().div_ceil(8)
         + args.iter().map(|arg| if is_tile(arg) { 4 } else { 2 }).sum::<usize>()
@@ -72,7 +72,7 @@ pub(super) fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 }
 
 /// Gives the parameters, then the arguments, to `put`.
-#[inline]
+#[inline(always)]
 pub(super) fn encode(args: &[Arg], params: &[u8], mut put: impl FnMut(u64)) {
     words(params).for_each(&mut put);
     for arg in args {
@@ -87,7 +87,7 @@ pub(super) fn encode(args: &[Arg], params: &[u8], mut put: impl FnMut(u64)) {
 }
 
 /// Appends the arguments in `words` to `args`. `None` if the last one is cut short.
-#[inline]
+#[inline(always)]
 pub(super) fn decode_args(words: &[u64], args: &mut Vec<Arg>) -> Option<()> {
     let mut words = words.iter().map(|&word| word as usize);
     while let Some(address) = words.next() {

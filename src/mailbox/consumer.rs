@@ -7,7 +7,7 @@ use super::codec::{self, Shape};
 use super::{BROKEN, Bell, Cell, INLINE_WORDS, Mailbox, Phase, QUIT, READY, word};
 use crate::call::{Arg, Work};
 use crate::clock;
-use crate::spin::{Patience, Spin};
+use crate::spin::{Pace, Patience, Spin};
 use crate::sync::{fence, prefetch};
 
 /// The ring holds something that the parent did not write, or the parent has claimed the running
@@ -20,6 +20,7 @@ pub(crate) struct Consumer<'a> {
     mailbox: &'a Mailbox,
     bell: &'a Bell,
     patience: Patience,
+    pace: Pace,
     position: u64,
     failures: u64,
     /// Private copies of the current task.
@@ -30,7 +31,16 @@ pub(crate) struct Consumer<'a> {
 impl<'a> Consumer<'a> {
     pub(crate) fn new(mailbox: &'a Mailbox, bell: &'a Bell, patience: Patience) -> Self {
         let (words, args) = (Vec::new(), Vec::new());
-        Self { mailbox, bell, patience, position: 0, failures: 0, words, args }
+        Self {
+            mailbox,
+            bell,
+            patience,
+            pace: Pace::default(),
+            position: 0,
+            failures: 0,
+            words,
+            args,
+        }
     }
 
     /// Says that the child is ready, or why its start or its stop failed.
@@ -71,13 +81,16 @@ impl<'a> Consumer<'a> {
     }
 
     /// Returns true once `cell` has been posted, or false to quit.
-    fn wait(&self, cell: &Cell, before_sleep: &mut impl FnMut()) -> bool {
+    fn wait(&mut self, cell: &Cell, before_sleep: &mut impl FnMut()) -> bool {
         let shared = &self.mailbox.0;
         let posted = self.word(Phase::Posted);
         let mut spin = Spin::new(self.patience);
+        let streaming = || !cfg!(loom) && shared.streaming.load(Relaxed) != 0;
+        let span = self.pace.pause(self.position, streaming());
         loop {
-            spin.let_batch_gather(|| shared.streaming.load(Relaxed) != 0);
+            spin.let_batch_gather(span, streaming);
             if cell.state.load(Relaxed) == posted {
+                self.pace.resume(self.position, streaming());
                 return true;
             }
             if shared.quit.load(Relaxed) == QUIT {
@@ -96,7 +109,7 @@ impl<'a> Consumer<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn run_cell(
         &mut self,
         cell: &Cell,
@@ -151,7 +164,7 @@ impl<'a> Consumer<'a> {
         Ok(outcome)
     }
 
-    #[inline]
+    #[inline(always)]
     fn answer(&mut self, cell: &Cell, outcome: Result<(), String>) -> Result<(), Damaged> {
         let phase = outcome.as_ref().map_or_else(
             |cause| {

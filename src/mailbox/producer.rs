@@ -89,7 +89,7 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
     }
 
     /// Adds a task; false if there is no room. The child may sleep on until [`Producer::wake`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(&mut self, order: Order<'_>) -> bool {
         let Work { args, params, rank, group_size } = order.work;
         debug_assert!(self.len() == 0 || self.posted_after == self.failures);
@@ -175,7 +175,7 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
     }
 
     /// Looks at the oldest task, and removes it if it has ended.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(&mut self) -> Answer {
         if self.len() == 0 {
             return Answer::None;

@@ -61,7 +61,7 @@ impl Crew {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop_answered(&mut self, index: usize, ok: bool) -> Entry {
         let lane = &mut self.lanes[index];
         let entry = lane.entries.pop_front().expect("the ring has a cell for each entry");

@@ -147,7 +147,7 @@ impl Pool {
     }
 
     /// Runs `change` under the lock, and then wakes whoever it has given work.
-    #[inline]
+    #[inline(always)]
     fn with<R>(&self, change: impl FnOnce(&mut Crew) -> R) -> Option<R> {
         let mut guard = self.crew.lock();
         let crew = guard.as_mut()?;
@@ -179,6 +179,15 @@ impl Pool {
             ready.for_each(|hold| crew.admit(hold, ended));
             crew.pump(ended);
         });
+    }
+
+    /// Posts a new task that is ready, has no option and needs no staging, unless others are queued
+    /// or no ring takes it. Otherwise gives `hold` back.
+    #[inline]
+    pub(crate) fn post_new(&self, hold: Hold, submitted: bool) -> Option<Hold> {
+        let mut hold = Some(hold);
+        self.with(|crew| hold = hold.take().and_then(|hold| crew.post_new(hold, submitted)));
+        hold
     }
 
     /// Posts a new task behind its unfinished `predecessors`, if they are all in one ring.

@@ -7,7 +7,7 @@
 use super::lane::{Entry, Lane};
 use super::{Crew, Ended};
 use crate::clock::{self, NEVER, US};
-use crate::graph::{Flag, Hold, Node, Phase, Spec, Table};
+use crate::graph::{Flag, Hold, Node, Options, Phase, Spec, Table};
 use crate::mailbox::{CELLS, Order};
 
 /// Submits in a row, with no wait between, that make a stream.
@@ -23,7 +23,7 @@ const STEAL_EVERY: (u64, u64) = (20 * US, 200 * US);
 
 /// Whether other tasks may be posted behind `node`, and it behind others. A staged task's results
 /// are not in place when the child answers, and a group's not when one member does.
-#[inline]
+#[inline(always)]
 fn can_chain(node: &Node) -> bool {
     !node.spec().has(Spec::STAGED) && node.options().group_size == 1
 }
@@ -58,18 +58,18 @@ impl Crew {
     }
 
     /// Whether lane `index` takes tasks at all.
-    #[inline]
+    #[inline(always)]
     fn is_open(&self, index: usize) -> bool {
         self.lanes[index].is_ready() && !self.is_kept_for_group(index)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_room(&self, lane: &Lane) -> bool {
         lane.len() < if self.has_priorities { RANKED_DEPTH } else { CELLS }
             && lane.ring.answered() + (lane.len() as u64) < self.policy.max_tasks_per_child
     }
 
-    #[inline]
+    #[inline(always)]
     fn accepts(&self, index: usize) -> bool {
         self.is_open(index) && self.has_room(&self.lanes[index])
     }
@@ -124,8 +124,21 @@ impl Crew {
     }
 
     /// The lane for a task that may run anywhere.
-    #[inline]
+    #[inline(always)]
     fn pick(&mut self, priority: i32) -> Option<usize> {
+        match self.current {
+            _ if self.has_priorities => self.pick_anew(priority),
+            (index, left @ 1..) if self.is_streaming() && self.accepts(index) => {
+                self.current.1 = left - 1;
+                Some(index)
+            }
+            _ if self.lanes[0].len() == 0 && !self.is_streaming() && self.accepts(0) => Some(0),
+            _ => self.pick_anew(priority),
+        }
+    }
+
+    #[inline(never)]
+    fn pick_anew(&mut self, priority: i32) -> Option<usize> {
         let shortest = |crew: &Self, count: usize| {
             (0..count)
                 .filter(|&index| crew.accepts(index))
@@ -148,13 +161,10 @@ impl Crew {
         if !self.is_streaming() {
             return shortest(self, self.lanes.len());
         }
-        if self.current.1 == 0 || !self.accepts(self.current.0) {
-            // The caller needs a CPU, so the last children get only what the others cannot take.
-            let spare = self.lanes.len().min(self.policy.cpus.max(2) - 1);
-            self.current =
-                (shortest(self, spare).or_else(|| shortest(self, self.lanes.len()))?, RUN);
-        }
-        self.current.1 -= 1;
+        // The caller needs a CPU, so the last children get only what the others cannot take.
+        let spare = self.lanes.len().min(self.policy.cpus.max(2) - 1);
+        self.current =
+            (shortest(self, spare).or_else(|| shortest(self, self.lanes.len()))?, RUN - 1);
         Some(self.current.0)
     }
 
@@ -180,7 +190,7 @@ impl Crew {
     }
 
     /// Whether `node` may be posted to lane `index` before its predecessors have ended.
-    #[inline]
+    #[inline(always)]
     fn may_go_early(&self, index: usize, node: &Node) -> bool {
         let (lane, options) = (&self.lanes[index], node.options());
         can_chain(node)
@@ -217,6 +227,20 @@ impl Crew {
         candidates
             .filter(|next| self.may_go_early(index, next))
             .find_map(|next| last.hold_lone_successor(next))
+    }
+
+    #[inline(always)]
+    pub(super) fn post_new(&mut self, hold: Hold, submitted: bool) -> Option<Hold> {
+        let is_first = self.backlog.is_empty()
+            && self.groups.is_empty()
+            && !self.has_pinned
+            && !self.has_priorities;
+        let Some(index) = is_first.then(|| self.pick(0)).flatten() else { return Some(hold) };
+        if !hold.enter(Phase::Ready) {
+            return Some(hold);
+        }
+        self.burst = self.burst.saturating_add(submitted.into());
+        self.post_plain(index, hold, 0).err()
     }
 
     #[inline]
@@ -261,16 +285,39 @@ impl Crew {
         rank: u32,
         free_after: u64,
     ) -> Result<(), Hold> {
+        match hold.spec().has(Spec::OPTIONS | Spec::STAGED) {
+            true => self.post_as::<false>(index, hold, rank, free_after),
+            false => self.post_plain(index, hold, free_after),
+        }
+    }
+
+    #[inline]
+    fn post_plain(&mut self, index: usize, hold: Hold, free_after: u64) -> Result<(), Hold> {
+        self.post_as::<true>(index, hold, 0, free_after)
+    }
+
+    /// `PLAIN` says that the task has no option and is not staged.
+    #[inline(never)]
+    fn post_as<const PLAIN: bool>(
+        &mut self,
+        index: usize,
+        hold: Hold,
+        rank: u32,
+        free_after: u64,
+    ) -> Result<(), Hold> {
         let streaming = self.is_streaming();
         let lane = &mut self.lanes[index];
-        let (spec, options) = (hold.spec(), hold.options());
+        let (options, work) = match PLAIN {
+            true => (&Options::NONE, hold.plain_work()),
+            false => (hold.options(), hold.work(rank)),
+        };
+        let spec = hold.spec();
         let position = lane.ring.answered() + lane.len() as u64;
         let (timed, traced) = (options.timeout != 0, spec.has(Spec::TRACED));
-        if !lane.ring.post(Order { callable: spec.callable, work: hold.work(rank), timed, traced })
-        {
+        if !lane.ring.post(Order { callable: spec.callable, work, timed, traced }) {
             return Err(hold);
         }
-        if can_chain(&hold) {
+        if PLAIN || can_chain(&hold) {
             hold.set_whereabouts(Some((lane.child as u32, position as u32)));
         }
         if lane.entries.is_empty() {

@@ -17,11 +17,13 @@ use super::{Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
 use crate::graph::Hold;
 use crate::limits::MAX_NESTING_DEPTH;
-use crate::spin::{Patience, Spin};
+use crate::spin::{Pace, Patience, Spin};
 use crate::sync::Mutex;
 
 /// The most tasks taken from another queue at once.
 const BATCH: usize = 64;
+/// Tasks in the entrance that are not worth the submitter's cache line.
+const FEW: usize = 24;
 /// A thread looks at the other queues first once in this many tasks, so that its own work cannot
 /// starve them. The number is a guess.
 const FAIRNESS: u64 = 256;
@@ -33,12 +35,14 @@ const DEFERRAL: (u64, u64) = (100 * US, MS);
 const BRISK: u64 = 25 * US;
 
 /// The right to run tasks. `L` is what its holder keeps with it.
+#[repr(align(128))]
 pub(crate) struct Seat<L> {
     pub(crate) index: u32,
     pub(crate) local: L,
     deque: Worker<u64>,
     runs: u64,
     victim: usize,
+    pace: Pace,
 }
 
 /// One thread's share of a group task.
@@ -125,7 +129,14 @@ impl<L: Default> Threads<L> {
     ) -> (Self, Entrance) {
         let seat = |index| {
             let (local, deque) = (L::default(), Worker::new_lifo());
-            Box::new(Seat { index: index as u32, local, deque, runs: 0, victim: index })
+            Box::new(Seat {
+                index: index as u32,
+                local,
+                deque,
+                runs: 0,
+                victim: index,
+                pace: Pace::default(),
+            })
         };
         let mut seats: Vec<_> = (0..count).map(seat).collect();
         let deques = seats.iter().map(|seat| seat.deque.stealer()).collect();
@@ -252,6 +263,17 @@ impl<L> Threads<L> {
     /// The next task for `seat`, which the pool thread `thread` or a caller holds.
     #[inline]
     pub(crate) fn find(&self, seat: &mut Seat<L>, thread: Option<usize>) -> Option<u64> {
+        // A thread that keeps up with a stream leaves its head for the next search.
+        let is_close = thread.is_some()
+            && seat.pace.is_brisk()
+            && self.streaming.load(Relaxed)
+            && self.is_unranked();
+        self.find_above(seat, thread, if is_close { FEW } else { 0 })
+    }
+
+    /// The entrance is left alone unless it has more than `few` tasks.
+    #[inline]
+    fn find_above(&self, seat: &mut Seat<L>, thread: Option<usize>, few: usize) -> Option<u64> {
         if let Some(inbox) = self.inbox(thread)
             && inbox.top() >= self.shared.top().max(0)
             && let Some(id) = inbox.pop(0)
@@ -263,11 +285,13 @@ impl<L> Threads<L> {
         }
         if seat.runs.is_multiple_of(FAIRNESS) {
             seat.runs += 1;
-            if let Some(id) = self.find_elsewhere(seat, 1) {
+            if let Some(id) = self.find_elsewhere(seat, 1, few) {
                 return Some(id);
             }
         }
-        seat.pop().or_else(|| self.find_elsewhere(seat, BATCH)).or_else(|| self.find_last(thread))
+        seat.pop()
+            .or_else(|| self.find_elsewhere(seat, BATCH, few))
+            .or_else(|| self.find_last(thread))
     }
 
     /// A task of negative priority.
@@ -276,8 +300,8 @@ impl<L> Threads<L> {
         inbox.and_then(|inbox| inbox.pop(i32::MIN)).or_else(|| self.shared.pop(i32::MIN))
     }
 
-    fn find_elsewhere(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
-        let id = self.take_shared(seat, most).or_else(|| self.steal(seat, most))?;
+    fn find_elsewhere(&self, seat: &mut Seat<L>, most: usize, few: usize) -> Option<u64> {
+        let id = self.take_shared(seat, most).or_else(|| self.steal(seat, most, few))?;
         // The batch was in no queue for a moment, so a thread may have parked past it.
         if !seat.deque.is_empty() {
             self.seating.notify();
@@ -296,18 +320,18 @@ impl<L> Threads<L> {
         })
     }
 
-    fn steal(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
+    fn steal(&self, seat: &mut Seat<L>, most: usize, few: usize) -> Option<u64> {
         // Each source is the first in its turn. The entrance stands in for the seat's own deque.
         let count = self.deques.len();
         seat.victim = if seat.victim + 1 == count { 0 } else { seat.victim + 1 };
         let mut sources = (seat.victim..count).chain(0..seat.victim).map(|index| {
             match index == seat.index as usize {
-                true => &self.entrance,
-                false => &self.deques[index],
+                true => (&self.entrance, few),
+                false => (&self.deques[index], 0),
             }
         });
-        sources.find_map(|source| {
-            (!source.is_empty())
+        sources.find_map(|(source, few)| {
+            (source.len() > few)
                 .then(|| persist(|| source.steal_batch_with_limit_and_pop(&seat.deque, most)))?
         })
     }
@@ -319,12 +343,12 @@ impl<L> Threads<L> {
         // Searchers beyond half the seats would only take the CPU of a caller.
         let needed = 2 * others < self.len() || !self.seating.caller_is_present();
         let mut spin = Spin::new(self.patience);
-        let mut first = counted;
+        let streaming = || self.streaming.load(Relaxed);
+        let span = seat.pace.pause(seat.runs, !counted && streaming());
         loop {
-            if !std::mem::take(&mut first) {
-                spin.let_batch_gather(|| self.streaming.load(Relaxed));
-            }
-            if let Some(id) = self.find(seat, Some(thread)) {
+            spin.let_batch_gather(span, streaming);
+            if let Some(id) = self.find_above(seat, Some(thread), 0) {
+                seat.pace.resume(seat.runs, streaming());
                 self.seating.end_search(|| self.has_work());
                 return Some(id);
             }

@@ -169,6 +169,8 @@ pub(super) struct Recording {
 
 /// One worker's trace. It allocates nothing until it is started.
 #[derive(Default)]
+// Each submit reads it, so it must not share a cache line with a neighbour on the heap.
+#[repr(align(128))]
 pub(crate) struct Tracer {
     on: AtomicBool,
     /// The id of `log`, or zero. Changes only while `log` is locked.

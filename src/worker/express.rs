@@ -1,6 +1,7 @@
 //! The short way in for the commonest task: one with no option, from outside any task, on bytes
 //! that need no staging. It refuses nothing. Any other task goes the long way, which names the cause.
 
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::frame::Context;
@@ -56,20 +57,45 @@ impl Engine {
             && !self.captures.any()
             && matches!(self.context(), Context::Outside);
         let known = self.callables.get(callable.0 as usize).filter(|_| is_usual)?;
-        let mut task = Task { args: Args::Shared(args), params, ..Task::default() };
-        let blueprint = |kind| Blueprint::new(kind, callable.0 as u32, Options::NONE);
         let kind = match worker_type {
-            WorkerType::Thread => {
-                return (args.iter().all(|arg| self.is_plain(arg, false)))
-                    .then(|| self.add_root(Context::Outside, blueprint(Kind::Thread), &mut task));
-            }
+            WorkerType::Thread => Kind::Thread,
             WorkerType::Sub => Kind::Sub,
             WorkerType::Chip => Kind::Chip,
             WorkerType::Dist => return None,
         };
-        let is_possible = self.children[kind as usize] != 0 && known.is_inherited.load(Relaxed);
-        (is_possible && args.iter().all(|arg| self.is_plain(arg, true)))
-            .then(|| self.add_root(Context::Outside, blueprint(kind), &mut task))
+        if kind
+            .pool()
+            .is_some_and(|pool| self.children[pool] == 0 || !known.is_inherited.load(Relaxed))
+        {
+            return None;
+        }
+        for arg in args {
+            if !self.is_plain(arg, kind != Kind::Thread) {
+                return None;
+            }
+        }
+        Some(match kind {
+            Kind::Thread => self.add_plain(Kind::Thread, callable, args, params),
+            _ => self.add_plain(kind, callable, args, params),
+        })
+    }
+
+    #[inline(always)]
+    fn add_plain(
+        &self,
+        kind: Kind,
+        callable: CallableId,
+        args: &[Arg],
+        params: &[u8],
+    ) -> Result<TaskId> {
+        // It owns nothing.
+        let mut task =
+            ManuallyDrop::new(Task { args: Args::Shared(args), params, ..Task::default() });
+        self.add_root(
+            Context::Outside,
+            Blueprint::new(kind, callable.0 as u32, Options::NONE),
+            &mut task,
+        )
     }
 
     #[inline(always)]

@@ -335,14 +335,16 @@ impl<'a> Flow<'a> {
     /// Lets go of all that a node held. `failure` is its first cause, if it failed.
     #[inline]
     fn pass_on(&mut self, mut closed: Closed, failure: Option<&Error>) {
-        self.in_submit_order(|flow| {
-            for (successor, needs) in &mut closed {
-                if let Some(cause) = failure.filter(|_| needs) {
-                    flow.doom(&successor, cause);
+        if closed.next_is(|_| true) {
+            self.in_submit_order(|flow| {
+                for (successor, needs) in &mut closed {
+                    if let Some(cause) = failure.filter(|_| needs) {
+                        flow.doom(&successor, cause);
+                    }
+                    flow.advance(successor);
                 }
-                flow.advance(successor);
-            }
-        });
+            });
+        }
         if let Some(parent) = closed.parent {
             self.release_parent(parent);
         }

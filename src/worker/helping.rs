@@ -9,7 +9,7 @@ use super::Engine;
 use super::frame::{Context, Running};
 use super::run::Hand;
 use crate::Result;
-use crate::clock::{self, NEVER};
+use crate::clock::{self, NEVER, US};
 use crate::error::{ensure, error};
 use crate::graph::{Flag, Hold};
 use crate::limits::{MAX_BLOCKED_TASKS, MAX_NESTING_DEPTH};
@@ -151,7 +151,7 @@ impl Engine {
     #[inline]
     fn look_around(&self, hand: &Hand, spin: &mut Spin) -> bool {
         let harvest = self.collect(Some(hand), Visitor::Waiter);
-        spin.let_batch_gather(|| harvest.in_rings > DEEP && self.has_spare_cpu());
+        spin.let_batch_gather(3 * US, || harvest.in_rings > DEEP && self.has_spare_cpu());
         harvest.ended != 0
     }
 

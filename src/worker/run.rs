@@ -161,8 +161,14 @@ impl Engine {
         if spec.has(Spec::OPTIONS | Spec::CALLS_BACK) || hold.state().has(Flag::Faulted) {
             return self.execute_unusual(flow, hand, hold, rank);
         }
-        let work = Work { args: hold.args(), params: hold.params(), rank: 0, group_size: 1 };
-        self.call(hand, &hold, Spec { kind: Kind::Thread, ..spec }, &Options::NONE, work);
+
+        self.call(
+            hand,
+            &hold,
+            Spec { kind: Kind::Thread, ..spec },
+            &Options::NONE,
+            hold.plain_work(),
+        );
         flow.end_plain(hold);
     }
 

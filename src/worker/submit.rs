@@ -277,9 +277,16 @@ impl Engine {
         if hold.kind() == Kind::Event {
             self.open_event(&hold);
         }
-        if let Some(last) = hold.release() {
-            self.start_new(context, last);
+        let Some(mut last) = hold.release() else { return };
+        if let Some(pool) =
+            last.kind().pool().filter(|_| !last.spec().has(Spec::OPTIONS | Spec::STAGED))
+        {
+            let Some(refused) = self.pools[pool].post_new(last, !context.is_inside()) else {
+                return;
+            };
+            last = refused;
         }
+        self.start_new(context, last);
     }
 
     #[inline(never)]

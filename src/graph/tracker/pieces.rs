@@ -93,7 +93,7 @@ impl Pieces {
     /// The history of the one piece that `links` names, if it is still there, and the load.
     #[inline(always)]
     pub fn lone(&mut self, links: &Links) -> Option<(&mut History, &mut usize)> {
-        let [link] = links[..] else { return None };
+        let [link] = *(!links.spilled()).then(|| links.as_slice())? else { return None };
         let slot = self.slots.get_mut(link.piece() as usize)?;
         (slot.version == link.version()).then_some((&mut slot.history, &mut self.load))
     }

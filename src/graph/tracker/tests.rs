@@ -222,7 +222,9 @@ impl Stream {
         let shape = self.tracker.shape(tile);
         match access {
             Access::In => self.tracker.read(shape, task(self.seq), &progress, &mut { depend }),
-            _ => self.tracker.write(shape, task(self.seq), access == Access::InOut, &mut { depend }),
+            _ => {
+                self.tracker.write(shape, task(self.seq), access == Access::InOut, &mut { depend })
+            }
         }
         edges
     }
