@@ -222,11 +222,12 @@ impl Domain {
         Ok(())
     }
 
-    /// Fetches the slot that will be used a few tasks from now, and gives its next id.
+    /// Fetches the slot that will be used a few tasks from now, for a payload of `bytes`, and gives
+    /// its next id.
     #[inline(always)]
-    pub(crate) fn look_ahead(&self) -> Option<u64> {
+    pub(crate) fn look_ahead(&self, bytes: usize) -> Option<u64> {
         let vacant = &self.free[self.free.len().checked_sub(AHEAD)?];
-        vacant.prefetch();
+        vacant.prefetch(bytes);
         Some(vacant.id())
     }
 

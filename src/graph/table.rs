@@ -70,7 +70,7 @@ impl Table {
     /// Fetches the slot that will probably be run a few tasks after `node`.
     #[inline(always)]
     pub(crate) fn prefetch_after(&self, node: &Node) {
-        self.slots.get(node.ahead()).inspect(|&slot| prefetch_slot(slot, 3));
+        self.slots.get(node.ahead()).inspect(|&slot| prefetch_slot(slot, node.payload_bytes()));
     }
 
     /// The ids of the unfinished nodes.

@@ -173,6 +173,12 @@ impl<L> Seat<L> {
         self.deque.push(id);
     }
 
+    /// Whether its holder is keeping up with a stream of short tasks.
+    #[inline]
+    pub(crate) fn is_brisk(&self) -> bool {
+        self.pace.is_brisk()
+    }
+
     /// The task that was pushed last.
     #[inline]
     pub(crate) fn pop(&self) -> Option<u64> {
@@ -252,12 +258,22 @@ impl<L> Threads<L> {
     /// nothing more urgent waiting.
     #[inline]
     pub(crate) fn count_run(&self, seat: &mut Seat<L>, thread: Option<usize>) -> bool {
-        seat.runs += 1;
-        self.runs[seat.index as usize].store(seat.runs, Relaxed);
+        self.count_runs(seat, 1);
         !seat.runs.is_multiple_of(FAIRNESS)
-            && self.shared.top() <= 0
-            && !self.has_pinned_work(thread)
+            && !self.has_urgent_work(thread)
             && !self.seating.is_wanted()
+    }
+
+    #[inline]
+    pub(crate) fn count_runs(&self, seat: &mut Seat<L>, count: u64) {
+        seat.runs += count;
+        self.runs[seat.index as usize].store(seat.runs, Relaxed);
+    }
+
+    /// Whether a task waits that `thread` should run before an ordinary one.
+    #[inline]
+    pub(crate) fn has_urgent_work(&self, thread: Option<usize>) -> bool {
+        self.shared.top() > 0 || self.has_pinned_work(thread)
     }
 
     /// The next task for `seat`, which the pool thread `thread` or a caller holds.

@@ -14,6 +14,7 @@ mod notices;
 mod registry;
 mod replay;
 mod run;
+mod sprint;
 mod start;
 mod stop;
 mod submit;
@@ -110,6 +111,7 @@ pub struct Engine {
     /// The tasks that are waiting for room in the arena.
     hungry: Mutex<Vec<u64>>,
     captures: replay::Captures,
+    sprints: Mutex<sprint::Sprints>,
 
     post: Arc<PostOffice>,
     /// What the family has reported and the supervisor has yet to hear.
@@ -181,6 +183,7 @@ impl Worker {
             scopes: Mutex::default(),
             hungry: Mutex::default(),
             captures: replay::Captures::default(),
+            sprints: Mutex::default(),
             post,
             news: Arc::default(),
             timers: timers::Timers::default(),

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::flow::Flow;
 use super::frame::{Context, thread_key};
+use super::sprint::Form;
 use super::submit::{Inserted, uses};
 use super::task::{Args, Blueprint, Task};
 use super::{Engine, Root};
@@ -19,7 +20,7 @@ use crate::call::Arg;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
 use crate::graph::tracker::{Progress, TaskRef, Tracker};
-use crate::graph::{Flag, Hold, Kind, Rigged, Spec, TaskId};
+use crate::graph::{Flag, Guard, Hold, Kind, Node, Phase, Rigged, Spec, TaskId};
 use crate::limits::MAX_CAPTURED_TASKS;
 use crate::sync::Mutex;
 
@@ -146,17 +147,15 @@ struct Patch {
     data: Vec<u8>,
 }
 
-struct Machine {
-    rigged: Rigged,
-    /// The tasks whose parameters the last launch changed.
-    patched: Vec<usize>,
-}
-
-struct Plan {
+pub(super) struct Plan {
     tasks: Vec<Recorded>,
+    pub(super) rigged: Rigged,
+    pub(super) form: Form,
+    /// The tasks whose parameters the last launch changed.
+    patched: Mutex<Vec<usize>>,
     footprint: Vec<(Tile, bool, bool)>,
     buffers: FxHashSet<Buffer>,
-    machine: Mutex<Machine>,
+
     /// The latest launch, which the next one follows. Changed under the root lock.
     latest: Mutex<Option<u64>>,
 }
@@ -240,8 +239,10 @@ impl Engine {
             slots[index].fill(blueprint.spec, &blueprint.options, args, params, ahead);
         }
         let rigged = Rigged::new(slots, |index| &tasks[index].before);
-        let machine = Mutex::new(Machine { rigged, patched: Vec::new() });
-        let plan = Plan { tasks, footprint, buffers, machine, latest: Mutex::default() };
+        let form =
+            Form::new(tasks.len(), tasks.iter().all(|task| task.blueprint.spec.is_plain_thread()));
+        let (patched, latest) = Default::default();
+        let plan = Plan { tasks, rigged, form, patched, footprint, buffers, latest };
         Ok(Graph { engine: self.this.clone(), plan: Some(Arc::new(plan)) })
     }
 
@@ -286,49 +287,63 @@ impl Engine {
     pub(super) fn start_launch(&self, hold: Hold, flow: &mut Flow<'_>) {
         let mut locked = hold.lock();
         locked.set(Flag::Nests, true);
-        let attachment = locked.attachment.take().expect("a launch has its graph");
+        let launch = Launch::of(&mut locked).expect("a launch has its graph");
+        let (plan, patches) = (launch.plan.clone(), std::mem::take(&mut launch.patches));
         drop(locked);
         self.start_timer(&hold);
-        let Launch { plan, patches } =
-            attachment.downcast_ref().expect("it was attached as a `Launch`");
-        let traced = hold.spec().has(Spec::TRACED);
-        let mut machine = plan.machine.lock();
+        let (rigged, traced) = (&plan.rigged, hold.spec().has(Spec::TRACED));
         // SAFETY: this launch follows the previous one, which ended after its tasks.
         unsafe {
-            machine.apply(&plan.tasks, patches);
-            machine.rigged.launch(&hold, traced, |root| flow.ready(root));
+            plan.apply(&patches);
+            if plan.form.begin(!traced) {
+                self.watch_sprint(hold.id());
+                flow.ready(rigged.sprint_to(0, hold.share(), Phase::Waiting));
+            } else {
+                rigged.launch(&hold, traced, |root| flow.ready(root));
+            }
         }
         if traced {
             flow.with_pen(|pen| {
                 for (index, task) in plan.tasks.iter().enumerate() {
-                    let id = machine.rigged.id(index);
+                    let id = rigged.id(index);
                     pen.nest(&self.tracer, hold.id(), id);
-                    task.before.iter().for_each(|&(earlier, _)| {
-                        pen.edge(&self.tracer, machine.rigged.id(earlier as usize), id)
-                    });
+                    for &(earlier, _) in &task.before {
+                        pen.edge(&self.tracer, rigged.id(earlier as usize), id);
+                    }
                 }
             });
         }
-        drop(machine);
-        hold.lock().attachment = Some(attachment);
-        // An interruption in the meantime may have missed some of the tasks.
-        std::sync::atomic::fence(SeqCst);
-        if hold.stop_flag().load(Relaxed) != 0 {
-            self.cancel_nested(hold.id());
-        }
+        drop(plan);
+        self.pass_on_interruption(&hold);
         flow.advance(hold);
     }
 
+    /// Cancels the tasks of `launch` that an interruption has missed, as they were not live yet.
+    pub(super) fn pass_on_interruption(&self, launch: &Node) {
+        std::sync::atomic::fence(SeqCst);
+        if launch.stop_flag().load(Relaxed) != 0 {
+            self.cancel_nested(launch.id());
+        }
+    }
+
+    /// Lends `borrower` the graph of `launch`, unless that is ending.
+    pub(super) fn with_plan<R>(&self, launch: u64, borrower: impl FnOnce(&Plan) -> R) -> Option<R> {
+        let plan = Launch::of(&mut self.table.lock(launch)?)?.plan.clone();
+        let result = borrower(&plan);
+        self.let_go_of_plan(plan);
+        Some(result)
+    }
+
     pub(super) fn end_launch(&self, attachment: Box<dyn Any + Send>) {
-        self.let_go_of_plan(
-            attachment.downcast::<Launch>().expect("it was attached as a `Launch`").plan,
-        );
+        let plan = attachment.downcast::<Launch>().expect("it was attached as a `Launch`").plan;
+        plan.form.end(self.threads.len());
+        self.let_go_of_plan(plan);
     }
 
     fn let_go_of_plan(&self, plan: Arc<Plan>) {
-        if let Some(Plan { machine, buffers, .. }) = Arc::into_inner(plan) {
+        if let Some(Plan { rigged, buffers, .. }) = Arc::into_inner(plan) {
             // SAFETY: each launch keeps the plan until its tasks have ended.
-            self.table.take_back(unsafe { machine.into_inner().rigged.into_slots() });
+            self.table.take_back(unsafe { rigged.into_slots() });
             self.let_go_of_buffers(buffers);
         }
     }
@@ -368,28 +383,42 @@ impl Plan {
         };
         Ok(Patch { task, offset, data: data.to_vec() })
     }
-}
 
-impl Machine {
     /// Undoes the previous launch's patches, and applies these.
     ///
     /// # Safety
-    /// The tasks of the previous launch have ended.
-    unsafe fn apply(&mut self, tasks: &[Recorded], patches: &[Patch]) {
-        for index in self.patched.drain(..) {
+    /// As for [`Rigged::change_params`].
+    unsafe fn apply(&self, patches: &[Patch]) {
+        let mut patched = self.patched.lock();
+        for index in patched.drain(..) {
+            let undo = |params: &mut [u8]| params.copy_from_slice(&self.tasks[index].params);
             // SAFETY: by the contract.
-            unsafe { self.rigged.params_mut(index) }.copy_from_slice(&tasks[index].params);
+            unsafe { self.rigged.change_params(index, undo) };
         }
         for Patch { task, offset, data } in patches {
-            for index in task.map_or(0..tasks.len(), |index| index..index + 1) {
+            for index in task.map_or(0..self.tasks.len(), |index| index..index + 1) {
+                let apply = |params: &mut [u8]| {
+                    if let Some(bytes) = params.get_mut(*offset..offset + data.len()) {
+                        bytes.copy_from_slice(data);
+                        patched.push(index);
+                    }
+                };
                 // SAFETY: by the contract.
-                let params = unsafe { self.rigged.params_mut(index) };
-                if let Some(bytes) = params.get_mut(*offset..offset + data.len()) {
-                    bytes.copy_from_slice(data);
-                    self.patched.push(index);
-                }
+                unsafe { self.rigged.change_params(index, apply) };
             }
         }
+    }
+
+    /// How many of the tasks that task `number` follows are at `from` or later.
+    pub(super) fn predecessors(&self, number: usize, from: usize) -> u32 {
+        let before = &self.tasks[number].before;
+        (before.len() - before.partition_point(|&(earlier, _)| (earlier as usize) < from)) as u32
+    }
+}
+
+impl Launch {
+    fn of<'a>(node: &'a mut Guard<'_>) -> Option<&'a mut Self> {
+        node.attachment.as_mut()?.downcast_mut()
     }
 }
 

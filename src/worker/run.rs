@@ -158,36 +158,60 @@ impl Engine {
         debug_assert_eq!(hold.state().phase(), Phase::Running);
         self.table.prefetch_after(&hold);
         let spec = hold.spec();
-        if spec.has(Spec::OPTIONS | Spec::CALLS_BACK) || hold.state().has(Flag::Faulted) {
+        if spec.has(Spec::OPTIONS | Spec::CALLS_BACK | Spec::SPRINTS)
+            || hold.state().has(Flag::Faulted)
+        {
             return self.execute_unusual(flow, hand, hold, rank);
         }
 
-        self.call(
-            hand,
-            &hold,
-            Spec { kind: Kind::Thread, ..spec },
-            &Options::NONE,
-            hold.plain_work(),
-        );
+        if !hand.seat().is_brisk() {
+            hold.prefetch_successors();
+        }
+        self.call_plain(hand, &hold, clock::coarse_ms());
         flow.end_plain(hold);
+    }
+
+    /// Calls the function of a thread task that has no option, at the millisecond `now`.
+    #[inline(always)]
+    pub(super) fn call_plain(&self, hand: &Hand, hold: &Hold, now: u32) {
+        let spec = Spec { kind: Kind::Thread, ..hold.spec() };
+        self.call(hand, hold, spec, &Options::NONE, hold.plain_work(), now);
     }
 
     #[inline(never)]
     fn execute_unusual(&self, flow: &mut Flow<'_>, hand: &Hand, hold: Hold, rank: u32) {
+        if hold.spec().has(Spec::SPRINTS) {
+            return self.sprint(flow, hand, hold);
+        }
         // The members of a group all start, since they may wait for each other.
         if !hold.state().has(Flag::Faulted) || hold.options().group_size > 1 {
-            self.call(hand, &hold, hold.spec(), hold.options(), hold.work(rank));
+            self.call(
+                hand,
+                &hold,
+                hold.spec(),
+                hold.options(),
+                hold.work(rank),
+                clock::coarse_ms(),
+            );
         }
         flow.end(hold);
         flow.settle();
     }
 
     #[inline(always)]
-    fn call(&self, hand: &Hand, hold: &Hold, spec: Spec, options: &Options, work: Work<'_>) {
+    fn call(
+        &self,
+        hand: &Hand,
+        hold: &Hold,
+        spec: Spec,
+        options: &Options,
+        work: Work<'_>,
+        now: u32,
+    ) {
         let rank = work.rank;
         let index = options.pin.map_or_else(|| hand.seat().index, |first| first + rank);
         let place = self.place(spec.kind, index);
-        hold.set_whereabouts(Some((FIRST_THREAD + index, clock::coarse_ms())));
+        hold.set_whereabouts(Some((FIRST_THREAD + index, now)));
         if options.timeout != 0 && rank == 0 {
             self.start_timer(hold);
         }

@@ -222,7 +222,8 @@ impl Engine {
         let traced = self.tracer.is_on();
         spec.set(Spec::TRACED, traced);
         spec.set(Spec::CALLS_BACK, task.on_complete.is_some());
-        vacant.fill(spec, &options, &task.args, task.params, domain.look_ahead());
+        let ahead = domain.look_ahead(task.params.len() + size_of_val(&*task.args));
+        vacant.fill(spec, &options, &task.args, task.params, ahead);
         if task.on_complete.is_some() {
             vacant.notes().callback = task.on_complete.take();
         }

@@ -44,7 +44,7 @@ impl Engine {
                 next = next.min(pool.supervise(now, &mut flow.ended));
             }
             flow.settle();
-            next = next.min(self.threads.supervise(now));
+            next = next.min(self.supervise_sprints(now)).min(self.threads.supervise(now));
             if next > now {
                 bell.wait(rings, clock::until(next));
             }

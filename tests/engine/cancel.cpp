@@ -175,3 +175,25 @@ TYPED_CASE(a_cancel_that_races_with_the_task_harms_no_other) {
         CHECK_EQ(runs[i + 1], 1);
     }
 }
+
+TYPED_CASE(the_callback_does_not_wait_for_the_predecessors) {
+    Worker w(pool(type, 1));
+    Count calls;
+    DistCompletionFn count = [](void *calls, DistTaskId, DistStatus status, const char *) {
+        CHECK_STATUS(status, DIST_CANCELLED);
+        static_cast<Count *>(calls)->add();
+    };
+    DistTaskId open = w.event(), held = w.submit(nop(type).after(open).on_complete(count, &calls).notify());
+    CHECK_OK(dist_worker_cancel(w, held));
+    CHECK_STATUS(w.wait(held), DIST_CANCELLED);
+    CHECK_EQ(calls, 1);
+    DistCompletion reported[2];
+    size_t number;
+    CHECK_OK(dist_worker_completions(w, reported, 2, &number));
+    CHECK(number == 1 && reported[0].task == held);
+
+    w.complete(open);
+    CHECK_STATUS(w.drain(), DIST_CANCELLED);
+    CHECK_OK(dist_worker_completions(w, reported, 2, &number));
+    CHECK(number == 0 && calls == 1);
+}

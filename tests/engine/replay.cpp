@@ -227,3 +227,109 @@ CASE(a_capture_takes_only_this_threads_plain_tasks) {
     CHECK_EQ(*x, 12);
     dist_graph_destroy(graph), dist_graph_destroy(other);
 }
+
+namespace {
+
+/// Four chains of very short tasks, which after a few launches run in order on one thread. Then
+/// task `odd` does something else besides.
+struct Brisk {
+    static constexpr int CHAINS = 4, LENGTH = 100, WARM = 20;
+    Worker w{Config(2)};
+    std::atomic<int> counts[CHAINS] = {};
+    int odd = -1;
+    int32_t (*instead)(Brisk &, Call) = nullptr;
+    Gate gate;
+    DistGraph *graph = capture(w, [&] {
+        for (int i = 0; i < CHAINS * LENGTH; i++)
+            w.submit(Task(THREAD, {inout(&counts[i % CHAINS])}, [this, i](Call call) {
+                auto &count = counts[i % CHAINS];
+                CHECK_EQ(count.load(std::memory_order_relaxed), i / CHAINS);
+                if (int32_t status = i == odd ? instead(*this, call) : 0) return status;
+                count.store(i / CHAINS + 1, std::memory_order_relaxed);
+                return 0;
+            }));
+    });
+
+    ~Brisk() { dist_graph_destroy(graph); }
+
+    DistTaskId start(int odd_task) {
+        odd = odd_task;
+        for (auto &count : counts) count = 0;
+        return launch(graph);
+    }
+
+    /// Calls `check` with the launch in which each of a few tasks is odd.
+    template <class Check> void each(Check check) {
+        for (int task : {0, 1, 31, 32, 201, CHAINS * LENGTH - 2, CHAINS * LENGTH - 1}) {
+            for (int i = 0; i < WARM; i++) {
+                CHECK_OK(dist_worker_wait(w, start(-1), 0));
+                for (auto &count : counts) CHECK_EQ(count, LENGTH);
+            }
+            check(start(task));
+        }
+    }
+
+    bool others_are_done() const {
+        for (int chain = 0; chain < CHAINS; chain++)
+            if (chain != odd % CHAINS && counts[chain] != LENGTH) return false;
+        return true;
+    }
+};
+
+}  // namespace
+
+CASE(short_tasks_go_on_when_one_turns_out_long) {
+    Brisk b;
+    b.instead = [](Brisk &b, Call) {
+        EVENTUALLY(b.others_are_done());
+        return 0;
+    };
+    b.each([&](DistTaskId id) {
+        CHECK_OK(b.w.wait(id));
+        CHECK_EQ(b.counts[b.odd % b.CHAINS], b.LENGTH);
+    });
+}
+
+CASE(a_failure_among_short_tasks_cancels_only_its_dependants) {
+    Brisk b;
+    b.instead = [](Brisk &, Call call) { return dist_call_fail(call, "boom"); };
+    b.each([&](DistTaskId) {
+        CHECK_ERROR(b.w.drain(), DIST_TASK_FAILED, "boom");
+        CHECK(b.others_are_done());
+        CHECK_EQ(b.counts[b.odd % b.CHAINS], b.odd / b.CHAINS);
+    });
+}
+
+CASE(a_short_task_may_nest_others) {
+    Brisk b;
+    b.instead = [](Brisk &b, Call) {
+        b.w.submit(Task(THREAD, {}, [&b](Call) {
+            sleep_ms(2);
+            CHECK(b.counts[b.odd % b.CHAINS] <= b.odd / b.CHAINS + 1);
+            b.gate.open();
+        }));
+        return 0;
+    };
+    uint32_t nested = 0;
+    b.each([&](DistTaskId id) {
+        CHECK_OK(b.w.wait(id));
+        CHECK_EQ(b.gate.opened, ++nested);
+        for (auto &count : b.counts) CHECK_EQ(count, b.LENGTH);
+    });
+}
+
+CASE(a_launch_of_short_tasks_can_be_cancelled) {
+    Brisk b;
+    b.instead = [](Brisk &b, Call call) {
+        b.gate.arrived.add();
+        run_until_stopped(call);
+        return 0;
+    };
+    uint32_t arrived = 0;
+    b.each([&](DistTaskId id) {
+        b.gate.await(++arrived);
+        CHECK_OK(dist_worker_cancel(b.w, id));
+        CHECK_STATUS(b.w.drain(), DIST_CANCELLED);
+        CHECK_EQ(b.counts[b.odd % b.CHAINS], b.odd / b.CHAINS + 1);
+    });
+}

@@ -1,0 +1,77 @@
+//! The state word of a slot: a generation, above a phase, flags and a lock bit.
+
+pub(in crate::graph) const INDEX_BITS: u32 = 24;
+/// The index in an id; the phase and flags in a state.
+pub(in crate::graph) const LOW: u64 = (1 << INDEX_BITS) - 1;
+const PHASE: u64 = 7;
+pub(super) const LOCKED: u64 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Done,
+    /// For its predecessors, possibly behind them in a ring.
+    Waiting,
+    /// With a pool of children, the staging pool or a forming group.
+    Ready,
+    /// In a queue of the threads: see rule 4.
+    Queued,
+    /// It has started. When its last hold goes, it ends.
+    Running,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Flag {
+    /// Somebody may be asleep until it ends.
+    Waited = 1 << 4,
+    /// `notes` has a fault. If it has not started, it never will.
+    Faulted = 1 << 5,
+    /// Its outcome is decided; further faults are ignored.
+    Sealed = 1 << 6,
+    /// Its outcome is recorded, so a poll can give it.
+    Known = 1 << 7,
+    /// It was cancelled and will touch nothing, so a wait need not sit out its predecessors.
+    Released = 1 << 8,
+    /// Tasks are nested in it.
+    Nests = 1 << 9,
+    /// It was cancelled, so it is not tried again.
+    Cancelled = 1 << 10,
+    /// Its function has returned, or is blocked in a wait.
+    Resting = 1 << 11,
+    /// Its callback runs ahead of its end, which has to be put off until that has returned.
+    Calling = 1 << 12,
+    /// It was part of a sprint, which has ended at it.
+    Spread = 1 << 13,
+}
+
+/// A copy of a state word.
+#[derive(Clone, Copy)]
+pub(crate) struct State(pub(in crate::graph) u64);
+
+impl State {
+    #[inline]
+    pub(crate) fn phase(self) -> Phase {
+        match self.0 & PHASE {
+            0 => Phase::Done,
+            1 => Phase::Waiting,
+            2 => Phase::Ready,
+            3 => Phase::Queued,
+            _ => Phase::Running,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has(self, flag: Flag) -> bool {
+        self.0 & flag as u64 != 0
+    }
+
+    /// Whether this is the state of `id`, unfinished.
+    #[inline]
+    pub(in crate::graph) fn is_of(self, id: u64) -> bool {
+        (self.0 ^ id) <= LOW && self.0 & PHASE != 0
+    }
+
+    #[inline]
+    pub(super) fn in_phase(self, phase: Phase) -> u64 {
+        self.0 & !PHASE | phase as u64
+    }
+}

@@ -1,0 +1,196 @@
+//! Putting a new node in a slot. The rules are those of the parent module.
+
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::{
+    Edge, Fixed, Hold, INDEX_BITS, INLINE_BYTES, LOW, Node, Notes, Phase, Slot, prefetch_slot,
+    reserve,
+};
+use crate::call::Arg;
+use crate::graph::{Options, Order, Spec};
+
+/// The right to put a node in a slot: rule 1. It must not outlive the table.
+pub(crate) struct Vacant {
+    pub(super) slot: NonNull<Slot>,
+    /// The id of the last node in it.
+    last: u64,
+}
+
+// SAFETY: it is an exclusive right to a `Slot`, which is `Send`.
+unsafe impl Send for Vacant {}
+
+impl Vacant {
+    /// # Safety
+    /// `last` is the slot's latest id, that node has ended, and there is no other `Vacant` for it.
+    #[inline]
+    pub(in crate::graph) unsafe fn new(slot: &Slot, last: u64) -> Self {
+        Self { slot: slot.into(), last }
+    }
+
+    #[inline]
+    pub(super) fn slot(&self) -> &Slot {
+        // SAFETY: the table outlives this.
+        unsafe { self.slot.as_ref() }
+    }
+
+    /// The id that the next node gets.
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        match self.is_worn() {
+            false => self.last + (1 << INDEX_BITS),
+            true => {
+                std::hint::cold_path();
+                self.last & LOW | 1 << INDEX_BITS
+            }
+        }
+    }
+
+    /// Whether the slot has used up its generations.
+    #[inline]
+    pub(in crate::graph) fn is_worn(&self) -> bool {
+        self.last > !LOW - (1 << INDEX_BITS)
+    }
+
+    #[inline(always)]
+    pub(in crate::graph) fn prefetch(&self, bytes: usize) {
+        prefetch_slot(self.slot.as_ptr(), bytes);
+    }
+
+    /// Writes a node. `ahead` is the slot that will probably be used a few nodes later.
+    #[inline(always)]
+    pub(crate) fn fill(
+        &mut self,
+        mut spec: Spec,
+        options: &Options,
+        args: &[Arg],
+        params: &[u8],
+        ahead: Option<u64>,
+    ) {
+        let slot = self.slot();
+        let offset = params.len().next_multiple_of(8);
+        let bytes = offset + size_of_val(args);
+        spec.set(Spec::SPILLED, bytes > INLINE_BYTES);
+        // SAFETY: rule 1; the payload has room for `bytes`, and is aligned to 16.
+        unsafe {
+            let payload: *mut u8 = if bytes > INLINE_BYTES {
+                reserve(&mut *slot.spill.get(), bytes.div_ceil(16));
+                (*slot.spill.get()).as_mut_ptr().cast()
+            } else {
+                slot.inline.get().cast()
+            };
+            // A call of `memcpy` costs more than the usual few bytes do.
+            match params.len() {
+                0 => {}
+                len @ 8..=16 => {
+                    payload.copy_from_nonoverlapping(params.as_ptr(), 8);
+                    payload.add(len - 8).copy_from_nonoverlapping(params.as_ptr().add(len - 8), 8);
+                }
+                len => payload.copy_from_nonoverlapping(params.as_ptr(), len),
+            }
+            let to = payload.add(offset).cast::<Arg>();
+            match args {
+                [only] => to.write(*only),
+                _ => to.copy_from_nonoverlapping(args.as_ptr(), args.len()),
+            }
+            if spec.has(Spec::OPTIONS) {
+                *slot.options.get() = *options;
+            }
+            let (params_bytes, ahead) =
+                (params.len() as u32, (ahead.unwrap_or(self.last) & LOW) as u32);
+            *slot.fixed.get() = Fixed { parent: ptr::null(), spec, params_bytes, ahead };
+            *slot.num_args.get() = args.len() as u16;
+        }
+        slot.successors.store(ptr::null_mut(), Relaxed);
+    }
+
+    /// What the node starts with.
+    pub(crate) fn notes(&mut self) -> &mut Notes {
+        // SAFETY: rule 1.
+        unsafe { &mut *self.slot().notes.get() }
+    }
+
+    /// Nests the node in `parent`, and keeps that hold until it ends.
+    #[inline]
+    pub(crate) fn nest_in(&mut self, parent: Hold) {
+        // SAFETY: rule 1.
+        let fixed = unsafe { &mut *self.slot().fixed.get() };
+        fixed.parent = parent.0.as_ptr();
+        fixed.spec.set(Spec::HOLDS_PARENT, true);
+    }
+
+    #[inline]
+    pub(super) fn set_order(&self, order: Order) {
+        // SAFETY: rule 1.
+        unsafe { *self.slot().order.get() = order };
+    }
+
+    #[inline(always)]
+    pub(super) fn go_live(&self, phase: Phase, holds: u32) {
+        let slot = self.slot();
+        slot.holds.store(holds, Relaxed);
+        slot.stop.store(0, Relaxed);
+        slot.place.store(0, Relaxed);
+        slot.state.store(self.id() & !LOW | phase as u64, Release);
+    }
+
+    /// Makes the filled node live and `Waiting`, for up to `edges` predecessors.
+    #[inline(always)]
+    pub(in crate::graph) fn publish(self, order: Order, edges: usize) -> Linker {
+        // SAFETY: rule 1.
+        let memory = unsafe { self.slot().edge_memory(edges) };
+        self.set_order(order);
+        self.go_live(Phase::Waiting, edges as u32 + 1);
+        Linker { hold: Hold(self.slot), memory, room: edges, linked: 0 }
+    }
+
+    /// Makes the filled node live and `Queued`.
+    #[inline(always)]
+    pub(in crate::graph) fn publish_queued(self, order: Order) {
+        self.set_order(order);
+        self.go_live(Phase::Queued, 1);
+    }
+}
+
+/// A new node, which is being put behind its predecessors.
+pub(in crate::graph) struct Linker {
+    hold: Hold,
+    memory: *mut Edge,
+    /// The edges that there is memory and a hold for.
+    room: usize,
+    linked: usize,
+}
+
+impl Linker {
+    pub(in crate::graph) fn node(&self) -> &Node {
+        &self.hold
+    }
+
+    #[inline(always)]
+    pub(in crate::graph) fn linked(&self) -> usize {
+        self.linked
+    }
+
+    /// Adds an edge from the node `id` in `slot`, whose output it `needs` or not. False if that has
+    /// ended.
+    #[inline(always)]
+    pub(in crate::graph) fn follow(&mut self, slot: &Slot, id: u64, needs: bool) -> bool {
+        assert!(self.linked < self.room);
+        let Some(_locked) = slot.lock(id) else { return false };
+        // SAFETY: there is unused memory for the edge, and the lock keeps others off the list.
+        unsafe { slot.push_edge(self.memory.add(self.linked), self.hold.slot(), needs) };
+        self.linked += 1;
+        true
+    }
+
+    /// Lets go of the holds that no edge has taken, but for the caller's.
+    #[inline(always)]
+    pub(in crate::graph) fn finish(self) -> Hold {
+        match (self.linked, self.room - self.linked) {
+            (_, 0) => {}
+            (0, _) => self.hold.slot().holds.store(1, Relaxed),
+            (_, unused) => self.hold.shed(unused as u32),
+        }
+        self.hold
+    }
+}

@@ -1,0 +1,217 @@
+//! Launches whose tasks are so short that handing them to other threads costs more than it gains.
+//!
+//! Such a launch *sprints*: one thread runs its tasks in submit order, and no edge is followed. As
+//! soon as anything else happens (a task fails, nests, is cancelled or is slow) the launch is
+//! *spread*: the remaining tasks are made live with their edges, as in any other launch. If the
+//! thread is stuck in a task, the supervisor does that, so work goes on.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_utils::CachePadded;
+
+use super::Engine;
+use super::flow::Flow;
+use super::replay::Plan;
+use super::run::Hand;
+use crate::clock::{self, MS, NEVER, US};
+use crate::graph::{Flag, Hold, Phase};
+use crate::sync::Mutex;
+
+/// A smaller graph gains too little.
+const FEWEST_TASKS: usize = 32;
+/// Tasks that take more nanoseconds than this, on average, are worth another thread.
+const SHORT: u64 = 150;
+/// A sprint is tried if the last launch cost no more than this for a task, over all threads.
+const PROMISING: u64 = 8 * SHORT;
+/// Allowed on top, for cold caches and interrupts.
+const SLACK: u64 = 20 * US;
+/// The thread looks at the clock once in this many tasks.
+const STRIDE: usize = 32;
+/// It gives way to others that want its seat once in this many.
+const LAP: usize = 16384;
+/// The supervisor spreads a sprint that has not done a task a microsecond in this time.
+const TICK: u64 = MS;
+/// The most launches that sit out after a sprint that was too slow.
+const LONGEST_BAN: u32 = 1024;
+
+const OVER: usize = usize::MAX;
+
+/// What the launches of a graph have shown about the length of its tasks.
+pub(super) struct Form {
+    tasks: usize,
+    may_sprint: bool,
+    record: Mutex<Record>,
+    /// The number of the live task of a sprint, or `OVER`.
+    reached: CachePadded<AtomicUsize>,
+}
+
+#[derive(Default)]
+struct Record {
+    began: u64,
+    is_promising: bool,
+    /// The launches still to sit out, and the length of the next ban.
+    banned: u32,
+    ban: u32,
+}
+
+impl Form {
+    /// `is_plain` if all the tasks are thread tasks with no option.
+    pub(super) fn new(tasks: usize, is_plain: bool) -> Self {
+        let (record, reached) = Default::default();
+        Self { tasks, may_sprint: is_plain && tasks >= FEWEST_TASKS, record, reached }
+    }
+
+    /// Notes the start of a launch. True if it is `allowed` to sprint, and should.
+    pub(super) fn begin(&self, allowed: bool) -> bool {
+        self.may_sprint && {
+            let mut record = self.record.lock();
+            let is_banned = record.banned != 0;
+            record.banned -= u32::from(is_banned);
+            record.began = clock::now();
+            self.reached.store(0, Relaxed);
+            allowed && record.is_promising && !is_banned
+        }
+    }
+
+    pub(super) fn end(&self, threads: usize) {
+        if self.may_sprint {
+            let mut record = self.record.lock();
+            let spent = (clock::now() - record.began).saturating_mul(threads as u64);
+            record.is_promising = spent < self.tasks as u64 * PROMISING + SLACK;
+        }
+    }
+
+    fn judge(&self, was_quick: bool) {
+        let mut record = self.record.lock();
+        (record.banned, record.ban) = match was_quick {
+            true => (0, 0),
+            false => (record.ban, (2 * record.ban + 1).min(LONGEST_BAN)),
+        };
+    }
+}
+
+/// The sprints that the supervisor watches.
+#[derive(Default)]
+pub(super) struct Sprints {
+    /// Each launch, and how far it was at the last tick.
+    running: Vec<(u64, Option<usize>)>,
+    /// The time of the next tick, if the supervisor has planned one.
+    next: Option<u64>,
+}
+
+impl Engine {
+    pub(super) fn watch_sprint(&self, launch: u64) {
+        let mut sprints = self.sprints.lock();
+        sprints.running.retain(|&(earlier, _)| !self.table.has_ended(earlier));
+        sprints.running.push((launch, None));
+        if sprints.next.is_none() {
+            sprints.next = Some(0);
+            self.post.bell().ring();
+        }
+    }
+
+    /// Spreads the sprints that are stuck. Gives the time of the next call.
+    pub(super) fn supervise_sprints(&self, now: u64) -> u64 {
+        let mut sprints = self.sprints.lock();
+        let next = sprints.next.unwrap_or(NEVER);
+        if now < next {
+            return next;
+        }
+        let mut running = std::mem::take(&mut sprints.running);
+        sprints.next = (!running.is_empty()).then_some(now + TICK);
+        let next = sprints.next.unwrap_or(NEVER);
+        drop(sprints);
+        running.retain_mut(|(launch, seen)| {
+            self.with_plan(*launch, |plan| {
+                let reached = plan.form.reached.load(Relaxed);
+                if reached == OVER {
+                    return false;
+                }
+                if seen.replace(reached).is_none_or(|seen| reached >= seen + (TICK / US) as usize) {
+                    return true;
+                }
+                let mut flow = Flow::new(self, None);
+                let is_spread = self.spread(plan, plan.rigged.id(reached), &mut flow);
+                if is_spread {
+                    plan.form.judge(false);
+                }
+                flow.settle();
+                !is_spread
+            }) == Some(true)
+        });
+        self.sprints.lock().running.append(&mut running);
+        next
+    }
+
+    /// Runs a sprint from its first task, which has been started.
+    pub(super) fn sprint(&self, flow: &mut Flow<'_>, hand: &Hand, first: Hold) {
+        let launch = first.parent().expect("it has a launch").id();
+        let last = self.with_plan(launch, |plan| {
+            let last = self.run_in_order(plan, hand, first);
+            plan.form.reached.store(OVER, Relaxed);
+            self.spread(plan, last.id(), flow);
+            last
+        });
+
+        flow.end(last.expect("its task holds the launch"));
+        flow.settle();
+    }
+
+    /// Runs tasks for as long as nothing unusual happens. Gives the last, which has yet to be ended.
+    fn run_in_order(&self, plan: &Plan, hand: &Hand, mut hold: Hold) -> Hold {
+        let (began, mut now) = (clock::now(), clock::coarse_ms());
+        for next in 1..plan.form.tasks + 1 {
+            self.table.prefetch_after(&hold);
+            if !hold.state().has(Flag::Faulted) {
+                self.call_plain(hand, &hold, now);
+            }
+            if next == plan.form.tasks {
+                plan.form.judge(true);
+                break;
+            }
+            if next.is_multiple_of(STRIDE) {
+                self.threads.count_runs(&mut hand.seat(), STRIDE as u64);
+                now = clock::coarse_ms();
+                if clock::now() - began > next as u64 * SHORT + SLACK {
+                    plan.form.judge(false);
+                    break;
+                }
+                let is_wanted = next.is_multiple_of(LAP) && self.threads.seating.is_wanted();
+                if is_wanted || self.threads.has_urgent_work(hand.thread) {
+                    break;
+                }
+            }
+            if !hold.is_last() || hold.parent().is_some_and(|it| it.stop_flag().load(Relaxed) != 0)
+            {
+                break;
+            }
+            let closed = match hold.try_close() {
+                Ok(closed) => closed,
+                Err(unusual) => return unusual,
+            };
+            if closed.waited {
+                self.waiters.wake();
+            }
+            let launch = closed.parent.expect("a task of a sprint holds its launch");
+            // SAFETY: the task before was closed here, and had not been spread.
+            hold = unsafe { plan.rigged.sprint_to(next, launch, Phase::Running) };
+            plan.form.reached.store(next, Relaxed);
+        }
+        hold
+    }
+
+    /// Spreads the sprint of `plan` at task `id`. False if that task has ended.
+    fn spread(&self, plan: &Plan, id: u64, flow: &mut Flow<'_>) -> bool {
+        let Some(mut live) = self.table.lock(id) else { return false };
+        let launch = live.hold_parent().expect("it has a launch");
+        // SAFETY: `id` is a task of this plan.
+        let roots =
+            unsafe { plan.rigged.spread(&mut live, |task, from| plan.predecessors(task, from)) };
+        drop(live);
+        self.pass_on_interruption(&launch);
+        roots.into_iter().for_each(|root| flow.ready(root));
+        flow.advance(launch);
+        true
+    }
+}
