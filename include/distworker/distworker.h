@@ -702,6 +702,10 @@ typedef struct DistWorkerConfig {
    * Passed to those three.
    */
   void *fork_user;
+  /**
+   * The first arguments of `child_program`, and then NULL. See `dist_child_main`.
+   */
+  const char *const *child_arguments;
 } DistWorkerConfig;
 
 /**
@@ -841,6 +845,14 @@ const char *dist_last_error(void);
  * The name of a `DistStatus`, such as `"DIST_TIMEOUT"`. Never NULL, and never to be freed.
  */
 const char *dist_status_name(int32_t status);
+
+/**
+ * Does the work of `distworker-child` in another program, such as an interpreter, that a worker
+ * has as its `child_program`. `argv` is a name for the program, the arguments that followed
+ * `child_arguments`, and NULL. The process, which must have no other thread that holds a lock,
+ * becomes the one that the children are forked from. It never returns.
+ */
+void dist_child_main(const char *const *argv);
 
 /**
  * Sends the log of every worker in this process to `sink`, up to the `DistLogLevel` `level`.
@@ -1009,8 +1021,8 @@ enum DistStatus dist_worker_create(const struct DistWorkerConfig *config, DistWo
  * is destroyed.
  *
  * Forked children see the function and `user` as they were at `dist_worker_init`, so one
- * registered later serves thread tasks only. Spawned children can run it if a shared library
- * exports it.
+ * registered later serves thread tasks only, unless it is a new name for a function and `user`
+ * that they have. Spawned children can run it if a shared library exports it.
  *
  * Errors: `DIST_INVALID_ARGUMENT`.
  */

@@ -40,6 +40,17 @@ pub extern "C" fn dist_status_name(status: i32) -> *const c_char {
     names.get(status as usize).unwrap_or(&c"an unknown status").as_ptr()
 }
 
+/// Does the work of `distworker-child` in another program, such as an interpreter, that a worker
+/// has as its `child_program`. `argv` is a name for the program, the arguments that followed
+/// `child_arguments`, and NULL. The process, which must have no other thread that holds a lock,
+/// becomes the one that the children are forked from. It never returns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_child_main(argv: *const *const c_char) {
+    log_panics();
+    // SAFETY: the caller passes null or such a list.
+    crate::process::guest_main(unsafe { super::worker::words(argv) })
+}
+
 struct Sink(RwLock<(DistLogFn, usize)>);
 
 static SINK: Sink = Sink(RwLock::new((None, 0)));

@@ -191,6 +191,8 @@ pub struct DistWorkerConfig {
     pub after_fork_child: DistForkHook,
     /// Passed to those three.
     pub fork_user: *mut c_void,
+    /// The first arguments of `child_program`, and then NULL. See `dist_child_main`.
+    pub child_arguments: *const *const c_char,
 }
 
 /// A task to submit. Zero in a field means its default. Nothing here is kept after the call.

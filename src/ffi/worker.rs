@@ -1,6 +1,6 @@
 //! A worker's life: create, register, init, destroy.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{OsString, c_char, c_void};
 use std::ptr;
 
 use super::boundary::{
@@ -11,6 +11,14 @@ use super::types::{DistStatus, DistWorkerConfig, DistWorkerFlags};
 use crate::error::{ensure, error};
 use crate::limits::MAX_WORKERS;
 use crate::{CallableId, Config, ForkHooks, Result, TaskFn, Worker};
+
+/// # Safety
+/// `list` is null, or points to strings and then a null.
+pub(super) unsafe fn words(list: *const *const c_char) -> Vec<OsString> {
+    // SAFETY: by the contract; no entry after the null is read.
+    let word = |index| unsafe { optional_text(*list.add(index)) }.map(|word| path(word).into());
+    if list.is_null() { Vec::new() } else { (0..).map_while(word).collect() }
+}
 
 /// # Safety
 /// The pointers in `from` are null or valid.
@@ -48,6 +56,8 @@ unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
             bytes => bytes,
         },
         child_program: program.map(|program| path(program).into()),
+        // SAFETY: by the contract.
+        child_arguments: unsafe { words(from.child_arguments) },
     })
 }
 
@@ -89,8 +99,8 @@ pub unsafe extern "C" fn dist_worker_create(
 /// is destroyed.
 ///
 /// Forked children see the function and `user` as they were at `dist_worker_init`, so one
-/// registered later serves thread tasks only. Spawned children can run it if a shared library
-/// exports it.
+/// registered later serves thread tasks only, unless it is a new name for a function and `user`
+/// that they have. Spawned children can run it if a shared library exports it.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
 #[unsafe(no_mangle)]

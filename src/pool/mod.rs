@@ -81,6 +81,8 @@ struct Crew {
     /// The number of lanes with a task.
     busy: u32,
     respawned: u64,
+    /// By id, what the children call a function that was registered again after their start.
+    first_ids: Vec<Option<u32>>,
     watch: Watch,
     policy: Policy,
     family: Arc<Family>,
@@ -127,12 +129,21 @@ impl Pool {
             next_steal: 0,
             busy: 0,
             respawned: 0,
+            first_ids: Vec::new(),
             watch: Watch::default(),
             policy,
             family: family.clone(),
             post: post.clone(),
             tracer: tracer.clone(),
             pen: Pen::default(),
+        });
+    }
+
+    /// Lets the children run callable `id` as `first`, which they have.
+    pub(crate) fn alias(&self, id: u32, first: u32) {
+        self.with(|crew| {
+            crew.first_ids.resize(crew.first_ids.len().max(id as usize + 1), None);
+            crew.first_ids[id as usize] = Some(first);
         });
     }
 

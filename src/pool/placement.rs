@@ -314,7 +314,9 @@ impl Crew {
         let spec = hold.spec();
         let position = lane.ring.answered() + lane.len() as u64;
         let (timed, traced) = (options.timeout != 0, spec.has(Spec::TRACED));
-        if !lane.ring.post(Order { callable: spec.callable, work, timed, traced }) {
+        let first_id = self.first_ids.get(spec.callable as usize).copied().flatten();
+        let callable = first_id.unwrap_or(spec.callable);
+        if !lane.ring.post(Order { callable, work, timed, traced }) {
             return Err(hold);
         }
         if PLAIN || can_chain(&hold) {

@@ -28,12 +28,12 @@ pub(super) fn launch(plan: &Plan<'_>) -> Result<Launched> {
             };
             (fork(hooks, &theirs, become_template)?, String::new())
         }
-        Start::Spawn { program } => {
+        Start::Spawn { program, arguments } => {
             let program = spawn::find_program(program.as_deref())?;
             spawn::send_manifest(plan, &blueprint, &socket)?;
             let (path, version) = (program.display(), env!("CARGO_PKG_VERSION"));
             let suspicion = format!("; is {path} the distworker-child of version {version}?");
-            (spawn::spawn(&program, &theirs)?, suspicion)
+            (spawn::spawn(&program, arguments, &theirs)?, suspicion)
         }
     };
     Ok(Launched { pid, socket, suspicion })

@@ -44,4 +44,6 @@ pub(crate) use plan::{ChildSpec, Entry, Plan, Start};
 pub(crate) use post::{MailboxRef, PostOffice};
 pub(crate) use roster::Event;
 pub use spawn::child_main;
+#[cfg(feature = "capi")]
+pub(crate) use spawn::guest_main;
 pub(crate) use symbol::Symbol;

@@ -1,6 +1,6 @@
 //! What a family of children is to be.
 
-use std::ffi::c_void;
+use std::ffi::{OsString, c_void};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -52,6 +52,7 @@ pub(crate) enum Start {
     /// With no `program`, `distworker-child` is looked for.
     Spawn {
         program: Option<PathBuf>,
+        arguments: Vec<OsString>,
     },
 }
 

@@ -1,6 +1,6 @@
 //! Both sides of starting the template as the program `distworker-child`.
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CString, OsString, c_char, c_void};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -82,7 +82,7 @@ pub(super) fn send_manifest(
 }
 
 /// Runs `program` in a process group of its own, with `socket` open and signals blocked.
-pub(super) fn spawn(program: &Path, socket: &Descriptor) -> Result<i32> {
+pub(super) fn spawn(program: &Path, arguments: &[OsString], socket: &Descriptor) -> Result<i32> {
     unsafe extern "C" {
         static environ: *const *mut c_char;
     }
@@ -90,8 +90,9 @@ pub(super) fn spawn(program: &Path, socket: &Descriptor) -> Result<i32> {
     // Older C libraries leave close-on-exec set if the two numbers are the same.
     let number = if socket.raw() == 3 { 4 } else { 3 };
     let (version, digits) = (version(), number.to_string());
-    let words = [program.as_os_str(), FLAG.as_ref(), version.as_ref(), digits.as_ref()];
-    let words = words.into_iter().map(|word| Ok(CString::new(word.as_bytes())?));
+    let words = [program.as_os_str()].into_iter().chain(arguments.iter().map(AsRef::as_ref));
+    let words = words.chain([FLAG.as_ref(), version.as_ref(), digits.as_ref()]);
+    let words = words.map(|word| Ok(CString::new(word.as_bytes())?));
     let words = words.collect::<io::Result<Vec<_>>>().map_err(fail)?;
     let argv: Vec<_> =
         words.iter().map(|it| it.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect();
@@ -119,12 +120,21 @@ pub(super) fn spawn(program: &Path, socket: &Descriptor) -> Result<i32> {
 
 /// The whole of `distworker-child`.
 pub fn child_main() -> ! {
+    run(env::args_os().collect(), true)
+}
+
+/// The same inside another program, which may have descriptors of its own.
+#[cfg(feature = "capi")]
+pub(crate) fn guest_main(words: Vec<OsString>) -> ! {
+    run(words, false)
+}
+
+fn run(words: Vec<OsString>, is_alone: bool) -> ! {
     hygiene::run_and_exit(|| {
-        let words: Vec<_> = env::args_os().collect();
         let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         match &words[..] {
             [program, flag, theirs, number] if flag == FLAG => match number.parse() {
-                Ok(number) if is_socket(number) => serve(program, theirs, number),
+                Ok(number) if is_socket(number) => serve(program, theirs, number, is_alone),
                 _ => explain(),
             },
             [_, flag] if flag == "--version" => {
@@ -148,10 +158,12 @@ fn is_socket(number: RawFd) -> bool {
     }
 }
 
-fn serve(program: &str, hosts_version: &str, number: RawFd) -> i32 {
-    // SAFETY: the program has just begun, so no inherited descriptor has an owner.
+fn serve(program: &str, hosts_version: &str, number: RawFd, is_alone: bool) -> i32 {
+    // SAFETY: the socket is ours, and in a program of our own no other descriptor has an owner.
     let socket = unsafe {
-        hygiene::close_all_but(number);
+        if is_alone {
+            hygiene::close_all_but(number);
+        }
         OwnedFd::from_raw_fd(number)
     };
     let blueprint = match version() {

@@ -178,7 +178,7 @@ impl Rig {
 const KILLED: &str = "was killed by signal 9 (SIGKILL)";
 
 fn spawned(program: PathBuf) -> impl FnOnce(&mut Plan<'_>) {
-    |plan| plan.start = Start::Spawn { program: Some(program) }
+    |plan| plan.start = Start::Spawn { program: Some(program), arguments: Vec::new() }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! How to make a worker.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -47,6 +48,8 @@ pub struct Config {
     pub thread_stack_bytes: usize,
     /// The `distworker-child` program.
     pub child_program: Option<PathBuf>,
+    /// Its first arguments, if it is a program that calls `dist_child_main`.
+    pub child_arguments: Vec<OsString>,
 }
 
 impl Default for Config {
@@ -69,6 +72,7 @@ impl Default for Config {
             max_tasks_per_child: None,
             thread_stack_bytes: 8 << 20,
             child_program: None,
+            child_arguments: Vec::new(),
         }
     }
 }

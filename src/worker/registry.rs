@@ -5,8 +5,9 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::Engine;
+use super::{Engine, Stage};
 use crate::Result;
 use crate::call::{Call, Function};
 use crate::error::{ensure, error, panic_text};
@@ -101,7 +102,22 @@ impl Engine {
                 _owner,
             }
         })?;
+        self.alias_if_inherited(CallableId(id))?;
         Ok(CallableId(id))
+    }
+
+    /// The children can run a late callable that only gives a new name to one that they have.
+    fn alias_if_inherited(&self, id: CallableId) -> Result<()> {
+        let new = self.callable(id)?;
+        let key = |callable: &Callable| (callable.function.entry as usize, callable.function.user);
+        let mut inherited = self.callables.iter().take(self.inherited.load(Relaxed));
+        let first =
+            inherited.position(|old| key(old) == key(new) && old.is_inherited.load(Relaxed));
+        if let Some(first) = first.filter(|_| self.is(Stage::Running)) {
+            self.pools.iter().for_each(|pool| pool.alias(id.0 as u32, first as u32));
+            new.is_inherited.store(true, Relaxed);
+        }
+        Ok(())
     }
 
     #[inline]

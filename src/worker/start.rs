@@ -169,7 +169,10 @@ impl Engine {
             .is_some_and(|value| !value.is_empty() && value != "0");
         let family = Arc::new(Family::launch(Plan {
             start: match config.spawn {
-                true => Start::Spawn { program: config.child_program.clone() },
+                true => Start::Spawn {
+                    program: config.child_program.clone(),
+                    arguments: config.child_arguments.clone(),
+                },
                 false => Start::Fork(setup.fork_hooks),
             },
             children: places.iter().map(spec).collect(),
