@@ -1,14 +1,34 @@
 """A task runtime: it orders tasks by the bytes they use, and runs them in processes and threads."""
 
-from ._errors import Error, TaskFailed, TaskTimeout, WorkerDied
-from ._native import VERSION as _VERSION
+from . import _bridge, _native
+from ._context import Context, context, should_stop
+from ._errors import Error, RemoteTraceback, TaskFailed, TaskTimeout, WorkerDied
+from ._executor import Executor
+from ._functions import NativeFunction
+from ._future import Future
+from ._graph import Graph
+from ._native import In, InOut, Out, Token
 from ._worker import Worker
 
-__version__ = f"{_VERSION // 1000000}.{_VERSION // 1000 % 1000}.{_VERSION % 1000}"
+_native.bind(_bridge)
+
+__version__ = ".".join(str(_native.VERSION // unit % 1000) for unit in (1000000, 1000, 1))
 __all__ = [
+    "Context",
     "Error",
+    "Executor",
+    "Future",
+    "Graph",
+    "In",
+    "InOut",
+    "NativeFunction",
+    "Out",
+    "RemoteTraceback",
     "TaskFailed",
     "TaskTimeout",
+    "Token",
     "Worker",
     "WorkerDied",
+    "context",
+    "should_stop",
 ]

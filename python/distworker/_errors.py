@@ -20,6 +20,10 @@ class TaskTimeout(Error, TimeoutError):
     """A task ran longer than its `timeout_ms`, or a child took too long to start."""
 
 
+class RemoteTraceback(Exception):
+    """The `__cause__` of an exception from a child: the text of its traceback there."""
+
+
 _BY_STATUS: dict[int, type[Exception]] = {
     1: ValueError,
     2: MemoryError,

@@ -1,30 +1,271 @@
-"""`Worker`."""
+"""`Worker`. Its `submit` is native, in `submit.c`."""
 
-from typing import Any, Self
+import math
+import operator
+import os
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, SupportsIndex, TypeVar
 
-from . import _native
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _child, _logging, _native, _pickling
+from ._context import WORKER_TYPES, Place
+from ._errors import from_status
+from ._functions import NativeFunction, Router
+from ._future import Future
+from ._graph import Graph
+from ._life import Life
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The values of `DistTraceFormat`.
+_TRACE_FORMATS = {".json": 0, ".dot": 1, ".txt": 2}
+MAX_WINDOW = _native.MAX_WINDOW // 4
 
 
-class Worker:
-    """A task graph, with the threads, processes and memory that run it."""
+class Worker(_native.Door):
+    """A task graph, with the threads, processes and memory that run it.
 
-    def __init__(self, **config: Any) -> None:
-        self._core = _native.Core(config)
+    The keywords are the fields and flags of `DistWorkerConfig`, and None is the default. Each chip
+    and sub worker, replacements included, calls `initializer(*initargs)` before its first task.
+    The worker starts at `with`, at `start` or at its first task.
+    """
+
+    def __init__(
+        self,
+        *,
+        level: int = 3,
+        num_threads: int | None = None,
+        num_sub_workers: int = 0,
+        device_ids: Iterable[int] | None = None,
+        num_devices: int | None = None,
+        platform: str | None = None,
+        arena_bytes: int | None = None,
+        staging_bytes: int | None = None,
+        window: int | None = None,
+        init_timeout_ms: int | None = None,
+        grace_ms: int | None = None,
+        stall_ms: int | None = None,
+        max_tasks_per_child: int | None = None,
+        thread_stack_bytes: int | None = None,
+        spawn: bool = False,
+        check_writes: bool = False,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+    ) -> None:
+        if initializer is not None and not callable(initializer):
+            raise TypeError("`initializer` must be callable")
+        devices = _devices(device_ids, num_devices)
+        window = operator.index(window or 16384)
+        if not 0 < window <= MAX_WINDOW:
+            raise ValueError(f"`window` is {window}; it must be from 1 to {MAX_WINDOW}")
+        # A caller that ran a task could not take Ctrl-C.
+        flags = _native.CONFIG_NO_HELPING
+        flags |= _native.CONFIG_SPAWN if spawn else 0
+        flags |= _native.CONFIG_CHECK_WRITES if check_writes else 0
+        spawner = _child.Spawner() if spawn else None
+        fields = {
+            "level": level,
+            "num_threads": num_threads,
+            "num_sub_workers": num_sub_workers,
+            "device_ids": devices,
+            "platform": platform,
+            "arena_bytes": arena_bytes,
+            "staging_bytes": staging_bytes,
+            "flags": flags,
+            # `submit` waits at `window` itself, where it can take Ctrl-C.
+            "window": min(2 * window + 1024, _native.MAX_WINDOW),
+            "init_timeout_ms": init_timeout_ms,
+            "grace_ms": grace_ms,
+            "stall_ms": stall_ms,
+            "max_tasks_per_child": max_tasks_per_child,
+            "thread_stack_bytes": thread_stack_bytes,
+            "child_program": spawner and sys.executable,
+            "child_arguments": spawner and spawner.arguments(),
+        }
+        _logging.connect(is_needed=bool(stall_ms))
+        default_type = WORKER_TYPES["sub" if num_sub_workers else "thread"]
+        core = _native.Core(fields, window, default_type, level == 2)
+        super().__init__(core)
+        children = [(WORKER_TYPES["chip"], i) for i in range(len(devices) if level != 2 else 0)]
+        children += [(WORKER_TYPES["sub"], i) for i in range(num_sub_workers or 0)]
+        self._life = Life(core, children)
+        self._life.spawner = spawner
+        self._setup = _child.Setup(_pickling.Heritage(), initializer, tuple(initargs))
+        self._route = Router(core, self._setup.heritage).route
+        weakref.finalize(self, self._life.abandon).atexit = False
 
     @property
     def _handle(self) -> int:
         """The `DistWorker *`, valid while this object lives."""
         return self._core.handle()
 
-    def start(self) -> None:
-        self._core.init()
+    def _dump(self, values: list[object], shared: list[object] | None) -> bytes:
+        return _pickling.dump(values, self._setup.heritage, self._core, shared)
 
-    def close(self) -> None:
-        self._core.close()
+    def __reduce__(self) -> Any:
+        raise TypeError("a Worker cannot be pickled: a task in a child cannot use its worker")
+
+    def start(self) -> None:
+        """Starts the children and the threads, unless they run already."""
+        with self._life.lock:
+            if not self._core.is_started or self._core.is_closed:
+                heritage = self._setup.heritage
+                if self._life.spawner is None or heritage.is_by_name:
+                    heritage.add_definitions(vars(sys.modules["__main__"]).values())
+                self._life.start(self._setup)
+
+    def close(self, *, cancel: bool = False) -> None:
+        """Waits for the tasks, or cancels them, and ends the children. Arrays stay valid.
+
+        Unless it cancels, it raises the first failure that no future or `drain` has reported.
+        """
+        try:
+            self._life.end(wait=not cancel, cancel=cancel)
+        finally:
+            failures = self._take_failures(math.inf)
+        for future in failures:
+            if not (cancel or future._is_seen or future.cancelled()) and self._core.is_ours():
+                future.result()
 
     def __enter__(self) -> Self:
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            self.close(cancel=True)
+            raise
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close(cancel=kind is not None)
+
+    def array(
+        self, shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = float
+    ) -> NDArray[Any]:
+        """A zeroed array in the arena, which every child sees without a copy.
+
+        It is freed with its last view, after the tasks that use it.
+        """
+        element = np.dtype(dtype)
+        if element.hasobject:
+            raise TypeError(f"an array of dtype {element} holds pointers, and cannot be shared")
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))  # type: ignore[arg-type]
+        if any(size < 0 for size in sizes):
+            raise ValueError(f"`shape` is {sizes}; a size is not negative")
+        memory: Any = self._core.alloc(math.prod(sizes) * element.itemsize)
+        return np.ndarray(sizes, element, memory)
+
+    def register(self, function: F) -> F:
+        """Before the start, lets forked children inherit `function`, so that it is never pickled.
+
+        Only a function that holds something large or unpicklable needs this. It can decorate.
+        """
+        if not callable(function):
+            raise TypeError(f"a task's function must be callable, not {type(function).__name__}")
+        with self._life.lock:
+            if not self._core.is_started and self._life.spawner is None:
+                self._setup.heritage.add(function)
+        return function
+
+    def load(self, library: str | os.PathLike[str], symbol: str) -> NativeFunction:
+        """The `DistTaskFn` that a shared library exports. For children, load it before the start."""
+        return NativeFunction(self, self._core.load(os.fsencode(library), symbol))
+
+    def drain(self, timeout: float | None = None) -> None:
+        """Waits for all that has been submitted, and raises the first failure in submit order.
+
+        It forgets the failures, so that later tasks can read what the failed ones would have
+        written. After `timeout` seconds it raises `TimeoutError`, and forgets nothing.
+        """
+        self.start()
+        drained = self._core.drain(timeout)
+        if drained is None:
+            raise TimeoutError(f"tasks were still unfinished after {timeout} s")
+        status, message, last = drained
+        failures = self._take_failures(last)
+        for future in failures:
+            if not future.cancelled():
+                future.result()
+        # Other parts of the package submit through the C API.
+        if status and not failures and not isinstance(from_status(status, ""), CancelledError):
+            raise from_status(status, message)
+
+    def _take_failures(self, last: float) -> list[Future[Any]]:
+        """Those up to the serial `last`, in submit order."""
+        failures = self._core.failures
+        with self._life.lock:
+            # Other threads only append.
+            taken = failures[:]
+            failures[: len(taken)] = [future for future in taken if future._serial > last]
+        return sorted((it for it in taken if it._serial <= last), key=lambda it: it._serial)
+
+    def cancel(self, future: Future[Any]) -> None:
+        """Cancels a task or a launch, and those that need its output. It does not wait.
+
+        A child that runs it is killed and replaced. On a thread, `should_stop()` becomes true.
+        """
+        if future is None:
+            raise TypeError("`cancel` needs a future; see `cancel_all`")
+        self._core.cancel(future)
+
+    def cancel_all(self) -> None:
+        """Cancels all that has not ended. It does not wait."""
+        self._core.cancel(None)
+
+    @contextmanager
+    def capture(self) -> Iterator[Graph]:
+        """Records the tasks that this thread submits in the block, and runs none of them."""
+        self.start()
+        graph = Graph(self)
+        self._core.capture_begin()
+        try:
+            yield graph
+        finally:
+            plan = self._core.capture_end()
+        graph._plan = plan
+
+    @contextmanager
+    def trace(self, *paths: str | os.PathLike[str], max_events: int = 0) -> Iterator[None]:
+        """Traces the tasks submitted in the block, waits for them, and writes each of `paths`.
+
+        A `.json` file is for Perfetto, a `.dot` file is for Graphviz, and a `.txt` is a summary.
+        """
+        if not paths or any(Path(path).suffix not in _TRACE_FORMATS for path in paths):
+            raise ValueError(f"a trace needs paths that end in {', '.join(_TRACE_FORMATS)}")
+        self._core.trace_start(max_events)
+        try:
+            yield
+            self._life.wait()
+        finally:
+            self._core.trace_stop()
+            for path in paths:
+                self._core.trace_write(_TRACE_FORMATS[Path(path).suffix], os.fsencode(path))
+
+    def counters(self) -> dict[str, int]:
+        """The fields of `DistCounters`."""
+        return self._core.counters()
+
+    def dump(self) -> str:
+        """Says, in words, what is running, and what each waiting task waits for."""
+        return self._core.dump()
+
+    def child_pid(self, on: Place, worker_index: int) -> int | None:
+        """The process of a chip or a sub worker; None while it is being replaced."""
+        if on not in WORKER_TYPES:
+            raise ValueError(f"`on` is {on!r}; it must be 'sub' or 'chip'")
+        return self._core.child_pid(WORKER_TYPES[on], worker_index)
+
+
+def _devices(ids: Iterable[int] | None, count: int | None) -> list[int]:
+    if count is not None and not 0 <= operator.index(count) <= _native.MAX_WORKERS:
+        raise ValueError(f"`num_devices` is {count}; it must be from 0 to {_native.MAX_WORKERS}")
+    devices = list(range(count or 0) if ids is None else ids)
+    if count is not None and count != len(devices):
+        raise ValueError(f"`num_devices` is {count}, but `device_ids` has {len(devices)}")
+    return devices

@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-typedef enum { NUMBER, TEXT, DEVICES } FieldKind;
+typedef enum { NUMBER, TEXT, TEXTS, DEVICES } FieldKind;
 
 #define FIELD(name, kind) \
     {#name, kind, offsetof(DistWorkerConfig, name), sizeof(((DistWorkerConfig *)0)->name)}
@@ -26,6 +26,8 @@ static const struct Field {
     FIELD(stall_ms, NUMBER),
     FIELD(max_tasks_per_child, NUMBER),
     FIELD(thread_stack_bytes, NUMBER),
+    FIELD(child_program, TEXT),
+    FIELD(child_arguments, TEXTS),
 };
 
 int to_count(PyObject *value, const char *name, uint64_t most, uint64_t *out) {
@@ -44,34 +46,47 @@ int to_count(PyObject *value, const char *name, uint64_t most, uint64_t *out) {
     return 0;
 }
 
-/* `kept` holds what the configuration points to. */
+/* In these, `kept` is a list that holds what the configuration points to. */
+
+static int to_text(PyObject *value, PyObject *kept, const char **out) {
+    OWNED text = NULL;
+    if (!PyUnicode_FSConverter(value, &text)) return -1;
+    *out = PyBytes_AsString(text);
+    return PyList_Append(kept, text);
+}
+
+static int set_list(DistWorkerConfig *config, const struct Field *field, PyObject *value,
+                    PyObject *kept) {
+    OWNED items = PySequence_Tuple(value);
+    if (!items) return -1;
+    Py_ssize_t count = PyTuple_Size(items);
+    OWNED room = PyByteArray_FromStringAndSize(NULL, (count + 1) * (Py_ssize_t)sizeof(void *));
+    if (!room || PyList_Append(kept, room) < 0) return -1;
+    void *list = memset(PyByteArray_AsString(room), 0, (size_t)PyByteArray_Size(room));
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *item = PyTuple_GetItem(items, i);
+        uint64_t id;
+        if (field->kind == TEXTS) {
+            if (to_text(item, kept, (const char **)list + i) < 0) return -1;
+        } else {
+            if (to_count(item, field->name, INT32_MAX, &id) < 0) return -1;
+            ((int32_t *)list)[config->num_devices++] = (int32_t)id;
+        }
+    }
+    memcpy((char *)config + field->offset, &list, sizeof list);
+    return 0;
+}
+
 static int set_field(DistWorkerConfig *config, const struct Field *field, PyObject *value,
                      PyObject *kept) {
     void *place = (char *)config + field->offset;
+    if (field->kind == TEXT) return to_text(value, kept, place);
+    if (field->kind != NUMBER) return set_list(config, field, value, kept);
     uint64_t number;
-    if (field->kind == NUMBER) {
-        bool is_short = field->bytes == sizeof(uint32_t);
-        if (to_count(value, field->name, is_short ? INT32_MAX : INT64_MAX, &number) < 0) return -1;
-        uint32_t short_number = (uint32_t)number;
-        memcpy(place, is_short ? (void *)&short_number : (void *)&number, field->bytes);
-    } else if (field->kind == TEXT) {
-        OWNED text = NULL;
-        if (!PyUnicode_FSConverter(value, &text) || PyList_Append(kept, text) < 0) return -1;
-        *(const char **)place = PyBytes_AsString(text);
-    } else {
-        OWNED ids = PySequence_Tuple(value);
-        if (!ids) return -1;
-        Py_ssize_t count = PyTuple_Size(ids);
-        OWNED room = PyByteArray_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(int32_t));
-        if (!room || PyList_Append(kept, room) < 0) return -1;
-        int32_t *numbers = (int32_t *)PyByteArray_AsString(room);
-        for (Py_ssize_t i = 0; i < count; i++) {
-            if (to_count(PyTuple_GetItem(ids, i), field->name, INT32_MAX, &number) < 0) return -1;
-            numbers[i] = (int32_t)number;
-        }
-        config->device_ids = count ? numbers : NULL;
-        config->num_devices = (size_t)count;
-    }
+    bool is_short = field->bytes == sizeof(uint32_t);
+    if (to_count(value, field->name, is_short ? INT32_MAX : INT64_MAX, &number) < 0) return -1;
+    uint32_t short_number = (uint32_t)number;
+    memcpy(place, is_short ? (void *)&short_number : (void *)&number, field->bytes);
     return 0;
 }
 

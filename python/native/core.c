@@ -1,54 +1,271 @@
-/* `Core`: the owner of a `DistWorker`. */
+/* `Core`: the owner of a `DistWorker`. Arrays and unsettled tickets refer to it, and not to the
+ * `Worker`, so the arena outlives the children. */
 
 #include "native.h"
 
-typedef struct {
-    PyObject_HEAD
-    DistWorker *worker;
-} Core;
+/* The slots beyond the window: for the members of a last group, and for nested tasks. */
+#define SPARE_SLOTS (1 << 18)
 
+int check_open(const Core *core) {
+    if (is_ours(core) && !core->is_closed) return 0;
+    PyErr_SetString(
+        PyExc_RuntimeError,
+        is_ours(core)
+            ? "the worker is closed"
+            : "the worker belongs to another process; a child or a forked copy cannot use it");
+    return -1;
+}
+
+/* `Core(fields, window, default type, is_chip)` */
 static PyObject *core_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    static uint64_t made;
     PyObject *fields;
-    if (!PyArg_ParseTuple(args, "O!", &PyDict_Type, &fields)) return NULL;
-    OWNED self = PyType_GenericAlloc(type, 0);
-    if (!self || create_worker(fields, &((Core *)self)->worker) < 0) return NULL;
-    return Py_NewRef(self);
+    unsigned window;
+    int default_type, is_chip;
+    if (!PyArg_ParseTuple(args, "O!Iip", &PyDict_Type, &fields, &window, &default_type, &is_chip))
+        return NULL;
+    OWNED object = PyType_GenericAlloc(type, 0);
+    if (!object) return NULL;
+    Core *self = (Core *)object;
+    self->generation = fork_generation, self->origin = ++made;
+    self->window = window, self->default_type = default_type, self->is_chip = is_chip;
+    sem_init(&self->news, 0, 0);
+    bool is_made = (self->routes = PyDict_New()) && (self->captures = PyDict_New()) &&
+                   (self->failures = PyList_New(0)) && (self->due = PyList_New(0)) &&
+                   create_worker(fields, &self->worker) == 0 &&
+                   replies_create(&self->replies, window + SPARE_SLOTS) == 0;
+    return is_made ? Py_NewRef(object) : NULL;
 }
 
 static void core_dealloc(Core *self) {
-    dist_worker_destroy(self->worker);
-    free_object((PyObject *)self);
+    /* In a child, the replies are in use. */
+    if (is_ours(self)) {
+        WITHOUT_GIL(dist_worker_destroy(self->worker));
+        replies_close(&self->replies);
+    }
+    Py_XDECREF(self->setup);
+    Py_XDECREF(self->routes);
+    Py_XDECREF(self->captures);
+    Py_XDECREF(self->failures);
+    Py_XDECREF(self->due);
+    free_object(self);
 }
 
-static PyObject *without_gil(DistStatus (*call)(DistWorker *), Core *self) {
-    PyThreadState *state = PyEval_SaveThread();
-    DistStatus status = call(self->worker);
-    PyEval_RestoreThread(state);
-    return none_or_raise(status);
+static PyObject *id_or_raise(DistStatus status, const int32_t *id) {
+    return status == DIST_OK ? PyLong_FromLong(*id) : raise_status(status);
 }
 
-static PyObject *core_init(Core *self, PyObject *Py_UNUSED(none)) {
-    return without_gil(dist_worker_init, self);
+/* Gives Python's tasks one more name. */
+static PyObject *core_name(Core *self, PyObject *args) {
+    const char *name;
+    int32_t id;
+    if (!PyArg_ParseTuple(args, "y", &name) || check_open(self) < 0) return NULL;
+    return id_or_raise(dist_worker_register(self->worker, name, distworker_python_task, self, &id),
+                       &id);
+}
+
+static PyObject *core_load(Core *self, PyObject *args) {
+    const char *library, *symbol;
+    int32_t id;
+    if (!PyArg_ParseTuple(args, "ys", &library, &symbol) || check_open(self) < 0) return NULL;
+    return id_or_raise(dist_worker_register_symbol(self->worker, library, symbol, &id), &id);
+}
+
+static PyObject *core_init(Core *self, PyObject *setup) {
+    if (check_open(self) < 0) return NULL;
+    int32_t start, stop;
+    DistStatus status =
+        dist_worker_register(self->worker, "initializer", distworker_python_start, self, &start);
+    if (status == DIST_OK)
+        status =
+            dist_worker_register(self->worker, "finalizer", distworker_python_stop, self, &stop);
+    if (status == DIST_OK) status = dist_worker_set_child_hooks(self->worker, start, stop);
+    if (status != DIST_OK) return raise_status(status);
+    /* Only the children need it, and they have their copies. */
+    self->setup = Py_NewRef(setup);
+    WITHOUT_GIL(status = dist_worker_init(self->worker));
+    self->is_started = status == DIST_OK;
+    OWNED result = none_or_raise(status);
+    Py_CLEAR(self->setup);
+    return Py_XNewRef(result);
 }
 
 static PyObject *core_close(Core *self, PyObject *Py_UNUSED(none)) {
-    return without_gil(dist_worker_close, self);
+    if (!is_ours(self) || self->is_closed) Py_RETURN_NONE;
+    DistStatus status;
+    WITHOUT_GIL(status = dist_worker_close(self->worker));
+    if (status != DIST_OK) return raise_status(status);
+    self->is_closed = true;
+    settle_all(self);
+    sem_post(&self->news);
+    if (slots_in_use(&self->replies) == 0) replies_close(&self->replies);
+    PyDict_Clear(self->routes);
+    Py_RETURN_NONE;
+}
+
+static PyObject *core_alloc(Core *self, PyObject *size) {
+    uint64_t bytes;
+    if (to_count(size, "the size in bytes", INT64_MAX, &bytes) < 0) return NULL;
+    DistCounters counters = {.size = sizeof counters};
+    for (;;) {
+        settle_all(self);
+        if (check_open(self) < 0) return NULL;
+        void *start;
+        DistStatus status;
+        WITHOUT_GIL(status = dist_worker_alloc(self->worker, bytes ? bytes : 1, &start));
+        if (status == DIST_OK) {
+            PyObject *memory = memory_new(self, start, bytes, false);
+            if (!memory) dist_worker_free(self->worker, start);
+            return memory;
+        }
+        /* Unfinished tasks may hold the last references to other arrays. */
+        if (status != DIST_OUT_OF_MEMORY || !self->oldest || is_inside(self))
+            return raise_status(status);
+        dist_worker_counters(self->worker, &counters);
+        if (bytes > counters.arena_bytes) return raise_status(status);
+        if (wait_for_room(self, slots_in_use(&self->replies) - 1) < 0) return NULL;
+    }
+}
+
+static PyObject *core_cancel(Core *self, PyObject *future) {
+    DistTaskId id = 0;
+    if (future != Py_None && id_of(self, future, &id) < 0) return NULL;
+    if (is_ours(self) && (self->is_closed || !self->is_started)) Py_RETURN_NONE;
+    if (check_open(self) < 0) return NULL;
+    DistStatus status;
+    WITHOUT_GIL(status = id ? dist_worker_cancel(self->worker, id)
+                            : dist_worker_cancel_all(self->worker));
+    return none_or_raise(status);
+}
+
+static PyObject *core_unsettled(Core *self, PyObject *Py_UNUSED(none)) {
+    OWNED tickets = PyList_New(0);
+    settle_all(self);
+    for (Ticket *ticket = self->oldest; tickets && ticket; ticket = ticket->newer) {
+        if (PyList_Append(tickets, (PyObject *)ticket) < 0) return NULL;
+    }
+    return Py_XNewRef(tickets);
+}
+
+/* Waits for watched tickets to be settled, and gives them. Gives none once the worker is closed. */
+static PyObject *core_next_due(Core *self, PyObject *Py_UNUSED(none)) {
+    for (settle_all(self); PyList_Size(self->due) == 0 && !self->is_closed; settle_all(self)) {
+        WITHOUT_GIL(sem_wait(&self->news));
+    }
+    PyObject *empty = PyList_New(0), *due = self->due;
+    if (!empty) return NULL;
+    self->due = empty;
+    return due;
+}
+
+static PyObject *core_counters(Core *self, PyObject *Py_UNUSED(none)) {
+    DistCounters c = {.size = sizeof c};
+    settle_all(self);
+    if (check_open(self) < 0) return NULL;
+    DistStatus status = dist_worker_counters(self->worker, &c);
+    if (status != DIST_OK) return raise_status(status);
+#define ITEM(name) #name, (unsigned long long)c.name
+    return Py_BuildValue("{sKsKsKsKsKsKsKsKsKsK}", ITEM(submitted), ITEM(running), ITEM(succeeded),
+                         ITEM(failed), ITEM(cancelled), ITEM(retried), ITEM(respawned),
+                         ITEM(arena_in_use), ITEM(arena_bytes), ITEM(staging_in_use));
+}
+
+static PyObject *core_child_pid(Core *self, PyObject *args) {
+    int type, index;
+    int32_t pid;
+    if (!PyArg_ParseTuple(args, "ii", &type, &index) || check_open(self) < 0) return NULL;
+    DistStatus status = dist_worker_child_pid(self->worker, type, (uint32_t)index, &pid);
+    return status == DIST_NOT_READY ? Py_NewRef(Py_None) : id_or_raise(status, &pid);
+}
+
+static void take_text(void *out, const char *text, size_t Py_UNUSED(bytes)) {
+    *(char **)out = strdup(text);
+}
+
+static PyObject *core_dump(Core *self, PyObject *Py_UNUSED(none)) {
+    char *text = NULL;
+    if (check_open(self) < 0) return NULL;
+    DistStatus status = dist_worker_dump(self->worker, take_text, &text);
+    PyObject *result = status != DIST_OK ? raise_status(status)
+                       : text            ? decode_text(text)
+                                         : PyErr_NoMemory();
+    free(text);
+    return result;
+}
+
+static PyObject *core_trace_start(Core *self, PyObject *limit) {
+    uint64_t events;
+    if (to_count(limit, "max_events", INT64_MAX, &events) < 0 || check_open(self) < 0) return NULL;
+    return none_or_raise(dist_worker_trace_start(self->worker, events));
+}
+
+static PyObject *core_trace_stop(Core *self, PyObject *Py_UNUSED(none)) {
+    return check_open(self) < 0 ? NULL : none_or_raise(dist_worker_trace_stop(self->worker));
+}
+
+static PyObject *core_trace_write(Core *self, PyObject *args) {
+    int format;
+    const char *path;
+    if (!PyArg_ParseTuple(args, "iy", &format, &path) || check_open(self) < 0) return NULL;
+    DistStatus status;
+    WITHOUT_GIL(status = dist_worker_trace_write(self->worker, format, path));
+    return none_or_raise(status);
 }
 
 static PyObject *core_handle(Core *self, PyObject *Py_UNUSED(none)) {
     return PyLong_FromVoidPtr(self->worker);
 }
 
+static PyObject *core_is_ours(Core *self, PyObject *Py_UNUSED(none)) {
+    return PyBool_FromLong(is_ours(self));
+}
+
+static PyObject *core_is_inside(Core *self, PyObject *Py_UNUSED(none)) {
+    return PyBool_FromLong(is_inside(self));
+}
+
+#define ENTRY(name, flags) {#name, METHOD(core_##name), flags, NULL}
+
 static PyMethodDef core_methods[] = {
-    {"init", METHOD(core_init), METH_NOARGS, NULL},
-    {"close", METHOD(core_close), METH_NOARGS, NULL},
-    {"handle", METHOD(core_handle), METH_NOARGS, NULL},
+    ENTRY(name, METH_VARARGS),
+    ENTRY(load, METH_VARARGS),
+    ENTRY(init, METH_O),
+    ENTRY(close, METH_NOARGS),
+    ENTRY(alloc, METH_O),
+    ENTRY(drain, METH_O),
+    ENTRY(cancel, METH_O),
+    ENTRY(unsettled, METH_NOARGS),
+    ENTRY(next_due, METH_NOARGS),
+    ENTRY(counters, METH_NOARGS),
+    ENTRY(child_pid, METH_VARARGS),
+    ENTRY(dump, METH_NOARGS),
+    ENTRY(capture_begin, METH_NOARGS),
+    ENTRY(capture_end, METH_NOARGS),
+    ENTRY(trace_start, METH_O),
+    ENTRY(trace_stop, METH_NOARGS),
+    ENTRY(trace_write, METH_VARARGS),
+    ENTRY(handle, METH_NOARGS),
+    ENTRY(is_ours, METH_NOARGS),
+    ENTRY(is_inside, METH_NOARGS),
+    {0},
+};
+
+static PyMemberDef core_members[] = {
+    {"is_started", T_BOOL, offsetof(Core, is_started), READONLY, NULL},
+    {"is_closed", T_BOOL, offsetof(Core, is_closed), READONLY, NULL},
+    {"routes", T_OBJECT, offsetof(Core, routes), READONLY, NULL},
+    {"failures", T_OBJECT, offsetof(Core, failures), READONLY, NULL},
+    {"replies_file", T_INT, offsetof(Core, replies.file), READONLY, NULL},
+    {"replies_capacity", T_UINT, offsetof(Core, replies.capacity), READONLY, NULL},
     {0},
 };
 
 PyType_Spec core_spec = {
     .name = "distworker._native.Core",
     .basicsize = sizeof(Core),
-    .slots = (PyType_Slot[]){
-        {Py_tp_new, core_new}, {Py_tp_dealloc, core_dealloc}, {Py_tp_methods, core_methods}, {0}},
+    .slots = (PyType_Slot[]){{Py_tp_new, core_new},
+                             {Py_tp_dealloc, core_dealloc},
+                             {Py_tp_methods, core_methods},
+                             {Py_tp_members, core_members},
+                             {0}},
 };

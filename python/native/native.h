@@ -1,8 +1,13 @@
 /* What the files of the module `distworker._native` share.
  *
  * The module is a client of the C API, so Python shares one engine with everything else in the
- * process. It keeps to Python's stable ABI. Unless a comment says otherwise, a function is called
- * with the GIL, returns a new reference, and gives NULL or -1 with an exception set. */
+ * process. It keeps to Python's stable ABI, and holds only what runs once per task: the rest is in
+ * Python. Unless a comment says otherwise, a function is called with the GIL, returns a new
+ * reference, and gives NULL or -1 with an exception set.
+ *
+ *   submit.c   makes a Ticket, and writes the call into the task's parameters (codec.c, views.c)
+ *   run.c      reads them in a child, calls the function, and leaves a reply (replies.c)
+ *   ticket.c   hears of the task's end without the GIL; whoever next has it settles the Ticket */
 
 #ifndef DISTWORKER_NATIVE_H
 #define DISTWORKER_NATIVE_H
@@ -12,26 +17,72 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <distworker/distworker.h>
+#include <semaphore.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <structmember.h>
 
 static inline void drop_reference(PyObject **object) { Py_XDECREF(*object); }
 
 /* A reference that is dropped at the end of its block. */
 #define OWNED __attribute__((cleanup(drop_reference))) PyObject *
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+#define CALL(...) PyObject_CallFunctionObjArgs(__VA_ARGS__, NULL)
+#define CALL_METHOD(...) PyObject_CallMethodObjArgs(__VA_ARGS__, NULL)
+#define WITHOUT_GIL(statement)                      \
+    do {                                            \
+        PyThreadState *saved = PyEval_SaveThread(); \
+        statement;                                  \
+        PyEval_RestoreThread(saved);                \
+    } while (0)
+
+typedef struct Core Core;
+typedef struct Ticket Ticket;
 
 /* module.c */
+
+/* clang-format off */
+/* The objects of the package that this module uses, which `_bridge.py` provides. */
+#define PYTHON_SIDE(X)                                                                     \
+    X(Future) X(ndarray) X(from_status) X(layout_of) X(adapt) X(element_of) X(unwrap)      \
+    X(load) X(dump_result) X(dump_error) X(summarize) X(start_child) X(stop_child) X(log)
+/* Strings that are interned once. */
+#define NAMES(X)                                                                           \
+    X(dtype) X(flush) X(start) X(_route) X(_dump) X(on) X(worker_index) X(group_size)      \
+    X(after) X(priority) X(timeout_ms) X(max_retries) X(chip) X(sub) X(thread)
+#define TYPES(X) X(core) X(door) X(ticket) X(plan) X(memory) X(mark) X(in) X(out) X(inout) X(token)
+/* clang-format on */
+
+#define AS_OBJECT(name) PyObject *name;
+#define AS_TYPE(name) PyTypeObject *name;
+#define AS_SPEC(name) extern PyType_Spec name##_spec;
+extern struct PythonSide {
+    PYTHON_SIDE(AS_OBJECT)
+} python;
+extern struct Names {
+    NAMES(AS_OBJECT)
+} names;
+extern struct Types {
+    TYPES(AS_TYPE)
+} types;
+TYPES(AS_SPEC)
+
+/* The number of forks between the process that loaded the module and this one. */
+extern unsigned fork_generation;
 
 /* Raises the exception for `status` with this thread's last error. Gives NULL. */
 PyObject *raise_status(DistStatus status);
 /* Gives None, or raises. */
 PyObject *none_or_raise(DistStatus status);
+PyObject *decode_text(const char *text);
+/* Takes the current exception, with its traceback. */
+PyObject *take_exception(void);
 /* Flushes `sys.stdout` and `sys.stderr`, and ignores their errors. */
 void flush_streams(void);
 /* The end of a `tp_dealloc`. */
-void free_object(PyObject *object);
+void free_object(void *object);
 
 /* config.c */
 
@@ -40,8 +91,247 @@ int to_count(PyObject *value, const char *name, uint64_t most, uint64_t *out);
 /* Makes a worker from a dict of the fields of `DistWorkerConfig`. */
 int create_worker(PyObject *fields, DistWorker **out);
 
+/* replies.c */
+
+/* What a task has left. `_future.py` has the same numbers. */
+typedef enum {
+    FORM_VALUE,         /* its result; in a slot, as `write_plain` wrote it */
+    FORM_PICKLE,        /* its pickled result */
+    FORM_ERROR,         /* its exception */
+    FORM_PICKLED_ERROR, /* what `dump_error` made of its exception */
+    FORM_GROUP,         /* a (form, object) for each member */
+    FORM_STATUS,        /* the engine's (status, message) */
+    FORM_NOTHING,       /* it has not replied, or was only captured */
+} Form;
+
+/* A task leaves WAITING by compare-and-swap, so that it is either run or withdrawn. */
+typedef enum { WAITING, STARTED, WITHDRAWN } Progress;
+
+typedef struct {
+    _Atomic uint32_t progress;
+    _Atomic uint32_t form;
+    uint64_t bytes;
+    char data[112];
+} Slot;
+
+typedef struct {
+    int file;
+    Slot *slots;
+    uint32_t capacity;
+    /* The host's own: slots from `fresh` on were never used, and `unused` lists the other free
+     * ones. */
+    uint32_t fresh, num_unused, *unused;
+} Replies;
+
+static inline uint32_t slots_in_use(const Replies *replies) {
+    return replies->fresh - replies->num_unused;
+}
+int replies_create(Replies *replies, uint32_t capacity);
+/* Maps the replies of another process. */
+int replies_open(Replies *replies, const char *path, uint32_t capacity);
+void replies_close(Replies *replies);
+int slots_take(Replies *replies, uint32_t count, uint32_t *slots);
+void slots_give_back(Replies *replies, uint32_t count, const uint32_t *slots);
+int reply_write(Replies *replies, uint32_t slot, Form form, const char *data, size_t bytes);
+/* Gives the object of the reply, and its form. */
+PyObject *reply_read(Replies *replies, uint32_t slot, Form *form);
+
+/* codec.c */
+
+/* Bytes that grow. A failure to grow is remembered, and reported by `writer_check`. */
+typedef struct {
+    char *data;
+    size_t length, capacity;
+    bool has_failed;
+    _Alignas(16) char first[1024];
+} Writer;
+
+typedef struct {
+    const char *at, *end;
+} Reader;
+
+void writer_free(Writer *writer);
+#define WRITER(name)                                                            \
+    __attribute__((cleanup(writer_free))) Writer name;                          \
+    name.data = name.first, name.length = 0, name.capacity = sizeof name.first, \
+    name.has_failed = false
+#define WRITE(writer, type, value) write_bytes(writer, &(type){value}, sizeof(type))
+#define READ(reader, variable) read_into(reader, &(variable), sizeof(variable))
+
+void write_bytes(Writer *writer, const void *data, size_t bytes);
+/* Writes a length, and the contents of a `bytes` object. */
+void write_blob(Writer *writer, PyObject *blob);
+int writer_check(const Writer *writer);
+/* Writes None, a bool, a number, a short string or a tuple of those. For any other value it writes
+ * nothing and gives false. It sets no exception. */
+bool write_plain(Writer *writer, PyObject *value);
+int read_into(Reader *reader, void *out, size_t bytes);
+/* Gives the place and the length of what `write_blob` wrote. */
+const char *skip_blob(Reader *reader, Py_ssize_t *bytes);
+PyObject *read_blob(Reader *reader);
+PyObject *read_plain(Reader *reader);
+
+/* What a value of a call begins with, if it is not plain. */
+enum { TAG_VIEW = 'v', TAG_TOKEN = 'o', TAG_PICKLED = 'p', TAG_KNOWN_FUNCTION = 'k' };
+
+/* The start of the parameters of a Python task. A slot number for each member follows, and then the
+ * call, unless it is too large and is the task's last argument. */
+typedef struct {
+    /* Who hears of the outcome. A launch of a graph puts its own in these two. */
+    Ticket *reporter;
+    uint64_t slot;
+    /* The holder of the call if the task runs in the host, and otherwise NULL. */
+    Ticket *local;
+    /* 0 for a captured task, which reports only its failure. */
+    size_t num_slots;
+    /* Where in the call its pickled values are; 0 if it has none. */
+    size_t pickles_at;
+} Header;
+
+/* marks.c, views.c */
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *target;
+    DistAccess access;
+} Mark;
+
+/* The `DistArg`s of a task, and a list of the objects that keep them valid, or NULL. */
+typedef struct {
+    Writer *args;
+    PyObject *kept;
+    bool has_large;
+} Uses;
+
+static inline bool is_mark(PyObject *value) {
+    PyTypeObject *type = Py_TYPE(value);
+    return type == types.in || type == types.out || type == types.inout;
+}
+int keep(Uses *uses, PyObject *object);
+/* If `value` is a mark or an array, adds it to `uses`, tells `call` (unless NULL) how to rebuild
+ * it, and gives 1. Otherwise gives 0. */
+int add_view(Uses *uses, Writer *call, PyObject *value);
+/* These rebuild what follows a TAG_VIEW and a TAG_TOKEN. */
+PyObject *read_view(Reader *reader, const DistCall *call);
+PyObject *read_token(Reader *reader);
+
+/* memory.c */
+
+/* A buffer over memory that belongs to `owner`'s arena, or to nobody if that is NULL. */
+PyObject *memory_new(Core *owner, void *start, size_t bytes, bool is_readonly);
+
 /* core.c */
 
-extern PyType_Spec core_spec;
+struct Core {
+    PyObject_HEAD
+    DistWorker *worker;
+    unsigned generation;
+    /* Tells the tickets of different workers apart. */
+    uint64_t origin;
+    bool is_started, is_closed;
+    /* Whether chip tasks run in this process. */
+    bool is_chip;
+    DistWorkerType default_type;
+    uint32_t window;
+    Replies replies;
+    /* What `start_child` is given. */
+    PyObject *setup;
+    /* By the `id` of a function, what `Worker._route` has said of it for good. */
+    PyObject *routes;
+    /* By thread, the tickets that it has captured so far. */
+    PyObject *captures;
+    /* The tickets that are not settled, in submit order. The list owns a reference to each. */
+    Ticket *oldest, *newest;
+    uint64_t submitted;
+    /* Those of them that have ended: a stack for any thread, and then a queue under the GIL. */
+    _Atomic(Ticket *) ended;
+    Ticket *to_settle;
+    /* The tickets that have failed since the last drain. */
+    PyObject *failures;
+    /* The number of unsettled tickets that are watched, and a list of the settled ones. */
+    _Atomic size_t watched;
+    PyObject *due;
+    sem_t news;
+};
+
+static inline bool is_ours(const Core *core) { return core->generation == fork_generation; }
+/* Raises if the worker is closed or belongs to another process. */
+int check_open(const Core *core);
+
+/* ticket.c */
+
+struct Ticket {
+    PyObject_HEAD
+    /* Until it is settled. */
+    Core *core;
+    uint64_t origin;
+    DistTaskId id;
+    uint64_t serial;
+    Ticket *older, *newer, *next_ended;
+    /* Written by the engine's callback, before it puts the ticket on `ended`. */
+    DistStatus status;
+    char *message;
+    /* For a task in the host: (function, args, kwargs). */
+    PyObject *call;
+    PyObject *kept;
+    uint32_t num_slots, *slots, only_slot;
+    bool is_python, is_group, is_settled, is_watched, is_withdrawn;
+    Form form;
+    PyObject *outcome;
+    /* What a task in the host has raised. */
+    PyObject *error;
+};
+
+/* A ticket with `num_slots` slots, once the window has room for it. One without any is captured. */
+Ticket *ticket_new(Core *core, uint32_t num_slots);
+/* Makes `task` report to the ticket, before it is submitted. */
+void ticket_enlist(Ticket *ticket, DistTask *task);
+/* Undoes that for a task that was refused. */
+void ticket_abandon(Ticket *ticket);
+/* Settles every ticket whose task has ended. It may run any Python code, and sets no exception. */
+void settle_all(Core *core);
+
+/* waiting.c */
+
+/* Waits are cut into slices, between which signal handlers run. */
+typedef struct {
+    double deadline;
+    uint64_t slice_ms;
+} Patience;
+
+int patience_from(PyObject *timeout, Patience *patience);
+/* Gives 1 if the ticket is settled, and 0 if the time has run out. */
+int wait_for(Ticket *ticket, Patience *patience);
+/* Waits until no more than `most` slots are in use. */
+int wait_for_room(Core *core, uint32_t most);
+PyObject *core_drain(Core *core, PyObject *timeout);
+
+/* submit.c */
+
+/* The id of `future`, which has to be one of `core`'s. */
+int id_of(Core *core, PyObject *future, DistTaskId *id);
+/* The options of a task or a launch. `after` holds the ids. Gives 1 if `name` is one, and 0 if not.
+ */
+int set_option(Core *core, DistTask *task, Writer *after, PyObject *name, PyObject *value);
+
+/* plan.c */
+
+PyObject *core_capture_begin(Core *core, PyObject *none);
+PyObject *core_capture_end(Core *core, PyObject *none);
+/* The list of this thread's capture, borrowed; NULL, with no exception, if it has none. */
+PyObject *current_capture(Core *core);
+
+/* run.c */
+
+/* The task that this thread is running, or NULL. */
+extern _Thread_local const DistCall *current_call;
+static inline bool is_inside(const Core *core) {
+    return current_call && current_call->user == core;
+}
+/* Exported, so that spawned children find them. They take the GIL. */
+__attribute__((visibility("default"))) int32_t distworker_python_task(const DistCall *call);
+__attribute__((visibility("default"))) int32_t distworker_python_start(const DistCall *call);
+__attribute__((visibility("default"))) int32_t distworker_python_stop(const DistCall *call);
+PyObject *become_template(PyObject *module, PyObject *args);
 
 #endif

@@ -32,5 +32,7 @@ def test_the_c_api_takes_a_workers_handle():
     with distworker.Worker(num_sub_workers=1) as w:
         pid = ctypes.c_int32()
         handle = ctypes.c_void_p(w._handle)
-        assert ctypes.CDLL(_tree.LIBRARY).dist_worker_child_pid(handle, 1, 0, ctypes.byref(pid)) == 0
+        assert (
+            ctypes.CDLL(_tree.LIBRARY).dist_worker_child_pid(handle, 1, 0, ctypes.byref(pid)) == 0
+        )
         assert Path(f"/proc/{pid.value}/comm").read_text() == "dw-sub-0\n"

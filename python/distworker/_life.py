@@ -1,0 +1,118 @@
+"""A worker's start and end, however that comes: by `close`, by being dropped, or at exit."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+from concurrent import futures
+from contextlib import suppress
+
+from . import _child, _native
+from ._future import finish_callbacks
+
+
+class Life:
+    """The part of a `Worker` that outlives it, until its children have gone."""
+
+    def __init__(self, core: _native.Core, children: list[tuple[int, int]]) -> None:
+        self.core = core
+        # The `DistWorkerType` and index of each.
+        self.children = children
+        self.spawner: _child.Spawner | None = None
+        # Whether the interpreter's exit waits for the tasks, and not only for `grace_ms`.
+        self.holds_up_exit = False
+        # Reentrant for signal handlers.
+        self.lock = threading.RLock()
+        _lives.add(self)
+
+    def start(self, setup: _child.Setup) -> None:
+        if _child.is_importing_main:
+            raise RuntimeError(
+                "a spawned child has started a worker while it imported the main module; "
+                "put that code under `if __name__ == '__main__':`"
+            )
+        if self.spawner is not None:
+            self.spawner.prepare(self.core, setup)
+        if self.children and (self.spawner is not None or setup.initializer is not None):
+            self._start_slowly(setup)
+        else:
+            self.core.init(setup)
+
+    def _start_slowly(self, setup: _child.Setup) -> None:
+        """Starts on another thread, so that this one can take Ctrl-C and kill the children."""
+        started: futures.Future[None] = futures.Future()
+
+        def start() -> None:
+            try:
+                self.core.init(setup)
+                started.set_result(None)
+            except BaseException as error:  # noqa: BLE001 - raised again by `result`
+                started.set_exception(error)
+
+        threading.Thread(target=start, name="dw-start", daemon=True).start()
+        try:
+            started.result()
+        finally:
+            while not started.done():
+                for pid in filter(None, (self.core.child_pid(*it) for it in self.children)):
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+                futures.wait([started], 0.01)
+
+    def wait(self) -> None:
+        """Waits for the tasks, those that their callbacks submit included, and forgets nothing."""
+        while tickets := [it for it in self.core.unsettled() if it._outcome(0) is None]:
+            for ticket in reversed(tickets):
+                ticket._outcome(None)
+
+    def end(self, *, wait: bool = False, cancel: bool = False) -> None:
+        """Closes the worker. With neither flag, its tasks have `grace_ms` to finish."""
+        if not self.core.is_ours():
+            return
+        if self.core.is_inside():
+            raise RuntimeError("a worker cannot be closed by one of its own tasks")
+        try:
+            if wait and not self.core.is_closed:
+                self.wait()
+        except BaseException:
+            cancel = True
+            raise
+        finally:
+            if cancel:
+                self.core.cancel(None)
+            with self.lock:
+                self.core.close()
+                if self.spawner is not None:
+                    self.spawner.close()
+            _lives.discard(self)
+        finish_callbacks(self.core)
+
+    def abandon(self) -> None:
+        """Ends the worker once its tasks have ended, without waiting for them."""
+        if self.core.is_ours() and not self.core.is_closed:
+            if self.core.unsettled():
+                threading.Thread(target=self._end_later, name="dw-close", daemon=True).start()
+            else:
+                self.end()
+        self.core.failures.clear()
+
+    def _end_later(self) -> None:
+        # The exit may close the worker first.
+        with suppress(RuntimeError):
+            self.end(wait=True)
+        self.core.failures.clear()
+
+
+_lives: set[Life] = set()
+
+
+@atexit.register
+def _end_all() -> None:
+    is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    for life in list(_lives):
+        try:
+            life.end(wait=life.holds_up_exit and not is_interrupted, cancel=is_interrupted)
+        except KeyboardInterrupt:
+            is_interrupted = True
+    _native.set_log_level(0)
