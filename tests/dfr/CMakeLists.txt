@@ -2,6 +2,14 @@
 
 set(library "${DISTWORKER_PREFIX}/lib/libdistworker_dfr.so")
 
+add_test(NAME dfr.exports COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/exports.sh" "${library}")
+set_tests_properties(dfr.exports PROPERTIES TIMEOUT 60)
+
+foreach(name first_circuit other_circuit)
+  add_library(dfr_${name} MODULE renamed.c)
+  target_compile_definitions(dfr_${name} PRIVATE NAME=${name})
+endforeach()
+
 add_executable(dfr_wrapped wrapped.cpp)
 target_link_libraries(dfr_wrapped PRIVATE "${library}" -Wl,--wrap=main)
 
@@ -12,19 +20,22 @@ target_link_options(dfr_loops PRIVATE -fopenmp)
 dist_add_cases(dfr_abi PREFIX dfr SOURCES futures.cpp openmp.cpp process.cpp)
 target_link_libraries(dfr_abi PRIVATE "${library}")
 target_compile_definitions(dfr_abi PRIVATE
-  WRAPPED="$<TARGET_FILE:dfr_wrapped>" LOOPS="$<TARGET_FILE:dfr_loops>")
+  WRAPPED="$<TARGET_FILE:dfr_wrapped>" LOOPS="$<TARGET_FILE:dfr_loops>"
+  FIRST="$<TARGET_FILE:dfr_first_circuit>" OTHER="$<TARGET_FILE:dfr_other_circuit>")
 set_target_properties(dfr_abi PROPERTIES ENABLE_EXPORTS ON)
 target_compile_options(dfr_abi PRIVATE -O0)
-add_dependencies(dfr_abi dfr_wrapped dfr_loops)
+add_dependencies(dfr_abi dfr_wrapped dfr_loops dfr_first_circuit dfr_other_circuit)
 
 dist_add_cases(dfr_graphs PREFIX dfr SOURCES graphs.cpp MEMCHECK)
 target_link_libraries(dfr_graphs PRIVATE "${library}")
 
-# The same cases under LeakSanitizer, which is quick enough for every run. It only replaces malloc.
+# They run under LeakSanitizer, which is quick enough for every run. It only replaces malloc.
 execute_process(COMMAND "${CMAKE_C_COMPILER}" -print-file-name=liblsan.so
   OUTPUT_VARIABLE lsan OUTPUT_STRIP_TRAILING_WHITESPACE)
-set_tests_properties(dfr.graphs.one_call_at_a_time dfr.graphs.overlapping_calls PROPERTIES
-  ENVIRONMENT "LD_PRELOAD=${lsan}")
-if(NOT EXISTS "${lsan}")
-  message(FATAL_ERROR "tests/dfr needs GCC's liblsan.so")
+if(EXISTS "${lsan}")
+  set_tests_properties(dfr.graphs.one_call_at_a_time dfr.graphs.overlapping_calls PROPERTIES
+    ENVIRONMENT "LD_PRELOAD=${lsan}")
+else()
+  add_test(NAME dfr.graphs.leaks COMMAND sh -c "echo 'the compiler has no liblsan.so'; exit 77")
+  set_tests_properties(dfr.graphs.leaks PROPERTIES TIMEOUT 10 SKIP_RETURN_CODE 77)
 endif()

@@ -201,6 +201,25 @@ CASE(a_trace_names_the_work_functions) {
     }
 }
 
+CASE(a_circuit_may_be_closed_and_another_take_its_address) {
+    const std::string prefix = "dfr-trace-" + std::to_string(getpid());
+    setenv("DISTWORKER_TRACE", prefix.c_str(), 1);
+    small_call();
+    for (const auto &[file, name] : {std::pair(FIRST, "first_circuit"), std::pair(OTHER, "other_circuit")}) {
+        void *library = dlopen(file, RTLD_NOW);
+        dfr::_dfr_register_lib(library);
+        _dfr_start(1, false, nullptr);
+        CHECK_EQ(await(task(reinterpret_cast<void (*)()>(dlsym(library, name)), nullptr)), 1);
+        _dfr_stop(1);
+        dlclose(library);
+    }
+    _dfr_terminate();
+    take_file(prefix + ".json"), take_file(prefix + ".dot");
+    const std::string summary = take_file(prefix + ".txt");
+    CHECK_CONTAINS(summary.c_str(), "first_circuit");
+    CHECK_CONTAINS(summary.c_str(), "other_circuit");
+}
+
 CASE(misuse_prints_its_cause_and_aborts) {
     void *out;
     alignas(8) char junk[128] = {};

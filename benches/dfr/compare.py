@@ -1,0 +1,79 @@
+"""Times libdistworker_dfr.so beside Concrete's own runtime, each preloaded into the same programs."""
+
+import argparse
+import os
+import statistics
+import subprocess
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+WORK = TARGET / "benches" / "dfr"
+CPUS = len(os.sched_getaffinity(0))
+SHAPES = ["chain", "fan-out", "tree"]
+CIRCUITS = ["scalars", "tensors", "one-tensor"]
+
+Command = list[str | Path]
+Setting = dict[str, str]
+
+
+def output(command: Command, setting: Setting | None = None) -> str:
+    environment = os.environ | (setting or {})
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
+    return done.stdout.strip()
+
+
+def build(python: str) -> None:
+    WORK.mkdir(parents=True, exist_ok=True)
+    output(["cmake", "-S", ROOT, "-B", WORK / "tree", f"-DDISTWORKER_CARGO_TARGET_DIR={TARGET}"])
+    output(["cmake", "--build", WORK / "tree", "--target", "distworker_core", "distworker_dfr"])
+    loose = ["-fPIC", "-Wl,--unresolved-symbols=ignore-all,--export-dynamic"]
+    flags = ["-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror", *loose]
+    output(["c++", *flags, HERE / "graphs.cpp", "-o", WORK / "graphs"])
+    output([python, "-Wignore", HERE / "circuits.py", "build", WORK])
+
+
+def compare(row: str, command: Command, ours: Setting, peers: list[Setting], rounds: int) -> None:
+    """Prints the median of each side, the peer in its best setting. The sides take turns."""
+    turns = [[float(output(command, it)) for it in [ours, *peers]] for _ in range(rounds)]
+    our_time, *peer_times = map(statistics.median, zip(*turns))
+    best = min(peer_times)
+    chosen = peers[peer_times.index(best)]
+    setting = ", ".join(f"`{k}={v}`" for k, v in chosen.items() if k != "LD_PRELOAD") or "default"
+    print(f"| {row} | {our_time:,.0f} | {best:,.0f} | {setting} | {best / our_time:.2f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SHAPES + CIRCUITS, default=SHAPES + CIRCUITS)
+    parser.add_argument("--tasks", type=int, default=10000, help="in each graph")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-build", action="store_true")
+    options = parser.parse_args()
+
+    python = output([ROOT / "tests/dfr/concrete-environment"])
+    if not options.no_build:
+        build(python)
+    ours = {"LD_PRELOAD": str(WORK / "tree/lib/libdistworker_dfr.so")}
+    (peer,) = Path(python).parents[1].glob("lib/*/*/concrete_python.libs/libConcretelangRuntime*")
+    counts = sorted({CPUS} | {2**k for k in range(CPUS.bit_length())})
+    threads = [{"DFR_NUM_THREADS": str(count)} for count in counts]
+
+    heading = "| distworker | HPX | HPX at its best with | ratio |\n|---|---|---|---|---|"
+    print(f"| ns a task {heading}")
+    for shape in (shape for shape in SHAPES if shape in options.only):
+        for mode, words in [("keep", "outputs kept"), ("drop", "outputs dropped")]:
+            command: Command = [WORK / "graphs", shape, str(options.tasks), mode]
+            peers = [setting | {"LD_PRELOAD": str(peer)} for setting in threads]
+            compare(f"{shape}, {words}", command, ours, peers, options.rounds)
+
+    print(f"\n| ms a call {heading}")
+    peers = [*threads, threads[-1] | {"OMP_NUM_THREADS": "1"}]
+    for name in (name for name in CIRCUITS if name in options.only):
+        command = [python, "-Wignore", HERE / "circuits.py", "run", WORK, name]
+        compare(name, command, ours, peers, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
