@@ -3,9 +3,11 @@
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::{fmt, ptr, slice};
 
+use crate::error::panic_text;
 use crate::limits::MAX_MESSAGE_BYTES;
 
 /// How a task uses an argument.
@@ -172,8 +174,12 @@ impl Call {
 
     /// Whether the task was cancelled, has timed out, or lost a member of its group.
     pub fn should_stop(&self) -> bool {
+        self.stop_flag().load(Relaxed) != 0
+    }
+
+    pub(crate) fn stop_flag(&self) -> &AtomicU32 {
         // SAFETY: the flag outlives the `Reply`, by the contract of `Reply::new`.
-        unsafe { (*self.reply().stop).load(Relaxed) != 0 }
+        unsafe { &*self.reply().stop }
     }
 
     /// Gives the text for the failure that the task is about to return. The first text stands.
@@ -270,7 +276,24 @@ unsafe impl Send for Function {}
 // SAFETY: as above.
 unsafe impl Sync for Function {}
 
+unsafe extern "C" fn call_closure<F: Fn(&Call) -> Result<(), String>>(call: *const Call) -> i32 {
+    // SAFETY: the engine passes a live call, whose `user` is the closure that was registered.
+    let (call, closure) = unsafe { (&*call, &*(*call).user.cast::<F>()) };
+    let cause = match panic::catch_unwind(AssertUnwindSafe(|| closure(call))) {
+        Ok(Ok(())) => return 0,
+        Ok(Err(cause)) => cause,
+        Err(panic) => format!("it panicked: {}", panic_text(&*panic)),
+    };
+    call.set_failure(cause.as_bytes());
+    1
+}
+
 impl Function {
+    /// Calls `closure`, which has to outlive every call. An error or a panic is the failure.
+    pub(crate) fn of<F: Fn(&Call) -> Result<(), String>>(closure: &F) -> Self {
+        Self { entry: call_closure::<F>, user: ptr::from_ref(closure).cast_mut().cast() }
+    }
+
     /// Calls the function. An error is the cause of its failure, in words.
     #[inline(always)]
     pub(crate) fn call(

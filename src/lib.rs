@@ -5,6 +5,7 @@
 
 mod arena;
 mod call;
+mod chip;
 mod clock;
 mod error;
 #[cfg(feature = "capi")]
@@ -22,8 +23,13 @@ mod trace;
 mod worker;
 
 pub use call::{Access, Arg, Call, TaskFn, WorkerType};
+pub use chip::{
+    ChipArgs, ChipCallable, ChipProcess, ContinuousTensor, CoreCallable, DataType, Direction,
+    Payload, PtoFiles,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{OnComplete, TaskId};
+pub use mailbox::SingleSlot;
 pub use process::ForkHooks;
 #[doc(hidden)]
 pub use process::child_main;

@@ -40,3 +40,25 @@ pub const MAX_TRACE_EVENTS: usize = 67108864;
 pub const MAX_ARG_BYTES: usize = 72057594037927935;
 /// The most tasks in one captured graph.
 pub const MAX_CAPTURED_TASKS: usize = 4194304;
+/// The most tensors of a PTO callable, and the most entries of a signature.
+pub const MAX_CHIP_TENSORS: usize = 16;
+/// The most scalars of a PTO callable.
+pub const MAX_CHIP_SCALARS: usize = 128;
+/// The most dimensions of a PTO tensor.
+pub const MAX_TENSOR_DIMS: usize = 5;
+/// The most kernels of a PTO callable. Each `func_id` is below this.
+pub const MAX_CHIP_KERNELS: usize = 32;
+/// The largest PTO callable, kernels included: 1 GiB.
+pub const MAX_CHIP_CALLABLE_BYTES: usize = 1073741824;
+/// The most PTO callables that a chip keeps loaded. One that was dropped is loaded again.
+pub const MAX_LOADED_CALLABLES: usize = 64;
+/// The most words that an orchestration gives one kernel.
+pub const MAX_KERNEL_ARGS: usize = 16;
+/// The most tasks that an orchestration adds on platform `cpu`.
+pub const MAX_KERNEL_TASKS: usize = 1048576;
+/// The most edges that an orchestration adds on platform `cpu`.
+pub const MAX_KERNEL_EDGES: usize = 16777216;
+/// The size of a chip's single-slot mailbox.
+pub const CHIP_MAILBOX_BYTES: usize = 4096;
+/// The size of a sub worker's single-slot mailbox.
+pub const SUB_MAILBOX_BYTES: usize = 256;

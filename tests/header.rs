@@ -6,12 +6,15 @@ use std::path::Path;
 
 fn generate(root: &Path) -> String {
     let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
-    let sources = ["src/limits.rs", "src/call.rs", "src/ffi/mod.rs"];
+    let sources = ["src/limits.rs", "src/call.rs", "src/chip/abi.rs", "src/ffi/mod.rs"];
     let builder = cbindgen::Builder::new().with_config(config);
     let builder = sources.iter().fold(builder, |builder, file| builder.with_src(root.join(file)));
     let mut header = Vec::new();
     builder.generate().unwrap().write(&mut header);
-    String::from_utf8(header).unwrap().replace("#define MAX_", "#define DIST_MAX_")
+    let header = String::from_utf8(header).unwrap().replace("[MAX_", "[DIST_MAX_");
+    ["MAX_", "CHIP_", "SUB_"].iter().fold(header, |header, start| {
+        header.replace(&format!("#define {start}"), &format!("#define DIST_{start}"))
+    })
 }
 
 #[test]

@@ -34,6 +34,8 @@
 typedef struct DistWorker DistWorker;
 /** Captured tasks that can be launched many times. */
 typedef struct DistGraph DistGraph;
+/** One chip that runs one PTO callable at a time. */
+typedef struct DistChipProcess DistChipProcess;
 
 /**
  * The most arguments of one task.
@@ -136,6 +138,61 @@ typedef struct DistGraph DistGraph;
 #define DIST_MAX_CAPTURED_TASKS 4194304
 
 /**
+ * The most tensors of a PTO callable, and the most entries of a signature.
+ */
+#define DIST_MAX_CHIP_TENSORS 16
+
+/**
+ * The most scalars of a PTO callable.
+ */
+#define DIST_MAX_CHIP_SCALARS 128
+
+/**
+ * The most dimensions of a PTO tensor.
+ */
+#define DIST_MAX_TENSOR_DIMS 5
+
+/**
+ * The most kernels of a PTO callable. Each `func_id` is below this.
+ */
+#define DIST_MAX_CHIP_KERNELS 32
+
+/**
+ * The largest PTO callable, kernels included: 1 GiB.
+ */
+#define DIST_MAX_CHIP_CALLABLE_BYTES 1073741824
+
+/**
+ * The most PTO callables that a chip keeps loaded. One that was dropped is loaded again.
+ */
+#define DIST_MAX_LOADED_CALLABLES 64
+
+/**
+ * The most words that an orchestration gives one kernel.
+ */
+#define DIST_MAX_KERNEL_ARGS 16
+
+/**
+ * The most tasks that an orchestration adds on platform `cpu`.
+ */
+#define DIST_MAX_KERNEL_TASKS 1048576
+
+/**
+ * The most edges that an orchestration adds on platform `cpu`.
+ */
+#define DIST_MAX_KERNEL_EDGES 16777216
+
+/**
+ * The size of a chip's single-slot mailbox.
+ */
+#define DIST_CHIP_MAILBOX_BYTES 4096
+
+/**
+ * The size of a sub worker's single-slot mailbox.
+ */
+#define DIST_SUB_MAILBOX_BYTES 256
+
+/**
  * The result of a call, or of a task. Later versions may add values.
  */
 typedef enum DistStatus {
@@ -204,6 +261,16 @@ typedef enum DistAccess {
 } DistAccess;
 
 /**
+ * One entry of a PTO callable's signature. The numbers are not those of `DistAccess`.
+ */
+typedef enum DistArgDirection {
+  DIST_DIRECTION_SCALAR = 0,
+  DIST_DIRECTION_IN = 1,
+  DIST_DIRECTION_OUT = 2,
+  DIST_DIRECTION_INOUT = 3,
+} DistArgDirection;
+
+/**
  * Bits of `DistArg.flags`.
  */
 typedef enum DistArgFlags {
@@ -213,6 +280,21 @@ typedef enum DistArgFlags {
    */
   DIST_ARG_NO_COPY = 1,
 } DistArgFlags;
+
+/**
+ * The type of a tensor's elements.
+ */
+typedef enum DistDataType {
+  DIST_FLOAT32 = 0,
+  DIST_FLOAT16 = 1,
+  DIST_INT32 = 2,
+  DIST_INT16 = 3,
+  DIST_INT8 = 4,
+  DIST_UINT8 = 5,
+  DIST_BFLOAT16 = 6,
+  DIST_INT64 = 7,
+  DIST_UINT64 = 8,
+} DistDataType;
 
 /**
  * How much a log sink is told.
@@ -409,6 +491,215 @@ typedef struct DistCall {
 } DistCall;
 
 /**
+ * A kernel of a ChipCallable.
+ */
+typedef struct DistChipKernel {
+  /**
+   * The number by which the orchestration calls it. To run, it must be 0 to 31 and unique.
+   */
+  int32_t func_id;
+  /**
+   * A CoreCallable, as from `dist_core_callable_build`.
+   */
+  const void *callable;
+  /**
+   * The length of `callable`.
+   */
+  size_t bytes;
+} DistChipKernel;
+
+/**
+ * PyPTO's `ContinuousTensor`: contiguous elements in the submitter's memory.
+ */
+typedef struct DistContinuousTensor {
+  /**
+   * The address of the first element.
+   */
+  uint64_t data;
+  /**
+   * The length of each dimension.
+   */
+  uint32_t shapes[DIST_MAX_TENSOR_DIMS];
+  /**
+   * How many of `shapes` count.
+   */
+  uint32_t ndims;
+  /**
+   * A `DistDataType`.
+   */
+  uint8_t dtype;
+  /**
+   * Zero.
+   */
+  uint8_t reserved[7];
+} DistContinuousTensor;
+
+/**
+ * PyPTO's `ChipStorageTaskArgs`: the arguments of a PTO callable. All zeros is an empty list.
+ */
+typedef struct DistChipArgs {
+  /**
+   * The tensors.
+   */
+  struct DistContinuousTensor tensors[DIST_MAX_CHIP_TENSORS];
+  /**
+   * The plain values, each as 64 bits.
+   */
+  uint64_t scalars[DIST_MAX_CHIP_SCALARS];
+  /**
+   * How many of `tensors` count.
+   */
+  int32_t tensor_count;
+  /**
+   * How many of `scalars` count.
+   */
+  int32_t scalar_count;
+} DistChipArgs;
+
+/**
+ * Runs around a fork, with the `fork_user` of the configuration.
+ */
+typedef void (*DistForkHook)(void *user);
+
+/**
+ * A PTO host runtime, file by file.
+ */
+typedef struct DistPtoFiles {
+  /**
+   * `sizeof(DistPtoFiles)`.
+   */
+  size_t size;
+  /**
+   * `libhost_runtime.so`.
+   */
+  const char *host;
+  /**
+   * `libaicpu_kernel.so`.
+   */
+  const char *aicpu;
+  /**
+   * `libaicore_kernel.so`, or on hardware `aicore_kernel.o`.
+   */
+  const char *aicore;
+  /**
+   * `libcpu_sim_context.so`; NULL on hardware.
+   */
+  const char *sim_context;
+} DistPtoFiles;
+
+/**
+ * How to make a worker. Zero in a field means its default.
+ */
+typedef struct DistWorkerConfig {
+  /**
+   * `sizeof(DistWorkerConfig)`.
+   */
+  size_t size;
+  /**
+   * 2: this process is one chip. 3, the default: one host, with a process per chip.
+   */
+  int32_t level;
+  /**
+   * The most thread tasks that run at once, a helping caller's included. Default: the CPUs
+   * that this process may use.
+   */
+  uint32_t num_threads;
+  /**
+   * The number of sub-worker processes.
+   */
+  uint32_t num_sub_workers;
+  /**
+   * One distinct device per chip. NULL means 0 to `num_devices` - 1.
+   */
+  const int32_t *device_ids;
+  /**
+   * The number of chips; at most 1 at level 2.
+   */
+  size_t num_devices;
+  /**
+   * What runs a chip's PTO callables: `"cpu"`, the default, which needs no install; or the host
+   * runtime of `"a2a3"`, `"a2a3sim"`, `"a5"` or `"a5sim"`, which `dist_worker_init` looks for.
+   */
+  const char *platform;
+  /**
+   * The size of the arena. Its pages are committed on use. Default: the machine's memory, or
+   * what limits allow.
+   */
+  size_t arena_bytes;
+  /**
+   * The size of the pool for copies of other memory. The default is found in the same way.
+   */
+  size_t staging_bytes;
+  /**
+   * `DistWorkerFlags`, or-ed together.
+   */
+  uint32_t flags;
+  /**
+   * The most unfinished tasks before `dist_worker_submit` helps or waits. Default: 16384.
+   */
+  uint32_t window;
+  /**
+   * How long a child may take to start. Default: 60000.
+   */
+  uint64_t init_timeout_ms;
+  /**
+   * How long `dist_worker_destroy` lets work go on, and how long a child may stay stopped by a
+   * signal before it is replaced. Default: 2000.
+   */
+  uint64_t grace_ms;
+  /**
+   * If tasks are unfinished and none ends for this long, a dump is logged. Default: never.
+   */
+  uint64_t stall_ms;
+  /**
+   * A child is replaced after this many tasks. Default: never.
+   */
+  uint64_t max_tasks_per_child;
+  /**
+   * The stack of each thread that runs tasks. Default: 8 MiB.
+   */
+  size_t thread_stack_bytes;
+  /**
+   * The `distworker-child` program, for `DIST_CONFIG_SPAWN`. Default: `DISTWORKER_CHILD` in the
+   * environment, or the one installed with this library.
+   */
+  const char *child_program;
+  /**
+   * Runs before each fork, in the process that forks: this one, or the template of the children.
+   */
+  DistForkHook before_fork;
+  /**
+   * Runs after each fork, in the process that forked.
+   */
+  DistForkHook after_fork_parent;
+  /**
+   * Runs after each fork, in the new process.
+   */
+  DistForkHook after_fork_child;
+  /**
+   * Passed to those three.
+   */
+  void *fork_user;
+  /**
+   * The first arguments of `child_program`, and then NULL. See `dist_child_main`.
+   */
+  const char *const *child_arguments;
+  /**
+   * The PTO runtime of the chips. Default: `"host_build_graph"`, the only one of platform `cpu`.
+   */
+  const char *runtime;
+  /**
+   * For a PTO platform, the root of a built simpler, which has `build/lib`. Default:
+   * `DISTWORKER_PTO_ROOT` in the environment.
+   */
+  const char *pto_root;
+  /**
+   * A PTO host runtime to use in place of the platform's.
+   */
+  const struct DistPtoFiles *pto_files;
+} DistWorkerConfig;
+
+/**
  * Names a task or an event of one worker. Never 0, and in no particular order.
  */
 typedef uint64_t DistTaskId;
@@ -502,6 +793,78 @@ typedef struct DistTask {
    */
   void *on_complete_user;
 } DistTask;
+
+/**
+ * PyPTO's `WorkerPayload`: what one worker is to run.
+ */
+typedef struct DistWorkerPayload {
+  /**
+   * Ignored.
+   */
+  int32_t task_slot;
+  /**
+   * A `DistWorkerType`. Ignored: the call that takes the payload says where it runs.
+   */
+  int32_t worker_type;
+  /**
+   * For a chip: a ChipCallable, as from `dist_chip_callable_build`.
+   */
+  const void *callable;
+  /**
+   * For a chip: a `DistChipArgs`, or NULL for none.
+   */
+  const void *args;
+  /**
+   * The blocks of cores that a PTO runtime uses; 0 means 24. Platform `cpu` ignores it.
+   */
+  int32_t block_dim;
+  /**
+   * The scheduler threads of a PTO runtime; 0 means 3. Platform `cpu` ignores it.
+   */
+  int32_t aicpu_thread_num;
+  /**
+   * The chip writes its kernels' times to `outputs/perf_swimlane_YYYYMMDD_HHMMSS.json`, under
+   * the working directory of its process.
+   */
+  bool enable_profiling;
+  /**
+   * For a sub worker: the callable.
+   */
+  int32_t callable_id;
+} DistWorkerPayload;
+
+/**
+ * A task's function. Returns 0 for success. It must not throw or `longjmp` out.
+ */
+typedef int32_t (*DistTaskFn)(const struct DistCall *call);
+
+/**
+ * One of PyPTO's single-slot mailboxes. It has one parent and one child, and both poll.
+ */
+typedef struct DistMailbox {
+  /**
+   * `sizeof(DistMailbox)`.
+   */
+  size_t size;
+  /**
+   * `DIST_CHIP_MAILBOX_BYTES` or `DIST_SUB_MAILBOX_BYTES` that both sides share, zero at first and
+   * aligned to 8. The caller keeps them mapped for as long as the mailbox is used.
+   */
+  void *memory;
+  /**
+   * `DIST_WORKER_CHIP` or `DIST_WORKER_SUB`.
+   */
+  int32_t worker_type;
+  /**
+   * The process at the other end. If it ends, so does any wait for it. Without it, a dead peer
+   * looks like a slow one.
+   */
+  int32_t peer_pid;
+  /**
+   * How much a parent copies from a payload's `args`; at most 4032. Default: a `DistChipArgs`.
+   */
+  size_t args_bytes;
+} DistMailbox;
 
 /**
  * New parameter bytes for one launch of a graph.
@@ -605,114 +968,6 @@ typedef struct DistCompletion {
   uint32_t reserved;
 } DistCompletion;
 
-/**
- * Runs around a fork, with the `fork_user` of the configuration.
- */
-typedef void (*DistForkHook)(void *user);
-
-/**
- * How to make a worker. Zero in a field means its default.
- */
-typedef struct DistWorkerConfig {
-  /**
-   * `sizeof(DistWorkerConfig)`.
-   */
-  size_t size;
-  /**
-   * 2: this process is one chip. 3, the default: one host, with a process per chip.
-   */
-  int32_t level;
-  /**
-   * The most thread tasks that run at once, a helping caller's included. Default: the CPUs
-   * that this process may use.
-   */
-  uint32_t num_threads;
-  /**
-   * The number of sub-worker processes.
-   */
-  uint32_t num_sub_workers;
-  /**
-   * One distinct device per chip. NULL means 0 to `num_devices` - 1.
-   */
-  const int32_t *device_ids;
-  /**
-   * The number of chips; at most 1 at level 2.
-   */
-  size_t num_devices;
-  /**
-   * What a chip is. `"cpu"`, the default: a process with a device id.
-   */
-  const char *platform;
-  /**
-   * The size of the arena. Its pages are committed on use. Default: the machine's memory, or
-   * what limits allow.
-   */
-  size_t arena_bytes;
-  /**
-   * The size of the pool for copies of other memory. The default is found in the same way.
-   */
-  size_t staging_bytes;
-  /**
-   * `DistWorkerFlags`, or-ed together.
-   */
-  uint32_t flags;
-  /**
-   * The most unfinished tasks before `dist_worker_submit` helps or waits. Default: 16384.
-   */
-  uint32_t window;
-  /**
-   * How long a child may take to start. Default: 60000.
-   */
-  uint64_t init_timeout_ms;
-  /**
-   * How long `dist_worker_destroy` lets work go on, and how long a child may stay stopped by a
-   * signal before it is replaced. Default: 2000.
-   */
-  uint64_t grace_ms;
-  /**
-   * If tasks are unfinished and none ends for this long, a dump is logged. Default: never.
-   */
-  uint64_t stall_ms;
-  /**
-   * A child is replaced after this many tasks. Default: never.
-   */
-  uint64_t max_tasks_per_child;
-  /**
-   * The stack of each thread that runs tasks. Default: 8 MiB.
-   */
-  size_t thread_stack_bytes;
-  /**
-   * The `distworker-child` program, for `DIST_CONFIG_SPAWN`. Default: `DISTWORKER_CHILD` in the
-   * environment, or the one installed with this library.
-   */
-  const char *child_program;
-  /**
-   * Runs before each fork, in the process that forks: this one, or the template of the children.
-   */
-  DistForkHook before_fork;
-  /**
-   * Runs after each fork, in the process that forked.
-   */
-  DistForkHook after_fork_parent;
-  /**
-   * Runs after each fork, in the new process.
-   */
-  DistForkHook after_fork_child;
-  /**
-   * Passed to those three.
-   */
-  void *fork_user;
-  /**
-   * The first arguments of `child_program`, and then NULL. See `dist_child_main`.
-   */
-  const char *const *child_arguments;
-} DistWorkerConfig;
-
-/**
- * A task's function. Returns 0 for success. It must not throw or `longjmp` out.
- */
-typedef int32_t (*DistTaskFn)(const struct DistCall *call);
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -731,6 +986,164 @@ int32_t dist_call_fail(const struct DistCall *call, const char *message);
  * may call this while the task runs. False for NULL.
  */
 bool dist_call_should_stop(const struct DistCall *call);
+
+/**
+ * Builds PyPTO's CoreCallable for a kernel. `signature` holds `DistArgDirection`s, and may be
+ * empty. `binary` is a shared object that exports `kernel_entry`, or on hardware an object's
+ * `.text`. `*bytes` gets the size of the result, which is written to `out` unless that is NULL.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, also if `capacity` is too small.
+ */
+enum DistStatus dist_core_callable_build(const int32_t *signature,
+                                         size_t signature_count,
+                                         const void *binary,
+                                         size_t binary_bytes,
+                                         void *out,
+                                         size_t capacity,
+                                         size_t *bytes);
+
+/**
+ * Like `dist_core_callable_build`, for PyPTO's ChipCallable: the orchestration's shared object
+ * `binary`, which exports `func_name`, and its kernels. The name is cut to 63 bytes.
+ */
+enum DistStatus dist_chip_callable_build(const int32_t *signature,
+                                         size_t signature_count,
+                                         const char *func_name,
+                                         const void *binary,
+                                         size_t binary_bytes,
+                                         const struct DistChipKernel *kernels,
+                                         size_t num_kernels,
+                                         void *out,
+                                         size_t capacity,
+                                         size_t *bytes);
+
+/**
+ * Checks that `bytes` hold a whole ChipCallable that could run: every count, offset, size and
+ * `func_id`. A payload gives no length, so call this for one that comes from a file.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, naming the field.
+ */
+enum DistStatus dist_chip_callable_check(const void *callable, size_t bytes);
+
+/**
+ * Appends a tensor of the `DistDataType` `dtype` to `args`. Tensors come before scalars.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_CHIP_TENSORS` or `DIST_MAX_TENSOR_DIMS`.
+ */
+enum DistStatus dist_chip_args_add_tensor(struct DistChipArgs *args,
+                                          const void *data,
+                                          const uint32_t *shapes,
+                                          size_t ndims,
+                                          int32_t dtype);
+
+/**
+ * Appends a scalar to `args`. A `float` is passed as its 32 bits.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_CHIP_SCALARS`.
+ */
+enum DistStatus dist_chip_args_add_scalar(struct DistChipArgs *args, uint64_t bits);
+
+/**
+ * Tells whether chips with the `platform`, `runtime`, `pto_root` and `pto_files` of `config` could
+ * start. It loads the PTO host runtime into this process, but binds no device.
+ *
+ * Errors: `DIST_UNSUPPORTED`, saying what was looked for and where; `DIST_SYSTEM_ERROR` if a file
+ * cannot be read; `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_platform_probe(const struct DistWorkerConfig *config);
+
+/**
+ * Like `dist_worker_submit`, for PyPTO's payloads: one, or one for each member of a group.
+ * `task->worker_type` says where they run, and `task->callable_id` is ignored.
+ *
+ * On a chip, each runs its PTO callable. The callable and its `DistChipArgs` are copied now, and
+ * may have been made at any time. Each tensor becomes an argument of the task, besides those in
+ * `task->args`, by its direction in the callable's signature; without one it is read and written.
+ * On a sub worker or a thread, the registered `callable_id` runs. An executor is given the payload
+ * as it is, so what that points to must stay valid until the task has ended.
+ *
+ * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` for a damaged callable or tensor, or
+ * a `block_dim` that the platform cannot run.
+ */
+enum DistStatus dist_worker_submit_payloads(DistWorker *worker,
+                                            const struct DistTask *task,
+                                            const struct DistWorkerPayload *payloads,
+                                            size_t num_payloads,
+                                            DistTaskId *out);
+
+/**
+ * Adds an *executor*: a chip, sub worker or child worker that someone else provides. It runs the
+ * payloads of `worker_type`, one at a time, as calls of `function` on a thread of this process with
+ * the `DistWorkerPayload` as `params`. Executors are numbered from 0 within their type. One that
+ * has begun a task cannot be stopped, and a task's `timeout_ms` includes its wait for an executor.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`, or if the worker has workers of its own
+ * of that type.
+ */
+enum DistStatus dist_worker_add_executor(DistWorker *worker,
+                                         int32_t worker_type,
+                                         DistTaskFn function,
+                                         void *user);
+
+/**
+ * Adds the child behind `mailbox` as an executor; see `dist_worker_add_executor`. Nothing is staged:
+ * the child must have the callables and the tensors at the same addresses. The caller shuts the
+ * mailbox down.
+ *
+ * Errors: as for `dist_worker_add_executor`.
+ */
+enum DistStatus dist_worker_add_mailbox(DistWorker *worker,
+                                        const struct DistMailbox *mailbox);
+
+/**
+ * Plays the child of `mailbox`, on this thread, until its parent shuts it down. A sub worker's
+ * mailbox calls the worker's registered functions, with no arguments. A chip's runs on the worker's
+ * chip, so use level 2; the worker is started if it has not been, and the parent is told if that
+ * fails. Why a task failed goes to the log.
+ *
+ * Errors: those of `dist_worker_init`; `DIST_WORKER_DIED` if `peer_pid` ends.
+ */
+enum DistStatus dist_worker_serve_mailbox(DistWorker *worker, const struct DistMailbox *mailbox);
+
+/**
+ * As the parent, tells the child of `mailbox` to leave. It does not wait.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_mailbox_shutdown(const struct DistMailbox *mailbox);
+
+/**
+ * Starts one chip: in a process of its own, which is replaced if it crashes, or with `level` 2 in
+ * this one. Its device is the one in `device_ids`, or 0. `config` may be NULL, and is not kept. The
+ * caller owns `*out`, which is NULL after a failure, and ends it with `dist_chip_process_destroy`.
+ *
+ * Errors: those of `dist_worker_create` and `dist_worker_init`.
+ */
+enum DistStatus dist_chip_process_create(const struct DistWorkerConfig *config,
+                                         DistChipProcess **out);
+
+/**
+ * Like `dist_chip_process_create`, for a child that the caller has started, behind a chip's
+ * `mailbox`. What `dist_worker_add_mailbox` says of addresses and the shutdown holds here too.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_chip_process_attach(const struct DistMailbox *mailbox, DistChipProcess **out);
+
+/**
+ * Runs one PTO callable and waits for it. Calls from several threads take turns.
+ *
+ * Errors: `DIST_TASK_FAILED`; `DIST_WORKER_DIED`, with the kernel that crashed if that is known;
+ * those of `dist_worker_submit_payloads`.
+ */
+enum DistStatus dist_chip_process_run(DistChipProcess *chip,
+                                      const struct DistWorkerPayload *payload);
+
+/**
+ * Releases the device and ends the chip's process. No other call on it may run beside this one.
+ * NULL is ignored.
+ */
+void dist_chip_process_destroy(DistChipProcess *chip);
 
 /**
  * Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are
@@ -1072,6 +1485,7 @@ enum DistStatus dist_worker_set_affinity(DistWorker *worker,
  *
  * Errors: `DIST_WORKER_DIED` if a child dies or its start hook fails; `DIST_TIMEOUT` after
  * `init_timeout_ms`; `DIST_SYSTEM_ERROR` or `DIST_OUT_OF_MEMORY`, naming the limit;
+ * `DIST_UNSUPPORTED` if the platform has no PTO install, saying where it was looked for;
  * `DIST_INVALID_ARGUMENT` if the worker has been started.
  */
 enum DistStatus dist_worker_init(DistWorker *worker);

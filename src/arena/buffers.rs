@@ -25,7 +25,8 @@ const TRIM_EVERY: usize = 256 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Buffer {
     pub(crate) address: usize,
-    serial: u64,
+    /// No other buffer of the arena has had it.
+    pub(crate) serial: u64,
 }
 
 /// Who lets go of a buffer.

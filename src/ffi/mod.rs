@@ -4,6 +4,8 @@
 
 mod boundary;
 mod call;
+mod callable;
+mod chip;
 mod graph;
 mod inspect;
 mod library;

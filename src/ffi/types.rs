@@ -158,7 +158,8 @@ pub struct DistWorkerConfig {
     pub device_ids: *const i32,
     /// The number of chips; at most 1 at level 2.
     pub num_devices: usize,
-    /// What a chip is. `"cpu"`, the default: a process with a device id.
+    /// What runs a chip's PTO callables: `"cpu"`, the default, which needs no install; or the host
+    /// runtime of `"a2a3"`, `"a2a3sim"`, `"a5"` or `"a5sim"`, which `dist_worker_init` looks for.
     pub platform: *const c_char,
     /// The size of the arena. Its pages are committed on use. Default: the machine's memory, or
     /// what limits allow.
@@ -193,6 +194,13 @@ pub struct DistWorkerConfig {
     pub fork_user: *mut c_void,
     /// The first arguments of `child_program`, and then NULL. See `dist_child_main`.
     pub child_arguments: *const *const c_char,
+    /// The PTO runtime of the chips. Default: `"host_build_graph"`, the only one of platform `cpu`.
+    pub runtime: *const c_char,
+    /// For a PTO platform, the root of a built simpler, which has `build/lib`. Default:
+    /// `DISTWORKER_PTO_ROOT` in the environment.
+    pub pto_root: *const c_char,
+    /// A PTO host runtime to use in place of the platform's.
+    pub pto_files: *const super::chip::DistPtoFiles,
 }
 
 /// A task to submit. Zero in a field means its default. Nothing here is kept after the call.

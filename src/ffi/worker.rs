@@ -6,6 +6,7 @@ use std::ptr;
 use super::boundary::{
     array, borrow, guard, millis, optional_text, output, path, text, with_sized, worker_type,
 };
+use super::chip::convert_files;
 use super::library::log_panics;
 use super::types::{DistStatus, DistWorkerConfig, DistWorkerFlags};
 use crate::error::{ensure, error};
@@ -31,6 +32,10 @@ unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
     // SAFETY: by the contract.
     let (platform, program) =
         unsafe { (optional_text(from.platform), optional_text(from.child_program)) };
+    // SAFETY: by the contract.
+    let (runtime, root, files) = unsafe {
+        (optional_text(from.runtime), optional_text(from.pto_root), convert_files(from.pto_files)?)
+    };
     Ok(Config {
         level: if from.level == 0 { default.level } else { from.level },
         num_threads: (from.num_threads != 0).then_some(from.num_threads),
@@ -58,7 +63,46 @@ unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
         child_program: program.map(|program| path(program).into()),
         // SAFETY: by the contract.
         child_arguments: unsafe { words(from.child_arguments) },
+        runtime: runtime.map(|name| name.to_string_lossy().into_owned()),
+        pto_root: root.map(|root| path(root).into()),
+        pto_files: files,
+        ..default
     })
+}
+
+/// Gives `body` the settings of `config`, or the defaults if it is null.
+///
+/// # Safety
+/// `config` and the pointers in it are null or valid.
+pub(super) unsafe fn with_config<R>(
+    config: *const DistWorkerConfig,
+    body: impl FnOnce(Config, ForkHooks) -> Result<R>,
+) -> Result<R> {
+    log_panics();
+    if config.is_null() {
+        return body(Config::default(), ForkHooks::default());
+    }
+    // SAFETY: by the contract.
+    unsafe {
+        with_sized(config, "config", |config| {
+            let hooks = ForkHooks {
+                before: config.before_fork,
+                parent: config.after_fork_parent,
+                child: config.after_fork_child,
+                user: config.fork_user,
+            };
+            body(convert(config)?, hooks)
+        })
+    }
+}
+
+/// # Safety
+/// As for `Engine::set_fork_hooks`.
+pub(super) unsafe fn make_worker(config: Config, hooks: ForkHooks) -> Result<Worker> {
+    let worker = Worker::new(config)?;
+    // SAFETY: by the contract.
+    unsafe { worker.set_fork_hooks(hooks) }?;
+    Ok(worker)
 }
 
 /// Makes a worker and reserves its arena. It starts no thread and no process. `config` may be NULL
@@ -74,21 +118,8 @@ pub unsafe extern "C" fn dist_worker_create(
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers, and vouches for its hooks.
     guard(|| unsafe {
-        log_panics();
         let out = output(out, "out", ptr::null_mut())?;
-        let worker = match config.is_null() {
-            true => Worker::new(Config::default())?,
-            false => with_sized(config, "config", |config| {
-                let worker = Worker::new(convert(config)?)?;
-                worker.set_fork_hooks(ForkHooks {
-                    before: config.before_fork,
-                    parent: config.after_fork_parent,
-                    child: config.after_fork_child,
-                    user: config.fork_user,
-                })?;
-                Ok(worker)
-            })?,
-        };
+        let worker = with_config(config, |config, hooks| make_worker(config, hooks))?;
         *out = Box::into_raw(Box::new(worker));
         Ok(())
     })
@@ -183,6 +214,7 @@ pub unsafe extern "C" fn dist_worker_set_affinity(
 ///
 /// Errors: `DIST_WORKER_DIED` if a child dies or its start hook fails; `DIST_TIMEOUT` after
 /// `init_timeout_ms`; `DIST_SYSTEM_ERROR` or `DIST_OUT_OF_MEMORY`, naming the limit;
+/// `DIST_UNSUPPORTED` if the platform has no PTO install, saying where it was looked for;
 /// `DIST_INVALID_ARGUMENT` if the worker has been started.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_init(worker: *mut Worker) -> DistStatus {

@@ -43,6 +43,11 @@ impl<'a> Consumer<'a> {
         }
     }
 
+    /// Where a chip notes what it is doing.
+    pub(crate) fn activity(&self) -> &'a crate::chip::Activity {
+        &self.mailbox.0.activity
+    }
+
     /// Says that the child is ready, or why its start or its stop failed.
     pub(crate) fn announce(&self, outcome: Result<(), &str>) {
         if let Err(cause) = outcome {

@@ -35,6 +35,7 @@ mod consumer;
 #[cfg(all(test, loom))]
 mod model;
 mod producer;
+mod single_slot;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
@@ -45,7 +46,10 @@ use crossbeam_utils::CachePadded;
 
 pub(crate) use consumer::Consumer;
 pub(crate) use producer::{Answer, Life, Order, Producer};
+pub use single_slot::SingleSlot;
+pub(crate) use single_slot::Verdict;
 
+use crate::chip::Activity;
 use crate::limits::MAX_MESSAGE_BYTES;
 use crate::sync::{AtomicU32, AtomicU64, Futex};
 
@@ -116,6 +120,7 @@ struct Fields {
     message: [AtomicU64; MESSAGE_WORDS],
     cells: [Cell; CELLS],
     spill: [AtomicU64; SPILL_WORDS],
+    activity: Activity,
 }
 
 const QUIT: u64 = u64::from_le_bytes(*b"quit now");

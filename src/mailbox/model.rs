@@ -45,6 +45,7 @@ fn new_mailbox() -> Mailbox {
         message: Default::default(),
         cells: Default::default(),
         spill: Default::default(),
+        activity: Default::default(),
     })
 }
 

@@ -62,6 +62,11 @@ pub(crate) struct Producer<M> {
 }
 
 impl<M: Deref<Target = Mailbox>> Producer<M> {
+    /// What a chip is in the middle of, as the end of a sentence; mostly nothing.
+    pub(crate) fn activity(&self) -> String {
+        self.mailbox.0.activity.describe()
+    }
+
     /// The end of `mailbox`, which must be all zeros.
     pub(crate) fn new(mailbox: M) -> Self {
         Self {

@@ -113,6 +113,15 @@ impl Region {
     }
 }
 
+/// Whether this process has all these bytes. It does not tell whether they may be read.
+pub(crate) fn is_mapped(start: usize, bytes: usize) -> bool {
+    let skipped = start % page_bytes();
+    let first = ptr::without_provenance_mut(start - skipped);
+    // SAFETY: with this flag the call only looks the range up.
+    let code = unsafe { libc::msync(first, bytes.saturating_add(skipped), libc::MS_ASYNC) };
+    code == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ENOMEM)
+}
+
 fn create_file(name: &str, len: usize) -> Result<Descriptor> {
     let sizing = |cause| Error::system(format_args!("give the {name} {len} bytes"), cause);
     // Past the limit the kernel would send SIGXFSZ as well as refuse.

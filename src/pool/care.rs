@@ -113,7 +113,8 @@ impl Crew {
         if now < deadline {
             return if lane.len() == 1 { lane.kill_at } else { next }.min(deadline);
         }
-        let error = error!(Timeout, "timed out after {} ms on {}", timeout / MS, lane.place);
+        let (ms, doing) = (timeout / MS, lane.ring.activity());
+        let error = error!(Timeout, "timed out after {ms} ms on {}{doing}", lane.place);
         if self.kill_running(index, "was killed because its task timed out", ended) {
             let hold = &self.lanes[index].entries[0].hold;
             hold.lock().fail(Fault::own(error));
@@ -187,7 +188,7 @@ impl Crew {
                 State::Leaving { .. } => ("was recycled".into(), true, false),
                 _ => (how.into(), true, false),
             };
-        let how = if was_ready { how } else { lane.start_failure(&how) };
+        let how = if was_ready { how + &lane.ring.activity() } else { lane.start_failure(&how) };
         let place = lane.place;
         log::log!(
             if how == "was recycled" { log::Level::Info } else { log::Level::Warn },

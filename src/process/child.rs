@@ -1,5 +1,6 @@
 //! The life of a child, from the fork to its exit. It never logs: the sink is the host's.
 
+use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
 
@@ -11,6 +12,7 @@ use super::wire::{Birth, Kind, Message};
 use super::write_check::WriteCheck;
 use super::{hygiene, lifeline, post, stdio, template};
 use crate::call::{Function, Place, Work, WorkerType};
+use crate::chip::{Board, Builtin, Chip};
 use crate::error::{Result, error};
 use crate::mailbox::Consumer;
 use crate::os;
@@ -28,7 +30,7 @@ pub(super) fn run(blueprint: &Blueprint, birth: Birth, template: i32, socket: Ow
     drop(socket);
     blueprint.hooks.run(blueprint.hooks.child);
 
-    let (runner, check) = match prepare(blueprint, spec) {
+    let (runner, check) = match prepare(blueprint, spec, Board(Some(consumer.activity()))) {
         Ok(prepared) => prepared,
         Err(cause) => return fail(&consumer, &cause),
     };
@@ -91,12 +93,15 @@ fn enlist(
 fn prepare<'a>(
     blueprint: &'a Blueprint,
     spec: &ChildSpec,
+    board: Board,
 ) -> std::result::Result<(Runner<'a>, Option<WriteCheck>), String> {
     let set_up = || -> Result<_> {
         os::pin_to_cpus(&spec.cpus)?;
         let regions = [blueprint.arena.clone(), blueprint.staging.clone()];
         let check = blueprint.check_writes.then(|| WriteCheck::new(regions)).transpose()?;
-        Ok((Runner::new(&blueprint.callables, spec.place)?, check))
+        let recipe = blueprint.chip.as_ref().filter(|_| spec.place.worker_type == WorkerType::Chip);
+        let chip = recipe.map(|recipe| Chip::open(recipe, spec.place.device_id, board));
+        Ok((Runner::new(&blueprint.callables, spec.place, chip.transpose()?)?, check))
     };
     let (runner, check) = set_up().map_err(|why| why.to_string())?;
     runner.hook(blueprint.start_hook, "start")?;
@@ -110,24 +115,27 @@ struct Runner<'a> {
     loaded: Vec<Option<Function>>,
     place: Place,
     generation: u32,
+    /// Its device is released when the runner is dropped.
+    chip: Option<RefCell<Chip>>,
 }
 
 impl<'a> Runner<'a> {
-    fn new(callables: &'a Callables, place: Place) -> Result<Self> {
+    fn new(callables: &'a Callables, place: Place, chip: Option<Chip>) -> Result<Self> {
         let (inherited, symbols) = match callables {
             Callables::Inherited(functions) => (&functions[..], &[][..]),
             Callables::Named(symbols) => (&[][..], &symbols[..]),
         };
         let loaded = symbols.iter().map(|it| it.as_ref().map(|it| it.load()).transpose());
         let loaded = loaded.collect::<Result<_>>()?;
-        Ok(Self { inherited, loaded, place, generation: os::fork_generation() })
+        let chip = chip.map(RefCell::new);
+        Ok(Self { inherited, loaded, place, generation: os::fork_generation(), chip })
     }
 
     #[inline]
     fn call(&self, id: u32, work: Work<'_>, stop: &AtomicU32) -> std::result::Result<(), String> {
         let function = self.inherited.get(id as usize);
         let Some(function) = function.or_else(|| self.loaded.get(id as usize)?.as_ref()) else {
-            return Err(format!("this process does not have callable {id}"));
+            return self.call_builtin(id, work, stop);
         };
         let outcome = function.call(work, self.place, stop);
         if os::fork_generation() != self.generation {
@@ -135,6 +143,21 @@ impl<'a> Runner<'a> {
             hygiene::exit_unflushed(outcome.is_err().into());
         }
         outcome
+    }
+
+    #[inline(never)]
+    fn call_builtin(
+        &self,
+        id: u32,
+        work: Work<'_>,
+        stop: &AtomicU32,
+    ) -> std::result::Result<(), String> {
+        let Some(chip) = self.chip.as_ref().filter(|_| id == Builtin::Job.id()) else {
+            return Err(format!("this process does not have callable {id}"));
+        };
+        let run =
+            |call: &crate::Call| chip.borrow_mut().run(call, None).map_err(|why| why.to_string());
+        Function::of(&run).call(work, self.place, stop)
     }
 
     fn hook(&self, id: Option<u32>, name: &str) -> std::result::Result<(), String> {

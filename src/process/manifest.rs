@@ -8,6 +8,7 @@ use std::path::Path;
 use super::plan::{Blueprint, Callables, ChildSpec, ForkHooks};
 use super::symbol::Symbol;
 use crate::call::{Place, WorkerType};
+use crate::chip::{PtoFiles, Recipe};
 use crate::spin::Patience;
 
 const WORKER_TYPES: [WorkerType; 4] =
@@ -23,6 +24,10 @@ impl Writer {
     fn bytes(&mut self, bytes: &[u8]) {
         self.number(bytes.len());
         self.0.extend(bytes);
+    }
+
+    fn path(&mut self, path: &Path) {
+        self.bytes(path.as_os_str().as_bytes());
     }
 
     fn list<T>(&mut self, items: &[T], write: impl Fn(&mut Self, &T)) {
@@ -60,6 +65,14 @@ pub(super) fn encode(blueprint: &Blueprint, library: Option<&Path>) -> Vec<u8> {
     }
     out.number(blueprint.patience.0 as usize);
     out.number(blueprint.check_writes.into());
+    out.list(blueprint.chip.as_slice(), |out, recipe| match recipe {
+        Recipe::Cpu { threads } => out.number(*threads as usize),
+        Recipe::Pto(PtoFiles { host, aicpu, aicore, sim_context }) => {
+            out.number(0);
+            [host, aicpu, aicore].into_iter().for_each(|path| out.path(path));
+            out.list(sim_context.as_slice(), |out, path| out.path(path));
+        }
+    });
     out.0
 }
 
@@ -94,6 +107,22 @@ impl<'a> Reader<'a> {
         Some(ChildSpec { place, cpus: self.list(Self::small)? })
     }
 
+    fn path(&mut self) -> Option<std::path::PathBuf> {
+        Some(OsStr::from_bytes(self.bytes()?).into())
+    }
+
+    fn recipe(&mut self) -> Option<Recipe> {
+        Some(match self.small()? {
+            0 => Recipe::Pto(PtoFiles {
+                host: self.path()?,
+                aicpu: self.path()?,
+                aicore: self.path()?,
+                sim_context: self.list(Self::path)?.pop(),
+            }),
+            threads => Recipe::Cpu { threads },
+        })
+    }
+
     fn symbol(&mut self) -> Option<Symbol> {
         let library = OsStr::from_bytes(self.bytes()?).into();
         Some(Symbol { library, name: CString::new(self.bytes()?).ok()? })
@@ -115,6 +144,7 @@ pub(super) fn decode(bytes: &[u8]) -> Option<(Blueprint, Option<&Path>)> {
         staging: from.range()?,
         patience: Patience(from.small()?),
         check_writes: from.number()? != 0,
+        chip: from.list(Reader::recipe)?.pop(),
     };
     Some((blueprint, library))
 }

@@ -46,4 +46,5 @@ pub(crate) use roster::Event;
 pub use spawn::child_main;
 #[cfg(feature = "capi")]
 pub(crate) use spawn::guest_main;
+pub(crate) use status::has_ended;
 pub(crate) use symbol::Symbol;

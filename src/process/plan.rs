@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use super::{PostOffice, Symbol};
 use crate::call::{Function, Place};
+use crate::chip::Recipe;
 use crate::os::Region;
 use crate::spin::Patience;
 
@@ -79,6 +80,8 @@ pub(crate) struct Plan<'a> {
     pub(crate) staging: &'a Region,
     pub(crate) patience: Patience,
     pub(crate) check_writes: bool,
+    /// For the children that are chips.
+    pub(crate) chip: Option<Recipe>,
 }
 
 /// The callables of a child, by id.
@@ -99,6 +102,7 @@ pub(super) struct Blueprint {
     pub(super) staging: Range<usize>,
     pub(super) patience: Patience,
     pub(super) check_writes: bool,
+    pub(super) chip: Option<Recipe>,
 }
 
 impl Blueprint {
@@ -124,6 +128,7 @@ impl Blueprint {
             staging: plan.staging.addresses(),
             patience: plan.patience,
             check_writes: plan.check_writes,
+            chip: plan.chip.clone(),
         }
     }
 }

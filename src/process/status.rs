@@ -80,3 +80,8 @@ pub(super) fn state(pid: i32) -> State {
         (None, _) => State::Gone,
     }
 }
+
+/// Whether a process, which need not be our child, is dead.
+pub(crate) fn has_ended(pid: i32) -> bool {
+    matches!(state(pid), State::Zombie(_) | State::Gone)
+}

@@ -113,6 +113,7 @@ impl Rig {
             staging: &staging,
             patience: Patience(1000),
             check_writes: false,
+            chip: None,
         };
         adjust(&mut plan);
         let family = Family::launch(plan).unwrap();

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Result;
 use crate::error::{ensure, error};
 use crate::limits::{MAX_ARENA_BYTES, MAX_WINDOW, MAX_WORKERS};
+use crate::{PtoFiles, Result};
 
 const STACK_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=1 << 36;
 
@@ -50,6 +50,14 @@ pub struct Config {
     pub child_program: Option<PathBuf>,
     /// Its first arguments, if it is a program that calls `dist_child_main`.
     pub child_arguments: Vec<OsString>,
+    /// The PTO runtime of the chips. Default: `host_build_graph`.
+    pub runtime: Option<String>,
+    /// The root of a built PTO install. Default: `DISTWORKER_PTO_ROOT` in the environment.
+    pub pto_root: Option<PathBuf>,
+    /// A PTO host runtime to use in place of the platform's.
+    pub pto_files: Option<PtoFiles>,
+    /// The library has made the worker for itself, so the environment does not have it traced.
+    pub(crate) is_internal: bool,
 }
 
 impl Default for Config {
@@ -73,6 +81,10 @@ impl Default for Config {
             thread_stack_bytes: 8 << 20,
             child_program: None,
             child_arguments: Vec::new(),
+            runtime: None,
+            pto_root: None,
+            pto_files: None,
+            is_internal: false,
         }
     }
 }
@@ -85,8 +97,18 @@ fn check_range(name: &str, value: Option<usize>, least: usize, most: usize) -> R
 }
 
 impl Config {
+    /// For a worker of the library's own, which has only threads.
+    pub(crate) fn internal(threads: u32) -> Self {
+        Self {
+            num_threads: Some(threads),
+            arena_bytes: Some(1),
+            is_internal: true,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
-        let Self { level, platform, device_ids, .. } = self;
+        let Self { level, device_ids, .. } = self;
         match level {
             2 | 3 => {}
             4..=6 => {
@@ -94,21 +116,7 @@ impl Config {
             }
             _ => return Err(error!(InvalidArgument, "`level` is {level}; it must be 2 or 3")),
         }
-        match platform.as_str() {
-            "cpu" => {}
-            "a2a3" | "a2a3sim" | "a5" | "a5sim" => {
-                return Err(error!(
-                    Unsupported,
-                    "platform {platform:?} is not supported yet; use \"cpu\""
-                ));
-            }
-            _ => {
-                return Err(error!(
-                    InvalidArgument,
-                    "`platform` is {platform:?}; it must be \"cpu\""
-                ));
-            }
-        }
+        crate::chip::check_platform(self)?;
         let workers = MAX_WORKERS as usize;
         check_range("num_threads", self.num_threads.map(|count| count as usize), 1, workers)?;
         check_range("num_sub_workers", Some(self.num_sub_workers as usize), 0, workers)?;

@@ -6,7 +6,7 @@ use crate::{Error, ErrorKind};
 
 impl Engine {
     pub(super) fn name(&self, Label { id, kind, callable }: Label) -> String {
-        match (kind, self.callables.get(callable as usize)) {
+        match (kind, self.callable_of_node(callable)) {
             (_, Some(callable)) => format!("task {id} '{}'", callable.name),
             (Kind::Launch, _) => format!("graph launch {id}"),
             (Kind::Free, _) => format!("buffer release {id}"),

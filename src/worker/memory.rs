@@ -51,7 +51,7 @@ impl Engine {
         Ok(NonNull::new(ptr::with_exposed_provenance_mut(address)).expect("the arena is not at 0"))
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+    pub(super) fn allocate(&self, bytes: usize) -> Result<Buffer> {
         if let Some(buffer) = self.arena.try_alloc(bytes) {
             return Ok(buffer);
         }

@@ -11,7 +11,9 @@ mod helping;
 mod inspect;
 mod memory;
 mod notices;
+mod payloads;
 mod registry;
+mod relay;
 mod replay;
 mod run;
 mod sprint;
@@ -95,6 +97,7 @@ pub struct Engine {
     /// How many of them the children know.
     inherited: AtomicUsize,
     setup: Mutex<start::Setup>,
+    payloads: payloads::Payloads,
 
     table: Table,
     failures: CachePadded<Failures>,
@@ -156,6 +159,7 @@ impl Worker {
         let (threads, entrance) =
             Threads::new(num_threads, cpus, Box::new(move || bell.bell().ring()));
         let tracer = Arc::<Tracer>::default();
+        let trace_prefix = (!config.is_internal).then(|| tracer.start_from_environment()).flatten();
         Ok(Self(Arc::new_cyclic(|this| Engine {
             config,
             cpus,
@@ -167,6 +171,7 @@ impl Worker {
             callables: Shelf::new(crate::limits::MAX_CALLABLES, "callables"),
             inherited: AtomicUsize::new(0),
             setup: Mutex::default(),
+            payloads: payloads::Payloads::new(this),
             table: Table::new(),
             failures: CachePadded::default(),
             root: CachePadded::new(Mutex::new(Root {
@@ -189,7 +194,7 @@ impl Worker {
             timers: timers::Timers::default(),
             notices: notices::Notices::default(),
             staff: Mutex::default(),
-            trace_prefix: tracer.start_from_environment(),
+            trace_prefix,
             tracer,
             pen: Mutex::default(),
             uncounted: AtomicU64::new(0),

@@ -1,7 +1,6 @@
 //! The functions that tasks can call.
 
 use std::ffi::{CStr, c_void};
-use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Engine, Stage};
 use crate::Result;
 use crate::call::{Call, Function};
-use crate::error::{ensure, error, panic_text};
+use crate::error::{ensure, error};
 use crate::limits::MAX_NAME_BYTES;
 use crate::process::Symbol;
 
@@ -29,18 +28,21 @@ pub(super) struct Callable {
     _owner: Option<Arc<dyn Send + Sync>>,
 }
 
-unsafe extern "C" fn call_closure<F: Fn(&Call) -> std::result::Result<(), String>>(
-    call: *const Call,
-) -> i32 {
-    // SAFETY: the engine passes a live call, whose `user` is the closure that was registered.
-    let (call, closure) = unsafe { (&*call, &*(*call).user.cast::<F>()) };
-    let cause = match panic::catch_unwind(AssertUnwindSafe(|| closure(call))) {
-        Ok(Ok(())) => return 0,
-        Ok(Err(cause)) => cause,
-        Err(panic) => format!("it panicked: {}", panic_text(&*panic)),
-    };
-    call.set_failure(cause.as_bytes());
-    1
+impl Callable {
+    /// One of the engine's own, which every child has too.
+    pub(super) fn builtin<F>(name: &str, closure: F) -> Self
+    where
+        F: Fn(&Call) -> std::result::Result<(), String> + Send + Sync + 'static,
+    {
+        let closure = Arc::new(closure);
+        Self {
+            function: Function::of(&*closure),
+            name: name.into(),
+            symbol: None,
+            is_inherited: AtomicBool::new(true),
+            _owner: Some(closure),
+        }
+    }
 }
 
 impl Engine {
@@ -50,9 +52,7 @@ impl Engine {
         F: Fn(&Call) -> std::result::Result<(), String> + Send + Sync + 'static,
     {
         let closure = Arc::new(closure);
-        let function =
-            Function { entry: call_closure::<F>, user: Arc::as_ptr(&closure).cast_mut().cast() };
-        self.add_callable(name, function, None, Some(closure))
+        self.add_callable(name, Function::of(&*closure), None, Some(closure))
     }
 
     /// Makes a C function callable by tasks.
@@ -118,6 +118,12 @@ impl Engine {
             new.is_inherited.store(true, Relaxed);
         }
         Ok(())
+    }
+
+    /// The callable of a node: a registered one, or one of the engine's own.
+    #[inline]
+    pub(super) fn callable_of_node(&self, id: u32) -> Option<&Callable> {
+        self.callables.get(id as usize).or_else(|| self.payloads.builtin(id))
     }
 
     #[inline]

@@ -215,8 +215,7 @@ impl Engine {
         if options.timeout != 0 && rank == 0 {
             self.start_timer(hold);
         }
-        let function =
-            &self.callables.get(spec.callable as usize).expect("it was registered").function;
+        let function = &self.callable_of_node(spec.callable).expect("it was registered").function;
         // It owns memory only if `wind_up` is called, which takes that.
         let mut running = ManuallyDrop::new(Running {
             hold,

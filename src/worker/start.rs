@@ -8,6 +8,7 @@ use super::frame::Context;
 use super::run::Parker;
 use super::task::{Blueprint, Task};
 use super::{CallableId, Engine, Staff, Stage};
+use crate::chip::Recipe;
 use crate::clock::{self, NEVER};
 use crate::error::{ensure, error};
 use crate::graph::{Kind, Options};
@@ -105,9 +106,12 @@ impl Engine {
     }
 
     fn start(&self, setup: &Setup) -> Result<()> {
+        let has_chips = self.config.level == 2 || self.children[Kind::Chip as usize] != 0;
+        let chip = has_chips.then(|| Recipe::of(&self.config)).transpose()?;
         if self.children != [0, 0] {
-            self.start_children(setup)?;
+            self.start_children(setup, chip)?;
         }
+        self.start_relays()?;
         // While the children start.
         let mut staff = self.staff.lock();
         for index in 0..self.threads.len() as u32 {
@@ -121,6 +125,12 @@ impl Engine {
                 engine.supervise()
             })?);
         if self.config.level == 2 {
+            self.switch_local_chip(true).map_err(|error| match error.kind() {
+                ErrorKind::Timeout => {
+                    error.within("the chip was not ready in time (`init_timeout_ms`)")
+                }
+                _ => error!(WorkerDied, "the chip could not start: {error}"),
+            })?;
             let hook = setup
                 .start_hook
                 .map_or(Ok(()), |hook| self.run_local_hook(hook, self.config.init_timeout));
@@ -140,7 +150,7 @@ impl Engine {
         self.this.upgrade().expect("an engine is only reached through its `Arc`")
     }
 
-    fn start_children(&self, setup: &Setup) -> Result<()> {
+    fn start_children(&self, setup: &Setup, chip: Option<Recipe>) -> Result<()> {
         let config = &self.config;
         let callables: Vec<_> = (self.callables.iter())
             .map(|callable| {
@@ -184,6 +194,7 @@ impl Engine {
             staging: self.staging.region(),
             patience: self.patience,
             check_writes: config.check_writes || asked,
+            chip,
         })?);
         self.staff.lock().family = Some(family.clone());
         let policy = Policy {

@@ -106,6 +106,12 @@ impl Engine {
 
     /// Ends the threads, and the children, which have until `deadline`. The worker is then `stage`.
     pub(super) fn dismiss_staff(&self, stage: Stage, deadline: u64) {
+        if self.is_quiet()
+            && let Err(error) = self.switch_local_chip(false)
+        {
+            log::warn!("the chip did not release its device: {error}");
+        }
+        self.payloads.relays.stop();
         let staff = std::mem::take(&mut *self.staff.lock());
         let is_quiet = self.is_quiet();
         // Threads that are left running keep their indices, so the worker cannot start again.

@@ -5,6 +5,7 @@ use super::frame::{Context, Running};
 use super::task::{Args, Blueprint, Task};
 use super::{Engine, Root};
 use crate::Result;
+use crate::chip::Builtin;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
 use crate::graph::{Domain, Fault, Flag, Hold, Kind, Spec, TaskId};
@@ -55,6 +56,17 @@ impl Engine {
     pub(crate) unsafe fn submit_any(&self, task: Task<'_>) -> Result<TaskId> {
         self.check_running()?;
         self.submit_planned(self.plan_task(&task)?, task)
+    }
+
+    /// [`Engine::submit`] for one of the engine's own callables.
+    ///
+    /// # Safety
+    /// As there, and the parameters are what `builtin` expects.
+    pub(crate) unsafe fn submit_builtin(&self, builtin: Builtin, task: Task<'_>) -> Result<TaskId> {
+        self.check_running()?;
+        let task = Task { callable: super::CallableId(builtin.id() as i32), ..task };
+        let callable = self.payloads.builtin(builtin.id()).expect("it has them all");
+        self.submit_planned(self.plan_call(callable, &task)?, task)
     }
 
     /// Adds a node that ends once [`Engine::complete_event`] has been called for it and what it

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::registry::Callable;
 use super::{CallableId, Engine};
 use crate::call::{Access, Arg};
 use crate::error::{ensure, error};
@@ -207,7 +208,11 @@ impl Engine {
     /// Checks a task, and refuses one that no worker could ever run.
     #[inline]
     pub(super) fn plan_task(&self, task: &Task<'_>) -> Result<Blueprint> {
-        let callable = self.callable(task.callable)?;
+        self.plan_call(self.callable(task.callable)?, task)
+    }
+
+    #[inline(always)]
+    pub(super) fn plan_call(&self, callable: &Callable, task: &Task<'_>) -> Result<Blueprint> {
         let is_foreign = self.check_node(task)?;
         let (kind, workers) = match task.worker_type {
             WorkerType::Thread => (Kind::Thread, self.threads.len()),

@@ -187,6 +187,8 @@ CASE(start_hooks_run_and_can_fail_init) {
     broken.set_child_hooks(broken.define("bind", [] { throw std::runtime_error("no such device"); }));
     CHECK_THROWS(DIST_WORKER_DIED, "no such device", broken.init());
     CHECK_THROWS(DIST_INVALID_ARGUMENT, "abacus", dw::Worker unknown(dw::Config().chips(1).platform("abacus")));
+    CHECK_THROWS(DIST_UNSUPPORTED, "/absent/build/lib/a5/sim/other/",
+                 dw::Worker(dw::Config().chips(1).platform("a5sim").runtime("other").pto_root("/absent")).init());
 }
 
 CASE(dumps_and_traces_show_defined_names) {

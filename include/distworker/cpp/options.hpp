@@ -96,6 +96,8 @@ class Config {
     return set(device_ids_, std::move(ids));
   }
   Config& platform(std::string name) { return set(platform_, std::move(name)); }
+  Config& runtime(std::string name) { return set(runtime_, std::move(name)); }
+  Config& pto_root(std::string path) { return set(pto_root_, std::move(path)); }
   Config& arena_bytes(std::size_t bytes) { return set(raw_.arena_bytes, bytes); }
   Config& staging_bytes(std::size_t bytes) { return set(raw_.staging_bytes, bytes); }
   Config& window(std::uint32_t tasks) { return set(raw_.window, tasks); }
@@ -114,6 +116,8 @@ class Config {
     DistWorkerConfig config = raw_;
     if (!device_ids_.empty()) config.device_ids = device_ids_.data();
     if (!platform_.empty()) config.platform = platform_.c_str();
+    if (!runtime_.empty()) config.runtime = runtime_.c_str();
+    if (!pto_root_.empty()) config.pto_root = pto_root_.c_str();
     if (!child_program_.empty()) config.child_program = child_program_.c_str();
     return config;
   }
@@ -127,7 +131,7 @@ class Config {
 
   DistWorkerConfig raw_;
   std::vector<std::int32_t> device_ids_;
-  std::string platform_, child_program_;
+  std::string platform_, runtime_, pto_root_, child_program_;
 };
 
 /// Where and how a task runs. The default is on any thread.

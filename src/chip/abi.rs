@@ -1,0 +1,255 @@
+//! PyPTO's arguments and payloads, byte for byte.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use crate::error::{ensure, error};
+use crate::limits::{MAX_CHIP_SCALARS, MAX_CHIP_TENSORS, MAX_TENSOR_DIMS};
+use crate::{Result, WorkerType};
+
+/// The type of a tensor's elements.
+/// cbindgen:ignore
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum DataType {
+    Float32,
+    Float16,
+    Int32,
+    Int16,
+    Int8,
+    UInt8,
+    BFloat16,
+    Int64,
+    UInt64,
+}
+
+impl DataType {
+    /// The type with this number.
+    pub fn from_code(code: i32) -> Result<Self> {
+        use DataType::*;
+        let all = [Float32, Float16, Int32, Int16, Int8, UInt8, BFloat16, Int64, UInt64];
+        let known = all.get(code as usize).copied();
+        known.ok_or_else(|| error!(InvalidArgument, "`dtype` is {code}, which is no DistDataType"))
+    }
+
+    /// The size of one element.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Int8 | Self::UInt8 => 1,
+            Self::Float16 | Self::BFloat16 | Self::Int16 => 2,
+            Self::Float32 | Self::Int32 => 4,
+            Self::Int64 | Self::UInt64 => 8,
+        }
+    }
+}
+
+/// One entry of a callable's signature.
+/// cbindgen:ignore
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// A plain value.
+    Scalar,
+    /// A tensor that is read.
+    In,
+    /// A tensor that is written.
+    Out,
+    /// A tensor that is read and written.
+    InOut,
+}
+
+impl Direction {
+    /// The direction with this number.
+    pub fn from_code(code: i32) -> Result<Self> {
+        let known = [Self::Scalar, Self::In, Self::Out, Self::InOut].get(code as usize).copied();
+        known.ok_or_else(|| error!(InvalidArgument, "{code} in a signature is no DistArgDirection"))
+    }
+}
+
+/// PyPTO's `ContinuousTensor`: contiguous elements in the submitter's memory.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ContinuousTensor {
+    /// The address of the first element.
+    pub data: u64,
+    /// The length of each dimension.
+    pub shapes: [u32; MAX_TENSOR_DIMS],
+    /// How many of `shapes` count.
+    pub ndims: u32,
+    /// A `DistDataType`.
+    pub dtype: u8,
+    /// Zero.
+    pub reserved: [u8; 7],
+}
+
+impl ContinuousTensor {
+    /// The tensor at the address `data`.
+    pub fn new(data: u64, shapes: &[u32], dtype: DataType) -> Result<Self> {
+        check_dims(shapes.len())?;
+        let ndims = shapes.len() as u32;
+        let mut tensor = Self { data, ndims, dtype: dtype as u8, ..Self::default() };
+        tensor.shapes[..shapes.len()].copy_from_slice(shapes);
+        Ok(tensor)
+    }
+
+    /// The size of the elements together.
+    pub fn bytes(&self) -> Result<usize> {
+        check_dims(self.ndims as usize)?;
+        let element = DataType::from_code(self.dtype.into())?.bytes();
+        let shapes = &self.shapes[..self.ndims as usize];
+        let bytes = shapes.iter().try_fold(element, |bytes, &len| bytes.checked_mul(len as usize));
+        bytes.ok_or_else(|| error!(InvalidArgument, "the size of shape {shapes:?} overflows"))
+    }
+}
+
+fn check_dims(count: usize) -> Result<()> {
+    ensure!(count <= MAX_TENSOR_DIMS, "it has {count} dimensions; the limit is {MAX_TENSOR_DIMS}");
+    Ok(())
+}
+
+/// PyPTO's `ChipStorageTaskArgs`: the arguments of a PTO callable. All zeros is an empty list.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChipArgs {
+    /// The tensors.
+    pub tensors: [ContinuousTensor; MAX_CHIP_TENSORS],
+    /// The plain values, each as 64 bits.
+    pub scalars: [u64; MAX_CHIP_SCALARS],
+    /// How many of `tensors` count.
+    pub tensor_count: i32,
+    /// How many of `scalars` count.
+    pub scalar_count: i32,
+}
+
+impl Default for ChipArgs {
+    fn default() -> Self {
+        let (tensors, scalars) = (Default::default(), [0; MAX_CHIP_SCALARS]);
+        Self { tensors, scalars, tensor_count: 0, scalar_count: 0 }
+    }
+}
+
+pub(super) fn counted<'a, T>(all: &'a [T], count: i32, name: &str) -> Result<&'a [T]> {
+    let most = all.len();
+    let some = all.get(..count as usize);
+    some.ok_or_else(|| error!(InvalidArgument, "`{name}` is {count}; it must be 0 to {most}"))
+}
+
+impl ChipArgs {
+    /// The tensors that count.
+    pub fn tensors(&self) -> Result<&[ContinuousTensor]> {
+        counted(&self.tensors, self.tensor_count, "tensor_count")
+    }
+
+    /// The scalars that count.
+    pub fn scalars(&self) -> Result<&[u64]> {
+        counted(&self.scalars, self.scalar_count, "scalar_count")
+    }
+
+    /// Appends a tensor. They all come before the first scalar.
+    pub fn add_tensor(&mut self, tensor: ContinuousTensor) -> Result<()> {
+        let count = self.tensors()?.len();
+        ensure!(self.scalar_count == 0, "a tensor cannot be added after a scalar");
+        ensure!(count < MAX_CHIP_TENSORS, "too many tensors; the limit is {MAX_CHIP_TENSORS}");
+        self.tensors[count] = tensor;
+        self.tensor_count += 1;
+        Ok(())
+    }
+
+    /// Appends a scalar.
+    pub fn add_scalar(&mut self, bits: u64) -> Result<()> {
+        let count = self.scalars()?.len();
+        ensure!(count < MAX_CHIP_SCALARS, "too many scalars; the limit is {MAX_CHIP_SCALARS}");
+        self.scalars[count] = bits;
+        self.scalar_count += 1;
+        Ok(())
+    }
+}
+
+/// PyPTO's `WorkerPayload`: what one worker is to run.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Payload {
+    /// Ignored.
+    pub task_slot: i32,
+    /// A `DistWorkerType`. Ignored: the call that takes the payload says where it runs.
+    pub worker_type: i32,
+    /// For a chip: a ChipCallable, as from `dist_chip_callable_build`.
+    pub callable: *const c_void,
+    /// For a chip: a `DistChipArgs`, or NULL for none.
+    pub args: *const c_void,
+    /// The blocks of cores that a PTO runtime uses; 0 means 24. Platform `cpu` ignores it.
+    pub block_dim: i32,
+    /// The scheduler threads of a PTO runtime; 0 means 3. Platform `cpu` ignores it.
+    pub aicpu_thread_num: i32,
+    /// The chip writes its kernels' times to `outputs/perf_swimlane_YYYYMMDD_HHMMSS.json`, under
+    /// the working directory of its process.
+    pub enable_profiling: bool,
+    /// For a sub worker: the callable.
+    pub callable_id: i32,
+}
+
+// SAFETY: a payload only holds addresses. Whoever dereferences them answers for that.
+unsafe impl Send for Payload {}
+// SAFETY: as above.
+unsafe impl Sync for Payload {}
+
+impl Default for Payload {
+    /// PyPTO's defaults.
+    fn default() -> Self {
+        Self {
+            task_slot: -1,
+            worker_type: WorkerType::Chip as i32,
+            callable: ptr::null(),
+            args: ptr::null(),
+            block_dim: 1,
+            aicpu_thread_num: 3,
+            enable_profiling: false,
+            callable_id: -1,
+        }
+    }
+}
+
+impl Payload {
+    /// `block_dim` and `aicpu_thread_num`, with their defaults.
+    pub(crate) fn launch(&self) -> (i32, i32) {
+        let or = |value, default| if value == 0 { default } else { value };
+        (or(self.block_dim, 24), or(self.aicpu_thread_num, 3))
+    }
+
+    /// Its bytes, with zeros for padding.
+    pub(crate) fn to_words(self) -> [u64; 5] {
+        let pair = |low: i32, high: i32| u64::from(low as u32) | u64::from(high as u32) << 32;
+        [
+            pair(self.task_slot, self.worker_type),
+            self.callable.expose_provenance() as u64,
+            self.args.expose_provenance() as u64,
+            pair(self.block_dim, self.aicpu_thread_num),
+            pair(self.enable_profiling.into(), self.callable_id),
+        ]
+    }
+}
+
+/// Asserts the size of a struct and the offsets of its fields.
+macro_rules! assert_layout {
+    ($type:ty, $size:expr, $($field:ident @ $offset:expr),+) => {
+        const _: () = assert!(size_of::<$type>() == $size $(&& std::mem::offset_of!($type, $field) == $offset)+);
+    };
+}
+pub(super) use assert_layout;
+
+/// Lets structs of integers be read from bytes and as bytes.
+macro_rules! plain_data {
+    ($($type:ty),+) => {$(
+        // SAFETY: it holds only integers, and its asserted layout leaves no room for padding.
+        unsafe impl bytemuck::Zeroable for $type {}
+        // SAFETY: as above.
+        unsafe impl bytemuck::Pod for $type {}
+    )+};
+}
+pub(super) use plain_data;
+
+plain_data!(ContinuousTensor);
+const _: () = assert!(cfg!(target_endian = "little"));
+assert_layout!(ContinuousTensor, 40, data @ 0, shapes @ 8, ndims @ 28, dtype @ 32);
+assert_layout!(ChipArgs, 1672, tensors @ 0, scalars @ 640, tensor_count @ 1664, scalar_count @ 1668);
+assert_layout!(Payload, 40, task_slot @ 0, worker_type @ 4, callable @ 8, args @ 16, block_dim @ 24);
+assert_layout!(Payload, 40, aicpu_thread_num @ 28, enable_profiling @ 32, callable_id @ 36);

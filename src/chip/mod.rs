@@ -1,0 +1,139 @@
+//! PTO callables on a chip: through the host runtime of the user's PTO install, or on the CPU.
+//!
+//! The submitter checks a payload, keeps one copy of its callable in the arena, and packs the rest
+//! into a task's parameters (`job`). The process that owns the device unpacks that and gives it to
+//! its [`Chip`].
+
+mod abi;
+mod activity;
+mod callable;
+mod cpu;
+mod host_runtime;
+pub(crate) mod job;
+mod platform;
+mod process;
+#[cfg(all(test, not(loom)))]
+mod tests;
+
+use std::sync::Arc;
+
+pub use self::abi::{ChipArgs, ContinuousTensor, DataType, Direction, Payload};
+pub(crate) use self::activity::{Activity, Board};
+pub use self::callable::{ChipCallable, CoreCallable};
+pub(crate) use self::cpu::run_kernel;
+use self::cpu::{Cpu, Program};
+use self::host_runtime::HostRuntime;
+use self::job::Job;
+pub use self::platform::PtoFiles;
+pub(crate) use self::platform::{Recipe, check_launch, check_platform};
+pub use self::process::ChipProcess;
+use crate::limits::MAX_LOADED_CALLABLES;
+use crate::{Call, Engine, Result};
+
+/// The engine's own callables. Their ids are far above those of registered ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Builtin {
+    /// Runs a [`Job`].
+    Job,
+    /// One task of a callable's graph, on platform `cpu`.
+    Kernel,
+    /// Hands payloads to executors.
+    Relay,
+    /// The start and the end of a level 2 worker's chip.
+    Open,
+    Close,
+}
+
+impl Builtin {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Job, Self::Kernel, Self::Relay, Self::Open, Self::Close];
+
+    pub(crate) const fn id(self) -> u32 {
+        (1 << 31) + self as u32
+    }
+
+    pub(crate) fn of(id: u32) -> Option<Self> {
+        Self::ALL.get(id.wrapping_sub(Self::Job.id()) as usize).copied()
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Job => "PTO callable",
+            Self::Kernel => "PTO kernel",
+            Self::Relay => "payload",
+            Self::Open => "chip start",
+            Self::Close => "chip stop",
+        }
+    }
+}
+
+/// What has been made of the latest callables, by their serial numbers; the latest is last.
+struct Loaded<T>(Vec<(u64, T)>);
+
+impl<T> Loaded<T> {
+    fn get(&mut self, serial: u64, load: impl FnOnce() -> Result<T>) -> Result<&mut T> {
+        let entry = match self.0.iter().rposition(|entry| entry.0 == serial) {
+            Some(index) => self.0.remove(index),
+            None => (serial, load()?),
+        };
+        if self.0.len() == MAX_LOADED_CALLABLES {
+            self.0.remove(0);
+        }
+        Ok(&mut self.0.push_mut(entry).1)
+    }
+}
+
+enum Backend {
+    Cpu(Cpu, Loaded<Arc<Program>>),
+    /// The runtime is given a private copy of each callable, which it may write to.
+    Pto(HostRuntime, Loaded<Vec<u128>>),
+}
+
+/// A device, in the process that owns it. One thread opens, uses and drops it.
+pub(crate) struct Chip {
+    backend: Backend,
+    board: Board,
+}
+
+impl Chip {
+    /// Binds the device.
+    pub(crate) fn open(recipe: &Recipe, device_id: i32, board: Board) -> Result<Self> {
+        let backend = match recipe {
+            Recipe::Cpu { threads } => Backend::Cpu(Cpu::new(*threads), Loaded(Vec::new())),
+            Recipe::Pto(files) => {
+                let mut runtime = HostRuntime::load(files)?;
+                runtime.set_device(device_id)?;
+                Backend::Pto(runtime, Loaded(Vec::new()))
+            }
+        };
+        Ok(Self { backend, board })
+    }
+
+    /// Runs the job that `call` carries. `host` is the engine whose task this is, if it is in this
+    /// process.
+    pub(crate) fn run(&mut self, call: &Call, host: Option<&Engine>) -> Result<()> {
+        let job = Job::unpack(call)?;
+        let board = self.board;
+        match &mut self.backend {
+            Backend::Cpu(cpu, loaded) => {
+                board.watch_for_crashes();
+                let program = loaded.get(job.serial, || {
+                    Program::load(&ChipCallable::read(job.callable)?, board).map(Arc::new)
+                })?;
+                cpu.run(program, &job, host, board)
+            }
+            Backend::Pto(runtime, loaded) => {
+                let copy = loaded.get(job.serial, || {
+                    ChipCallable::read(job.callable)?.check_runnable()?;
+                    let words = job.callable.chunks(16).map(|chunk| {
+                        let mut word = [0; 16];
+                        word[..chunk.len()].copy_from_slice(chunk);
+                        u128::from_ne_bytes(word)
+                    });
+                    Ok(words.collect())
+                })?;
+                board.during(0, activity::Doing::HostRuntime, || runtime.run(copy, &job))
+            }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The platforms, and where a PTO install keeps their files.
+
+use std::path::{Path, PathBuf};
+
+use super::Payload;
+use super::host_runtime::{HostRuntime, too_new};
+use crate::error::{ensure, error};
+use crate::{Config, Result, os};
+
+const ROOT_VARIABLE: &str = "DISTWORKER_PTO_ROOT";
+/// The runtime whose callables platform `cpu` can run.
+const HOST_BUILD_GRAPH: &str = "host_build_graph";
+
+/// A PTO host runtime, file by file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PtoFiles {
+    /// `libhost_runtime.so`.
+    pub host: PathBuf,
+    /// `libaicpu_kernel.so`.
+    pub aicpu: PathBuf,
+    /// `libaicore_kernel.so`, or on hardware `aicore_kernel.o`.
+    pub aicore: PathBuf,
+    /// `libcpu_sim_context.so`, for a simulator.
+    pub sim_context: Option<PathBuf>,
+}
+
+/// How to make a chip.
+#[derive(Clone, Debug)]
+pub(crate) enum Recipe {
+    Cpu { threads: u32 },
+    Pto(PtoFiles),
+}
+
+struct Architecture {
+    name: &'static str,
+    most_blocks: i32,
+    most_threads: i32,
+}
+
+/// The architecture of a PTO platform, and whether it is simulated.
+fn architecture(platform: &str) -> Option<(&'static Architecture, bool)> {
+    static ALL: [Architecture; 2] = [
+        Architecture { name: "a2a3", most_blocks: 24, most_threads: 4 },
+        Architecture { name: "a5", most_blocks: 36, most_threads: 7 },
+    ];
+    let name = platform.strip_suffix("sim").unwrap_or(platform);
+    Some((ALL.iter().find(|known| known.name == name)?, name != platform))
+}
+
+fn runtime(config: &Config) -> &str {
+    config.runtime.as_deref().unwrap_or(HOST_BUILD_GRAPH)
+}
+
+/// Checks the names in `config`, and looks for no file.
+pub(crate) fn check_platform(config: &Config) -> Result<()> {
+    let (platform, runtime) = (&config.platform, runtime(config));
+    ensure!(
+        platform == "cpu" || architecture(platform).is_some(),
+        "`platform` is {platform:?}; the platforms are cpu, a2a3, a2a3sim, a5 and a5sim"
+    );
+    if platform == "cpu" && config.pto_files.is_none() && runtime != HOST_BUILD_GRAPH {
+        return Err(error!(
+            Unsupported,
+            "platform cpu runs {HOST_BUILD_GRAPH} only; for the runtime {runtime:?} use a PTO \
+             platform, such as a2a3sim"
+        ));
+    }
+    Ok(())
+}
+
+/// Refuses the numbers of blocks and threads that the platform's runtime cannot work with.
+pub(crate) fn check_launch(config: &Config, payload: &Payload) -> Result<()> {
+    let Some((architecture, _)) = architecture(&config.platform) else { return Ok(()) };
+    let (platform, runtime, (blocks, threads)) =
+        (&config.platform, runtime(config), payload.launch());
+    let limits = [
+        ("block_dim", blocks, architecture.most_blocks),
+        ("aicpu_thread_num", threads, architecture.most_threads),
+    ];
+    for (name, value, most) in limits {
+        ensure!(
+            (1..=most).contains(&value),
+            "`{name}` is {value}; on {platform} it is 1 to {most}"
+        );
+    }
+    let schedulers = match runtime {
+        HOST_BUILD_GRAPH => threads,
+        "tensormap_and_ringbuffer" | "aicpu_build_graph" => (threads - 1).max(1),
+        _ => 1,
+    };
+    ensure!(
+        blocks % schedulers == 0,
+        "`block_dim` is {blocks}; with `aicpu_thread_num` {threads}, {runtime} needs a multiple of \
+         {schedulers}"
+    );
+    Ok(())
+}
+
+impl Recipe {
+    /// Finds what the chips of `config` need.
+    pub(crate) fn of(config: &Config) -> Result<Self> {
+        if let Some(files) = &config.pto_files {
+            return Ok(Self::Pto(files.clone()));
+        }
+        let Some((architecture, is_simulated)) = architecture(&config.platform) else {
+            let share = os::cpus().div_ceil(config.device_ids.len().max(1));
+            let share = share.min(crate::limits::MAX_WORKERS as usize) as u32;
+            return Ok(Self::Cpu { threads: config.num_threads.unwrap_or(share) });
+        };
+        let (platform, runtime) = (&config.platform, runtime(config));
+        let variable = || std::env::var_os(ROOT_VARIABLE).filter(|root| !root.is_empty());
+        let root = config.pto_root.clone().or_else(|| variable().map(PathBuf::from));
+        let root = root.map(|root| std::path::absolute(&root).unwrap_or(root));
+        let variant = if is_simulated { "sim" } else { "onboard" };
+        let base = root.as_deref().unwrap_or(Path::new("ROOT"));
+        let base = base.join("build/lib").join(architecture.name).join(variant);
+        let aicore = if is_simulated { "libaicore_kernel.so" } else { "aicore_kernel.o" };
+        let files = PtoFiles {
+            host: base.join(runtime).join("libhost_runtime.so"),
+            aicpu: base.join(runtime).join("libaicpu_kernel.so"),
+            aicore: base.join(runtime).join(aicore),
+            sim_context: is_simulated.then(|| base.join("libcpu_sim_context.so")),
+        };
+        let Some(root) = root else {
+            return Err(error!(
+                Unsupported,
+                "platform {platform} needs a PTO install, and none is named: set `pto_root` or \
+                 {ROOT_VARIABLE} to the ROOT of a built simpler, which has {}",
+                files.host.display()
+            ));
+        };
+        let all = [&files.host, &files.aicpu, &files.aicore].into_iter().chain(&files.sim_context);
+        let missing = all.filter(|file| !file.is_file()).map(|file| file.display().to_string());
+        let missing = missing.collect::<Vec<_>>().join(", ");
+        if missing.is_empty() {
+            return Ok(Self::Pto(files));
+        }
+        if let Some(sign) = ["simpler_setup", "_assets"].iter().find(|it| root.join(it).is_dir()) {
+            return Err(too_new(&root, &format!("it has {sign}, and lacks {missing}")));
+        }
+        Err(error!(
+            Unsupported,
+            "the PTO install at {} has no {runtime} runtime for platform {platform}: looked for \
+             {missing}",
+            root.display()
+        ))
+    }
+}
+
+impl Config {
+    /// Whether chips of this platform could start. It loads a PTO host runtime into this process,
+    /// but binds no device.
+    pub fn probe_platform(&self) -> Result<()> {
+        check_platform(self)?;
+        match Recipe::of(self)? {
+            Recipe::Cpu { .. } => Ok(()),
+            Recipe::Pto(files) => HostRuntime::load(&files).map(drop),
+        }
+    }
+}
