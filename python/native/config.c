@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-typedef enum { NUMBER, TEXT, TEXTS, DEVICES } FieldKind;
+typedef enum { NUMBER, TEXT, TEXTS, DEVICES, PTO_FILES } FieldKind;
 
 #define FIELD(name, kind) \
     {#name, kind, offsetof(DistWorkerConfig, name), sizeof(((DistWorkerConfig *)0)->name)}
@@ -28,6 +28,9 @@ static const struct Field {
     FIELD(thread_stack_bytes, NUMBER),
     FIELD(child_program, TEXT),
     FIELD(child_arguments, TEXTS),
+    FIELD(runtime, TEXT),
+    FIELD(pto_root, TEXT),
+    FIELD(pto_files, PTO_FILES),
 };
 
 int to_count(PyObject *value, const char *name, uint64_t most, uint64_t *out) {
@@ -77,10 +80,30 @@ static int set_list(DistWorkerConfig *config, const struct Field *field, PyObjec
     return 0;
 }
 
+static int set_pto_files(DistWorkerConfig *config, PyObject *value, PyObject *kept) {
+    OWNED paths = PySequence_Tuple(value);
+    OWNED room = paths ? PyByteArray_FromStringAndSize(NULL, sizeof(DistPtoFiles)) : NULL;
+    if (!room || PyList_Append(kept, room) < 0) return -1;
+    Py_ssize_t count = PyTuple_Size(paths);
+    if (count != 3 && count != 4) {
+        PyErr_SetString(PyExc_ValueError, "`pto_files` is (host, aicpu, aicore[, sim_context])");
+        return -1;
+    }
+    DistPtoFiles *files = (DistPtoFiles *)PyByteArray_AsString(room);
+    *files = (DistPtoFiles){.size = sizeof *files};
+    const char **places[] = {&files->host, &files->aicpu, &files->aicore, &files->sim_context};
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (to_text(PyTuple_GetItem(paths, i), kept, places[i]) < 0) return -1;
+    }
+    config->pto_files = files;
+    return 0;
+}
+
 static int set_field(DistWorkerConfig *config, const struct Field *field, PyObject *value,
                      PyObject *kept) {
     void *place = (char *)config + field->offset;
     if (field->kind == TEXT) return to_text(value, kept, place);
+    if (field->kind == PTO_FILES) return set_pto_files(config, value, kept);
     if (field->kind != NUMBER) return set_list(config, field, value, kept);
     uint64_t number;
     bool is_short = field->bytes == sizeof(uint32_t);
@@ -110,13 +133,9 @@ static void after_fork_child(void *Py_UNUSED(user)) {
     PyGILState_Release(before_the_fork);
 }
 
-int create_worker(PyObject *fields, DistWorker **out) {
-    DistWorkerConfig config = {.size = sizeof config,
-                               .before_fork = before_fork,
-                               .after_fork_parent = after_fork_parent,
-                               .after_fork_child = after_fork_child};
+PyObject *read_config(PyObject *fields, DistWorkerConfig *config) {
     OWNED kept = PyList_New(0);
-    if (!kept) return -1;
+    if (!kept) return NULL;
     const struct Field *end = FIELDS + sizeof FIELDS / sizeof *FIELDS;
     PyObject *name, *value;
     for (Py_ssize_t at = 0; PyDict_Next(fields, &at, &name, &value);) {
@@ -124,10 +143,20 @@ int create_worker(PyObject *fields, DistWorker **out) {
         while (field < end && PyUnicode_CompareWithASCIIString(name, field->name) != 0) field++;
         if (field == end) {
             PyErr_Format(PyExc_TypeError, "a worker has no setting %R", name);
-            return -1;
+            return NULL;
         }
-        if (value != Py_None && set_field(&config, field, value, kept) < 0) return -1;
+        if (value != Py_None && set_field(config, field, value, kept) < 0) return NULL;
     }
+    return Py_NewRef(kept);
+}
+
+int create_worker(PyObject *fields, DistWorker **out) {
+    DistWorkerConfig config = {.size = sizeof config,
+                               .before_fork = before_fork,
+                               .after_fork_parent = after_fork_parent,
+                               .after_fork_child = after_fork_child};
+    OWNED kept = read_config(fields, &config);
+    if (!kept) return -1;
     DistStatus status = dist_worker_create(&config, out);
     return status == DIST_OK ? 0 : (raise_status(status), -1);
 }

@@ -114,6 +114,7 @@ PyMODINIT_FUNC PyInit__native(void) {
 #define ADD(name) \
     if (!(types.name = add_type(module, &name##_spec))) return NULL;
     TYPES(ADD)
+    if (add_pto(module) < 0) return NULL;
 #define CONSTANT(name) \
     if (PyModule_AddIntConstant(module, #name, DIST_##name) < 0) return NULL;
     CONSTANT(MAX_WINDOW)

@@ -88,7 +88,9 @@ void free_object(void *object);
 
 /* Reads an integer from 0 to `most`. An error calls it `name`. */
 int to_count(PyObject *value, const char *name, uint64_t most, uint64_t *out);
-/* Makes a worker from a dict of the fields of `DistWorkerConfig`. */
+/* Sets those of `config` from a dict of fields. Gives what holds the memory that they point to. */
+PyObject *read_config(PyObject *fields, DistWorkerConfig *config);
+/* Makes a worker from such a dict. */
 int create_worker(PyObject *fields, DistWorker **out);
 
 /* replies.c */
@@ -313,6 +315,13 @@ int id_of(Core *core, PyObject *future, DistTaskId *id);
 /* The options of a task or a launch. `after` holds the ids. Gives 1 if `name` is one, and 0 if not.
  */
 int set_option(Core *core, DistTask *task, Writer *after, PyObject *name, PyObject *value);
+/* Has `door` call `function` with no arguments, as `task`, whose `args` only order it. */
+PyObject *submit_function(PyObject *door, PyObject *function, DistTask *task);
+
+/* pto.c */
+
+/* Adds what `distworker.pypto` needs. */
+int add_pto(PyObject *module);
 
 /* plan.c */
 
@@ -328,6 +337,10 @@ extern _Thread_local const DistCall *current_call;
 static inline bool is_inside(const Core *core) {
     return current_call && current_call->user == core;
 }
+/* Calls `run` with the GIL, on an engine thread of the host. */
+int32_t in_host(int32_t (*run)(const DistCall *), const DistCall *call);
+/* Gives the engine a line about `error`, for its own messages. */
+int32_t fail_with(const DistCall *call, PyObject *error);
 /* Exported, so that spawned children find them. They take the GIL. */
 __attribute__((visibility("default"))) int32_t distworker_python_task(const DistCall *call);
 __attribute__((visibility("default"))) int32_t distworker_python_start(const DistCall *call);

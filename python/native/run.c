@@ -104,8 +104,7 @@ static int send_result(uint32_t slot, PyObject *result) {
     return pickle ? reply_with(slot, FORM_PICKLE, pickle) : -1;
 }
 
-/* Gives the engine a line about `error`, for its own messages. */
-static int32_t fail_with(const DistCall *call, PyObject *error) {
+int32_t fail_with(const DistCall *call, PyObject *error) {
     OWNED line = CALL(python.summarize, error);
     const char *text = line ? PyUnicode_AsUTF8AndSize(line, NULL) : NULL;
     PyErr_Clear();
@@ -223,13 +222,17 @@ static int32_t with_gil(int32_t (*run)(const DistCall *), const DistCall *call) 
     return outcome;
 }
 
-int32_t distworker_python_task(const DistCall *call) {
-    if (!((const Header *)call->params)->local) return with_gil(run_in_child, call);
+int32_t in_host(int32_t (*run)(const DistCall *), const DistCall *call) {
     volatile int32_t outcome = 1;
     pthread_cleanup_push(sleep_for_good, NULL);
-    if (Py_IsInitialized()) outcome = with_gil(run_in_host, call);
+    if (Py_IsInitialized()) outcome = with_gil(run, call);
     pthread_cleanup_pop(false);
     return outcome;
+}
+
+int32_t distworker_python_task(const DistCall *call) {
+    bool is_local = ((const Header *)call->params)->local;
+    return is_local ? in_host(run_in_host, call) : with_gil(run_in_child, call);
 }
 
 int32_t distworker_python_start(const DistCall *call) {

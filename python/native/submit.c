@@ -262,6 +262,7 @@ static PyObject *submit(Door *door, const Request *request, DistTask *task) {
     WRITER(args);
     WRITER(params);
     Uses uses = {.args = &args};
+    if (task->num_args) write_bytes(&args, task->args, task->num_args * sizeof(DistArg));
     int outcome = known == Py_False
                       ? write_native(request, &uses, &params)
                       : write_python(door, request, known, is_local, ticket, &uses, &params);
@@ -285,6 +286,10 @@ static PyObject *submit(Door *door, const Request *request, DistTask *task) {
     if (status == DIST_OK) return Py_NewRef(future);
     if (!capture) ticket_abandon(ticket);
     return raise_status(status);
+}
+
+PyObject *submit_function(PyObject *door, PyObject *function, DistTask *task) {
+    return submit((Door *)door, &(Request){.function = function}, task);
 }
 
 static int check_door(const Door *door) {
