@@ -14,6 +14,8 @@ import numpy as np
 from . import _native
 
 _TORCH = b"torch."
+# NumPy's numbers, which go as their bytes and the letter of their dtype.
+scalar_types = {np.dtype(letter).type: ord(letter) for letter in "?bhilqBHILQefdFD"}
 
 
 @lru_cache(maxsize=1024)

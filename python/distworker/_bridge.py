@@ -1,8 +1,8 @@
 """What the native module takes from the package: `PYTHON_SIDE` in `native.h`."""
 
-from numpy import ndarray
+from numpy import frombuffer, ndarray
 
-from ._arrays import adapt, element_of, layout_of, unwrap
+from ._arrays import adapt, element_of, layout_of, scalar_types, unwrap
 from ._child import start_child, stop_child
 from ._errors import from_status
 from ._future import Future
@@ -17,10 +17,12 @@ __all__ = [
     "dump_result",
     "element_of",
     "from_status",
+    "frombuffer",
     "layout_of",
     "load",
     "log",
     "ndarray",
+    "scalar_types",
     "start_child",
     "stop_child",
     "summarize",

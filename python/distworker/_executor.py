@@ -119,6 +119,13 @@ class Executor(futures.Executor):
         else:
             self._worker._life.abandon()
 
+    def kill_workers(self) -> None:
+        """Kills the children, cancels their tasks and shuts down, as in Python 3.14."""
+        self.shutdown(wait=False, cancel_futures=True)
+        self._worker.cancel_all()
+
+    terminate_workers = kill_workers
+
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is KeyboardInterrupt:
             # Ctrl-C does not reach the children, as it does those of a `ProcessPoolExecutor`.

@@ -49,7 +49,6 @@ class Token:
 @final
 class Memory:
     owner: Core | None
-    def __buffer__(self, flags: int, /) -> memoryview: ...
 
 class Ticket:
     _serial: int

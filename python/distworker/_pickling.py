@@ -6,6 +6,7 @@ import sys
 import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from types import FunctionType
 from typing import Any
 
@@ -16,6 +17,13 @@ from ._arrays import is_shared
 
 # By id, what some worker's children have inherited. A fork keeps ids.
 _bequeathed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# By the name of its class, where a module keeps its own random generator. `random.random` is a
+# method of one, and a copy would give every task the same number.
+_GENERATORS = {
+    "Random": ("random", "_inst"),
+    "RandomState": ("numpy.random.mtrand", "_rand"),
+    "Generator": ("torch", "default_generator"),
+}
 
 
 class Heritage:
@@ -73,6 +81,10 @@ def _inherited(key: int) -> Any:
     return heritage.objects[key] if key in heritage.objects else _bequeathed[key]
 
 
+def _generator(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)
+
+
 def _view(index: int) -> Any:
     raise AssertionError("`_ViewLoader` replaces this function")
 
@@ -85,6 +97,9 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self.heritage.objects:
             return NotImplemented if self.heritage.is_by_name else (_inherited, (id(value),))
+        place = _GENERATORS.get(type(value).__name__)
+        if place and value is getattr(sys.modules.get(place[0]), place[1], None):
+            return _generator, place
         if self.core is not None and is_shared(value, self.core):
             self.shared.append(value)
             return _view, (len(self.shared) - 1,)

@@ -39,6 +39,18 @@ void write_blob(Writer *writer, PyObject *blob) {
 
 int writer_check(const Writer *writer) { return writer->has_failed ? (PyErr_NoMemory(), -1) : 0; }
 
+static bool write_numpy_scalar(Writer *writer, PyObject *value) {
+    PyObject *code = PyDict_GetItem(python.scalar_types, (PyObject *)Py_TYPE(value));
+    Py_buffer buffer;
+    if (!code) return false;
+    if (PyObject_GetBuffer(value, &buffer, PyBUF_SIMPLE) < 0) return PyErr_Clear(), false;
+    WRITE(writer, char, 'n');
+    WRITE(writer, uint8_t, (uint8_t)PyLong_AsLong(code));
+    write_sized(writer, buffer.buf, buffer.len);
+    PyBuffer_Release(&buffer);
+    return true;
+}
+
 static bool write_nested(Writer *writer, PyObject *value, int depth) {
     if (value == Py_None || PyBool_Check(value)) {
         WRITE(writer, char, value == Py_None ? 'N' : value == Py_True ? 'T' : 'F');
@@ -69,7 +81,7 @@ static bool write_nested(Writer *writer, PyObject *value, int depth) {
             if (!write_nested(writer, PyTuple_GetItem(value, i), depth + 1)) return false;
         }
     } else {
-        return false;
+        return write_numpy_scalar(writer, value);
     }
     return true;
 }
@@ -126,6 +138,12 @@ static PyObject *read_nested(Reader *reader, int depth) {
         Py_ssize_t bytes;
         const char *text = skip_blob(reader, &bytes);
         return text ? PyUnicode_DecodeUTF8(text, bytes, NULL) : NULL;
+    }
+    case 'n': {
+        uint8_t code;
+        OWNED bytes = READ(reader, code) < 0 ? NULL : read_blob(reader);
+        OWNED array = bytes ? PyObject_CallFunction(python.frombuffer, "OC", bytes, code) : NULL;
+        return array ? PySequence_GetItem(array, 0) : NULL;
     }
     case 't': {
         uint8_t count;

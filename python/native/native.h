@@ -47,7 +47,8 @@ typedef struct Ticket Ticket;
 /* The objects of the package that this module uses, which `_bridge.py` provides. */
 #define PYTHON_SIDE(X)                                                                     \
     X(Future) X(ndarray) X(from_status) X(layout_of) X(adapt) X(element_of) X(unwrap)      \
-    X(load) X(dump_result) X(dump_error) X(summarize) X(start_child) X(stop_child) X(log)
+    X(load) X(dump_result) X(dump_error) X(summarize) X(start_child) X(stop_child) X(log) \
+    X(frombuffer) X(scalar_types)
 /* Strings that are interned once. */
 #define NAMES(X)                                                                           \
     X(dtype) X(flush) X(start) X(_route) X(_dump) X(on) X(worker_index) X(group_size)      \
@@ -164,8 +165,8 @@ void write_bytes(Writer *writer, const void *data, size_t bytes);
 /* Writes a length, and the contents of a `bytes` object. */
 void write_blob(Writer *writer, PyObject *blob);
 int writer_check(const Writer *writer);
-/* Writes None, a bool, a number, a short string or a tuple of those. For any other value it writes
- * nothing and gives false. It sets no exception. */
+/* Writes None, a bool, a number (NumPy's too), a short string or a tuple of those. For any other
+ * value it writes nothing and gives false. It sets no exception. */
 bool write_plain(Writer *writer, PyObject *value);
 int read_into(Reader *reader, void *out, size_t bytes);
 /* Gives the place and the length of what `write_blob` wrote. */
@@ -197,6 +198,9 @@ typedef struct {
     PyObject *target;
     DistAccess access;
 } Mark;
+
+/* An argument of this size may take the engine a while to copy. */
+#define LARGE (1 << 20)
 
 /* The `DistArg`s of a task, and a list of the objects that keep them valid, or NULL. */
 typedef struct {

@@ -55,8 +55,13 @@ static PyObject *read_values(Reader *reader, const DistCall *call, PyObject *pic
 
 static PyObject *read_pickled(Reader reader, const DistCall *call) {
     OWNED views = read_values(&reader, call, NULL);
+    if (!views) return NULL;
     Py_ssize_t bytes;
-    const char *blob = views ? skip_blob(&reader, &bytes) : NULL;
+    const char *blob = skip_blob(&reader, &bytes);
+    uint32_t arg;
+    if (blob && bytes == 0 && READ(&reader, arg) == 0) {
+        blob = call->args[arg].ptr, bytes = (Py_ssize_t)call->args[arg].bytes;
+    }
     OWNED pickle = blob ? PyMemoryView_FromMemory((char *)blob, bytes, PyBUF_READ) : NULL;
     OWNED values = pickle ? CALL(python.load, pickle, views) : NULL;
     return values ? PyObject_GetIter(values) : NULL;
@@ -212,7 +217,28 @@ static void sleep_for_good(void *Py_UNUSED(unused)) {
     for (;;) pause();
 }
 
+static void drop_thread_state(void *state) {
+    /* The task has called `exit`, and may hold the GIL. */
+    if (current_call) return;
+    pthread_cleanup_push(sleep_for_good, NULL);
+    if (Py_IsInitialized()) PyEval_RestoreThread(state), PyGILState_Release(PyGILState_UNLOCKED);
+    pthread_cleanup_pop(false);
+}
+
+/* What runs the destructors of C++'s `thread_local`s. Those of pthread keys would come too late,
+ * after Python's own key has been cleared. */
+__attribute__((weak)) int __cxa_thread_atexit_impl(void (*)(void *), void *, void *owner);
+
+/* Lets an engine thread keep its Python state from task to task: making one costs more than a task
+ * does, and it holds the values of `threading.local`. */
+static void keep_thread_state(void) {
+    if (PyGILState_GetThisThreadState() || !__cxa_thread_atexit_impl) return;
+    PyGILState_Ensure();
+    __cxa_thread_atexit_impl(drop_thread_state, PyEval_SaveThread(), &replies);
+}
+
 static int32_t with_gil(int32_t (*run)(const DistCall *), const DistCall *call) {
+    keep_thread_state();
     PyGILState_STATE state = PyGILState_Ensure();
     const DistCall *outer = current_call;
     current_call = call;

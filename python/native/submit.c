@@ -160,8 +160,18 @@ static int write_value(const Request *request, Uses *uses, Writer *call, PyObjec
     return is_view ? is_view : write_pickled(call, value, others);
 }
 
+/* Makes a `bytes` the task's next argument, which is staged. */
+static int add_bytes(Uses *uses, PyObject *bytes) {
+    DistArg arg = {
+        .ptr = PyBytes_AsString(bytes), .bytes = (size_t)PyBytes_Size(bytes), .access = DIST_IN};
+    write_bytes(uses->args, &arg, sizeof arg);
+    uses->has_large |= arg.bytes >= LARGE;
+    return keep(uses, bytes);
+}
+
 /* Writes a call for `run.c` to read: the function, the positional values, the keywords, and then
- * the arrays that the pickle names and the pickle itself. */
+ * the arrays that the pickle names and the pickle itself. In the place of a large pickle come an
+ * empty one and the number of the argument that holds it. */
 static int write_call(Door *door, const Request *request, PyObject *known, Uses *uses, Writer *call,
                       Header *header) {
     OWNED others = NULL;
@@ -190,8 +200,10 @@ static int write_call(Door *door, const Request *request, PyObject *known, Uses 
     header->pickles_at = call->length;
     WRITE(call, Py_ssize_t, request->by_value ? 0 : PyList_Size(marks));
     if (!request->by_value && add_views(uses, call, marks) < 0) return -1;
-    write_blob(call, pickle);
-    return 0;
+    if (PyBytes_Size(pickle) <= DIST_MAX_PARAMS_BYTES) return write_blob(call, pickle), 0;
+    WRITE(call, Py_ssize_t, 0);
+    WRITE(call, uint32_t, (uint32_t)(uses->args->length / sizeof(DistArg)));
+    return add_bytes(uses, pickle);
 }
 
 /* Puts the call in the parameters, or if it is too large makes it an argument, which is staged. */
@@ -202,10 +214,7 @@ static int attach_call(Writer *params, const Writer *call, Uses *uses) {
         return 0;
     }
     OWNED copy = PyBytes_FromStringAndSize(call->data, (Py_ssize_t)call->length);
-    if (!copy) return -1;
-    DistArg arg = {.ptr = PyBytes_AsString(copy), .bytes = call->length, .access = DIST_IN};
-    write_bytes(uses->args, &arg, sizeof arg);
-    return keep(uses, copy);
+    return copy ? add_bytes(uses, copy) : -1;
 }
 
 static int write_python(Door *door, const Request *request, PyObject *known, bool is_local,

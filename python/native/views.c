@@ -2,9 +2,6 @@
 
 #include "native.h"
 
-/* An argument of this size may take the engine a while to copy. */
-#define LARGE (1 << 20)
-
 typedef struct {
     PyObject_HEAD
     unsigned long long address, nbytes;

@@ -121,6 +121,14 @@ def test_it_survives_a_crash():
         )
 
 
+def test_kill_workers():
+    with Executor(1) as executor:
+        running, queued = (executor.submit(time.sleep, 600) for _ in range(2))
+        eventually(running.running)
+        executor.kill_workers()
+    assert running.cancelled() and queued.cancelled()
+
+
 def test_max_tasks_per_child():
     with Executor(1, max_tasks_per_child=2) as executor:
         assert len({executor.submit(os.getpid).result() for _ in range(6)}) == 3

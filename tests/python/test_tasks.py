@@ -12,6 +12,7 @@ import subprocess
 import threading
 import time
 import traceback
+import weakref
 from concurrent.futures import CancelledError
 
 import distworker
@@ -45,6 +46,13 @@ def until_stopped():
 
 
 VALUES = [None, True, -(2**63), 2**63, -0.0, 1j, "é\0", "\ud800", b"", (1, ("a", (2.5,))), {1: [2]}]
+VALUES += [
+    np.True_,
+    np.uint64(2**64 - 1),
+    (np.float16(0.1), np.complex64(1j)),
+    np.longdouble(1) / 3,
+]
+VALUES += [np.float64("nan"), np.datetime64("2001-02-03"), [np.int8(-3)], ("x" * 4096,) * 16]
 VALUES += ["x" * size for size in (102, 103, 104, 4097, 70_000)] + [bytes(range(256)) * 40_000]
 
 
@@ -257,6 +265,15 @@ def test_priority():
     assert order == [5, 1, -1]
 
 
+def test_a_thread_keeps_its_locals_until_the_worker_closes():
+    local = threading.local()
+    with Worker(num_threads=1) as w:
+        w.submit(setattr, local, "value", set()).result()
+        reference = weakref.ref(w.submit(getattr, local, "value").result())
+        assert reference() is not None
+    assert reference() is None
+
+
 def test_thread_tasks_nest():
     with Worker(num_threads=1, window=2) as w:
 
@@ -285,6 +302,12 @@ def test_children_do_not_repeat_random_numbers():
     with Worker(num_sub_workers=2, max_tasks_per_child=1) as w:
         draws = [w.submit(lambda: (random.random(), np.random.rand())) for _ in range(6)]
     assert len({number for future in draws for number in future.result()}) == 12
+
+
+@pytest.mark.parametrize("draw", [random.random, random.gauss, np.random.rand])
+def test_a_modules_own_generator_is_not_copied(w, draw):
+    draws = [w.submit(function) for function in [draw, lambda: draw() + 1] * 4]
+    assert len({future.result() for future in draws}) == 8
 
 
 @pytest.mark.parametrize("spawn", [False, True])
