@@ -19,6 +19,14 @@ def w():
         yield worker
 
 
+@pytest.fixture
+def with_torch(monkeypatch):
+    """The programs that the test starts can import torch, which is a large download."""
+    installer = Path(__file__).with_name("torch-environment")
+    packages = subprocess.run([installer], stdout=subprocess.PIPE, text=True, check=True).stdout
+    monkeypatch.setenv("PYTHONPATH", packages.strip())
+
+
 def eventually(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not condition():

@@ -1,0 +1,21 @@
+"""The benchmark runs, and its checks of the results hold. No time is looked at."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.full
+CHECKOUT = Path(__file__).parents[2]
+
+
+def test_it_prints_the_rows_of_the_docs():
+    command = [sys.executable, CHECKOUT / "benches/python/table.py", "--rounds=1", "--seconds=0"]
+    table = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    published = (CHECKOUT / "docs/python.md").read_text().partition("## Speed")[2]
+    ours, theirs = (
+        [line.split("|")[1] for line in text.splitlines() if line.startswith("|")]
+        for text in (table, published)
+    )
+    assert ours == theirs
