@@ -49,6 +49,16 @@ CASE(only_written_tensors_keep_callables_apart) {
     CHECK_OK(w.drain());
 }
 
+CASE(independent_callables_take_turns_on_a_chip) {
+    everywhere([](Handle w) {
+        float step = 2, totals[40] = {};
+        Job job(callable("chain", {IN, DIST_DIRECTION_INOUT}));
+        for (float &total : totals) CHECK_OK(Job(job).tensor(&step, 1).tensor(&total, 1).scalar(200).submit(w));
+        CHECK_OK(w.drain());
+        for (float total : totals) CHECK_EQ(total, 400);
+    });
+}
+
 CASE(a_staged_output_keeps_what_is_not_written) {
     Worker w(pool(CHIP, 1));
     int report[] = {0, 0, 77};

@@ -193,5 +193,20 @@ def test_ctrl_c_ends_a_run(script, tasks):
     program.finish(-signal.SIGINT)
 
 
+def test_ctrl_c_ends_a_wait_for_a_silent_child(script):
+    program = script("""
+        import ctypes
+        from distworker.pypto.task_interface import *
+        mailbox, w = (ctypes.c_int64 * 32)(), DistWorker(3)
+        w.add_sub_worker(DistSubWorker(ctypes.addressof(mailbox)))
+        w.init()
+        w.submit(WorkerType.SUB, WorkerPayload())
+        print("ready", flush=True)
+        w.drain()
+    """)
+    program.interrupt()
+    program.finish(-signal.SIGINT)
+
+
 def test_forgetting_close_leaves_nothing(script):
     assert script(PROGRAM.format(seconds=0, tasks=3)).finish() == "ready\n"
