@@ -210,3 +210,20 @@ def test_ctrl_c_ends_a_wait_for_a_silent_child(script):
 
 def test_forgetting_close_leaves_nothing(script):
     assert script(PROGRAM.format(seconds=0, tasks=3)).finish() == "ready\n"
+
+
+@pytest.mark.full
+def test_torch_tensors_become_arguments(script, with_torch):
+    text = """
+        import pytest, torch
+        from distworker.pypto.task_interface import make_tensor_arg, torch_dtype_to_datatype
+        for name in "float32 float16 int32 int16 int8 uint8 bfloat16 int64".split():
+            tensor = torch.zeros(3, 2, dtype=getattr(torch, name))[1:]
+            arg = make_tensor_arg(tensor)
+            assert (arg.data, arg.shapes, arg.nbytes()) == (tensor.data_ptr(), (2, 2), tensor.nbytes)
+            print(arg.dtype.value, end="")
+        for unfit in tensor.T, tensor.double(), tensor.to("meta"):
+            pytest.raises(ValueError, make_tensor_arg, unfit)
+        pytest.raises(KeyError, torch_dtype_to_datatype, torch.uint64)
+    """
+    assert script(text).finish(seconds=600) == "01234567"
