@@ -27,10 +27,16 @@ def one_way(x: Any) -> Any:
     return TABLES[1][x]
 
 
+def both_ways(x: Any) -> Any:
+    """Tasks without a loop beside one that has one."""
+    return *(TABLES[k][x[k]] for k in range(8)), TABLES[8][x]
+
+
 CIRCUITS = {
     "scalars": (many_ways, ()),
     "tensors": (many_ways, (2,)),
     "one-tensor": (one_way, (16,)),
+    "mixed": (both_ways, (8,)),
 }
 
 
@@ -53,7 +59,7 @@ def run(directory: Path, name: str) -> None:
     client.keys = fhe.Keys.deserialize(keys)
     argument, evaluation_keys = client.encrypt(sample), client.evaluation_keys
     times = []
-    for _ in range(4):
+    for _ in range(6):
         began = time.perf_counter()
         result = server.run(argument, evaluation_keys=evaluation_keys)
         times.append(time.perf_counter() - began)

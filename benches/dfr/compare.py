@@ -1,4 +1,4 @@
-"""Times libdistworker_dfr.so beside Concrete's own runtime, each preloaded into the same programs."""
+"""Times libdistworker_dfr.so beside Concrete's own runtime, under the same programs."""
 
 import argparse
 import os
@@ -12,20 +12,22 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 WORK = TARGET / "benches" / "dfr"
 CPUS = len(os.sched_getaffinity(0))
 SHAPES = ["chain", "fan-out", "tree"]
-CIRCUITS = ["scalars", "tensors", "one-tensor"]
+CIRCUITS = ["scalars", "tensors", "one-tensor", "mixed"]
 
 Command = list[str | Path]
 Setting = dict[str, str]
 
 
 def output(command: Command, setting: Setting | None = None) -> str:
-    environment = os.environ | (setting or {})
-    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
+    environment = os.environ | {"CARGO_TARGET_DIR": str(TARGET)} | (setting or {})
+    # Concrete reports a failed compilation in the working directory.
+    done = subprocess.run(
+        command, cwd=WORK, env=environment, stdout=subprocess.PIPE, text=True, check=True
+    )
     return done.stdout.strip()
 
 
 def build(python: str) -> None:
-    WORK.mkdir(parents=True, exist_ok=True)
     output(["cmake", "-S", ROOT, "-B", WORK / "tree", f"-DDISTWORKER_CARGO_TARGET_DIR={TARGET}"])
     output(["cmake", "--build", WORK / "tree", "--target", "distworker_core", "distworker_dfr"])
     loose = ["-fPIC", "-Wl,--unresolved-symbols=ignore-all,--export-dynamic"]
@@ -41,7 +43,8 @@ def compare(row: str, command: Command, ours: Setting, peers: list[Setting], rou
     best = min(peer_times)
     chosen = peers[peer_times.index(best)]
     setting = ", ".join(f"`{k}={v}`" for k, v in chosen.items() if k != "LD_PRELOAD") or "default"
-    print(f"| {row} | {our_time:,.0f} | {best:,.0f} | {setting} | {best / our_time:.2f} |", flush=True)
+    ratio = best / our_time
+    print(f"| {row} | {our_time:,.0f} | {best:,.0f} | {setting} | {ratio:.2f} |", flush=True)
 
 
 def main() -> None:
@@ -52,6 +55,7 @@ def main() -> None:
     parser.add_argument("--no-build", action="store_true")
     options = parser.parse_args()
 
+    WORK.mkdir(parents=True, exist_ok=True)
     python = output([ROOT / "tests/dfr/concrete-environment"])
     if not options.no_build:
         build(python)

@@ -192,6 +192,21 @@ CASE(a_task_awaits_a_later_one) {
     CHECK_EQ(await(futures[0]), 27);
 }
 
+CASE(a_task_calls_a_circuit) {
+    Session session;
+    setenv("DFR_NUM_THREADS", "1", 1);
+    const auto inner = [](uint64_t *out, const uint64_t *in) {
+        Circuit call;
+        void *source = ready(*in);
+        *out = await(task(increment, nullptr, task(increment, nullptr, source)));
+        // The stop has to run this one.
+        task(increment, nullptr, source);
+        _dfr_deallocate_future(source);
+    };
+    Circuit call;
+    CHECK_EQ(await(task(+inner, nullptr, task(+inner, nullptr, task(seven, nullptr)))), 11);
+}
+
 CASE(a_task_has_a_large_stack_that_costs_nothing) {
     Session session;
     setenv("DFR_NUM_THREADS", "8", 1);

@@ -62,6 +62,40 @@ CASE(regions_fill_the_machine_and_no_more) {
     CHECK_EQ(loops.peak, cpus);
 }
 
+// Both of these show a team that is too large only if the threads keep a usual pace, so they retry.
+CASE(the_first_task_leaves_room_for_those_that_follow) {
+    const int cpus = usable_cpus();
+    Loops loops;
+    loops.lone_team();
+    const auto first_team = [&] {
+        Circuit call;
+        void *source = task(seven, nullptr), *first = task(loops.region, nullptr, source);
+        // Long enough for a thread to wake, as when a circuit copies a tensor.
+        for (const double until = now_ms() + 0.3; now_ms() < until;) sched_yield();
+        for (int i = 1; i < cpus; i++) task(loops.region, nullptr, source);
+        return await(first);
+    };
+    EVENTUALLY(first_team() == 1 && first_team() == 1 && first_team() == 1 && first_team() == 1);
+}
+
+CASE(a_lone_task_beside_a_crowd_gets_one_core) {
+    const int cpus = usable_cpus();
+    Loops loops;
+    const auto largest_team = [&] {
+        Circuit call;
+        Gate gate;
+        void *root = task(gated, &gate);
+        std::vector<void *> chain{root};
+        for (int i = 0; i < 6; i++) chain.push_back(task(loops.region, nullptr, chain.back()));
+        for (int i = 0; i < 12 * cpus; i++) task(loops.region, nullptr, chain[1]);
+        gate.open();
+        uint64_t largest = 0;
+        for (size_t i = 3; i < chain.size(); i++) largest = std::max(largest, await(chain[i]));
+        return largest;
+    };
+    EVENTUALLY(largest_team() == 1);
+}
+
 CASE(a_given_team_size_is_kept) {
     const int cpus = usable_cpus();
     setenv("OMP_NUM_THREADS", "2", 1);

@@ -235,6 +235,17 @@ CASE(misuse_prints_its_cause_and_aborts) {
     CHECK_ABORTS("no memory for an output", _dfr_create_async_task(work(seven), nullptr, 0, 1, &out, SIZE_MAX, SCALAR));
     CHECK_ABORTS("inputs; the limit is 1048576", _dfr_create_async_task(work(seven), nullptr, SIZE_MAX, 0));
     CHECK_ABORTS("dropped before", Gate gate; out = task(gated, &gate); _dfr_deallocate_future(out); _dfr_deallocate_future(out));
+    const auto drop_after_the_stop = [&] {
+        Gate gate;
+        {
+            Circuit call;
+            await(out = task(seven, nullptr));
+            const auto reader = [](uint64_t *to, uint64_t *, Gate *held) { gated(to, held); };
+            std::thread([&] { task(+reader, &gate, out); }).join();
+        }
+        _dfr_deallocate_future(out);
+    };
+    CHECK_ABORTS("its circuit call has stopped", drop_after_the_stop());
     const auto awaits_itself = [](uint64_t *, std::atomic<void *> *self) {
         EVENTUALLY(self->load());
         await(*self);

@@ -170,6 +170,7 @@ impl Circuit {
         // SAFETY: the phase lives until `stop`.
         let ends = unsafe { &(*self.phase).ends };
         let count = std::mem::take(&mut self.unsettled);
+        runtime.cores.end_burst();
         if ends.balance.compare_exchange(-count, 0, Acquire, Relaxed).is_err() {
             let event = runtime.worker.open_event();
             ends.event.store(event, Relaxed);
@@ -204,6 +205,7 @@ pub(crate) fn stop() {
     for (index, future) in held.iter().enumerate() {
         held.get(index + 2 * AHEAD).inspect(|later| machine::warm(later.address().addr()));
         held.get(index + AHEAD).inspect(|later| later.warm_block());
+        future.set_stopped();
         // SAFETY: the list stands for the caller's reference.
         unsafe { future.release() };
     }

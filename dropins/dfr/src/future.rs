@@ -189,12 +189,21 @@ impl Future {
     /// Notes that the caller has dropped it, and gives the phase that lists it.
     #[inline]
     pub(crate) fn set_dropped(&self) -> *const Phase {
-        require!(self.mark.load(Relaxed) == HELD, "_dfr_deallocate_future: it was dropped before");
+        require!(
+            self.mark.load(Relaxed) == HELD,
+            "_dfr_deallocate_future: it was dropped before, or its circuit call has stopped"
+        );
         self.mark.store(DROPPED, Relaxed);
         if self.data == Data::OwnedOutput {
             self.is_awaited.store(false, Relaxed);
         }
         self.link.load(Relaxed).cast()
+    }
+
+    /// Notes that its phase is gone. Another call's task may keep the future for longer.
+    #[inline]
+    pub(crate) fn set_stopped(&self) {
+        self.mark.store(DROPPED, Relaxed);
     }
 
     #[inline]

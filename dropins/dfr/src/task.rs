@@ -192,6 +192,7 @@ pub(crate) unsafe extern "C" fn run(call: *const Call) -> i32 {
 
 /// Waits for a task or an event. A task that does so lends its cores meanwhile.
 pub(crate) fn wait(runtime: &Runtime, id: TaskId) {
+    runtime.cores.end_burst();
     match running().and_then(|running| running.team) {
         Some(team) => runtime.cores.lend(&team, || runtime.worker.wait(id)),
         None => runtime.worker.wait(id),
