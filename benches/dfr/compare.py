@@ -65,16 +65,19 @@ def main() -> None:
     threads = [{"DFR_NUM_THREADS": str(count)} for count in counts]
 
     heading = "| distworker | HPX | HPX at its best with | ratio |\n|---|---|---|---|---|"
-    print(f"| ns a task {heading}")
-    for shape in (shape for shape in SHAPES if shape in options.only):
+    shapes, circuits = ([it for it in all_ if it in options.only] for all_ in (SHAPES, CIRCUITS))
+    if shapes:
+        print(f"\n| ns a task {heading}")
+    for shape in shapes:
         for mode, words in [("keep", "outputs kept"), ("drop", "outputs dropped")]:
             command: Command = [WORK / "graphs", shape, str(options.tasks), mode]
             peers = [setting | {"LD_PRELOAD": str(peer)} for setting in threads]
             compare(f"{shape}, {words}", command, ours, peers, options.rounds)
 
-    print(f"\n| ms a call {heading}")
+    if circuits:
+        print(f"\n| ms a call {heading}")
     peers = [*threads, threads[-1] | {"OMP_NUM_THREADS": "1"}]
-    for name in (name for name in CIRCUITS if name in options.only):
+    for name in circuits:
         command = [python, "-Wignore", HERE / "circuits.py", "run", WORK, name]
         compare(name, command, ours, peers, options.rounds)
 

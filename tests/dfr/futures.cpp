@@ -262,10 +262,9 @@ FULL_CASE(a_chain_of_a_million_that_waits) { check_chains(1000000, {true}, {fals
 /// Named as Concrete's compiler names them.
 extern "C" void concrete__dfr_DFT_work_function__f0(Vector *out) { big(out); }
 
-CASE(concretes_host_only_borrows_what_it_awaits) {
+static void check_loans() {
     Session session;
     await(task(seven, nullptr));
-    mlir::concretelang::dfr::_dfr_register_lib(nullptr);
     const long long before = heap_in_use();
     const auto call_as_host = [&] {
         Vector result;
@@ -284,4 +283,28 @@ CASE(concretes_host_only_borrows_what_it_awaits) {
     };
     std::thread([&] { call_as_host(), call_as_host(); }).join();
     CHECK_EQ(big_blocks(before), 0);
+}
+
+CASE(concretes_host_only_borrows_what_it_awaits) {
+    mlir::concretelang::dfr::_dfr_register_lib(nullptr);
+    check_loans();
+}
+
+CASE(so_does_an_older_one_that_has_compiled) {
+    mlir::concretelang::dfr::_dfr_set_required(true);
+    check_loans();
+}
+
+CASE(another_host_keeps_what_it_awaits) {
+    Session session;
+    Vector result;
+    {
+        Circuit call;
+        void *future;
+        _dfr_create_async_task(work(concrete__dfr_DFT_work_function__f0), nullptr, 0, 1, &future, sizeof(Vector), TENSOR);
+        result = *static_cast<Vector *>(_dfr_await_future(future));
+    }
+    Circuit{};
+    CHECK(result.aligned[0] == 5 && result.allocated != nullptr);
+    std::free(result.allocated);
 }

@@ -167,9 +167,11 @@ unsafe extern "C" fn __wrap_main(count: c_int, arguments: *mut *mut c_char) -> c
 
 /// Upstream this starts the threads. Ours start at the first task.
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr17_dfr_set_requiredEb")]
-extern "C" fn set_required(_is_required: bool) {}
+extern "C" fn set_required(is_required: bool) {
+    loans::HAS_CONCRETE_HOST.fetch_or(is_required, Relaxed);
+}
 
-/// As `set_required`.
+/// Upstream this starts the threads too.
 #[unsafe(export_name = "_Z19_dfr_try_initializev")]
 extern "C" fn try_initialize() {}
 

@@ -106,7 +106,7 @@ impl Functions {
         let seen = key.and_then(|key| lock(&self.0).modules.get(&key).copied());
         let openmp = seen.unwrap_or_else(|| OpenMp::used_by(module));
         let mut name = name(work.addr(), &info);
-        let lends = loans::apply_to(&name);
+        let lends = loans::apply_to(&name, module.is_none());
 
         let mut known = lock(&self.0);
         known.modules.extend(key.map(|key| (key, openmp)));

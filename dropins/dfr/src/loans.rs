@@ -9,12 +9,12 @@ use std::cell::RefCell;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Whether `_dfr_register_lib` has been called, as only that host does.
+/// Whether `_dfr_register_lib` or `_dfr_set_required` has been called, as only Concrete does.
 pub(crate) static HAS_CONCRETE_HOST: AtomicBool = AtomicBool::new(false);
 
-/// Whether the outputs of the work function `name` are lent.
-pub(crate) fn apply_to(name: &str) -> bool {
-    HAS_CONCRETE_HOST.load(Relaxed) && name.contains("_dfr_DFT_work_function")
+/// Whether the outputs of the work function `name` are lent. What a JIT has made has no name.
+pub(crate) fn apply_to(name: &str, is_from_jit: bool) -> bool {
+    HAS_CONCRETE_HOST.load(Relaxed) && (is_from_jit || name.contains("_dfr_DFT_work_function"))
 }
 
 struct Loan(*mut c_void);
