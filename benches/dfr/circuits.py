@@ -1,11 +1,10 @@
 """circuits.py build|run DIRECTORY [NAME]: compiles circuits with their keys, or times one of them.
 
 It runs in Concrete's environment. Whichever runtime is preloaded serves the circuit; if none is,
-Concrete's own does. A run prints the milliseconds that the median call takes.
+Concrete's own does. For each line of input, a run makes one call and prints its milliseconds.
 """
 
 import pickle
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -58,14 +57,13 @@ def run(directory: Path, name: str) -> None:
     keys, sample, expected = pickle.loads((directory / f"{name}.pickle").read_bytes())
     client.keys = fhe.Keys.deserialize(keys)
     argument, evaluation_keys = client.encrypt(sample), client.evaluation_keys
-    times = []
-    for _ in range(6):
+    for _ in sys.stdin:
         began = time.perf_counter()
         result = server.run(argument, evaluation_keys=evaluation_keys)
-        times.append(time.perf_counter() - began)
-    if not np.array_equal(client.decrypt(result), expected):
-        sys.exit("wrong result")
-    print(statistics.median(times[1:]) * 1000, flush=True)
+        seconds = time.perf_counter() - began
+        if not np.array_equal(np.hstack(client.decrypt(result)), np.hstack(expected)):
+            sys.exit("wrong result")
+        print(seconds * 1000, flush=True)
 
 
 if __name__ == "__main__":

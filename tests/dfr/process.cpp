@@ -246,6 +246,8 @@ CASE(misuse_prints_its_cause_and_aborts) {
         _dfr_deallocate_future(out);
     };
     CHECK_ABORTS("its circuit call has stopped", drop_after_the_stop());
+    const auto follows_a_stranger = [](uint64_t *, void *stranger) { task(increment, nullptr, stranger); };
+    CHECK_ABORTS("only its siblings", setenv("DFR_NUM_THREADS", "2", 1); Gate gate; await(task(+follows_a_stranger, task(gated, &gate))));
     const auto awaits_itself = [](uint64_t *, std::atomic<void *> *self) {
         EVENTUALLY(self->load());
         await(*self);
