@@ -1,7 +1,8 @@
 //! Calls that need no handle.
 
 use std::ffi::{c_char, c_void};
-use std::sync::{Once, PoisonError, RwLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{PoisonError, RwLock};
 
 use super::boundary::{c_string, guard, last_error};
 use super::types::{DistLogFn, DistStatus};
@@ -75,9 +76,10 @@ impl log::Log for Sink {
 
 /// Keeps a defect's message off the host's stderr. In a Rust program the hook is the program's.
 pub(super) fn log_panics() {
-    static ONCE: Once = Once::new();
-    if !cfg!(test) && crate::os::is_shared_library() {
-        ONCE.call_once(|| std::panic::set_hook(Box::new(|panic| log::error!("{panic}"))));
+    // Not a `Once`, which a fork could leave locked.
+    static IS_SET: AtomicBool = AtomicBool::new(false);
+    if !cfg!(test) && crate::os::is_shared_library() && !IS_SET.swap(true, Relaxed) {
+        std::panic::set_hook(Box::new(|panic| log::error!("{panic}")));
     }
 }
 

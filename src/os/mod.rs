@@ -4,6 +4,8 @@
 mod descriptor;
 #[cfg(feature = "capi")]
 mod library;
+#[cfg(not(loom))]
+mod load;
 mod machine;
 mod region;
 #[cfg(all(test, not(loom)))]

@@ -138,6 +138,23 @@ CASE(forks_amid_other_threads_calls) {
     caller.join();
 }
 
+/// What is set up once in a process must not be inherited half done. Each round is a fresh process.
+static void fork_amid_first_calls(int rounds) {
+    for (int round = 0; round < rounds; round++) {
+        output_of([] {
+            std::thread caller(small_call);
+            for (int i = 0; i < 4; i++) {
+                if (fork() == 0) alarm(PATIENCE_MS / 2000), small_call(), _exit(0);
+            }
+            caller.join();
+            for (int status; wait(&status) > 0;) CHECK_EQ(status, 0);
+        });
+    }
+}
+
+CASE(forks_amid_the_first_call) { fork_amid_first_calls(50); }
+FULL_CASE(forks_amid_many_first_calls) { fork_amid_first_calls(4000); }
+
 CASE(the_exit_status_survives) {
     const auto status_of = [](const std::function<void()> &body) { return in_child(body).status; };
     CHECK_EQ(status_of([] { small_call(), _dfr_terminate(), std::exit(3); }), 3 << 8);
