@@ -53,10 +53,9 @@ impl World {
             match parker.sleep() {
                 Grant::Quit => return,
                 Grant::Member(..) => self.finish(),
-                Grant::Seat(()) => {
-                    assert!(take(&self.pinned));
-                    self.finish();
-                }
+                Grant::Seat(()) if take(&self.pinned) => self.finish(),
+                // It had found the task by itself before it was summoned.
+                Grant::Seat(()) => {}
                 Grant::Search(()) if take(&self.queued) => {
                     self.seating.end_search(|| self.has_work());
                     self.finish();
