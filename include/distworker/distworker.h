@@ -1437,7 +1437,7 @@ enum DistStatus dist_worker_create(const struct DistWorkerConfig *config, DistWo
  * registered later serves thread tasks only, unless it is a new name for a function and `user`
  * that they have. Spawned children can run it if a shared library exports it.
  *
- * Errors: `DIST_INVALID_ARGUMENT`.
+ * Errors: `DIST_INVALID_ARGUMENT`; `DIST_OUT_OF_MEMORY`.
  */
 enum DistStatus dist_worker_register(DistWorker *worker,
                                      const char *name,

@@ -2,6 +2,7 @@
 //! buffers, and the staging pool, which holds copies of other memory. The books of both are kept in
 //! the parent's own memory, out of a child's reach.
 
+mod blocks;
 mod buffers;
 mod extents;
 mod staging;

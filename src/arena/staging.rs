@@ -9,7 +9,8 @@ use std::ptr;
 
 use smallvec::SmallVec;
 
-use super::extents::{Extents, GRAIN};
+use super::blocks::Blocks;
+use super::extents::GRAIN;
 use crate::Result;
 use crate::call::Arg;
 use crate::error::error;
@@ -66,7 +67,7 @@ struct Gate {
 type GateKey = (usize, Option<u32>);
 
 struct Books {
-    free: Extents,
+    free: Blocks,
     gates: BTreeMap<GateKey, Gate>,
     in_use: usize,
 }
@@ -103,7 +104,7 @@ impl Staging {
     pub(crate) fn new(bytes: usize, arena: &Region, children: [usize; 2]) -> Result<Self> {
         let region = Region::new("staging", bytes)?;
         let books = Mutex::new(Books {
-            free: Extents::new(region.len()),
+            free: Blocks::new(region.len()),
             gates: BTreeMap::new(),
             in_use: 0,
         });
@@ -163,7 +164,7 @@ impl Staging {
             unsafe { self.region.discard(offset.max(RESIDENT)..offset + bytes) };
         }
         self.change(admitted, |books| {
-            books.free.give(offset..offset + bytes);
+            books.free.give(offset, bytes);
             books.in_use -= bytes;
             let gate = books.gates.entry(gate_of(node)).or_default();
             (gate.tasks, gate.bytes) = (gate.tasks - 1, gate.bytes - bytes);

@@ -133,7 +133,7 @@ pub unsafe extern "C" fn dist_worker_create(
 /// registered later serves thread tasks only, unless it is a new name for a function and `user`
 /// that they have. Spawned children can run it if a shared library exports it.
 ///
-/// Errors: `DIST_INVALID_ARGUMENT`.
+/// Errors: `DIST_INVALID_ARGUMENT`; `DIST_OUT_OF_MEMORY`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_register(
     worker: *mut Worker,

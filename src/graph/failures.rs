@@ -1,7 +1,7 @@
 //! The failures that no drain has reported yet. A range is poisoned while its last writer is here.
 
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustc_hash::FxHashMap;
 
@@ -61,6 +61,8 @@ pub(crate) struct Failure {
 #[derive(Default)]
 struct Book {
     by_id: FxHashMap<u64, Failure>,
+    /// Those that the last drain with any took, for the waits that it overtook.
+    drained: FxHashMap<u64, Failure>,
     failed: u64,
     cancelled: u64,
 }
@@ -70,6 +72,8 @@ pub(crate) struct Failures {
     book: Mutex<Book>,
     /// A failure is recorded before its task is seen to end, which orders this load too.
     len: AtomicUsize,
+    /// The drains that have taken a failure. It rises before `len` falls.
+    drains: AtomicUsize,
 }
 
 impl Failures {
@@ -96,17 +100,41 @@ impl Failures {
         (self.len() != 0).then(|| self.book.lock().by_id.get(&id).cloned())?
     }
 
+    /// A mark for [`Failures::get_since`].
+    #[inline]
+    pub(crate) fn drains(&self) -> usize {
+        self.drains.load(Relaxed)
+    }
+
+    /// Like [`Failures::get`], but a drain that came after the mark `drains` hides nothing.
+    #[inline]
+    pub(crate) fn get_since(&self, id: u64, drains: usize) -> Option<Failure> {
+        // Acquire "drained".
+        if self.len.load(Acquire) == 0 && self.drains() == drains {
+            return None;
+        }
+        let book = self.book.lock();
+        let drained = || book.drained.get(&id).filter(|_| self.drains() != drains);
+        book.by_id.get(&id).or_else(drained).cloned()
+    }
+
     /// Forgets the failures up to the root task `seq`, and gives the first among the root tasks.
     pub(crate) fn take_until(&self, seq: u64) -> Option<Failure> {
         if self.len() == 0 {
             return None;
         }
-        let by_id = &mut self.book.lock().by_id;
-        let taken = by_id.extract_if(|_, failure| failure.order.root_seq <= seq);
-        let roots = taken.map(|(_, failure)| failure).filter(|failure| failure.order.depth == 0);
-        let first = roots.min_by_key(|failure| failure.order.seq);
+        let Book { by_id, drained, .. } = &mut *self.book.lock();
+        let taken: FxHashMap<_, _> =
+            by_id.extract_if(|_, failure| failure.order.root_seq <= seq).collect();
+        let roots = taken.values().filter(|failure| failure.order.depth == 0);
+        let first = roots.min_by_key(|failure| failure.order.seq).cloned();
+        if !taken.is_empty() {
+            *drained = taken;
+            self.drains.fetch_add(1, Relaxed);
+        }
         by_id.shrink_to(1024);
-        self.len.store(by_id.len(), Relaxed);
+        // Release "drained".
+        self.len.store(by_id.len(), Release);
         first
     }
 

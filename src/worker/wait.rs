@@ -122,13 +122,13 @@ impl Engine {
     pub fn wait(&self, TaskId(id): TaskId, timeout: Option<Duration>) -> Result<()> {
         self.check_usable()?;
         self.table.check_issued(id)?;
-        let context = self.context();
+        let (context, drains) = (self.context(), self.failures.drains());
         // A callback may ask about its own task, which ends only after it.
         let is_known = matches!(context, Context::Callback(_)) && self.is_known(id);
         if is_known
             || self.block(context, &mut One(self, id), deadline(timeout), timeout.is_none())?
         {
-            return self.outcome(id);
+            return self.outcome(id, drains);
         }
         Err(error!(
             NotReady,
@@ -141,12 +141,13 @@ impl Engine {
     pub fn poll(&self, TaskId(id): TaskId) -> Result<()> {
         self.check_usable()?;
         self.table.check_issued(id)?;
+        let drains = self.failures.drains();
         if !self.is_known(id) && !self.context().is_inside() {
             self.threads.end_stream();
             self.collect(None, Visitor::Waiter);
         }
         if self.is_known(id) {
-            self.outcome(id)
+            self.outcome(id, drains)
         } else {
             Err(error!(NotReady, "task {id} has not ended"))
         }
@@ -156,10 +157,11 @@ impl Engine {
         self.table.state(id).is_none_or(|state| state.has(Flag::Known))
     }
 
+    /// `drains` is the count at the start of the call: another thread's drain may have come since.
     #[inline]
-    fn outcome(&self, id: u64) -> Result<()> {
+    fn outcome(&self, id: u64, drains: usize) -> Result<()> {
         self.failures
-            .get(id)
+            .get_since(id, drains)
             .map_or(Ok(()), |failure| Err(self.describe(failure.label, &failure.fault)))
     }
 

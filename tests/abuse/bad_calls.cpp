@@ -109,7 +109,8 @@ CASE(the_wrong_order) {
     CHECK_STATUS(dist_worker_init(w), DIST_INVALID_ARGUMENT);
     CHECK_STATUS(dist_worker_set_child_hooks(w, 0, 0), DIST_INVALID_ARGUMENT);
     CHECK_STATUS(dist_worker_set_affinity(w, SUB, 0, &cpu, 1), DIST_INVALID_ARGUMENT);
-    REFUSED(SPOILT(w, t.callable_id = w.add("latecomer", run_closure)), "latecomer");
+    DistTaskFn unknown_to_children = [](const DistCall *) { return 0; };
+    REFUSED(SPOILT(w, t.callable_id = w.add("latecomer", unknown_to_children)), "latecomer");
     REFUSED(dist_worker_scope_end(w), "scope");
     REFUSED(dist_worker_capture_end(w, &graph), "captur");
     REFUSED(dist_worker_trace_write(w, 0, "/dev/null"), "trace");

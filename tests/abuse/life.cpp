@@ -31,7 +31,8 @@ struct Steps {
     void all() {
         if (!attempt([&] { return dist_worker_create(&life.config, &raw); })) return CHECK(!raw);
         Handle w{raw};
-        w.add("closure", run_closure);
+        int32_t closure;
+        if (!attempt([&] { return dist_worker_register(w, "closure", run_closure, nullptr, &closure); })) return;
         int32_t adder = w.add("add_one", add_one), killer = w.add("die", die);
         if (!attempt([&] { return dist_worker_init(w); })) return CHECK(!has_child());
 

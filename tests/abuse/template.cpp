@@ -38,9 +38,9 @@ CASE(killed_there_are_no_replacements) {
     Gate *gate = w.gate();
     Number *runs = w.alloc<Number>();
     DistTaskId victim = w.submit(endless(SUB, gate).pin(0));
+    gate->await();
     DistTaskId pinned = w.submit(nop(SUB).pin(0)), group = w.submit(nop(SUB).group(2));
     for (int i = 0; i < 20; i++) w.submit(counted(SUB, runs));
-    gate->await();
     CHECK_EQ(kill(gate->pid, SIGKILL), 0);
     CHECK_STATUS(w.wait(victim), DIST_WORKER_DIED);
     CHECK_ERROR(w.wait(pinned), DIST_WORKER_DIED, "template");

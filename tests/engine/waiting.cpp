@@ -14,6 +14,20 @@ TYPED_CASE(a_wait_that_runs_out_leaves_the_task_going) {
     CHECK_OK(w.poll(id));
 }
 
+CASE(a_drain_does_not_hide_a_failure_from_a_wait_that_has_begun) {
+    Worker w(Config(1));
+    Handle h = w;
+    for (int round = 0; round < 20; round++) {
+        DistTaskId event = w.event();
+        std::atomic<int> id{0};
+        Thread waiter([&] { id = thread_id(), CHECK_ERROR(dist_worker_wait(h, event, 0), DIST_TASK_FAILED, "boom"); });
+        EVENTUALLY(id && process_state(id) == 'S');
+        CHECK_OK(dist_worker_complete_event(w, event, "boom"));
+        CHECK_STATUS(w.drain(), DIST_TASK_FAILED);
+        CHECK_OK(w.wait(event));
+    }
+}
+
 TYPED_CASE(polling_alone_sees_a_task_end) {
     Worker w(pool(type, 1));
     int x = 0;
