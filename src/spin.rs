@@ -81,7 +81,6 @@ impl Spin {
 pub(crate) struct Pace {
     /// When it last found work in a stream, and how many tasks it had run by then.
     resumed: (u64, u64),
-    is_brisk: bool,
 }
 
 impl Pace {
@@ -90,18 +89,13 @@ impl Pace {
     /// A batch must outweigh the few cache misses that it costs the producer.
     const BATCH: u64 = 20 * US;
 
-    #[inline]
-    pub(crate) fn is_brisk(&self) -> bool {
-        self.is_brisk
-    }
-
     /// Notes that the consumer has no work left, after `runs` tasks in all. Gives the time for
     /// which it should let a batch gather.
     #[inline]
     pub(crate) fn pause(&mut self, runs: u64, streaming: bool) -> u64 {
         let (since, before) = self.resumed;
-        self.is_brisk = streaming && clock::now() - since < (runs - before + 2) * Self::SHORT;
-        if self.is_brisk { Self::BATCH } else { 0 }
+        let is_brisk = streaming && clock::now() - since < (runs - before + 2) * Self::SHORT;
+        if is_brisk { Self::BATCH } else { 0 }
     }
 
     #[inline]

@@ -20,7 +20,7 @@ impl<T> Mutex<T> {
         Self(base::Mutex::new(value))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

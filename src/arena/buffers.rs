@@ -152,20 +152,18 @@ impl Arena {
     /// Refuses a tile that starts in the arena but is not inside one live buffer. `stamp`, kept
     /// with the tile, saves the search until a buffer is next freed.
     #[inline(always)]
-    pub(crate) fn check(&self, tile: Tile, stamp: &mut u64) -> Result<()> {
-        let epoch = self.epoch.load(Relaxed);
-        if *stamp != epoch {
-            if self.contains(tile.start) {
-                self.look_up(tile)?;
-            }
-            *stamp = epoch;
-        }
-        Ok(())
+    pub(crate) fn check(&self, tile: &Tile, stamp: &mut u64) -> Result<()> {
+        if *stamp == self.epoch.load(Relaxed) { Ok(()) } else { self.check_anew(tile, stamp) }
     }
 
-    #[inline(never)]
-    fn look_up(&self, tile: Tile) -> Result<()> {
-        self.books.lock().find(tile).map(drop)
+    #[cold]
+    fn check_anew(&self, tile: &Tile, stamp: &mut u64) -> Result<()> {
+        let epoch = self.epoch.load(Relaxed);
+        if self.contains(tile.start) {
+            self.books.lock().find(*tile)?;
+        }
+        *stamp = epoch;
+        Ok(())
     }
 
     /// Keeps the buffer that holds `tile` for a graph, unless `known` says that it has been.

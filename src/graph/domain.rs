@@ -4,25 +4,21 @@
 
 use std::collections::VecDeque;
 
+use super::dependencies::{Dependency, Gatherer, note};
 use super::tile::Tile;
-use super::tracker::{Depend, Progress, ShapeId, TaskRef, Tracker};
+use super::tracker::{Footprint, Progress, TaskRef, Tracker};
 use super::{Failures, Fault, Hold, Node, Order, Table, Vacant};
 use crate::Result;
+use crate::call::Arg;
 
 /// How many tasks later a slot is used than it is prefetched.
 const AHEAD: usize = 6;
+/// How many slots later one is looked at for its end than it is prefetched.
+const REAP_AHEAD: usize = 16;
 /// The most slots taken from the table at once.
 const GROWTH: usize = 64;
 /// Ended tasks are looked for after this many submits, so that the slots in use stay few and warm.
 const REAP_EVERY: u64 = 256;
-
-/// An edge to be.
-#[derive(Clone, Copy)]
-pub(crate) struct Dependency {
-    pub(crate) on: u64,
-    /// Whether a failure of that task cancels this one.
-    pub(crate) needs: bool,
-}
 
 #[derive(Default)]
 pub(crate) struct Domain {
@@ -36,7 +32,7 @@ pub(crate) struct Domain {
     /// The length of `live` after the last sweep.
     swept: usize,
     /// Of the task being added.
-    shapes: Vec<(ShapeId, bool, bool)>,
+    footprint: Footprint,
     dependencies: Vec<Dependency>,
 }
 
@@ -58,35 +54,10 @@ impl Progress for Outcomes<'_> {
     }
 }
 
-/// Adds `new` to `list`. A duplicate only costs an edge, so a short look back is enough.
-#[inline(always)]
-fn note(list: &mut Vec<Dependency>, new: Dependency) {
-    let recent = list.len().saturating_sub(8);
-    match list[recent..].iter_mut().find(|known| known.on == new.on) {
-        Some(known) => known.needs |= new.needs,
-        None => list.push(new),
-    }
-}
-
 #[cold]
 fn inherit_failure(node: &Node, failures: &Failures, from: u64) {
     if let Some(failure) = failures.get(from) {
         node.lock().fail(Fault::Upstream(failure.origin));
-    }
-}
-
-/// Collects the dependencies on tasks whose `seq` is at least `from`.
-struct Edges<'a> {
-    list: &'a mut Vec<Dependency>,
-    from: u64,
-}
-
-impl Depend for Edges<'_> {
-    #[inline(always)]
-    fn on(&mut self, task: TaskRef, needs: bool) {
-        if task.seq >= self.from {
-            note(self.list, Dependency { on: task.id, needs });
-        }
     }
 }
 
@@ -124,8 +95,22 @@ impl Domain {
     /// Takes back the slots of the oldest tasks, up to the first unfinished one.
     pub(crate) fn reap(&mut self, table: &Table) {
         let first = self.free.len();
-        self.free.extend(self.live.iter().map_while(|task| Self::vacate(table, task)));
-        self.live.drain(..self.free.len() - first);
+        self.free.reserve(self.live.len());
+        let (older, newer) = self.live.as_slices();
+        let mut count = 0;
+        'runs: for run in [older, newer] {
+            let places = &mut self.free.spare_capacity_mut()[count..];
+            for (at, (task, place)) in run.iter().zip(places).enumerate() {
+                // For writing: a line that has only been read would have to be fetched again.
+                run.get(at + REAP_AHEAD).inspect(|later| table.prefetch(later.id));
+                let Some(vacant) = Self::vacate(table, task) else { break 'runs };
+                place.write(vacant);
+                count += 1;
+            }
+        }
+        // SAFETY: that many have been written.
+        unsafe { self.free.set_len(first + count) };
+        self.live.drain(..count);
         self.free[first..].reverse();
     }
 
@@ -173,27 +158,21 @@ impl Domain {
         table.take_back(self.free.into_iter());
     }
 
-    /// Starts on a new task: looks up each `(tile, reads, writes)`, and finds a slot. `check` sees
-    /// each tile, with a word of its own that is kept with the tile. Nothing has changed after an
-    /// error.
+    /// Starts on a new task: looks up its `args`, and finds a slot. `check` sees each tile, with a
+    /// word of its own that is kept with the tile. Nothing has changed after an error.
     #[inline(always)]
     pub(crate) fn prepare(
         &mut self,
         table: &Table,
         failures: &Failures,
-        uses: impl Iterator<Item = (Tile, bool, bool)>,
-        mut check: impl FnMut(Tile, &mut u64) -> Result<()>,
+        args: &[Arg],
+        check: impl FnMut(&Tile, &mut u64) -> Result<()>,
     ) -> Result<Vacant> {
         if self.tracker.is_untidy() {
             self.tracker.tidy(&Outcomes { table, failures, oldest: self.oldest() });
         }
-        self.shapes.clear();
         self.dependencies.clear();
-        for (tile, reads, writes) in uses {
-            let shape = self.tracker.shape(tile);
-            check(tile, self.tracker.stamp(shape))?;
-            self.shapes.push((shape, reads, writes));
-        }
+        self.tracker.look_up(args, &mut self.footprint, check)?;
         loop {
             if self.free.len() <= AHEAD.min(self.live.len()) || self.seq.is_multiple_of(REAP_EVERY)
             {
@@ -234,47 +213,69 @@ impl Domain {
     /// Makes the prepared task follow `id` too.
     #[inline]
     pub(crate) fn depend_on(&mut self, id: u64, needs: bool) {
-        note(&mut self.dependencies, Dependency { on: id, needs });
+        note(&mut self.dependencies, Dependency { on: id, needs, is_old: false });
     }
 
-    /// Enters the prepared task, which will be `id`, as a user of its bytes. Gives all that it
-    /// follows; tasks that ended long ago are left out unless `complete`.
+    /// Enters the prepared task, which will be `id`, as a user of its bytes. `witness`, if any, sees
+    /// all that it follows, even tasks that ended long ago. True if it is known to wait for none.
     #[inline(always)]
     pub(crate) fn analyse(
         &mut self,
         table: &Table,
         failures: &Failures,
         id: u64,
-        complete: bool,
-    ) -> &[Dependency] {
-        let outcomes = Outcomes { table, failures, oldest: self.oldest() };
-        let complete = complete || failures.len() != 0;
-        let task = TaskRef { id, seq: self.seq + 1 };
-        let depend = &mut Edges {
-            list: &mut self.dependencies,
-            from: if complete { 0 } else { outcomes.oldest },
-        };
-        // Reads first: they see what was there before this task, even if it overwrites that.
-        let mut overwrites = false;
-        for &(shape, reads, writes) in &self.shapes {
-            match (reads, writes) {
-                (true, true) => self.tracker.write(shape, task, true, depend),
-                (true, false) => self.tracker.read(shape, task, &outcomes, depend),
-                (false, _) => overwrites = true,
-            }
+        witness: Option<impl FnMut(u64)>,
+    ) -> bool {
+        if witness.is_none() && failures.len() == 0 {
+            self.enter_uses::<false>(table, failures, id);
+        } else {
+            self.analyse_completely(table, failures, id, witness);
         }
-        if overwrites {
-            for &(shape, ..) in self.shapes.iter().filter(|(_, reads, _)| !reads) {
-                self.tracker.write(shape, task, false, depend);
-            }
-        }
-        &self.dependencies
+        self.dependencies.is_empty()
     }
 
-    /// What the published task still waits for.
+    #[inline(never)]
+    fn analyse_completely(
+        &mut self,
+        table: &Table,
+        failures: &Failures,
+        id: u64,
+        witness: Option<impl FnMut(u64)>,
+    ) {
+        self.enter_uses::<true>(table, failures, id);
+        if let Some(witness) = witness {
+            self.dependencies.iter().map(|dependency| dependency.on).for_each(witness);
+        }
+        if failures.len() == 0 {
+            self.dependencies.retain(|dependency| !dependency.is_old);
+        }
+    }
+
+    #[inline(never)]
+    fn enter_uses<const COMPLETE: bool>(&mut self, table: &Table, failures: &Failures, id: u64) {
+        let Self { tracker, footprint, dependencies, .. } = self;
+        let task = TaskRef { id, seq: self.seq + 1 };
+        let oldest = self.live.front().map_or(task.seq, |task| task.seq);
+        let outcomes = Outcomes { table, failures, oldest };
+        if let Some(most) = footprint.direct_bound() {
+            // SAFETY: the bound is the footprint's, and nothing has used the tracker since.
+            let mut found =
+                unsafe { Gatherer::<COMPLETE>::new(dependencies, most, task.seq, oldest) };
+            tracker.enter_direct(footprint, task, &outcomes, &mut found);
+            return found.finish();
+        }
+        tracker.enter(footprint, task, &outcomes, &mut |other: TaskRef, needs| {
+            let is_old = other.seq < oldest;
+            if COMPLETE || !is_old {
+                note(dependencies, Dependency { on: other.id, needs, is_old });
+            }
+        });
+    }
+
+    /// The ids that the published task still waits for.
     #[inline]
-    pub(crate) fn dependencies(&self) -> &[Dependency] {
-        &self.dependencies
+    pub(crate) fn predecessors(&self) -> impl ExactSizeIterator<Item = u64> {
+        self.dependencies.iter().map(|dependency| dependency.on)
     }
 
     #[inline(always)]
@@ -305,12 +306,13 @@ impl Domain {
     ) -> Hold {
         let order = self.enter(&vacant, parent);
         let dependencies = &mut self.dependencies[..];
+        dependencies.iter().for_each(|dependency| table.prefetch(dependency.on));
         let mut linker = vacant.publish(order, dependencies.len());
         for at in 0..dependencies.len() {
-            let Dependency { on, needs } = dependencies[at];
+            let Dependency { on, needs, .. } = dependencies[at];
             let linked = linker.linked();
             if linker.follow(table.slot(on).expect("the id was issued"), on, needs) {
-                dependencies[linked] = dependencies[at];
+                dependencies[linked].on = on;
             } else if needs && failures.len() != 0 {
                 inherit_failure(linker.node(), failures, on);
             }

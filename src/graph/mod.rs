@@ -1,5 +1,6 @@
 //! Tasks and the order among them. Nothing here starts a thread or makes a system call of its own.
 
+mod dependencies;
 mod domain;
 mod failures;
 mod shelf;

@@ -141,6 +141,14 @@ pub(crate) struct Order {
     pub(crate) depth: u32,
 }
 
+impl Order {
+    /// The low bits of `seq` for a task from outside; 0 for a nested one.
+    #[inline(always)]
+    pub(super) fn serial(self) -> u32 {
+        if self.depth == 0 { self.seq as u32 } else { 0 }
+    }
+}
+
 /// Enough to name a node after it has gone.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Label {

@@ -67,6 +67,12 @@ impl Table {
         self.slot(id)?.whereabouts_of(id)
     }
 
+    /// Fetches the state of `id`.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, id: u64) {
+        self.slot(id).inspect(|&slot| prefetch_slot(slot, 0));
+    }
+
     /// Fetches the slot that will probably be run a few tasks after `node`.
     #[inline(always)]
     pub(crate) fn prefetch_after(&self, node: &Node) {

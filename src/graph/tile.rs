@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::call::Arg;
+use crate::call::{Access, Arg};
 
 /// `rows` runs of `bytes`, `stride` apart.
 ///
@@ -25,9 +25,20 @@ pub(crate) enum Side {
 
 impl Tile {
     /// The bytes of a validated argument, if it has any.
-    #[inline]
+    #[inline(always)]
     pub fn of(arg: &Arg) -> Option<Tile> {
         (arg.bytes != 0).then(|| Tile::new(arg.ptr.addr(), arg.bytes, arg.rows, arg.stride))
+    }
+
+    /// An argument for ordering alone, that `reads` or `writes` these bytes, or both.
+    pub fn as_arg(self, reads: bool, writes: bool) -> Arg {
+        let access = match (reads, writes) {
+            (true, true) => Access::InOut,
+            (true, false) => Access::In,
+            (false, _) => Access::Out,
+        };
+        let start = std::ptr::without_provenance_mut(self.start);
+        Arg::new(start, self.bytes, access).tile(self.rows, self.stride).no_copy()
     }
 
     /// Contiguous bytes, at least one.

@@ -5,6 +5,7 @@ mod model;
 mod ranked;
 mod seating;
 mod threads;
+mod trail;
 mod turns;
 mod waiters;
 

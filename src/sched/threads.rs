@@ -13,17 +13,16 @@ use crossbeam_deque::{Steal, Stealer, Worker};
 use crossbeam_utils::CachePadded;
 
 use super::seating::Seating;
+use super::trail::Trail;
 use super::{Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
 use crate::graph::Hold;
 use crate::limits::MAX_NESTING_DEPTH;
-use crate::spin::{Pace, Patience, Spin};
+use crate::spin::{Patience, Spin};
 use crate::sync::Mutex;
 
 /// The most tasks taken from another queue at once.
 const BATCH: usize = 64;
-/// Tasks in the entrance that are not worth the submitter's cache line.
-const FEW: usize = 24;
 /// A thread looks at the other queues first once in this many tasks, so that its own work cannot
 /// starve them. The number is a guess.
 const FAIRNESS: u64 = 256;
@@ -42,7 +41,7 @@ pub(crate) struct Seat<L> {
     deque: Worker<u64>,
     runs: u64,
     victim: usize,
-    pace: Pace,
+    trail: Trail,
 }
 
 /// One thread's share of a group task.
@@ -91,7 +90,8 @@ impl Shared {
 /// Written by callers only. The counts are hints, so a lost update does no harm.
 #[derive(Default)]
 struct Callers {
-    visits: AtomicU64,
+    /// The `seq` of the latest task.
+    head: AtomicU64,
     run_of_submits: AtomicU64,
     seated: AtomicU64,
 }
@@ -101,7 +101,7 @@ struct Callers {
 struct Deferral {
     began: u64,
     span: u64,
-    visits: u64,
+    head: u64,
     runs: u64,
 }
 
@@ -135,7 +135,7 @@ impl<L: Default> Threads<L> {
                 deque,
                 runs: 0,
                 victim: index,
-                pace: Pace::default(),
+                trail: Trail::default(),
             })
         };
         let mut seats: Vec<_> = (0..count).map(seat).collect();
@@ -171,12 +171,6 @@ impl<L> Seat<L> {
     #[inline]
     pub(crate) fn push(&self, id: u64) {
         self.deque.push(id);
-    }
-
-    /// Whether its holder is keeping up with a stream of short tasks.
-    #[inline]
-    pub(crate) fn is_brisk(&self) -> bool {
-        self.pace.is_brisk()
     }
 
     /// The task that was pushed last.
@@ -276,20 +270,20 @@ impl<L> Threads<L> {
         self.shared.top() > 0 || self.has_pinned_work(thread)
     }
 
+    /// Comes before the pool thread `thread` runs the task with this `serial`.
+    #[inline(always)]
+    pub(crate) fn keep_distance(&self, seat: &mut Seat<L>, thread: Option<usize>, serial: u32) {
+        let streaming = || self.streaming.load(Relaxed);
+        if streaming() && !seat.trail.is_clear(serial) && thread.is_some() {
+            let wanted =
+                || streaming() && !self.has_urgent_work(thread) && !self.seating.is_wanted();
+            seat.trail.look(serial, seat.runs, || self.callers.head.load(Relaxed) as u32, wanted);
+        }
+    }
+
     /// The next task for `seat`, which the pool thread `thread` or a caller holds.
     #[inline]
     pub(crate) fn find(&self, seat: &mut Seat<L>, thread: Option<usize>) -> Option<u64> {
-        // A thread that keeps up with a stream leaves its head for the next search.
-        let is_close = thread.is_some()
-            && seat.pace.is_brisk()
-            && self.streaming.load(Relaxed)
-            && self.is_unranked();
-        self.find_above(seat, thread, if is_close { FEW } else { 0 })
-    }
-
-    /// The entrance is left alone unless it has more than `few` tasks.
-    #[inline]
-    fn find_above(&self, seat: &mut Seat<L>, thread: Option<usize>, few: usize) -> Option<u64> {
         if let Some(inbox) = self.inbox(thread)
             && inbox.top() >= self.shared.top().max(0)
             && let Some(id) = inbox.pop(0)
@@ -301,13 +295,11 @@ impl<L> Threads<L> {
         }
         if seat.runs.is_multiple_of(FAIRNESS) {
             seat.runs += 1;
-            if let Some(id) = self.find_elsewhere(seat, 1, few) {
+            if let Some(id) = self.find_elsewhere(seat, 1) {
                 return Some(id);
             }
         }
-        seat.pop()
-            .or_else(|| self.find_elsewhere(seat, BATCH, few))
-            .or_else(|| self.find_last(thread))
+        seat.pop().or_else(|| self.find_elsewhere(seat, BATCH)).or_else(|| self.find_last(thread))
     }
 
     /// A task of negative priority.
@@ -316,8 +308,8 @@ impl<L> Threads<L> {
         inbox.and_then(|inbox| inbox.pop(i32::MIN)).or_else(|| self.shared.pop(i32::MIN))
     }
 
-    fn find_elsewhere(&self, seat: &mut Seat<L>, most: usize, few: usize) -> Option<u64> {
-        let id = self.take_shared(seat, most).or_else(|| self.steal(seat, most, few))?;
+    fn find_elsewhere(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
+        let id = self.take_shared(seat, most).or_else(|| self.steal(seat, most))?;
         // The batch was in no queue for a moment, so a thread may have parked past it.
         if !seat.deque.is_empty() {
             self.seating.notify();
@@ -336,18 +328,18 @@ impl<L> Threads<L> {
         })
     }
 
-    fn steal(&self, seat: &mut Seat<L>, most: usize, few: usize) -> Option<u64> {
+    fn steal(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
         // Each source is the first in its turn. The entrance stands in for the seat's own deque.
         let count = self.deques.len();
         seat.victim = if seat.victim + 1 == count { 0 } else { seat.victim + 1 };
         let mut sources = (seat.victim..count).chain(0..seat.victim).map(|index| {
             match index == seat.index as usize {
-                true => (&self.entrance, few),
-                false => (&self.deques[index], 0),
+                true => &self.entrance,
+                false => &self.deques[index],
             }
         });
-        sources.find_map(|(source, few)| {
-            (source.len() > few)
+        sources.find_map(|source| {
+            (!source.is_empty())
                 .then(|| persist(|| source.steal_batch_with_limit_and_pop(&seat.deque, most)))?
         })
     }
@@ -359,12 +351,8 @@ impl<L> Threads<L> {
         // Searchers beyond half the seats would only take the CPU of a caller.
         let needed = 2 * others < self.len() || !self.seating.caller_is_present();
         let mut spin = Spin::new(self.patience);
-        let streaming = || self.streaming.load(Relaxed);
-        let span = seat.pace.pause(seat.runs, !counted && streaming());
         loop {
-            spin.let_batch_gather(span, streaming);
-            if let Some(id) = self.find_above(seat, Some(thread), 0) {
-                seat.pace.resume(seat.runs, streaming());
+            if let Some(id) = self.find(seat, Some(thread)) {
                 self.seating.end_search(|| self.has_work());
                 return Some(id);
             }
@@ -392,11 +380,11 @@ impl<L> Threads<L> {
         self.seating.give_back(seat, || self.has_work());
     }
 
-    /// Notes a submit from outside.
+    /// Notes the submit of task `seq`, from outside.
     #[inline]
-    pub(crate) fn caller_submits(&self) {
-        let Callers { visits, run_of_submits, .. } = &*self.callers;
-        visits.store(visits.load(Relaxed) + 1, Relaxed);
+    pub(crate) fn caller_submits(&self, seq: u64) {
+        let Callers { head, run_of_submits, .. } = &*self.callers;
+        head.store(seq, Relaxed);
         let run = run_of_submits.load(Relaxed) + 1;
         run_of_submits.store(run, Relaxed);
         if run == STREAM {
@@ -436,11 +424,11 @@ impl<L> Threads<L> {
         if last.span != 0 && now < last.began + last.span {
             return last.began + last.span;
         }
-        let visits = self.callers.visits.load(Relaxed);
+        let head = self.callers.head.load(Relaxed);
         let runs = self.runs.iter().map(|runs| runs.load(Relaxed)).sum();
         let mut span = DEFERRAL.0;
         if last.span != 0 {
-            let at_work = visits != last.visits || self.callers.seated.load(Relaxed) != 0;
+            let at_work = head != last.head || self.callers.seated.load(Relaxed) != 0;
             if at_work && runs - last.runs >= (now - last.began) / BRISK {
                 span = (2 * last.span).min(DEFERRAL.1);
             } else {
@@ -449,7 +437,7 @@ impl<L> Threads<L> {
             self.seating.tick(|| self.has_work());
         }
         let span = if self.seating.is_ticking() { span } else { 0 };
-        *last = Deferral { began: now, span, visits, runs };
+        *last = Deferral { began: now, span, head, runs };
         if span == 0 { NEVER } else { now + span }
     }
 }

@@ -156,7 +156,7 @@ impl Engine {
             return Ok(());
         }
         let domain = &mut root.domain;
-        let mut vacant = domain.prepare(table, failures, std::iter::empty(), |_, _| Ok(()))?;
+        let mut vacant = domain.prepare(table, failures, &[], |_, _| Ok(()))?;
         let arg =
             Arg::new(ptr::with_exposed_provenance_mut(buffer.start), buffer.bytes, Access::Out);
         vacant.fill(

@@ -101,7 +101,7 @@ impl Capture {
     }
 
     /// The footprint, with neighbouring ranges that are used alike joined.
-    fn joined_footprint(&mut self) -> Vec<(Tile, bool, bool)> {
+    fn joined_footprint(&mut self) -> Vec<Arg> {
         let mut footprint = std::mem::take(&mut self.footprint);
         footprint.sort_unstable_by_key(|&(tile, reads, writes)| {
             (reads, writes, !tile.is_contiguous(), tile.start)
@@ -116,7 +116,7 @@ impl Capture {
             }
             joins
         });
-        footprint
+        footprint.into_iter().map(|(tile, reads, writes)| tile.as_arg(reads, writes)).collect()
     }
 }
 
@@ -153,9 +153,8 @@ pub(super) struct Plan {
     pub(super) form: Form,
     /// The tasks whose parameters the last launch changed.
     patched: Mutex<Vec<usize>>,
-    footprint: Vec<(Tile, bool, bool)>,
+    footprint: Vec<Arg>,
     buffers: FxHashSet<Buffer>,
-
     /// The latest launch, which the next one follows. Changed under the root lock.
     latest: Mutex<Option<u64>>,
 }
@@ -207,7 +206,7 @@ impl Engine {
             }
             let in_arena =
                 || uses(task).map(|(tile, ..)| tile).filter(|tile| self.arena.contains(tile.start));
-            in_arena().try_for_each(|tile| self.arena.check(tile, &mut 0))?;
+            in_arena().try_for_each(|tile| self.arena.check(&tile, &mut 0))?;
             for tile in in_arena() {
                 let buffer =
                     self.arena.keep_for_graph(tile, |buffer| capture.buffers.contains(&buffer))?;
@@ -264,12 +263,8 @@ impl Engine {
 
         let mut guard = self.lock_root_with_room(context)?;
         let Root { domain, pen, .. } = &mut *guard;
-        let mut vacant = domain.prepare(
-            &self.table,
-            &self.failures,
-            plan.footprint.iter().copied(),
-            |_, _| Ok(()),
-        )?;
+        let mut vacant =
+            domain.prepare(&self.table, &self.failures, &plan.footprint, |_, _| Ok(()))?;
         vacant.notes().attachment = Some(Box::new(Launch { plan: plan.clone(), patches }));
         plan.latest
             .lock()
@@ -277,7 +272,7 @@ impl Engine {
             .inspect(|&previous| domain.depend_on(previous, false));
         let (id, inserted): (_, Inserted) =
             self.insert(domain, vacant, pen, None, blueprint, &mut task);
-        self.threads.caller_submits();
+        self.threads.caller_submits(domain.seq());
         drop(guard);
         self.set_off(context, inserted);
         Ok(TaskId(id))

@@ -164,9 +164,8 @@ impl Engine {
             return self.execute_unusual(flow, hand, hold, rank);
         }
 
-        if !hand.seat().is_brisk() {
-            hold.prefetch_successors();
-        }
+        self.threads.keep_distance(&mut hand.seat(), hand.thread, hold.serial());
+        hold.prefetch_successors();
         self.call_plain(hand, &hold, clock::coarse_ms());
         flow.end_plain(hold);
     }

@@ -31,7 +31,6 @@ pub(super) enum Inserted {
 }
 
 /// The bytes that `task` uses, and whether it reads and writes them.
-#[inline(always)]
 pub(super) fn uses<'a>(task: &'a Task<'_>) -> impl Iterator<Item = (Tile, bool, bool)> + 'a {
     task.args.iter().filter_map(|arg| Some((Tile::of(arg)?, arg.reads(), arg.writes())))
 }
@@ -124,16 +123,20 @@ impl Engine {
     ) -> Result<TaskId> {
         let mut guard = self.lock_root_with_room(context)?;
         let Root { domain, entrance, pen } = &mut *guard;
-        let vacant = domain.prepare(&self.table, &self.failures, uses(task), |tile, stamp| {
-            self.arena.check(tile, stamp)
-        })?;
+        let vacant = domain.prepare(
+            &self.table,
+            &self.failures,
+            &task.args,
+            #[inline(always)]
+            |tile, stamp| self.arena.check(tile, stamp),
+        )?;
         let (id, inserted) = self.insert(domain, vacant, pen, None, blueprint, task);
         if let Inserted::Queued = inserted {
             entrance.push(id);
         }
         let is_time_to_collect = domain.seq().is_multiple_of(COLLECT_EVERY);
         if !context.is_inside() {
-            self.threads.caller_submits();
+            self.threads.caller_submits(domain.seq());
         }
         drop(guard);
         self.set_off(context, inserted);
@@ -204,7 +207,7 @@ impl Engine {
                 seat.local.domains.pop().unwrap_or_default()
             });
             // Not checked against the arena: a buffer that has been freed still serves its tasks.
-            let vacant = domain.prepare(&self.table, &self.failures, uses(task), |_, _| Ok(()))?;
+            let vacant = domain.prepare(&self.table, &self.failures, &task.args, |_, _| Ok(()))?;
             let (id, inserted) =
                 self.insert(domain, vacant, &mut seat.local.pen, Some(parent), blueprint, task);
             if let Inserted::Queued = inserted {
@@ -240,13 +243,12 @@ impl Engine {
             vacant.notes().callback = task.on_complete.take();
         }
         task.after.iter().for_each(|after| domain.depend_on(after.0, true));
-        let dependencies = domain.analyse(table, failures, id, traced);
-        if traced {
-            dependencies.iter().for_each(|dependency| pen.edge(&self.tracer, dependency.on, id));
-            parent.inspect(|parent| pen.nest(&self.tracer, parent.id(), id));
-        }
-        let is_free = dependencies.is_empty();
+        let witness = traced.then_some(|earlier| pen.edge(&self.tracer, earlier, id));
+        let is_free = domain.analyse(table, failures, id, witness);
         if let Some(parent) = parent {
+            if traced {
+                pen.nest(&self.tracer, parent.id(), id);
+            }
             vacant.nest_in(parent.share());
         }
         let parent = parent.map(|parent| &**parent);
@@ -263,16 +265,16 @@ impl Engine {
                 Some(Err(faulted)) => (id, Inserted::Held(faulted)),
             };
         }
-        let ahead = domain.dependencies();
+        let count = domain.predecessors().len();
         let may_go_early = spec.kind.pool().is_some()
-            && (1..=MOST_AHEAD).contains(&ahead.len())
-            && ahead.iter().all(|dependency| table.whereabouts(dependency.on).is_some());
+            && (1..=MOST_AHEAD).contains(&count)
+            && domain.predecessors().all(|id| table.whereabouts(id).is_some());
         if !may_go_early {
             return (id, Inserted::Held(hold));
         }
         let mut ids = [0; MOST_AHEAD];
-        ids.iter_mut().zip(ahead).for_each(|(id, dependency)| *id = dependency.on);
-        (id, Inserted::Behind(hold, ids, ahead.len()))
+        ids.iter_mut().zip(domain.predecessors()).for_each(|(to, id)| *to = id);
+        (id, Inserted::Behind(hold, ids, count))
     }
 
     /// Lets a new node go. No domain is locked.

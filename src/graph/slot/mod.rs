@@ -106,7 +106,7 @@ pub(super) struct Slot {
     fixed: UnsafeCell<Fixed>,
     holds: AtomicU32,
     stop: AtomicU32,
-    /// Who has the node, and since when: see `Node::set_whereabouts`.
+    /// Who has the node, and since when: see `Node::set_whereabouts`. Before that, `Node::serial`.
     since: AtomicU32,
     place: AtomicU16,
     num_args: UnsafeCell<u16>,
@@ -364,7 +364,11 @@ impl Node {
     #[inline(always)]
     pub(crate) fn prefetch_successors(&self) {
         let bytes = self.payload_bytes();
-        self.successors().take(INLINE_EDGES).for_each(|next| prefetch_slot(&next.0, bytes));
+        let mut successors = self.successors();
+        for _ in 0..INLINE_EDGES {
+            let Some(next) = successors.next() else { return };
+            prefetch_slot(&next.0, bytes);
+        }
     }
 
     /// What its function is given, if it has no option and is not staged.
@@ -377,6 +381,12 @@ impl Node {
     #[inline]
     pub(crate) fn stop_flag(&self) -> &AtomicU32 {
         &self.0.stop
+    }
+
+    /// Until it has whereabouts, its `Order::serial`, from the line that its thread has anyway.
+    #[inline(always)]
+    pub(crate) fn serial(&self) -> u32 {
+        self.0.since.load(Relaxed)
     }
 
     /// Notes who has the node: a seat and the millisecond at which it started there, or a ring

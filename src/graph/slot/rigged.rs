@@ -52,7 +52,7 @@ impl Part {
         let successors =
             if traits & Spec::SPRINTS == 0 { self.successors } else { ptr::null_mut() };
         slot.successors.store(successors, Relaxed);
-        vacant.go_live(phase, holds);
+        vacant.go_live(phase, holds, 0);
         Hold(self.slot)
     }
 }

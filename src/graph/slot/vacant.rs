@@ -9,6 +9,7 @@ use super::{
 };
 use crate::call::Arg;
 use crate::graph::{Options, Order, Spec};
+use crate::sync::prefetch;
 
 /// The right to put a node in a slot: rule 1. It must not outlive the table.
 pub(crate) struct Vacant {
@@ -55,6 +56,7 @@ impl Vacant {
     #[inline(always)]
     pub(in crate::graph) fn prefetch(&self, bytes: usize) {
         prefetch_slot(self.slot.as_ptr(), bytes);
+        prefetch(self.slot().order.get());
     }
 
     /// Writes a node. `ahead` is the slot that will probably be used a few nodes later.
@@ -126,8 +128,9 @@ impl Vacant {
     }
 
     #[inline(always)]
-    pub(super) fn go_live(&self, phase: Phase, holds: u32) {
+    pub(super) fn go_live(&self, phase: Phase, holds: u32, serial: u32) {
         let slot = self.slot();
+        slot.since.store(serial, Relaxed);
         slot.holds.store(holds, Relaxed);
         slot.stop.store(0, Relaxed);
         slot.place.store(0, Relaxed);
@@ -140,7 +143,7 @@ impl Vacant {
         // SAFETY: rule 1.
         let memory = unsafe { self.slot().edge_memory(edges) };
         self.set_order(order);
-        self.go_live(Phase::Waiting, edges as u32 + 1);
+        self.go_live(Phase::Waiting, edges as u32 + 1, order.serial());
         Linker { hold: Hold(self.slot), memory, room: edges, linked: 0 }
     }
 
@@ -148,7 +151,7 @@ impl Vacant {
     #[inline(always)]
     pub(in crate::graph) fn publish_queued(self, order: Order) {
         self.set_order(order);
-        self.go_live(Phase::Queued, 1);
+        self.go_live(Phase::Queued, 1, order.serial());
     }
 }
 

@@ -27,6 +27,16 @@ impl Clone for History {
     }
 }
 
+/// Passes on to `depend` all but `task` and `NOBODY`.
+#[inline(always)]
+fn others(task: TaskRef, depend: &mut impl Depend) -> impl Depend {
+    move |other: TaskRef, needs| {
+        if other.seq != task.seq && other.seq != NOBODY.seq {
+            depend.on(other, needs);
+        }
+    }
+}
+
 impl History {
     #[inline]
     fn writer(&self) -> Option<TaskRef> {
@@ -49,8 +59,13 @@ impl History {
         self.readers.len() == self.readers.capacity()
     }
 
-    /// Read after write. Adds to `load` what the list of readers grows by.
     #[inline(always)]
+    pub fn readers(&self) -> usize {
+        self.readers.len()
+    }
+
+    /// Read after write. Adds to `load` what the list of readers grows by.
+    #[inline]
     pub fn read(
         &mut self,
         task: TaskRef,
@@ -58,25 +73,37 @@ impl History {
         load: &mut usize,
         depend: &mut impl Depend,
     ) {
-        if self.writer.seq == task.seq
-            || self.readers.last().is_some_and(|last| last.seq == task.seq)
-        {
-            return;
+        if self.writer != task && self.readers.last() != Some(&task) {
+            self.read_loosely(task, progress, load, &mut others(task, depend));
         }
-        if let Some(writer) = self.writer() {
-            depend.on(writer, true);
-        }
+    }
+
+    /// [`History::read`], but `depend` may be given `task` or `NOBODY`, and `task` be listed twice.
+    #[inline(always)]
+    pub fn read_loosely(
+        &mut self,
+        task: TaskRef,
+        progress: &impl Progress,
+        load: &mut usize,
+        depend: &mut impl Depend,
+    ) {
+        depend.on(self.writer, true);
         if self.is_full() {
-            *load += self.make_room(progress);
+            *load += self.make_room(task.seq, progress);
         }
-        self.readers.push(task);
+        let (len, start) = (self.readers.len(), self.readers.as_mut_ptr());
+        // SAFETY: the list is not full, and the new element is written before anyone reads it.
+        unsafe {
+            self.readers.set_len(len + 1);
+            start.add(len).write(task);
+        }
     }
 
     /// Leaves the list less than half full, so that a reader costs at most two questions.
     #[inline(never)]
-    fn make_room(&mut self, progress: &impl Progress) -> usize {
+    fn make_room(&mut self, current: u64, progress: &impl Progress) -> usize {
         let (capacity, load) = (self.readers.capacity(), self.load());
-        self.prune_readers(NOBODY, progress);
+        self.prune_readers(current, progress);
         if 2 * self.readers.len() >= capacity {
             self.readers.grow(2 * capacity);
         }
@@ -84,23 +111,25 @@ impl History {
     }
 
     /// Write after read and write after write, and read after write if `also_reads`.
-    #[inline(always)]
+    #[inline]
     pub fn write(&mut self, task: TaskRef, also_reads: bool, depend: &mut impl Depend) {
-        let unread = self.readers.is_empty();
-        if let Some(writer) = self.writer()
-            && writer.seq != task.seq
-            && (also_reads || unread)
-        {
+        self.write_loosely(task, also_reads, &mut others(task, depend));
+    }
+
+    /// [`History::write`], but `depend` may be given `task` or `NOBODY`.
+    #[inline(always)]
+    pub fn write_loosely(&mut self, task: TaskRef, also_reads: bool, depend: &mut impl Depend) {
+        let (writer, readers) = (std::mem::replace(&mut self.writer, task), &self.readers[..]);
+        if also_reads || readers.is_empty() {
             depend.on(writer, also_reads);
         }
-        if !unread {
-            for &reader in self.readers.iter().filter(|reader| reader.seq != task.seq) {
+        if !readers.is_empty() {
+            for &reader in readers {
                 depend.on(reader, false);
             }
             // SAFETY: no element is left, and they need no drop.
             unsafe { self.readers.set_len(0) };
         }
-        self.writer = task;
     }
 
     pub fn users(&self) -> impl Iterator<Item = TaskRef> {
@@ -116,16 +145,16 @@ impl History {
         {
             self.writer = NOBODY;
         }
-        self.prune_readers(current.unwrap_or(NOBODY), progress);
+        self.prune_readers(current.unwrap_or(NOBODY).seq, progress);
     }
 
     #[inline]
-    fn prune_readers(&mut self, current: TaskRef, progress: &impl Progress) {
+    fn prune_readers(&mut self, current: u64, progress: &impl Progress) {
         let readers = self.readers.as_mut_slice();
         let mut kept = 0;
         for at in 0..readers.len() {
             let reader = readers[at];
-            if reader.seq == current.seq || !progress.finished(reader) {
+            if reader.seq == current || !progress.finished(reader) {
                 readers[kept] = reader;
                 kept += 1;
             }

@@ -9,6 +9,8 @@
 //! The edges are sufficient only transitively, so a task must not count as finished, even if it is
 //! cancelled, before the tasks that it follows.
 
+mod footprint;
+mod ghosts;
 mod history;
 mod pieces;
 mod shapes;
@@ -18,13 +20,16 @@ mod strided;
 mod tests;
 
 use super::tile::Tile;
+pub(crate) use footprint::Footprint;
+use ghosts::Ghosts;
 use pieces::Pieces;
 pub(crate) use shapes::ShapeId;
 use shapes::Shapes;
 
-/// The load, in units of about 100 bytes, below which nothing is collected. It holds 120,000
-/// buffers, at a shape and a piece each.
-const MIN_LIMIT: usize = 240_000;
+/// The least and the most load, in units of about 100 bytes, that is kept in case its shapes come
+/// again. A buffer takes a shape and a piece. The least stays in the cache, which suits a stream of
+/// ever new addresses; it grows for as long as dropped shapes come back.
+const ALLOWANCE: (usize, usize) = (4000, 256_000);
 
 /// A shape of more pieces is merged into one as soon as their histories agree. Fewer are left
 /// apart, since whatever cut them is likely to come again.
@@ -72,11 +77,14 @@ pub(crate) struct Tracker {
     pieces: Pieces,
     /// The load above which [`Tracker::tidy`] collects.
     limit: usize,
+    allowance: usize,
+    ghosts: Ghosts,
 }
 
 impl Default for Tracker {
     fn default() -> Self {
-        Self { shapes: Shapes::default(), pieces: Pieces::default(), limit: MIN_LIMIT }
+        let (shapes, pieces, ghosts) = Default::default();
+        Self { shapes, pieces, limit: ALLOWANCE.0, allowance: ALLOWANCE.0, ghosts }
     }
 }
 
@@ -84,32 +92,11 @@ impl Tracker {
     /// Names `tile` until the next [`tidy`](Self::tidy) or [`clear`](Self::clear).
     #[inline(always)]
     pub fn shape(&mut self, tile: Tile) -> ShapeId {
-        self.shapes.intern(tile)
-    }
-
-    /// A word of the caller's that is kept with the shape: 0 at first, and untouched by `forget`.
-    #[inline(always)]
-    pub fn stamp(&mut self, shape: ShapeId) -> &mut u64 {
-        &mut self.shapes[shape].stamp
+        self.shapes.intern(tile).0
     }
 
     /// Records that `task` reads `shape`.
-    #[inline(always)]
     pub fn read(
-        &mut self,
-        shape: ShapeId,
-        task: TaskRef,
-        progress: &impl Progress,
-        depend: &mut impl Depend,
-    ) {
-        match self.pieces.lone(&self.shapes[shape].links) {
-            Some((history, load)) => history.read(task, progress, load, depend),
-            None => self.read_pieces(shape, task, progress, depend),
-        }
-    }
-
-    #[inline(never)]
-    fn read_pieces(
         &mut self,
         shape: ShapeId,
         task: TaskRef,
@@ -129,22 +116,7 @@ impl Tracker {
     }
 
     /// Records that `task` writes `shape`, after reading it if `also_reads`.
-    #[inline(always)]
     pub fn write(
-        &mut self,
-        shape: ShapeId,
-        task: TaskRef,
-        also_reads: bool,
-        depend: &mut impl Depend,
-    ) {
-        match self.pieces.lone(&self.shapes[shape].links) {
-            Some((history, _)) => history.write(task, also_reads, depend),
-            None => self.write_pieces(shape, task, also_reads, depend),
-        }
-    }
-
-    #[inline(never)]
-    fn write_pieces(
         &mut self,
         shape: ShapeId,
         task: TaskRef,
@@ -181,22 +153,37 @@ impl Tracker {
     #[inline]
     pub fn tidy(&mut self, progress: &impl Progress) {
         if self.is_untidy() {
+            self.adapt();
+        }
+        if self.is_untidy() {
             self.collect(progress);
         }
     }
 
     #[cold]
+    fn adapt(&mut self) {
+        let returned = self.ghosts.count_returned(self.shapes.tiles());
+        self.allowance = match 8 * returned > self.shapes.len() {
+            true => (2 * self.limit).min(ALLOWANCE.1),
+            false => (self.allowance / 2).max(ALLOWANCE.0),
+        };
+        self.limit = self.limit.max(self.allowance);
+    }
+
+    #[cold]
     fn collect(&mut self, progress: &impl Progress) {
-        self.shapes.clear(MIN_LIMIT);
-        self.pieces.collect(progress, MIN_LIMIT);
+        self.ghosts.add(self.shapes.tiles());
+        let capacity = 2 * self.limit.min(ALLOWANCE.1);
+        self.shapes.clear(capacity);
+        self.pieces.collect(progress, capacity);
         // Each survivor may get its shape back, and as much again must be new before the next pass.
-        self.limit = MIN_LIMIT.max(3 * self.pieces.load());
+        self.limit = self.allowance.max(3 * self.pieces.load());
     }
 
     /// Forgets everything, and gives back all but a little memory.
     pub fn clear(&mut self) {
         self.shapes.clear(KEPT_CAPACITY);
         self.pieces.clear(KEPT_CAPACITY);
-        self.limit = MIN_LIMIT;
+        (self.limit, self.allowance, self.ghosts) = (ALLOWANCE.0, ALLOWANCE.0, Ghosts::default());
     }
 }

@@ -18,10 +18,12 @@ pub(super) type PieceId = u32;
 /// A piece, for as long as its slot keeps this version.
 ///
 /// One word, because loading two fresh half-word stores at once waits for every earlier store.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Link(u64);
 
 impl Link {
+    pub const NONE: Self = Self(u64::MAX);
+
     #[inline]
     fn new(piece: PieceId, version: u32) -> Self {
         Self(u64::from(version) << 32 | u64::from(piece))
@@ -90,12 +92,18 @@ impl Pieces {
         self.slots[link.piece() as usize].history.write(task, also_reads, depend);
     }
 
-    /// The history of the one piece that `links` names, if it is still there, and the load.
+    /// The one piece that `links` names, if it is still there.
     #[inline(always)]
-    pub fn lone(&mut self, links: &Links) -> Option<(&mut History, &mut usize)> {
+    pub fn lone(&self, links: &Links) -> Option<(Link, &History)> {
         let [link] = *(!links.spilled()).then(|| links.as_slice())? else { return None };
-        let slot = self.slots.get_mut(link.piece() as usize)?;
-        (slot.version == link.version()).then_some((&mut slot.history, &mut self.load))
+        let slot = self.slots.get(link.piece() as usize)?;
+        (slot.version == link.version()).then_some((link, &slot.history))
+    }
+
+    /// The history of a piece that is still there, and the load.
+    #[inline(always)]
+    pub fn history(&mut self, link: Link) -> (&mut History, &mut usize) {
+        (&mut self.slots[link.piece() as usize].history, &mut self.load)
     }
 
     pub fn users(&self, tile: &Tile, mut each: impl FnMut(TaskRef)) {

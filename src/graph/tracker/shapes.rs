@@ -63,19 +63,29 @@ impl Shapes {
         self.shapes.len()
     }
 
+    pub fn tiles(&self) -> impl Iterator<Item = Tile> {
+        self.shapes.iter().map(|shape| shape.tile)
+    }
+
     #[inline(always)]
     fn is(&self, id: usize, tile: &Tile) -> bool {
         self.shapes.get(id).is_some_and(|Shape { tile: known, .. }| {
             known.start == tile.start
-                && (known.bytes ^ tile.bytes)
-                    | (known.rows ^ tile.rows)
-                    | (known.stride ^ tile.stride)
-                    == 0
+                && known.bytes == tile.bytes
+                && known.stride == tile.stride
+                && (tile.stride == 0 || known.rows == tile.rows)
         })
     }
 
     #[inline(always)]
-    pub fn intern(&mut self, tile: Tile) -> ShapeId {
+    pub fn intern(&mut self, tile: Tile) -> (ShapeId, &mut Shape) {
+        let id = self.id_of(tile);
+        // SAFETY: each way to an id has found it in the list, or put it there.
+        (id, unsafe { self.shapes.get_unchecked_mut(id.0 as usize) })
+    }
+
+    #[inline(always)]
+    fn id_of(&mut self, tile: Tile) -> ShapeId {
         let first = self.guesses[0];
         if self.is(first, &tile) {
             self.guesses[0] = first + 1;

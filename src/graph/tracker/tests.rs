@@ -1,6 +1,7 @@
 //! The tracker against a model that keeps the history of every byte.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 
 use fastrand::Rng;
 
@@ -74,23 +75,26 @@ impl Model {
     fn submit(&mut self, tracker: &mut Tracker, args: &[(Tile, Access)]) {
         let me = task(self.ancestors.len() as u64);
         let (mut edges, mut needs) = (0, 0);
-        let mut depend = |before, needed| {
-            edges |= bit(before);
-            needs |= if needed { bit(before) } else { 0 };
+        let mut given = 0;
+        let mut depend = |before: TaskRef, needed| {
+            if before != me && before.seq != 0 {
+                given += 1;
+                edges |= bit(before);
+                needs |= if needed { bit(before) } else { 0 };
+            }
         };
         tracker.tidy(self);
-        let shapes: Vec<_> =
-            args.iter().map(|&(tile, access)| (tracker.shape(tile), access)).collect();
-        for &(shape, access) in &shapes {
-            match access {
-                Access::In => tracker.read(shape, me, self, &mut depend),
-                Access::InOut => tracker.write(shape, me, true, &mut depend),
-                Access::Out => {}
-            }
+        let uses: Vec<_> = args
+            .iter()
+            .map(|&(tile, access)| tile.as_arg(access != Access::Out, access != Access::In))
+            .collect();
+        let mut footprint = Footprint::default();
+        let Ok(()) = tracker.look_up(&uses, &mut footprint, |_, _| Ok::<_, Infallible>(()));
+        match footprint.direct_bound() {
+            Some(_) => tracker.enter_direct(&footprint, me, self, &mut depend),
+            None => tracker.enter(&footprint, me, self, &mut depend),
         }
-        for &(shape, _) in shapes.iter().filter(|(_, access)| *access == Access::Out) {
-            tracker.write(shape, me, false, &mut depend);
-        }
+        assert!(footprint.direct_bound().is_none_or(|most| given <= most));
 
         let (mut hazards, mut sources) = (0, 0);
         for &(tile, access) in args {
@@ -238,9 +242,9 @@ impl Stream {
 #[test]
 fn new_addresses_do_not_pile_up() {
     let mut stream = Stream::new(1000);
-    for at in 0..2 * MIN_LIMIT {
+    for at in 0..2 * ALLOWANCE.1 {
         assert!(stream.submit(Tile::span(8 * at, 8), Access::Out).is_empty());
-        assert!(stream.tracker.shapes.len() + stream.tracker.pieces.load() <= MIN_LIMIT + 2);
+        assert!(stream.tracker.shapes.len() + stream.tracker.pieces.load() <= ALLOWANCE.1 + 2);
     }
 }
 
@@ -296,14 +300,37 @@ fn reading_merges_pieces_whose_writers_have_finished() {
     assert!(stream.submit(Tile::span(5, 1), Access::Out).is_superset(&(1091..=1100).collect()));
 }
 
+/// Looks `tile` up, raises its stamp and gives the old one.
+fn restamp(tracker: &mut Tracker, tile: Tile) -> u64 {
+    let mut old = 0;
+    let Ok(()) =
+        tracker.look_up(&[tile.as_arg(true, true)], &mut Footprint::default(), |_, stamp| {
+            old = std::mem::replace(stamp, *stamp + 1);
+            Ok::<_, Infallible>(())
+        });
+    old
+}
+
 #[test]
 fn a_stamp_stays_with_its_shape() {
     let mut tracker = Tracker::default();
-    let shape = tracker.shape(Tile::span(0, 8));
-    *tracker.stamp(shape) = 7;
-    let (other, again) = (tracker.shape(Tile::span(0, 4)), tracker.shape(Tile::span(0, 8)));
-    assert_eq!((*tracker.stamp(other), *tracker.stamp(again)), (0, 7));
+    let stamps = [8, 4, 8].map(|bytes| restamp(&mut tracker, Tile::span(0, bytes)));
+    assert_eq!(stamps, [0, 0, 1]);
     tracker.clear();
-    let shape = tracker.shape(Tile::span(0, 8));
-    assert_eq!(*tracker.stamp(shape), 0);
+    assert_eq!(restamp(&mut tracker, Tile::span(0, 8)), 0);
+}
+
+#[test]
+fn shapes_are_kept_only_if_they_come_back() {
+    const BUFFERS: usize = 100_000;
+    let mut stream = Stream::new(10);
+    let mut sweep = || {
+        for at in 0..BUFFERS {
+            stream.submit(Tile::span(64 * at, 64), Access::InOut);
+        }
+        stream.tracker.shapes.len()
+    };
+    assert!(sweep() <= ALLOWANCE.0);
+    sweep();
+    assert_eq!(sweep(), BUFFERS);
 }
