@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::codec::{self, Shape};
+use super::length::Stopwatch;
 use super::{BROKEN, Bell, Cell, INLINE_WORDS, Mailbox, Phase, QUIT, READY, word};
 use crate::call::{Arg, Work};
 use crate::clock;
@@ -21,6 +22,7 @@ pub(crate) struct Consumer<'a> {
     bell: &'a Bell,
     patience: Patience,
     pace: Pace,
+    stopwatch: Stopwatch,
     position: u64,
     failures: u64,
     /// Private copies of the current task.
@@ -36,6 +38,7 @@ impl<'a> Consumer<'a> {
             bell,
             patience,
             pace: Pace::default(),
+            stopwatch: Stopwatch::new(),
             position: 0,
             failures: 0,
             words,
@@ -94,6 +97,8 @@ impl<'a> Consumer<'a> {
         let span = self.pace.pause(self.position, streaming());
         loop {
             spin.let_batch_gather(span, streaming);
+            // For writing, which spares the claim a second trip.
+            prefetch(cell);
             if cell.state.load(Relaxed) == posted {
                 self.pace.resume(self.position, streaming());
                 return true;
@@ -161,7 +166,13 @@ impl<'a> Consumer<'a> {
             cell.started.store(clock::now(), Relaxed);
         }
         let began = (shape.get(Shape::TRACED) != 0).then(clock::ticks);
+        let sampled = self.stopwatch.start();
         let outcome = run(callable, work, &cell.stop);
+        if let Some(length) = sampled.map(|began| self.stopwatch.stop(began) as u32)
+            && self.mailbox.0.length.load(Relaxed) != length
+        {
+            self.mailbox.0.length.store(length, Relaxed);
+        }
         if let Some(began) = began {
             cell.ticks[0].store(began, Relaxed);
             cell.ticks[1].store(clock::ticks(), Relaxed);

@@ -32,6 +32,7 @@
 
 mod codec;
 mod consumer;
+mod length;
 #[cfg(all(test, loom))]
 mod model;
 mod producer;
@@ -45,6 +46,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 pub(crate) use consumer::Consumer;
+pub(crate) use length::Length;
 pub(crate) use producer::{Answer, Life, Order, Producer};
 pub use single_slot::SingleSlot;
 pub(crate) use single_slot::Verdict;
@@ -112,6 +114,8 @@ struct Fields {
     wake_at: CachePadded<AtomicU64>,
     /// Not zero while the parent posts in quick succession.
     streaming: CachePadded<AtomicU32>,
+    /// The child's latest `Length`.
+    length: CachePadded<std::sync::atomic::AtomicU32>,
     /// `QUIT` once the child should leave.
     quit: AtomicU64,
     /// 0, `READY` or `BROKEN`.

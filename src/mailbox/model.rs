@@ -42,6 +42,7 @@ fn new_mailbox() -> Mailbox {
         quit: Default::default(),
         life: Default::default(),
         message_len: Default::default(),
+        length: Default::default(),
         message: Default::default(),
         cells: Default::default(),
         spill: Default::default(),

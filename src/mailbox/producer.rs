@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::codec::{self, Shape};
-use super::{BROKEN, CELLS, INLINE_WORDS, Mailbox, Phase, QUIT, READY, SPILL_WORDS, word};
+use super::{BROKEN, CELLS, INLINE_WORDS, Length, Mailbox, Phase, QUIT, READY, SPILL_WORDS, word};
 use crate::call::Work;
 use crate::sync::{fence, prefetch};
 
@@ -91,6 +91,11 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
     /// The number of tasks that have been answered.
     pub(crate) fn answered(&self) -> u64 {
         self.head
+    }
+
+    /// How long the child says that its latest tasks took.
+    pub(crate) fn length(&self) -> Length {
+        Length::from_word(self.mailbox.0.length.load(Relaxed))
     }
 
     /// Adds a task; false if there is no room. The child may sleep on until [`Producer::wake`].

@@ -74,6 +74,8 @@ pub(super) struct Lane {
     /// The `answered` count at the last look, by the stealing, the arming and the timeout code.
     pub(super) seen_by_thief: u64,
     pub(super) seen_by_watch: u64,
+    /// That count, and whether it had a task, when the width was last set.
+    pub(super) seen_by_width: (u64, bool),
     /// The position of a timed task that was seen running, and when it first was.
     pub(super) seen_running: Option<(u64, u64)>,
     pub(super) next_checkup: u64,
@@ -108,6 +110,7 @@ impl Lane {
             strikes: 0,
             seen_by_thief: 0,
             seen_by_watch: 0,
+            seen_by_width: (0, false),
             seen_running: None,
             next_checkup: 0,
             stopped_for: 0,

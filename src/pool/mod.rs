@@ -11,6 +11,7 @@ mod groups;
 mod lane;
 mod placement;
 mod watch;
+mod width;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -78,6 +79,9 @@ struct Crew {
     /// The lane that the next harvest begins with.
     first: usize,
     next_steal: u64,
+    /// See `width.rs`.
+    width: usize,
+    next_width: u64,
     /// The number of lanes with a task.
     busy: u32,
     respawned: u64,
@@ -116,6 +120,8 @@ impl Pool {
             .collect();
         *self.crew.lock() = (!lanes.is_empty()).then(|| Crew {
             touched: Vec::with_capacity(lanes.len()),
+            width: lanes.len(),
+            next_width: 0,
             lanes,
             backlog: Ranked::default(),
             groups: VecDeque::new(),

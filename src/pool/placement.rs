@@ -59,7 +59,7 @@ impl Crew {
 
     /// Whether lane `index` takes tasks at all.
     #[inline(always)]
-    fn is_open(&self, index: usize) -> bool {
+    pub(super) fn is_open(&self, index: usize) -> bool {
         self.lanes[index].is_ready() && !self.is_kept_for_group(index)
     }
 
@@ -76,8 +76,7 @@ impl Crew {
 
     fn has_idle_lane(&self) -> bool {
         (self.busy as usize) < self.lanes.len()
-            && (0..self.lanes.len())
-                .any(|index| self.lanes[index].len() == 0 && self.accepts(index))
+            && (0..self.width()).any(|index| self.lanes[index].len() == 0 && self.accepts(index))
     }
 
     /// Posts queued tasks for as long as rings take them.
@@ -158,13 +157,13 @@ impl Crew {
             return open
                 .min_by_key(|&index| ahead(&self.lanes[index]) + self.lanes[index].len().min(1));
         }
+        let width = self.width();
         if !self.is_streaming() {
-            return shortest(self, self.lanes.len());
+            return shortest(self, width);
         }
         // The caller needs a CPU, so the last children get only what the others cannot take.
-        let spare = self.lanes.len().min(self.policy.cpus.max(2) - 1);
-        self.current =
-            (shortest(self, spare).or_else(|| shortest(self, self.lanes.len()))?, RUN - 1);
+        let spare = width.min(self.policy.cpus.max(2) - 1);
+        self.current = (shortest(self, spare).or_else(|| shortest(self, width))?, RUN - 1);
         Some(self.current.0)
     }
 

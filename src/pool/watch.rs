@@ -72,8 +72,10 @@ impl Crew {
             next = next.min(self.care_for(index, now, ended));
         }
         let had_turns = self.turns.is_some();
+        self.adjust_width(now);
         self.pump(ended);
         self.share_out(true, ended);
+        next = next.min(self.adjust_width(now));
         self.has_priorities &= self.busy != 0;
         if !had_turns && self.turns.is_some() {
             next = now;

@@ -1,0 +1,59 @@
+//! How long a child's tasks take, as a hint for placing the next ones.
+
+use crate::clock::{self, US};
+
+/// A class of mean running times.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Length {
+    /// About what it costs the parent to post a task and collect it.
+    Tiny = 2,
+    /// Too short to have slept: it needs a CPU throughout.
+    Short = 1,
+    /// Or unknown.
+    #[default]
+    Long = 0,
+}
+
+const TINY: u64 = 300;
+const SHORT: u64 = 20 * US;
+/// One in this many short tasks is timed. A prime, so that each task of a loop gets its turn.
+const STRIDE: u32 = 13;
+/// A longer time counts as this one, so that one preemption is soon forgotten.
+const LONGEST: u64 = 3 * SHORT;
+
+impl Length {
+    /// The child may have written anything.
+    pub(super) fn from_word(word: u32) -> Self {
+        [Self::Tiny, Self::Short].into_iter().find(|&it| it as u32 == word).unwrap_or_default()
+    }
+}
+
+/// Times a sample of the tasks.
+pub(super) struct Stopwatch {
+    mean: u64,
+    skip: u32,
+}
+
+impl Stopwatch {
+    pub(super) fn new() -> Self {
+        Self { mean: LONGEST, skip: 0 }
+    }
+
+    /// The time, if this task is to be timed.
+    #[inline(always)]
+    pub(super) fn start(&mut self) -> Option<u64> {
+        let left = self.skip.checked_sub(1);
+        self.skip = left.unwrap_or(0);
+        left.is_none().then(clock::now)
+    }
+
+    pub(super) fn stop(&mut self, began: u64) -> Length {
+        self.mean = (3 * self.mean + (clock::now() - began).min(LONGEST)) / 4;
+        self.skip = if self.mean < 2 * US { STRIDE - 1 } else { 0 };
+        match self.mean {
+            ..TINY => Length::Tiny,
+            TINY..SHORT => Length::Short,
+            _ => Length::Long,
+        }
+    }
+}
