@@ -235,13 +235,12 @@ impl Slot {
     }
 }
 
-/// Fetches the lines of the slot at `slot` that a task with a payload of `bytes` uses.
+/// Fetches the lines of the slot at `slot` that are needed to run a task with a payload of `bytes`.
 #[inline(always)]
 pub(super) fn prefetch_slot(slot: *const Slot, bytes: usize) {
     let line = |number: usize| prefetch(slot.wrapping_byte_add(64 * number));
     line(0);
     if bytes != 0 {
-        line(1);
         line(2);
     }
     if bytes > 64 {
@@ -249,6 +248,8 @@ pub(super) fn prefetch_slot(slot: *const Slot, bytes: usize) {
     }
     if bytes > 128 {
         line(4);
+    }
+    if bytes > 192 {
         line(5);
     }
 }

@@ -56,6 +56,7 @@ impl Vacant {
     #[inline(always)]
     pub(in crate::graph) fn prefetch(&self, bytes: usize) {
         prefetch_slot(self.slot.as_ptr(), bytes);
+        prefetch(self.slot().edges.0.get());
         prefetch(self.slot().order.get());
     }
 
