@@ -270,15 +270,25 @@ impl<L> Threads<L> {
         self.shared.top() > 0 || self.has_pinned_work(thread)
     }
 
-    /// Comes before the pool thread `thread` runs the task with this `serial`.
+    /// Comes before `thread` runs the task with this `serial`. True if that is a pool thread which
+    /// is close behind the submitter.
     #[inline(always)]
-    pub(crate) fn keep_distance(&self, seat: &mut Seat<L>, thread: Option<usize>, serial: u32) {
+    pub(crate) fn keep_distance(
+        &self,
+        seat: &mut Seat<L>,
+        thread: Option<usize>,
+        serial: u32,
+    ) -> bool {
         let streaming = || self.streaming.load(Relaxed);
-        if streaming() && !seat.trail.is_clear(serial) && thread.is_some() {
+        if thread.is_none() || !streaming() {
+            return false;
+        }
+        if !seat.trail.is_clear(serial) {
             let wanted =
                 || streaming() && !self.has_urgent_work(thread) && !self.seating.is_wanted();
             seat.trail.look(serial, seat.runs, || self.callers.head.load(Relaxed) as u32, wanted);
         }
+        seat.trail.is_close
     }
 
     /// The next task for `seat`, which the pool thread `thread` or a caller holds.

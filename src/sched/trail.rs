@@ -22,6 +22,8 @@ pub(super) struct Trail {
     head: u32,
     time: u64,
     runs: u64,
+    /// Whether that look found it keeping up with a brisk stream.
+    pub(super) is_close: bool,
 }
 
 fn is_after(serial: u32, other: u32) -> bool {
@@ -47,14 +49,14 @@ impl Trail {
         let submitted = u64::from(newest.wrapping_sub(self.head));
         let is_brisk = now - self.time < submitted * BRISK;
         let keeps_up = 4 * (runs - self.runs + u64::from(MARGIN)) >= 3 * submitted;
-        let is_close = is_after(serial.wrapping_add(2 * MARGIN), newest);
         (self.head, self.time, self.runs) = (newest, now, runs);
-        if !is_brisk || !keeps_up {
+        self.is_close = is_brisk && keeps_up;
+        if !self.is_close {
             // Far enough to judge the pace again.
             self.horizon = newest.wrapping_add(MARGIN / 4);
             return;
         }
-        if is_close {
+        if is_after(serial.wrapping_add(2 * MARGIN), newest) {
             while now < self.time + PAUSE && wanted() {
                 std::hint::spin_loop();
                 now = clock::now();

@@ -164,8 +164,10 @@ impl Engine {
             return self.execute_unusual(flow, hand, hold, rank);
         }
 
-        self.threads.keep_distance(&mut hand.seat(), hand.thread, hold.serial());
-        hold.prefetch_successors();
+        // Close behind the submitter, the successors' slots may still be in its hands.
+        if !self.threads.keep_distance(&mut hand.seat(), hand.thread, hold.serial()) {
+            hold.prefetch_successors();
+        }
         self.call_plain(hand, &hold, clock::coarse_ms());
         flow.end_plain(hold);
     }
