@@ -3,6 +3,7 @@
 
 mod descriptor;
 #[cfg(feature = "capi")]
+mod headroom;
 mod library;
 #[cfg(not(loom))]
 mod load;

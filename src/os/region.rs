@@ -43,6 +43,7 @@ impl Region {
             return Err(fail(io::Error::from_raw_os_error(libc::ENOMEM)));
         }
         let len = bytes.max(1).next_multiple_of(Self::ALIGNMENT);
+        super::headroom::check(len).map_err(fail)?;
         let reservation = Reservation::far_away(len + 2 * GUARD + Self::ALIGNMENT).map_err(fail)?;
         let start = (reservation.0.start + GUARD).next_multiple_of(Self::ALIGNMENT);
         let file = create_file(name, len);

@@ -7,7 +7,7 @@ use std::thread::{Builder, JoinHandle};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use crate::error::{Error, Result};
-use crate::os::fork_generation;
+use crate::os::{fork_generation, headroom};
 
 const PREFIX: &str = "dw-";
 
@@ -44,6 +44,8 @@ pub(crate) fn spawn_thread(
 ) -> Result<JoinHandle<()>> {
     let name = format!("{PREFIX}{}", name.strip_prefix(PREFIX).unwrap_or(name)).replace('\0', "");
     let builder = Builder::new().name(name.clone()).stack_size(stack_bytes);
+    let fail = |cause| Error::system(format_args!("start the thread {name}"), cause);
+    headroom::check(stack_bytes).map_err(fail)?;
     count_nameless(1);
     let body = move || {
         count_nameless(-1);
@@ -51,7 +53,7 @@ pub(crate) fn spawn_thread(
     };
     with_signals_blocked(|| builder.spawn(body)).map_err(|cause| {
         count_nameless(-1);
-        Error::system(format_args!("start the thread {name}"), cause)
+        fail(cause)
     })
 }
 

@@ -34,7 +34,7 @@ pub(super) struct Flow<'a> {
     owed: Option<(Hold, u32)>,
     /// Holds on nodes that will not run again.
     pub(super) ended: Ended,
-    for_pools: [SmallVec<[Hold; 32]>; 2],
+    for_pools: [SmallVec<[Hold; HARVEST]>; 2],
     /// Queued tasks that no seat of this thread could take.
     for_threads: SmallVec<[u64; 32]>,
     must_notify: bool,
