@@ -12,3 +12,7 @@ set_target_properties(distworker_python PROPERTIES
 target_compile_options(distworker_python PRIVATE -Wall -Wextra)
 target_link_libraries(distworker_python PRIVATE DistWorker::distworker Python::Module)
 install(TARGETS distworker_python DESTINATION .)
+
+# For `distworker new`.
+install(DIRECTORY ../examples DESTINATION share/distworker
+        PATTERN __pycache__ EXCLUDE PATTERN outputs EXCLUDE)
