@@ -88,3 +88,15 @@ pub(crate) fn prefetch<T>(address: *const T) {
         std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
     }
 }
+
+/// Like [`prefetch`], but other cores keep their copies.
+#[inline(always)]
+pub(crate) fn prefetch_to_read<T>(address: *const T) {
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+}

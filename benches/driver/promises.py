@@ -17,7 +17,7 @@ def oversubscription(runner: Runner) -> Section:
         shares = []
         for graph in ("independent", "stencil"):
             case = command("distworker", graph, mode, work=work, tasks=8192 if work else 65536)
-            found = runner.interleave({n: [case.plus(workers=n)] for n in counts}, 3)
+            found = runner.interleave({n: [case.plus(workers=n)] for n in counts}, 5)
             times = [result.ns for result in found.values()]
             shares.append(min(times) / times[-1])
             rows.append([f"{mode}, {graph}, {size}", *times, shares[-1]])
@@ -33,7 +33,7 @@ def tracing(runner: Runner) -> Section:
         costs = []
         for graph in ("independent", "chain", "stencil"):
             case = command("distworker", graph, mode)
-            found = runner.interleave({on: [case.plus(trace=on)] for on in (0, 1)}, 7)
+            found = runner.interleave({on: [case.plus(trace=on)] for on in (0, 1)}, 15)
             costs.append(found[1].ns / found[0].ns)
             rows.append([f"{mode}, {graph}", found[0].ns, found[1].ns, costs[-1]])
         targets.append(Target(f"tracing empty tasks: {mode}", "on ÷ off", max(costs), at_most=1.5))

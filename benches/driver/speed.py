@@ -57,7 +57,7 @@ def threads(runner: Runner) -> Section:
         empty_race(runner, graph, {"ours": command("distworker", graph, "threads")})
         for graph in GRAPHS
     ]
-    for title, found in zip(GRAPHS.values(), runner.interleave_all(races, 7), strict=True):
+    for title, found in zip(GRAPHS.values(), runner.interleave_all(races, 15), strict=True):
         speedup = best_peer(found) / found["ours"].ns
         rows.append([title, *(result.ns for result in found.values()), speedup])
         targets.append(Target(f"empty tasks on threads: {title}", SPEEDUP, speedup, at_least=3))
@@ -77,7 +77,7 @@ def children(runner: Runner) -> Section:
     for graph in graphs:
         ours = {k: command("distworker", graph, "children", workers=n) for k, n in counts.items()}
         races.append(empty_race(runner, graph, ours))
-    for graph, found in zip(graphs, runner.interleave_all(races, 7), strict=True):
+    for graph, found in zip(graphs, runner.interleave_all(races, 15), strict=True):
         speedup = best_peer(found) / min(found[name].ns for name in counts)
         rows.append([graph, *(result.ns for result in found.values()), speedup])
         if graph != "stencil":
@@ -142,7 +142,7 @@ def metg(runner: Runner) -> Section:
     curves: dict[str, list[float]] = {name: [] for name in ("distworker", *PEERS)}
     chosen = []
     races = [metg_race(runner, size) for size in sizes]
-    for size, found in zip(sizes, runner.interleave_all(races, 5), strict=True):
+    for size, found in zip(sizes, runner.interleave_all(races, 11), strict=True):
         for name, result in found.items():
             curves[name].append(100 * paired_ratio(result, "work_ns", "ns_per_task") / runner.cores)
         if size in (2000, 16000):
@@ -182,7 +182,7 @@ def replay(runner: Runner) -> Section:
         races.append(Race(entries))
     rows: list[Row] = []
     targets = []
-    for graph, found in zip(graphs, runner.interleave_all(races, 7), strict=True):
+    for graph, found in zip(graphs, runner.interleave_all(races, 15), strict=True):
         ours, theirs = (min(found[n].ns, found[f"{n}, 1 thread"].ns) for n in ("distworker", "TBB"))
         title, speedup = GRAPHS[graph], theirs / ours
         rows.append([title, *(result.ns for result in found.values()), speedup])
@@ -217,7 +217,7 @@ def cholesky(runner: Runner) -> Section:
         }
         races.append(Race(entries | cholesky_peers(runner, n, tile), PEERS, hopeless=1.5))
     # Small tiles take long; large ones are quick, and differ by little.
-    results = runner.interleave_all(races[:3], 3) + runner.interleave_all(races[3:], 5)
+    results = runner.interleave_all(races[:3], 3) + runner.interleave_all(races[3:], 9)
     for tile, found in zip(tiles, results, strict=True):
         for name, result in found.items():
             curves[name].append(result["gflops"])

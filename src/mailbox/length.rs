@@ -14,7 +14,7 @@ pub(crate) enum Length {
     Long = 0,
 }
 
-const TINY: u64 = 300;
+const TINY: u64 = 450;
 const SHORT: u64 = 20 * US;
 /// One in this many short tasks is timed. A prime, so that each task of a loop gets its turn.
 const STRIDE: u32 = 13;

@@ -29,12 +29,15 @@ impl Crew {
         }
         if now >= self.next_width {
             self.next_width = now + LOOK_EVERY;
+            let is_narrow = self.width < count;
             let lengths = self.lanes.iter_mut().filter_map(|lane| {
                 let look = (lane.ring.answered(), lane.len() != 0);
                 let (answered, was_busy) = std::mem::replace(&mut lane.seen_by_width, look);
                 match answered != look.0 || look.1 && lane.ring.have_ended(1) {
                     true => Some(lane.ring.length()),
-                    false => (was_busy && look.1).then_some(Length::Long),
+                    // Among many children, one that has not started may only lack a CPU.
+                    false => (was_busy && look.1 && (is_narrow || lane.ring.is_running()))
+                        .then_some(Length::Long),
                 }
             });
             self.width = match lengths.min() {

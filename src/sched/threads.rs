@@ -21,8 +21,8 @@ use crate::limits::MAX_NESTING_DEPTH;
 use crate::spin::{Patience, Spin};
 use crate::sync::Mutex;
 
-/// The most tasks taken from another queue at once.
-const BATCH: usize = 64;
+/// The most tasks taken from another queue at once. A deque that passes 64 grows, and later shrinks.
+const BATCH: usize = 32;
 /// A thread looks at the other queues first once in this many tasks, so that its own work cannot
 /// starve them. The number is a guess.
 const FAIRNESS: u64 = 256;

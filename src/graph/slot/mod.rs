@@ -42,7 +42,7 @@ pub(super) use self::state::{INDEX_BITS, LOW};
 pub(crate) use self::vacant::Vacant;
 use super::{Domain, Fault, Kind, Label, OnComplete, Options, Order, Spec};
 use crate::call::{Arg, Work};
-use crate::sync::prefetch;
+use crate::sync::{prefetch, prefetch_to_read};
 
 #[derive(Clone, Copy)]
 struct Edge {
@@ -52,7 +52,9 @@ struct Edge {
 }
 
 const NO_EDGE: Edge = Edge { next: ptr::null(), owner: ptr::null() };
+/// The edges that share one line, and those that fit in the slot at all.
 const INLINE_EDGES: usize = 4;
+const SPARE_EDGES: usize = 16;
 const INLINE_BYTES: usize = 256;
 /// A slot keeps heap blocks up to this size for its next node.
 const KEPT_BYTES: usize = 2048;
@@ -120,6 +122,7 @@ pub(super) struct Slot {
     more_edges: UnsafeCell<Vec<Edge>>,
     staged: UnsafeCell<Staged>,
     notes: UnsafeCell<Notes>,
+    spare_edges: UnsafeCell<MaybeUninit<[Edge; SPARE_EDGES]>>,
 }
 
 #[repr(C, align(64))]
@@ -153,6 +156,7 @@ impl Slot {
             more_edges: UnsafeCell::default(),
             staged: UnsafeCell::default(),
             notes: UnsafeCell::default(),
+            spare_edges: UnsafeCell::new(MaybeUninit::uninit()),
         }
     }
 
@@ -236,21 +240,21 @@ impl Slot {
 }
 
 /// Fetches the lines of the slot at `slot` that are needed to run a task with a payload of `bytes`.
+/// The payload is only shared, since the task may yet go to another thread.
 #[inline(always)]
 pub(super) fn prefetch_slot(slot: *const Slot, bytes: usize) {
-    let line = |number: usize| prefetch(slot.wrapping_byte_add(64 * number));
-    line(0);
-    if bytes != 0 {
-        line(2);
-    }
-    if bytes > 64 {
-        line(3);
-    }
-    if bytes > 128 {
-        line(4);
-    }
-    if bytes > 192 {
-        line(5);
+    prefetch(slot);
+    payload_lines(slot, bytes, prefetch_to_read);
+}
+
+#[inline(always)]
+fn payload_lines(slot: *const Slot, bytes: usize, each: impl Fn(*const Slot)) {
+    let first = slot.wrapping_byte_add(std::mem::offset_of!(Slot, inline));
+    for offset in (0..INLINE_BYTES).step_by(64) {
+        if offset >= bytes {
+            return;
+        }
+        each(first.wrapping_byte_add(offset));
     }
 }
 
@@ -505,6 +509,9 @@ impl Slot {
     unsafe fn edge_memory(&self, count: usize) -> *mut Edge {
         if count <= INLINE_EDGES {
             return self.edges.0.get().cast();
+        }
+        if count <= SPARE_EDGES {
+            return self.spare_edges.get().cast();
         }
         // SAFETY: by the contract.
         let edges = unsafe { &mut *self.more_edges.get() };

@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::{
-    Edge, Fixed, Hold, INDEX_BITS, INLINE_BYTES, LOW, Node, Notes, Phase, Slot, prefetch_slot,
+    Edge, Fixed, Hold, INDEX_BITS, INLINE_BYTES, LOW, Node, Notes, Phase, Slot, payload_lines,
     reserve,
 };
 use crate::call::Arg;
@@ -55,7 +55,8 @@ impl Vacant {
 
     #[inline(always)]
     pub(in crate::graph) fn prefetch(&self, bytes: usize) {
-        prefetch_slot(self.slot.as_ptr(), bytes);
+        prefetch(self.slot.as_ptr());
+        payload_lines(self.slot.as_ptr(), bytes, prefetch);
         prefetch(self.slot().edges.0.get());
         prefetch(self.slot().order.get());
     }
