@@ -1,6 +1,7 @@
 //! Stopping nodes before their end: by request, or because their time is up.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 
 use rustc_hash::FxHashSet;
 
@@ -49,17 +50,17 @@ impl Engine {
         self.interrupt(self.nested_in(&FxHashSet::from_iter([parent])), &cancelled());
     }
 
+    /// The nodes in `parents`, at any depth, that have not been cancelled.
     fn nested_in(&self, parents: &FxHashSet<u64>) -> Vec<u64> {
         let is_nested = |&id: &u64| {
             self.table.lock(id).is_some_and(|task| {
-                task.node().lineage().skip(1).any(|outer| parents.contains(&outer.id()))
+                !task.state().has(Flag::Cancelled)
+                    && task.node().lineage().skip(1).any(|outer| parents.contains(&outer.id()))
             })
         };
-        if parents.is_empty() {
-            Vec::new()
-        } else {
-            self.table.unfinished().filter(is_nested).collect()
-        }
+        // Either this sees a new node, or its submitter sees the parent's stop flag.
+        fence(SeqCst);
+        self.table.unfinished().filter(is_nested).collect()
     }
 
     /// Fails `ids` with `error`, cancels what is nested in them, and ends those that can be ended.
@@ -67,8 +68,11 @@ impl Engine {
         let (mut flow, mut haunts) = (Flow::here(self), Haunts::default());
         ids.into_iter().for_each(|id| self.mark_interrupted(id, error, &mut flow, &mut haunts));
         let cancelled = cancelled();
-        for id in self.nested_in(&haunts.parents) {
-            self.mark_interrupted(id, &cancelled, &mut flow, &mut haunts);
+        // A task goes on nesting until it is marked, which may be after the search has passed.
+        while !haunts.parents.is_empty() {
+            for id in self.nested_in(&std::mem::take(&mut haunts.parents)) {
+                self.mark_interrupted(id, &cancelled, &mut flow, &mut haunts);
+            }
         }
         // A pool checks for a fault when it takes or posts a task, under its lock. So under that
         // lock each of these is either in the pool or never will be.

@@ -274,6 +274,12 @@ impl Engine {
         if let Some(fault) = fault {
             locked.fail(fault);
             running.hold.stop_flag().store(1, Relaxed);
+            let has_nested = locked.state().has(Flag::Nests);
+            drop(locked);
+            // The other members may be blocked in a wait, where they cannot see the flag.
+            if has_nested && running.hold.options().group_size > 1 {
+                self.cancel_nested(running.hold.id());
+            }
         }
     }
 

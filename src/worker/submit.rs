@@ -1,5 +1,7 @@
 //! From a checked task to a node of the graph.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use super::flow::Flow;
 use super::frame::{Context, Running};
 use super::task::{Args, Blueprint, Task};
@@ -216,7 +218,7 @@ impl Engine {
             (id, inserted)
         };
         self.set_off(Context::Task(running), inserted);
-        if parent.state().has(Flag::Cancelled) {
+        if parent.stop_flag().load(SeqCst) != 0 {
             self.cancel(TaskId(id))?;
         }
         Ok(TaskId(id))

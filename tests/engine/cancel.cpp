@@ -197,3 +197,26 @@ TYPED_CASE(the_callback_does_not_wait_for_the_predecessors) {
     CHECK_OK(dist_worker_completions(w, reported, 2, &number));
     CHECK(number == 0 && calls == 1);
 }
+
+CASE(a_cancel_reaches_what_is_nested_deeper_while_it_works) {
+    // Many unfinished nodes make the search for nested ones long.
+    constexpr int CROWD = 30000;
+    Worker w(Config(2).set(&Config::window, 2 * CROWD));
+    Handle h = w;
+    for (int i = 0; i < CROWD; i++) w.event();
+    Count started;
+    for (uint32_t round = 1; round <= 10; round++) {
+        DistTaskId outer = w.submit(Task(THREAD, {}, [h, &started](Call outer) {
+            DistTaskId id = h.submit(Task(THREAD, {}, [h, outer, &started](Call inner) {
+                started.add();
+                while (!dist_call_should_stop(outer)) sleep_us(20);
+                while (!dist_call_should_stop(inner)) h.event(), sleep_us(20);
+            }));
+            CHECK_STATUS(h.wait(id), DIST_CANCELLED);
+        }));
+        started.await(round);
+        CHECK_OK(dist_worker_cancel(w, outer));
+        CHECK_STATUS(w.wait(outer), DIST_CANCELLED);
+    }
+    CHECK_OK(dist_worker_cancel_all(w));
+}

@@ -126,3 +126,17 @@ TYPED_CASE(a_task_that_no_pool_could_run_is_refused) {
     CHECK_STATUS(w.try_submit(nop(type == SUB ? CHIP : SUB)), DIST_INVALID_ARGUMENT);
     CHECK_OK(w.run(nop(type).group(2).pin(0)));
 }
+
+CASE(a_failed_member_ends_the_waits_of_the_others_for_what_they_nested) {
+    Worker w(Config(2));
+    Handle h = w;
+    Count nested;
+    Task task(THREAD, {}, [h, &nested](Call call) {
+        if (call->rank == 0) return nested.await(1), dist_call_fail(call, "boom");
+        DistTaskId from_peer = h.event();
+        nested.add();
+        CHECK_STATUS(h.wait(from_peer), DIST_CANCELLED);
+        return 0;
+    });
+    CHECK_ERROR(w.run(task.group(2)), DIST_TASK_FAILED, "boom");
+}

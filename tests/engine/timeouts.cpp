@@ -76,3 +76,15 @@ CASE(a_parent_that_times_out_stops_its_nested_tasks) {
         if (dist_worker_submit(h, stoppable(THREAD, gate).get(), &nested) == DIST_OK) dist_worker_wait(h, nested, 0);
     }).timeout(50)), DIST_TIMEOUT);
 }
+
+TYPED_CASE(what_a_task_nests_after_its_time_is_cancelled) {
+    Worker w(pool(type, 2));
+    Handle h = w;
+    Gate *gate = w.gate();
+    Task late(THREAD, {}, [=](Call call) {
+        run_until_stopped(call);
+        h.submit(stoppable(type, gate));
+        h.event();
+    });
+    CHECK_STATUS(w.run(late.timeout(10)), DIST_TIMEOUT);
+}
