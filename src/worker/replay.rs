@@ -154,7 +154,6 @@ pub(super) struct Plan {
     /// The tasks whose parameters the last launch changed.
     patched: Mutex<Vec<usize>>,
     footprint: Vec<Arg>,
-    buffers: FxHashSet<Buffer>,
     /// The latest launch, which the next one follows. Changed under the root lock.
     latest: Mutex<Option<u64>>,
 }
@@ -168,6 +167,9 @@ struct Launch {
 pub struct Graph {
     engine: Weak<Engine>,
     plan: Option<Arc<Plan>>,
+    /// The arena buffers that its tasks use. A launch needs no claim on them: they are in its
+    /// footprint, so their release follows it.
+    buffers: FxHashSet<Buffer>,
 }
 
 impl Engine {
@@ -241,8 +243,8 @@ impl Engine {
         let form =
             Form::new(tasks.len(), tasks.iter().all(|task| task.blueprint.spec.is_plain_thread()));
         let (patched, latest) = Default::default();
-        let plan = Plan { tasks, rigged, form, patched, footprint, buffers, latest };
-        Ok(Graph { engine: self.this.clone(), plan: Some(Arc::new(plan)) })
+        let plan = Plan { tasks, rigged, form, patched, footprint, latest };
+        Ok(Graph { engine: self.this.clone(), plan: Some(Arc::new(plan)), buffers })
     }
 
     fn launch(
@@ -336,10 +338,9 @@ impl Engine {
     }
 
     fn let_go_of_plan(&self, plan: Arc<Plan>) {
-        if let Some(Plan { rigged, buffers, .. }) = Arc::into_inner(plan) {
+        if let Some(Plan { rigged, .. }) = Arc::into_inner(plan) {
             // SAFETY: each launch keeps the plan until its tasks have ended.
             self.table.take_back(unsafe { rigged.into_slots() });
-            self.let_go_of_buffers(buffers);
         }
     }
 
@@ -436,6 +437,7 @@ impl Drop for Graph {
         let engine = self.engine.upgrade().filter(|engine| engine.check_usable().is_ok());
         if let Some((engine, plan)) = engine.zip(self.plan.take()) {
             engine.let_go_of_plan(plan);
+            engine.let_go_of_buffers(std::mem::take(&mut self.buffers));
         }
     }
 }

@@ -176,6 +176,25 @@ TYPED_CASE(new_buffers_belong_to_the_graph_which_outlasts_its_launches) {
     CHECK_OK(dist_worker_free(w, result));
 }
 
+TYPED_CASE(a_destroyed_graph_keeps_its_buffers_only_as_a_task_would) {
+    constexpr size_t MOST = 3 << 20;
+    Worker w(pool(type, 2).set(&Config::arena_bytes, 4 << 20));
+    Gate *gate = w.gate();
+    int *input = w.alloc(), *result = w.alloc();
+    *input = 7;
+    DistGraph *graph = capture(w, [&] {
+        DistTaskId first = w.submit(gated(type, gate, {fresh(MOST)}));
+        w.submit(copy(type, input, result).after(first));
+    });
+    launch(graph);
+    dist_graph_destroy(graph);
+    CHECK_OK(dist_worker_free(w, input));
+    Thread opener([gate] { settle(), gate->open(); });
+    w.alloc<char>(MOST);
+    CHECK_EQ(*result, 7);
+    CHECK_OK(w.drain());
+}
+
 CASE(a_graph_may_outlive_its_worker) {
     Worker w(Config(1, 1));
     DistGraph *graph = capture(w, [&] { w.submit(nop(SUB, {fresh(64)})); });
