@@ -9,6 +9,7 @@ use super::Engine;
 use super::frame::{Context, Running};
 use super::run::Hand;
 use crate::Result;
+use crate::chip::Builtin;
 use crate::clock::{self, NEVER, US};
 use crate::error::{ensure, error};
 use crate::graph::{Flag, Hold};
@@ -213,7 +214,11 @@ impl Engine {
         let hand = running.hand;
         let mut spin = Spin::new(self.threads.patience);
         // The least depth of the pinned tasks that this thread runs while it is blocked.
-        let mut pinned_from = running.hold.order().depth + 1;
+        // A PTO callable has the chip to itself, and its kernels are not pinned.
+        let mut pinned_from = match running.hold.spec().callable == Builtin::Job.id() {
+            true => MAX_NESTING_DEPTH + 1,
+            false => running.hold.order().depth + 1,
+        };
         let mut is_checked = false;
         while !goal.is_reached() {
             let found = may_help.then(|| self.find_for_blocked(running, pinned_from)).flatten();

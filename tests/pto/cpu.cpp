@@ -59,6 +59,31 @@ CASE(independent_callables_take_turns_on_a_chip) {
     });
 }
 
+CASE(nested_and_replayed_callables_wait_for_one_that_is_running) {
+    // Long kernels, so that the chip's thread has to wait for those that other threads run.
+    constexpr uint32_t COUNT = 1 << 21;
+    Worker w(level_2().set(&Config::num_threads, 4));
+    float *a = w.alloc<float>(COUNT), *results = w.alloc<float>(3 * COUNT);
+    a[0] = 2;
+    Job job(callable("diamond", {IN, IN, OUT}));
+    auto submit = [&](int which) {
+        CHECK_OK(Job(job).tensor(a, COUNT).tensor(a, COUNT).tensor(results + which * COUNT, COUNT).submit(w));
+    };
+    DistGraph *graph = nullptr;
+    CHECK_OK(dist_worker_capture_begin(w));
+    submit(1);
+    CHECK_OK(dist_worker_capture_end(w, &graph));
+    for (int round = 0; round < 6; round++) {
+        submit(0);
+        sleep_ms(1);
+        CHECK_OK(dist_graph_launch(graph, nullptr, nullptr, 0, nullptr));
+        w.submit(Task(THREAD, {in(a, COUNT), out(results + 2 * COUNT, COUNT)}, [&](Call) { submit(2); }));
+        CHECK_OK(w.drain());
+    }
+    for (int which = 0; which < 3; which++) CHECK_EQ(results[which * COUNT], 8);
+    dist_graph_destroy(graph);
+}
+
 CASE(a_staged_output_keeps_what_is_not_written) {
     Worker w(pool(CHIP, 1));
     int report[] = {0, 0, 77};
