@@ -82,6 +82,10 @@ impl Executor {
                 function.call(work, place, call.stop_flag())
             }
         };
+        // A foreign child cannot be asked: its executor would only stop waiting for it.
+        if outcome.is_err() && executors.iter().all(|it| matches!(it, Self::Function(_))) {
+            call.stop_flag().store(1, Release);
+        }
         let outcome = outcome.map_err(|why| format!("{worker_type} {}: {why}", place.index));
         // It is refused if the task has been cancelled meanwhile.
         let _ = outer.complete_event(event, outcome.as_ref().map(drop).map_err(String::as_str));

@@ -171,6 +171,22 @@ CASE(a_silent_child_holds_up_nothing_else) {
     CHECK_OK(submit_sub(w, 0));
 }
 
+CASE(executors_are_asked_to_stop_when_a_member_fails) {
+    Worker w(Config(1), UNSTARTED);
+    Count started;
+    auto member = [](Call call) {
+        static_cast<Count *>(call->user)->meet(2);
+        if (call->rank == 0) return dist_call_fail(call, "boom");
+        EVENTUALLY(dist_call_should_stop(call));
+        return 0;
+    };
+    for (int i = 0; i < 2; i++) CHECK_OK(dist_worker_add_executor(w, CHIP, member, &started));
+    w.init();
+    DistWorkerPayload payloads[2] = {};
+    CHECK_OK(dist_worker_submit_payloads(w, Task(CHIP).get(), payloads, 2, nullptr));
+    CHECK_ERROR(w.drain(), DIST_TASK_FAILED, "boom");
+}
+
 CASE(bad_mailboxes_are_refused) {
     Worker w(pool(SUB, 1), UNSTARTED);
     Slot slot(SUB);
