@@ -24,6 +24,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   retries.cpp
   serial.cpp
   shutdown.cpp
+  sprints.cpp
   staging.cpp
   steady_state.cpp
   threads.cpp

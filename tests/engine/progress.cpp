@@ -101,3 +101,28 @@ CASE(a_childs_successor_starts_while_the_caller_runs_a_long_task) {
     w.submit(Task(THREAD, {}, [=](Call) { gate->open(), done->await(1); }));
     CHECK_OK(dist_worker_drain(w));
 }
+
+CASE(blocking_tasks_amid_a_stream_of_short_ones_reach_every_child) {
+    // Short tasks are kept to as many children as there are CPUs: here, one.
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    CHECK_EQ(sched_setaffinity(0, sizeof cpus, &cpus), 0);
+    constexpr uint32_t CHILDREN = 5, ROUNDS = 12, STREAM = 2000;
+    Worker w(pool(SUB, CHILDREN));
+    int *chains = w.alloc(4);
+    auto stream = [&] {
+        for (uint32_t i = 0; i < STREAM; i++) w.submit(increment(SUB, chains + i % 4));
+    };
+    for (uint32_t round = 0; round < ROUNDS; round++) {
+        Count *barrier = w.alloc<Count>();
+        stream();
+        if (round & 1) CHECK_OK(w.drain());
+        for (uint32_t i = 0; i < CHILDREN; i++)
+            w.submit(round & 2 ? meeting(SUB, barrier, CHILDREN, {in(chains)}) : meeting(SUB, barrier, CHILDREN));
+        stream();
+        if (round & 4) barrier->await(CHILDREN);
+        CHECK_OK(w.drain());
+    }
+    for (int i = 0; i < 4; i++) CHECK_EQ(chains[i], 2 * ROUNDS * STREAM / 4);
+}
