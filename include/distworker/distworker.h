@@ -1060,7 +1060,7 @@ enum DistStatus dist_platform_probe(const struct DistWorkerConfig *config);
  * may have been made at any time. Each tensor becomes an argument of the task, besides those in
  * `task->args`, by its direction in the callable's signature; without one it is read and written.
  * On a sub worker or a thread, the registered `callable_id` runs. An executor is given the payload
- * as it is, so what that points to must stay valid until the task has ended.
+ * as it is, so what that points to must stay valid until the executor is done with it.
  *
  * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` for a damaged callable or tensor, or
  * a `block_dim` that the platform cannot run.
@@ -1074,8 +1074,9 @@ enum DistStatus dist_worker_submit_payloads(DistWorker *worker,
 /**
  * Adds an *executor*: a chip, sub worker or child worker that someone else provides. It runs the
  * payloads of `worker_type`, one at a time, as calls of `function` on a thread of this process with
- * the `DistWorkerPayload` as `params`. Executors are numbered from 0 within their type. One that
- * has begun a task cannot be stopped, and a task's `timeout_ms` includes its wait for an executor.
+ * the `DistWorkerPayload` as `params`. Executors are numbered from 0 within their type. A task's
+ * `timeout_ms` includes its wait for an executor. One that has begun cannot be stopped: a cancel or a
+ * timeout ends the task at once, while the executor goes on using the payload's memory.
  *
  * Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`, or if the worker has workers of its own
  * of that type.
@@ -1289,10 +1290,13 @@ enum DistStatus dist_worker_alloc(DistWorker *worker, size_t bytes, void **out);
 /**
  * Gives back a buffer from `dist_worker_alloc` or from a `DIST_OUT` argument. It does not wait:
  * the memory is released after the tasks already submitted that use it. NULL is ignored.
+ * Of nested tasks, only the calling task's own count. So a buffer that only nested tasks name is for
+ * their parent to free, unless they have ended.
  *
  * Errors: `DIST_INVALID_ARGUMENT` if `ptr` is not the start of a live buffer, or a graph uses it.
  */
-enum DistStatus dist_worker_free(DistWorker *worker, void *ptr);
+enum DistStatus dist_worker_free(DistWorker *worker,
+                                 void *ptr);
 
 /**
  * Opens a scope on this thread. New buffers that its `DIST_OUT` arguments ask for belong to the
@@ -1317,7 +1321,8 @@ enum DistStatus dist_worker_scope_end(DistWorker *worker);
  *
  * Called from one of the worker's thread tasks, it adds a *nested* task. Those are ordered among
  * themselves only, may touch only their parent's declared or private bytes, and never wait for the
- * window. The parent ends after them and fails with them.
+ * window. The parent ends after them and fails with them. They are cancelled once the parent is
+ * asked to stop.
  *
  * Errors: `DIST_INVALID_ARGUMENT`, also for a task that no worker could ever run;
  * `DIST_OUT_OF_MEMORY` if a new buffer or a staged copy can never fit; `DIST_TASK_FAILED` past

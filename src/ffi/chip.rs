@@ -93,7 +93,7 @@ pub unsafe extern "C" fn dist_platform_probe(config: *const DistWorkerConfig) ->
 /// may have been made at any time. Each tensor becomes an argument of the task, besides those in
 /// `task->args`, by its direction in the callable's signature; without one it is read and written.
 /// On a sub worker or a thread, the registered `callable_id` runs. An executor is given the payload
-/// as it is, so what that points to must stay valid until the task has ended.
+/// as it is, so what that points to must stay valid until the executor is done with it.
 ///
 /// Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` for a damaged callable or tensor, or
 /// a `block_dim` that the platform cannot run.
@@ -116,8 +116,9 @@ pub unsafe extern "C" fn dist_worker_submit_payloads(
 
 /// Adds an *executor*: a chip, sub worker or child worker that someone else provides. It runs the
 /// payloads of `worker_type`, one at a time, as calls of `function` on a thread of this process with
-/// the `DistWorkerPayload` as `params`. Executors are numbered from 0 within their type. One that
-/// has begun a task cannot be stopped, and a task's `timeout_ms` includes its wait for an executor.
+/// the `DistWorkerPayload` as `params`. Executors are numbered from 0 within their type. A task's
+/// `timeout_ms` includes its wait for an executor. One that has begun cannot be stopped: a cancel or a
+/// timeout ends the task at once, while the executor goes on using the payload's memory.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`, or if the worker has workers of its own
 /// of that type.

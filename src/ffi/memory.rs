@@ -29,6 +29,8 @@ pub unsafe extern "C" fn dist_worker_alloc(
 
 /// Gives back a buffer from `dist_worker_alloc` or from a `DIST_OUT` argument. It does not wait:
 /// the memory is released after the tasks already submitted that use it. NULL is ignored.
+/// Of nested tasks, only the calling task's own count. So a buffer that only nested tasks name is for
+/// their parent to free, unless they have ended.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if `ptr` is not the start of a live buffer, or a graph uses it.
 #[unsafe(no_mangle)]

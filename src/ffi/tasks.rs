@@ -75,7 +75,8 @@ fn callback(task: &DistTask) -> Option<OnComplete> {
 ///
 /// Called from one of the worker's thread tasks, it adds a *nested* task. Those are ordered among
 /// themselves only, may touch only their parent's declared or private bytes, and never wait for the
-/// window. The parent ends after them and fails with them.
+/// window. The parent ends after them and fails with them. They are cancelled once the parent is
+/// asked to stop.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, also for a task that no worker could ever run;
 /// `DIST_OUT_OF_MEMORY` if a new buffer or a staged copy can never fit; `DIST_TASK_FAILED` past
