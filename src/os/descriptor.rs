@@ -49,7 +49,8 @@ impl Identity {
 }
 
 struct Registry {
-    /// By number: the serial of the `Descriptor` that has it, and its file.
+    /// By number: the serial of the `Descriptor` that has it, or 0 if a fork has ended that, and
+    /// its file.
     entries: std::collections::BTreeMap<RawFd, (u64, Identity)>,
     serial: u64,
 }
@@ -216,10 +217,11 @@ extern "C" fn in_child() {
     GENERATION.fetch_add(1, Relaxed);
     // SAFETY: `fork_keeping` sets the pointer only for as long as it borrows the slice.
     let kept = unsafe { &*KEPT.get() };
-    // The entries are leaked, because the host's allocator may not have recovered from the fork.
-    let entries = ManuallyDrop::new(std::mem::take(&mut registry.entries));
-    for (&fd, &(_, identity)) in entries.iter().filter(|(fd, _)| !kept.contains(fd)) {
-        close_if_ours(fd, identity);
+    // Nothing is removed, because the host's allocator may not have recovered from the fork.
+    for (fd, (serial, identity)) in &mut registry.entries {
+        if std::mem::take(serial) != 0 && !kept.contains(fd) {
+            close_if_ours(*fd, *identity);
+        }
     }
 }
 
