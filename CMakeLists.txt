@@ -27,6 +27,8 @@ distworker_cargo_build(distworker_dfr
   ARGS --package distworker-dfr
   FILES libdistworker_dfr.so lib/libdistworker_dfr.so)
 
+include(cmake/CpuDevice.cmake)
+
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 if(DISTWORKER_PYTHON)
   # A wheel turns a link into a copy, which would load as a second engine. This serves the linker.

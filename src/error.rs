@@ -29,17 +29,27 @@ pub enum ErrorKind {
     Unsupported,
     /// A defect in the library.
     Internal,
+    /// A device's runtime has refused a call, or reported a failure.
+    Device,
 }
 
 /// A failure and its cause in words. Cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Error(Arc<(ErrorKind, String)>);
+pub struct Error(Arc<(ErrorKind, String, Option<DeviceFault>)>);
+
+/// The code that a device's runtime has given, and the call that gave it.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "capi"), expect(dead_code))]
+pub(crate) struct DeviceFault {
+    pub(crate) code: u32,
+    pub(crate) call: &'static std::ffi::CStr,
+}
 
 impl Error {
     /// An error of `kind` that reads `message`.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new((kind, message.into())))
+        Self(Arc::new((kind, message.into(), None)))
     }
 
     /// What kind of thing went wrong.
@@ -54,7 +64,16 @@ impl Error {
 
     /// The same error, with `context` and a colon before its text.
     pub(crate) fn within(&self, context: impl fmt::Display) -> Self {
-        Self::new(self.kind(), format!("{context}: {self}"))
+        Self(Arc::new((self.kind(), format!("{context}: {self}"), self.device_fault())))
+    }
+
+    #[cfg(feature = "capi")]
+    pub(crate) fn of_device(fault: DeviceFault, message: String) -> Self {
+        Self(Arc::new((ErrorKind::Device, message, Some(fault))))
+    }
+
+    pub(crate) fn device_fault(&self) -> Option<DeviceFault> {
+        self.0.2
     }
 
     /// A refused system call. Names the resource limit that usually stands behind the code.

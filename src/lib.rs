@@ -7,6 +7,8 @@ mod arena;
 mod call;
 mod chip;
 mod clock;
+#[cfg(feature = "capi")]
+mod device;
 mod error;
 #[cfg(feature = "capi")]
 mod ffi;

@@ -62,3 +62,9 @@ pub const MAX_KERNEL_EDGES: usize = 16777216;
 pub const CHIP_MAILBOX_BYTES: usize = 4096;
 /// The size of a sub worker's single-slot mailbox.
 pub const SUB_MAILBOX_BYTES: usize = 256;
+/// The largest argument block of a launch on a device, with its tiling data and tensor lists.
+pub const MAX_LAUNCH_BYTES: usize = 16777216;
+/// The largest binary of a kernel for a device.
+pub const MAX_KERNEL_BYTES: usize = 1073741824;
+/// The largest description of such a kernel.
+pub const MAX_KERNEL_JSON_BYTES: usize = 67108864;

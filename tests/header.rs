@@ -1,6 +1,9 @@
 //! The committed C header is what cbindgen makes of the source.
 //! `UPDATE_HEADER=1 cargo test --test header` rewrites it.
 
+#[path = "device/headers.rs"]
+mod device;
+
 use std::fs;
 use std::path::Path;
 

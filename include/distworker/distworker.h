@@ -34,6 +34,8 @@
 typedef struct DistWorker DistWorker;
 /** Captured tasks that can be launched many times. */
 typedef struct DistGraph DistGraph;
+/** A device behind a `libruntime.so`. */
+typedef struct DistDevice DistDevice;
 /** One chip that runs one PTO callable at a time. */
 typedef struct DistChipProcess DistChipProcess;
 
@@ -193,6 +195,21 @@ typedef struct DistChipProcess DistChipProcess;
 #define DIST_SUB_MAILBOX_BYTES 256
 
 /**
+ * The largest argument block of a launch on a device, with its tiling data and tensor lists.
+ */
+#define DIST_MAX_LAUNCH_BYTES 16777216
+
+/**
+ * The largest binary of a kernel for a device.
+ */
+#define DIST_MAX_KERNEL_BYTES 1073741824
+
+/**
+ * The largest description of such a kernel.
+ */
+#define DIST_MAX_KERNEL_JSON_BYTES 67108864
+
+/**
  * The result of a call, or of a task. Later versions may add values.
  */
 typedef enum DistStatus {
@@ -240,6 +257,10 @@ typedef enum DistStatus {
    * A defect in the library.
    */
   DIST_INTERNAL_ERROR = 10,
+  /**
+   * A device has refused a call or reported a failure. `dist_device_last_fault` decodes it.
+   */
+  DIST_DEVICE_ERROR = 11,
 } DistStatus;
 
 /**
@@ -297,6 +318,83 @@ typedef enum DistDataType {
 } DistDataType;
 
 /**
+ * Bits of `DistBufferOptions.flags`.
+ */
+typedef enum DistBufferFlags {
+  /**
+   * A guard follows the buffer, for `dist_device_check_guards`.
+   */
+  DIST_BUFFER_GUARDED = 1,
+} DistBufferFlags;
+
+/**
+ * A buffer inside a core.
+ */
+typedef enum DistCoreBuffer {
+  /**
+   * L1, filled by the kernel `clear_l1`.
+   */
+  DIST_CORE_L1 = 0,
+  /**
+   * The unified buffer, filled by the kernel `clear_ub`.
+   */
+  DIST_CORE_UB = 1,
+} DistCoreBuffer;
+
+/**
+ * Bits of `DistDeviceConfig.flags`.
+ */
+typedef enum DistDeviceFlags {
+  /**
+   * Someone else has selected the device and will reset it. Calls use the context that their
+   * thread has, and take streams that were made elsewhere.
+   */
+  DIST_DEVICE_ATTACH = 1,
+  /**
+   * Closing makes no call of the runtime. For simulators that hang in theirs.
+   */
+  DIST_DEVICE_NO_TEARDOWN = 2,
+} DistDeviceFlags;
+
+/**
+ * What a kernel test makes of a fault. Later versions may add values.
+ */
+typedef enum DistFaultClass {
+  /**
+   * There was none.
+   */
+  DIST_FAULT_NONE = 0,
+  /**
+   * Any other code.
+   */
+  DIST_FAULT_OTHER = 1,
+  /**
+   * An AI core has trapped.
+   */
+  DIST_FAULT_TRAP = 2,
+  /**
+   * An exception on an AI core.
+   */
+  DIST_FAULT_AIC_ERROR = 3,
+  /**
+   * An exception on a vector core.
+   */
+  DIST_FAULT_VEC_ERROR = 4,
+  /**
+   * An AI core, or the wait for a stream, has run out of time.
+   */
+  DIST_FAULT_TIMEOUT = 5,
+  /**
+   * The device no longer answers. All later calls on it fail at once, and it can only be closed.
+   */
+  DIST_FAULT_LOST_HEARTBEAT = 6,
+  /**
+   * Something was written past a guarded buffer.
+   */
+  DIST_FAULT_OVERRUN = 7,
+} DistFaultClass;
+
+/**
  * How much a log sink is told.
  */
 typedef enum DistLogLevel {
@@ -317,6 +415,34 @@ typedef enum DistLogLevel {
    */
   DIST_LOG_DEBUG = 4,
 } DistLogLevel;
+
+/**
+ * What a floating-point overflow gives.
+ */
+typedef enum DistSaturation {
+  /**
+   * The largest finite value.
+   */
+  DIST_SATURATE = 0,
+  /**
+   * Infinity or NaN.
+   */
+  DIST_INF_NAN = 1,
+} DistSaturation;
+
+/**
+ * The stacks of an Ascend950's SIMT unit.
+ */
+typedef enum DistStack {
+  /**
+   * That of a warp.
+   */
+  DIST_STACK_WARP = 1,
+  /**
+   * That for divergent branches.
+   */
+  DIST_STACK_DIVERGENCE = 2,
+} DistStack;
 
 /**
  * Bits of `DistTask.flags`.
@@ -867,6 +993,325 @@ typedef struct DistMailbox {
 } DistMailbox;
 
 /**
+ * Which device to open. Zero in a field means its default.
+ */
+typedef struct DistDeviceConfig {
+  /**
+   * `sizeof(DistDeviceConfig)`.
+   */
+  size_t size;
+  /**
+   * `"ascend"` or `"simulator"`: the `libruntime.so` or `libruntime_camodel.so` that the loader
+   * finds. `"cpu"`: the CPU device. Or a path with a slash, to such a file or its directory.
+   * Default: `"ascend"` if the loader finds one, and otherwise `"cpu"`.
+   */
+  const char *runtime;
+  /**
+   * The device's number.
+   */
+  int32_t device_id;
+  /**
+   * `DistDeviceFlags`, or-ed together.
+   */
+  uint32_t flags;
+  /**
+   * The kind of chip, such as `"Ascend910B"`, which decides the padding and the arguments of mix
+   * kernels. Default: what the runtime says.
+   */
+  const char *soc;
+} DistDeviceConfig;
+
+/**
+ * What a device has turned out to be. Its texts are valid until it is closed.
+ */
+typedef struct DistDeviceInfo {
+  /**
+   * `sizeof(DistDeviceInfo)`, set by the caller.
+   */
+  size_t size;
+  /**
+   * The file of the runtime.
+   */
+  const char *path;
+  /**
+   * The kind of chip; empty if it is not known.
+   */
+  const char *soc;
+  /**
+   * How the runtime takes a launch: 1, as bytes; 2 and 3, with 16-bit and with 32-bit offsets.
+   */
+  uint32_t generation;
+  /**
+   * Whether it is the CPU device.
+   */
+  bool is_cpu;
+  /**
+   * Whether it is a simulator.
+   */
+  bool is_simulator;
+} DistDeviceInfo;
+
+/**
+ * A failure of a device. Its texts are never NULL, and never to be freed.
+ */
+typedef struct DistDeviceFault {
+  /**
+   * `sizeof(DistDeviceFault)`, set by whoever provides the struct.
+   */
+  size_t size;
+  /**
+   * The runtime's code; 0 for an overrun.
+   */
+  uint32_t code;
+  /**
+   * A `DistFaultClass`.
+   */
+  uint32_t fault_class;
+  /**
+   * Such as `"ACL_ERROR_RT_AICORE_EXCEPTION"`. An internal code that has no class gives the part
+   * of the runtime, such as `"RT_ERROR_STREAM"`.
+   */
+  const char *name;
+  /**
+   * The runtime's function that gave the code.
+   */
+  const char *call;
+} DistDeviceFault;
+
+/**
+ * Is told of a task that has failed on a device, with the runtime's ids for it and its stream. Any
+ * thread may call it, and it must not use a device.
+ */
+typedef void (*DistDeviceFailureFn)(void *user,
+                                    const struct DistDeviceFault *fault,
+                                    uint32_t task,
+                                    uint32_t stream);
+
+/**
+ * Names a loaded kernel. Never 0, and never used twice.
+ */
+typedef uint64_t DistKernelId;
+
+/**
+ * What a kernel's description says. Its pointers are valid until the kernel is unloaded.
+ */
+typedef struct DistKernelInfo {
+  /**
+   * `sizeof(DistKernelInfo)`, set by the caller.
+   */
+  size_t size;
+  /**
+   * `kernelName`.
+   */
+  const char *name;
+  /**
+   * The whole description, for the keys that are not here.
+   */
+  const char *json;
+  /**
+   * `workspace.size`; negative where the tiling decides.
+   */
+  const int64_t *workspaces;
+  /**
+   * The length of `workspaces`.
+   */
+  size_t num_workspaces;
+  /**
+   * `blockDim`; 0 if each launch must give it.
+   */
+  uint32_t block_dim;
+  /**
+   * Whether it runs on both kinds of core.
+   */
+  bool is_mix;
+  /**
+   * Whether it has a `kernelList`, and so is launched by tiling key.
+   */
+  bool has_tiling_keys;
+} DistKernelInfo;
+
+/**
+ * A member of a tensor list.
+ */
+typedef struct DistDeviceTensor {
+  /**
+   * In device memory.
+   */
+  void *address;
+  /**
+   * Its dimensions.
+   */
+  const int64_t *shape;
+  /**
+   * The length of `shape`.
+   */
+  size_t rank;
+} DistDeviceTensor;
+
+/**
+ * One 8-byte argument of a kernel.
+ */
+typedef struct DistLaunchArg {
+  /**
+   * A device address, or any other value.
+   */
+  uint64_t value;
+  /**
+   * Unless it is NULL, the argument is the address of a list of these, and `value` is ignored.
+   */
+  const struct DistDeviceTensor *tensors;
+  /**
+   * The length of `tensors`.
+   */
+  size_t num_tensors;
+} DistLaunchArg;
+
+/**
+ * A launch. Zero in a field means its default. Nothing here is kept after the call.
+ */
+typedef struct DistLaunch {
+  /**
+   * `sizeof(DistLaunch)`.
+   */
+  size_t size;
+  /**
+   * What to run.
+   */
+  DistKernelId kernel;
+  /**
+   * Where to run it.
+   */
+  void *stream;
+  /**
+   * Inputs, outputs and workspaces. A mix kernel gets the C2C address before them, if the chip
+   * has one.
+   */
+  const struct DistLaunchArg *args;
+  /**
+   * The length of `args`.
+   */
+  size_t num_args;
+  /**
+   * Unless it is empty, the kernel's next argument is the address of a copy of this.
+   */
+  const void *tiling;
+  /**
+   * The length of `tiling`.
+   */
+  size_t tiling_bytes;
+  /**
+   * The arguments after that: buffers for debug output, or the overflow address.
+   */
+  const struct DistLaunchArg *debug_args;
+  /**
+   * The length of `debug_args`.
+   */
+  size_t num_debug_args;
+  /**
+   * Which member of the `kernelList` to run.
+   */
+  uint64_t tiling_key;
+  /**
+   * The number of blocks. Default: the description's, as for the next two.
+   */
+  uint32_t block_dim;
+  /**
+   * 1: batch; 2: synchronous.
+   */
+  uint32_t schedule_mode;
+  /**
+   * The shared memory of a SIMT kernel.
+   */
+  uint32_t local_memory_bytes;
+  /**
+   * Zero.
+   */
+  uint32_t reserved;
+} DistLaunch;
+
+/**
+ * A launch as a chip task. Zero in a field means its default.
+ */
+typedef struct DistKernelTask {
+  /**
+   * `sizeof(DistKernelTask)`.
+   */
+  size_t size;
+  /**
+   * As for `dist_device_load_kernel`.
+   */
+  const char *path;
+  /**
+   * As in `DistDeviceConfig`.
+   */
+  const char *runtime;
+  /**
+   * As in `DistDeviceConfig`.
+   */
+  const char *soc;
+  /**
+   * As in `DistLaunch`, like the rest.
+   */
+  const void *tiling;
+  /**
+   * The length of `tiling`.
+   */
+  size_t tiling_bytes;
+  /**
+   * Which member of the `kernelList` to run.
+   */
+  uint64_t tiling_key;
+  /**
+   * The number of blocks.
+   */
+  uint32_t block_dim;
+  /**
+   * Zero.
+   */
+  uint32_t reserved;
+} DistKernelTask;
+
+/**
+ * How to allocate device memory. Zero in a field means its default.
+ */
+typedef struct DistBufferOptions {
+  /**
+   * `sizeof(DistBufferOptions)`.
+   */
+  size_t size;
+  /**
+   * What errors call the buffer. It is copied.
+   */
+  const char *name;
+  /**
+   * `DistBufferFlags`, or-ed together.
+   */
+  uint32_t flags;
+  /**
+   * The runtime's `rtMemType_t` and policy. Default: HBM, in huge pages above 2048 bytes.
+   */
+  uint32_t memory_type;
+} DistBufferOptions;
+
+/**
+ * A guarded buffer that something has written past.
+ */
+typedef struct DistOverrun {
+  /**
+   * The buffer.
+   */
+  void *address;
+  /**
+   * Its size.
+   */
+  size_t bytes;
+  /**
+   * From its end to the last byte of the guard that has changed, that one included.
+   */
+  size_t excess;
+} DistOverrun;
+
+/**
  * New parameter bytes for one launch of a graph.
  */
 typedef struct DistParamUpdate {
@@ -967,6 +1412,17 @@ typedef struct DistCompletion {
    */
   uint32_t reserved;
 } DistCompletion;
+
+/**
+ * Is told of a task or an event that has failed, died or timed out, with the parameters that it
+ * was submitted with. The rules are those of a `DistCompletionFn`.
+ */
+typedef void (*DistFailureFn)(void *user,
+                              DistTaskId task,
+                              enum DistStatus status,
+                              const char *message,
+                              const void *params,
+                              size_t params_bytes);
 
 #ifdef __cplusplus
 extern "C" {
@@ -1145,6 +1601,272 @@ enum DistStatus dist_chip_process_run(DistChipProcess *chip,
  * NULL is ignored.
  */
 void dist_chip_process_destroy(DistChipProcess *chip);
+
+/**
+ * Opens a device through a `libruntime.so`, which stays loaded, and makes a context on it. `config`
+ * may be NULL for the defaults, and is not kept. The caller owns `*out`, which is NULL after a
+ * failure, and ends it with `dist_device_close`.
+ *
+ * Every `dist_device_` call makes the device's context the calling thread's. Each gives
+ * `DIST_DEVICE_ERROR` for what the runtime refuses, `DIST_UNSUPPORTED` if it needs a function that
+ * the runtime lacks, and `DIST_INVALID_ARGUMENT` for a stale handle or in a forked process.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, with the loader's words, if there is no such runtime.
+ */
+enum DistStatus dist_device_open(const struct DistDeviceConfig *config, DistDevice **out);
+
+/**
+ * Stops the streams, releases all that was made through `device`, and resets the device unless this
+ * process has it open again. `device` stays usable, with a new context. No other call on it may
+ * run beside this one.
+ */
+enum DistStatus dist_device_reset(DistDevice *device);
+
+/**
+ * The same, and ends the handle even if the runtime refuses a step. NULL is ignored. In a forked
+ * process or a failure callback it is refused, and does nothing.
+ */
+enum DistStatus dist_device_close(DistDevice *device);
+
+/**
+ * Fills the caller's `*info`, whose `size` must be set.
+ */
+enum DistStatus dist_device_info(DistDevice *device, struct DistDeviceInfo *info);
+
+/**
+ * Fills the caller's `*fault`, whose `size` must be set, with what was behind the last failure of a
+ * `dist_device_` call on this thread. Its class is `DIST_FAULT_NONE` unless that gave
+ * `DIST_DEVICE_ERROR`.
+ */
+enum DistStatus dist_device_last_fault(struct DistDeviceFault *fault);
+
+/**
+ * The same for any `code` of the runtime's.
+ */
+enum DistStatus dist_device_decode(uint32_t code, struct DistDeviceFault *fault);
+
+/**
+ * Has `callback` told of each task that fails on the device. After NULL, the former one is neither
+ * running nor called again. It takes the place of any callback set directly with the runtime.
+ */
+enum DistStatus dist_device_set_failure_callback(DistDevice *device,
+                                                 DistDeviceFailureFn callback,
+                                                 void *user);
+
+/**
+ * Makes a further context, with the runtime's `rtCtxMode_t`, and makes it the current one of
+ * `device`, in which new streams and memory are made.
+ */
+enum DistStatus dist_device_context_create(DistDevice *device, uint32_t mode, void **out);
+
+/**
+ * Makes `context` the current one of `device`. NULL names its first.
+ */
+enum DistStatus dist_device_context_set(DistDevice *device, void *context);
+
+/**
+ * Destroys a further context and its streams. If it was the current one, the first is again.
+ */
+enum DistStatus dist_device_context_destroy(DistDevice *device, void *context);
+
+/**
+ * Makes a stream. `*out` is the runtime's own `rtStream_t`. Wherever a stream is taken, NULL names
+ * a default one of the current context.
+ */
+enum DistStatus dist_device_stream_create(DistDevice *device, int32_t priority, void **out);
+
+/**
+ * Destroys a stream: after its tasks, or with `force` at once.
+ */
+enum DistStatus dist_device_stream_destroy(DistDevice *device, void *stream, bool force);
+
+/**
+ * Waits for a stream's tasks, without limit if `timeout_ms` is 0, and gives the failure of any.
+ * Running out of time is a fault of the class `DIST_FAULT_TIMEOUT`.
+ */
+enum DistStatus dist_device_synchronize(DistDevice *device, void *stream, uint64_t timeout_ms);
+
+/**
+ * Gives the device address of the current context's 512 bytes of overflow flags.
+ */
+enum DistStatus dist_device_overflow_address(DistDevice *device, void **out);
+
+/**
+ * Sets the `DistSaturation` of later launches.
+ */
+enum DistStatus dist_device_set_saturation(DistDevice *device, uint32_t mode);
+
+/**
+ * Sets the size of a `DistStack`.
+ *
+ * Errors: `DIST_UNSUPPORTED` on any chip but an Ascend950.
+ */
+enum DistStatus dist_device_set_stack_limit(DistDevice *device, uint32_t stack, uint32_t bytes);
+
+/**
+ * Starts the runtime's profiler on the device, in the first of three ways that works.
+ */
+enum DistStatus dist_device_profiler_start(DistDevice *device);
+
+/**
+ * Stops it, in the same way.
+ */
+enum DistStatus dist_device_profiler_stop(DistDevice *device);
+
+/**
+ * Loads the kernel of `NAME.o` and `NAME.json`. `file` is either of them, or `NAME`. `*out` is 0
+ * after a failure.
+ *
+ * Errors: `DIST_SYSTEM_ERROR` if one cannot be read; `DIST_INVALID_ARGUMENT`, with the file and the
+ * key, for a bad description.
+ */
+enum DistStatus dist_device_load_kernel(DistDevice *device, const char *file, DistKernelId *out);
+
+/**
+ * The same with the contents of the two files, which are copied.
+ */
+enum DistStatus dist_device_register_kernel(DistDevice *device,
+                                            const void *binary,
+                                            size_t bytes,
+                                            const char *json,
+                                            DistKernelId *out);
+
+/**
+ * Fills the caller's `*info`, whose `size` must be set.
+ */
+enum DistStatus dist_device_kernel_info(DistDevice *device,
+                                        DistKernelId kernel,
+                                        struct DistKernelInfo *info);
+
+/**
+ * Unloads a kernel: synchronise the streams that run it first.
+ */
+enum DistStatus dist_device_unload_kernel(DistDevice *device, DistKernelId kernel);
+
+/**
+ * Adds a kernel to a stream, by its name or, if it has a `kernelList`, by its tiling key. It does
+ * not wait: the kernel's own failure comes from `dist_device_synchronize`.
+ */
+enum DistStatus dist_device_launch(DistDevice *device, const struct DistLaunch *launch);
+
+/**
+ * Runs the kernel `warmup` of `directory` on a stream of its own, and waits for it.
+ */
+enum DistStatus dist_device_warm_up(DistDevice *device, const char *directory);
+
+/**
+ * The same with the kernel that fills a `DistCoreBuffer` with copies of `value`, whose size is a
+ * power of two up to 32.
+ *
+ * Errors: `DIST_UNSUPPORTED` on a simulator.
+ */
+enum DistStatus dist_device_clear(DistDevice *device,
+                                  const char *directory,
+                                  uint32_t buffer,
+                                  const void *value,
+                                  size_t bytes);
+
+/**
+ * The same with the kernel `test_clear_ub`, which copies 64 bytes of the unified buffer to `out`.
+ *
+ * Errors: `DIST_UNSUPPORTED` on a simulator.
+ */
+enum DistStatus dist_device_peek_ub(DistDevice *device, const char *directory, void *out);
+
+/**
+ * Writes the `params` of a task that runs `dist_device_run_task` to the caller's `params`, and their
+ * size to `*bytes`. `DIST_MAX_PARAMS_BYTES` is always room enough. They hold no pointer.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, also if they do not fit `capacity`.
+ */
+enum DistStatus dist_device_pack_task(const struct DistKernelTask *task,
+                                      void *params,
+                                      size_t capacity,
+                                      size_t *bytes);
+
+/**
+ * A `DistTaskFn` for chip tasks, which runs a kernel on the chip's device. Register it, under any
+ * names, and submit it with `params` from `dist_device_pack_task`.
+ *
+ * The kernel gets the task's arguments, then its workspaces of known size, then its tiling data.
+ * Each argument is uploaded or downloaded as its access says; a tile becomes dense. One with
+ * `DIST_ARG_NO_COPY` is passed as it is: a device address or, with 0 bytes, any value. An overrun of
+ * an output or a workspace fails the task, as a fault of the device does.
+ */
+int32_t dist_device_run_task(const struct DistCall *call);
+
+/**
+ * Allocates device memory, aligned to 512, and fills the padding behind it, which reaches 32 bytes
+ * past the next multiple of 32. `options` may be NULL. `*out` is NULL after a failure.
+ */
+enum DistStatus dist_device_alloc(DistDevice *device,
+                                  size_t bytes,
+                                  const struct DistBufferOptions *options,
+                                  void **out);
+
+/**
+ * The same, with a copy of `data`.
+ */
+enum DistStatus dist_device_upload(DistDevice *device,
+                                   const void *data,
+                                   size_t bytes,
+                                   const struct DistBufferOptions *options,
+                                   void **out);
+
+/**
+ * The same, with the content of a file, whose size goes to `*bytes`.
+ *
+ * Errors: `DIST_SYSTEM_ERROR` if it cannot be read.
+ */
+enum DistStatus dist_device_upload_file(DistDevice *device,
+                                        const char *file,
+                                        const struct DistBufferOptions *options,
+                                        void **out,
+                                        size_t *bytes);
+
+/**
+ * Copies host memory to the device now, without waiting for any stream.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` if it would run past the end of a buffer of `device`.
+ */
+enum DistStatus dist_device_write(DistDevice *device, void *to, const void *from, size_t bytes);
+
+/**
+ * The same from the device to the host. A buffer's padding and guard may be read too.
+ */
+enum DistStatus dist_device_read(DistDevice *device, void *to, const void *from, size_t bytes);
+
+/**
+ * The same within the device.
+ */
+enum DistStatus dist_device_copy(DistDevice *device, void *to, const void *from, size_t bytes);
+
+/**
+ * The same from the device to a file, which is replaced.
+ *
+ * Errors: `DIST_SYSTEM_ERROR` if it cannot be written.
+ */
+enum DistStatus dist_device_download_file(DistDevice *device,
+                                          const char *file,
+                                          const void *from,
+                                          size_t bytes);
+
+/**
+ * Frees a buffer at once: synchronise the streams that use it first. NULL is ignored.
+ */
+enum DistStatus dist_device_free(DistDevice *device, void *address);
+
+/**
+ * Looks at the guards of all guarded buffers. It puts up to `capacity` overruns in the caller's
+ * array `out`, and their whole number in `*count` unless that is NULL. Writes within a buffer's last
+ * block of 32 bytes are not seen, since kernels move whole blocks.
+ *
+ * Errors: `DIST_DEVICE_ERROR`, with the class `DIST_FAULT_OVERRUN`, if there are any.
+ */
+enum DistStatus dist_device_check_guards(DistDevice *device,
+                                         struct DistOverrun *out,
+                                         size_t capacity,
+                                         size_t *count);
 
 /**
  * Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are
@@ -1471,6 +2193,15 @@ enum DistStatus dist_worker_register_symbol(DistWorker *worker,
  * Errors: `DIST_INVALID_ARGUMENT` for an unknown id, or after `dist_worker_init`.
  */
 enum DistStatus dist_worker_set_child_hooks(DistWorker *worker, int32_t start_id, int32_t stop_id);
+
+/**
+ * Has `hook` called with `user` for each failure but a cancellation: after the last retry, and
+ * before the task's `on_complete`, its dependants and any wait for it. Unlike `on_complete`, it
+ * costs a task that succeeds nothing.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`.
+ */
+enum DistStatus dist_worker_set_failure_hook(DistWorker *worker, DistFailureFn hook, void *user);
 
 /**
  * Confines one chip, sub worker or thread, and its replacements, to the `num_cpus` CPUs in `cpus`,

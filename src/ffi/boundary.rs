@@ -36,6 +36,7 @@ pub(super) fn status_of(error: &Error) -> DistStatus {
         ErrorKind::System => DistStatus::DIST_SYSTEM_ERROR,
         ErrorKind::Unsupported => DistStatus::DIST_UNSUPPORTED,
         ErrorKind::Internal => DistStatus::DIST_INTERNAL_ERROR,
+        ErrorKind::Device => DistStatus::DIST_DEVICE_ERROR,
     }
 }
 
@@ -234,6 +235,27 @@ pub(super) unsafe fn with_sized<T, R>(
             copy.assume_init_ref()
         }
     })
+}
+
+/// Fills a struct from an older or a newer header. What `fill` does not set becomes zero.
+///
+/// # Safety
+/// As for [`with_sized`], and the struct is writable.
+pub(super) unsafe fn fill_sized<T>(
+    pointer: *mut T,
+    name: &str,
+    fill: impl FnOnce(&mut T),
+) -> Result<()> {
+    // SAFETY: the caller's struct has `size` bytes, and begins with that size.
+    unsafe {
+        let (size, mut whole) = (declared_size(pointer, name)?, MaybeUninit::<T>::zeroed());
+        fill(whole.assume_init_mut());
+        let out = pointer.cast::<u8>();
+        out.write_bytes(0, size);
+        out.copy_from_nonoverlapping(whole.as_ptr().cast(), size.min(size_of::<T>()));
+        out.cast::<usize>().write(size);
+    }
+    Ok(())
 }
 
 /// A time from C, where 0 means none.

@@ -1,9 +1,8 @@
 //! Looking into a worker: counters, dumps and traces.
 
 use std::ffi::{c_char, c_void};
-use std::ptr;
 
-use super::boundary::{borrow, declared_size, deliver, guard, output, path, text, worker_type};
+use super::boundary::{borrow, deliver, fill_sized, guard, output, path, text, worker_type};
 use super::types::{DistCounters, DistStatus, DistTextFn};
 use crate::error::error;
 use crate::{TraceFormat, Worker};
@@ -19,10 +18,9 @@ pub unsafe extern "C" fn dist_worker_counters(
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers, and at most `size` bytes are written.
     guard(|| unsafe {
-        let size = declared_size(counters, "counters")?;
         let now = borrow(worker, "worker")?.counters()?;
         let filled = DistCounters {
-            size,
+            size: 0,
             submitted: now.submitted,
             running: now.running,
             succeeded: now.succeeded,
@@ -34,10 +32,7 @@ pub unsafe extern "C" fn dist_worker_counters(
             arena_bytes: now.arena_bytes,
             staging_in_use: now.staging_in_use,
         };
-        let out = counters.cast::<u8>();
-        out.write_bytes(0, size);
-        out.copy_from_nonoverlapping(ptr::from_ref(&filled).cast(), size.min(size_of_val(&filled)));
-        Ok(())
+        fill_sized(counters, "counters", |to| *to = filled)
     })
 }
 

@@ -32,6 +32,8 @@ pub enum DistStatus {
     DIST_UNSUPPORTED = 9,
     /// A defect in the library.
     DIST_INTERNAL_ERROR = 10,
+    /// A device has refused a call or reported a failure. `dist_device_last_fault` decodes it.
+    DIST_DEVICE_ERROR = 11,
 }
 
 /// Where a task runs.
@@ -119,6 +121,19 @@ pub type DistTaskId = u64;
 
 /// Runs around a fork, with the `fork_user` of the configuration.
 pub type DistForkHook = Option<unsafe extern "C" fn(user: *mut c_void)>;
+
+/// Is told of a task or an event that has failed, died or timed out, with the parameters that it
+/// was submitted with. The rules are those of a `DistCompletionFn`.
+pub type DistFailureFn = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        task: DistTaskId,
+        status: DistStatus,
+        message: *const c_char,
+        params: *const c_void,
+        params_bytes: usize,
+    ),
+>;
 
 /// Runs once when a task has ended, however it ended, before any wait for it returns. `message` is
 /// NULL on success and valid during the call. It runs on whichever thread ends the task, so it

@@ -4,11 +4,12 @@ use std::ffi::{OsString, c_char, c_void};
 use std::ptr;
 
 use super::boundary::{
-    array, borrow, guard, millis, optional_text, output, path, text, with_sized, worker_type,
+    array, borrow, c_string, guard, millis, optional_text, output, path, status_of, text,
+    with_sized, worker_type,
 };
 use super::chip::convert_files;
 use super::library::log_panics;
-use super::types::{DistStatus, DistWorkerConfig, DistWorkerFlags};
+use super::types::{DistFailureFn, DistStatus, DistWorkerConfig, DistWorkerFlags};
 use crate::error::{ensure, error};
 use crate::limits::MAX_WORKERS;
 use crate::{CallableId, Config, ForkHooks, Result, TaskFn, Worker};
@@ -188,6 +189,29 @@ pub unsafe extern "C" fn dist_worker_set_child_hooks(
     let hook = |id| (id != -1).then_some(CallableId(id));
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.set_child_hooks(hook(start_id), hook(stop_id)))
+}
+
+/// Has `hook` called with `user` for each failure but a cancellation: after the last retry, and
+/// before the task's `on_complete`, its dependants and any wait for it. Unlike `on_complete`, it
+/// costs a task that succeeds nothing.
+///
+/// Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_set_failure_hook(
+    worker: *mut Worker,
+    hook: DistFailureFn,
+    user: *mut c_void,
+) -> DistStatus {
+    // SAFETY: the caller passes null or a live worker, and vouches for the hook.
+    guard(|| unsafe {
+        let hook = hook.ok_or_else(|| error!(InvalidArgument, "`hook` is NULL"))?;
+        let user = user.expose_provenance();
+        borrow(worker, "worker")?.set_failure_hook(move |task, error, params| {
+            let (status, message) = (status_of(error), c_string(error.message()));
+            let (start, bytes) = (params.as_ptr().cast(), params.len());
+            hook(user as *mut _, task.0, status, message.as_ptr(), start, bytes);
+        })
+    })
 }
 
 /// Confines one chip, sub worker or thread, and its replacements, to the `num_cpus` CPUs in `cpus`,

@@ -128,6 +128,12 @@ impl Options {
         split_args: false,
         notify: false,
     };
+
+    /// Whether they say only where, when and for how long one worker runs the task.
+    #[inline]
+    pub(crate) fn is_placement_only(&self) -> bool {
+        self.group_size == 1 && self.max_retries == 0 && !self.notify
+    }
 }
 
 /// A node's place in submit order.

@@ -48,3 +48,5 @@ pub use spawn::child_main;
 pub(crate) use spawn::guest_main;
 pub(crate) use status::has_ended;
 pub(crate) use symbol::Symbol;
+#[cfg(feature = "capi")]
+pub(crate) use symbol::{file_at, own_files};

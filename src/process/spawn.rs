@@ -33,10 +33,8 @@ pub(super) fn find_program(setting: Option<&Path>) -> Result<PathBuf> {
     if let Some(chosen) = setting.map(Path::to_owned).or_else(variable) {
         return Ok(chosen);
     }
-    // Neither path depends on the working directory. They differ if the library is a link.
-    let here = find_program as *const c_void;
     let mut places = Vec::new();
-    for library in [symbol::loaded_as(here), symbol::mapped_file(here)].into_iter().flatten() {
+    for library in symbol::own_files() {
         // The last is for a library in a directory such as `lib/x86_64-linux-gnu`.
         for relative in ["../libexec", "", "../../libexec"] {
             let place = library.parent().unwrap_or(&library).join(relative).join(PROGRAM);

@@ -81,6 +81,18 @@ fn look_up(address: *const c_void) -> Option<libc::Dl_info> {
     }
 }
 
+/// The file whose code is at `address`, by a path that does not depend on the working directory.
+#[cfg(feature = "capi")]
+pub(crate) fn file_at(address: *const c_void) -> Option<PathBuf> {
+    loaded_as(address).or_else(|| mapped_file(address))
+}
+
+/// The paths of this library. They differ if it was loaded through a link.
+pub(crate) fn own_files() -> impl Iterator<Item = PathBuf> {
+    let here = look_up as *const c_void;
+    [loaded_as(here), mapped_file(here)].into_iter().flatten()
+}
+
 /// The path by which the code at `address` was loaded, unless that depends on what the working
 /// directory was.
 pub(super) fn loaded_as(address: *const c_void) -> Option<PathBuf> {

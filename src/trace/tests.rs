@@ -54,7 +54,7 @@ fn timeline<'a>(events: &[Event], names: &'a [String]) -> Timeline<'a> {
 fn path(events: &[Event]) -> Vec<(u64, u64)> {
     let timeline = timeline(events, &[]);
     let path = CriticalPath::of(&timeline);
-    assert_eq!(path.length, path.steps.iter().map(|step| step.1).sum());
+    assert_eq!(path.length, path.steps.iter().map(|step| step.1).sum::<u64>());
     path.steps.iter().map(|&(node, time)| (timeline.nodes[node as usize].id, time)).collect()
 }
 

@@ -193,7 +193,12 @@ impl<'a> Flow<'a> {
         let Some(mut hold) = hold.release() else { return };
         let spec = hold.spec();
         let is_plain = matches!(spec.kind, Kind::Thread | Kind::Sub | Kind::Chip);
-        if is_plain && !spec.has(Spec::OPTIONS | Spec::STAGED | Spec::CALLS_BACK) {
+        // A child's pin and timeout are its pool's business, and leave nothing to clear up.
+        let is_placed_only = || spec.kind.pool().is_some() && hold.options().is_placement_only();
+        if is_plain
+            && !spec.has(Spec::STAGED | Spec::CALLS_BACK)
+            && (!spec.has(Spec::OPTIONS) || is_placed_only())
+        {
             match hold.try_close() {
                 Ok(closed) => return self.pass_on(closed, None),
                 Err(unusual) => hold = unusual,
@@ -276,7 +281,7 @@ impl<'a> Flow<'a> {
             self.mark(&hold, fault.as_ref());
         }
         let failure = fault.map(|fault| engine.record_failure(hold.label(), hold.order(), fault));
-        failure.iter().for_each(|failure| engine.log_failure(failure));
+        failure.iter().for_each(|failure| self.announce(&hold, failure));
         if let Some((failure, parent)) = failure.as_ref().zip(hold.parent()) {
             parent
                 .lock()
@@ -288,6 +293,18 @@ impl<'a> Flow<'a> {
             self.report(id, failure.as_ref(), callback, notify);
         }
         self.pass_on(hold.close(), failure.as_ref().map(|failure| &failure.origin));
+    }
+
+    /// Tells the log and the failure hook of a node that has failed.
+    #[cold]
+    fn announce(&mut self, node: &Node, failure: &Failure) {
+        let engine = self.engine;
+        engine.log_failure(failure);
+        let hook = engine.failure_hook.lock().clone();
+        if let Some(hook) = hook.filter(|_| failure.fault.kind() != ErrorKind::Cancelled) {
+            let error = engine.describe(failure.label, &failure.fault);
+            self.call_back(|| hook(TaskId(node.id()), &error, node.params()));
+        }
     }
 
     /// Gives the outcome of `id` to those who asked for it.

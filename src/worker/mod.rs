@@ -98,6 +98,7 @@ pub struct Engine {
     inherited: AtomicUsize,
     setup: Mutex<start::Setup>,
     payloads: payloads::Payloads,
+    failure_hook: Mutex<Option<Arc<start::FailureHook>>>,
 
     table: Table,
     failures: CachePadded<Failures>,
@@ -172,6 +173,7 @@ impl Worker {
             inherited: AtomicUsize::new(0),
             setup: Mutex::default(),
             payloads: payloads::Payloads::new(this),
+            failure_hook: Mutex::default(),
             table: Table::new(),
             failures: CachePadded::default(),
             root: CachePadded::new(Mutex::new(Root {

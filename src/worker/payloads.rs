@@ -39,7 +39,7 @@ impl Stored {
 
     fn holds(&self, blob: &[u8]) -> bool {
         // SAFETY: the buffer lives as long as this does, and no task writes it.
-        blob == unsafe { std::slice::from_raw_parts(self.arg().ptr.cast(), self.bytes) }
+        blob == unsafe { std::slice::from_raw_parts(self.arg().ptr.cast::<u8>(), self.bytes) }
     }
 }
 

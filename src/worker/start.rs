@@ -11,13 +11,15 @@ use super::{CallableId, Engine, Staff, Stage};
 use crate::chip::Recipe;
 use crate::clock::{self, NEVER};
 use crate::error::{ensure, error};
-use crate::graph::{Kind, Options};
+use crate::graph::{Kind, Options, TaskId};
 use crate::pool::Policy;
 use crate::process::{ChildSpec, Entry, Event, Family, ForkHooks, Plan, Start, Symbol};
 use crate::{Error, ErrorKind, Result, WorkerType, os};
 
 /// The supervisor runs completion callbacks, which are user code.
 const SUPERVISOR_STACK_BYTES: usize = 2 << 20;
+
+pub(super) type FailureHook = dyn Fn(TaskId, &Error, &[u8]) + Send + Sync;
 
 /// What may be set between `new` and `init`.
 #[derive(Clone, Default)]
@@ -63,6 +65,15 @@ impl Engine {
     ) -> Result<()> {
         start.iter().chain(&stop).try_for_each(|&id| self.callable(id).map(drop))?;
         self.change_setup(|setup| (setup.start_hook, setup.stop_hook) = (start, stop))
+    }
+
+    /// Sets what is told of each node that fails, dies or times out, with its parameters. It runs
+    /// as a completion callback does.
+    pub fn set_failure_hook(
+        &self,
+        hook: impl Fn(TaskId, &Error, &[u8]) + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.change_setup(|_| *self.failure_hook.lock() = Some(Arc::new(hook)))
     }
 
     /// Confines one chip, sub worker or thread to `cpus`; none means no confinement.

@@ -35,6 +35,29 @@ int completion_fd(Handle w) {
 
 }  // namespace
 
+TYPED_CASE(the_failure_hook_gets_each_failure_with_its_parameters) {
+    Ending ending;
+    Worker w(pool(type, 2), UNSTARTED);
+    const int32_t refuse = w.add("refuse", [](Call call) { return dist_call_fail(call, "boom"); });
+    DistFailureFn hook = [](void *user, DistTaskId task, DistStatus status, const char *message, const void *params, size_t bytes) {
+        CHECK_EQ(bytes, sizeof(int));
+        CHECK_EQ(*static_cast<const int *>(params), 42);
+        Ending::record(user, task, status, message);
+    };
+    CHECK_ERROR(dist_worker_set_failure_hook(w, nullptr, nullptr), DIST_INVALID_ARGUMENT, "NULL");
+    CHECK_OK(dist_worker_set_failure_hook(w, hook, &ending));
+    w.init();
+    CHECK_ERROR(dist_worker_set_failure_hook(w, hook, &ending), DIST_INVALID_ARGUMENT, "before init");
+    int *x = w.alloc();
+    CHECK_OK(w.run(nop(type)));
+    const DistTaskId failed = w.submit(Task(type, refuse, {out(x)}).params(42).retries(2));
+    CHECK_STATUS(w.run(nop(type, {in(x)})), DIST_CANCELLED);
+    CHECK_EQ(ending.calls, 1);
+    CHECK_EQ(ending.task, failed);
+    CHECK_STATUS(ending.status, DIST_TASK_FAILED);
+    CHECK_CONTAINS(ending.message, "boom");
+}
+
 TYPED_CASE(the_callback_runs_once_however_the_task_ends) {
     Ending endings[7];
     Worker w(pool(type, 2));

@@ -1,0 +1,45 @@
+# The CPU device: its libraries in lib/distworker/cpu, and in lib/distworker/ascend a directory that
+# serves as ASCEND_HOME_PATH.
+
+set(cpu lib/distworker/cpu)
+set(home lib/distworker/ascend)
+
+distworker_cargo_build(distworker_cpu_device
+  ARGS --package distworker-runtime --package distworker-ascendcl
+  FILES libruntime.so ${cpu}/libruntime.so
+        libascendcl.so ${cpu}/libascendcl.so)
+
+# Other names under which programs link to ACL. A wheel cannot hold links: there these serve only
+# the linker, and lib64 holds copies.
+set(staged "${PROJECT_BINARY_DIR}/${cpu}")
+file(MAKE_DIRECTORY "${staged}" "${PROJECT_BINARY_DIR}/${home}")
+foreach(name libacl_rt.so libmsprofiler.so)
+  file(REMOVE "${staged}/${name}")
+  if(DISTWORKER_PYTHON)
+    file(WRITE "${staged}/${name}" "INPUT(libascendcl.so)\n")
+  else()
+    file(CREATE_LINK libascendcl.so "${staged}/${name}" SYMBOLIC)
+  endif()
+  install(FILES "${staged}/${name}" DESTINATION ${cpu})
+endforeach()
+if(DISTWORKER_PYTHON)
+  install(DIRECTORY "${staged}/" DESTINATION ${home}/lib64 USE_SOURCE_PERMISSIONS)
+else()
+  file(CREATE_LINK ../cpu "${PROJECT_BINARY_DIR}/${home}/lib64" SYMBOLIC)
+  install(FILES "${PROJECT_BINARY_DIR}/${home}/lib64" DESTINATION ${home})
+endif()
+
+install(DIRECTORY include/ascend/ DESTINATION ${home}/include)
+install(FILES include/distworker/cpu_kernel.h include/distworker/cpu_stream.h
+        DESTINATION ${home}/include/distworker)
+
+# The vendor splits each header into these parts.
+function(distworker_header_names directory whole)
+  foreach(name IN LISTS ARGN)
+    set(file "${PROJECT_BINARY_DIR}/package/${directory}/${name}.h")
+    file(CONFIGURE OUTPUT "${file}" CONTENT "#include \"${whole}\"\n")
+    install(FILES "${file}" DESTINATION ${home}/include/${directory})
+  endforeach()
+endfunction()
+distworker_header_names(runtime rt.h base config context dev event kernel mem rt_model stream)
+distworker_header_names(acl acl.h acl_base acl_prof acl_rt)

@@ -1,0 +1,8 @@
+//! Link options.
+
+#[path = "../link.rs"]
+mod link;
+
+fn main() {
+    link::link("libascendcl.so", &["libruntime.so"], "$ORIGIN");
+}

@@ -1,0 +1,179 @@
+//! Models and their control flow.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cann::*;
+
+use super::stream::add;
+use super::{guard, output, output_handle, read_all};
+use crate::context::current;
+use crate::fault::{Result, ensure};
+use crate::handles::serial;
+use crate::memory::Place;
+use crate::model::{self, LABELS, Label, MODELS, Step, Test};
+use crate::settings::MAX_HANDLES;
+use crate::stream::{self, STREAMS};
+
+/// Adds a step that goes to the stream `target`.
+fn branch(stream: rtStream_t, target: usize, step: Step) -> Result<()> {
+    let stream = stream::get_own(stream.addr())?;
+    let is_near = STREAMS.get(target)?.model.load(Relaxed) == stream.model.load(Relaxed);
+    ensure!(is_near, STREAM_MODEL, "the two streams are not bound to the same model");
+    stream.add(step)
+}
+
+fn check_count(count: u32) -> Result<()> {
+    let is_sound = (1..=MAX_HANDLES).contains(&(count as usize));
+    ensure!(is_sound, PARAM_INVALID, "a table has 1 to {MAX_HANDLES} labels, not {count}");
+    Ok(())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtModelCreate(model: *mut rtModel_t, _flags: u32) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtModelCreate", || unsafe { output_handle(model, || model::create(current()?.handle)) })
+}
+
+/// Unbinds the streams that are still bound. It is refused while the model executes.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtModelDestroy(model: rtModel_t) -> rtError_t {
+    guard("rtModelDestroy", || model::destroy(model.addr()))
+}
+
+/// From now on the stream records its tasks. With `RT_HEAD_STREAM` it starts with the model, and
+/// with any other flag when it is activated.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtModelBindStream(model: rtModel_t, stream: rtStream_t, flag: u32) -> rtError_t {
+    guard("rtModelBindStream", || {
+        stream::check_outside_callback()?;
+        MODELS.get(model.addr())?.bind(&*STREAMS.get(stream.addr())?, flag == RT_HEAD_STREAM)
+    })
+}
+
+/// Drops the stream's tasks. A loaded model cannot be executed after that.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtModelUnbindStream(model: rtModel_t, stream: rtStream_t) -> rtError_t {
+    guard("rtModelUnbindStream", || MODELS.get(model.addr())?.unbind(&*STREAMS.get(stream.addr())?))
+}
+
+/// Ends the recording. It refuses a jump to nowhere, and a loop that has no way out.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtModelLoadComplete(model: rtModel_t) -> rtError_t {
+    guard("rtModelLoadComplete", || MODELS.get(model.addr())?.complete_load())
+}
+
+/// Adds a run of the model to a plain stream. It ends when none of its streams is active, or with
+/// `ACL_ERROR_RT_MODEL_EXECUTE` at the first failure or when it can never finish.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtModelExecute(model: rtModel_t, stream: rtStream_t, _flags: u32) -> rtError_t {
+    guard("rtModelExecute", || MODELS.get(model.addr())?.execute(&*stream::get_own(stream.addr())?))
+}
+
+/// Gives the ids of the task that was recorded last, or zeros.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtModelGetTaskId(
+    model: rtModel_t,
+    task: *mut u32,
+    stream: *mut u32,
+) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtModelGetTaskId", || unsafe {
+        let last = MODELS.get(model.addr())?.last_task();
+        output(task, || Ok(last.0))?;
+        output(stream, || Ok(last.1))
+    })
+}
+
+/// Starts `target` from its first task: at once, or if it is active, when it has stopped.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtStreamActive(target: rtStream_t, stream: rtStream_t) -> rtError_t {
+    guard("rtStreamActive", || branch(stream, target.addr(), Step::Activate(target.addr())))
+}
+
+/// Compares two integers in device memory, of an `rtSwitchDataType_t`, by an `rtCondition_t`. If it
+/// holds, this stream stops and `target` starts.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtStreamSwitchEx(
+    left: *mut c_void,
+    condition: u32,
+    right: *mut c_void,
+    target: rtStream_t,
+    stream: rtStream_t,
+    data_type: u32,
+) -> rtError_t {
+    guard("rtStreamSwitchEx", || {
+        ensure!(condition <= 5, PARAM_INVALID, "{condition} is no rtCondition_t");
+        ensure!(data_type <= 1, PARAM_INVALID, "{data_type} is no rtSwitchDataType_t");
+        let side = |at: *mut c_void, what| Place::on_device(at.addr(), 4 << data_type, what);
+        let sides = [side(left, "the left value")?, side(right, "the right value")?];
+        let test = Test { sides, condition, is_wide: data_type == 1 };
+        branch(stream, target.addr(), Step::Switch(test, target.addr()))
+    })
+}
+
+/// Makes a label that will be set on `stream`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtLabelCreateEx(label: *mut rtLabel_t, stream: rtStream_t) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtLabelCreateEx", || unsafe {
+        let stream = stream::get(stream.addr())?;
+        let (stream, context) = (stream.handle, stream.context.handle);
+        output_handle(label, || LABELS.add(|_| Label { stream, context }))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn rtLabelDestroy(label: rtLabel_t) -> rtError_t {
+    guard("rtLabelDestroy", || LABELS.remove(label.addr()).map(drop))
+}
+
+/// Places the label after the tasks so far.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtLabelSet(label: rtLabel_t, stream: rtStream_t) -> rtError_t {
+    guard("rtLabelSet", || {
+        let is_own = LABELS.get(label.addr())?.stream == stream::get(stream.addr())?.handle;
+        ensure!(is_own, PARAM_INVALID, "the label was made for another stream");
+        add(stream, Step::Label(serial(label.addr())))
+    })
+}
+
+/// Stops this stream and goes on at the label, on its stream.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtLabelGotoEx(label: rtLabel_t, stream: rtStream_t) -> rtError_t {
+    guard("rtLabelGotoEx", || {
+        branch(stream, LABELS.get(label.addr())?.stream, Step::Goto(serial(label.addr())))
+    })
+}
+
+/// Fills a table in device memory for `rtLabelSwitchByIndex`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtLabelListCpy(
+    labels: *mut rtLabel_t,
+    count: u32,
+    table: *mut c_void,
+    table_bytes: u32,
+) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtLabelListCpy", || unsafe {
+        check_count(count)?;
+        let labels = read_all(labels.cast(), count as usize, "the list of labels")?;
+        model::fill_table(&labels, table.addr(), table_bytes as usize)
+    })
+}
+
+/// Jumps to the label that the `uint32_t` at `index` picks then, or if it is too large to the last.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtLabelSwitchByIndex(
+    index: *mut c_void,
+    count: u32,
+    table: *mut c_void,
+    stream: rtStream_t,
+) -> rtError_t {
+    guard("rtLabelSwitchByIndex", || {
+        check_count(count)?;
+        let index = Place::on_device(index.addr(), 4, "the index")?;
+        let table = Place::on_device(table.addr(), 6 * count as usize, "the table")?;
+        add(stream, Step::Jump { index, count, table })
+    })
+}

@@ -1,0 +1,202 @@
+//! Another library's function as a task of a stream: the seam by which `libhccl.so` queues its
+//! collectives. The comments on the public items become `distworker/cpu_stream.h`.
+
+#![allow(clippy::missing_safety_doc, reason = "the header states the contract")]
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::{Arc, Mutex};
+
+use crate::engine::{Call, Failure, Kind, Node, Worker, dist_call_should_stop};
+use crate::fault::{Fault, Result, ensure, fault};
+use crate::ffi::{guard, last_error, output, read, text};
+use crate::job::{Job, Work};
+use crate::lane::{Lane, aborted};
+use crate::memory::Place;
+use crate::{lock, profiler, stream};
+
+/// One run of a task. It is valid until the task's function returns.
+pub struct DistCpuRun {
+    call: *const Call,
+    reason: Mutex<Option<String>>,
+}
+
+/// A host function to run as a task of a stream.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DistCpuTask {
+    /// `sizeof(DistCpuTask)`.
+    pub size: usize,
+    /// For errors and profiles. It is copied.
+    pub name: *const c_char,
+    /// Does the work, and returns 0 or the code that synchronising the stream is to give. It runs
+    /// in this process, on a thread that serves only this stream, so it may block; but it must
+    /// return soon after `dist_cpu_run_should_stop`, and must not use streams. In a model it runs
+    /// each time that it is reached.
+    pub run: Option<unsafe extern "C" fn(user: *mut c_void, run: *const DistCpuRun) -> i32>,
+    /// Called once, on any thread, when `run` will not be called again. It must not wait or use
+    /// streams. May be NULL.
+    pub release: Option<unsafe extern "C" fn(user: *mut c_void)>,
+    /// Passed to both.
+    pub user: *mut c_void,
+}
+
+pub(crate) struct Foreign {
+    pub(crate) name: String,
+    task: DistCpuTask,
+}
+
+// SAFETY: whoever queues a task lets any thread call its functions.
+unsafe impl Send for Foreign {}
+// SAFETY: as above.
+unsafe impl Sync for Foreign {}
+
+impl Drop for Foreign {
+    fn drop(&mut self) {
+        if let Some(release) = self.task.release {
+            // SAFETY: its owner vouched for it, and nothing can run the task any more.
+            stream::in_callback(|| unsafe { release(self.task.user) });
+        }
+    }
+}
+
+/// What the stream's thread is given, by its address.
+struct Errand {
+    foreign: Arc<Foreign>,
+    times: usize,
+    /// Set unless the function never ran.
+    outcome: Mutex<Option<Result<()>>>,
+}
+
+unsafe extern "C" fn run_errand(call: *const Call) -> i32 {
+    // SAFETY: the parameters are the address of an errand, which its callback keeps alive.
+    let errand = unsafe { &**(*call).params().as_ptr().cast::<*const Errand>() };
+    let (run, task) = (DistCpuRun { call, reason: Mutex::default() }, errand.foreign.task);
+    let mut code = 0;
+    // SAFETY: the task's owner vouched for it, and its job holds the times.
+    stream::in_callback(|| unsafe {
+        code = profiler::timed(errand.times, || task.run.map_or(0, |it| it(task.user, &run)));
+    });
+    let reason = lock(&run.reason).take().unwrap_or_else(|| format!("it returned {code}"));
+    let outcome = if code == 0 { Ok(()) } else { Err(Fault { code, reason: reason.into() }) };
+    *lock(&errand.outcome) = Some(outcome);
+    0
+}
+
+impl Foreign {
+    /// Adds a run to `lane`. Unless it is aborted, its outcome passes through `ended`.
+    pub(crate) fn run_on(
+        self: Arc<Self>,
+        lane: &Arc<Lane>,
+        times: usize,
+        ended: impl FnOnce(Result<()>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let side = side_of(lane)?;
+        let errand = Arc::new(Errand { foreign: self, times, outcome: Mutex::default() });
+        // Only the lane keeps the thread, so that it is never ended from inside itself.
+        let side = Arc::downgrade(&side);
+        lane.hold(move |hold| {
+            let Some(worker) = side.upgrade() else { return hold.finish(Err(aborted())) };
+            let (held, own) = (hold.clone(), errand.clone());
+            let on_end = move |failure: Failure<'_>| {
+                let outcome = lock(&own.outcome).take().filter(|_| failure.is_none());
+                held.finish(outcome.map_or_else(|| Err(aborted()), ended));
+            };
+            let address = Arc::as_ptr(&errand).expose_provenance().to_ne_bytes();
+            let id = match worker.submit_then(Node::new(Kind::Thread, &address), on_end) {
+                Ok(id) => id,
+                Err(fault) => return hold.finish(Err(fault)),
+            };
+            hold.on_abort(move |_| side.upgrade().iter().for_each(|worker| worker.cancel(id)));
+        })
+    }
+}
+
+/// The thread of `lane` for functions that may block.
+fn side_of(lane: &Lane) -> Result<Arc<Worker>> {
+    let mut side = lock(&lane.side);
+    if side.is_none() {
+        *side = Some(Arc::new(Worker::of_threads(1, c"stream task", run_errand)?));
+    }
+    side.clone().ok_or_else(aborted)
+}
+
+/// Adds `task` to `stream`, or records it if the stream is bound to a model. NULL is the default
+/// stream of this thread's context. Returns 0 or an `ACL_ERROR_RT_` code. Unless `task` itself is
+/// refused, with `ACL_ERROR_RT_PARAM_INVALID`, its `release` is called whatever the result.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_cpu_stream_enqueue(
+    stream: *mut c_void,
+    task: *const DistCpuTask,
+) -> i32 {
+    // SAFETY: the caller passes null or live pointers.
+    guard("dist_cpu_stream_enqueue", || unsafe {
+        let size = read(task.cast::<usize>(), "the task")?;
+        ensure!(size == size_of::<DistCpuTask>(), PARAM_INVALID, "the task's size is {size}");
+        let task = read(task, "the task")?;
+        task.run.ok_or_else(|| fault!(PARAM_INVALID, "the task's function is null"))?;
+        let name = text(task.name, "the task's name")?.to_string_lossy().into_owned();
+        let job = Job::new(Work::Foreign(Arc::new(Foreign { name, task })));
+        stream::get(stream.addr())?.run(job)
+    }) as i32
+}
+
+/// Gives the device that `stream` is on. Returns 0 or an `ACL_ERROR_RT_` code.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_cpu_stream_device(stream: *mut c_void, device: *mut i32) -> i32 {
+    guard("dist_cpu_stream_device", || {
+        // SAFETY: the caller passes null or a live pointer.
+        unsafe { output(device, || Ok(stream::get(stream.addr())?.lane.device as i32)) }
+    }) as i32
+}
+
+/// Returns 0 if `bytes` at `address` lie in one live allocation of the device, or if they are host
+/// memory and `may_be_host`; otherwise `ACL_ERROR_RT_PARAM_INVALID`.
+#[unsafe(no_mangle)]
+pub extern "C" fn dist_cpu_check_memory(
+    address: *const c_void,
+    bytes: usize,
+    may_be_host: bool,
+) -> i32 {
+    let check = if may_be_host { Place::anywhere } else { Place::on_device };
+    guard("dist_cpu_check_memory", || check(address.addr(), bytes, "the buffer").map(drop)) as i32
+}
+
+/// Whether the task should return, because its stream is being destroyed or its model has failed.
+/// Cheap enough for an inner loop.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_cpu_run_should_stop(run: *const DistCpuRun) -> bool {
+    // SAFETY: the caller passes null or a live run, whose call is live too.
+    unsafe { run.as_ref().is_some_and(|run| dist_call_should_stop(run.call)) }
+}
+
+/// Gives the reason for the code that the task is about to return. It is copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_cpu_run_explain(run: *const DistCpuRun, reason: *const c_char) {
+    // SAFETY: the caller passes null or live pointers.
+    unsafe {
+        if let Some(run) = run.as_ref().filter(|_| !reason.is_null()) {
+            *lock(&run.reason) = Some(CStr::from_ptr(reason).to_string_lossy().into_owned());
+        }
+    }
+}
+
+/// The reason for the last error that a call of the CPU device gave on this thread; empty if there
+/// was none. Never NULL, and valid until the next.
+#[unsafe(no_mangle)]
+pub extern "C" fn dist_cpu_last_error() -> *const c_char {
+    last_error()
+}
+
+/// Makes `reason` this thread's last error, and logs it with the name `call` and `code`, as the
+/// device does for its own calls. Returns `code`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_cpu_report(
+    call: *const c_char,
+    code: i32,
+    reason: *const c_char,
+) -> i32 {
+    // SAFETY: the caller passes null or C strings.
+    let [call, reason] = [call, reason].map(|it| unsafe { text(it, "a text") }.unwrap_or(c"?"));
+    let fault = Fault { code, reason: reason.to_string_lossy().into() };
+    guard(&call.to_string_lossy(), || Err(fault)) as i32
+}

@@ -1,0 +1,90 @@
+//! Starting and stopping the profiler, in whichever of three ways the runtime knows.
+
+use std::ffi::c_void;
+use std::{mem, ptr};
+
+use cann::{PROF_COMMANDHANDLE_TYPE_START, PROF_COMMANDHANDLE_TYPE_STOP, rtProfCommandHandle_t};
+
+use super::{Device, lock};
+use crate::error::ensure;
+use crate::{Error, Result};
+
+/// Calls, task times, core metrics, the AI CPU and the L2 cache.
+const MASK: u64 = 0x1f;
+
+#[derive(Clone, Copy)]
+enum Way {
+    Switch,
+    /// With a command that has no `cacheFlag`.
+    EarlySwitch,
+    StartAndStop,
+}
+
+#[derive(Default)]
+pub(super) struct Profiler {
+    /// The way that has worked.
+    way: Option<Way>,
+    is_on: bool,
+}
+
+/// Some runtimes do not start without a reporter.
+unsafe extern "C" fn discard(_: u32, _: u32, _: *mut c_void, _: u32) -> i32 {
+    0
+}
+
+impl Device {
+    fn switch_profiler(&self, way: Way, on: bool) -> Result<()> {
+        // SAFETY: it is all integers.
+        let mut command: Box<rtProfCommandHandle_t> = Box::new(unsafe { mem::zeroed() });
+        (command.profSwitch, command.devNums, command.devIdList[0]) = (MASK, 1, self.id as u32);
+        command.r#type =
+            if on { PROF_COMMANDHANDLE_TYPE_START } else { PROF_COMMANDHANDLE_TYPE_STOP };
+        let (whole, bytes) = (ptr::from_ref(&*command).cast(), size_of_val(&*command) as u32);
+        let (runtime, devices) = (&self.runtime, command.devIdList.as_ptr());
+        // SAFETY: the command is live. From `cacheFlag` on it is zeros, so it serves both forms.
+        unsafe {
+            match way {
+                Way::Switch => runtime.rtProfSetProSwitch(whole, bytes),
+                Way::EarlySwitch => runtime.rtProfSetProSwitch(whole, bytes - 8),
+                Way::StartAndStop if on => runtime.rtProfilerStart(MASK, 1, devices),
+                Way::StartAndStop => runtime.rtProfilerStop(MASK, 1, devices),
+            }
+        }
+    }
+
+    pub(crate) fn start_profiler(&self) -> Result<()> {
+        self.enter()?;
+        let mut profiler = lock(&self.profiler);
+        ensure!(!profiler.is_on, "the profiler has been started already");
+        // SAFETY: the function does nothing. The profiler may start without it.
+        let _ = unsafe { self.runtime.rtSetMsprofReporterCallback(Some(discard)) };
+        let all = [Way::Switch, Way::EarlySwitch, Way::StartAndStop];
+        let mut refusal: Option<Error> = None;
+        for way in profiler.way.map_or(all.to_vec(), |known| vec![known]) {
+            match self.switch_profiler(way, true) {
+                Ok(()) => *profiler = Profiler { way: Some(way), is_on: true },
+                // The runtime's word says more than a missing function.
+                Err(error) => {
+                    refusal = refusal.filter(|it| it.device_fault().is_some()).or(Some(error))
+                }
+            }
+            if profiler.is_on {
+                return Ok(());
+            }
+        }
+        refusal.map_or(Ok(()), |error| Err(error.within("the profiler does not start")))
+    }
+
+    pub(crate) fn stop_profiler(&self) -> Result<()> {
+        self.enter()?;
+        ensure!(lock(&self.profiler).is_on, "the profiler has not been started");
+        self.end_profile()
+    }
+
+    /// Stops the profiler if it is on.
+    pub(super) fn end_profile(&self) -> Result<()> {
+        let mut profiler = lock(&self.profiler);
+        let way = profiler.way.filter(|_| mem::take(&mut profiler.is_on));
+        way.map_or(Ok(()), |way| self.switch_profiler(way, false))
+    }
+}

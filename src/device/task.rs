@@ -1,0 +1,187 @@
+//! A kernel launch as a chip task. Its parameters name the kernel and the runtime, so that forked,
+//! spawned and replaced chips need nothing from the host. The chip opens its device at the first.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::slice;
+use std::time::SystemTime;
+
+use super::kernel::files_of;
+use super::runtime::{Handle, is_path};
+use super::{Choice, Device, Launch, Overrun, Placing, Slot};
+use crate::error::{ensure, error};
+use crate::limits::MAX_PARAMS_BYTES;
+use crate::{Arg, Call, Error, Result, WorkerType};
+
+const MAGIC: &[u8; 8] = b"kernel/1";
+
+pub(crate) struct Order<'a> {
+    pub(crate) path: &'a CStr,
+    pub(crate) runtime: &'a CStr,
+    /// Empty for the runtime's word.
+    pub(crate) soc: &'a CStr,
+    pub(crate) tiling: &'a [u8],
+    pub(crate) tiling_key: u64,
+    pub(crate) block_dim: u32,
+}
+
+fn os_str(text: &CStr) -> &OsStr {
+    OsStr::from_bytes(text.to_bytes())
+}
+
+impl<'a> Order<'a> {
+    /// Its paths are made absolute, as a chip may be in another directory.
+    pub(crate) fn pack(&self) -> Result<Vec<u8>> {
+        ensure!(!self.path.is_empty(), "`path` is empty");
+        let absolute = |path| {
+            std::path::absolute(path)
+                .map_err(|cause| Error::system("find the working directory", cause))
+        };
+        let runtime = os_str(self.runtime);
+        let runtime = if is_path(runtime) { absolute(runtime)? } else { runtime.into() };
+        let mut bytes =
+            [&MAGIC[..], &self.tiling_key.to_ne_bytes(), &self.block_dim.to_ne_bytes()].concat();
+        for text in
+            [absolute(os_str(self.path))?.as_os_str(), runtime.as_os_str(), os_str(self.soc)]
+        {
+            bytes.extend(text.as_bytes().iter().chain(&[0]));
+        }
+        bytes.extend_from_slice(self.tiling);
+        let size = bytes.len();
+        ensure!(
+            size <= MAX_PARAMS_BYTES,
+            "the paths and the tiling data take {size} bytes; the limit is {MAX_PARAMS_BYTES}"
+        );
+        Ok(bytes)
+    }
+
+    fn unpack(bytes: &'a [u8]) -> Option<Self> {
+        let (key, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+        let (blocks, mut rest) = rest.split_first_chunk()?;
+        let mut text = || {
+            let text = CStr::from_bytes_until_nul(rest).ok()?;
+            rest = &rest[text.count_bytes() + 1..];
+            Some(text)
+        };
+        let (path, runtime, soc) = (text()?, text()?, text()?);
+        let (tiling_key, block_dim) = (u64::from_ne_bytes(*key), u32::from_ne_bytes(*blocks));
+        Some(Self { path, runtime, soc, tiling: rest, tiling_key, block_dim })
+    }
+}
+
+/// An open device, and the kernels that it has loaded with the times of their files.
+struct Session {
+    device: Box<Device>,
+    kernels: BTreeMap<PathBuf, (u64, [Option<SystemTime>; 2])>,
+}
+
+thread_local! {
+    /// By runtime, chip name and device. One thread runs all tasks of a chip.
+    static SESSIONS: RefCell<BTreeMap<(CString, CString, i32), Session>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+/// The rows of `arg`, each with its offset in a dense copy.
+fn rows(arg: &Arg) -> impl Iterator<Item = (usize, *mut u8)> {
+    (0..arg.rows.max(1))
+        .map(|row| (row * arg.bytes, arg.ptr.cast::<u8>().wrapping_add(row * arg.stride)))
+}
+
+impl Session {
+    fn kernel(&mut self, path: &Path) -> Result<u64> {
+        let times = files_of(path).map(|file| file.metadata().and_then(|it| it.modified()).ok());
+        match self.kernels.remove(path) {
+            Some(known) if known.1 == times => {
+                return Ok(self.kernels.entry(path.into()).or_insert(known).0);
+            }
+            Some((stale, _)) => self.device.unload_kernel(stale)?,
+            None => {}
+        }
+        let id = self.device.load_kernel(path)?;
+        self.kernels.insert(path.into(), (id, times));
+        Ok(id)
+    }
+
+    /// Lists what it allocates in `buffers`.
+    fn run(&mut self, order: &Order<'_>, call: &Call, buffers: &mut Vec<Handle>) -> Result<()> {
+        let kernel = self.kernel(os_str(order.path).as_ref())?;
+        let device = &*self.device;
+        let mut alloc = |name: String, bytes, is_guarded| {
+            device
+                .alloc(bytes, Placing { name: &name, is_guarded, memory_type: 0 })
+                .inspect(|&it| buffers.push(it))
+        };
+        let mut addresses = Vec::new();
+        for (index, arg) in call.args().iter().enumerate() {
+            if arg.flags & Arg::NO_COPY != 0 {
+                addresses.push(arg.ptr.expose_provenance());
+                continue;
+            }
+            let address =
+                alloc(format!("argument {index}"), arg.bytes * arg.rows.max(1), arg.writes())?;
+            for (offset, row) in rows(arg).filter(|_| arg.is_data() && arg.reads()) {
+                // SAFETY: the engine lends a task the bytes of its arguments.
+                device.write(address + offset, unsafe { slice::from_raw_parts(row, arg.bytes) })?;
+            }
+            addresses.push(address);
+        }
+        for (index, &bytes) in device.kernel(kernel)?.description.workspaces.iter().enumerate() {
+            // The tiling decides the size of such a one, so the caller passes it as an argument.
+            if bytes >= 0 {
+                addresses.push(alloc(format!("workspace {index}"), bytes as usize, true)?);
+            }
+        }
+        let slots =
+            &addresses.iter().map(|&address| Slot::Value(address as u64)).collect::<Vec<_>>();
+        let Order { tiling, tiling_key, block_dim, .. } = *order;
+        device.launch(&Launch {
+            kernel,
+            slots,
+            tiling,
+            tiling_key,
+            block_dim,
+            ..Launch::default()
+        })?;
+        device.synchronize_until(0, || call.should_stop())?;
+        Overrun::report(&device.overruns()?)?;
+        for (arg, address) in
+            call.args().iter().zip(addresses).filter(|(arg, _)| arg.is_data() && arg.writes())
+        {
+            for (offset, row) in rows(arg) {
+                // SAFETY: as above, and this task may write them.
+                let row = unsafe { slice::from_raw_parts_mut(row, arg.bytes) };
+                device.read(address + offset, row)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The body of the task.
+pub(crate) fn run(call: &Call) -> Result<()> {
+    ensure!(call.worker_type == WorkerType::Chip as i32, "a kernel must be a chip task");
+    let order = Order::unpack(call.params());
+    let order = order.ok_or_else(|| {
+        error!(InvalidArgument, "its parameters are not from `dist_device_pack_task`")
+    })?;
+    let key = (order.runtime.to_owned(), order.soc.to_owned(), call.device_id);
+    let known = SESSIONS.with_borrow_mut(|sessions| sessions.remove(&key));
+    let mut session = match known.filter(|session| session.device.check_usable().is_ok()) {
+        Some(session) => session,
+        None => {
+            let soc = Some(order.soc).filter(|soc| !soc.is_empty());
+            let choice =
+                Choice { runtime: order.runtime, soc, id: call.device_id, ..Choice::default() };
+            Session { device: Device::open(choice)?, kernels: BTreeMap::new() }
+        }
+    };
+    let mut buffers = Vec::new();
+    // After a failure the kernel may still be running, or the device need a reset: dropping the
+    // session sees to both.
+    session.run(&order, call, &mut buffers)?;
+    buffers.into_iter().try_for_each(|buffer| session.device.free(buffer))?;
+    SESSIONS.with_borrow_mut(|sessions| sessions.insert(key, session));
+    Ok(())
+}
