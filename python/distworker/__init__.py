@@ -9,12 +9,15 @@ from ._future import Future
 from ._graph import Graph
 from ._native import In, InOut, Out, Token
 from ._worker import Worker
+from .device import Device, DeviceError
 
 _native.bind(_bridge)
 
 __version__ = ".".join(str(_native.VERSION // unit % 1000) for unit in (1000000, 1000, 1))
 __all__ = [
     "Context",
+    "Device",
+    "DeviceError",
     "Error",
     "Executor",
     "Future",

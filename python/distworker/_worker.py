@@ -14,7 +14,7 @@ from typing import Any, Self, SupportsIndex, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _child, _logging, _native, _pickling
+from . import _child, _logging, _native, _pickling, _tree
 from ._context import WORKER_TYPES, Place
 from ._errors import from_status
 from ._functions import NativeFunction, Router
@@ -105,6 +105,9 @@ class Worker(_native.Door):
         self._life.spawner = spawner
         self._setup = _child.Setup(_pickling.Heritage(), initializer, tuple(initargs))
         self._route = Router(core, self._setup.heritage).route
+        if devices:
+            # The chips must have it from the start, for any `device.KernelTask` that is made later.
+            core.load(os.fsencode(_tree.LIBRARY), "dist_device_run_task")
         weakref.finalize(self, self._life.abandon).atexit = False
 
     @property
