@@ -12,7 +12,7 @@ use crate::Result;
 use crate::chip::Builtin;
 use crate::clock::{self, NEVER, US};
 use crate::error::{ensure, error};
-use crate::graph::{Flag, Hold};
+use crate::graph::{Flag, Hold, Kind, Node, Options, Phase};
 use crate::limits::{MAX_BLOCKED_TASKS, MAX_NESTING_DEPTH};
 use crate::pool::Visitor;
 use crate::spin::Spin;
@@ -236,6 +236,7 @@ impl Engine {
             }) {
                 let tasks =
                     self.contexts().filter_map(Context::task).map(|running| running.hold.id());
+                let tasks = tasks.chain(self.gangs_that_need(hand.thread));
                 ensure!(
                     !self.held_up_by(tasks.collect()).contains(&id),
                     "task {id} cannot end before the task that waits for it"
@@ -258,6 +259,22 @@ impl Engine {
             })?;
         }
         Ok(true)
+    }
+
+    /// The unfinished groups that are pinned to `thread`, and cannot start while it is in a task.
+    fn gangs_that_need(&self, thread: Option<usize>) -> Vec<u64> {
+        let Some(thread) = thread.filter(|_| self.has_pinned_gangs.load(Relaxed)) else {
+            return Vec::new();
+        };
+        let needs_it = |node: &Node| {
+            let Options { pin, group_size, .. } = *node.options();
+            node.kind() == Kind::Thread
+                && node.state().phase() != Phase::Running
+                && group_size > 1
+                && pin.is_some_and(|first| (first..first + group_size).contains(&(thread as u32)))
+        };
+        let unfinished = self.table.unfinished();
+        unfinished.filter(|&id| self.table.lock(id).is_some_and(|it| needs_it(it.node()))).collect()
     }
 
     /// Whether `id` is nested in `ancestor`, or has ended.

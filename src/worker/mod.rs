@@ -28,7 +28,7 @@ mod wait;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Acquire;
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 
@@ -108,6 +108,8 @@ pub struct Engine {
     waiters: CachePadded<Waiters>,
     /// The pool threads that are blocked inside a task.
     blocked: AtomicUsize,
+    /// Whether a group of threads has ever been pinned.
+    has_pinned_gangs: AtomicBool,
 
     arena: Arena,
     staging: Staging,
@@ -185,6 +187,7 @@ impl Worker {
             pools: [(); 2].map(|()| CachePadded::new(Pool::new())),
             waiters: CachePadded::default(),
             blocked: AtomicUsize::new(0),
+            has_pinned_gangs: AtomicBool::new(false),
             arena,
             staging,
             scopes: Mutex::default(),

@@ -242,6 +242,9 @@ impl Engine {
         let mut blueprint = Blueprint::new(kind, task.callable.0 as u32, options);
         if blueprint.spec.has(Spec::OPTIONS) || workers == 0 {
             check_options(task, &options, workers)?;
+            if kind == Kind::Thread && options.group_size > 1 && options.pin.is_some() {
+                self.has_pinned_gangs.store(true, Relaxed);
+            }
         }
         if kind.pool().is_some() {
             if !callable.is_inherited.load(Relaxed) {

@@ -157,6 +157,22 @@ CASE(a_wait_for_itself_or_an_ancestor_is_refused) {
     CHECK_OK(w.drain());
 }
 
+CASE(a_wait_for_a_group_that_needs_the_waiting_thread_is_refused) {
+    Worker w(Config(2));
+    Handle h = w;
+    Gate *gate = w.gate();
+    DistTaskId *ids = w.alloc<DistTaskId>(2);
+    w.submit(Task(THREAD, {}, [=](Call) {
+        gate->pass();
+        for (int i = 0; i < 2; i++) CHECK_ERROR(dist_worker_wait(h, ids[i], 0), DIST_INVALID_ARGUMENT, "cannot end");
+    }).pin(1));
+    gate->await();
+    ids[0] = w.submit(nop(THREAD).group(2).pin(0));
+    ids[1] = w.submit(nop(THREAD).after(ids[0]));
+    gate->open();
+    CHECK_OK(w.drain());
+}
+
 CASE(a_wait_for_a_successor_is_refused) {
     Worker w;
     Handle h = w;
