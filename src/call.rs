@@ -193,6 +193,11 @@ impl Call {
         }
     }
 
+    /// What [`Function::call_as`] was given.
+    pub(crate) fn member(&self) -> *const c_void {
+        self.reply().member
+    }
+
     fn reply(&self) -> &Reply {
         // SAFETY: the engine points `internal` at a `Reply` that outlives the call.
         unsafe { &*self.internal.cast() }
@@ -205,6 +210,7 @@ impl Call {
 #[repr(C)]
 pub(crate) struct Reply {
     stop: *const AtomicU32,
+    member: *const c_void,
     len: AtomicUsize,
     text: UnsafeCell<MaybeUninit<[u8; MAX_MESSAGE_BYTES]>>,
 }
@@ -214,7 +220,8 @@ impl Reply {
     /// `stop`, which is not zero once the task should stop, must outlive the result.
     #[inline]
     pub(crate) unsafe fn new(stop: *const AtomicU32) -> Self {
-        Self { stop, len: AtomicUsize::new(0), text: UnsafeCell::new(MaybeUninit::uninit()) }
+        let text = UnsafeCell::new(MaybeUninit::uninit());
+        Self { stop, member: ptr::null(), len: AtomicUsize::new(0), text }
     }
 
     /// Why a task that returned `code` failed.
@@ -302,8 +309,21 @@ impl Function {
         place: Place,
         stop: &AtomicU32,
     ) -> Result<(), String> {
+        self.call_as(ptr::null(), work, place, stop)
+    }
+
+    /// The same for a `member` of a group, through which the task finds its communicator.
+    #[inline(always)]
+    pub(crate) fn call_as(
+        &self,
+        member: *const c_void,
+        work: Work<'_>,
+        place: Place,
+        stop: &AtomicU32,
+    ) -> Result<(), String> {
         // SAFETY: `stop` is borrowed for longer than `reply` lives.
-        let reply = unsafe { Reply::new(stop) };
+        let mut reply = unsafe { Reply::new(stop) };
+        reply.member = member;
         let call = Call {
             size: size_of::<Call>(),
             args: work.args.as_ptr(),

@@ -7,6 +7,7 @@ mod arena;
 mod call;
 mod chip;
 mod clock;
+mod collective;
 #[cfg(feature = "capi")]
 mod device;
 mod error;
@@ -28,6 +29,9 @@ pub use call::{Access, Arg, Call, TaskFn, WorkerType};
 pub use chip::{
     ChipArgs, ChipCallable, ChipProcess, ContinuousTensor, CoreCallable, DataType, Direction,
     Payload, PtoFiles,
+};
+pub use collective::{
+    Buffers, Collective, Comm, Element, Op, Part, Pattern, Shape, Terms, Transfer,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{OnComplete, TaskId};

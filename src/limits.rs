@@ -40,6 +40,14 @@ pub const MAX_TRACE_EVENTS: usize = 67108864;
 pub const MAX_ARG_BYTES: usize = 72057594037927935;
 /// The most tasks in one captured graph.
 pub const MAX_CAPTURED_TASKS: usize = 4194304;
+/// The most ranks of a communicator.
+pub const MAX_RANKS: u32 = 1024;
+/// The most ranks of a collective that is a node of the graph.
+pub const MAX_NODE_RANKS: usize = 512;
+/// The longest name at which ranks meet, in bytes.
+pub const MAX_COMM_NAME_BYTES: usize = 80;
+/// The most transfers of one exchange.
+pub const MAX_TRANSFERS: usize = 65536;
 /// The most tensors of a PTO callable, and the most entries of a signature.
 pub const MAX_CHIP_TENSORS: usize = 16;
 /// The most scalars of a PTO callable.

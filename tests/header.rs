@@ -9,7 +9,13 @@ use std::path::Path;
 
 fn generate(root: &Path) -> String {
     let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
-    let sources = ["src/limits.rs", "src/call.rs", "src/chip/abi.rs", "src/ffi/mod.rs"];
+    let sources = [
+        "src/limits.rs",
+        "src/call.rs",
+        "src/chip/abi.rs",
+        "src/collective/abi.rs",
+        "src/ffi/mod.rs",
+    ];
     let builder = cbindgen::Builder::new().with_config(config);
     let builder = sources.iter().fold(builder, |builder, file| builder.with_src(root.join(file)));
     let mut header = Vec::new();

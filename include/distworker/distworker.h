@@ -36,6 +36,8 @@ typedef struct DistWorker DistWorker;
 typedef struct DistGraph DistGraph;
 /** A device behind a `libruntime.so`. */
 typedef struct DistDevice DistDevice;
+/** One rank's end of a communicator. */
+typedef struct DistComm DistComm;
 /** One chip that runs one PTO callable at a time. */
 typedef struct DistChipProcess DistChipProcess;
 
@@ -138,6 +140,26 @@ typedef struct DistChipProcess DistChipProcess;
  * The most tasks in one captured graph.
  */
 #define DIST_MAX_CAPTURED_TASKS 4194304
+
+/**
+ * The most ranks of a communicator.
+ */
+#define DIST_MAX_RANKS 1024
+
+/**
+ * The most ranks of a collective that is a node of the graph.
+ */
+#define DIST_MAX_NODE_RANKS 512
+
+/**
+ * The longest name at which ranks meet, in bytes.
+ */
+#define DIST_MAX_COMM_NAME_BYTES 80
+
+/**
+ * The most transfers of one exchange.
+ */
+#define DIST_MAX_TRANSFERS 65536
 
 /**
  * The most tensors of a PTO callable, and the most entries of a signature.
@@ -303,7 +325,7 @@ typedef enum DistArgFlags {
 } DistArgFlags;
 
 /**
- * The type of a tensor's elements.
+ * The type of the elements of a tensor or a collective.
  */
 typedef enum DistDataType {
   DIST_FLOAT32 = 0,
@@ -315,6 +337,13 @@ typedef enum DistDataType {
   DIST_BFLOAT16 = 6,
   DIST_INT64 = 7,
   DIST_UINT64 = 8,
+  /**
+   * This and those after it are for collectives; a PTO tensor cannot have them.
+   */
+  DIST_UINT16 = 9,
+  DIST_UINT32 = 10,
+  DIST_FLOAT64 = 11,
+  DIST_INT128 = 12,
 } DistDataType;
 
 /**
@@ -443,6 +472,55 @@ typedef enum DistStack {
    */
   DIST_STACK_DIVERGENCE = 2,
 } DistStack;
+
+/**
+ * Who gets what in a collective of N ranks. A *part* is `count` elements.
+ */
+typedef enum DistPattern {
+  /**
+   * Each `recv` gets the reduction of every `send`.
+   */
+  DIST_ALL_REDUCE = 0,
+  /**
+   * Only the root's does.
+   */
+  DIST_REDUCE = 1,
+  /**
+   * `send` has N parts. Rank r gets the reduction of every part r.
+   */
+  DIST_REDUCE_SCATTER = 2,
+  /**
+   * Each `recv` gets the root's `send`.
+   */
+  DIST_BROADCAST = 3,
+  /**
+   * `recv` has N parts. Part r gets the `send` of rank r.
+   */
+  DIST_ALL_GATHER = 4,
+  /**
+   * The root's `send` has N parts. Rank r gets part r.
+   */
+  DIST_SCATTER = 5,
+  /**
+   * Both have N parts. Part r of rank s goes to part s of rank r.
+   */
+  DIST_ALL_TO_ALL = 6,
+  /**
+   * No rank returns before all have come.
+   */
+  DIST_BARRIER = 7,
+} DistPattern;
+
+/**
+ * How elements are combined: from rank 0 to the last, so that every rank gets the same bits at
+ * every size. Half types are accumulated in `float`, integers wrap, and NaN wins.
+ */
+typedef enum DistReduceOp {
+  DIST_SUM = 0,
+  DIST_PRODUCT = 1,
+  DIST_MAX = 2,
+  DIST_MIN = 3,
+} DistReduceOp;
 
 /**
  * Bits of `DistTask.flags`.
@@ -991,6 +1069,129 @@ typedef struct DistMailbox {
    */
   size_t args_bytes;
 } DistMailbox;
+
+/**
+ * One rank's part of a buffer, in elements.
+ */
+typedef struct DistPart {
+  /**
+   * Where it begins.
+   */
+  uint64_t offset;
+  /**
+   * Its length.
+   */
+  uint64_t count;
+} DistPart;
+
+/**
+ * One rank's call of a collective. Buffers need no alignment, and may overlap. One that the
+ * pattern does not use on this rank may be NULL.
+ */
+typedef struct DistCollective {
+  /**
+   * `sizeof(DistCollective)`.
+   */
+  size_t size;
+  /**
+   * A `DistPattern`.
+   */
+  int32_t pattern;
+  /**
+   * A `DistDataType`.
+   */
+  int32_t dtype;
+  /**
+   * A `DistReduceOp`, if the pattern reduces.
+   */
+  int32_t op;
+  /**
+   * A rank, if the pattern has a root.
+   */
+  uint32_t root;
+  /**
+   * The elements that one rank gives to one other.
+   */
+  uint64_t count;
+  /**
+   * What this rank gives.
+   */
+  const void *send;
+  /**
+   * What it gets.
+   */
+  void *recv;
+  /**
+   * For an uneven reduce-scatter or all-to-all: by rank, the parts of `send`.
+   */
+  const struct DistPart *send_parts;
+  /**
+   * For an uneven all-gather or all-to-all: by rank, the parts of `recv`. They must not overlap.
+   */
+  const struct DistPart *recv_parts;
+} DistCollective;
+
+/**
+ * When a rank gives up waiting for the others.
+ */
+typedef struct DistCommWait {
+  /**
+   * `sizeof(DistCommWait)`.
+   */
+  size_t size;
+  /**
+   * For each wait. Default: `DISTWORKER_COLLECTIVE_TIMEOUT_MS` in the environment, or 600000.
+   */
+  uint64_t timeout_ms;
+  /**
+   * Asked every 20 ms while the rank sleeps. A group task's own request to stop always counts.
+   */
+  bool (*should_stop)(void *user);
+  /**
+   * Passed to `should_stop`.
+   */
+  void *user;
+} DistCommWait;
+
+/**
+ * A message to or from one rank.
+ */
+typedef struct DistTransfer {
+  /**
+   * The elements.
+   */
+  void *buffer;
+  /**
+   * Their number.
+   */
+  uint64_t count;
+  /**
+   * A `DistDataType`.
+   */
+  int32_t dtype;
+  /**
+   * The other rank.
+   */
+  uint32_t peer;
+  /**
+   * Whether this rank sends, or receives.
+   */
+  bool is_send;
+} DistTransfer;
+
+/**
+ * The buffers of one rank.
+ */
+typedef struct DistRankBuffers {
+  /**
+   * What it gives.
+   */
+  const void *send;
+  /**
+   * What it gets.
+   */
+  void *recv;
+} DistRankBuffers;
 
 /**
  * Which device to open. Zero in a field means its default.
@@ -1601,6 +1802,78 @@ enum DistStatus dist_chip_process_run(DistChipProcess *chip,
  * NULL is ignored.
  */
 void dist_chip_process_destroy(DistChipProcess *chip);
+
+/**
+ * Gives the communicator of the task's group, in which the member has `call->rank`. It is valid
+ * until the task's function returns. An ordinary task gets one with a single rank.
+ *
+ * Errors: `DIST_UNSUPPORTED` in an executor; `DIST_OUT_OF_MEMORY`.
+ */
+enum DistStatus dist_call_comm(const struct DistCall *call, DistComm **out);
+
+/**
+ * Makes a communicator of threads or unrelated processes of this user, on this host. It returns
+ * when `size` ranks have called it with the same `name`, which is then free for the next. A
+ * `timeout_ms` of 0 is the default of `DistCommWait`. The caller owns `*out`, which is NULL after a
+ * failure, and ends it with `dist_comm_destroy`.
+ *
+ * Errors: `DIST_TIMEOUT`, naming the missing ranks; `DIST_INVALID_ARGUMENT`, also if a rank comes
+ * twice or the ranks disagree on `size`; `DIST_SYSTEM_ERROR`.
+ */
+enum DistStatus dist_comm_join(const char *name,
+                               uint32_t rank,
+                               uint32_t size,
+                               uint64_t timeout_ms,
+                               DistComm **out);
+
+/**
+ * Ends a communicator from `dist_comm_join`, on which no call may be running. It does not wait;
+ * ranks that wait for this one get an error. NULL, and a task's communicator, are left alone.
+ */
+void dist_comm_destroy(DistComm *comm);
+
+/**
+ * Takes this rank's part in a collective, and returns when its buffers are its own again. All ranks
+ * call their collectives in the same order. `wait` may be NULL for the defaults.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` for a bad call, which the others do not see; or on every rank,
+ * with both values, if they disagree. The communicator stays usable after these. It does not after
+ * `DIST_TIMEOUT`, which names the missing ranks, `DIST_WORKER_DIED`, for a rank that has died or
+ * left, or `DIST_CANCELLED`; `recv` is then undefined.
+ */
+enum DistStatus dist_comm_run(DistComm *comm,
+                              const struct DistCollective *collective,
+                              const struct DistCommWait *wait);
+
+/**
+ * Makes all of `transfers` at once, so that ranks that send to each other do not deadlock. Messages
+ * between two ranks match in order, and a send ends when it has been received. Other threads may
+ * use the communicator meanwhile.
+ *
+ * Errors: as for `dist_comm_run`. A disagreement is told to the two ranks that have it.
+ */
+enum DistStatus dist_comm_exchange(DistComm *comm,
+                                   const struct DistTransfer *transfers,
+                                   size_t num_transfers,
+                                   const struct DistCommWait *wait);
+
+/**
+ * Adds a collective over the buffers of `ranks` to the graph, where it is ordered by their bytes
+ * like any task. It runs on threads, and gives the bits that `dist_comm_run` would. The buffers and
+ * parts of `collective` must be NULL. A `recv` may overlap only its own `send`, and only in place:
+ * with the part that the rank gives itself at one address in both.
+ *
+ * Of `options`, which may be NULL, these apply: `args`, `after`, `priority`, `timeout_ms`,
+ * `on_complete` and `DIST_TASK_NOTIFY`.
+ *
+ * Errors: as for `dist_worker_submit`.
+ */
+enum DistStatus dist_worker_submit_collective(DistWorker *worker,
+                                              const struct DistCollective *collective,
+                                              const struct DistRankBuffers *ranks,
+                                              size_t num_ranks,
+                                              const struct DistTask *options,
+                                              DistTaskId *out);
 
 /**
  * Opens a device through a `libruntime.so`, which stays loaded, and makes a context on it. `config`

@@ -1,6 +1,7 @@
 """A task runtime: it orders tasks by the bytes they use, and runs them in processes and threads."""
 
 from . import _bridge, _native
+from ._collective import Communicator, communicator
 from ._context import Context, context, should_stop
 from ._errors import Error, RemoteTraceback, TaskFailed, TaskTimeout, WorkerDied
 from ._executor import Executor
@@ -15,6 +16,7 @@ _native.bind(_bridge)
 
 __version__ = ".".join(str(_native.VERSION // unit % 1000) for unit in (1000000, 1000, 1))
 __all__ = [
+    "Communicator",
     "Context",
     "Device",
     "DeviceError",
@@ -32,6 +34,7 @@ __all__ = [
     "Token",
     "Worker",
     "WorkerDied",
+    "communicator",
     "context",
     "should_stop",
 ]

@@ -85,6 +85,11 @@ void flush_streams(void);
 /* The end of a `tp_dealloc`. */
 void free_object(void *object);
 
+/* collective.c */
+
+PyObject *run_collective(PyObject *module, PyObject *args);
+PyObject *run_transfer(PyObject *module, PyObject *args);
+
 /* config.c */
 
 /* Reads an integer from 0 to `most`. An error calls it `name`. */

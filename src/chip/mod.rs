@@ -42,11 +42,13 @@ pub(crate) enum Builtin {
     /// The start and the end of a level 2 worker's chip.
     Open,
     Close,
+    /// A collective that is a node of the graph.
+    Collective,
 }
 
 impl Builtin {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Job, Self::Kernel, Self::Relay, Self::Open, Self::Close];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Job, Self::Kernel, Self::Relay, Self::Open, Self::Close, Self::Collective];
 
     pub(crate) const fn id(self) -> u32 {
         (1 << 31) + self as u32
@@ -63,6 +65,7 @@ impl Builtin {
             Self::Relay => "payload",
             Self::Open => "chip start",
             Self::Close => "chip stop",
+            Self::Collective => "collective",
         }
     }
 }

@@ -6,6 +6,7 @@ mod boundary;
 mod call;
 mod callable;
 mod chip;
+mod collective;
 mod device;
 mod graph;
 mod inspect;

@@ -73,6 +73,7 @@ impl Crew {
             ended.push(group);
             return true;
         }
+        self.post.seat_group(idle.iter().map(|&index| self.lanes[index].child));
         let members: SmallVec<[_; 16]> = (1..size).map(|_| group.share()).collect();
         for (rank, (index, hold)) in
             idle.into_iter().zip(members.into_iter().chain([group])).enumerate()

@@ -7,19 +7,19 @@ use std::sync::atomic::AtomicU32;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 
-use super::plan::{Blueprint, Callables, ChildSpec};
+use super::plan::{Blueprint, Callables};
 use super::wire::{Birth, Kind, Message};
 use super::write_check::WriteCheck;
 use super::{hygiene, lifeline, post, stdio, template};
 use crate::call::{Function, Place, Work, WorkerType};
 use crate::chip::{Board, Builtin, Chip};
+use crate::collective::Post;
 use crate::error::{Result, error};
 use crate::mailbox::Consumer;
 use crate::os;
 
 /// Begins with signals blocked, in a fork of the process `template`. Gives the exit status.
 pub(super) fn run(blueprint: &Blueprint, birth: Birth, template: i32, socket: OwnedFd) -> i32 {
-    let spec = &blueprint.children[birth.index as usize];
     let mut consumer = match enlist(blueprint, birth, template, socket.as_fd()) {
         Ok(consumer) => consumer,
         Err(why) => {
@@ -30,10 +30,11 @@ pub(super) fn run(blueprint: &Blueprint, birth: Birth, template: i32, socket: Ow
     drop(socket);
     blueprint.hooks.run(blueprint.hooks.child);
 
-    let (runner, check) = match prepare(blueprint, spec, Board(Some(consumer.activity()))) {
-        Ok(prepared) => prepared,
-        Err(cause) => return fail(&consumer, &cause),
-    };
+    let (runner, check) =
+        match prepare(blueprint, birth.index as usize, Board(Some(consumer.activity()))) {
+            Ok(prepared) => prepared,
+            Err(cause) => return fail(&consumer, &cause),
+        };
     stdio::flush();
     consumer.announce(Ok(()));
     let served = match check {
@@ -79,7 +80,8 @@ fn enlist(
     };
     hygiene::stand_apart(&format!("dw-{kind}-{index}"))?;
     // SAFETY: a child unmaps nothing, and the host's references are in frames that never resume.
-    let (mailbox, bell) = unsafe { post::move_in(&blueprint.post, birth.index as usize) }?;
+    let (mailbox, bell) =
+        unsafe { post::move_in(&blueprint.post, birth.index as usize, blueprint.children.len()) }?;
     lifeline::tie(socket, birth)?;
     let _ = prctl::set_pdeathsig(None);
     for signal in template::WAKERS {
@@ -90,18 +92,26 @@ fn enlist(
 }
 
 /// All that comes before the first task. An error is its cause in words.
-fn prepare<'a>(
-    blueprint: &'a Blueprint,
-    spec: &ChildSpec,
+fn prepare(
+    blueprint: &Blueprint,
+    index: usize,
     board: Board,
-) -> std::result::Result<(Runner<'a>, Option<WriteCheck>), String> {
+) -> std::result::Result<(Runner<'_>, Option<WriteCheck>), String> {
+    let spec = &blueprint.children[index];
     let set_up = || -> Result<_> {
         os::pin_to_cpus(&spec.cpus)?;
         let regions = [blueprint.arena.clone(), blueprint.staging.clone()];
+        let post = Post {
+            // SAFETY: a child unmaps nothing.
+            desks: unsafe { post::desks_at(blueprint.post.start, blueprint.children.len()) },
+            index,
+            // The check would blame a member for writing to the buffers of another.
+            shared: if blueprint.check_writes { [0..0, 0..0] } else { regions.clone() },
+        };
         let check = blueprint.check_writes.then(|| WriteCheck::new(regions)).transpose()?;
         let recipe = blueprint.chip.as_ref().filter(|_| spec.place.worker_type == WorkerType::Chip);
         let chip = recipe.map(|recipe| Chip::open(recipe, spec.place.device_id, board));
-        Ok((Runner::new(&blueprint.callables, spec.place, chip.transpose()?)?, check))
+        Ok((Runner::new(&blueprint.callables, spec.place, post, chip.transpose()?)?, check))
     };
     let (runner, check) = set_up().map_err(|why| why.to_string())?;
     runner.hook(blueprint.start_hook, "start")?;
@@ -114,13 +124,14 @@ struct Runner<'a> {
     inherited: &'a [Function],
     loaded: Vec<Option<Function>>,
     place: Place,
+    post: Post,
     generation: u32,
     /// Its device is released when the runner is dropped.
     chip: Option<RefCell<Chip>>,
 }
 
 impl<'a> Runner<'a> {
-    fn new(callables: &'a Callables, place: Place, chip: Option<Chip>) -> Result<Self> {
+    fn new(callables: &'a Callables, place: Place, post: Post, chip: Option<Chip>) -> Result<Self> {
         let (inherited, symbols) = match callables {
             Callables::Inherited(functions) => (&functions[..], &[][..]),
             Callables::Named(symbols) => (&[][..], &symbols[..]),
@@ -128,7 +139,7 @@ impl<'a> Runner<'a> {
         let loaded = symbols.iter().map(|it| it.as_ref().map(|it| it.load()).transpose());
         let loaded = loaded.collect::<Result<_>>()?;
         let chip = chip.map(RefCell::new);
-        Ok(Self { inherited, loaded, place, generation: os::fork_generation(), chip })
+        Ok(Self { inherited, loaded, place, post, generation: os::fork_generation(), chip })
     }
 
     #[inline]
@@ -137,7 +148,10 @@ impl<'a> Runner<'a> {
         let Some(function) = function.or_else(|| self.loaded.get(id as usize)?.as_ref()) else {
             return self.call_builtin(id, work, stop);
         };
-        let outcome = function.call(work, self.place, stop);
+        let outcome = match work.group_size {
+            0 | 1 => function.call(work, self.place, stop),
+            _ => self.post.call(function, work, self.place, stop),
+        };
         if os::fork_generation() != self.generation {
             // The function forked and has returned twice. The ring is the original's.
             hygiene::exit_unflushed(outcome.is_err().into());

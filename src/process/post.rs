@@ -1,30 +1,48 @@
-//! The shared memory that holds the bell and the mailboxes.
+//! The shared memory that holds the bell, the mailboxes and the desks of group tasks.
 
 use std::ops::{Deref, Range};
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use crate::collective::Desks;
 use crate::error::{Error, Result};
 use crate::mailbox::{Bell, Mailbox};
 use crate::os::Region;
 
-/// The bell, on pages of its own, and then the mailboxes.
+/// The bell, on pages of its own, then the mailboxes, and then a desk for each child.
 pub(crate) struct PostOffice {
     region: Region,
     /// Whether each mailbox may hold anything but zeros.
     used: Box<[AtomicBool]>,
+    /// How many groups have been given desks.
+    groups: AtomicU64,
 }
 
 fn offset(index: usize) -> usize {
     Region::ALIGNMENT + index * size_of::<Mailbox>()
 }
 
+/// Where an office with `n` mailboxes has its desks. One child alone is never in a group.
+fn desk_offsets(n: usize) -> Range<usize> {
+    let start = offset(n).next_multiple_of(Region::ALIGNMENT);
+    start..start + Desks::bytes(if n > 1 { n } else { 0 })
+}
+
+/// # Safety
+/// An office with `n` mailboxes lies at `start` for as long as the result is used.
+pub(super) unsafe fn desks_at(start: usize, n: usize) -> Desks {
+    let offsets = desk_offsets(n);
+    // SAFETY: the caller's promise.
+    unsafe { Desks::at(start + offsets.start..start + offsets.end) }
+}
+
 impl PostOffice {
     /// With `n` mailboxes.
     pub(crate) fn new(n: usize) -> Result<Arc<Self>> {
-        let region = Region::new("mailboxes", offset(n))?;
-        Ok(Arc::new(Self { region, used: (0..n).map(|_| AtomicBool::new(false)).collect() }))
+        let region = Region::new("mailboxes", desk_offsets(n).end)?;
+        let used = (0..n).map(|_| AtomicBool::new(false)).collect();
+        Ok(Arc::new(Self { region, used, groups: AtomicU64::new(0) }))
     }
 
     #[inline]
@@ -41,6 +59,13 @@ impl PostOffice {
         }
         let mailbox = self.region.start().wrapping_add(offset(index)).cast();
         MailboxRef { mailbox, _office: Arc::clone(self) }
+    }
+
+    /// Gives these `children`, which are idle, the desks of the members of a new group.
+    pub(crate) fn seat_group(&self, children: impl Iterator<Item = usize>) {
+        // SAFETY: the region is this office's.
+        let desks = unsafe { desks_at(self.region.start().expose_provenance(), self.mailboxes()) };
+        desks.assign(self.groups.fetch_add(1, Relaxed), children);
     }
 
     pub(super) fn mailboxes(&self) -> usize {
@@ -73,18 +98,19 @@ impl Deref for MailboxRef {
     }
 }
 
-/// A child's view of the office at `addresses`: the bell, its own mailbox and no other.
+/// A child's view of the office at `addresses`: the bell, the desks, and of the `n` mailboxes its own.
 ///
 /// # Safety
 /// The office must stay mapped for good, and this process must use no other mailbox.
 pub(super) unsafe fn move_in(
     addresses: &Range<usize>,
     index: usize,
+    n: usize,
 ) -> Result<(&'static Mailbox, &'static Bell)> {
     let start = ptr::with_exposed_provenance_mut::<u8>(addresses.start);
     // SAFETY: the caller's promise; the offsets are those of `PostOffice`.
     unsafe {
-        for others in [offset(0)..offset(index), offset(index + 1)..addresses.len()] {
+        for others in [offset(0)..offset(index), offset(index + 1)..desk_offsets(n).start] {
             if !others.is_empty()
                 && libc::mprotect(start.add(others.start).cast(), others.len(), libc::PROT_NONE)
                     != 0

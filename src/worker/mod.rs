@@ -1,6 +1,7 @@
 //! The worker: the graph, the threads, the pools and the memory, put together.
 
 mod cancel;
+mod collectives;
 mod config;
 mod describe;
 mod dump;
@@ -42,6 +43,7 @@ pub use self::registry::CallableId;
 pub use self::replay::{Graph, ParamUpdate};
 pub use self::task::{Args, Task};
 use crate::arena::{Arena, Staging};
+use crate::collective::Parties;
 use crate::error::error;
 use crate::graph::{Domain, Failures, Shelf, Table};
 use crate::pool::Pool;
@@ -106,6 +108,7 @@ pub struct Engine {
     threads: Threads<run::Local>,
     pools: [CachePadded<Pool>; 2],
     waiters: CachePadded<Waiters>,
+    parties: Parties,
     /// The pool threads that are blocked inside a task.
     blocked: AtomicUsize,
     /// Whether a group of threads has ever been pinned.
@@ -186,6 +189,7 @@ impl Worker {
             threads,
             pools: [(); 2].map(|()| CachePadded::new(Pool::new())),
             waiters: CachePadded::default(),
+            parties: Parties::default(),
             blocked: AtomicUsize::new(0),
             has_pinned_gangs: AtomicBool::new(false),
             arena,

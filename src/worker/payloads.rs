@@ -244,6 +244,9 @@ impl Engine {
         if builtin == Builtin::Relay {
             return self.relay(call);
         }
+        if builtin == Builtin::Collective {
+            return super::collectives::run(call);
+        }
         // Taken out while in use, so that nothing waits for the lock behind a run.
         let chip = self.payloads.local_chip.lock().take();
         let (chip, outcome) = match (builtin, chip) {

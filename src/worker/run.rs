@@ -229,7 +229,10 @@ impl Engine {
             self,
             Context::Task(&running),
             #[inline(always)]
-            || function.call(work, place, hold.stop_flag()),
+            || match work.group_size {
+                1 => function.call(work, place, hold.stop_flag()),
+                _ => self.parties.call(function, work, place, hold.stop_flag()),
+            },
         );
         if let Some(began) = began {
             let ticks = [began, clock::ticks()];

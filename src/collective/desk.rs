@@ -1,0 +1,200 @@
+//! What a rank shows to the others. Any bytes are a valid desk, and no length is taken from one.
+//!
+//! A desk is never cleared between two communicators: each word that matters carries the [`Tag`] of
+//! the one that wrote it.
+
+use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+
+use crossbeam_utils::CachePadded;
+
+use crate::limits::MAX_RANKS;
+use crate::sync::Futex;
+
+pub(super) const SLOT_BYTES: usize = 128 << 10;
+pub(super) const OUTBOX_BYTES: usize = 192 << 10;
+/// So much data shares the cache line of its stamp.
+const INLINE_BYTES: usize = 40;
+const EXCUSE_BYTES: usize = 512;
+
+/// Tells one communicator from the others that have had its desks, in the upper half of a word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Tag(u32);
+
+impl Tag {
+    pub(super) const FIRST: Self = Self(1);
+
+    /// Never that of zeroed memory.
+    pub(super) fn numbered(number: u64) -> Self {
+        Self((number % u64::from(u32::MAX)) as u32 + 1)
+    }
+
+    #[inline(always)]
+    pub(super) fn with(self, value: u32) -> u64 {
+        u64::from(self.0) << 32 | u64::from(value)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Present,
+    Left,
+    /// It has given up a wait, and has left an excuse.
+    Broken,
+}
+
+/// Plain bytes, which the protocol gives to one writer or to many readers at a time.
+#[repr(transparent)]
+pub(super) struct Bytes<const N: usize>(UnsafeCell<[u8; N]>);
+
+impl<const N: usize> Bytes<N> {
+    #[inline(always)]
+    pub(super) fn at(&self, offset: usize) -> *mut u8 {
+        self.0.get().cast::<u8>().wrapping_add(offset)
+    }
+}
+
+#[repr(C, align(128))]
+pub(super) struct Slot {
+    /// The tag and the step. Release "stamp": the rest of the slot.
+    pub(super) stamp: AtomicU64,
+    pub(super) shape: [AtomicU64; 2],
+    data: Bytes<{ INLINE_BYTES + SLOT_BYTES }>,
+}
+
+impl Slot {
+    /// Where a step of `bytes` in all has its data.
+    #[inline(always)]
+    pub(super) fn data(&self, bytes: usize) -> *mut u8 {
+        self.data.at(if bytes <= INLINE_BYTES { 0 } else { INLINE_BYTES })
+    }
+}
+
+#[repr(C)]
+pub(super) struct Desk {
+    /// The tag, the rank and the [`State`].
+    seat: AtomicU64,
+    /// The rank's process, and the namespace in which it has that number.
+    pid: AtomicU32,
+    pid_space: AtomicU64,
+    /// How many of its threads are asleep on `bell`, or about to be.
+    pub(super) sleepers: AtomicU32,
+    pub(super) bell: Futex,
+    /// The tag, and the last step whose slots it has finished reading.
+    pub(super) read: CachePadded<AtomicU64>,
+    /// Not zero while it touches the buffers of other ranks.
+    pub(super) busy: CachePadded<AtomicU32>,
+    /// Its send and receive buffers, for a direct collective.
+    pub(super) buffers: CachePadded<[AtomicUsize; 2]>,
+    excuse: [AtomicU8; EXCUSE_BYTES],
+    /// By receiver, the states of two cells of the outbox.
+    pub(super) cells: [[AtomicU64; 2]; MAX_RANKS as usize],
+    pub(super) slots: [Slot; 2],
+    pub(super) outbox: Bytes<OUTBOX_BYTES>,
+}
+
+/// Zero if it cannot be told.
+pub(super) fn pid_space() -> u64 {
+    std::fs::metadata("/proc/self/ns/pid").map_or(0, |space| space.ino())
+}
+
+impl Desk {
+    /// Gives the desk to `rank` of a new communicator.
+    pub(super) fn assign(&self, tag: Tag, rank: usize) {
+        self.pid.store(0, Relaxed);
+        self.sleepers.store(0, Relaxed);
+        self.seat.store(tag.with((rank as u32) << 8 | State::Present as u32), SeqCst);
+    }
+
+    pub(super) fn holder(&self) -> (Tag, usize) {
+        let seat = self.seat.load(Acquire);
+        (Tag((seat >> 32) as u32), (seat as u32 >> 8) as usize)
+    }
+
+    #[inline]
+    pub(super) fn state(&self, tag: Tag) -> State {
+        match self.seat.load(SeqCst) & !0xFFFF_FF00 {
+            seat if seat == tag.with(State::Present as u32) => State::Present,
+            seat if seat == tag.with(State::Broken as u32) => State::Broken,
+            _ => State::Left,
+        }
+    }
+
+    /// Ends the state `Present`.
+    pub(super) fn leave(&self, tag: Tag, state: State) {
+        let present = tag.with((self.holder().1 as u32) << 8 | State::Present as u32);
+        let _ = self.seat.compare_exchange(present, present | state as u64, SeqCst, Relaxed);
+    }
+
+    pub(super) fn sign(&self) {
+        self.pid.store(std::process::id(), Release);
+    }
+
+    pub(super) fn is_signed_by_this_process(&self) -> bool {
+        self.pid.load(Relaxed) == std::process::id()
+    }
+
+    /// Names a process that the engine does not watch, so that the other ranks do.
+    pub(super) fn set_process(&self, pid: u32, space: u64) {
+        self.pid.store(pid, Relaxed);
+        self.pid_space.store(space, Relaxed);
+    }
+
+    /// The rank's process, if that is known, and its namespace, if the ranks are to watch it.
+    pub(super) fn process(&self) -> (u32, u64) {
+        (self.pid.load(Acquire), self.pid_space.load(Relaxed))
+    }
+
+    pub(super) fn set_excuse(&self, text: &str) {
+        let bytes = text.bytes().take(EXCUSE_BYTES - 1).chain([0]);
+        self.excuse.iter().zip(bytes).for_each(|(to, byte)| to.store(byte, Relaxed));
+    }
+
+    pub(super) fn excuse(&self) -> String {
+        let bytes = self.excuse.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0);
+        String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into()
+    }
+}
+
+/// Desks side by side.
+#[derive(Clone, Copy)]
+pub(crate) struct Desks {
+    start: usize,
+    count: usize,
+}
+
+impl Desks {
+    /// The room that `count` of them take.
+    pub(crate) const fn bytes(count: usize) -> usize {
+        count * size_of::<Desk>()
+    }
+
+    /// # Safety
+    /// `addresses` are aligned to 128, were zero at first, and outlive every use of the result.
+    pub(crate) unsafe fn at(addresses: Range<usize>) -> Self {
+        Self { start: addresses.start, count: addresses.len() / size_of::<Desk>() }
+    }
+
+    pub(super) fn get(&self, index: usize) -> &Desk {
+        assert!(index < self.count);
+        // SAFETY: by the contract of `at`.
+        unsafe { &*std::ptr::with_exposed_provenance::<Desk>(self.start).add(index) }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Desk> {
+        (0..self.count).map(|index| self.get(index))
+    }
+
+    pub(super) fn first(&self, count: usize) -> Box<[*const Desk]> {
+        self.iter().take(count).map(std::ptr::from_ref).collect()
+    }
+
+    /// Makes the desks at `places` the ranks of communicator `number`. Their owners are idle.
+    pub(crate) fn assign(&self, number: u64, places: impl Iterator<Item = usize>) {
+        let tag = Tag::numbered(number);
+        places.enumerate().for_each(|(rank, place)| self.get(place).assign(tag, rank));
+    }
+}

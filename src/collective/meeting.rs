@@ -1,0 +1,280 @@
+//! How unrelated threads and processes of one user come by their desks.
+//!
+//! They meet at an abstract Unix socket. Whichever rank binds it first is the *host*: it waits for a
+//! [`Hello`] from each of the others, frees the name, and sends all of them a verdict and a memory
+//! file. If the host dies, the rest begin again. Neither socket nor file outlives its processes.
+
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::Duration;
+
+use memmap2::{MmapOptions, MmapRaw};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, sockopt};
+
+use super::desk::{self, Desks, Tag};
+use super::waiting::{default_timeout, list};
+use super::{Comm, Reach};
+use crate::clock::{self, MS};
+use crate::error::{ensure, error};
+use crate::limits::{MAX_COMM_NAME_BYTES, MAX_RANKS};
+use crate::os::Region;
+use crate::{Error, ErrorKind, Result};
+
+/// The layout of a desk, the rank, the number of ranks, the nanoseconds that the rank will still
+/// wait, its pid, and the namespace of that.
+type Hello = [u64; 6];
+
+const LAYOUT: u64 = 1 << 32 | Desks::bytes(1) as u64;
+/// How long after its own deadline a guest still listens for the host's verdict.
+const COURTESY: u64 = 1000 * MS;
+/// A verdict is one of these bytes, and after a failure its text.
+const AGREED: u8 = b'+';
+const LATE: u8 = b't';
+const REFUSED: u8 = b'-';
+
+struct Meeting {
+    address: SocketAddr,
+    rank: usize,
+    size: usize,
+    deadline: u64,
+}
+
+fn user() -> u32 {
+    // SAFETY: the call only reads.
+    unsafe { libc::geteuid() }
+}
+
+fn is_same_user(stream: &UnixStream) -> bool {
+    socket::getsockopt(stream, sockopt::PeerCredentials).is_ok_and(|peer| peer.uid() == user())
+}
+
+/// Waits until one of `files` can be read, or until `deadline`. Gives which can.
+fn readable(files: &[&dyn AsFd], deadline: u64) -> Vec<bool> {
+    let mut entries: Vec<_> =
+        files.iter().map(|file| PollFd::new(file.as_fd(), PollFlags::POLLIN)).collect();
+    let ms = deadline.saturating_sub(clock::now()).div_ceil(MS).min(1000) as u16;
+    let has_failed = poll(&mut entries, ms).is_err();
+    entries.iter().map(|entry| !has_failed && entry.any().unwrap_or(true)).collect()
+}
+
+fn tell(guest: &UnixStream, verdict: &[u8], files: &[RawFd]) {
+    let rights = [ControlMessage::ScmRights(files)];
+    let rights = &rights[..files.len().min(1)];
+    let text = [IoSlice::new(verdict)];
+    // One that has died since its hello is found out in the first collective.
+    let _ = socket::sendmsg::<()>(guest.as_raw_fd(), &text, rights, MsgFlags::MSG_NOSIGNAL, None);
+}
+
+fn map(file: RawFd, size: usize) -> Result<MmapRaw> {
+    let mapping = MmapOptions::new().len(Desks::bytes(size)).map_raw(file);
+    mapping.map_err(|cause| Error::system("map the memory of a communicator", cause))
+}
+
+fn desks_in(mapping: &MmapRaw) -> Desks {
+    let start = mapping.as_mut_ptr().expose_provenance();
+    // SAFETY: the file was new, and the communicator keeps the mapping.
+    unsafe { Desks::at(start..start + mapping.len()) }
+}
+
+impl Meeting {
+    fn hello(&self) -> Hello {
+        let (left, pid) = (self.deadline.saturating_sub(clock::now()), std::process::id());
+        [LAYOUT, self.rank as u64, self.size as u64, left, pid.into(), desk::pid_space()]
+    }
+
+    fn attend(&self) -> Result<MmapRaw> {
+        loop {
+            match UnixListener::bind_addr(&self.address) {
+                Ok(listener) => return self.host(listener),
+                Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {}
+                Err(cause) => return Err(Error::system("open the ranks' socket", cause)),
+            }
+            if let Ok(stream) = UnixStream::connect_addr(&self.address)
+                && let Some(mapping) = self.visit(&stream)?
+            {
+                return Ok(mapping);
+            }
+            if clock::now() >= self.deadline {
+                return Err(error!(Timeout, "the process that holds the ranks' socket is silent"));
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// `None` if the host has gone without a verdict.
+    fn visit(&self, host: &UnixStream) -> Result<Option<MmapRaw>> {
+        ensure!(is_same_user(host), "a process of another user holds the ranks' socket");
+        if socket::send(host.as_raw_fd(), bytemuck::bytes_of(&self.hello()), MsgFlags::MSG_NOSIGNAL)
+            .is_err()
+        {
+            return Ok(None);
+        }
+        let deadline = self.deadline.saturating_add(COURTESY);
+        while !readable(&[host], deadline)[0] {
+            if clock::now() >= deadline {
+                let pid =
+                    socket::getsockopt(host, sockopt::PeerCredentials).map_or(0, |it| it.pid());
+                return Err(error!(
+                    Timeout,
+                    "the rank that came first (pid {pid}) does not answer"
+                ));
+            }
+        }
+        let (mut text, mut room) = ([0; 1024], nix::cmsg_space!(RawFd));
+        let (mut parts, flags) = ([IoSliceMut::new(&mut text)], MsgFlags::MSG_CMSG_CLOEXEC);
+        let Ok(reply) = socket::recvmsg::<()>(host.as_raw_fd(), &mut parts, Some(&mut room), flags)
+        else {
+            return Ok(None);
+        };
+        let file = reply.cmsgs().into_iter().flatten().find_map(|message| match message {
+            // SAFETY: a descriptor that has just arrived has no other owner.
+            ControlMessageOwned::ScmRights(files) => unsafe {
+                files.first().map(|&file| OwnedFd::from_raw_fd(file))
+            },
+            _ => None,
+        });
+        let bytes = reply.bytes;
+        match (&text[..bytes], file) {
+            ([], _) => Ok(None),
+            ([AGREED], Some(file)) => map(file.as_raw_fd(), self.size).map(Some),
+            ([AGREED], None) => Err(Error::system("take the ranks' memory", nix::Error::EMFILE)),
+            ([kind, why @ ..], _) => {
+                let kind =
+                    if *kind == LATE { ErrorKind::Timeout } else { ErrorKind::InvalidArgument };
+                Err(Error::new(kind, String::from_utf8_lossy(why)))
+            }
+        }
+    }
+
+    fn host(&self, listener: UnixListener) -> Result<MmapRaw> {
+        let mut guests = Vec::new();
+        let gathered = self.gather(&listener, &mut guests);
+        // Before anyone is told, so that the name can serve the next meeting.
+        drop(listener);
+        let outcome = gathered.and_then(|()| {
+            let region = Region::new("communicator", Desks::bytes(self.size))?;
+            let file = region.file()?.as_raw_fd();
+            let mapping = map(file, self.size)?;
+            let desks = desks_in(&mapping);
+            desks.assign(0, 0..self.size);
+            let hellos = guests.iter().filter_map(|guest| guest.1).chain([self.hello()]);
+            hellos.for_each(|it| desks.get(it[1] as usize).set_process(it[4] as u32, it[5]));
+            let ranks = guests.iter().filter(|guest| guest.1.is_some());
+            ranks.for_each(|guest| tell(&guest.0, &[AGREED], &[file]));
+            Ok(mapping)
+        });
+        outcome.inspect_err(|why| {
+            let kind = if why.kind() == ErrorKind::Timeout { LATE } else { REFUSED };
+            let verdict = [&[kind], why.message().as_bytes()].concat();
+            guests.iter().for_each(|guest| tell(&guest.0, &verdict, &[]));
+        })
+    }
+
+    /// Accepts `guests` until each rank has said hello.
+    fn gather(
+        &self,
+        listener: &UnixListener,
+        guests: &mut Vec<(UnixStream, Option<Hello>)>,
+    ) -> Result<()> {
+        let failed = |cause| Error::system("accept a rank", cause);
+        listener.set_nonblocking(true).map_err(failed)?;
+        let (began, mut deadline) = (clock::now(), self.deadline);
+        let mut is_here = vec![false; self.size];
+        is_here[self.rank] = true;
+        while is_here.contains(&false) {
+            if clock::now() >= deadline {
+                let missing = (0..self.size).filter(|&rank| !is_here[rank]);
+                let (missing, size) = (list(missing.map(|it| format!("rank {it}"))), self.size);
+                let ms = (clock::now() - began) / MS;
+                return Err(error!(Timeout, "of {size} ranks, {missing} did not come in {ms} ms"));
+            }
+            let files = guests.iter().map(|guest| &guest.0 as &dyn AsFd);
+            let ready =
+                readable(&files.chain([listener as &dyn AsFd]).collect::<Vec<_>>(), deadline);
+            // Those that have gone come first, since another may be taking their place.
+            let mut order: Vec<_> = (0..guests.len()).filter(|&at| ready[at]).collect();
+            order.sort_by_key(|&at| guests[at].1.is_none());
+            let mut gone = Vec::new();
+            for at in order {
+                let ((stream, known), mut hello) = (&mut guests[at], Hello::default());
+                if known.is_some() || stream.read_exact(bytemuck::bytes_of_mut(&mut hello)).is_err()
+                {
+                    known.take().inspect(|hello| is_here[hello[1] as usize] = false);
+                    gone.push(stream.as_raw_fd());
+                    continue;
+                }
+                self.check(hello, &is_here)?;
+                (*known, is_here[hello[1] as usize]) = (Some(hello), true);
+                deadline = deadline.min(clock::now().saturating_add(hello[3]));
+            }
+            guests.retain(|guest| !gone.contains(&guest.0.as_raw_fd()));
+            match listener.accept() {
+                Ok((stream, _)) if is_same_user(&stream) => {
+                    stream.set_nonblocking(true).map_err(failed)?;
+                    guests.push((stream, None));
+                }
+                Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => {
+                    return Err(failed(cause));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self, [layout, rank, size, ..]: Hello, is_here: &[bool]) -> Result<()> {
+        ensure!(layout == LAYOUT, "rank {rank} has another version of the library");
+        ensure!(
+            size == self.size as u64 && rank < size,
+            "the ranks disagree on their number: rank {} has {} and rank {rank} has {size}",
+            self.rank,
+            self.size
+        );
+        ensure!(!is_here[rank as usize], "rank {rank} has come twice; do two jobs share a name?");
+        Ok(())
+    }
+}
+
+impl Comm {
+    /// Waits until `size` ranks of this user have called it with the same `name`.
+    pub fn join(name: &[u8], rank: u32, size: u32, timeout: Option<Duration>) -> Result<Self> {
+        ensure!(
+            (1..=MAX_RANKS).contains(&size),
+            "there are {size} ranks; the limit is 1 to {MAX_RANKS}"
+        );
+        ensure!(rank < size, "`rank` is {rank}, but there are {size} ranks");
+        ensure!(
+            name.len() <= MAX_COMM_NAME_BYTES,
+            "`name` has {} bytes; the limit is {MAX_COMM_NAME_BYTES}",
+            name.len()
+        );
+        if size == 1 {
+            return Ok(Self::alone());
+        }
+        let address = [format!("distworker/{}/", user()).as_bytes(), name].concat();
+        let meeting = Meeting {
+            address: SocketAddr::from_abstract_name(address)
+                .map_err(|cause| Error::system("name the ranks' socket", cause))?,
+            rank: rank as usize,
+            size: size as usize,
+            deadline: clock::now()
+                .saturating_add(clock::nanos(timeout.unwrap_or_else(default_timeout))),
+        };
+        let mapping = meeting.attend()?;
+        let desks = desks_in(&mapping);
+        let own = desks.get(meeting.rank).process();
+        let is_one_process = own.1 != 0 && desks.iter().all(|desk| desk.process() == own);
+        let reach = if is_one_process { Reach::All } else { Reach::Only([0..0, 0..0]) };
+        let mut comm = Self::new(meeting.rank, Tag::FIRST, desks.first(meeting.size), reach);
+        comm.mapping = Some(mapping);
+        Ok(comm)
+    }
+
+    /// Whether it came from [`Comm::join`], and not from a task.
+    pub fn is_joined(&self) -> bool {
+        self.stop.is_null()
+    }
+}

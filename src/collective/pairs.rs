@@ -1,0 +1,233 @@
+//! Sends and receives. A sender has two cells for each receiver, which it fills in turn and the
+//! receiver empties. A send ends when both are empty again, so it learns of a disagreement too.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::desk::OUTBOX_BYTES;
+use super::kernels::copy;
+use super::shape::{check_extent, lower, span};
+use super::{Comm, Element, Terms};
+use crate::error::{ensure, error};
+use crate::{Error, Result};
+
+/// A cell begins with the count and the type of its whole message.
+type Label = [u64; 2];
+
+/// The states of a cell. One without the communicator's tag is empty.
+const FULL: u32 = 1;
+/// The receiver has written its own label in the place of the sender's.
+const REFUSED: u32 = 2;
+
+/// A message to or from one rank.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    /// Whether this rank sends it.
+    pub is_send: bool,
+    /// The other rank.
+    pub peer: u32,
+    /// The elements.
+    pub buffer: *mut u8,
+    /// Their number.
+    pub count: u64,
+    /// Their type.
+    pub element: Element,
+}
+
+impl Transfer {
+    fn bytes(&self) -> usize {
+        self.count as usize * self.element.bytes()
+    }
+
+    fn label(&self) -> Label {
+        [self.count, self.element as u64]
+    }
+}
+
+#[cold]
+fn disagreement((from, sent): (usize, Label), (to, expected): (usize, Label)) -> Error {
+    let [sent, expected] = [sent, expected].map(|[count, element]| {
+        format!("{count} of {}", lower(Element::ALL[element as usize % Element::ALL.len()]))
+    });
+    error!(
+        InvalidArgument,
+        "the ranks disagree on a message: rank {from} sends {sent} and rank {to} expects {expected}"
+    )
+}
+
+/// The messages of one call between two ranks, in one direction.
+struct Line<'a> {
+    comm: &'a Comm,
+    peer: usize,
+    is_send: bool,
+    left: Cell<&'a [&'a Transfer]>,
+    /// The pieces of the first message that have been put or taken.
+    pieces: Cell<usize>,
+    /// Whether this call has the line, which another thread may want too.
+    is_held: Cell<bool>,
+}
+
+impl Line<'_> {
+    /// The state of the cell for piece `index`, its bytes, and the room in them after the label.
+    fn cell(&self, index: usize) -> (&AtomicU64, *mut Label, usize) {
+        let Self { comm, peer, .. } = *self;
+        let (from, to) = if self.is_send { (comm.rank, peer) } else { (peer, comm.rank) };
+        let (desk, bytes) = (comm.desk(from), OUTBOX_BYTES / 2 / comm.size / 32 * 32);
+        let start = desk.outbox.at((2 * to + index % 2) * bytes);
+        (&desk.cells[to][index % 2], start.cast(), bytes - size_of::<Label>())
+    }
+
+    fn is(&self, index: usize, state: u32) -> bool {
+        self.cell(index).0.load(Acquire) == self.comm.tag.with(state)
+    }
+
+    fn total(&self, message: &Transfer) -> usize {
+        message.bytes().div_ceil(self.cell(0).2).max(1)
+    }
+
+    fn can_advance(&self) -> bool {
+        let Some(message) = self.left.get().first() else { return false };
+        if !self.is_held.get() {
+            let claim = &self.comm.lines[self.peer][usize::from(self.is_send)];
+            self.is_held.set(!claim.swap(true, Acquire));
+        }
+        match self.pieces.get() {
+            _ if !self.is_held.get() => false,
+            next if !self.is_send => self.is(next, FULL),
+            // The second piece waits until the first has been accepted.
+            next @ (0 | 1) => next == 0 || !self.is(0, FULL),
+            next if next < self.total(message) => !self.is(next, FULL),
+            next => !self.is(next - 1, FULL),
+        }
+    }
+
+    /// Puts or takes one piece, or ends a message.
+    ///
+    /// # Safety
+    /// It `can_advance`, and the message's buffer is valid.
+    unsafe fn advance(&self) -> Result<()> {
+        let (message, index) = (self.left.get()[0], self.pieces.get());
+        let (tag, own) = (self.comm.tag, (self.comm.rank, message.label()));
+        let (state, label, room) = self.cell(index);
+        let data = label.wrapping_add(1).cast::<u8>();
+        let buffer = message.buffer.wrapping_add(index * room);
+        let bytes = message.bytes().saturating_sub(index * room).min(room);
+        let end = |outcome| {
+            self.left.set(&self.left.get()[1..]);
+            self.pieces.set(0);
+            outcome
+        };
+        self.pieces.set(index + 1);
+        // SAFETY: the cell's state gives it to this side, and the piece fits both it and the buffer.
+        unsafe {
+            if !self.is_send {
+                let sent = label.read();
+                let is_refused = sent != own.1;
+                if is_refused {
+                    label.write(own.1)
+                } else {
+                    copy(data, buffer, bytes)
+                }
+                let next = if is_refused { tag.with(REFUSED) } else { 0 };
+                // Not a store: a sender that has failed may have passed its desk on.
+                let _ = state.compare_exchange(tag.with(FULL), next, Release, Relaxed);
+                if is_refused {
+                    return end(Err(disagreement((self.peer, sent), own)));
+                }
+                return if index + 1 == self.total(message) { end(Ok(())) } else { Ok(()) };
+            }
+            if index == 1 && self.is(0, REFUSED) {
+                return end(Err(disagreement(own, (self.peer, self.cell(0).1.read()))));
+            }
+            if index == self.total(message) {
+                return end(Ok(()));
+            }
+            label.write(own.1);
+            copy(buffer, data, bytes);
+        }
+        state.store(tag.with(FULL), Release);
+        Ok(())
+    }
+
+    fn release(&self) {
+        if self.is_held.replace(false) {
+            self.comm.lines[self.peer][usize::from(self.is_send)].store(false, Release);
+        }
+    }
+}
+
+impl Comm {
+    /// Makes all of `transfers` at once. Those between two ranks match in order.
+    ///
+    /// # Safety
+    /// The buffers are valid, and nothing else writes them or reads those that receive.
+    pub unsafe fn exchange(&self, transfers: &[Transfer], terms: Terms<'_>) -> Result<()> {
+        for (index, it) in transfers.iter().enumerate() {
+            let check = || {
+                let (peer, size) = (it.peer, self.size);
+                ensure!(peer < self.size(), "`peer` is {peer}, but there are {size} ranks");
+                check_extent(it.count, it.element, "`count`")?;
+                span(it.buffer.addr(), it.bytes(), "buffer")
+            };
+            check().map_err(|why| why.within(format_args!("transfer {index}")))?;
+        }
+        self.check_whole()?;
+        let (own, mut others): (Vec<_>, Vec<_>) =
+            transfers.iter().partition(|it| it.peer == self.rank());
+        // SAFETY: by the contract.
+        unsafe { self.loop_back(own) }?;
+
+        others.sort_by_key(|it| (it.peer, it.is_send));
+        let lines = others.chunk_by(|a, b| (a.peer, a.is_send) == (b.peer, b.is_send));
+        let lines = lines.map(|messages| Line {
+            comm: self,
+            peer: messages[0].peer as usize,
+            is_send: messages[0].is_send,
+            left: Cell::new(messages),
+            pieces: Cell::new(0),
+            is_held: Cell::new(false),
+        });
+        let lines: Vec<_> = lines.collect();
+        let open = || lines.iter().filter(|line| !line.left.get().is_empty());
+        let is_late = |rank| open().any(|line| line.peer == rank && !line.can_advance());
+        let mut outcome = Ok(());
+        while let Some(first) = open().next() {
+            let what = if first.is_send { "send" } else { "receive" };
+            self.wait(terms, &what, || open().any(Line::can_advance), &is_late)?;
+            for line in open().filter(|line| line.can_advance()) {
+                // SAFETY: by the contract. The others go on after a refusal, for their peers' sake.
+                outcome = outcome.and(unsafe { line.advance() });
+                if line.left.get().is_empty() {
+                    line.release();
+                }
+            }
+            self.ring_all();
+        }
+        outcome
+    }
+
+    /// The messages of a rank to itself.
+    ///
+    /// # Safety
+    /// As for [`Comm::exchange`].
+    unsafe fn loop_back(&self, own: Vec<&Transfer>) -> Result<()> {
+        let (sends, receives): (Vec<&Transfer>, Vec<_>) =
+            own.into_iter().partition(|it| it.is_send);
+        let (rank, sent, received) = (self.rank, sends.len(), receives.len());
+        ensure!(
+            sent == received,
+            "rank {rank} sends itself {sent} messages, but receives {received} in the same call"
+        );
+        for (send, receive) in sends.iter().zip(&receives) {
+            if send.label() != receive.label() {
+                return Err(disagreement((rank, send.label()), (rank, receive.label())));
+            }
+            if send.count != 0 {
+                // SAFETY: by the contract.
+                unsafe { std::ptr::copy(send.buffer, receive.buffer, send.bytes()) };
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,236 @@
+//! One rank's turn in a collective: its steps, and data that passes through the slots.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use smallvec::SmallVec;
+
+use super::desk::{SLOT_BYTES, Slot};
+use super::kernels::{copy, reduce};
+use super::shape::disagreement;
+use super::{Collective, Comm, Pattern, Terms};
+use crate::Result;
+use crate::error::{ensure, error};
+
+/// Up to this many bytes of one rank, a copy costs less than the second step that avoids it.
+const SMALL_BYTES: usize = 2048;
+
+pub(super) struct Turn<'a> {
+    pub(super) comm: &'a Comm,
+    pub(super) call: &'a Collective<'a>,
+    step: &'a mut u32,
+    terms: Terms<'a>,
+    /// The packed shape, until a step has compared it.
+    unproven: Option<[u64; 2]>,
+}
+
+/// At most `most` bytes of `part`, after the first `skip`.
+#[inline(always)]
+fn piece(part: Range<usize>, skip: usize, most: usize) -> Range<usize> {
+    (part.start + skip).min(part.end)..(part.start + skip + most).min(part.end)
+}
+
+fn check_lengths(call: &Collective<'_>, [from, to]: [usize; 2], bytes: [usize; 2]) -> Result<()> {
+    let [sent, expected] = bytes.map(|bytes| bytes / call.shape.element.bytes());
+    ensure!(
+        sent == expected,
+        "the ranks disagree on the count: rank {from} sends {sent} to rank {to}, which expects \
+         {expected}"
+    );
+    Ok(())
+}
+
+/// The collective of a communicator with one rank.
+///
+/// # Safety
+/// As for [`Turn::run`].
+pub(super) unsafe fn alone(call: &Collective<'_>) -> Result<()> {
+    let (from, to) = (call.outgoing(0, 0), call.incoming(0, 0));
+    check_lengths(call, [0, 0], [from.len(), to.len()])?;
+    // SAFETY: by the contract.
+    unsafe { copy(call.send.wrapping_add(from.start), call.recv.wrapping_add(to.start), to.len()) };
+    Ok(())
+}
+
+impl<'a> Turn<'a> {
+    #[inline]
+    pub(super) fn new(
+        comm: &'a Comm,
+        call: &'a Collective<'a>,
+        step: &'a mut u32,
+        terms: Terms<'a>,
+    ) -> Self {
+        Self { comm, call, step, terms, unproven: Some(call.shape.pack(call.is_uneven())) }
+    }
+
+    /// The slot that `rank` had in the last step.
+    #[inline(always)]
+    fn slot(&self, rank: usize) -> &'a Slot {
+        &self.comm.desk(rank).slots[*self.step as usize % 2]
+    }
+
+    /// This rank's slot for the next.
+    #[inline(always)]
+    fn next_slot(&self) -> &'a Slot {
+        &self.comm.own().slots[(*self.step as usize + 1) % 2]
+    }
+
+    /// Stamps the next slot, and waits for those of the others.
+    #[inline]
+    pub(super) fn step(&mut self) -> Result<()> {
+        let (comm, own, unproven) = (self.comm, self.next_slot(), self.unproven.take());
+        *self.step = self.step.wrapping_add(1);
+        let stamp = comm.tag.with(*self.step);
+        own.shape
+            .iter()
+            .zip(unproven.unwrap_or_default())
+            .for_each(|(to, it)| to.store(it, Relaxed));
+        own.stamp.store(stamp, Release);
+        comm.ring_all();
+        let is_late = |rank: usize| self.slot(rank).stamp.load(Acquire) != stamp;
+        let pattern = &self.call.shape.pattern;
+        comm.wait(self.terms, pattern, || !comm.peers().any(is_late), &is_late)?;
+
+        let shape = |rank: usize| self.slot(rank).shape.each_ref().map(|it| it.load(Relaxed));
+        if unproven.is_some_and(|own| comm.peers().any(|rank| shape(rank) != own)) {
+            let odd = (1..comm.size).find(|&rank| shape(rank) != shape(0)).unwrap_or(1);
+            return Err(disagreement(shape(0), odd, shape(odd)));
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The call has been prepared, and its buffers are valid.
+    #[inline]
+    pub(super) unsafe fn run(&mut self) -> Result<()> {
+        let (shape, is_uneven) = (self.call.shape, self.call.is_uneven());
+        let longest = if is_uneven { self.compare_parts()? } else { shape.bytes() };
+        // SAFETY: by the contract.
+        unsafe {
+            if !is_uneven && longest > SMALL_BYTES {
+                if self.try_direct()? {
+                    return Ok(());
+                }
+                // With two ranks it would move as many bytes, in twice the steps.
+                if shape.pattern == Pattern::AllReduce && self.comm.size > 2 {
+                    return self.reduce_in_shares();
+                }
+            }
+            self.pass(longest)
+        }
+    }
+
+    /// A step in which each rank shows how much it gives to and expects of each. All check all, so
+    /// that all fail alike. Gives the most.
+    fn compare_parts(&mut self) -> Result<usize> {
+        let (rank, size) = (self.comm.rank, self.comm.size);
+        let table = |slot: &Slot| slot.data(SLOT_BYTES).cast::<[usize; 2]>();
+        for peer in 0..size {
+            let lengths =
+                [self.call.outgoing(rank, peer).len(), self.call.incoming(rank, peer).len()];
+            // SAFETY: the slot is this rank's to fill, is aligned, and has room for every rank.
+            unsafe { table(self.next_slot()).add(peer).write(lengths) };
+        }
+        self.step()?;
+        // SAFETY: the step has made the slots readable.
+        let entry = |rank: usize, peer: usize| unsafe { table(self.slot(rank)).add(peer).read() };
+        let mut longest = 0;
+        for (from, to) in (0..size).flat_map(|from| (0..size).map(move |to| (from, to))) {
+            check_lengths(self.call, [from, to], [entry(from, to)[0], entry(to, from)[1]])?;
+            longest = longest.max(entry(from, to)[0]);
+        }
+        match longest <= crate::limits::MAX_ARG_BYTES {
+            true => Ok(longest),
+            false => Err(error!(Internal, "the communicator's shared memory was overwritten")),
+        }
+    }
+
+    /// The bytes of a slot that are for one rank, if each has its own.
+    fn share(&self) -> usize {
+        SLOT_BYTES / self.comm.size / 64 * 64
+    }
+
+    /// Passes parts of up to `longest` bytes, a piece of each in a step.
+    ///
+    /// # Safety
+    /// As for [`Turn::run`].
+    #[inline]
+    unsafe fn pass(&mut self, longest: usize) -> Result<()> {
+        let (call, rank, size) = (self.call, self.comm.rank, self.comm.size);
+        let shape = call.shape;
+        let scatters = shape.pattern.scatters();
+        let width = longest.min(if scatters { self.share() } else { SLOT_BYTES });
+        let (stride, total) = if scatters { (width, width * size) } else { (0, width) };
+        let mut done = 0;
+        loop {
+            let outgoing = |to: usize| piece(call.outgoing(rank, to), done, width);
+            let incoming = |from: usize| piece(call.incoming(rank, from), done, width);
+            let send = |piece: &Range<usize>| call.send.wrapping_add(piece.start);
+            let recv = |piece: &Range<usize>| call.recv.wrapping_add(piece.start);
+            let own = self.next_slot().data(total);
+            for to in self.comm.peers().take(if scatters { size } else { 1 }) {
+                let piece = outgoing(to);
+                // SAFETY: the piece lies in `send`, and fits its place in the slot.
+                unsafe { copy(send(&piece), own.add(to * stride), piece.len()) };
+            }
+            self.step()?;
+            let source = |from: usize| match from == rank {
+                true => send(&outgoing(rank)),
+                false => self.slot(from).data(total).wrapping_add(rank * stride).cast_const(),
+            };
+            // SAFETY: the ranks have agreed on the lengths, and the step has made the slots readable.
+            unsafe {
+                if shape.pattern.reduces() {
+                    let (sources, piece) = (self.by_rank(source), incoming(rank));
+                    reduce((shape.element, shape.op), &sources, &[recv(&piece)], piece.len());
+                } else {
+                    for (from, piece) in (0..size).map(|from| (from, incoming(from))) {
+                        copy(source(from), recv(&piece), piece.len());
+                    }
+                }
+            }
+            done += width;
+            if done >= longest {
+                return Ok(());
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn by_rank<T>(&self, one: impl Fn(usize) -> T) -> SmallVec<[T; 16]> {
+        (0..self.comm.size).map(one).collect()
+    }
+
+    /// An all-reduce in which each rank reduces a share of each slotful, and then shows the result.
+    ///
+    /// # Safety
+    /// As for [`Turn::run`].
+    unsafe fn reduce_in_shares(&mut self) -> Result<()> {
+        let Collective { shape, send, recv, .. } = *self.call;
+        let (comm, width) = (self.comm, self.share());
+        let place = |slot: &Slot, rank: usize| slot.data(SLOT_BYTES).wrapping_add(rank * width);
+        for done in (0..shape.bytes()).step_by(width * comm.size) {
+            let share = |rank: usize| piece(0..shape.bytes(), done + rank * width, width);
+            let own = share(comm.rank);
+            // SAFETY: each share lies in both buffers and fits its place; a rank writes only its
+            // next slot, and reads only those of the last step.
+            unsafe {
+                for (to, share) in comm.peers().map(|to| (to, share(to))) {
+                    copy(send.add(share.start), place(self.next_slot(), to), share.len());
+                }
+                self.step()?;
+                let sources = self.by_rank(|from| match from == comm.rank {
+                    true => send.add(own.start),
+                    false => place(self.slot(from), comm.rank).cast_const(),
+                });
+                let targets = [recv.add(own.start), place(self.next_slot(), comm.rank)];
+                reduce((shape.element, shape.op), &sources, &targets, own.len());
+                self.step()?;
+                for (from, share) in comm.peers().map(|from| (from, share(from))) {
+                    copy(place(self.slot(from), from), recv.add(share.start), share.len());
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,226 @@
+//! Where a rank waits: it spins, sleeps, and at last names whom it has waited for.
+//!
+//! A sleeper counts itself and then looks again; whoever has published something then looks for
+//! sleepers. A fence on each side makes one of them see the other. A rank that gives up *breaks* its
+//! communicator for good, since it is out of step, and leaves its reason for the others to repeat.
+
+use std::fmt::Display;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
+use std::time::Duration;
+
+use super::Comm;
+use super::desk::State;
+use crate::error::error;
+use crate::spin::{Patience, Spin};
+use crate::{Error, ErrorKind, Result, clock};
+
+/// About what a sleep and a wake-up cost. A spin offers its processor to others as it goes.
+pub(super) const PATIENCE: Patience = Patience(60_000);
+/// Between two looks for what rings no bell: a request to stop, or a death.
+const NAP: Duration = Duration::from_millis(20);
+/// The most ranks that an error names.
+const NAMED: usize = 8;
+/// The first byte of an excuse is an index into this, from `'0'`.
+const KINDS: [ErrorKind; 3] = [ErrorKind::WorkerDied, ErrorKind::Timeout, ErrorKind::Cancelled];
+
+/// When a rank gives up waiting.
+#[derive(Clone, Copy, Default)]
+pub struct Terms<'a> {
+    /// For each wait. Default: the communicator's.
+    pub timeout: Option<Duration>,
+    /// Asked now and then while it sleeps.
+    pub should_stop: Option<&'a dyn Fn() -> bool>,
+}
+
+pub(super) fn default_timeout() -> Duration {
+    let ms = std::env::var("DISTWORKER_COLLECTIVE_TIMEOUT_MS").ok().and_then(|ms| ms.parse().ok());
+    Duration::from_millis(ms.filter(|&ms| ms != 0).unwrap_or(600_000))
+}
+
+/// Such as "rank 1, rank 4 and 3 more".
+pub(super) fn list(names: impl Iterator<Item = String>) -> String {
+    let names: Vec<_> = names.collect();
+    let shown = names[..names.len().min(NAMED)].join(", ");
+    if names.len() > NAMED { format!("{shown} and {} more", names.len() - NAMED) } else { shown }
+}
+
+#[derive(PartialEq)]
+enum Health {
+    Running,
+    Stopped,
+    Dead,
+}
+
+fn health(pid: u32) -> Health {
+    let Ok(stat) = std::fs::read_to_string(format!("/proc/{pid}/stat")) else {
+        let is_gone = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), None);
+        return if is_gone == Err(nix::Error::ESRCH) { Health::Dead } else { Health::Running };
+    };
+    let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    // A process whose first thread has ended looks like a zombie, but has more threads.
+    match (fields.next(), fields.nth(16)) {
+        (Some("Z" | "X"), Some("0" | "1")) => Health::Dead,
+        (Some("T" | "t"), _) => Health::Stopped,
+        _ => Health::Running,
+    }
+}
+
+impl Comm {
+    /// Follows whatever a peer may be waiting for.
+    #[inline]
+    pub(super) fn ring_all(&self) {
+        fence(SeqCst);
+        for desk in self.peers().map(|rank| self.desk(rank)) {
+            if desk.sleepers.load(Relaxed) != 0 {
+                desk.bell.word.fetch_add(1, Release);
+                desk.bell.wake_all();
+            }
+        }
+    }
+
+    /// Waits until it `is_ready`, for the ranks that are late, in the call named `what`.
+    #[inline]
+    pub(super) fn wait(
+        &self,
+        terms: Terms<'_>,
+        what: &dyn Display,
+        is_ready: impl Fn() -> bool,
+        is_late: &dyn Fn(usize) -> bool,
+    ) -> Result<()> {
+        let mut spin = Spin::new(PATIENCE);
+        while !is_ready() {
+            if !spin.again() {
+                return self.sleep(terms, what, &is_ready, is_late);
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn sleep(
+        &self,
+        terms: Terms<'_>,
+        what: &dyn Display,
+        is_ready: &dyn Fn() -> bool,
+        is_late: &dyn Fn(usize) -> bool,
+    ) -> Result<()> {
+        let (own, timeout) = (self.own(), terms.timeout.unwrap_or(self.timeout));
+        let began = clock::now();
+        own.sleepers.fetch_add(1, SeqCst);
+        let outcome = loop {
+            let rings = own.bell.word.load(Acquire);
+            fence(SeqCst);
+            let waited = Duration::from_nanos(clock::now() - began);
+            let problem = self.check_whole().and_then(|()| {
+                self.check_peers(what, is_late, waited >= NAP)?;
+                // SAFETY: it is null, or the task's flag, which outlives the communicator.
+                let is_flagged =
+                    unsafe { self.stop.as_ref() }.is_some_and(|it| it.load(Relaxed) != 0);
+                if is_flagged || terms.should_stop.is_some_and(|should_stop| should_stop()) {
+                    return Err(error!(
+                        Cancelled,
+                        "rank {} was told to stop in its {what}", self.rank
+                    ));
+                }
+                if waited < timeout { Ok(()) } else { Err(self.lateness(what, is_late, timeout)) }
+            });
+            if is_ready() {
+                break Ok(());
+            }
+            if problem.is_err() {
+                break problem;
+            }
+            own.bell.wait(rings, Some(NAP.min(timeout - waited)));
+        };
+        own.sleepers.fetch_sub(1, Relaxed);
+        outcome.map_err(|why| self.give_up(why))
+    }
+
+    /// The process of `rank`, if this one knows it by the same number.
+    fn pid_of(&self, rank: usize) -> Option<u32> {
+        let ((pid, space), own_space) = (self.desk(rank).process(), self.own().process().1);
+        let is_comparable = space == own_space && (space != 0 || self.mapping.is_none());
+        (pid != 0 && is_comparable).then_some(pid)
+    }
+
+    /// Fails if a rank has given up, or a late one can never come. That one is asked last whether
+    /// it is late, since it may have done its part and then gone.
+    fn check_peers(
+        &self,
+        what: &dyn Display,
+        is_late: &dyn Fn(usize) -> bool,
+        looks_for_dead: bool,
+    ) -> Result<()> {
+        if let Some(rank) = self.peers().find(|&it| self.desk(it).state(self.tag) == State::Broken)
+        {
+            return Err(self.absence(rank, what));
+        }
+        for rank in self.peers().filter(|&rank| is_late(rank)) {
+            if self.desk(rank).state(self.tag) != State::Present && is_late(rank) {
+                return Err(self.absence(rank, what));
+            }
+            // The engine tells of the death of a group's member, and knows its cause.
+            if let Some(pid) =
+                self.pid_of(rank).filter(|_| looks_for_dead && self.mapping.is_some())
+                && health(pid) == Health::Dead
+                && is_late(rank)
+            {
+                return Err(error!(WorkerDied, "rank {rank} (pid {pid}) died before the {what}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Why `rank`, which is not present, is not.
+    #[cold]
+    pub(super) fn absence(&self, rank: usize, what: &dyn Display) -> Error {
+        if self.desk(rank).state(self.tag) == State::Left {
+            return error!(WorkerDied, "rank {rank} has left without taking part in the {what}");
+        }
+        let excuse = self.desk(rank).excuse();
+        let kind = excuse.bytes().next().and_then(|at| KINDS.get(usize::from(at ^ b'0')));
+        let text = excuse.get(1..).unwrap_or_default();
+        Error::new(kind.copied().unwrap_or(ErrorKind::WorkerDied), text)
+    }
+
+    fn lateness(
+        &self,
+        what: &dyn Display,
+        is_late: &dyn Fn(usize) -> bool,
+        span: Duration,
+    ) -> Error {
+        let late = self.peers().filter(|&rank| is_late(rank)).map(|rank| match self.pid_of(rank) {
+            Some(pid) if health(pid) == Health::Stopped => {
+                format!("rank {rank} (pid {pid}, stopped by a signal)")
+            }
+            _ if self.desk(rank).sleepers.load(Relaxed) != 0 => {
+                format!("rank {rank} (waiting in another call)")
+            }
+            _ => format!("rank {rank}"),
+        });
+        let (rank, ms) = (self.rank, span.as_millis());
+        error!(Timeout, "rank {rank} has waited {ms} ms in its {what} for {}", list(late))
+    }
+
+    /// Breaks the communicator.
+    #[cold]
+    pub(super) fn give_up(&self, why: Error) -> Error {
+        if self.own().state(self.tag) == State::Present {
+            let kind = KINDS.iter().position(|&kind| kind == why.kind()).unwrap_or(0);
+            self.own().set_excuse(&format!("{kind}{why}"));
+            self.own().leave(self.tag, State::Broken);
+            self.ring_all();
+        }
+        why
+    }
+
+    /// Gives the reason, if this rank has given up a wait.
+    #[inline]
+    pub fn check_whole(&self) -> Result<()> {
+        if self.size == 1 || self.own().state(self.tag) == State::Present {
+            return Ok(());
+        }
+        Err(self.absence(self.rank, &"call").within("the communicator is broken"))
+    }
+}

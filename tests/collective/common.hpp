@@ -1,0 +1,58 @@
+// Ranks of each kind, and terse calls.
+#pragma once
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <string>
+
+#include "worker.hpp"
+
+using namespace test;
+
+inline DistComm *comm_of(Call call) {
+    DistComm *comm = nullptr;
+    CHECK_OK(dist_call_comm(call, &comm));
+    return comm;
+}
+
+inline DistCollective collective(int pattern, int dtype, uint64_t count, const void *send = nullptr,
+                                 void *recv = nullptr) {
+    auto made = sized<DistCollective>();
+    made.pattern = pattern, made.dtype = dtype, made.count = count, made.send = send, made.recv = recv;
+    return made;
+}
+
+inline DistStatus run(DistComm *comm, const DistCollective &call, uint64_t timeout_ms = PATIENCE_MS) {
+    auto wait = sized<DistCommWait>();
+    wait.timeout_ms = timeout_ms;
+    return dist_comm_run(comm, &call, &wait);
+}
+
+inline DistStatus barrier(DistComm *comm, uint64_t timeout_ms = PATIENCE_MS) {
+    return run(comm, collective(DIST_BARRIER, 0, 0), timeout_ms);
+}
+
+/// A name that no other test has.
+inline std::string unique_name() { return "test-" + std::to_string(getpid()); }
+
+/// Runs `body` in a process that dies with this one.
+template <class Body> pid_t in_process(Body body) {
+    pid_t pid = fork();
+    CHECK(pid >= 0);
+    if (pid == 0) prctl(PR_SET_PDEATHSIG, SIGKILL), body(), _exit(0);
+    return pid;
+}
+
+inline void await_success(pid_t pid) {
+    int status = -1;
+    CHECK_EQ(waitpid(pid, &status, 0), pid);
+    CHECK_EQ(status, 0);
+}
+
+inline DistComm *join(const std::string &name, uint32_t rank, uint32_t size) {
+    DistComm *comm = nullptr;
+    CHECK_OK(dist_comm_join(name.c_str(), rank, size, PATIENCE_MS, &comm));
+    return comm;
+}

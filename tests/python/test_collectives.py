@@ -1,0 +1,57 @@
+"""distworker.communicator."""
+
+import distworker
+import numpy as np
+import pytest
+
+
+def every_collective():
+    comm = distworker.communicator()
+    own = np.arange(4, dtype=np.float16) + 10 * comm.rank
+    results = [
+        comm.all_reduce(own.copy()),
+        comm.all_reduce(own, "max", out=np.empty_like(own)),
+        comm.reduce(own.copy(), "product", root=1),
+        comm.reduce_scatter(own, out=np.empty(2, own.dtype)),
+        comm.broadcast(own.copy(), root=1),
+        comm.all_gather(own[:1], out=np.empty(2, own.dtype)),
+        comm.scatter(own if comm.rank else None, root=1, out=np.empty(2, own.dtype)),
+        comm.all_to_all(own.copy()),
+    ]
+    comm.barrier()
+    comm.recv(own, 0) if comm.rank else comm.send(own, 1)
+    return [result.tolist() for result in (*results, own)]
+
+
+@pytest.mark.parametrize("on", ["sub", "thread"])
+def test_every_collective(w, on):
+    first, second = w.submit(every_collective, on=on, group_size=2).result(30)
+    total, low, high = [10, 12, 14, 16], [0, 1, 2, 3], [10, 11, 12, 13]
+    assert first == [total, high, low, [10, 12], high, [0, 10], [10, 11], [0, 1, 10, 11], low]
+    product = [0, 11, 24, 39]
+    assert second == [total, high, product, [14, 16], high, [0, 10], [12, 13], [2, 3, 12, 13], low]
+
+
+def mistakes():
+    comm = distworker.communicator(timeout_ms=30000)
+    with pytest.raises(ValueError, match="count: rank 0 has 1 and rank 1 has 2"):
+        comm.all_reduce(np.ones(1 + comm.rank))
+    with pytest.raises(ValueError, match="not contiguous"):
+        comm.all_reduce(np.ones(4)[::2])
+    with pytest.raises(ValueError, match="read-only"):
+        comm.all_reduce(np.frombuffer(bytes(8)))
+    with pytest.raises(ValueError, match="1 and 2 parts"):
+        comm.all_gather(np.ones(2), out=np.ones(3))
+    with pytest.raises(TypeError, match="dtype >f4"):
+        comm.all_reduce(np.ones(1, ">f4"))
+    with pytest.raises(ValueError, match="`root` is -1"):
+        comm.broadcast(np.ones(1), root=-1)
+    if comm.rank == 0:
+        with pytest.raises(distworker.WorkerDied, match="rank 1 has left"):
+            comm.barrier()
+
+
+def test_mistakes_are_explained(w):
+    w.submit(mistakes, group_size=2).result(30)
+    with pytest.raises(RuntimeError, match="not running a task"):
+        distworker.communicator()
