@@ -5,9 +5,10 @@ set(cpu lib/distworker/cpu)
 set(home lib/distworker/ascend)
 
 distworker_cargo_build(distworker_cpu_device
-  ARGS --package distworker-runtime --package distworker-ascendcl
+  ARGS --package distworker-runtime --package distworker-ascendcl --package distworker-hccl
   FILES libruntime.so ${cpu}/libruntime.so
-        libascendcl.so ${cpu}/libascendcl.so)
+        libascendcl.so ${cpu}/libascendcl.so
+        libhccl.so ${cpu}/libhccl.so)
 
 # Other names under which programs link to ACL. A wheel cannot hold links: there these serve only
 # the linker, and lib64 holds copies.
@@ -42,4 +43,5 @@ function(distworker_header_names directory whole)
   endforeach()
 endfunction()
 distworker_header_names(runtime rt.h base config context dev event kernel mem rt_model stream)
+distworker_header_names(hccl hccl.h hccl_comm)
 distworker_header_names(acl acl.h acl_base acl_prof acl_rt)

@@ -46,6 +46,8 @@ pub const MAX_RANKS: u32 = 1024;
 pub const MAX_NODE_RANKS: usize = 512;
 /// The longest name at which ranks meet, in bytes.
 pub const MAX_COMM_NAME_BYTES: usize = 80;
+/// The most secondary streams of an HCCL task.
+pub const MAX_SECONDARY_STREAMS: usize = 1024;
 /// The most transfers of one exchange.
 pub const MAX_TRANSFERS: usize = 65536;
 /// The most tensors of a PTO callable, and the most entries of a signature.

@@ -157,6 +157,11 @@ typedef struct DistChipProcess DistChipProcess;
 #define DIST_MAX_COMM_NAME_BYTES 80
 
 /**
+ * The most secondary streams of an HCCL task.
+ */
+#define DIST_MAX_SECONDARY_STREAMS 1024
+
+/**
  * The most transfers of one exchange.
  */
 #define DIST_MAX_TRANSFERS 65536
@@ -599,6 +604,11 @@ typedef enum DistWorkerType {
    */
   DIST_WORKER_THREAD = 3,
 } DistWorkerType;
+
+/**
+ * A collective of a model, with the secondary streams and the workspace that it holds.
+ */
+typedef struct DistHcclTask DistHcclTask;
 
 /**
  * Bytes that a task reads or writes. Tasks are ordered by the bytes they have in common.
@@ -1287,6 +1297,87 @@ typedef void (*DistDeviceFailureFn)(void *user,
                                     const struct DistDeviceFault *fault,
                                     uint32_t task,
                                     uint32_t stream);
+
+/**
+ * What a store records a collective on. It is valid during the call; the streams and the workspace
+ * are until the task is destroyed.
+ */
+typedef struct DistHcclLoad {
+  /**
+   * The size of this struct in the library.
+   */
+  size_t size;
+  /**
+   * The task's own stream.
+   */
+  void *stream;
+  /**
+   * Streams of the model that wait until they are activated.
+   */
+  void *const *secondary_streams;
+  /**
+   * The length of `secondary_streams`: all that were asked for.
+   */
+  size_t num_secondary_streams;
+  /**
+   * Device memory, or NULL.
+   */
+  void *workspace;
+  /**
+   * Its length.
+   */
+  uint64_t workspace_bytes;
+} DistHcclLoad;
+
+/**
+ * An HCCL task. The handles are the runtime's.
+ */
+typedef struct DistHcclTaskConfig {
+  /**
+   * `sizeof(DistHcclTaskConfig)`.
+   */
+  size_t size;
+  /**
+   * The model that is being recorded.
+   */
+  void *model;
+  /**
+   * Its streams.
+   */
+  void *const *streams;
+  /**
+   * The length of `streams`.
+   */
+  size_t num_streams;
+  /**
+   * Which of them the task is on, if there are several.
+   */
+  uint32_t stream_id;
+  /**
+   * Of the secondary streams.
+   */
+  int32_t priority;
+  /**
+   * How many it needs. Tasks with the same `model` and `stream_id` share them.
+   */
+  int64_t num_secondary_streams;
+  /**
+   * The size of its workspace. It has none unless this is positive.
+   */
+  int64_t workspace_bytes;
+  /**
+   * A workspace that stays the caller's. Default: one is allocated.
+   */
+  void *workspace;
+  /**
+   * Records the collective, and returns 0 for success. It must not throw.
+   */
+  uint32_t (*load)(void *store, const struct DistHcclLoad *load);
+  /**
+   * Passed to `load`.
+   */
+  void *store;
+} DistHcclTaskConfig;
 
 /**
  * Names a loaded kernel. Never 0, and never used twice.
@@ -1985,6 +2076,25 @@ enum DistStatus dist_device_profiler_start(DistDevice *device);
  * Stops it, in the same way.
  */
 enum DistStatus dist_device_profiler_stop(DistDevice *device);
+
+/**
+ * Chooses the task's stream, gets its secondary streams and its workspace, and calls `load` once.
+ * `*task` must be NULL, so that no task is distributed twice, and stays so after a failure, which
+ * leaves nothing behind. The caller ends it with `dist_hccl_task_destroy` before it closes or resets
+ * `device`, which is usually attached.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`; `DIST_DEVICE_ERROR`; `DIST_TASK_FAILED` if `load` fails.
+ */
+enum DistStatus dist_hccl_task_distribute(DistDevice *device,
+                                          const struct DistHcclTaskConfig *config,
+                                          struct DistHcclTask **task);
+
+/**
+ * Frees the workspace, and then unbinds and destroys the secondary streams that no other task holds.
+ * The model must still exist, and not be running. Every step is tried, the first failure is given,
+ * and the task is gone either way. NULL does nothing.
+ */
+enum DistStatus dist_hccl_task_destroy(struct DistHcclTask *task);
 
 /**
  * Loads the kernel of `NAME.o` and `NAME.json`. `file` is either of them, or `NAME`. `*out` is 0

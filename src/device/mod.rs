@@ -6,6 +6,7 @@
 mod description;
 mod failures;
 mod fault;
+mod hccl;
 mod kernel;
 mod launch;
 mod memory;
@@ -23,6 +24,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use self::failures::Listener;
 pub(crate) use self::fault::Fault;
+pub(crate) use self::hccl::{HcclLoad, HcclPlan, HcclTask};
 pub(crate) use self::kernel::Cache;
 pub(crate) use self::launch::{Launch, Slot, Tensor};
 pub(crate) use self::memory::{Overrun, Placing};

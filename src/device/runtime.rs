@@ -76,6 +76,9 @@ functions! {
     safe fn rtFree(address: Handle);
     unsafe fn rtMemcpy(to: usize, room: u64, from: usize, bytes: u64, kind: u32);
     safe fn rtStreamCreate(stream: &mut Handle, priority: i32);
+    safe fn rtStreamCreateWithFlags(stream: &mut Handle, priority: i32, flags: u32);
+    safe fn rtModelBindStream(model: Handle, stream: Handle, flag: u32);
+    safe fn rtModelUnbindStream(model: Handle, stream: Handle);
     safe fn rtStreamDestroy(stream: Handle);
     safe fn rtStreamDestroyForce(stream: Handle);
     safe fn rtStreamSynchronize(stream: Handle);

@@ -1,5 +1,6 @@
 //! A device's life, its contexts and streams, its faults and its settings.
 
+mod hccl;
 mod kernels;
 mod memory;
 mod types;

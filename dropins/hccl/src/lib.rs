@@ -1,0 +1,13 @@
+//! Ascend's `libhccl.so` on the CPU device. A communicator is one of `libdistworker.so`, and each
+//! collective is a task of a stream of `libruntime.so`. `include/ascend/hccl` is the manual.
+
+#![allow(non_snake_case, reason = "the names are the vendor's")]
+#![allow(clippy::missing_safety_doc, reason = "the header states the contract")]
+
+mod collectives;
+mod communicator;
+mod imports;
+mod rank_table;
+mod result;
+mod task;
+mod unsupported;

@@ -1,0 +1,123 @@
+//! `HcclResult`, and what every entry point shares: pointers in, codes out, and no panic across.
+
+use std::ffi::{CStr, CString, c_char};
+use std::panic::{self, AssertUnwindSafe};
+
+use crate::imports::{dist_cpu_last_error, dist_cpu_report, dist_last_error};
+
+pub const PARA: i32 = 1;
+pub const PTR: i32 = 2;
+pub const MEMORY: i32 = 3;
+pub const INTERNAL: i32 = 4;
+pub const NOT_SUPPORT: i32 = 5;
+pub const SYSCALL: i32 = 8;
+pub const TIMEOUT: i32 = 9;
+pub const OPEN_FILE_FAILURE: i32 = 10;
+pub const RUNTIME: i32 = 15;
+pub const REMOTE: i32 = 21;
+
+pub struct Failure {
+    pub code: i32,
+    pub reason: String,
+}
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+macro_rules! failure {
+    ($code:ident, $($text:tt)+) => {
+        $crate::result::Failure { code: $crate::result::$code, reason: format!($($text)+) }
+    };
+}
+pub(crate) use failure;
+
+macro_rules! ensure {
+    ($holds:expr, $code:ident, $($text:tt)+) => {
+        if !$holds {
+            return Err($crate::result::failure!($code, $($text)+));
+        }
+    };
+}
+pub(crate) use ensure;
+
+impl Failure {
+    pub fn c_reason(&self) -> CString {
+        CString::new(self.reason.replace('\0', " ")).unwrap_or_default()
+    }
+}
+
+fn last(code: i32, reason: *const c_char) -> Failure {
+    // SAFETY: a library's last error is never null, and stays until this thread's next.
+    Failure { code, reason: unsafe { CStr::from_ptr(reason) }.to_string_lossy().into() }
+}
+
+/// The outcome of a call that gave a `DistStatus`.
+pub fn of_engine(status: i32) -> Result<()> {
+    let code = match status {
+        0 => return Ok(()),
+        1 => PARA,
+        2 => MEMORY,
+        4 | 6 => REMOTE,
+        5 => TIMEOUT,
+        8 => SYSCALL,
+        _ => INTERNAL,
+    };
+    Err(last(code, dist_last_error()))
+}
+
+/// The outcome of a call of the device, whose failure is to be `code`.
+pub fn of_device(outcome: i32, code: i32) -> Result<()> {
+    if outcome == 0 { Ok(()) } else { Err(last(code, dist_cpu_last_error())) }
+}
+
+/// Runs the body of the entry point `call`. The device logs its failure.
+pub fn guard(call: &CStr, body: impl FnOnce() -> Result<()>) -> i32 {
+    let outcome = panic::catch_unwind(AssertUnwindSafe(body));
+    match outcome.unwrap_or_else(|_| Err(failure!(INTERNAL, "a defect in libhccl.so"))) {
+        Ok(()) => 0,
+        // SAFETY: both are C strings.
+        Err(why) => unsafe { dist_cpu_report(call.as_ptr(), why.code, why.c_reason().as_ptr()) },
+    }
+}
+
+/// # Safety
+/// `pointer` is null or valid for `count` elements.
+pub unsafe fn read<T>(pointer: *const T, count: usize, name: &str) -> Result<Vec<T>> {
+    ensure!(count == 0 || !pointer.is_null(), PTR, "`{name}` is null");
+    // SAFETY: by the contract.
+    Ok((0..count).map(|at| unsafe { pointer.add(at).read_unaligned() }).collect())
+}
+
+/// Stores what `make` gives, having checked first that there is a place for it.
+///
+/// # Safety
+/// `out` is null or writable.
+pub unsafe fn output<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> Result<()> {
+    ensure!(!out.is_null(), PTR, "the place for the result is null");
+    // SAFETY: by the contract.
+    make().map(|value| unsafe { out.write_unaligned(value) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn HcclGetErrorString(code: i32) -> *const c_char {
+    let text = match code {
+        0 => c"success",
+        PARA => c"a bad argument, or ranks that disagree",
+        PTR => c"a null pointer",
+        MEMORY => c"out of memory",
+        INTERNAL => c"an internal error",
+        NOT_SUPPORT => c"not supported",
+        6 => c"not found",
+        7 => c"a resource is unavailable",
+        SYSCALL => c"a system call failed",
+        TIMEOUT => c"a rank did not come in time",
+        OPEN_FILE_FAILURE => c"a file cannot be opened",
+        11..=14 | 19 => c"a network failure",
+        RUNTIME => c"the runtime refused",
+        16..=18 => c"a failure of the driver or its tools",
+        20 => c"try again",
+        REMOTE => c"another rank has died, left or been stopped",
+        22 => c"suspended",
+        _ => c"an unknown result",
+    };
+    text.as_ptr()
+}

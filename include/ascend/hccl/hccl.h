@@ -1,0 +1,108 @@
+/* distworker: libhccl.so of the CPU device.
+ *
+ * Any thread may call any function. `dist_cpu_last_error` has the reason for a failure. A call that
+ * takes a stream checks its arguments, copies its arrays and queues a task, which a model records;
+ * NULL is the default stream. Counts and displacements are in elements. Buffers are device or host
+ * memory, at any alignment, and may overlap. Synchronising the stream gives a task's failure.
+ *
+ * SPDX-License-Identifier: Apache-2.0 */
+
+#ifndef DISTWORKER_HCCL_HCCL_H
+#define DISTWORKER_HCCL_HCCL_H
+
+#include <string.h>
+
+#include "../acl/acl.h"
+#include "hccl_types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+static inline void HcclCommConfigInit(HcclCommConfig *config) {
+  /* The size as 64 bits, the magic number and the version. */
+  const uint32_t head[4] = {sizeof *config, 0, 0xf0f0f0f0u, 10};
+  if (!config) return;
+  memset(config, 0, sizeof *config);
+  memcpy(config->reserved, head, sizeof head);
+  config->hcclExecTimeOut = -1;
+}
+
+/** Names a new meeting. It opens nothing, so the process that calls it need not be a rank. */
+HcclResult HcclGetRootInfo(HcclRootInfo *rootInfo);
+
+/* Each of these four returns when every rank has called it. `clusterInfo` is a rank table's path. */
+HcclResult HcclCommInitRootInfo(uint32_t nRanks, const HcclRootInfo *rootInfo, uint32_t rank, HcclComm *comm);
+HcclResult HcclCommInitRootInfoConfig(uint32_t nRanks, const HcclRootInfo *rootInfo, uint32_t rank,
+                                      const HcclCommConfig *config, HcclComm *comm);
+HcclResult HcclCommInitClusterInfo(const char *clusterInfo, uint32_t rank, HcclComm *comm);
+HcclResult HcclCommInitClusterInfoConfig(const char *clusterInfo, uint32_t rank, HcclCommConfig *config,
+                                         HcclComm *comm);
+
+/** Makes every rank of a communicator in this process, one for each of `devices`. */
+HcclResult HcclCommInitAll(uint32_t ndev, int32_t *devices, HcclComm *comms);
+
+/** Ends the handle. Tasks that are queued or recorded keep the communicator until they have gone. */
+HcclResult HcclCommDestroy(HcclComm comm);
+
+HcclResult HcclGetRankSize(HcclComm comm, uint32_t *rankSize);
+HcclResult HcclGetRankId(HcclComm comm, uint32_t *rank);
+/** `commName` has room for `COMM_NAME_MAX_LENGTH` bytes. */
+HcclResult HcclGetCommName(HcclComm comm, char *commName);
+/** Gives the first failure of a task of this rank, or `HCCL_SUCCESS`. */
+HcclResult HcclGetCommAsyncError(HcclComm comm, HcclResult *asyncError);
+const char *HcclGetErrorString(HcclResult code);
+uint32_t HcclGetCommConfigCapability(void);
+
+HcclResult HcclAllReduce(void *sendBuf, void *recvBuf, uint64_t count, HcclDataType dataType, HcclReduceOp op,
+                         HcclComm comm, aclrtStream stream);
+HcclResult HcclReduce(void *sendBuf, void *recvBuf, uint64_t count, HcclDataType dataType, HcclReduceOp op,
+                      uint32_t root, HcclComm comm, aclrtStream stream);
+HcclResult HcclReduceScatter(void *sendBuf, void *recvBuf, uint64_t recvCount, HcclDataType dataType,
+                             HcclReduceOp op, HcclComm comm, aclrtStream stream);
+HcclResult HcclBroadcast(void *buf, uint64_t count, HcclDataType dataType, uint32_t root, HcclComm comm,
+                         aclrtStream stream);
+HcclResult HcclAllGather(void *sendBuf, void *recvBuf, uint64_t sendCount, HcclDataType dataType, HcclComm comm,
+                         aclrtStream stream);
+HcclResult HcclScatter(void *sendBuf, void *recvBuf, uint64_t recvCount, HcclDataType dataType, uint32_t root,
+                       HcclComm comm, aclrtStream stream);
+/** The two counts, and the two types, must be the same. */
+HcclResult HcclAlltoAll(const void *sendBuf, uint64_t sendCount, HcclDataType sendType, const void *recvBuf,
+                        uint64_t recvCount, HcclDataType recvType, HcclComm comm, aclrtStream stream);
+HcclResult HcclBarrier(HcclComm comm, aclrtStream stream);
+
+/* Counts and displacements are host arrays of uint64_t, by rank. The matrix has a row for each
+ * sender, and its parts lie end to end. */
+HcclResult HcclAlltoAllV(const void *sendBuf, const void *sendCounts, const void *sdispls, HcclDataType sendType,
+                         const void *recvBuf, const void *recvCounts, const void *rdispls, HcclDataType recvType,
+                         HcclComm comm, aclrtStream stream);
+HcclResult HcclAlltoAllVC(const void *sendBuf, const void *sendCountMatrix, HcclDataType sendType,
+                          const void *recvBuf, HcclDataType recvType, HcclComm comm, aclrtStream stream);
+HcclResult HcclAllGatherV(void *sendBuf, uint64_t sendCount, void *recvBuf, const void *recvCounts,
+                          const void *recvDispls, HcclDataType dataType, HcclComm comm, aclrtStream stream);
+HcclResult HcclReduceScatterV(void *sendBuf, const void *sendCounts, const void *sendDispls, void *recvBuf,
+                              uint64_t recvCount, HcclDataType dataType, HcclReduceOp op, HcclComm comm,
+                              aclrtStream stream);
+
+/* A send ends when it has been received. Ranks that send to each other use a batch or two streams. */
+HcclResult HcclSend(void *sendBuf, uint64_t count, HcclDataType dataType, uint32_t destRank, HcclComm comm,
+                    aclrtStream stream);
+HcclResult HcclRecv(void *recvBuf, uint64_t count, HcclDataType dataType, uint32_t srcRank, HcclComm comm,
+                    aclrtStream stream);
+HcclResult HcclBatchSendRecv(HcclSendRecvItem *sendRecvInfo, uint32_t itemNum, HcclComm comm, aclrtStream stream);
+
+/* These give HCCL_E_NOT_SUPPORT. */
+HcclResult HcclCommSetMemoryRange(HcclComm comm, void *base, size_t size, size_t alignment, uint64_t flags);
+HcclResult HcclCommUnsetMemoryRange(HcclComm comm, void *base);
+HcclResult HcclCommActivateCommMemory(HcclComm comm, void *address, size_t size, size_t offset, void *handle,
+                                      uint64_t flags);
+HcclResult HcclCommDeactivateCommMemory(HcclComm comm, void *address);
+HcclResult HcclCommSymWinRegister(HcclComm comm, void *address, uint64_t size, HcclCommSymWindow *window,
+                                  uint32_t flags);
+HcclResult HcclCommSymWinDeregister(HcclCommSymWindow window);
+
+#ifdef __cplusplus
+}  /* extern "C" */
+#endif
+
+#endif  /* DISTWORKER_HCCL_HCCL_H */
