@@ -85,7 +85,7 @@ pub(super) struct Desk {
     pub(super) bell: Futex,
     /// The tag, and the last step whose slots it has finished reading.
     pub(super) read: CachePadded<AtomicU64>,
-    /// Not zero while it touches the buffers of other ranks.
+    /// Not zero while it touches the buffers or slots of other ranks.
     pub(super) busy: CachePadded<AtomicU32>,
     /// Its send and receive buffers, for a direct collective.
     pub(super) buffers: CachePadded<[AtomicUsize; 2]>,
@@ -106,6 +106,7 @@ impl Desk {
     pub(super) fn assign(&self, tag: Tag, rank: usize) {
         self.pid.store(0, Relaxed);
         self.sleepers.store(0, Relaxed);
+        self.busy.store(0, Relaxed);
         self.seat.store(tag.with((rank as u32) << 8 | State::Present as u32), SeqCst);
     }
 

@@ -3,11 +3,10 @@
 
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut as pointer;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use smallvec::SmallVec;
 
-use super::desk::State;
 use super::kernels::{copy, reduce};
 use super::rounds::Turn;
 use super::shape::{overlap, span};
@@ -125,11 +124,8 @@ impl Turn<'_> {
         // SAFETY: by the contract.
         let outcome = unsafe { self.share_out() };
         if outcome.is_err() && matches!(comm.reach, Reach::All) {
-            // The caller may free its buffers. A rank that is busy with them waits for nothing, and
-            // one that is not yet will see that this one is broken.
-            while own.state(comm.tag) == State::Broken
-                && comm.peers().any(|rank| comm.desk(rank).busy.load(SeqCst) != 0)
-            {
+            // The caller may free its buffers.
+            while comm.may_have_visitors() {
                 std::thread::sleep(std::time::Duration::from_micros(100));
             }
         }
@@ -150,23 +146,16 @@ impl Turn<'_> {
             send: pointer::<std::ffi::c_void>(shown[rank][0]),
             recv: pointer(shown[rank][1]),
         });
-        comm.own().busy.store(1, SeqCst);
-        // This also shows that no desk had passed to another group when its buffers were read.
-        let absent = comm.peers().find(|&rank| comm.desk(rank).state(comm.tag) != State::Present);
-        // SAFETY: each rank keeps its buffers until the next step, or until none is busy.
-        unsafe {
+        // Its check also shows that no desk had passed to another group when its buffers were read.
+        // SAFETY: each rank keeps its buffers until the next step, or until none is visiting.
+        comm.visit(&shape.pattern, || unsafe {
             match shape.pattern {
-                _ if absent.is_some() => {}
                 Pattern::AllReduce | Pattern::Reduce => {
                     run_share(&shape, &all, comm.rank, comm.size)
                 }
                 _ => deliver(&shape, &all, comm.rank..comm.rank + 1, 0..shape.bytes()),
             }
-        }
-        comm.own().busy.store(0, Release);
-        match absent {
-            Some(rank) => Err(comm.give_up(comm.absence(rank, &shape.pattern))),
-            None => self.step().map(|()| true),
-        }
+        })?;
+        self.step().map(|()| true)
     }
 }

@@ -139,7 +139,8 @@ impl Post {
     }
 
     /// The desk may serve another group as soon as the member has returned, so this waits until the
-    /// others have read its last step. They have all come to that step, and wait for nothing.
+    /// others have read its last step. They have all come to that step, and wait for nothing. After a
+    /// failure it is the pool that waits.
     fn leave(&self, member: &Member<'_>) {
         let own = self.desks.get(self.index);
         if let Some(comm) = member.comm.get().and_then(|it| it.as_ref().ok()) {
@@ -147,11 +148,12 @@ impl Post {
             let is_reading = |desk: &Desk| {
                 desk.read.load(Acquire) != last && desk.state(comm.tag) == State::Present
             };
-            while last >> 32 == comm.tag.with(0) >> 32
-                && comm.check_whole().is_ok()
-                && member.stop.load(Relaxed) == 0
-                && comm.peers().any(|rank| is_reading(comm.desk(rank)))
-            {
+            let is_read = || {
+                last >> 32 == comm.tag.with(0) >> 32
+                    && comm.check_whole().is_ok()
+                    && comm.peers().any(|rank| is_reading(comm.desk(rank)))
+            };
+            while member.stop.load(Relaxed) == 0 && (is_read() || comm.may_have_visitors()) {
                 if !spin.again() {
                     std::thread::sleep(Duration::from_micros(200));
                 }

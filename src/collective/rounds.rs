@@ -14,6 +14,8 @@ use crate::error::{ensure, error};
 
 /// Up to this many bytes of one rank, a copy costs less than the second step that avoids it.
 const SMALL_BYTES: usize = 2048;
+/// Up to this many, two ranks do best to reduce everything twice, in a single step.
+const PAIR_BYTES: usize = 16 << 10;
 
 pub(super) struct Turn<'a> {
     pub(super) comm: &'a Comm,
@@ -111,8 +113,8 @@ impl<'a> Turn<'a> {
                 if self.try_direct()? {
                     return Ok(());
                 }
-                // With two ranks it would move as many bytes, in twice the steps.
-                if shape.pattern == Pattern::AllReduce && self.comm.size > 2 {
+                let is_large = self.comm.size > 2 || longest > PAIR_BYTES;
+                if shape.pattern == Pattern::AllReduce && is_large {
                     return self.reduce_in_shares();
                 }
             }
@@ -201,7 +203,9 @@ impl<'a> Turn<'a> {
         (0..self.comm.size).map(one).collect()
     }
 
-    /// An all-reduce in which each rank reduces a share of each slotful, and then shows the result.
+    /// An all-reduce in which each rank reduces a share of each slotful. It writes the result over
+    /// what it has read in the others' slots: one cache line then makes both trips, which is twice as
+    /// fast as two lines making one each.
     ///
     /// # Safety
     /// As for [`Turn::run`].
@@ -212,22 +216,27 @@ impl<'a> Turn<'a> {
         for done in (0..shape.bytes()).step_by(width * comm.size) {
             let share = |rank: usize| piece(0..shape.bytes(), done + rank * width, width);
             let own = share(comm.rank);
-            // SAFETY: each share lies in both buffers and fits its place; a rank writes only its
-            // next slot, and reads only those of the last step.
+            // SAFETY: each share lies in both buffers and fits its place; between the two steps,
+            // a rank's place in every slot is its own.
             unsafe {
                 for (to, share) in comm.peers().map(|to| (to, share(to))) {
                     copy(send.add(share.start), place(self.next_slot(), to), share.len());
                 }
                 self.step()?;
-                let sources = self.by_rank(|from| match from == comm.rank {
-                    true => send.add(own.start),
-                    false => place(self.slot(from), comm.rank).cast_const(),
-                });
-                let targets = [recv.add(own.start), place(self.next_slot(), comm.rank)];
-                reduce((shape.element, shape.op), &sources, &targets, own.len());
+                let places = |in_own: *mut u8| {
+                    self.by_rank(|rank| match rank == comm.rank {
+                        true => in_own.add(own.start),
+                        false => place(self.slot(rank), comm.rank),
+                    })
+                };
+                let (sources, targets) = (places(send.cast_mut()), places(recv));
+                let sources: SmallVec<[_; 16]> = sources.iter().map(|it| it.cast_const()).collect();
+                comm.visit(&shape.pattern, || {
+                    reduce((shape.element, shape.op), &sources, &targets, own.len())
+                })?;
                 self.step()?;
                 for (from, share) in comm.peers().map(|from| (from, share(from))) {
-                    copy(place(self.slot(from), from), recv.add(share.start), share.len());
+                    copy(place(self.next_slot(), from), recv.add(share.start), share.len());
                 }
             }
         }

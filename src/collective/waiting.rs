@@ -10,7 +10,7 @@ use std::sync::atomic::fence;
 use std::time::Duration;
 
 use super::Comm;
-use super::desk::State;
+use super::desk::{Desk, State};
 use crate::error::error;
 use crate::spin::{Patience, Spin};
 use crate::{Error, ErrorKind, Result, clock};
@@ -201,6 +201,25 @@ impl Comm {
         });
         let (rank, ms) = (self.rank, span.as_millis());
         error!(Timeout, "rank {rank} has waited {ms} ms in its {what} for {}", list(late))
+    }
+
+    /// Runs `touch`, which writes memory of the other ranks and waits for nothing, unless one of them
+    /// has gone. One that goes meanwhile sees that it [may have visitors](Comm::may_have_visitors).
+    #[inline]
+    pub(super) fn visit(&self, what: &dyn Display, touch: impl FnOnce()) -> Result<()> {
+        self.own().busy.store(1, SeqCst);
+        let absent = self.peers().find(|&rank| self.desk(rank).state(self.tag) != State::Present);
+        if absent.is_none() {
+            touch();
+        }
+        self.own().busy.store(0, Release);
+        absent.map_or(Ok(()), |rank| Err(self.give_up(self.absence(rank, what))))
+    }
+
+    /// Whether this rank has given up while another is still in [`Comm::visit`].
+    pub(super) fn may_have_visitors(&self) -> bool {
+        let is_busy = |desk: &Desk| desk.holder().0 == self.tag && desk.busy.load(SeqCst) != 0;
+        self.own().state(self.tag) == State::Broken && self.peers().any(|it| is_busy(self.desk(it)))
     }
 
     /// Breaks the communicator.

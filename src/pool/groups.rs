@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::lane::Entry;
 use super::{Crew, Ended};
 use crate::clock::{self, MS};
-use crate::graph::{Node, Phase};
+use crate::graph::{Flag, Node, Phase};
 use crate::sched::Turns;
 
 /// How many groups may start ahead of one that has to wait.
@@ -65,7 +66,12 @@ impl Crew {
                 && (at == 0 || !self.is_kept_for_group(index))
         };
         let idle: SmallVec<[_; 16]> = self.lanes_for(group).filter(is_idle).take(size).collect();
-        if idle.len() < size {
+        // A member of a failed group may still be writing to the desk of one that has returned.
+        let is_winding_up =
+            |entry: &Entry| entry.is_member() && entry.hold.state().has(Flag::Faulted);
+        if idle.len() < size
+            || self.lanes.iter().filter_map(|it| it.entries.front()).any(is_winding_up)
+        {
             return false;
         }
         let group = self.groups.remove(at).expect("it was indexed");
