@@ -15,7 +15,7 @@ use crate::error::{ensure, error};
 /// Up to this many bytes of one rank, a copy costs less than the second step that avoids it.
 const SMALL_BYTES: usize = 2048;
 /// Up to this many, two ranks do best to reduce everything twice, in a single step.
-const PAIR_BYTES: usize = 16 << 10;
+const PAIR_BYTES: usize = 8 << 10;
 
 pub(super) struct Turn<'a> {
     pub(super) comm: &'a Comm,
