@@ -102,9 +102,10 @@ impl Crew {
             return next;
         }
         let position = lane.ring.answered();
-        let (_, seen) = *lane
-            .seen_running
-            .insert(lane.seen_running.filter(|seen| seen.0 == position).unwrap_or((position, now)));
+        if lane.seen_running.0 != position {
+            lane.seen_running = (position, now);
+        }
+        let seen = lane.seen_running.1;
         // The child's own word is believed only as far as it is possible.
         let started = Some(lane.ring.started())
             .filter(|started| (lane.born..seen).contains(started))

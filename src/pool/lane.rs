@@ -77,7 +77,7 @@ pub(super) struct Lane {
     /// That count, and whether it had a task, when the width was last set.
     pub(super) seen_by_width: (u64, bool),
     /// The position of a timed task that was seen running, and when it first was.
-    pub(super) seen_running: Option<(u64, u64)>,
+    pub(super) seen_running: (u64, u64),
     pub(super) next_checkup: u64,
     pub(super) stopped_for: u64,
 }
@@ -111,7 +111,7 @@ impl Lane {
             seen_by_thief: 0,
             seen_by_watch: 0,
             seen_by_width: (0, false),
-            seen_running: None,
+            seen_running: (NEVER, 0),
             next_checkup: 0,
             stopped_for: 0,
         }

@@ -72,7 +72,7 @@ impl PostOffice {
         self.used.len()
     }
 
-    pub(super) fn region(&self) -> &Region {
+    pub(crate) fn region(&self) -> &Region {
         &self.region
     }
 }

@@ -49,6 +49,11 @@ impl Tracer {
             log::error!("DISTWORKER_TRACE is ignored: {error}");
             return None;
         }
+        // A worker inside a child of another must not overwrite the host's files.
+        let process = std::fs::read_to_string("/proc/self/comm").unwrap_or_default();
+        if process.starts_with("dw-") {
+            prefix.push(format!("-{}-{}", process.trim_end(), std::process::id()));
+        }
         let number = WORKERS.fetch_add(1, Relaxed) + 1;
         if number > 1 {
             prefix.push(format!("-{number}"));

@@ -158,6 +158,14 @@ impl Worker {
         };
         let staging = Staging::new(staging_bytes, arena.region(), children)?;
         let post = PostOffice::new(num_children)?;
+        if config.spawn && num_children != 0 {
+            // Here, since a region cannot be given its file later, however often `init` is tried.
+            for region in [arena.region(), staging.region(), post.region()] {
+                region
+                    .file()
+                    .map_err(|why| why.within("spawn mode needs shared memory with a file"))?;
+            }
+        }
         let bell = post.clone();
         let num_threads = config
             .num_threads

@@ -116,6 +116,12 @@ def by_environment():
         assert [trace.only(task)["name"] for task in trace.slices] == expected, trace.slices
 
 
+def in_a_child():
+    run("in_a_child", DISTWORKER_TRACE="run")
+    host, second, child = sorted(sorted(n for n in os.listdir() if n.endswith(".json")), key=len)
+    assert (host, second) == ("run.json", "run-2.json") and child.startswith("run-dw-sub-0-"), child
+
+
 def one_clock():
     began = time.monotonic()
     tasks = run("one_clock")

@@ -128,6 +128,24 @@ static void by_environment(void) {
   REQUIRE(chdir("elsewhere") == 0);
 }
 
+static int32_t host_a_worker(const DistCall *call) {
+  (void)call;
+  OK(dist_worker_create(&(DistWorkerConfig){.size = sizeof(DistWorkerConfig)}, &worker));
+  dist_worker_destroy(worker);
+  return 0;
+}
+
+static void in_a_child(void) {
+  DistWorkerConfig config = {.size = sizeof config, .num_sub_workers = 1};
+  DistTask task = task_on(DIST_WORKER_SUB, 0);
+  dist_worker_destroy(worker);
+  OK(dist_worker_create(&config, &worker));
+  OK(dist_worker_register(worker, "host", host_a_worker, NULL, &task.callable_id));
+  OK(dist_worker_init(worker));
+  OK(dist_worker_submit(worker, &task, NULL));
+  OK(dist_worker_drain(worker));
+}
+
 static void one_clock(void) {
   const int32_t types[] = {DIST_WORKER_THREAD, DIST_WORKER_SUB, DIST_WORKER_SUB, DIST_WORKER_CHIP};
   OK(dist_worker_trace_start(worker, 0));
@@ -220,6 +238,7 @@ int main(int argc, char **argv) {
   start_worker();
   if (!strcmp(argv[1], "by_call")) by_call();
   else if (!strcmp(argv[1], "by_environment")) by_environment();
+  else if (!strcmp(argv[1], "in_a_child")) in_a_child();
   else if (!strcmp(argv[1], "one_clock")) one_clock();
   else if (!strcmp(argv[1], "names")) names(argv + 2);
   else if (!strcmp(argv[1], "failures")) failures();
