@@ -59,6 +59,10 @@ pub(crate) fn spawn_thread(
 
 /// The number of threads, besides the calling one, that the library did not start.
 pub(crate) fn foreign_threads() -> usize {
+    // One that takes its name during the count would be taken off twice, so they are given time.
+    for _ in (0..1000).take_while(|_| count_nameless(0) != 0) {
+        std::thread::sleep(std::time::Duration::from_micros(100));
+    }
     let nameless = count_nameless(0) as usize;
     let me = nix::unistd::gettid().to_string();
     let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
