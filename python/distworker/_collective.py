@@ -59,6 +59,11 @@ class Communicator:
     size: int
     timeout_ms: int = 0
 
+    def _check_place(self) -> None:
+        place = context()
+        if (place.rank, place.group_size) != (self.rank, self.size):
+            raise RuntimeError("this communicator is another task's; call communicator() again")
+
     def _rank(self, value: int, name: str) -> int:
         if not 0 <= operator.index(value) < self.size:
             raise ValueError(f"`{name}` is {value}, but there are {self.size} ranks")
@@ -67,7 +72,7 @@ class Communicator:
     def _run(self, pattern: int, array: Any, out: A, op: Op = "sum", root: int = 0) -> A:
         if op not in _OPS:
             raise ValueError(f"`op` is {op!r}; it must be one of {', '.join(_OPS)}")
-        context()
+        self._check_place()
         recv = _buffer(out, "out", is_written=True)
         scatters = self.size if pattern in (_REDUCE_SCATTER, _SCATTER, _ALL_TO_ALL) else 1
         gathers = self.size if pattern in (_GATHER, _ALL_TO_ALL) else 1
@@ -117,11 +122,11 @@ class Communicator:
 
     def barrier(self) -> None:
         """Waits until every member has come."""
-        context()
+        self._check_place()
         _native.run_collective(_BARRIER, 0, 0, 0, 0, 0, 0, self.timeout_ms)
 
     def _transfer(self, array: Any, peer: int, *, is_send: bool) -> None:
-        context()
+        self._check_place()
         buffer = _buffer(array, "array", is_written=not is_send)
         _native.run_transfer(is_send, self._rank(peer, "peer"), *buffer, self.timeout_ms)
 

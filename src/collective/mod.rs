@@ -26,7 +26,7 @@ mod waiting;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, TryLockError};
 use std::time::Duration;
 
 pub use self::abi::{Buffers, Part};
@@ -134,8 +134,19 @@ impl Comm {
             // SAFETY: by the contract; `prepare` has dealt with overlaps.
             return unsafe { rounds::alone(&collective) };
         }
+        // Another thread may be in a collective of this rank, and this one must still heed its terms.
+        let held = std::cell::Cell::new(None);
+        let take = || {
+            held.set(Some(match self.step.try_lock() {
+                Ok(step) => step,
+                Err(TryLockError::Poisoned(step)) => step.into_inner(),
+                Err(TryLockError::WouldBlock) => return false,
+            }));
+            true
+        };
+        self.wait(terms, &collective.shape.pattern, take, &|_| false)?;
+        let mut step = held.take().expect("the wait has taken it");
         self.check_whole()?;
-        let mut step = self.step.lock().unwrap_or_else(PoisonError::into_inner);
         let mut turn = rounds::Turn::new(self, &collective, &mut step, terms);
         // SAFETY: as above.
         let outcome = unsafe { turn.run() };

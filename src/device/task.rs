@@ -179,9 +179,11 @@ pub(crate) fn run(call: &Call) -> Result<()> {
     };
     let mut buffers = Vec::new();
     // After a failure the kernel may still be running, or the device need a reset: dropping the
-    // session sees to both.
-    session.run(&order, call, &mut buffers)?;
-    buffers.into_iter().try_for_each(|buffer| session.device.free(buffer))?;
-    SESSIONS.with_borrow_mut(|sessions| sessions.insert(key, session));
-    Ok(())
+    // session sees to both. One that has lost its heartbeat is kept, to refuse the next task.
+    let ran = session.run(&order, call, &mut buffers);
+    let outcome = ran.and_then(|()| buffers.into_iter().try_for_each(|it| session.device.free(it)));
+    if outcome.is_ok() || session.device.runtime.is_lost() {
+        SESSIONS.with_borrow_mut(|sessions| sessions.insert(key, session));
+    }
+    outcome
 }

@@ -116,6 +116,21 @@ CASE(arguments_of_any_size_are_copied_at_the_launch_and_patched) {
     }
 }
 
+CASE(arguments_in_pinned_host_memory_are_copied_too) {
+    volatile Word *cells = words(2);
+    void *pinned;
+    RT(rtMallocHost(&pinned, 16));
+    Word *args = static_cast<Word *>(pinned);
+    Latch latch(nullptr);
+    for (int i : {0, 1}) {
+        args[0] = Slot(cells + i).value, args[1] = 1 + i;
+        RT(rtKernelLaunch(kernel("store"), 1, args, 16, nullptr, nullptr));
+    }
+    latch.open();
+    RT(sync(nullptr));
+    CHECK(cells[0] == 1 && cells[1] == 2);
+}
+
 CASE(both_generations_of_a_launch_with_flags_work) {
     using Later = rtError_t (*)(const void *, uint32_t, rtArgsEx_t *, void *, rtStream_t, uint32_t);
     using LaterCpu = rtError_t (*)(const char *, const char *, uint32_t, rtArgsEx_t *, void *, rtStream_t, uint32_t);

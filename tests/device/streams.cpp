@@ -244,6 +244,16 @@ CASE(a_wait_covers_the_latest_record_and_no_later_one) {
     REFUSED(rtStreamWaitEvent(b, event), PARAM_INVALID, "reset");
 }
 
+CASE(early_waits_with_a_reset_between_need_a_record_each) {
+    rtStream_t a = new_stream(), b = new_stream();
+    rtEvent_t event = new_event(RT_EVENT_WITH_FLAG);
+    for (int i = 0; i < 2; i++) RT(rtStreamWaitEvent(b, event)), RT(rtEventReset(event, b));
+    RT(rtEventRecord(event, a));
+    check_busy(b);
+    RT(rtEventRecord(event, a));
+    RT(sync(b));
+}
+
 CASE(a_notify_lets_one_wait_pass) {
     rtStream_t a = new_stream(), b = new_stream();
     rtNotify_t notify;

@@ -1,6 +1,18 @@
 // Runs the case that the argument names, or lists them all.
 #include "leaks.hpp"
 
+#if __has_include(<valgrind/valgrind.h>)
+#include <pthread.h>
+#include <valgrind/valgrind.h>
+
+// Under valgrind a fork is checked for bad accesses, but not for leaks: it has lost what the other
+// threads held.
+#ifdef VALGRIND_CLO_CHANGE
+[[maybe_unused]] static const int forks_may_leak =
+    RUNNING_ON_VALGRIND ? pthread_atfork(nullptr, nullptr, [] { VALGRIND_CLO_CHANGE("--leak-check=no"); }) : 0;
+#endif
+#endif
+
 int main(int argc, char **argv) {
     for (const test::Case *entry = test::Case::first; entry; entry = entry->next) {
         const char *slash = std::strrchr(entry->file, '/');

@@ -79,7 +79,15 @@ unsafe extern "C" fn run(user: *mut c_void, run: *const c_void) -> i32 {
     let (timeout_ms, should_stop) = (comm.timeout_ms, dist_cpu_run_should_stop);
     let wait = Wait { size: size_of::<Wait>(), timeout_ms, should_stop, user: run };
     // A model may be run after its buffers have been freed.
-    let outcome = check(uses).and_then(|()| {
+    let checked = check(uses);
+    if let (Err(_), Work::Collective(planned, _)) = (&checked, work) {
+        // With no elements, so that the other ranks fail too, and all stay in step.
+        let (send_parts, recv_parts) = (std::ptr::null(), std::ptr::null());
+        let none = Collective { count: 0, send_parts, recv_parts, ..*planned };
+        // SAFETY: it touches no buffer, and `run` is live.
+        unsafe { dist_comm_run(comm.raw, &none, &wait) };
+    }
+    let outcome = checked.and_then(|()| {
         // SAFETY: whoever queued the task keeps its buffers, and `run` is live.
         of_engine(unsafe {
             match work {

@@ -3,6 +3,7 @@
 //! In a model an event is its `flag`. On plain streams each record has a flag of its own, its
 //! *mark*, so that a wait covers the latest record and no later one.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
@@ -27,8 +28,8 @@ pub enum Sort {
 struct Marks {
     /// Of the latest record since the last reset.
     latest: Option<Arc<Flag>>,
-    /// Of the next record, if that is waited for already, and whether a reset has come since.
-    awaited: Option<(Arc<Flag>, bool)>,
+    /// Of the next records, if they are waited for already, and whether a reset has come since.
+    awaited: VecDeque<(Arc<Flag>, bool)>,
 }
 
 pub struct Event {
@@ -71,8 +72,8 @@ impl Event {
     pub fn destroy(&self) {
         self.is_destroyed.store(true, Relaxed);
         let gone = fault!(INVALID_HANDLE, "the {} was destroyed before it was set", self.noun());
-        let awaited = lock(&self.marks).awaited.take();
-        awaited.inspect(|(mark, _)| mark.abandon(gone.clone()));
+        let awaited = std::mem::take(&mut lock(&self.marks).awaited);
+        awaited.iter().for_each(|(mark, _)| mark.abandon(gone.clone()));
         self.flag.abandon(gone);
     }
 
@@ -92,7 +93,7 @@ impl Event {
 
     pub fn record_on(self: &Arc<Self>, lane: &Arc<Lane>) -> Result<()> {
         let mut marks = lock(&self.marks);
-        let (mark, is_reset) = marks.awaited.take().unwrap_or_default();
+        let (mark, is_reset) = marks.awaited.pop_front().unwrap_or_default();
         marks.latest = (!is_reset).then(|| mark.clone());
         drop(marks);
         let (event, reached) = (self.clone(), mark.clone());
@@ -120,7 +121,10 @@ impl Event {
             Some(mark) => (Some(mark.clone()), true),
             None if self.recorders.load(Relaxed) != 0 => (None, false),
             None if self.sort == Sort::SyncEvent => {
-                (Some(marks.awaited.get_or_insert_default().0.clone()), false)
+                if marks.awaited.back().is_none_or(|(_, is_reset)| *is_reset) {
+                    marks.awaited.push_back(Default::default());
+                }
+                (marks.awaited.back().map(|(mark, _)| mark.clone()), false)
             }
             None => {
                 return Err(fault!(

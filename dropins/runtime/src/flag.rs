@@ -48,7 +48,7 @@ impl Waiting {
     /// Fails the wait after the time that is set for those that may never end.
     pub fn limit(self: &Arc<Self>, what: &'static str) {
         let timeout_ms = settings().map_or(0, |settings| settings.wait_timeout_ms);
-        if timeout_ms == 0 || !self.is_pending() {
+        if timeout_ms == 0 || !self.is_pending() || self.timer.load(Acquire) != 0 {
             return;
         }
         let waiting = self.clone();

@@ -12,7 +12,7 @@ use crate::chip::TRAP;
 use crate::context::modes;
 use crate::engine::{Kind, Node, TASK_FAILED, TIMEOUT, WORKER_DIED};
 use crate::fault::{Fault, Result, ensure};
-use crate::memory::{self, Place, Shared};
+use crate::memory::{Place, Shared};
 use crate::order::{Order, Trail, bytes_of, patch};
 use crate::settings::{MAX_ARGS_BYTES, MAX_BLOCKS, MAX_CORES, settings};
 use crate::stream::Stream;
@@ -138,9 +138,7 @@ impl Launch {
             .map_or(&[][..], |_| unsafe { slice::from_raw_parts(address as *const u8, bytes) });
         let stays = may_stay && patches.is_empty() && stream.reads_in_place();
         let (home, args) = match &place {
-            Some(place) if stays && memory::is_device(address) => {
-                (Home::InPlace(place.clone()), address)
-            }
+            Some(place) if stays && place.is_on_device() => (Home::InPlace(place.clone()), address),
             _ if bytes + size_of_val(patches) <= MOST_INLINE => (Home::Unheld, 0),
             _ => {
                 let mut copy = Shared::copy_of(&[source])?;

@@ -121,6 +121,11 @@ pub struct Place {
 }
 
 impl Place {
+    /// Whether it lies in an allocation of the device's, and not in pinned host memory.
+    pub fn is_on_device(&self) -> bool {
+        self.within.as_ref().is_some_and(|it| it.source != Source::Host)
+    }
+
     /// `bytes` at `address`, anywhere. `what` names them in errors.
     #[inline]
     pub fn anywhere(address: usize, bytes: usize, what: &str) -> Result<Self> {

@@ -121,8 +121,10 @@ class Stream:
             return
         try:
             self.synchronize()
-        finally:
-            self.destroy()
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
+        self.destroy()
 
 
 class Context:

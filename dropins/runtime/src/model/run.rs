@@ -44,6 +44,8 @@ struct Cursor {
     at: usize,
     /// Where it starts again each time that it has stopped.
     starts: VecDeque<usize>,
+    /// Its branches since anything may have been written.
+    idle_branches: u32,
 }
 
 struct State {
@@ -51,7 +53,6 @@ struct State {
     fault: Option<Fault>,
     /// Taken at the end.
     execution: Option<Execution>,
-    idle_branches: u32,
 }
 
 /// Counts among a model's executions for as long as it exists.
@@ -89,7 +90,7 @@ pub fn execute(program: Arc<Program>, count: &Arc<AtomicUsize>, lane: &Arc<Lane>
             Cursor { status, ..Cursor::default() }
         };
         let cursors = program.tracks.iter().map(cursor).collect();
-        let state = State { cursors, fault: None, execution: Some(execution), idle_branches: 0 };
+        let state = State { cursors, fault: None, execution: Some(execution) };
         let run = Arc::new(Run { program, hold: hold.clone(), state: Mutex::new(state) });
         let weak = Arc::downgrade(&run);
         hold.on_abort(move |why| {
@@ -152,7 +153,7 @@ impl Run {
         }
         track.inspect(|&track| state.cursors[track].status = Status::Ready);
         if may_have_written {
-            state.idle_branches = 0;
+            state.cursors.iter_mut().for_each(|cursor| cursor.idle_branches = 0);
         }
         let failed = outcome.and_then(|()| self.advance(&mut state)).err();
         let is_first_failure = failed.is_some() && state.fault.is_none();
@@ -196,21 +197,27 @@ impl Run {
     }
 
     fn advance(self: &Arc<Self>, state: &mut State) -> Result<()> {
-        let is_ready = |status: &Status| matches!(status, Status::Ready);
+        let may_step = |cursor: &Cursor| {
+            matches!(cursor.status, Status::Ready) && cursor.idle_branches < MOST_IDLE_BRANCHES
+        };
         let is_working = |status: &Status| matches!(status, Status::Working);
         if state.fault.is_some() {
             return Ok(());
         }
-        while state.any(is_ready) && state.idle_branches < MOST_IDLE_BRANCHES {
+        while state.cursors.iter().any(may_step) {
             for (index, track) in self.program.tracks.iter().enumerate() {
-                if is_ready(&state.cursors[index].status) {
+                if may_step(&state.cursors[index]) {
                     let step = state.cursors[index].at;
                     self.take_step(state, index).map_err(|fault| at(track, step, fault))?;
                 }
             }
         }
         let may_go_on = state.cursors.iter().any(|cursor| match &cursor.status {
-            Status::Blocked(waiting, event) => !waiting.is_pending() || self.is_open(event),
+            Status::Blocked(waiting, event) if self.is_open(event) => {
+                waiting.limit(event.noun());
+                true
+            }
+            Status::Blocked(waiting, _) => !waiting.is_pending(),
             status => is_working(status),
         });
         let mut places = state.cursors.iter().zip(&self.program.tracks);
@@ -298,7 +305,7 @@ impl Run {
                 None
             }
             Step::Activate(stream) => {
-                state.idle_branches += 1;
+                state.cursors[index].idle_branches += 1;
                 return state.start(program.start_of(*stream)?);
             }
             Step::Switch(test, stream) => test.holds()?.then(|| program.start_of(*stream)),
@@ -316,7 +323,7 @@ impl Run {
                 state.start(elsewhere)?;
             }
         }
-        state.idle_branches += 1;
+        state.cursors[index].idle_branches += 1;
         Ok(())
     }
 }
