@@ -90,6 +90,8 @@ def _leave_the_host_behind() -> None:
     # A collection would copy the host's pages, and run the finalizers of its garbage.
     gc.freeze()
     signal.set_wakeup_fd(-1)
+    # The threads that were importing did not survive the fork, but their locks did.
+    getattr(sys.modules["_frozen_importlib"], "_module_locks", {}).clear()
     # As `multiprocessing` does in its children, so that its queues and proxies work here.
     process: Any = multiprocessing.process
     util: Any = multiprocessing.util

@@ -43,6 +43,16 @@ def _globals_of(code: CodeType) -> tuple[str, ...]:
     return tuple(names)
 
 
+@lru_cache(maxsize=_MOST_ENTRIES)
+def _rebinds(code: CodeType) -> bool:
+    """Whether it assigns to a variable that outlives the call, so that a copy cannot run twice."""
+    return any(
+        step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+        or (step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars)
+        for step in dis.get_instructions(code)
+    ) or any(isinstance(inner, CodeType) and _rebinds(inner) for inner in code.co_consts)
+
+
 def _captured_by(function: FunctionType) -> list[Any]:
     """Its defaults, and the variables that it names. A builtin stands as its module."""
     values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
@@ -112,7 +122,7 @@ class Router:
 
     def _take_apart(self, function: Any, parts: list[object]) -> bool:
         """Lists all that the pickle of `function` depends on. False if some of it is mutable."""
-        if type(function) is not FunctionType or function.__dict__:
+        if type(function) is not FunctionType or function.__dict__ or _rebinds(function.__code__):
             return False
         # Functions that call each other, or two closures of one definition.
         if any(part is function.__code__ for part in parts):

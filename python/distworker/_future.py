@@ -176,6 +176,11 @@ def _notify(core: _native.Core) -> None:
     del _notifiers[core]
 
 
+def has_callbacks(core: _native.Core) -> bool:
+    """Whether `finish_callbacks` may have to wait."""
+    return core in _notifiers
+
+
 def finish_callbacks(core: _native.Core) -> None:
     """Waits for the callbacks of a closed worker."""
     thread = _notifiers.get(core)

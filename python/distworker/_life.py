@@ -9,7 +9,7 @@ from concurrent import futures
 from contextlib import suppress
 
 from . import _child, _native
-from ._future import finish_callbacks
+from ._future import finish_callbacks, has_callbacks
 
 
 class Life:
@@ -85,13 +85,15 @@ class Life:
                 self.core.close()
                 if self.spawner is not None:
                     self.spawner.close()
-            _lives.discard(self)
+            if cancel:
+                _lives.discard(self)
         finish_callbacks(self.core)
+        _lives.discard(self)
 
     def abandon(self) -> None:
         """Ends the worker once its tasks have ended, without waiting for them."""
         if self.core.is_ours() and not self.core.is_closed:
-            if self.core.unsettled():
+            if self.core.unsettled() or has_callbacks(self.core):
                 threading.Thread(target=self._end_later, name="dw-close", daemon=True).start()
             else:
                 self.end()

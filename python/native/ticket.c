@@ -114,13 +114,15 @@ static void settle(Ticket *self) {
     OWNED reference = (PyObject *)self;
     OWNED owner = (PyObject *)core;
     OWNED call = self->call;
-    OWNED kept = self->kept;
+    /* A failure poisons its addresses until the drain, so no other array may get them. */
+    OWNED kept = self->status == DIST_OK ? self->kept : NULL;
     OWNED error = self->error;
     OWNED former = self->outcome;
     unlink_ticket(self);
     release_slots(self);
     self->core = NULL;
-    self->call = self->kept = self->error = NULL;
+    self->call = self->error = NULL;
+    if (kept) self->kept = NULL;
     self->form = form, self->outcome = outcome, self->is_settled = true;
     if (self->status != DIST_OK && PyList_Append(core->failures, reference) < 0)
         PyErr_WriteUnraisable(NULL);

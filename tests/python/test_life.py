@@ -186,3 +186,26 @@ def test_spawned_children_inherit_nothing_and_are_replaced(run):
         "    print(len(w.submit(bytes, 10**6).result()), w.submit(lambda: sys.prefix).result() == sys.prefix)",
     )
     assert program.finish() == "main runs once\nWorkerDied\nFalse [2. 4.]\n1000000 True\n"
+
+
+def test_a_worker_that_starts_during_an_import_can_run_that_modules_functions(run, tmp_path):
+    (tmp_path / "pool.py").write_text(
+        "from distworker import Worker\n"
+        "def seven(): return 7\n"
+        "w = Worker(num_sub_workers=1, initializer=int)\n"
+        "w.start()\n"
+    )
+    program = run("import pool", "print(pool.w.submit(pool.seven).result(20))")
+    assert program.finish() == "7\n"
+
+
+def test_a_shutdown_that_does_not_wait_does_not_wait_for_callbacks(run):
+    program = run(
+        "lock, called, executor = threading.Lock(), threading.Event(), Executor(1)",
+        "with lock:",
+        "    future = executor.submit(time.sleep, 0.2)",
+        "    future.add_done_callback(lambda _: (called.set(), lock.acquire(), ready()))",
+        "    called.wait()",
+        "    executor.shutdown(wait=False)",
+    )
+    assert program.finish() == "ready\n"

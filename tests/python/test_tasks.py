@@ -416,3 +416,20 @@ def test_bad_options_are_refused(w, options, error, words):
 def test_bad_settings_are_refused(config, error, words):
     with pytest.raises(error, match=words):
         Worker(**config)
+
+
+def test_a_closure_that_rebinds_a_variable_starts_from_its_value_at_submit(w):
+    count = 0
+
+    def bump():
+        nonlocal count
+        count += 1
+        return count
+
+    assert [w.submit(bump).result() for _ in range(5)] == [1] * 5
+
+
+def test_a_failure_does_not_poison_a_later_array_at_the_same_address(w):
+    with pytest.raises(IndexError):
+        w.submit(lambda x: x[100], np.ones(100)).result()
+    assert [w.submit(np.sum, np.ones(100)).result() for _ in range(20)] == [100] * 20

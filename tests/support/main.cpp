@@ -8,8 +8,9 @@
 // Under valgrind a fork is checked for bad accesses, but not for leaks: it has lost what the other
 // threads held.
 #ifdef VALGRIND_CLO_CHANGE
-[[maybe_unused]] static const int forks_may_leak =
-    RUNNING_ON_VALGRIND ? pthread_atfork(nullptr, nullptr, [] { VALGRIND_CLO_CHANGE("--leak-check=no"); }) : 0;
+__attribute__((constructor)) static void let_forks_leak() {
+    if (RUNNING_ON_VALGRIND) pthread_atfork(nullptr, nullptr, [] { VALGRIND_CLO_CHANGE("--leak-check=no"); });
+}
 #endif
 #endif
 
