@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import json
 import logging
 import os
@@ -356,8 +357,13 @@ def test_a_captured_graph_runs_at_each_launch(w, on):
     launch = graph.launch()
     del graph, amount
     assert isinstance(launch.exception(), ZeroDivisionError)
-    # On a thread, the traceback holds the array.
-    assert w.counters()["arena_in_use"] == (0 if on == "sub" else 64)
+    # A failure keeps its arrays until it has been drained and dropped.
+    assert w.counters()["arena_in_use"] == 64
+    with pytest.raises(ZeroDivisionError):
+        w.drain()
+    del launch, first
+    gc.collect()
+    assert w.counters()["arena_in_use"] == 0
 
 
 def test_a_trace_has_the_names_of_the_functions(w, tmp_path):
