@@ -19,7 +19,7 @@ pub(crate) struct PostOffice {
     groups: AtomicU64,
 }
 
-fn offset(index: usize) -> usize {
+pub(super) fn offset(index: usize) -> usize {
     Region::ALIGNMENT + index * size_of::<Mailbox>()
 }
 

@@ -200,7 +200,7 @@ fn children_run_tasks_and_leave_nothing_behind() {
 #[test]
 fn each_death_is_reported_once_and_the_child_can_be_replaced() {
     let mut rig = Rig::ready(|_| ());
-    let others_mailbox = rig.post.region().addresses().end - 8;
+    let others_mailbox = rig.post.region().addresses().start + post::offset(1);
     for (words, how) in [
         ([FILL, others_mailbox, 1], "was killed by signal 11 (SIGSEGV)"),
         ([FILL, rig.at(rig.arena.len()), 1], "was killed by signal 11 (SIGSEGV)"),
