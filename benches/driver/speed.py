@@ -217,7 +217,7 @@ def cholesky(runner: Runner) -> Section:
         }
         races.append(Race(entries | cholesky_peers(runner, n, tile), PEERS, hopeless=1.5))
     # Small tiles take long; large ones are quick, and differ by little.
-    results = runner.interleave_all(races[:3], 3) + runner.interleave_all(races[3:], 9)
+    results = runner.interleave_all(races[:3], 3) + runner.interleave_all(races[3:], 5)
     for tile, found in zip(tiles, results, strict=True):
         for name, result in found.items():
             curves[name].append(result["gflops"])
