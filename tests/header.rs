@@ -7,6 +7,21 @@ mod device;
 use std::fs;
 use std::path::Path;
 
+/// cbindgen gives a comment of one line three.
+fn compact(header: &str) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    for line in header.lines() {
+        match &mut lines[..] {
+            [.., open, text] if open.trim() == "/**" && line.trim() == "*/" => {
+                *open += &format!("{} */", text.trim_start().trim_start_matches('*'));
+                lines.pop();
+            }
+            _ => lines.push(line.into()),
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
 fn generate(root: &Path) -> String {
     let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
     let sources = [
@@ -20,7 +35,7 @@ fn generate(root: &Path) -> String {
     let builder = sources.iter().fold(builder, |builder, file| builder.with_src(root.join(file)));
     let mut header = Vec::new();
     builder.generate().unwrap().write(&mut header);
-    let header = String::from_utf8(header).unwrap().replace("[MAX_", "[DIST_MAX_");
+    let header = compact(&String::from_utf8(header).unwrap()).replace("[MAX_", "[DIST_MAX_");
     ["MAX_", "CHIP_", "SUB_"].iter().fold(header, |header, start| {
         header.replace(&format!("#define {start}"), &format!("#define DIST_{start}"))
     })

@@ -13,7 +13,14 @@
  *            stays usable. The library never prints, exits or installs a signal handler.
  * Structs    Those that may grow begin with `size`, and zero in any other field is the default:
  *            { .size = sizeof(T), ... } is always enough. A struct from an older header works, and
- *            so does one from a newer header whose new fields are zero. */
+ *            so does one from a newer header whose new fields are zero. Those without a `size` are
+ *            elements of arrays, or PyPTO's own, and never change.
+ * Names      dist_HANDLE_VERB, or dist_HANDLE_PART_VERB for a part that begins and ends, such as a
+ *            scope or a stream. The handle is the first parameter, and results are the last. A
+ *            handle ends with dist_HANDLE_destroy, which ignores NULL, and returns a status only if
+ *            a vendor's runtime can refuse. `num_` counts elements; `bytes` and `_ms` are units.
+ * Versions   A program built with this header runs with every later libdistworker.so.0. Expect new
+ *            values of DistStatus, and higher DIST_MAX_ limits. */
 
 #ifndef DISTWORKER_H
 #define DISTWORKER_H
@@ -41,276 +48,162 @@ typedef struct DistComm DistComm;
 /** One chip that runs one PTO callable at a time. */
 typedef struct DistChipProcess DistChipProcess;
 
-/**
- * The most arguments of one task.
- */
+/** The most arguments of one task. */
 #define DIST_MAX_ARGS 1024
 
-/**
- * The most parameter bytes of one task.
- */
+/** The most parameter bytes of one task. */
 #define DIST_MAX_PARAMS_BYTES 65536
 
-/**
- * The most task ids in one task's `after`.
- */
+/** The most task ids in one task's `after`. */
 #define DIST_MAX_AFTER 1048576
 
-/**
- * The most rows of one argument.
- */
+/** The most rows of one argument. */
 #define DIST_MAX_ROWS 4294967295
 
-/**
- * The most retries of one task.
- */
+/** The most retries of one task. */
 #define DIST_MAX_RETRIES 1000
 
-/**
- * The largest window.
- */
+/** The largest window. */
 #define DIST_MAX_WINDOW 4194304
 
-/**
- * The most unfinished tasks of one worker, nested and captured ones included.
- */
+/** The most unfinished tasks of one worker, nested and captured ones included. */
 #define DIST_MAX_LIVE_TASKS 16777216
 
-/**
- * The most open scopes of one thread.
- */
+/** The most open scopes of one thread. */
 #define DIST_MAX_SCOPE_DEPTH 1024
 
-/**
- * The most tasks that enclose a nested task.
- */
+/** The most tasks that enclose a nested task. */
 #define DIST_MAX_NESTING_DEPTH 1024
 
-/**
- * The most threads, the most sub workers and the most chips of one worker.
- */
+/** The most threads, the most sub workers and the most chips of one worker. */
 #define DIST_MAX_WORKERS 1024
 
-/**
- * The most thread tasks that are blocked in a wait at once.
- */
+/** The most thread tasks that are blocked in a wait at once. */
 #define DIST_MAX_BLOCKED_TASKS 4096
 
-/**
- * The most callables of one worker.
- */
+/** The most callables of one worker. */
 #define DIST_MAX_CALLABLES 1048576
 
-/**
- * The longest name of a callable, in bytes.
- */
+/** The longest name of a callable, in bytes. */
 #define DIST_MAX_NAME_BYTES 1024
 
-/**
- * The most bytes kept of a task's failure text.
- */
+/** The most bytes kept of a task's failure text. */
 #define DIST_MAX_MESSAGE_BYTES 2048
 
-/**
- * The most failed and cancelled tasks that may await a drain.
- */
+/** The most failed and cancelled tasks that may await a drain. */
 #define DIST_MAX_UNREPORTED_FAILURES 262144
 
-/**
- * The most completions that may await being read.
- */
+/** The most completions that may await being read. */
 #define DIST_MAX_UNREAD_COMPLETIONS 1048576
 
-/**
- * The largest arena, and the largest staging pool: 16 TiB.
- */
+/** The largest arena, and the largest staging pool: 16 TiB. */
 #define DIST_MAX_ARENA_BYTES 17592186044416
 
-/**
- * The most events that a trace can keep.
- */
+/** The most events that a trace can keep. */
 #define DIST_MAX_TRACE_EVENTS 67108864
 
-/**
- * The most bytes from the first of an argument to its last: 64 PiB, less one.
- */
+/** The most bytes from the first of an argument to its last: 64 PiB, less one. */
 #define DIST_MAX_ARG_BYTES 72057594037927935
 
-/**
- * The most tasks in one captured graph.
- */
+/** The most tasks in one captured graph. */
 #define DIST_MAX_CAPTURED_TASKS 4194304
 
-/**
- * The most ranks of a communicator.
- */
+/** The most ranks of a communicator. */
 #define DIST_MAX_RANKS 1024
 
-/**
- * The most ranks of a collective that is a node of the graph.
- */
+/** The most ranks of a collective that is a node of the graph. */
 #define DIST_MAX_NODE_RANKS 512
 
-/**
- * The longest name at which ranks meet, in bytes.
- */
+/** The longest name at which ranks meet, in bytes. */
 #define DIST_MAX_COMM_NAME_BYTES 80
 
-/**
- * The most secondary streams of an HCCL task.
- */
+/** The most secondary streams of an HCCL task. */
 #define DIST_MAX_SECONDARY_STREAMS 1024
 
-/**
- * The most transfers of one exchange.
- */
+/** The most transfers of one exchange. */
 #define DIST_MAX_TRANSFERS 65536
 
-/**
- * The most tensors of a PTO callable, and the most entries of a signature.
- */
+/** The most tensors of a PTO callable, and the most entries of a signature. */
 #define DIST_MAX_CHIP_TENSORS 16
 
-/**
- * The most scalars of a PTO callable.
- */
+/** The most scalars of a PTO callable. */
 #define DIST_MAX_CHIP_SCALARS 128
 
-/**
- * The most dimensions of a PTO tensor.
- */
+/** The most dimensions of a PTO tensor. */
 #define DIST_MAX_TENSOR_DIMS 5
 
-/**
- * The most kernels of a PTO callable. Each `func_id` is below this.
- */
+/** The most kernels of a PTO callable. Each `func_id` is below this. */
 #define DIST_MAX_CHIP_KERNELS 32
 
-/**
- * The largest PTO callable, kernels included: 1 GiB.
- */
+/** The largest PTO callable, kernels included: 1 GiB. */
 #define DIST_MAX_CHIP_CALLABLE_BYTES 1073741824
 
-/**
- * The most PTO callables that a chip keeps loaded. One that was dropped is loaded again.
- */
+/** The most PTO callables that a chip keeps loaded. One that was dropped is loaded again. */
 #define DIST_MAX_LOADED_CALLABLES 64
 
-/**
- * The most words that an orchestration gives one kernel.
- */
+/** The most words that an orchestration gives one kernel. */
 #define DIST_MAX_KERNEL_ARGS 16
 
-/**
- * The most tasks that an orchestration adds on platform `cpu`.
- */
+/** The most tasks that an orchestration adds on platform `cpu`. */
 #define DIST_MAX_KERNEL_TASKS 1048576
 
-/**
- * The most edges that an orchestration adds on platform `cpu`.
- */
+/** The most edges that an orchestration adds on platform `cpu`. */
 #define DIST_MAX_KERNEL_EDGES 16777216
 
-/**
- * The size of a chip's single-slot mailbox.
- */
+/** The size of a chip's single-slot mailbox. */
 #define DIST_CHIP_MAILBOX_BYTES 4096
 
-/**
- * The size of a sub worker's single-slot mailbox.
- */
+/** The size of a sub worker's single-slot mailbox. */
 #define DIST_SUB_MAILBOX_BYTES 256
 
-/**
- * The largest argument block of a launch on a device, with its tiling data and tensor lists.
- */
+/** The largest argument block of a launch on a device, with its tiling data and tensor lists. */
 #define DIST_MAX_LAUNCH_BYTES 16777216
 
-/**
- * The largest binary of a kernel for a device.
- */
+/** The largest binary of a kernel for a device. */
 #define DIST_MAX_KERNEL_BYTES 1073741824
 
-/**
- * The largest description of such a kernel.
- */
+/** The largest description of such a kernel. */
 #define DIST_MAX_KERNEL_JSON_BYTES 67108864
 
-/**
- * The result of a call, or of a task. Later versions may add values.
- */
+/** The result of a call, or of a task. Later versions may add values. */
 typedef enum DistStatus {
-  /**
-   * Success.
-   */
+  /** Success. */
   DIST_OK = 0,
-  /**
-   * A bad value, a call in the wrong order or place, or a limit passed. Nothing has changed.
-   */
+  /** A bad value, a call in the wrong order or place, or a limit passed. Nothing has changed. */
   DIST_INVALID_ARGUMENT = 1,
-  /**
-   * The arena, the staging pool or the address space has no room.
-   */
+  /** The arena, the staging pool or the address space has no room. */
   DIST_OUT_OF_MEMORY = 2,
-  /**
-   * A task's function returned non-zero, or an event was completed with a failure.
-   */
+  /** A task's function returned non-zero, or an event was completed with a failure. */
   DIST_TASK_FAILED = 3,
-  /**
-   * A child process died, or could not start.
-   */
+  /** A child process died, or could not start. */
   DIST_WORKER_DIED = 4,
-  /**
-   * The task, or the start of a child, ran too long.
-   */
+  /** The task, or the start of a child, ran too long. */
   DIST_TIMEOUT = 5,
-  /**
-   * The task was cancelled, or needed the output of one that failed.
-   */
+  /** The task was cancelled, or needed the output of one that failed. */
   DIST_CANCELLED = 6,
-  /**
-   * A wait ran out. The task goes on.
-   */
+  /** A wait ran out. The task goes on. */
   DIST_NOT_READY = 7,
-  /**
-   * The operating system refused something.
-   */
+  /** The operating system refused something. */
   DIST_SYSTEM_ERROR = 8,
-  /**
-   * The request is valid, but this build cannot serve it.
-   */
+  /** The request is valid, but this build cannot serve it. */
   DIST_UNSUPPORTED = 9,
-  /**
-   * A defect in the library.
-   */
+  /** A defect in the library. */
   DIST_INTERNAL_ERROR = 10,
-  /**
-   * A device has refused a call or reported a failure. `dist_device_last_fault` decodes it.
-   */
+  /** A device has refused a call or reported a failure. `dist_device_last_fault` decodes it. */
   DIST_DEVICE_ERROR = 11,
 } DistStatus;
 
-/**
- * How a task uses an argument.
- */
+/** How a task uses an argument. */
 typedef enum DistAccess {
-  /**
-   * It reads the bytes.
-   */
+  /** It reads the bytes. */
   DIST_IN = 0,
-  /**
-   * It writes all of them, and reads none first.
-   */
+  /** It writes all of them, and reads none first. */
   DIST_OUT = 1,
-  /**
-   * It reads and writes them.
-   */
+  /** It reads and writes them. */
   DIST_INOUT = 2,
 } DistAccess;
 
-/**
- * One entry of a PTO callable's signature. The numbers are not those of `DistAccess`.
- */
+/** One entry of a PTO callable's signature. The numbers are not those of `DistAccess`. */
 typedef enum DistArgDirection {
   DIST_DIRECTION_SCALAR = 0,
   DIST_DIRECTION_IN = 1,
@@ -318,9 +211,7 @@ typedef enum DistArgDirection {
   DIST_DIRECTION_INOUT = 3,
 } DistArgDirection;
 
-/**
- * Bits of `DistArg.flags`.
- */
+/** Bits of `DistArg.flags`. */
 typedef enum DistArgFlags {
   /**
    * The argument orders tasks but is never read or staged: a device pointer, a token, or the
@@ -329,9 +220,7 @@ typedef enum DistArgFlags {
   DIST_ARG_NO_COPY = 1,
 } DistArgFlags;
 
-/**
- * The type of the elements of a tensor or a collective.
- */
+/** The type of the elements of a tensor or a collective. */
 typedef enum DistDataType {
   DIST_FLOAT32 = 0,
   DIST_FLOAT16 = 1,
@@ -342,234 +231,22 @@ typedef enum DistDataType {
   DIST_BFLOAT16 = 6,
   DIST_INT64 = 7,
   DIST_UINT64 = 8,
-  /**
-   * This and those after it are for collectives; a PTO tensor cannot have them.
-   */
+  /** This and those after it are for collectives; a PTO tensor cannot have them. */
   DIST_UINT16 = 9,
   DIST_UINT32 = 10,
   DIST_FLOAT64 = 11,
   DIST_INT128 = 12,
 } DistDataType;
 
-/**
- * Bits of `DistBufferOptions.flags`.
- */
+/** Bits of `DistBufferConfig.flags`. */
 typedef enum DistBufferFlags {
-  /**
-   * A guard follows the buffer, for `dist_device_check_guards`.
-   */
+  /** A guard follows the buffer, for `dist_device_check_guards`. */
   DIST_BUFFER_GUARDED = 1,
 } DistBufferFlags;
 
-/**
- * A buffer inside a core.
- */
-typedef enum DistCoreBuffer {
-  /**
-   * L1, filled by the kernel `clear_l1`.
-   */
-  DIST_CORE_L1 = 0,
-  /**
-   * The unified buffer, filled by the kernel `clear_ub`.
-   */
-  DIST_CORE_UB = 1,
-} DistCoreBuffer;
-
-/**
- * Bits of `DistDeviceConfig.flags`.
- */
-typedef enum DistDeviceFlags {
-  /**
-   * Someone else has selected the device and will reset it. Calls use the context that their
-   * thread has, and take streams that were made elsewhere.
-   */
-  DIST_DEVICE_ATTACH = 1,
-  /**
-   * Closing makes no call of the runtime. For simulators that hang in theirs.
-   */
-  DIST_DEVICE_NO_TEARDOWN = 2,
-} DistDeviceFlags;
-
-/**
- * What a kernel test makes of a fault. Later versions may add values.
- */
-typedef enum DistFaultClass {
-  /**
-   * There was none.
-   */
-  DIST_FAULT_NONE = 0,
-  /**
-   * Any other code.
-   */
-  DIST_FAULT_OTHER = 1,
-  /**
-   * An AI core has trapped.
-   */
-  DIST_FAULT_TRAP = 2,
-  /**
-   * An exception on an AI core.
-   */
-  DIST_FAULT_AIC_ERROR = 3,
-  /**
-   * An exception on a vector core.
-   */
-  DIST_FAULT_VEC_ERROR = 4,
-  /**
-   * An AI core, or the wait for a stream, has run out of time.
-   */
-  DIST_FAULT_TIMEOUT = 5,
-  /**
-   * The device no longer answers. All later calls on it fail at once, and it can only be closed.
-   */
-  DIST_FAULT_LOST_HEARTBEAT = 6,
-  /**
-   * Something was written past a guarded buffer.
-   */
-  DIST_FAULT_OVERRUN = 7,
-} DistFaultClass;
-
-/**
- * How much a log sink is told.
- */
-typedef enum DistLogLevel {
-  /**
-   * Something was lost.
-   */
-  DIST_LOG_ERROR = 1,
-  /**
-   * Also what may be a mistake: a child's death, a stall, a fork beside threads.
-   */
-  DIST_LOG_WARN = 2,
-  /**
-   * Also the starts and stops of workers.
-   */
-  DIST_LOG_INFO = 3,
-  /**
-   * Also each failed task.
-   */
-  DIST_LOG_DEBUG = 4,
-} DistLogLevel;
-
-/**
- * What a floating-point overflow gives.
- */
-typedef enum DistSaturation {
-  /**
-   * The largest finite value.
-   */
-  DIST_SATURATE = 0,
-  /**
-   * Infinity or NaN.
-   */
-  DIST_INF_NAN = 1,
-} DistSaturation;
-
-/**
- * The stacks of an Ascend950's SIMT unit.
- */
-typedef enum DistStack {
-  /**
-   * That of a warp.
-   */
-  DIST_STACK_WARP = 1,
-  /**
-   * That for divergent branches.
-   */
-  DIST_STACK_DIVERGENCE = 2,
-} DistStack;
-
-/**
- * Who gets what in a collective of N ranks. A *part* is `count` elements.
- */
-typedef enum DistPattern {
-  /**
-   * Each `recv` gets the reduction of every `send`.
-   */
-  DIST_ALL_REDUCE = 0,
-  /**
-   * Only the root's does.
-   */
-  DIST_REDUCE = 1,
-  /**
-   * `send` has N parts. Rank r gets the reduction of every part r.
-   */
-  DIST_REDUCE_SCATTER = 2,
-  /**
-   * Each `recv` gets the root's `send`.
-   */
-  DIST_BROADCAST = 3,
-  /**
-   * `recv` has N parts. Part r gets the `send` of rank r.
-   */
-  DIST_ALL_GATHER = 4,
-  /**
-   * The root's `send` has N parts. Rank r gets part r.
-   */
-  DIST_SCATTER = 5,
-  /**
-   * Both have N parts. Part r of rank s goes to part s of rank r.
-   */
-  DIST_ALL_TO_ALL = 6,
-  /**
-   * No rank returns before all have come.
-   */
-  DIST_BARRIER = 7,
-} DistPattern;
-
-/**
- * How elements are combined: from rank 0 to the last, so that every rank gets the same bits at
- * every size. Half types are accumulated in `float`, integers wrap, and NaN wins.
- */
-typedef enum DistReduceOp {
-  DIST_SUM = 0,
-  DIST_PRODUCT = 1,
-  DIST_MAX = 2,
-  DIST_MIN = 3,
-} DistReduceOp;
-
-/**
- * Bits of `DistTask.flags`.
- */
-typedef enum DistTaskFlags {
-  /**
-   * The task runs on worker `worker_index` of its type; a group, on that one and the next ones.
-   */
-  DIST_TASK_PINNED = 1,
-  /**
-   * `args` is cut into `group_size` equal parts, and each member is given its own.
-   */
-  DIST_TASK_SPLIT_ARGS = 2,
-  /**
-   * When the task has ended, it is reported to `dist_worker_completions`.
-   */
-  DIST_TASK_NOTIFY = 4,
-} DistTaskFlags;
-
-/**
- * The forms in which a trace is written.
- */
-typedef enum DistTraceFormat {
-  /**
-   * Chrome trace JSON, for Perfetto: a lane per worker, and an arrow per dependency.
-   */
-  DIST_TRACE_CHROME = 0,
-  /**
-   * The task graph, for Graphviz.
-   */
-  DIST_TRACE_DOT = 1,
-  /**
-   * A page of text: the critical path, time by callable, and each worker's idle share.
-   */
-  DIST_TRACE_SUMMARY = 2,
-} DistTraceFormat;
-
-/**
- * Bits of `DistWorkerConfig.flags`.
- */
-typedef enum DistWorkerFlags {
-  /**
-   * A caller never runs a task, not even in an untimed wait or at a full window.
-   */
+/** Bits of `DistWorkerConfig.flags`. */
+typedef enum DistConfigFlags {
+  /** A caller never runs a task, not even in an untimed wait or at a full window. */
   DIST_CONFIG_NO_HELPING = 1,
   /**
    * Children come from a fresh program, not from a fork of this one. For hosts that have
@@ -581,254 +258,174 @@ typedef enum DistWorkerFlags {
    * written. Slow: for debugging. `DISTWORKER_CHECK_WRITES=1` in the environment does the same.
    */
   DIST_CONFIG_CHECK_WRITES = 4,
-} DistWorkerFlags;
+} DistConfigFlags;
+
+/** A buffer inside a core. */
+typedef enum DistCoreBuffer {
+  /** L1, filled by the kernel `clear_l1`. */
+  DIST_CORE_L1 = 0,
+  /** The unified buffer, filled by the kernel `clear_ub`. */
+  DIST_CORE_UB = 1,
+} DistCoreBuffer;
+
+/** Bits of `DistDeviceConfig.flags`. */
+typedef enum DistDeviceFlags {
+  /**
+   * Someone else has selected the device and will reset it. Calls use the context that their
+   * thread has, and take streams that were made elsewhere.
+   */
+  DIST_DEVICE_ATTACH = 1,
+  /** `dist_device_destroy` makes no call of the runtime. For simulators that hang in theirs. */
+  DIST_DEVICE_NO_TEARDOWN = 2,
+} DistDeviceFlags;
+
+/** What a kernel test makes of a fault. Later versions may add values. */
+typedef enum DistFaultClass {
+  /** There was none. */
+  DIST_FAULT_NONE = 0,
+  /** Any other code. */
+  DIST_FAULT_OTHER = 1,
+  /** An AI core has trapped. */
+  DIST_FAULT_TRAP = 2,
+  /** An exception on an AI core. */
+  DIST_FAULT_AIC_ERROR = 3,
+  /** An exception on a vector core. */
+  DIST_FAULT_VEC_ERROR = 4,
+  /** An AI core, or the wait for a stream, has run out of time. */
+  DIST_FAULT_TIMEOUT = 5,
+  /** The device no longer answers. All later calls on it fail at once, but `dist_device_destroy`. */
+  DIST_FAULT_LOST_HEARTBEAT = 6,
+  /** Something was written past a guarded buffer. */
+  DIST_FAULT_OVERRUN = 7,
+} DistFaultClass;
+
+/** How much a log sink is told. */
+typedef enum DistLogLevel {
+  /** Something was lost. */
+  DIST_LOG_ERROR = 1,
+  /** Also what may be a mistake: a child's death, a stall, a fork beside threads. */
+  DIST_LOG_WARN = 2,
+  /** Also the starts and stops of workers. */
+  DIST_LOG_INFO = 3,
+  /** Also each failed task. */
+  DIST_LOG_DEBUG = 4,
+} DistLogLevel;
+
+/** What a floating-point overflow gives. */
+typedef enum DistSaturation {
+  /** The largest finite value. */
+  DIST_SATURATION_CLAMP = 0,
+  /** Infinity or NaN. */
+  DIST_SATURATION_INF_NAN = 1,
+} DistSaturation;
+
+/** The stacks of an Ascend950's SIMT unit. */
+typedef enum DistStack {
+  /** That of a warp. */
+  DIST_STACK_WARP = 1,
+  /** That for divergent branches. */
+  DIST_STACK_DIVERGENCE = 2,
+} DistStack;
+
+/** Who gets what in a collective of N ranks. A *part* is `count` elements. */
+typedef enum DistPattern {
+  /** Each `recv` gets the reduction of every `send`. */
+  DIST_ALL_REDUCE = 0,
+  /** Only the root's does. */
+  DIST_REDUCE = 1,
+  /** `send` has N parts. Rank r gets the reduction of every part r. */
+  DIST_REDUCE_SCATTER = 2,
+  /** Each `recv` gets the root's `send`. */
+  DIST_BROADCAST = 3,
+  /** `recv` has N parts. Part r gets the `send` of rank r. */
+  DIST_ALL_GATHER = 4,
+  /** The root's `send` has N parts. Rank r gets part r. */
+  DIST_SCATTER = 5,
+  /** Both have N parts. Part r of rank s goes to part s of rank r. */
+  DIST_ALL_TO_ALL = 6,
+  /** No rank returns before all have come. */
+  DIST_BARRIER = 7,
+} DistPattern;
 
 /**
- * Where a task runs.
+ * How elements are combined: from rank 0 to the last, so that every rank gets the same bits at
+ * every size. Half types are accumulated in `float`, integers wrap, and NaN wins.
  */
+typedef enum DistReduceOp {
+  DIST_OP_SUM = 0,
+  DIST_OP_PRODUCT = 1,
+  DIST_OP_MAX = 2,
+  DIST_OP_MIN = 3,
+} DistReduceOp;
+
+/** Bits of `DistTask.flags`. */
+typedef enum DistTaskFlags {
+  /** The task runs on worker `worker_index` of its type; a group, on that one and the next ones. */
+  DIST_TASK_PINNED = 1,
+  /** `args` is cut into `group_size` equal parts, and each member is given its own. */
+  DIST_TASK_SPLIT_ARGS = 2,
+  /** When the task has ended, it is reported to `dist_worker_completions`. */
+  DIST_TASK_NOTIFY = 4,
+} DistTaskFlags;
+
+/** The forms in which a trace is written. */
+typedef enum DistTraceFormat {
+  /** Chrome trace JSON, for Perfetto: a lane per worker, and an arrow per dependency. */
+  DIST_TRACE_CHROME = 0,
+  /** The task graph, for Graphviz. */
+  DIST_TRACE_DOT = 1,
+  /** A page of text: the critical path, time by callable, and each worker's idle share. */
+  DIST_TRACE_SUMMARY = 2,
+} DistTraceFormat;
+
+/** Where a task runs. */
 typedef enum DistWorkerType {
-  /**
-   * In the process that owns a device. At level 2 that is this process, on thread 0.
-   */
+  /** In the process that owns a device. At level 2 that is this process, on thread 0. */
   DIST_WORKER_CHIP = 0,
-  /**
-   * In a sub-worker process.
-   */
+  /** In a sub-worker process. */
   DIST_WORKER_SUB = 1,
-  /**
-   * In a worker of the level below, at levels 4 to 6. Not supported yet.
-   */
+  /** In a worker of the level below, at levels 4 to 6. Not supported yet. */
   DIST_WORKER_DIST = 2,
-  /**
-   * On a thread of this process.
-   */
+  /** On a thread of this process. */
   DIST_WORKER_THREAD = 3,
 } DistWorkerType;
 
-/**
- * A collective of a model, with the secondary streams and the workspace that it holds.
- */
+/** A collective of a model, with the secondary streams and the workspace that it holds. */
 typedef struct DistHcclTask DistHcclTask;
 
-/**
- * Bytes that a task reads or writes. Tasks are ordered by the bytes they have in common.
- *
- * Memory from `dist_worker_alloc` reaches a child process without a copy. Other memory is copied
- * in before the task and, if the task succeeds, out after it. The caller keeps it valid until
- * a wait or a drain has covered the task.
- */
-typedef struct DistArg {
-  /**
-   * The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here.
-   */
-  void *ptr;
-  /**
-   * The length of one row. An argument of 0 bytes orders nothing.
-   */
-  size_t bytes;
-  /**
-   * A `DistAccess`.
-   */
-  uint32_t access;
-  /**
-   * The number of rows of a tile; 0 means 1.
-   */
-  size_t rows;
-  /**
-   * The distance between the starts of two rows: at least `bytes`, if there are several.
-   */
-  size_t stride;
-  /**
-   * `DistArgFlags`, or-ed together.
-   */
-  uint32_t flags;
-  /**
-   * Room to grow. Ignored until a flag gives it a meaning.
-   */
-  uint32_t reserved[3];
-} DistArg;
+/** Runs around a fork, with the `fork_user` of the configuration. */
+typedef void (*DistForkFn)(void *user);
 
-/**
- * What a running task is given. It, and all it points to but `user`, is valid until the function
- * returns. Later versions may add fields at the end.
- */
-typedef struct DistCall {
-  /**
-   * The size of this struct in the library.
-   */
-  size_t size;
-  /**
-   * The arguments, with the addresses that they have in this process.
-   */
-  const struct DistArg *args;
-  /**
-   * The length of `args`.
-   */
-  size_t num_args;
-  /**
-   * A copy of the parameters, aligned to 16 bytes; NULL if there are none.
-   */
-  const void *params;
-  /**
-   * The length of `params`.
-   */
-  size_t params_bytes;
-  /**
-   * The pointer that was registered with the function; NULL in a spawned child.
-   */
-  void *user;
-  /**
-   * This member's place in its group, from 0.
-   */
-  uint32_t rank;
-  /**
-   * The number of members; 1 for an ordinary task.
-   */
-  uint32_t group_size;
-  /**
-   * The device of the chip that runs the task; -1 for other tasks.
-   */
-  int32_t device_id;
-  /**
-   * The `DistWorkerType` of the task.
-   */
-  int32_t worker_type;
-  /**
-   * Which chip or sub worker runs the task. For a thread task, a number below `num_threads`
-   * that no other running task has (it may change across a wait), or the index it is pinned to.
-   */
-  uint32_t worker_index;
-  /**
-   * The engine's own.
-   */
-  const void *internal;
-} DistCall;
-
-/**
- * A kernel of a ChipCallable.
- */
-typedef struct DistChipKernel {
-  /**
-   * The number by which the orchestration calls it. To run, it must be 0 to 31 and unique.
-   */
-  int32_t func_id;
-  /**
-   * A CoreCallable, as from `dist_core_callable_build`.
-   */
-  const void *callable;
-  /**
-   * The length of `callable`.
-   */
-  size_t bytes;
-} DistChipKernel;
-
-/**
- * PyPTO's `ContinuousTensor`: contiguous elements in the submitter's memory.
- */
-typedef struct DistContinuousTensor {
-  /**
-   * The address of the first element.
-   */
-  uint64_t data;
-  /**
-   * The length of each dimension.
-   */
-  uint32_t shapes[DIST_MAX_TENSOR_DIMS];
-  /**
-   * How many of `shapes` count.
-   */
-  uint32_t ndims;
-  /**
-   * A `DistDataType`.
-   */
-  uint8_t dtype;
-  /**
-   * Zero.
-   */
-  uint8_t reserved[7];
-} DistContinuousTensor;
-
-/**
- * PyPTO's `ChipStorageTaskArgs`: the arguments of a PTO callable. All zeros is an empty list.
- */
-typedef struct DistChipArgs {
-  /**
-   * The tensors.
-   */
-  struct DistContinuousTensor tensors[DIST_MAX_CHIP_TENSORS];
-  /**
-   * The plain values, each as 64 bits.
-   */
-  uint64_t scalars[DIST_MAX_CHIP_SCALARS];
-  /**
-   * How many of `tensors` count.
-   */
-  int32_t tensor_count;
-  /**
-   * How many of `scalars` count.
-   */
-  int32_t scalar_count;
-} DistChipArgs;
-
-/**
- * Runs around a fork, with the `fork_user` of the configuration.
- */
-typedef void (*DistForkHook)(void *user);
-
-/**
- * A PTO host runtime, file by file.
- */
+/** A PTO host runtime, file by file. */
 typedef struct DistPtoFiles {
-  /**
-   * `sizeof(DistPtoFiles)`.
-   */
+  /** `sizeof(DistPtoFiles)`. */
   size_t size;
-  /**
-   * `libhost_runtime.so`.
-   */
+  /** `libhost_runtime.so`. */
   const char *host;
-  /**
-   * `libaicpu_kernel.so`.
-   */
+  /** `libaicpu_kernel.so`. */
   const char *aicpu;
-  /**
-   * `libaicore_kernel.so`, or on hardware `aicore_kernel.o`.
-   */
+  /** `libaicore_kernel.so`, or on hardware `aicore_kernel.o`. */
   const char *aicore;
-  /**
-   * `libcpu_sim_context.so`; NULL on hardware.
-   */
+  /** `libcpu_sim_context.so`; NULL on hardware. */
   const char *sim_context;
 } DistPtoFiles;
 
-/**
- * How to make a worker. Zero in a field means its default.
- */
+/** How to make a worker. Zero in a field means its default. */
 typedef struct DistWorkerConfig {
-  /**
-   * `sizeof(DistWorkerConfig)`.
-   */
+  /** `sizeof(DistWorkerConfig)`. */
   size_t size;
-  /**
-   * 2: this process is one chip. 3, the default: one host, with a process per chip.
-   */
+  /** 2: this process is one chip. 3, the default: one host, with a process per chip. */
   int32_t level;
   /**
    * The most thread tasks that run at once, a helping caller's included. Default: the CPUs
    * that this process may use.
    */
   uint32_t num_threads;
-  /**
-   * The number of sub-worker processes.
-   */
+  /** The number of sub-worker processes. */
   uint32_t num_sub_workers;
-  /**
-   * One distinct device per chip. NULL means 0 to `num_devices` - 1.
-   */
+  /** One distinct device per chip. NULL means 0 to `num_devices` - 1. */
   const int32_t *device_ids;
-  /**
-   * The number of chips; at most 1 at level 2.
-   */
+  /** The number of chips; at most 1 at level 2. */
   size_t num_devices;
   /**
    * What runs a chip's PTO callables: `"cpu"`, the default, which needs no install; or the host
@@ -840,83 +437,125 @@ typedef struct DistWorkerConfig {
    * what limits allow.
    */
   size_t arena_bytes;
-  /**
-   * The size of the pool for copies of other memory. The default is found in the same way.
-   */
+  /** The size of the pool for copies of other memory. The default is found in the same way. */
   size_t staging_bytes;
-  /**
-   * `DistWorkerFlags`, or-ed together.
-   */
+  /** `DistConfigFlags`, or-ed together. */
   uint32_t flags;
-  /**
-   * The most unfinished tasks before `dist_worker_submit` helps or waits. Default: 16384.
-   */
+  /** The most unfinished tasks before `dist_worker_submit` helps or waits. Default: 16384. */
   uint32_t window;
-  /**
-   * How long a child may take to start. Default: 60000.
-   */
+  /** How long a child may take to start. Default: 60000. */
   uint64_t init_timeout_ms;
   /**
    * How long `dist_worker_destroy` lets work go on, and how long a child may stay stopped by a
    * signal before it is replaced. Default: 2000.
    */
   uint64_t grace_ms;
-  /**
-   * If tasks are unfinished and none ends for this long, a dump is logged. Default: never.
-   */
+  /** If tasks are unfinished and none ends for this long, a dump is logged. Default: never. */
   uint64_t stall_ms;
-  /**
-   * A child is replaced after this many tasks. Default: never.
-   */
+  /** A child is replaced after this many tasks. Default: never. */
   uint64_t max_tasks_per_child;
-  /**
-   * The stack of each thread that runs tasks. Default: 8 MiB.
-   */
+  /** The stack of each thread that runs tasks. Default: 8 MiB. */
   size_t thread_stack_bytes;
   /**
    * The `distworker-child` program, for `DIST_CONFIG_SPAWN`. Default: `DISTWORKER_CHILD` in the
    * environment, or the one installed with this library.
    */
   const char *child_program;
-  /**
-   * Runs before each fork, in the process that forks: this one, or the template of the children.
-   */
-  DistForkHook before_fork;
-  /**
-   * Runs after each fork, in the process that forked.
-   */
-  DistForkHook after_fork_parent;
-  /**
-   * Runs after each fork, in the new process.
-   */
-  DistForkHook after_fork_child;
-  /**
-   * Passed to those three.
-   */
+  /** Runs before each fork, in the process that forks: this one, or the template of the children. */
+  DistForkFn before_fork;
+  /** Runs after each fork, in the process that forked. */
+  DistForkFn after_fork_parent;
+  /** Runs after each fork, in the new process. */
+  DistForkFn after_fork_child;
+  /** Passed to those three. */
   void *fork_user;
-  /**
-   * The first arguments of `child_program`, and then NULL. See `dist_child_main`.
-   */
+  /** The first arguments of `child_program`, and then NULL. See `dist_child_main`. */
   const char *const *child_arguments;
-  /**
-   * The PTO runtime of the chips. Default: `"host_build_graph"`, the only one of platform `cpu`.
-   */
+  /** The PTO runtime of the chips. Default: `"host_build_graph"`, the only one of platform `cpu`. */
   const char *runtime;
   /**
    * For a PTO platform, the root of a built simpler, which has `build/lib`. Default:
    * `DISTWORKER_PTO_ROOT` in the environment.
    */
   const char *pto_root;
-  /**
-   * A PTO host runtime to use in place of the platform's.
-   */
+  /** A PTO host runtime to use in place of the platform's. */
   const struct DistPtoFiles *pto_files;
 } DistWorkerConfig;
 
 /**
- * Names a task or an event of one worker. Never 0, and in no particular order.
+ * Bytes that a task reads or writes. Tasks are ordered by the bytes they have in common.
+ *
+ * Memory from `dist_worker_alloc` reaches a child process without a copy. Other memory is copied
+ * in before the task and, if the task succeeds, out after it. The caller keeps it valid until
+ * a wait or a drain has covered the task.
  */
+typedef struct DistArg {
+  /** The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here. */
+  void *ptr;
+  /** The length of one row. An argument of 0 bytes orders nothing. */
+  size_t bytes;
+  /** A `DistAccess`. */
+  uint32_t access;
+  /** The number of rows of a tile; 0 means 1. */
+  size_t rows;
+  /** The distance between the starts of two rows: at least `bytes`, if there are several. */
+  size_t stride;
+  /** `DistArgFlags`, or-ed together. */
+  uint32_t flags;
+  /** Room to grow. Ignored until a flag gives it a meaning. */
+  uint32_t reserved[3];
+} DistArg;
+
+/**
+ * What a running task is given. It, and all it points to but `user`, is valid until the function
+ * returns. Later versions may add fields at the end.
+ */
+typedef struct DistCall {
+  /** The size of this struct in the library. */
+  size_t size;
+  /** The arguments, with the addresses that they have in this process. */
+  const struct DistArg *args;
+  /** The length of `args`. */
+  size_t num_args;
+  /** A copy of the parameters, aligned to 16 bytes; NULL if there are none. */
+  const void *params;
+  /** The length of `params`. */
+  size_t params_bytes;
+  /** The pointer that was registered with the function; NULL in a spawned child. */
+  void *user;
+  /** This member's place in its group, from 0. */
+  uint32_t rank;
+  /** The number of members; 1 for an ordinary task. */
+  uint32_t group_size;
+  /** The device of the chip that runs the task; -1 for other tasks. */
+  int32_t device_id;
+  /** The `DistWorkerType` of the task. */
+  int32_t worker_type;
+  /**
+   * Which chip or sub worker runs the task. For a thread task, a number below `num_threads`
+   * that no other running task has (it may change across a wait), or the index it is pinned to.
+   */
+  uint32_t worker_index;
+  /** The engine's own. */
+  const void *internal;
+} DistCall;
+
+/** A task's function. Returns 0 for success. It must not throw or `longjmp` out. */
+typedef int32_t (*DistTaskFn)(const struct DistCall *call);
+
+/** Names a task or an event of one worker. Never 0, and in no particular order. */
 typedef uint64_t DistTaskId;
+
+/**
+ * Is told of a task or an event that has failed, died or timed out, with the parameters that it
+ * was submitted with. The rules are those of a `DistCompletionFn`.
+ */
+typedef void (*DistFailureFn)(void *user,
+                              DistTaskId task,
+                              enum DistStatus status,
+                              const char *message,
+                              const void *params,
+                              size_t params_bytes);
 
 /**
  * Runs once when a task has ended, however it ended, before any wait for it returns. `message` is
@@ -929,46 +568,28 @@ typedef void (*DistCompletionFn)(void *user,
                                  enum DistStatus status,
                                  const char *message);
 
-/**
- * A task to submit. Zero in a field means its default. Nothing here is kept after the call.
- */
+/** A task to submit. Zero in a field means its default. Nothing here is kept after the call. */
 typedef struct DistTask {
-  /**
-   * `sizeof(DistTask)`.
-   */
+  /** `sizeof(DistTask)`. */
   size_t size;
-  /**
-   * A `DistWorkerType`.
-   */
+  /** A `DistWorkerType`. */
   int32_t worker_type;
-  /**
-   * What `dist_worker_register` gave.
-   */
+  /** What `dist_worker_register` gave. */
   int32_t callable_id;
-  /**
-   * The bytes that the task uses. Written to only where a new buffer is asked for.
-   */
+  /** The bytes that the task uses. Written to only where a new buffer is asked for. */
   struct DistArg *args;
-  /**
-   * The length of `args`.
-   */
+  /** The length of `args`. */
   size_t num_args;
-  /**
-   * Plain values for the function. They are copied.
-   */
+  /** Plain values for the function. They are copied. */
   const void *params;
-  /**
-   * The length of `params`.
-   */
+  /** The length of `params`. */
   size_t params_bytes;
   /**
    * The task runs on this many workers at once, and is one node of the graph. If a member fails,
    * the others are asked to stop, and those in children are killed 100 ms later.
    */
   uint32_t group_size;
-  /**
-   * `DistTaskFlags`, or-ed together.
-   */
+  /** `DistTaskFlags`, or-ed together. */
   uint32_t flags;
   /**
    * The task fails with `DIST_TIMEOUT` if it runs longer than this. A child is then killed and
@@ -980,117 +601,91 @@ typedef struct DistTask {
    * this task is cancelled.
    */
   const DistTaskId *after;
-  /**
-   * The length of `after`.
-   */
+  /** The length of `after`. */
   size_t num_after;
   /**
    * With `DIST_TASK_PINNED`, the worker to run on: a sub worker, a thread, or a place in
    * `device_ids`.
    */
   uint32_t worker_index;
-  /**
-   * Among ready tasks, higher goes first. It may be negative.
-   */
+  /** Among ready tasks, higher goes first. It may be negative. */
   int32_t priority;
   /**
    * How often to run the task again after a failure, a death or a timeout. Only for tasks that
    * read no byte that they write.
    */
   uint64_t max_retries;
-  /**
-   * Runs when the task has ended.
-   */
+  /** Runs when the task has ended. */
   DistCompletionFn on_complete;
-  /**
-   * Passed to `on_complete`.
-   */
+  /** Passed to `on_complete`. */
   void *on_complete_user;
 } DistTask;
 
-/**
- * PyPTO's `WorkerPayload`: what one worker is to run.
- */
-typedef struct DistWorkerPayload {
-  /**
-   * Ignored.
-   */
-  int32_t task_slot;
-  /**
-   * A `DistWorkerType`. Ignored: the call that takes the payload says where it runs.
-   */
-  int32_t worker_type;
-  /**
-   * For a chip: a ChipCallable, as from `dist_chip_callable_build`.
-   */
-  const void *callable;
-  /**
-   * For a chip: a `DistChipArgs`, or NULL for none.
-   */
-  const void *args;
-  /**
-   * The blocks of cores that a PTO runtime uses; 0 means 24. Platform `cpu` ignores it.
-   */
-  int32_t block_dim;
-  /**
-   * The scheduler threads of a PTO runtime; 0 means 3. Platform `cpu` ignores it.
-   */
-  int32_t aicpu_thread_num;
-  /**
-   * The chip writes its kernels' times to `outputs/perf_swimlane_YYYYMMDD_HHMMSS.json`, under
-   * the working directory of its process.
-   */
-  bool enable_profiling;
-  /**
-   * For a sub worker: the callable.
-   */
-  int32_t callable_id;
-} DistWorkerPayload;
+/** The end of a task that had `DIST_TASK_NOTIFY`. */
+typedef struct DistCompletion {
+  /** The task. */
+  DistTaskId task;
+  /** How it ended. Until the next drain, `dist_worker_poll` gives the cause in words. */
+  enum DistStatus status;
+  /** Zero. */
+  uint32_t reserved;
+} DistCompletion;
 
-/**
- * A task's function. Returns 0 for success. It must not throw or `longjmp` out.
- */
-typedef int32_t (*DistTaskFn)(const struct DistCall *call);
-
-/**
- * One of PyPTO's single-slot mailboxes. It has one parent and one child, and both poll.
- */
-typedef struct DistMailbox {
+/** New parameter bytes for one launch of a graph. */
+typedef struct DistParamUpdate {
   /**
-   * `sizeof(DistMailbox)`.
+   * The id that the task was given when it was captured; 0 for every task whose parameters
+   * reach to `offset + bytes`.
    */
+  DistTaskId task;
+  /** Where in the task's parameters the new bytes go. */
+  size_t offset;
+  /** The new bytes. They are copied. */
+  const void *data;
+  /** The length of `data`. */
+  size_t bytes;
+} DistParamUpdate;
+
+/** What a worker has done. While tasks run, the fields are not all from the same instant. */
+typedef struct DistCounters {
+  /** `sizeof(DistCounters)`, set by the caller. */
   size_t size;
-  /**
-   * `DIST_CHIP_MAILBOX_BYTES` or `DIST_SUB_MAILBOX_BYTES` that both sides share, zero at first and
-   * aligned to 8. The caller keeps them mapped for as long as the mailbox is used.
-   */
-  void *memory;
-  /**
-   * `DIST_WORKER_CHIP` or `DIST_WORKER_SUB`.
-   */
-  int32_t worker_type;
-  /**
-   * The process at the other end. If it ends, so does any wait for it. Without it, a dead peer
-   * looks like a slow one.
-   */
-  int32_t peer_pid;
-  /**
-   * How much a parent copies from a payload's `args`; at most 4032. Default: a `DistChipArgs`.
-   */
-  size_t args_bytes;
-} DistMailbox;
+  /** Tasks, events and launches submitted, nested and replayed tasks included. */
+  uint64_t submitted;
+  /** Workers that are running a task now. */
+  uint64_t running;
+  /** Those submitted that have succeeded. */
+  uint64_t succeeded;
+  /** Those that have failed, died or timed out. */
+  uint64_t failed;
+  /** Those that were cancelled. */
+  uint64_t cancelled;
+  /** Further attempts made under `max_retries`. */
+  uint64_t retried;
+  /** Children started in the place of others. */
+  uint64_t respawned;
+  /** The bytes of the arena that are allocated, each buffer rounded up to 64. */
+  uint64_t arena_in_use;
+  /** The size of the arena. */
+  uint64_t arena_bytes;
+  /** The bytes of the staging pool that hold copies now. */
+  uint64_t staging_in_use;
+} DistCounters;
+
+/** Takes a whole text, of `bytes` bytes and then a NUL, valid during the call. */
+typedef void (*DistTextFn)(void *user, const char *text, size_t bytes);
 
 /**
- * One rank's part of a buffer, in elements.
+ * Takes one line of the log, valid during the call. Any thread may call it, several at once. It
+ * must not call this library.
  */
+typedef void (*DistLogFn)(void *user, int32_t level, const char *message);
+
+/** One rank's part of a buffer, in elements. */
 typedef struct DistPart {
-  /**
-   * Where it begins.
-   */
+  /** Where it begins. */
   uint64_t offset;
-  /**
-   * Its length.
-   */
+  /** Its length. */
   uint64_t count;
 } DistPart;
 
@@ -1099,117 +694,144 @@ typedef struct DistPart {
  * pattern does not use on this rank may be NULL.
  */
 typedef struct DistCollective {
-  /**
-   * `sizeof(DistCollective)`.
-   */
+  /** `sizeof(DistCollective)`. */
   size_t size;
-  /**
-   * A `DistPattern`.
-   */
+  /** A `DistPattern`. */
   int32_t pattern;
-  /**
-   * A `DistDataType`.
-   */
+  /** A `DistDataType`. */
   int32_t dtype;
-  /**
-   * A `DistReduceOp`, if the pattern reduces.
-   */
+  /** A `DistReduceOp`, if the pattern reduces. */
   int32_t op;
-  /**
-   * A rank, if the pattern has a root.
-   */
+  /** A rank, if the pattern has a root. */
   uint32_t root;
-  /**
-   * The elements that one rank gives to one other.
-   */
+  /** The elements that one rank gives to one other. */
   uint64_t count;
-  /**
-   * What this rank gives.
-   */
+  /** What this rank gives. */
   const void *send;
-  /**
-   * What it gets.
-   */
+  /** What it gets. */
   void *recv;
-  /**
-   * For an uneven reduce-scatter or all-to-all: by rank, the parts of `send`.
-   */
+  /** For an uneven reduce-scatter or all-to-all: by rank, the parts of `send`. */
   const struct DistPart *send_parts;
-  /**
-   * For an uneven all-gather or all-to-all: by rank, the parts of `recv`. They must not overlap.
-   */
+  /** For an uneven all-gather or all-to-all: by rank, the parts of `recv`. They must not overlap. */
   const struct DistPart *recv_parts;
 } DistCollective;
 
-/**
- * When a rank gives up waiting for the others.
- */
+/** When a rank gives up waiting for the others. */
 typedef struct DistCommWait {
-  /**
-   * `sizeof(DistCommWait)`.
-   */
+  /** `sizeof(DistCommWait)`. */
   size_t size;
-  /**
-   * For each wait. Default: `DISTWORKER_COLLECTIVE_TIMEOUT_MS` in the environment, or 600000.
-   */
+  /** For each wait. Default: `DISTWORKER_COLLECTIVE_TIMEOUT_MS` in the environment, or 600000. */
   uint64_t timeout_ms;
-  /**
-   * Asked every 20 ms while the rank sleeps. A group task's own request to stop always counts.
-   */
+  /** Asked every 20 ms while the rank sleeps. A group task's own request to stop always counts. */
   bool (*should_stop)(void *user);
-  /**
-   * Passed to `should_stop`.
-   */
+  /** Passed to `should_stop`. */
   void *user;
 } DistCommWait;
 
-/**
- * A message to or from one rank.
- */
+/** A message to or from one rank. */
 typedef struct DistTransfer {
-  /**
-   * The elements.
-   */
+  /** The elements. */
   void *buffer;
-  /**
-   * Their number.
-   */
+  /** Their number. */
   uint64_t count;
-  /**
-   * A `DistDataType`.
-   */
+  /** A `DistDataType`. */
   int32_t dtype;
-  /**
-   * The other rank.
-   */
+  /** The other rank. */
   uint32_t peer;
-  /**
-   * Whether this rank sends, or receives.
-   */
+  /** Whether this rank sends, or receives. */
   bool is_send;
 } DistTransfer;
 
-/**
- * The buffers of one rank.
- */
+/** The buffers of one rank. */
 typedef struct DistRankBuffers {
-  /**
-   * What it gives.
-   */
+  /** What it gives. */
   const void *send;
-  /**
-   * What it gets.
-   */
+  /** What it gets. */
   void *recv;
 } DistRankBuffers;
 
-/**
- * Which device to open. Zero in a field means its default.
- */
-typedef struct DistDeviceConfig {
+/** A kernel of a ChipCallable. */
+typedef struct DistChipKernel {
+  /** The number by which the orchestration calls it. To run, it must be 0 to 31 and unique. */
+  int32_t func_id;
+  /** A CoreCallable, as from `dist_core_callable_build`. */
+  const void *callable;
+  /** The length of `callable`. */
+  size_t bytes;
+} DistChipKernel;
+
+/** PyPTO's `ContinuousTensor`: contiguous elements in the submitter's memory. */
+typedef struct DistContinuousTensor {
+  /** The address of the first element. */
+  uint64_t data;
+  /** The length of each dimension. */
+  uint32_t shapes[DIST_MAX_TENSOR_DIMS];
+  /** How many of `shapes` count. */
+  uint32_t ndims;
+  /** A `DistDataType`. */
+  uint8_t dtype;
+  /** Zero. */
+  uint8_t reserved[7];
+} DistContinuousTensor;
+
+/** PyPTO's `ChipStorageTaskArgs`: the arguments of a PTO callable. All zeros is an empty list. */
+typedef struct DistChipArgs {
+  /** The tensors. */
+  struct DistContinuousTensor tensors[DIST_MAX_CHIP_TENSORS];
+  /** The plain values, each as 64 bits. */
+  uint64_t scalars[DIST_MAX_CHIP_SCALARS];
+  /** How many of `tensors` count. */
+  int32_t tensor_count;
+  /** How many of `scalars` count. */
+  int32_t scalar_count;
+} DistChipArgs;
+
+/** PyPTO's `WorkerPayload`: what one worker is to run. */
+typedef struct DistWorkerPayload {
+  /** Ignored. */
+  int32_t task_slot;
+  /** A `DistWorkerType`. Ignored: the call that takes the payload says where it runs. */
+  int32_t worker_type;
+  /** For a chip: a ChipCallable, as from `dist_chip_callable_build`. */
+  const void *callable;
+  /** For a chip: a `DistChipArgs`, or NULL for none. */
+  const void *args;
+  /** The blocks of cores that a PTO runtime uses; 0 means 24. Platform `cpu` ignores it. */
+  int32_t block_dim;
+  /** The scheduler threads of a PTO runtime; 0 means 3. Platform `cpu` ignores it. */
+  int32_t aicpu_thread_num;
   /**
-   * `sizeof(DistDeviceConfig)`.
+   * The chip writes its kernels' times to `outputs/perf_swimlane_YYYYMMDD_HHMMSS.json`, under
+   * the working directory of its process.
    */
+  bool enable_profiling;
+  /** For a sub worker: the callable. */
+  int32_t callable_id;
+} DistWorkerPayload;
+
+/** One of PyPTO's single-slot mailboxes. It has one parent and one child, and both poll. */
+typedef struct DistMailbox {
+  /** `sizeof(DistMailbox)`. */
+  size_t size;
+  /**
+   * `DIST_CHIP_MAILBOX_BYTES` or `DIST_SUB_MAILBOX_BYTES` that both sides share, zero at first and
+   * aligned to 8. The caller keeps them mapped for as long as the mailbox is used.
+   */
+  void *memory;
+  /** `DIST_WORKER_CHIP` or `DIST_WORKER_SUB`. */
+  int32_t worker_type;
+  /**
+   * The process at the other end. If it ends, so does any wait for it. Without it, a dead peer
+   * looks like a slow one.
+   */
+  int32_t peer_pid;
+  /** How much a parent copies from a payload's `args`; at most 4032. Default: a `DistChipArgs`. */
+  size_t args_bytes;
+} DistMailbox;
+
+/** Which device to open. Zero in a field means its default. */
+typedef struct DistDeviceConfig {
+  /** `sizeof(DistDeviceConfig)`. */
   size_t size;
   /**
    * `"ascend"` or `"simulator"`: the `libruntime.so` or `libruntime_camodel.so` that the loader
@@ -1217,13 +839,9 @@ typedef struct DistDeviceConfig {
    * Default: `"ascend"` if the loader finds one, and otherwise `"cpu"`.
    */
   const char *runtime;
-  /**
-   * The device's number.
-   */
+  /** The device's number. */
   int32_t device_id;
-  /**
-   * `DistDeviceFlags`, or-ed together.
-   */
+  /** `DistDeviceFlags`, or-ed together. */
   uint32_t flags;
   /**
    * The kind of chip, such as `"Ascend910B"`, which decides the padding and the arguments of mix
@@ -1232,60 +850,36 @@ typedef struct DistDeviceConfig {
   const char *soc;
 } DistDeviceConfig;
 
-/**
- * What a device has turned out to be. Its texts are valid until it is closed.
- */
+/** What a device has turned out to be. Its texts are valid until it is destroyed. */
 typedef struct DistDeviceInfo {
-  /**
-   * `sizeof(DistDeviceInfo)`, set by the caller.
-   */
+  /** `sizeof(DistDeviceInfo)`, set by the caller. */
   size_t size;
-  /**
-   * The file of the runtime.
-   */
+  /** The file of the runtime. */
   const char *path;
-  /**
-   * The kind of chip; empty if it is not known.
-   */
+  /** The kind of chip; empty if it is not known. */
   const char *soc;
-  /**
-   * How the runtime takes a launch: 1, as bytes; 2 and 3, with 16-bit and with 32-bit offsets.
-   */
+  /** How the runtime takes a launch: 1, as bytes; 2 and 3, with 16-bit and with 32-bit offsets. */
   uint32_t generation;
-  /**
-   * Whether it is the CPU device.
-   */
+  /** Whether it is the CPU device. */
   bool is_cpu;
-  /**
-   * Whether it is a simulator.
-   */
+  /** Whether it is a simulator. */
   bool is_simulator;
 } DistDeviceInfo;
 
-/**
- * A failure of a device. Its texts are never NULL, and never to be freed.
- */
+/** A failure of a device. Its texts are never NULL, and never to be freed. */
 typedef struct DistDeviceFault {
-  /**
-   * `sizeof(DistDeviceFault)`, set by whoever provides the struct.
-   */
+  /** `sizeof(DistDeviceFault)`, set by whoever provides the struct. */
   size_t size;
-  /**
-   * The runtime's code; 0 for an overrun.
-   */
+  /** The runtime's code; 0 for an overrun. */
   uint32_t code;
-  /**
-   * A `DistFaultClass`.
-   */
+  /** A `DistFaultClass`. */
   uint32_t fault_class;
   /**
    * Such as `"ACL_ERROR_RT_AICORE_EXCEPTION"`. An internal code that has no class gives the part
    * of the runtime, such as `"RT_ERROR_STREAM"`.
    */
   const char *name;
-  /**
-   * The runtime's function that gave the code.
-   */
+  /** The runtime's function that gave the code. */
   const char *call;
 } DistDeviceFault;
 
@@ -1303,1084 +897,274 @@ typedef void (*DistDeviceFailureFn)(void *user,
  * are until the task is destroyed.
  */
 typedef struct DistHcclLoad {
-  /**
-   * The size of this struct in the library.
-   */
+  /** The size of this struct in the library. */
   size_t size;
-  /**
-   * The task's own stream.
-   */
+  /** The task's own stream. */
   void *stream;
-  /**
-   * Streams of the model that wait until they are activated.
-   */
+  /** Streams of the model that wait until they are activated. */
   void *const *secondary_streams;
-  /**
-   * The length of `secondary_streams`: all that were asked for.
-   */
+  /** The length of `secondary_streams`: all that were asked for. */
   size_t num_secondary_streams;
-  /**
-   * Device memory, or NULL.
-   */
+  /** Device memory, or NULL. */
   void *workspace;
-  /**
-   * Its length.
-   */
+  /** Its length. */
   uint64_t workspace_bytes;
 } DistHcclLoad;
 
-/**
- * An HCCL task. The handles are the runtime's.
- */
+/** An HCCL task. The handles are the runtime's. */
 typedef struct DistHcclTaskConfig {
-  /**
-   * `sizeof(DistHcclTaskConfig)`.
-   */
+  /** `sizeof(DistHcclTaskConfig)`. */
   size_t size;
-  /**
-   * The model that is being recorded.
-   */
+  /** The model that is being recorded. */
   void *model;
-  /**
-   * Its streams.
-   */
+  /** Its streams. */
   void *const *streams;
-  /**
-   * The length of `streams`.
-   */
+  /** The length of `streams`. */
   size_t num_streams;
-  /**
-   * Which of them the task is on, if there are several.
-   */
+  /** Which of them the task is on, if there are several. */
   uint32_t stream_id;
-  /**
-   * Of the secondary streams.
-   */
+  /** Of the secondary streams. */
   int32_t priority;
-  /**
-   * How many it needs. Tasks with the same `model` and `stream_id` share them.
-   */
+  /** How many it needs. Tasks with the same `model` and `stream_id` share them. */
   int64_t num_secondary_streams;
-  /**
-   * The size of its workspace. It has none unless this is positive.
-   */
+  /** The size of its workspace. It has none unless this is positive. */
   int64_t workspace_bytes;
-  /**
-   * A workspace that stays the caller's. Default: one is allocated.
-   */
+  /** A workspace that stays the caller's. Default: one is allocated. */
   void *workspace;
-  /**
-   * Records the collective, and returns 0 for success. It must not throw.
-   */
+  /** Records the collective, and returns 0 for success. It must not throw. */
   uint32_t (*load)(void *store, const struct DistHcclLoad *load);
-  /**
-   * Passed to `load`.
-   */
+  /** Passed to `load`. */
   void *store;
 } DistHcclTaskConfig;
 
-/**
- * Names a loaded kernel. Never 0, and never used twice.
- */
+/** Names a loaded kernel. Never 0, and never used twice. */
 typedef uint64_t DistKernelId;
 
-/**
- * What a kernel's description says. Its pointers are valid until the kernel is unloaded.
- */
+/** What a kernel's description says. Its pointers are valid until the kernel is unloaded. */
 typedef struct DistKernelInfo {
-  /**
-   * `sizeof(DistKernelInfo)`, set by the caller.
-   */
+  /** `sizeof(DistKernelInfo)`, set by the caller. */
   size_t size;
-  /**
-   * `kernelName`.
-   */
+  /** `kernelName`. */
   const char *name;
-  /**
-   * The whole description, for the keys that are not here.
-   */
+  /** The whole description, for the keys that are not here. */
   const char *json;
-  /**
-   * `workspace.size`; negative where the tiling decides.
-   */
+  /** `workspace.size`; negative where the tiling decides. */
   const int64_t *workspaces;
-  /**
-   * The length of `workspaces`.
-   */
+  /** The length of `workspaces`. */
   size_t num_workspaces;
-  /**
-   * `blockDim`; 0 if each launch must give it.
-   */
+  /** `blockDim`; 0 if each launch must give it. */
   uint32_t block_dim;
-  /**
-   * Whether it runs on both kinds of core.
-   */
+  /** Whether it runs on both kinds of core. */
   bool is_mix;
-  /**
-   * Whether it has a `kernelList`, and so is launched by tiling key.
-   */
+  /** Whether it has a `kernelList`, and so is launched by tiling key. */
   bool has_tiling_keys;
 } DistKernelInfo;
 
-/**
- * A member of a tensor list.
- */
+/** A member of a tensor list. */
 typedef struct DistDeviceTensor {
-  /**
-   * In device memory.
-   */
+  /** In device memory. */
   void *address;
-  /**
-   * Its dimensions.
-   */
+  /** Its dimensions. */
   const int64_t *shape;
-  /**
-   * The length of `shape`.
-   */
-  size_t rank;
+  /** The length of `shape`. */
+  size_t ndims;
 } DistDeviceTensor;
 
-/**
- * One 8-byte argument of a kernel.
- */
+/** One 8-byte argument of a kernel. */
 typedef struct DistLaunchArg {
-  /**
-   * A device address, or any other value.
-   */
+  /** A device address, or any other value. */
   uint64_t value;
-  /**
-   * Unless it is NULL, the argument is the address of a list of these, and `value` is ignored.
-   */
+  /** Unless it is NULL, the argument is the address of a list of these, and `value` is ignored. */
   const struct DistDeviceTensor *tensors;
-  /**
-   * The length of `tensors`.
-   */
+  /** The length of `tensors`. */
   size_t num_tensors;
 } DistLaunchArg;
 
-/**
- * A launch. Zero in a field means its default. Nothing here is kept after the call.
- */
+/** A launch. Zero in a field means its default. Nothing here is kept after the call. */
 typedef struct DistLaunch {
-  /**
-   * `sizeof(DistLaunch)`.
-   */
+  /** `sizeof(DistLaunch)`. */
   size_t size;
-  /**
-   * What to run.
-   */
+  /** What to run. */
   DistKernelId kernel;
-  /**
-   * Where to run it.
-   */
+  /** Where to run it. */
   void *stream;
   /**
    * Inputs, outputs and workspaces. A mix kernel gets the C2C address before them, if the chip
    * has one.
    */
   const struct DistLaunchArg *args;
-  /**
-   * The length of `args`.
-   */
+  /** The length of `args`. */
   size_t num_args;
-  /**
-   * Unless it is empty, the kernel's next argument is the address of a copy of this.
-   */
+  /** Unless it is empty, the kernel's next argument is the address of a copy of this. */
   const void *tiling;
-  /**
-   * The length of `tiling`.
-   */
+  /** The length of `tiling`. */
   size_t tiling_bytes;
-  /**
-   * The arguments after that: buffers for debug output, or the overflow address.
-   */
+  /** The arguments after that: buffers for debug output, or the overflow address. */
   const struct DistLaunchArg *debug_args;
-  /**
-   * The length of `debug_args`.
-   */
+  /** The length of `debug_args`. */
   size_t num_debug_args;
-  /**
-   * Which member of the `kernelList` to run.
-   */
+  /** Which member of the `kernelList` to run. */
   uint64_t tiling_key;
-  /**
-   * The number of blocks. Default: the description's, as for the next two.
-   */
+  /** The number of blocks. Default: the description's, as for the next two. */
   uint32_t block_dim;
-  /**
-   * 1: batch; 2: synchronous.
-   */
+  /** 1: batch; 2: synchronous. */
   uint32_t schedule_mode;
-  /**
-   * The shared memory of a SIMT kernel.
-   */
+  /** The shared memory of a SIMT kernel. */
   uint32_t local_memory_bytes;
-  /**
-   * Zero.
-   */
+  /** Zero. */
   uint32_t reserved;
 } DistLaunch;
 
-/**
- * A launch as a chip task. Zero in a field means its default.
- */
+/** A launch as a chip task. Zero in a field means its default. */
 typedef struct DistKernelTask {
-  /**
-   * `sizeof(DistKernelTask)`.
-   */
+  /** `sizeof(DistKernelTask)`. */
   size_t size;
-  /**
-   * As for `dist_device_load_kernel`.
-   */
+  /** As for `dist_device_kernel_load`. */
   const char *path;
-  /**
-   * As in `DistDeviceConfig`.
-   */
+  /** As in `DistDeviceConfig`. */
   const char *runtime;
-  /**
-   * As in `DistDeviceConfig`.
-   */
+  /** As in `DistDeviceConfig`. */
   const char *soc;
-  /**
-   * As in `DistLaunch`, like the rest.
-   */
+  /** As in `DistLaunch`, like the rest. */
   const void *tiling;
-  /**
-   * The length of `tiling`.
-   */
+  /** The length of `tiling`. */
   size_t tiling_bytes;
-  /**
-   * Which member of the `kernelList` to run.
-   */
+  /** Which member of the `kernelList` to run. */
   uint64_t tiling_key;
-  /**
-   * The number of blocks.
-   */
+  /** The number of blocks. */
   uint32_t block_dim;
-  /**
-   * Zero.
-   */
+  /** Zero. */
   uint32_t reserved;
 } DistKernelTask;
 
-/**
- * How to allocate device memory. Zero in a field means its default.
- */
-typedef struct DistBufferOptions {
-  /**
-   * `sizeof(DistBufferOptions)`.
-   */
+/** How to allocate device memory. Zero in a field means its default. */
+typedef struct DistBufferConfig {
+  /** `sizeof(DistBufferConfig)`. */
   size_t size;
-  /**
-   * What errors call the buffer. It is copied.
-   */
+  /** What errors call the buffer. It is copied. */
   const char *name;
-  /**
-   * `DistBufferFlags`, or-ed together.
-   */
+  /** `DistBufferFlags`, or-ed together. */
   uint32_t flags;
-  /**
-   * The runtime's `rtMemType_t` and policy. Default: HBM, in huge pages above 2048 bytes.
-   */
+  /** The runtime's `rtMemType_t` and policy. Default: HBM, in huge pages above 2048 bytes. */
   uint32_t memory_type;
-} DistBufferOptions;
+} DistBufferConfig;
 
-/**
- * A guarded buffer that something has written past.
- */
+/** A guarded buffer that something has written past. */
 typedef struct DistOverrun {
-  /**
-   * The buffer.
-   */
+  /** The buffer. */
   void *address;
-  /**
-   * Its size.
-   */
+  /** Its size. */
   size_t bytes;
-  /**
-   * From its end to the last byte of the guard that has changed, that one included.
-   */
+  /** From its end to the last byte of the guard that has changed, that one included. */
   size_t excess;
 } DistOverrun;
-
-/**
- * New parameter bytes for one launch of a graph.
- */
-typedef struct DistParamUpdate {
-  /**
-   * The id that the task was given when it was captured; 0 for every task whose parameters
-   * reach to `offset + bytes`.
-   */
-  DistTaskId task;
-  /**
-   * Where in the task's parameters the new bytes go.
-   */
-  size_t offset;
-  /**
-   * The new bytes. They are copied.
-   */
-  const void *data;
-  /**
-   * The length of `data`.
-   */
-  size_t bytes;
-} DistParamUpdate;
-
-/**
- * What a worker has done. While tasks run, the fields are not all from the same instant.
- */
-typedef struct DistCounters {
-  /**
-   * `sizeof(DistCounters)`, set by the caller.
-   */
-  size_t size;
-  /**
-   * Tasks, events and launches submitted, nested and replayed tasks included.
-   */
-  uint64_t submitted;
-  /**
-   * Workers that are running a task now.
-   */
-  uint64_t running;
-  /**
-   * Those submitted that have succeeded.
-   */
-  uint64_t succeeded;
-  /**
-   * Those that have failed, died or timed out.
-   */
-  uint64_t failed;
-  /**
-   * Those that were cancelled.
-   */
-  uint64_t cancelled;
-  /**
-   * Further attempts made under `max_retries`.
-   */
-  uint64_t retried;
-  /**
-   * Children started in the place of others.
-   */
-  uint64_t respawned;
-  /**
-   * The bytes of the arena that are allocated, each buffer rounded up to 64.
-   */
-  uint64_t arena_in_use;
-  /**
-   * The size of the arena.
-   */
-  uint64_t arena_bytes;
-  /**
-   * The bytes of the staging pool that hold copies now.
-   */
-  uint64_t staging_in_use;
-} DistCounters;
-
-/**
- * Takes a whole text, of `bytes` bytes and then a NUL, valid during the call.
- */
-typedef void (*DistTextFn)(void *user, const char *text, size_t bytes);
-
-/**
- * Takes one line of the log, valid during the call. Any thread may call it, several at once. It
- * must not call this library.
- */
-typedef void (*DistLogFn)(void *user, int32_t level, const char *message);
-
-/**
- * The end of a task that had `DIST_TASK_NOTIFY`.
- */
-typedef struct DistCompletion {
-  /**
-   * The task.
-   */
-  DistTaskId task;
-  /**
-   * How it ended. Until the next drain, `dist_worker_poll` gives the cause in words.
-   */
-  enum DistStatus status;
-  /**
-   * Zero.
-   */
-  uint32_t reserved;
-} DistCompletion;
-
-/**
- * Is told of a task or an event that has failed, died or timed out, with the parameters that it
- * was submitted with. The rules are those of a `DistCompletionFn`.
- */
-typedef void (*DistFailureFn)(void *user,
-                              DistTaskId task,
-                              enum DistStatus status,
-                              const char *message,
-                              const void *params,
-                              size_t params_bytes);
 
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
 /**
- * Gives the text of the failure that the task is about to report, and returns 1, so that a task
- * can end with `return dist_call_fail(call, "why");`. The first text stands, and it is dropped
- * if the task returns 0. `message` is copied, up to `DIST_MAX_MESSAGE_BYTES`. Any thread may call
- * this while the task runs. NULL for either argument gives no text.
- */
-int32_t dist_call_fail(const struct DistCall *call, const char *message);
-
-/**
- * Whether the task has been cancelled, has timed out or has lost a member of its group, and
- * should return. What it then returns does not matter. Cheap enough for an inner loop. Any thread
- * may call this while the task runs. False for NULL.
- */
-bool dist_call_should_stop(const struct DistCall *call);
-
-/**
- * Builds PyPTO's CoreCallable for a kernel. `signature` holds `DistArgDirection`s, and may be
- * empty. `binary` is a shared object that exports `kernel_entry`, or on hardware an object's
- * `.text`. `*bytes` gets the size of the result, which is written to `out` unless that is NULL.
+ * Makes a worker and reserves its arena. It starts no thread and no process. `config` may be NULL
+ * for the defaults, and is not kept. The caller owns `*out`, which is NULL after a failure, and
+ * ends it with `dist_worker_destroy`.
  *
- * Errors: `DIST_INVALID_ARGUMENT`, also if `capacity` is too small.
+ * Errors: `DIST_INVALID_ARGUMENT`; `DIST_UNSUPPORTED` for a level or platform that this build
+ * lacks; `DIST_OUT_OF_MEMORY` or `DIST_SYSTEM_ERROR` if the arena cannot be reserved.
  */
-enum DistStatus dist_core_callable_build(const int32_t *signature,
-                                         size_t signature_count,
-                                         const void *binary,
-                                         size_t binary_bytes,
-                                         void *out,
-                                         size_t capacity,
-                                         size_t *bytes);
+enum DistStatus dist_worker_create(const struct DistWorkerConfig *config, DistWorker **out);
 
 /**
- * Like `dist_core_callable_build`, for PyPTO's ChipCallable: the orchestration's shared object
- * `binary`, which exports `func_name`, and its kernels. The name is cut to 63 bytes.
+ * Makes `function` callable by tasks, and gives its id; ids count from 0. `name`, which is copied,
+ * appears in errors and traces. `user` stays the caller's, and must be valid until the worker
+ * is destroyed.
+ *
+ * Forked children see the function and `user` as they were at `dist_worker_init`, so one
+ * registered later serves thread tasks only, unless it is a new name for a function and `user`
+ * that they have. Spawned children can run it if a shared library exports it.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`; `DIST_OUT_OF_MEMORY`.
  */
-enum DistStatus dist_chip_callable_build(const int32_t *signature,
-                                         size_t signature_count,
-                                         const char *func_name,
-                                         const void *binary,
-                                         size_t binary_bytes,
-                                         const struct DistChipKernel *kernels,
-                                         size_t num_kernels,
-                                         void *out,
-                                         size_t capacity,
-                                         size_t *bytes);
+enum DistStatus dist_worker_register(DistWorker *worker,
+                                     const char *name,
+                                     DistTaskFn function,
+                                     void *user,
+                                     int32_t *callable_id);
 
 /**
- * Checks that `bytes` hold a whole ChipCallable that could run: every count, offset, size and
- * `func_id`. A payload gives no length, so call this for one that comes from a file.
+ * Like `dist_worker_register`, for the `DistTaskFn` that `library` exports as `symbol`, which is
+ * also its name. The library is opened as by `dlopen`, here and in each spawned child, and stays
+ * loaded. The function's `user` is NULL. The strings are copied.
  *
- * Errors: `DIST_INVALID_ARGUMENT`, naming the field.
+ * Errors: `DIST_INVALID_ARGUMENT`, with the loader's words if either is not found.
  */
-enum DistStatus dist_chip_callable_check(const void *callable, size_t bytes);
+enum DistStatus dist_worker_register_symbol(DistWorker *worker,
+                                            const char *library,
+                                            const char *symbol,
+                                            int32_t *callable_id);
 
 /**
- * Appends a tensor of the `DistDataType` `dtype` to `args`. Tensors come before scalars.
+ * Names the callables that each child, replacements included, runs before its first task and
+ * after its last; -1 for none. This is where a framework binds its device. They are given no
+ * arguments; `worker_type`, `worker_index` and `device_id` say which child it is. A killed child
+ * runs no stop hook. At level 2 they run on the thread that runs the chip tasks.
  *
- * Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_CHIP_TENSORS` or `DIST_MAX_TENSOR_DIMS`.
+ * Errors: `DIST_INVALID_ARGUMENT` for an unknown id, or after `dist_worker_init`.
  */
-enum DistStatus dist_chip_args_add_tensor(struct DistChipArgs *args,
-                                          const void *data,
-                                          const uint32_t *shapes,
-                                          size_t ndims,
-                                          int32_t dtype);
+enum DistStatus dist_worker_set_child_hooks(DistWorker *worker, int32_t start_id, int32_t stop_id);
 
 /**
- * Appends a scalar to `args`. A `float` is passed as its 32 bits.
+ * Has `hook` called with `user` for each failure but a cancellation: after the last retry, and
+ * before the task's `on_complete`, its dependants and any wait for it. Unlike `on_complete`, it
+ * costs a task that succeeds nothing.
  *
- * Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_CHIP_SCALARS`.
+ * Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`.
  */
-enum DistStatus dist_chip_args_add_scalar(struct DistChipArgs *args, uint64_t bits);
+enum DistStatus dist_worker_set_failure_hook(DistWorker *worker, DistFailureFn hook, void *user);
 
 /**
- * Tells whether chips with the `platform`, `runtime`, `pto_root` and `pto_files` of `config` could
- * start. It loads the PTO host runtime into this process, but binds no device.
+ * Confines one chip, sub worker or thread, and its replacements, to the `num_cpus` CPUs in `cpus`,
+ * which are copied. If the system refuses them, `dist_worker_init` fails.
  *
- * Errors: `DIST_UNSUPPORTED`, saying what was looked for and where; `DIST_SYSTEM_ERROR` if a file
- * cannot be read; `DIST_INVALID_ARGUMENT`.
+ * Errors: `DIST_INVALID_ARGUMENT` for no such worker, or after `dist_worker_init`.
  */
-enum DistStatus dist_platform_probe(const struct DistWorkerConfig *config);
-
-/**
- * Like `dist_worker_submit`, for PyPTO's payloads: one, or one for each member of a group.
- * `task->worker_type` says where they run, and `task->callable_id` is ignored.
- *
- * On a chip, each runs its PTO callable. The callable and its `DistChipArgs` are copied now, and
- * may have been made at any time. Each tensor becomes an argument of the task, besides those in
- * `task->args`, by its direction in the callable's signature; without one it is read and written.
- * On a sub worker or a thread, the registered `callable_id` runs. An executor is given the payload
- * as it is, so what that points to must stay valid until the executor is done with it.
- *
- * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` for a damaged callable or tensor, or
- * a `block_dim` that the platform cannot run.
- */
-enum DistStatus dist_worker_submit_payloads(DistWorker *worker,
-                                            const struct DistTask *task,
-                                            const struct DistWorkerPayload *payloads,
-                                            size_t num_payloads,
-                                            DistTaskId *out);
-
-/**
- * Adds an *executor*: a chip, sub worker or child worker that someone else provides. It runs the
- * payloads of `worker_type`, one at a time, as calls of `function` on a thread of this process with
- * the `DistWorkerPayload` as `params`. Executors are numbered from 0 within their type. A task's
- * `timeout_ms` includes its wait for an executor. One that has begun cannot be stopped: a cancel or a
- * timeout ends the task at once, while the executor goes on using the payload's memory.
- *
- * Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`, or if the worker has workers of its own
- * of that type.
- */
-enum DistStatus dist_worker_add_executor(DistWorker *worker,
+enum DistStatus dist_worker_set_affinity(DistWorker *worker,
                                          int32_t worker_type,
-                                         DistTaskFn function,
-                                         void *user);
+                                         uint32_t worker_index,
+                                         const uint32_t *cpus,
+                                         size_t num_cpus);
 
 /**
- * Adds the child behind `mailbox` as an executor; see `dist_worker_add_executor`. Nothing is staged:
- * the child must have the callables and the tensors at the same addresses. The caller shuts the
- * mailbox down.
+ * Starts the children and the threads, and returns when all are ready. After a failure none of
+ * them is left, and the call may be made again.
  *
- * Errors: as for `dist_worker_add_executor`.
+ * Errors: `DIST_WORKER_DIED` if a child dies or its start hook fails; `DIST_TIMEOUT` after
+ * `init_timeout_ms`; `DIST_SYSTEM_ERROR` or `DIST_OUT_OF_MEMORY`, naming the limit;
+ * `DIST_UNSUPPORTED` if the platform has no PTO install, saying where it was looked for;
+ * `DIST_INVALID_ARGUMENT` if the worker has been started.
  */
-enum DistStatus dist_worker_add_mailbox(DistWorker *worker,
-                                        const struct DistMailbox *mailbox);
+enum DistStatus dist_worker_init(DistWorker *worker);
 
 /**
- * Plays the child of `mailbox`, on this thread, until its parent shuts it down. A sub worker's
- * mailbox calls the worker's registered functions, with no arguments. A chip's runs on the worker's
- * chip, so use level 2; the worker is started if it has not been, and the parent is told if that
- * fails. Why a task failed goes to the log.
+ * Ends the tasks, the children and the threads as `dist_worker_destroy` does, but keeps the handle
+ * and the arena's contents until that call. It is for wrappers whose objects may outlive their
+ * worker. Other threads may be in any call but `init` and `close`; calls on a closed worker give
+ * `DIST_CANCELLED`. A second close does nothing.
  *
- * Errors: those of `dist_worker_init`; `DIST_WORKER_DIED` if `peer_pid` ends.
+ * Errors: `DIST_INVALID_ARGUMENT` inside one of the worker's own tasks or callbacks.
  */
-enum DistStatus dist_worker_serve_mailbox(DistWorker *worker, const struct DistMailbox *mailbox);
+enum DistStatus dist_worker_close(DistWorker *worker);
 
 /**
- * As the parent, tells the child of `mailbox` to leave. It does not wait.
+ * Ends the worker and frees its arena. Submitted tasks get `grace_ms` to finish, or less if all
+ * that are left wait for events. The rest are then cancelled, and busy children killed. A thread
+ * task that ignores `dist_call_should_stop` for another `grace_ms` is logged and left running,
+ * with the arena still mapped. Drain first to learn of failures.
  *
- * Errors: `DIST_INVALID_ARGUMENT`.
- */
-enum DistStatus dist_mailbox_shutdown(const struct DistMailbox *mailbox);
-
-/**
- * Starts one chip: in a process of its own, which is replaced if it crashes, or with `level` 2 in
- * this one. Its device is the one in `device_ids`, or 0. `config` may be NULL, and is not kept. The
- * caller owns `*out`, which is NULL after a failure, and ends it with `dist_chip_process_destroy`.
- *
- * Errors: those of `dist_worker_create` and `dist_worker_init`.
- */
-enum DistStatus dist_chip_process_create(const struct DistWorkerConfig *config,
-                                         DistChipProcess **out);
-
-/**
- * Like `dist_chip_process_create`, for a child that the caller has started, behind a chip's
- * `mailbox`. What `dist_worker_add_mailbox` says of addresses and the shutdown holds here too.
- *
- * Errors: `DIST_INVALID_ARGUMENT`.
- */
-enum DistStatus dist_chip_process_attach(const struct DistMailbox *mailbox, DistChipProcess **out);
-
-/**
- * Runs one PTO callable and waits for it. Calls from several threads take turns.
- *
- * Errors: `DIST_TASK_FAILED`; `DIST_WORKER_DIED`, with the kernel that crashed if that is known;
- * those of `dist_worker_submit_payloads`.
- */
-enum DistStatus dist_chip_process_run(DistChipProcess *chip,
-                                      const struct DistWorkerPayload *payload);
-
-/**
- * Releases the device and ends the chip's process. No other call on it may run beside this one.
- * NULL is ignored.
- */
-void dist_chip_process_destroy(DistChipProcess *chip);
-
-/**
- * Gives the communicator of the task's group, in which the member has `call->rank`. It is valid
- * until the task's function returns. An ordinary task gets one with a single rank.
- *
- * Errors: `DIST_UNSUPPORTED` in an executor; `DIST_OUT_OF_MEMORY`.
- */
-enum DistStatus dist_call_comm(const struct DistCall *call, DistComm **out);
-
-/**
- * Makes a communicator of threads or unrelated processes of this user, on this host. It returns
- * when `size` ranks have called it with the same `name`, which is then free for the next. A
- * `timeout_ms` of 0 is the default of `DistCommWait`. The caller owns `*out`, which is NULL after a
- * failure, and ends it with `dist_comm_destroy`.
- *
- * Errors: `DIST_TIMEOUT`, naming the missing ranks; `DIST_INVALID_ARGUMENT`, also if a rank comes
- * twice or the ranks disagree on `size`; `DIST_SYSTEM_ERROR`.
- */
-enum DistStatus dist_comm_join(const char *name,
-                               uint32_t rank,
-                               uint32_t size,
-                               uint64_t timeout_ms,
-                               DistComm **out);
-
-/**
- * Ends a communicator from `dist_comm_join`, on which no call may be running. It does not wait;
- * ranks that wait for this one get an error. NULL, and a task's communicator, are left alone.
- */
-void dist_comm_destroy(DistComm *comm);
-
-/**
- * Takes this rank's part in a collective, and returns when its buffers are its own again. All ranks
- * call their collectives in the same order. `wait` may be NULL for the defaults.
- *
- * Errors: `DIST_INVALID_ARGUMENT` for a bad call, which the others do not see; or on every rank,
- * with both values, if they disagree. The communicator stays usable after these. It does not after
- * `DIST_TIMEOUT`, which names the missing ranks, `DIST_WORKER_DIED`, for a rank that has died or
- * left, or `DIST_CANCELLED`; `recv` is then undefined.
- */
-enum DistStatus dist_comm_run(DistComm *comm,
-                              const struct DistCollective *collective,
-                              const struct DistCommWait *wait);
-
-/**
- * Makes all of `transfers` at once, so that ranks that send to each other do not deadlock. Messages
- * between two ranks match in order, and a send ends when it has been received. Other threads may
- * use the communicator meanwhile.
- *
- * Errors: as for `dist_comm_run`. A disagreement is told to the two ranks that have it.
- */
-enum DistStatus dist_comm_exchange(DistComm *comm,
-                                   const struct DistTransfer *transfers,
-                                   size_t num_transfers,
-                                   const struct DistCommWait *wait);
-
-/**
- * Adds a collective over the buffers of `ranks` to the graph, where it is ordered by their bytes
- * like any task. It runs on threads, and gives the bits that `dist_comm_run` would. The buffers and
- * parts of `collective` must be NULL. A `recv` may overlap only its own `send`, and only in place:
- * with the part that the rank gives itself at one address in both.
- *
- * Of `options`, which may be NULL, these apply: `args`, `after`, `priority`, `timeout_ms`,
- * `on_complete` and `DIST_TASK_NOTIFY`.
- *
- * Errors: as for `dist_worker_submit`.
- */
-enum DistStatus dist_worker_submit_collective(DistWorker *worker,
-                                              const struct DistCollective *collective,
-                                              const struct DistRankBuffers *ranks,
-                                              size_t num_ranks,
-                                              const struct DistTask *options,
-                                              DistTaskId *out);
-
-/**
- * Opens a device through a `libruntime.so`, which stays loaded, and makes a context on it. `config`
- * may be NULL for the defaults, and is not kept. The caller owns `*out`, which is NULL after a
- * failure, and ends it with `dist_device_close`.
- *
- * Every `dist_device_` call makes the device's context the calling thread's. Each gives
- * `DIST_DEVICE_ERROR` for what the runtime refuses, `DIST_UNSUPPORTED` if it needs a function that
- * the runtime lacks, and `DIST_INVALID_ARGUMENT` for a stale handle or in a forked process.
- *
- * Errors: `DIST_INVALID_ARGUMENT`, with the loader's words, if there is no such runtime.
- */
-enum DistStatus dist_device_open(const struct DistDeviceConfig *config, DistDevice **out);
-
-/**
- * Stops the streams, releases all that was made through `device`, and resets the device unless this
- * process has it open again. `device` stays usable, with a new context. No other call on it may
- * run beside this one.
- */
-enum DistStatus dist_device_reset(DistDevice *device);
-
-/**
- * The same, and ends the handle even if the runtime refuses a step. NULL is ignored. In a forked
- * process or a failure callback it is refused, and does nothing.
- */
-enum DistStatus dist_device_close(DistDevice *device);
-
-/**
- * Fills the caller's `*info`, whose `size` must be set.
- */
-enum DistStatus dist_device_info(DistDevice *device, struct DistDeviceInfo *info);
-
-/**
- * Fills the caller's `*fault`, whose `size` must be set, with what was behind the last failure of a
- * `dist_device_` call on this thread. Its class is `DIST_FAULT_NONE` unless that gave
- * `DIST_DEVICE_ERROR`.
- */
-enum DistStatus dist_device_last_fault(struct DistDeviceFault *fault);
-
-/**
- * The same for any `code` of the runtime's.
- */
-enum DistStatus dist_device_decode(uint32_t code, struct DistDeviceFault *fault);
-
-/**
- * Has `callback` told of each task that fails on the device. After NULL, the former one is neither
- * running nor called again. It takes the place of any callback set directly with the runtime.
- */
-enum DistStatus dist_device_set_failure_callback(DistDevice *device,
-                                                 DistDeviceFailureFn callback,
-                                                 void *user);
-
-/**
- * Makes a further context, with the runtime's `rtCtxMode_t`, and makes it the current one of
- * `device`, in which new streams and memory are made.
- */
-enum DistStatus dist_device_context_create(DistDevice *device, uint32_t mode, void **out);
-
-/**
- * Makes `context` the current one of `device`. NULL names its first.
- */
-enum DistStatus dist_device_context_set(DistDevice *device, void *context);
-
-/**
- * Destroys a further context and its streams. If it was the current one, the first is again.
- */
-enum DistStatus dist_device_context_destroy(DistDevice *device, void *context);
-
-/**
- * Makes a stream. `*out` is the runtime's own `rtStream_t`. Wherever a stream is taken, NULL names
- * a default one of the current context.
- */
-enum DistStatus dist_device_stream_create(DistDevice *device, int32_t priority, void **out);
-
-/**
- * Destroys a stream: after its tasks, or with `force` at once.
- */
-enum DistStatus dist_device_stream_destroy(DistDevice *device, void *stream, bool force);
-
-/**
- * Waits for a stream's tasks, without limit if `timeout_ms` is 0, and gives the failure of any.
- * Running out of time is a fault of the class `DIST_FAULT_TIMEOUT`.
- */
-enum DistStatus dist_device_synchronize(DistDevice *device, void *stream, uint64_t timeout_ms);
-
-/**
- * Gives the device address of the current context's 512 bytes of overflow flags.
- */
-enum DistStatus dist_device_overflow_address(DistDevice *device, void **out);
-
-/**
- * Sets the `DistSaturation` of later launches.
- */
-enum DistStatus dist_device_set_saturation(DistDevice *device, uint32_t mode);
-
-/**
- * Sets the size of a `DistStack`.
- *
- * Errors: `DIST_UNSUPPORTED` on any chip but an Ascend950.
- */
-enum DistStatus dist_device_set_stack_limit(DistDevice *device, uint32_t stack, uint32_t bytes);
-
-/**
- * Starts the runtime's profiler on the device, in the first of three ways that works.
- */
-enum DistStatus dist_device_profiler_start(DistDevice *device);
-
-/**
- * Stops it, in the same way.
- */
-enum DistStatus dist_device_profiler_stop(DistDevice *device);
-
-/**
- * Chooses the task's stream, gets its secondary streams and its workspace, and calls `load` once.
- * `*task` must be NULL, so that no task is distributed twice, and stays so after a failure, which
- * leaves nothing behind. The caller ends it with `dist_hccl_task_destroy` before it closes or resets
- * `device`, which is usually attached.
- *
- * Errors: `DIST_INVALID_ARGUMENT`; `DIST_DEVICE_ERROR`; `DIST_TASK_FAILED` if `load` fails.
- */
-enum DistStatus dist_hccl_task_distribute(DistDevice *device,
-                                          const struct DistHcclTaskConfig *config,
-                                          struct DistHcclTask **task);
-
-/**
- * Frees the workspace, and then unbinds and destroys the secondary streams that no other task holds.
- * The model must still exist, and not be running. Every step is tried, the first failure is given,
- * and the task is gone either way. NULL does nothing.
- */
-enum DistStatus dist_hccl_task_destroy(struct DistHcclTask *task);
-
-/**
- * Loads the kernel of `NAME.o` and `NAME.json`. `file` is either of them, or `NAME`. `*out` is 0
- * after a failure.
- *
- * Errors: `DIST_SYSTEM_ERROR` if one cannot be read; `DIST_INVALID_ARGUMENT`, with the file and the
- * key, for a bad description.
- */
-enum DistStatus dist_device_load_kernel(DistDevice *device, const char *file, DistKernelId *out);
-
-/**
- * The same with the contents of the two files, which are copied.
- */
-enum DistStatus dist_device_register_kernel(DistDevice *device,
-                                            const void *binary,
-                                            size_t bytes,
-                                            const char *json,
-                                            DistKernelId *out);
-
-/**
- * Fills the caller's `*info`, whose `size` must be set.
- */
-enum DistStatus dist_device_kernel_info(DistDevice *device,
-                                        DistKernelId kernel,
-                                        struct DistKernelInfo *info);
-
-/**
- * Unloads a kernel: synchronise the streams that run it first.
- */
-enum DistStatus dist_device_unload_kernel(DistDevice *device, DistKernelId kernel);
-
-/**
- * Adds a kernel to a stream, by its name or, if it has a `kernelList`, by its tiling key. It does
- * not wait: the kernel's own failure comes from `dist_device_synchronize`.
- */
-enum DistStatus dist_device_launch(DistDevice *device, const struct DistLaunch *launch);
-
-/**
- * Runs the kernel `warmup` of `directory` on a stream of its own, and waits for it.
- */
-enum DistStatus dist_device_warm_up(DistDevice *device, const char *directory);
-
-/**
- * The same with the kernel that fills a `DistCoreBuffer` with copies of `value`, whose size is a
- * power of two up to 32.
- *
- * Errors: `DIST_UNSUPPORTED` on a simulator.
- */
-enum DistStatus dist_device_clear(DistDevice *device,
-                                  const char *directory,
-                                  uint32_t buffer,
-                                  const void *value,
-                                  size_t bytes);
-
-/**
- * The same with the kernel `test_clear_ub`, which copies 64 bytes of the unified buffer to `out`.
- *
- * Errors: `DIST_UNSUPPORTED` on a simulator.
- */
-enum DistStatus dist_device_peek_ub(DistDevice *device, const char *directory, void *out);
-
-/**
- * Writes the `params` of a task that runs `dist_device_run_task` to the caller's `params`, and their
- * size to `*bytes`. `DIST_MAX_PARAMS_BYTES` is always room enough. They hold no pointer.
- *
- * Errors: `DIST_INVALID_ARGUMENT`, also if they do not fit `capacity`.
- */
-enum DistStatus dist_device_pack_task(const struct DistKernelTask *task,
-                                      void *params,
-                                      size_t capacity,
-                                      size_t *bytes);
-
-/**
- * A `DistTaskFn` for chip tasks, which runs a kernel on the chip's device. Register it, under any
- * names, and submit it with `params` from `dist_device_pack_task`.
- *
- * The kernel gets the task's arguments, then its workspaces of known size, then its tiling data.
- * Each argument is uploaded or downloaded as its access says; a tile becomes dense. One with
- * `DIST_ARG_NO_COPY` is passed as it is: a device address or, with 0 bytes, any value. An overrun of
- * an output or a workspace fails the task, as a fault of the device does.
- */
-int32_t dist_device_run_task(const struct DistCall *call);
-
-/**
- * Allocates device memory, aligned to 512, and fills the padding behind it, which reaches 32 bytes
- * past the next multiple of 32. `options` may be NULL. `*out` is NULL after a failure.
- */
-enum DistStatus dist_device_alloc(DistDevice *device,
-                                  size_t bytes,
-                                  const struct DistBufferOptions *options,
-                                  void **out);
-
-/**
- * The same, with a copy of `data`.
- */
-enum DistStatus dist_device_upload(DistDevice *device,
-                                   const void *data,
-                                   size_t bytes,
-                                   const struct DistBufferOptions *options,
-                                   void **out);
-
-/**
- * The same, with the content of a file, whose size goes to `*bytes`.
- *
- * Errors: `DIST_SYSTEM_ERROR` if it cannot be read.
- */
-enum DistStatus dist_device_upload_file(DistDevice *device,
-                                        const char *file,
-                                        const struct DistBufferOptions *options,
-                                        void **out,
-                                        size_t *bytes);
-
-/**
- * Copies host memory to the device now, without waiting for any stream.
- *
- * Errors: `DIST_INVALID_ARGUMENT` if it would run past the end of a buffer of `device`.
- */
-enum DistStatus dist_device_write(DistDevice *device, void *to, const void *from, size_t bytes);
-
-/**
- * The same from the device to the host. A buffer's padding and guard may be read too.
- */
-enum DistStatus dist_device_read(DistDevice *device, void *to, const void *from, size_t bytes);
-
-/**
- * The same within the device.
- */
-enum DistStatus dist_device_copy(DistDevice *device, void *to, const void *from, size_t bytes);
-
-/**
- * The same from the device to a file, which is replaced.
- *
- * Errors: `DIST_SYSTEM_ERROR` if it cannot be written.
- */
-enum DistStatus dist_device_download_file(DistDevice *device,
-                                          const char *file,
-                                          const void *from,
-                                          size_t bytes);
-
-/**
- * Frees a buffer at once: synchronise the streams that use it first. NULL is ignored.
- */
-enum DistStatus dist_device_free(DistDevice *device, void *address);
-
-/**
- * Looks at the guards of all guarded buffers. It puts up to `capacity` overruns in the caller's
- * array `out`, and their whole number in `*count` unless that is NULL. Writes within a buffer's last
- * block of 32 bytes are not seen, since kernels move whole blocks.
- *
- * Errors: `DIST_DEVICE_ERROR`, with the class `DIST_FAULT_OVERRUN`, if there are any.
- */
-enum DistStatus dist_device_check_guards(DistDevice *device,
-                                         struct DistOverrun *out,
-                                         size_t capacity,
-                                         size_t *count);
-
-/**
- * Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are
- * recorded and not run. Their ids are good only for `after` within the capture and for a
- * `DistParamUpdate`. The new buffers that they ask for belong to the graph. Events, launches,
- * callbacks and `DIST_TASK_NOTIFY` cannot be captured.
- *
- * Errors: `DIST_INVALID_ARGUMENT` inside a task or another capture.
- */
-enum DistStatus dist_worker_capture_begin(DistWorker *worker);
-
-/**
- * Ends this thread's capture. The caller owns `*out`, which is NULL after a failure, and ends it
- * with `dist_graph_destroy`. The memory that its tasks name must be valid at each launch; arena
- * buffers among it cannot be freed while the graph exists.
- *
- * Errors: `DIST_INVALID_ARGUMENT` if this thread is not capturing.
- */
-enum DistStatus dist_worker_capture_end(DistWorker *worker, DistGraph **out);
-
-/**
- * Submits the graph's tasks again, with no dependency analysis among them. The launch is one node:
- * it is ordered against other tasks by all the bytes that they touch, and if one of them fails it
- * fails, with all that it writes. Launches of one graph run in turn.
- *
- * `updates` change parameters for this launch only. Of `options`, which may be NULL, these apply:
- * `after`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. Neither is kept. `*out`, unless
- * `out` is NULL, gets the launch's id.
- *
- * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` inside a task, or for an update
- * that does not fit.
- */
-enum DistStatus dist_graph_launch(DistGraph *graph,
-                                  const struct DistTask *options,
-                                  const struct DistParamUpdate *updates,
-                                  size_t num_updates,
-                                  DistTaskId *out);
-
-/**
- * Frees a graph and the buffers that belong to it, once its launches have ended. It does not wait,
- * and may come after `dist_worker_destroy`. No other call on the graph may run beside it. NULL is
- * ignored.
- */
-void dist_graph_destroy(DistGraph *graph);
-
-/**
- * Fills the caller's `*counters`, whose `size` must be set. Fields that this library does not know
- * become zero.
- *
- * Errors: `DIST_INVALID_ARGUMENT`.
- */
-enum DistStatus dist_worker_counters(DistWorker *worker, struct DistCounters *counters);
-
-/**
- * Gives the process id of a chip or a sub worker. `*pid` is 0 after a failure.
- *
- * Errors: `DIST_NOT_READY` while it has no process; `DIST_INVALID_ARGUMENT` for no such child.
- */
-enum DistStatus dist_worker_child_pid(DistWorker *worker,
-                                      int32_t worker_type,
-                                      uint32_t worker_index,
-                                      int32_t *pid);
-
-/**
- * Says what is stuck and why: each running task with its worker and age, and each waiting task
- * with the task and the bytes it waits for. `sink` is called once, on this thread, with the text.
- * It waits for no task, so it works from a task or while other threads are blocked; but not from a
- * signal handler. The wording may change.
- *
- * Errors: `DIST_INVALID_ARGUMENT`.
- */
-enum DistStatus dist_worker_dump(DistWorker *worker, DistTextFn sink, void *user);
-
-/**
- * Drops any earlier trace, and traces the tasks submitted from now on. It keeps the first
- * `max_events` events (0 means 4194304; a task or a dependency is one) and counts those
- * it drops. `DISTWORKER_TRACE=PREFIX` in the environment traces a worker's whole life, and writes
- * `PREFIX.json`, `PREFIX.dot` and `PREFIX.txt` when it is destroyed.
- *
- * Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_TRACE_EVENTS`.
- */
-enum DistStatus dist_worker_trace_start(DistWorker *worker, size_t max_events);
-
-/**
- * Traces no further tasks. What was recorded is kept.
- *
- * Errors: `DIST_INVALID_ARGUMENT`.
- */
-enum DistStatus dist_worker_trace_stop(DistWorker *worker);
-
-/**
- * Writes what has been recorded so far to the file `path`, in the `DistTraceFormat` `format`.
- * Drain first to have every task in it. It may be called again, for another format.
- *
- * Errors: `DIST_SYSTEM_ERROR` if the file cannot be written; `DIST_INVALID_ARGUMENT` if no trace
- * was started.
- */
-enum DistStatus dist_worker_trace_write(DistWorker *worker, int32_t format, const char *path);
-
-/**
- * The version of the loaded library, in the form of `DIST_VERSION`.
- */
-uint32_t dist_version(void);
-
-/**
- * This thread's last failure, in words; empty if it has had none. Never NULL. The library owns the
- * text, which stays as it is until another call fails on this thread.
- */
-const char *dist_last_error(void);
-
-/**
- * The name of a `DistStatus`, such as `"DIST_TIMEOUT"`. Never NULL, and never to be freed.
- */
-const char *dist_status_name(int32_t status);
-
-/**
- * Does the work of `distworker-child` in another program, such as an interpreter, that a worker
- * has as its `child_program`. `argv` is a name for the program, the arguments that followed
- * `child_arguments`, and NULL. The process, which must have no other thread that holds a lock,
- * becomes the one that the children are forked from. It never returns.
- */
-void dist_child_main(const char *const *argv);
-
-/**
- * Sends the log of every worker in this process to `sink`, up to the `DistLogLevel` `level`.
- * Without a sink, or after a NULL one, the library prints nothing. `user` stays the caller's; once
- * this returns, the former sink is neither running nor called again.
- *
- * Errors: `DIST_INVALID_ARGUMENT` for an unknown level.
- */
-enum DistStatus dist_set_log_sink(DistLogFn sink, void *user, int32_t level);
+ * Other threads may be blocked in a wait or a drain, which then returns; they must make no other
+ * call. It does nothing for NULL or in a forked copy of the process, and is logged and ignored
+ * inside one of the worker's own tasks or callbacks.
+ */
+void dist_worker_destroy(DistWorker *worker);
 
 /**
  * Allocates `bytes` of zeroed memory, aligned to 64, that has the same address in every child. It
@@ -2529,107 +1313,630 @@ enum DistStatus dist_worker_completions(DistWorker *worker,
                                         size_t *count);
 
 /**
- * Makes a worker and reserves its arena. It starts no thread and no process. `config` may be NULL
- * for the defaults, and is not kept. The caller owns `*out`, which is NULL after a failure, and
- * ends it with `dist_worker_destroy`.
- *
- * Errors: `DIST_INVALID_ARGUMENT`; `DIST_UNSUPPORTED` for a level or platform that this build
- * lacks; `DIST_OUT_OF_MEMORY` or `DIST_SYSTEM_ERROR` if the arena cannot be reserved.
+ * Gives the text of the failure that the task is about to report, and returns 1, so that a task
+ * can end with `return dist_call_fail(call, "why");`. The first text stands, and it is dropped
+ * if the task returns 0. `message` is copied, up to `DIST_MAX_MESSAGE_BYTES`. Any thread may call
+ * this while the task runs. NULL for either argument gives no text.
  */
-enum DistStatus dist_worker_create(const struct DistWorkerConfig *config, DistWorker **out);
+int32_t dist_call_fail(const struct DistCall *call, const char *message);
 
 /**
- * Makes `function` callable by tasks, and gives its id; ids count from 0. `name`, which is copied,
- * appears in errors and traces. `user` stays the caller's, and must be valid until the worker
- * is destroyed.
- *
- * Forked children see the function and `user` as they were at `dist_worker_init`, so one
- * registered later serves thread tasks only, unless it is a new name for a function and `user`
- * that they have. Spawned children can run it if a shared library exports it.
- *
- * Errors: `DIST_INVALID_ARGUMENT`; `DIST_OUT_OF_MEMORY`.
+ * Whether the task has been cancelled, has timed out or has lost a member of its group, and
+ * should return. What it then returns does not matter. Cheap enough for an inner loop. Any thread
+ * may call this while the task runs. False for NULL.
  */
-enum DistStatus dist_worker_register(DistWorker *worker,
-                                     const char *name,
-                                     DistTaskFn function,
-                                     void *user,
-                                     int32_t *callable_id);
+bool dist_call_should_stop(const struct DistCall *call);
 
 /**
- * Like `dist_worker_register`, for the `DistTaskFn` that `library` exports as `symbol`, which is
- * also its name. The library is opened as by `dlopen`, here and in each spawned child, and stays
- * loaded. The function's `user` is NULL. The strings are copied.
+ * Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are
+ * recorded and not run. Their ids are good only for `after` within the capture and for a
+ * `DistParamUpdate`. The new buffers that they ask for belong to the graph. Events, launches,
+ * callbacks and `DIST_TASK_NOTIFY` cannot be captured.
  *
- * Errors: `DIST_INVALID_ARGUMENT`, with the loader's words if either is not found.
+ * Errors: `DIST_INVALID_ARGUMENT` inside a task or another capture.
  */
-enum DistStatus dist_worker_register_symbol(DistWorker *worker,
-                                            const char *library,
-                                            const char *symbol,
-                                            int32_t *callable_id);
+enum DistStatus dist_worker_capture_begin(DistWorker *worker);
 
 /**
- * Names the callables that each child, replacements included, runs before its first task and
- * after its last; -1 for none. This is where a framework binds its device. They are given no
- * arguments; `worker_type`, `worker_index` and `device_id` say which child it is. A killed child
- * runs no stop hook. At level 2 they run on the thread that runs the chip tasks.
+ * Ends this thread's capture. The caller owns `*out`, which is NULL after a failure, and ends it
+ * with `dist_graph_destroy`. The memory that its tasks name must be valid at each launch; arena
+ * buffers among it cannot be freed while the graph exists.
  *
- * Errors: `DIST_INVALID_ARGUMENT` for an unknown id, or after `dist_worker_init`.
+ * Errors: `DIST_INVALID_ARGUMENT` if this thread is not capturing.
  */
-enum DistStatus dist_worker_set_child_hooks(DistWorker *worker, int32_t start_id, int32_t stop_id);
+enum DistStatus dist_worker_capture_end(DistWorker *worker, DistGraph **out);
 
 /**
- * Has `hook` called with `user` for each failure but a cancellation: after the last retry, and
- * before the task's `on_complete`, its dependants and any wait for it. Unlike `on_complete`, it
- * costs a task that succeeds nothing.
+ * Submits the graph's tasks again, with no dependency analysis among them. The launch is one node:
+ * it is ordered against other tasks by all the bytes that they touch, and if one of them fails it
+ * fails, with all that it writes. Launches of one graph run in turn.
  *
- * Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`.
+ * `updates` change parameters for this launch only. Of `options`, which may be NULL, these apply:
+ * `after`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. Neither is kept. `*out`, unless
+ * `out` is NULL, gets the launch's id.
+ *
+ * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` inside a task, or for an update
+ * that does not fit.
  */
-enum DistStatus dist_worker_set_failure_hook(DistWorker *worker, DistFailureFn hook, void *user);
+enum DistStatus dist_graph_launch(DistGraph *graph,
+                                  const struct DistTask *options,
+                                  const struct DistParamUpdate *updates,
+                                  size_t num_updates,
+                                  DistTaskId *out);
 
 /**
- * Confines one chip, sub worker or thread, and its replacements, to the `num_cpus` CPUs in `cpus`,
- * which are copied. If the system refuses them, `dist_worker_init` fails.
- *
- * Errors: `DIST_INVALID_ARGUMENT` for no such worker, or after `dist_worker_init`.
+ * Frees a graph and the buffers that belong to it, once its launches have ended. It does not wait,
+ * and may come after `dist_worker_destroy`. No other call on the graph may run beside it. NULL is
+ * ignored.
  */
-enum DistStatus dist_worker_set_affinity(DistWorker *worker,
+void dist_graph_destroy(DistGraph *graph);
+
+/**
+ * Fills the caller's `*counters`, whose `size` must be set. Fields that this library does not know
+ * become zero.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_worker_counters(DistWorker *worker, struct DistCounters *counters);
+
+/**
+ * Gives the process id of a chip or a sub worker. `*pid` is 0 after a failure.
+ *
+ * Errors: `DIST_NOT_READY` while it has no process; `DIST_INVALID_ARGUMENT` for no such child.
+ */
+enum DistStatus dist_worker_child_pid(DistWorker *worker,
+                                      int32_t worker_type,
+                                      uint32_t worker_index,
+                                      int32_t *pid);
+
+/**
+ * Says what is stuck and why: each running task with its worker and age, and each waiting task
+ * with the task and the bytes it waits for. `sink` is called once, on this thread, with the text.
+ * It waits for no task, so it works from a task or while other threads are blocked; but not from a
+ * signal handler. The wording may change.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_worker_dump(DistWorker *worker, DistTextFn sink, void *user);
+
+/**
+ * Drops any earlier trace, and traces the tasks submitted from now on. It keeps the first
+ * `max_events` events (0 means 4194304; a task or a dependency is one) and counts those
+ * it drops. `DISTWORKER_TRACE=PREFIX` in the environment traces a worker's whole life, and writes
+ * `PREFIX.json`, `PREFIX.dot` and `PREFIX.txt` when it is destroyed.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_TRACE_EVENTS`.
+ */
+enum DistStatus dist_worker_trace_start(DistWorker *worker, size_t max_events);
+
+/**
+ * Traces no further tasks. What was recorded is kept.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_worker_trace_stop(DistWorker *worker);
+
+/**
+ * Writes what has been recorded so far to the file `path`, in the `DistTraceFormat` `format`.
+ * Drain first to have every task in it. It may be called again, for another format.
+ *
+ * Errors: `DIST_SYSTEM_ERROR` if the file cannot be written; `DIST_INVALID_ARGUMENT` if no trace
+ * was started.
+ */
+enum DistStatus dist_worker_trace_write(DistWorker *worker, int32_t format, const char *path);
+
+/** The version of the loaded library, in the form of `DIST_VERSION`. */
+uint32_t dist_version(void);
+
+/**
+ * This thread's last failure, in words; empty if it has had none. Never NULL. The library owns the
+ * text, which stays as it is until another call fails on this thread.
+ */
+const char *dist_last_error(void);
+
+/** The name of a `DistStatus`, such as `"DIST_TIMEOUT"`. Never NULL, and never to be freed. */
+const char *dist_status_name(int32_t status);
+
+/**
+ * Does the work of `distworker-child` in another program, such as an interpreter, that a worker
+ * has as its `child_program`. `argv` is a name for the program, the arguments that followed
+ * `child_arguments`, and NULL. The process, which must have no other thread that holds a lock,
+ * becomes the one that the children are forked from. It never returns.
+ */
+void dist_child_main(const char *const *argv);
+
+/**
+ * Sends the log of every worker in this process to `sink`, up to the `DistLogLevel` `level`.
+ * Without a sink, or after a NULL one, the library prints nothing. `user` stays the caller's; once
+ * this returns, the former sink is neither running nor called again.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` for an unknown level.
+ */
+enum DistStatus dist_set_log_sink(DistLogFn sink, void *user, int32_t level);
+
+/**
+ * Gives the communicator of the task's group, in which the member has `call->rank`. It is valid
+ * until the task's function returns. An ordinary task gets one with a single rank.
+ *
+ * Errors: `DIST_UNSUPPORTED` in an executor; `DIST_OUT_OF_MEMORY`.
+ */
+enum DistStatus dist_call_comm(const struct DistCall *call, DistComm **out);
+
+/**
+ * Makes a communicator of threads or unrelated processes of this user, on this host. It returns
+ * when `num_ranks` have called it with the same `name`, which is then free for the next. A
+ * `timeout_ms` of 0 is the default of `DistCommWait`. The caller owns `*out`, which is NULL after a
+ * failure, and ends it with `dist_comm_destroy`.
+ *
+ * Errors: `DIST_TIMEOUT`, naming the missing ranks; `DIST_INVALID_ARGUMENT`, also if a rank comes
+ * twice or the ranks disagree on their number; `DIST_SYSTEM_ERROR`.
+ */
+enum DistStatus dist_comm_join(const char *name,
+                               uint32_t rank,
+                               uint32_t num_ranks,
+                               uint64_t timeout_ms,
+                               DistComm **out);
+
+/**
+ * Ends a communicator from `dist_comm_join`, on which no call may be running. It does not wait;
+ * ranks that wait for this one get an error. NULL, and a task's communicator, are left alone.
+ */
+void dist_comm_destroy(DistComm *comm);
+
+/**
+ * Takes this rank's part in a collective, and returns when its buffers are its own again. All ranks
+ * call their collectives in the same order. `wait` may be NULL for the defaults.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` for a bad call, which the others do not see; or on every rank,
+ * with both values, if they disagree. The communicator stays usable after these. It does not after
+ * `DIST_TIMEOUT`, which names the missing ranks, `DIST_WORKER_DIED`, for a rank that has died or
+ * left, or `DIST_CANCELLED`; `recv` is then undefined.
+ */
+enum DistStatus dist_comm_run(DistComm *comm,
+                              const struct DistCollective *collective,
+                              const struct DistCommWait *wait);
+
+/**
+ * Makes all of `transfers` at once, so that ranks that send to each other do not deadlock. Messages
+ * between two ranks match in order, and a send ends when it has been received. Other threads may
+ * use the communicator meanwhile.
+ *
+ * Errors: as for `dist_comm_run`. A disagreement is told to the two ranks that have it.
+ */
+enum DistStatus dist_comm_exchange(DistComm *comm,
+                                   const struct DistTransfer *transfers,
+                                   size_t num_transfers,
+                                   const struct DistCommWait *wait);
+
+/**
+ * Adds a collective over the buffers of `ranks` to the graph, where it is ordered by their bytes
+ * like any task. It runs on threads, and gives the bits that `dist_comm_run` would. The buffers and
+ * parts of `collective` must be NULL. A `recv` may overlap only its own `send`, and only in place:
+ * with the part that the rank gives itself at one address in both.
+ *
+ * Of `options`, which may be NULL, these apply: `args`, `after`, `priority`, `timeout_ms`,
+ * `on_complete` and `DIST_TASK_NOTIFY`.
+ *
+ * Errors: as for `dist_worker_submit`.
+ */
+enum DistStatus dist_worker_submit_collective(DistWorker *worker,
+                                              const struct DistCollective *collective,
+                                              const struct DistRankBuffers *ranks,
+                                              size_t num_ranks,
+                                              const struct DistTask *options,
+                                              DistTaskId *out);
+
+/**
+ * Builds PyPTO's CoreCallable for a kernel. `signature` holds `DistArgDirection`s, and may be
+ * empty. `binary` is a shared object that exports `kernel_entry`, or on hardware an object's
+ * `.text`. `*bytes` gets the size of the result, which is written to `out` unless that is NULL.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, also if `capacity` is too small.
+ */
+enum DistStatus dist_core_callable_build(const int32_t *signature,
+                                         size_t num_directions,
+                                         const void *binary,
+                                         size_t binary_bytes,
+                                         void *out,
+                                         size_t capacity,
+                                         size_t *bytes);
+
+/**
+ * Like `dist_core_callable_build`, for PyPTO's ChipCallable: the orchestration's shared object
+ * `binary`, which exports `func_name`, and its kernels. The name is cut to 63 bytes.
+ */
+enum DistStatus dist_chip_callable_build(const int32_t *signature,
+                                         size_t num_directions,
+                                         const char *func_name,
+                                         const void *binary,
+                                         size_t binary_bytes,
+                                         const struct DistChipKernel *kernels,
+                                         size_t num_kernels,
+                                         void *out,
+                                         size_t capacity,
+                                         size_t *bytes);
+
+/**
+ * Checks that `bytes` hold a whole ChipCallable that could run: every count, offset, size and
+ * `func_id`. A payload gives no length, so call this for one that comes from a file.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, naming the field.
+ */
+enum DistStatus dist_chip_callable_check(const void *callable, size_t bytes);
+
+/**
+ * Appends a tensor of the `DistDataType` `dtype` to `args`. Tensors come before scalars.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_CHIP_TENSORS` or `DIST_MAX_TENSOR_DIMS`.
+ */
+enum DistStatus dist_chip_args_add_tensor(struct DistChipArgs *args,
+                                          const void *data,
+                                          const uint32_t *shapes,
+                                          size_t ndims,
+                                          int32_t dtype);
+
+/**
+ * Appends a scalar to `args`. A `float` is passed as its 32 bits.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_CHIP_SCALARS`.
+ */
+enum DistStatus dist_chip_args_add_scalar(struct DistChipArgs *args, uint64_t bits);
+
+/**
+ * Tells whether chips with the `platform`, `runtime`, `pto_root` and `pto_files` of `config` could
+ * start. It loads the PTO host runtime into this process, but binds no device.
+ *
+ * Errors: `DIST_UNSUPPORTED`, saying what was looked for and where; `DIST_SYSTEM_ERROR` if a file
+ * cannot be read; `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_platform_probe(const struct DistWorkerConfig *config);
+
+/**
+ * Like `dist_worker_submit`, for PyPTO's payloads: one, or one for each member of a group.
+ * `task->worker_type` says where they run, and `task->callable_id` is ignored.
+ *
+ * On a chip, each runs its PTO callable. The callable and its `DistChipArgs` are copied now, and
+ * may have been made at any time. Each tensor becomes an argument of the task, besides those in
+ * `task->args`, by its direction in the callable's signature; without one it is read and written.
+ * On a sub worker or a thread, the registered `callable_id` runs. An executor is given the payload
+ * as it is, so what that points to must stay valid until the executor is done with it.
+ *
+ * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` for a damaged callable or tensor, or
+ * a `block_dim` that the platform cannot run.
+ */
+enum DistStatus dist_worker_submit_payloads(DistWorker *worker,
+                                            const struct DistTask *task,
+                                            const struct DistWorkerPayload *payloads,
+                                            size_t num_payloads,
+                                            DistTaskId *out);
+
+/**
+ * Adds an *executor*: a chip, sub worker or child worker that someone else provides. It runs the
+ * payloads of `worker_type`, one at a time, as calls of `function` on a thread of this process with
+ * the `DistWorkerPayload` as `params`. Executors are numbered from 0 within their type. A task's
+ * `timeout_ms` includes its wait for an executor. One that has begun cannot be stopped: a cancel or a
+ * timeout ends the task at once, while the executor goes on using the payload's memory.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`, or if the worker has workers of its own
+ * of that type.
+ */
+enum DistStatus dist_worker_add_executor(DistWorker *worker,
                                          int32_t worker_type,
-                                         uint32_t worker_index,
-                                         const uint32_t *cpus,
-                                         size_t num_cpus);
+                                         DistTaskFn function,
+                                         void *user);
 
 /**
- * Starts the children and the threads, and returns when all are ready. After a failure none of
- * them is left, and the call may be made again.
+ * Adds the child behind `mailbox` as an executor; see `dist_worker_add_executor`. Nothing is staged:
+ * the child must have the callables and the tensors at the same addresses. The caller shuts the
+ * mailbox down.
  *
- * Errors: `DIST_WORKER_DIED` if a child dies or its start hook fails; `DIST_TIMEOUT` after
- * `init_timeout_ms`; `DIST_SYSTEM_ERROR` or `DIST_OUT_OF_MEMORY`, naming the limit;
- * `DIST_UNSUPPORTED` if the platform has no PTO install, saying where it was looked for;
- * `DIST_INVALID_ARGUMENT` if the worker has been started.
+ * Errors: as for `dist_worker_add_executor`.
  */
-enum DistStatus dist_worker_init(DistWorker *worker);
+enum DistStatus dist_worker_add_mailbox(DistWorker *worker,
+                                        const struct DistMailbox *mailbox);
 
 /**
- * Ends the tasks, the children and the threads as `dist_worker_destroy` does, but keeps the handle
- * and the arena's contents until that call. It is for wrappers whose objects may outlive their
- * worker. Other threads may be in any call but `init` and `close`; calls on a closed worker give
- * `DIST_CANCELLED`. A second close does nothing.
+ * Plays the child of `mailbox`, on this thread, until its parent shuts it down. A sub worker's
+ * mailbox calls the worker's registered functions, with no arguments. A chip's runs on the worker's
+ * chip, so use level 2; the worker is started if it has not been, and the parent is told if that
+ * fails. Why a task failed goes to the log.
  *
- * Errors: `DIST_INVALID_ARGUMENT` inside one of the worker's own tasks or callbacks.
+ * Errors: those of `dist_worker_init`; `DIST_WORKER_DIED` if `peer_pid` ends.
  */
-enum DistStatus dist_worker_close(DistWorker *worker);
+enum DistStatus dist_worker_serve_mailbox(DistWorker *worker, const struct DistMailbox *mailbox);
 
 /**
- * Ends the worker and frees its arena. Submitted tasks get `grace_ms` to finish, or less if all
- * that are left wait for events. The rest are then cancelled, and busy children killed. A thread
- * task that ignores `dist_call_should_stop` for another `grace_ms` is logged and left running,
- * with the arena still mapped. Drain first to learn of failures.
+ * As the parent, tells the child of `mailbox` to leave. It does not wait.
  *
- * Other threads may be blocked in a wait or a drain, which then returns; they must make no other
- * call. It does nothing for NULL or in a forked copy of the process, and is logged and ignored
- * inside one of the worker's own tasks or callbacks.
+ * Errors: `DIST_INVALID_ARGUMENT`.
  */
-void dist_worker_destroy(DistWorker *worker);
+enum DistStatus dist_mailbox_shutdown(const struct DistMailbox *mailbox);
+
+/**
+ * Starts one chip: in a process of its own, which is replaced if it crashes, or with `level` 2 in
+ * this one. Its device is the one in `device_ids`, or 0. `config` may be NULL, and is not kept. The
+ * caller owns `*out`, which is NULL after a failure, and ends it with `dist_chip_process_destroy`.
+ *
+ * Errors: those of `dist_worker_create` and `dist_worker_init`.
+ */
+enum DistStatus dist_chip_process_create(const struct DistWorkerConfig *config,
+                                         DistChipProcess **out);
+
+/**
+ * Like `dist_chip_process_create`, for a child that the caller has started, behind a chip's
+ * `mailbox`. What `dist_worker_add_mailbox` says of addresses and the shutdown holds here too.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_chip_process_attach(const struct DistMailbox *mailbox, DistChipProcess **out);
+
+/**
+ * Runs one PTO callable and waits for it. Calls from several threads take turns.
+ *
+ * Errors: `DIST_TASK_FAILED`; `DIST_WORKER_DIED`, with the kernel that crashed if that is known;
+ * those of `dist_worker_submit_payloads`.
+ */
+enum DistStatus dist_chip_process_run(DistChipProcess *chip,
+                                      const struct DistWorkerPayload *payload);
+
+/**
+ * Releases the device and ends the chip's process. No other call on it may run beside this one.
+ * NULL is ignored.
+ */
+void dist_chip_process_destroy(DistChipProcess *chip);
+
+/**
+ * Opens a device through a `libruntime.so`, which stays loaded, and makes a context on it. `config`
+ * may be NULL for the defaults, and is not kept. The caller owns `*out`, which is NULL after a
+ * failure, and ends it with `dist_device_destroy`.
+ *
+ * Every `dist_device_` call makes the device's context the calling thread's. Each gives
+ * `DIST_DEVICE_ERROR` for what the runtime refuses, `DIST_UNSUPPORTED` if it needs a function that
+ * the runtime lacks, and `DIST_INVALID_ARGUMENT` for a stale handle or in a forked process.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, with the loader's words, if there is no such runtime.
+ */
+enum DistStatus dist_device_create(const struct DistDeviceConfig *config, DistDevice **out);
+
+/**
+ * Stops the streams, releases all that was made through `device`, and resets the device unless this
+ * process has it open again. `device` stays usable, with a new context. No other call on it may
+ * run beside this one.
+ */
+enum DistStatus dist_device_reset(DistDevice *device);
+
+/**
+ * Like `dist_device_reset`, but ends the handle, even if the runtime refuses a step. NULL is ignored.
+ * In a forked process or a failure hook it is refused, and does nothing.
+ */
+enum DistStatus dist_device_destroy(DistDevice *device);
+
+/** Fills the caller's `*info`, whose `size` must be set. */
+enum DistStatus dist_device_info(DistDevice *device, struct DistDeviceInfo *info);
+
+/**
+ * Fills the caller's `*fault`, whose `size` must be set, with what was behind the last failure of a
+ * `dist_device_` call on this thread. Its class is `DIST_FAULT_NONE` unless that gave
+ * `DIST_DEVICE_ERROR`.
+ */
+enum DistStatus dist_device_last_fault(struct DistDeviceFault *fault);
+
+/** The same for any `code` of the runtime's. */
+enum DistStatus dist_device_decode_fault(uint32_t code, struct DistDeviceFault *fault);
+
+/**
+ * Has `hook` told of each task that fails on the device. After NULL, the former one is neither
+ * running nor called again. It takes the place of any callback set directly with the runtime.
+ */
+enum DistStatus dist_device_set_failure_hook(DistDevice *device,
+                                             DistDeviceFailureFn hook,
+                                             void *user);
+
+/**
+ * Makes a further context, with the runtime's `rtCtxMode_t`, and makes it the current one of
+ * `device`, in which new streams and memory are made.
+ */
+enum DistStatus dist_device_context_create(DistDevice *device, uint32_t mode, void **out);
+
+/** Makes `context` the current one of `device`. NULL names its first. */
+enum DistStatus dist_device_context_set(DistDevice *device, void *context);
+
+/** Destroys a further context and its streams. If it was the current one, the first is again. */
+enum DistStatus dist_device_context_destroy(DistDevice *device, void *context);
+
+/**
+ * Makes a stream. `*out` is the runtime's own `rtStream_t`. Wherever a stream is taken, NULL names
+ * a default one of the current context.
+ */
+enum DistStatus dist_device_stream_create(DistDevice *device, int32_t priority, void **out);
+
+/** Destroys a stream: after its tasks, or with `force` at once. */
+enum DistStatus dist_device_stream_destroy(DistDevice *device, void *stream, bool force);
+
+/**
+ * Waits for a stream's tasks, without limit if `timeout_ms` is 0, and gives the failure of any.
+ * Running out of time is a fault of the class `DIST_FAULT_TIMEOUT`.
+ */
+enum DistStatus dist_device_stream_synchronize(DistDevice *device,
+                                               void *stream,
+                                               uint64_t timeout_ms);
+
+/** Gives the device address of the current context's 512 bytes of overflow flags. */
+enum DistStatus dist_device_overflow_address(DistDevice *device, void **out);
+
+/** Sets the `DistSaturation` of later launches. */
+enum DistStatus dist_device_set_saturation(DistDevice *device, uint32_t mode);
+
+/**
+ * Sets the size of a `DistStack`.
+ *
+ * Errors: `DIST_UNSUPPORTED` on any chip but an Ascend950.
+ */
+enum DistStatus dist_device_set_stack_limit(DistDevice *device, uint32_t stack, uint32_t bytes);
+
+/** Starts the runtime's profiler on the device, in the first of three ways that works. */
+enum DistStatus dist_device_profiler_start(DistDevice *device);
+
+/** Stops it, in the same way. */
+enum DistStatus dist_device_profiler_stop(DistDevice *device);
+
+/**
+ * Chooses the task's stream, gets its secondary streams and its workspace, and calls `load` once.
+ * `*task` must be NULL, so that no task is distributed twice, and stays so after a failure, which
+ * leaves nothing behind. The caller ends it with `dist_hccl_task_destroy` before it destroys or
+ * resets `device`, which is usually attached.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`; `DIST_DEVICE_ERROR`; `DIST_TASK_FAILED` if `load` fails.
+ */
+enum DistStatus dist_hccl_task_distribute(DistDevice *device,
+                                          const struct DistHcclTaskConfig *config,
+                                          struct DistHcclTask **task);
+
+/**
+ * Frees the workspace, and then unbinds and destroys the secondary streams that no other task holds.
+ * The model must still exist, and not be running. Every step is tried, the first failure is given,
+ * and the task is gone either way. NULL does nothing.
+ */
+enum DistStatus dist_hccl_task_destroy(struct DistHcclTask *task);
+
+/**
+ * Loads the kernel of `NAME.o` and `NAME.json`. `file` is either of them, or `NAME`. `*out` is 0
+ * after a failure.
+ *
+ * Errors: `DIST_SYSTEM_ERROR` if one cannot be read; `DIST_INVALID_ARGUMENT`, with the file and the
+ * key, for a bad description.
+ */
+enum DistStatus dist_device_kernel_load(DistDevice *device, const char *file, DistKernelId *out);
+
+/** The same with the contents of the two files, which are copied. */
+enum DistStatus dist_device_kernel_register(DistDevice *device,
+                                            const void *binary,
+                                            size_t bytes,
+                                            const char *json,
+                                            DistKernelId *out);
+
+/** Fills the caller's `*info`, whose `size` must be set. */
+enum DistStatus dist_device_kernel_info(DistDevice *device,
+                                        DistKernelId kernel,
+                                        struct DistKernelInfo *info);
+
+/** Unloads a kernel: synchronise the streams that run it first. */
+enum DistStatus dist_device_kernel_unload(DistDevice *device, DistKernelId kernel);
+
+/**
+ * Adds a kernel to a stream, by its name or, if it has a `kernelList`, by its tiling key. It does
+ * not wait: the kernel's own failure comes from `dist_device_stream_synchronize`.
+ */
+enum DistStatus dist_device_launch(DistDevice *device, const struct DistLaunch *launch);
+
+/** Runs the kernel `warmup` of `directory` on a stream of its own, and waits for it. */
+enum DistStatus dist_device_warm_up(DistDevice *device, const char *directory);
+
+/**
+ * The same with the kernel that fills a `DistCoreBuffer` with copies of `value`, whose size is a
+ * power of two up to 32.
+ *
+ * Errors: `DIST_UNSUPPORTED` on a simulator.
+ */
+enum DistStatus dist_device_clear_core(DistDevice *device,
+                                       const char *directory,
+                                       uint32_t buffer,
+                                       const void *value,
+                                       size_t bytes);
+
+/**
+ * The same with the kernel `test_clear_ub`, which copies 64 bytes of the unified buffer to `out`.
+ *
+ * Errors: `DIST_UNSUPPORTED` on a simulator.
+ */
+enum DistStatus dist_device_peek_ub(DistDevice *device, const char *directory, void *out);
+
+/**
+ * Writes the `params` of a task that runs `dist_kernel_task_run` to the caller's `params`, and their
+ * size to `*bytes`. `DIST_MAX_PARAMS_BYTES` is always room enough. They hold no pointer.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, also if they do not fit `capacity`.
+ */
+enum DistStatus dist_kernel_task_pack(const struct DistKernelTask *task,
+                                      void *params,
+                                      size_t capacity,
+                                      size_t *bytes);
+
+/**
+ * A `DistTaskFn` for chip tasks, which runs a kernel on the chip's device. Register it, under any
+ * names, and submit it with `params` from `dist_kernel_task_pack`.
+ *
+ * The kernel gets the task's arguments, then its workspaces of known size, then its tiling data.
+ * Each argument is uploaded or downloaded as its access says; a tile becomes dense. One with
+ * `DIST_ARG_NO_COPY` is passed as it is: a device address or, with 0 bytes, any value. An overrun of
+ * an output or a workspace fails the task, as a fault of the device does.
+ */
+int32_t dist_kernel_task_run(const struct DistCall *call);
+
+/**
+ * Allocates device memory, aligned to 512, and fills the padding behind it, which reaches 32 bytes
+ * past the next multiple of 32. `config` may be NULL. `*out` is NULL after a failure.
+ */
+enum DistStatus dist_device_alloc(DistDevice *device,
+                                  size_t bytes,
+                                  const struct DistBufferConfig *config,
+                                  void **out);
+
+/** The same, with a copy of `data`. */
+enum DistStatus dist_device_upload(DistDevice *device,
+                                   const void *data,
+                                   size_t bytes,
+                                   const struct DistBufferConfig *config,
+                                   void **out);
+
+/**
+ * The same, with the content of a file, whose size goes to `*bytes`.
+ *
+ * Errors: `DIST_SYSTEM_ERROR` if it cannot be read.
+ */
+enum DistStatus dist_device_upload_file(DistDevice *device,
+                                        const char *file,
+                                        const struct DistBufferConfig *config,
+                                        void **out,
+                                        size_t *bytes);
+
+/**
+ * Copies host memory to the device now, without waiting for any stream.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` if it would run past the end of a buffer of `device`.
+ */
+enum DistStatus dist_device_write(DistDevice *device, void *to, const void *from, size_t bytes);
+
+/** The same from the device to the host. A buffer's padding and guard may be read too. */
+enum DistStatus dist_device_read(DistDevice *device, void *to, const void *from, size_t bytes);
+
+/** The same within the device. */
+enum DistStatus dist_device_copy(DistDevice *device, void *to, const void *from, size_t bytes);
+
+/**
+ * The same from the device to a file, which is replaced.
+ *
+ * Errors: `DIST_SYSTEM_ERROR` if it cannot be written.
+ */
+enum DistStatus dist_device_download_file(DistDevice *device,
+                                          const char *file,
+                                          const void *from,
+                                          size_t bytes);
+
+/** Frees a buffer at once: synchronise the streams that use it first. NULL is ignored. */
+enum DistStatus dist_device_free(DistDevice *device, void *address);
+
+/**
+ * Looks at the guards of all guarded buffers. It puts up to `capacity` overruns in the caller's
+ * array `out`, and their whole number in `*count` unless that is NULL. Writes within a buffer's last
+ * block of 32 bytes are not seen, since kernels move whole blocks.
+ *
+ * Errors: `DIST_DEVICE_ERROR`, with the class `DIST_FAULT_OVERRUN`, if there are any.
+ */
+enum DistStatus dist_device_check_guards(DistDevice *device,
+                                         struct DistOverrun *out,
+                                         size_t capacity,
+                                         size_t *count);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -107,7 +107,7 @@ class Worker(_native.Door):
         self._route = Router(core, self._setup.heritage).route
         if devices:
             # The chips must have it from the start, for any `device.KernelTask` that is made later.
-            core.load(os.fsencode(_tree.LIBRARY), "dist_device_run_task")
+            core.load(os.fsencode(_tree.LIBRARY), "dist_kernel_task_run")
         weakref.finalize(self, self._life.abandon).atexit = False
 
     @property

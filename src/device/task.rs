@@ -164,7 +164,7 @@ pub(crate) fn run(call: &Call) -> Result<()> {
     ensure!(call.worker_type == WorkerType::Chip as i32, "a kernel must be a chip task");
     let order = Order::unpack(call.params());
     let order = order.ok_or_else(|| {
-        error!(InvalidArgument, "its parameters are not from `dist_device_pack_task`")
+        error!(InvalidArgument, "its parameters are not from `dist_kernel_task_pack`")
     })?;
     let key = (order.runtime.to_owned(), order.soc.to_owned(), call.device_id);
     let known = SESSIONS.with_borrow_mut(|sessions| sessions.remove(&key));

@@ -92,7 +92,7 @@ unsafe fn hand_over(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_core_callable_build(
     signature: *const i32,
-    signature_count: usize,
+    num_directions: usize,
     binary: *const c_void,
     binary_bytes: usize,
     out: *mut c_void,
@@ -102,7 +102,7 @@ pub unsafe extern "C" fn dist_core_callable_build(
     // SAFETY: the caller passes null or live pointers.
     unsafe {
         hand_over(out, capacity, bytes, || {
-            let signature = directions(signature, signature_count)?;
+            let signature = directions(signature, num_directions)?;
             CoreCallable::build(&signature, blob(binary, binary_bytes, "binary")?)
         })
     }
@@ -113,7 +113,7 @@ pub unsafe extern "C" fn dist_core_callable_build(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_chip_callable_build(
     signature: *const i32,
-    signature_count: usize,
+    num_directions: usize,
     func_name: *const c_char,
     binary: *const c_void,
     binary_bytes: usize,
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn dist_chip_callable_build(
                     ))
                 });
             ChipCallable::build(
-                &directions(signature, signature_count)?,
+                &directions(signature, num_directions)?,
                 text(func_name, "func_name")?.to_bytes(),
                 blob(binary, binary_bytes, "binary")?,
                 &kernels.collect::<Result<Vec<_>>>()?,

@@ -41,10 +41,10 @@ pub enum DistPattern {
 #[repr(C)]
 #[expect(non_camel_case_types, dead_code, reason = "they are for the header")]
 pub enum DistReduceOp {
-    DIST_SUM = 0,
-    DIST_PRODUCT = 1,
-    DIST_MAX = 2,
-    DIST_MIN = 3,
+    DIST_OP_SUM = 0,
+    DIST_OP_PRODUCT = 1,
+    DIST_OP_MAX = 2,
+    DIST_OP_MIN = 3,
 }
 
 /// One rank's call of a collective. Buffers need no alignment, and may overlap. One that the
@@ -152,17 +152,17 @@ pub unsafe extern "C" fn dist_call_comm(call: *const Call, out: *mut *mut Comm) 
 }
 
 /// Makes a communicator of threads or unrelated processes of this user, on this host. It returns
-/// when `size` ranks have called it with the same `name`, which is then free for the next. A
+/// when `num_ranks` have called it with the same `name`, which is then free for the next. A
 /// `timeout_ms` of 0 is the default of `DistCommWait`. The caller owns `*out`, which is NULL after a
 /// failure, and ends it with `dist_comm_destroy`.
 ///
 /// Errors: `DIST_TIMEOUT`, naming the missing ranks; `DIST_INVALID_ARGUMENT`, also if a rank comes
-/// twice or the ranks disagree on `size`; `DIST_SYSTEM_ERROR`.
+/// twice or the ranks disagree on their number; `DIST_SYSTEM_ERROR`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_comm_join(
     name: *const c_char,
     rank: u32,
-    size: u32,
+    num_ranks: u32,
     timeout_ms: u64,
     out: *mut *mut Comm,
 ) -> DistStatus {
@@ -170,7 +170,7 @@ pub unsafe extern "C" fn dist_comm_join(
     // SAFETY: the caller passes null or live pointers.
     guard(|| unsafe {
         let out = output(out, "out", ptr::null_mut())?;
-        let comm = Comm::join(text(name, "name")?.to_bytes(), rank, size, millis(timeout_ms))?;
+        let comm = Comm::join(text(name, "name")?.to_bytes(), rank, num_ranks, millis(timeout_ms))?;
         *out = Box::into_raw(Box::new(comm));
         Ok(())
     })

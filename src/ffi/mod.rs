@@ -3,15 +3,21 @@
 #![allow(clippy::missing_safety_doc, reason = "the header states the contract once")]
 
 mod boundary;
+mod types;
+
+// The header has the functions in this order, which the blank lines keep from rustfmt.
+mod worker;
+
+mod memory;
+mod tasks;
+
 mod call;
-mod callable;
-mod chip;
-mod collective;
-mod device;
 mod graph;
 mod inspect;
 mod library;
-mod memory;
-mod tasks;
-mod types;
-mod worker;
+
+mod collective;
+
+mod callable;
+mod chip;
+mod device;

@@ -81,7 +81,7 @@ pub enum DistTaskFlags {
 
 /// Bits of `DistWorkerConfig.flags`.
 #[repr(C)]
-pub enum DistWorkerFlags {
+pub enum DistConfigFlags {
     /// A caller never runs a task, not even in an untimed wait or at a full window.
     DIST_CONFIG_NO_HELPING = 1,
     /// Children come from a fresh program, not from a fork of this one. For hosts that have
@@ -120,7 +120,7 @@ pub enum DistTraceFormat {
 pub type DistTaskId = u64;
 
 /// Runs around a fork, with the `fork_user` of the configuration.
-pub type DistForkHook = Option<unsafe extern "C" fn(user: *mut c_void)>;
+pub type DistForkFn = Option<unsafe extern "C" fn(user: *mut c_void)>;
 
 /// Is told of a task or an event that has failed, died or timed out, with the parameters that it
 /// was submitted with. The rules are those of a `DistCompletionFn`.
@@ -181,7 +181,7 @@ pub struct DistWorkerConfig {
     pub arena_bytes: usize,
     /// The size of the pool for copies of other memory. The default is found in the same way.
     pub staging_bytes: usize,
-    /// `DistWorkerFlags`, or-ed together.
+    /// `DistConfigFlags`, or-ed together.
     pub flags: u32,
     /// The most unfinished tasks before `dist_worker_submit` helps or waits. Default: 16384.
     pub window: u32,
@@ -200,11 +200,11 @@ pub struct DistWorkerConfig {
     /// environment, or the one installed with this library.
     pub child_program: *const c_char,
     /// Runs before each fork, in the process that forks: this one, or the template of the children.
-    pub before_fork: DistForkHook,
+    pub before_fork: DistForkFn,
     /// Runs after each fork, in the process that forked.
-    pub after_fork_parent: DistForkHook,
+    pub after_fork_parent: DistForkFn,
     /// Runs after each fork, in the new process.
-    pub after_fork_child: DistForkHook,
+    pub after_fork_child: DistForkFn,
     /// Passed to those three.
     pub fork_user: *mut c_void,
     /// The first arguments of `child_program`, and then NULL. See `dist_child_main`.

@@ -9,7 +9,7 @@ use super::boundary::{
 };
 use super::chip::convert_files;
 use super::library::log_panics;
-use super::types::{DistFailureFn, DistStatus, DistWorkerConfig, DistWorkerFlags};
+use super::types::{DistConfigFlags, DistFailureFn, DistStatus, DistWorkerConfig};
 use crate::error::{ensure, error};
 use crate::limits::MAX_WORKERS;
 use crate::{CallableId, Config, ForkHooks, Result, TaskFn, Worker};
@@ -25,7 +25,7 @@ pub(super) unsafe fn words(list: *const *const c_char) -> Vec<OsString> {
 /// # Safety
 /// The pointers in `from` are null or valid.
 unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
-    let has = |flag: DistWorkerFlags| from.flags & flag as u32 != 0;
+    let has = |flag: DistConfigFlags| from.flags & flag as u32 != 0;
     ensure!(from.flags < 8, "`flags` is {:#x}, which has an unknown bit", from.flags);
     let chips = from.num_devices;
     ensure!(chips <= MAX_WORKERS as usize, "`num_devices` is {chips}; the limit is {MAX_WORKERS}");
@@ -49,9 +49,9 @@ unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
         platform: platform.map_or(default.platform, |name| name.to_string_lossy().into_owned()),
         arena_bytes: (from.arena_bytes != 0).then_some(from.arena_bytes),
         staging_bytes: (from.staging_bytes != 0).then_some(from.staging_bytes),
-        helping: !has(DistWorkerFlags::DIST_CONFIG_NO_HELPING),
-        spawn: has(DistWorkerFlags::DIST_CONFIG_SPAWN),
-        check_writes: has(DistWorkerFlags::DIST_CONFIG_CHECK_WRITES),
+        helping: !has(DistConfigFlags::DIST_CONFIG_NO_HELPING),
+        spawn: has(DistConfigFlags::DIST_CONFIG_SPAWN),
+        check_writes: has(DistConfigFlags::DIST_CONFIG_CHECK_WRITES),
         window: if from.window == 0 { default.window } else { from.window },
         init_timeout: millis(from.init_timeout_ms).unwrap_or(default.init_timeout),
         grace: millis(from.grace_ms).unwrap_or(default.grace),

@@ -20,7 +20,7 @@ TYPED_CASE(every_rank_is_told_of_a_disagreement) {
         differ(&DistCollective::count, 30000, "count: rank 0 has 4 and rank 2 has 30000");
         differ(&DistCollective::count, 0, "count: rank 0 has 4 and rank 2 has 0");
         differ(&DistCollective::dtype, DIST_INT32, "data type: rank 0 has float32 and rank 2 has int32");
-        differ(&DistCollective::op, DIST_MAX, "operation: rank 0 has sum and rank 2 has max");
+        differ(&DistCollective::op, DIST_OP_MAX, "operation: rank 0 has sum and rank 2 has max");
         differ(&DistCollective::root, 1, "root: rank 0 has 0 and rank 2 has 1");
 
         DistPart parts[] = {{0, 1}, {1, call->rank == 2 ? 5u : 1u}, {6, 1}};

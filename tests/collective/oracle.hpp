@@ -35,9 +35,9 @@ template <class T> T load(const unsigned char *at) {
 
 /// `Wide` is `T`, or for an integer a type without a sign in which it wraps.
 template <class T, class Wide> T combine(int op, T a, T b) {
-    if (op == DIST_SUM) return T(Wide(a) + Wide(b));
-    if (op == DIST_PRODUCT) return T(Wide(a) * Wide(b));
-    return b != b || (op == DIST_MAX ? b > a : b < a) ? b : a;
+    if (op == DIST_OP_SUM) return T(Wide(a) + Wide(b));
+    if (op == DIST_OP_PRODUCT) return T(Wide(a) * Wide(b));
+    return b != b || (op == DIST_OP_MAX ? b > a : b < a) ? b : a;
 }
 
 template <class T, class Wide = unsigned __int128>

@@ -17,7 +17,7 @@ struct Chips {
         config.level = level, config.flags = flags, config.device_ids = ids, config.num_devices = level == 2 ? 1 : 2;
         CHECK_OK(dist_worker_create(&config, &worker));
         int32_t id;
-        CHECK_OK(dist_worker_register(worker, "kernel", dist_device_run_task, nullptr, &task.callable_id));
+        CHECK_OK(dist_worker_register(worker, "kernel", dist_kernel_task_run, nullptr, &task.callable_id));
         if (other) CHECK_OK(dist_worker_register(worker, "other", other, nullptr, &id));
         CHECK_OK(dist_worker_init(worker));
         kernel.runtime = "cpu";
@@ -27,7 +27,7 @@ struct Chips {
     DistTaskId submit(const std::string &path, std::initializer_list<DistArg> args = {}) {
         char params[1024];
         kernel.path = path.c_str();
-        CHECK_OK(dist_device_pack_task(&kernel, params, sizeof params, &task.params_bytes));
+        CHECK_OK(dist_kernel_task_pack(&kernel, params, sizeof params, &task.params_bytes));
         task.params = params, task.args = const_cast<DistArg *>(args.begin()), task.num_args = args.size();
         DistTaskId id;
         CHECK_OK(dist_worker_submit(worker, &task, &id));
@@ -122,10 +122,10 @@ CASE(parameters_are_checked) {
     auto kernel = blank<DistKernelTask>();
     char params[16];
     size_t bytes;
-    CHECK_ERROR(dist_device_pack_task(&kernel, params, 16, &bytes), DIST_INVALID_ARGUMENT, "`path` is NULL");
+    CHECK_ERROR(dist_kernel_task_pack(&kernel, params, 16, &bytes), DIST_INVALID_ARGUMENT, "`path` is NULL");
     kernel.path = "/k";
-    CHECK_ERROR(dist_device_pack_task(&kernel, params, 16, &bytes), DIST_INVALID_ARGUMENT, "`capacity` is 16");
+    CHECK_ERROR(dist_kernel_task_pack(&kernel, params, 16, &bytes), DIST_INVALID_ARGUMENT, "`capacity` is 16");
     Chips chips;
     CHECK_OK(dist_worker_submit(chips.worker, &chips.task, nullptr));
-    CHECK_ERROR(chips.drain(), DIST_TASK_FAILED, "dist_device_pack_task");
+    CHECK_ERROR(chips.drain(), DIST_TASK_FAILED, "dist_kernel_task_pack");
 }

@@ -111,10 +111,10 @@ CASE(a_missing_function_fails_only_the_call_that_needs_it) {
     const Device device(directory_of("old"));
     void *stream, *address;
     CHECK_OK(dist_device_stream_create(device, 0, &stream));
-    CHECK_ERROR(dist_device_synchronize(device, stream, 5), DIST_UNSUPPORTED, "has no rtStreamSynchronizeWithTimeout");
+    CHECK_ERROR(dist_device_stream_synchronize(device, stream, 5), DIST_UNSUPPORTED, "has no rtStreamSynchronizeWithTimeout");
     CHECK_ERROR(dist_device_stream_destroy(device, stream, true), DIST_UNSUPPORTED, "rtStreamDestroyForce");
     CHECK_ERROR(dist_device_overflow_address(device, &address), DIST_UNSUPPORTED, "rtCtxGetOverflowAddr");
-    CHECK_ERROR(dist_device_set_saturation(device, DIST_SATURATE), DIST_UNSUPPORTED, "rtSetDeviceSatMode");
+    CHECK_ERROR(dist_device_set_saturation(device, DIST_SATURATION_CLAMP), DIST_UNSUPPORTED, "rtSetDeviceSatMode");
     CHECK_ERROR(dist_device_set_stack_limit(device, DIST_STACK_WARP, 1), DIST_UNSUPPORTED, "rtDeviceSetLimit");
     CHECK_OK(device.sync(stream));
 
@@ -122,7 +122,7 @@ CASE(a_missing_function_fails_only_the_call_that_needs_it) {
     const DistDeviceFailureFn listen = [](void *, const DistDeviceFault *fault, uint32_t task, uint32_t id) {
         heard[0] = task, heard[1] = id, heard[2] = fault->fault_class;
     };
-    CHECK_OK(dist_device_set_failure_callback(device, listen, nullptr));
+    CHECK_OK(dist_device_set_failure_hook(device, listen, nullptr));
     uint32_t info[] = {4, 5, 6, 0, 0x07150027};
     fake.on_failure(info);
     CHECK(heard[0] == 4 && heard[1] == 5 && heard[2] == DIST_FAULT_TRAP);
@@ -152,12 +152,12 @@ CASE(a_refusal_of_any_call_leaks_nothing) {
             fake.countdown = nth, fake.code = 507000;
             DistDevice *device;
             DistStatus status = try_open(directory_of(name).c_str(), &device);
-            if (status == DIST_OK) status = dist_device_clear(device, scratch().c_str(), DIST_CORE_UB, "x", 1);
+            if (status == DIST_OK) status = dist_device_clear_core(device, scratch().c_str(), DIST_CORE_UB, "x", 1);
             const DistDeviceFault fault = last_fault();
             const bool has_failed = fake.countdown <= 0;
             CHECK_STATUS(status, has_failed ? DIST_DEVICE_ERROR : DIST_OK);
             fake.countdown = 0;
-            CHECK_OK(dist_device_close(device));
+            CHECK_OK(dist_device_destroy(device));
             // What the runtime has refused to release is not offered again.
             const auto is = [&](const char *call) { return has_failed && !std::strcmp(fault.call, call); };
             CHECK_EQ(fake.live, is("rtFree") || is("rtDevBinaryUnRegister") || is("rtDestroyLaunchArgs"));
@@ -171,7 +171,7 @@ CASE(a_simulator_only_warms_up_and_may_skip_its_teardown) {
     kernel_files("warmup");
     fake.calls[0] = 0;
     CHECK_OK(dist_device_warm_up(device, scratch().c_str()));
-    CHECK_ERROR(dist_device_clear(device, scratch().c_str(), DIST_CORE_L1, "x", 1), DIST_UNSUPPORTED, "simulator");
+    CHECK_ERROR(dist_device_clear_core(device, scratch().c_str(), DIST_CORE_L1, "x", 1), DIST_UNSUPPORTED, "simulator");
     device.close();
     check_calls(fake, "rtStreamCreate rtDevBinaryRegister rtFunctionRegister rtKernelLaunchWithFlagV2 rtStreamSynchronize "
                       "rtDevBinaryUnRegister rtStreamDestroy ");

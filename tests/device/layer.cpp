@@ -27,8 +27,8 @@ CASE(without_ascend_the_default_is_the_cpu_device) {
     DistDevice *device;
     CHECK_ERROR(try_open("ascend", &device), DIST_INVALID_ARGUMENT, "libruntime.so");
     CHECK_ERROR(try_open("simulator", &device), DIST_INVALID_ARGUMENT, "libruntime_camodel.so");
-    CHECK_OK(dist_device_open(nullptr, &device));
-    CHECK_OK(dist_device_close(device));
+    CHECK_OK(dist_device_create(nullptr, &device));
+    CHECK_OK(dist_device_destroy(device));
     CHECK(Device("").info().is_cpu);
 }
 
@@ -46,7 +46,7 @@ CASE(kernels_run_by_name_and_by_tiling_key) {
     CHECK_OK(dist_device_check_guards(device, nullptr, 0, nullptr));
     // One name can be loaded twice.
     CHECK(device.load("add") != add);
-    CHECK_OK(dist_device_unload_kernel(device, add));
+    CHECK_OK(dist_device_kernel_unload(device, add));
     CHECK_ERROR(device.launch(add), DIST_INVALID_ARGUMENT, "unloaded");
 
     const int64_t shapes[] = {3, 1, 2};
@@ -83,16 +83,16 @@ CASE(a_bad_description_names_its_file_and_key) {
     };
     kernel_files("add");
     for (const auto &[json, part] : mistakes) {
-        CHECK_ERROR(dist_device_load_kernel(device, write_file("add.json", json).c_str(), &kernel), DIST_INVALID_ARGUMENT, part);
+        CHECK_ERROR(dist_device_kernel_load(device, write_file("add.json", json).c_str(), &kernel), DIST_INVALID_ARGUMENT, part);
         CHECK_CONTAINS(dist_last_error(), "add.json");
     }
-    CHECK_STATUS(dist_device_load_kernel(device, write_file("add.json", std::string(100000, '[')).c_str(), &kernel), DIST_INVALID_ARGUMENT);
-    CHECK_ERROR(dist_device_load_kernel(device, scratch("v1.2").c_str(), &kernel), DIST_SYSTEM_ERROR, "v1.2.json");
-    CHECK_ERROR(dist_device_load_kernel(device, kernel_files("absent").c_str(), &kernel), DIST_DEVICE_ERROR, "no function \"absent\"");
+    CHECK_STATUS(dist_device_kernel_load(device, write_file("add.json", std::string(100000, '[')).c_str(), &kernel), DIST_INVALID_ARGUMENT);
+    CHECK_ERROR(dist_device_kernel_load(device, scratch("v1.2").c_str(), &kernel), DIST_SYSTEM_ERROR, "v1.2.json");
+    CHECK_ERROR(dist_device_kernel_load(device, kernel_files("absent").c_str(), &kernel), DIST_DEVICE_ERROR, "no function \"absent\"");
 
     const std::string image = read_file(KERNELS);
     const char *json = "\xef\xbb\xbf{\"kernelName\": \"nothing\", \"blockDim\": -1,\r\n\"workspace\": {\"size\": [64, \"-1\"]}}";
-    CHECK_OK(dist_device_register_kernel(device, image.data(), image.size(), json, &kernel));
+    CHECK_OK(dist_device_kernel_register(device, image.data(), image.size(), json, &kernel));
     auto info = blank<DistKernelInfo>();
     CHECK_OK(dist_device_kernel_info(device, kernel, &info));
     CHECK(!std::strcmp(info.name, "nothing") && info.block_dim == 0 && !info.is_mix && !info.has_tiling_keys);
@@ -168,8 +168,8 @@ CASE(a_failure_has_its_class_its_call_and_a_callback) {
         CHECK_ERROR(device.sync(), DIST_INVALID_ARGUMENT, "failure callback");
         heard = fault->fault_class;
     };
-    CHECK_OK(dist_device_set_failure_callback(device, listen, &heard));
-    CHECK_OK(dist_device_set_failure_callback(bystander, listen, nullptr));
+    CHECK_OK(dist_device_set_failure_hook(device, listen, &heard));
+    CHECK_OK(dist_device_set_failure_hook(bystander, listen, nullptr));
     const struct {
         const char *name, *more;
         DistFaultClass fault_class;
@@ -178,7 +178,7 @@ CASE(a_failure_has_its_class_its_call_and_a_callback) {
         CHECK_ERROR(device.run(device.load(name, more)), DIST_DEVICE_ERROR, "rtStreamSynchronize failed with ACL_ERROR_RT_");
         CHECK(last_fault().fault_class == fault_class && heard == fault_class);
     }
-    CHECK_OK(dist_device_set_failure_callback(device, nullptr, nullptr));
+    CHECK_OK(dist_device_set_failure_hook(device, nullptr, nullptr));
     CHECK_STATUS(device.run(device.load("trap")), DIST_DEVICE_ERROR);
     CHECK_EQ(heard, DIST_FAULT_VEC_ERROR);
 }
@@ -188,7 +188,7 @@ CASE(streams_time_out_and_are_destroyed_by_force) {
     auto launch = blank<DistLaunch>();
     CHECK_OK(dist_device_stream_create(device, 0, &launch.stream));
     CHECK_OK(device.launch(device.load("forever"), {}, launch));
-    CHECK_ERROR(dist_device_synchronize(device, launch.stream, 20), DIST_DEVICE_ERROR, "STREAM_SYNC_TIMEOUT");
+    CHECK_ERROR(dist_device_stream_synchronize(device, launch.stream, 20), DIST_DEVICE_ERROR, "STREAM_SYNC_TIMEOUT");
     CHECK_EQ(last_fault().fault_class, DIST_FAULT_TIMEOUT);
     CHECK_OK(dist_device_stream_destroy(device, launch.stream, true));
     CHECK_ERROR(device.sync(launch.stream), DIST_INVALID_ARGUMENT, "no live stream");
@@ -233,7 +233,7 @@ CASE(a_reset_releases_only_what_its_handle_has_made) {
     const pid_t child = fork();
     if (child == 0) {
         CHECK_ERROR(other.sync(), DIST_INVALID_ARGUMENT, "another process");
-        CHECK_STATUS(dist_device_close(other), DIST_INVALID_ARGUMENT);
+        CHECK_STATUS(dist_device_destroy(other), DIST_INVALID_ARGUMENT);
         const Device own;
         _exit(own.run(own.load("nothing")));
     }
@@ -248,9 +248,9 @@ CASE(utility_kernels_warm_up_and_clear) {
     CHECK_ERROR(dist_device_warm_up(device, scratch().c_str()), DIST_SYSTEM_ERROR, "warmup.json");
     for (const char *name : {"warmup", "clear_l1", "clear_ub", "test_clear_ub"}) kernel_files(name);
     CHECK_OK(dist_device_warm_up(device, scratch().c_str()));
-    CHECK_OK(dist_device_clear(device, scratch().c_str(), DIST_CORE_L1, "ab", 2));
-    CHECK_OK(dist_device_clear(device, scratch().c_str(), DIST_CORE_UB, "u", 1));
-    CHECK_ERROR(dist_device_clear(device, scratch().c_str(), DIST_CORE_UB, "abc", 3), DIST_INVALID_ARGUMENT, "3 bytes");
+    CHECK_OK(dist_device_clear_core(device, scratch().c_str(), DIST_CORE_L1, "ab", 2));
+    CHECK_OK(dist_device_clear_core(device, scratch().c_str(), DIST_CORE_UB, "u", 1));
+    CHECK_ERROR(dist_device_clear_core(device, scratch().c_str(), DIST_CORE_UB, "abc", 3), DIST_INVALID_ARGUMENT, "3 bytes");
     char found[65] = {};
     CHECK_OK(dist_device_peek_ub(device, scratch().c_str(), found));
     CHECK(found == std::string(64, 'u'));
@@ -262,7 +262,7 @@ CASE(settings_and_the_profiler_reach_the_device) {
     setenv("DISTWORKER_CPU_PROFILE", scratch("profile").c_str(), 1);
     const Device device;
     CHECK_ERROR(dist_device_set_stack_limit(Device("cpu", "Ascend910B"), DIST_STACK_WARP, 1), DIST_UNSUPPORTED, "Ascend950");
-    CHECK_OK(dist_device_set_saturation(device, DIST_INF_NAN));
+    CHECK_OK(dist_device_set_saturation(device, DIST_SATURATION_INF_NAN));
     CHECK_OK(dist_device_set_stack_limit(device, DIST_STACK_DIVERGENCE, 4096));
     CHECK_ERROR(dist_device_profiler_stop(device), DIST_INVALID_ARGUMENT, "not been started");
     CHECK_OK(dist_device_profiler_start(device));
@@ -301,7 +301,7 @@ CASE(codes_are_decoded) {
     };
     for (const auto &[code, name, fault_class] : codes) {
         auto fault = blank<DistDeviceFault>();
-        CHECK_OK(dist_device_decode(code, &fault));
+        CHECK_OK(dist_device_decode_fault(code, &fault));
         CHECK(fault.code == code && !std::strcmp(fault.name, name) && fault.fault_class == fault_class);
     }
 }

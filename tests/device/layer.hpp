@@ -15,7 +15,7 @@ template <class T> T blank() {
 
 inline DistStatus try_open(const char *runtime, DistDevice **out, const char *soc = nullptr, uint32_t flags = 0, int32_t id = 0) {
     const DistDeviceConfig config{sizeof config, runtime, id, flags, soc};
-    return dist_device_open(&config, out);
+    return dist_device_create(&config, out);
 }
 
 inline DistDeviceFault last_fault() {
@@ -44,7 +44,7 @@ struct Device {
     }
     Device(const Device &) = delete;
     ~Device() { close(); }
-    void close() { CHECK_OK(dist_device_close(handle)), handle = nullptr; }
+    void close() { CHECK_OK(dist_device_destroy(handle)), handle = nullptr; }
     operator DistDevice *() const { return handle; }
 
     DistDeviceInfo info() const {
@@ -54,7 +54,7 @@ struct Device {
     }
 
     char *alloc(size_t bytes, const char *guarded_as = nullptr) const {
-        const DistBufferOptions options{sizeof options, guarded_as, guarded_as ? uint32_t(DIST_BUFFER_GUARDED) : 0, 0};
+        const DistBufferConfig options{sizeof options, guarded_as, guarded_as ? uint32_t(DIST_BUFFER_GUARDED) : 0, 0};
         void *address;
         CHECK_OK(dist_device_alloc(handle, bytes, &options, &address));
         return static_cast<char *>(address);
@@ -80,7 +80,7 @@ struct Device {
 
     DistKernelId load(const std::string &name, const std::string &more = "") const {
         DistKernelId kernel;
-        CHECK_OK(dist_device_load_kernel(handle, kernel_files(name, more).c_str(), &kernel));
+        CHECK_OK(dist_device_kernel_load(handle, kernel_files(name, more).c_str(), &kernel));
         return kernel;
     }
 
@@ -89,7 +89,7 @@ struct Device {
         return dist_device_launch(handle, &rest);
     }
 
-    DistStatus sync(void *stream = nullptr) const { return dist_device_synchronize(handle, stream, 0); }
+    DistStatus sync(void *stream = nullptr) const { return dist_device_stream_synchronize(handle, stream, 0); }
 
     DistStatus run(DistKernelId kernel, std::initializer_list<DistLaunchArg> args = {}, const DistLaunch &rest = blank<DistLaunch>()) const {
         CHECK_OK(launch(kernel, args, rest));

@@ -23,7 +23,7 @@ struct Fixture {
     Fixture() {
         auto choice = sized<DistDeviceConfig>();
         choice.runtime = FAKE, choice.flags = DIST_DEVICE_ATTACH;
-        CHECK_OK(dist_device_open(&choice, &device));
+        CHECK_OK(dist_device_create(&choice, &device));
         config.model = reinterpret_cast<void *>(50), config.priority = 7, config.store = this;
         config.streams = reinterpret_cast<void **>(streams), config.num_streams = 2;
         config.load = [](void *store, const DistHcclLoad *load) {
@@ -32,7 +32,7 @@ struct Fixture {
             return static_cast<Fixture *>(store)->loads.push_back(given), static_cast<Fixture *>(store)->verdict;
         };
     }
-    ~Fixture() { CHECK_EQ(live, 0), dist_device_close(device); }
+    ~Fixture() { CHECK_EQ(live, 0), dist_device_destroy(device); }
 
     DistStatus distribute(DistHcclTask *&task) { return dist_hccl_task_distribute(device, &config, &task); }
     DistHcclTask *with_streams(int count) {

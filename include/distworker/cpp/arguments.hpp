@@ -21,7 +21,7 @@
 #include "views.hpp"
 
 namespace distworker {
-inline namespace v1 {
+inline namespace DIST_CPP_VERSION {
 
 /// An argument that its task receives as a `View`.
 template <class View>
@@ -187,7 +187,7 @@ template <class T>
   return {arg, &target};
 }
 
-}  // namespace v1
+}  // namespace DIST_CPP_VERSION
 }  // namespace distworker
 
 #endif

@@ -16,7 +16,7 @@
 #include "invoke.hpp"
 
 namespace distworker {
-inline namespace v1 {
+inline namespace DIST_CPP_VERSION {
 namespace detail {
 
 inline std::int32_t trampoline(const DistCall* call) noexcept {
@@ -61,7 +61,7 @@ std::int32_t start_registered(const DistCall* call) noexcept {
 }
 
 }  // namespace detail
-}  // namespace v1
+}  // namespace DIST_CPP_VERSION
 }  // namespace distworker
 
 #endif

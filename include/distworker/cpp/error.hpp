@@ -8,10 +8,14 @@
 
 #include "../distworker.h"
 
-// The inline namespace changes with the layout of these types, so that code compiled against two
-// versions of the wrapper can share a process.
+// These types hold structs of the C API, which grow. So each minor version has an inline namespace
+// of its own, and code compiled against two versions can share a process.
+#define DIST_CPP_VERSION DIST_CPP_EXPAND_(DIST_VERSION_MAJOR, DIST_VERSION_MINOR)
+#define DIST_CPP_EXPAND_(major, minor) DIST_CPP_JOIN_(major, minor)
+#define DIST_CPP_JOIN_(major, minor) v##major##_##minor
+
 namespace distworker {
-inline namespace v1 {
+inline namespace DIST_CPP_VERSION {
 
 /// A status other than `DIST_OK`, with its cause in `what()`.
 class Error : public std::runtime_error {
@@ -35,7 +39,7 @@ inline void require(bool condition, const char* message) {
 }
 
 }  // namespace detail
-}  // namespace v1
+}  // namespace DIST_CPP_VERSION
 }  // namespace distworker
 
 #endif

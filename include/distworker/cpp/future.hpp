@@ -19,7 +19,7 @@
 #include "invoke.hpp"
 
 namespace distworker {
-inline namespace v1 {
+inline namespace DIST_CPP_VERSION {
 namespace detail {
 
 struct Nothing {};
@@ -227,7 +227,7 @@ struct Returning {
 };
 
 }  // namespace detail
-}  // namespace v1
+}  // namespace DIST_CPP_VERSION
 }  // namespace distworker
 
 #endif

@@ -14,7 +14,7 @@
 #include "options.hpp"
 
 namespace distworker {
-inline namespace v1 {
+inline namespace DIST_CPP_VERSION {
 
 class Graph;
 class Worker;
@@ -98,7 +98,7 @@ class Graph {
   std::unique_ptr<DistGraph, Destroy> graph_;
 };
 
-}  // namespace v1
+}  // namespace DIST_CPP_VERSION
 }  // namespace distworker
 
 #endif

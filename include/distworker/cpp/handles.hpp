@@ -13,7 +13,7 @@
 #include "views.hpp"
 
 namespace distworker {
-inline namespace v1 {
+inline namespace DIST_CPP_VERSION {
 
 class Worker;
 
@@ -111,7 +111,7 @@ class Event {
   TaskId id_ = 0;
 };
 
-}  // namespace v1
+}  // namespace DIST_CPP_VERSION
 }  // namespace distworker
 
 #endif

@@ -20,7 +20,7 @@
 #include "arguments.hpp"
 
 namespace distworker {
-inline namespace v1 {
+inline namespace DIST_CPP_VERSION {
 
 /// Where a task is running. A task that wants it takes a `const Call&` before its arguments.
 class Call {
@@ -352,7 +352,7 @@ std::int32_t invoke(const DistCall* call, F function) noexcept {
   return detail::run(call, function, detail::params_of<F>());
 }
 
-}  // namespace v1
+}  // namespace DIST_CPP_VERSION
 }  // namespace distworker
 
 #endif

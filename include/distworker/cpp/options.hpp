@@ -19,7 +19,7 @@
 #include "error.hpp"
 
 namespace distworker {
-inline namespace v1 {
+inline namespace DIST_CPP_VERSION {
 
 /// Names a task, an event or a launch.
 using TaskId = DistTaskId;
@@ -208,7 +208,7 @@ inline Options on_thread() noexcept { return Options(DIST_WORKER_THREAD); }
 inline Options on_sub() noexcept { return Options(DIST_WORKER_SUB); }
 inline Options on_chip() noexcept { return Options(DIST_WORKER_CHIP); }
 
-}  // namespace v1
+}  // namespace DIST_CPP_VERSION
 }  // namespace distworker
 
 #endif

@@ -13,7 +13,7 @@
 #include "error.hpp"
 
 namespace distworker {
-inline namespace v1 {
+inline namespace DIST_CPP_VERSION {
 
 /// Contiguous elements. From C++20 on it converts to `std::span`.
 template <class T>
@@ -77,7 +77,7 @@ class Tile {
   std::size_t rows_ = 0, cols_ = 0, stride_ = 0;
 };
 
-}  // namespace v1
+}  // namespace DIST_CPP_VERSION
 }  // namespace distworker
 
 #if __cplusplus >= 202002L

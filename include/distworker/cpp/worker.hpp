@@ -21,7 +21,7 @@
 #include "handles.hpp"
 
 namespace distworker {
-inline namespace v1 {
+inline namespace DIST_CPP_VERSION {
 
 /// A registered function with the parameters `P`, such as `Callable<Span<double>, double>`.
 template <class... P>
@@ -512,7 +512,7 @@ class Scope {
   detail::Link link_;
 };
 
-}  // namespace v1
+}  // namespace DIST_CPP_VERSION
 }  // namespace distworker
 
 #endif

@@ -35,7 +35,7 @@ class GeHcclTask : public ge::model_runner::Task {
 
     ~GeHcclTask() override {
         if (dist_hccl_task_destroy(task_) != DIST_OK) fail(dist_last_error());
-        if (device_) dist_device_close(device_);
+        if (device_) dist_device_destroy(device_);
     }
 
     /// After a failure, `error` has the reason, which is also in GraphEngine's log.
@@ -47,7 +47,7 @@ class GeHcclTask : public ge::model_runner::Task {
         device.runtime = "ascend";
         device.device_id = device_id_;
         device.flags = DIST_DEVICE_ATTACH;
-        if (!device_ && dist_device_open(&device, &device_) != DIST_OK) return fail(dist_last_error());
+        if (!device_ && dist_device_create(&device, &device_) != DIST_OK) return fail(dist_last_error());
 
         DistHcclTaskConfig config = {};
         config.size = sizeof config;

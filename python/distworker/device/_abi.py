@@ -57,7 +57,7 @@ Info = _sized(
     "Info", path=c_char_p, soc=c_char_p, generation=c_uint32, is_cpu=c_bool, is_simulator=c_bool
 )
 Fault = _sized("Fault", code=c_uint32, fault_class=c_uint32, name=c_char_p, call=c_char_p)
-BufferOptions = _sized("BufferOptions", name=c_char_p, flags=c_uint32, memory_type=c_uint32)
+BufferConfig = _sized("BufferConfig", name=c_char_p, flags=c_uint32, memory_type=c_uint32)
 Overrun = _struct("Overrun", address=c_size_t, bytes=c_size_t, excess=c_size_t)
 KernelInfo = _sized(
     "KernelInfo",
@@ -69,7 +69,7 @@ KernelInfo = _sized(
     is_mix=c_bool,
     has_tiling_keys=c_bool,
 )
-Tensor = _struct("Tensor", address=c_size_t, shape=ctypes.POINTER(ctypes.c_int64), rank=c_size_t)
+Tensor = _struct("Tensor", address=c_size_t, shape=ctypes.POINTER(ctypes.c_int64), ndims=c_size_t)
 LaunchArg = _struct(
     "LaunchArg", value=c_uint64, tensors=ctypes.POINTER(Tensor), num_tensors=c_size_t
 )

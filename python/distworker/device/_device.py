@@ -77,7 +77,7 @@ class _Handle:
             if self._calls or not self.is_closed:
                 return
             address, self._address = self._address, 0
-        _abi.call("device_close", address)
+        _abi.call("device_destroy", address)
 
 
 class Stream:
@@ -102,7 +102,7 @@ class Stream:
             span = min(end - time.monotonic(), longest)
             ms = 0 if span > 2e6 else max(1, math.ceil(span * 1000))
             try:
-                return self.device._call("synchronize", self.handle, ms)
+                return self.device._call("stream_synchronize", self.handle, ms)
             except DeviceError as error:
                 if error.code != _STREAM_SYNC_TIMEOUT or span != longest or span == math.inf:
                     raise
@@ -169,7 +169,7 @@ class Device:
             soc=_abi.text(soc),
         )
         address, info = ctypes.c_size_t(), _abi.Info()
-        _abi.call("device_open", ctypes.byref(config), ctypes.byref(address))
+        _abi.call("device_create", ctypes.byref(config), ctypes.byref(address))
         self._handle = _Handle(address.value)
         self._call = self._handle.call
         self._buffers: dict[int, Buffer] = {}
@@ -227,7 +227,7 @@ class Device:
     @staticmethod
     def _options(name: str, guarded: bool, memory_type: int = 0) -> Any:
         kind = _abi.number("memory_type", memory_type)
-        options = _abi.BufferOptions(name=_abi.text(name), flags=bool(guarded), memory_type=kind)
+        options = _abi.BufferConfig(name=_abi.text(name), flags=bool(guarded), memory_type=kind)
         return ctypes.byref(options)
 
     def alloc(
@@ -283,12 +283,12 @@ class Device:
 
     def load(self, path: AnyPath) -> Kernel:
         """The kernel of `NAME.o` and `NAME.json`. `path` is either of them, or `NAME`."""
-        return Kernel(self, self._make("load_kernel", _abi.text(path)))
+        return Kernel(self, self._make("kernel_load", _abi.text(path)))
 
     def register(self, binary: bytes, description: dict[str, Any]) -> Kernel:
         """The same with the contents of the two files."""
         image, json = bytes(memoryview(binary)), dumps(description).encode()
-        return Kernel(self, self._make("register_kernel", image, len(image), json))
+        return Kernel(self, self._make("kernel_register", image, len(image), json))
 
     def warm_up(self, directory: AnyPath) -> None:
         """Runs the kernel `warmup` of `directory`, and waits for it."""
@@ -299,7 +299,7 @@ class Device:
         if buffer not in ("l1", "ub"):
             raise ValueError(f"`buffer` is {buffer!r}; it must be 'l1' or 'ub'")
         data = flatten(value)[0].tobytes()
-        self._call("clear", _abi.text(directory), buffer == "ub", data, len(data))
+        self._call("clear_core", _abi.text(directory), buffer == "ub", data, len(data))
 
     def peek_ub(self, directory: AnyPath) -> bytes:
         """The 64 bytes that the kernel `test_clear_ub` finds in the unified buffer."""
@@ -343,5 +343,5 @@ class Device:
             raise TypeError("`callback` must be callable")
         function = None if callback is None else _abi.FailureFn(tell)
         self._handle.callbacks.append(function)
-        self._call("set_failure_callback", function, None)
+        self._call("set_failure_hook", function, None)
         del self._handle.callbacks[: self._handle.callbacks.index(function)]

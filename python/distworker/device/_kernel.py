@@ -99,7 +99,7 @@ class Kernel:
 
     def unload(self) -> None:
         """Synchronise the streams that run it first."""
-        self.device._call("unload_kernel", self._id)
+        self.device._call("kernel_unload", self._id)
 
     def __enter__(self) -> Self:
         return self

@@ -33,7 +33,7 @@ class KernelTask:
         texts = {"path": Path(path), "runtime": runtime, "soc": soc}
         self._texts = {key: _abi.text(value) for key, value in texts.items()}
         # The worker has registered the function before its start, so this is only a new name.
-        name, function = _abi.text(Path(path).name), _abi.library().dist_device_run_task
+        name, function = _abi.text(Path(path).name), _abi.library().dist_kernel_task_run
         number = ctypes.c_int32()
         _abi.call("worker_register", worker._handle, name, function, None, ctypes.byref(number))
         self._function = NativeFunction(worker, number.value)
@@ -60,6 +60,6 @@ class KernelTask:
             **self._texts,
         )
         room, size = ctypes.create_string_buffer(_MAX_PARAMS_BYTES), ctypes.c_size_t()
-        _abi.call("device_pack_task", ctypes.byref(task), room, len(room), ctypes.byref(size))
+        _abi.call("kernel_task_pack", ctypes.byref(task), room, len(room), ctypes.byref(size))
         params = ctypes.string_at(room, size.value)
         return self._worker.submit(self._function, *args, params, on="chip", **options)

@@ -59,8 +59,8 @@ pub struct DistHcclTaskConfig {
 
 /// Chooses the task's stream, gets its secondary streams and its workspace, and calls `load` once.
 /// `*task` must be NULL, so that no task is distributed twice, and stays so after a failure, which
-/// leaves nothing behind. The caller ends it with `dist_hccl_task_destroy` before it closes or resets
-/// `device`, which is usually attached.
+/// leaves nothing behind. The caller ends it with `dist_hccl_task_destroy` before it destroys or
+/// resets `device`, which is usually attached.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`; `DIST_DEVICE_ERROR`; `DIST_TASK_FAILED` if `load` fails.
 #[unsafe(no_mangle)]

@@ -22,7 +22,7 @@ use crate::{Call, Result};
 /// Errors: `DIST_SYSTEM_ERROR` if one cannot be read; `DIST_INVALID_ARGUMENT`, with the file and the
 /// key, for a bad description.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_load_kernel(
+pub unsafe extern "C" fn dist_device_kernel_load(
     device: *mut Device,
     file: *const c_char,
     out: *mut DistKernelId,
@@ -39,7 +39,7 @@ pub unsafe extern "C" fn dist_device_load_kernel(
 
 /// The same with the contents of the two files, which are copied.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_register_kernel(
+pub unsafe extern "C" fn dist_device_kernel_register(
     device: *mut Device,
     binary: *const c_void,
     bytes: usize,
@@ -80,7 +80,7 @@ pub unsafe extern "C" fn dist_device_kernel_info(
 
 /// Unloads a kernel: synchronise the streams that run it first.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_unload_kernel(
+pub unsafe extern "C" fn dist_device_kernel_unload(
     device: *mut Device,
     kernel: DistKernelId,
 ) -> DistStatus {
@@ -96,7 +96,7 @@ unsafe fn slots<'a>(args: *const DistLaunchArg, count: usize, name: &str) -> Res
     // SAFETY: by the contract.
     unsafe {
         let tensor = |from: &DistDeviceTensor| {
-            let shape = array(from.shape, from.rank, MAX_LAUNCH_BYTES / 8, "shape")?;
+            let shape = array(from.shape, from.ndims, MAX_LAUNCH_BYTES / 8, "shape")?;
             Ok(Tensor { address: from.address.addr(), shape })
         };
         let slot = |from: &DistLaunchArg| {
@@ -112,7 +112,7 @@ unsafe fn slots<'a>(args: *const DistLaunchArg, count: usize, name: &str) -> Res
 }
 
 /// Adds a kernel to a stream, by its name or, if it has a `kernelList`, by its tiling key. It does
-/// not wait: the kernel's own failure comes from `dist_device_synchronize`.
+/// not wait: the kernel's own failure comes from `dist_device_stream_synchronize`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_device_launch(
     device: *mut Device,
@@ -159,7 +159,7 @@ pub unsafe extern "C" fn dist_device_warm_up(
 ///
 /// Errors: `DIST_UNSUPPORTED` on a simulator.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_clear(
+pub unsafe extern "C" fn dist_device_clear_core(
     device: *mut Device,
     directory: *const c_char,
     buffer: u32,
@@ -200,12 +200,12 @@ pub unsafe extern "C" fn dist_device_peek_ub(
     }
 }
 
-/// Writes the `params` of a task that runs `dist_device_run_task` to the caller's `params`, and their
+/// Writes the `params` of a task that runs `dist_kernel_task_run` to the caller's `params`, and their
 /// size to `*bytes`. `DIST_MAX_PARAMS_BYTES` is always room enough. They hold no pointer.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, also if they do not fit `capacity`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_pack_task(
+pub unsafe extern "C" fn dist_kernel_task_pack(
     task: *const DistKernelTask,
     params: *mut c_void,
     capacity: usize,
@@ -239,14 +239,14 @@ pub unsafe extern "C" fn dist_device_pack_task(
 }
 
 /// A `DistTaskFn` for chip tasks, which runs a kernel on the chip's device. Register it, under any
-/// names, and submit it with `params` from `dist_device_pack_task`.
+/// names, and submit it with `params` from `dist_kernel_task_pack`.
 ///
 /// The kernel gets the task's arguments, then its workspaces of known size, then its tiling data.
 /// Each argument is uploaded or downloaded as its access says; a tile becomes dense. One with
 /// `DIST_ARG_NO_COPY` is passed as it is: a device address or, with 0 bytes, any value. An overrun of
 /// an output or a workspace fails the task, as a fault of the device does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_run_task(call: *const Call) -> i32 {
+pub unsafe extern "C" fn dist_kernel_task_run(call: *const Call) -> i32 {
     // SAFETY: the engine passes a live call.
     let Some(call) = (unsafe { call.as_ref() }) else { return 1 };
     let cause = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| task::run(call))) {

@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::super::boundary::{array, checked_array, optional_text, output, path, text, with_sized};
 use super::super::types::DistStatus;
-use super::types::{DistBufferOptions, DistOverrun};
+use super::types::{DistBufferConfig, DistOverrun};
 use super::{make, on};
 use crate::Result;
 use crate::device::{Device, Overrun, Placing};
@@ -13,17 +13,17 @@ use crate::error::ensure;
 use crate::limits::MAX_ARG_BYTES;
 
 /// # Safety
-/// `options` and its name are null or live.
+/// `config` and its name are null or live.
 unsafe fn with_placing<R>(
-    options: *const DistBufferOptions,
+    config: *const DistBufferConfig,
     body: impl FnOnce(Placing<'_>) -> Result<R>,
 ) -> Result<R> {
-    if options.is_null() {
+    if config.is_null() {
         return body(Placing::default());
     }
     // SAFETY: by the contract.
     unsafe {
-        with_sized(options, "options", |from| {
+        with_sized(config, "config", |from| {
             ensure!(from.flags < 2, "`flags` is {:#x}, which has an unknown bit", from.flags);
             let name = &optional_text(from.name).unwrap_or_default().to_string_lossy();
             body(Placing { name, is_guarded: from.flags != 0, memory_type: from.memory_type })
@@ -32,16 +32,16 @@ unsafe fn with_placing<R>(
 }
 
 /// Allocates device memory, aligned to 512, and fills the padding behind it, which reaches 32 bytes
-/// past the next multiple of 32. `options` may be NULL. `*out` is NULL after a failure.
+/// past the next multiple of 32. `config` may be NULL. `*out` is NULL after a failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_device_alloc(
     device: *mut Device,
     bytes: usize,
-    options: *const DistBufferOptions,
+    config: *const DistBufferConfig,
     out: *mut *mut c_void,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    unsafe { make(device, out, |device| with_placing(options, |how| device.alloc(bytes, how))) }
+    unsafe { make(device, out, |device| with_placing(config, |how| device.alloc(bytes, how))) }
 }
 
 /// The same, with a copy of `data`.
@@ -50,14 +50,14 @@ pub unsafe extern "C" fn dist_device_upload(
     device: *mut Device,
     data: *const c_void,
     bytes: usize,
-    options: *const DistBufferOptions,
+    config: *const DistBufferConfig,
     out: *mut *mut c_void,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
     unsafe {
         make(device, out, |device| {
             let data = array(data.cast(), bytes, MAX_ARG_BYTES, "data")?;
-            with_placing(options, |how| device.upload(data, how))
+            with_placing(config, |how| device.upload(data, how))
         })
     }
 }
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn dist_device_upload(
 pub unsafe extern "C" fn dist_device_upload_file(
     device: *mut Device,
     file: *const c_char,
-    options: *const DistBufferOptions,
+    config: *const DistBufferConfig,
     out: *mut *mut c_void,
     bytes: *mut usize,
 ) -> DistStatus {
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn dist_device_upload_file(
         make(device, out, |device| {
             let (bytes, file) = (output(bytes, "bytes", 0)?, path(text(file, "file")?));
             let address;
-            (address, *bytes) = with_placing(options, |how| device.upload_file(file, how))?;
+            (address, *bytes) = with_placing(config, |how| device.upload_file(file, how))?;
             Ok(address)
         })
     }

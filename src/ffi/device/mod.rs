@@ -65,7 +65,7 @@ fn describe(fault: Option<Fault>) -> DistDeviceFault {
 
 /// Opens a device through a `libruntime.so`, which stays loaded, and makes a context on it. `config`
 /// may be NULL for the defaults, and is not kept. The caller owns `*out`, which is NULL after a
-/// failure, and ends it with `dist_device_close`.
+/// failure, and ends it with `dist_device_destroy`.
 ///
 /// Every `dist_device_` call makes the device's context the calling thread's. Each gives
 /// `DIST_DEVICE_ERROR` for what the runtime refuses, `DIST_UNSUPPORTED` if it needs a function that
@@ -73,7 +73,7 @@ fn describe(fault: Option<Fault>) -> DistDeviceFault {
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, with the loader's words, if there is no such runtime.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_open(
+pub unsafe extern "C" fn dist_device_create(
     config: *const DistDeviceConfig,
     out: *mut *mut Device,
 ) -> DistStatus {
@@ -110,10 +110,10 @@ pub unsafe extern "C" fn dist_device_reset(device: *mut Device) -> DistStatus {
     unsafe { on(device, Device::reset) }
 }
 
-/// The same, and ends the handle even if the runtime refuses a step. NULL is ignored. In a forked
-/// process or a failure callback it is refused, and does nothing.
+/// Like `dist_device_reset`, but ends the handle, even if the runtime refuses a step. NULL is ignored.
+/// In a forked process or a failure hook it is refused, and does nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_close(device: *mut Device) -> DistStatus {
+pub unsafe extern "C" fn dist_device_destroy(device: *mut Device) -> DistStatus {
     if device.is_null() {
         return DistStatus::DIST_OK;
     }
@@ -154,25 +154,28 @@ pub unsafe extern "C" fn dist_device_last_fault(fault: *mut DistDeviceFault) -> 
 
 /// The same for any `code` of the runtime's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_decode(code: u32, fault: *mut DistDeviceFault) -> DistStatus {
+pub unsafe extern "C" fn dist_device_decode_fault(
+    code: u32,
+    fault: *mut DistDeviceFault,
+) -> DistStatus {
     let decoded = describe((code != 0).then_some(Fault { code, call: c"" }));
     // SAFETY: the caller passes null or a live pointer.
     guard(|| unsafe { fill_sized(fault, "fault", |to| *to = decoded) })
 }
 
-/// Has `callback` told of each task that fails on the device. After NULL, the former one is neither
+/// Has `hook` told of each task that fails on the device. After NULL, the former one is neither
 /// running nor called again. It takes the place of any callback set directly with the runtime.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_set_failure_callback(
+pub unsafe extern "C" fn dist_device_set_failure_hook(
     device: *mut Device,
-    callback: DistDeviceFailureFn,
+    hook: DistDeviceFailureFn,
     user: *mut c_void,
 ) -> DistStatus {
     let user = user.expose_provenance();
-    let listener = callback.map(|callback| -> Listener {
+    let listener = hook.map(|hook| -> Listener {
         // SAFETY: the caller vouches for the pair.
         Box::new(move |fault, task, stream| unsafe {
-            callback(user as *mut _, &describe(Some(fault)), task, stream)
+            hook(user as *mut _, &describe(Some(fault)), task, stream)
         })
     });
     // SAFETY: the caller passes null or a live device.
@@ -237,7 +240,7 @@ pub unsafe extern "C" fn dist_device_stream_destroy(
 /// Waits for a stream's tasks, without limit if `timeout_ms` is 0, and gives the failure of any.
 /// Running out of time is a fault of the class `DIST_FAULT_TIMEOUT`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_device_synchronize(
+pub unsafe extern "C" fn dist_device_stream_synchronize(
     device: *mut Device,
     stream: *mut c_void,
     timeout_ms: u64,

@@ -10,7 +10,7 @@ pub enum DistDeviceFlags {
     /// Someone else has selected the device and will reset it. Calls use the context that their
     /// thread has, and take streams that were made elsewhere.
     DIST_DEVICE_ATTACH = 1,
-    /// Closing makes no call of the runtime. For simulators that hang in theirs.
+    /// `dist_device_destroy` makes no call of the runtime. For simulators that hang in theirs.
     DIST_DEVICE_NO_TEARDOWN = 2,
 }
 
@@ -32,7 +32,7 @@ pub struct DistDeviceConfig {
     pub soc: *const c_char,
 }
 
-/// What a device has turned out to be. Its texts are valid until it is closed.
+/// What a device has turned out to be. Its texts are valid until it is destroyed.
 #[repr(C)]
 pub struct DistDeviceInfo {
     /// `sizeof(DistDeviceInfo)`, set by the caller.
@@ -64,7 +64,7 @@ pub enum DistFaultClass {
     DIST_FAULT_VEC_ERROR = 4,
     /// An AI core, or the wait for a stream, has run out of time.
     DIST_FAULT_TIMEOUT = 5,
-    /// The device no longer answers. All later calls on it fail at once, and it can only be closed.
+    /// The device no longer answers. All later calls on it fail at once, but `dist_device_destroy`.
     DIST_FAULT_LOST_HEARTBEAT = 6,
     /// Something was written past a guarded buffer.
     DIST_FAULT_OVERRUN = 7,
@@ -96,9 +96,9 @@ pub type DistDeviceFailureFn = Option<
 #[repr(C)]
 pub enum DistSaturation {
     /// The largest finite value.
-    DIST_SATURATE = 0,
+    DIST_SATURATION_CLAMP = 0,
     /// Infinity or NaN.
-    DIST_INF_NAN = 1,
+    DIST_SATURATION_INF_NAN = 1,
 }
 
 /// The stacks of an Ascend950's SIMT unit.
@@ -119,7 +119,7 @@ pub enum DistCoreBuffer {
     DIST_CORE_UB = 1,
 }
 
-/// Bits of `DistBufferOptions.flags`.
+/// Bits of `DistBufferConfig.flags`.
 #[repr(C)]
 pub enum DistBufferFlags {
     /// A guard follows the buffer, for `dist_device_check_guards`.
@@ -128,8 +128,8 @@ pub enum DistBufferFlags {
 
 /// How to allocate device memory. Zero in a field means its default.
 #[repr(C)]
-pub struct DistBufferOptions {
-    /// `sizeof(DistBufferOptions)`.
+pub struct DistBufferConfig {
+    /// `sizeof(DistBufferConfig)`.
     pub size: usize,
     /// What errors call the buffer. It is copied.
     pub name: *const c_char,
@@ -182,7 +182,7 @@ pub struct DistDeviceTensor {
     /// Its dimensions.
     pub shape: *const i64,
     /// The length of `shape`.
-    pub rank: usize,
+    pub ndims: usize,
 }
 
 /// One 8-byte argument of a kernel.
@@ -235,7 +235,7 @@ pub struct DistLaunch {
 pub struct DistKernelTask {
     /// `sizeof(DistKernelTask)`.
     pub size: usize,
-    /// As for `dist_device_load_kernel`.
+    /// As for `dist_device_kernel_load`.
     pub path: *const c_char,
     /// As in `DistDeviceConfig`.
     pub runtime: *const c_char,
