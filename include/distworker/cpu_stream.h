@@ -18,7 +18,8 @@
 typedef struct DistCpuRun DistCpuRun;
 
 /**
- * A host function to run as a task of a stream.
+ * A host function to run as a task of a stream. One from a newer header works if its new fields are
+ * zero.
  */
 typedef struct DistCpuTask {
   /**
@@ -57,11 +58,6 @@ extern "C" {
  * refused, with `ACL_ERROR_RT_PARAM_INVALID`, its `release` is called whatever the result.
  */
 int32_t dist_cpu_stream_enqueue(void *stream, const struct DistCpuTask *task);
-
-/**
- * Gives the device that `stream` is on. Returns 0 or an `ACL_ERROR_RT_` code.
- */
-int32_t dist_cpu_stream_device(void *stream, int32_t *device);
 
 /**
  * Returns 0 if `bytes` at `address` lie in one live allocation of the device, or if they are host

@@ -8,26 +8,6 @@ use crate::error::ensure;
 use crate::limits::{MAX_CHIP_CALLABLE_BYTES, MAX_CHIP_KERNELS, MAX_CHIP_TENSORS, MAX_TENSOR_DIMS};
 use crate::{ChipArgs, ChipCallable, ContinuousTensor, CoreCallable, DataType, Direction, Result};
 
-/// The type of the elements of a tensor or a collective.
-#[repr(C)]
-#[expect(non_camel_case_types, dead_code, reason = "they are for the header")]
-pub enum DistDataType {
-    DIST_FLOAT32 = 0,
-    DIST_FLOAT16 = 1,
-    DIST_INT32 = 2,
-    DIST_INT16 = 3,
-    DIST_INT8 = 4,
-    DIST_UINT8 = 5,
-    DIST_BFLOAT16 = 6,
-    DIST_INT64 = 7,
-    DIST_UINT64 = 8,
-    /// This and those after it are for collectives; a PTO tensor cannot have them.
-    DIST_UINT16 = 9,
-    DIST_UINT32 = 10,
-    DIST_FLOAT64 = 11,
-    DIST_INT128 = 12,
-}
-
 /// One entry of a PTO callable's signature. The numbers are not those of `DistAccess`.
 #[repr(C)]
 #[expect(non_camel_case_types, dead_code, reason = "they are for the header")]

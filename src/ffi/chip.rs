@@ -1,32 +1,17 @@
 //! PyPTO's payloads: on a worker's chips, on a chip alone, and through single-slot mailboxes.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::ptr;
 
 use super::boundary::{
     array, borrow, guard, guard_id, optional_text, output, path, text, with_sized, worker_type,
 };
 use super::tasks::with_task;
-use super::types::{DistStatus, DistTask, DistTaskId, DistWorkerConfig};
+use super::types::{DistPtoFiles, DistStatus, DistTask, DistTaskId, DistWorkerConfig};
 use super::worker::{make_worker, with_config};
 use crate::error::error;
 use crate::limits::MAX_WORKERS;
 use crate::{ChipProcess, Payload, PtoFiles, Result, SingleSlot, TaskFn, Worker};
-
-/// A PTO host runtime, file by file.
-#[repr(C)]
-pub struct DistPtoFiles {
-    /// `sizeof(DistPtoFiles)`.
-    pub size: usize,
-    /// `libhost_runtime.so`.
-    pub host: *const c_char,
-    /// `libaicpu_kernel.so`.
-    pub aicpu: *const c_char,
-    /// `libaicore_kernel.so`, or on hardware `aicore_kernel.o`.
-    pub aicore: *const c_char,
-    /// `libcpu_sim_context.so`; NULL on hardware.
-    pub sim_context: *const c_char,
-}
 
 /// One of PyPTO's single-slot mailboxes. It has one parent and one child, and both poll.
 #[repr(C)]

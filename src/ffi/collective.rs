@@ -1,9 +1,10 @@
 //! Communicators and their collectives.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 use std::ptr;
 
 use super::boundary::{array, borrow, guard, guard_id, millis, output, text, with_sized};
+use super::collective_types::{DistCollective, DistCommWait, DistTransfer};
 use super::library::log_panics;
 use super::tasks::with_task;
 use super::types::{DistStatus, DistTask, DistTaskId};
@@ -13,93 +14,6 @@ use crate::{
     Buffers, Call, Collective, Comm, Element, Op, Part, Pattern, Result, Shape, Task, Terms,
     Transfer, Worker,
 };
-
-/// Who gets what in a collective of N ranks. A *part* is `count` elements.
-#[repr(C)]
-#[expect(non_camel_case_types, dead_code, reason = "they are for the header")]
-pub enum DistPattern {
-    /// Each `recv` gets the reduction of every `send`.
-    DIST_ALL_REDUCE = 0,
-    /// Only the root's does.
-    DIST_REDUCE = 1,
-    /// `send` has N parts. Rank r gets the reduction of every part r.
-    DIST_REDUCE_SCATTER = 2,
-    /// Each `recv` gets the root's `send`.
-    DIST_BROADCAST = 3,
-    /// `recv` has N parts. Part r gets the `send` of rank r.
-    DIST_ALL_GATHER = 4,
-    /// The root's `send` has N parts. Rank r gets part r.
-    DIST_SCATTER = 5,
-    /// Both have N parts. Part r of rank s goes to part s of rank r.
-    DIST_ALL_TO_ALL = 6,
-    /// No rank returns before all have come.
-    DIST_BARRIER = 7,
-}
-
-/// How elements are combined: from rank 0 to the last, so that every rank gets the same bits at
-/// every size. Half types are accumulated in `float`, integers wrap, and NaN wins.
-#[repr(C)]
-#[expect(non_camel_case_types, dead_code, reason = "they are for the header")]
-pub enum DistReduceOp {
-    DIST_OP_SUM = 0,
-    DIST_OP_PRODUCT = 1,
-    DIST_OP_MAX = 2,
-    DIST_OP_MIN = 3,
-}
-
-/// One rank's call of a collective. Buffers need no alignment, and may overlap. One that the
-/// pattern does not use on this rank may be NULL.
-#[repr(C)]
-pub struct DistCollective {
-    /// `sizeof(DistCollective)`.
-    pub size: usize,
-    /// A `DistPattern`.
-    pub pattern: i32,
-    /// A `DistDataType`.
-    pub dtype: i32,
-    /// A `DistReduceOp`, if the pattern reduces.
-    pub op: i32,
-    /// A rank, if the pattern has a root.
-    pub root: u32,
-    /// The elements that one rank gives to one other.
-    pub count: u64,
-    /// What this rank gives.
-    pub send: *const c_void,
-    /// What it gets.
-    pub recv: *mut c_void,
-    /// For an uneven reduce-scatter or all-to-all: by rank, the parts of `send`.
-    pub send_parts: *const Part,
-    /// For an uneven all-gather or all-to-all: by rank, the parts of `recv`. They must not overlap.
-    pub recv_parts: *const Part,
-}
-
-/// When a rank gives up waiting for the others.
-#[repr(C)]
-pub struct DistCommWait {
-    /// `sizeof(DistCommWait)`.
-    pub size: usize,
-    /// For each wait. Default: `DISTWORKER_COLLECTIVE_TIMEOUT_MS` in the environment, or 600000.
-    pub timeout_ms: u64,
-    /// Asked every 20 ms while the rank sleeps. A group task's own request to stop always counts.
-    pub should_stop: Option<unsafe extern "C" fn(user: *mut c_void) -> bool>,
-    /// Passed to `should_stop`.
-    pub user: *mut c_void,
-}
-
-/// A message to or from one rank.
-#[repr(C)]
-pub struct DistTransfer {
-    /// The elements.
-    pub buffer: *mut c_void,
-    /// Their number.
-    pub count: u64,
-    /// A `DistDataType`.
-    pub dtype: i32,
-    /// The other rank.
-    pub peer: u32,
-    /// Whether this rank sends, or receives.
-    pub is_send: bool,
-}
 
 #[inline]
 fn numbered<T: Copy>(all: &[T], number: i32, field: &str, kind: &str) -> Result<T> {

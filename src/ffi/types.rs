@@ -1,4 +1,5 @@
 //! The structs and constants of the C API. Enums arrive from C as integers and are checked.
+//! `dropins/sys` compiles this file too, so it names nothing else of this crate than `Arg`.
 
 #![allow(non_camel_case_types, dead_code, reason = "C names, some used only from C")]
 
@@ -157,6 +158,21 @@ pub type DistLogFn =
 pub type DistTextFn =
     Option<unsafe extern "C" fn(user: *mut c_void, text: *const c_char, bytes: usize)>;
 
+/// A PTO host runtime, file by file.
+#[repr(C)]
+pub struct DistPtoFiles {
+    /// `sizeof(DistPtoFiles)`.
+    pub size: usize,
+    /// `libhost_runtime.so`.
+    pub host: *const c_char,
+    /// `libaicpu_kernel.so`.
+    pub aicpu: *const c_char,
+    /// `libaicore_kernel.so`, or on hardware `aicore_kernel.o`.
+    pub aicore: *const c_char,
+    /// `libcpu_sim_context.so`; NULL on hardware.
+    pub sim_context: *const c_char,
+}
+
 /// How to make a worker. Zero in a field means its default.
 #[repr(C)]
 pub struct DistWorkerConfig {
@@ -215,7 +231,7 @@ pub struct DistWorkerConfig {
     /// `DISTWORKER_PTO_ROOT` in the environment.
     pub pto_root: *const c_char,
     /// A PTO host runtime to use in place of the platform's.
-    pub pto_files: *const super::chip::DistPtoFiles,
+    pub pto_files: *const DistPtoFiles,
 }
 
 /// A task to submit. Zero in a field means its default. Nothing here is kept after the call.

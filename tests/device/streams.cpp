@@ -342,6 +342,18 @@ CASE(tasks_of_other_libraries_may_wait_for_each_other) {
     for (Guest &guest : guests) guest.releases.await(1), CHECK_EQ(guest.runs, 1);
 }
 
+CASE(a_task_from_a_newer_header_works_unless_it_uses_a_new_field) {
+    struct {
+        DistCpuTask known;
+        uint64_t added;
+    } task{{sizeof task, "newer", [](void *, const DistCpuRun *) { return 0; }, nullptr, nullptr}, 0};
+    RT(rtSetDevice(0)), RT(dist_cpu_stream_enqueue(nullptr, &task.known)), RT(sync(nullptr));
+    task.added = 1;
+    REFUSED(dist_cpu_stream_enqueue(nullptr, &task.known), PARAM_INVALID, "newer header");
+    task.known.size = 0;
+    REFUSED(dist_cpu_stream_enqueue(nullptr, &task.known), PARAM_INVALID, "size is 0");
+}
+
 CASE(a_task_of_another_library_fails_and_stops) {
     Guest failing, endless, dropped;
     rtStream_t stream = new_stream();
@@ -374,9 +386,6 @@ CASE(a_model_replays_and_stops_tasks_of_other_libraries) {
     };
     Model model, failing;
     rtStream_t stream = model.head();
-    int32_t device = -1;
-    RT(dist_cpu_stream_device(stream, &device));
-    CHECK_EQ(device, 0);
     RT(dist_cpu_check_memory(raw(cell), 8, false));
     REFUSED(dist_cpu_check_memory(raw(cell), 9, true), PARAM_INVALID, "past the end");
     launch(stream, "increment", {cell});

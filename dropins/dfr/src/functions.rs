@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use std::{mem, ptr};
 
 use rustc_hash::FxHashMap;
+use sys::limits::MAX_NAME_BYTES;
 
-use crate::engine::MAX_NAME_BYTES;
 use crate::openmp::{Module, OpenMp};
 use crate::runtime::{Runtime, lock};
 use crate::{fork, loans, task};

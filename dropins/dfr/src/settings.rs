@@ -3,7 +3,8 @@
 use std::env;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use crate::engine::MAX_THREADS;
+use sys::limits::MAX_WORKERS;
+
 use crate::report::warn;
 
 /// What is read each time the threads start.
@@ -25,10 +26,10 @@ fn variable(name: &str) -> Option<String> {
 
 fn count(name: &str, number: fn(&str) -> &str) -> Option<u32> {
     let value = variable(name)?;
-    let count = number(&value).trim().parse().ok().filter(|n| (1..=MAX_THREADS).contains(n));
+    let count = number(&value).trim().parse().ok().filter(|n| (1..=MAX_WORKERS).contains(n));
     if count.is_none() {
         warn(format_args!(
-            "{name} is {value:?}, not a number from 1 to {MAX_THREADS}; using the default"
+            "{name} is {value:?}, not a number from 1 to {MAX_WORKERS}; using the default"
         ));
     }
     count
@@ -53,7 +54,7 @@ impl Settings {
         switch("DFR_LAZY_KEY_TRANSFER");
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
-            cpus: cpus.min(MAX_THREADS as usize) as u32,
+            cpus: cpus.min(MAX_WORKERS as usize) as u32,
             task_threads: count("DFR_NUM_THREADS", |value| value),
             // The rest of the list is for nested regions.
             openmp_threads: count("OMP_NUM_THREADS", |list| list.split(',').next().unwrap_or(list)),

@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr, slice};
 
 use smallvec::SmallVec;
+use sys::limits::{MAX_AFTER, MAX_PARAMS_BYTES};
+use sys::{Call, DistTaskId};
 
 use crate::circuit::{Circuit, Phase};
 use crate::cores::Team;
-use crate::engine::{Call, MAX_AFTER, MAX_PARAMS_BYTES, TaskId};
 use crate::future::{Handle, Origin};
 use crate::openmp::OpenMp;
 use crate::report::{fatal, require};
@@ -63,7 +64,7 @@ pub(crate) unsafe fn create(
         let runtime = unsafe { &*runtime };
         let mut words = SmallVec::<[*mut c_void; 24]>::new();
         words.resize(JOB_WORDS + outputs.len(), ptr::null_mut());
-        let (mut after, mut depth) = (SmallVec::<[TaskId; 8]>::new(), 0);
+        let (mut after, mut depth) = (SmallVec::<[DistTaskId; 8]>::new(), 0);
         // Inputs first: a slot may be the variable that one of them came from.
         for input in inputs {
             // SAFETY: the caller has a reference, and the task takes its own.
@@ -149,8 +150,8 @@ pub(crate) unsafe extern "C" fn run(call: *const Call) -> i32 {
     // The runtime outlives its worker, and the phase its tasks.
     unsafe {
         let runtime = &*(*call).user.cast::<Runtime>();
-        let job = (*call).params.cast::<Job>().read();
-        let tail = (*call).params.cast::<Job>().add(1);
+        let params = (*call).params().as_ptr().cast::<Job>();
+        let (job, tail) = (params.read(), params.add(1));
         let boxed = (job.futures > MOST_INLINE).then(|| {
             Box::from_raw(ptr::slice_from_raw_parts_mut(*tail.cast::<*mut Handle>(), job.futures))
         });
@@ -191,7 +192,7 @@ pub(crate) unsafe extern "C" fn run(call: *const Call) -> i32 {
 }
 
 /// Waits for a task or an event. A task that does so lends its cores meanwhile.
-pub(crate) fn wait(runtime: &Runtime, id: TaskId) {
+pub(crate) fn wait(runtime: &Runtime, id: DistTaskId) {
     runtime.cores.end_burst();
     match running().and_then(|running| running.team) {
         Some(team) => runtime.cores.lend(&team, || runtime.worker.wait(id)),

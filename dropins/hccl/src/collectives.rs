@@ -3,8 +3,11 @@
 use std::ffi::c_void;
 use std::ptr;
 
+use sys::DistPattern::{self, *};
+use sys::limits::MAX_TRANSFERS;
+use sys::{DistCollective, DistTransfer, Part};
+
 use crate::communicator::Communicator;
-use crate::imports::{Collective, MAX_TRANSFERS, Part, Pattern, Transfer};
 use crate::result::{Result, ensure, read};
 use crate::task::{Element, Planned, Work, enqueue};
 
@@ -13,7 +16,7 @@ type Buffer = *mut c_void;
 
 /// A collective in HCCL's numbers.
 struct Call {
-    pattern: Pattern,
+    pattern: DistPattern,
     send: Buffer,
     recv: Buffer,
     count: u64,
@@ -25,7 +28,7 @@ struct Call {
 }
 
 impl Call {
-    fn new(pattern: Pattern, send: Buffer, recv: Buffer, count: u64, data_type: u32) -> Self {
+    fn new(pattern: DistPattern, send: Buffer, recv: Buffer, count: u64, data_type: u32) -> Self {
         Self { pattern, send, recv, count, data_type, op: None, root: 0, parts: Default::default() }
     }
 
@@ -33,14 +36,14 @@ impl Call {
     fn shares(&self, comm: &Communicator) -> [u32; 2] {
         let (size, at_root) = (comm.size, u32::from(comm.rank == self.root));
         match self.pattern {
-            Pattern::AllReduce => [1, 1],
-            Pattern::Reduce => [1, at_root],
-            Pattern::ReduceScatter => [size, 1],
-            Pattern::Broadcast => [at_root, 1],
-            Pattern::AllGather => [1, size],
-            Pattern::Scatter => [at_root * size, 1],
-            Pattern::AllToAll => [size, size],
-            Pattern::Barrier => [0, 0],
+            DIST_ALL_REDUCE => [1, 1],
+            DIST_REDUCE => [1, at_root],
+            DIST_REDUCE_SCATTER => [size, 1],
+            DIST_BROADCAST => [at_root, 1],
+            DIST_ALL_GATHER => [1, size],
+            DIST_SCATTER => [at_root * size, 1],
+            DIST_ALL_TO_ALL => [size, size],
+            DIST_BARRIER => [0, 0],
         }
     }
 
@@ -62,9 +65,8 @@ impl Call {
         ];
         let [send_parts, recv_parts] =
             parts.each_ref().map(|it| it.first().map_or(ptr::null(), |_| it.as_ptr()));
-        let (size, dtype, op) = (size_of::<Collective>(), element.dtype, op as i32);
-        let collective = Collective {
-            size,
+        let (pattern, dtype, op) = (pattern as i32, element.dtype, op as i32);
+        let collective = DistCollective {
             pattern,
             dtype,
             op,
@@ -74,6 +76,7 @@ impl Call {
             recv,
             send_parts,
             recv_parts,
+            ..Default::default()
         };
         Ok((Work::Collective(collective, parts), uses))
     }
@@ -91,7 +94,7 @@ unsafe fn parts(comm: &Communicator, counts: *const u64, offsets: *const u64) ->
 
 fn all_to_all(send: (Buffer, u32), recv: (Buffer, u32), count: u64) -> Result<Call> {
     ensure!(send.1 == recv.1, PARA, "`sendType` is {}, but `recvType` is {}", send.1, recv.1);
-    Ok(Call::new(Pattern::AllToAll, send.0, recv.0, count, send.1))
+    Ok(Call::new(DIST_ALL_TO_ALL, send.0, recv.0, count, send.1))
 }
 
 #[unsafe(no_mangle)]
@@ -105,8 +108,7 @@ pub unsafe extern "C" fn HcclAllReduce(
     stream: Stream,
 ) -> i32 {
     enqueue(c"HcclAllReduce", comm, stream, &|comm| {
-        Call { op: Some(op), ..Call::new(Pattern::AllReduce, send, recv, count, data_type) }
-            .plan(comm)
+        Call { op: Some(op), ..Call::new(DIST_ALL_REDUCE, send, recv, count, data_type) }.plan(comm)
     })
 }
 
@@ -122,7 +124,7 @@ pub unsafe extern "C" fn HcclReduce(
     stream: Stream,
 ) -> i32 {
     enqueue(c"HcclReduce", comm, stream, &|comm| {
-        Call { op: Some(op), root, ..Call::new(Pattern::Reduce, send, recv, count, data_type) }
+        Call { op: Some(op), root, ..Call::new(DIST_REDUCE, send, recv, count, data_type) }
             .plan(comm)
     })
 }
@@ -138,7 +140,7 @@ pub unsafe extern "C" fn HcclReduceScatter(
     stream: Stream,
 ) -> i32 {
     enqueue(c"HcclReduceScatter", comm, stream, &|comm| {
-        Call { op: Some(op), ..Call::new(Pattern::ReduceScatter, send, recv, count, data_type) }
+        Call { op: Some(op), ..Call::new(DIST_REDUCE_SCATTER, send, recv, count, data_type) }
             .plan(comm)
     })
 }
@@ -153,7 +155,7 @@ pub unsafe extern "C" fn HcclBroadcast(
     stream: Stream,
 ) -> i32 {
     enqueue(c"HcclBroadcast", comm, stream, &|comm| {
-        Call { root, ..Call::new(Pattern::Broadcast, buffer, buffer, count, data_type) }.plan(comm)
+        Call { root, ..Call::new(DIST_BROADCAST, buffer, buffer, count, data_type) }.plan(comm)
     })
 }
 
@@ -167,7 +169,7 @@ pub unsafe extern "C" fn HcclAllGather(
     stream: Stream,
 ) -> i32 {
     enqueue(c"HcclAllGather", comm, stream, &|comm| {
-        Call::new(Pattern::AllGather, send, recv, count, data_type).plan(comm)
+        Call::new(DIST_ALL_GATHER, send, recv, count, data_type).plan(comm)
     })
 }
 
@@ -182,7 +184,7 @@ pub unsafe extern "C" fn HcclScatter(
     stream: Stream,
 ) -> i32 {
     enqueue(c"HcclScatter", comm, stream, &|comm| {
-        Call { root, ..Call::new(Pattern::Scatter, send, recv, count, data_type) }.plan(comm)
+        Call { root, ..Call::new(DIST_SCATTER, send, recv, count, data_type) }.plan(comm)
     })
 }
 
@@ -211,7 +213,7 @@ pub unsafe extern "C" fn HcclAlltoAll(
 pub unsafe extern "C" fn HcclBarrier(comm: usize, stream: Stream) -> i32 {
     let none = ptr::null_mut();
     enqueue(c"HcclBarrier", comm, stream, &|comm| {
-        Call::new(Pattern::Barrier, none, none, 0, 0).plan(comm)
+        Call::new(DIST_BARRIER, none, none, 0, 0).plan(comm)
     })
 }
 
@@ -279,7 +281,7 @@ pub unsafe extern "C" fn HcclAllGatherV(
     enqueue(c"HcclAllGatherV", comm, stream, &|comm| {
         // SAFETY: the caller's arrays have an entry for each rank.
         let parts = [Vec::new(), unsafe { parts(comm, counts, offsets) }?];
-        Call { parts, ..Call::new(Pattern::AllGather, send, recv, count, data_type) }.plan(comm)
+        Call { parts, ..Call::new(DIST_ALL_GATHER, send, recv, count, data_type) }.plan(comm)
     })
 }
 
@@ -298,7 +300,7 @@ pub unsafe extern "C" fn HcclReduceScatterV(
     enqueue(c"HcclReduceScatterV", comm, stream, &|comm| {
         // SAFETY: the caller's arrays have an entry for each rank.
         let parts = [unsafe { parts(comm, counts, offsets) }?, Vec::new()];
-        let even = Call::new(Pattern::ReduceScatter, send, recv, count, data_type);
+        let even = Call::new(DIST_REDUCE_SCATTER, send, recv, count, data_type);
         Call { op: Some(op), parts, ..even }.plan(comm)
     })
 }
@@ -323,7 +325,7 @@ fn exchange(comm: &Communicator, items: &[Item]) -> Planned {
         ensure!(kind <= RECEIVE, PARA, "{kind} is no HcclSendRecvType");
         ensure!(peer < comm.size, PARA, "the peer is {peer}, but there are {} ranks", comm.size);
         let transfer =
-            Transfer { buffer, count, dtype: element.dtype, peer, is_send: kind == SEND };
+            DistTransfer { buffer, count, dtype: element.dtype, peer, is_send: kind == SEND };
         Ok((transfer, (buffer.cast_const(), element, count, "buf")))
     };
     let (transfers, uses) = items.iter().map(convert).collect::<Result<_>>()?;
@@ -364,8 +366,9 @@ pub unsafe extern "C" fn HcclBatchSendRecv(
     stream: Stream,
 ) -> i32 {
     enqueue(c"HcclBatchSendRecv", comm, stream, &|comm| {
+        let count = count as usize;
         ensure!(count <= MAX_TRANSFERS, PARA, "`itemNum` is {count}; the limit is {MAX_TRANSFERS}");
         // SAFETY: the caller passes null or so many items.
-        exchange(comm, &unsafe { read(items, count as usize, "sendRecvInfo") }?)
+        exchange(comm, &unsafe { read(items, count, "sendRecvInfo") }?)
     })
 }

@@ -11,7 +11,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 use std::{env, ptr, thread};
 
-use crate::imports::{MAX_RANKS, dist_comm_destroy, dist_comm_join, rtGetDeviceCount};
+use sys::limits::MAX_RANKS;
+use sys::{dist_comm_destroy, dist_comm_join};
+
+use crate::imports::rtGetDeviceCount;
 use crate::rank_table;
 use crate::result::{RUNTIME, Result, ensure, failure, guard, of_device, of_engine, output, read};
 

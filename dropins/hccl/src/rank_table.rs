@@ -5,8 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use serde_json::Value;
+use sys::limits::MAX_RANKS;
 
-use crate::imports::MAX_RANKS;
 use crate::result::{Result, ensure, failure};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;

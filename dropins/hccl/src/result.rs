@@ -3,7 +3,9 @@
 use std::ffi::{CStr, CString, c_char};
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::imports::{dist_cpu_last_error, dist_cpu_report, dist_last_error};
+use sys::DistStatus::{self, *};
+
+use crate::imports::{dist_cpu_last_error, dist_cpu_report};
 
 pub const PARA: i32 = 1;
 pub const PTR: i32 = 2;
@@ -45,28 +47,28 @@ impl Failure {
     }
 }
 
-fn last(code: i32, reason: *const c_char) -> Failure {
-    // SAFETY: a library's last error is never null, and stays until this thread's next.
-    Failure { code, reason: unsafe { CStr::from_ptr(reason) }.to_string_lossy().into() }
-}
-
-/// The outcome of a call that gave a `DistStatus`.
-pub fn of_engine(status: i32) -> Result<()> {
+/// The outcome of a call of the engine.
+pub fn of_engine(status: DistStatus) -> Result<()> {
     let code = match status {
-        0 => return Ok(()),
-        1 => PARA,
-        2 => MEMORY,
-        4 | 6 => REMOTE,
-        5 => TIMEOUT,
-        8 => SYSCALL,
+        DIST_OK => return Ok(()),
+        DIST_INVALID_ARGUMENT => PARA,
+        DIST_OUT_OF_MEMORY => MEMORY,
+        DIST_WORKER_DIED | DIST_CANCELLED => REMOTE,
+        DIST_TIMEOUT => TIMEOUT,
+        DIST_SYSTEM_ERROR => SYSCALL,
         _ => INTERNAL,
     };
-    Err(last(code, dist_last_error()))
+    Err(Failure { code, reason: sys::last_error() })
 }
 
 /// The outcome of a call of the device, whose failure is to be `code`.
 pub fn of_device(outcome: i32, code: i32) -> Result<()> {
-    if outcome == 0 { Ok(()) } else { Err(last(code, dist_cpu_last_error())) }
+    if outcome == 0 {
+        return Ok(());
+    }
+    // SAFETY: the text is never null, and stays until this thread's next failure.
+    let reason = unsafe { CStr::from_ptr(dist_cpu_last_error()) }.to_string_lossy().into();
+    Err(Failure { code, reason })
 }
 
 /// Runs the body of the entry point `call`. The device logs its failure.

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cann::code;
+use sys::DistDataType::{self, *};
+use sys::{DistCollective, DistCommWait, DistTransfer, Part, dist_comm_exchange, dist_comm_run};
 
 use crate::communicator::{self, Communicator};
 use crate::imports::*;
@@ -22,17 +24,18 @@ pub struct Element {
 impl Element {
     pub fn of(hccl_type: u32) -> Result<Self> {
         #[rustfmt::skip]
-        const ALL: [(i32, u64); 13] = [
-            (4, 1), (3, 2), (2, 4), (1, 2), (0, 4), (7, 8), (8, 8), (5, 1), (9, 2), (10, 4), (11, 8),
-            (6, 2), (12, 16),
+        const ALL: [(DistDataType, u64); 13] = [
+            (DIST_INT8, 1), (DIST_INT16, 2), (DIST_INT32, 4), (DIST_FLOAT16, 2), (DIST_FLOAT32, 4),
+            (DIST_INT64, 8), (DIST_UINT64, 8), (DIST_UINT8, 1), (DIST_UINT16, 2), (DIST_UINT32, 4),
+            (DIST_FLOAT64, 8), (DIST_BFLOAT16, 2), (DIST_INT128, 16),
         ];
         let (dtype, bytes) = match hccl_type {
             // Floats of 8 bits, which are only moved.
-            14..=17 => (5, 1),
+            14..=17 => (DIST_UINT8, 1),
             _ => *(ALL.get(hccl_type as usize))
                 .ok_or_else(|| failure!(PARA, "{hccl_type} is no HcclDataType"))?,
         };
-        Ok(Self { dtype, bytes })
+        Ok(Self { dtype: dtype as i32, bytes })
     }
 
     /// Checks a buffer of `count` of them.
@@ -53,8 +56,8 @@ impl Element {
 
 pub enum Work {
     /// With the parts that it points to.
-    Collective(Collective, #[expect(dead_code, reason = "only kept alive")] [Vec<Part>; 2]),
-    Transfers(Vec<Transfer>),
+    Collective(DistCollective, #[expect(dead_code, reason = "only kept alive")] [Vec<Part>; 2]),
+    Transfers(Vec<DistTransfer>),
 }
 
 /// A buffer, its elements, and its name.
@@ -76,14 +79,18 @@ fn check(uses: &[Use]) -> Result<()> {
 unsafe extern "C" fn run(user: *mut c_void, run: *const c_void) -> i32 {
     // SAFETY: `user` is the task, which lives until it is released.
     let Task { comm, work, uses } = unsafe { &*user.cast::<Task>() };
-    let (timeout_ms, should_stop) = (comm.timeout_ms, dist_cpu_run_should_stop);
-    let wait = Wait { size: size_of::<Wait>(), timeout_ms, should_stop, user: run };
+    let wait = DistCommWait {
+        timeout_ms: comm.timeout_ms,
+        should_stop: Some(dist_cpu_run_should_stop),
+        user: run.cast_mut(),
+        ..Default::default()
+    };
     // A model may be run after its buffers have been freed.
     let checked = check(uses);
     if let (Err(_), Work::Collective(planned, _)) = (&checked, work) {
         // With no elements, so that the other ranks fail too, and all stay in step.
-        let (send_parts, recv_parts) = (std::ptr::null(), std::ptr::null());
-        let none = Collective { count: 0, send_parts, recv_parts, ..*planned };
+        let (send_parts, recv_parts) = (ptr::null(), ptr::null());
+        let none = DistCollective { count: 0, send_parts, recv_parts, ..*planned };
         // SAFETY: it touches no buffer, and `run` is live.
         unsafe { dist_comm_run(comm.raw, &none, &wait) };
     }

@@ -12,9 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr, slice};
 
 use rustc_hash::FxHashMap;
+use sys::Call;
 
 use crate::block::DistBlock;
-use crate::engine::{Call, Kind, Node, Worker};
+use crate::engine::{Kind, Node, Worker};
 use crate::order::{Order, Recipe, patch};
 use crate::profiler;
 use crate::settings::settings;

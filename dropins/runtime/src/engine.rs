@@ -7,145 +7,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 use std::{mem, ptr, slice};
 
+use sys::DistStatus::{DIST_INVALID_ARGUMENT, DIST_NOT_READY, DIST_OK, DIST_OUT_OF_MEMORY};
+use sys::DistWorkerType::{DIST_WORKER_CHIP, DIST_WORKER_THREAD};
+use sys::*;
+
 use crate::fault::{Result, fault};
 use crate::fresh::Fresh;
 use crate::settings::{STREAM_DEPTH, settings};
 use crate::{chip, job, lock, transfer};
 
-const INVALID_ARGUMENT: i32 = 1;
-const OUT_OF_MEMORY: i32 = 2;
-pub const TASK_FAILED: i32 = 3;
-pub const WORKER_DIED: i32 = 4;
-pub const TIMEOUT: i32 = 5;
-pub const CANCELLED: i32 = 6;
-const NOT_READY: i32 = 7;
-
-/// `DistWorkerConfig`, as far as it is used.
-#[repr(C)]
-#[derive(Default)]
-struct Config {
-    size: usize,
-    level: i32,
-    num_threads: u32,
-    num_sub_workers: u32,
-    device_ids: usize,
-    num_devices: usize,
-    platform: usize,
-    arena_bytes: usize,
-    staging_bytes: usize,
-    flags: u32,
-    window: u32,
-}
-
-/// `DistArg`.
-#[repr(C)]
-#[derive(Default)]
-struct Arg {
-    ptr: usize,
-    bytes: usize,
-    access: u32,
-    rows: usize,
-    stride: usize,
-    flags: u32,
-    reserved: [u32; 3],
-}
-
-/// `DistTask`.
-#[repr(C)]
-#[derive(Default)]
-struct Task {
-    size: usize,
-    worker_type: i32,
-    callable_id: i32,
-    args: *const Arg,
-    num_args: usize,
-    params: *const u8,
-    params_bytes: usize,
-    group_size: u32,
-    flags: u32,
-    timeout_ms: u64,
-    after: usize,
-    num_after: usize,
-    worker_index: u32,
-    priority: i32,
-    max_retries: u64,
-    on_complete: Option<unsafe extern "C" fn(*mut c_void, u64, i32, *const c_char)>,
-    on_complete_user: *mut c_void,
-}
-
-/// The start of `DistCall`.
-#[repr(C)]
-pub struct Call {
-    size: usize,
-    args: *const Arg,
-    num_args: usize,
-    params: *const u8,
-    params_bytes: usize,
-    user: *mut c_void,
-    rank: u32,
-    group_size: u32,
-    pub device_id: i32,
-}
-
-pub type TaskFn = unsafe extern "C" fn(*const Call) -> i32;
-type Handle = *mut c_void;
-
-unsafe extern "C" {
-    fn dist_worker_create(config: &Config, out: &mut Handle) -> i32;
-    fn dist_worker_register(
-        worker: Handle,
-        name: *const c_char,
-        function: TaskFn,
-        user: *mut c_void,
-        id: &mut i32,
-    ) -> i32;
-    fn dist_worker_set_failure_hook(
-        worker: Handle,
-        hook: unsafe extern "C" fn(*mut c_void, u64, i32, *const c_char, *const u8, usize),
-        user: *mut c_void,
-    ) -> i32;
-    fn dist_worker_init(worker: Handle) -> i32;
-    fn dist_worker_destroy(worker: Handle);
-    fn dist_worker_alloc(worker: Handle, bytes: usize, out: &mut usize) -> i32;
-    fn dist_worker_free(worker: Handle, address: usize) -> i32;
-    fn dist_worker_submit(worker: Handle, task: &Task, out: &mut u64) -> i32;
-    fn dist_worker_submit_event(worker: Handle, task: &Task, out: &mut u64) -> i32;
-    fn dist_worker_complete_event(worker: Handle, id: u64, failure: *const c_char) -> i32;
-    fn dist_worker_wait(worker: Handle, id: u64, timeout_ms: u64) -> i32;
-    fn dist_worker_poll(worker: Handle, id: u64) -> i32;
-    fn dist_worker_drain_for(worker: Handle, timeout_ms: u64) -> i32;
-    fn dist_worker_cancel(worker: Handle, id: u64) -> i32;
-    fn dist_worker_counters(worker: Handle, counters: &mut [u64; 10]) -> i32;
-    fn dist_call_fail(call: *const Call, message: *const c_char) -> i32;
-    pub fn dist_call_should_stop(call: *const Call) -> bool;
-    safe fn dist_last_error() -> *const c_char;
-}
-
-impl Call {
-    pub fn params(&self) -> &[u8] {
-        // SAFETY: the engine lends a call with its parameters, and every task here has some.
-        unsafe { slice::from_raw_parts(self.params, self.params_bytes) }
+fn check(status: DistStatus) -> Result<()> {
+    match status {
+        DIST_OK => Ok(()),
+        DIST_OUT_OF_MEMORY => Err(fault!(MEMORY_ALLOCATION, "{}", last_error())),
+        _ => Err(fault!(INTERNAL_ERROR, "{}", last_error())),
     }
-
-    /// What a task's function returns for `outcome`.
-    pub fn finish(&self, outcome: std::result::Result<(), String>) -> i32 {
-        let Err(cause) = outcome else { return 0 };
-        let cause = std::ffi::CString::new(cause).unwrap_or_default();
-        // SAFETY: the call is live, and the text is copied.
-        unsafe { dist_call_fail(self, cause.as_ptr()) }
-    }
-}
-
-fn check(status: i32) -> Result<()> {
-    if status == 0 {
-        return Ok(());
-    }
-    // SAFETY: the engine's text is never null, and stays until this thread's next failure.
-    let cause = unsafe { CStr::from_ptr(dist_last_error()) }.to_string_lossy();
-    Err(match status {
-        OUT_OF_MEMORY => fault!(MEMORY_ALLOCATION, "{cause}"),
-        _ => fault!(INTERNAL_ERROR, "{cause}"),
-    })
 }
 
 /// What a node is.
@@ -181,8 +57,8 @@ impl Node {
     }
 }
 
-/// How a node ended, if not well: its `DistStatus` and the cause.
-pub type Failure<'a> = Option<(i32, &'a str)>;
+/// How a node ended, if not well: its status and the cause.
+pub type Failure<'a> = Option<(DistStatus, &'a str)>;
 
 /// The failed and cancelled nodes that the engine remembers, or more.
 static FAILURES: AtomicUsize = AtomicUsize::new(0);
@@ -192,10 +68,10 @@ pub fn count_failures(count: usize) {
 }
 
 /// # Safety
-/// `text` is a C string unless `status` is 0.
-unsafe fn tell(status: i32, text: *const c_char, listener: impl FnOnce(Failure<'_>)) {
+/// `text` is a C string unless `status` is `DIST_OK`.
+unsafe fn tell(status: DistStatus, text: *const c_char, listener: impl FnOnce(Failure<'_>)) {
     // SAFETY: by the contract.
-    let text = (status != 0).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy());
+    let text = (status != DIST_OK).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy());
     let failure = text.as_deref().map(|text| (status, text));
     // The panic hook has logged it.
     let _ = panic::catch_unwind(AssertUnwindSafe(|| listener(failure)));
@@ -204,7 +80,7 @@ unsafe fn tell(status: i32, text: *const c_char, listener: impl FnOnce(Failure<'
 unsafe extern "C" fn on_end<F: FnOnce(Failure<'_>)>(
     user: *mut c_void,
     _: u64,
-    status: i32,
+    status: DistStatus,
     text: *const c_char,
 ) {
     // SAFETY: `submit_then` gave up this box, and the engine calls back once.
@@ -214,15 +90,17 @@ unsafe extern "C" fn on_end<F: FnOnce(Failure<'_>)>(
 unsafe extern "C" fn on_failure(
     _: *mut c_void,
     _: u64,
-    status: i32,
+    status: DistStatus,
     text: *const c_char,
-    params: *const u8,
+    params: *const c_void,
     bytes: usize,
 ) {
     if bytes != 0 {
         // SAFETY: the engine lends the text and the parameters.
         unsafe {
-            tell(status, text, |it| job::on_failure(slice::from_raw_parts(params, bytes), it))
+            tell(status, text, |it| {
+                job::on_failure(slice::from_raw_parts(params.cast(), bytes), it)
+            })
         }
     }
 }
@@ -246,15 +124,14 @@ pub fn start() -> Result<&'static Worker> {
     if let Some(worker) = DEVICES.get() {
         return Ok(worker);
     }
-    const SPAWN: u32 = 2;
-    let config = Config {
+    let config = DistWorkerConfig {
         num_devices: settings()?.devices,
         arena_bytes: settings()?.memory_bytes,
         staging_bytes: 1,
-        flags: SPAWN,
+        flags: DistConfigFlags::DIST_CONFIG_SPAWN as u32,
         // Each stream has a depth of its own, so that a blocked one holds up no other.
-        window: 1 << 22,
-        ..Config::default()
+        window: limits::MAX_WINDOW,
+        ..DistWorkerConfig::default()
     };
     let callables =
         [(c"kernel", chip::dist_cpu_run_kernel as TaskFn), (c"copy", transfer::run_task)];
@@ -269,8 +146,7 @@ pub fn engine() -> &'static Worker {
 }
 
 impl Worker {
-    fn new(config: Config, callables: &[(&CStr, TaskFn)]) -> Result<Self> {
-        let config = Config { size: size_of::<Config>(), ..config };
+    fn new(config: DistWorkerConfig, callables: &[(&CStr, TaskFn)]) -> Result<Self> {
         let mut worker = Self { handle: ptr::null_mut(), thread_callable: 0 };
         // SAFETY: the arguments are live, and the functions take no `user`.
         unsafe {
@@ -280,7 +156,11 @@ impl Worker {
                 check(dist_worker_register(worker.handle, name, *function, ptr::null_mut(), id))?;
             }
             if config.num_devices != 0 {
-                check(dist_worker_set_failure_hook(worker.handle, on_failure, ptr::null_mut()))?;
+                check(dist_worker_set_failure_hook(
+                    worker.handle,
+                    Some(on_failure),
+                    ptr::null_mut(),
+                ))?;
             }
             check(dist_worker_init(worker.handle))?;
         }
@@ -289,7 +169,8 @@ impl Worker {
 
     /// A worker with nothing but `count` threads, whose tasks run `function`.
     pub fn of_threads(count: u32, name: &CStr, function: TaskFn) -> Result<Self> {
-        let config = Config { num_threads: count, arena_bytes: 1, ..Config::default() };
+        let config =
+            DistWorkerConfig { num_threads: count, arena_bytes: 1, ..DistWorkerConfig::default() };
         Self::new(config, &[(name, function)])
     }
 
@@ -306,30 +187,32 @@ impl Worker {
 
     /// The bytes of the arena that are free, and all of them.
     pub fn memory(&self) -> Result<(u64, u64)> {
-        let mut counters = [0; 10];
-        counters[0] = size_of_val(&counters) as u64;
-        // SAFETY: the array has the layout of the start of `DistCounters`, and says its size.
+        let mut counters = DistCounters::default();
+        // SAFETY: the worker is live.
         check(unsafe { dist_worker_counters(self.handle, &mut counters) })?;
-        Ok((counters[9] - counters[8], counters[9]))
+        Ok((counters.arena_bytes - counters.arena_in_use, counters.arena_bytes))
     }
 
     #[inline(always)]
-    fn add(&self, node: Node, callback: Task) -> Result<u64> {
-        const NO_COPY: u32 = 1;
-        const PINNED: u32 = 1;
-        let arg = node.token.map_or_else(Arg::default, |token| {
-            let access = if token.needs_success { 2 } else { 1 };
-            Arg { ptr: token.address, bytes: 1, access, flags: NO_COPY, ..Arg::default() }
+    fn add(&self, node: Node, callback: DistTask) -> Result<u64> {
+        use DistAccess::{DIST_INOUT, DIST_OUT};
+        let mut arg = node.token.map_or_else(Arg::default, |token| Arg {
+            ptr: ptr::without_provenance_mut(token.address),
+            bytes: 1,
+            access: if token.needs_success { DIST_INOUT } else { DIST_OUT } as u32,
+            flags: DistArgFlags::DIST_ARG_NO_COPY as u32,
+            ..Arg::default()
         });
         let (worker_type, callable_id, flags, worker_index) = match node.kind {
-            Kind::Chip(device) => (0, 0, PINNED, device),
-            Kind::Thread | Kind::Event => (3, self.thread_callable, 0, 0),
+            Kind::Chip(device) => {
+                (DIST_WORKER_CHIP, 0, DistTaskFlags::DIST_TASK_PINNED as u32, device)
+            }
+            Kind::Thread | Kind::Event => (DIST_WORKER_THREAD, self.thread_callable, 0, 0),
         };
-        let task = Task {
-            size: size_of::<Task>(),
-            worker_type,
+        let task = DistTask {
+            worker_type: worker_type as i32,
             callable_id,
-            args: &arg,
+            args: &mut arg,
             num_args: node.token.is_some().into(),
             params: node.params.cast(),
             params_bytes: node.params.len(),
@@ -351,7 +234,7 @@ impl Worker {
 
     #[inline]
     pub fn submit(&self, node: Node) -> Result<u64> {
-        self.add(node, Task::default())
+        self.add(node, DistTask::default())
     }
 
     /// Submits `node`, and tells `listener` of its end on whichever thread ends it.
@@ -361,10 +244,10 @@ impl Worker {
         listener: F,
     ) -> Result<u64> {
         let user = Box::into_raw(Box::new(listener));
-        let callback = Task {
+        let callback = DistTask {
             on_complete: Some(on_end::<F>),
             on_complete_user: user.cast(),
-            ..Task::default()
+            ..DistTask::default()
         };
         // SAFETY: a node that was refused has no callback, so the box is still ours.
         self.add(node, callback).inspect_err(|_| drop(unsafe { Box::from_raw(user) }))
@@ -381,7 +264,6 @@ impl Worker {
     /// Does nothing for an event that has ended.
     pub fn complete(&self, event: u64, is_success: bool) {
         let failure = if is_success { ptr::null() } else { c"its work failed".as_ptr() };
-
         // SAFETY: the worker is live, and the text is copied.
         unsafe { dist_worker_complete_event(self.handle, event, failure) };
     }
@@ -400,13 +282,14 @@ impl Worker {
                 _ => dist_worker_wait(self.handle, id, timeout_ms.unwrap_or(0)),
             }
         };
-        check(if status == INVALID_ARGUMENT { status } else { 0 }).map(|()| status != NOT_READY)
+        check(if status == DIST_INVALID_ARGUMENT { status } else { DIST_OK })?;
+        Ok(status != DIST_NOT_READY)
     }
 
     /// Waits for all nodes. False if `timeout_ms`, unless it is 0, ran out.
     pub fn drain(&self, timeout_ms: u64) -> bool {
         // SAFETY: the worker is live.
-        unsafe { dist_worker_drain_for(self.handle, timeout_ms) != NOT_READY }
+        unsafe { dist_worker_drain_for(self.handle, timeout_ms) != DIST_NOT_READY }
     }
 
     /// Lets the engine forget failures, of which it keeps only so many. Lanes have their own record.

@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use crate::engine::{Failure, Kind, Node, TIMEOUT, engine};
+use sys::DistStatus::DIST_TIMEOUT;
+
+use crate::engine::{Failure, Kind, Node, engine};
 use crate::fault::{Result, fault};
 use crate::lock;
 use crate::settings::settings;
@@ -53,7 +55,7 @@ impl Waiting {
         }
         let waiting = self.clone();
         let on_end = move |failure: Failure<'_>| {
-            if let Some((TIMEOUT, _)) = failure {
+            if let Some((DIST_TIMEOUT, _)) = failure {
                 waiting.end(Err(fault!(
                     WAIT_TIMEOUT,
                     "nothing recorded the {what} within {timeout_ms} ms \

@@ -6,9 +6,11 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Arc, Mutex};
 
-use crate::engine::{Call, Failure, Kind, Node, Worker, dist_call_should_stop};
+use sys::{Call, dist_call_should_stop};
+
+use crate::engine::{Failure, Kind, Node, Worker};
 use crate::fault::{Fault, Result, ensure, fault};
-use crate::ffi::{guard, last_error, output, read, text};
+use crate::ffi::{guard, last_error, read, read_all, text};
 use crate::job::{Job, Work};
 use crate::lane::{Lane, aborted};
 use crate::memory::Place;
@@ -20,7 +22,8 @@ pub struct DistCpuRun {
     reason: Mutex<Option<String>>,
 }
 
-/// A host function to run as a task of a stream.
+/// A host function to run as a task of a stream. One from a newer header works if its new fields are
+/// zero.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct DistCpuTask {
@@ -131,21 +134,16 @@ pub unsafe extern "C" fn dist_cpu_stream_enqueue(
     // SAFETY: the caller passes null or live pointers.
     guard("dist_cpu_stream_enqueue", || unsafe {
         let size = read(task.cast::<usize>(), "the task")?;
-        ensure!(size == size_of::<DistCpuTask>(), PARAM_INVALID, "the task's size is {size}");
+        let known = size_of::<DistCpuTask>();
+        ensure!((known..=4096).contains(&size), PARAM_INVALID, "the task's size is {size}");
+        let newer = read_all(task.add(1).cast::<u8>(), size - known, "the task")?;
+        let is_unused = newer.iter().all(|&byte| byte == 0);
+        ensure!(is_unused, PARAM_INVALID, "the task sets a field from a newer header");
         let task = read(task, "the task")?;
         task.run.ok_or_else(|| fault!(PARAM_INVALID, "the task's function is null"))?;
         let name = text(task.name, "the task's name")?.to_string_lossy().into_owned();
         let job = Job::new(Work::Foreign(Arc::new(Foreign { name, task })));
         stream::get(stream.addr())?.run(job)
-    }) as i32
-}
-
-/// Gives the device that `stream` is on. Returns 0 or an `ACL_ERROR_RT_` code.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_cpu_stream_device(stream: *mut c_void, device: *mut i32) -> i32 {
-    guard("dist_cpu_stream_device", || {
-        // SAFETY: the caller passes null or a live pointer.
-        unsafe { output(device, || Ok(stream::get(stream.addr())?.lane.device as i32)) }
     }) as i32
 }
 

@@ -9,8 +9,9 @@ use std::mem;
 use std::sync::{Arc, Mutex};
 
 use cann::{rtArgsSizeInfo_t, rtExceptionInfo, rtTaskFailCallback};
+use sys::DistStatus::DIST_CANCELLED;
 
-use crate::engine::{CANCELLED, Failure, Node};
+use crate::engine::{Failure, Node};
 use crate::fault::{Fault, Result, fault};
 use crate::foreign::Foreign;
 use crate::fresh::Fresh;
@@ -178,7 +179,7 @@ impl Job {
     /// Takes note of the end of its node.
     pub fn ended(&self, lane: &Lane, failure: Failure<'_>) {
         self.profile(lane);
-        if let Some((status, cause)) = failure.filter(|(status, _)| *status != CANCELLED) {
+        if let Some((status, cause)) = failure.filter(|(status, _)| *status != DIST_CANCELLED) {
             let fault = match &self.work {
                 Work::Kernel(launch) => launch.explain(status, cause),
                 _ => fault!(SYS_DMA, "{cause}"),

@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cann::{code, rtHostInputInfo_t};
 use smallvec::SmallVec;
+use sys::DistStatus::{self, DIST_TASK_FAILED, DIST_TIMEOUT, DIST_WORKER_DIED};
 
 use crate::binary::{self, Core, Kernel};
 use crate::chip::TRAP;
 use crate::context::modes;
-use crate::engine::{Kind, Node, TASK_FAILED, TIMEOUT, WORKER_DIED};
+use crate::engine::{Kind, Node};
 use crate::fault::{Fault, Result, ensure};
 use crate::memory::{Place, Shared};
 use crate::order::{Order, Trail, bytes_of, patch};
@@ -208,7 +209,7 @@ impl Launch {
     }
 
     /// The device's word for how the engine says that the task ended.
-    pub fn explain(&self, status: i32, cause: &str) -> Fault {
+    pub fn explain(&self, status: DistStatus, cause: &str) -> Fault {
         use code::*;
         let (exception, trap, timeout) = match self.kernel.image.core {
             Core::Cube => (AICORE_EXCEPTION, AICORE_TRAP_EXCEPTION, AICORE_TIMEOUT),
@@ -220,9 +221,9 @@ impl Launch {
         let is_trap_signal =
             || ["SIGILL", "SIGTRAP", "SIGABRT"].iter().any(|it| cause.contains(it));
         let (code, hint) = match status {
-            TIMEOUT => (timeout, " (DISTWORKER_CPU_KERNEL_TIMEOUT_MS)"),
-            TASK_FAILED if cause.contains(TRAP) => (trap, ""),
-            WORKER_DIED if is_trap_signal() => (trap, ""),
+            DIST_TIMEOUT => (timeout, " (DISTWORKER_CPU_KERNEL_TIMEOUT_MS)"),
+            DIST_TASK_FAILED if cause.contains(TRAP) => (trap, ""),
+            DIST_WORKER_DIED if is_trap_signal() => (trap, ""),
             _ => (exception, ""),
         };
         // The engine's own name for the task means nothing to the user.

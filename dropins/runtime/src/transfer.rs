@@ -2,7 +2,9 @@
 
 use std::ptr;
 
-use crate::engine::{Call, Kind, Node};
+use sys::Call;
+
+use crate::engine::{Kind, Node};
 use crate::fault::{Result, ensure};
 use crate::memory::Place;
 use crate::order::{Trail, bytes_of};

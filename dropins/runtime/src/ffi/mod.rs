@@ -56,7 +56,7 @@ pub(crate) fn guard(call: &str, body: impl FnOnce() -> Result<()>) -> u64 {
 ///
 /// # Safety
 /// `place` is null or writable.
-pub(crate) unsafe fn output<T>(place: *mut T, make: impl FnOnce() -> Result<T>) -> Result<()> {
+unsafe fn output<T>(place: *mut T, make: impl FnOnce() -> Result<T>) -> Result<()> {
     ensure!(!place.is_null(), PARAM_INVALID, "the place for the result is null");
     // SAFETY: by the contract.
     make().map(|value| unsafe { place.write_unaligned(value) })
@@ -82,7 +82,7 @@ pub(crate) unsafe fn read<T>(pointer: *const T, what: &str) -> Result<T> {
 
 /// # Safety
 /// `pointer` is null or readable for `count` elements.
-unsafe fn read_all<T>(pointer: *const T, count: usize, what: &str) -> Result<Vec<T>> {
+pub(crate) unsafe fn read_all<T>(pointer: *const T, count: usize, what: &str) -> Result<Vec<T>> {
     ensure!(count == 0 || !pointer.is_null(), PARAM_INVALID, "{what} is null");
     // SAFETY: by the contract.
     Ok((0..count).map(|index| unsafe { pointer.add(index).read_unaligned() }).collect())
