@@ -125,9 +125,7 @@ impl Turn<'_> {
         let outcome = unsafe { self.share_out() };
         if outcome.is_err() && matches!(comm.reach, Reach::All) {
             // The caller may free its buffers.
-            while comm.may_have_visitors() {
-                std::thread::sleep(std::time::Duration::from_micros(100));
-            }
+            comm.see_visitors_out();
         }
         outcome
     }

@@ -6,19 +6,15 @@
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
 
 use memmap2::MmapMut;
 use smallvec::SmallVec;
 
 use super::desk::{Desk, Desks, State, Tag};
-use super::waiting::PATIENCE;
 use super::{Comm, Reach};
 use crate::call::{Function, Place, Work};
 use crate::error::error;
-use crate::spin::Spin;
 use crate::{Call, Error, Result};
 
 /// Where a child has its desk.
@@ -138,26 +134,12 @@ impl Post {
         Ok(Comm::new(member.rank as usize, tag, desks, Reach::Only(self.shared.clone())))
     }
 
-    /// The desk may serve another group as soon as the member has returned, so this waits until the
-    /// others have read its last step. They have all come to that step, and wait for nothing. After a
-    /// failure it is the pool that waits.
+    /// The desk may serve another group as soon as the member has returned, so the member lingers.
+    /// After a failure it is the pool that waits.
     fn leave(&self, member: &Member<'_>) {
         let own = self.desks.get(self.index);
         if let Some(comm) = member.comm.get().and_then(|it| it.as_ref().ok()) {
-            let (last, mut spin) = (own.read.load(Relaxed), Spin::new(PATIENCE));
-            let is_reading = |desk: &Desk| {
-                desk.read.load(Acquire) != last && desk.state(comm.tag) == State::Present
-            };
-            let is_read = || {
-                last >> 32 == comm.tag.with(0) >> 32
-                    && comm.check_whole().is_ok()
-                    && comm.peers().any(|rank| is_reading(comm.desk(rank)))
-            };
-            while member.stop.load(Relaxed) == 0 && (is_read() || comm.may_have_visitors()) {
-                if !spin.again() {
-                    std::thread::sleep(Duration::from_micros(200));
-                }
-            }
+            comm.linger();
         }
         own.leave(own.holder().0, State::Left);
     }

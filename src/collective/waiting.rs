@@ -16,7 +16,7 @@ use crate::spin::{Patience, Spin};
 use crate::{Error, ErrorKind, Result, clock};
 
 /// About what a sleep and a wake-up cost. A spin offers its processor to others as it goes.
-pub(super) const PATIENCE: Patience = Patience(60_000);
+const PATIENCE: Patience = Patience(60_000);
 /// Between two looks for what rings no bell: a request to stop, or a death.
 const NAP: Duration = Duration::from_millis(20);
 /// The most ranks that an error names.
@@ -43,6 +43,16 @@ pub(super) fn list(names: impl Iterator<Item = String>) -> String {
     let names: Vec<_> = names.collect();
     let shown = names[..names.len().min(NAMED)].join(", ");
     if names.len() > NAMED { format!("{shown} and {} more", names.len() - NAMED) } else { shown }
+}
+
+/// For peers that are about to finish and wait for nothing themselves, and so ring no bell.
+fn poll_while(is_busy: impl Fn() -> bool) {
+    let mut spin = Spin::new(PATIENCE);
+    while is_busy() {
+        if !spin.again() {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
 }
 
 #[derive(PartialEq)]
@@ -114,10 +124,9 @@ impl Comm {
             let waited = Duration::from_nanos(clock::now() - began);
             let problem = self.check_whole().and_then(|()| {
                 self.check_peers(what, is_late, waited >= NAP)?;
-                // SAFETY: it is null, or the task's flag, which outlives the communicator.
-                let is_flagged =
-                    unsafe { self.stop.as_ref() }.is_some_and(|it| it.load(Relaxed) != 0);
-                if is_flagged || terms.should_stop.is_some_and(|should_stop| should_stop()) {
+                if self.is_task_stopped()
+                    || terms.should_stop.is_some_and(|should_stop| should_stop())
+                {
                     return Err(error!(
                         Cancelled,
                         "rank {} was told to stop in its {what}", self.rank
@@ -135,6 +144,29 @@ impl Comm {
         };
         own.sleepers.fetch_sub(1, Relaxed);
         outcome.map_err(|why| self.give_up(why))
+    }
+
+    /// Waits until the others have done with this rank's desk and buffers, or its task is to stop.
+    pub(super) fn linger(&self) {
+        let last = self.own().read.load(Relaxed);
+        let is_reading =
+            |desk: &Desk| desk.read.load(Acquire) != last && desk.state(self.tag) == State::Present;
+        let is_read = || {
+            last >> 32 == self.tag.with(0) >> 32
+                && self.check_whole().is_ok()
+                && self.peers().any(|rank| is_reading(self.desk(rank)))
+        };
+        poll_while(|| !self.is_task_stopped() && (is_read() || self.may_have_visitors()));
+    }
+
+    /// After a failure, waits until no other rank is writing this one's buffers.
+    pub(super) fn see_visitors_out(&self) {
+        poll_while(|| self.may_have_visitors());
+    }
+
+    fn is_task_stopped(&self) -> bool {
+        // SAFETY: it is null, or the task's flag, which outlives the communicator.
+        unsafe { self.stop.as_ref() }.is_some_and(|it| it.load(Relaxed) != 0)
     }
 
     /// The process of `rank`, if this one knows it by the same number.
@@ -200,7 +232,9 @@ impl Comm {
             _ => format!("rank {rank}"),
         });
         let (rank, ms) = (self.rank, span.as_millis());
-        error!(Timeout, "rank {rank} has waited {ms} ms in its {what} for {}", list(late))
+        let late = Some(list(late)).filter(|late| !late.is_empty());
+        let late = late.as_deref().unwrap_or("another thread's call on the communicator");
+        error!(Timeout, "rank {rank} has waited {ms} ms in its {what} for {late}")
     }
 
     /// Runs `touch`, which writes memory of the other ranks and waits for nothing, unless one of them
@@ -217,7 +251,7 @@ impl Comm {
     }
 
     /// Whether this rank has given up while another is still in [`Comm::visit`].
-    pub(super) fn may_have_visitors(&self) -> bool {
+    fn may_have_visitors(&self) -> bool {
         let is_busy = |desk: &Desk| desk.holder().0 == self.tag && desk.busy.load(SeqCst) != 0;
         self.own().state(self.tag) == State::Broken && self.peers().any(|it| is_busy(self.desk(it)))
     }

@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <sstream>
+#include <thread>
 
 #include "common.hpp"
 
@@ -115,6 +116,28 @@ CASE(a_dead_or_stopped_process_is_named) {
                     who.c_str());
         kill(pid, SIGKILL), waitpid(pid, nullptr, 0);
         dist_comm_destroy(comm);
+    }
+}
+
+CASE(a_call_behind_another_threads_heeds_its_timeout_and_its_stop) {
+    for (DistStatus status : {DIST_TIMEOUT, DIST_CANCELLED}) {
+        DistComm *idle = nullptr;
+        std::thread other([&] { idle = join(unique_name(), 1, 2); });
+        DistComm *comm = join(unique_name(), 0, 2);
+        other.join();
+
+        const DistCollective call = collective(DIST_BARRIER, 0, 0);
+        Count naps;
+        std::thread first([&] {
+            const DistCommWait wait{sizeof wait, PATIENCE_MS, [](void *naps) { return static_cast<Count *>(naps)->add(), false; }, &naps};
+            CHECK_ERROR(dist_comm_run(comm, &call, &wait), status, "the communicator is broken");
+        });
+        naps.await(1);
+        const DistCommWait wait{sizeof wait, 50, [](void *status) { return *static_cast<DistStatus *>(status) == DIST_CANCELLED; }, &status};
+        CHECK_ERROR(dist_comm_run(comm, &call, &wait), status,
+                    status == DIST_TIMEOUT ? "50 ms in its barrier for another thread's call" : "told to stop");
+        first.join();
+        dist_comm_destroy(comm), dist_comm_destroy(idle);
     }
 }
 

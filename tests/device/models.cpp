@@ -113,6 +113,44 @@ CASE(a_run_that_can_never_finish_fails) {
     }
 }
 
+CASE(a_stream_that_polls_does_not_use_up_the_branches_of_another) {
+    volatile Word *cell = words(), *goal = words();
+    *goal = 3;
+    Model model;
+    rtStream_t poller = model.head(), worker = model.head();
+    RT(rtStreamSwitchEx(raw(cell), RT_LESS, raw(goal), poller, poller, RT_SWITCH_INT64));
+    launch(poller, "increment", {cell});
+    // The poller runs out of branches during each marker, which writes nothing, and gets new ones
+    // from each kernel. The records keep these apart.
+    for (Word step = 0; step < *goal; step++) {
+        RT(rtProfilerTrace(1, false, 0, worker)), RT(rtEventRecord(new_event(), worker));
+        launch(worker, "increment", {cell}), RT(rtEventRecord(new_event(), worker));
+    }
+    model.load();
+    RT(model.run());
+    CHECK_EQ(*cell, 4);
+}
+
+CASE(a_wait_for_something_outside_the_model_has_a_limit) {
+    setenv("DISTWORKER_CPU_WAIT_TIMEOUT_MS", "20", 1);
+    Model for_notify, for_event, recorder;
+    rtNotify_t notify;
+    RT(rtNotifyCreate(0, &notify)), RT(rtNotifyWait(notify, for_notify.head()));
+    for_notify.load();
+    REFUSED(for_notify.run(), MODEL_EXECUTE, "nothing recorded the notify within 20 ms");
+
+    // Nothing can record this event when the wait begins. Then a model that could is loaded, and never run.
+    rtEvent_t event = new_event();
+    RT(rtStreamWaitEvent(for_event.head(), event));
+    Hurdle hurdle(for_event.head());
+    for_event.load(), for_event.start();
+    hurdle.await();
+    RT(rtEventRecord(event, recorder.head()));
+    recorder.load();
+    hurdle.open();
+    REFUSED(sync(for_event.runner), MODEL_EXECUTE, "nothing recorded the event within 20 ms");
+}
+
 CASE(an_endless_run_ends_with_its_stream) {
     volatile Word *cell = words(), *zero = words();
     Model model;

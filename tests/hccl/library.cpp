@@ -90,6 +90,27 @@ CASE(bad_calls_and_disagreements_are_explained) {
     });
 }
 
+CASE(a_rank_whose_buffer_is_gone_fails_its_peers_and_stays_in_step) {
+    two_ranks([](Rank r) {
+        int *doomed = r.upload({1, 2}), *x = r.upload({1, 2});
+        HCCL_OK(HcclBarrier(r.comm, r.stream) || rtStreamSynchronize(r.stream));
+        if (r.id == 0) {
+            rtModel_t model;
+            rtStream_t bound;
+            HCCL_OK(rtModelCreate(&model, 0) || rtStreamCreateWithFlags(&bound, 0, RT_STREAM_PERSISTENT));
+            HCCL_OK(rtModelBindStream(model, bound, RT_HEAD_STREAM));
+            HCCL_OK(HcclAllReduce(doomed, doomed, 2, INT, HCCL_REDUCE_SUM, r.comm, bound));
+            HCCL_OK(rtModelLoadComplete(model) || rtFree(doomed) || rtModelExecute(model, r.stream, 0));
+            HCCL_FAILS(rtStreamSynchronize(r.stream), ACL_ERROR_RT_MODEL_EXECUTE, "was it freed?");
+        } else {
+            HCCL_OK(HcclAllReduce(doomed, doomed, 2, INT, HCCL_REDUCE_SUM, r.comm, r.stream));
+            HCCL_FAILS(rtStreamSynchronize(r.stream), ACL_ERROR_RT_PARAM_INVALID, "count: rank 0 has 0 and rank 1 has 2");
+        }
+        HCCL_OK(HcclAllReduce(x, x, 2, INT, HCCL_REDUCE_SUM, r.comm, r.stream));
+        CHECK(r.has(x, {2, 4}));
+    });
+}
+
 CASE(a_missing_rank_is_named_and_a_wait_can_be_stopped) {
     on_device([] {
         int32_t devices[] = {0, 1, 1};
