@@ -1,0 +1,117 @@
+// What a Worker hands out and takes back: buffers and events. Both may outlive it.
+// SPDX-License-Identifier: Apache-2.0
+
+#ifndef DISTWORKER_CPP_HANDLES_HPP
+#define DISTWORKER_CPP_HANDLES_HPP
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "options.hpp"
+#include "views.hpp"
+
+namespace distworker {
+inline namespace DIST_CPP_VERSION {
+
+class Worker;
+
+namespace detail {
+
+/// A worker's handle, which becomes null once the worker is destroyed.
+using Link = std::shared_ptr<std::atomic<DistWorker*>>;
+
+inline DistWorker* follow(const Link& link) noexcept { return link ? link->load() : nullptr; }
+
+}  // namespace detail
+
+/// Zeroed elements in the arena, which children use without a copy. Destroying it does not wait:
+/// the memory is released after the tasks already submitted that use it. If a `Graph` still uses
+/// it, it stays until the worker is destroyed. The elements are gone once the worker is.
+template <class T>
+class Buffer {
+ public:
+  Buffer() noexcept = default;
+  Buffer(Buffer&& other) noexcept
+      : link_(std::move(other.link_)), span_(std::exchange(other.span_, {})) {}
+  Buffer& operator=(Buffer other) noexcept {
+    std::swap(link_, other.link_);
+    std::swap(span_, other.span_);
+    return *this;
+  }
+  ~Buffer() {
+    if (DistWorker* worker = detail::follow(link_)) dist_worker_free(worker, span_.data());
+  }
+
+  std::size_t size() const noexcept { return span_.size(); }
+  bool empty() const noexcept { return span_.empty(); }
+
+  Span<T> span() noexcept { return span_; }
+  Span<T> subspan(std::size_t first, std::size_t count) { return span_.subspan(first, count); }
+  T* data() noexcept { return span_.data(); }
+  T* begin() noexcept { return span_.begin(); }
+  T* end() noexcept { return span_.end(); }
+  T& operator[](std::size_t index) noexcept { return span_[index]; }
+
+  Span<const T> span() const noexcept { return span_; }
+  Span<const T> subspan(std::size_t first, std::size_t count) const {
+    return span_.subspan(first, count);
+  }
+  const T* data() const noexcept { return span_.data(); }
+  const T* begin() const noexcept { return span_.begin(); }
+  const T* end() const noexcept { return span_.end(); }
+  const T& operator[](std::size_t index) const noexcept { return span_[index]; }
+
+ private:
+  friend class Worker;
+  Buffer(detail::Link link, Span<T> span) noexcept : link_(std::move(link)), span_(span) {}
+
+  detail::Link link_;
+  Span<T> span_;
+};
+
+/// A node of the graph that is completed from outside. One that is destroyed before that fails,
+/// like a broken promise, so that nothing waits for it for ever.
+class Event {
+ public:
+  Event() noexcept = default;
+  Event(Event&& other) noexcept
+      : link_(std::move(other.link_)), id_(std::exchange(other.id_, 0)) {}
+  Event& operator=(Event other) noexcept {
+    std::swap(link_, other.link_);
+    std::swap(id_, other.id_);
+    return *this;
+  }
+  ~Event() {
+    if (DistWorker* worker = detail::follow(link_)) {
+      dist_worker_complete_event(worker, id_, "the event was destroyed without being completed");
+    }
+  }
+
+  /// For `Options::after` and `Worker::wait`.
+  TaskId id() const noexcept { return id_; }
+
+  /// Each throws if the event has been completed or cancelled, or has timed out.
+  void complete() { finish(nullptr); }
+  void fail(const std::string& why) { finish(why.c_str()); }
+
+ private:
+  friend class Worker;
+  Event(detail::Link link, TaskId event) noexcept : link_(std::move(link)), id_(event) {}
+
+  void finish(const char* failure) {
+    // Taken first: whoever waits for the event may destroy this object as soon as it ends.
+    DistWorker* worker = detail::follow(std::exchange(link_, nullptr));
+    detail::require(worker != nullptr, "the event has been completed, or its worker is gone");
+    check(dist_worker_complete_event(worker, id_, failure));
+  }
+
+  detail::Link link_;
+  TaskId id_ = 0;
+};
+
+}  // namespace DIST_CPP_VERSION
+}  // namespace distworker
+
+#endif

@@ -1,0 +1,358 @@
+// The calling convention: from C++ arguments to a DistTask, and from a DistCall back to them.
+// SPDX-License-Identifier: Apache-2.0
+//
+// Each Span, Tile or reference among a task's parameters is one DistArg, in order. The others are
+// values, laid out in the parameter bytes as the members of a C struct would be. So either side of
+// a call can be written in C.
+
+#ifndef DISTWORKER_CPP_INVOKE_HPP
+#define DISTWORKER_CPP_INVOKE_HPP
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <new>
+#include <type_traits>
+#include <utility>
+
+#include "arguments.hpp"
+
+namespace distworker {
+inline namespace DIST_CPP_VERSION {
+
+/// Where a task is running. A task that wants it takes a `const Call&` before its arguments.
+class Call {
+ public:
+  explicit Call(const DistCall* call) noexcept : call_(call) {}
+
+  std::uint32_t rank() const noexcept { return call_->rank; }
+  std::uint32_t group_size() const noexcept { return call_->group_size; }
+  /// -1 unless this is a chip task.
+  std::int32_t device_id() const noexcept { return call_->device_id; }
+  DistWorkerType worker_type() const noexcept { return DistWorkerType(call_->worker_type); }
+  std::uint32_t worker_index() const noexcept { return call_->worker_index; }
+  /// Whether the task has been cancelled or has timed out, and should return.
+  bool should_stop() const noexcept { return dist_call_should_stop(call_); }
+  const DistCall* get() const noexcept { return call_; }
+
+ private:
+  const DistCall* call_;
+};
+
+namespace detail {
+
+template <class... T>
+struct List {};
+
+template <class T>
+inline constexpr bool never = false;
+
+template <class T>
+void store(unsigned char* to, const T& value) noexcept {
+  if constexpr (!std::is_empty_v<T>) std::memcpy(to, std::addressof(value), sizeof(T));
+}
+
+template <class T>
+T load(const void* bytes, std::size_t offset) noexcept {
+  alignas(T) unsigned char storage[sizeof(T)];
+  std::memcpy(storage, static_cast<const unsigned char*>(bytes) + offset, sizeof(T));
+  return *std::launder(reinterpret_cast<T*>(storage));
+}
+
+/// The elements of an argument. The checks are for callers in C, which no compiler has checked.
+template <class T>
+T* elements_of(const DistArg& arg) {
+  require(arg.bytes % sizeof(T) == 0, "an argument is not a whole number of elements");
+  require(std::is_const_v<T> || arg.access != DIST_IN || arg.bytes == 0,
+          "an argument that the task may write was submitted as an input");
+  return static_cast<T*>(arg.ptr);
+}
+
+/// How a task's parameter of type `P` travels. This is a value; the specialisations are memory.
+template <class P>
+struct Param {
+  static_assert(is_bitwise<P>,
+                "a value passed to a task must be trivially copyable: "
+                "capture it, or wrap it in in(), out() or inout()");
+  static constexpr bool is_memory = false;
+};
+
+template <class T>
+struct Param<T&> {
+  static constexpr bool is_memory = true;
+  using Element = T;
+  using Writable = std::remove_const_t<T>&;
+  static T& view(const DistArg& arg) {
+    require(arg.bytes == sizeof(T) && arg.rows <= 1, "an argument is not the size of its object");
+    return *elements_of<T>(arg);
+  }
+};
+
+template <class T>
+struct Param<Span<T>> {
+  static constexpr bool is_memory = true;
+  using Element = T;
+  using Writable = Span<std::remove_const_t<T>>;
+  static Span<T> view(const DistArg& arg) {
+    require(arg.rows <= 1, "a tile was submitted where the task takes a Span");
+    return {elements_of<T>(arg), arg.bytes / sizeof(T)};
+  }
+};
+
+template <class T>
+struct Param<Tile<T>> {
+  static constexpr bool is_memory = true;
+  using Element = T;
+  using Writable = Tile<std::remove_const_t<T>>;
+  static Tile<T> view(const DistArg& arg) {
+    if (arg.bytes == 0) return {};
+    if (arg.rows <= 1) return {elements_of<T>(arg), 1, arg.bytes / sizeof(T)};
+    require(arg.stride % sizeof(T) == 0, "a tile's stride is not a whole number of elements");
+    return {elements_of<T>(arg), arg.rows, arg.bytes / sizeof(T), arg.stride / sizeof(T)};
+  }
+};
+
+/// The parameter that an argument of `submit` becomes, when no signature says otherwise.
+template <class A>
+struct Natural {
+  static constexpr bool is_memory = false;
+  using type = A;
+};
+template <class View>
+struct Natural<Arg<View>> {
+  static constexpr bool is_memory = true;
+  using type = View;
+};
+template <class T>
+struct Natural<NewBuffer<T>> : Natural<Arg<Span<T>>> {};
+
+template <class A>
+using ParamFor = typename Natural<std::decay_t<const A>>::type;
+
+template <std::size_t count>
+struct Layout {
+  /// For each parameter, the index of its DistArg or the offset of its value.
+  std::array<std::size_t, count> place{};
+  std::size_t num_args = 0;
+  std::size_t value_bytes = 0;
+  /// Tells lists of values apart by their sizes and kinds, without needing RTTI.
+  std::uint64_t value_shape = 0;
+};
+
+constexpr std::size_t round_up(std::size_t n, std::size_t step) {
+  return (n + step - 1) / step * step;
+}
+
+template <class... P>
+constexpr Layout<sizeof...(P)> make_layout() {
+  struct Facts {
+    bool is_memory;
+    std::size_t size, alignment, kind;
+  };
+  constexpr std::array<Facts, sizeof...(P)> params{
+      {{Param<P>::is_memory, sizeof(P), alignof(P),
+        std::is_floating_point_v<P> ? 1u : std::is_integral_v<P> ? 2u : 3u}...}};
+  Layout<sizeof...(P)> result;
+  std::size_t alignment = 1;
+  for (std::size_t i = 0; i != params.size(); ++i) {
+    if (params[i].is_memory) {
+      result.place[i] = result.num_args++;
+      continue;
+    }
+    result.place[i] = round_up(result.value_bytes, params[i].alignment);
+    result.value_bytes = result.place[i] + params[i].size;
+    result.value_shape = result.value_shape * 1000003 + params[i].size * 4 + params[i].kind;
+    alignment = std::max(alignment, params[i].alignment);
+  }
+  result.value_bytes = round_up(result.value_bytes, alignment);
+  return result;
+}
+
+template <class... P>
+inline constexpr auto layout = make_layout<P...>();
+
+/// The arguments of one submit, packed for a task with parameters `P`. `tail_bytes` of room follow
+/// the values.
+template <std::size_t tail_bytes, class... P>
+struct Packed {
+  static constexpr std::size_t value_bytes = layout<P...>.value_bytes;
+  static constexpr std::uint64_t value_shape = layout<P...>.value_shape;
+  static_assert(value_bytes + tail_bytes <= DIST_MAX_PARAMS_BYTES,
+                "the values are larger than DIST_MAX_PARAMS_BYTES: pass the large ones by in()");
+
+  std::array<DistArg, layout<P...>.num_args> args;
+  std::array<unsigned char, value_bytes + tail_bytes> params{};
+  /// Whether every argument can be used in another process.
+  bool is_portable = true;
+
+  template <class... A>
+  explicit Packed(const A&... arguments) {
+    [[maybe_unused]] std::size_t i = 0;
+    (put<P>(layout<P...>.place[i++], arguments), ...);
+  }
+
+  unsigned char* tail() noexcept { return params.data() + value_bytes; }
+
+  /// Passes on the addresses of new buffers, after a submit of the same `arguments`.
+  template <class... A>
+  void deliver(const A&... arguments) const noexcept {
+    [[maybe_unused]] std::size_t i = 0;
+    (deliver_one(layout<P...>.place[i++], arguments), ...);
+  }
+
+ private:
+  template <class To, class A>
+  void put(std::size_t place, const A& argument) {
+    static_assert(Param<To>::is_memory || !Natural<A>::is_memory,
+                  "the task takes this parameter by value: pass it without in(), out() or inout()");
+    static_assert(!Param<To>::is_memory || Natural<A>::is_memory,
+                  "the task takes a Span, a Tile or a reference: pass in(x), out(x) or inout(x)");
+    if constexpr (Param<To>::is_memory && Natural<A>::is_memory) {
+      static_assert(std::is_same_v<ParamFor<A>, To> ||
+                        std::is_same_v<ParamFor<A>, typename Param<To>::Writable>,
+                    "the argument does not match the task's parameter; in() gives a const view");
+      args[place] = argument.raw;
+      if constexpr (!is_plain_data<typename Param<To>::Element>) {
+        is_portable = is_portable && (argument.raw.flags & DIST_ARG_NO_COPY) != 0;
+      }
+    } else if constexpr (!Param<To>::is_memory && !Natural<A>::is_memory) {
+      static_assert(std::is_convertible_v<const A&, To>,
+                    "the value does not convert to the task's parameter");
+      store(params.data() + place, static_cast<To>(argument));
+    }
+  }
+
+  template <class A>
+  void deliver_one(std::size_t, const A&) const noexcept {}
+  template <class T>
+  void deliver_one(std::size_t place, const NewBuffer<T>& buffer) const noexcept {
+    *buffer.target = {static_cast<T*>(args[place].ptr), args[place].bytes / sizeof(T)};
+  }
+};
+
+template <class P>
+P unpack(const DistCall& call, std::size_t place) {
+  if constexpr (Param<P>::is_memory) {
+    return Param<P>::view(call.args[place]);
+  } else {
+    return load<P>(call.params, place);
+  }
+}
+
+template <class F, class... P>
+inline constexpr bool accepts = std::disjunction_v<std::is_invocable<F&, P...>,
+                                                   std::is_invocable<F&, const Call&, P...>>;
+
+template <class F, class... V>
+void call_void(F& function, V&&... views) {
+  static_assert(std::is_void_v<std::invoke_result_t<F&, V...>>,
+                "a task returns nothing, and throws to fail: for a result, use async or out()");
+  function(std::forward<V>(views)...);
+}
+
+template <class... P, class F, std::size_t... I>
+void unpack_and_call(const DistCall& call, F& function, std::index_sequence<I...>) {
+  require(call.num_args == layout<P...>.num_args && call.params_bytes >= layout<P...>.value_bytes,
+          "the task was submitted with other arguments than it takes");
+  if constexpr (std::is_invocable_v<F&, P...>) {
+    call_void(function, unpack<P>(call, layout<P...>.place[I])...);
+  } else if constexpr (accepts<F, P...>) {
+    const Call context(&call);
+    call_void(function, context, unpack<P>(call, layout<P...>.place[I])...);
+  } else {
+    static_assert(never<F>,
+                  "the task cannot be called with these arguments: in() gives Span<const T>, "
+                  "Tile<const T> or const T&, and out() and inout() the same without const");
+  }
+}
+
+/// Calls `function` with the call's arguments. No exception gets past it, into the engine.
+template <class... P, class F>
+std::int32_t run(const DistCall* call, F& function, List<P...>) noexcept {
+  try {
+    unpack_and_call<P...>(*call, function, std::index_sequence_for<P...>());
+    return 0;
+  } catch (const std::exception& exception) {
+    return dist_call_fail(call, exception.what());
+  } catch (...) {
+    return dist_call_fail(call, "the task threw something that is not a std::exception");
+  }
+}
+
+/// A declared parameter as it travels: a view is the same whether taken by value or by reference.
+template <class P, class Bare = std::decay_t<P>>
+using Canonical =
+    std::conditional_t<std::is_lvalue_reference_v<P> && !is_a<Span, Bare> && !is_a<Tile, Bare>, P,
+                       Bare>;
+
+template <class... P>
+struct WithoutCall {
+  using type = List<Canonical<P>...>;
+};
+template <class... P>
+struct WithoutCall<const Call&, P...> : WithoutCall<P...> {};
+template <class... P>
+struct WithoutCall<Call, P...> : WithoutCall<P...> {};
+
+template <class R, class... P>
+WithoutCall<P...> declared(R (*)(P...));
+template <class R, class C, class... P>
+WithoutCall<P...> declared(R (C::*)(P...));
+template <class R, class C, class... P>
+WithoutCall<P...> declared(R (C::*)(P...) const);
+template <class F>
+auto declared(const F&) -> decltype(detail::declared(&F::operator()));
+
+/// The parameters of `F` as a `List`; void if it is generic or overloaded.
+template <class F, class = void>
+struct Signature {
+  using type = void;
+};
+template <class F>
+struct Signature<F, std::void_t<decltype(detail::declared(std::declval<F>()))>>
+    : decltype(detail::declared(std::declval<F>())) {};
+
+template <class F>
+constexpr auto params_of() {
+  using Params = typename Signature<F>::type;
+  static_assert(!std::is_void_v<Params>,
+                "a registered task needs parameters of known types, not `auto`");
+  return Params();
+}
+
+template <class Given>
+inline constexpr bool is_written_object =
+    std::is_reference_v<Given> && !std::is_const_v<std::remove_reference_t<Given>>;
+
+/// Whether a task takes by value an object that it was given to write, and so would write a copy.
+template <class... Declared, class... Given>
+constexpr bool drops_output(List<Declared...>*, List<Given...>) {
+  if constexpr (sizeof...(Declared) == sizeof...(Given)) {
+    return ((is_written_object<Given> && !std::is_reference_v<Declared>) || ...);
+  } else {
+    return false;
+  }
+}
+template <class... Given>
+constexpr bool drops_output(void*, List<Given...>) {
+  return false;
+}
+
+}  // namespace detail
+
+/// The body of a `DistTaskFn` written in C++, such as a library exports for spawned children:
+///
+///   extern "C" int32_t scale(const DistCall* call) {
+///     return distworker::invoke(call, [](distworker::Span<double> x, double factor) { ... });
+///   }
+template <class F>
+std::int32_t invoke(const DistCall* call, F function) noexcept {
+  return detail::run(call, function, detail::params_of<F>());
+}
+
+}  // namespace DIST_CPP_VERSION
+}  // namespace distworker
+
+#endif

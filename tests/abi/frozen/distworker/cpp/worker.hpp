@@ -1,0 +1,518 @@
+// Worker and Scope.
+// SPDX-License-Identifier: Apache-2.0
+
+#ifndef DISTWORKER_CPP_WORKER_HPP
+#define DISTWORKER_CPP_WORKER_HPP
+
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "closure.hpp"
+#include "future.hpp"
+#include "graph.hpp"
+#include "handles.hpp"
+
+namespace distworker {
+inline namespace DIST_CPP_VERSION {
+
+/// A registered function with the parameters `P`, such as `Callable<Span<double>, double>`.
+template <class... P>
+class Callable {
+ public:
+  Callable() noexcept = default;
+  /// For the C API; -1 if this names no function.
+  std::int32_t id() const noexcept { return id_; }
+
+ private:
+  friend class Worker;
+  DistWorker* worker_ = nullptr;
+  std::int32_t id_ = -1;
+  /// Whether it is an object in the host's memory, which a spawned child does not have.
+  bool is_object_ = false;
+};
+
+namespace detail {
+
+template <class T>
+inline constexpr bool is_callable_handle = false;
+template <class... P>
+inline constexpr bool is_callable_handle<Callable<P...>> = true;
+
+template <class F>
+using IfFunction = std::enable_if_t<!is_callable_handle<std::decay_t<F>> &&
+                                    !std::is_same_v<std::decay_t<F>, Options>>;
+
+}  // namespace detail
+
+/// A task graph, with the threads, processes and memory that run it. Construct it, `define` what
+/// children will run, call `init`, then submit. Any thread may call it, and so may its own thread
+/// tasks, whose submits are nested. Every failure is an `Error`.
+class Worker {
+ public:
+  explicit Worker(const Config& config = {}) : state_(std::make_unique<State>(config.get())) {
+    check(dist_worker_register(get(), "lambda", &detail::trampoline, nullptr, &state_->trampoline));
+  }
+  Worker(Worker&&) noexcept = default;
+  Worker& operator=(Worker&& other) noexcept {
+    if (this != &other) {
+      close();
+      state_ = std::move(other.state_);
+    }
+    return *this;
+  }
+  /// Gives unfinished tasks the configured grace, then cancels them, and reports nothing: `drain`
+  /// first. Declare a worker after the variables that its tasks use, so that it ends before them.
+  ~Worker() { close(); }
+
+  /// The C handle, which this object still owns; null after a move.
+  DistWorker* get() const noexcept { return state_ ? state_->handle : nullptr; }
+
+  /// Registers a function or a lambda, under a name that errors and traces show. Its parameters are
+  /// `Span`s, `Tile`s and references for memory, and trivially copyable values. Calls on threads
+  /// may overlap. Forked children can run what was defined before `init`, and each has its own
+  /// copy of the captures, and of all that they point to, as it was then.
+  template <class F>
+  [[nodiscard]] auto define(const std::string& name, F function) {
+    auto owned = std::make_shared<F>(std::move(function));
+    auto callable = make_callable(detail::params_of<F>());
+    callable.is_object_ = true;
+    const std::lock_guard<std::mutex> lock(state().mutex);
+    auto& functions = *state_->functions;
+    functions.push_back(owned);
+    const DistStatus status = dist_worker_register(
+        get(), name.c_str(), &detail::start_registered<F>, owned.get(), &callable.id_);
+    if (status != DIST_OK) functions.pop_back();
+    check(status);
+    return callable;
+  }
+
+  /// Registers the `DistTaskFn` that a shared library exports, which spawned children can run too.
+  /// `P` are the parameters that it takes; see `invoke`.
+  template <class... P>
+  [[nodiscard]] Callable<P...> define_symbol(const std::string& library,
+                                             const std::string& symbol) {
+    auto callable = make_callable(detail::List<P...>());
+    check(dist_worker_register_symbol(get(), library.c_str(), symbol.c_str(), &callable.id_));
+    return callable;
+  }
+
+  /// What each child runs before its first task and after its last. Either may be `{}`.
+  void set_child_hooks(const Callable<>& start, const Callable<>& stop = {}) {
+    if (start.id_ >= 0) require_usable(start, state().has_children);
+    if (stop.id_ >= 0) require_usable(stop, state().has_children);
+    check(dist_worker_set_child_hooks(get(), start.id_, stop.id_));
+  }
+
+  void set_affinity(DistWorkerType type, std::uint32_t index,
+                    const std::vector<std::uint32_t>& cpus) {
+    check(dist_worker_set_affinity(get(), type, index, cpus.data(), cpus.size()));
+  }
+
+  /// Starts the children and the threads.
+  void init() { check(dist_worker_init(get())); }
+
+  /// `count` zeroed elements in the arena.
+  template <class T>
+  [[nodiscard]] Buffer<T> alloc(std::size_t count) {
+    static_assert(detail::is_plain_data<T> && alignof(T) <= 64,
+                  "the arena holds trivially copyable types aligned to at most 64");
+    void* memory = nullptr;
+    if (count > 0) check(dist_worker_alloc(get(), detail::bytes_of<T>(count), &memory));
+    return {state().link, {static_cast<T*>(memory), count}};
+  }
+
+  /// Submits a registered function. Each argument is `in(x)`, `out(x)`, `inout(x)` or
+  /// `out_new(x, count)` for memory, or a value, which is copied.
+  template <class... P, class... A>
+  TaskId submit(const Options& options, const Callable<P...>& callable, const A&... arguments) {
+    static_assert(sizeof...(P) == sizeof...(A), "the task takes another number of arguments");
+    DistTask task = options.get();
+    require_usable(callable, is_remote(task));
+    task.callable_id = callable.id_;
+    detail::Packed<0, P...> packed(arguments...);
+    return send(task, options, packed, nullptr, arguments...);
+  }
+
+  /// Submits a one-off lambda or function, with arguments as above.
+  ///
+  /// One that is trivially copyable is carried in the task's parameters, and the wrapper allocates
+  /// nothing. It can run in a forked child, if it captures by value and its code was loaded before
+  /// `init`; a pointer in it must lead to the arena, or to memory as it was at `init`.
+  ///
+  /// Any other runs on threads only. It is moved to the heap, and destroyed when the task has
+  /// ended, even if it never ran, before a wait for it returns.
+  template <class F, class... A, class = detail::IfFunction<F>,
+            std::enable_if_t<!detail::has_future<A...>, int> = 0>
+  TaskId submit(const Options& options, F&& function, const A&... arguments) {
+    using Function = std::decay_t<F>;
+    using Closure = detail::Closure<Function, detail::ParamFor<A>...>;
+    require_outputs_kept<Function, detail::ParamFor<A>...>();
+
+    DistTask task = options.get();
+    task.callable_id = state().trampoline;
+    if (is_remote(task)) require_portable<Closure>();
+    typename Closure::Arguments packed(arguments...);
+    if constexpr (Closure::is_inline) {
+      Closure::attach(packed, function);
+      return send(task, options, packed, nullptr, arguments...);
+    } else {
+      detail::require(detail::accepts<const Function, detail::ParamFor<A>...> ||
+                          (task.group_size <= 1 && task.max_retries == 0 && !recording()),
+                      "a mutable lambda that is not trivially copyable runs only once: "
+                      "not in a group, with retries or in a graph");
+      auto owned = std::make_shared<Function>(std::forward<F>(function));
+      Closure::attach(packed, owned.get());
+      return send(task, options, packed, std::move(owned), arguments...);
+    }
+  }
+
+  /// The same, with futures among the arguments: see `async`.
+  template <class F, class... A, class = detail::IfFunction<F>,
+            std::enable_if_t<detail::has_future<A...>, int> = 0>
+  TaskId submit(const Options& options, F&& function, const A&... arguments) {
+    static_assert(std::is_void_v<detail::Returned<F, A...>>, "use async for a task with a result");
+    return async(options, std::forward<F>(function), arguments...).id();
+  }
+
+  /// Any of those, on any thread.
+  template <class F, class... A,
+            class = std::enable_if_t<!std::is_same_v<std::decay_t<F>, Options>>>
+  TaskId submit(F&& function, const A&... arguments) {
+    return submit(Options(), std::forward<F>(function), arguments...);
+  }
+
+  /// Submits a one-off lambda or function as `submit` does, and gives the future of what it returns.
+  /// Among the arguments, a `Future<T>` makes the task follow that future's, and gives `const T&`.
+  /// A value to or from a child process must be trivially copyable.
+  template <class F, class... A, class = detail::IfFunction<F>>
+  auto async(Options options, F&& function, const A&... arguments) {
+    using Function = std::decay_t<F>;
+    using T = detail::Returned<F, A...>;
+    require_outputs_kept<Function, typename detail::Resolved<A>::type...>();
+    detail::require(!recording(), "a captured task runs many times, so it has no future");
+    detail::require(std::is_void_v<T> || options.get().group_size <= 1,
+                    "a group cannot return a value: each member would write it");
+    const bool remote = is_remote(options.get());
+    auto result = std::make_shared<detail::FutureState<T>>();
+    result->link = state().link;
+    // `hold` also makes the task follow each future.
+    auto inputs = std::tuple_cat(hold(arguments, options)...);
+    options.on_complete([result, inputs = std::move(inputs), remote,
+                         next = options.callback()](TaskId task, const Error* error) {
+      static_cast<void>(inputs);
+      result->end(error, remote && !std::is_void_v<T>);
+      if (next) next(task, error);
+    });
+    using Returning = detail::Returning<Function, T, typename detail::Resolved<A>::type...>;
+    const TaskId task =
+        submit(options, Returning{std::forward<F>(function)},
+               detail::slot_argument<DIST_OUT>(result->slot, remote && !std::is_void_v<T>),
+               pass(arguments, remote)...);
+    return Future<T>(std::move(result), task);
+  }
+
+  /// The same, on any thread.
+  template <class F, class... A, class = detail::IfFunction<F>>
+  auto async(F&& function, const A&... arguments) {
+    return async(Options(), std::forward<F>(function), arguments...);
+  }
+
+  /// Adds an event, which stands for work done elsewhere on the memory in `arguments`. Of the
+  /// options, `after`, `timeout`, `notify` and `on_complete` apply.
+  template <class... View>
+  [[nodiscard]] Event event(const Options& options, const Arg<View>&... arguments) {
+    std::array<DistArg, sizeof...(View)> args{{arguments.raw...}};
+    DistTask task = options.get();
+    task.args = args.data();
+    task.num_args = args.size();
+    const auto submit_event = [this](const DistTask* ready, TaskId* id) {
+      return dist_worker_submit_event(get(), ready, id);
+    };
+    return {state().link, detail::submit_with(task, options.callback(), nullptr, submit_event)};
+  }
+  template <class... View>
+  [[nodiscard]] Event event(const Arg<View>&... arguments) {
+    return event(Options(), arguments...);
+  }
+
+  /// Calls `body`, and records the tasks that it submits from this thread instead of running them.
+  template <class Body>
+  [[nodiscard]] Graph capture(Body&& body) {
+    Graph graph;
+    graph.recording_.reset(new detail::Recording{get(), {}, {}});
+    check(dist_worker_capture_begin(get()));
+    auto* const outer = std::exchange(detail::current_recording, graph.recording_.get());
+    const auto end = [&] {
+      detail::current_recording = outer;
+      DistGraph* raw = nullptr;
+      const DistStatus status = dist_worker_capture_end(get(), &raw);
+      graph.graph_.reset(raw);
+      return status;
+    };
+    try {
+      std::forward<Body>(body)();
+    } catch (...) {
+      end();
+      throw;
+    }
+    check(end());
+    return graph;
+  }
+
+  /// Waits for a task, and throws its failure.
+  void wait(TaskId task) { check(dist_worker_wait(for_waiting(), task, 0)); }
+  /// The same, but false if the time ran out.
+  [[nodiscard]] bool wait_for(TaskId task, Duration time) {
+    if (time <= Duration::zero()) return poll(task);
+    return has_ended(dist_worker_wait(for_waiting(), task, detail::millis(time)));
+  }
+  /// The same, without waiting.
+  [[nodiscard]] bool poll(TaskId task) { return has_ended(dist_worker_poll(get(), task)); }
+
+  /// Waits for all tasks, and throws the first failure in submit order. The worker stays usable.
+  void drain() { check(dist_worker_drain(for_waiting())); }
+  /// The same, but false if the time ran out.
+  [[nodiscard]] bool drain_for(Duration time) {
+    return has_ended(dist_worker_drain_for(for_waiting(), detail::millis(time)));
+  }
+
+  void cancel(TaskId task) { check(dist_worker_cancel(get(), task)); }
+  void cancel_all() { check(dist_worker_cancel_all(get())); }
+
+  /// A descriptor, owned by the worker, that is readable while `completions` has something to give.
+  int completion_fd() {
+    int fd = -1;
+    check(dist_worker_completion_fd(get(), &fd));
+    return fd;
+  }
+  /// Up to `most` unread ends of tasks that had `Options::notify`.
+  [[nodiscard]] std::vector<DistCompletion> completions(std::size_t most = 256) {
+    std::vector<DistCompletion> result(most);
+    std::size_t count = 0;
+    check(dist_worker_completions(get(), result.data(), most, &count));
+    result.resize(count);
+    return result;
+  }
+
+  DistCounters counters() const {
+    DistCounters result{};
+    result.size = sizeof result;
+    check(dist_worker_counters(get(), &result));
+    return result;
+  }
+
+  std::int32_t child_pid(DistWorkerType type, std::uint32_t index) const {
+    std::int32_t pid = 0;
+    check(dist_worker_child_pid(get(), type, index, &pid));
+    return pid;
+  }
+
+  /// What is running, and what each waiting task waits for.
+  std::string dump() const {
+    struct Sink {
+      std::string text;
+      std::exception_ptr failure;
+    } sink;
+    const auto take = [](void* user, const char* text, std::size_t bytes) noexcept {
+      try {
+        static_cast<Sink*>(user)->text.assign(text, bytes);
+      } catch (...) {
+        static_cast<Sink*>(user)->failure = std::current_exception();
+      }
+    };
+    check(dist_worker_dump(get(), take, &sink));
+    if (sink.failure) std::rethrow_exception(sink.failure);
+    return std::move(sink.text);
+  }
+
+  void trace_start(std::size_t max_events = 0) {
+    check(dist_worker_trace_start(get(), max_events));
+  }
+  void trace_stop() { check(dist_worker_trace_stop(get())); }
+  void trace_write(DistTraceFormat format, const std::string& path) {
+    check(dist_worker_trace_write(get(), format, path.c_str()));
+  }
+
+ private:
+  friend class Scope;
+
+  struct State {
+    explicit State(const DistWorkerConfig& config)
+        : chips_are_remote(config.level != 2),
+          has_children(config.num_sub_workers > 0 || (chips_are_remote && config.num_devices > 0)),
+          spawns((config.flags & DIST_CONFIG_SPAWN) != 0),
+          grace(config.grace_ms == 0 ? 2000.0 : double(config.grace_ms)) {
+      check(dist_worker_create(&config, &handle));
+      link->store(handle);
+    }
+    ~State() { destroy(); }
+
+    void destroy() noexcept {
+      if (handle == nullptr) return;
+      const auto start = std::chrono::steady_clock::now();
+      dist_worker_destroy(handle);
+      link->store(handle = nullptr);
+      // Only a destroy that took a whole grace can have left a thread task running. That task may
+      // be inside a registered function, so these are then leaked, as the arena is.
+      if (std::chrono::steady_clock::now() - start >= grace && !functions->empty()) {
+        static_cast<void>(functions.release());
+      }
+    }
+
+    const bool chips_are_remote, has_children, spawns;
+    const Duration grace;
+    DistWorker* handle = nullptr;
+    std::int32_t trampoline = -1;
+    const detail::Link link = std::make_shared<std::atomic<DistWorker*>>(nullptr);
+    std::mutex mutex;  // guards `functions`
+    std::unique_ptr<std::vector<std::shared_ptr<void>>> functions =
+        std::make_unique<std::vector<std::shared_ptr<void>>>();
+  };
+
+  State& state() const {
+    detail::require(state_ != nullptr, "the worker has been moved from");
+    return *state_;
+  }
+
+  /// Ends the engine while `state_` is still whole: tasks may use this object during the grace.
+  void close() noexcept {
+    if (state_) state_->destroy();
+  }
+
+  bool is_remote(const DistTask& task) const {
+    return task.worker_type == DIST_WORKER_CHIP ? state().chips_are_remote
+                                                : task.worker_type != DIST_WORKER_THREAD;
+  }
+
+  detail::Recording* recording() const noexcept {
+    detail::Recording* current = detail::current_recording;
+    return current != nullptr && current->worker == get() ? current : nullptr;
+  }
+
+  /// A wait may run tasks on this thread, and what they submit must not be taken for captured.
+  DistWorker* for_waiting() const {
+    detail::require(!recording(), "cannot wait during a capture: its tasks run when launched");
+    return get();
+  }
+
+  static bool has_ended(DistStatus status) {
+    if (status != DIST_NOT_READY) check(status);
+    return status == DIST_OK;
+  }
+
+  template <class... P>
+  Callable<P...> make_callable(detail::List<P...>) const noexcept {
+    Callable<P...> callable;
+    callable.worker_ = get();
+    return callable;
+  }
+
+  void require_no_spawn() const {
+    detail::require(!state().spawns,
+                    "a spawned child cannot run a function of this program: "
+                    "export it from a shared library, and use define_symbol");
+  }
+
+  template <class... P>
+  void require_usable(const Callable<P...>& callable, bool in_child) const {
+    detail::require(callable.worker_ == state().handle, "this worker did not define the callable");
+    if (in_child && callable.is_object_) require_no_spawn();
+  }
+
+  template <class Function, class... P>
+  static void require_outputs_kept() noexcept {
+    using Declared = typename detail::Signature<Function>::type;
+    static_assert(!detail::drops_output(static_cast<Declared*>(nullptr), detail::List<P...>()),
+                  "take an out() or inout() object by reference, or the task writes to a copy");
+  }
+
+  /// What a task must keep alive of an argument.
+  template <class A>
+  std::tuple<> hold(const A&, Options&) const noexcept {
+    return {};
+  }
+  template <class T>
+  std::tuple<std::shared_ptr<void>> hold(const Future<T>& future, Options& options) const {
+    detail::require(future.state().link == state().link, "the future is another worker's");
+    options.after(future);
+    return {future.state_};
+  }
+
+  /// An argument as it travels.
+  template <class A>
+  static const A& pass(const A& argument, bool) noexcept {
+    return argument;
+  }
+  template <class T>
+  static auto pass(const Future<T>& future, bool remote) {
+    return detail::slot_argument<DIST_IN>(future.state_->slot, remote);
+  }
+
+  template <class Closure>
+  void require_portable() const {
+    require_no_spawn();
+    detail::require(Closure::fits,
+                    "the lambda's captures are larger than DIST_MAX_PARAMS_BYTES: pass them by in()");
+    detail::require(Closure::is_inline,
+                    "a lambda for a child process must be trivially copyable: "
+                    "pass the data by in(), or define() the lambda before init()");
+    detail::require(!Closure::may_hold_references,
+                    "a lambda for a child process cannot capture by reference, or a type without "
+                    "standard layout: capture plain values, and pass the rest as arguments");
+  }
+
+  template <class Packed, class... A>
+  TaskId send(DistTask& task, const Options& options, Packed& packed, std::shared_ptr<void> closure,
+              const A&... arguments) {
+    detail::require(packed.is_portable || !is_remote(task),
+                    "an argument for a child process must be of a trivially copyable type");
+    task.args = packed.args.data();
+    task.num_args = packed.args.size();
+    task.params = packed.params.data();
+    task.params_bytes = packed.params.size();
+
+    // A captured task can have no callback to free its closure, so the graph keeps it.
+    detail::Recording* const capturing = recording();
+    if (capturing && closure) capturing->closures.push_back(std::exchange(closure, nullptr));
+    const TaskId submitted = detail::submit_with(
+        task, options.callback(), std::move(closure),
+        [this](const DistTask* ready, TaskId* id) { return dist_worker_submit(get(), ready, id); });
+    if (capturing && Packed::value_bytes > 0) {
+      capturing->value_shapes[submitted] = Packed::value_shape;
+    }
+    packed.deliver(arguments...);
+    return submitted;
+  }
+
+  std::unique_ptr<State> state_;
+};
+
+/// Owns the buffers that this thread asks for with `out_new` while it lives. Its end does not
+/// wait: they are released after the tasks that use them.
+class Scope {
+ public:
+  explicit Scope(Worker& worker) : link_(worker.state().link) {
+    check(dist_worker_scope_begin(worker.get()));
+  }
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope() {
+    if (DistWorker* worker = detail::follow(link_)) dist_worker_scope_end(worker);
+  }
+
+ private:
+  detail::Link link_;
+};
+
+}  // namespace DIST_CPP_VERSION
+}  // namespace distworker
+
+#endif
