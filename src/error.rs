@@ -76,6 +76,11 @@ impl Error {
         self.0.2
     }
 
+    #[cold]
+    pub(crate) fn unread(path: &std::path::Path, cause: std::io::Error) -> Self {
+        Self::system(format_args!("read {}", path.display()), cause)
+    }
+
     /// A refused system call. Names the resource limit that usually stands behind the code.
     pub(crate) fn system(doing: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
@@ -123,6 +128,11 @@ macro_rules! ensure {
     };
 }
 pub(crate) use ensure;
+
+/// The loader's own words.
+pub(crate) fn loader_text(cause: &libloading::Error) -> String {
+    std::error::Error::source(cause).map_or_else(|| cause.to_string(), ToString::to_string)
+}
 
 /// The text of a caught panic.
 pub(crate) fn panic_text(panic: &(dyn std::any::Any + Send)) -> &str {

@@ -29,7 +29,12 @@ impl DataType {
         use DataType::*;
         let all = [Float32, Float16, Int32, Int16, Int8, UInt8, BFloat16, Int64, UInt64];
         let known = all.get(code as usize).copied();
-        known.ok_or_else(|| error!(InvalidArgument, "`dtype` is {code}, which is no DistDataType"))
+        known.ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "`dtype` is {code}, which is no DistDataType that a PTO tensor can have"
+            )
+        })
     }
 
     /// The size of one element.

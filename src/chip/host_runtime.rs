@@ -8,7 +8,7 @@ use memmap2::MmapMut;
 
 use super::job::Job;
 use super::{ChipArgs, PtoFiles};
-use crate::error::error;
+use crate::error::{error, loader_text};
 use crate::{Error, Result};
 
 type RunRuntime = unsafe extern "C" fn(
@@ -35,11 +35,6 @@ pub(super) struct HostRuntime {
     aicore: Vec<u8>,
     device_id: Option<i32>,
     _library: Library,
-}
-
-/// The loader's own words.
-pub(super) fn loader_text(cause: &libloading::Error) -> String {
-    std::error::Error::source(cause).map_or_else(|| cause.to_string(), ToString::to_string)
 }
 
 pub(super) fn too_new(place: &Path, evidence: &str) -> Error {
@@ -80,10 +75,7 @@ impl HostRuntime {
             Err(_) => lacking,
         })?;
         let get_runtime_size: unsafe extern "C" fn() -> usize = function!("get_runtime_size")?;
-        let read = |path: &Path| {
-            std::fs::read(path)
-                .map_err(|why| Error::system(format_args!("read {}", path.display()), why))
-        };
+        let read = |path: &Path| std::fs::read(path).map_err(|cause| Error::unread(path, cause));
         // SAFETY: it takes nothing, and may be called at any time.
         let bytes = unsafe { get_runtime_size() };
         Ok(Self {

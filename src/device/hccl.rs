@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use cann::{RT_STREAM_FORCE_COPY, RT_STREAM_PERSISTENT};
+use cann::{RT_MEMORY_HBM, RT_STREAM_FORCE_COPY, RT_STREAM_PERSISTENT, RT_WAIT_ACTIVE_STREAM};
 
 use super::runtime::Handle;
 use super::{Device, lock};
@@ -16,9 +16,6 @@ use crate::Result;
 use crate::error::{ensure, error};
 use crate::limits::MAX_SECONDARY_STREAMS;
 
-const HBM: u32 = 2;
-/// The stream waits until another activates it.
-const BIND_WAITING: u32 = 1;
 /// The vendor's number for HCCL in its accounts of memory.
 const MODULE: u16 = 3;
 
@@ -85,7 +82,7 @@ impl<'a> HcclTask<'a> {
         let workspace_bytes = plan.workspace_bytes.max(0) as u64;
         if workspace_bytes != 0 && plan.workspace == 0 {
             let mut address = 0;
-            device.runtime.rtMalloc(&mut address, workspace_bytes, HBM, MODULE)?;
+            device.runtime.rtMalloc(&mut address, workspace_bytes, RT_MEMORY_HBM, MODULE)?;
             task.workspace = address;
         }
         let workspace = if plan.workspace == 0 { task.workspace } else { plan.workspace };
@@ -108,7 +105,7 @@ impl<'a> HcclTask<'a> {
             None => {
                 let (mut stream, flags) = (0, RT_STREAM_PERSISTENT | RT_STREAM_FORCE_COPY);
                 runtime.rtStreamCreateWithFlags(&mut stream, priority, flags)?;
-                let bound = runtime.rtModelBindStream(self.key.1, stream, BIND_WAITING);
+                let bound = runtime.rtModelBindStream(self.key.1, stream, RT_WAIT_ACTIVE_STREAM);
                 bound.inspect_err(|_| drop(runtime.rtStreamDestroy(stream)))?;
                 pools.entry(self.key.clone()).or_default().push((stream, 1));
                 stream

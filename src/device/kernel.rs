@@ -1,4 +1,4 @@
-//! Kernels from their files, and the utility kernels that prepare a chip for a test.
+//! Kernels from their files.
 
 use std::ffi::{CStr, CString};
 use std::fs;
@@ -12,7 +12,7 @@ use cann::{RT_DEV_BINARY_MAGIC_ELF_AICUBE, RT_DEV_BINARY_MAGIC_ELF_AICUBE_OLD, r
 use super::description::Description;
 use super::runtime::Handle;
 use super::traits::Generation;
-use super::{Device, Launch, Placing, Slot};
+use super::{Device, regular_file_bytes};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_KERNEL_BYTES, MAX_KERNEL_JSON_BYTES};
 use crate::{Error, Result};
@@ -27,13 +27,6 @@ pub(crate) struct Kernel {
     _image: Vec<u8>,
 }
 
-/// A buffer inside a core that a utility kernel can fill.
-#[derive(Clone, Copy)]
-pub(crate) enum Cache {
-    L1,
-    Unified,
-}
-
 /// The binary and the description for `name`, `name.o` or `name.json`.
 pub(super) fn files_of(path: &Path) -> [PathBuf; 2] {
     let has_suffix = path.extension().is_some_and(|suffix| suffix == "o" || suffix == "json");
@@ -42,16 +35,9 @@ pub(super) fn files_of(path: &Path) -> [PathBuf; 2] {
 }
 
 fn read(path: &Path, most: usize) -> Result<Vec<u8>> {
-    let unread = |cause| Error::system(format_args!("read {}", path.display()), cause);
-    let facts = path.metadata().map_err(unread)?;
-    ensure!(facts.is_file(), "{} is no regular file", path.display());
-    ensure!(
-        facts.len() <= most as u64,
-        "{} has {} bytes; the limit is {most}",
-        path.display(),
-        facts.len()
-    );
-    fs::read(path).map_err(unread)
+    let bytes = regular_file_bytes(path)?;
+    ensure!(bytes <= most, "{} has {bytes} bytes; the limit is {most}", path.display());
+    fs::read(path).map_err(|cause| Error::unread(path, cause))
 }
 
 /// The tiling key at the end of `name_KEY`.
@@ -143,52 +129,5 @@ impl Device {
         let was_there = self.books().kernels.remove(&id).is_some();
         ensure!(was_there, "kernel {id} has just been unloaded");
         self.runtime.rtDevBinaryUnRegister(kernel.handle)
-    }
-
-    /// Runs the kernel `name` on a stream of its own, with `data` or else 0 as its argument, and
-    /// reads `data` back.
-    fn run_utility(&self, directory: &Path, name: &str, data: Option<&mut [u8]>) -> Result<()> {
-        if data.is_some() && self.runtime.is_simulator() {
-            return Err(error!(Unsupported, "a simulator cannot run {name}"));
-        }
-        let (mut kernel, mut buffer) = (None, None);
-        let stream = self.create_stream(0)?;
-        let run = || {
-            let id = *kernel.insert(self.load_kernel(&directory.join(name))?);
-            buffer =
-                data.as_deref().map(|data| self.upload(data, Placing::default())).transpose()?;
-            let slots = &[Slot::Value(buffer.unwrap_or(0) as u64)];
-            self.launch(&Launch { kernel: id, stream, slots, ..Launch::default() })?;
-            self.synchronize(stream, None)?;
-            buffer.zip(data).map_or(Ok(()), |(buffer, data)| self.read(buffer, data))
-        };
-        let outcome = run().and(kernel.map_or(Ok(()), |id| self.unload_kernel(id)));
-        let outcome = outcome.and(self.destroy_stream(stream, false));
-        outcome.and(buffer.map_or(Ok(()), |buffer| self.free(buffer)))
-    }
-
-    pub(crate) fn warm_up(&self, directory: &Path) -> Result<()> {
-        self.run_utility(directory, "warmup", None)
-    }
-
-    /// Fills `cache` with copies of `value`.
-    pub(crate) fn clear(&self, directory: &Path, cache: Cache, value: &[u8]) -> Result<()> {
-        let size = value.len();
-        ensure!(
-            size.is_power_of_two() && size <= 32,
-            "the value has {size} bytes; it must have 1, 2, 4, 8, 16 or 32"
-        );
-        let (name, bytes) = match cache {
-            Cache::L1 => ("clear_l1", 128 << 10),
-            Cache::Unified => ("clear_ub", 32),
-        };
-        self.run_utility(directory, name, Some(&mut value.repeat(bytes / size)))
-    }
-
-    /// What a kernel finds at the start of the unified buffer.
-    pub(crate) fn peek_unified(&self, directory: &Path) -> Result<[u8; 64]> {
-        // Not zeros, so that a kernel which writes nothing is not taken for a cleared buffer.
-        let mut found = [3; 64];
-        self.run_utility(directory, "test_clear_ub", Some(&mut found)).map(|()| found)
     }
 }

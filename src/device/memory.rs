@@ -19,9 +19,9 @@ use cann::rtMemcpyKind_t::{
 };
 use cann::{RT_MEMORY_HBM, RT_MEMORY_POLICY_HUGE_PAGE_ONLY};
 
-use super::Device;
 use super::fault::{Fault, GUARD_CHECK};
 use super::runtime::Handle;
+use super::{Device, regular_file_bytes};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_ARG_BYTES, MAX_NAME_BYTES};
 use crate::{Error, Result};
@@ -134,11 +134,8 @@ impl Device {
 
     /// Gives the size too.
     pub(crate) fn upload_file(&self, path: &Path, placing: Placing<'_>) -> Result<(Handle, usize)> {
-        let unread = |cause| Error::system(format_args!("read {}", path.display()), cause);
-        // Opening a pipe would wait.
-        let facts = path.metadata().map_err(unread)?;
-        ensure!(facts.is_file(), "{} is no regular file", path.display());
-        let (mut file, bytes) = (File::open(path).map_err(unread)?, facts.len() as usize);
+        let (bytes, unread) = (regular_file_bytes(path)?, |cause| Error::unread(path, cause));
+        let mut file = File::open(path).map_err(unread)?;
         let (address, mut room) = (self.alloc(bytes, placing)?, vec![0; bytes.min(PIECE)]);
         let filled = (0..bytes).step_by(PIECE).try_for_each(|at| {
             let piece = &mut room[..PIECE.min(bytes - at)];

@@ -15,23 +15,24 @@ mod runtime;
 mod stream;
 pub(crate) mod task;
 mod traits;
+mod utility;
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use self::failures::Listener;
 pub(crate) use self::fault::Fault;
 pub(crate) use self::hccl::{HcclLoad, HcclPlan, HcclTask};
-pub(crate) use self::kernel::Cache;
 pub(crate) use self::launch::{Launch, Slot, Tensor};
 pub(crate) use self::memory::{Overrun, Placing};
 use self::runtime::{Handle, Runtime};
 use self::traits::{Generation, Soc};
+pub(crate) use self::utility::Cache;
 use crate::error::{ensure, error};
-use crate::{Result, os};
+use crate::{Error, Result, os};
 
 /// Which device to open, and how.
 #[derive(Clone, Copy, Default)]
@@ -75,6 +76,13 @@ pub(crate) struct Device {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Anything else is refused, since opening a pipe would wait.
+fn regular_file_bytes(path: &Path) -> Result<usize> {
+    let facts = path.metadata().map_err(|cause| Error::unread(path, cause))?;
+    ensure!(facts.is_file(), "{} is no regular file", path.display());
+    Ok(facts.len() as usize)
 }
 
 fn seat_of(runtime: &Runtime, id: i32) -> Seat {

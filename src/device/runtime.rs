@@ -12,7 +12,7 @@ use cann::{MsprofReporterCallback, rtDevBinary_t, rtTaskFailCallback};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::fault::{Class, Fault};
-use crate::error::error;
+use crate::error::{error, loader_text};
 use crate::{Error, Result, process};
 
 const FILE: &str = "libruntime.so";
@@ -113,9 +113,12 @@ pub(crate) struct Runtime {
 fn load(path: &Path, flags: i32) -> Result<Library> {
     // SAFETY: whoever names a runtime vouches for its constructors.
     unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL | flags) }.map_err(|cause| {
-        let cause =
-            std::error::Error::source(&cause).map_or(cause.to_string(), |it| it.to_string());
-        error!(InvalidArgument, "cannot open the runtime {}: {cause}", path.display())
+        error!(
+            InvalidArgument,
+            "cannot open the runtime {}: {}",
+            path.display(),
+            loader_text(&cause)
+        )
     })
 }
 

@@ -50,10 +50,7 @@ impl Symbol {
             let (name, library) = (self.name.to_string_lossy(), self.library.display());
             error!(InvalidArgument, "cannot load {name} from {library}: {cause}")
         };
-        let explain = |cause: libloading::Error| match std::error::Error::source(&cause) {
-            Some(text) => refused(&text),
-            None => refused(&cause),
-        };
+        let explain = |cause: libloading::Error| refused(&crate::error::loader_text(&cause));
         // SAFETY: whoever names a library vouches for its constructors and the function's type.
         let entry = unsafe {
             let library =

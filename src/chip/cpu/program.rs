@@ -10,9 +10,8 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::chip::activity::Doing;
-use crate::chip::host_runtime::loader_text;
 use crate::chip::{Board, ChipArgs, ChipCallable};
-use crate::error::{ensure, error};
+use crate::error::{ensure, error, loader_text};
 use crate::limits::MAX_CHIP_KERNELS;
 use crate::{Error, Result};
 
