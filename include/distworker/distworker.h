@@ -1277,6 +1277,13 @@ enum DistStatus dist_worker_drain(DistWorker *worker);
 enum DistStatus dist_worker_drain_for(DistWorker *worker, uint64_t timeout_ms);
 
 /**
+ * Like `dist_worker_drain_for`, for a loop of short waits while other threads go on submitting.
+ * If `*mark` is 0, it covers all that has been submitted, and sets `*mark`. Called again with that
+ * value, it covers the same tasks and no later one.
+ */
+enum DistStatus dist_worker_drain_until(DistWorker *worker, uint64_t *mark, uint64_t timeout_ms);
+
+/**
  * Cancels a task, an event or a launch, with the tasks nested in it, and so those that need its
  * output. One that has not started never will. A child that runs it is killed, with the processes
  * it started, and replaced; a thread is asked to stop. It does not wait: a wait tells whether the

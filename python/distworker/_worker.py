@@ -6,7 +6,6 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, SupportsIndex, TypeVar
@@ -16,7 +15,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _child, _logging, _native, _pickling, _tree
 from ._context import WORKER_TYPES, Place
-from ._errors import from_status
 from ._functions import NativeFunction, Router
 from ._future import Future
 from ._graph import Graph
@@ -193,17 +191,12 @@ class Worker(_native.Door):
         written. After `timeout` seconds it raises `TimeoutError`, and forgets nothing.
         """
         self.start()
-        drained = self._core.drain(timeout)
-        if drained is None:
+        last = self._core.drain(timeout)
+        if last is None:
             raise TimeoutError(f"tasks were still unfinished after {timeout} s")
-        status, message, last = drained
-        failures = self._take_failures(last)
-        for future in failures:
+        for future in self._take_failures(last):
             if not future.cancelled():
                 future.result()
-        # Other parts of the package submit through the C API.
-        if status and not failures and not isinstance(from_status(status, ""), CancelledError):
-            raise from_status(status, message)
 
     def _take_failures(self, last: float) -> list[Future[Any]]:
         """Those up to the serial `last`, in submit order."""

@@ -73,26 +73,19 @@ int wait_for_room(Core *core, uint32_t most) {
     return 0;
 }
 
-/* Gives (status, message, the serial of the last ticket that it covered), or None after `timeout`.
- */
+/* Gives the serial of the last ticket that it covered, or None after `timeout`. Every task has a
+ * ticket, and only those report failures: the engine's own report would be a second one. */
 PyObject *core_drain(Core *core, PyObject *timeout) {
     Patience patience;
     if (check_open(core) < 0 || patience_from(timeout, &patience) < 0) return NULL;
-    uint64_t last = core->submitted;
+    uint64_t last = core->submitted, mark = 0;
     for (uint64_t slice = next_slice(&patience);;) {
-        uint64_t covered = core->submitted;
         DistStatus status;
-        WITHOUT_GIL(status = dist_worker_drain_for(core->worker, slice ? slice : 1));
-        if (status == DIST_INVALID_ARGUMENT) return raise_status(status);
-        OWNED message = decode_text(status == DIST_OK ? "" : dist_last_error());
-        if (!message) return NULL;
+        WITHOUT_GIL(status = dist_worker_drain_until(core->worker, &mark, slice ? slice : 1));
+        /* It was refused, and not because another thread is closing the worker. */
+        if (!mark && status != DIST_CANCELLED) return raise_status(status);
         settle_all(core);
-        if (status != DIST_NOT_READY)
-            return Py_BuildValue("iOK", status, message, (unsigned long long)covered);
-        /* Each slice covers what other threads have submitted since, which need never end. */
-        if (covered != last && core->oldest && core->oldest->serial > last) {
-            return Py_BuildValue("isK", DIST_OK, "", (unsigned long long)last);
-        }
+        if (status != DIST_NOT_READY) return PyLong_FromUnsignedLongLong(last);
         if (between_slices() < 0) return NULL;
         if ((slice = next_slice(&patience)) == 0) Py_RETURN_NONE;
     }

@@ -223,6 +223,25 @@ pub unsafe extern "C" fn dist_worker_drain_for(worker: *mut Worker, timeout_ms: 
     guard(|| unsafe { borrow(worker, "worker") }?.share().drain(millis(timeout_ms)))
 }
 
+/// Like `dist_worker_drain_for`, for a loop of short waits while other threads go on submitting.
+/// If `*mark` is 0, it covers all that has been submitted, and sets `*mark`. Called again with that
+/// value, it covers the same tasks and no later one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_drain_until(
+    worker: *mut Worker,
+    mark: *mut u64,
+    timeout_ms: u64,
+) -> DistStatus {
+    guard(|| {
+        // SAFETY: the caller passes null or a live worker, and null or a mark of its own.
+        let (worker, mark) = unsafe {
+            let former = *borrow(mark, "mark")?;
+            (borrow(worker, "worker")?, output(mark, "mark", former)?)
+        };
+        worker.share().drain_until(mark, millis(timeout_ms))
+    })
+}
+
 /// Cancels a task, an event or a launch, with the tasks nested in it, and so those that need its
 /// output. One that has not started never will. A child that runs it is killed, with the processes
 /// it started, and replaced; a thread is asked to stop. It does not wait: a wait tells whether the

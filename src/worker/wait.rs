@@ -62,12 +62,14 @@ pub(super) struct All<'a> {
 impl<'a> All<'a> {
     /// All that have been submitted so far.
     pub(super) fn new(engine: &'a Engine) -> Self {
+        Self::until(engine, u64::MAX)
+    }
+
+    /// Those of them up to `seq`.
+    fn until(engine: &'a Engine, seq: u64) -> Self {
         let domain = &mut engine.root.lock().domain;
-        Self {
-            engine,
-            seq: domain.seq(),
-            latest: domain.last_unfinished(&engine.table, domain.seq()),
-        }
+        let seq = seq.min(domain.seq());
+        Self { engine, seq, latest: domain.last_unfinished(&engine.table, seq) }
     }
 
     fn move_on(&mut self) {
@@ -168,12 +170,19 @@ impl Engine {
     /// Waits for all that has been submitted, gives the first failure in submit order and forgets
     /// them all. Without a `timeout` it may run thread tasks.
     pub fn drain(&self, timeout: Option<Duration>) -> Result<()> {
+        self.drain_until(&mut 0, timeout)
+    }
+
+    /// A [`drain`](Self::drain) that can be taken up again. With a `mark` of 0 it covers all that has
+    /// been submitted, and sets `mark`; with that value it covers the same tasks and no later one.
+    pub fn drain_until(&self, mark: &mut u64, timeout: Option<Duration>) -> Result<()> {
         self.check_running()?;
         ensure!(
             !self.contexts().any(Context::is_inside),
             "drain cannot be called from inside a task or a callback: it would wait for its caller"
         );
-        let mut all = All::new(self);
+        let mut all = All::until(self, mark.wrapping_sub(1));
+        *mark = all.seq + 1;
         if !self.block(self.context(), &mut all, deadline(timeout), timeout.is_none())? {
             let ms = timeout.unwrap_or_default().as_millis();
             return Err(error!(NotReady, "tasks were still unfinished after {ms} ms"));

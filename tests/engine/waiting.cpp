@@ -69,6 +69,22 @@ CASE(a_drain_that_runs_out_forgets_nothing) {
     CHECK_ERROR(dist_worker_drain_for(w, 0), DIST_TASK_FAILED, "boom");
 }
 
+CASE(a_drain_that_is_taken_up_again_covers_no_later_task) {
+    Worker w;
+    uint64_t mark = 0;
+    DistTaskId early = w.submit(failing(THREAD)), pending = w.event();
+    CHECK_STATUS(dist_worker_drain_until(w, nullptr, 1), DIST_INVALID_ARGUMENT);
+    CHECK_STATUS(dist_worker_drain_until(w, &mark, 1), DIST_NOT_READY);
+    DistTaskId late = w.submit(failing(THREAD)), endless = w.event();
+    CHECK_STATUS(w.wait(late), DIST_TASK_FAILED);
+    w.complete(pending);
+    CHECK_ERROR(dist_worker_drain_until(w, &mark, PATIENCE_MS), DIST_TASK_FAILED, "boom");
+    CHECK_OK(w.poll(early));
+    CHECK_STATUS(w.poll(late), DIST_TASK_FAILED);
+    w.complete(endless);
+    CHECK_STATUS(w.drain(), DIST_TASK_FAILED);
+}
+
 TYPED_CASE(drain_covers_what_other_threads_submitted) {
     Worker w(pool(type, 2));
     Gate *gate = w.gate();

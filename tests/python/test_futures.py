@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import signal
 import threading
 import time
 import weakref
@@ -104,6 +105,38 @@ def test_many_threads_submit_and_wait():
 
     with Worker(num_sub_workers=2, window=16) as w, futures.ThreadPoolExecutor(6) as clients:
         assert list(clients.map(client, [w] * 6, range(6))) == [300 * n for n in range(6)]
+
+
+def test_a_drain_beside_later_tasks_reports_a_failure_once_and_forgets_it():
+    early, late, seen = threading.Event(), threading.Event(), []
+    with Worker(num_threads=2) as w:
+        a = w.array(1)
+        w.submit(lambda _: 1 / 0, Out(a))
+        w.submit(early.wait)
+
+        def submit_more(*_):
+            seen.append(w.submit(late.wait))
+            early.set()
+
+        # Signal handlers run between the slices of a wait, so this task comes after its start.
+        former = signal.signal(signal.SIGUSR1, submit_more)
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGUSR1]).start()
+        try:
+            with pytest.raises(ZeroDivisionError):
+                w.drain(30)
+            assert not seen[0].done() and w.submit(len, In(a)).result() == 1
+        finally:
+            late.set()
+            signal.signal(signal.SIGUSR1, former)
+        w.drain()
+
+
+def test_of_several_drains_at_once_one_reports_a_failure():
+    with Worker() as w, futures.ThreadPoolExecutor(4) as clients:
+        for _ in range(200):
+            w.submit(lambda: (time.sleep(0.001), 1 / 0))
+            errors = [it.exception() for it in [clients.submit(w.drain) for _ in range(4)]]
+            assert [type(it) for it in errors if it] == [ZeroDivisionError]
 
 
 def test_nothing_is_kept_after_a_task(w):
