@@ -8,7 +8,7 @@ from ._executor import Executor
 from ._functions import NativeFunction
 from ._future import Future
 from ._graph import Graph
-from ._native import In, InOut, Out, Token
+from ._native import In, InOut, Out, PerRank, Token
 from ._worker import Worker
 from .device import Device, DeviceError
 
@@ -28,6 +28,7 @@ __all__ = [
     "InOut",
     "NativeFunction",
     "Out",
+    "PerRank",
     "RemoteTraceback",
     "TaskFailed",
     "TaskTimeout",

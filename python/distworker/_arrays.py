@@ -78,6 +78,8 @@ def adapt(value: Any, is_marked: bool) -> tuple[Any, bytes] | None:
 
 def is_shared(value: object, core: _native.Core) -> bool:
     """Whether `value`, found inside an argument, stands for memory and is not to be copied."""
+    if type(value) is _native.PerRank:
+        raise TypeError("PerRank must be a whole argument, and not a part of one")
     if type(value) is not np.ndarray:
         return isinstance(value, _native.Mark | _native.Token)
     base: object = value
@@ -88,12 +90,13 @@ def is_shared(value: object, core: _native.Core) -> bool:
 
 
 def unwrap(value: Any, shared: list[object], core: _native.Core) -> Any:
-    """`value` without the marks in its lists, tuples and dicts, which are added to `shared`."""
+    """`value` without the marks in its lists, (named) tuples and dicts. They go into `shared`."""
     seen: dict[int, Any] = {}
 
     def visit(item: Any) -> Any:
         kind = type(item)
-        if kind not in (list, tuple, dict):
+        is_named = issubclass(kind, tuple) and hasattr(kind, "_make")
+        if kind not in (list, tuple, dict) and not is_named:
             if is_shared(item, core):
                 shared.append(item)
             return item.target if isinstance(item, _native.Mark) else item
@@ -102,7 +105,8 @@ def unwrap(value: Any, shared: list[object], core: _native.Core) -> Any:
             old = list(item.values() if kind is dict else item)
             new = [visit(part) for part in old]
             if any(a is not b for a, b in zip(old, new, strict=True)):
-                seen[id(item)] = dict(zip(item, new, strict=True)) if kind is dict else kind(new)
+                make = item._make if is_named else kind
+                seen[id(item)] = make(zip(item, new, strict=True) if kind is dict else new)
         return seen[id(item)]
 
     return visit(value)

@@ -43,6 +43,10 @@ class InOut(Mark):
     def __new__(cls, target: object, /) -> Self: ...
 
 @final
+class PerRank(Mark):
+    def __new__(cls, target: object, /) -> Self: ...
+
+@final
 class Token:
     def __new__(cls, address: int, nbytes: int = 1) -> Self: ...
     @property

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self, SupportsIndex, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _child, _logging, _native, _pickling, _tree
 from ._context import WORKER_TYPES, Place
@@ -167,6 +167,19 @@ class Worker(_native.Door):
             raise ValueError(f"`shape` is {sizes}; a size is not negative")
         memory: Any = self._core.alloc(math.prod(sizes) * element.itemsize)
         return np.ndarray(sizes, element, memory)
+
+    def share(
+        self, data: ArrayLike, dtype: DTypeLike | None = None, *, readonly: bool = False
+    ) -> NDArray[Any]:
+        """A copy of `data` in a new `array`, in row-major order.
+
+        If it is `readonly`, it and its views are `In` wherever they go, with no mark.
+        """
+        source = np.asarray(data, dtype)
+        copy = self.array(source.shape, source.dtype)
+        copy[...] = source
+        copy.flags.writeable = not readonly
+        return copy
 
     def register(self, function: F) -> F:
         """Before the start, lets forked children inherit `function`, so that it is never pickled.

@@ -1,10 +1,13 @@
-/* `In`, `Out` and `InOut`, which say how a task uses an array. */
+/* `In`, `Out` and `InOut`, which say how a task uses an array, and `PerRank`, which deals an
+ * argument out to the members of a group. */
 
 #include "native.h"
 
 static PyObject *mark_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     if (PyTuple_Size(args) != 1 || (keywords && PyDict_Size(keywords))) {
-        return PyErr_Format(PyExc_TypeError, "In, Out and InOut take one array");
+        return PyErr_Format(PyExc_TypeError, type == types.per_rank
+                                                 ? "PerRank takes one sequence"
+                                                 : "In, Out and InOut take one array");
     }
     Mark *self = (Mark *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -58,3 +61,6 @@ PyType_Spec in_spec = MARK("In", "An array that the task reads.");
 PyType_Spec out_spec =
     MARK("Out", "An array that the task writes in full, and does not read first.");
 PyType_Spec inout_spec = MARK("InOut", "An array that the task reads and writes.");
+PyType_Spec per_rank_spec =
+    MARK("PerRank", "An argument of a group task, of which each member gets `target[rank]`.\n\n"
+                    "It is a sequence or an array, marked or not, with an item for each member.");

@@ -101,8 +101,9 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "distworker._n
                                  .m_size = -1, .m_methods = functions};
 
 static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
-    bool is_mark = spec == &in_spec || spec == &out_spec || spec == &inout_spec;
-    PyObject *type = PyType_FromSpecWithBases(spec, is_mark ? (PyObject *)types.mark : NULL);
+    bool has_target = spec == &in_spec || spec == &out_spec || spec == &inout_spec ||
+                   spec == &per_rank_spec;
+    PyObject *type = PyType_FromSpecWithBases(spec, has_target ? (PyObject *)types.mark : NULL);
     return type && PyModule_AddType(module, (PyTypeObject *)type) == 0 ? (PyTypeObject *)type
                                                                        : NULL;
 }

@@ -53,7 +53,8 @@ typedef struct Ticket Ticket;
 #define NAMES(X)                                                                           \
     X(dtype) X(flush) X(start) X(_route) X(_dump) X(on) X(worker_index) X(group_size)      \
     X(after) X(priority) X(timeout_ms) X(max_retries) X(chip) X(sub) X(thread)
-#define TYPES(X) X(core) X(door) X(ticket) X(plan) X(memory) X(mark) X(in) X(out) X(inout) X(token)
+#define TYPES(X) X(core) X(door) X(ticket) X(plan) X(memory) X(mark) X(in) X(out) X(inout) \
+    X(per_rank) X(token)
 /* clang-format on */
 
 #define AS_OBJECT(name) PyObject *name;
@@ -119,7 +120,9 @@ typedef struct {
     _Atomic uint32_t progress;
     _Atomic uint32_t form;
     uint64_t bytes;
-    char data[112];
+    /* The `author_of` the exception, in the slot of a launch; otherwise 0. */
+    _Atomic uint64_t author;
+    char data[104];
 } Slot;
 
 typedef struct {
@@ -180,7 +183,14 @@ PyObject *read_blob(Reader *reader);
 PyObject *read_plain(Reader *reader);
 
 /* What a value of a call begins with, if it is not plain. */
-enum { TAG_VIEW = 'v', TAG_TOKEN = 'o', TAG_PICKLED = 'p', TAG_KNOWN_FUNCTION = 'k' };
+enum {
+    TAG_VIEW = 'v',
+    TAG_TOKEN = 'o',
+    TAG_PICKLED = 'p',
+    TAG_KNOWN_FUNCTION = 'k',
+    /* Another value follows, of which each member takes its item. */
+    TAG_PER_RANK = 'r',
+};
 
 /* The start of the parameters of a Python task. A slot number for each member follows, and then the
  * call, unless it is too large and is the task's last argument. */
@@ -191,7 +201,9 @@ typedef struct {
     /* The holder of the call if the task runs in the host, and otherwise NULL. */
     Ticket *local;
     /* 0 for a captured task, which reports only its failure. */
-    size_t num_slots;
+    uint32_t num_slots;
+    /* Its place in its capture. */
+    uint32_t number;
     /* Where in the call its pickled values are; 0 if it has none. */
     size_t pickles_at;
 } Header;
@@ -218,6 +230,7 @@ static inline bool is_mark(PyObject *value) {
     PyTypeObject *type = Py_TYPE(value);
     return type == types.in || type == types.out || type == types.inout;
 }
+static inline bool is_per_rank(PyObject *value) { return Py_TYPE(value) == types.per_rank; }
 int keep(Uses *uses, PyObject *object);
 /* If `value` is a mark or an array, adds it to `uses`, tells `call` (unless NULL) how to rebuild
  * it, and gives 1. Otherwise gives 0. */
@@ -286,11 +299,12 @@ struct Ticket {
     PyObject *call;
     PyObject *kept;
     uint32_t num_slots, *slots, only_slot;
-    bool is_python, is_group, is_settled, is_watched, is_withdrawn;
+    bool is_python, is_group, has_per_rank, is_settled, is_watched, is_withdrawn;
     Form form;
     PyObject *outcome;
     /* What a task in the host has raised. */
     PyObject *error;
+    uint64_t error_author;
 };
 
 /* A ticket with `num_slots` slots, once the window has room for it. One without any is captured. */

@@ -67,6 +67,7 @@ int slots_take(Replies *replies, uint32_t count, uint32_t *slots) {
         Slot *slot = &replies->slots[slots[i]];
         atomic_store_explicit(&slot->progress, WAITING, memory_order_relaxed);
         atomic_store_explicit(&slot->form, FORM_NOTHING, memory_order_relaxed);
+        atomic_store_explicit(&slot->author, 0, memory_order_relaxed);
         slot->bytes = 0;
     }
     return 0;

@@ -39,6 +39,10 @@ static PyObject *read_value(Reader *reader, const DistCall *call, PyObject *pick
     case TAG_TOKEN: return read_token(reader);
     case TAG_KNOWN_FUNCTION: return read_known_function(reader);
     case TAG_PICKLED: return PyIter_Next(pickled);
+    case TAG_PER_RANK: {
+        OWNED items = read_value(reader, call, pickled);
+        return items ? PySequence_GetItem(items, call->rank) : NULL;
+    }
     default: return reader->at--, read_plain(reader);
     }
 }
@@ -122,6 +126,12 @@ static bool may_start(Slot *slot) {
            progress == STARTED;
 }
 
+/* Tells apart the members and tasks that report to one ticket, so that a retry takes back only the
+ * exception of its own earlier attempt. Never 0. */
+static uint64_t author_of(const DistCall *call) {
+    return (uint64_t)((const Header *)call->params)->number * DIST_MAX_WORKERS + call->rank + 1;
+}
+
 static int32_t run_in_child(const DistCall *call) {
     const Header *header = call->params;
     bool is_captured = header->num_slots == 0;
@@ -129,8 +139,13 @@ static int32_t run_in_child(const DistCall *call) {
         is_captured ? (uint32_t)header->slot : ((const uint32_t *)(header + 1))[call->rank];
     if (!may_start(&replies.slots[header->slot])) return dist_call_fail(call, "it was cancelled");
     /* An earlier attempt may have replied. */
-    if (!is_captured)
-        atomic_store_explicit(&replies.slots[slot].form, FORM_NOTHING, memory_order_relaxed);
+    Slot *reply = &replies.slots[slot];
+    if (!is_captured) {
+        atomic_store_explicit(&reply->form, FORM_NOTHING, memory_order_relaxed);
+    } else if (atomic_load(&reply->author) == author_of(call)) {
+        atomic_store(&reply->author, 0);
+        atomic_store(&reply->form, FORM_NOTHING);
+    }
 
     unsigned generation = fork_generation;
     OWNED result = call_in_child(call, header);
@@ -141,12 +156,35 @@ static int32_t run_in_child(const DistCall *call) {
     flush_streams();
     if (!error) return 0;
     /* The tasks of a launch share a slot, and the first to fail has it. */
-    if (atomic_compare_exchange_strong(&replies.slots[slot].form, &(uint32_t){FORM_NOTHING},
-                                       FORM_ERROR)) {
+    if (atomic_compare_exchange_strong(&reply->form, &(uint32_t){FORM_NOTHING}, FORM_ERROR)) {
+        atomic_store(&reply->author, author_of(call));
         OWNED pickle = CALL(python.dump_error, error);
         if (!pickle || reply_with(slot, FORM_PICKLED_ERROR, pickle) < 0) PyErr_Clear();
     }
     return fail_with(call, error);
+}
+
+static PyObject *own_item(PyObject *value, uint32_t rank) {
+    return is_per_rank(value) ? PySequence_GetItem(((Mark *)value)->target, rank)
+                              : Py_NewRef(value);
+}
+
+/* Calls (function, args, keywords), with this member's item of each `PerRank`. */
+static PyObject *call_as_member(PyObject *parts, uint32_t rank) {
+    PyObject *all_args = PyTuple_GetItem(parts, 1), *all_keywords = PyTuple_GetItem(parts, 2);
+    OWNED args = PyTuple_New(PyTuple_Size(all_args));
+    OWNED keywords = args ? PyDict_New() : NULL;
+    if (!keywords) return NULL;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(args); i++) {
+        PyObject *item = own_item(PyTuple_GetItem(all_args, i), rank);
+        if (!item || PyTuple_SetItem(args, i, item) < 0) return NULL;
+    }
+    PyObject *name, *value;
+    for (Py_ssize_t at = 0; all_keywords != Py_None && PyDict_Next(all_keywords, &at, &name, &value);) {
+        OWNED item = own_item(value, rank);
+        if (!item || PyDict_SetItem(keywords, name, item) < 0) return NULL;
+    }
+    return PyObject_Call(PyTuple_GetItem(parts, 0), args, keywords);
 }
 
 static int32_t run_in_host(const DistCall *call) {
@@ -154,15 +192,18 @@ static int32_t run_in_host(const DistCall *call) {
     Ticket *reporter = header->reporter;
     if (!may_start(&reporter->core->replies.slots[header->slot]))
         return dist_call_fail(call, "it was cancelled");
+    if (reporter->error_author == author_of(call)) Py_CLEAR(reporter->error);
     PyObject *parts = header->local->call, *keywords = PyTuple_GetItem(parts, 2);
-    PyObject *result = PyObject_Call(PyTuple_GetItem(parts, 0), PyTuple_GetItem(parts, 1),
-                                     keywords == Py_None ? NULL : keywords);
+    PyObject *result = header->local->has_per_rank
+                           ? call_as_member(parts, call->rank)
+                           : PyObject_Call(PyTuple_GetItem(parts, 0), PyTuple_GetItem(parts, 1),
+                                           keywords == Py_None ? NULL : keywords);
     if (!result) {
         OWNED error = take_exception();
         /* What it raises after it was asked to stop is not the cause. */
         if (!dist_call_should_stop(call)) {
             OWNED former = reporter->error;
-            reporter->error = Py_NewRef(error);
+            reporter->error = Py_NewRef(error), reporter->error_author = author_of(call);
         }
         return fail_with(call, error);
     }

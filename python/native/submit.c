@@ -16,6 +16,7 @@ typedef struct {
     PyObject *keywords;
     /* Whether arrays are pickled like any other value. */
     bool by_value;
+    bool has_per_rank;
 } Request;
 
 int id_of(Core *core, PyObject *future, DistTaskId *id) {
@@ -121,7 +122,11 @@ static int add_views(Uses *uses, Writer *call, PyObject *marks) {
 /* What a task in the host is given for `value`: the same without its marks. */
 static PyObject *local_value(Core *core, Uses *uses, PyObject *value) {
     if (PyLong_CheckExact(value) || PyFloat_CheckExact(value)) return Py_NewRef(value);
-    if (PyList_CheckExact(value) || PyTuple_CheckExact(value) || PyDict_CheckExact(value)) {
+    if (is_per_rank(value)) {
+        OWNED items = local_value(core, uses, ((Mark *)value)->target);
+        return items ? CALL((PyObject *)types.per_rank, items) : NULL;
+    }
+    if (PyList_CheckExact(value) || PyTuple_Check(value) || PyDict_CheckExact(value)) {
         OWNED marks = PyList_New(0);
         OWNED bare = marks ? CALL(python.unwrap, value, marks, core) : NULL;
         return bare && add_views(uses, NULL, marks) == 0 ? Py_NewRef(bare) : NULL;
@@ -155,6 +160,10 @@ static int write_pickled(Writer *call, PyObject *value, PyObject **others) {
 
 static int write_value(const Request *request, Uses *uses, Writer *call, PyObject *value,
                        PyObject **others) {
+    if (is_per_rank(value) && !request->by_value) {
+        WRITE(call, char, TAG_PER_RANK);
+        value = ((Mark *)value)->target;
+    }
     if (write_plain(call, value)) return 0;
     int is_view = request->by_value ? 0 : add_view(uses, call, value);
     return is_view ? is_view : write_pickled(call, value, others);
@@ -219,13 +228,16 @@ static int attach_call(Writer *params, const Writer *call, Uses *uses) {
 
 static int write_python(Door *door, const Request *request, PyObject *known, bool is_local,
                         Ticket *ticket, Uses *uses, Writer *params) {
+    PyObject *capture = ticket->num_slots ? NULL : current_capture(door->core);
     Header header = {.reporter = ticket,
                      .slot = ticket->num_slots ? ticket->slots[0] : 0,
-                     .num_slots = ticket->num_slots};
+                     .num_slots = ticket->num_slots,
+                     .number = capture ? (uint32_t)PyList_Size(capture) : 0};
     WRITER(call);
     ticket->is_python = true;
     if (is_local) {
         header.local = ticket;
+        ticket->has_per_rank = request->has_per_rank;
         if (!(ticket->call = local_call(door->core, request, uses))) return -1;
         if (ticket->is_group && ticket->num_slots) {
             OWNED one = Py_BuildValue("[O]", Py_None);
@@ -306,6 +318,22 @@ static int check_door(const Door *door) {
                       : (PyErr_SetString(PyExc_RuntimeError, "Worker.__init__ has not run"), -1);
 }
 
+/* A `PerRank` needs an item for each member. */
+static int check_items(PyObject *value, const DistTask *task) {
+    PyObject *items = ((Mark *)value)->target;
+    if (is_mark(items)) items = ((Mark *)items)->target;
+    if (!PySequence_Check(items)) {
+        OWNED name = PyType_GetName(Py_TYPE(items));
+        if (name) PyErr_Format(PyExc_TypeError, "PerRank takes a sequence or an array, not %U", name);
+        return -1;
+    }
+    Py_ssize_t count = PySequence_Size(items), members = task->group_size ? task->group_size : 1;
+    if (count >= 0 && count != members)
+        PyErr_Format(PyExc_ValueError, "PerRank has %zd items, but `group_size` is %zd", count,
+                     members);
+    return count == members ? 0 : -1;
+}
+
 static PyObject *door_submit(Door *door, PyObject *const *values, Py_ssize_t count,
                              PyObject *keyword_names) {
     if (check_door(door) < 0) return NULL;
@@ -314,7 +342,8 @@ static PyObject *door_submit(Door *door, PyObject *const *values, Py_ssize_t cou
     DistTask task = {.size = sizeof task, .worker_type = door->core->default_type};
     WRITER(after);
     OWNED keywords = NULL;
-    for (Py_ssize_t i = 0; keyword_names && i < PyTuple_Size(keyword_names); i++) {
+    Py_ssize_t num_keywords = keyword_names ? PyTuple_Size(keyword_names) : 0;
+    for (Py_ssize_t i = 0; i < num_keywords; i++) {
         PyObject *name = PyTuple_GetItem(keyword_names, i);
         int is_option = set_option(door->core, &task, &after, name, values[count + i]);
         if (is_option < 0) return NULL;
@@ -322,7 +351,13 @@ static PyObject *door_submit(Door *door, PyObject *const *values, Py_ssize_t cou
         if (!keywords && !(keywords = PyDict_New())) return NULL;
         if (PyDict_SetItem(keywords, name, values[count + i]) < 0) return NULL;
     }
-    return submit(door, &(Request){values[0], values + 1, count - 1, keywords, false}, &task);
+    Request request = {values[0], values + 1, count - 1, .keywords = keywords};
+    for (Py_ssize_t i = 1; i < count + num_keywords; i++) {
+        if (!is_per_rank(values[i])) continue;
+        if (check_items(values[i], &task) < 0) return NULL;
+        request.has_per_rank = true;
+    }
+    return submit(door, &request, &task);
 }
 
 /* `_submit_by_value(keywords, function, *args)`, for `Executor`. */
@@ -330,7 +365,8 @@ static PyObject *door_submit_by_value(Door *door, PyObject *const *values, Py_ss
     if (check_door(door) < 0) return NULL;
     if (count < 2 || !PyDict_Check(values[0])) return PyErr_BadArgument(), NULL;
     DistTask task = {.size = sizeof task, .worker_type = DIST_WORKER_SUB};
-    return submit(door, &(Request){values[1], values + 2, count - 2, values[0], true}, &task);
+    Request request = {values[1], values + 2, count - 2, values[0], .by_value = true};
+    return submit(door, &request, &task);
 }
 
 static int door_init(Door *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
@@ -354,9 +390,9 @@ static PyMethodDef door_methods[] = {
      "timeout_ms=None, max_retries=None, **kwargs)\n--\n\n"
      "Runs `fn(*args, **kwargs)` after the earlier tasks that use the same bytes, and gives its "
      "future.\n\n"
-     "Arrays are marked `In`, `Out` or `InOut`; one without a mark is read and written. `on` is "
-     "'sub', 'chip'\n"
-     "or 'thread'. It waits only while `window` tasks are unfinished."},
+     "Arrays are marked `In`, `Out` or `InOut`; one without a mark is read, and written\n"
+     "unless it is read-only. `on` is 'sub', 'chip' or 'thread'.\n"
+     "It waits only while `window` tasks are unfinished."},
     {"_submit_by_value", METHOD(door_submit_by_value), METH_FASTCALL, NULL},
     {0},
 };

@@ -4,11 +4,12 @@ import array
 import gc
 import random
 import time
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from conftest import eventually
-from distworker import In, InOut, Out, Token, Worker
+from distworker import In, InOut, Out, PerRank, Token, Worker
 from numpy.lib.stride_tricks import as_strided
 
 PLACES = pytest.mark.parametrize("on", ["sub", "thread"])
@@ -246,3 +247,46 @@ def test_bad_arrays_are_refused(w):
     with pytest.raises(ValueError, match="too large"):
         w.array((1 << 40, 1 << 40))
     assert w.array((0, 3)).shape == (0, 3) and w.array(()).shape == ()
+
+
+class Pair(NamedTuple):
+    source: np.ndarray
+    target: np.ndarray
+
+
+def copy_slowly(pair):
+    time.sleep(0.05)
+    pair.target[:] = pair.source
+
+
+@PLACES
+def test_a_shared_copy_that_is_read_only_needs_no_mark(w, on):
+    source = w.share(np.arange(6).reshape(2, 3).T, "float32", readonly=True)
+    assert source.flags.c_contiguous and source.dtype == np.float32 and not source.flags.writeable
+    assert w.share(2.5).shape == () and w.share([]).flags.writeable
+    target = w.array(2)
+    # Only a task that reads nothing that it writes may be retried.
+    w.submit(copy_slowly, Pair(source[1], Out(target)), on=on, max_retries=1)
+    assert w.submit(np.ndarray.tolist, In(target)).result() == [1, 4]
+    with pytest.raises(TypeError, match="holds pointers"):
+        w.share([None])
+
+
+def scale_own(source, target, name, *, factor):
+    target[:] = source * factor
+    return name
+
+
+@PLACES
+def test_each_member_gets_its_own_item(w, on):
+    sources, targets = [w.share([1, 2]), In(np.array([3, 4]))], np.zeros((2, 2))
+    arguments = PerRank(sources), PerRank(Out(targets)), PerRank("ab")
+    future = w.submit(scale_own, *arguments, factor=PerRank([1, 10]), on=on, group_size=2)
+    assert w.submit(np.ndarray.tolist, In(targets)).result() == [[1, 2], [30, 40]]
+    assert future.result() == ["a", "b"]
+    assert w.submit(abs, PerRank([-1]), on=on).result() == 1
+    with pytest.raises(ValueError, match="3 items, but `group_size` is 2"):
+        w.submit(abs, PerRank(range(3)), on=on, group_size=2)
+    for bad in [PerRank({0: 1}), PerRank(PerRank([1])), [PerRank([1])], In(PerRank([1]))]:
+        with pytest.raises(TypeError, match="PerRank"):
+            w.submit(abs, bad, on=on)

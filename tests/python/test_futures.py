@@ -11,7 +11,7 @@ from concurrent import futures
 import numpy as np
 import pytest
 from conftest import eventually
-from distworker import In, Worker
+from distworker import In, Out, Worker
 
 
 @pytest.fixture

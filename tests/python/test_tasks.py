@@ -366,6 +366,19 @@ def test_a_captured_graph_runs_at_each_launch(w, on):
     assert w.counters()["arena_in_use"] == 0
 
 
+@PLACES
+def test_a_launch_reports_no_exception_that_a_retry_has_made_good(w, on, tmp_path):
+    def fail_once(path):
+        if not path.exists():
+            path.touch()
+            raise KeyError
+
+    with w.capture() as graph:
+        first = w.submit(fail_once, tmp_path / "tried", on=on, max_retries=1)
+        w.submit(divmod, 1, 0, after=first)
+    assert isinstance(graph.launch().exception(), ZeroDivisionError)
+
+
 def test_a_trace_has_the_names_of_the_functions(w, tmp_path):
     a = w.array(1)
     with w.trace(tmp_path / "t.json", tmp_path / "t.dot", tmp_path / "t.txt"):
