@@ -2,7 +2,7 @@
 
 from . import _bridge, _native
 from ._collective import Communicator, communicator
-from ._context import Context, context, should_stop
+from ._context import TaskContext, context, should_stop
 from ._errors import Error, RemoteTraceback, TaskFailed, TaskTimeout, WorkerDied
 from ._executor import Executor
 from ._functions import NativeFunction
@@ -17,7 +17,6 @@ _native.bind(_bridge)
 __version__ = ".".join(str(_native.VERSION // unit % 1000) for unit in (1000000, 1000, 1))
 __all__ = [
     "Communicator",
-    "Context",
     "Device",
     "DeviceError",
     "Error",
@@ -30,6 +29,7 @@ __all__ = [
     "Out",
     "PerRank",
     "RemoteTraceback",
+    "TaskContext",
     "TaskFailed",
     "TaskTimeout",
     "Token",

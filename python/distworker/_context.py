@@ -12,7 +12,7 @@ _PLACES = {number: place for place, number in WORKER_TYPES.items()}
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class TaskContext:
     """Where a task or an initializer runs."""
 
     on: Place
@@ -30,10 +30,10 @@ def _call() -> tuple[int, int, int, int, int, bool]:
     return call
 
 
-def context() -> Context:
+def context() -> TaskContext:
     """Where the calling task runs, and its place in its group."""
     worker_type, index, device, rank, size, _ = _call()
-    return Context(_PLACES[worker_type], index, device if device >= 0 else None, rank, size)
+    return TaskContext(_PLACES[worker_type], index, device if device >= 0 else None, rank, size)
 
 
 def should_stop() -> bool:

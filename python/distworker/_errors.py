@@ -1,4 +1,7 @@
-"""The exceptions of the package, and which of them each `DistStatus` becomes."""
+"""The exceptions of the package, and which of them each `DistStatus` becomes.
+
+Each gives its public module as its own, which is the name that tracebacks and pickles carry.
+"""
 
 from concurrent.futures import CancelledError
 from concurrent.futures.process import BrokenProcessPool
@@ -7,21 +10,31 @@ from concurrent.futures.process import BrokenProcessPool
 class Error(RuntimeError):
     """A failure that the engine reports, and that no built-in exception describes."""
 
+    __module__ = "distworker"
+
 
 class TaskFailed(Error):
     """A task failed without a Python exception, as a native function does."""
+
+    __module__ = "distworker"
 
 
 class WorkerDied(Error, BrokenProcessPool):
     """A child process died or could not start. The worker stays usable."""
 
+    __module__ = "distworker"
+
 
 class TaskTimeout(Error, TimeoutError):
     """A task ran longer than its `timeout_ms`, or a child took too long to start."""
 
+    __module__ = "distworker"
+
 
 class RemoteTraceback(Exception):
     """The `__cause__` of an exception from a child: the text of its traceback there."""
+
+    __module__ = "distworker"
 
 
 _BY_STATUS: dict[int, type[Exception]] = {

@@ -27,10 +27,10 @@ class NativeFunction:
 
     def __init__(self, worker: _native.Door, callable_id: int) -> None:
         self._owner = worker._core.handle()
-        self.callable_id = callable_id
+        self._callable_id = callable_id
 
     def __repr__(self) -> str:
-        return f"NativeFunction(callable_id={self.callable_id})"
+        return f"NativeFunction(callable_id={self._callable_id})"
 
 
 @lru_cache(maxsize=_MOST_ENTRIES)
@@ -78,7 +78,7 @@ class Router:
         if isinstance(function, NativeFunction):
             if function._owner != self._core.handle():
                 raise ValueError(f"{function!r} belongs to another worker")
-            return self._settle((function.callable_id, False, function))
+            return self._settle((function._callable_id, False, function))
         if not callable(function):
             raise TypeError(f"a task's function must be callable, not {type(function).__name__}")
         callable_id = self._callable_id(function)

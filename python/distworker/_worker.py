@@ -181,7 +181,7 @@ class Worker(_native.Door):
         copy.flags.writeable = not readonly
         return copy
 
-    def register(self, function: F) -> F:
+    def register(self, function: F, /) -> F:
         """Before the start, lets forked children inherit `function`, so that it is never pickled.
 
         Only a function that holds something large or unpicklable needs this. It can decorate.
@@ -246,14 +246,16 @@ class Worker(_native.Door):
         graph._plan = plan
 
     @contextmanager
-    def trace(self, *paths: str | os.PathLike[str], max_events: int = 0) -> Iterator[None]:
+    def trace(
+        self, *paths: str | os.PathLike[str], max_events: int | None = None
+    ) -> Iterator[None]:
         """Traces the tasks submitted in the block, waits for them, and writes each of `paths`.
 
         A `.json` file is for Perfetto, a `.dot` file is for Graphviz, and a `.txt` is a summary.
         """
         if not paths or any(Path(path).suffix not in _TRACE_FORMATS for path in paths):
             raise ValueError(f"a trace needs paths that end in {', '.join(_TRACE_FORMATS)}")
-        self._core.trace_start(max_events)
+        self._core.trace_start(0 if max_events is None else max_events)
         try:
             yield
             self._life.wait()

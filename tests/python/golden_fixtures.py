@@ -47,7 +47,7 @@ class Project:
         return golden.run(self.kernels, self.golden, **{"platform": "cpu", **options})
 
     def fail(self, lines="", config="", **options):
-        with pytest.raises(golden.Failure) as caught:
+        with pytest.raises(golden.RunFailed) as caught:
             self.run(lines, config, **options)
         assert "\n" not in caught.value.why
         return caught.value

@@ -1,5 +1,7 @@
 """distworker.communicator."""
 
+from functools import partial
+
 import distworker
 import numpy as np
 import pytest
@@ -55,3 +57,13 @@ def test_mistakes_are_explained(w):
     w.submit(mistakes, group_size=2).result(30)
     with pytest.raises(RuntimeError, match="not running a task"):
         distworker.communicator()
+
+
+@pytest.mark.parametrize("on", ["sub", "thread"])
+def test_a_communicator_serves_only_its_own_place(w, on):
+    comm = w.submit(distworker.communicator, on=on, group_size=2).result(30)[1]
+    for call in comm.barrier, partial(comm.all_reduce, np.ones(1)), partial(comm.send, np.ones(1), 0):
+        with pytest.raises(RuntimeError, match="another task's"):
+            w.submit(call, on=on).result(30)
+        with pytest.raises(RuntimeError, match="not running a task"):
+            call()

@@ -142,7 +142,7 @@ def test_failures_are_classified_and_reported(device, files):
     with pytest.raises(DeviceError) as caught, device.stream() as stream:
         device.load(files("forever")).launch(stream=stream)
         stream.synchronize(timeout=0.15)
-    assert caught.value.fault_class == "TIMEOUT"
+    assert caught.value.fault_class == "TIMEOUT" and isinstance(caught.value, TimeoutError)
 
 
 def test_utilities_settings_and_the_profiler(device, files, tmp_path, monkeypatch):
@@ -172,19 +172,60 @@ def test_a_reset_and_a_close_end_what_was_made(files):
     buffer, kernel = device.alloc(8), device.load(files("forever"))
     device.reset()
     device.alloc(8)
-    for stale in [buffer.free, kernel.launch]:
+    for stale in [buffer.read, kernel.launch]:
         with pytest.raises(ValueError, match="freed|reset"):
             stale()
     device.load(files("forever")).launch()
-    waiter = threading.Thread(target=pytest.raises, args=(ValueError, device.synchronize))
+    waiter = threading.Thread(target=pytest.raises, args=(RuntimeError, device.synchronize))
     waiter.start()
     device.close()
     waiter.join()
     device.close()
-    with pytest.raises(ValueError, match="closed"):
+    with pytest.raises(RuntimeError, match="closed"):
         device.alloc(8)
     with pytest.raises(DeviceError, match="no device 9"):
         Device("cpu", 9)
+
+
+@pytest.mark.parametrize("end", ["each", "reset", "close"])
+def test_closing_again_does_nothing(device, files, end):
+    def make():
+        return [device.alloc(8), device.load(files("fill")), device.stream(), device.context()]
+
+    old = make()
+    for it in old if end == "each" else []:
+        it.close()
+    getattr(device, end, int)()
+    # These may have the handles of the old ones.
+    new = [] if end == "close" else make()
+    for it in old:
+        with pytest.raises(ValueError, match="freed"):
+            old[0].read()
+        it.close()
+    if new:
+        buffer, fill, stream, _ = new
+        device.set_context(None)
+        fill.launch(buffer, 8, stream=stream)
+        stream.close()
+        assert len(set(buffer.read())) == 1
+
+
+def test_ctrl_c_at_the_end_of_a_streams_block_stops_its_kernel(script, files):
+    program = script(f"""
+        from distworker import Device
+        device = Device("cpu")
+        try:
+            with device.stream() as stream:
+                device.load({str(files("forever"))!r}).launch(stream=stream)
+                print("ready", flush=True)
+        except KeyboardInterrupt:
+            print("interrupted")
+        # A device runs one kernel at a time.
+        device.load({str(files("fill"))!r}).launch(device.alloc(8), 8)
+        device.synchronize(20)
+    """)
+    program.interrupt()
+    assert program.finish() == "interrupted\n"
 
 
 def test_ctrl_c_ends_a_wait_and_the_exit_stops_the_kernel(script, files):

@@ -98,8 +98,8 @@ def test_skip_golden(project):
 def test_cases_are_spread_over_the_devices(project):
     # The first case holds its device for as long as the others take.
     lines = "ALL_CASES = {0: {'order': LOOP}, 1: {}, 2: {}}"
-    results = project.fail(lines, all_cases=True, devices=[4, 6], timeout=1).results
-    assert [it.device for it in results[:2]] == [4, 6] and not (
+    results = project.fail(lines, all_cases=True, device_ids=[4, 6], timeout=1).results
+    assert [it.device_id for it in results[:2]] == [4, 6] and not (
         results[1].failure or results[2].failure
     )
     assert re.match(

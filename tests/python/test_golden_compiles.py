@@ -194,7 +194,7 @@ LAUNCH = "RUNTIME_CONFIG = {'block_dim': 6, 'aicpu_thread_num': 2}"
 
 
 def test_a_simulator_goes_through_the_users_pypto(project, root, compiled):
-    options = {"platform": "a2a3sim", "devices": [5]}
+    options = {"platform": "a2a3sim", "device_ids": [5]}
     assert compiled(reports(5, 0, 9), LAUNCH, **options) == 2 and not Path("asked").exists()
     assert compiled(reports(5, 0, 9), LAUNCH, **options) == 0
     (root / "python/elf_parser.py").write_text("")
@@ -205,7 +205,7 @@ def test_a_simulator_goes_through_the_users_pypto(project, root, compiled):
         "kernel_config.py: `block_dim` is 4"
         in project.fail(config="RUNTIME_CONFIG = {'block_dim': 4}", **options).why
     )
-    assert "107" in project.fail(platform="a2a3sim", devices=[13]).why
+    assert "107" in project.fail(platform="a2a3sim", device_ids=[13]).why
     assert "build/lib/a5/sim" in project.fail(platform="a5sim").why
 
 

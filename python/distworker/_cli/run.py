@@ -83,7 +83,7 @@ def main(options: argparse.Namespace) -> int:
             options.kernels,
             options.golden,
             platform=options.platform,
-            devices=options.device,
+            device_ids=options.device,
             case=options.case,
             all_cases=options.all,
             rounds=options.rounds,
@@ -98,7 +98,7 @@ def main(options: argparse.Namespace) -> int:
             progress=console.show,
         )
         why = None
-    except golden.Failure as failure:
+    except golden.RunFailed as failure:
         why = failure.why
     finally:
         console.end_progress()

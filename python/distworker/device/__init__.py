@@ -1,15 +1,15 @@
 """A device behind any `libruntime.so`: Ascend's, its simulator, or the CPU device."""
 
-from .._tree import PREFIX
-from ._abi import DeviceError
-from ._device import Context, Device, Overrun, Stream, TaskFailure
+from .. import _tree
+from ._abi import DeviceError, DeviceTimeout
+from ._device import Context, Device, Fault, Overrun, Stream
 from ._kernel import Kernel
 from ._memory import Buffer
 from ._task import KernelTask
 
-CPU_LIBRARIES = PREFIX / "lib" / "distworker" / "cpu"
+CPU_LIBRARIES = _tree.PREFIX / "lib" / "distworker" / "cpu"
 """The CPU device under Ascend's names, for `LD_LIBRARY_PATH`."""
-ASCEND_HOME = PREFIX / "lib" / "distworker" / "ascend"
+ASCEND_HOME = _tree.PREFIX / "lib" / "distworker" / "ascend"
 """The same with its headers, for `ASCEND_HOME_PATH`."""
 
 __all__ = [
@@ -19,9 +19,10 @@ __all__ = [
     "Context",
     "Device",
     "DeviceError",
+    "DeviceTimeout",
+    "Fault",
     "Kernel",
     "KernelTask",
     "Overrun",
     "Stream",
-    "TaskFailure",
 ]

@@ -13,6 +13,7 @@ from .._tree import LIBRARY
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 _DEVICE_ERROR = 11
+_STREAM_SYNC_TIMEOUT = 507046
 # By `DistFaultClass`.
 _CLASSES = [
     "",
@@ -29,6 +30,8 @@ _CLASSES = [
 class DeviceError(Error):
     """A device has refused a call or reported a failure."""
 
+    __module__ = "distworker"
+
     code: int
     """The runtime's code; 0 for an overrun."""
     name: str
@@ -37,6 +40,12 @@ class DeviceError(Error):
     """TRAP, AIC_ERROR, VEC_ERROR, TIMEOUT, LOST_HEARTBEAT, OVERRUN or UNKNOWN_RTS_ERROR."""
     call: str
     """The runtime's function that gave the code."""
+
+
+class DeviceTimeout(DeviceError, TimeoutError):
+    """A wait for a device has run out. Its kernels go on."""
+
+    __module__ = "distworker.device"
 
 
 def _struct(name: str, /, **fields: Any) -> Any:
@@ -123,8 +132,9 @@ def call(function: str, *arguments: Any) -> None:
     message = library().dist_last_error().decode(errors="replace")
     if status != _DEVICE_ERROR:
         raise from_status(status, message)
-    fault, error = Fault(), DeviceError(message)
+    fault = Fault()
     library().dist_device_last_fault(ctypes.byref(fault))
+    error = (DeviceTimeout if fault.code == _STREAM_SYNC_TIMEOUT else DeviceError)(message)
     error.code, error.fault_class = fault.code, class_of(fault)
     error.name, error.call = fault.name.decode(), fault.call.decode()
     raise error

@@ -17,11 +17,10 @@ from typing import Any, Literal, Self, SupportsIndex
 import numpy as np
 
 from . import _abi
-from ._abi import AnyPath, DeviceError
+from ._abi import AnyPath, DeviceError, DeviceTimeout
 from ._kernel import Kernel
 from ._memory import Buffer, element_type, flatten, size_of
-
-_STREAM_SYNC_TIMEOUT = 507046
+from ._resource import Resource
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +33,7 @@ class Overrun:
 
 
 @dataclass(frozen=True, slots=True)
-class TaskFailure:
+class Fault:
     """What a failure callback is told."""
 
     code: int
@@ -59,7 +58,7 @@ class _Handle:
     def call(self, function: str, *arguments: Any) -> None:
         with self._lock:
             if self.is_closed:
-                raise ValueError("the device has been closed")
+                raise RuntimeError("the device is closed")
             self._calls += 1
         try:
             _abi.call("device_" + function, self._address, *arguments)
@@ -80,18 +79,18 @@ class _Handle:
         _abi.call("device_destroy", address)
 
 
-class Stream:
+class Stream(Resource):
     """A queue of kernels. `Device.stream` makes one."""
 
     def __init__(self, device: "Device", handle: int) -> None:
-        self.device = device
+        super().__init__(device)
         self.handle = handle
         """The runtime's `rtStream_t`."""
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Waits for its kernels, and raises the failure of any.
 
-        After `timeout` seconds it raises a `DeviceError` of the class TIMEOUT.
+        After `timeout` seconds it raises `DeviceTimeout`, a `TimeoutError`.
         """
         if timeout is not None and not timeout >= 0:
             raise ValueError(f"`timeout` is {timeout}; it must not be negative")
@@ -103,46 +102,42 @@ class Stream:
             ms = 0 if span > 2e6 else max(1, math.ceil(span * 1000))
             try:
                 return self.device._call("stream_synchronize", self.handle, ms)
-            except DeviceError as error:
-                if error.code != _STREAM_SYNC_TIMEOUT or span != longest or span == math.inf:
+            except DeviceTimeout:
+                if span != longest or span == math.inf:
                     raise
 
-    def destroy(self, *, force: bool = False) -> None:
-        """Destroys it after its kernels, or with `force` at once."""
-        self.device._call("stream_destroy", self.handle, force)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None:
-            with suppress(DeviceError, NotImplementedError, ValueError):
-                self.destroy(force=True)
-            return
+    def close(self, *, force: bool = False) -> None:
+        """Synchronises and destroys it. With `force`, or if that wait fails, it ends at once."""
         try:
-            self.synchronize()
+            if self._is_live and not force:
+                self.synchronize()
         except BaseException as error:
             self.__exit__(type(error))
             raise
-        self.destroy()
+        self._end("stream_destroy", self.handle, force)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            return self.close()
+        # The exception that is on its way says more.
+        with suppress(RuntimeError, ValueError):
+            self.close(force=True)
 
 
-class Context:
+class Context(Resource):
     """A further context of a device. `Device.context` makes one."""
 
     def __init__(self, device: "Device", handle: int) -> None:
-        self.device, self.handle = device, handle
+        super().__init__(device)
+        self.handle = handle
 
-    def destroy(self) -> None:
+    def close(self) -> None:
         """Destroys it, with its streams."""
-        self.device._call("context_destroy", self.handle)
+        self._end("context_destroy", self.handle)
 
     def __enter__(self) -> Self:
         self.device.set_context(self)
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self.destroy()
 
 
 class Device:
@@ -173,6 +168,8 @@ class Device:
         self._handle = _Handle(address.value)
         self._call = self._handle.call
         self._buffers: dict[int, Buffer] = {}
+        # Changes when all that has been made is released.
+        self._era = object()
         weakref.finalize(self, self._handle.close)
         self._call("info", ctypes.byref(info))
         self.device_id = device_id
@@ -194,12 +191,12 @@ class Device:
 
     def reset(self) -> None:
         """Stops and releases all that was made through this object, which stays usable."""
-        self._buffers.clear()
+        self._buffers, self._era = {}, object()
         self._call("reset")
 
     def close(self) -> None:
         """The same, for good. If other threads are in calls, the last of them does it."""
-        self._buffers.clear()
+        self._buffers, self._era = {}, object()
         self._handle.close()
 
     def __enter__(self) -> Self:
@@ -217,7 +214,7 @@ class Device:
         self._call("context_set", 0 if context is None else context.handle)
 
     def stream(self, priority: int = 0) -> Stream:
-        """Makes a stream. Its `with` block ends by synchronising and destroying it."""
+        """Makes a stream."""
         return Stream(self, self._make("stream_create", _abi.number("priority", priority, 31)))
 
     def synchronize(self, timeout: float | None = None) -> None:
@@ -259,10 +256,10 @@ class Device:
         self._call("upload_file", _abi.text(path), options, *map(ctypes.byref, (address, size)))
         return Buffer(self, address.value, (size.value,), np.dtype(np.uint8), name)
 
-    def read(self, address: int, size: int) -> bytes:
+    def read(self, address: int, nbytes: int) -> bytes:
         """The bytes at any device address, such as `overflow_address`."""
-        room = ctypes.create_string_buffer(_abi.number("size", size, 63))
-        self._call("read", room, _abi.number("address", address, 64), size)
+        room = ctypes.create_string_buffer(_abi.number("nbytes", nbytes, 63))
+        self._call("read", room, _abi.number("address", address, 64), nbytes)
         return room.raw
 
     def overruns(self) -> list[Overrun]:
@@ -331,13 +328,13 @@ class Device:
         finally:
             self._call("profiler_stop")
 
-    def on_failure(self, callback: Callable[[TaskFailure], object] | None) -> None:
+    def on_failure(self, callback: Callable[[Fault], object] | None) -> None:
         """Has `callback` told of each task that fails, on any thread. It must not use a device."""
 
         def tell(_: object, pointer: Any, task: int, stream: int) -> None:
             fault, name = pointer.contents, pointer.contents.name.decode()
             if callback is not None:
-                callback(TaskFailure(fault.code, name, _abi.class_of(fault), task, stream))
+                callback(Fault(fault.code, name, _abi.class_of(fault), task, stream))
 
         if callback is not None and not callable(callback):
             raise TypeError("`callback` must be callable")

@@ -4,10 +4,11 @@ import ctypes
 import json
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 from . import _abi
 from ._memory import Buffer, flatten
+from ._resource import Resource
 
 if TYPE_CHECKING:
     from ._device import Device, Stream
@@ -46,11 +47,12 @@ def _slots(arguments: Sequence[Argument]) -> Any:
     return (_abi.LaunchArg * len(arguments))(*map(_slot, arguments))
 
 
-class Kernel:
+class Kernel(Resource):
     """A kernel on a device. `Device.load` makes one."""
 
     def __init__(self, device: "Device", number: int) -> None:
-        self.device, self._id = device, number
+        super().__init__(device)
+        self._id = number
         info = _abi.KernelInfo()
         device._call("kernel_info", number, ctypes.byref(info))
         self.name: str = info.name.decode()
@@ -97,12 +99,6 @@ class Kernel:
         )
         self.device._call("launch", ctypes.byref(launch))
 
-    def unload(self) -> None:
-        """Synchronise the streams that run it first."""
-        self.device._call("kernel_unload", self._id)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.unload()
+    def close(self) -> None:
+        """Unloads it at once: synchronise the streams that run it first."""
+        self._end("kernel_unload", self._id)

@@ -2,12 +2,13 @@
 
 import math
 import sys
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
+from ._resource import Resource
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -60,20 +61,17 @@ def flatten(data: Any) -> tuple[NDArray[np.uint8], tuple[int, ...], Any]:
     return flat, array.shape, dtype
 
 
-class Buffer:
-    """Device memory. It lives until `free`, the end of its `with`, or its device's reset or close."""
+class Buffer(Resource):
+    """Device memory. It lives until `close`, the end of its `with`, or its device's reset or close."""
 
     def __init__(
         self, device: "Device", address: int, shape: tuple[int, ...], dtype: Any, name: str
     ) -> None:
-        self.device, self.shape, self.dtype, self.name = device, shape, dtype, name
+        super().__init__(device)
+        self.shape, self.dtype, self.name = shape, dtype, name
         self.nbytes = size_of(shape, dtype)
         self._address = address
         device._buffers[address] = self
-
-    @property
-    def _is_live(self) -> bool:
-        return self.device._buffers.get(self._address) is self
 
     @property
     def address(self) -> int:
@@ -127,15 +125,8 @@ class Buffer:
         """Downloads its bytes to a file."""
         self.device._call("download_file", _abi.text(path), self.address, self.nbytes)
 
-    def free(self) -> None:
+    def close(self) -> None:
         """Frees it at once: synchronise the streams that use it first."""
-        address = self.address
-        del self.device._buffers[address]
-        self.device._call("free", address)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
         if self._is_live:
-            self.free()
+            del self.device._buffers[self._address]
+            self._end("free", self._address)

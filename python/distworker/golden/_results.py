@@ -22,7 +22,7 @@ class CaseResult:
     """One case of a golden file."""
 
     name: str
-    device: int | None = None
+    device_id: int | None = None
     seconds: list[float] = field(default_factory=list)
     """The time of each round that ran: the orchestration, the kernels and the copies."""
     failure: str | None = None
@@ -30,8 +30,10 @@ class CaseResult:
     details: str = ""
 
 
-class Failure(AssertionError):
+class RunFailed(AssertionError):
     """A run has failed. Its text is the cause in one line, and then the details."""
+
+    __module__ = "distworker.golden"
 
     def __init__(self, why: str, details: str = "", results: Sequence[CaseResult] = ()) -> None:
         super().__init__(f"{why}\n{details}".rstrip())

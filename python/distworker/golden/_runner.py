@@ -14,7 +14,7 @@ from ._compilers import Compiler, CpuCompiler, PyptoCompiler, build
 from ._config import MOST_ROUNDS, Config
 from ._golden import Golden
 from ._profile import Profile
-from ._results import CaseResult, Failure, Problem, log, write_junit
+from ._results import CaseResult, Problem, RunFailed, log, write_junit
 from ._trial import Trial
 from ._user_code import pypto_imports
 
@@ -32,7 +32,7 @@ def case_names(golden: StrPath, *, pto_root: StrPath | None = None) -> list[str]
         with pypto_imports(_machine.pypto_root(pto_root, path)):
             return list(Golden(path).cases)
     except Problem as problem:
-        raise Failure(problem.why, problem.details) from problem.__cause__
+        raise RunFailed(problem.why, problem.details) from problem.__cause__
 
 
 def run(
@@ -40,7 +40,7 @@ def run(
     golden: StrPath,
     *,
     platform: str | None = None,
-    devices: Iterable[int] = (0,),
+    device_ids: Iterable[int] = (0,),
     case: str | Iterable[str] = (),
     all_cases: bool = False,
     rounds: int | None = None,
@@ -52,14 +52,15 @@ def run(
     pto_isa_commit: str | None = None,
     build_runtime: bool = False,
     clone_protocol: Literal["ssh", "https"] | None = None,
-    progress: Callable[[str], None] = lambda _: None,
+    progress: Callable[[str], None] | None = None,
 ) -> list[CaseResult]:
-    """Does what `distworker run` does with the same options, and raises `Failure` unless all pass.
+    """Does what `distworker run` does with the same options, and raises `RunFailed` unless all pass.
 
     It logs to `distworker.golden`. Any thread may call `progress`, with a line about the present.
     """
     __tracebackhide__ = True
-    names, devices = [case] if isinstance(case, str) else list(case), list(devices)
+    progress = progress or (lambda _: None)
+    names, devices = [case] if isinstance(case, str) else list(case), list(device_ids)
     _check_options(platform, devices, rounds, timeout, bool(names and all_cases))
     directory, path = Path(os.path.abspath(kernels)), Path(os.path.abspath(golden))
     root = _machine.pypto_root(pto_root, directory)
@@ -106,7 +107,7 @@ def run(
         _report(
             report, path, [CaseResult("setup", None, [], problem.why, problem.details)], "error"
         )
-        raise Failure(problem.why, problem.details) from error.__cause__
+        raise RunFailed(problem.why, problem.details) from error.__cause__
     _report(report, path, results, "failure")
     if failed := [result for result in results if result.failure]:
         why = f"case {failed[0].name}: {failed[0].failure}"
@@ -114,7 +115,7 @@ def run(
             listed = ", ".join(it.name for it in failed)
             why = f"{len(failed)} of {len(results)} cases failed ({listed}); {why}"
         others = [f"case {it.name}: {it.failure}\n{it.details}" for it in failed[1:]]
-        raise Failure(why, "\n".join([failed[0].details, *others]), results)
+        raise RunFailed(why, "\n".join([failed[0].details, *others]), results)
     return results
 
 
@@ -126,7 +127,7 @@ def _check_options(
             f"`platform` is {platform!r}; it is one of {', '.join(_machine.PLATFORMS)}"
         )
     if not devices or len(set(devices)) < len(devices):
-        raise ValueError(f"`devices` is {devices}; it needs at least one, and none twice")
+        raise ValueError(f"`device_ids` is {devices}; it needs at least one, and none twice")
     if rounds is not None and not 1 <= rounds <= MOST_ROUNDS:
         raise ValueError(f"`rounds` is {rounds}; it must be from 1 to {MOST_ROUNDS:,}")
     if timeout is not None and not 0 <= timeout <= MOST_SECONDS:
@@ -216,5 +217,5 @@ def _report(
     except OSError as error:
         why = f"{path}: the JUnit report could not be written: {error.strerror}"
         if not any(result.failure for result in results):
-            raise Failure(why, results=results) from None
+            raise RunFailed(why, results=results) from None
         log.error("%s", why)

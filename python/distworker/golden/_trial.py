@@ -91,7 +91,7 @@ class Trial:
         log.error("%s", f"case {result.name} failed: {problem.why}\n{problem.details}".rstrip())
 
     def _try(self, case: Case, chip: int, result: CaseResult, title: str) -> None:
-        result.device = self.devices[chip]
+        result.device_id = self.devices[chip]
         try:
             self._run_rounds(case, chip, result, title)
         except Problem as problem:
@@ -106,7 +106,7 @@ class Trial:
             figures = map(_duration, (min(times), statistics.median(times), max(times)))
             took = "{} rounds, minimum {}, median {}, maximum {}".format(len(times), *figures)
         verdict = "passed" if self.compares else "ran, and was not compared,"
-        log.info("case %s %s on device %d: %s", result.name, verdict, result.device, took)
+        log.info("case %s %s on device %d: %s", result.name, verdict, result.device_id, took)
 
     def _run_rounds(self, case: Case, chip: int, result: CaseResult, title: str) -> None:
         placement, args = Placement(self.worker, case.tensors), ChipStorageTaskArgs()
