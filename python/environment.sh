@@ -4,6 +4,8 @@ source tests/require.sh
 
 # shellcheck disable=SC2034 # For the scripts that source this one.
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# shellcheck disable=SC2034 # The same.
+mapfile -t gpt2_packages <examples/gpt2/requirements.txt
 
 # make_environment DIRECTORY PACKAGE...: a virtual environment with the packages, unless it exists.
 make_environment() {
