@@ -3,13 +3,14 @@
 import operator
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from . import _native
 from ._arrays import adapt
-from ._context import context
+from ._context import rank_and_size
 
 A = TypeVar("A")
 Op: TypeAlias = Literal["sum", "product", "max", "min"]
@@ -30,20 +31,26 @@ class _Buffer(NamedTuple):
     address: int
 
 
+# NumPy takes longer to name a dtype than the engine takes for a small collective.
+@lru_cache(maxsize=256)
+def _name_of(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def _buffer(value: Any, name: str, *, is_written: bool) -> _Buffer:
     torch = sys.modules.get("torch")
     if not isinstance(value, np.ndarray) and not (torch and isinstance(value, torch.Tensor)):
         raise TypeError(f"`{name}` must be an array or a tensor, not {type(value).__name__}")
-    dtype = str(value.dtype).removeprefix("torch.")
+    dtype = _name_of(value.dtype)
     if dtype not in _DTYPES:
         raise TypeError(f"`{name}` has dtype {dtype}; a collective takes {', '.join(_DTYPES)}")
-    adapted = adapt(value, is_marked=True)
+    adapted = (value,) if type(value) is np.ndarray else adapt(value, is_marked=True)
     if adapted is None or not adapted[0].flags.c_contiguous:
         raise ValueError(f"`{name}` is not contiguous")
     array = adapted[0]
     if is_written and not array.flags.writeable:
         raise ValueError(f"`{name}` is read-only")
-    return _Buffer(_DTYPES.index(dtype), array.size, array.ctypes.data)
+    return _Buffer(_DTYPES.index(dtype), array.size, _native.address_of(array))
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +67,7 @@ class Communicator:
     timeout_ms: int = 0
 
     def _check_place(self) -> None:
-        place = context()
-        if (place.rank, place.group_size) != (self.rank, self.size):
+        if rank_and_size() != (self.rank, self.size):
             raise RuntimeError("this communicator is another task's; call communicator() again")
 
     def _rank(self, value: int, name: str) -> int:
@@ -80,7 +86,7 @@ class Communicator:
         if array is None and pattern == _SCATTER and root != self.rank:
             send = _Buffer(recv.dtype, count * scatters, 0)
         else:
-            send = _buffer(array, "array", is_written=False)
+            send = recv if array is out else _buffer(array, "array", is_written=False)
         if send.dtype != recv.dtype:
             raise TypeError(f"`array` is {_DTYPES[send.dtype]}, but `out` is {_DTYPES[recv.dtype]}")
         if (send.size, recv.size) != (count * scatters, count * gathers):
@@ -144,5 +150,4 @@ def communicator(*, timeout_ms: int | None = None) -> Communicator:
     """The communicator of the calling task's group. `timeout_ms` limits each of its waits."""
     if not 0 <= operator.index(timeout_ms or 0) < 2**64:
         raise ValueError(f"`timeout_ms` is {timeout_ms}, which is no time")
-    place = context()
-    return Communicator(place.rank, place.group_size, timeout_ms or 0)
+    return Communicator(*rank_and_size(), timeout_ms or 0)

@@ -36,6 +36,10 @@ def context() -> TaskContext:
     return TaskContext(_PLACES[worker_type], index, device if device >= 0 else None, rank, size)
 
 
+def rank_and_size() -> tuple[int, int]:
+    return _call()[3:5]
+
+
 def should_stop() -> bool:
     """Whether the calling task has been cancelled or has timed out. A thread cannot be killed."""
     return _call()[-1]

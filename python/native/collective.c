@@ -1,6 +1,14 @@
 /* The communicator of the task that this thread is running. `_collective.py` checks the arrays. */
 #include "native.h"
 
+PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *array) {
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(array, &buffer, PyBUF_SIMPLE) < 0) return NULL;
+    PyObject *address = PyLong_FromVoidPtr(buffer.buf);
+    PyBuffer_Release(&buffer);
+    return address;
+}
+
 PyObject *run_collective(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long count, send, recv, timeout_ms;
     DistCollective call = {.size = sizeof call};

@@ -90,6 +90,7 @@ static void count_fork(void) { fork_generation++; }
 static PyMethodDef functions[] = {
     {"bind", bind, METH_O, NULL},
     {"describe_call", describe_call, METH_NOARGS, NULL},
+    {"address_of", address_of, METH_O, NULL},
     {"run_collective", run_collective, METH_VARARGS, NULL},
     {"run_transfer", run_transfer, METH_VARARGS, NULL},
     {"set_log_level", set_log_level, METH_VARARGS, NULL},

@@ -88,6 +88,8 @@ void free_object(void *object);
 
 /* collective.c */
 
+/* The first byte of a contiguous array. */
+PyObject *address_of(PyObject *module, PyObject *array);
 PyObject *run_collective(PyObject *module, PyObject *args);
 PyObject *run_transfer(PyObject *module, PyObject *args);
 

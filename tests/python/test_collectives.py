@@ -3,6 +3,7 @@
 from functools import partial
 
 import distworker
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -67,3 +68,11 @@ def test_a_communicator_serves_only_its_own_place(w, on):
             w.submit(call, on=on).result(30)
         with pytest.raises(RuntimeError, match="not running a task"):
             call()
+
+
+def test_types_that_numpy_lacks_and_empty_arrays(w):
+    def total(own):
+        return distworker.communicator().all_reduce(own.copy()).tolist()
+
+    for own, expected in (np.ones(2, ml_dtypes.bfloat16), [2, 2]), (np.ones(0), []):
+        assert w.submit(total, own, group_size=2).result(30) == [expected] * 2
