@@ -83,7 +83,8 @@ def run(options: argparse.Namespace) -> None:
                 title = f"{chips} chip{'s' * (chips > 1)}"
                 outputs[title] = measure(title, stream)
             if options.kill:
-                print("chips replaced: {respawned}, tasks run again: {retried}".format(**w.counters()))
+                counts = w.counters()
+                print(f"chips replaced: {counts['respawned']}, tasks retried: {counts['retried']}")
         if options.compare:
             with threadpool_limits(chips):
                 title = f"NumPy on {chips} thread{'s' * (chips > 1)}"

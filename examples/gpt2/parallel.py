@@ -47,9 +47,10 @@ class ShardedModel:
     """A model's weights in the arena of `worker`, each of them once, for `num_chips` chips."""
 
     def __init__(self, worker: Worker, model: Model, num_chips: int) -> None:
-        width = model.words.shape[1]
-        if any(size % num_chips for size in (model.num_heads, len(model.layers[0].mlp_in.bias))):
-            raise ValueError(f"{model.num_heads} heads cannot be split among {num_chips} chips")
+        width, units = model.words.shape[1], len(model.layers[0].mlp_in.bias)
+        if model.num_heads % num_chips or units % num_chips:
+            parts = f"{model.num_heads} heads and an MLP of {units}"
+            raise ValueError(f"{parts} cannot be split evenly among {num_chips} chips")
         self.worker, self.num_chips = worker, num_chips
         self.num_heads, self.head_size = model.num_heads // num_chips, width // model.num_heads
         share = partial(worker.share, readonly=True)
@@ -59,20 +60,24 @@ class ShardedModel:
 
         def columns(whole: Linear, rank: int, blocks: int = 1) -> Linear:
             """A part of each of the `blocks` that make up the output."""
-            parts = (it.reshape(*it.shape[:-1], blocks, num_chips, -1)[..., rank, :] for it in whole)
-            return Linear(*(share(it.reshape(*it.shape[:-2], -1)) for it in parts))
+            own = np.arange(len(whole.bias)).reshape(blocks, num_chips, -1)[:, rank].ravel()
+            return Linear(share(whole.weight.take(own, axis=1)), share(whole.bias[own]))
 
         def rows(whole: Linear, rank: int) -> Linear:
             """A part of the input. The chips' outputs add up, so only the first has the bias."""
             bias = share(whole.bias * (rank == 0))
             return Linear(share(np.split(whole.weight, num_chips)[rank]), bias)
 
-        def shards(it: Layer) -> list[Layer]:
-            attention_norm, mlp_norm = norm(it.attention_norm), norm(it.mlp_norm)
+        def shards(whole: Layer) -> list[Layer]:
+            attention_norm, mlp_norm = norm(whole.attention_norm), norm(whole.mlp_norm)
             return [
                 Layer(
-                    *(attention_norm, columns(it.attention_in, rank, 3), rows(it.attention_out, rank)),
-                    *(mlp_norm, columns(it.mlp_in, rank), rows(it.mlp_out, rank)),
+                    attention_norm,
+                    columns(whole.attention_in, rank, blocks=3),
+                    rows(whole.attention_out, rank),
+                    mlp_norm,
+                    columns(whole.mlp_in, rank),
+                    rows(whole.mlp_out, rank),
                 )
                 for rank in range(num_chips)
             ]

@@ -180,7 +180,8 @@ static PyObject *call_as_member(PyObject *parts, uint32_t rank) {
         if (!item || PyTuple_SetItem(args, i, item) < 0) return NULL;
     }
     PyObject *name, *value;
-    for (Py_ssize_t at = 0; all_keywords != Py_None && PyDict_Next(all_keywords, &at, &name, &value);) {
+    for (Py_ssize_t at = 0;
+         all_keywords != Py_None && PyDict_Next(all_keywords, &at, &name, &value);) {
         OWNED item = own_item(value, rank);
         if (!item || PyDict_SetItem(keywords, name, item) < 0) return NULL;
     }

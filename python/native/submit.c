@@ -324,7 +324,8 @@ static int check_items(PyObject *value, const DistTask *task) {
     if (is_mark(items)) items = ((Mark *)items)->target;
     if (!PySequence_Check(items)) {
         OWNED name = PyType_GetName(Py_TYPE(items));
-        if (name) PyErr_Format(PyExc_TypeError, "PerRank takes a sequence or an array, not %U", name);
+        if (name)
+            PyErr_Format(PyExc_TypeError, "PerRank takes a sequence or an array, not %U", name);
         return -1;
     }
     Py_ssize_t count = PySequence_Size(items), members = task->group_size ? task->group_size : 1;

@@ -63,7 +63,11 @@ def test_mistakes_are_explained(w):
 @pytest.mark.parametrize("on", ["sub", "thread"])
 def test_a_communicator_serves_only_its_own_place(w, on):
     comm = w.submit(distworker.communicator, on=on, group_size=2).result(30)[1]
-    for call in comm.barrier, partial(comm.all_reduce, np.ones(1)), partial(comm.send, np.ones(1), 0):
+    for call in (
+        comm.barrier,
+        partial(comm.all_reduce, np.ones(1)),
+        partial(comm.send, np.ones(1), 0),
+    ):
         with pytest.raises(RuntimeError, match="another task's"):
             w.submit(call, on=on).result(30)
         with pytest.raises(RuntimeError, match="not running a task"):

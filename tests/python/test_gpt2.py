@@ -39,7 +39,9 @@ def tiny(tmp_path_factory):
         tensors[f"transformer.{name}.bias"] = rng.normal(0, 0.3, shape[-1])
     save_file({k: v.astype("f4") for k, v in tensors.items()}, directory / "model.safetensors")
     config = {"model_type": "gpt2", "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5}
-    (directory / "config.json").write_text(json.dumps(config | {"n_head": HEADS, "n_layer": LAYERS}))
+    (directory / "config.json").write_text(
+        json.dumps(config | {"n_head": HEADS, "n_layer": LAYERS})
+    )
     tokenizer = Tokenizer(models.WordLevel({str(it): it for it in range(WORDS)}, unk_token="0"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.save(str(directory / "tokenizer.json"))
@@ -77,7 +79,9 @@ def test_the_chips_give_the_tokens_of_plain_numpy(tiny, chips):
 
 def test_a_killed_chip_changes_no_token(tiny, tmp_path):
     prompt, trace = " ".join(map(str, PROMPT)), tmp_path / "trace.json"
-    output = generate(prompt, "--model", tiny, "--tokens=30", "--kill", "--compare", "--trace", trace)
+    output = generate(
+        prompt, "--model", tiny, "--tokens=30", "--kill", "--compare", "--trace", trace
+    )
     expected = PROMPT + list(plain.generate(plain.load(tiny), PROMPT, 30, plain.Sampler()))
     assert output.splitlines()[-1].split() == list(map(str, expected))
     assert output.count("chips replaced: 1,") == 2
