@@ -253,9 +253,8 @@ impl Domain {
 
     #[inline(never)]
     fn enter_uses<const COMPLETE: bool>(&mut self, table: &Table, failures: &Failures, id: u64) {
+        let (task, oldest) = (TaskRef { id, seq: self.seq + 1 }, self.oldest());
         let Self { tracker, footprint, dependencies, .. } = self;
-        let task = TaskRef { id, seq: self.seq + 1 };
-        let oldest = self.live.front().map_or(task.seq, |task| task.seq);
         let outcomes = Outcomes { table, failures, oldest };
         if let Some(most) = footprint.direct_bound() {
             // SAFETY: the bound is the footprint's, and nothing has used the tracker since.

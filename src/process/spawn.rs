@@ -72,8 +72,7 @@ pub(super) fn send_manifest(
     // SAFETY: the region is new, and large enough.
     unsafe { copy.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
     let files = [plan.arena, plan.staging, plan.post.region(), &copy].map(Region::file);
-    let files = files.into_iter().map(|file| Ok(file?.as_raw_fd())).collect::<Result<Vec<_>>>();
-    let files = files.map_err(|why| why.within("spawn mode needs shared memory with a file"))?;
+    let files = files.into_iter().map(|file| Ok(file?.as_raw_fd())).collect::<Result<Vec<_>>>()?;
     let socket = socket.get().ok_or_else(|| error!(System, "the host closed a new socket"))?;
     let sent = Message::new(Kind::Manifest, Birth::default()).send(socket, &files);
     sent.map_err(|cause| Error::system("pass on the shared memory", cause))

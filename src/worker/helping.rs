@@ -9,7 +9,6 @@ use super::Engine;
 use super::frame::{Context, Running};
 use super::run::Hand;
 use crate::Result;
-use crate::chip::Builtin;
 use crate::clock::{self, NEVER, US};
 use crate::error::{ensure, error};
 use crate::graph::{Flag, Hold, Kind, Node, Options, Phase};
@@ -213,9 +212,9 @@ impl Engine {
     ) -> Result<bool> {
         let hand = running.hand;
         let mut spin = Spin::new(self.threads.patience);
+        let callable = self.callable_of_node(running.hold.spec().callable);
         // The least depth of the pinned tasks that this thread runs while it is blocked.
-        // A PTO callable has the chip to itself, and its kernels are not pinned.
-        let mut pinned_from = match running.hold.spec().callable == Builtin::Job.id() {
+        let mut pinned_from = match callable.is_some_and(|callable| callable.keeps_thread) {
             true => MAX_NESTING_DEPTH + 1,
             false => running.hold.order().depth + 1,
         };

@@ -63,7 +63,7 @@ impl Payloads {
     pub(super) fn new(engine: &Weak<Engine>) -> Self {
         let builtins = Builtin::ALL.map(|builtin| {
             let engine = engine.clone();
-            Callable::builtin(builtin.name(), move |call| {
+            Callable::builtin(builtin, move |call| {
                 if builtin == Builtin::Kernel {
                     chip::run_kernel(call);
                     return Ok(());

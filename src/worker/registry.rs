@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Engine, Stage};
 use crate::Result;
 use crate::call::{Call, Function};
+use crate::chip::Builtin;
 use crate::error::{ensure, error};
 use crate::limits::MAX_NAME_BYTES;
 use crate::process::Symbol;
@@ -24,22 +25,26 @@ pub(super) struct Callable {
     pub(super) symbol: Option<Symbol>,
     /// Whether the children can run it. Set by `init`.
     pub(super) is_inherited: AtomicBool,
+    /// Whether its thread runs no pinned task while it is blocked in a wait for its nested ones.
+    pub(super) keeps_thread: bool,
     /// What `function.user` points to, for a closure.
     _owner: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Callable {
     /// One of the engine's own, which every child has too.
-    pub(super) fn builtin<F>(name: &str, closure: F) -> Self
+    pub(super) fn builtin<F>(builtin: Builtin, closure: F) -> Self
     where
         F: Fn(&Call) -> std::result::Result<(), String> + Send + Sync + 'static,
     {
         let closure = Arc::new(closure);
         Self {
             function: Function::of(&*closure),
-            name: name.into(),
+            name: builtin.name().into(),
             symbol: None,
             is_inherited: AtomicBool::new(true),
+            // It has the chip to itself, and its kernels are not pinned.
+            keeps_thread: builtin == Builtin::Job,
             _owner: Some(closure),
         }
     }
@@ -99,6 +104,7 @@ impl Engine {
                 name: name.into(),
                 symbol,
                 is_inherited: AtomicBool::new(false),
+                keeps_thread: false,
                 _owner,
             }
         })?;

@@ -2,6 +2,7 @@
 //! launch is one node, and when its turn comes those slots are made live again, nested in it.
 
 use std::any::Any;
+use std::convert::Infallible;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Weak};
@@ -19,7 +20,7 @@ use crate::arena::{Buffer, Owner};
 use crate::call::Arg;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
-use crate::graph::tracker::{Progress, TaskRef, Tracker};
+use crate::graph::tracker::{Footprint, Progress, TaskRef, Tracker};
 use crate::graph::{Flag, Guard, Hold, Kind, Node, Phase, Rigged, Spec, TaskId};
 use crate::limits::MAX_CAPTURED_TASKS;
 use crate::sync::Mutex;
@@ -51,6 +52,8 @@ struct Recorded {
 struct Capture {
     tasks: Vec<Recorded>,
     tracker: Tracker,
+    /// Of the task being recorded.
+    uses: Footprint,
     /// Each distinct tile, whether what was in it before the graph is read, and whether it is written.
     footprint: Vec<(Tile, bool, bool)>,
     places: FxHashMap<Tile, usize>,
@@ -74,15 +77,12 @@ impl Capture {
         let id = self.tasks.len() as u64 + 1;
         let mut before: Vec<_> =
             task.after.iter().map(|after| (after.0 as u32 - 1, true)).collect();
+        let Ok(()) = self.tracker.look_up(&task.args, &mut self.uses, |_, _| Ok::<_, Infallible>(()));
+        let depend = &mut |on: TaskRef, needs| before.push((on.id as u32 - 1, needs));
+        self.tracker.enter(&self.uses, TaskRef { id, seq: id }, &NothingEnds, depend);
         let mut used: Vec<_> = uses(task).collect();
         used.sort_by_key(|&(_, reads, _)| !reads);
         for (tile, reads, writes) in used {
-            let (shape, this) = (self.tracker.shape(tile), TaskRef { id, seq: id });
-            let depend = &mut |on: TaskRef, needs| before.push((on.id as u32 - 1, needs));
-            match writes {
-                true => self.tracker.write(shape, this, reads, depend),
-                false => self.tracker.read(shape, this, &NothingEnds, depend),
-            }
             let place = *self.places.entry(tile).or_insert_with(|| {
                 self.footprint.push((tile, reads, false));
                 self.footprint.len() - 1

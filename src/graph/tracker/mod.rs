@@ -23,8 +23,7 @@ use super::tile::Tile;
 pub(crate) use footprint::Footprint;
 use ghosts::Ghosts;
 use pieces::Pieces;
-pub(crate) use shapes::ShapeId;
-use shapes::Shapes;
+use shapes::{ShapeId, Shapes};
 
 /// The least and the most load, in units of about 100 bytes, that is kept in case its shapes come
 /// again. A buffer takes a shape and a piece. The least stays in the cache, which suits a stream of
@@ -68,10 +67,9 @@ impl<F: FnMut(TaskRef, bool)> Depend for F {
 
 /// The last writer and the readers of every byte.
 ///
-/// For each task, call [`tidy`](Self::tidy), then [`read`](Self::read) or [`write`](Self::write)
-/// for the arguments that it reads, then `write` for those that it only writes. A predecessor may be
-/// given twice. One that has finished may be left out, unless
-/// it is needed and poisoned.
+/// For each task, call [`tidy`](Self::tidy), [`look_up`](Self::look_up) and [`enter`](Self::enter).
+/// A predecessor may be given twice. One that has finished may be left out, unless it is needed and
+/// poisoned.
 pub(crate) struct Tracker {
     shapes: Shapes,
     pieces: Pieces,
@@ -89,14 +87,8 @@ impl Default for Tracker {
 }
 
 impl Tracker {
-    /// Names `tile` until the next [`tidy`](Self::tidy) or [`clear`](Self::clear).
-    #[inline(always)]
-    pub fn shape(&mut self, tile: Tile) -> ShapeId {
-        self.shapes.intern(tile).0
-    }
-
     /// Records that `task` reads `shape`.
-    pub fn read(
+    fn read(
         &mut self,
         shape: ShapeId,
         task: TaskRef,
@@ -116,7 +108,7 @@ impl Tracker {
     }
 
     /// Records that `task` writes `shape`, after reading it if `also_reads`.
-    pub fn write(
+    fn write(
         &mut self,
         shape: ShapeId,
         task: TaskRef,

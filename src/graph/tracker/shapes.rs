@@ -19,7 +19,7 @@ const GOLDEN: usize = 0x9E37_79B9_7F4A_7C15;
 
 /// A tile that the tracker knows.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ShapeId(u32);
+pub(super) struct ShapeId(u32);
 
 #[repr(align(64))]
 pub(super) struct Shape {

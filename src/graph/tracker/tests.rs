@@ -223,7 +223,7 @@ impl Stream {
         let mut edges = BTreeSet::new();
         let depend = |before: TaskRef, _| _ = edges.insert(before.seq);
         self.tracker.tidy(&progress);
-        let shape = self.tracker.shape(tile);
+        let shape = self.tracker.shapes.intern(tile).0;
         match access {
             Access::In => self.tracker.read(shape, task(self.seq), &progress, &mut { depend }),
             _ => {
@@ -234,7 +234,7 @@ impl Stream {
     }
 
     fn pieces(&mut self, tile: Tile) -> usize {
-        let shape = self.tracker.shape(tile);
+        let shape = self.tracker.shapes.intern(tile).0;
         self.tracker.shapes[shape].links.len()
     }
 }
