@@ -40,6 +40,13 @@ pub(super) struct Flow<'a> {
     must_notify: bool,
 }
 
+/// How deep `node` is nested in tasks. No task can be blocked on top of a launch, so the tasks of
+/// a launch rank with those from outside.
+fn task_depth(node: &Node) -> u32 {
+    let is_captured = node.parent().is_some_and(|parent| parent.kind() == Kind::Launch);
+    if is_captured { 0 } else { node.order().depth }
+}
+
 impl<'a> Flow<'a> {
     #[inline]
     pub(super) fn new(engine: &'a Engine, hand: Option<&'a Hand>) -> Self {
@@ -130,7 +137,7 @@ impl<'a> Flow<'a> {
                     .add_gang(members, options.pin.map(|pin| pin as usize), || threads.has_work());
             }
             _ if options.pin.is_none() && options.priority == 0 => self.queue(hold),
-            _ => match (hold.order().depth, hold.enqueue(), options.pin) {
+            _ => match (task_depth(&hold), hold.enqueue(), options.pin) {
                 (_, Err(faulted), _) => self.ended.push(faulted),
                 (_, Ok(id), None) => {
                     threads.push_shared(options.priority, [id]);
