@@ -1,4 +1,4 @@
-//! Tasks and the order among them. Nothing here starts a thread or makes a system call of its own.
+//! Tasks and the order among them. Nothing here starts a thread or sleeps.
 
 mod dependencies;
 mod domain;

@@ -11,6 +11,7 @@ use crate::sync::Mutex;
 
 /// The elements of one segment. Its pages are touched only as they fill.
 const SEGMENT: usize = 2048;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// Unlike the crates of this kind it keeps no flag beside each element, which would cost a task
 /// slot another cache line, and finds an element with a shift and a mask.
@@ -64,9 +65,12 @@ impl<T: Send + Sync> Shelf<T> {
         };
         if index.is_multiple_of(SEGMENT) {
             // SAFETY: the layout is not empty, as no `T` in use is.
-            let memory = unsafe { alloc::alloc(Layout::new::<[T; SEGMENT]>()) };
+            let memory = unsafe { alloc::alloc(Self::layout(index)) };
             if memory.is_null() {
                 return Err(error!(OutOfMemory, "no memory for more {what}; check RLIMIT_AS"));
+            }
+            if Self::layout(index).align() == HUGE_PAGE {
+                crate::os::prefer_huge_pages(memory, Self::layout(index).size());
             }
             segment.store(memory.cast(), Relaxed);
         }
@@ -79,6 +83,16 @@ impl<T: Send + Sync> Shelf<T> {
     }
 }
 
+impl<T> Shelf<T> {
+    /// That of the segment which begins at `first`. Large elements that outgrow one segment would
+    /// outgrow the TLB too, so they get huge pages.
+    fn layout(first: usize) -> Layout {
+        let layout = Layout::new::<[T; SEGMENT]>();
+        let is_huge = first != 0 && layout.size() > HUGE_PAGE / 2;
+        layout.align_to(if is_huge { HUGE_PAGE } else { 1 }).expect("it is small").pad_to_align()
+    }
+}
+
 impl<T> Drop for Shelf<T> {
     fn drop(&mut self) {
         let len = *self.len.get_mut();
@@ -88,7 +102,7 @@ impl<T> Drop for Shelf<T> {
             unsafe {
                 std::ptr::slice_from_raw_parts_mut(memory, SEGMENT.min(len - first))
                     .drop_in_place();
-                alloc::dealloc(memory.cast(), Layout::new::<[T; SEGMENT]>());
+                alloc::dealloc(memory.cast(), Self::layout(first));
             }
         }
     }

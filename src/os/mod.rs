@@ -17,5 +17,5 @@ pub(crate) use descriptor::{Descriptor, fork_generation, fork_keeping, watch_for
 #[cfg(feature = "capi")]
 pub(crate) use library::is_shared_library;
 pub(crate) use machine::{cpus, default_region_bytes, page_bytes, pin_to_cpus};
-pub(crate) use region::{Region, is_mapped};
+pub(crate) use region::{Region, is_mapped, prefer_huge_pages};
 pub(crate) use thread::{foreign_threads, spawn_thread, with_signals_blocked};

@@ -123,6 +123,12 @@ pub(crate) fn is_mapped(start: usize, bytes: usize) -> bool {
     code == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ENOMEM)
 }
 
+/// Asks for huge pages behind private memory. A refusal only costs time.
+pub(crate) fn prefer_huge_pages(start: *mut u8, bytes: usize) {
+    // SAFETY: the advice changes no byte.
+    unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
+}
+
 fn create_file(name: &str, len: usize) -> Result<Descriptor> {
     let sizing = |cause| Error::system(format_args!("give the {name} {len} bytes"), cause);
     // Past the limit the kernel would send SIGXFSZ as well as refuse.

@@ -17,7 +17,7 @@ const STRIKES: (u32, u32) = (8, 20);
 /// A lane that was given up this long ago is tried again when a task needs it.
 const SECOND_CHANCE: u64 = 1000 * MS;
 /// The shortest and the longest time between two checkups of a child that shows no progress.
-const CHECKUP: (u64, u64) = (10 * MS, 250 * MS);
+const CHECKUP: (u64, u64) = (10 * MS, 500 * MS);
 
 impl Lane {
     /// Why a child that never became ready has gone.

@@ -7,6 +7,7 @@
 
 mod answers;
 mod care;
+mod followers;
 mod groups;
 mod lane;
 mod placement;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::lane::Lane;
@@ -72,6 +74,8 @@ struct Crew {
     has_retired: bool,
     /// The lanes that were posted to under this hold of the lock.
     touched: Vec<usize>,
+    /// Empty between calls of `follow_all`, which counts the edges into each task here.
+    edges: FxHashMap<u64, u32>,
     /// Submits in a row, with no wait between.
     burst: u32,
     /// The lane that a stream is going to, and for how many more tasks.
@@ -129,6 +133,7 @@ impl Pool {
             has_pinned: false,
             has_priorities: false,
             has_retired: false,
+            edges: FxHashMap::default(),
             burst: 0,
             current: (0, 0),
             first: 0,

@@ -16,15 +16,15 @@ const STREAM: u32 = 16;
 const RUN: u32 = 64;
 /// Rings are kept this short while tasks have priorities, as an urgent one empties them.
 const RANKED_DEPTH: usize = 16;
-/// How many of a task's newest successors are considered for the place behind it.
-const FOLLOWERS: usize = 4;
+/// How many tasks later one is posted than it is prefetched.
+const AHEAD: usize = 4;
 /// Between two looks for tasks to steal, outside a stream and in one.
 const STEAL_EVERY: (u64, u64) = (20 * US, 200 * US);
 
 /// Whether other tasks may be posted behind `node`, and it behind others. A staged task's results
 /// are not in place when the child answers, and a group's not when one member does.
 #[inline(always)]
-fn can_chain(node: &Node) -> bool {
+pub(super) fn can_chain(node: &Node) -> bool {
     !node.spec().has(Spec::STAGED) && node.options().group_size == 1
 }
 
@@ -88,22 +88,22 @@ impl Crew {
         if !self.groups.is_empty() {
             self.seat_groups(ended);
         }
+        let mut last = None;
         loop {
             if self.has_pinned {
                 self.pump_pinned(ended);
             }
-            let Some(index) = self
-                .backlog
-                .peek()
-                .map(|(priority, _)| priority)
-                .and_then(|priority| self.pick(priority))
-            else {
-                return;
-            };
+            let priority = self.backlog.peek().map(|(priority, _)| priority);
+            let Some(index) = priority.and_then(|priority| self.pick(priority)) else { break };
             let hold = self.backlog.pop().expect("it was peeked at");
+            self.backlog.peek_plain(AHEAD).inspect(|later| later.prefetch_like(&hold));
             if let Err(hold) = self.place(index, hold, ended) {
                 return self.requeue(hold, ended);
             }
+            last = Some(index);
+        }
+        if let Some(index) = last {
+            self.follow_all(index);
         }
     }
 
@@ -184,13 +184,13 @@ impl Crew {
             return Err(hold);
         }
         self.post(index, hold, 0, 0)?;
-        self.follow(index);
+        self.follow_chain(index);
         Ok(())
     }
 
     /// Whether `node` may be posted to lane `index` before its predecessors have ended.
     #[inline(always)]
-    fn may_go_early(&self, index: usize, node: &Node) -> bool {
+    pub(super) fn may_go_early(&self, index: usize, node: &Node) -> bool {
         let (lane, options) = (&self.lanes[index], node.options());
         can_chain(node)
             && node.kind().worker_type() == lane.place.worker_type
@@ -199,33 +199,6 @@ impl Crew {
             && self.accepts(index)
             && options.priority == 0
             && !self.has_priorities
-    }
-
-    /// Posts behind the newest task of lane `index` a successor that waits for nothing else, and
-    /// so on.
-    #[inline]
-    fn follow(&mut self, index: usize) {
-        while let Some(next) = self.follower(index) {
-            let lane = &self.lanes[index];
-            let free_after = lane.ring.answered() + lane.len() as u64;
-            let refused = match next.state().has(Flag::Faulted) {
-                true => Err(next),
-                false => self.post(index, next, 0, free_after),
-            };
-            if let Err(next) = refused {
-                // The edge from its predecessor still holds it.
-                return next.shed(1);
-            }
-        }
-    }
-
-    #[inline]
-    fn follower(&self, index: usize) -> Option<Hold> {
-        let last = &self.lanes[index].entries.back().filter(|last| can_chain(&last.hold))?.hold;
-        let candidates = last.successors().take(FOLLOWERS);
-        candidates
-            .filter(|next| self.may_go_early(index, next))
-            .find_map(|next| last.hold_lone_successor(next))
     }
 
     #[inline(always)]

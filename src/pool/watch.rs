@@ -16,8 +16,9 @@ use crate::clock::{MS, NEVER, US};
 const NAP: (u64, u64) = (MS, 250 * US);
 /// A caller that collects this often is left to it.
 const ATTENTIVE: u64 = 100 * US;
-/// Answers that come this often are collected in batches.
-const FLOWING: u64 = 250 * US;
+/// Answers that come this often are collected in batches: while a CPU is free, and while the
+/// supervisor has to take one from a child.
+const FLOWING: (u64, u64) = (250 * US, 2 * MS);
 
 #[derive(Default)]
 pub(super) struct Watch {
@@ -75,7 +76,7 @@ impl Crew {
         self.adjust_width(now);
         self.pump(ended);
         self.share_out(true, ended);
-        next = next.min(self.adjust_width(now));
+        next = next.min(self.next_adjustment());
         self.has_priorities &= self.busy != 0;
         if !had_turns && self.turns.is_some() {
             next = now;
@@ -92,6 +93,7 @@ impl Crew {
     fn arm(&mut self, now: u64, elapsed: u64) -> u64 {
         let nap = now + if (self.busy as usize) < self.lanes.len() { NAP.1 } else { NAP.0 };
         let mut next = if self.watch.stands_back { now + NAP.0 } else { NEVER };
+        let flowing = if (self.busy as usize) < self.policy.cpus { FLOWING.0 } else { FLOWING.1 };
         for lane in &mut self.lanes {
             let answers = lane.ring.answered()
                 - std::mem::replace(&mut lane.seen_by_watch, lane.ring.answered());
@@ -99,7 +101,7 @@ impl Crew {
                 lane.ring.disarm();
                 continue;
             }
-            let count = if answers > elapsed / FLOWING { lane.len().div_ceil(2) } else { 1 };
+            let count = if answers > elapsed / flowing { lane.len().div_ceil(2) } else { 1 };
             lane.ring.arm(count);
             if lane.ring.have_ended(count) {
                 next = now;

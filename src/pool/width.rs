@@ -21,13 +21,15 @@ impl Crew {
         if is_narrow { self.width } else { self.lanes.len() }
     }
 
-    /// Sets the width by what the children have done since the last look. Gives the time of the next.
-    pub(super) fn adjust_width(&mut self, now: u64) -> u64 {
+    /// When `adjust_width` is due.
+    pub(super) fn next_adjustment(&self) -> u64 {
+        if self.width < self.lanes.len() && self.busy != 0 { self.next_width } else { NEVER }
+    }
+
+    /// Sets the width by what the children have done since the last look.
+    pub(super) fn adjust_width(&mut self, now: u64) {
         let (count, cpus) = (self.lanes.len(), self.policy.cpus);
-        if count < cpus.max(2) {
-            return NEVER;
-        }
-        if now >= self.next_width {
+        if count >= cpus.max(2) && now >= self.next_width {
             self.next_width = now + LOOK_EVERY;
             let is_narrow = self.width < count;
             let lengths = self.lanes.iter_mut().filter_map(|lane| {
@@ -48,6 +50,5 @@ impl Crew {
                 Some(Length::Tiny) => cpus.max(2) - 1,
             };
         }
-        if self.width < count && self.busy != 0 { self.next_width } else { NEVER }
     }
 }

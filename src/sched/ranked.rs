@@ -62,6 +62,18 @@ impl<T> Ranked<T> {
         }
     }
 
+    /// The number of items of priority 0.
+    #[inline]
+    pub(crate) fn plain_len(&self) -> usize {
+        self.plain.len()
+    }
+
+    /// The one of those that has `before` others before it.
+    #[inline]
+    pub(crate) fn peek_plain(&self, before: usize) -> Option<&T> {
+        self.plain.get(before)
+    }
+
     /// Removes the first half of the items of priority 0, up to `most`.
     pub(crate) fn drain_plain(&mut self, most: usize) -> impl DoubleEndedIterator<Item = T> {
         self.plain.drain(..most.min(self.plain.len() / 2))

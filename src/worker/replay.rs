@@ -77,7 +77,8 @@ impl Capture {
         let id = self.tasks.len() as u64 + 1;
         let mut before: Vec<_> =
             task.after.iter().map(|after| (after.0 as u32 - 1, true)).collect();
-        let Ok(()) = self.tracker.look_up(&task.args, &mut self.uses, |_, _| Ok::<_, Infallible>(()));
+        let Ok(()) =
+            self.tracker.look_up(&task.args, &mut self.uses, |_, _| Ok::<_, Infallible>(()));
         let depend = &mut |on: TaskRef, needs| before.push((on.id as u32 - 1, needs));
         self.tracker.enter(&self.uses, TaskRef { id, seq: id }, &NothingEnds, depend);
         let mut used: Vec<_> = uses(task).collect();

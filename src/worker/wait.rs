@@ -222,7 +222,8 @@ impl Engine {
             self.check_running()?;
             root = self.root.lock();
             root.domain.reap(&self.table);
-            if root.domain.len() >= window - window / 8 {
+            // Tasks that end in order, only slowly, leave nothing for a sweep to find.
+            if root.domain.len() >= if is_stuck { window } else { window - window / 8 } {
                 root.domain.sweep(&self.table);
             }
         }

@@ -100,13 +100,16 @@ impl Hold {
         queued.map(|_| id).ok_or(self)
     }
 
-    /// A hold on `successor`, if this node is all that it waits for.
+    /// A hold on `successor`, if all that it waits for are `edges` edges.
+    ///
+    /// # Safety
+    /// That many edges lead to it from nodes that the caller holds.
     #[inline]
-    pub(crate) fn hold_lone_successor(&self, successor: &Node) -> Option<Hold> {
+    pub(crate) unsafe fn of_successor(successor: &Node, edges: u32) -> Option<Hold> {
         let holds = &successor.0.holds;
-        // Acquire "held". The one hold is this node's edge, which cannot go meanwhile.
-        (holds.load(Acquire) == 1).then(|| {
-            holds.store(2, Relaxed);
+        // Acquire "held". The holds are those edges, which cannot go meanwhile.
+        (holds.load(Acquire) == edges).then(|| {
+            holds.store(edges + 1, Relaxed);
             Hold((&successor.0).into())
         })
     }

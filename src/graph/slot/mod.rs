@@ -365,14 +365,19 @@ impl Node {
         self.params().len() + size_of_val(self.args())
     }
 
+    /// Fetches its slot, taking its payload to be as large as that of `other`.
+    #[inline(always)]
+    pub(crate) fn prefetch_like(&self, other: &Node) {
+        prefetch_slot(&self.0, other.payload_bytes());
+    }
+
     /// Fetches the slots of its first few successors, which arrive while its function runs.
     #[inline(always)]
     pub(crate) fn prefetch_successors(&self) {
-        let bytes = self.payload_bytes();
         let mut successors = self.successors();
         for _ in 0..INLINE_EDGES {
             let Some(next) = successors.next() else { return };
-            prefetch_slot(&next.0, bytes);
+            next.prefetch_like(self);
         }
     }
 

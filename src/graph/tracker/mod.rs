@@ -108,13 +108,7 @@ impl Tracker {
     }
 
     /// Records that `task` writes `shape`, after reading it if `also_reads`.
-    fn write(
-        &mut self,
-        shape: ShapeId,
-        task: TaskRef,
-        also_reads: bool,
-        depend: &mut impl Depend,
-    ) {
+    fn write(&mut self, shape: ShapeId, task: TaskRef, also_reads: bool, depend: &mut impl Depend) {
         let shape = &mut self.shapes[shape];
         self.pieces.resolve(&shape.tile, &mut shape.links);
         for &link in &shape.links {
