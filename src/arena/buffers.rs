@@ -111,10 +111,11 @@ impl Arena {
         address.wrapping_sub(self.base()) < self.region.len()
     }
 
-    /// Whether the arena's first byte is among the `bytes` from `start`.
+    /// Whether the `bytes` from `start` begin before the arena and reach into it.
     #[inline]
-    pub(crate) fn begins_within(&self, start: usize, bytes: usize) -> bool {
-        self.base().wrapping_sub(start) < bytes
+    pub(crate) fn is_entered_by(&self, start: usize, bytes: usize) -> bool {
+        let gap = self.base().wrapping_sub(start);
+        gap < bytes && gap != 0
     }
 
     /// `None` if there is no room now.

@@ -4,7 +4,8 @@
 
 use std::collections::VecDeque;
 
-use super::dependencies::{Dependency, Gatherer, note};
+use super::dependencies::{Dependency, Gatherer, merge_duplicates};
+use super::slot::MOST_UNLINKED;
 use super::tile::Tile;
 use super::tracker::{Footprint, Progress, TaskRef, Tracker};
 use super::{Failures, Fault, Hold, Node, Order, Table, Vacant};
@@ -13,8 +14,8 @@ use crate::call::Arg;
 
 /// How many tasks later a slot is used than it is prefetched.
 const AHEAD: usize = 6;
-/// How many slots later one is looked at for its end than it is prefetched.
-const REAP_AHEAD: usize = 16;
+/// How many slots are prefetched together, before they are looked at for their end.
+const REAP_CHUNK: usize = 32;
 /// The most slots taken from the table at once.
 const GROWTH: usize = 64;
 /// Ended tasks are looked for after this many submits, so that the slots in use stay few and warm.
@@ -29,8 +30,12 @@ pub(crate) struct Domain {
     free: Vec<Vacant>,
     /// The number of tasks so far.
     seq: u64,
+    /// All tasks up to this `seq` have left `live`.
+    reaped: u64,
     /// The length of `live` after the last sweep.
     swept: usize,
+    /// No task before this `seq` is `Unlinked`.
+    linked_before: u64,
     /// Of the task being added.
     footprint: Footprint,
     dependencies: Vec<Dependency>,
@@ -79,9 +84,16 @@ impl Domain {
         self.live.iter().map(|task| task.id)
     }
 
-    #[inline]
+    /// Every task before this one has ended.
+    #[inline(always)]
     fn oldest(&self) -> u64 {
-        self.live.front().map_or(self.seq + 1, |task| task.seq)
+        self.reaped + 1
+    }
+
+    /// Follows the removal of tasks from the front of `live`, whose slots are in `free` from `first`.
+    fn note_removal(&mut self, first: usize) {
+        self.free[first..].reverse();
+        self.reaped = self.live.front().map_or(self.seq, |task| task.seq - 1);
     }
 
     /// The right to the slot of `task` if it has ended, after which it must leave `live`.
@@ -95,23 +107,17 @@ impl Domain {
     /// Takes back the slots of the oldest tasks, up to the first unfinished one.
     pub(crate) fn reap(&mut self, table: &Table) {
         let first = self.free.len();
-        self.free.reserve(self.live.len());
         let (older, newer) = self.live.as_slices();
-        let mut count = 0;
-        'runs: for run in [older, newer] {
-            let places = &mut self.free.spare_capacity_mut()[count..];
-            for (at, (task, place)) in run.iter().zip(places).enumerate() {
-                // For writing: a line that has only been read would have to be fetched again.
-                run.get(at + REAP_AHEAD).inspect(|later| table.prefetch(later.id));
-                let Some(vacant) = Self::vacate(table, task) else { break 'runs };
-                place.write(vacant);
-                count += 1;
+        'chunks: for chunk in older.chunks(REAP_CHUNK).chain(newer.chunks(REAP_CHUNK)) {
+            // For writing: a line that has only been read would have to be fetched again.
+            chunk.iter().for_each(|task| table.prefetch(task.id));
+            for task in chunk {
+                let Some(vacant) = Self::vacate(table, task) else { break 'chunks };
+                self.free.push(vacant);
             }
         }
-        // SAFETY: that many have been written.
-        unsafe { self.free.set_len(first + count) };
-        self.live.drain(..count);
-        self.free[first..].reverse();
+        self.live.drain(..self.free.len() - first);
+        self.note_removal(first);
     }
 
     /// Takes back the slots of all tasks that have ended.
@@ -120,7 +126,7 @@ impl Domain {
         self.live.retain(|task| {
             Self::vacate(table, task).map(|vacant| self.free.push(vacant)).is_none()
         });
-        self.free[first..].reverse();
+        self.note_removal(first);
         self.swept = self.live.len();
     }
 
@@ -213,7 +219,7 @@ impl Domain {
     /// Makes the prepared task follow `id` too.
     #[inline]
     pub(crate) fn depend_on(&mut self, id: u64, needs: bool) {
-        note(&mut self.dependencies, Dependency { on: id, needs, is_old: false });
+        self.dependencies.push(Dependency::new(id, needs, false));
     }
 
     /// Enters the prepared task, which will be `id`, as a user of its bytes. `witness`, if any, sees
@@ -244,10 +250,11 @@ impl Domain {
     ) {
         self.enter_uses::<true>(table, failures, id);
         if let Some(witness) = witness {
-            self.dependencies.iter().map(|dependency| dependency.on).for_each(witness);
+            self.merge_duplicates();
+            self.predecessors().for_each(witness);
         }
         if failures.len() == 0 {
-            self.dependencies.retain(|dependency| !dependency.is_old);
+            self.dependencies.retain(|dependency| !dependency.is_old());
         }
     }
 
@@ -266,15 +273,21 @@ impl Domain {
         tracker.enter(footprint, task, &outcomes, &mut |other: TaskRef, needs| {
             let is_old = other.seq < oldest;
             if COMPLETE || !is_old {
-                note(dependencies, Dependency { on: other.id, needs, is_old });
+                dependencies.push(Dependency::new(other.id, needs, is_old));
             }
         });
+    }
+
+    #[inline(always)]
+    fn merge_duplicates(&mut self) {
+        let kept = merge_duplicates(&mut self.dependencies);
+        self.dependencies.truncate(kept);
     }
 
     /// The ids that the published task still waits for.
     #[inline]
     pub(crate) fn predecessors(&self) -> impl ExactSizeIterator<Item = u64> {
-        self.dependencies.iter().map(|dependency| dependency.on)
+        self.dependencies.iter().map(|dependency| dependency.on())
     }
 
     #[inline(always)]
@@ -294,6 +307,28 @@ impl Domain {
         vacant.publish_queued(order);
     }
 
+    /// Whether the analysed task may be `Unlinked`.
+    #[inline(always)]
+    pub(crate) fn may_put_off_edges(&self, failures: &Failures) -> bool {
+        self.dependencies.len() <= MOST_UNLINKED && failures.len() == 0
+    }
+
+    /// Makes such a task live and `Unlinked`. It is not nested, and follows only tasks of this domain.
+    #[inline(always)]
+    pub(crate) fn publish_unlinked(&mut self, vacant: Vacant) {
+        let reach = self.seq - self.reaped;
+        let order = self.enter(&vacant, None);
+        vacant.publish_unlinked(order, &self.dependencies, reach);
+    }
+
+    /// Gives all its tasks their edges. That must come between the record of a failure and the end
+    /// of its task, which then reaches all that need it, and before any walk along the edges.
+    pub(crate) fn link_all(&mut self, table: &Table) {
+        let first = self.live.partition_point(|task| task.seq < self.linked_before);
+        self.live.range(first..).for_each(|task| table.link(task.id));
+        self.linked_before = self.seq + 1;
+    }
+
     /// Makes the analysed task live, behind its dependencies.
     #[inline(always)]
     pub(crate) fn publish(
@@ -304,16 +339,15 @@ impl Domain {
         parent: Option<&Node>,
     ) -> Hold {
         let order = self.enter(&vacant, parent);
+        self.merge_duplicates();
         let dependencies = &mut self.dependencies[..];
-        dependencies.iter().for_each(|dependency| table.prefetch(dependency.on));
         let mut linker = vacant.publish(order, dependencies.len());
         for at in 0..dependencies.len() {
-            let Dependency { on, needs, .. } = dependencies[at];
-            let linked = linker.linked();
-            if linker.follow(table.slot(on).expect("the id was issued"), on, needs) {
-                dependencies[linked].on = on;
-            } else if needs && failures.len() != 0 {
-                inherit_failure(linker.node(), failures, on);
+            let (dependency, linked) = (dependencies[at], linker.linked());
+            if linker.follow(table, dependency) {
+                dependencies[linked] = dependency;
+            } else if dependency.needs() && failures.len() != 0 {
+                inherit_failure(linker.node(), failures, dependency.on());
             }
         }
         self.dependencies.truncate(linker.linked());

@@ -13,7 +13,9 @@ pub(crate) mod tracker;
 pub(crate) use domain::Domain;
 pub(crate) use failures::{Failure, Failures, Fault};
 pub(crate) use shelf::Shelf;
-pub(crate) use slot::{Closed, Flag, Guard, Hold, Node, Phase, Rigged, Vacant};
+pub(crate) use slot::{
+    Closed, Flag, Guard, Hold, MOST_PACKED, Node, Packed, Phase, Rigged, Start, Streak, Vacant,
+};
 pub(crate) use spec::{Kind, Label, Options, Order, Spec};
 pub use spec::{OnComplete, TaskId};
 pub(crate) use table::Table;

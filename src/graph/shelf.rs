@@ -2,6 +2,7 @@
 
 use std::alloc::{self, Layout};
 use std::marker::PhantomData;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
@@ -46,10 +47,14 @@ impl<T: Send + Sync> Shelf<T> {
 
     #[inline(always)]
     pub(crate) fn get(&self, index: usize) -> Option<&T> {
+        if index >= self.len() {
+            return None;
+        }
         // SAFETY: elements below `len` were written before it was raised, and are never removed.
-        (index < self.len()).then(|| unsafe {
-            &*self.segments.get_unchecked(index / SEGMENT).load(Relaxed).add(index % SEGMENT)
-        })
+        unsafe {
+            let segment = self.segments.get_unchecked(index / SEGMENT).load(Relaxed);
+            Some(NonNull::new_unchecked(segment).add(index % SEGMENT).as_ref())
+        }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {

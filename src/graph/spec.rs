@@ -65,6 +65,7 @@ impl Kind {
 
 /// The part that every node needs, small enough for the slot's first cache line.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(C, packed(2))]
 pub(crate) struct Spec {
     pub(crate) callable: u32,
     pub(crate) kind: Kind,
@@ -85,6 +86,8 @@ impl Spec {
     pub(super) const SPILLED: u8 = 32;
     /// The later tasks of its launch are not live yet: see `Rigged`.
     pub(crate) const SPRINTS: u8 = 64;
+    /// It is a plain thread task, whose arguments are `Packed`.
+    pub(crate) const PACKED: u8 = 128;
 
     /// Whether it has any of `traits`.
     #[inline]
@@ -148,10 +151,10 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    /// The low bits of `seq` for a task from outside; 0 for a nested one.
+    /// `seq` for a task from outside; 0 for a nested one.
     #[inline(always)]
-    pub(super) fn serial(self) -> u32 {
-        if self.depth == 0 { self.seq as u32 } else { 0 }
+    pub(super) fn serial(self) -> u64 {
+        if self.depth == 0 { self.seq } else { 0 }
     }
 }
 

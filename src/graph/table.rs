@@ -1,7 +1,7 @@
 //! All the slots of a worker, by id.
 
-use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot};
-use super::{Flag, Guard, Hold, Node, Phase, Shelf, Vacant};
+use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot, take_slot};
+use super::{Flag, Guard, Hold, Node, Phase, Shelf, Spec, Start, Streak, Vacant};
 use crate::Result;
 use crate::error::ensure;
 use crate::limits::MAX_LIVE_TASKS;
@@ -56,6 +56,19 @@ impl Table {
         self.slot(id)?.claim(id)
     }
 
+    /// [`Table::claim`] for an id from a queue, which may be `Unlinked`.
+    #[inline(always)]
+    pub(crate) fn start(&self, id: u64, streak: &Streak) -> Start {
+        let Some(slot) = self.slot(id) else { return Start::Stale };
+        slot.start(id, self, streak)
+    }
+
+    /// Gives `id` its edges, if it is `Unlinked`.
+    #[inline]
+    pub(crate) fn link(&self, id: u64) {
+        self.slot(id).inspect(|slot| slot.link(id, self));
+    }
+
     /// Makes the end of `id` wake sleepers. False if it has ended.
     pub(crate) fn watch(&self, id: u64) -> bool {
         self.lock(id).map(|mut node| node.set(Flag::Waited, true)).is_some()
@@ -76,7 +89,17 @@ impl Table {
     /// Fetches the slot that will probably be run a few tasks after `node`.
     #[inline(always)]
     pub(crate) fn prefetch_after(&self, node: &Node) {
-        self.slots.get(node.ahead()).inspect(|&slot| prefetch_slot(slot, node.payload_bytes()));
+        let Some(slot) = self.slots.get(node.ahead()) else { return };
+        match node.spec().has(Spec::PACKED) {
+            true => take_slot(slot, node.payload_bytes()),
+            false => prefetch_slot(slot, node.payload_bytes()),
+        }
+    }
+
+    /// Fetches what [`Table::start`] and a small task need of the slot of `id`.
+    #[inline(always)]
+    pub(crate) fn prefetch_queued(&self, id: u64) {
+        self.slot(id).inspect(|slot| slot.prefetch_queued());
     }
 
     /// The ids of the unfinished nodes.

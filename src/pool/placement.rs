@@ -280,7 +280,7 @@ impl Crew {
         let streaming = self.is_streaming();
         let lane = &mut self.lanes[index];
         let (options, work) = match PLAIN {
-            true => (&Options::NONE, hold.plain_work()),
+            true => (&Options::NONE, hold.plain_work(hold.args())),
             false => (hold.options(), hold.work(rank)),
         };
         let spec = hold.spec();

@@ -1,5 +1,6 @@
 //! Where ready tasks wait, and how threads find them, sleep and wake.
 
+mod entrance;
 #[cfg(all(test, loom))]
 mod model;
 mod ranked;
@@ -9,8 +10,9 @@ mod trail;
 mod turns;
 mod waiters;
 
+pub(crate) use entrance::Entrance;
 pub(crate) use ranked::Ranked;
 pub(crate) use seating::{Grant, Parker};
-pub(crate) use threads::{Entrance, Member, Seat, Threads};
+pub(crate) use threads::{Member, Seat, Threads};
 pub(crate) use turns::Turns;
 pub(crate) use waiters::Waiters;

@@ -155,6 +155,8 @@ impl<S, M> Room<S, M> {
 #[derive(Default)]
 struct Signs {
     wakeable: AtomicU32,
+    /// Whether a wake-up would not be deferred either. Only a hint.
+    spare: AtomicU32,
     /// Whether a seated thread should offer its seat.
     wanted: AtomicU32,
     present: AtomicU32,
@@ -189,9 +191,12 @@ impl<S, M> Seating<S, M> {
     }
 
     fn publish(&self, room: &Room<S, M>) {
-        for (sign, value) in
-            [(&self.signs.wakeable, room.is_wakeable()), (&self.signs.wanted, room.is_wanted())]
-        {
+        let (signs, is_wakeable) = (&self.signs, room.is_wakeable());
+        for (sign, value) in [
+            (&signs.wakeable, is_wakeable),
+            (&signs.spare, is_wakeable && room.free.len() > self.crowded_at),
+            (&signs.wanted, room.is_wanted()),
+        ] {
             if sign.load(Relaxed) != u32::from(value) {
                 sign.store(value.into(), Relaxed);
             }
@@ -264,6 +269,12 @@ impl<S, M> Seating<S, M> {
     /// Ends a search in vain. [`Seating::park`] must follow, and looks again.
     pub(crate) fn abandon_search(&self) {
         self.searching.fetch_sub(1, Relaxed);
+    }
+
+    /// Whether a thread sleeps that could start on a task at once, beside a caller.
+    #[inline]
+    pub(crate) fn has_spare(&self) -> bool {
+        self.signs.spare.load(Relaxed) != 0
     }
 
     /// Whether somebody is waiting for a seat.

@@ -1,7 +1,7 @@
 //! The queues of ready thread tasks.
 //!
 //! Each seat has a deque for the tasks that its own work makes ready; the others steal from it. The
-//! submitter has the *entrance*, from which threads take in batches. Tasks with a priority, and
+//! submitter has the *entrance*, from which threads take in batches, in submit order. Tasks with a priority, and
 //! those made ready by a thread without a seat, share one locked queue. Pinned tasks wait in their
 //! thread's inbox.
 
@@ -12,11 +12,12 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use crossbeam_deque::{Steal, Stealer, Worker};
 use crossbeam_utils::CachePadded;
 
+use super::entrance::{Entrance, Ring};
 use super::seating::Seating;
 use super::trail::Trail;
 use super::{Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
-use crate::graph::Hold;
+use crate::graph::{Hold, Table};
 use crate::limits::MAX_NESTING_DEPTH;
 use crate::spin::{Patience, Spin};
 use crate::sync::Mutex;
@@ -38,8 +39,13 @@ const BRISK: u64 = 25 * US;
 pub(crate) struct Seat<L> {
     pub(crate) index: u32,
     pub(crate) local: L,
+    /// Whether it has taken a task too early since its last visit to the entrance.
+    pub(crate) is_ahead: bool,
     deque: Worker<u64>,
     runs: u64,
+    /// How many tasks it takes from the entrance at once, and whether it has since its last round.
+    batch: usize,
+    has_entered: bool,
     victim: usize,
     trail: Trail,
 }
@@ -48,11 +54,6 @@ pub(crate) struct Seat<L> {
 pub(crate) struct Member {
     pub(crate) hold: Hold,
     pub(crate) rank: u32,
-}
-
-/// The submitter's end of its queue.
-pub(crate) struct Entrance {
-    deque: Worker<u64>,
 }
 
 const EMPTY: i64 = i64::MIN;
@@ -109,7 +110,7 @@ type Seats<L> = Seating<Box<Seat<L>>, Member>;
 
 pub(crate) struct Threads<L> {
     pub(crate) seating: Seats<L>,
-    entrance: Stealer<u64>,
+    entrance: Ring,
     deques: Box<[Stealer<u64>]>,
     shared: CachePadded<Shared>,
     inboxes: Box<[CachePadded<Shared>]>,
@@ -132,8 +133,11 @@ impl<L: Default> Threads<L> {
             Box::new(Seat {
                 index: index as u32,
                 local,
+                is_ahead: false,
                 deque,
                 runs: 0,
+                batch: 1,
+                has_entered: false,
                 victim: index,
                 trail: Trail::default(),
             })
@@ -141,10 +145,10 @@ impl<L: Default> Threads<L> {
         let mut seats: Vec<_> = (0..count).map(seat).collect();
         let deques = seats.iter().map(|seat| seat.deque.stealer()).collect();
         seats.reverse();
-        let entrance = Entrance { deque: Worker::new_fifo() };
+        let (entrance, writer) = Ring::new();
         let threads = Self {
             seating: Seating::new(seats, cpus, alarm),
-            entrance: entrance.deque.stealer(),
+            entrance,
             deques,
             shared: Shared::new(),
             inboxes: (0..count).map(|_| Shared::new()).collect(),
@@ -154,15 +158,7 @@ impl<L: Default> Threads<L> {
             deferral: Mutex::default(),
             patience: Patience::for_load(count, cpus),
         };
-        (threads, entrance)
-    }
-}
-
-impl Entrance {
-    /// `Seating::notify` must follow.
-    #[inline]
-    pub(crate) fn push(&self, id: u64) {
-        self.deque.push(id);
+        (threads, writer)
     }
 }
 
@@ -190,13 +186,15 @@ fn least_rank(depth: u32) -> i32 {
     if depth == 0 { i32::MIN } else { pinned_rank(depth) }
 }
 
-fn persist(mut steal: impl FnMut() -> Steal<u64>) -> Option<u64> {
-    loop {
-        match steal() {
+/// Moves up to `most` tasks from `source` to `seat`, and gives the first.
+fn steal<L>(source: &Stealer<u64>, seat: &Seat<L>, most: usize) -> Option<u64> {
+    while !source.is_empty() {
+        match source.steal_batch_with_limit_and_pop(&seat.deque, most) {
             Steal::Retry => std::hint::spin_loop(),
             outcome => return outcome.success(),
         }
     }
+    None
 }
 
 impl<L> Threads<L> {
@@ -207,6 +205,20 @@ impl<L> Threads<L> {
     /// `Seating::notify` must follow.
     pub(crate) fn push_shared(&self, priority: i32, ids: impl IntoIterator<Item = u64>) {
         self.shared.change(|queue| ids.into_iter().for_each(|id| queue.push(priority, id)));
+    }
+
+    /// Queues a task from outside. `Seating::notify` must follow.
+    #[inline(always)]
+    pub(crate) fn push_new(&self, writer: &mut Entrance, id: u64) {
+        while !self.entrance.push(writer, id) {
+            self.make_way();
+        }
+    }
+
+    /// Moves the oldest tasks of a full entrance to the shared queue, which is served first.
+    #[cold]
+    fn make_way(&self) {
+        self.push_shared(0, self.entrance.take(&mut [0; 8 * BATCH]).iter().copied());
     }
 
     /// Whether the shared queue, where the tasks with a priority are, is empty.
@@ -293,7 +305,12 @@ impl<L> Threads<L> {
 
     /// The next task for `seat`, which the pool thread `thread` or a caller holds.
     #[inline]
-    pub(crate) fn find(&self, seat: &mut Seat<L>, thread: Option<usize>) -> Option<u64> {
+    pub(crate) fn find(
+        &self,
+        seat: &mut Seat<L>,
+        thread: Option<usize>,
+        table: &Table,
+    ) -> Option<u64> {
         if let Some(inbox) = self.inbox(thread)
             && inbox.top() >= self.shared.top().max(0)
             && let Some(id) = inbox.pop(0)
@@ -303,13 +320,22 @@ impl<L> Threads<L> {
         if let Some(id) = self.shared.pop(1) {
             return Some(id);
         }
-        if seat.runs.is_multiple_of(FAIRNESS) {
-            seat.runs += 1;
-            if let Some(id) = self.find_elsewhere(seat, 1) {
-                return Some(id);
-            }
+        if seat.runs.is_multiple_of(FAIRNESS)
+            && let Some(id) = self.make_round(seat)
+        {
+            return Some(id);
         }
-        seat.pop().or_else(|| self.find_elsewhere(seat, BATCH)).or_else(|| self.find_last(thread))
+        seat.pop().or_else(|| self.find_elsewhere(seat, table)).or_else(|| self.find_last(thread))
+    }
+
+    /// A task from a queue that `seat` would otherwise neglect.
+    #[inline(never)]
+    fn make_round(&self, seat: &mut Seat<L>) -> Option<u64> {
+        seat.runs += 1;
+        let has_entered = std::mem::take(&mut seat.has_entered);
+        (self.take_shared(seat, 1))
+            .or_else(|| (!has_entered).then_some(&self.entrance)?.take(&mut [0]).first().copied())
+            .or_else(|| self.steal_from_seats(seat, 1))
     }
 
     /// A task of negative priority.
@@ -318,8 +344,13 @@ impl<L> Threads<L> {
         inbox.and_then(|inbox| inbox.pop(i32::MIN)).or_else(|| self.shared.pop(i32::MIN))
     }
 
-    fn find_elsewhere(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
-        let id = self.take_shared(seat, most).or_else(|| self.steal(seat, most))?;
+    #[inline(never)]
+    fn find_elsewhere(&self, seat: &mut Seat<L>, table: &Table) -> Option<u64> {
+        let id = self.take_shared(seat, BATCH).or_else(|| match seat.is_ahead {
+            // The other seats have the older tasks, which those at the entrance are waiting for.
+            true => self.steal_from_seats(seat, BATCH).or_else(|| self.enter(seat, table)),
+            false => self.enter(seat, table).or_else(|| self.steal_from_seats(seat, BATCH)),
+        })?;
         // The batch was in no queue for a moment, so a thread may have parked past it.
         if !seat.deque.is_empty() {
             self.seating.notify();
@@ -338,33 +369,41 @@ impl<L> Threads<L> {
         })
     }
 
-    fn steal(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
-        // Each source is the first in its turn. The entrance stands in for the seat's own deque.
-        let count = self.deques.len();
-        seat.victim = if seat.victim + 1 == count { 0 } else { seat.victim + 1 };
-        let mut sources = (seat.victim..count).chain(0..seat.victim).map(|index| {
-            match index == seat.index as usize {
-                true => &self.entrance,
-                false => &self.deques[index],
-            }
-        });
-        sources.find_map(|source| {
-            (!source.is_empty())
-                .then(|| persist(|| source.steal_batch_with_limit_and_pop(&seat.deque, most)))?
-        })
+    /// Takes from the entrance. The batch grows for as long as its tasks turn out to be ready.
+    fn enter(&self, seat: &mut Seat<L>, table: &Table) -> Option<u64> {
+        let batch = if seat.is_ahead { seat.batch.div_ceil(2) } else { BATCH.min(seat.batch + 1) };
+        let room = &mut [0; BATCH];
+        let ids = self.entrance.take(&mut room[..batch]);
+        let (&id, rest) = ids.split_first()?;
+        // A thread that is alone with a stream has long batches, and prefetches as it goes.
+        if batch < BATCH {
+            ids.iter().for_each(|&id| table.prefetch_queued(id));
+        }
+        rest.iter().rev().for_each(|&id| seat.push(id));
+        (seat.batch, seat.is_ahead, seat.has_entered) = (batch, false, true);
+        Some(id)
     }
 
-    /// Looks for a task for a while. `counted` if the thread was woken to do so. After `None` it
-    /// must park.
-    pub(crate) fn search(&self, seat: &mut Seat<L>, thread: usize, counted: bool) -> Option<u64> {
+    fn steal_from_seats(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
+        // Each is the first in its turn.
+        let count = self.deques.len();
+        seat.victim = if seat.victim + 1 == count { 0 } else { seat.victim + 1 };
+        let others = (seat.victim..count).chain(0..seat.victim);
+        let mut others = others.filter(|&index| index != seat.index as usize);
+        others.find_map(|index| steal(&self.deques[index], seat, most))
+    }
+
+    /// Tries `find` for a while. `counted` if the thread was woken to do so. After `None` it must
+    /// park.
+    pub(crate) fn search<T>(&self, counted: bool, find: impl Fn() -> Option<T>) -> Option<T> {
         let others = if counted { 0 } else { self.seating.begin_search() as usize };
         // Searchers beyond half the seats would only take the CPU of a caller.
         let needed = 2 * others < self.len() || !self.seating.caller_is_present();
         let mut spin = Spin::new(self.patience);
         loop {
-            if let Some(id) = self.find(seat, Some(thread)) {
+            if let Some(found) = find() {
                 self.seating.end_search(|| self.has_work());
-                return Some(id);
+                return Some(found);
             }
             if !needed || self.seating.is_wanted() || !spin.again() {
                 self.seating.abandon_search();
@@ -401,6 +440,12 @@ impl<L> Threads<L> {
             self.streaming.store(true, Relaxed);
         }
         self.seating.caller_arrives();
+    }
+
+    /// Whether tasks come in a stream, and one more would wake no thread.
+    #[inline]
+    pub(crate) fn is_saturated(&self) -> bool {
+        self.streaming.load(Relaxed) && !self.seating.has_spare()
     }
 
     /// Notes that a caller wants results now, so that nobody should wait for a batch.

@@ -33,6 +33,7 @@ impl Engine {
     pub fn cancel(&self, TaskId(id): TaskId) -> Result<()> {
         self.check_usable()?;
         self.table.check_issued(id)?;
+        self.table.link(id);
         self.interrupt([id], &cancelled());
         self.release_waiters_of(id);
         Ok(())
@@ -41,6 +42,7 @@ impl Engine {
     /// Cancels all that has not ended. It does not wait.
     pub fn cancel_all(&self) -> Result<()> {
         self.check_usable()?;
+        self.link_all();
         self.interrupt(self.table.unfinished(), &cancelled());
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! What is stuck, and why.
 
 use std::fmt::Write;
+use std::mem::MaybeUninit;
 
 use rustc_hash::FxHashMap;
 
@@ -18,8 +19,9 @@ const MOST_REASONS: usize = 4;
 
 /// What `later` has to wait for `earlier` for.
 fn conflict(earlier: &Node, later: &Node) -> String {
-    for (index, wanted) in later.args().iter().enumerate() {
-        for held in earlier.args().iter().filter(|held| held.writes() || wanted.writes()) {
+    let [room, other] = &mut [[MaybeUninit::uninit(); _]; 2];
+    for (index, wanted) in later.args_in(room).iter().enumerate() {
+        for held in earlier.args_in(other).iter().filter(|held| held.writes() || wanted.writes()) {
             if let Some(bytes) = Tile::of(held)
                 .zip(Tile::of(wanted))
                 .and_then(|(held, wanted)| held.first_overlap(&wanted))
@@ -81,6 +83,7 @@ impl Engine {
     /// Each running task with its worker and age, and each waiting task with what it waits for.
     pub fn dump(&self) -> Result<String> {
         self.check_usable()?;
+        self.link_all();
         let children: Vec<_> = self.pools.iter().flat_map(|pool| pool.inspect().0).collect();
         let in_child = |id| {
             children.iter().any(|child| child.running.is_some_and(|(label, _)| label.id == id))

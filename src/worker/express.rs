@@ -8,7 +8,7 @@ use super::frame::Context;
 use super::task::{Args, Blueprint, Task};
 use super::{CallableId, Engine, Stage};
 use crate::call::{Access, Arg};
-use crate::graph::{Kind, Options, TaskId};
+use crate::graph::{Kind, MOST_PACKED, Options, Packed, Spec, TaskId};
 use crate::limits::{MAX_ARGS, MAX_PARAMS_BYTES};
 use crate::{Result, WorkerType};
 
@@ -69,33 +69,42 @@ impl Engine {
         {
             return None;
         }
+        if kind == Kind::Thread && self.can_pack(args) {
+            let spec = Spec { callable: callable.0 as u32, kind, traits: Spec::PACKED };
+            return Some(self.add_plain(spec, args, params));
+        }
+        let spec = Spec { callable: callable.0 as u32, kind, traits: 0 };
         for arg in args {
             if !self.is_plain(arg, kind != Kind::Thread) {
                 return None;
             }
         }
-        Some(match kind {
-            Kind::Thread => self.add_plain(Kind::Thread, callable, args, params),
-            _ => self.add_plain(kind, callable, args, params),
-        })
+        Some(self.add_plain(spec, args, params))
     }
 
     #[inline(always)]
-    fn add_plain(
-        &self,
-        kind: Kind,
-        callable: CallableId,
-        args: &[Arg],
-        params: &[u8],
-    ) -> Result<TaskId> {
+    fn add_plain(&self, spec: Spec, args: &[Arg], params: &[u8]) -> Result<TaskId> {
         // It owns nothing.
         let mut task =
             ManuallyDrop::new(Task { args: Args::Shared(args), params, ..Task::default() });
-        self.add_root(
-            Context::Outside,
-            Blueprint::new(kind, callable.0 as u32, Options::NONE),
-            &mut task,
-        )
+        self.add_root(Context::Outside, Blueprint { spec, options: Options::NONE }, &mut task)
+    }
+
+    /// Whether the `args` of a thread task are valid, and can be packed.
+    #[inline(always)]
+    fn can_pack(&self, args: &[Arg]) -> bool {
+        for arg in args {
+            let start = arg.ptr.addr();
+            if Packed::excess(arg) != 0
+                || arg.access > Access::InOut as u32
+                || arg.flags > Arg::NO_COPY
+                || start as isize <= 0
+                || self.arena.is_entered_by(start, arg.bytes)
+            {
+                return false;
+            }
+        }
+        args.len() <= MOST_PACKED
     }
 
     #[inline(always)]
@@ -113,6 +122,6 @@ impl Engine {
             & (start as isize > 0)
             && (self.arena.contains(start)
                 || flags == Arg::NO_COPY
-                || !is_for_child && !self.arena.begins_within(start, span))
+                || !is_for_child && !self.arena.is_entered_by(start, span))
     }
 }

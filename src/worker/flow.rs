@@ -214,15 +214,17 @@ impl<'a> Flow<'a> {
         self.conclude(hold);
     }
 
-    /// [`Flow::end`] and [`Flow::settle`] for a thread task with no option or callback.
+    /// [`Flow::end`] and [`Flow::settle`] for a thread task with no option or callback. True if
+    /// it has certainly ended.
     #[inline(always)]
-    pub(super) fn end_plain(&mut self, hold: Hold) {
+    pub(super) fn end_plain(&mut self, hold: Hold) -> bool {
         let closed = if hold.is_last() { hold.try_close() } else { Err(hold) };
         let mut closed = match closed {
             Ok(closed) => closed,
             Err(unusual) => {
                 self.ended.push(unusual);
-                return self.settle_now();
+                self.settle_now();
+                return false;
             }
         };
         while closed.next_is(Spec::is_plain_thread) {
@@ -237,6 +239,7 @@ impl<'a> Flow<'a> {
             self.release_parent(parent);
         }
         self.settle();
+        true
     }
 
     /// Decides a node's outcome, and does all that has to be done before anyone sees it end.
@@ -288,7 +291,12 @@ impl<'a> Flow<'a> {
             self.mark(&hold, fault.as_ref());
         }
         let failure = fault.map(|fault| engine.record_failure(hold.label(), hold.order(), fault));
-        failure.iter().for_each(|failure| self.announce(&hold, failure));
+        if let Some(failure) = &failure {
+            if hold.parent().is_none() {
+                engine.link_all();
+            }
+            self.announce(&hold, failure);
+        }
         if let Some((failure, parent)) = failure.as_ref().zip(hold.parent()) {
             parent
                 .lock()

@@ -236,6 +236,7 @@ impl Engine {
                 let tasks =
                     self.contexts().filter_map(Context::task).map(|running| running.hold.id());
                 let tasks = tasks.chain(self.gangs_that_need(hand.thread));
+                self.link_all();
                 ensure!(
                     !self.held_up_by(tasks.collect()).contains(&id),
                     "task {id} cannot end before the task that waits for it"
@@ -331,7 +332,8 @@ impl Engine {
         slept
     }
 
-    /// The unfinished nodes that cannot end before one of `tasks` has, and those themselves.
+    /// The unfinished nodes that cannot end before one of `tasks` has, and those themselves. It
+    /// follows edges, so `link_all` comes first.
     pub(super) fn held_up_by(&self, mut tasks: Vec<u64>) -> FxHashSet<u64> {
         let mut found = FxHashSet::default();
         while let Some(id) = tasks.pop() {

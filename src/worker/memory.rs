@@ -75,7 +75,8 @@ impl Engine {
             let waiting =
                 if context.task().is_some() { self.hungry.lock().clone() } else { Vec::new() };
             // Under the root lock every freed buffer has its node.
-            let root = self.root.lock();
+            let mut root = self.root.lock();
+            root.domain.link_all(&self.table);
             let stuck = self.held_up_by(waiting);
             let will_fit = self.arena.will_fit(bytes, |node| !stuck.contains(&node));
             drop(root);

@@ -1,7 +1,7 @@
 //! Running thread tasks: the loop of a pool thread, which a helping caller shares.
 
 use std::cell::{RefCell, RefMut};
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,7 +11,7 @@ use super::frame::{Context, Frames, Running};
 use crate::call::{Place, Work};
 use crate::clock;
 use crate::error::error;
-use crate::graph::{Domain, Fault, Flag, Hold, Kind, Options, Phase, Spec};
+use crate::graph::{Domain, Fault, Flag, Hold, Kind, Options, Phase, Spec, Start, Streak};
 use crate::limits::MAX_WORKERS;
 use crate::sched::{self, Grant, Member};
 use crate::trace::Pen;
@@ -21,10 +21,17 @@ pub(super) const FIRST_THREAD: u32 = 2 * MAX_WORKERS;
 /// The most domains that a seat keeps for the next tasks that nest.
 const SPARE_DOMAINS: usize = 64;
 
+/// A thread that has linked this many tasks in a row looks up, in case it is needed elsewhere.
+const MOST_EARLY: usize = 256;
+
+/// A thread that has run this many tasks of a stream in a row is likely to run the next ones too.
+const ALONE: u64 = 48;
+
 /// What is kept with a seat.
 #[derive(Default)]
 pub(super) struct Local {
     pub(super) pen: Pen,
+    streak: Streak,
     #[expect(clippy::vec_box, reason = "they move in and out of task slots")]
     pub(super) domains: Vec<Box<Domain>>,
 }
@@ -53,7 +60,9 @@ impl Hand {
 
     #[inline]
     pub(super) fn seat(&self) -> RefMut<'_, Seat> {
-        self.try_seat().expect("a thread that runs a task has a seat")
+        RefMut::map(self.seat.borrow_mut(), |seat| {
+            seat.as_deref_mut().expect("a thread that runs a task has a seat")
+        })
     }
 }
 
@@ -77,27 +86,28 @@ impl Engine {
             let mut may_stay =
                 !threads.seating.is_wanted() || is_counted || threads.has_pinned_work(hand.thread);
             while may_stay {
-                let found =
-                    threads.search(&mut hand.seat(), parker.index, std::mem::take(&mut is_counted));
-                let Some(id) = found else { break };
-                if let Some(hold) = self.table.claim(id) {
-                    self.work(&hand, hold, || false);
-                }
+                let is_counted = std::mem::take(&mut is_counted);
+                let Some(hold) = threads.search(is_counted, || self.find(&hand)) else { break };
+                self.work(&hand, hold, || false);
                 may_stay = !threads.seating.is_wanted();
             }
             threads.park(parker, hand.seat.take());
         }
     }
 
-    /// The next task in the queues for `hand`, started.
-    #[inline]
+    /// The next task in the queues for `hand`, started. There may be one even after `None`.
+    #[inline(always)]
     pub(super) fn find(&self, hand: &Hand) -> Option<Hold> {
-        let mut seat = hand.seat();
-        loop {
-            if let Some(hold) = self.table.claim(self.threads.find(&mut seat, hand.thread)?) {
-                return Some(hold);
+        let (mut seat, mut early) = (hand.seat(), 0);
+        while early < MOST_EARLY {
+            let id = self.threads.find(&mut seat, hand.thread, &self.table)?;
+            match self.table.start(id, &seat.local.streak) {
+                Start::Started(hold) => return Some(hold),
+                Start::Early => (early, seat.is_ahead) = (early + 1, true),
+                Start::Stale => {}
             }
         }
+        None
     }
 
     /// Runs `first`, and then further tasks until there are none, the seat is wanted or it is
@@ -107,8 +117,12 @@ impl Engine {
         let mut flow = Flow::for_run_loop(self, hand);
         let mut hold = first;
         loop {
-            self.execute(&mut flow, hand, hold, 0);
-            let may_go_on = self.threads.count_run(&mut hand.seat(), hand.thread);
+            let ended = self.execute(&mut flow, hand, hold, 0);
+            let may_go_on = {
+                let mut seat = hand.seat();
+                seat.local.streak.extend(ended);
+                self.threads.count_run(&mut seat, hand.thread)
+            };
             if enough() || !may_go_on && self.threads.seating.is_wanted() {
                 break;
             }
@@ -153,30 +167,36 @@ impl Engine {
         self.execute(&mut flow, hand, hold, rank);
     }
 
+    /// Gives the task's `Node::serial` if it has certainly ended, or else 0.
     #[inline(always)]
-    fn execute(&self, flow: &mut Flow<'_>, hand: &Hand, hold: Hold, rank: u32) {
+    fn execute(&self, flow: &mut Flow<'_>, hand: &Hand, hold: Hold, rank: u32) -> u64 {
         debug_assert_eq!(hold.state().phase(), Phase::Running);
-        self.table.prefetch_after(&hold);
-        let spec = hold.spec();
-        if spec.has(Spec::OPTIONS | Spec::CALLS_BACK | Spec::SPRINTS)
+        if hold.spec().has(Spec::OPTIONS | Spec::CALLS_BACK | Spec::SPRINTS)
             || hold.state().has(Flag::Faulted)
         {
-            return self.execute_unusual(flow, hand, hold, rank);
+            self.execute_unusual(flow, hand, hold, rank);
+            return 0;
         }
-
+        let (serial, mut seat) = (hold.serial(), hand.seat());
+        // Among threads that share a stream, a later task is as likely to be another's.
+        if serial == 0 || seat.local.streak.len() >= ALONE {
+            self.table.prefetch_after(&hold);
+        }
         // Close behind the submitter, the successors' slots may still be in its hands.
-        if !self.threads.keep_distance(&mut hand.seat(), hand.thread, hold.serial()) {
+        if !self.threads.keep_distance(&mut seat, hand.thread, serial as u32) {
             hold.prefetch_successors();
         }
+        drop(seat);
         self.call_plain(hand, &hold, clock::coarse_ms());
-        flow.end_plain(hold);
+        if flow.end_plain(hold) { serial } else { 0 }
     }
 
     /// Calls the function of a thread task that has no option, at the millisecond `now`.
     #[inline(always)]
     pub(super) fn call_plain(&self, hand: &Hand, hold: &Hold, now: u32) {
         let spec = Spec { kind: Kind::Thread, ..hold.spec() };
-        self.call(hand, hold, spec, &Options::NONE, hold.plain_work(), now);
+        let room = &mut [MaybeUninit::uninit(); _];
+        self.call(hand, hold, spec, &Options::NONE, hold.plain_work(hold.args_in(room)), now);
     }
 
     #[inline(never)]

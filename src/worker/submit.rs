@@ -23,7 +23,7 @@ const MOST_AHEAD: usize = 8;
 
 /// A node that has just become live.
 pub(super) enum Inserted {
-    /// A plain thread task that waits for nothing. Its id has to be put in a queue.
+    /// A plain thread task that waits for nothing, or is `Unlinked`. Its id has to be put in a queue.
     Queued,
     /// It is left to its predecessors.
     Waiting,
@@ -134,7 +134,7 @@ impl Engine {
         )?;
         let (id, inserted) = self.insert(domain, vacant, pen, None, blueprint, task);
         if let Inserted::Queued = inserted {
-            entrance.push(id);
+            self.threads.push_new(entrance, id);
         }
         let is_time_to_collect = domain.seq().is_multiple_of(COLLECT_EVERY);
         if !context.is_inside() {
@@ -239,7 +239,7 @@ impl Engine {
         let traced = self.tracer.is_on();
         spec.set(Spec::TRACED, traced);
         spec.set(Spec::CALLS_BACK, task.on_complete.is_some());
-        let ahead = domain.look_ahead(task.params.len() + size_of_val(&*task.args));
+        let ahead = domain.look_ahead(task.params.len() + spec.bytes_of_args(task.args.len()));
         vacant.fill(spec, &options, &task.args, task.params, ahead);
         if task.on_complete.is_some() {
             vacant.notes().callback = task.on_complete.take();
@@ -257,6 +257,15 @@ impl Engine {
         let is_plain = spec.is_plain_thread();
         if is_plain && is_free {
             domain.publish_queued(vacant, parent);
+            return (id, Inserted::Queued);
+        }
+        if is_plain
+            && parent.is_none()
+            && task.after.is_empty()
+            && self.threads.is_saturated()
+            && domain.may_put_off_edges(failures)
+        {
+            domain.publish_unlinked(vacant);
             return (id, Inserted::Queued);
         }
         let hold = domain.publish(table, failures, vacant, parent);
@@ -312,6 +321,11 @@ impl Engine {
         flow.submitted = !context.is_inside();
         flow.ready(last);
         flow.finish();
+    }
+
+    /// Gives every task its edges. The root must not be locked.
+    pub(super) fn link_all(&self) {
+        self.root.lock().domain.link_all(&self.table);
     }
 
     fn open_event(&self, event: &Hold) {

@@ -124,6 +124,8 @@ impl Engine {
     pub fn wait(&self, TaskId(id): TaskId, timeout: Option<Duration>) -> Result<()> {
         self.check_usable()?;
         self.table.check_issued(id)?;
+        // Its phase then says which tasks it is safe to help with.
+        self.table.link(id);
         let (context, drains) = (self.context(), self.failures.drains());
         // A callback may ask about its own task, which ends only after it.
         let is_known = matches!(context, Context::Callback(_)) && self.is_known(id);

@@ -27,6 +27,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   sprints.cpp
   staging.cpp
   steady_state.cpp
+  streams.cpp
   threads.cpp
   timeouts.cpp
   waiting.cpp

@@ -352,3 +352,20 @@ CASE(a_launch_of_short_tasks_can_be_cancelled) {
         CHECK_EQ(b.counts[b.odd % b.CHAINS], b.odd / b.CHAINS + 1);
     });
 }
+
+CASE(captured_tasks_that_are_pinned_keep_their_priority) {
+    Worker w(Config(2));
+    Gate *gate = w.gate();
+    int order = 0;
+    DistGraph *graph = capture(w, [&] {
+        for (int digit : {2, 1, 4, 3})
+            w.submit(Task(THREAD, {}, [digit, order = &order](Call) { *order = *order * 10 + digit; }).pin(0).priority(digit - 2));
+    });
+    w.submit(gated(THREAD, gate).pin(0));
+    gate->await();
+    DistTaskId id = launch(graph);
+    gate->open();
+    CHECK_OK(w.wait(id));
+    CHECK_EQ(order, 4321);
+    dist_graph_destroy(graph);
+}

@@ -10,17 +10,19 @@
 //! 3. `holds` counts the reasons why the node cannot move on: an edge from each unfinished
 //!    predecessor, a place in a ring, a running member, a nested task. Each is a [`Hold`]. Whoever
 //!    lets go of the last one gets it back, and must move the node on. Only that one can end it.
-//! 4. While the phase is `Queued`, the last hold is lent to the state word, and whoever changes
-//!    the phase has it. Queues hold ids, and may hold stale ones.
+//! 4. While the phase is `Queued` or `Unlinked`, the holds are lent to the state word, and whoever
+//!    changes the phase has them. Queues hold ids, and may hold stale ones.
 //! 5. The lock bit keeps the node from ending, and guards `notes` and changes to `successors`.
-//!    Every write to `state` waits for it. No slot is locked while another is, but for a moment in
-//!    `Linker::follow`, and no user code runs under it.
+//!    Every write to `state` waits for it. No user code runs under it, and whoever has it locks
+//!    no other slot, except that of a predecessor in `Linker::follow`.
 //! 6. An edge lies in its successor's slot. It is valid until its hold is let go.
 //! 7. `staged` is written only through the last hold, and read through any.
 
 mod hold;
+mod packed;
 mod rigged;
 mod state;
+mod unlinked;
 mod vacant;
 
 use std::any::Any;
@@ -35,10 +37,13 @@ use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64};
 use crossbeam_utils::Backoff;
 
 pub(crate) use self::hold::{Closed, Hold};
+pub(crate) use self::packed::{MOST_PACKED, Packed};
 pub(crate) use self::rigged::Rigged;
 use self::state::LOCKED;
 pub(crate) use self::state::{Flag, Phase, State};
-pub(super) use self::state::{INDEX_BITS, LOW};
+pub(super) use self::state::{ID_BITS, INDEX_BITS, LOW};
+pub(super) use self::unlinked::MOST_UNLINKED;
+pub(crate) use self::unlinked::{Start, Streak};
 pub(crate) use self::vacant::Vacant;
 use super::{Domain, Fault, Kind, Label, OnComplete, Options, Order, Spec};
 use crate::call::{Arg, Work};
@@ -68,6 +73,8 @@ struct Block([u8; 16]);
 struct Fixed {
     parent: *const Slot,
     spec: Spec,
+    /// If it is `Unlinked`: how many tasks before it were not known to have ended, saturating.
+    reach: u16,
     params_bytes: u32,
     /// The slot that will probably be needed a few tasks later.
     ahead: u32,
@@ -108,8 +115,10 @@ pub(super) struct Slot {
     fixed: UnsafeCell<Fixed>,
     holds: AtomicU32,
     stop: AtomicU32,
-    /// Who has the node, and since when: see `Node::set_whereabouts`. Before that, `Node::serial`.
+    /// Who has the node, and since when: see `Node::set_whereabouts`. Before that, `since` and `era`
+    /// are the halves of `Node::serial`.
     since: AtomicU32,
+    era: AtomicU32,
     place: AtomicU16,
     num_args: UnsafeCell<u16>,
     index: u32,
@@ -137,7 +146,13 @@ unsafe impl Sync for Slot {}
 
 impl Slot {
     pub(super) fn new(index: usize) -> Self {
-        let fixed = Fixed { parent: ptr::null(), spec: Spec::default(), params_bytes: 0, ahead: 0 };
+        let fixed = Fixed {
+            parent: ptr::null(),
+            spec: Spec::default(),
+            reach: 0,
+            params_bytes: 0,
+            ahead: 0,
+        };
         Self {
             state: AtomicU64::new(0),
             successors: AtomicPtr::default(),
@@ -145,6 +160,7 @@ impl Slot {
             holds: AtomicU32::new(0),
             stop: AtomicU32::new(0),
             since: AtomicU32::new(0),
+            era: AtomicU32::new(0),
             place: AtomicU16::new(0),
             num_args: UnsafeCell::new(0),
             index: index as u32,
@@ -240,11 +256,17 @@ impl Slot {
 }
 
 /// Fetches the lines of the slot at `slot` that are needed to run a task with a payload of `bytes`.
-/// The payload is only shared, since the task may yet go to another thread.
 #[inline(always)]
 pub(super) fn prefetch_slot(slot: *const Slot, bytes: usize) {
     prefetch(slot);
     payload_lines(slot, bytes, prefetch_to_read);
+}
+
+/// The same for writing. A line that the submitter still shares is slower for it to fill again.
+#[inline(always)]
+pub(super) fn take_slot(slot: *const Slot, bytes: usize) {
+    prefetch(slot);
+    payload_lines(slot, bytes, prefetch);
 }
 
 #[inline(always)]
@@ -347,22 +369,27 @@ impl Node {
         unsafe { slice::from_raw_parts(self.payload(), self.fixed().params_bytes as usize) }
     }
 
+    /// Where its arguments begin, and their number.
+    #[inline(always)]
+    fn arg_memory(&self) -> (*const u8, usize) {
+        let offset = (self.fixed().params_bytes as usize).next_multiple_of(8);
+        // SAFETY: rule 2.
+        (self.payload().wrapping_add(offset), unsafe { *self.0.num_args.get() }.into())
+    }
+
+    /// Those of a node that does not have them packed.
     #[inline]
     pub(crate) fn args(&self) -> &[Arg] {
-        let offset = (self.fixed().params_bytes as usize).next_multiple_of(8);
+        assert!(!self.spec().has(Spec::PACKED));
+        let (start, count) = self.arg_memory();
         // SAFETY: `Vacant::fill` wrote them there, aligned; rule 2.
-        unsafe {
-            slice::from_raw_parts(
-                self.payload().add(offset).cast(),
-                (*self.0.num_args.get()).into(),
-            )
-        }
+        unsafe { slice::from_raw_parts(start.cast(), count) }
     }
 
     /// About the size of its arguments and parameters.
     #[inline(always)]
     pub(super) fn payload_bytes(&self) -> usize {
-        self.params().len() + size_of_val(self.args())
+        self.params().len() + self.spec().bytes_of_args(self.arg_memory().1)
     }
 
     /// Fetches its slot, taking its payload to be as large as that of `other`.
@@ -381,10 +408,10 @@ impl Node {
         }
     }
 
-    /// What its function is given, if it has no option and is not staged.
+    /// What its function is given, with `args`, if it has no option and is not staged.
     #[inline(always)]
-    pub(crate) fn plain_work(&self) -> Work<'_> {
-        Work { args: self.args(), params: self.params(), rank: 0, group_size: 1 }
+    pub(crate) fn plain_work<'a>(&'a self, args: &'a [Arg]) -> Work<'a> {
+        Work { args, params: self.params(), rank: 0, group_size: 1 }
     }
 
     /// Not zero once its function should return.
@@ -395,8 +422,8 @@ impl Node {
 
     /// Until it has whereabouts, its `Order::serial`, from the line that its thread has anyway.
     #[inline(always)]
-    pub(crate) fn serial(&self) -> u32 {
-        self.0.since.load(Relaxed)
+    pub(crate) fn serial(&self) -> u64 {
+        u64::from(self.0.era.load(Relaxed)) << 32 | u64::from(self.0.since.load(Relaxed))
     }
 
     /// Notes who has the node: a seat and the millisecond at which it started there, or a ring

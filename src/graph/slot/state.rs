@@ -1,6 +1,8 @@
 //! The state word of a slot: a generation, above a phase, flags and a lock bit.
 
 pub(in crate::graph) const INDEX_BITS: u32 = 24;
+/// An id leaves two bits of its word to a `Dependency`.
+pub(in crate::graph) const ID_BITS: u32 = 62;
 /// The index in an id; the phase and flags in a state.
 pub(in crate::graph) const LOW: u64 = (1 << INDEX_BITS) - 1;
 const PHASE: u64 = 7;
@@ -17,6 +19,8 @@ pub(crate) enum Phase {
     Queued,
     /// It has started. When its last hold goes, it ends.
     Running,
+    /// In a queue of the threads, with its predecessors only noted: see `unlinked.rs`.
+    Unlinked,
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +59,8 @@ impl State {
             1 => Phase::Waiting,
             2 => Phase::Ready,
             3 => Phase::Queued,
-            _ => Phase::Running,
+            4 => Phase::Running,
+            _ => Phase::Unlinked,
         }
     }
 

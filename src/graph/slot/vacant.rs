@@ -3,12 +3,14 @@
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use super::packed::Packed;
 use super::{
-    Edge, Fixed, Hold, INDEX_BITS, INLINE_BYTES, LOW, Node, Notes, Phase, Slot, payload_lines,
-    reserve,
+    Edge, Fixed, Hold, ID_BITS, INDEX_BITS, INLINE_BYTES, LOW, Node, Notes, Phase, Slot, reserve,
+    take_slot,
 };
 use crate::call::Arg;
-use crate::graph::{Options, Order, Spec};
+use crate::graph::dependencies::Dependency;
+use crate::graph::{Options, Order, Spec, Table};
 use crate::sync::prefetch;
 
 /// The right to put a node in a slot: rule 1. It must not outlive the table.
@@ -50,13 +52,12 @@ impl Vacant {
     /// Whether the slot has used up its generations.
     #[inline]
     pub(in crate::graph) fn is_worn(&self) -> bool {
-        self.last > !LOW - (1 << INDEX_BITS)
+        self.last >= (1 << ID_BITS) - (1 << INDEX_BITS)
     }
 
     #[inline(always)]
     pub(in crate::graph) fn prefetch(&self, bytes: usize) {
-        prefetch(self.slot.as_ptr());
-        payload_lines(self.slot.as_ptr(), bytes, prefetch);
+        take_slot(self.slot.as_ptr(), bytes);
         prefetch(self.slot().edges.0.get());
         prefetch(self.slot().order.get());
     }
@@ -73,7 +74,7 @@ impl Vacant {
     ) {
         let slot = self.slot();
         let offset = params.len().next_multiple_of(8);
-        let bytes = offset + size_of_val(args);
+        let bytes = offset + spec.bytes_of_args(args.len());
         spec.set(Spec::SPILLED, bytes > INLINE_BYTES);
         // SAFETY: rule 1; the payload has room for `bytes`, and is aligned to 16.
         unsafe {
@@ -94,6 +95,7 @@ impl Vacant {
             }
             let to = payload.add(offset).cast::<Arg>();
             match args {
+                _ if spec.has(Spec::PACKED) => Packed::write(args, to.cast()),
                 [only] => to.write(*only),
                 _ => to.copy_from_nonoverlapping(args.as_ptr(), args.len()),
             }
@@ -102,7 +104,7 @@ impl Vacant {
             }
             let (params_bytes, ahead) =
                 (params.len() as u32, (ahead.unwrap_or(self.last) & LOW) as u32);
-            *slot.fixed.get() = Fixed { parent: ptr::null(), spec, params_bytes, ahead };
+            *slot.fixed.get() = Fixed { parent: ptr::null(), spec, reach: 0, params_bytes, ahead };
             *slot.num_args.get() = args.len() as u16;
         }
         slot.successors.store(ptr::null_mut(), Relaxed);
@@ -130,9 +132,10 @@ impl Vacant {
     }
 
     #[inline(always)]
-    pub(super) fn go_live(&self, phase: Phase, holds: u32, serial: u32) {
+    pub(super) fn go_live(&self, phase: Phase, holds: u32, serial: u64) {
         let slot = self.slot();
-        slot.since.store(serial, Relaxed);
+        slot.since.store(serial as u32, Relaxed);
+        slot.era.store((serial >> 32) as u32, Relaxed);
         slot.holds.store(holds, Relaxed);
         slot.stop.store(0, Relaxed);
         slot.place.store(0, Relaxed);
@@ -146,7 +149,7 @@ impl Vacant {
         let memory = unsafe { self.slot().edge_memory(edges) };
         self.set_order(order);
         self.go_live(Phase::Waiting, edges as u32 + 1, order.serial());
-        Linker { hold: Hold(self.slot), memory, room: edges, linked: 0 }
+        Linker::new(Hold(self.slot), memory, edges)
     }
 
     /// Makes the filled node live and `Queued`.
@@ -167,6 +170,11 @@ pub(in crate::graph) struct Linker {
 }
 
 impl Linker {
+    #[inline(always)]
+    pub(super) fn new(hold: Hold, memory: *mut Edge, room: usize) -> Self {
+        Self { hold, memory, room, linked: 0 }
+    }
+
     pub(in crate::graph) fn node(&self) -> &Node {
         &self.hold
     }
@@ -176,11 +184,12 @@ impl Linker {
         self.linked
     }
 
-    /// Adds an edge from the node `id` in `slot`, whose output it `needs` or not. False if that has
-    /// ended.
+    /// Adds the edge for `dependency`. False if its task has ended.
     #[inline(always)]
-    pub(in crate::graph) fn follow(&mut self, slot: &Slot, id: u64, needs: bool) -> bool {
+    pub(in crate::graph) fn follow(&mut self, table: &Table, dependency: Dependency) -> bool {
         assert!(self.linked < self.room);
+        let (id, needs) = (dependency.on(), dependency.needs());
+        let slot = table.slot(id).expect("the id was issued");
         let Some(_locked) = slot.lock(id) else { return false };
         // SAFETY: there is unused memory for the edge, and the lock keeps others off the list.
         unsafe { slot.push_edge(self.memory.add(self.linked), self.hold.slot(), needs) };

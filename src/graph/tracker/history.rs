@@ -6,6 +6,9 @@ use super::{Depend, Progress, TaskRef};
 
 const NOBODY: TaskRef = TaskRef { id: 0, seq: 0 };
 
+/// The room for readers that do not fit in the piece. Most lists never grow again.
+const FIRST_SPILL: usize = 16;
+
 /// Every reader follows the writer, so whoever follows a reader need not name the writer.
 #[derive(PartialEq, Eq)]
 pub(super) struct History {
@@ -105,7 +108,7 @@ impl History {
         let (capacity, load) = (self.readers.capacity(), self.load());
         self.prune_readers(current, progress);
         if 2 * self.readers.len() >= capacity {
-            self.readers.grow(2 * capacity);
+            self.readers.grow((2 * capacity).max(FIRST_SPILL));
         }
         self.load() - load
     }
