@@ -39,7 +39,6 @@ pub struct Error(Arc<(ErrorKind, String, Option<DeviceFault>)>);
 
 /// The code that a device's runtime has given, and the call that gave it.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "capi"), expect(dead_code))]
 pub(crate) struct DeviceFault {
     pub(crate) code: u32,
     pub(crate) call: &'static std::ffi::CStr,

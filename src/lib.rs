@@ -1,8 +1,8 @@
-//! A task runtime: submit tasks with the buffers they read and write, and the engine finds the
-//! dependencies and runs the tasks on threads and in crash-isolated processes.
-//!
-//! `docs/architecture.md` follows a task from [`Engine::submit`] to its completion.
+#![doc = include_str!("../docs/rust.md")]
+// Much of the engine is reached only through the C API.
+#![cfg_attr(not(feature = "capi"), allow(dead_code, unused_imports))]
 
+mod api;
 mod arena;
 mod call;
 mod chip;
@@ -14,7 +14,7 @@ mod error;
 #[cfg(feature = "capi")]
 mod ffi;
 mod graph;
-pub mod limits;
+mod limits;
 mod mailbox;
 mod os;
 mod pool;
@@ -25,19 +25,25 @@ mod sync;
 mod trace;
 mod worker;
 
-pub use call::{Access, Arg, Call, TaskFn, WorkerType};
-pub use chip::{
-    ChipArgs, ChipCallable, ChipProcess, ContinuousTensor, CoreCallable, DataType, Direction,
-    Payload, PtoFiles,
-};
-pub use collective::{
-    Buffers, Collective, Comm, Element, Op, Part, Pattern, Shape, Terms, Transfer,
+pub use api::{
+    Arguments, Buffer, Builder, Data, In, InOut, Out, Outcome, PlainArguments, Scope, Sub, Worker,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use graph::{OnComplete, TaskId};
-pub use mailbox::SingleSlot;
-pub use process::ForkHooks;
+
+// Short names, for the crate alone.
+use call::{Access, Arg, Call, TaskFn, WorkerType};
+use chip::{
+    ChipArgs, ChipCallable, ContinuousTensor, CoreCallable, DataType, Direction, Payload, PtoFiles,
+};
+use collective::{Buffers, Collective, Comm, Element, Op, Part, Pattern, Shape, Terms, Transfer};
+use graph::{OnComplete, TaskId};
+use mailbox::SingleSlot;
+use process::ForkHooks;
+use trace::TraceFormat;
+use worker::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Task};
+
+/// The whole of the program `distworker-child`. Not a part of the API: it may change at any time.
 #[doc(hidden)]
-pub use process::child_main;
-pub use trace::TraceFormat;
-pub use worker::{Args, CallableId, Config, Counters, Engine, Graph, ParamUpdate, Task, Worker};
+pub fn child_main() -> ! {
+    process::child_main(worker::hire)
+}

@@ -10,7 +10,6 @@ use crate::{Result, WorkerType};
 /// The type of a tensor's elements.
 /// cbindgen:ignore
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the names say it")]
 pub enum DataType {
     Float32,
     Float16,

@@ -107,7 +107,6 @@ fn whole<'a>(blob: &'a [u8]) -> impl Source<'a> {
 /// A kernel.
 #[derive(Clone, Debug)]
 pub struct CoreCallable<'a> {
-    signature: Signature,
     bytes: &'a [u8],
 }
 
@@ -126,12 +125,8 @@ impl<'a> CoreCallable<'a> {
     fn read_at(source: &impl Source<'a>, offset: usize) -> Result<Self> {
         let CoreHeader { head, .. } = source.header(offset)?;
         let len = size_of::<CoreHeader>() + head.binary_size as usize;
-        Ok(Self { signature: head.signature()?, bytes: source.part(offset, len)? })
-    }
-
-    /// The directions of its arguments; it may be empty.
-    pub fn signature(&self) -> &[Direction] {
-        &self.signature
+        head.signature()?;
+        Ok(Self { bytes: source.part(offset, len)? })
     }
 
     /// The code.

@@ -11,7 +11,6 @@ mod cpu;
 mod host_runtime;
 pub(crate) mod job;
 mod platform;
-mod process;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
@@ -20,15 +19,14 @@ use std::sync::Arc;
 pub use self::abi::{ChipArgs, ContinuousTensor, DataType, Direction, Payload};
 pub(crate) use self::activity::{Activity, Board};
 pub use self::callable::{ChipCallable, CoreCallable};
-pub(crate) use self::cpu::run_kernel;
 use self::cpu::{Cpu, Program};
+pub(crate) use self::cpu::{Crew, Hire, run_kernel};
 use self::host_runtime::HostRuntime;
 use self::job::Job;
 pub use self::platform::PtoFiles;
-pub(crate) use self::platform::{Recipe, check_launch, check_platform};
-pub use self::process::ChipProcess;
+pub(crate) use self::platform::{Platform, Recipe};
 use crate::limits::MAX_LOADED_CALLABLES;
-use crate::{Call, Engine, Result};
+use crate::{Call, Result};
 
 /// The engine's own callables. Their ids are far above those of registered ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +100,9 @@ impl Chip {
     /// Binds the device.
     pub(crate) fn open(recipe: &Recipe, device_id: i32, board: Board) -> Result<Self> {
         let backend = match recipe {
-            Recipe::Cpu { threads } => Backend::Cpu(Cpu::new(*threads), Loaded(Vec::new())),
+            &Recipe::Cpu { threads, hire } => {
+                Backend::Cpu(Cpu::new(threads, hire), Loaded(Vec::new()))
+            }
             Recipe::Pto(files) => {
                 let mut runtime = HostRuntime::load(files)?;
                 runtime.set_device(device_id)?;
@@ -114,7 +114,7 @@ impl Chip {
 
     /// Runs the job that `call` carries. `host` is the engine whose task this is, if it is in this
     /// process.
-    pub(crate) fn run(&mut self, call: &Call, host: Option<&Engine>) -> Result<()> {
+    pub(crate) fn run(&mut self, call: &Call, host: Option<&dyn Crew>) -> Result<()> {
         let job = Job::unpack(call)?;
         let board = self.board;
         match &mut self.backend {

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Payload;
 use super::host_runtime::{HostRuntime, too_new};
+use super::{Hire, Payload};
 use crate::error::{ensure, error};
-use crate::{Config, Result, os};
+use crate::{Result, os};
 
 const ROOT_VARIABLE: &str = "DISTWORKER_PTO_ROOT";
 /// The runtime whose callables platform `cpu` can run.
@@ -27,7 +27,7 @@ pub struct PtoFiles {
 /// How to make a chip.
 #[derive(Clone, Debug)]
 pub(crate) enum Recipe {
-    Cpu { threads: u32 },
+    Cpu { threads: u32, hire: Hire },
     Pto(PtoFiles),
 }
 
@@ -47,69 +47,88 @@ fn architecture(platform: &str) -> Option<(&'static Architecture, bool)> {
     Some((ALL.iter().find(|known| known.name == name)?, name != platform))
 }
 
-fn runtime(config: &Config) -> &str {
-    config.runtime.as_deref().unwrap_or(HOST_BUILD_GRAPH)
+/// What a worker's configuration says of its chips.
+pub(crate) struct Platform<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) runtime: Option<&'a str>,
+    pub(crate) pto_root: Option<&'a Path>,
+    pub(crate) pto_files: Option<&'a PtoFiles>,
+    pub(crate) num_devices: usize,
+    pub(crate) num_threads: Option<u32>,
+    pub(crate) hire: Hire,
 }
 
-/// Checks the names in `config`, and looks for no file.
-pub(crate) fn check_platform(config: &Config) -> Result<()> {
-    let (platform, runtime) = (&config.platform, runtime(config));
-    ensure!(
-        platform == "cpu" || architecture(platform).is_some(),
-        "`platform` is {platform:?}; the platforms are cpu, a2a3, a2a3sim, a5 and a5sim"
-    );
-    if platform == "cpu" && config.pto_files.is_none() && runtime != HOST_BUILD_GRAPH {
-        return Err(error!(
-            Unsupported,
-            "platform cpu runs {HOST_BUILD_GRAPH} only; for the runtime {runtime:?} use a PTO \
-             platform, such as a2a3sim"
-        ));
+impl Platform<'_> {
+    fn runtime(&self) -> &str {
+        self.runtime.unwrap_or(HOST_BUILD_GRAPH)
     }
-    Ok(())
-}
 
-/// Refuses the numbers of blocks and threads that the platform's runtime cannot work with.
-pub(crate) fn check_launch(config: &Config, payload: &Payload) -> Result<()> {
-    let Some((architecture, _)) = architecture(&config.platform) else { return Ok(()) };
-    let (platform, runtime, (blocks, threads)) =
-        (&config.platform, runtime(config), payload.launch());
-    let limits = [
-        ("block_dim", blocks, architecture.most_blocks),
-        ("aicpu_thread_num", threads, architecture.most_threads),
-    ];
-    for (name, value, most) in limits {
+    /// Checks the names, and looks for no file.
+    pub(crate) fn check(&self) -> Result<()> {
+        let (platform, runtime) = (self.name, self.runtime());
         ensure!(
-            (1..=most).contains(&value),
-            "`{name}` is {value}; on {platform} it is 1 to {most}"
+            platform == "cpu" || architecture(platform).is_some(),
+            "`platform` is {platform:?}; the platforms are cpu, a2a3, a2a3sim, a5 and a5sim"
         );
-    }
-    let schedulers = match runtime {
-        HOST_BUILD_GRAPH => threads,
-        "tensormap_and_ringbuffer" | "aicpu_build_graph" => (threads - 1).max(1),
-        _ => 1,
-    };
-    ensure!(
-        blocks % schedulers == 0,
-        "`block_dim` is {blocks}; with `aicpu_thread_num` {threads}, {runtime} needs a multiple of \
-         {schedulers}"
-    );
-    Ok(())
-}
-
-impl Recipe {
-    /// Finds what the chips of `config` need.
-    pub(crate) fn of(config: &Config) -> Result<Self> {
-        if let Some(files) = &config.pto_files {
-            return Ok(Self::Pto(files.clone()));
+        if platform == "cpu" && self.pto_files.is_none() && runtime != HOST_BUILD_GRAPH {
+            return Err(error!(
+                Unsupported,
+                "platform cpu runs {HOST_BUILD_GRAPH} only; for the runtime {runtime:?} use a PTO \
+             platform, such as a2a3sim"
+            ));
         }
-        let Some((architecture, is_simulated)) = architecture(&config.platform) else {
-            let share = os::cpus().div_ceil(config.device_ids.len().max(1));
-            let share = share.min(crate::limits::MAX_WORKERS as usize) as u32;
-            return Ok(Self::Cpu { threads: config.num_threads.unwrap_or(share) });
+        Ok(())
+    }
+
+    /// Refuses the numbers of blocks and threads that the platform's runtime cannot work with.
+    pub(crate) fn check_launch(&self, payload: &Payload) -> Result<()> {
+        let Some((architecture, _)) = architecture(self.name) else { return Ok(()) };
+        let (platform, runtime, (blocks, threads)) = (self.name, self.runtime(), payload.launch());
+        let limits = [
+            ("block_dim", blocks, architecture.most_blocks),
+            ("aicpu_thread_num", threads, architecture.most_threads),
+        ];
+        for (name, value, most) in limits {
+            ensure!(
+                (1..=most).contains(&value),
+                "`{name}` is {value}; on {platform} it is 1 to {most}"
+            );
+        }
+        let schedulers = match runtime {
+            HOST_BUILD_GRAPH => threads,
+            "tensormap_and_ringbuffer" | "aicpu_build_graph" => (threads - 1).max(1),
+            _ => 1,
         };
-        let (platform, runtime) = (&config.platform, runtime(config));
+        ensure!(
+            blocks % schedulers == 0,
+            "`block_dim` is {blocks}; with `aicpu_thread_num` {threads}, {runtime} needs a multiple of \
+         {schedulers}"
+        );
+        Ok(())
+    }
+
+    /// Whether chips could start. It loads a PTO host runtime into this process, but binds no device.
+    pub(crate) fn probe(&self) -> Result<()> {
+        self.check()?;
+        match self.recipe()? {
+            Recipe::Cpu { .. } => Ok(()),
+            Recipe::Pto(files) => HostRuntime::load(&files).map(drop),
+        }
+    }
+
+    /// Finds what the chips need.
+    pub(crate) fn recipe(&self) -> Result<Recipe> {
+        if let Some(files) = self.pto_files {
+            return Ok(Recipe::Pto(files.clone()));
+        }
+        let Some((architecture, is_simulated)) = architecture(self.name) else {
+            let share = os::cpus().div_ceil(self.num_devices.max(1));
+            let share = share.min(crate::limits::MAX_WORKERS as usize) as u32;
+            return Ok(Recipe::Cpu { threads: self.num_threads.unwrap_or(share), hire: self.hire });
+        };
+        let (platform, runtime) = (self.name, self.runtime());
         let variable = || std::env::var_os(ROOT_VARIABLE).filter(|root| !root.is_empty());
-        let root = config.pto_root.clone().or_else(|| variable().map(PathBuf::from));
+        let root = self.pto_root.map(Path::to_owned).or_else(|| variable().map(PathBuf::from));
         let root = root.map(|root| std::path::absolute(&root).unwrap_or(root));
         let variant = if is_simulated { "sim" } else { "onboard" };
         let base = root.as_deref().unwrap_or(Path::new("ROOT"));
@@ -133,7 +152,7 @@ impl Recipe {
         let missing = all.filter(|file| !file.is_file()).map(|file| file.display().to_string());
         let missing = missing.collect::<Vec<_>>().join(", ");
         if missing.is_empty() {
-            return Ok(Self::Pto(files));
+            return Ok(Recipe::Pto(files));
         }
         if let Some(sign) = ["simpler_setup", "_assets"].iter().find(|it| root.join(it).is_dir()) {
             return Err(too_new(&root, &format!("it has {sign}, and lacks {missing}")));
@@ -144,17 +163,5 @@ impl Recipe {
              {missing}",
             root.display()
         ))
-    }
-}
-
-impl Config {
-    /// Whether chips of this platform could start. It loads a PTO host runtime into this process,
-    /// but binds no device.
-    pub fn probe_platform(&self) -> Result<()> {
-        check_platform(self)?;
-        match Recipe::of(self)? {
-            Recipe::Cpu { .. } => Ok(()),
-            Recipe::Pto(files) => HostRuntime::load(&files).map(drop),
-        }
     }
 }

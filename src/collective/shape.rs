@@ -10,7 +10,6 @@ use crate::{Error, Result};
 
 /// Who gets what. The numbers are those of `DistPattern`, which describes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the header describes them")]
 pub enum Pattern {
     AllReduce,
     Reduce,

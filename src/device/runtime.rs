@@ -13,7 +13,8 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::fault::{Class, Fault};
 use crate::error::{error, loader_text};
-use crate::{Error, Result, process};
+use crate::os::library;
+use crate::{Error, Result};
 
 const FILE: &str = "libruntime.so";
 const SIMULATOR: &str = "libruntime_camodel.so";
@@ -135,8 +136,7 @@ fn load_cpu_device() -> Result<Library> {
     {
         return Ok(loaded);
     }
-    let places: Vec<_> =
-        process::own_files().map(|it| it.with_file_name("distworker/cpu").join(FILE)).collect();
+    let places = library::places(&[&format!("distworker/cpu/{FILE}")]);
     let found = places.iter().find(|place| place.is_file()).or(places.first());
     load(found.ok_or_else(|| error!(System, "cannot tell where the CPU device is installed"))?, 0)
 }
@@ -183,7 +183,7 @@ impl Runtime {
         // The profiler that sets this has put its own functions in front of the runtime's.
         let is_watched = std::env::var_os("MSOP_SOCKET_PATH").is_some_and(|it| !it.is_empty());
         let scope = if is_watched { ManuallyDrop::new(Library::this()) } else { library };
-        let path = process::file_at(anchor).unwrap_or_else(|| path.into());
+        let path = library::file_at(anchor).unwrap_or_else(|| path.into());
         Ok(Self { functions: Functions::of(&scope), scope, path, reason, lost: OnceLock::new() })
     }
 

@@ -11,7 +11,8 @@ use super::types::{DistPtoFiles, DistStatus, DistTask, DistTaskId, DistWorkerCon
 use super::worker::{make_worker, with_config};
 use crate::error::error;
 use crate::limits::MAX_WORKERS;
-use crate::{ChipProcess, Payload, PtoFiles, Result, SingleSlot, TaskFn, Worker};
+use crate::worker::Worker;
+use crate::{ChipProcess, Payload, PtoFiles, Result, SingleSlot, TaskFn};
 
 /// One of PyPTO's single-slot mailboxes. It has one parent and one child, and both poll.
 #[repr(C)]
@@ -68,7 +69,7 @@ unsafe fn convert_mailbox(mailbox: *const DistMailbox) -> Result<SingleSlot> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_platform_probe(config: *const DistWorkerConfig) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe { with_config(config, |config, _| config.probe_platform()) })
+    guard(|| unsafe { with_config(config, |config, _| config.chip_platform().probe()) })
 }
 
 /// Like `dist_worker_submit`, for PyPTO's payloads: one, or one for each member of a group.

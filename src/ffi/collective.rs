@@ -10,9 +10,10 @@ use super::tasks::with_task;
 use super::types::{DistStatus, DistTask, DistTaskId};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_NODE_RANKS, MAX_TRANSFERS};
+use crate::worker::Worker;
 use crate::{
     Buffers, Call, Collective, Comm, Element, Op, Part, Pattern, Result, Shape, Task, Terms,
-    Transfer, Worker,
+    Transfer,
 };
 
 #[inline]

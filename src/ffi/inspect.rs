@@ -4,8 +4,9 @@ use std::ffi::{c_char, c_void};
 
 use super::boundary::{borrow, deliver, fill_sized, guard, output, path, text, worker_type};
 use super::types::{DistCounters, DistStatus, DistTextFn};
+use crate::TraceFormat;
 use crate::error::error;
-use crate::{TraceFormat, Worker};
+use crate::worker::Worker;
 
 /// Fills the caller's `*counters`, whose `size` must be set. Fields that this library does not know
 /// become zero.

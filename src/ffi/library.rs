@@ -50,7 +50,7 @@ pub extern "C" fn dist_status_name(status: i32) -> *const c_char {
 pub unsafe extern "C" fn dist_child_main(argv: *const *const c_char) {
     log_panics();
     // SAFETY: the caller passes null or such a list.
-    crate::process::guest_main(unsafe { super::worker::words(argv) })
+    crate::process::guest_main(unsafe { super::worker::words(argv) }, crate::worker::hire)
 }
 
 struct Sink(RwLock<(DistLogFn, usize)>);
@@ -75,11 +75,12 @@ impl log::Log for Sink {
     fn flush(&self) {}
 }
 
-/// Keeps a defect's message off the host's stderr. In a Rust program the hook is the program's.
+/// Keeps a defect's message off the host's stderr. The shared and the static library each have a
+/// Rust runtime, and so a hook, to themselves.
 pub(super) fn log_panics() {
     // Not a `Once`, which a fork could leave locked.
     static IS_SET: AtomicBool = AtomicBool::new(false);
-    if !cfg!(test) && crate::os::is_shared_library() && !IS_SET.swap(true, Relaxed) {
+    if !cfg!(test) && !IS_SET.swap(true, Relaxed) {
         std::panic::set_hook(Box::new(|panic| log::error!("{panic}")));
     }
 }

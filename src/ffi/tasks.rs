@@ -11,7 +11,8 @@ use super::types::{DistCompletion, DistStatus, DistTask, DistTaskFlags, DistTask
 use crate::error::ensure;
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
 use crate::worker::Plain;
-use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId, Worker};
+use crate::worker::Worker;
+use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId};
 
 /// Converts `task` and gives it to `submit`.
 ///

@@ -12,7 +12,8 @@ use super::library::log_panics;
 use super::types::{DistConfigFlags, DistFailureFn, DistStatus, DistWorkerConfig};
 use crate::error::{ensure, error};
 use crate::limits::MAX_WORKERS;
-use crate::{CallableId, Config, ForkHooks, Result, TaskFn, Worker};
+use crate::worker::Worker;
+use crate::{CallableId, Config, ForkHooks, Result, TaskFn};
 
 /// # Safety
 /// `list` is null, or points to strings and then a null.

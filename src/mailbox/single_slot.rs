@@ -133,8 +133,7 @@ impl SingleSlot {
             }
             std::thread::sleep(nap);
             (nap, naps) = ((nap + nap / 4).min(NAP.1), naps % NAPS_PER_CHECK + 1);
-            gone =
-                self.peer.filter(|&pid| naps == NAPS_PER_CHECK && crate::process::has_ended(pid));
+            gone = self.peer.filter(|&pid| naps == NAPS_PER_CHECK && os::status::has_ended(pid));
         }
     }
 

@@ -2,20 +2,18 @@
 //! descriptors, threads, shared memory and facts about the machine. It imports no other part.
 
 mod descriptor;
-#[cfg(feature = "capi")]
 mod headroom;
-mod library;
+pub(crate) mod library;
 #[cfg(not(loom))]
 mod load;
 mod machine;
 mod region;
+pub(crate) mod status;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod thread;
 
 pub(crate) use descriptor::{Descriptor, fork_generation, fork_keeping, watch_forks};
-#[cfg(feature = "capi")]
-pub(crate) use library::is_shared_library;
 pub(crate) use machine::{cpus, default_region_bytes, page_bytes, pin_to_cpus};
 pub(crate) use region::{Region, is_mapped, prefer_huge_pages};
 pub(crate) use thread::{foreign_threads, spawn_thread, with_signals_blocked};

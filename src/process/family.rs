@@ -9,9 +9,9 @@ use std::{io, mem, ptr};
 use super::launch::launch;
 use super::plan::Plan;
 use super::roster::{Event, Roster};
-use super::status::{self, State};
 use crate::clock::{self, MS};
 use crate::error::{Result, ensure};
+use crate::os::status::{self, State};
 use crate::os::{self, Descriptor};
 
 /// The longest sleep. If the host closes our descriptors and uses their numbers again, `poll`

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::plan::{Blueprint, Callables, ChildSpec, ForkHooks};
 use super::symbol::Symbol;
 use crate::call::{Place, WorkerType};
-use crate::chip::{PtoFiles, Recipe};
+use crate::chip::{Hire, PtoFiles, Recipe};
 use crate::spin::Patience;
 
 const WORKER_TYPES: [WorkerType; 4] =
@@ -66,7 +66,7 @@ pub(super) fn encode(blueprint: &Blueprint, library: Option<&Path>) -> Vec<u8> {
     out.number(blueprint.patience.0 as usize);
     out.number(blueprint.check_writes.into());
     out.list(blueprint.chip.as_slice(), |out, recipe| match recipe {
-        Recipe::Cpu { threads } => out.number(*threads as usize),
+        Recipe::Cpu { threads, .. } => out.number(*threads as usize),
         Recipe::Pto(PtoFiles { host, aicpu, aicore, sim_context }) => {
             out.number(0);
             [host, aicpu, aicore].into_iter().for_each(|path| out.path(path));
@@ -111,7 +111,7 @@ impl<'a> Reader<'a> {
         Some(OsStr::from_bytes(self.bytes()?).into())
     }
 
-    fn recipe(&mut self) -> Option<Recipe> {
+    fn recipe(&mut self, hire: Hire) -> Option<Recipe> {
         Some(match self.small()? {
             0 => Recipe::Pto(PtoFiles {
                 host: self.path()?,
@@ -119,7 +119,7 @@ impl<'a> Reader<'a> {
                 aicore: self.path()?,
                 sim_context: self.list(Self::path)?.pop(),
             }),
-            threads => Recipe::Cpu { threads },
+            threads => Recipe::Cpu { threads, hire },
         })
     }
 
@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
 }
 
 /// `None` if `bytes` is cut short. What follows the manifest is ignored.
-pub(super) fn decode(bytes: &[u8]) -> Option<(Blueprint, Option<&Path>)> {
+pub(super) fn decode(bytes: &[u8], hire: Hire) -> Option<(Blueprint, Option<&Path>)> {
     let mut from = Reader(bytes);
     let library = from.list(|from| Some(Path::new(OsStr::from_bytes(from.bytes()?))))?.pop();
     let blueprint = Blueprint {
@@ -144,7 +144,7 @@ pub(super) fn decode(bytes: &[u8]) -> Option<(Blueprint, Option<&Path>)> {
         staging: from.range()?,
         patience: Patience(from.small()?),
         check_writes: from.number()? != 0,
-        chip: from.list(Reader::recipe)?.pop(),
+        chip: from.list(|from| from.recipe(hire))?.pop(),
     };
     Some((blueprint, library))
 }

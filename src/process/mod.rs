@@ -29,7 +29,6 @@ mod plan;
 mod post;
 mod roster;
 mod spawn;
-mod status;
 mod stdio;
 mod symbol;
 mod template;
@@ -43,10 +42,7 @@ pub use plan::ForkHooks;
 pub(crate) use plan::{ChildSpec, Entry, Plan, Start};
 pub(crate) use post::{MailboxRef, PostOffice};
 pub(crate) use roster::Event;
-pub use spawn::child_main;
+pub(crate) use spawn::child_main;
 #[cfg(feature = "capi")]
 pub(crate) use spawn::guest_main;
-pub(crate) use status::has_ended;
 pub(crate) use symbol::Symbol;
-#[cfg(feature = "capi")]
-pub(crate) use symbol::{file_at, own_files};

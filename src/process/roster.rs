@@ -9,11 +9,11 @@ use nix::errno::Errno;
 use nix::sys::socket::{Shutdown, shutdown};
 
 use super::launch::Launched;
-use super::status::{self, Reaped, State};
 use super::wire::{self, Birth, Kind, Message, Received};
 use crate::clock::{self, MS, NEVER, US};
 use crate::error::{Result, ensure, error};
 use crate::os::Descriptor;
+use crate::os::status::{self, Reaped, State};
 
 /// How long the template may be silent while it owes an answer. Forking a large host is slow.
 const ANSWER_PATIENCE: u64 = 5000 * MS;

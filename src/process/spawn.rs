@@ -1,6 +1,6 @@
 //! Both sides of starting the template as the program `distworker-child`.
 
-use std::ffi::{CString, OsString, c_char, c_void};
+use std::ffi::{CString, OsString, c_char};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -11,9 +11,10 @@ use std::{env, mem, ptr};
 use super::plan::{Blueprint, Plan};
 use super::wire::{self, Birth, Kind, Message, Received};
 use super::{hygiene, manifest, symbol, template};
+use crate::chip::Hire;
 use crate::error::{Error, Result, ensure, error};
 use crate::mailbox::Mailbox;
-use crate::os::{Descriptor, Region};
+use crate::os::{Descriptor, Region, library};
 
 const PROGRAM: &str = "distworker-child";
 const VARIABLE: &str = "DISTWORKER_CHILD";
@@ -33,20 +34,13 @@ pub(super) fn find_program(setting: Option<&Path>) -> Result<PathBuf> {
     if let Some(chosen) = setting.map(Path::to_owned).or_else(variable) {
         return Ok(chosen);
     }
-    let mut places = Vec::new();
-    for library in symbol::own_files() {
-        // The last is for a library in a directory such as `lib/x86_64-linux-gnu`.
-        for relative in ["../libexec", "", "../../libexec"] {
-            let place = library.parent().unwrap_or(&library).join(relative).join(PROGRAM);
-            if place.is_file() {
-                return Ok(place);
-            }
-            let place = place.display().to_string();
-            if !places.contains(&place) {
-                places.push(place);
-            }
-        }
+    // The last is for a library in a directory such as `lib/x86_64-linux-gnu`.
+    let relative = ["../libexec/", "", "../../libexec/"].map(|it| it.to_owned() + PROGRAM);
+    let places = library::places(&relative.each_ref().map(String::as_str));
+    if let Some(found) = places.iter().find(|place| place.is_file()) {
+        return Ok(found.clone());
     }
+    let places: Vec<_> = places.iter().map(|place| place.display().to_string()).collect();
     let places = places.join(", ");
     Err(error!(System, "cannot find {PROGRAM}: set {VARIABLE} to its path (looked for {places})"))
 }
@@ -64,10 +58,7 @@ pub(super) fn send_manifest(
             "in spawn mode the {hook} hook must be a function that a shared library exports"
         );
     }
-    let here = find_program as *const c_void;
-    let library = (cfg!(feature = "capi") && crate::os::is_shared_library())
-        .then(|| symbol::loaded_as(here).or_else(|| symbol::mapped_file(here)));
-    let bytes = manifest::encode(blueprint, library.flatten().as_deref());
+    let bytes = manifest::encode(blueprint, library::shared_library().as_deref());
     let copy = Region::new("manifest", bytes.len())?;
     // SAFETY: the region is new, and large enough.
     unsafe { copy.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
@@ -116,22 +107,22 @@ pub(super) fn spawn(program: &Path, arguments: &[OsString], socket: &Descriptor)
 }
 
 /// The whole of `distworker-child`.
-pub fn child_main() -> ! {
-    run(env::args_os().collect(), true)
+pub(crate) fn child_main(hire: Hire) -> ! {
+    run(env::args_os().collect(), true, hire)
 }
 
 /// The same inside another program, which may have descriptors of its own.
 #[cfg(feature = "capi")]
-pub(crate) fn guest_main(words: Vec<OsString>) -> ! {
-    run(words, false)
+pub(crate) fn guest_main(words: Vec<OsString>, hire: Hire) -> ! {
+    run(words, false, hire)
 }
 
-fn run(words: Vec<OsString>, is_alone: bool) -> ! {
+fn run(words: Vec<OsString>, is_alone: bool, hire: Hire) -> ! {
     hygiene::run_and_exit(|| {
         let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         match &words[..] {
             [program, flag, theirs, number] if flag == FLAG => match number.parse() {
-                Ok(number) if is_socket(number) => serve(program, theirs, number, is_alone),
+                Ok(number) if is_socket(number) => serve(program, theirs, number, is_alone, hire),
                 _ => explain(),
             },
             [_, flag] if flag == "--version" => {
@@ -155,7 +146,7 @@ fn is_socket(number: RawFd) -> bool {
     }
 }
 
-fn serve(program: &str, hosts_version: &str, number: RawFd, is_alone: bool) -> i32 {
+fn serve(program: &str, hosts_version: &str, number: RawFd, is_alone: bool, hire: Hire) -> i32 {
     // SAFETY: the socket is ours, and in a program of our own no other descriptor has an owner.
     let socket = unsafe {
         if is_alone {
@@ -164,7 +155,7 @@ fn serve(program: &str, hosts_version: &str, number: RawFd, is_alone: bool) -> i
         OwnedFd::from_raw_fd(number)
     };
     let blueprint = match version() {
-        ours if ours == hosts_version => receive_manifest(socket.as_fd()),
+        ours if ours == hosts_version => receive_manifest(socket.as_fd(), hire),
         ours => Err(error!(System, "{program} has version {ours}, the library {hosts_version}")),
     };
     match blueprint {
@@ -174,7 +165,7 @@ fn serve(program: &str, hosts_version: &str, number: RawFd, is_alone: bool) -> i
 }
 
 /// Reads the blueprint and maps the memory that it names.
-fn receive_manifest(socket: BorrowedFd<'_>) -> Result<Blueprint> {
+fn receive_manifest(socket: BorrowedFd<'_>, hire: Hire) -> Result<Blueprint> {
     let garbled = || error!(Internal, "the library sent no valid manifest");
     let Received::Message(Message { kind: Kind::Manifest, .. }, files) = wire::receive(socket)
     else {
@@ -186,7 +177,7 @@ fn receive_manifest(socket: BorrowedFd<'_>) -> Result<Blueprint> {
     let mut bytes = Vec::new();
     let read = copy.try_clone_to_owned().and_then(|copy| File::from(copy).read_to_end(&mut bytes));
     read.map_err(|cause| Error::system("read the manifest", cause))?;
-    let (blueprint, library) = manifest::decode(&bytes).ok_or_else(garbled)?;
+    let (blueprint, library) = manifest::decode(&bytes, hire).ok_or_else(garbled)?;
     Region::attach(arena, blueprint.arena.clone())?;
     Region::attach(staging, blueprint.staging.clone())?;
     Region::attach(post, blueprint.post.clone())?;

@@ -1,14 +1,15 @@
 //! Functions by library and name, which is how a spawned child finds them.
 
-use std::ffi::{CStr, CString, OsStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fs, ptr};
+use std::ptr;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 
 use crate::call::{Function, TaskFn};
 use crate::error::{Result, error};
+use crate::os::library::{file_at, is_in_program, look_up};
 
 /// A function that a shared library exports.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,15 +24,11 @@ impl Symbol {
     pub(crate) fn of(function: &Function) -> Option<Self> {
         let address = function.entry as *const c_void;
         let found = look_up(address)?;
-        if found.dli_sname.is_null() || found.dli_saddr.cast_const() != address {
+        let is_exported = !found.dli_sname.is_null() && found.dli_saddr.cast_const() == address;
+        if !is_exported || is_in_program(address) {
             return None;
         }
-        // SAFETY: the call only reads. The value is the address of the main program's headers.
-        let program = ptr::without_provenance(unsafe { libc::getauxval(libc::AT_PHDR) } as usize);
-        if look_up(program).is_some_and(|program| program.dli_fbase == found.dli_fbase) {
-            return None;
-        }
-        let library = loaded_as(address).or_else(|| mapped_file(address))?;
+        let library = file_at(address)?;
         // SAFETY: the loader's strings live as long as the library.
         Some(Self { library, name: unsafe { CStr::from_ptr(found.dli_sname) }.to_owned() })
     }
@@ -66,47 +63,6 @@ impl Symbol {
 /// Loads `libdistworker.so` for good, so that the libraries of callables find it as they did in the
 /// host, whatever their search path. If it fails, theirs is the error to report.
 pub(super) fn preload(library: &Path) {
-    // SAFETY: it is the library that started this process, and has no constructors of its own.
+    // SAFETY: it is this library, whose constructor only sets up its own state.
     std::mem::forget(unsafe { Library::open(Some(library), RTLD_NOW | RTLD_GLOBAL) });
-}
-
-fn look_up(address: *const c_void) -> Option<libc::Dl_info> {
-    // SAFETY: all zeros is a valid result, and the call accepts any address.
-    unsafe {
-        let mut found = std::mem::zeroed();
-        (libc::dladdr(address, &mut found) != 0).then_some(found)
-    }
-}
-
-/// The file whose code is at `address`, by a path that does not depend on the working directory.
-#[cfg(feature = "capi")]
-pub(crate) fn file_at(address: *const c_void) -> Option<PathBuf> {
-    loaded_as(address).or_else(|| mapped_file(address))
-}
-
-/// The paths of this library. They differ if it was loaded through a link.
-pub(crate) fn own_files() -> impl Iterator<Item = PathBuf> {
-    let here = look_up as *const c_void;
-    [loaded_as(here), mapped_file(here)].into_iter().flatten()
-}
-
-/// The path by which the code at `address` was loaded, unless that depends on what the working
-/// directory was.
-pub(super) fn loaded_as(address: *const c_void) -> Option<PathBuf> {
-    let name = look_up(address).map(|found| found.dli_fname).filter(|name| !name.is_null())?;
-    // SAFETY: the loader's strings live as long as the library.
-    let path = Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(name) }.to_bytes()));
-    path.is_absolute().then(|| path.to_owned())
-}
-
-/// The real path of the file that is mapped at `address`.
-pub(super) fn mapped_file(address: *const c_void) -> Option<PathBuf> {
-    let maps = fs::read("/proc/self/maps").ok()?;
-    maps.split(|&byte| byte == b'\n').find_map(|line| {
-        let range = line.split(|&byte| byte == b' ').next()?;
-        let (start, end) = str::from_utf8(range).ok()?.split_once('-')?;
-        let [start, end] = [start, end].map(|hex| usize::from_str_radix(hex, 16).ok());
-        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
-        (start?..end?).contains(&address.addr()).then(|| OsStr::from_bytes(path).into())
-    })
 }

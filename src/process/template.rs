@@ -11,12 +11,12 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, getppid};
 
 use super::plan::Blueprint;
-use super::status::{self, Reaped};
 use super::wire::{self, Birth, Kind, Message, Received};
 use super::{child, hygiene, launch};
 use crate::clock::{self, MS};
 use crate::error::Error;
 use crate::os::Descriptor;
+use crate::os::status::{self, Reaped};
 
 /// Blocked except in `ppoll`. `SIGCONT` comes when the thread that started us ends: it is harmless
 /// if the host lives on, and reaches us even if we are stopped.

@@ -11,12 +11,12 @@ use std::{env, ptr, thread};
 
 use nix::sys::resource::{Resource, setrlimit};
 
-use super::status::{self, State};
 use super::*;
 use crate::call::{Access, Arg, Call, Function, Place, Work, WorkerType};
 use crate::clock::{self, MS};
 use crate::mailbox::{Answer, Life, Order, Producer};
 use crate::os::Region;
+use crate::os::status::{self, State};
 use crate::spin::Patience;
 
 const LIMIT: Duration = Duration::from_secs(30);
@@ -27,7 +27,7 @@ const LIMIT: Duration = Duration::from_secs(30);
 static AS_CHILD: extern "C" fn() = {
     extern "C" fn run_if_asked() {
         if env::args().nth(1).is_some_and(|word| word == spawn::FLAG) {
-            child_main();
+            child_main(|_| unreachable!("no child of these tests runs a PTO callable"));
         }
     }
     run_if_asked

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::chip::Platform;
 use crate::error::{ensure, error};
 use crate::limits::{MAX_ARENA_BYTES, MAX_WINDOW, MAX_WORKERS};
 use crate::{PtoFiles, Result};
@@ -107,6 +108,18 @@ impl Config {
         }
     }
 
+    pub(crate) fn chip_platform(&self) -> Platform<'_> {
+        Platform {
+            name: &self.platform,
+            runtime: self.runtime.as_deref(),
+            pto_root: self.pto_root.as_deref(),
+            pto_files: self.pto_files.as_ref(),
+            num_devices: self.device_ids.len(),
+            num_threads: self.num_threads,
+            hire: super::hire,
+        }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let Self { level, device_ids, .. } = self;
         match level {
@@ -116,7 +129,7 @@ impl Config {
             }
             _ => return Err(error!(InvalidArgument, "`level` is {level}; it must be 2 or 3")),
         }
-        crate::chip::check_platform(self)?;
+        self.chip_platform().check()?;
         let workers = MAX_WORKERS as usize;
         check_range("num_threads", self.num_threads.map(|count| count as usize), 1, workers)?;
         check_range("num_sub_workers", Some(self.num_sub_workers as usize), 0, workers)?;

@@ -1,8 +1,10 @@
 //! The worker: the graph, the threads, the pools and the memory, put together.
 
 mod cancel;
+mod chip_process;
 mod collectives;
 mod config;
+mod crew;
 mod describe;
 mod dump;
 mod express;
@@ -35,10 +37,11 @@ use std::thread::JoinHandle;
 
 use crossbeam_utils::CachePadded;
 
+pub use self::chip_process::ChipProcess;
 pub use self::config::Config;
+pub(crate) use self::crew::hire;
 #[cfg(feature = "capi")]
 pub(crate) use self::express::Plain;
-pub use self::inspect::Counters;
 pub use self::registry::CallableId;
 pub use self::replay::{Graph, ParamUpdate};
 pub use self::task::{Args, Task};
@@ -249,7 +252,7 @@ impl Engine {
         self.stage.load(Acquire) == stage as u8
     }
 
-    fn is_forked(&self) -> bool {
+    pub(crate) fn is_forked(&self) -> bool {
         self.fork_generation != os::fork_generation()
     }
 

@@ -13,7 +13,7 @@ use super::{Args, CallableId, Engine, Stage, Task};
 use crate::arena::Buffer;
 use crate::call::{Place, Work};
 use crate::chip::job::Packing;
-use crate::chip::{self, Board, Builtin, Chip, Recipe};
+use crate::chip::{self, Board, Builtin, Chip};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_LOADED_CALLABLES, MAX_WORKERS};
 use crate::mailbox::Verdict;
@@ -124,7 +124,7 @@ impl Engine {
         packing.args.extend_from_slice(&task.args);
         let mut used = SmallVec::<[_; 4]>::new();
         let packed = payloads.iter().try_for_each(|payload| {
-            chip::check_launch(&self.config, payload)?;
+            self.config.chip_platform().check_launch(payload)?;
             let likely_bytes = (self.payloads.stored.lock().iter())
                 .rfind(|stored| stored.seen_at.load(Relaxed) == payload.callable.addr())
                 .map_or(0, |stored| stored.bytes);
@@ -221,11 +221,6 @@ impl Engine {
         })
     }
 
-    /// Whether the task has ended, even if the worker has been closed.
-    pub(crate) fn has_ended(&self, TaskId(id): TaskId) -> bool {
-        self.table.has_ended(id)
-    }
-
     /// Starts or stops the chip of a level 2 worker, on the thread that runs its tasks.
     pub(super) fn switch_local_chip(&self, on: bool) -> Result<()> {
         let is_on = self.payloads.local_chip.lock().is_some();
@@ -251,8 +246,11 @@ impl Engine {
         let chip = self.payloads.local_chip.lock().take();
         let (chip, outcome) = match (builtin, chip) {
             (Builtin::Open, _) => {
-                let chip =
-                    Chip::open(&Recipe::of(&self.config)?, call.device_id, Board::default())?;
+                let chip = Chip::open(
+                    &self.config.chip_platform().recipe()?,
+                    call.device_id,
+                    Board::default(),
+                )?;
                 (Some(LocalChip(chip)), Ok(()))
             }
             (Builtin::Job, Some(mut chip)) => {

@@ -118,7 +118,7 @@ impl Engine {
 
     fn start(&self, setup: &Setup) -> Result<()> {
         let has_chips = self.config.level == 2 || self.children[Kind::Chip as usize] != 0;
-        let chip = has_chips.then(|| Recipe::of(&self.config)).transpose()?;
+        let chip = has_chips.then(|| self.config.chip_platform().recipe()).transpose()?;
         if self.children != [0, 0] {
             self.start_children(setup, chip)?;
         }

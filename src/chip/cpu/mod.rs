@@ -21,15 +21,34 @@ use self::memory::Spares;
 use self::orchestration::Orchestration;
 use self::profile::Timing;
 pub(super) use self::program::Program;
+use super::Board;
 use super::activity::Doing;
 use super::job::Job;
-use super::{Board, Builtin};
-use crate::{Call, Config, Engine, Result, Task, TaskId, Worker, clock};
+use crate::{Call, Result, TaskId, clock};
+
+/// What runs the kernels: an engine, which lies above this module.
+pub(crate) trait Crew {
+    /// Submits a thread task that calls [`run_kernel`].
+    ///
+    /// # Safety
+    /// `params` is what that expects.
+    unsafe fn submit_kernel(&self, params: &[u8], after: &[TaskId]) -> Result<TaskId>;
+
+    /// Waits for a kernel, and may run others meanwhile.
+    fn wait_for(&self, kernel: TaskId) -> Result<()>;
+
+    /// Whether the kernel has ended, even if the engine has been closed.
+    fn has_ended(&self, kernel: TaskId) -> bool;
+}
+
+/// Starts a crew of so many threads in a chip's process.
+pub(crate) type Hire = fn(u32) -> Result<Box<dyn AsRef<dyn Crew>>>;
 
 pub(super) struct Cpu {
     threads: u32,
-    /// Made for the first callable: a chip that runs only functions has no threads.
-    worker: Option<Worker>,
+    hire: Hire,
+    /// Hired for the first callable: a chip that runs only functions has no threads.
+    crew: Option<Box<dyn AsRef<dyn Crew>>>,
     spares: Spares,
 }
 
@@ -41,7 +60,7 @@ struct Run {
     timings: Vec<Timing>,
 }
 
-/// The function of [`Builtin::Kernel`].
+/// The function of [`Builtin::Kernel`](super::Builtin::Kernel).
 pub(crate) fn run_kernel(call: &Call) {
     let [run, task]: [usize; 2] = bytemuck::pod_read_unaligned(call.params());
     // SAFETY: `Run::execute` made the parameters, and a run is kept until its tasks have ended.
@@ -63,45 +82,35 @@ pub(crate) fn run_kernel(call: &Call) {
 
 impl Run {
     /// Runs every task. `ids` gets those that were submitted, by task.
-    fn execute(&self, engine: &Engine, order: &Order, ids: &mut [TaskId]) -> Result<()> {
+    fn execute(&self, crew: &dyn Crew, order: &Order, ids: &mut [TaskId]) -> Result<()> {
         let submitted = order.tasks.iter().try_for_each(|&task| {
             let after: SmallVec<[_; 8]> = order.before(task).map(|other| ids[other]).collect();
             let params = [ptr::from_ref(self).expose_provenance(), task];
-            let kernel =
-                Task { params: bytemuck::bytes_of(&params), after: &after, ..Task::default() };
-            // SAFETY: it has no arguments.
-            ids[task] = unsafe { engine.submit_builtin(Builtin::Kernel, kernel) }?;
+            // SAFETY: they name this run and one of its tasks.
+            ids[task] = unsafe { crew.submit_kernel(bytemuck::bytes_of(&params), &after) }?;
             Ok(())
         });
         let latest_first = order.tasks.iter().rev().map(|&task| ids[task]).filter(|id| id.0 != 0);
-        latest_first.map(|id| engine.wait(id, None)).fold(submitted, |all, one| all.and(one))
+        latest_first.map(|id| crew.wait_for(id)).fold(submitted, |all, one| all.and(one))
     }
 }
 
 impl Cpu {
-    pub(super) fn new(threads: u32) -> Self {
-        Self { threads, worker: None, spares: Spares::default() }
-    }
-
-    fn start_worker(&self) -> Result<Worker> {
-        // A child never logs: the sink is the host's.
-        log::set_max_level(log::LevelFilter::Off);
-        let worker = Worker::new(Config::internal(self.threads))?;
-        worker.init()?;
-        Ok(worker)
+    pub(super) fn new(threads: u32, hire: Hire) -> Self {
+        Self { threads, hire, crew: None, spares: Spares::default() }
     }
 
     pub(super) fn run(
         &mut self,
         program: &Arc<Program>,
         job: &Job<'_>,
-        host: Option<&Engine>,
+        host: Option<&dyn Crew>,
         board: Board,
     ) -> Result<()> {
-        if host.is_none() && self.worker.is_none() {
-            self.worker = Some(self.start_worker()?);
+        if host.is_none() && self.crew.is_none() {
+            self.crew = Some((self.hire)(self.threads)?);
         }
-        let engine = host.or(self.worker.as_deref()).expect("one was just made");
+        let crew = host.or(self.crew.as_deref().map(AsRef::as_ref)).expect("one was just hired");
         let recorded = Orchestration::new(program.clone(), job, std::mem::take(&mut self.spares));
         let mut run = Box::new(Run { recorded, board, timings: Vec::new() });
         let mut ids = Vec::new();
@@ -113,14 +122,14 @@ impl Cpu {
             }
             ids.resize(order.tasks.len(), TaskId(0));
             let began = clock::now();
-            run.execute(engine, &order, &mut ids)?;
+            run.execute(crew, &order, &mut ids)?;
             board.during(0, Doing::CopyingBack, || run.recorded.copy_back())?;
             match job.profiling {
                 true => profile::write(&run.recorded.graph, &order, &run.timings, began),
                 false => Ok(()),
             }
         })();
-        if outcome.is_ok() || ids.iter().all(|&id| id.0 == 0 || engine.has_ended(id)) {
+        if outcome.is_ok() || ids.iter().all(|&id| id.0 == 0 || crew.has_ended(id)) {
             self.spares = run.recorded.memory.release();
         } else {
             // A wait was refused, so kernels may still be using it.

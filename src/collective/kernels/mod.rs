@@ -14,7 +14,6 @@ use self::lanes::{Brain, Half, Lanes, Number, Plain};
 
 /// The type of a collective's elements. The numbers are those of `DistDataType`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the names say it")]
 pub enum Element {
     Float32,
     Float16,
@@ -55,7 +54,6 @@ impl Element {
 
 /// How elements are combined. The numbers are those of `DistReduceOp`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the names say it")]
 pub enum Op {
     Sum,
     Product,

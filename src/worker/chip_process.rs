@@ -1,8 +1,9 @@
 //! One chip that runs one payload at a time, with no graph.
 
+use super::{Config, Worker};
 use crate::error::ensure;
 use crate::sync::Mutex;
-use crate::{Config, Payload, Result, SingleSlot, Worker, WorkerType};
+use crate::{Payload, Result, SingleSlot, WorkerType};
 
 enum Peer {
     Own(Worker),

@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 
 /// A wait status, as the end of a sentence about the process.
-pub(super) fn describe(status: i32) -> String {
+pub(crate) fn describe(status: i32) -> String {
     if !libc::WIFSIGNALED(status) {
         return format!("exited with status {}", libc::WEXITSTATUS(status));
     }
@@ -17,20 +17,20 @@ pub(super) fn describe(status: i32) -> String {
 }
 
 /// Sends `number` to a process, or with `-pid` to its group. False if there is no such thing.
-pub(super) fn signal(pid: i32, number: i32) -> bool {
+pub(crate) fn signal(pid: i32, number: i32) -> bool {
     // 0 and -1 would mean our own group and everybody.
     // SAFETY: the call touches no memory.
     pid.unsigned_abs() > 1 && unsafe { libc::kill(pid, number) } == 0
 }
 
 /// Kills `pid` and the group that it leads, if it has got as far as making one.
-pub(super) fn kill_with_group(pid: i32) {
+pub(crate) fn kill_with_group(pid: i32) {
     signal(pid, libc::SIGKILL);
     signal(-pid, libc::SIGKILL);
 }
 
 /// What `waitpid` says without waiting.
-pub(super) enum Reaped {
+pub(crate) enum Reaped {
     Status {
         pid: i32,
         status: i32,
@@ -41,7 +41,7 @@ pub(super) enum Reaped {
 }
 
 /// Reaps `pid`, or with -1 any child.
-pub(super) fn reap(pid: i32) -> Reaped {
+pub(crate) fn reap(pid: i32) -> Reaped {
     let mut status = 0;
     // SAFETY: `status` is a valid place for the result.
     match unsafe { libc::waitpid(pid, &mut status, libc::WNOHANG) } {
@@ -53,7 +53,7 @@ pub(super) fn reap(pid: i32) -> Reaped {
 
 /// The state of a process that need not be our child.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum State {
+pub(crate) enum State {
     Alive,
     /// By a signal, not by a debugger.
     Stopped,
@@ -64,7 +64,7 @@ pub(super) enum State {
     Unknown,
 }
 
-pub(super) fn state(pid: i32) -> State {
+pub(crate) fn state(pid: i32) -> State {
     let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
     let stat = String::from_utf8_lossy(&stat);
     // The fields from the third on: the second is a name that may hold anything.

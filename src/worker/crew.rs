@@ -1,0 +1,35 @@
+//! The engine as what runs the kernels of a chip of platform `cpu`.
+
+use super::{Config, Engine, Task, Worker};
+use crate::chip::{Builtin, Crew};
+use crate::{Result, TaskId};
+
+impl Crew for Engine {
+    unsafe fn submit_kernel(&self, params: &[u8], after: &[TaskId]) -> Result<TaskId> {
+        // SAFETY: it has no arguments, and the caller vouches for the parameters.
+        unsafe { self.submit_builtin(Builtin::Kernel, Task { params, after, ..Task::default() }) }
+    }
+
+    fn wait_for(&self, kernel: TaskId) -> Result<()> {
+        self.wait(kernel, None)
+    }
+
+    fn has_ended(&self, TaskId(id): TaskId) -> bool {
+        self.table.has_ended(id)
+    }
+}
+
+impl AsRef<dyn Crew> for Worker {
+    fn as_ref(&self) -> &(dyn Crew + 'static) {
+        &**self
+    }
+}
+
+/// The [`Hire`](crate::chip::Hire) of every chip.
+pub(crate) fn hire(threads: u32) -> Result<Box<dyn AsRef<dyn Crew>>> {
+    // A child never logs: the sink is the host's.
+    log::set_max_level(log::LevelFilter::Off);
+    let worker = Worker::new(Config::internal(threads))?;
+    worker.init()?;
+    Ok(Box::new(worker))
+}

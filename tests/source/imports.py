@@ -1,0 +1,81 @@
+"""imports.py CHECKOUT: imports point down the table of modules in docs/architecture.md.
+
+Every directory of src/ has a row. The single files of src/ lie below the last. A name that lib.rs
+re-exports counts as the module that it comes from.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+# Comments, strings and the character '"', whichever starts first.
+NOT_CODE = re.compile(r"""//.*|/\*(?s:.*?)\*/|\bb?r(#*)"(?s:.*?)"\1|"(?s:\\.|[^"\\])*"|'\\?"'""")
+
+
+def code_of(text):
+    return NOT_CODE.sub(lambda found: "\n" * found[0].count("\n"), text)
+
+
+def heads(tree):
+    """The first name of each path in the `use` tree that the text starts with."""
+    depth, is_first = 0, True
+    for token in (found[0] for found in re.finditer(r"\w+|\S", tree)):
+        depth += (token == "{") - (token == "}")
+        if is_first and token not in "{}":
+            yield token
+        if depth == 0:
+            return
+        is_first = depth == 1 and token in "{,"
+
+
+def from_the_root(code, depth):
+    """Each line and name that a module, `depth` below the crate's root, takes from there."""
+    for found in re.finditer(r"\b(crate::|(?:super::)+)", code):
+        if found[1] == "crate::" or found[1].count("super") >= depth:
+            for name in heads(code[found.end() :]):
+                yield code.count("\n", 0, found.start()) + 1, name
+
+
+def complaints(order, sources):
+    """`sources` has the text of each file, by its path under src/."""
+    owners = {}
+    for module, names in re.findall(r"\buse (\w+)::([^;]+);", code_of(sources[Path("lib.rs")])):
+        owners |= dict.fromkeys(re.findall(r"\w+", names), module)
+    directories = {path.parts[0] for path in sources if len(path.parts) > 1} - {"bin"}
+    for name in sorted(directories ^ set(order)):
+        yield f"the table and src/ disagree on whether there is a module `{name}`"
+
+    def rank(module):
+        return order.index(module) if module in order else len(order)
+
+    for path, text in sources.items():
+        if path.parts[0] in ("lib.rs", "bin"):
+            continue
+        here = path.parts[0].removesuffix(".rs")
+        for line, name in from_the_root(code_of(text), len(path.parts) - (path.name == "mod.rs")):
+            there = name if name in directories else owners.get(name)
+            if rank(there) < rank(here):
+                yield f"src/{path}:{line}: `{name}` comes from `{there}`, which is above `{here}`"
+
+
+def check_the_check():
+    def count(text, path="low/file.rs"):
+        sources = {"lib.rs": "pub use top::{Name};", "top/mod.rs": "", "low/mod.rs": "", path: text}
+        return len(list(complaints(["top", "low"], {Path(k): v for k, v in sources.items()})))
+
+    for text in "crate::top::f()", "use crate::{low::{a, b},\nName};", "use super::super::top;":
+        assert count(text) == 1, text
+    for text in "// crate::top", '"crate::top"', "use crate::{low::{a, top}};", "use super::top;":
+        assert count(text) == 0, text
+    assert count("use crate::low;", "single.rs") == count("", "new/mod.rs") == 1
+    assert count("use crate::low;", "top/file.rs") == 0
+
+
+if __name__ == "__main__":
+    check_the_check()
+    checkout = Path(sys.argv[1])
+    table = (checkout / "docs/architecture.md").read_text().partition("| `src/` |")[2]
+    order = re.findall(r"(?m)^\| `(\w+)` \|", table.partition("\n\n")[0])
+    files = sorted((checkout / "src").rglob("*.rs"))
+    sources = {file.relative_to(checkout / "src"): file.read_text() for file in files}
+    sys.exit("\n".join(complaints(order, sources)) or None)
