@@ -6,10 +6,11 @@ cmake_minimum_required(VERSION 3.18)
 
 file(STRINGS Cargo.toml version_line REGEX "^version = " LIMIT_COUNT 1)
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" crate_version "${version_line}")
-project(DistWorker VERSION ${crate_version} LANGUAGES NONE
+project(DistWorker VERSION ${crate_version} LANGUAGES C
         DESCRIPTION "A task runtime for threads and crash-isolated processes")
 
 option(DISTWORKER_PYTHON "Build the tree of the Python package. pip sets this." OFF)
+option(DISTWORKER_STATIC "Build libdistworker.a too. It takes GNU ld." ON)
 
 include(CMakePackageConfigHelpers)
 include(cmake/Cargo.cmake)
@@ -28,6 +29,9 @@ distworker_cargo_build(distworker_dfr
   FILES libdistworker_dfr.so lib/libdistworker_dfr.so)
 
 include(cmake/CpuDevice.cmake)
+if(DISTWORKER_STATIC AND NOT DISTWORKER_PYTHON)
+  include(cmake/Static.cmake)
+endif()
 
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 if(DISTWORKER_PYTHON)
@@ -48,18 +52,19 @@ write_basic_package_version_file(package/DistWorkerConfigVersion.cmake
 configure_file(cmake/distworker.pc.in package/distworker.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/package/DistWorkerConfig.cmake"
               "${PROJECT_BINARY_DIR}/package/DistWorkerConfigVersion.cmake"
+              cmake/DistWorkerTargets.cmake
         DESTINATION lib/cmake/DistWorker)
 install(FILES "${PROJECT_BINARY_DIR}/package/distworker.pc" DESTINATION lib/pkgconfig)
 
-# The same target as find_package gives, for projects that use add_subdirectory or FetchContent.
-add_library(DistWorker::distworker SHARED IMPORTED GLOBAL)
-set_target_properties(DistWorker::distworker PROPERTIES
-  IMPORTED_LOCATION "${PROJECT_BINARY_DIR}/lib/${soname}"
-  IMPORTED_SONAME ${soname}
-  INTERFACE_INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/include")
-add_dependencies(DistWorker::distworker distworker_core)
+# The same targets as find_package gives, for projects that use add_subdirectory or FetchContent.
+include(cmake/DistWorkerTargets.cmake)
+distworker_add_target(SHARED "${PROJECT_BINARY_DIR}/lib" "${PROJECT_SOURCE_DIR}/include" GLOBAL)
+add_dependencies(DistWorker::distworker distworker_core distworker_cpu_device)
+if(TARGET distworker_archive)
+  distworker_add_target(STATIC "${PROJECT_BINARY_DIR}/lib" "${PROJECT_SOURCE_DIR}/include" GLOBAL)
+  add_dependencies(DistWorker::distworker_static distworker_archive distworker_cpu_device)
+endif()
 
 if(DISTWORKER_PYTHON)
-  enable_language(C)
   add_subdirectory(python)
 endif()

@@ -10,6 +10,19 @@ endif()
 set(DISTWORKER_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH
     "Where Cargo builds. Name the checkout's target/ to share its release build.")
 
+set(distworker_triple "")
+if(CMAKE_CROSSCOMPILING)
+  set(distworker_triple "${CMAKE_SYSTEM_PROCESSOR}-unknown-linux-gnu")
+endif()
+set(DISTWORKER_CARGO_TARGET "${distworker_triple}" CACHE STRING "The target triple, in a cross-build.")
+
+set(distworker_cargo_options --release --locked --target-dir "${DISTWORKER_CARGO_TARGET_DIR}")
+set(distworker_cargo_output "${DISTWORKER_CARGO_TARGET_DIR}/${DISTWORKER_CARGO_TARGET}/release")
+if(DISTWORKER_CARGO_TARGET)
+  list(APPEND distworker_cargo_options --target "${DISTWORKER_CARGO_TARGET}"
+       --config "target.${DISTWORKER_CARGO_TARGET}.linker='${CMAKE_C_COMPILER}'")
+endif()
+
 # distworker_cargo_build(<target> ARGS <cargo argument>... FILES <built> <installed> ...)
 #
 # Adds <target>, one `cargo build --release`. Each <built> file of Cargo's output is installed at
@@ -28,15 +41,14 @@ function(distworker_cargo_build target)
     list(APPEND copy_commands
       COMMAND "${CMAKE_COMMAND}" -E make_directory "${PROJECT_BINARY_DIR}/${directory}"
       COMMAND "${CMAKE_COMMAND}" -E copy_if_different
-              "${DISTWORKER_CARGO_TARGET_DIR}/release/${built}" "${staged}")
+              "${distworker_cargo_output}/${built}" "${staged}")
     list(APPEND staged_files "${staged}")
     install(PROGRAMS "${staged}" DESTINATION "${directory}")
   endwhile()
 
   # Always run: only Cargo knows what is out of date.
   add_custom_target(${target} ALL
-    COMMAND "${DISTWORKER_CARGO}" build --release --locked
-            --target-dir "${DISTWORKER_CARGO_TARGET_DIR}" ${arg_ARGS}
+    COMMAND "${DISTWORKER_CARGO}" build ${distworker_cargo_options} ${arg_ARGS}
     ${copy_commands}
     BYPRODUCTS ${staged_files}
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"

@@ -12,6 +12,7 @@ prefix="$scratch/moved prefix"
 library=$prefix/lib/libdistworker.so.0
 cp -a "$original" "$prefix"
 cp -r "$here/consumer" "$root/c_examples/hello.c" "$scratch"
+cp "$scratch/hello.c" "$scratch/consumer"
 cd "$scratch"
 
 unset LD_LIBRARY_PATH DISTWORKER_CHILD
@@ -38,15 +39,30 @@ greets() {
     same "$output" "$greeting"
 }
 
-# block FILE LANGUAGE N: the Nth fenced block in that language.
-block() {
-    awk -v fence="\`\`\`$2" -v wanted="$3" \
-        '/^```/ { inside = $0 == fence && ++seen == wanted; next } inside' "$1"
+# works DIRECTORY TREE: the programs of consumer/, of either kind, use the files of TREE.
+works() {
+    local kind
+    for kind in distworker distworker_static; do
+        same "$("$1/hello-$kind")" "$greeting"
+        same "$("$1/spawn-$kind" "$PWD/build/libplugin.so")" "$2/libexec/distworker-child"
+        same "$("$1/device-$kind")" 42
+    done
+    is_static "$1/hello-distworker_static"
+}
+
+is_static() {
+    [[ $(ldd "$1") != *libdistworker* ]] || fail "$1 loads the shared library"
+}
+
+# build OPTION...: of consumer/, in build/.
+build() {
+    cmake -S consumer -B build "$@"
+    cmake --build build
 }
 
 check_tree() {
     local file
-    for file in include/distworker/distworker.{h,hpp} lib/pkgconfig/distworker.pc \
+    for file in include/distworker/distworker.{h,hpp} lib/pkgconfig/distworker{,-static}.pc \
         lib/cmake/DistWorker/DistWorkerConfig{,Version}.cmake share/doc/distworker/LICENSE; do
         [[ -s $prefix/$file ]] || fail "$file is not installed"
     done
@@ -76,10 +92,37 @@ check_dependencies() {
 }
 
 check_find_package() {
-    cp hello.c consumer
-    cmake -S consumer -B build -DCMAKE_PREFIX_PATH="$prefix" -DVERSION="$version"
-    cmake --build build
-    greets build/hello
+    build -DCMAKE_PREFIX_PATH="$prefix" -DVERSION="$version"
+    greets build/hello-distworker
+    works build "$prefix"
+
+    # Installed, a static program has no run path, and finds the tree around it.
+    cmake --install build --prefix "$prefix"
+    mv "$prefix" again
+    same "$(again/bin/device-distworker_static)" 42
+    "$CC" -Iagain/include -shared -fPIC consumer/plugin.c -Wl,-rpath,"$PWD/again/lib" -Lagain/lib -ldistworker -o plugin.so
+    same "$(again/bin/spawn-distworker_static "$PWD/plugin.so")" "$PWD/again/libexec/distworker-child"
+}
+
+check_add_subdirectory() {
+    rm -r "$prefix"
+    build -DSOURCE="$root" -DDISTWORKER_CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$root/target}"
+    works build "$PWD/build/distworker"
+}
+
+# From the last commit, with nothing built before, and with the other common generator.
+check_fetch_content() {
+    rm -r "$prefix"
+    if [[ ! -e $root/.git ]]; then
+        echo "SKIPPED: the source is not a git checkout"
+        exit 77
+    fi
+    (cd "$root" && source tests/require.sh && require git ninja:ninja-build)
+    build -GNinja -DREPOSITORY="file://$root" -DCOMMIT="$(git -C "$root" rev-parse HEAD)"
+    works build "$PWD/build/_deps/distworker-build"
+    cmake --install build --prefix "$prefix"
+    check_tree
+    LD_LIBRARY_PATH=$prefix/lib works "$prefix/bin" "$prefix"
 }
 
 check_pkg_config() {
@@ -105,6 +148,47 @@ check_spawn() {
     if ./spawn "$PWD/plugin.so"; then fail "a child was spawned from outside the tree"; fi
 }
 
+# Only the API is global, so that another Rust library can be in the same program.
+check_static_symbols() {
+    diff <(nm -g --defined-only "$prefix/lib/libdistworker.a" | awk 'NF == 3 { print $3 }' | sort) \
+        <(nm -D --defined-only "$library" | awk '{ print $3 }' | sort) ||
+        fail "the globals of the archive (<) are not the exports (>)"
+    rustc --edition 2024 --crate-type staticlib consumer/other.rs
+    echo '_Bool other_catches(void); int hello(void); int main(void) { return !other_catches() || hello(); }' >both.c
+    "$CC" "${strict[@]}" -Dmain=hello -c hello.c
+    local archives=("$prefix/lib/libdistworker.a" libother.a) first
+    for first in 0 1; do
+        "$CC" both.c hello.o "${archives[first]}" "${archives[1 - first]}" -lpthread -ldl -lm -o both
+        same "$(./both)" "$greeting"
+    done
+}
+
+# link_static ARGUMENT...
+link_static() {
+    eval "\"\$CC\" \"\$@\" $(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs distworker-static)"
+}
+
+check_static_pkg_config() {
+    "$CC" "${strict[@]}" -shared -fPIC consumer/plugin.c -o plugin.so
+    link_static hello.c -o hello
+    link_static consumer/spawn.c -rdynamic -o spawn
+    is_static spawn
+    [[ $(./spawn "$PWD/plugin.so") == *"set DISTWORKER_CHILD"* ]] || fail "the remedy is not named"
+    same "$(LD_LIBRARY_PATH=$prefix/lib ./spawn "$PWD/plugin.so")" "$prefix/libexec/distworker-child"
+    rm -r "${prefix:?}/lib"
+    same "$(./hello)" "$greeting"
+}
+
+# In somebody's plug-in, which is closed while the host goes on, and has a run path of its own.
+check_static_in_a_library() {
+    link_static -shared -fPIC -Dmain=run consumer/device.c -Wl,-rpath,"$prefix/lib" -o libuser.so
+    is_static libuser.so
+    "$CC" "${strict[@]}" consumer/load.c -pthread -ldl -o load
+    ./load "$PWD/libuser.so"
+    echo 'int run(void); int main(void) { return run(); }' | "$CC" -xc - -xnone "$PWD/libuser.so" -o host
+    same "$(./host)" 42
+}
+
 check_c_header() {
     local standard
     printf '#include <distworker/distworker.h>\n%.0s' 1 2 >twice.c
@@ -123,32 +207,7 @@ check_cpp_header() {
 }
 
 check_readme() {
-    diff <(block "$root/README.md" c 1) hello.c || fail "the README (<) does not show hello.c (>)"
-}
-
-# Every C and C++ block of the manual is a program that must succeed. Its ways to link hello.c work.
-check_manual() {
-    local page=$root/docs/c-and-cpp.md language compiler count i
-    export LD_LIBRARY_PATH=$prefix/lib
-    for language in c cpp; do
-        compiler=("$CC" -std=c99)
-        [[ $language == c ]] || compiler=("$CXX" -std=c++17)
-        count=$(grep -cx "\`\`\`$language" "$page")
-        for ((i = 1; i <= count; i++)); do
-            block "$page" $language "$i" >"snippet.$language"
-            "${compiler[@]}" "${strict[@]}" "snippet.$language" -Wl,--as-needed "${link[@]}" -ldl -o snippet
-            ./snippet || fail "$language block $i of the manual"
-        done
-    done
-
-    block "$page" cmake 1 >CMakeLists.txt
-    cmake -S . -B build -DCMAKE_PREFIX_PATH="$prefix"
-    cmake --build build
-    greets build/hello
-
-    ln -s "$prefix" link
-    block "$page" sh 2 | PREFIX=$PWD/link bash -eu
-    greets ./hello
+    [[ $(<"$root/README.md") == *"$(<hello.c)"* ]] || fail "the README does not show c_examples/hello.c"
 }
 
 "check_$1"

@@ -3,6 +3,8 @@
 import re
 import subprocess
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -50,6 +52,39 @@ def test_from_the_wheel(wheel, script, tmp_path):
         python,
     )
     assert all(name.startswith(("distworker", "..")) for name in names.finish().split())
+
+
+def test_the_wheel_has_no_archive_and_needs_no_mpi(wheel):
+    names = zipfile.ZipFile(wheel).namelist()
+    assert "distworker/lib/libdistworker.so.0" in names
+    assert not [name for name in names if re.search(r"\.a$|mpi[^/]*\.so", name)]
+
+
+@pytest.fixture
+def sdist(tmp_path):
+    build = "import sys, scikit_build_core.build as it; it.build_sdist(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", build, tmp_path], cwd=CHECKOUT, check=True)
+    return next(tmp_path.glob("*.tar.gz"))
+
+
+def test_the_sdist_is_source_that_cmake_and_cargo_accept(sdist, tmp_path):
+    with tarfile.open(sdist) as archive:
+        names = archive.getnames()
+    assert not [name for name in names if re.search(r"/target/|\.(so|a|o|pyc)$", name)]
+    subprocess.run(["tar", "-xf", sdist, "--strip-components=1"], cwd=tmp_path, check=True)
+    python = "-DDISTWORKER_PYTHON=ON", f"-DPython_EXECUTABLE={sys.executable}"
+    subprocess.run(["cmake", "-B", "build", *python], cwd=tmp_path, check=True)
+    subprocess.run(["cargo", "tree", "--locked", "--workspace"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.full
+def test_from_the_sdist(sdist, script, tmp_path):
+    python = install(tmp_path, "--no-cache-dir", sdist)
+    check_examples(script, python)
+    command = python.with_name("distworker")
+    subprocess.run([command, "new", "demo"], cwd=tmp_path, check=True)
+    run = [command, "run", "-k", "demo/kernels", "-g", "demo/golden.py"]
+    subprocess.run(run, cwd=tmp_path, check=True)
 
 
 @pytest.mark.full

@@ -4,5 +4,6 @@
 
 /* Writes the path of the program that runs it. */
 int32_t which_program(const DistCall *call) {
-    return readlink("/proc/self/exe", call->args[0].ptr, call->args[0].bytes - 1) < 0;
+    if (readlink("/proc/self/exe", call->args[0].ptr, call->args[0].bytes - 1) > 0) return 0;
+    return dist_call_fail(call, "readlink failed");
 }
