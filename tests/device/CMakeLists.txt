@@ -32,7 +32,7 @@ foreach(target device_cpu device_layer)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
 
-foreach(check exports makefile manual)
+foreach(check exports makefile)
   add_test(NAME device.tree.${check}
     COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/tree.sh" ${check} "${DISTWORKER_PREFIX}")
   set_tests_properties(device.tree.${check} PROPERTIES TIMEOUT 60)

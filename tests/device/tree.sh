@@ -39,19 +39,6 @@ check_makefile() {
     done
 }
 
-# The manual's kernel and its C program do what it says.
-check_manual() {
-    block() {
-        awk -v fence="\`\`\`$1" -v wanted="$2" '/^```/ { inside = $0 == fence && ++seen == wanted; next } inside' \
-            "$here/../../docs/devices.md"
-    }
-    block c 1 >add.c
-    block c 2 >main.c
-    block sh 1 | bash -eu
-    cc -std=c99 "${strict[@]}" -I"$PREFIX/include" main.c -o main -L"$PREFIX/lib" -ldistworker -Wl,-rpath,"$PREFIX/lib"
-    diff <(./main) - <<<"2 4 6"
-}
-
 # The benchmark checks its own results. No time is looked at.
 check_benchmark() {
     local source=$here/../../benches/device

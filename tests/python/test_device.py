@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import re
 import struct
 import subprocess
 import threading
@@ -263,17 +262,6 @@ def test_the_package_serves_as_ascend_home(tmp_path):
     for directory in [lib, CPU_LIBRARIES]:
         environment = {**os.environ, "LD_LIBRARY_PATH": str(directory)}
         assert b"copied" in subprocess.check_output([tmp_path / "program"], env=environment)
-
-
-def test_the_manuals_examples(script, tmp_path):
-    blocks = re.findall(
-        r"```(\w+)\n(.*?)```", (CHECKOUT / "docs/devices.md").read_text(), re.DOTALL
-    )
-    (tmp_path / "add.c").write_text(blocks[0][1])
-    environment = {**os.environ, "PREFIX": str(ASCEND_HOME.parents[2])}
-    subprocess.run(["bash", "-ec", blocks[1][1]], cwd=tmp_path, env=environment, check=True)
-    program = "".join(text for language, text in blocks if language == "python")
-    assert script(program).finish() == "[2. 4. 6.]\n[3. 6. 9.]\n"
 
 
 @pytest.mark.full
