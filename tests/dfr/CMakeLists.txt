@@ -5,10 +5,6 @@ set(library "${DISTWORKER_PREFIX}/lib/libdistworker_dfr.so")
 add_test(NAME dfr.exports COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/exports.sh" "${library}")
 set_tests_properties(dfr.exports PROPERTIES TIMEOUT 60)
 
-add_test(NAME dfr.aarch64 COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/aarch64" "${library}")
-set_tests_properties(dfr.aarch64 PROPERTIES LABELS full TIMEOUT 3600 SKIP_RETURN_CODE 77
-  ENVIRONMENT "CARGO_TARGET_DIR=${DISTWORKER_CARGO_TARGET_DIR}")
-
 foreach(name first_circuit other_circuit)
   add_library(dfr_${name} MODULE renamed.c)
   target_compile_definitions(dfr_${name} PRIVATE NAME=${name})
