@@ -35,7 +35,13 @@ require() {
     ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
 }
 
+# Rust is the one thing that is left to the user: distributions have too old a version.
 require_rust() {
+    local needed found
     command -v cargo >/dev/null || die "cargo was not found: install Rust from https://rustup.rs"
+    needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    found=$(cargo --version | cut -d' ' -f2) || die "cargo does not work: try 'rustup default stable'"
+    printf '%s\n' "$needed" "$found" | sort --check=quiet --version-sort ||
+        die "$(command -v cargo) is version $found, and $needed is needed: see https://rustup.rs"
     require cc:build-essential
 }

@@ -75,6 +75,8 @@ check_missing_tools() {
     mkdir bin
     ln -s "$(command -v dirname)" "$(command -v readlink)" "$(command -v realpath)" bin
     refuses 'cargo was not found' env PATH="$PWD/bin" CARGO_HOME="$PWD" "$BASH" "$run"
+    printf '#!/bin/sh\necho cargo 1.65.0\n' >bin/cargo && chmod +x bin/cargo
+    refuses 'bin/cargo is version 1.65.0, and 1.* is needed' env PATH="$PWD/bin:$PATH" "$run"
 }
 
 "check_$1"
