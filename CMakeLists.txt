@@ -29,6 +29,7 @@ distworker_cargo_build(distworker_dfr
   FILES libdistworker_dfr.so lib/libdistworker_dfr.so)
 
 include(cmake/CpuDevice.cmake)
+include(cmake/Mpi.cmake)
 if(DISTWORKER_STATIC AND NOT DISTWORKER_PYTHON)
   include(cmake/Static.cmake)
 endif()

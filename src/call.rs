@@ -36,12 +36,18 @@ pub enum WorkerType {
     Thread = 3,
 }
 
+/// cbindgen:ignore
+impl WorkerType {
+    /// By discriminant.
+    pub(crate) const ALL: [Self; 4] = [Self::Chip, Self::Sub, Self::Dist, Self::Thread];
+}
+
 impl fmt::Display for WorkerType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Chip => "chip",
             Self::Sub => "sub worker",
-            Self::Dist => "child worker",
+            Self::Dist => "orchestrator",
             Self::Thread => "thread",
         })
     }
@@ -149,6 +155,8 @@ pub struct Call {
     /// Which chip or sub worker runs the task. For a thread task, a number below `num_threads`
     /// that no other running task has (it may change across a wait), or the index it is pinned to.
     pub worker_index: u32,
+    /// Which host runs the task, among all those of the topmost worker; 0 below level 4.
+    pub host: u32,
     /// The engine's own.
     pub internal: *const c_void,
 }
@@ -244,6 +252,7 @@ pub(crate) struct Place {
     pub(crate) index: u32,
     /// -1 unless `worker_type` is `Chip`.
     pub(crate) device_id: i32,
+    pub(crate) host: u32,
 }
 
 impl fmt::Display for Place {
@@ -336,6 +345,7 @@ impl Function {
             device_id: place.device_id,
             worker_type: place.worker_type as i32,
             worker_index: place.index,
+            host: place.host,
             internal: ptr::from_ref(&reply).cast(),
         };
         // SAFETY: whoever registered the function vouched for it, and `call` points to live data.

@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Internal,
     /// A device's runtime has refused a call, or reported a failure.
     Device,
+    /// No failure: this process was one of the hosts of a worker on another rank, which has ended.
+    Served,
 }
 
 /// A failure and its cause in words. Cheap to clone.

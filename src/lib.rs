@@ -4,9 +4,11 @@
 
 mod api;
 mod arena;
+mod bytes;
 mod call;
 mod chip;
 mod clock;
+mod cluster;
 mod collective;
 #[cfg(feature = "capi")]
 mod device;
@@ -16,6 +18,7 @@ mod ffi;
 mod graph;
 mod limits;
 mod mailbox;
+mod mpi;
 mod os;
 mod pool;
 mod process;
@@ -40,7 +43,9 @@ use graph::{OnComplete, TaskId};
 use mailbox::SingleSlot;
 use process::ForkHooks;
 use trace::TraceFormat;
-use worker::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Task};
+use worker::{
+    CallableId, ChipProcess, Config, Engine, Graph, HostInfo, ParamUpdate, Residence, Task,
+};
 
 /// The whole of the program `distworker-child`. Not a part of the API: it may change at any time.
 #[doc(hidden)]

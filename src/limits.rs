@@ -20,6 +20,8 @@ pub const MAX_SCOPE_DEPTH: usize = 1024;
 pub const MAX_NESTING_DEPTH: u32 = 1024;
 /// The most threads, the most sub workers and the most chips of one worker.
 pub const MAX_WORKERS: u32 = 1024;
+/// The most hosts of a worker of level 4 or above. It has at most `DIST_MAX_WORKERS` children.
+pub const MAX_HOSTS: u32 = 65535;
 /// The most thread tasks that are blocked in a wait at once.
 pub const MAX_BLOCKED_TASKS: usize = 4096;
 /// The most callables of one worker.

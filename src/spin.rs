@@ -76,6 +76,35 @@ impl Spin {
     }
 }
 
+/// The waits of one who has to poll: a spin, and then naps that add a sixteenth to the time that
+/// it has waited.
+pub(crate) struct Backoff {
+    spin: Spin,
+    /// Zero until the spin is over.
+    since: u64,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { spin: Spin::new(Patience(60_000)), since: 0 }
+    }
+}
+
+impl Backoff {
+    /// The shortest nap and the longest.
+    const NAPS: (u64, u64) = (20 * US, 4000 * US);
+
+    /// Pauses for an instant, or gives the nanoseconds to sleep.
+    pub(crate) fn next(&mut self) -> Option<u64> {
+        if self.since == 0 && self.spin.again() {
+            return None;
+        }
+        let now = clock::now();
+        self.since = if self.since == 0 { now } else { self.since };
+        Some(((now - self.since) / 16).clamp(Self::NAPS.0, Self::NAPS.1))
+    }
+}
+
 /// Whether a consumer's tasks are so short that it does better to take them in batches.
 #[derive(Default)]
 pub(crate) struct Pace {

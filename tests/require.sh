@@ -45,3 +45,8 @@ require_rust() {
         die "$(command -v cargo) is version $found, and $needed is needed: see https://rustup.rs"
     require cc:build-essential
 }
+
+require_mpi() {
+    mpicc -E dropins/mpi/transport.c &>/dev/null && command -v mpirun >/dev/null ||
+        install_packages libopenmpi-dev openmpi-bin
+}

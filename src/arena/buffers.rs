@@ -67,14 +67,15 @@ struct Books {
 pub(crate) struct Arena {
     region: Region,
     books: CachePadded<Mutex<Books>>,
+    guarded: bool,
     /// Rises when a buffer is freed. Never 0.
     epoch: AtomicU64,
     releases: AtomicU64,
 }
 
 impl Arena {
-    pub(crate) fn new(bytes: usize) -> Result<Self> {
-        let region = Region::new("arena", bytes)?;
+    /// With room for `bytes` of `region`. If it is `guarded`, tasks may use only live buffers.
+    pub(crate) fn new(region: Region, bytes: usize, guarded: bool) -> Self {
         let (buffers, leaving) = Default::default();
         let free = Extents::new(bytes.next_multiple_of(GRAIN).min(region.len()));
         let books = CachePadded::new(Mutex::new(Books {
@@ -85,7 +86,7 @@ impl Arena {
             in_use: 0,
             wiped: 0,
         }));
-        Ok(Self { region, books, epoch: AtomicU64::new(1), releases: AtomicU64::new(0) })
+        Self { region, books, guarded, epoch: AtomicU64::new(1), releases: AtomicU64::new(0) }
     }
 
     pub(crate) fn region(&self) -> &Region {
@@ -109,6 +110,12 @@ impl Arena {
     #[inline]
     pub(crate) fn contains(&self, address: usize) -> bool {
         address.wrapping_sub(self.base()) < self.region.len()
+    }
+
+    /// Whether children see `address`: it is in the arena, or in that of a related worker.
+    #[inline]
+    pub(crate) fn is_shared(&self, address: usize) -> bool {
+        self.region.surroundings().contains(&address)
     }
 
     /// Whether the `bytes` from `start` begin before the arena and reach into it.
@@ -160,7 +167,7 @@ impl Arena {
     #[cold]
     fn check_anew(&self, tile: &Tile, stamp: &mut u64) -> Result<()> {
         let epoch = self.epoch.load(Relaxed);
-        if self.contains(tile.start) {
+        if self.guarded && self.contains(tile.start) {
             self.books.lock().find(*tile)?;
         }
         *stamp = epoch;

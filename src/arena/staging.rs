@@ -24,6 +24,8 @@ use crate::sync::Mutex;
 const BUDGET: usize = 8 << 20;
 /// Pages past this offset go back to the system after use.
 const RESIDENT: usize = 256 << 20;
+/// The gates of the tasks that are sent to hosts come after those of the pools.
+const HOSTS: usize = 2;
 
 /// Where each staged argument goes. Arguments whose hulls overlap share one copy, so they still
 /// alias. Strides, and addresses modulo `GRAIN`, are kept.
@@ -63,7 +65,7 @@ struct Gate {
     bytes: usize,
 }
 
-/// The pool of children, and the child if the task is pinned.
+/// The pool of children, and the child if the task is pinned; or `HOSTS`, and the host.
 type GateKey = (usize, Option<u32>);
 
 struct Books {
@@ -75,13 +77,14 @@ struct Books {
 pub(crate) struct Staging {
     region: Region,
     arena: std::ops::Range<usize>,
-    /// The number of children in each pool.
-    children: [usize; 2],
+    /// The number of children in each pool, and of workers on all hosts.
+    children: [usize; 3],
     books: Mutex<Books>,
 }
 
 fn gate_of(node: &Node) -> GateKey {
-    (node.kind().pool().expect("only children's tasks are staged"), node.options().pin)
+    let options = node.options();
+    node.kind().pool().map_or((HOSTS, options.host.map(u32::from)), |pool| (pool, options.pin))
 }
 
 /// # Safety
@@ -101,15 +104,13 @@ unsafe fn copy(from: &Arg, to: &Arg) {
 }
 
 impl Staging {
-    pub(crate) fn new(bytes: usize, arena: &Region, children: [usize; 2]) -> Result<Self> {
-        let region = Region::new("staging", bytes)?;
+    pub(crate) fn new(region: Region, arena: &Region, children: [usize; 3]) -> Self {
         let books = Mutex::new(Books {
             free: Blocks::new(region.len()),
             gates: BTreeMap::new(),
             in_use: 0,
         });
-        let arena = arena.start().addr()..arena.start().addr() + arena.len();
-        Ok(Self { region, arena, children, books })
+        Self { region, arena: arena.surroundings(), children, books }
     }
 
     pub(crate) fn region(&self) -> &Region {
@@ -189,7 +190,7 @@ impl Staging {
         let books = &mut *guard;
         change(books);
         for (&(pool, pin), gate) in &mut books.gates {
-            let workers = if pin.is_some() { 1 } else { self.children[pool] };
+            let workers = if pin.is_some() && pool != HOSTS { 1 } else { self.children[pool] };
             while let Some((_, &(_, bytes))) = gate.waiting.peek()
                 && (gate.tasks < 2 * workers || gate.bytes + bytes <= BUDGET)
                 && let Some(offset) = books.free.take(bytes)

@@ -37,6 +37,7 @@ pub(super) fn status_of(error: &Error) -> DistStatus {
         ErrorKind::Unsupported => DistStatus::DIST_UNSUPPORTED,
         ErrorKind::Internal => DistStatus::DIST_INTERNAL_ERROR,
         ErrorKind::Device => DistStatus::DIST_DEVICE_ERROR,
+        ErrorKind::Served => DistStatus::DIST_SERVED,
     }
 }
 

@@ -3,7 +3,8 @@
 use std::ffi::c_char;
 
 use super::boundary::optional_text;
-use crate::Call;
+use crate::worker::Worker;
+use crate::{Call, WorkerType};
 
 /// Gives the text of the failure that the task is about to report, and returns 1, so that a task
 /// can end with `return dist_call_fail(call, "why");`. The first text stands, and it is dropped
@@ -25,4 +26,17 @@ pub unsafe extern "C" fn dist_call_fail(call: *const Call, message: *const c_cha
 pub unsafe extern "C" fn dist_call_should_stop(call: *const Call) -> bool {
     // SAFETY: the caller passes null or a live pointer.
     unsafe { call.as_ref() }.is_some_and(Call::should_stop)
+}
+
+/// The worker that runs a thread task or a `DIST_WORKER_DIST` task, to submit nested tasks to. It
+/// is borrowed, for this thread and until the function returns. NULL for NULL, for a chip or sub
+/// task, and on another thread.
+///
+/// Inside such a task, the handle of any worker above stands for this one too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_call_worker(call: *const Call) -> *mut Worker {
+    let nests = |call: &&Call| call.worker_type >= WorkerType::Dist as i32;
+    // SAFETY: the caller passes null or a live pointer.
+    let worker = unsafe { call.as_ref() }.filter(nests).and_then(|_| Worker::current());
+    worker.map_or(std::ptr::null_mut(), |worker| std::ptr::from_ref(worker).cast_mut())
 }

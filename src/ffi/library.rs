@@ -38,6 +38,7 @@ pub extern "C" fn dist_status_name(status: i32) -> *const c_char {
         c"DIST_UNSUPPORTED",
         c"DIST_INTERNAL_ERROR",
         c"DIST_DEVICE_ERROR",
+        c"DIST_SERVED",
     ];
     names.get(status as usize).unwrap_or(&c"an unknown status").as_ptr()
 }

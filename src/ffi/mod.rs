@@ -14,6 +14,7 @@ mod tasks;
 
 mod call;
 mod graph;
+mod hosts;
 mod inspect;
 mod library;
 

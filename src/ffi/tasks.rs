@@ -28,12 +28,14 @@ pub(super) unsafe fn with_task(
     unsafe {
         with_sized(task, "task", |from| {
             let has = |flag: DistTaskFlags| from.flags & flag as u32 != 0;
-            ensure!(from.flags < 8, "`flags` is {:#x}, which has an unknown bit", from.flags);
+            ensure!(from.flags < 16, "`flags` is {:#x}, which has an unknown bit", from.flags);
             let pinned = has(DistTaskFlags::DIST_TASK_PINNED);
             ensure!(
                 pinned || from.worker_index == 0,
                 "`worker_index` is set without DIST_TASK_PINNED"
             );
+            let on_host = has(DistTaskFlags::DIST_TASK_ON_HOST);
+            ensure!(on_host || from.host == 0, "`host` is set without DIST_TASK_ON_HOST");
             let args: *mut [Arg] = checked_array(from.args, from.num_args, MAX_ARGS, "args")?;
             let task = Task {
                 worker_type: worker_type(from.worker_type)?,
@@ -52,6 +54,8 @@ pub(super) unsafe fn with_task(
                 max_retries: from.max_retries.try_into().unwrap_or(u32::MAX),
                 notify: has(DistTaskFlags::DIST_TASK_NOTIFY),
                 on_complete: callback(from),
+                host: on_host.then(|| from.host.try_into().unwrap_or(u32::MAX)),
+                is_relayed: false,
             };
             Ok(submit(task)?.0)
         })
@@ -115,7 +119,8 @@ unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Res
             | u64::from(task.group_size >> 1)
             | task.timeout_ms
             | task.num_after as u64
-            | task.max_retries;
+            | task.max_retries
+            | task.host;
         if options != 0 || task.on_complete.is_some() {
             return None;
         }

@@ -35,6 +35,8 @@ pub enum DistStatus {
     DIST_INTERNAL_ERROR = 10,
     /// A device has refused a call or reported a failure. `dist_device_last_fault` decodes it.
     DIST_DEVICE_ERROR = 11,
+    /// No failure: `dist_worker_init` has served rank 0 until that was done. Destroy the worker.
+    DIST_SERVED = 12,
 }
 
 /// Where a task runs.
@@ -44,7 +46,8 @@ pub enum DistWorkerType {
     DIST_WORKER_CHIP = 0,
     /// In a sub-worker process.
     DIST_WORKER_SUB = 1,
-    /// In a worker of the level below, at levels 4 to 6. Not supported yet.
+    /// On a thread of a worker of the level below, at levels 4 to 6. The function submits to that
+    /// worker, which `dist_call_worker` gives, and the task ends when those tasks have.
     DIST_WORKER_DIST = 2,
     /// On a thread of this process.
     DIST_WORKER_THREAD = 3,
@@ -78,6 +81,8 @@ pub enum DistTaskFlags {
     DIST_TASK_SPLIT_ARGS = 2,
     /// When the task has ended, it is reported to `dist_worker_completions`.
     DIST_TASK_NOTIFY = 4,
+    /// The task runs on host `host`; a `DIST_WORKER_DIST` task, in the child worker that has it.
+    DIST_TASK_ON_HOST = 8,
 }
 
 /// Bits of `DistWorkerConfig.flags`.
@@ -91,6 +96,21 @@ pub enum DistConfigFlags {
     /// A task in a child fails if it writes arena or staged bytes that it did not declare as
     /// written. Slow: for debugging. `DISTWORKER_CHECK_WRITES=1` in the environment does the same.
     DIST_CONFIG_CHECK_WRITES = 4,
+    /// The hosts are the ranks of `mpi_comm`, however this process was started.
+    DIST_CONFIG_MPI = 8,
+    /// In place of returning `DIST_SERVED`, `dist_worker_init` calls `exit(0)`.
+    DIST_CONFIG_EXIT_WHEN_SERVED = 16,
+}
+
+/// What the caller does with a buffer between tasks.
+#[repr(C)]
+pub enum DistResidence {
+    /// It may read and write it. A wait brings it home, and drops the copies on other hosts.
+    DIST_RESIDENCE_HOME = 0,
+    /// It only reads it. A wait brings it home, and the copies stay.
+    DIST_RESIDENCE_CONSTANT = 1,
+    /// It leaves it to the tasks. A wait moves nothing.
+    DIST_RESIDENCE_RESIDENT = 2,
 }
 
 /// How much a log sink is told.
@@ -178,7 +198,8 @@ pub struct DistPtoFiles {
 pub struct DistWorkerConfig {
     /// `sizeof(DistWorkerConfig)`.
     pub size: usize,
-    /// 2: this process is one chip. 3, the default: one host, with a process per chip.
+    /// 2: this process is one chip. 3, the default: one host, with a process per chip. 4 to 6: many
+    /// hosts, to each of which the settings of level 3 apply.
     pub level: i32,
     /// The most thread tasks that run at once, a helping caller's included. Default: the CPUs
     /// that this process may use.
@@ -232,6 +253,21 @@ pub struct DistWorkerConfig {
     pub pto_root: *const c_char,
     /// A PTO host runtime to use in place of the platform's.
     pub pto_files: *const DistPtoFiles,
+    /// From level 4 on, this many hosts are processes on this machine. Default: the hosts are the
+    /// ranks of MPI if `mpirun` or `srun` has started this process, and otherwise there is one.
+    pub num_hosts: u32,
+    /// At levels 5 and 6, the hosts of each level 4 worker. Default: a balanced tree.
+    pub pod_size: u32,
+    /// At level 6, the pods of each level 5 worker. Default: a balanced tree.
+    pub supernode_size: u32,
+    /// With `DIST_CONFIG_MPI`, what `MPI_Comm_c2f` gives for an intracommunicator; 0 is the world.
+    /// `dist_worker_init` duplicates it.
+    pub mpi_comm: i32,
+    /// How long a rank may be silent before the job is given up. Default: 30000.
+    pub host_timeout_ms: u64,
+    /// The most memory that a rank gives to copies of the caller's buffers, in blocks of 64 KiB.
+    /// Default: half of its machine's.
+    pub copy_bytes: usize,
 }
 
 /// A task to submit. Zero in a field means its default. Nothing here is kept after the call.
@@ -276,6 +312,9 @@ pub struct DistTask {
     pub on_complete: DistCompletionFn,
     /// Passed to `on_complete`.
     pub on_complete_user: *mut c_void,
+    /// With `DIST_TASK_ON_HOST`, the host to run on, counted from the worker's first. A task that
+    /// is only `DIST_TASK_PINNED` runs on the first.
+    pub host: u64,
 }
 
 /// The end of a task that had `DIST_TASK_NOTIFY`.
@@ -328,4 +367,27 @@ pub struct DistCounters {
     pub arena_bytes: u64,
     /// The bytes of the staging pool that hold copies now.
     pub staging_in_use: u64,
+}
+
+/// What one host has done.
+#[repr(C)]
+pub struct DistHostInfo {
+    /// `sizeof(DistHostInfo)`, set by the caller.
+    pub size: usize,
+    /// The name of its machine. Empty while the host is being replaced.
+    pub name: [c_char; 68],
+    /// Its process there.
+    pub pid: i32,
+    /// The tasks that have run on it, but for those nested in a task that ran there.
+    pub tasks: u64,
+    /// Its workers that are running a task now.
+    pub running: u64,
+    /// Processes started in the place of others.
+    pub respawned: u64,
+    /// The bytes of buffers that it has sent to other hosts.
+    pub bytes_sent: u64,
+    /// Those that it has received.
+    pub bytes_received: u64,
+    /// The memory that it gives to copies now.
+    pub copy_bytes: u64,
 }

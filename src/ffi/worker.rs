@@ -27,7 +27,9 @@ pub(super) unsafe fn words(list: *const *const c_char) -> Vec<OsString> {
 /// The pointers in `from` are null or valid.
 unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
     let has = |flag: DistConfigFlags| from.flags & flag as u32 != 0;
-    ensure!(from.flags < 8, "`flags` is {:#x}, which has an unknown bit", from.flags);
+    ensure!(from.flags < 32, "`flags` is {:#x}, which has an unknown bit", from.flags);
+    let has_mpi = has(DistConfigFlags::DIST_CONFIG_MPI);
+    ensure!(has_mpi || from.mpi_comm == 0, "`mpi_comm` is set without DIST_CONFIG_MPI");
     let chips = from.num_devices;
     ensure!(chips <= MAX_WORKERS as usize, "`num_devices` is {chips}; the limit is {MAX_WORKERS}");
     let default = Config::default();
@@ -68,6 +70,13 @@ unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
         runtime: runtime.map(|name| name.to_string_lossy().into_owned()),
         pto_root: root.map(|root| path(root).into()),
         pto_files: files,
+        num_hosts: (from.num_hosts != 0).then_some(from.num_hosts),
+        pod_size: (from.pod_size != 0).then_some(from.pod_size),
+        supernode_size: (from.supernode_size != 0).then_some(from.supernode_size),
+        mpi_comm: has_mpi.then_some(from.mpi_comm),
+        host_timeout: millis(from.host_timeout_ms).unwrap_or(default.host_timeout),
+        copy_bytes: (from.copy_bytes != 0).then_some(from.copy_bytes),
+        exit_when_served: has(DistConfigFlags::DIST_CONFIG_EXIT_WHEN_SERVED),
         ..default
     })
 }
@@ -237,10 +246,14 @@ pub unsafe extern "C" fn dist_worker_set_affinity(
 /// Starts the children and the threads, and returns when all are ready. After a failure none of
 /// them is left, and the call may be made again.
 ///
+/// If the hosts are MPI ranks, every rank calls it, with the same callables. On rank 0 it returns as
+/// usual. On the others it serves until rank 0 destroys its worker, and then gives `DIST_SERVED`.
+///
 /// Errors: `DIST_WORKER_DIED` if a child dies or its start hook fails; `DIST_TIMEOUT` after
 /// `init_timeout_ms`; `DIST_SYSTEM_ERROR` or `DIST_OUT_OF_MEMORY`, naming the limit;
 /// `DIST_UNSUPPORTED` if the platform has no PTO install, saying where it was looked for;
-/// `DIST_INVALID_ARGUMENT` if the worker has been started.
+/// `DIST_INVALID_ARGUMENT` if the worker has been started, or the ranks differ; `DIST_UNSUPPORTED`
+/// if they need MPI and its plug-in is missing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_init(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.

@@ -21,6 +21,20 @@ pub(crate) enum Fault {
     Nested { seq: u64, cause: Error },
 }
 
+/// It continues a sentence that begins with the node's name.
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Own { error, nested: None } => write!(f, "{error}"),
+            Self::Own { error, nested: Some(cause) } => {
+                write!(f, "{error}, after its nested {cause}")
+            }
+            Self::Upstream(cause) => write!(f, "was cancelled because {cause}"),
+            Self::Nested { cause, .. } => write!(f, "failed because its nested {cause}"),
+        }
+    }
+}
+
 impl Fault {
     pub(crate) fn own(error: Error) -> Self {
         Self::Own { error, nested: None }
@@ -63,6 +77,7 @@ struct Book {
     by_id: FxHashMap<u64, Failure>,
     /// Those that the last drain with any took, for the waits that it overtook.
     drained: FxHashMap<u64, Failure>,
+    may_have_nested: bool,
     failed: u64,
     cancelled: u64,
 }
@@ -85,6 +100,7 @@ impl Failures {
     /// Keeps the first record of each task.
     pub(crate) fn record(&self, failure: Failure) {
         let book = &mut *self.book.lock();
+        book.may_have_nested |= failure.order.depth != 0;
         book.by_id.entry(failure.label.id).or_insert_with(|| {
             match failure.fault.kind() {
                 ErrorKind::Cancelled => book.cancelled += 1,
@@ -136,6 +152,16 @@ impl Failures {
         // Release "drained".
         self.len.store(by_id.len(), Release);
         first
+    }
+
+    /// Forgets the failure of the root task `id`, which has ended, and those nested in it.
+    pub(crate) fn forget(&self, id: u64) {
+        let Book { by_id, may_have_nested, .. } = &mut *self.book.lock();
+        if let Some(Failure { order, .. }) = by_id.remove(&id).filter(|_| *may_have_nested) {
+            by_id.retain(|_, nested| nested.order.root_seq != order.root_seq);
+            *may_have_nested = by_id.values().any(|failure| failure.order.depth != 0);
+        }
+        self.len.store(by_id.len(), Release);
     }
 
     /// How many tasks have ever failed, and how many were cancelled.

@@ -45,6 +45,10 @@ pub(crate) enum Kind {
     Free,
     /// The tasks of a captured graph run, nested in it.
     Launch,
+    /// It is handed to a worker of the level below.
+    Hosted,
+    /// As `Thread`, but the worker above has sent it as a `DIST_WORKER_DIST` task.
+    Orchestration,
 }
 
 impl Kind {
@@ -52,6 +56,7 @@ impl Kind {
         match self {
             Self::Chip | Self::LocalChip => WorkerType::Chip,
             Self::Sub => WorkerType::Sub,
+            Self::Hosted | Self::Orchestration => WorkerType::Dist,
             _ => WorkerType::Thread,
         }
     }
@@ -119,6 +124,11 @@ pub(crate) struct Options {
     pub(crate) timeout: u64,
     pub(crate) split_args: bool,
     pub(crate) notify: bool,
+    /// For `Kind::Hosted`: what runs it in the end, and on which of the worker's hosts.
+    pub(crate) target: WorkerType,
+    pub(crate) host: Option<u16>,
+    /// Its end may be reported while its results are on other hosts.
+    pub(crate) is_relayed: bool,
 }
 
 impl Options {
@@ -130,6 +140,9 @@ impl Options {
         timeout: 0,
         split_args: false,
         notify: false,
+        target: WorkerType::Thread,
+        host: None,
+        is_relayed: false,
     };
 
     /// Whether they say only where, when and for how long one worker runs the task.

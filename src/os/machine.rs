@@ -78,6 +78,17 @@ pub(crate) fn default_region_bytes() -> usize {
     (bytes as usize / Region::ALIGNMENT).max(1) * Region::ALIGNMENT
 }
 
+/// Whether address space, or the size of a file, is too scarce to reserve far more than is used.
+pub(crate) fn is_cramped() -> bool {
+    limit(Resource::RLIMIT_AS) != u64::MAX || limit(Resource::RLIMIT_FSIZE) != u64::MAX
+}
+
+/// What the machine calls itself.
+pub(crate) fn host_name() -> String {
+    let name = nix::sys::utsname::uname().map(|it| it.nodename().to_string_lossy().into_owned());
+    name.unwrap_or_default()
+}
+
 /// The numbers at the start of a file. "max" and "-1", which mean no limit, end them.
 fn numbers(file: &Path) -> Vec<u64> {
     let text = fs::read_to_string(file).unwrap_or_default();

@@ -14,6 +14,8 @@ mod tests;
 mod thread;
 
 pub(crate) use descriptor::{Descriptor, fork_generation, fork_keeping, watch_forks};
-pub(crate) use machine::{cpus, default_region_bytes, page_bytes, pin_to_cpus};
+pub(crate) use machine::{
+    cpus, default_region_bytes, host_name, is_cramped, page_bytes, pin_to_cpus,
+};
 pub(crate) use region::{Region, is_mapped, prefer_huge_pages};
 pub(crate) use thread::{foreign_threads, spawn_thread, with_signals_blocked};

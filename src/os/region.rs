@@ -6,6 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
+use std::sync::Arc;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
 use nix::sys::resource::Resource;
@@ -18,10 +19,17 @@ use crate::error::{Error, Result, error};
 /// The inaccessible bytes on each side, so that a small overrun faults.
 const GUARD: usize = Region::ALIGNMENT;
 
-/// Zeroed memory that is shared with forked children and committed as it is used.
+/// Zeroed memory that is shared with forked children and committed as it is used. It is a whole
+/// mapping or a part of one, which stays until its last region is dropped.
+#[derive(Clone)]
 pub(crate) struct Region {
     start: *mut u8,
     len: usize,
+    mapping: Arc<Mapping>,
+}
+
+struct Mapping {
+    addresses: Range<usize>,
     /// The file behind the memory, or why there is none.
     file: Result<Descriptor>,
     _reservation: Reservation,
@@ -49,7 +57,34 @@ impl Region {
         let file = create_file(name, len);
         // SAFETY: the range lies in our reservation.
         let start = unsafe { map(start, len, file.as_ref().ok().map(Descriptor::raw)) };
-        Ok(Self { start: start.map_err(fail)?, len, file, _reservation: reservation })
+        let start = start.map_err(fail)?;
+        let addresses = start.expose_provenance()..start.addr() + len;
+        Ok(Self {
+            start,
+            len,
+            mapping: Arc::new(Mapping { addresses, file, _reservation: reservation }),
+        })
+    }
+
+    /// Splits off the first `bytes`, rounded up to [`Region::ALIGNMENT`].
+    pub(crate) fn take(&mut self, bytes: usize) -> Self {
+        let len = bytes.next_multiple_of(Self::ALIGNMENT);
+        let first = Self { len, ..self.clone() };
+        self.len = self.len.checked_sub(len).expect("the region was made with room for its parts");
+        self.start = self.start.wrapping_add(len);
+        first
+    }
+
+    /// The mapping that this is a part of.
+    pub(crate) fn whole(&self) -> Self {
+        let Range { start, end } = self.mapping.addresses;
+        Self { start: self.start.with_addr(start), len: end - start, mapping: self.mapping.clone() }
+    }
+
+    /// The addresses of [`Region::whole`].
+    #[inline]
+    pub(crate) fn surroundings(&self) -> Range<usize> {
+        self.mapping.addresses.clone()
     }
 
     /// Maps another process's region, for good, at the `addresses` that it has there.
@@ -83,9 +118,9 @@ impl Region {
         self.start.addr()..self.start.addr() + self.len
     }
 
-    /// The file behind the memory. The error says why there is none.
+    /// The file behind the whole mapping. The error says why there is none.
     pub(crate) fn file(&self) -> Result<BorrowedFd<'_>> {
-        let file = self.file.as_ref().map_err(Error::clone)?;
+        let file = self.mapping.file.as_ref().map_err(Error::clone)?;
         file.get().ok_or_else(|| error!(System, "the host closed the descriptor of shared memory"))
     }
 

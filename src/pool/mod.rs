@@ -239,6 +239,27 @@ impl Pool {
         self.with(|crew| needed().then(|| crew.purge(ended)));
     }
 
+    /// Calls `condemn` under the lock if task `id` is out of every ring, or can be taken out. It is
+    /// told whether it was. [`Pool::purge`] must follow.
+    pub(crate) fn withdraw(&self, id: u64, ended: &mut Ended, condemn: impl FnOnce(bool)) {
+        self.with(|crew| {
+            let find = |lane: &Lane| lane.entries.iter().rposition(|entry| entry.hold.id() == id);
+            let found =
+                crew.lanes.iter().enumerate().find_map(|(index, lane)| Some((index, find(lane)?)));
+            match found {
+                None => condemn(false),
+                Some((index, at)) => {
+                    if at >= crew.lanes[index].fixed()
+                        && crew.lanes[index].is_ready()
+                        && crew.take_back(index, at, ended)
+                    {
+                        condemn(true);
+                    }
+                }
+            }
+        });
+    }
+
     /// A caller that may have been collecting goes to sleep.
     pub(crate) fn caller_leaves(&self) {
         self.with(Crew::caller_leaves);

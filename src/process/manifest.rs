@@ -7,32 +7,13 @@ use std::path::Path;
 
 use super::plan::{Blueprint, Callables, ChildSpec, ForkHooks};
 use super::symbol::Symbol;
-use crate::call::{Place, WorkerType};
+use crate::bytes::{Reader, Writer};
 use crate::chip::{Hire, PtoFiles, Recipe};
 use crate::spin::Patience;
 
-const WORKER_TYPES: [WorkerType; 4] =
-    [WorkerType::Chip, WorkerType::Sub, WorkerType::Dist, WorkerType::Thread];
-
-struct Writer(Vec<u8>);
-
 impl Writer {
-    fn number(&mut self, value: usize) {
-        self.0.extend(value.to_ne_bytes());
-    }
-
-    fn bytes(&mut self, bytes: &[u8]) {
-        self.number(bytes.len());
-        self.0.extend(bytes);
-    }
-
     fn path(&mut self, path: &Path) {
         self.bytes(path.as_os_str().as_bytes());
-    }
-
-    fn list<T>(&mut self, items: &[T], write: impl Fn(&mut Self, &T)) {
-        self.number(items.len());
-        items.iter().for_each(|item| write(self, item));
     }
 }
 
@@ -41,9 +22,7 @@ pub(super) fn encode(blueprint: &Blueprint, library: Option<&Path>) -> Vec<u8> {
     let mut out = Writer(Vec::new());
     out.list(library.as_slice(), |out, library| out.bytes(library.as_os_str().as_bytes()));
     out.list(&blueprint.children, |out, ChildSpec { place, cpus }| {
-        out.number(place.worker_type as usize);
-        out.number(place.index as usize);
-        out.number(place.device_id as usize);
+        out.place(place);
         out.list(cpus, |out, &cpu| out.number(cpu as usize));
     });
     let symbols = match &blueprint.callables {
@@ -76,35 +55,13 @@ pub(super) fn encode(blueprint: &Blueprint, library: Option<&Path>) -> Vec<u8> {
     out.0
 }
 
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn number(&mut self) -> Option<usize> {
-        let bytes = self.0.split_off(..size_of::<usize>())?;
-        Some(usize::from_ne_bytes(bytes.try_into().ok()?))
-    }
-
-    fn small(&mut self) -> Option<u32> {
-        Some(self.number()? as u32)
-    }
-
-    fn bytes(&mut self) -> Option<&'a [u8]> {
-        let len = self.number()?;
-        self.0.split_off(..len)
-    }
-
-    fn list<T>(&mut self, read: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        (0..self.number()?).map(|_| read(self)).collect()
-    }
-
+impl Reader<'_> {
     fn range(&mut self) -> Option<Range<usize>> {
         Some(self.number()?..self.number()?)
     }
 
     fn child(&mut self) -> Option<ChildSpec> {
-        let worker_type = *WORKER_TYPES.get(self.number()?)?;
-        let place = Place { worker_type, index: self.small()?, device_id: self.small()? as i32 };
-        Some(ChildSpec { place, cpus: self.list(Self::small)? })
+        Some(ChildSpec { place: self.place()?, cpus: self.list(Self::small)? })
     }
 
     fn path(&mut self) -> Option<std::path::PathBuf> {

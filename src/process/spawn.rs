@@ -24,7 +24,7 @@ pub(super) const FLAG: &str = "--template";
 /// Both sides must agree on the messages, the manifest and the mailbox.
 fn version() -> String {
     /// Raised when one of them changes within a version.
-    const PROTOCOL: u32 = 1;
+    const PROTOCOL: u32 = 2;
     format!("{}+{PROTOCOL}.{}", env!("CARGO_PKG_VERSION"), size_of::<Mailbox>())
 }
 

@@ -100,7 +100,7 @@ impl Rig {
         let post = PostOffice::new(2).unwrap();
         let [arena, staging] = ["arena", "staging"].map(|it| Region::new(it, 1 << 26).unwrap());
         let rings = (0..2).map(|index| Producer::new(post.fresh(index))).collect();
-        let place = |index| Place { worker_type: WorkerType::Sub, index, device_id: -1 };
+        let place = |index| Place { worker_type: WorkerType::Sub, index, device_id: -1, host: 0 };
         let act = Entry { function: Function { entry: act, user: ptr::null_mut() }, symbol: None };
         let mut plan = Plan {
             start: Start::Fork(ForkHooks::default()),

@@ -55,7 +55,7 @@ fn write_lanes(out: &mut impl Write, timeline: &Timeline<'_>) -> io::Result<Vec<
     for (index, rows) in lanes.iter().enumerate() {
         first_tids.push(tid);
         let lane = timeline.lanes.get(index);
-        let name = lane.map_or("no worker".into(), |lane| lane.place.to_string());
+        let name = lane.map_or("no worker".into(), |lane| timeline.lane_name(lane));
         for row in 0..rows.len() {
             let extra = if row == 0 { String::new() } else { format!(" +{row}") };
             write!(

@@ -29,9 +29,6 @@ const MARK: u8 = 5;
 
 /// By discriminant.
 const MARKS: [Mark; 4] = [Mark::Event, Mark::Launch, Mark::Cancelled, Mark::Lost];
-/// By discriminant.
-const WORKER_TYPES: [WorkerType; 4] =
-    [WorkerType::Chip, WorkerType::Sub, WorkerType::Dist, WorkerType::Thread];
 
 impl Event {
     #[inline(always)]
@@ -62,7 +59,7 @@ impl Event {
             EDGE => Self::Edge { from: task, to: second },
             NEST => Self::Nest { parent: task, child: second },
             kind @ (RAN | FAILED) => {
-                let worker = (*WORKER_TYPES.get(detail)?, (head >> 16) as u16);
+                let worker = (*WorkerType::ALL.get(detail)?, (head >> 16) as u16);
                 Self::Run { task, callable, worker, times: [second, third], ok: kind == RAN }
             }
             MARK => Self::Mark { task, callable, what: *MARKS.get(detail)?, time: second },

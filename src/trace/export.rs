@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::critical::CriticalPath;
-use super::recorder::Tracer;
+use super::excerpt::Excerpt;
+use super::recorder::{Recording, Tracer};
 use super::timeline::Timeline;
 use super::{chrome, dot, summary};
 use crate::call::Place;
@@ -27,20 +28,7 @@ pub enum TraceFormat {
 }
 
 impl Tracer {
-    /// Writes what has been recorded so far; pens may go on meanwhile. `names` is indexed by
-    /// callable id, and `workers` lists every lane, the idle ones too.
-    pub(crate) fn write(
-        &self,
-        format: TraceFormat,
-        path: &Path,
-        names: &[String],
-        workers: &[Place],
-    ) -> Result<()> {
-        let timeline = Timeline::new(self.recording()?, names, workers);
-        write_file(format, path, &timeline, &CriticalPath::of(&timeline))
-    }
-
-    /// Starts if `DISTWORKER_TRACE` holds a prefix, and gives the one for [`Tracer::write_all`]. It
+    /// Starts if `DISTWORKER_TRACE` holds a prefix, and gives the one for [`Trace::write_all`]. It
     /// is absolute, since the host may change directory, and differs for each worker of a process.
     pub(crate) fn start_from_environment(&self) -> Option<PathBuf> {
         static WORKERS: AtomicU64 = AtomicU64::new(0);
@@ -60,15 +48,31 @@ impl Tracer {
         }
         Some(path::absolute(&prefix).unwrap_or_else(|_| prefix.into()))
     }
+}
+
+/// All that a worker and its hosts have recorded.
+pub(crate) struct Trace {
+    recording: Recording,
+    /// Every lane, the idle ones too.
+    workers: Vec<Place>,
+    /// By callable id.
+    names: Vec<String>,
+}
+
+impl Trace {
+    pub(crate) fn new(parts: Vec<Excerpt>, names: Vec<String>) -> Self {
+        let (recording, workers) = Excerpt::join(parts);
+        Self { recording, workers, names }
+    }
+
+    pub(crate) fn write(self, format: TraceFormat, path: &Path) -> Result<()> {
+        let timeline = Timeline::new(self.recording, &self.names, &self.workers);
+        write_file(format, path, &timeline, &CriticalPath::of(&timeline))
+    }
 
     /// Writes `PREFIX.txt`, `PREFIX.dot` and `PREFIX.json`. Tries all, and gives the first error.
-    pub(crate) fn write_all(
-        &self,
-        prefix: &Path,
-        names: &[String],
-        workers: &[Place],
-    ) -> Result<()> {
-        let timeline = Timeline::new(self.recording()?, names, workers);
+    pub(crate) fn write_all(self, prefix: &Path) -> Result<()> {
+        let timeline = Timeline::new(self.recording, &self.names, &self.workers);
         let critical = CriticalPath::of(&timeline);
         let files = [
             (TraceFormat::Summary, ".txt"),

@@ -5,6 +5,7 @@ mod chrome;
 mod critical;
 mod dot;
 mod event;
+mod excerpt;
 mod export;
 mod recorder;
 mod summary;
@@ -14,5 +15,7 @@ mod text;
 mod timeline;
 
 pub(crate) use event::Mark;
+pub(crate) use excerpt::Excerpt;
+pub(crate) use export::Trace;
 pub use export::TraceFormat;
 pub(crate) use recorder::{Pen, Tracer};

@@ -120,7 +120,7 @@ impl Log {
             }
         }
         let dropped = self.dropped.iter().map(|count| count.load(Relaxed)).sum();
-        Recording { events, dropped, clamped }
+        Recording { events, dropped, clamped, began: self.began.nanos, hosts: Vec::new() }
     }
 }
 
@@ -158,13 +158,17 @@ impl Scale {
 }
 
 /// A copy of a log, with times in nanoseconds since the trace began.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Recording {
     pub(super) events: Vec<Event>,
     /// Events that found the log full.
     pub(super) dropped: u64,
     /// Runs whose times were impossible.
     pub(super) clamped: u64,
+    /// By [`clock::now`].
+    pub(super) began: u64,
+    /// If several hosts have recorded: where the events of each begin, and its number.
+    pub(super) hosts: Vec<(usize, u32)>,
 }
 
 /// One worker's trace. It allocates nothing until it is started.
@@ -188,14 +192,19 @@ impl Tracer {
         self.on.load(Relaxed)
     }
 
-    /// Drops the earlier trace, if any, and begins one. After an error nothing has changed.
-    pub(crate) fn start(&self, max_events: Option<usize>) -> Result<()> {
+    /// The events that a trace keeps if it is asked for `max_events`.
+    pub(crate) fn capacity(max_events: Option<usize>) -> Result<usize> {
         let capacity = max_events.filter(|&count| count != 0).unwrap_or(DEFAULT_EVENTS);
         ensure!(
             capacity <= MAX_TRACE_EVENTS,
             "a trace can keep at most {MAX_TRACE_EVENTS} events, not {capacity}"
         );
-        let log = Arc::new(Log::new(capacity)?);
+        Ok(capacity)
+    }
+
+    /// Drops the earlier trace, if any, and begins one. After an error nothing has changed.
+    pub(crate) fn start(&self, max_events: Option<usize>) -> Result<()> {
+        let log = Arc::new(Log::new(Self::capacity(max_events)?)?);
         let _reading = self.reading.lock();
         let earlier = {
             let mut current = self.log.lock();
@@ -212,6 +221,11 @@ impl Tracer {
     /// Turns [`Tracer::is_on`] off. Pens still record, for the tasks that are under way.
     pub(crate) fn stop(&self) {
         self.on.store(false, Relaxed);
+    }
+
+    /// Turns it on again, if there is a trace.
+    pub(crate) fn resume(&self) {
+        self.on.store(self.log_id.load(Relaxed) != 0, Release);
     }
 
     /// What has been recorded so far.

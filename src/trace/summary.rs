@@ -27,7 +27,7 @@ pub(super) fn write(
     writeln!(out, "\n{:<28} {:>9} {:>10} {:>7}", "worker", "runs", "busy", "idle")?;
     for lane in &timeline.lanes {
         let idle = if wall == 0 { 100.0 } else { percent(wall - lane.busy, wall) };
-        let (name, busy) = (lane.place.to_string(), Time(lane.busy));
+        let (name, busy) = (timeline.lane_name(lane), Time(lane.busy));
         writeln!(out, "{name:<28} {:>9} {busy:>10} {idle:>6.1}%", lane.runs)?;
     }
     Ok(())

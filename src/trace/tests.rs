@@ -15,8 +15,12 @@ use crate::call::{Place, WorkerType};
 use crate::limits::MAX_TRACE_EVENTS;
 use crate::{ErrorKind, clock};
 
+fn trace_of(tracer: &Tracer) -> crate::Result<super::Trace> {
+    Ok(super::Trace::new(vec![tracer.excerpt(0, Vec::new())?], Vec::new()))
+}
+
 fn thread_place(index: u32) -> Place {
-    Place { worker_type: WorkerType::Thread, index, device_id: -1 }
+    Place { worker_type: WorkerType::Thread, index, device_id: -1, host: 0 }
 }
 
 fn started(max_events: usize) -> Tracer {
@@ -91,7 +95,11 @@ fn every_kind_of_event_survives_encoding() {
 fn misuse_is_refused_and_changes_nothing() {
     let tracer = Tracer::default();
     Pen::default().edge(&tracer, 1, 2);
-    let write = |path: &str| tracer.write(TraceFormat::Dot, Path::new(path), &[], &[]).unwrap_err();
+    let write = |path: &str| {
+        trace_of(&tracer)
+            .and_then(|trace| trace.write(TraceFormat::Dot, Path::new(path)))
+            .unwrap_err()
+    };
     assert_eq!(
         tracer.start(Some(MAX_TRACE_EVENTS + 1)).unwrap_err().kind(),
         ErrorKind::InvalidArgument
@@ -190,7 +198,7 @@ fn write_all_appends_to_the_prefix() {
     let tracer = started(1);
     let mut pen = Pen::default();
     (1..=4).for_each(|id| pen.mark(&tracer, id, Mark::Event, 0));
-    tracer.write_all(&directory.join("run.1"), &[], &[]).unwrap();
+    trace_of(&tracer).unwrap().write_all(&directory.join("run.1")).unwrap();
     for (suffix, loss) in
         [("json", r#""dropped_events":3"#), ("dot", "3 events dropped"), ("txt", "3 dropped")]
     {

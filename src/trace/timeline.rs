@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::event::{Event, Mark};
 use super::recorder::Recording;
-use crate::call::{Place, WorkerType};
+use crate::call::Place;
 
 /// What a span shows, or how a node ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +72,7 @@ pub(super) struct Lane {
 
 pub(super) struct Timeline<'a> {
     names: &'a [String],
+    has_hosts: bool,
     pub(super) lanes: Vec<Lane>,
     /// By start, and the longer first, so that a span comes before those within it.
     pub(super) spans: Vec<Span>,
@@ -85,9 +86,10 @@ pub(super) struct Timeline<'a> {
 
 impl<'a> Timeline<'a> {
     pub(super) fn new(recording: Recording, names: &'a [String], workers: &[Place]) -> Self {
-        let Recording { events, dropped, clamped } = recording;
+        let Recording { events, dropped, clamped, hosts, .. } = recording;
         let mut timeline = Self {
             names,
+            has_hosts: !hosts.is_empty(),
             lanes: workers.iter().map(|&place| Lane { place, runs: 0, busy: 0 }).collect(),
             spans: Vec::new(),
             nodes: Vec::new(),
@@ -96,7 +98,7 @@ impl<'a> Timeline<'a> {
             dropped,
             clamped,
         };
-        let node_of = timeline.add_spans(&events);
+        let node_of = timeline.add_spans(&events, &hosts);
         timeline.add_links(&events, &node_of);
         drop((events, node_of));
         timeline.stretch_launches();
@@ -116,6 +118,10 @@ impl<'a> Timeline<'a> {
             Label::Event => "(event)".into(),
             Label::Launch => "(launch)".into(),
         }
+    }
+
+    pub(super) fn lane_name(&self, Lane { place, .. }: &Lane) -> String {
+        if self.has_hosts { format!("host {}: {place}", place.host) } else { place.to_string() }
     }
 
     pub(super) fn is_run(&self, span: &Span) -> bool {
@@ -140,18 +146,19 @@ impl<'a> Timeline<'a> {
     }
 
     /// Gives the index of each task id.
-    fn add_spans(&mut self, events: &[Event]) -> FxHashMap<u64, u32> {
+    fn add_spans(&mut self, events: &[Event], hosts: &[(usize, u32)]) -> FxHashMap<u64, u32> {
         const MARKS: u32 = u32::MAX;
-        let key = |worker_type: WorkerType, index| (worker_type as u8, index);
-        let places = self.lanes.iter().map(|lane| key(lane.place.worker_type, lane.place.index));
+        let key = |place: Place| (place.host, place.worker_type as u8, place.index);
+        let places = self.lanes.iter().map(|lane| key(lane.place));
         let mut lane_of: FxHashMap<_, u32> = places.zip(0..).collect();
         let mut node_of = FxHashMap::default();
-        for &event in events {
+        for (at, &event) in events.iter().enumerate() {
             let (id, label, [start, end], lane, outcome) = match event {
                 Event::Run { task, callable, worker: (worker_type, index), times, ok } => {
-                    let index = u32::from(index);
-                    let lane = *lane_of.entry(key(worker_type, index)).or_insert_with(|| {
-                        let place = Place { worker_type, index, device_id: -1 };
+                    let earlier = &hosts[..hosts.partition_point(|&(first, _)| first <= at)];
+                    let host = earlier.last().map_or(0, |&(_, host)| host);
+                    let place = Place { worker_type, index: index.into(), device_id: -1, host };
+                    let lane = *lane_of.entry(key(place)).or_insert_with(|| {
                         self.lanes.push(Lane { place, runs: 0, busy: 0 });
                         self.lanes.len() as u32 - 1
                     });

@@ -5,8 +5,8 @@ use std::sync::atomic::fence;
 
 use rustc_hash::FxHashSet;
 
-use super::Engine;
 use super::flow::Flow;
+use super::{Engine, Note};
 use crate::error::error;
 use crate::graph::{Fault, Flag, Kind, Phase, Spec, TaskId};
 use crate::{Error, Result};
@@ -16,15 +16,16 @@ const MOST_EARLY_CALLBACKS: usize = 128;
 
 /// Where interrupted nodes may be waiting.
 #[derive(Default)]
-struct Haunts {
-    pools: [Vec<u64>; 2],
-    staging: bool,
+pub(super) struct Haunts {
+    pub(super) pools: [Vec<u64>; 2],
+    pub(super) hosts: Vec<u64>,
+    pub(super) staging: bool,
     gangs: bool,
     /// Those that have tasks nested in them.
     parents: FxHashSet<u64>,
 }
 
-fn cancelled() -> Error {
+pub(super) fn cancelled() -> Error {
     error!(Cancelled, "was cancelled")
 }
 
@@ -76,6 +77,11 @@ impl Engine {
                 self.mark_interrupted(id, &cancelled, &mut flow, &mut haunts);
             }
         }
+        self.clear_out(haunts, flow);
+    }
+
+    /// Ends the nodes that have been given a fault, wherever they wait.
+    pub(super) fn clear_out(&self, haunts: Haunts, mut flow: Flow<'_>) {
         // A pool checks for a fault when it takes or posts a task, under its lock. So under that
         // lock each of these is either in the pool or never will be.
         for (pool, ids) in self.pools.iter().zip(&haunts.pools).filter(|(_, ids)| !ids.is_empty()) {
@@ -84,6 +90,9 @@ impl Engine {
                     || self.table.whereabouts(id).is_some()
             };
             pool.purge(|| ids.iter().any(is_there), &mut flow.ended);
+        }
+        if !haunts.hosts.is_empty() {
+            self.tell_hosts(Note::Interrupted(haunts.hosts));
         }
         if haunts.staging {
             let purged = self.staging.purge(|staged| flow.send_staged(staged));
@@ -116,6 +125,7 @@ impl Engine {
         drop(locked);
         match spec.kind.pool() {
             Some(pool) => haunts.pools[pool].push(id),
+            None if spec.kind == Kind::Hosted => haunts.hosts.push(id),
             None => haunts.gangs |= is_group,
         }
         haunts.staging |= spec.has(Spec::STAGED) && state.phase() == Phase::Ready;
@@ -128,7 +138,7 @@ impl Engine {
 
     /// A cancelled node has to stay in the graph until its predecessors have ended, since later
     /// tasks are ordered through it. Its outcome need not wait for that.
-    fn release_waiters_of(&self, id: u64) {
+    pub(crate) fn release_waiters_of(&self, id: u64) {
         let is_idle = |locked: &crate::graph::Guard<'_>| {
             let (state, node) = (locked.state(), locked.node());
             state.phase() == Phase::Waiting

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::chip::Platform;
-use crate::error::{ensure, error};
-use crate::limits::{MAX_ARENA_BYTES, MAX_WINDOW, MAX_WORKERS};
+use crate::error::ensure;
+use crate::limits::{MAX_ARENA_BYTES, MAX_HOSTS, MAX_WINDOW, MAX_WORKERS};
 use crate::{PtoFiles, Result};
 
 const STACK_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=1 << 36;
@@ -15,7 +15,8 @@ const STACK_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=1 << 36;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// 2: this process is one chip. 3: one host, with a process per chip.
+    /// 2: this process is one chip. 3: one host, with a process per chip. 4 to 6: many hosts, each
+    /// as at level 3.
     pub level: i32,
     /// The most thread tasks that run at once, a helping caller's included.
     pub num_threads: Option<u32>,
@@ -57,6 +58,21 @@ pub struct Config {
     pub pto_root: Option<PathBuf>,
     /// A PTO host runtime to use in place of the platform's.
     pub pto_files: Option<PtoFiles>,
+    /// From level 4 on, the number of hosts. Default: the ranks of MPI, if a launcher has started
+    /// this process, and otherwise 1.
+    pub num_hosts: Option<u32>,
+    /// The hosts of each level 4 worker within one of level 5 or 6.
+    pub pod_size: Option<u32>,
+    /// The pods of each level 5 worker within one of level 6.
+    pub supernode_size: Option<u32>,
+    /// The hosts are the ranks of this communicator, as `MPI_Comm_c2f` gives it; 0 is the world.
+    pub mpi_comm: Option<i32>,
+    /// How long a rank may be silent.
+    pub host_timeout: Duration,
+    /// The most memory that each rank gives to copies of the caller's buffers.
+    pub copy_bytes: Option<usize>,
+    /// Whether `init` ends the process in place of giving [`ErrorKind::Served`](crate::ErrorKind).
+    pub exit_when_served: bool,
     /// The library has made the worker for itself, so the environment does not have it traced.
     pub(crate) is_internal: bool,
 }
@@ -85,6 +101,13 @@ impl Default for Config {
             runtime: None,
             pto_root: None,
             pto_files: None,
+            num_hosts: None,
+            pod_size: None,
+            supernode_size: None,
+            mpi_comm: None,
+            host_timeout: Duration::from_secs(30),
+            copy_bytes: None,
+            exit_when_served: false,
             is_internal: false,
         }
     }
@@ -120,15 +143,27 @@ impl Config {
         }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// The number of threads of a host.
+    pub(crate) fn threads(&self) -> usize {
+        let all = || crate::os::cpus().min(MAX_WORKERS as usize);
+        self.num_threads.map_or_else(all, |count| count as usize)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
         let Self { level, device_ids, .. } = self;
-        match level {
-            2 | 3 => {}
-            4..=6 => {
-                return Err(error!(Unsupported, "level {level} is not supported yet; use 2 or 3"));
-            }
-            _ => return Err(error!(InvalidArgument, "`level` is {level}; it must be 2 or 3")),
+        ensure!((2..=6).contains(level), "`level` is {level}; it must be from 2 to 6");
+        ensure!(
+            *level >= 4 || self.num_hosts.is_none_or(|count| count == 1) && self.mpi_comm.is_none(),
+            "a level {level} worker has one host; more hosts, or MPI, need level 4"
+        );
+        for (name, count) in [
+            ("num_hosts", self.num_hosts),
+            ("pod_size", self.pod_size),
+            ("supernode_size", self.supernode_size),
+        ] {
+            check_range(name, count.map(|count| count as usize), 1, MAX_HOSTS as usize)?;
         }
+        check_range("copy_bytes", self.copy_bytes, 1 << 16, usize::MAX)?;
         self.chip_platform().check()?;
         let workers = MAX_WORKERS as usize;
         check_range("num_threads", self.num_threads.map(|count| count as usize), 1, workers)?;
@@ -145,7 +180,7 @@ impl Config {
         )?;
         ensure!(self.max_tasks_per_child != Some(0), "`max_tasks_per_child` must be at least 1");
         ensure!(
-            *level == 3 || device_ids.len() <= 1,
+            *level >= 3 || device_ids.len() <= 1,
             "a level 2 worker is one chip, but `num_devices` is {}",
             device_ids.len()
         );

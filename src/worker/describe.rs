@@ -16,16 +16,7 @@ impl Engine {
 
     /// What a wait for the node reports.
     pub(super) fn describe(&self, label: Label, fault: &Fault) -> Error {
-        let name = self.name(label);
-        let message = match fault {
-            Fault::Own { error, nested: None } => format!("{name} {error}"),
-            Fault::Own { error, nested: Some(cause) } => {
-                format!("{name} {error}, after its nested {cause}")
-            }
-            Fault::Upstream(cause) => format!("{name} was cancelled because {cause}"),
-            Fault::Nested { cause, .. } => format!("{name} failed because its nested {cause}"),
-        };
-        Error::new(fault.kind(), message)
+        Error::new(fault.kind(), format!("{} {fault}", self.name(label)))
     }
 
     pub(super) fn record_failure(&self, label: Label, order: Order, fault: Fault) -> Failure {

@@ -54,10 +54,14 @@ impl Engine {
     /// What a node is doing.
     fn activity(&self, locked: &Guard<'_>) -> String {
         let (node, state) = (locked.node(), locked.state());
-        let (kind, options) = (node.kind().worker_type(), node.options());
+        let (options, is_hosted) = (node.options(), node.kind() == Kind::Hosted);
+        let kind = if is_hosted { options.target } else { node.kind().worker_type() };
         let ring =
             node.whereabouts().and_then(|(child, _)| self.child_places().nth(child as usize));
         let text = match (state.phase(), self.thread_of(node), ring) {
+            _ if is_hosted && let Some((_, host)) = node.whereabouts() => {
+                format!("has been sent to host {host}")
+            }
             (Phase::Running, Some((place, ms)), _) if state.has(Flag::Resting) => {
                 format!(
                     "started on {place} {ms} ms ago, and is blocked in a wait or on its nested tasks"

@@ -36,6 +36,7 @@ impl Task<'_> {
             && self.timeout.is_none()
             && self.max_retries == 0
             && !self.notify
+            && self.host.is_none()
             && self.on_complete.is_none();
         is_plain.then_some(Plain { worker_type, callable, args, params })
     }
@@ -51,6 +52,7 @@ impl Engine {
         let Plain { worker_type, callable, args, params } = task;
         let is_usual = self.is(Stage::Running)
             && !self.is_forked()
+            && self.hosts.is_none()
             && args.len() <= MAX_ARGS
             && params.len() <= MAX_PARAMS_BYTES
             && self.failures.len() == 0

@@ -8,9 +8,9 @@ use std::sync::atomic::fence;
 
 use smallvec::SmallVec;
 
-use super::Engine;
 use super::frame::{Context, Frames};
 use super::run::Hand;
+use super::{Engine, Note};
 use crate::graph::tile::Tile;
 use crate::graph::{
     Closed, Failure, Fault, Flag, Hold, Kind, Node, OnComplete, Phase, Spec, TaskId,
@@ -18,7 +18,7 @@ use crate::graph::{
 use crate::pool::{Ended, HARVEST, Visitor};
 use crate::sched::Member;
 use crate::trace::{Mark, Pen};
-use crate::{Error, ErrorKind};
+use crate::{Arg, Error, ErrorKind};
 
 pub(super) struct Flow<'a> {
     engine: &'a Engine,
@@ -122,6 +122,15 @@ impl<'a> Flow<'a> {
         let threads = &engine.threads;
         match hold.kind() {
             Kind::Chip | Kind::Sub => engine.staging.enter(hold, |staged| self.send_staged(staged)),
+            Kind::Hosted if hold.enter(Phase::Ready) && hold.spec().has(Spec::STAGED) => {
+                engine.staging.enter(hold, |staged| self.send_staged(staged))
+            }
+            Kind::Hosted => engine.tell_hosts(Note::Ready(hold)),
+            Kind::Event | Kind::Free
+                if engine.has_copies() && hold.args().iter().any(Arg::is_data) =>
+            {
+                engine.tell_hosts(Note::Ready(hold))
+            }
             Kind::Event | Kind::Free => self.ended.push(hold),
             Kind::Launch if hold.enter(Phase::Running) => {
                 self.in_submit_order(|flow| engine.start_launch(hold, flow))
@@ -156,7 +165,10 @@ impl<'a> Flow<'a> {
     }
 
     pub(super) fn send_staged(&mut self, hold: Hold) {
-        self.for_pools[hold.kind() as usize].push(hold);
+        match hold.kind().pool() {
+            Some(pool) => self.for_pools[pool].push(hold),
+            None => self.engine.tell_hosts(Note::Ready(hold)),
+        }
     }
 
     /// Puts a task that any thread may run in a queue.
@@ -251,6 +263,11 @@ impl<'a> Flow<'a> {
             drop(locked);
             return self.ended.extend(hold.put_off_if_calling());
         }
+        if engine.must_settle(&locked) {
+            locked.set(Flag::Settled, true);
+            drop(locked);
+            return engine.tell_hosts(Note::Conclude(hold));
+        }
         let was_reported = locked.state().has(Flag::Known);
         // A cancel that came after the child's answer is too late: successors may have run behind it.
         let was_answered = spec.kind.pool().is_some() && hold.whereabouts().is_some();
@@ -265,6 +282,7 @@ impl<'a> Flow<'a> {
         let (callback, attachment) = match is_retried {
             true => {
                 locked.set(Flag::Resting, false);
+                locked.set(Flag::Settled, false);
                 hold.stop_flag().store(0, Relaxed);
                 (None, None)
             }
@@ -345,9 +363,10 @@ impl<'a> Flow<'a> {
             (_, Some(ErrorKind::Cancelled)) => Mark::Cancelled,
             (Kind::Event, _) => Mark::Event,
             (Kind::Launch, _) => Mark::Launch,
-            (Kind::Chip | Kind::Sub, Some(ErrorKind::WorkerDied | ErrorKind::Timeout)) => {
-                Mark::Lost
-            }
+            (
+                Kind::Chip | Kind::Sub | Kind::Hosted,
+                Some(ErrorKind::WorkerDied | ErrorKind::Timeout),
+            ) => Mark::Lost,
             _ => return,
         };
         self.with_pen(|pen| pen.mark(&self.engine.tracer, node.id(), mark, node.spec().callable));

@@ -107,6 +107,13 @@ impl Engine {
         )
     }
 
+    /// The worker whose task or callback this thread is in. It must not be kept beyond the current
+    /// call.
+    pub(super) fn innermost<'a>() -> Option<&'a Engine> {
+        // SAFETY: as in `contexts`; an engine outlives its tasks.
+        unsafe { TOP.get().as_ref().map(|frame| &*frame.engine) }
+    }
+
     /// The innermost of [`Engine::contexts`].
     #[inline]
     pub(super) fn context(&self) -> Context<'_> {

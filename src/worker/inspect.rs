@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Engine;
+use super::{Engine, Note, Question};
 use crate::call::Place;
 use crate::error::error;
 use crate::graph::{Flag, Kind, Phase};
+use crate::trace::{Excerpt, Trace, Tracer};
 use crate::{Result, TraceFormat, WorkerType};
 
 /// What a worker has done. While tasks run, the fields are not all from the same instant.
@@ -39,12 +40,24 @@ impl Engine {
     /// Counts what the worker has done. It looks at every task slot, so that tasks count nothing.
     pub fn counters(&self) -> Result<Counters> {
         self.check_usable()?;
+        let mut counters = self.own_counters();
+        if self.hosts.is_some() {
+            for host in self.host_info().unwrap_or_default() {
+                counters.running += host.running;
+                counters.respawned += host.respawned;
+            }
+        }
+        Ok(counters)
+    }
+
+    /// Without what only its hosts know.
+    pub(crate) fn own_counters(&self) -> Counters {
         let submitted = self.table.issued().saturating_sub(self.uncounted.load(Relaxed));
         let (mut unfinished, mut running, mut respawned) = (0, 0, 0);
         for locked in self.table.unfinished().filter_map(|id| self.table.lock(id)) {
             let (state, node) = (locked.state(), locked.node());
             unfinished += u64::from(node.kind() != Kind::Free && !state.has(Flag::Known));
-            if matches!(node.kind(), Kind::Thread | Kind::LocalChip)
+            if matches!(node.kind(), Kind::Thread | Kind::LocalChip | Kind::Orchestration)
                 && state.phase() == Phase::Running
                 && !state.has(Flag::Resting)
             {
@@ -56,7 +69,7 @@ impl Engine {
             respawned += replaced;
         }
         let (failed, cancelled) = self.failures.totals();
-        Ok(Counters {
+        Counters {
             submitted,
             running,
             succeeded: submitted.saturating_sub(unfinished + failed + cancelled),
@@ -67,12 +80,15 @@ impl Engine {
             arena_in_use: self.arena.in_use() as u64,
             arena_bytes: self.arena.region().len() as u64,
             staging_in_use: self.staging.in_use() as u64,
-        })
+        }
     }
 
     /// The process id of a chip or a sub worker.
     pub fn child_pid(&self, worker_type: WorkerType, index: u32) -> Result<i32> {
         self.check_usable()?;
+        if let Some(first) = self.hosts.as_ref().and_then(|hosts| hosts.first()) {
+            return first.child_pid(worker_type, index);
+        }
         let is_it = |place: &Place| (place.worker_type, place.index) == (worker_type, index);
         let place = self.child_places().find(is_it);
         let place = place.ok_or_else(|| {
@@ -85,22 +101,30 @@ impl Engine {
 
     /// The children, in the order of their indices in the family.
     pub(super) fn child_places(&self) -> impl Iterator<Item = Place> {
+        let host = self.first_host;
         let chips = self.config.device_ids.iter().take(self.children[Kind::Chip as usize]).zip(0..);
-        let chips = chips.map(|(&device_id, index)| Place {
+        let chips = chips.map(move |(&device_id, index)| Place {
             worker_type: WorkerType::Chip,
             index,
             device_id,
+            host,
         });
-        chips.chain((0..self.config.num_sub_workers).map(|index| Place {
+        chips.chain((0..self.children[Kind::Sub as usize] as u32).map(move |index| Place {
             worker_type: WorkerType::Sub,
             index,
             device_id: -1,
+            host,
         }))
     }
 
     /// Drops any earlier trace, and traces the tasks submitted from now on.
     pub fn trace_start(&self, max_events: Option<usize>) -> Result<()> {
         self.check_usable()?;
+        if self.hosts.is_some() {
+            Tracer::capacity(max_events)?;
+            // First, so that no traced task reaches a host before this does.
+            self.tell_hosts(Note::StartTrace(max_events));
+        }
         self.tracer.start(max_events)
     }
 
@@ -114,14 +138,21 @@ impl Engine {
     /// Writes what has been traced so far.
     pub fn trace_write(&self, format: TraceFormat, path: &Path) -> Result<()> {
         self.check_usable()?;
-        let (names, workers) = self.trace_legend();
-        self.tracer.write(format, path, &names, &workers)
+        self.trace_so_far()?.write(format, path)
     }
 
-    /// The names of the callables, and all the workers.
-    pub(super) fn trace_legend(&self) -> (Vec<String>, Vec<Place>) {
-        let threads = (0..self.threads.len() as u32).map(|index| self.place(Kind::Thread, index));
-        let names = self.callables.iter().map(|callable| callable.name.clone());
-        (names.collect(), threads.chain(self.child_places()).collect())
+    pub(super) fn trace_so_far(&self) -> Result<Trace> {
+        let mut parts = vec![self.own_trace()?];
+        if self.hosts.as_ref().is_some_and(|hosts| hosts.is_started()) {
+            parts.extend(self.survey(Question::Trace)?.traces);
+        }
+        Ok(Trace::new(parts, self.callables.iter().map(|callable| callable.name.clone()).collect()))
+    }
+
+    /// Without what its hosts have recorded.
+    pub(crate) fn own_trace(&self) -> Result<Excerpt> {
+        let threads = if self.hosts.is_some() { 0 } else { self.threads.len() as u32 };
+        let threads = (0..threads).map(|index| self.place(Kind::Thread, index));
+        self.tracer.excerpt(self.first_host, threads.chain(self.child_places()).collect())
     }
 }

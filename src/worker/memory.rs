@@ -151,7 +151,7 @@ impl Engine {
         {
             nested.retire_bytes(table, buffer, |user| users.push(user));
         }
-        if users.is_empty() {
+        if users.is_empty() && !self.has_copies() {
             drop(root);
             self.release_buffer(buffer);
             return Ok(());

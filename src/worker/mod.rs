@@ -11,7 +11,9 @@ mod express;
 mod flow;
 mod frame;
 mod helping;
+mod hosts;
 mod inspect;
+mod lineage;
 mod memory;
 mod notices;
 mod payloads;
@@ -27,12 +29,14 @@ mod supervisor;
 mod task;
 mod timers;
 mod wait;
+mod withdraw;
 
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
 
 use crossbeam_utils::CachePadded;
@@ -42,6 +46,9 @@ pub use self::config::Config;
 pub(crate) use self::crew::hire;
 #[cfg(feature = "capi")]
 pub(crate) use self::express::Plain;
+pub(crate) use self::hosts::{Findings, Hosts, Note, Question, Then};
+pub use self::hosts::{HostInfo, Residence};
+pub(crate) use self::lineage::{Heritage, Station};
 pub use self::registry::CallableId;
 pub use self::replay::{Graph, ParamUpdate};
 pub use self::task::{Args, Task};
@@ -49,6 +56,7 @@ use crate::arena::{Arena, Staging};
 use crate::collective::Parties;
 use crate::error::error;
 use crate::graph::{Domain, Failures, Shelf, Table};
+use crate::os::Region;
 use crate::pool::Pool;
 use crate::process::{Event, Family, PostOffice};
 use crate::sched::{Entrance, Threads, Waiters};
@@ -90,6 +98,14 @@ struct Staff {
 /// method; `include/distworker/distworker.h` describes each in full.
 pub struct Engine {
     config: Config,
+    /// Where its tasks go, from level 4 on.
+    hosts: Option<Box<dyn Hosts>>,
+    /// What it has in common with the workers above and below it; 0 if there are none.
+    clan: u64,
+    /// The number of its first host, among those of the topmost worker.
+    first_host: u32,
+    /// What its tasks are given to name it by.
+    handle: OnceLock<ManuallyDrop<Worker>>,
     cpus: usize,
     /// The numbers of chips and of sub workers that are processes.
     children: [usize; 2],
@@ -142,24 +158,28 @@ pub struct Engine {
 }
 
 impl Worker {
-    /// Makes a worker and reserves its memory. It starts nothing.
-    pub fn new(config: Config) -> Result<Self> {
-        config.check()?;
+    /// Makes a worker from a checked `config`, for its `station` among others.
+    pub(crate) fn at(station: Station, config: Config) -> Result<Self> {
         os::watch_forks()?;
+        let Station { hosts, clan, first_host, arena, staging, is_topmost } = station;
         let cpus = os::cpus();
-        let children = [
-            if config.level == 2 { 0 } else { config.device_ids.len() },
-            config.num_sub_workers as usize,
-        ];
+        let children = match config.level {
+            2 => [0, config.num_sub_workers as usize],
+            3 => [config.device_ids.len(), config.num_sub_workers as usize],
+            _ => [0, 0],
+        };
         let num_children = children[0] + children[1];
         let default_bytes = std::cell::LazyCell::new(os::default_region_bytes);
-        let arena = Arena::new(config.arena_bytes.unwrap_or_else(|| *default_bytes))?;
-        let staging_bytes = if num_children == 0 {
-            1
-        } else {
-            config.staging_bytes.unwrap_or_else(|| *default_bytes)
+        let arena_bytes = config.arena_bytes.unwrap_or_else(|| *default_bytes);
+        let region = arena.map_or_else(|| Region::new("arena", arena_bytes), Ok)?;
+        let arena = Arena::new(region, arena_bytes, is_topmost);
+        let staging = match staging {
+            Some(region) => region,
+            None if num_children == 0 => Region::new("staging", 1)?,
+            None => Region::new("staging", config.staging_bytes.unwrap_or_else(|| *default_bytes))?,
         };
-        let staging = Staging::new(staging_bytes, arena.region(), children)?;
+        let on_hosts = hosts.as_ref().map_or(0, |hosts| hosts.staged_at_once());
+        let staging = Staging::new(staging, arena.region(), [children[0], children[1], on_hosts]);
         let post = PostOffice::new(num_children)?;
         if config.spawn && num_children != 0 {
             // Here, since a region cannot be given its file later, however often `init` is tried.
@@ -170,15 +190,18 @@ impl Worker {
             }
         }
         let bell = post.clone();
-        let num_threads = config
-            .num_threads
-            .map_or(cpus.min(crate::limits::MAX_WORKERS as usize), |count| count as usize);
+        // The threads of a worker with hosts run only the orchestrations that it is sent.
+        let num_threads = if is_topmost && hosts.is_some() { 1 } else { config.threads() };
         let (threads, entrance) =
             Threads::new(num_threads, cpus, Box::new(move || bell.bell().ring()));
         let tracer = Arc::<Tracer>::default();
         let trace_prefix = (!config.is_internal).then(|| tracer.start_from_environment()).flatten();
         Ok(Self(Arc::new_cyclic(|this| Engine {
             config,
+            hosts,
+            clan,
+            first_host,
+            handle: OnceLock::new(),
             cpus,
             children,
             patience: Patience::for_load(num_children, cpus),
@@ -224,24 +247,26 @@ impl Worker {
 
     /// A reference that stays valid after the worker is dropped; its calls then give errors.
     pub fn share(&self) -> Arc<Engine> {
-        self.0.clone()
+        self.this.upgrade().expect("it has an owner")
     }
 }
 
 impl Deref for Worker {
     type Target = Engine;
 
+    /// Inside a task on one of its hosts, a worker stands for the one that runs the task.
+    #[inline(always)]
     fn deref(&self) -> &Engine {
-        &self.0
+        if self.0.hosts.is_none() { &self.0 } else { self.0.acting() }
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         match self.may_close() {
-            true => self.close(),
+            true => self.0.close(),
             // The memory and descriptors are still in use, by a task or by the original process.
-            false => std::mem::forget(self.share()),
+            false => std::mem::forget(self.0.clone()),
         }
     }
 }

@@ -206,7 +206,7 @@ impl Engine {
         if is_chip && self.is(Stage::Created) {
             self.init().inspect_err(|_| mailbox.refuse())?;
         }
-        let place = Place { worker_type: WorkerType::Sub, index: 0, device_id: -1 };
+        let place = Place { worker_type: WorkerType::Sub, index: 0, device_id: -1, host: 0 };
         mailbox.serve(|payload| {
             let outcome = if is_chip {
                 // SAFETY: by the contract.

@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_void};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::{Engine, Stage};
 use crate::Result;
@@ -27,6 +27,8 @@ pub(super) struct Callable {
     pub(super) is_inherited: AtomicBool,
     /// Whether its thread runs no pinned task while it is blocked in a wait for its nested ones.
     pub(super) keeps_thread: bool,
+    /// What the hosts call it: its own id, unless it is a late name for an earlier one.
+    pub(super) known_as: AtomicU32,
     /// What `function.user` points to, for a closure.
     _owner: Option<Arc<dyn Send + Sync>>,
 }
@@ -45,6 +47,7 @@ impl Callable {
             is_inherited: AtomicBool::new(true),
             // It has the chip to itself, and its kernels are not pinned.
             keeps_thread: builtin == Builtin::Job,
+            known_as: AtomicU32::new(0),
             _owner: Some(closure),
         }
     }
@@ -83,7 +86,7 @@ impl Engine {
         self.add_callable(&name.to_string_lossy(), symbol.load()?, Some(symbol), None)
     }
 
-    fn add_callable(
+    pub(super) fn add_callable(
         &self,
         name: &str,
         function: Function,
@@ -105,6 +108,7 @@ impl Engine {
                 symbol,
                 is_inherited: AtomicBool::new(false),
                 keeps_thread: false,
+                known_as: AtomicU32::new(index as u32),
                 _owner,
             }
         })?;
@@ -121,6 +125,7 @@ impl Engine {
             inherited.position(|old| key(old) == key(new) && old.is_inherited.load(Relaxed));
         if let Some(first) = first.filter(|_| self.is(Stage::Running)) {
             self.pools.iter().for_each(|pool| pool.alias(id.0 as u32, first as u32));
+            new.known_as.store(first as u32, Relaxed);
             new.is_inherited.store(true, Relaxed);
         }
         Ok(())

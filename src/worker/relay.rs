@@ -69,7 +69,7 @@ impl Executor {
         #[repr(align(16))]
         struct Params([u64; PAYLOAD_WORDS]);
         let params = Params(pod_read_unaligned(cast_slice(&words[1..])));
-        let place = Place { worker_type, index: call.worker_index, device_id: -1 };
+        let place = Place { worker_type, index: call.worker_index, device_id: -1, host: call.host };
         let outcome = match executors[call.worker_index as usize] {
             // SAFETY: the words are a payload's, for whose `args` its submitter vouched.
             Self::Mailbox(mailbox) => unsafe {

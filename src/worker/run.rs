@@ -280,7 +280,7 @@ impl Engine {
             Kind::LocalChip => self.config.device_ids.first().copied().unwrap_or(0),
             _ => -1,
         };
-        Place { worker_type: kind.worker_type(), index, device_id }
+        Place { worker_type: kind.worker_type(), index, device_id, host: self.first_host }
     }
 
     /// Follows a function that has failed, nested tasks or left a scope open.

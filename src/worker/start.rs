@@ -24,7 +24,7 @@ pub(super) type FailureHook = dyn Fn(TaskId, &Error, &[u8]) + Send + Sync;
 /// What may be set between `new` and `init`.
 #[derive(Clone, Default)]
 pub(super) struct Setup {
-    fork_hooks: ForkHooks,
+    pub(super) fork_hooks: ForkHooks,
     start_hook: Option<CallableId>,
     pub(super) stop_hook: Option<CallableId>,
     affinities: Vec<(WorkerType, u32, Vec<u32>)>,
@@ -80,11 +80,10 @@ impl Engine {
     pub fn set_affinity(&self, worker_type: WorkerType, index: u32, cpus: &[u32]) -> Result<()> {
         let (worker_type, count) = match worker_type {
             WorkerType::Chip if self.config.level == 2 => (WorkerType::Thread, 1),
-            WorkerType::Thread => (worker_type, self.threads.len()),
-            _ => (
-                worker_type,
-                self.child_places().filter(|place| place.worker_type == worker_type).count(),
-            ),
+            WorkerType::Thread => (worker_type, self.config.threads()),
+            WorkerType::Chip => (worker_type, self.config.device_ids.len()),
+            WorkerType::Sub => (worker_type, self.config.num_sub_workers as usize),
+            WorkerType::Dist => (worker_type, 0),
         };
         ensure!(
             (index as usize) < count,
@@ -113,6 +112,11 @@ impl Engine {
             ),
             Err(_) => self.dismiss_staff(Stage::Created, 0),
         }
+        if self.config.exit_when_served
+            && started.as_ref().is_err_and(|end| end.kind() == ErrorKind::Served)
+        {
+            std::process::exit(0);
+        }
         started
     }
 
@@ -121,6 +125,9 @@ impl Engine {
         let chip = has_chips.then(|| self.config.chip_platform().recipe()).transpose()?;
         if self.children != [0, 0] {
             self.start_children(setup, chip)?;
+        }
+        if let Some(hosts) = &self.hosts {
+            hosts.start(&self.share(), self.bequeath())?;
         }
         self.start_relays()?;
         // While the children start.
@@ -201,7 +208,7 @@ impl Engine {
             start_hook: setup.start_hook.map(|hook| hook.0 as u32),
             stop_hook: setup.stop_hook.map(|hook| hook.0 as u32),
             post: &self.post,
-            arena: self.arena.region(),
+            arena: &self.arena.region().whole(),
             staging: self.staging.region(),
             patience: self.patience,
             check_writes: config.check_writes || asked,

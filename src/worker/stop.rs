@@ -49,6 +49,12 @@ impl Engine {
             // Long enough for killed children to die, however short the grace.
             self.outwait(grace.max(100 * GLANCE), cancel);
         }
+        if self.was_started()
+            && let Err(error) =
+                self.settle(clock::now().saturating_add(clock::nanos(self.config.host_timeout)))
+        {
+            log::warn!("results are lost: {error}");
+        }
         let stop_hook = self
             .setup
             .lock()
@@ -65,14 +71,18 @@ impl Engine {
                 dump.trim_end()
             );
         }
-        if let Some(prefix) = &self.trace_prefix {
-            let (names, workers) = self.trace_legend();
-            self.tracer
-                .write_all(prefix, &names, &workers)
-                .unwrap_or_else(|error| log::error!("{error}"));
+        // The other ranks of a job would overwrite the files of the first.
+        if let Some(prefix) = self.trace_prefix.as_ref().filter(|_| self.was_started()) {
+            let written = self.trace_so_far().and_then(|trace| trace.write_all(prefix));
+            written.unwrap_or_else(|error| log::error!("{error}"));
         }
         self.dismiss_staff(Stage::Closed, clock::now().saturating_add(grace));
         log::info!("stopped");
+    }
+
+    /// False for a worker with hosts that has none running.
+    fn was_started(&self) -> bool {
+        self.hosts.as_ref().is_none_or(|hosts| hosts.is_started())
     }
 
     /// Waits up to `limit` for every task to end, for as long as it is `worthwhile`.
@@ -112,6 +122,7 @@ impl Engine {
             log::warn!("the chip did not release its device: {error}");
         }
         self.payloads.relays.stop();
+        self.hosts.iter().for_each(|hosts| hosts.stop());
         let staff = std::mem::take(&mut *self.staff.lock());
         let is_quiet = self.is_quiet();
         // Threads that are left running keep their indices, so the worker cannot start again.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::flow::Flow;
 use super::frame::{Context, Running};
 use super::task::{Args, Blueprint, Task};
-use super::{Engine, Root};
+use super::{Engine, Note, Root};
 use crate::Result;
 use crate::chip::Builtin;
 use crate::error::{ensure, error};
@@ -156,7 +156,7 @@ impl Engine {
     /// Refuses a task while too much waits for the caller's attention.
     #[inline]
     pub(super) fn check_backlogs(&self, task: &Task<'_>) -> Result<()> {
-        if self.failures.len() >= MAX_UNREPORTED_FAILURES {
+        if self.failures.len() >= MAX_UNREPORTED_FAILURES && !task.is_relayed {
             return Err(error!(
                 TaskFailed,
                 "too many failed and cancelled tasks await a drain; the limit is {MAX_UNREPORTED_FAILURES}"
@@ -277,9 +277,15 @@ impl Engine {
             };
         }
         let count = domain.predecessors().len();
-        let may_go_early = spec.kind.pool().is_some()
-            && (1..=MOST_AHEAD).contains(&count)
-            && domain.predecessors().all(|id| table.whereabouts(id).is_some());
+        let may_go_early = (1..=MOST_AHEAD).contains(&count)
+            && match spec.kind {
+                Kind::Chip | Kind::Sub => {
+                    domain.predecessors().all(|id| table.whereabouts(id).is_some())
+                }
+                // A host finds the edges again from the bytes, so it would not know of others.
+                Kind::Hosted => task.after.is_empty(),
+                _ => false,
+            };
         if !may_go_early {
             return (id, Inserted::Held(hold));
         }
@@ -295,6 +301,10 @@ impl Engine {
             Inserted::Queued => return self.threads.seating.notify(),
             Inserted::Waiting => return,
             Inserted::Held(hold) => Some(hold),
+            Inserted::Behind(hold, ahead, count) if hold.kind() == Kind::Hosted => {
+                self.tell_hosts(Note::Coming(hold.id(), ahead[..count].into()));
+                Some(hold)
+            }
             Inserted::Behind(hold, ahead, count) => {
                 self.pools[hold.kind() as usize].post_behind(&self.table, hold, &ahead[..count])
             }

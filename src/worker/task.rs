@@ -76,6 +76,10 @@ pub struct Task<'a> {
     pub notify: bool,
     /// Runs when it has ended.
     pub on_complete: Option<OnComplete>,
+    /// The host that it must run on, counted from the worker's first.
+    pub host: Option<u32>,
+    /// See `Options::is_relayed`.
+    pub(crate) is_relayed: bool,
 }
 
 impl Default for Task<'_> {
@@ -94,6 +98,8 @@ impl Default for Task<'_> {
             max_retries: 0,
             notify: false,
             on_complete: None,
+            host: None,
+            is_relayed: false,
         }
     }
 }
@@ -133,6 +139,20 @@ impl Task<'_> {
     #[inline]
     fn timeout(&self) -> u64 {
         self.timeout.map_or(0, |timeout| clock::nanos(timeout).max(1))
+    }
+
+    #[inline]
+    pub(super) fn options(&self) -> Options {
+        Options {
+            pin: self.worker_index,
+            priority: self.priority,
+            group_size: self.group_size.max(1),
+            max_retries: self.max_retries,
+            timeout: self.timeout(),
+            split_args: self.split_args,
+            notify: self.notify,
+            ..Options::NONE
+        }
     }
 }
 
@@ -183,8 +203,8 @@ impl Engine {
                     matches!(task.args, Args::Mutable(_)),
                     "asks for a new buffer but cannot be written to"
                 );
-            } else if arg.is_data() && !self.arena.contains(start) {
-                let arena = self.arena.region().addresses();
+            } else if arg.is_data() && !self.arena.is_shared(start) {
+                let arena = self.arena.region().surroundings();
                 require!(
                     start >= arena.end || end <= Some(arena.start),
                     "starts outside the arena and reaches into it"
@@ -201,7 +221,12 @@ impl Engine {
         Ok(Blueprint::new(
             kind,
             NO_CALLABLE,
-            Options { timeout: task.timeout(), notify: task.notify, ..Options::NONE },
+            Options {
+                timeout: task.timeout(),
+                notify: task.notify,
+                is_relayed: task.is_relayed,
+                ..Options::NONE
+            },
         ))
     }
 
@@ -215,31 +240,29 @@ impl Engine {
     pub(super) fn plan_call(&self, callable: &Callable, task: &Task<'_>) -> Result<Blueprint> {
         let is_foreign = self.check_node(task)?;
         let (kind, workers) = match task.worker_type {
+            WorkerType::Dist if task.is_relayed => (Kind::Orchestration, self.threads.len()),
+            _ if self.hosts.is_some() => return self.plan_hosted(callable, task, is_foreign),
             WorkerType::Thread => (Kind::Thread, self.threads.len()),
             WorkerType::Sub => (Kind::Sub, self.children[Kind::Sub as usize]),
             WorkerType::Chip if self.config.level == 2 => (Kind::LocalChip, 1),
             WorkerType::Chip => (Kind::Chip, self.children[Kind::Chip as usize]),
             WorkerType::Dist => {
                 return Err(error!(
-                    Unsupported,
-                    "DIST_WORKER_DIST tasks need level 4 or above, which is not supported yet"
+                    InvalidArgument,
+                    "a DIST_WORKER_DIST task needs a worker of level 4 or above, not {}",
+                    self.config.level
                 ));
             }
         };
-        let options = Options {
-            pin: if kind == Kind::LocalChip {
-                task.worker_index.or(Some(0))
-            } else {
-                task.worker_index
-            },
-            priority: task.priority,
-            group_size: task.group_size.max(1),
-            max_retries: task.max_retries,
-            timeout: task.timeout(),
-            split_args: task.split_args,
-            notify: task.notify,
-        };
+        if let Some(host @ 1..) = task.host {
+            return Err(error!(InvalidArgument, "`host` is {host}, but the worker has one host"));
+        }
+        let mut options = task.options();
+        if kind == Kind::LocalChip {
+            options.pin.get_or_insert(0);
+        }
         let mut blueprint = Blueprint::new(kind, task.callable.0 as u32, options);
+        blueprint.spec.traits |= if kind == Kind::Orchestration { Spec::OPTIONS } else { 0 };
         if blueprint.spec.has(Spec::OPTIONS) || workers == 0 {
             check_options(task, &options, workers)?;
             if kind == Kind::Thread && options.group_size > 1 && options.pin.is_some() {
@@ -265,6 +288,10 @@ impl Engine {
                 InvalidArgument,
                 "callable {name:?} cannot run in a spawned child: no shared library exports its function"
             ),
+            false if self.hosts.is_some() => error!(
+                InvalidArgument,
+                "callable {name:?} was registered after init, so the hosts do not have it"
+            ),
             false => error!(
                 InvalidArgument,
                 "callable {name:?} was registered after init, so it can serve thread tasks only"
@@ -273,7 +300,7 @@ impl Engine {
     }
 }
 
-fn check_options(task: &Task<'_>, options: &Options, workers: usize) -> Result<()> {
+pub(super) fn check_options(task: &Task<'_>, options: &Options, workers: usize) -> Result<()> {
     let (kind, size) = (task.worker_type, options.group_size as usize);
     let setting = match kind {
         WorkerType::Chip => "num_devices",

@@ -15,7 +15,7 @@ use crate::sync::MutexGuard;
 /// How long a submitter at a full window waits for much room before it settles for any.
 const PATIENCE_FOR_ROOM: u64 = 5 * MS;
 
-fn deadline(timeout: Option<Duration>) -> u64 {
+pub(super) fn deadline(timeout: Option<Duration>) -> u64 {
     timeout
         .map_or(NEVER, |timeout| clock::now().saturating_add(clock::nanos(timeout)).min(NEVER - 1))
 }
@@ -129,8 +129,10 @@ impl Engine {
         let (context, drains) = (self.context(), self.failures.drains());
         // A callback may ask about its own task, which ends only after it.
         let is_known = matches!(context, Context::Callback(_)) && self.is_known(id);
+        let deadline = deadline(timeout);
         if is_known
-            || self.block(context, &mut One(self, id), deadline(timeout), timeout.is_none())?
+            || self.block(context, &mut One(self, id), deadline, timeout.is_none())?
+                && self.settle(deadline)?
         {
             return self.outcome(id, drains);
         }
@@ -151,6 +153,7 @@ impl Engine {
             self.collect(None, Visitor::Waiter);
         }
         if self.is_known(id) {
+            self.settle(NEVER)?;
             self.outcome(id, drains)
         } else {
             Err(error!(NotReady, "task {id} has not ended"))
@@ -185,7 +188,10 @@ impl Engine {
         );
         let mut all = All::until(self, mark.wrapping_sub(1));
         *mark = all.seq + 1;
-        if !self.block(self.context(), &mut all, deadline(timeout), timeout.is_none())? {
+        let deadline = deadline(timeout);
+        if !self.block(self.context(), &mut all, deadline, timeout.is_none())?
+            || !self.settle(deadline)?
+        {
             let ms = timeout.unwrap_or_default().as_millis();
             return Err(error!(NotReady, "tasks were still unfinished after {ms} ms"));
         }

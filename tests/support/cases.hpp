@@ -12,7 +12,8 @@
 
 namespace test {
 
-constexpr DistWorkerType THREAD = DIST_WORKER_THREAD, SUB = DIST_WORKER_SUB, CHIP = DIST_WORKER_CHIP;
+constexpr DistWorkerType THREAD = DIST_WORKER_THREAD, SUB = DIST_WORKER_SUB, CHIP = DIST_WORKER_CHIP,
+                         DIST = DIST_WORKER_DIST;
 
 struct Case {
     static inline Case *first = nullptr;
@@ -26,6 +27,9 @@ struct Case {
         first = this;
     }
 };
+
+/// The name of the running case.
+inline const char *name;
 
 /// Printed with any failure: the seed of a property test, for one.
 inline char context[256];
@@ -76,6 +80,11 @@ __attribute__((noinline)) inline void check_contains(const char *text, const cha
 #define CHILD_CASE(name) TEST_BODY_(name); TEST_ENTRY_(name, ".sub", SUB) TEST_ENTRY_(name, ".chip", CHIP) TEST_BODY_(name)
 /// Three cases, in which `type` is THREAD, SUB and CHIP.
 #define TYPED_CASE(name) TEST_BODY_(name); TEST_ENTRY_(name, ".thread", THREAD) CHILD_CASE(name)
+/// Two cases, in which the hosts are processes of this machine and `are_ranks`.
+#define HOSTS_CASE(name)                                                                       \
+    static void hosts_##name(bool are_ranks);                                                  \
+    TEST_BODY_(name) { hosts_##name(type == ::test::DIST); }                                   \
+    TEST_ENTRY_(name, ".local", THREAD) TEST_ENTRY_(name, ".ranks", DIST) static void hosts_##name(bool are_ranks)
 
 #define FAIL(...) ::test::fail(__FILE__, __LINE__, __VA_ARGS__)
 #define CHECK(...) ((__VA_ARGS__) ? (void)0 : FAIL("%s", #__VA_ARGS__))

@@ -54,6 +54,7 @@ inline bool is_alive(int pid) {
 /// Linux ignores RLIMIT_LOCKS, but hands it down through fork and exec. So a value of our own
 /// marks every descendant, even an orphan in another session, and changes nothing for the library.
 inline void mark_descendants() {
+    if (std::getenv("DISTWORKER_TEST_BOARD")) return;  // a rank keeps the mark of its launcher
     rlimit limit;
     CHECK_EQ(getrlimit(RLIMIT_LOCKS, &limit), 0);
     limit.rlim_cur = rlim_t(now_ms()) << 22 | rlim_t(getpid());

@@ -26,6 +26,7 @@ int main(int argc, char **argv) {
             // Cases crash children on purpose, and a core file would hold the whole arena.
             const rlimit no_core = {0, 0};
             setrlimit(RLIMIT_CORE, &no_core);
+            test::name = argv[1];
             test::mark_descendants();
             const test::Footprint before;
             entry->body(entry->type);

@@ -79,6 +79,11 @@ struct Recipe {
     bool children = true, failures = false, crashes = false, launches = false;
     /// Children are killed from outside while it runs.
     bool kills = false;
+    /// From 4 on, the program runs on this many hosts: ranks if there is a `board`, which gives
+    /// zeroed memory that they all share.
+    int32_t level = 3;
+    uint32_t hosts = 1;
+    void *(*board)(size_t bytes) = nullptr;
 };
 
 struct Program {
@@ -91,7 +96,7 @@ struct Program {
     std::vector<Step> steps;
 
     uint32_t workers(DistWorkerType type) const { return type == THREAD ? threads : type == SUB ? subs : chips; }
-    bool is_child(DistWorkerType type) const { return level == 3 && type != THREAD; }
+    bool is_child(DistWorkerType type) const { return level >= 3 && type != THREAD; }
 };
 
 class Generator {
@@ -128,10 +133,11 @@ class Generator {
         program.threads = random.between(1, 4);
         program.window = windows[random.below(7)];
         program.helping = random.percent(75);
+        program.level = program.recipe.level;
         if (program.recipe.children) {
             program.subs = random.below(4);
             program.chips = random.between(program.subs ? 0 : 1, 2);
-        } else if (random.percent(40)) {
+        } else if (program.level == 3 && random.percent(40)) {
             program.level = 2;
             program.chips = 1;
         }

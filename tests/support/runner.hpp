@@ -18,14 +18,17 @@ class Runner {
 
     Runner(uint64_t seed, const Recipe &recipe)
         : program(describe(seed, Generator::make(seed, recipe))), random{seed}, worker(config(program), UNSTARTED),
-          records(worker.alloc<Record>(program.ops.size() + 1)), victims(worker.alloc<std::atomic<int>>(2 * MOST_CHILDREN)),
+          records(share<Record>(program.ops.size() + 1)), victims(share<std::atomic<int>>(2 * MOST_CHILDREN)),
           model(program, records), ids(program.ops.size()), graphs(program.ops.size()), address(program.buffers.size()),
           last_writer(program.buffers.size()), heap(program.buffers.size()) {
         callable = worker.add("op", [](Call call) { return static_cast<Runner *>(call->user)->execute(call); }, this);
-        worker.init();
+        DistStatus status = dist_worker_init(worker);
+        has_served = status == DIST_SERVED;
+        if (!has_served) CHECK_OK(status);
     }
 
     void run() {
+        if (has_served) return;
         uint64_t arena_before = worker.counters().arena_in_use;
         for (uint32_t i = 0; i < program.buffers.size(); i++) {
             if (program.buffers[i].origin == Buffer::Heap) heap[i].resize(program.buffers[i].bytes);
@@ -86,6 +89,7 @@ class Runner {
     std::atomic<int> *victims;
     Model model;
     int32_t callable;
+    bool has_served;
     std::vector<DistTaskId> ids;
     std::vector<DistGraph *> graphs;
     /// Null for a buffer that is not live.
@@ -109,7 +113,15 @@ class Runner {
         config.level = program.level;
         config.window = program.window;
         config.flags = program.helping ? 0 : DIST_CONFIG_NO_HELPING;
+        if (program.level < 4) return config;
+        config.num_hosts = program.recipe.board ? 0 : program.recipe.hosts;
+        // Room for a few tasks, so that some programs evict all the time.
+        config.copy_bytes = program.ops.size() % 2 ? 4 << 16 : 0;
         return config;
+    }
+
+    template <class T> T *share(size_t count) {
+        return program.recipe.board ? static_cast<T *>(program.recipe.board(sizeof(T) * count)) : worker.alloc<T>(count);
     }
 
     bool may_fail() const { return program.recipe.failures || program.recipe.kills; }
@@ -125,8 +137,14 @@ class Runner {
         return task;
     }
 
+    /// On hosts, some tasks name theirs, and some thread tasks become orchestrations.
     Task build(uint32_t index, uint32_t base = 0) const {
-        return build(index, base, [&](const Use &use) { return use.creates ? nullptr : address[use.buffer] + use.offset; });
+        const Op &op = program.ops[index];
+        Task task = build(index, base, [&](const Use &use) { return use.creates ? nullptr : address[use.buffer] + use.offset; });
+        if (program.level < 4 || op.kind != Op::Plain) return task;
+        if (scramble(op.salt) % 3 == 0) task.on(scramble(op.salt + 1) % program.recipe.hosts);
+        if (op.type == THREAD && op.members == 1 && op.pin < 0 && (op.inner || op.salt % 4 == 0) && op.salt % 3) task.raw.worker_type = DIST;
+        return task;
     }
 
     int32_t execute(Call call) const {
@@ -135,7 +153,7 @@ class Runner {
         const Op &op = program.ops[index];
         Record &record = records[index];
         uint32_t earlier_runs = record.runs++;
-        CHECK_EQ(call->worker_type, op.type);
+        CHECK_EQ(call->worker_type == DIST ? THREAD : call->worker_type, op.type);
         CHECK_EQ(call->group_size, op.members);
         if (op.pin >= 0) CHECK_EQ(call->worker_index, op.pin + call->rank);
         if (program.is_child(op.type)) victims[op.type * MOST_CHILDREN + call->worker_index] = getpid();

@@ -98,6 +98,7 @@ class Task {
     template <class T> Task &params(const T &value) { return params(&value, sizeof value); }
     Task &after(DistTaskId task);
     Task &pin(uint32_t index) { return raw.flags |= DIST_TASK_PINNED, raw.worker_index = index, *this; }
+    Task &on(uint32_t host) { return raw.flags |= DIST_TASK_ON_HOST, raw.host = host, *this; }
     Task &group(uint32_t size) { return raw.group_size = size, *this; }
     Task &split() { return raw.flags |= DIST_TASK_SPLIT_ARGS, *this; }
     Task &notify() { return raw.flags |= DIST_TASK_NOTIFY, *this; }

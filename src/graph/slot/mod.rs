@@ -501,6 +501,15 @@ impl Guard<'_> {
         Some(Hold(parent.into()))
     }
 
+    /// A hold on the node.
+    ///
+    /// # Safety
+    /// It has an edge from a node that the caller keeps from ending.
+    pub(crate) unsafe fn hold_successor(&self) -> Hold {
+        self.node.0.holds.fetch_add(1, Relaxed);
+        Hold((&self.node.0).into())
+    }
+
     pub(crate) fn fault(&self) -> Option<&Fault> {
         self.fault.as_ref()
     }

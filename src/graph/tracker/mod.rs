@@ -24,6 +24,8 @@ pub(crate) use footprint::Footprint;
 use ghosts::Ghosts;
 use pieces::Pieces;
 use shapes::{ShapeId, Shapes};
+pub(crate) use spans::Spans;
+pub(crate) use strided::Strided;
 
 /// The least and the most load, in units of about 100 bytes, that is kept in case its shapes come
 /// again. A buffer takes a shape and a piece. The least stays in the cache, which suits a stream of

@@ -7,9 +7,7 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::history::History;
-use super::spans::Spans;
-use super::strided::Strided;
-use super::{Depend, Progress, TaskRef};
+use super::{Depend, Progress, Spans, Strided, TaskRef};
 use crate::graph::tile::{Side, Tile};
 
 /// The index of a piece's slot.

@@ -25,7 +25,7 @@ struct Cursor {
 }
 
 #[derive(Default)]
-pub(super) struct Spans {
+pub(crate) struct Spans {
     /// None is empty.
     leaves: Vec<Vec<Span>>,
     /// The end of the last span of each leaf.

@@ -93,7 +93,7 @@ impl Class {
 }
 
 #[derive(Default)]
-pub(super) struct Strided {
+pub(crate) struct Strided {
     classes: Vec<Class>,
     by_key: HashMap<ClassKey, usize, FxBuildHasher>,
     /// [`Class::cell`] and the class, so that many matrices of different widths stay cheap.

@@ -78,6 +78,9 @@ typedef struct DistChipProcess DistChipProcess;
 /** The most threads, the most sub workers and the most chips of one worker. */
 #define DIST_MAX_WORKERS 1024
 
+/** The most hosts of a worker of level 4 or above. It has at most `DIST_MAX_WORKERS` children. */
+#define DIST_MAX_HOSTS 65535
+
 /** The most thread tasks that are blocked in a wait at once. */
 #define DIST_MAX_BLOCKED_TASKS 4096
 
@@ -191,6 +194,8 @@ typedef enum DistStatus {
   DIST_INTERNAL_ERROR = 10,
   /** A device has refused a call or reported a failure. `dist_device_last_fault` decodes it. */
   DIST_DEVICE_ERROR = 11,
+  /** No failure: `dist_worker_init` has served rank 0 until that was done. Destroy the worker. */
+  DIST_SERVED = 12,
 } DistStatus;
 
 /** How a task uses an argument. */
@@ -258,6 +263,10 @@ typedef enum DistConfigFlags {
    * written. Slow: for debugging. `DISTWORKER_CHECK_WRITES=1` in the environment does the same.
    */
   DIST_CONFIG_CHECK_WRITES = 4,
+  /** The hosts are the ranks of `mpi_comm`, however this process was started. */
+  DIST_CONFIG_MPI = 8,
+  /** In place of returning `DIST_SERVED`, `dist_worker_init` calls `exit(0)`. */
+  DIST_CONFIG_EXIT_WHEN_SERVED = 16,
 } DistConfigFlags;
 
 /** A buffer inside a core. */
@@ -310,6 +319,16 @@ typedef enum DistLogLevel {
   /** Also each failed task. */
   DIST_LOG_DEBUG = 4,
 } DistLogLevel;
+
+/** What the caller does with a buffer between tasks. */
+typedef enum DistResidence {
+  /** It may read and write it. A wait brings it home, and drops the copies on other hosts. */
+  DIST_RESIDENCE_HOME = 0,
+  /** It only reads it. A wait brings it home, and the copies stay. */
+  DIST_RESIDENCE_CONSTANT = 1,
+  /** It leaves it to the tasks. A wait moves nothing. */
+  DIST_RESIDENCE_RESIDENT = 2,
+} DistResidence;
 
 /** What a floating-point overflow gives. */
 typedef enum DistSaturation {
@@ -366,6 +385,8 @@ typedef enum DistTaskFlags {
   DIST_TASK_SPLIT_ARGS = 2,
   /** When the task has ended, it is reported to `dist_worker_completions`. */
   DIST_TASK_NOTIFY = 4,
+  /** The task runs on host `host`; a `DIST_WORKER_DIST` task, in the child worker that has it. */
+  DIST_TASK_ON_HOST = 8,
 } DistTaskFlags;
 
 /** The forms in which a trace is written. */
@@ -384,7 +405,10 @@ typedef enum DistWorkerType {
   DIST_WORKER_CHIP = 0,
   /** In a sub-worker process. */
   DIST_WORKER_SUB = 1,
-  /** In a worker of the level below, at levels 4 to 6. Not supported yet. */
+  /**
+   * On a thread of a worker of the level below, at levels 4 to 6. The function submits to that
+   * worker, which `dist_call_worker` gives, and the task ends when those tasks have.
+   */
   DIST_WORKER_DIST = 2,
   /** On a thread of this process. */
   DIST_WORKER_THREAD = 3,
@@ -414,7 +438,10 @@ typedef struct DistPtoFiles {
 typedef struct DistWorkerConfig {
   /** `sizeof(DistWorkerConfig)`. */
   size_t size;
-  /** 2: this process is one chip. 3, the default: one host, with a process per chip. */
+  /**
+   * 2: this process is one chip. 3, the default: one host, with a process per chip. 4 to 6: many
+   * hosts, to each of which the settings of level 3 apply.
+   */
   int32_t level;
   /**
    * The most thread tasks that run at once, a helping caller's included. Default: the CPUs
@@ -480,6 +507,27 @@ typedef struct DistWorkerConfig {
   const char *pto_root;
   /** A PTO host runtime to use in place of the platform's. */
   const struct DistPtoFiles *pto_files;
+  /**
+   * From level 4 on, this many hosts are processes on this machine. Default: the hosts are the
+   * ranks of MPI if `mpirun` or `srun` has started this process, and otherwise there is one.
+   */
+  uint32_t num_hosts;
+  /** At levels 5 and 6, the hosts of each level 4 worker. Default: a balanced tree. */
+  uint32_t pod_size;
+  /** At level 6, the pods of each level 5 worker. Default: a balanced tree. */
+  uint32_t supernode_size;
+  /**
+   * With `DIST_CONFIG_MPI`, what `MPI_Comm_c2f` gives for an intracommunicator; 0 is the world.
+   * `dist_worker_init` duplicates it.
+   */
+  int32_t mpi_comm;
+  /** How long a rank may be silent before the job is given up. Default: 30000. */
+  uint64_t host_timeout_ms;
+  /**
+   * The most memory that a rank gives to copies of the caller's buffers, in blocks of 64 KiB.
+   * Default: half of its machine's.
+   */
+  size_t copy_bytes;
 } DistWorkerConfig;
 
 /**
@@ -536,6 +584,8 @@ typedef struct DistCall {
    * that no other running task has (it may change across a wait), or the index it is pinned to.
    */
   uint32_t worker_index;
+  /** Which host runs the task, among all those of the topmost worker; 0 below level 4. */
+  uint32_t host;
   /** The engine's own. */
   const void *internal;
 } DistCall;
@@ -619,6 +669,11 @@ typedef struct DistTask {
   DistCompletionFn on_complete;
   /** Passed to `on_complete`. */
   void *on_complete_user;
+  /**
+   * With `DIST_TASK_ON_HOST`, the host to run on, counted from the worker's first. A task that
+   * is only `DIST_TASK_PINNED` runs on the first.
+   */
+  uint64_t host;
 } DistTask;
 
 /** The end of a task that had `DIST_TASK_NOTIFY`. */
@@ -645,6 +700,28 @@ typedef struct DistParamUpdate {
   /** The length of `data`. */
   size_t bytes;
 } DistParamUpdate;
+
+/** What one host has done. */
+typedef struct DistHostInfo {
+  /** `sizeof(DistHostInfo)`, set by the caller. */
+  size_t size;
+  /** The name of its machine. Empty while the host is being replaced. */
+  char name[68];
+  /** Its process there. */
+  int32_t pid;
+  /** The tasks that have run on it, but for those nested in a task that ran there. */
+  uint64_t tasks;
+  /** Its workers that are running a task now. */
+  uint64_t running;
+  /** Processes started in the place of others. */
+  uint64_t respawned;
+  /** The bytes of buffers that it has sent to other hosts. */
+  uint64_t bytes_sent;
+  /** Those that it has received. */
+  uint64_t bytes_received;
+  /** The memory that it gives to copies now. */
+  uint64_t copy_bytes;
+} DistHostInfo;
 
 /** What a worker has done. While tasks run, the fields are not all from the same instant. */
 typedef struct DistCounters {
@@ -1137,10 +1214,14 @@ enum DistStatus dist_worker_set_affinity(DistWorker *worker,
  * Starts the children and the threads, and returns when all are ready. After a failure none of
  * them is left, and the call may be made again.
  *
+ * If the hosts are MPI ranks, every rank calls it, with the same callables. On rank 0 it returns as
+ * usual. On the others it serves until rank 0 destroys its worker, and then gives `DIST_SERVED`.
+ *
  * Errors: `DIST_WORKER_DIED` if a child dies or its start hook fails; `DIST_TIMEOUT` after
  * `init_timeout_ms`; `DIST_SYSTEM_ERROR` or `DIST_OUT_OF_MEMORY`, naming the limit;
  * `DIST_UNSUPPORTED` if the platform has no PTO install, saying where it was looked for;
- * `DIST_INVALID_ARGUMENT` if the worker has been started.
+ * `DIST_INVALID_ARGUMENT` if the worker has been started, or the ranks differ; `DIST_UNSUPPORTED`
+ * if they need MPI and its plug-in is missing.
  */
 enum DistStatus dist_worker_init(DistWorker *worker);
 
@@ -1277,6 +1358,13 @@ enum DistStatus dist_worker_drain(DistWorker *worker);
 enum DistStatus dist_worker_drain_for(DistWorker *worker, uint64_t timeout_ms);
 
 /**
+ * Like `dist_worker_drain_for`, for a loop of short waits while other threads go on submitting.
+ * If `*mark` is 0, it covers all that has been submitted, and sets `*mark`. Called again with that
+ * value, it covers the same tasks and no later one.
+ */
+enum DistStatus dist_worker_drain_until(DistWorker *worker, uint64_t *mark, uint64_t timeout_ms);
+
+/**
  * Cancels a task, an event or a launch, with the tasks nested in it, and so those that need its
  * output. One that has not started never will. A child that runs it is killed, with the processes
  * it started, and replaced; a thread is asked to stop. It does not wait: a wait tells whether the
@@ -1328,6 +1416,15 @@ int32_t dist_call_fail(const struct DistCall *call, const char *message);
 bool dist_call_should_stop(const struct DistCall *call);
 
 /**
+ * The worker that runs a thread task or a `DIST_WORKER_DIST` task, to submit nested tasks to. It
+ * is borrowed, for this thread and until the function returns. NULL for NULL, for a chip or sub
+ * task, and on another thread.
+ *
+ * Inside such a task, the handle of any worker above stands for this one too.
+ */
+DistWorker *dist_call_worker(const struct DistCall *call);
+
+/**
  * Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are
  * recorded and not run. Their ids are good only for `after` within the capture and for a
  * `DistParamUpdate`. The new buffers that they ask for belong to the graph. Events, launches,
@@ -1370,6 +1467,33 @@ enum DistStatus dist_graph_launch(DistGraph *graph,
  * ignored.
  */
 void dist_graph_destroy(DistGraph *graph);
+
+/**
+ * Gives the number of hosts of a started worker: 1 below level 4. `*count` is 0 after a failure.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`; `DIST_WORKER_DIED` if a rank has been lost.
+ */
+enum DistStatus dist_worker_num_hosts(DistWorker *worker, uint32_t *count);
+
+/**
+ * Fills `info`, whose `size` the caller has set, with what host `host` has done. It asks the hosts.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, also in a callback; `DIST_WORKER_DIED` if a rank has been lost.
+ */
+enum DistStatus dist_worker_host_info(DistWorker *worker, uint32_t host, struct DistHostInfo *info);
+
+/**
+ * Says what the caller does between tasks with the `bytes` at `ptr`: `residence` is a
+ * `DistResidence`. It matters only if the hosts are MPI ranks, and returns when the bytes are as
+ * after a wait. It holds until it is changed or the buffer is given to `dist_worker_free`; other
+ * memory has to be set to `DIST_RESIDENCE_HOME` before it is freed.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, also in a callback; `DIST_WORKER_DIED` if a rank has been lost.
+ */
+enum DistStatus dist_worker_set_residence(DistWorker *worker,
+                                          const void *ptr,
+                                          size_t bytes,
+                                          int32_t residence);
 
 /**
  * Fills the caller's `*counters`, whose `size` must be set. Fields that this library does not know

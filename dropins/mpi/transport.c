@@ -1,0 +1,229 @@
+/* The MPI plug-in: it moves bytes between ranks, and knows nothing of tasks. distworker opens it
+ * when it needs MPI, so the library itself is tied to no implementation. To build it by hand:
+ *
+ *   mpicc -shared -fPIC -O2 transport.c -o libdistworker_mpi.so
+ *
+ * It uses only MPI 3.0, and never blocks but in MPI_Init_thread and MPI_Finalize. A function that
+ * fails returns its cause in words, and otherwise NULL. src/mpi.rs has the other side. */
+
+#define _DEFAULT_SOURCE
+
+#include <mpi.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A duplicate of the host's communicator. */
+typedef struct {
+    MPI_Comm comm;
+    MPI_Request duplication;
+} Session;
+
+typedef struct {
+    uint64_t token, bytes;
+} Done;
+
+typedef struct {
+    uint64_t token;
+    bool is_receive;
+} Errand;
+
+/* The requests of one thread. The arrays have `room` entries, of which `count` are open. */
+typedef struct {
+    MPI_Comm comm;
+    int count, room;
+    MPI_Request *requests;
+    Errand *errands;
+    int *indices;
+    MPI_Status *statuses;
+    Done *done;
+} Port;
+
+/* Around every call, so that MPI_THREAD_SERIALIZED is enough. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Sessions that are open, or were left with messages under way. */
+static int unfinished;
+static pid_t starter;
+
+static const char *const NO_MEMORY = "out of memory";
+
+static const char *explain(int code, const char *call) {
+    static _Thread_local char text[MPI_MAX_ERROR_STRING + 64];
+    char words[MPI_MAX_ERROR_STRING] = "";
+    int length;
+    if (code == MPI_SUCCESS) return NULL;
+    MPI_Error_string(code, words, &length);
+    snprintf(text, sizeof text, "%s: %s", call, words);
+    return text;
+}
+
+/* MPI starts only once in a process, so it ends with the process and not with a worker. Finalising
+ * waits for all ranks: after a failure it is left out, and the launcher ends the job. */
+static void finish(int status, void *unused) {
+    (void)unused;
+    int is_over = 1;
+    if (status != 0 || getpid() != starter || pthread_mutex_trylock(&lock)) return;
+    if (!unfinished) MPI_Finalized(&is_over);
+    if (!is_over) MPI_Finalize();
+    pthread_mutex_unlock(&lock);
+}
+
+static const char *start(void) {
+    int is_on, is_over, level;
+    MPI_Finalized(&is_over);
+    if (is_over) return "MPI has been finalised";
+    MPI_Initialized(&is_on);
+    if (is_on) {
+        MPI_Query_thread(&level);
+    } else {
+        int code = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level);
+        if (code != MPI_SUCCESS) return "MPI_Init_thread failed";
+        starter = getpid();
+        on_exit(finish, NULL);
+    }
+    if (level >= MPI_THREAD_SERIALIZED) return NULL;
+    return "MPI was started for one thread: call MPI_Init_thread with MPI_THREAD_MULTIPLE, or with "
+           "MPI_THREAD_SERIALIZED if the program makes no MPI call while the worker runs";
+}
+
+static const char *duplicate(int32_t handle, Session *session, int32_t *rank, int32_t *size) {
+    MPI_Comm given = handle ? MPI_Comm_f2c(handle) : MPI_COMM_WORLD;
+    int is_between_groups = 0;
+    if (given == MPI_COMM_NULL || !given) return "`mpi_comm` names no communicator";
+    MPI_Comm_test_inter(given, &is_between_groups);
+    if (is_between_groups) return "`mpi_comm` is an intercommunicator";
+    MPI_Comm_rank(given, rank);
+    MPI_Comm_size(given, size);
+    return explain(MPI_Comm_idup(given, &session->comm, &session->duplication), "MPI_Comm_idup");
+}
+
+static const char *session_open(int32_t handle, Session **out, int32_t *rank, int32_t *size) {
+    if (!(*out = malloc(sizeof **out))) return NO_MEMORY;
+    pthread_mutex_lock(&lock);
+    const char *why = start();
+    if (!why) why = duplicate(handle, *out, rank, size);
+    unfinished += !why;
+    pthread_mutex_unlock(&lock);
+    if (why) free(*out);
+    return why;
+}
+
+/* Whether every rank has opened it. */
+static const char *session_test(Session *session, int32_t *is_ready) {
+    pthread_mutex_lock(&lock);
+    const char *why = explain(MPI_Test(&session->duplication, is_ready, MPI_STATUS_IGNORE), "MPI_Test");
+    if (!why && *is_ready) MPI_Comm_set_errhandler(session->comm, MPI_ERRORS_RETURN);
+    pthread_mutex_unlock(&lock);
+    return why;
+}
+
+/* Only for a session in which every message has arrived. */
+static void session_close(Session *session) {
+    int is_over;
+    pthread_mutex_lock(&lock);
+    MPI_Finalized(&is_over);
+    if (!is_over) MPI_Comm_free(&session->comm);
+    unfinished--;
+    pthread_mutex_unlock(&lock);
+    free(session);
+}
+
+static Port *port_open(Session *session) {
+    Port *port = calloc(1, sizeof *port);
+    if (port) port->comm = session->comm;
+    return port;
+}
+
+static bool grow(void *array, size_t bytes) {
+    void *larger = realloc(*(void **)array, bytes);
+    if (larger) *(void **)array = larger;
+    return larger;
+}
+
+/* Locks MPI, unless the host has finalised it. */
+static const char *enter(void) {
+    int is_over;
+    pthread_mutex_lock(&lock);
+    MPI_Finalized(&is_over);
+    if (is_over) pthread_mutex_unlock(&lock);
+    return is_over ? "MPI was finalised before the worker was destroyed" : NULL;
+}
+
+static const char *port_post(Port *port, bool is_receive, int32_t peer, int32_t tag, void *data,
+                             int32_t bytes, uint64_t token) {
+    if (port->count == port->room) {
+        size_t room = 2 * (size_t)port->room + 16;
+        if (!grow(&port->requests, room * sizeof(MPI_Request)) || !grow(&port->errands, room * sizeof(Errand)) ||
+            !grow(&port->indices, room * sizeof(int)) || !grow(&port->statuses, room * sizeof(MPI_Status)) ||
+            !grow(&port->done, room * sizeof(Done)))
+            return NO_MEMORY;
+        port->room = (int)room;
+    }
+    MPI_Request *request = &port->requests[port->count];
+    const char *why = enter();
+    if (why) return why;
+    why = is_receive ? explain(MPI_Irecv(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Irecv")
+                     : explain(MPI_Isend(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Isend");
+    pthread_mutex_unlock(&lock);
+    if (!why) port->errands[port->count++] = (Errand){token, is_receive};
+    return why;
+}
+
+/* Gives the requests that have ended, in memory that is valid until the port is next used. */
+static const char *port_poll(Port *port, const Done **done, size_t *count) {
+    int ended = 0, kept = 0;
+    *done = port->done;
+    *count = 0;
+    if (!port->count) return NULL;
+    const char *why = enter();
+    if (why) return why;
+    why = explain(MPI_Testsome(port->count, port->requests, &ended, port->indices, port->statuses), "MPI_Testsome");
+    for (int i = 0; !why && i < ended; i++) {
+        Errand errand = port->errands[port->indices[i]];
+        int bytes = 0;
+        if (errand.is_receive) MPI_Get_count(&port->statuses[i], MPI_BYTE, &bytes);
+        port->done[(*count)++] = (Done){errand.token, (uint64_t)bytes};
+    }
+    pthread_mutex_unlock(&lock);
+    if (!*count) return why;
+    for (int i = 0; i < port->count; i++) {
+        if (port->requests[i] == MPI_REQUEST_NULL) continue;
+        port->requests[kept] = port->requests[i];
+        port->errands[kept++] = port->errands[i];
+    }
+    port->count = kept;
+    return why;
+}
+
+/* Cancels the receives. False if MPI may still use the memory of a request. */
+static bool port_close(Port *port) {
+    int is_done = !port->count;
+    if (!is_done && !enter()) {
+        for (int i = 0; i < port->count; i++)
+            if (port->errands[i].is_receive && port->requests[i] != MPI_REQUEST_NULL) MPI_Cancel(&port->requests[i]);
+        for (int attempt = 0; attempt < 100 && !is_done; attempt++)
+            if (MPI_Testall(port->count, port->requests, &is_done, port->statuses) != MPI_SUCCESS) break;
+        pthread_mutex_unlock(&lock);
+    }
+    free(port->requests);
+    free(port->errands);
+    free(port->indices);
+    free(port->statuses);
+    free(port->done);
+    free(port);
+    return is_done;
+}
+
+/* A table of another shape gets another name. */
+__attribute__((visibility("default"))) const struct {
+    const char *(*session_open)(int32_t, Session **, int32_t *, int32_t *);
+    const char *(*session_test)(Session *, int32_t *);
+    void (*session_close)(Session *);
+    Port *(*port_open)(Session *);
+    const char *(*port_post)(Port *, bool, int32_t, int32_t, void *, int32_t, uint64_t);
+    const char *(*port_poll)(Port *, const Done **, size_t *);
+    bool (*port_close)(Port *);
+} distworker_mpi_table_1 = {session_open, session_test, session_close, port_open, port_post, port_poll, port_close};

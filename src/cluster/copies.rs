@@ -1,0 +1,248 @@
+//! Data follows tasks: the commands that bring a task's bytes to its child, keep each child's copies
+//! under its cap, and bring results home.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::directory::{Directory, HOME, Move, data};
+use super::link::Line;
+use super::tree::Branch;
+use super::wire::Command;
+use super::zones::{BLOCK, Zones};
+use crate::error::error;
+use crate::graph::tile::Tile;
+use crate::{Arg, Error, Residence};
+
+#[derive(Default)]
+struct Block {
+    /// The arguments of unanswered tasks that reach into it.
+    users: u32,
+    /// When one last did, by `Copies::clock`; 0 if it holds nothing yet.
+    used: u64,
+}
+
+/// The part of a child's mirror that takes up memory.
+struct Store {
+    /// By the caller's address, divided by [`BLOCK`].
+    blocks: FxHashMap<usize, Block>,
+    /// How many have users, and how many there may be.
+    busy: usize,
+    cap: usize,
+}
+
+/// Why a task cannot go to a child.
+pub(super) enum Refusal {
+    /// Not until another task has been answered.
+    Later,
+    Never(Error),
+}
+
+pub(super) struct Copies {
+    branch: Branch,
+    directory: Directory,
+    zones: Zones,
+    /// By child. That of the first stays empty.
+    stores: Vec<Store>,
+    /// Whether a task waits for fresh zones, so that no other may take up the old ones.
+    is_closing: bool,
+    clock: u64,
+    moves: Vec<Move>,
+}
+
+fn blocks(tile: Tile) -> impl Iterator<Item = usize> {
+    let next =
+        move |block: &usize| Some(tile.run_from((block + 1).checked_mul(BLOCK)?)?.start / BLOCK);
+    std::iter::successors(Some(tile.start / BLOCK), next)
+}
+
+impl Store {
+    /// Counts `args` as users.
+    fn take(&mut self, args: &[Arg]) {
+        for index in data(args).flat_map(|(_, tile)| blocks(tile)) {
+            let block = self.blocks.entry(index).or_default();
+            self.busy += usize::from(block.users == 0);
+            block.users += 1;
+        }
+    }
+
+    /// Undoes [`Store::take`]. With `now`, the task has been sent.
+    fn give(&mut self, args: &[Arg], now: Option<u64>) {
+        for index in data(args).flat_map(|(_, tile)| blocks(tile)) {
+            let block = self.blocks.get_mut(&index).expect("it was taken");
+            block.users -= 1;
+            block.used = now.unwrap_or(block.used);
+            self.busy -= usize::from(block.users == 0);
+            if block.users == 0 && block.used == 0 {
+                self.blocks.remove(&index);
+            }
+        }
+    }
+}
+
+impl Copies {
+    /// `caps` has the `copy_bytes` of each child.
+    pub(super) fn new(
+        branch: Branch,
+        mirror_bytes: usize,
+        caps: impl Iterator<Item = usize>,
+    ) -> Self {
+        let store = |bytes| Store { blocks: FxHashMap::default(), busy: 0, cap: bytes / BLOCK };
+        let (directory, zones, stores) =
+            (Directory::default(), Zones::new(mirror_bytes), caps.map(store).collect());
+        Self { branch, directory, zones, stores, is_closing: false, clock: 0, moves: Vec::new() }
+    }
+
+    /// The address at which `child` has the byte that the caller has at `address`, less its base.
+    pub(super) fn translate(&self, child: usize, address: usize) -> usize {
+        if child == HOME { address } else { self.zones.locate(address).0 }
+    }
+
+    pub(super) fn tally(&mut self, args: &[Arg], held: &mut [usize]) {
+        self.directory.tally(args, held);
+    }
+
+    pub(super) fn is_calm(&self) -> bool {
+        self.directory.is_calm()
+    }
+
+    pub(super) fn bytes_of(&self, child: usize) -> usize {
+        self.stores[child].blocks.len() * BLOCK
+    }
+
+    /// Makes room at `child` for a task with `args`, and sends what it lacks.
+    pub(super) fn acquire(
+        &mut self,
+        child: usize,
+        args: &[Arg],
+        lines: &mut [Line],
+    ) -> Result<(), Refusal> {
+        if child != HOME && args.iter().any(Arg::is_data) {
+            self.make_room(child, args, lines)?;
+        }
+        self.directory.acquire(child, args, &mut self.moves);
+        self.announce(lines);
+        Ok(())
+    }
+
+    /// Notes that `child` has answered for that task.
+    pub(super) fn release(&mut self, child: usize, args: &[Arg]) {
+        self.directory.release(child, args);
+        if child != HOME {
+            self.clock += 1;
+            self.stores[child].give(args, Some(self.clock));
+        }
+    }
+
+    fn make_room(&mut self, child: usize, args: &[Arg], lines: &mut [Line]) -> Result<(), Refusal> {
+        let (cap, host) = (self.stores[child].cap, self.branch.child(child).first);
+        let too_large = || {
+            let bytes = cap * BLOCK;
+            Refusal::Never(error!(
+                OutOfMemory,
+                "cannot run on host {host}: its arguments take more than the {bytes} of `copy_bytes`"
+            ))
+        };
+        if data(args).any(|(_, tile)| tile.area() / BLOCK > cap) {
+            return Err(too_large());
+        }
+        let hulls = || data(args).map(|(_, tile)| tile.start..tile.end());
+        let is_idle = || self.stores.iter().all(|store| store.busy == 0);
+        if self.is_closing && !is_idle() {
+            return Err(Refusal::Later);
+        }
+        self.is_closing = false;
+        if !self.zones.admit(hulls()) {
+            let why = || {
+                error!(
+                    OutOfMemory,
+                    "cannot run on host {host}: its arguments span more address space than that has"
+                )
+            };
+            let zones = self.zones.afresh(hulls()).ok_or_else(|| Refusal::Never(why()))?;
+            self.is_closing = self.stores.iter().any(|store| store.busy != 0);
+            if self.is_closing {
+                return Err(Refusal::Later);
+            }
+            (1..self.stores.len()).for_each(|child| self.shrink(child, 0, lines));
+            self.zones = zones;
+        }
+        let store = &mut self.stores[child];
+        store.take(args);
+        if store.busy > cap {
+            store.give(args, None);
+            return Err(if store.busy == 0 { too_large() } else { Refusal::Later });
+        }
+        if store.blocks.len() > cap {
+            // Somewhat more than is needed, so that the search is seldom made.
+            self.shrink(child, cap - cap / 8, lines);
+        }
+        Ok(())
+    }
+
+    /// Evicts the blocks that `child` has used least recently, until it has `most` or none is idle.
+    fn shrink(&mut self, child: usize, most: usize, lines: &mut [Line]) {
+        let blocks = &self.stores[child].blocks;
+        let mut idle: Vec<_> = blocks
+            .iter()
+            .filter(|(_, it)| it.users == 0)
+            .map(|(&index, it)| (it.used, index))
+            .collect();
+        idle.sort_unstable();
+        idle.truncate(blocks.len().saturating_sub(most));
+        self.evict(child, idle.into_iter().map(|(_, index)| index).collect(), lines);
+    }
+
+    fn evict(&mut self, child: usize, mut indices: Vec<usize>, lines: &mut [Line]) {
+        indices.sort_unstable();
+        indices.iter().for_each(|index| _ = self.stores[child].blocks.remove(index));
+        for run in indices.chunk_by(|a, b| a + 1 == *b) {
+            let mut left = run[0] * BLOCK..(run[0] + run.len()) * BLOCK;
+            while !left.is_empty() {
+                let (offset, zone_end) = self.zones.locate(left.start);
+                let tile = Tile::span(left.start, left.end.min(zone_end) - left.start);
+                self.directory.evict(child, tile, &mut self.moves);
+                self.announce(lines);
+                Command::Discard(Tile { start: offset, ..tile }).write(&mut lines[child].out);
+                left.start = tile.end();
+            }
+        }
+    }
+
+    /// Drops all that is known of a buffer that is being freed, and the blocks that lie within it.
+    pub(super) fn free(&mut self, buffer: Tile, lines: &mut [Line]) {
+        self.directory.forget(buffer);
+        let inside = buffer.start.div_ceil(BLOCK)..buffer.end() / BLOCK;
+        for child in (1..self.stores.len()).filter(|_| !inside.is_empty()) {
+            let blocks = &self.stores[child].blocks;
+            let is_idle = |index: &usize| {
+                inside.contains(index) && blocks.get(index).is_some_and(|it| it.users == 0)
+            };
+            let found = match inside.len() < blocks.len() {
+                true => inside.clone().filter(is_idle).collect(),
+                false => blocks.keys().copied().filter(is_idle).collect(),
+            };
+            self.evict(child, found, lines);
+        }
+    }
+
+    pub(super) fn set_residence(&mut self, bytes: Range<usize>, residence: Residence) {
+        self.directory.set_residence(Tile::span(bytes.start, bytes.len()), residence);
+    }
+
+    /// Brings home what the caller may now read.
+    pub(super) fn settle(&mut self, lines: &mut [Line]) {
+        self.directory.settle(&mut self.moves);
+        self.announce(lines);
+    }
+
+    /// Tells both ends of each move.
+    fn announce(&mut self, lines: &mut [Line]) {
+        for &Move { from, to, tile } in &self.moves {
+            let at = |child| Tile { start: self.translate(child, tile.start), ..tile };
+            Command::Send(self.branch.child(to).first, at(from)).write(&mut lines[from].out);
+            Command::Receive(self.branch.child(from).first, at(to)).write(&mut lines[to].out);
+        }
+        self.moves.clear();
+    }
+}

@@ -1,0 +1,242 @@
+//! The transport seam: a stream of bytes each way between a worker and each of its children, and
+//! how the threads at their ends wait.
+
+use std::fmt::Display;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use crate::bytes::{Reader, Writer};
+use crate::clock::{self, MS, NEVER};
+use crate::error::error;
+use crate::os::Region;
+use crate::sched::Waiters;
+use crate::spin::Backoff;
+use crate::sync::Mutex;
+use crate::{Error, Result};
+
+/// One end of a pair of streams.
+#[derive(Default)]
+pub(super) struct Line {
+    /// Not yet given to the link.
+    pub(super) out: Writer,
+    pub(super) input: Vec<u8>,
+    /// When bytes last came, and when a beat last went.
+    pub(super) heard: u64,
+    pub(super) beaten: u64,
+    /// The length of `out` when it was last looked at for a beat.
+    pub(super) stamped: usize,
+}
+
+/// The body of the first message of `input`, if all of it has come. It leaves `input`.
+#[inline]
+pub(super) fn next_message<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let mut from = Reader(input);
+    from.bytes().inspect(|_| *input = from.0)
+}
+
+pub(super) trait Link: Send {
+    /// Moves what it can for `lines`, one for each peer, and never blocks. True if anything moved.
+    fn exchange(&mut self, lines: &mut [Line], now: u64) -> Result<bool>;
+
+    /// Whether all that it was given has left.
+    fn is_flushed(&self) -> bool;
+
+    /// Whether `exchange` has something to do for which no bell will ring.
+    fn must_poll(&self) -> bool;
+
+    /// Whether bytes have come, if it can tell.
+    fn has_news(&self) -> bool {
+        false
+    }
+
+    /// Empties the streams of a peer that has died.
+    fn reset(&mut self, _peer: usize) {}
+}
+
+/// Whether all that has been written to `lines` has left.
+pub(super) fn is_sent(link: &dyn Link, lines: &mut [Line]) -> bool {
+    link.is_flushed() && lines.iter().all(|line| line.out.0.is_empty())
+}
+
+/// Watches for silence among ranks. Processes of one machine are watched by their keeper.
+pub(super) struct Vigil {
+    /// `NEVER` if no watch is kept.
+    timeout: u64,
+    looked: u64,
+}
+
+impl Vigil {
+    pub(super) fn new(kin: &super::Kin) -> Self {
+        let timeout =
+            if kin.session.is_some() { clock::nanos(kin.config.host_timeout) } else { NEVER };
+        Self { timeout, looked: clock::now() }
+    }
+
+    pub(super) fn is_kept(&self) -> bool {
+        self.timeout != NEVER
+    }
+
+    pub(super) fn end(&mut self) {
+        self.timeout = NEVER;
+    }
+
+    pub(super) fn is_beat_due(&self, line: &Line, now: u64) -> bool {
+        self.is_kept() && now.saturating_sub(line.beaten) >= (self.timeout / 4).min(1000 * MS)
+    }
+
+    pub(super) fn find_silent(&mut self, lines: &mut [Line], now: u64) -> Option<usize> {
+        // If this process has been away, the whole job may have been suspended.
+        if now - std::mem::replace(&mut self.looked, now) > self.timeout / 2 {
+            lines.iter_mut().for_each(|line| line.heard = line.heard.max(now));
+        }
+        lines.iter().position(|line| now.saturating_sub(line.heard) > self.timeout)
+    }
+
+    pub(super) fn blame(&self, who: impl Display) -> Error {
+        error!(WorkerDied, "{who} has been silent for {} ms (`host_timeout_ms`)", self.timeout / MS)
+    }
+}
+
+/// What other threads leave for one that sleeps on `bell`.
+pub(super) struct Pigeonhole<T> {
+    items: CachePadded<Mutex<Vec<T>>>,
+    /// So that looking costs the writers nothing.
+    has_items: CachePadded<AtomicBool>,
+    pub(super) bell: Doorbell,
+}
+
+impl<T> Pigeonhole<T> {
+    pub(super) fn new(bell: Doorbell) -> Self {
+        Self { items: CachePadded::default(), has_items: CachePadded::default(), bell }
+    }
+
+    #[inline]
+    pub(super) fn put(&self, item: T) {
+        let mut items = self.items.lock();
+        items.push(item);
+        if items.len() == 1 {
+            self.has_items.store(true, Relaxed);
+            drop(items);
+            self.bell.ring();
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        !self.has_items.load(Relaxed)
+    }
+
+    /// Moves all items to `into`, which is empty.
+    pub(super) fn take(&self, into: &mut Vec<T>) {
+        if !self.is_empty() {
+            let mut items = self.items.lock();
+            self.has_items.store(false, Relaxed);
+            std::mem::swap(into, &mut items);
+        }
+    }
+
+    pub(super) fn find<R>(&self, pick: impl FnMut(&T) -> Option<R>) -> Option<R> {
+        self.items.lock().iter().find_map(pick)
+    }
+
+    pub(super) fn retain(&self, keep: impl FnMut(&T) -> bool) {
+        self.items.lock().retain(keep);
+    }
+}
+
+/// What a thread at the end of a link sleeps on. It may be rung from another process.
+#[derive(Clone)]
+pub(super) struct Doorbell(Region);
+
+impl Doorbell {
+    /// In the first bytes of `region`, which are zero.
+    pub(super) fn at(region: Region) -> Self {
+        assert!(region.len() >= size_of::<Waiters>());
+        Self(region)
+    }
+
+    pub(super) fn new() -> Result<Self> {
+        Region::new("doorbell", 1).map(Self)
+    }
+
+    fn waiters(&self) -> &Waiters {
+        // SAFETY: the region is aligned and large enough, and atomics are valid with any bytes.
+        unsafe { &*self.0.start().cast() }
+    }
+
+    pub(super) fn ring(&self) {
+        self.waiters().wake();
+    }
+
+    /// Spins for a moment, or sleeps until `deadline`, unless there is `news`. If it has to `poll`,
+    /// it sleeps for no longer than that, nor than `backoff` says. `leave` runs before a sleep.
+    pub(super) fn rest(
+        &self,
+        backoff: &mut Backoff,
+        poll: Option<u64>,
+        deadline: u64,
+        leave: impl FnOnce(),
+        news: impl FnOnce() -> bool,
+    ) {
+        let Some(nap) = backoff.next() else { return };
+        leave();
+        let limit = poll.map(|most| Duration::from_nanos(nap.min(most)));
+        let limit = limit.into_iter().chain(clock::until(deadline)).min();
+        self.waiters().sleep(limit, || !news());
+    }
+
+    /// Exchanges until `is_done`, which gives true, or until `deadline`.
+    pub(super) fn exchange_until(
+        &self,
+        link: &mut dyn Link,
+        lines: &mut [Line],
+        deadline: u64,
+        mut is_done: impl FnMut(&dyn Link, &mut [Line]) -> bool,
+    ) -> Result<bool> {
+        let mut backoff = Backoff::default();
+        loop {
+            let now = clock::now();
+            if link.exchange(lines, now)? {
+                backoff = Backoff::default();
+            }
+            if is_done(link, lines) {
+                return Ok(true);
+            }
+            if now >= deadline {
+                return Ok(false);
+            }
+            self.rest(&mut backoff, Some(NEVER), deadline, || {}, || link.has_news());
+        }
+    }
+}
+
+/// Bytes that a link has taken from a line, and has sent in part.
+#[derive(Default)]
+pub(super) struct Outgoing {
+    bytes: Vec<u8>,
+    sent: usize,
+}
+
+impl Outgoing {
+    /// What is left, after taking more from `line` if nothing is.
+    pub(super) fn refill(&mut self, line: &mut Line) -> &[u8] {
+        if self.is_empty() && !line.out.0.is_empty() {
+            self.bytes.clear();
+            self.bytes.shrink_to(1 << 20);
+            self.sent = 0;
+            line.stamped = 0;
+            std::mem::swap(&mut self.bytes, &mut line.out.0);
+        }
+        &self.bytes[self.sent..]
+    }
+
+    pub(super) fn advance(&mut self, bytes: usize) {
+        self.sent += bytes;
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.sent == self.bytes.len()
+    }
+}

@@ -1,0 +1,243 @@
+//! Levels 4 to 6: a worker whose children are workers of the level below.
+//!
+//! The worker keeps the graph, as at any level. One thread, the [`leader`], takes the tasks whose
+//! turn has come, chooses a child for each ([`placement`]), sees to its data ([`copies`]) and sends
+//! it ([`flights`]). At the other end an [`agent`] submits it to an ordinary worker.
+//!
+//! ```text
+//!   graph -- leader --+-- agent -- child 0     in the leader's thread, on the caller's memory
+//!                     +-- pipes -- agent -- child 1     a process here, which shares the arena
+//!                     '-- ranks -- agent -- child 2     an MPI rank, which works on copies
+//! ```
+//!
+//! A child of level 4 or 5 has a leader in turn. All children but the first are of one sort.
+
+mod agent;
+mod copies;
+mod directory;
+mod estate;
+mod flights;
+mod keeper;
+mod leader;
+mod link;
+mod mover;
+mod muster;
+mod pipes;
+mod placement;
+mod ranks;
+mod serve;
+mod tally;
+mod tree;
+mod wire;
+mod zones;
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+
+use self::estate::{Estate, Share};
+use self::leader::Leader;
+use self::link::{Doorbell, Pigeonhole};
+use self::tree::Branch;
+use crate::error::{ensure, error};
+use crate::limits::{MAX_WINDOW, MAX_WORKERS};
+use crate::mpi::{self, Session};
+use crate::os::{self, Region};
+use crate::sync::Mutex;
+use crate::worker::{Heritage, Hosts, Note, Station, Worker};
+use crate::{Config, Engine, Error, Result};
+
+/// The leader runs completion callbacks, which are user code.
+const LEADER_STACK_BYTES: usize = 2 << 20;
+
+enum Letter {
+    Note(Note),
+    /// The process of this child has ended, for this cause.
+    Lost(usize, Error),
+    Stop,
+}
+
+/// What the leader shares with the worker's other threads.
+struct Hub {
+    inbox: Pigeonhole<Letter>,
+    is_settled: AtomicBool,
+    /// What `Hosts::size` gives, and why it no longer does.
+    size: OnceLock<(u32, [u32; 4])>,
+    broken: OnceLock<Error>,
+}
+
+/// What all workers below the top are made from.
+#[derive(Clone)]
+struct Kin {
+    config: Config,
+    clan: u64,
+    heritage: Heritage,
+    /// If the hosts are ranks.
+    session: Option<Arc<Session>>,
+}
+
+enum Site {
+    /// The topmost worker of a rank, with its mirror. It learns of the other ranks at `init`.
+    Rank(Region),
+    Known(Branch, Option<Arc<Session>>),
+}
+
+struct Cluster {
+    hub: Arc<Hub>,
+    site: Site,
+    clan: u64,
+    estate: Estate,
+    staged_at_once: usize,
+    /// The leader, and the first child.
+    running: Mutex<Option<(JoinHandle<()>, Arc<Engine>)>>,
+}
+
+impl Worker {
+    /// Makes a worker and reserves its memory. It starts nothing.
+    pub fn new(mut config: Config) -> Result<Self> {
+        static CLANS: AtomicU64 = AtomicU64::new(1);
+        config.check()?;
+        if config.level < 4 {
+            return Self::at(Station::ALONE, config);
+        }
+        let is_local =
+            config.mpi_comm.is_none() && (config.num_hosts.is_some() || !mpi::is_launched());
+        let count = config.num_hosts.filter(|_| is_local).unwrap_or(1);
+        ensure!(
+            count <= MAX_WORKERS,
+            "`num_hosts` is {count}; on one machine the limit is {MAX_WORKERS}"
+        );
+        if config.spawn && count > 1 {
+            return Err(error!(
+                Unsupported,
+                "hosts on one machine are forked; in spawn mode, start them as MPI ranks"
+            ));
+        }
+        let top = Branch::top(&config, count)?;
+        let (share, arena_bytes, mirror) = Estate::reserve(&config, top, is_local)?;
+        config.arena_bytes = Some(arena_bytes);
+        let site = mirror.map_or(Site::Known(top, None), Site::Rank);
+        let station = Cluster::station(&config, top, site, CLANS.fetch_add(1, Relaxed), share)?;
+        Self::at(Station { is_topmost: true, ..station }, config)
+    }
+}
+
+impl Kin {
+    /// Makes and starts the worker of `branch`.
+    fn raise(&self, branch: Branch, estate: Estate) -> Result<Worker> {
+        let config = Config {
+            level: branch.level,
+            arena_bytes: Some(estate.arena_bytes),
+            // The window above bounds it, and its agent must not wait.
+            window: MAX_WINDOW,
+            stall: None,
+            exit_when_served: false,
+            is_internal: true,
+            ..self.config.clone()
+        };
+        let site = Site::Known(branch, self.session.clone());
+        let worker = Worker::at(
+            Cluster::station(&config, branch, site, self.clan, estate.settle(branch))?,
+            config,
+        )?;
+        worker.inherit(&self.heritage)?;
+        worker.init().map(|()| worker)
+    }
+}
+
+impl Cluster {
+    fn station(
+        config: &Config,
+        branch: Branch,
+        site: Site,
+        clan: u64,
+        share: Share,
+    ) -> Result<Station> {
+        let Share { arena, staging, below: estate } = share;
+        let workers = config.threads() + config.device_ids.len() + config.num_sub_workers as usize;
+        let staged_at_once = if staging.is_some() { workers * branch.count as usize } else { 0 };
+        let hosts = (branch.level > 3).then(|| -> Result<Box<dyn Hosts>> {
+            let (inbox, (size, broken, running)) =
+                (Pigeonhole::new(Doorbell::new()?), Default::default());
+            let hub = Arc::new(Hub { inbox, is_settled: AtomicBool::new(true), size, broken });
+            Ok(Box::new(Self { hub, site, clan, estate, staged_at_once, running }))
+        });
+        let (hosts, arena) = (hosts.transpose()?, Some(arena));
+        Ok(Station { hosts, clan, first_host: branch.first, arena, staging, is_topmost: false })
+    }
+
+    /// Joins the other ranks. All but the first serve, and then give an error.
+    fn join(&self, kin: &mut Kin, mirror: &Region) -> Result<Branch> {
+        let session = Session::open(kin.config.mpi_comm.unwrap_or(0), kin.config.init_timeout)?;
+        let (rank, size) = (session.rank, session.size);
+        kin.session = Some(session);
+        let asked = kin.config.num_hosts.unwrap_or(size);
+        ensure!(asked == size, "`num_hosts` is {asked}, but there are {size} ranks");
+        let top = Branch::top(&kin.config, size)?;
+        if rank == 0 {
+            return Ok(top);
+        }
+        serve::as_rank(kin, top.led_by(rank), self.estate.clone(), mirror.clone())?;
+        Err(error!(Served, "rank {rank} has served rank 0, which is done"))
+    }
+}
+
+impl Hosts for Cluster {
+    fn start(&self, engine: &Arc<Engine>, heritage: Heritage) -> Result<()> {
+        let mut kin =
+            Kin { config: engine.config().clone(), clan: self.clan, heritage, session: None };
+        let branch = match &self.site {
+            Site::Rank(mirror) => self.join(&mut kin, mirror)?,
+            Site::Known(branch, session) => {
+                kin.session = session.clone();
+                *branch
+            }
+        };
+        let leader = Leader::muster(engine, &self.hub, kin, branch, self.estate.clone())?;
+        let first = leader.agent.worker.share();
+        let thread = os::spawn_thread("dw-leader", LEADER_STACK_BYTES, move || leader.run())?;
+        *self.running.lock() = Some((thread, first));
+        Ok(())
+    }
+
+    fn stop(&self) {
+        let running = self.running.lock().take();
+        if let Some((thread, _)) = running {
+            self.hub.inbox.put(Letter::Stop);
+            let _ = thread.join();
+        }
+    }
+
+    fn is_started(&self) -> bool {
+        self.running.lock().is_some()
+    }
+
+    fn size(&self) -> Result<(u32, [u32; 4])> {
+        match self.hub.broken.get() {
+            Some(why) => Err(why.clone()),
+            None => Ok(self.hub.size.get().copied().unwrap_or_default()),
+        }
+    }
+
+    fn has_copies(&self) -> bool {
+        !matches!(self.site, Site::Known(_, None))
+    }
+
+    fn staged_at_once(&self) -> usize {
+        self.staged_at_once
+    }
+
+    fn is_settled(&self) -> bool {
+        // Acquire "home": what has been received there.
+        self.hub.is_settled.load(Acquire)
+    }
+
+    fn first(&self) -> Option<Arc<Engine>> {
+        self.running.lock().as_ref().map(|(_, first)| first.clone())
+    }
+
+    fn tell(&self, note: Note) {
+        self.hub.inbox.put(Letter::Note(note));
+    }
+}

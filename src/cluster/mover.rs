@@ -1,0 +1,267 @@
+//! Moves tiles between this host and its siblings.
+//!
+//! Both ends of a transfer are told of it in the same order, cut it into the same messages and post
+//! those in order, so no header or tag has to say which is which. A transfer waits only for earlier
+//! ones, and never for a task that may be long, so they cannot deadlock.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ptr;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::graph::tile::Tile;
+use crate::mpi::{Done, Port, Session};
+use crate::os::Region;
+use crate::{Result, TaskId};
+
+/// The largest message.
+const PIECE_BYTES: usize = 16 << 20;
+/// Shorter rows are packed, into messages of up to `PACK_BYTES`.
+const LONG_ROW: usize = 32 << 10;
+const PACK_BYTES: usize = 256 << 10;
+/// The most messages under way with one peer in one direction.
+const WINDOW: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Way {
+    To(u32),
+    From(u32),
+    /// The bytes are given back to the system.
+    Away,
+}
+
+struct Transfer {
+    way: Way,
+    tile: Tile,
+    /// The event that keeps later tasks off the bytes.
+    gate: TaskId,
+    /// Whether earlier tasks are done with them.
+    is_cleared: bool,
+    /// The bytes that have been posted, and the messages that have not ended.
+    posted: usize,
+    messages: usize,
+}
+
+struct Message {
+    transfer: u64,
+    part: Tile,
+    /// Empty unless the rows are packed.
+    packed: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Those that have bytes left to post.
+    transfers: VecDeque<u64>,
+    messages: usize,
+}
+
+pub(super) struct Mover {
+    port: Port,
+    tag: i32,
+    mirror: Option<Region>,
+    /// By serial number.
+    open: BTreeMap<u64, Transfer>,
+    queues: FxHashMap<Way, Queue>,
+    /// No later receive starts before these, so that memory is released before more is used.
+    discards: BTreeSet<u64>,
+    messages: FxHashMap<u64, Message>,
+    spare: Vec<Vec<u8>>,
+    ended: Vec<Done>,
+    /// The next number of a transfer or a message.
+    pub(super) serial: u64,
+    pub(super) bytes_sent: u64,
+    pub(super) bytes_received: u64,
+}
+
+/// The message of `tile` that begins after `posted` bytes.
+fn part_of(tile: &Tile, posted: usize) -> Tile {
+    let (row, column) = (posted / tile.bytes, posted % tile.bytes);
+    let start = tile.start + row * tile.stride + column;
+    match tile.bytes {
+        bytes @ LONG_ROW.. => Tile::span(start, (bytes - column).min(PIECE_BYTES)),
+        bytes => Tile::new(start, bytes, (tile.rows - row).min(PACK_BYTES / bytes), tile.stride),
+    }
+}
+
+fn memory(start: usize, bytes: usize) -> *mut [u8] {
+    ptr::slice_from_raw_parts_mut(ptr::with_exposed_provenance_mut(start), bytes)
+}
+
+impl Mover {
+    pub(super) fn new(session: &Arc<Session>, tag: i32, mirror: Option<Region>) -> Result<Self> {
+        let (open, queues, discards, messages, spare, ended) = Default::default();
+        let port = Port::new(session)?;
+        Ok(Self {
+            port,
+            tag,
+            mirror,
+            open,
+            queues,
+            discards,
+            messages,
+            spare,
+            ended,
+            serial: 0,
+            bytes_sent: 0,
+            bytes_received: 0,
+        })
+    }
+
+    /// The number of transfers that have not ended.
+    pub(super) fn len(&self) -> usize {
+        self.open.len()
+    }
+
+    /// Every transfer before this number has ended.
+    pub(super) fn oldest(&self) -> u64 {
+        self.open.first_key_value().map_or(u64::MAX, |(&serial, _)| serial)
+    }
+
+    /// Adds a transfer, whose number is `serial`.
+    ///
+    /// # Safety
+    /// From [`Mover::clear`] until `gate` is given back, `tile` is valid, and is used by nobody
+    /// else but to read what is sent. Bytes that go away are in the mirror.
+    pub(super) unsafe fn add(&mut self, way: Way, tile: Tile, gate: TaskId) {
+        self.open.insert(
+            self.serial,
+            Transfer { way, tile, gate, is_cleared: false, posted: 0, messages: 0 },
+        );
+        match way {
+            Way::Away => _ = self.discards.insert(self.serial),
+            _ => self.queues.entry(way).or_default().transfers.push_back(self.serial),
+        }
+        self.serial += 1;
+    }
+
+    /// Lets transfer `serial` start. `ended` is given its gate, if it is over at once.
+    pub(super) fn clear(&mut self, serial: u64, ended: impl FnOnce(TaskId)) {
+        let Some(transfer) = self.open.get_mut(&serial) else { return };
+        transfer.is_cleared = true;
+        if self.discards.remove(&serial) {
+            let mirror = self.mirror.as_ref().expect("only copies are discarded");
+            let offset = transfer.tile.start - mirror.start().addr();
+            // SAFETY: by the contract of `add`.
+            unsafe { mirror.discard(offset..offset + transfer.tile.bytes) };
+            ended(transfer.gate);
+            self.open.remove(&serial);
+        }
+    }
+
+    /// Moves what it can, and gives `ended` the gates of the transfers that are over. True if
+    /// anything moved.
+    pub(super) fn advance(&mut self, mut ended: impl FnMut(TaskId)) -> Result<bool> {
+        if self.open.is_empty() {
+            return Ok(false);
+        }
+        let has_posted = self.post()?;
+        self.port.poll(&mut self.ended)?;
+        let has_moved = has_posted || !self.ended.is_empty();
+        while let Some(Done { token, .. }) = self.ended.pop() {
+            let Message { transfer: serial, part, mut packed } =
+                self.messages.remove(&token).expect("it was posted");
+            let transfer = self.open.get_mut(&serial).expect("it has a message");
+            if let Way::From(_) = transfer.way {
+                self.bytes_received += part.area() as u64;
+                for (run, row) in part.runs().zip(packed.chunks(part.bytes)) {
+                    // SAFETY: by the contract of `add`.
+                    unsafe { (*memory(run.start, run.len())).copy_from_slice(row) };
+                }
+            } else {
+                self.bytes_sent += part.area() as u64;
+            }
+            if !packed.is_empty() && self.spare.len() < 2 * WINDOW {
+                packed.clear();
+                self.spare.push(packed);
+            }
+            self.queues.get_mut(&transfer.way).expect("it has a message").messages -= 1;
+            transfer.messages -= 1;
+            if transfer.messages == 0 && transfer.posted == transfer.tile.area() {
+                ended(transfer.gate);
+                self.open.remove(&serial);
+            }
+        }
+        Ok(has_moved)
+    }
+
+    fn post(&mut self) -> Result<bool> {
+        let (before, discard) = (self.serial, self.discards.first().copied().unwrap_or(u64::MAX));
+        for (&way, queue) in &mut self.queues {
+            let (Way::To(peer) | Way::From(peer)) = way else { continue };
+            let is_receive = way == Way::From(peer);
+            while queue.messages < WINDOW
+                && let Some(&serial) =
+                    queue.transfers.front().filter(|&&it| !is_receive || it < discard)
+                && let Some(transfer) = self.open.get_mut(&serial).filter(|it| it.is_cleared)
+            {
+                let (part, token) = (part_of(&transfer.tile, transfer.posted), self.serial);
+                let (mut packed, mut data) = (Vec::new(), memory(part.start, part.bytes));
+                if !part.is_contiguous() {
+                    packed = self.spare.pop().unwrap_or_default();
+                    match is_receive {
+                        true => packed.resize(part.area(), 0),
+                        false => part.runs().for_each(|run| {
+                            // SAFETY: by the contract of `add`.
+                            packed.extend_from_slice(unsafe { &*memory(run.start, run.len()) })
+                        }),
+                    }
+                    data = ptr::slice_from_raw_parts_mut(packed.as_mut_ptr(), packed.len());
+                }
+                self.messages.insert(token, Message { transfer: serial, part, packed });
+                // SAFETY: by the contract of `add`; `drop` sees to the life of packed rows.
+                unsafe { self.port.post(is_receive, peer, self.tag, data, token) }?;
+                self.serial += 1;
+                transfer.posted += part.area();
+                transfer.messages += 1;
+                queue.messages += 1;
+                if transfer.posted == transfer.tile.area() {
+                    queue.transfers.pop_front();
+                }
+            }
+        }
+        Ok(self.serial != before)
+    }
+
+    /// The gates of the transfers that will now never end.
+    pub(super) fn abandon(self) -> Vec<TaskId> {
+        self.open.values().map(|transfer| transfer.gate).collect()
+    }
+}
+
+impl Drop for Mover {
+    fn drop(&mut self) {
+        if !self.port.close() {
+            std::mem::forget((std::mem::take(&mut self.messages), self.mirror.take()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{PIECE_BYTES, Tile, part_of};
+
+    #[test]
+    fn the_messages_of_a_tile_are_its_bytes_in_order() {
+        for tile in [
+            Tile::span(64, 1),
+            Tile::span(7, 5 << 30),
+            Tile::new(9, 24, 50_000, 800),
+            Tile::new(1, 40 << 20, 3, 1 << 32),
+        ] {
+            let (mut posted, mut next) = (0, 0);
+            while posted < tile.area() {
+                let part = part_of(&tile, posted);
+                assert!(part.area() <= PIECE_BYTES);
+                for run in part.runs() {
+                    let expected = tile.run_from(next).unwrap();
+                    assert!(run.start == expected.start && run.end <= expected.end);
+                    next = run.end;
+                }
+                posted += part.area();
+            }
+            assert_eq!((posted, next), (tile.area(), tile.end()));
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The link to children on this machine: a ring of bytes each way, in shared memory.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crossbeam_utils::CachePadded;
+
+use super::link::{Doorbell, Line, Link, Outgoing};
+use crate::Result;
+use crate::os::Region;
+
+const RING_BYTES: usize = 1 << 18;
+
+/// The bytes that have ever been written and read. Each has one writer.
+#[repr(C)]
+struct Counts {
+    written: CachePadded<AtomicUsize>,
+    read: CachePadded<AtomicUsize>,
+}
+
+#[derive(Clone)]
+struct Ring {
+    counts: Region,
+    data: Region,
+}
+
+impl Ring {
+    fn counts(&self) -> &Counts {
+        // SAFETY: the region is aligned and large enough, and atomics are valid with any bytes.
+        unsafe { &*self.counts.start().cast() }
+    }
+
+    /// The bytes that wait. The other side may have written anything, so it is kept in bounds.
+    fn len(&self) -> usize {
+        let Counts { written, read } = self.counts();
+        // Acquire "bytes", and "room".
+        written.load(Acquire).wrapping_sub(read.load(Acquire)).min(RING_BYTES)
+    }
+
+    /// The `bytes` from position `at`: up to the end of the ring, and from its start.
+    fn runs(&self, at: usize, bytes: usize) -> [(*mut u8, usize); 2] {
+        let (offset, start) = (at % RING_BYTES, self.data.start());
+        let first = bytes.min(RING_BYTES - offset);
+        [(start.wrapping_add(offset), first), (start, bytes - first)]
+    }
+
+    fn write(&self, mut bytes: &[u8]) -> usize {
+        let (written, count) = (&self.counts().written, bytes.len().min(RING_BYTES - self.len()));
+        let at = written.load(Relaxed);
+        for (to, len) in self.runs(at, count) {
+            // SAFETY: the run is in the ring, and the reader has left it.
+            unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), len) };
+            bytes = &bytes[len..];
+        }
+        // Release "bytes".
+        written.store(at.wrapping_add(count), Release);
+        count
+    }
+
+    fn read(&self, into: &mut Vec<u8>) -> bool {
+        let (read, count) = (&self.counts().read, self.len());
+        if count != 0 {
+            let at = read.load(Relaxed);
+            for (from, len) in self.runs(at, count) {
+                // SAFETY: the run is in the ring, and the writer has left it.
+                into.extend_from_slice(unsafe { std::slice::from_raw_parts(from, len) });
+            }
+            // Release "room".
+            read.store(at.wrapping_add(count), Release);
+        }
+        count != 0
+    }
+}
+
+/// The memory between a worker and one child.
+#[derive(Clone)]
+pub(super) struct Duct {
+    whole: Region,
+    down: Ring,
+    up: Ring,
+    pub(super) childs_bell: Doorbell,
+}
+
+impl Duct {
+    const BYTES: usize = 3 * Region::ALIGNMENT + 2 * RING_BYTES;
+
+    pub(super) fn lay(count: usize) -> Result<Vec<Self>> {
+        let mut all = Region::new("links", count * Self::BYTES)?;
+        let one = |_| {
+            let whole = all.take(Self::BYTES);
+            let mut rest = whole.clone();
+            let [down, up] =
+                [(); 2].map(|()| Ring { counts: rest.take(1), data: rest.take(RING_BYTES) });
+            Self { whole, down, up, childs_bell: Doorbell::at(rest) }
+        };
+        Ok((0..count).map(one).collect())
+    }
+}
+
+struct End {
+    whole: Region,
+    to: Ring,
+    from: Ring,
+    peers_bell: Doorbell,
+    outgoing: Outgoing,
+}
+
+pub(super) struct Pipes(Vec<End>);
+
+impl Pipes {
+    pub(super) fn to_children(ducts: &[Duct]) -> Self {
+        let end = |Duct { whole, down, up, childs_bell }| End {
+            whole,
+            to: down,
+            from: up,
+            peers_bell: childs_bell,
+            outgoing: Outgoing::default(),
+        };
+        Self(ducts.iter().cloned().map(end).collect())
+    }
+
+    pub(super) fn to_parent(Duct { whole, down, up, .. }: Duct, peers_bell: Doorbell) -> Self {
+        Self(vec![End { whole, to: up, from: down, peers_bell, outgoing: Outgoing::default() }])
+    }
+}
+
+impl Link for Pipes {
+    fn exchange(&mut self, lines: &mut [Line], now: u64) -> Result<bool> {
+        let mut has_moved = false;
+        for (end, line) in self.0.iter_mut().zip(lines) {
+            while let bytes @ [_, ..] = end.outgoing.refill(line)
+                && let count @ 1.. = end.to.write(bytes)
+            {
+                end.outgoing.advance(count);
+                end.peers_bell.ring();
+                has_moved = true;
+            }
+            if end.from.read(&mut line.input) {
+                (line.heard, has_moved) = (now, true);
+            }
+        }
+        Ok(has_moved)
+    }
+
+    fn is_flushed(&self) -> bool {
+        self.0.iter().all(|end| end.outgoing.is_empty())
+    }
+
+    /// A reader rings no bell for the room that it makes.
+    fn must_poll(&self) -> bool {
+        !self.is_flushed()
+    }
+
+    fn has_news(&self) -> bool {
+        self.0.iter().any(|end| end.from.len() != 0)
+    }
+
+    fn reset(&mut self, peer: usize) {
+        let end = &mut self.0[peer];
+        end.outgoing = Outgoing::default();
+        // SAFETY: the only other user is dead.
+        unsafe { end.whole.discard(0..Duct::BYTES) };
+    }
+}

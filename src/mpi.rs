@@ -1,0 +1,222 @@
+//! MPI, through the plug-in `dropins/mpi/transport.c`, which is opened when it is first needed.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{env, ptr, slice};
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+
+use crate::error::error;
+use crate::spin::Backoff;
+use crate::{Result, clock, os};
+
+const FILE: &str = "distworker/libdistworker_mpi.so";
+const VARIABLE: &str = "DISTWORKER_MPI_PLUGIN";
+
+/// Null, or the cause of a failure.
+type Why = *const c_char;
+
+#[repr(C)]
+struct Table {
+    session_open: unsafe extern "C" fn(i32, *mut *mut c_void, *mut i32, *mut i32) -> Why,
+    session_test: unsafe extern "C" fn(*mut c_void, *mut i32) -> Why,
+    session_close: unsafe extern "C" fn(*mut c_void),
+    port_open: unsafe extern "C" fn(*mut c_void) -> *mut c_void,
+    port_post: unsafe extern "C" fn(*mut c_void, bool, i32, i32, *mut u8, i32, u64) -> Why,
+    port_poll: unsafe extern "C" fn(*mut c_void, *mut *const Done, *mut usize) -> Why,
+    port_close: unsafe extern "C" fn(*mut c_void) -> bool,
+}
+
+/// A request that has ended.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Done {
+    pub(crate) token: u64,
+    /// Those that a receive has got.
+    pub(crate) bytes: u64,
+}
+
+/// Whether `mpirun`, `mpiexec` or `srun` with PMI has started this process.
+pub(crate) fn is_launched() -> bool {
+    ["OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"].iter().any(|name| env::var_os(name).is_some())
+}
+
+fn find() -> Result<PathBuf> {
+    if let Some(chosen) = env::var_os(VARIABLE).filter(|path| !path.is_empty()) {
+        return Ok(chosen.into());
+    }
+    let places = os::library::places(&[FILE]);
+    places.iter().find(|place| place.is_file()).cloned().ok_or_else(|| {
+        let place = places.first().map_or(FILE.into(), |place| place.display().to_string());
+        error!(
+            Unsupported,
+            "MPI is needed, but there is no {place}: install an MPI (apt-get install libopenmpi-dev) \
+             and build distworker again, or compile share/distworker/mpi/transport.c with mpicc and \
+             set {VARIABLE} to the result"
+        )
+    })
+}
+
+fn table() -> Result<&'static Table> {
+    static TABLE: OnceLock<&'static Table> = OnceLock::new();
+    if let Some(table) = TABLE.get() {
+        return Ok(table);
+    }
+    let path = find()?;
+    let refused = |cause: libloading::Error| {
+        let cause =
+            std::error::Error::source(&cause).map_or(cause.to_string(), ToString::to_string);
+        error!(
+            Unsupported,
+            "cannot load the MPI plug-in {}: {cause}; install the MPI that it was built with \
+             (apt-get install openmpi-bin)",
+            path.display()
+        )
+    };
+    // SAFETY: the plug-in is ours, stays loaded, and has this table under this name. It is global,
+    // as the components of some implementations look for MPI's symbols there.
+    let table = unsafe {
+        let library = Library::open(Some(&path), RTLD_NOW | RTLD_GLOBAL).map_err(refused)?;
+        let table = *library.get::<*const Table>(c"distworker_mpi_table_1").map_err(refused)?;
+        library.into_raw();
+        &*table
+    };
+    Ok(TABLE.get_or_init(|| table))
+}
+
+/// # Safety
+/// `why` is null or a string.
+unsafe fn check(why: Why) -> Result<()> {
+    // SAFETY: by the contract.
+    let text = (!why.is_null()).then(|| unsafe { CStr::from_ptr(why) }.to_string_lossy());
+    text.map_or(Ok(()), |text| Err(error!(System, "cannot use MPI: {text}")))
+}
+
+/// A communicator of our own.
+pub(crate) struct Session {
+    table: &'static Table,
+    raw: *mut c_void,
+    pub(crate) rank: u32,
+    pub(crate) size: u32,
+    is_abandoned: AtomicBool,
+}
+
+// SAFETY: the plug-in has a lock around every call of MPI.
+unsafe impl Send for Session {}
+// SAFETY: as above.
+unsafe impl Sync for Session {}
+
+impl Session {
+    /// Starts MPI unless it runs, and duplicates `comm`, as `MPI_Comm_c2f` gives it. Every rank of
+    /// it has to call this within `limit`.
+    pub(crate) fn open(comm: i32, limit: Duration) -> Result<Arc<Self>> {
+        let (table, mut raw, mut rank, mut size) = (table()?, ptr::null_mut(), 0, 0);
+        // SAFETY: the pointers are live.
+        unsafe { check((table.session_open)(comm, &mut raw, &mut rank, &mut size)) }?;
+        let is_abandoned = AtomicBool::new(true);
+        let session = Self { table, raw, rank: rank as u32, size: size as u32, is_abandoned };
+        let deadline = clock::now().saturating_add(clock::nanos(limit));
+        let (mut is_ready, mut backoff) = (0, Backoff::default());
+        loop {
+            // SAFETY: the session is open.
+            unsafe { check((table.session_test)(raw, &mut is_ready)) }?;
+            if is_ready != 0 {
+                session.is_abandoned.store(false, Relaxed);
+                return Ok(Arc::new(session));
+            }
+            if clock::now() >= deadline {
+                let ms = limit.as_millis();
+                return Err(error!(Timeout, "not all {size} ranks had come after {ms} ms"));
+            }
+            backoff.next().inspect(|&nap| std::thread::sleep(Duration::from_nanos(nap)));
+        }
+    }
+
+    /// Notes that a rank is lost or a message is stuck, so that MPI is never finalised.
+    pub(crate) fn abandon(&self) {
+        self.is_abandoned.store(true, Relaxed);
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if !self.is_abandoned.load(Relaxed) {
+            // SAFETY: the session is open, and its ports have gone.
+            unsafe { (self.table.session_close)(self.raw) }
+        }
+    }
+}
+
+/// The requests of one thread. Messages with one peer and tag match in the order of their posting.
+pub(crate) struct Port {
+    session: Arc<Session>,
+    raw: *mut c_void,
+}
+
+// SAFETY: one thread uses it at a time, and the plug-in has a lock around every call of MPI.
+unsafe impl Send for Port {}
+
+impl Port {
+    /// The most bytes of one message.
+    pub(crate) const LARGEST: usize = i32::MAX as usize;
+
+    pub(crate) fn new(session: &Arc<Session>) -> Result<Self> {
+        // SAFETY: the session is open.
+        let raw = unsafe { (session.table.port_open)(session.raw) };
+        let port = (!raw.is_null()).then(|| Self { session: session.clone(), raw });
+        port.ok_or_else(|| error!(OutOfMemory, "cannot use MPI: out of memory"))
+    }
+
+    /// Begins to send `data` to `peer`, or if it `is_receive` to fill it from there.
+    ///
+    /// # Safety
+    /// `data` is left to MPI until [`Port::poll`] has given `token`, or [`Port::close`] true.
+    pub(crate) unsafe fn post(
+        &mut self,
+        is_receive: bool,
+        peer: u32,
+        tag: i32,
+        data: *mut [u8],
+        token: u64,
+    ) -> Result<()> {
+        assert!(data.len() <= Self::LARGEST && !self.raw.is_null());
+        let (post, bytes) = (self.session.table.port_post, data.len() as i32);
+        // SAFETY: the port is open; the rest is by the contract.
+        unsafe { check(post(self.raw, is_receive, peer as i32, tag, data.cast(), bytes, token)) }
+    }
+
+    /// Lets MPI make progress, and adds the requests that have ended to `ended`.
+    pub(crate) fn poll(&mut self, ended: &mut Vec<Done>) -> Result<()> {
+        assert!(!self.raw.is_null());
+        let (mut done, mut count) = (ptr::null(), 0);
+        // SAFETY: the port is open, and the plug-in gives that many entries.
+        unsafe {
+            check((self.session.table.port_poll)(self.raw, &mut done, &mut count))?;
+            if count != 0 {
+                ended.extend_from_slice(slice::from_raw_parts(done, count));
+            }
+        }
+        Ok(())
+    }
+
+    /// Cancels the receives. False if MPI may still use the memory of a request.
+    pub(crate) fn close(&mut self) -> bool {
+        let raw = std::mem::take(&mut self.raw);
+        // SAFETY: the port is open, and is not used again.
+        let is_done = raw.is_null() || unsafe { (self.session.table.port_close)(raw) };
+        if !is_done {
+            self.session.abandon();
+        }
+        is_done
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,80 @@
+//! What one worker has recorded, in a form that can join the recordings of other hosts.
+
+use super::event::Event;
+use super::recorder::{Recording, Tracer};
+use crate::Result;
+use crate::bytes::{Reader, Writer};
+use crate::call::Place;
+
+#[derive(Clone)]
+pub(crate) struct Excerpt {
+    host: u32,
+    /// Every worker that could have run a task.
+    lanes: Vec<Place>,
+    recording: Recording,
+}
+
+impl Tracer {
+    /// What has been recorded so far; pens may go on meanwhile.
+    pub(crate) fn excerpt(&self, host: u32, lanes: Vec<Place>) -> Result<Excerpt> {
+        Ok(Excerpt { host, lanes, recording: self.recording()? })
+    }
+}
+
+impl Excerpt {
+    /// Puts it on a clock that is `ahead` nanoseconds ahead of its own.
+    pub(crate) fn shift(&mut self, ahead: i64) {
+        self.recording.began = self.recording.began.wrapping_add_signed(ahead);
+    }
+
+    /// Gives each task the id, and perhaps the callable, that `new` has for it, or leaves it out.
+    pub(crate) fn rename(&mut self, new: impl Fn(u64) -> Option<(u64, Option<u32>)>) {
+        let id = |id: &mut u64| new(*id).map(|(new, _)| *id = new).is_some();
+        self.recording.events.retain_mut(|event| match event {
+            Event::Edge { from: a, to: b } | Event::Nest { parent: a, child: b } => id(a) && id(b),
+            Event::Run { task, callable, .. } | Event::Mark { task, callable, .. } => new(*task)
+                .map(|new| (*task, *callable) = (new.0, new.1.unwrap_or(*callable)))
+                .is_some(),
+        });
+    }
+
+    /// One recording of all `parts`, on the time of the first, and all their lanes.
+    pub(super) fn join(parts: Vec<Self>) -> (Recording, Vec<Place>) {
+        let mut parts = parts.into_iter();
+        let Some(Self { mut lanes, recording: mut all, .. }) = parts.next() else {
+            return Default::default();
+        };
+        for Self { host, lanes: more, recording } in parts {
+            let later = recording.began.wrapping_sub(all.began) as i64;
+            let shift = |time: &mut u64| *time = time.saturating_add_signed(later);
+            all.hosts.push((all.events.len(), host));
+            all.events.extend(recording.events.into_iter().map(|mut event| {
+                match &mut event {
+                    Event::Run { times, .. } => times.iter_mut().for_each(shift),
+                    Event::Mark { time, .. } => shift(time),
+                    Event::Edge { .. } | Event::Nest { .. } => {}
+                }
+                event
+            }));
+            all.dropped += recording.dropped;
+            all.clamped += recording.clamped;
+            lanes.extend(more);
+        }
+        lanes.sort_by_key(|lane| lane.host);
+        (all, lanes)
+    }
+
+    pub(crate) fn write(&self, out: &mut Writer) {
+        let Recording { events, dropped, clamped, began, .. } = &self.recording;
+        out.words([self.host.into(), *dropped, *clamped, *began]);
+        out.list(&self.lanes, Writer::place);
+        out.list(events, |out, event| out.words(event.encode()));
+    }
+
+    pub(crate) fn read(from: &mut Reader<'_>) -> Option<Self> {
+        let ([host, dropped, clamped, began], lanes) = (from.words()?, from.list(Reader::place)?);
+        let events = from.list(|from| Event::decode(from.words()?))?;
+        let recording = Recording { events, dropped, clamped, began, hosts: Vec::new() };
+        Some(Self { host: host as u32, lanes, recording })
+    }
+}

@@ -1,0 +1,143 @@
+//! A worker as the child of another: what it inherits, and how it is given tasks.
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::start::Setup;
+use super::{CallableId, Config, Engine, Hosts, Task, Worker};
+use crate::Result;
+use crate::call::Function;
+use crate::chip::Builtin;
+use crate::graph::{Fault, TaskId};
+use crate::os::Region;
+use crate::pool::Visitor;
+use crate::process::{ForkHooks, Symbol};
+use crate::trace::Tracer;
+
+/// A worker's place among those above and below it.
+pub(crate) struct Station {
+    pub(crate) hosts: Option<Box<dyn Hosts>>,
+    /// See `Engine::clan` and `Engine::first_host`.
+    pub(crate) clan: u64,
+    pub(crate) first_host: u32,
+    /// Parts of the memory that the workers of one machine share. Default: mappings of its own.
+    pub(crate) arena: Option<Region>,
+    pub(crate) staging: Option<Region>,
+    pub(crate) is_topmost: bool,
+}
+
+impl Station {
+    pub(crate) const ALONE: Self =
+        Self { hosts: None, clan: 0, first_host: 0, arena: None, staging: None, is_topmost: true };
+}
+
+/// What a worker has been told before `init`. The worker outlives the children that it is given to.
+#[derive(Clone)]
+pub(crate) struct Heritage {
+    callables: Arc<[(String, Function, Option<Symbol>)]>,
+    setup: Setup,
+}
+
+impl Heritage {
+    /// Those of the callables, by id.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.callables.iter().map(|(name, ..)| name.as_str())
+    }
+
+    pub(crate) fn fork_hooks(&self) -> ForkHooks {
+        self.setup.fork_hooks
+    }
+}
+
+impl Worker {
+    /// The worker whose thread task or callback this thread is in, until that returns.
+    #[cfg(feature = "capi")]
+    pub(crate) fn current<'a>() -> Option<&'a Worker> {
+        let engine = Engine::innermost().filter(|engine| !engine.is_forked())?;
+        // SAFETY: the engine lies in an `Arc`. This copy owns no count, and is never dropped.
+        let alias = || ManuallyDrop::new(Worker(unsafe { Arc::from_raw(engine.this.as_ptr()) }));
+        Some(engine.handle.get_or_init(alias))
+    }
+}
+
+impl Engine {
+    /// The worker below this one whose task the thread is in, or else this one.
+    #[inline(never)]
+    pub(super) fn acting(&self) -> &Engine {
+        let is_below = |it: &&Engine| it.clan == self.clan && it.config.level < self.config.level;
+        Self::innermost().filter(is_below).unwrap_or(self)
+    }
+
+    pub(super) fn bequeath(&self) -> Heritage {
+        let callables: Arc<[_]> = (self.callables.iter())
+            .inspect(|callable| callable.is_inherited.store(true, Relaxed))
+            .map(|callable| (callable.name.clone(), callable.function, callable.symbol.clone()))
+            .collect();
+        self.inherited.store(callables.len(), Relaxed);
+        Heritage { callables, setup: self.setup.lock().clone() }
+    }
+
+    /// Takes over the callables and settings of the worker above. It has none of its own.
+    pub(crate) fn inherit(&self, heritage: &Heritage) -> Result<()> {
+        *self.setup.lock() = heritage.setup.clone();
+        heritage.callables.iter().try_for_each(|(name, function, symbol)| {
+            self.add_callable(name, *function, symbol.clone(), None).map(drop)
+        })
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub(crate) fn tracer(&self) -> &Tracer {
+        &self.tracer
+    }
+
+    /// The number of its hosts, and the most workers of each type that every one of them has.
+    pub(crate) fn size(&self) -> Result<(u32, [u32; 4])> {
+        let ([chips, subs], threads) = (self.children, self.threads.len());
+        let own = [chips, subs, threads, threads].map(|count| count as u32);
+        self.hosts.as_ref().map_or(Ok((1, own)), |hosts| hosts.size())
+    }
+
+    /// Submits a task of the worker above, whose callable may be one of the engine's own.
+    ///
+    /// # Safety
+    /// As for [`Engine::submit`].
+    pub(crate) unsafe fn submit_relayed_task(&self, task: Task<'_>) -> Result<TaskId> {
+        let CallableId(callable) = task.callable;
+        // SAFETY: by the contract.
+        unsafe {
+            match Builtin::of(callable as u32) {
+                Some(builtin) => self.submit_builtin(builtin, task),
+                None => self.submit_any(task),
+            }
+        }
+    }
+
+    /// Why task `id`, whose callback has been called, did not succeed.
+    pub(crate) fn fault_of(&self, TaskId(id): TaskId) -> Option<Fault> {
+        self.failures.get(id).map(|failure| failure.fault)
+    }
+
+    /// Lets later tasks use what task `id` has failed to write. False if it has not ended yet.
+    pub(crate) fn forgive(&self, TaskId(id): TaskId) -> bool {
+        let has_ended = self.table.has_ended(id);
+        if has_ended {
+            self.failures.forget(id);
+        }
+        has_ended
+    }
+
+    /// For a submitter that never waits: it has no more tasks for now, and collects what has ended.
+    pub(crate) fn attend(&self) {
+        self.threads.caller_leaves();
+        self.collect(None, Visitor::Waiter);
+    }
+
+    /// It goes to sleep.
+    pub(crate) fn leave(&self) {
+        self.pools.iter().for_each(|pool| pool.caller_leaves());
+    }
+}

@@ -1,0 +1,68 @@
+//! Giving tasks back to the worker above, which has a better place for them or wants them no more.
+
+use super::Engine;
+use super::cancel::{Haunts, cancelled};
+use super::flow::Flow;
+use crate::error::error;
+use crate::graph::{Fault, Flag, Guard, Kind, Phase, Spec, TaskId};
+
+impl Engine {
+    /// Ends those of `tasks` that have not started with [`Fault::Upstream`]. They come newest first,
+    /// and with each one come all that follow it, so that none runs without its predecessor.
+    pub(crate) fn withdraw(&self, tasks: impl Iterator<Item = TaskId>) {
+        let (mut flow, mut haunts) = (Flow::new(self, None), Haunts::default());
+        self.link_all();
+        let why = error!(Cancelled, "it was taken back");
+        for TaskId(id) in tasks {
+            let Some(spec) = self.table.lock(id).map(|task| task.node().spec()) else { continue };
+            let condemn = |is_out_of_ring| {
+                let task = self.table.lock(id).filter(|task| is_out_of_ring || is_idle(task));
+                task.into_iter().for_each(|mut task| task.fail(Fault::Upstream(why.clone())));
+            };
+            match spec.kind.pool() {
+                Some(pool) => {
+                    self.pools[pool].withdraw(id, &mut flow.ended, condemn);
+                    haunts.pools[pool].push(id);
+                }
+                None => condemn(false),
+            }
+            match self.table.state(id) {
+                Some(state) if state.has(Flag::Faulted) => {
+                    haunts.hosts.extend((spec.kind == Kind::Hosted).then_some(id));
+                    flow.ended.extend(self.table.claim(id));
+                }
+                // It has gone on to a host behind others, which then have to stay too.
+                Some(state) if state.phase() == Phase::Waiting && spec.kind == Kind::Hosted => {
+                    break;
+                }
+                _ => {}
+            }
+        }
+        // A failed task that is with a host must not be cancelled there.
+        haunts.hosts.retain(|&id| self.table.whereabouts(id).is_none());
+        self.clear_out(haunts, flow);
+    }
+
+    /// Cancels a task, and leaves its callback to its end. True if it will touch nothing.
+    pub(crate) fn revoke(&self, TaskId(id): TaskId) -> bool {
+        self.interrupt([id], &cancelled());
+        self.table
+            .lock(id)
+            .is_some_and(|task| task.state().phase() == Phase::Waiting && is_idle(&task))
+    }
+}
+
+/// Whether a task that is in no ring is sure not to have started, nor to start if it has a fault.
+fn is_idle(task: &Guard<'_>) -> bool {
+    let node = task.node();
+    node.whereabouts().is_none()
+        && match task.state().phase() {
+            Phase::Waiting | Phase::Queued => true,
+            // Neither a group nor a staged task has whereabouts in a ring, or after its answer.
+            Phase::Ready => {
+                node.kind() == Kind::Hosted
+                    || node.options().group_size == 1 && !node.spec().has(Spec::STAGED)
+            }
+            Phase::Running | Phase::Done | Phase::Unlinked => false,
+        }
+}
