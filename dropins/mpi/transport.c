@@ -4,7 +4,7 @@
  *   mpicc -shared -fPIC -O2 transport.c -o libdistworker_mpi.so
  *
  * It uses only MPI 3.0, and never blocks but in MPI_Init_thread and MPI_Finalize. A function that
- * fails returns its cause in words, and otherwise NULL. src/mpi.rs has the other side. */
+ * fails returns its cause in words, and otherwise NULL. src/mpi/mod.rs has the other side. */
 
 #define _DEFAULT_SOURCE
 
