@@ -103,6 +103,11 @@ impl Backoff {
         self.since = if self.since == 0 { now } else { self.since };
         Some(((now - self.since) / 16).clamp(Self::NAPS.0, Self::NAPS.1))
     }
+
+    /// Pauses or sleeps.
+    pub(crate) fn pause(&mut self) {
+        self.next().inspect(|&nap| std::thread::sleep(std::time::Duration::from_nanos(nap)));
+    }
 }
 
 /// Whether a consumer's tasks are so short that it does better to take them in batches.

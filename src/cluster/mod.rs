@@ -31,10 +31,13 @@ mod tree;
 mod wire;
 mod zones;
 
+use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
+
+use rustc_hash::FxBuildHasher;
 
 use self::estate::{Estate, Share};
 use self::leader::Leader;
@@ -171,8 +174,14 @@ impl Cluster {
     fn join(&self, kin: &mut Kin, mirror: &Region) -> Result<Branch> {
         let session = Session::open(kin.config.mpi_comm.unwrap_or(0), kin.config.init_timeout)?;
         let (rank, size) = (session.rank, session.size);
+        let Config { level, num_hosts, pod_size, supernode_size, init_timeout, .. } = kin.config;
+        let shape = FxBuildHasher.hash_one((level, num_hosts, pod_size, supernode_size));
+        ensure!(
+            ranks::all_have(&session, shape, init_timeout)?,
+            "the ranks differ in `level`, `num_hosts`, `pod_size` or `supernode_size`"
+        );
         kin.session = Some(session);
-        let asked = kin.config.num_hosts.unwrap_or(size);
+        let asked = num_hosts.unwrap_or(size);
         ensure!(asked == size, "`num_hosts` is {asked}, but there are {size} ranks");
         let top = Branch::top(&kin.config, size)?;
         if rank == 0 {

@@ -82,9 +82,7 @@ impl Company {
         for (child, line) in self.lines.iter_mut().enumerate().skip(1) {
             let (host, mut rest) = (self.branch.child(child).first, &line.input[..]);
             let hello = match (next_message(&mut rest).map(Reply::read), &lost) {
-                (Some(Some(Reply::Hello(hello))), _) => {
-                    hello.and_then(|it| self.kin.check(self.branch.child(child), it))
-                }
+                (Some(Some(Reply::Hello(hello))), _) => hello.and_then(|it| self.kin.check(it)),
                 (Some(_), _) => Err(error!(Internal, "its hello was garbled")),
                 (None, Some((dead, how))) => {
                     return Err(error!(
@@ -151,12 +149,8 @@ impl Drop for Company {
 
 impl Kin {
     /// Refuses a child that does not run the program that this process does.
-    pub(super) fn check(&self, branch: Branch, hello: Hello) -> Result<Hello> {
+    pub(super) fn check(&self, hello: Hello) -> Result<Hello> {
         let name = &hello.name;
-        ensure!(
-            hello.shape == branch.shape(),
-            "on {name}, `level`, `pod_size` or `supernode_size` is not as on rank 0"
-        );
         let differing =
             self.callable_hashes().zip(&hello.callables).position(|(ours, &theirs)| ours != theirs);
         if let Some((id, ours)) =
@@ -202,7 +196,7 @@ impl Leader {
                 .as_ref()
                 .map(|it| Mover::new(it, branch.tags()[1], None))
                 .transpose()?;
-            let hello = kin.hello(first, &worker, usize::MAX)?;
+            let hello = kin.hello(&worker, usize::MAX)?;
             Ok((worker, mover, company.hear_all(hello)?))
         };
         let (worker, mover, hellos) = match meet() {

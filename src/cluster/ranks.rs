@@ -1,13 +1,47 @@
 //! The link to children that are MPI ranks. One receive is always posted for each peer, and at most
 //! one send: what is written meanwhile makes the next message a larger one.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::link::{Line, Link, Outgoing};
-use crate::Result;
+use crate::error::error;
 use crate::mpi::{Done, Port, Session};
+use crate::spin::Backoff;
+use crate::{Result, clock};
 
 const MESSAGE_BYTES: usize = 1 << 18;
+
+/// Whether all ranks give the same `value`. Each tells what it has heard to the ranks 1, 2, 4, ...
+/// further on. No version changes these messages, as versions are compared only later.
+pub(super) fn all_have(session: &Arc<Session>, value: u64, limit: Duration) -> Result<bool> {
+    let (mut port, (rank, size)) = (Port::new(session)?, (session.rank, session.size));
+    let (deadline, mut ended) = (clock::now().saturating_add(clock::nanos(limit)), Vec::new());
+    // The value and whether any other has been seen: as sent, and as received. MPI keeps it if this fails.
+    let mut words = ManuallyDrop::new(Box::new([[value, 0]; 2]));
+    for step in (0..u32::BITS).map(|bit| 1 << bit).take_while(|&step| step < size) {
+        let peers = [(false, (rank + step) % size), (true, (rank + size - step) % size)];
+        for ((is_receive, peer), words) in peers.into_iter().zip(words.iter_mut()) {
+            // SAFETY: the words are left alone until both requests have ended, or for ever.
+            unsafe { port.post(is_receive, peer, 0, bytemuck::bytes_of_mut(words), 0) }?;
+        }
+        let mut backoff = Backoff::default();
+        while port.poll(&mut ended).map(|()| ended.len() < 2)? {
+            if clock::now() >= deadline {
+                session.abandon();
+                return Err(error!(
+                    Timeout,
+                    "rank {} did not answer (`init_timeout_ms`)", peers[1].1
+                ));
+            }
+            backoff.pause();
+        }
+        ended.clear();
+        words[0][1] |= words[1][1] | (words[1][0] ^ value);
+    }
+    Ok(ManuallyDrop::into_inner(words)[0][1] == 0)
+}
 
 struct Peer {
     rank: u32,

@@ -22,15 +22,9 @@ use crate::spin::Backoff;
 use crate::{Engine, Result};
 
 impl Kin {
-    pub(super) fn hello(
-        &self,
-        branch: Branch,
-        worker: &Engine,
-        mirror_bytes: usize,
-    ) -> Result<Hello> {
+    pub(super) fn hello(&self, worker: &Engine, mirror_bytes: usize) -> Result<Hello> {
         Ok(Hello {
             name: os::host_name(),
-            shape: branch.shape(),
             callables: self.callable_hashes().collect(),
             workers: worker.size()?.1,
             mirror_bytes,
@@ -111,7 +105,7 @@ impl Servant<'_> {
         let raised = self
             .kin
             .raise(branch, estate)
-            .and_then(|worker| Ok((self.kin.hello(branch, &worker, mirror_bytes)?, worker)));
+            .and_then(|worker| Ok((self.kin.hello(&worker, mirror_bytes)?, worker)));
         Reply::Hello(raised.as_ref().map(|(hello, _)| hello.clone()).map_err(Clone::clone))
             .write(&mut self.line.out);
         let (outcome, was_welcome) = match raised {

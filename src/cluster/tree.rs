@@ -73,11 +73,6 @@ impl Branch {
         if child.first == host { (child, self) } else { child.led_by(host) }
     }
 
-    /// What two processes compare, to see that they mean the same worker.
-    pub(super) fn shape(&self) -> [u64; 5] {
-        [self.level as u32, self.first, self.count, self.spans[1], self.spans[2]].map(u64::from)
-    }
-
     /// The MPI tags of its messages, and of the data that moves among its children.
     pub(super) fn tags(&self) -> [i32; 2] {
         [2 * self.level, 2 * self.level + 1]

@@ -56,8 +56,6 @@ pub(super) enum Command<'a> {
 #[derive(Clone)]
 pub(super) struct Hello {
     pub(super) name: String,
-    /// Its level, its first host, its hosts and their spans.
-    pub(super) shape: [u64; 5],
     /// A hash of the name of each callable.
     pub(super) callables: Vec<u64>,
     /// By type, on each of its hosts.
@@ -327,7 +325,6 @@ impl Reply {
                 out.bytes(VERSION.as_bytes());
                 out.result(hello, |out, hello| {
                     out.bytes(hello.name.as_bytes());
-                    out.words(hello.shape);
                     out.list(&hello.callables, |out, &hash| out.words([hash]));
                     out.words(hello.workers.map(u64::from));
                     out.words([hello.mirror_bytes as u64, hello.copy_bytes as u64]);
@@ -361,7 +358,6 @@ impl Reply {
                 theirs if theirs == VERSION => from.result(|from| {
                     Some(Hello {
                         name: from.text()?,
-                        shape: from.words()?,
                         callables: from.list(Reader::word)?,
                         workers: from.words()?.map(|count| count as u32),
                         mirror_bytes: from.number()?,

@@ -132,7 +132,7 @@ impl Session {
                 let ms = limit.as_millis();
                 return Err(error!(Timeout, "not all {size} ranks had come after {ms} ms"));
             }
-            backoff.next().inspect(|&nap| std::thread::sleep(Duration::from_nanos(nap)));
+            backoff.pause();
         }
     }
 

@@ -31,6 +31,8 @@ impl Excerpt {
     pub(crate) fn rename(&mut self, new: impl Fn(u64) -> Option<(u64, Option<u32>)>) {
         let id = |id: &mut u64| new(*id).map(|(new, _)| *id = new).is_some();
         self.recording.events.retain_mut(|event| match event {
+            // The worker above has the true edges of its tasks. Here, reused copies add others.
+            Event::Edge { to, .. } if matches!(new(*to), Some((_, Some(_)))) => false,
             Event::Edge { from: a, to: b } | Event::Nest { parent: a, child: b } => id(a) && id(b),
             Event::Run { task, callable, .. } | Event::Mark { task, callable, .. } => new(*task)
                 .map(|new| (*task, *callable) = (new.0, new.1.unwrap_or(*callable)))
