@@ -1,7 +1,8 @@
 /* Solves Ax = b by tiled Cholesky on two chip processes, and checks x in a sub worker.
  *
  * solve() is the textbook's serial loop. It says only which tiles each step reads and writes:
- * distworker finds from that what may run at once. Usage: cholesky [FILE.mtx] */
+ * distworker finds from that what may run at once. From level 4 on, every MPI rank is a host with
+ * two chips, and the tiles follow the tasks. Usage: cholesky [--level N] [FILE.mtx] */
 
 #define _POSIX_C_SOURCE 200809L
 
@@ -179,18 +180,44 @@ static double *alloc(DistWorker *worker, size_t count) {
     return memory;
 }
 
-int main(int argc, char **argv) {
-    if (argc > 2) die("usage", "cholesky [FILE.mtx]");
-    Block a = load(argc == 2 ? argv[1] : NULL);
-    size_t n = a.rows;
+static unsigned long long tasks_on(DistWorker *worker, uint32_t host) {
+    DistHostInfo info = {.size = sizeof info};
+    check(dist_worker_host_info(worker, host, &info));
+    return info.tasks;
+}
 
+/* Returns the file, or NULL if none is named. */
+static const char *parse(char **words, int32_t *level) {
+    const char *path = NULL;
+    for (; *words; words++) {
+        if (strcmp(*words, "--level") == 0) {
+            const char *digit = *++words;
+            if (!digit || digit[0] < '3' || digit[0] > '6' || digit[1]) die("usage", "--level takes 3, 4, 5 or 6");
+            *level = digit[0] - '0';
+        } else if (path || strncmp(*words, "--", 2) == 0) {
+            die("usage", "cholesky [--level N] [FILE.mtx]");
+        } else {
+            path = *words;
+        }
+    }
+    return path;
+}
+
+int main(int argc, char **argv) {
     DistWorker *worker;
-    DistWorkerConfig config = {.size = sizeof config, .num_devices = 2, .num_sub_workers = 1};
+    DistWorkerConfig config = {.size = sizeof config, .num_devices = 2, .num_sub_workers = 1,
+                               .flags = DIST_CONFIG_EXIT_WHEN_SERVED};
+    const char *path = parse(argv + (argc > 0), &config.level);
     check(dist_worker_create(&config, &worker));
     for (int i = 0; i < NUM_KINDS; i++) {
         check(dist_worker_register(worker, kinds[i].name, kinds[i].function, NULL, &kinds[i].id));
     }
-    check(dist_worker_init(worker));
+    check(dist_worker_init(worker)); /* other ranks than the first serve in here, and then exit */
+    uint32_t hosts;
+    check(dist_worker_num_hosts(worker, &hosts));
+
+    Block a = load(path);
+    size_t n = a.rows;
 
     /* The children use arena memory in place. A row is an odd number of cache lines, so that tiles
      * share no line and the rows of one tile do not compete for a cache set. */
@@ -202,8 +229,11 @@ int main(int argc, char **argv) {
     /* The best of a few rounds each: in the first, the children fault the pages in. */
     double chips = INFINITY, plain = INFINITY, start = now();
     unsigned rounds = 0;
+    unsigned long long earlier[hosts], shares[hosts];
     for (; rounds < 5 && (rounds < 2 || now() - start < 5); rounds++) {
+        for (uint32_t i = 0; i < hosts; i++) earlier[i] = tasks_on(worker, i);
         chips = fmin(chips, timed_solve(worker, a, b, u, x));
+        for (uint32_t i = 0; i < hosts; i++) shares[i] = tasks_on(worker, i) - earlier[i];
         plain = fmin(plain, timed_solve(NULL, a, b, u, plain_x));
     }
     unsigned long long tasks = counters(worker).submitted / rounds;
@@ -218,8 +248,9 @@ int main(int argc, char **argv) {
     printf("matrix: %zu x %zu, in tiles of %d\n", n, n, TILE);
     printf("backward error: %.3e\n", error);
     printf("tasks: %llu\n", tasks);
-    printf("time: %.3f ms on 2 chips, %.3f ms in a plain loop (best of %u)\n", chips * 1e3,
-           plain * 1e3, rounds);
+    for (uint32_t i = 0; i < hosts && config.level >= 4; i++) printf("host %u: %llu tasks\n", i, shares[i]);
+    printf("time: %.3f ms on %u chips, %.3f ms in a plain loop (best of %u)\n", chips * 1e3,
+           2 * hosts, plain * 1e3, rounds);
     printf("speed-up: %.2f\n", plain / chips);
     if (isnan(error)) die("cholesky", "the arithmetic overflowed: scale the matrix down");
     if (error > TOLERANCE) die("cholesky", "the backward error is too large");

@@ -19,9 +19,9 @@ add_test(NAME examples.hello_cpp COMMAND example_hello_cpp)
 set_tests_properties(examples.hello_cpp PROPERTIES TIMEOUT 60 PASS_REGULAR_EXPRESSION "= 5050\n$")
 
 # Each is a function of cholesky.sh. `script` builds the library, unless tests/run has.
-foreach(name sizes indefinite refusals script missing_tools)
+foreach(name sizes indefinite refusals script ranks missing_tools)
   add_test(NAME examples.cholesky.${name}
     COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/cholesky.sh" ${name} $<TARGET_FILE:example_cholesky>)
   set_tests_properties(examples.cholesky.${name} PROPERTIES TIMEOUT 120)
 endforeach()
-set_tests_properties(examples.cholesky.script PROPERTIES TIMEOUT 600)
+set_tests_properties(examples.cholesky.script examples.cholesky.ranks PROPERTIES TIMEOUT 600)

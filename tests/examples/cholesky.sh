@@ -70,6 +70,17 @@ check_script() {
     refuses usage "$run" one two
 }
 
+check_ranks() {
+    dense 900
+    source "$here/../support/mpi.sh"
+    solves 121 mpirun -n 3 "$run" --level 4 dense.mtx | tee output
+    awk '/^host [012]: [1-9][0-9]* tasks$/ { hosts++; tasks += $3 } END { exit hosts != 3 || tasks != 121 }' output ||
+        fail "the hosts did not share the tasks"
+    refuses 'absent.mtx: No such file' mpirun -n 2 "$run" absent.mtx --level 5
+    solves 121 "$cholesky" --level 6 dense.mtx
+    refuses 'level takes 3, 4, 5 or 6' "$cholesky" --level 44
+}
+
 check_missing_tools() {
     refuses "C compiler 'no-such-cc' was not found" env CC=no-such-cc "$run"
     mkdir bin
