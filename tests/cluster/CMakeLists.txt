@@ -3,6 +3,14 @@ include(${CMAKE_CURRENT_LIST_DIR}/../support/cases.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 dist_add_cases(cluster_tests PREFIX cluster SOURCES ${sources})
+target_compile_definitions(cluster_tests PRIVATE MPI_SETTINGS="${CMAKE_CURRENT_LIST_DIR}/../support/mpi.sh")
 # Lambdas travel by their addresses, which then have to be the same on every rank.
 target_link_options(cluster_tests PRIVATE -no-pie)
 target_precompile_headers(cluster_tests PRIVATE ${CMAKE_CURRENT_LIST_DIR}/common.hpp)
+
+foreach(name in_a_program_that_owns_mpi over_tcp_between_namespaces on_mpich)
+  add_test(NAME cluster.launch.${name}
+    COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/launch.sh ${name} ${DISTWORKER_PREFIX} $<TARGET_FILE:cluster_tests>)
+  set_tests_properties(cluster.launch.${name} PROPERTIES TIMEOUT 120 SKIP_RETURN_CODE 77)
+endforeach()
+set_tests_properties(cluster.launch.on_mpich PROPERTIES LABELS full TIMEOUT 900)

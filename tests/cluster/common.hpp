@@ -1,6 +1,7 @@
 // Cases on several hosts. One that needs ranks starts itself again under mpirun.
 #pragma once
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -50,10 +51,9 @@ inline Job launch(int ranks) {
     char program[4096] = "";
     CHECK(readlink("/proc/self/exe", program, sizeof program - 1) > 0);
     const char *launcher = std::getenv("MPIEXEC");
-    const std::string command = "DISTWORKER_TEST_BOARD=" + self + "/fd/" + std::to_string(file) +
-                                " OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1"
-                                " OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_hwloc_base_binding_policy=none exec " +
+    const std::string command = ". \"$SETTINGS\"; DISTWORKER_TEST_BOARD=" + self + "/fd/" + std::to_string(file) + " exec " +
                                 (launcher ? launcher : "mpirun") + " -n " + std::to_string(ranks) + " \"$PROGRAM\" " + name + " 2>&1";
+    setenv("SETTINGS", MPI_SETTINGS, 1);
     setenv("PROGRAM", program, 1);
     FILE *pipe = popen(command.c_str(), "r");
     CHECK(pipe);
@@ -88,6 +88,21 @@ inline Config pod(uint32_t hosts, uint32_t threads = 1, uint32_t subs = 0, size_
     config.num_hosts = is_rank() ? 0 : hosts;
     config.flags = DIST_CONFIG_EXIT_WHEN_SERVED;
     return config;
+}
+
+/// Starts the worker. True on a rank other than the first, once that has destroyed its own.
+inline bool has_served(DistWorker *worker) {
+    const DistStatus status = dist_worker_init(worker);
+    if (status != DIST_SERVED) CHECK_OK(status);
+    return status == DIST_SERVED;
+}
+
+inline size_t resident_bytes(int pid) {
+    size_t pages = 0;
+    FILE *file = std::fopen(("/proc/" + std::to_string(pid) + "/statm").c_str(), "r");
+    CHECK(file && std::fscanf(file, "%*u %zu", &pages) == 1);
+    std::fclose(file);
+    return pages * getpagesize();
 }
 
 inline DistHostInfo info(DistWorker *worker, uint32_t host) {

@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# usage: launch.sh NAME PREFIX CASES
+# Runs check_NAME, on the tree that is installed in PREFIX and the program CASES.
+set -euo pipefail
+self=$(readlink -f "$0")
+here=$(dirname "$self")
+prefix=$2
+cases=$3
+source "$here/../support/mpi.sh"
+source "$here/../require.sh"
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# guest COMPILER LAUNCHER
+guest() {
+    "$1" -Wall -Wextra -Werror "$here/guest.c" -o "$scratch/guest" -I"$prefix/include" \
+        -L"$prefix/lib" -ldistworker -Wl,-rpath,"$prefix/lib"
+    "$2" -n 4 "$scratch/guest" threads
+    "$2" -n 1 "$scratch/guest" single
+}
+
+check_in_a_program_that_owns_mpi() {
+    guest mpicc mpirun
+}
+
+check_on_mpich() {
+    require mpicc.mpich:libmpich-dev mpiexec.mpich:mpich
+    export DISTWORKER_MPI_PLUGIN=$scratch/plugin.so MPIEXEC=mpiexec.mpich UCX_TLS=self,sm
+    mpicc.mpich -Wall -Wextra -Werror -shared -fPIC -O2 "$prefix/share/distworker/mpi/transport.c" -o "$DISTWORKER_MPI_PLUGIN"
+    guest mpicc.mpich mpiexec.mpich
+    for name in $("$cases" | grep -E '^(serial.level_.*ranks|data\.|start.ranks|.*\.ranks)' | grep -v 2_gib); do
+        echo "$name"
+        "$cases" "$name"
+    done
+}
+
+check_over_tcp_between_namespaces() {
+    if ! unshare --net --mount --uts true; then
+        echo "SKIPPED: this user may not make network namespaces"
+        exit 77
+    fi
+    require ip:iproute2
+    unshare --net --mount "$BASH" "$self" inside "$prefix" "$cases"
+}
+
+# Three hosts, each with a name and a network of its own, on a bridge that leads nowhere else.
+check_inside() {
+    local n name
+    mount -t tmpfs none /run
+    ip link set lo up
+    ip link add switch type bridge
+    ip address add 192.0.2.100/24 dev switch
+    ip link set switch up
+    for n in 1 2 3; do
+        ip netns add "192.0.2.$n"
+        ip link add "port$n" master switch up type veth peer name eth0 netns "192.0.2.$n"
+        ip -n "192.0.2.$n" -batch - <<<"link set lo up"$'\n'"address add 192.0.2.$n/24 dev eth0"$'\n'"link set eth0 up"
+    done
+    # It takes the place of ssh.
+    cat >"$scratch/enter" <<'END'
+#!/bin/sh
+address=$1 && shift
+exec ip netns exec "$address" unshare --uts sh -c "hostname node${address##*.}; $*"
+END
+    chmod +x "$scratch/enter"
+    export OMPI_MCA_plm_rsh_agent=$scratch/enter OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_btl=self,tcp \
+        MPIEXEC="mpirun.openmpi --host 192.0.2.1,192.0.2.2,192.0.2.3"
+    for name in serial.level_4_on_three_ranks data.only_what_is_missing_moves_and_not_through_rank_0; do
+        "$cases" "$name"
+    done
+    # The second case sends 1 MiB to the third host.
+    (($(ip netns exec 192.0.2.3 cat /sys/class/net/eth0/statistics/rx_bytes) > 1 << 20)) || die "nothing crossed the bridge"
+}
+
+"check_$1"
