@@ -55,7 +55,7 @@ static void in_halves(void) {
 
 static void refused(const char *why) {
     DistWorker *worker;
-    CHECK(start(MPI_COMM_WORLD, &worker) == DIST_SYSTEM && strstr(dist_last_error(), why));
+    CHECK(start(MPI_COMM_WORLD, &worker) == DIST_SYSTEM_ERROR && strstr(dist_last_error(), why));
     dist_worker_destroy(worker);
 }
 
