@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicI32, AtomicU64};
 use std::time::Duration;
 
 use crate::error::{ensure, error};
-use crate::spin::{Patience, Spin};
+use crate::spin::Backoff;
 use crate::{ChipArgs, Payload, Result, WorkerType, os};
 
 const IDLE: i32 = 0;
@@ -32,8 +32,6 @@ const CHIP_THREADS: usize = 20;
 const CHIP_PROFILING: usize = 24;
 const CHIP_ARGS: usize = 64;
 
-/// The shortest and the longest sleep between two looks.
-const NAP: (Duration, Duration) = (Duration::from_micros(10), Duration::from_millis(1));
 /// The peer is looked for once in this many sleeps.
 const NAPS_PER_CHECK: u32 = 32;
 
@@ -115,8 +113,7 @@ impl SingleSlot {
 
     /// Waits until `look`, given the state, has an outcome.
     fn poll<T>(&self, mut look: impl FnMut(i32) -> Option<Result<T>>) -> Result<T> {
-        let (mut spin, mut nap, mut naps) = (Spin::new(Patience::for_load(2, 2)), NAP.0, 0_u32);
-        let mut gone = None;
+        let (mut backoff, mut naps, mut gone) = (Backoff::default(), 0, None);
         loop {
             // Acquire "slot": the task, or its answer.
             if let Some(outcome) = look(self.field(0).load(Acquire)) {
@@ -128,11 +125,9 @@ impl SingleSlot {
                     "process {pid}, at the mailbox's other end, has ended"
                 ));
             }
-            if naps == 0 && spin.again() {
-                continue;
-            }
-            std::thread::sleep(nap);
-            (nap, naps) = ((nap + nap / 4).min(NAP.1), naps % NAPS_PER_CHECK + 1);
+            let Some(nap) = backoff.next() else { continue };
+            std::thread::sleep(Duration::from_nanos(nap));
+            naps = naps % NAPS_PER_CHECK + 1;
             gone = self.peer.filter(|&pid| naps == NAPS_PER_CHECK && os::status::has_ended(pid));
         }
     }

@@ -63,8 +63,8 @@ address=$1 && shift
 exec ip netns exec "$address" unshare --uts sh -c "hostname node${address##*.}; $*"
 END
     chmod +x "$scratch/enter"
-    export OMPI_MCA_plm_rsh_agent=$scratch/enter OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_btl=self,tcp \
-        MPIEXEC="mpirun.openmpi --host 192.0.2.1,192.0.2.2,192.0.2.3"
+    export OMPI_MCA_plm_rsh_agent=$scratch/enter OMPI_MCA_plm_rsh_no_tree_spawn=1 \
+        MPIEXEC="mpirun.openmpi --mca btl self,tcp --host 192.0.2.1,192.0.2.2,192.0.2.3"
     for name in serial.level_4_on_three_ranks data.only_what_is_missing_moves_and_not_through_rank_0; do
         "$cases" "$name"
     done
