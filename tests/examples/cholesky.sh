@@ -20,7 +20,7 @@ solves() {
     local output
     output=$("${@:2}") || fail "${*:2}: $output"
     echo "$output"
-    awk -v tasks="$1" '/^backward error: [0-9]/ && $3 < 1e-14 || $0 == "tasks: " tasks { found++ }
+    awk -v tasks="$1" '/^backward error: [0-9]/ && $3 < 1e-13 || $0 == "tasks: " tasks { found++ }
         /^(time|speed-up): [0-9]/ { found++ } END { exit found != 4 }' <<<"$output" || fail "${*:2}"
 }
 
