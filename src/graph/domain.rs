@@ -107,16 +107,17 @@ impl Domain {
     /// Takes back the slots of the oldest tasks, up to the first unfinished one.
     pub(crate) fn reap(&mut self, table: &Table) {
         let first = self.free.len();
-        let (older, newer) = self.live.as_slices();
-        'chunks: for chunk in older.chunks(REAP_CHUNK).chain(newer.chunks(REAP_CHUNK)) {
-            // For writing: a line that has only been read would have to be fetched again.
-            chunk.iter().for_each(|task| table.prefetch(task.id));
-            for task in chunk {
-                let Some(vacant) = Self::vacate(table, task) else { break 'chunks };
-                self.free.push(vacant);
+        let mut count = 0;
+        while let Some(task) = self.live.get(count) {
+            if count % REAP_CHUNK == 1 {
+                // For writing: a line that has only been read would have to be fetched again.
+                self.live.range(count..).take(REAP_CHUNK).for_each(|task| table.prefetch(task.id));
             }
+            let Some(vacant) = Self::vacate(table, task) else { break };
+            self.free.push(vacant);
+            count += 1;
         }
-        self.live.drain(..self.free.len() - first);
+        self.live.drain(..count);
         self.note_removal(first);
     }
 

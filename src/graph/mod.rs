@@ -15,6 +15,7 @@ pub(crate) use failures::{Failure, Failures, Fault};
 pub(crate) use shelf::Shelf;
 pub(crate) use slot::{
     Closed, Flag, Guard, Hold, MOST_PACKED, Node, Packed, Phase, Rigged, Start, Streak, Vacant,
+    prefetch_edges,
 };
 pub(crate) use spec::{Kind, Label, Options, Order, Spec};
 pub use spec::{OnComplete, TaskId};

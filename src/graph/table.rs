@@ -1,7 +1,7 @@
 //! All the slots of a worker, by id.
 
 use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot, take_slot};
-use super::{Flag, Guard, Hold, Node, Phase, Shelf, Spec, Start, Streak, Vacant};
+use super::{Flag, Guard, Hold, Node, Phase, Shelf, Start, Streak, Vacant};
 use crate::Result;
 use crate::error::ensure;
 use crate::limits::MAX_LIVE_TASKS;
@@ -90,9 +90,10 @@ impl Table {
     #[inline(always)]
     pub(crate) fn prefetch_after(&self, node: &Node) {
         let Some(slot) = self.slots.get(node.ahead()) else { return };
-        match node.spec().has(Spec::PACKED) {
-            true => take_slot(slot, node.payload_bytes()),
-            false => prefetch_slot(slot, node.payload_bytes()),
+        match node.parent() {
+            None => take_slot(slot, node.payload_bytes()),
+            // A captured task's payload is not written again, so every core can keep it.
+            Some(_) => prefetch_slot(slot, node.payload_bytes()),
         }
     }
 

@@ -5,8 +5,12 @@ use super::{Crew, Ended, HARVEST, Visitor};
 use crate::Error;
 use crate::clock::{self, NEVER};
 use crate::error::error;
-use crate::graph::{Fault, Flag, Hold, Spec};
+use crate::graph::{Fault, Flag, Hold, Node, Spec};
 use crate::mailbox::Answer;
+use crate::sync::prefetch;
+
+/// How many answers later a task is ended than it is prefetched.
+const AHEAD: usize = 12;
 
 impl Crew {
     #[inline]
@@ -65,6 +69,7 @@ impl Crew {
     fn pop_answered(&mut self, index: usize, ok: bool) -> Entry {
         let lane = &mut self.lanes[index];
         let entry = lane.entries.pop_front().expect("the ring has a cell for each entry");
+        lane.entries.get(AHEAD).inspect(|later| prefetch::<Node>(&*later.hold));
         self.busy -= u32::from(lane.entries.is_empty());
         let spec = entry.hold.spec();
         if spec.has(Spec::TRACED) {

@@ -17,7 +17,7 @@ use super::seating::Seating;
 use super::trail::Trail;
 use super::{Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
-use crate::graph::{Hold, Table};
+use crate::graph::Hold;
 use crate::limits::MAX_NESTING_DEPTH;
 use crate::spin::{Patience, Spin};
 use crate::sync::Mutex;
@@ -303,13 +303,14 @@ impl<L> Threads<L> {
         seat.trail.is_close
     }
 
-    /// The next task for `seat`, which the pool thread `thread` or a caller holds.
+    /// The next task for `seat`, which the pool thread `thread` or a caller holds. `prefetch` is
+    /// given each of a batch from the entrance.
     #[inline]
     pub(crate) fn find(
         &self,
         seat: &mut Seat<L>,
         thread: Option<usize>,
-        table: &Table,
+        prefetch: impl Fn(u64),
     ) -> Option<u64> {
         if let Some(inbox) = self.inbox(thread)
             && inbox.top() >= self.shared.top().max(0)
@@ -325,7 +326,9 @@ impl<L> Threads<L> {
         {
             return Some(id);
         }
-        seat.pop().or_else(|| self.find_elsewhere(seat, table)).or_else(|| self.find_last(thread))
+        seat.pop()
+            .or_else(|| self.find_elsewhere(seat, prefetch))
+            .or_else(|| self.find_last(thread))
     }
 
     /// A task from a queue that `seat` would otherwise neglect.
@@ -345,11 +348,11 @@ impl<L> Threads<L> {
     }
 
     #[inline(never)]
-    fn find_elsewhere(&self, seat: &mut Seat<L>, table: &Table) -> Option<u64> {
+    fn find_elsewhere(&self, seat: &mut Seat<L>, prefetch: impl Fn(u64)) -> Option<u64> {
         let id = self.take_shared(seat, BATCH).or_else(|| match seat.is_ahead {
             // The other seats have the older tasks, which those at the entrance are waiting for.
-            true => self.steal_from_seats(seat, BATCH).or_else(|| self.enter(seat, table)),
-            false => self.enter(seat, table).or_else(|| self.steal_from_seats(seat, BATCH)),
+            true => self.steal_from_seats(seat, BATCH).or_else(|| self.enter(seat, prefetch)),
+            false => self.enter(seat, prefetch).or_else(|| self.steal_from_seats(seat, BATCH)),
         })?;
         // The batch was in no queue for a moment, so a thread may have parked past it.
         if !seat.deque.is_empty() {
@@ -370,15 +373,12 @@ impl<L> Threads<L> {
     }
 
     /// Takes from the entrance. The batch grows for as long as its tasks turn out to be ready.
-    fn enter(&self, seat: &mut Seat<L>, table: &Table) -> Option<u64> {
+    fn enter(&self, seat: &mut Seat<L>, prefetch: impl Fn(u64)) -> Option<u64> {
         let batch = if seat.is_ahead { seat.batch.div_ceil(2) } else { BATCH.min(seat.batch + 1) };
         let room = &mut [0; BATCH];
         let ids = self.entrance.take(&mut room[..batch]);
         let (&id, rest) = ids.split_first()?;
-        // A thread that is alone with a stream has long batches, and prefetches as it goes.
-        if batch < BATCH {
-            ids.iter().for_each(|&id| table.prefetch_queued(id));
-        }
+        ids.iter().copied().for_each(prefetch);
         rest.iter().rev().for_each(|&id| seat.push(id));
         (seat.batch, seat.is_ahead, seat.has_entered) = (batch, false, true);
         Some(id)

@@ -13,12 +13,15 @@ use super::run::Hand;
 use super::{Engine, Note};
 use crate::graph::tile::Tile;
 use crate::graph::{
-    Closed, Failure, Fault, Flag, Hold, Kind, Node, OnComplete, Phase, Spec, TaskId,
+    Closed, Failure, Fault, Flag, Hold, Kind, Node, OnComplete, Phase, Spec, TaskId, prefetch_edges,
 };
 use crate::pool::{Ended, HARVEST, Visitor};
 use crate::sched::Member;
 use crate::trace::{Mark, Pen};
 use crate::{Arg, Error, ErrorKind};
+
+/// How many nodes that are about to end have their edges prefetched together.
+const ABREAST: usize = 16;
 
 pub(super) struct Flow<'a> {
     engine: &'a Engine,
@@ -494,7 +497,13 @@ impl<'a> Flow<'a> {
     fn end_all(&mut self) {
         // A ring's answers come in order, and each is the cheaper to end for following the last.
         self.ended.reverse();
-        while let Some(hold) = self.ended.pop() {
+        let mut cold = self.ended.len();
+        while let Some(last) = self.ended.len().checked_sub(1) {
+            if last < cold && last >= ABREAST - 1 {
+                cold = last + 1 - ABREAST;
+                prefetch_edges(&self.ended[cold..]);
+            }
+            let hold = self.ended.pop().expect("it has a last");
             self.end(hold);
         }
     }

@@ -100,7 +100,14 @@ impl Engine {
     pub(super) fn find(&self, hand: &Hand) -> Option<Hold> {
         let (mut seat, mut early) = (hand.seat(), 0);
         while early < MOST_EARLY {
-            let id = self.threads.find(&mut seat, hand.thread, &self.table)?;
+            // A thread that is alone prefetches as it goes.
+            let is_alone = seat.local.streak.len() >= ALONE;
+            let prefetch = move |id| {
+                if !is_alone {
+                    self.table.prefetch_queued(id);
+                }
+            };
+            let id = self.threads.find(&mut seat, hand.thread, prefetch)?;
             match self.table.start(id, &seat.local.streak) {
                 Start::Started(hold) => return Some(hold),
                 Start::Early => (early, seat.is_ahead) = (early + 1, true),

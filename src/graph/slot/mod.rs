@@ -35,6 +35,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64};
 
 use crossbeam_utils::Backoff;
+use smallvec::SmallVec;
 
 pub(crate) use self::hold::{Closed, Hold};
 pub(crate) use self::packed::{MOST_PACKED, Packed};
@@ -93,7 +94,7 @@ pub(crate) struct Notes {
     pub(crate) deadline: u64,
     pub(crate) retries: u32,
     /// Those of the tasks nested in it, once its function has returned.
-    pub(crate) domains: smallvec::SmallVec<[Box<Domain>; 1]>,
+    pub(crate) domains: SmallVec<[Box<Domain>; 1]>,
     /// A launch's graph.
     pub(crate) attachment: Option<Box<dyn Any + Send>>,
 }
@@ -126,12 +127,12 @@ pub(super) struct Slot {
     /// The parameters, then the arguments.
     inline: UnsafeCell<MaybeUninit<[Block; INLINE_BYTES / 16]>>,
     order: UnsafeCell<Order>,
+    spare_edges: UnsafeCell<MaybeUninit<[Edge; SPARE_EDGES]>>,
     options: UnsafeCell<Options>,
     spill: UnsafeCell<Vec<MaybeUninit<Block>>>,
     more_edges: UnsafeCell<Vec<Edge>>,
     staged: UnsafeCell<Staged>,
     notes: UnsafeCell<Notes>,
-    spare_edges: UnsafeCell<MaybeUninit<[Edge; SPARE_EDGES]>>,
 }
 
 #[repr(C, align(64))]
@@ -457,6 +458,15 @@ impl Node {
             edge = next;
             Some((*owner.map_addr(|address| address & !1)).as_node())
         })
+    }
+}
+
+/// Fetches the edges and the successors of `nodes`. A list of edges is one cache miss after another,
+/// so several are walked abreast.
+pub(crate) fn prefetch_edges(nodes: &[Hold]) {
+    let mut lists: SmallVec<[_; 16]> = nodes.iter().map(|node| node.successors()).collect();
+    while lists.len() > 1 {
+        lists.retain(|list| list.next().inspect(|&next| prefetch(next)).is_some());
     }
 }
 

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::state::LOCKED;
 use super::vacant::Linker;
-use super::{Edge, Hold, INLINE_EDGES, Node, Phase, SPARE_EDGES, Slot, State, Vacant, take_slot};
+use super::{Hold, Node, Phase, SPARE_EDGES, Slot, State, Vacant, take_slot};
 use crate::graph::dependencies::{Dependency, merge_duplicates};
 use crate::graph::{Order, Table};
 use crate::sync::prefetch;
@@ -75,7 +75,7 @@ impl Vacant {
         assert!(dependencies.len() <= MOST_UNLINKED);
         // SAFETY: rule 1, and there is room for that many.
         unsafe {
-            let memory = self.slot().dependency_memory(dependencies.len());
+            let memory = self.slot().dependency_memory();
             match dependencies {
                 [only] => memory.write(*only),
                 _ => memory.copy_from_nonoverlapping(dependencies.as_ptr(), dependencies.len()),
@@ -88,20 +88,17 @@ impl Vacant {
 }
 
 impl Slot {
-    /// Where `count` dependencies are noted.
+    /// Where the dependencies are noted: out of the way of a thread that does not need them.
     #[inline(always)]
-    fn dependency_memory(&self, count: usize) -> *mut Dependency {
-        match count * size_of::<Dependency>() <= size_of::<[Edge; INLINE_EDGES]>() {
-            true => self.edges.0.get().cast(),
-            false => self.spare_edges.get().cast(),
-        }
+    fn dependency_memory(&self) -> *mut Dependency {
+        self.spare_edges.get().cast()
     }
 
     /// Fetches what [`Slot::start`] and a small task need.
     #[inline(always)]
     pub(in crate::graph) fn prefetch_queued(&self) {
         take_slot(self, 1);
-        prefetch(self.edges.0.get());
+        prefetch(self.dependency_memory());
     }
 
     /// Starts `id`, which was taken from a queue, if it waits for nothing.
@@ -150,7 +147,7 @@ impl Slot {
         let (mut list, mut len) = ([Dependency::default(); MOST_UNLINKED], 0);
         for at in 0..count {
             // SAFETY: `publish_unlinked` wrote that many.
-            list[len] = unsafe { self.dependency_memory(count).add(at).read() };
+            list[len] = unsafe { self.dependency_memory().add(at).read() };
             // One that has ended has succeeded: see `Domain::link_all`.
             len += usize::from(!table.has_ended(list[len].on()));
         }
