@@ -4,6 +4,7 @@
 
 mod api;
 mod arena;
+mod builtin;
 mod bytes;
 mod call;
 mod chip;

@@ -113,7 +113,9 @@ impl<'a> Timeline<'a> {
             Label::Callable(id) => match self.names.get(id as usize) {
                 Some(name) if !name.is_empty() => name.into(),
                 Some(_) => format!("callable {id}").into(),
-                None => crate::chip::Builtin::of(id).map_or("(no callable)", |it| it.name()).into(),
+                None => {
+                    crate::builtin::Builtin::of(id).map_or("(no callable)", |it| it.name()).into()
+                }
             },
             Label::Event => "(event)".into(),
             Label::Launch => "(launch)".into(),

@@ -1,7 +1,7 @@
 //! A collective as a node of the graph: one task that has the buffers of every rank.
 
 use super::{Args, Engine, Task};
-use crate::chip::Builtin;
+use crate::builtin::Builtin;
 use crate::collective::{self, Buffers, Pattern, Shape};
 use crate::error::ensure;
 use crate::limits::MAX_NODE_RANKS;

@@ -1,7 +1,8 @@
 //! The engine as what runs the kernels of a chip of platform `cpu`.
 
 use super::{Config, Engine, Task, Worker};
-use crate::chip::{Builtin, Crew};
+use crate::builtin::Builtin;
+use crate::chip::Crew;
 use crate::{Result, TaskId};
 
 impl Crew for Engine {

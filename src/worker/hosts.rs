@@ -13,7 +13,7 @@ use super::helping::{Goal, Help};
 use super::registry::Callable;
 use super::task::{Blueprint, Task, check_options};
 use super::{Engine, Heritage};
-use crate::chip::Builtin;
+use crate::builtin::Builtin;
 use crate::clock::NEVER;
 use crate::error::{ensure, error};
 use crate::graph::{Flag, Guard, Hold, Kind, Options, Spec, Table};

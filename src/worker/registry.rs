@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::{Engine, Stage};
 use crate::Result;
+use crate::builtin::Builtin;
 use crate::call::{Call, Function};
-use crate::chip::Builtin;
 use crate::error::{ensure, error};
 use crate::limits::MAX_NAME_BYTES;
 use crate::process::Symbol;

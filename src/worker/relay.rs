@@ -12,8 +12,8 @@ use std::sync::{Arc, Weak};
 use bytemuck::{cast_slice, pod_read_unaligned};
 
 use super::{CallableId, Config, Engine, Stage, Task, Worker};
+use crate::builtin::Builtin;
 use crate::call::{Function, Place, Work};
-use crate::chip::Builtin;
 use crate::error::{ensure, error};
 use crate::limits::{MAX_WINDOW, MAX_WORKERS};
 use crate::sync::Mutex;

@@ -7,7 +7,7 @@ use super::frame::{Context, Running};
 use super::task::{Args, Blueprint, Task};
 use super::{Engine, Note, Root};
 use crate::Result;
-use crate::chip::Builtin;
+use crate::builtin::Builtin;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
 use crate::graph::{Domain, Fault, Flag, Hold, Kind, Spec, TaskId};

@@ -60,7 +60,7 @@ struct Run {
     timings: Vec<Timing>,
 }
 
-/// The function of [`Builtin::Kernel`](super::Builtin::Kernel).
+/// The function of [`Builtin::Kernel`](crate::builtin::Builtin::Kernel).
 pub(crate) fn run_kernel(call: &Call) {
     let [run, task]: [usize; 2] = bytemuck::pod_read_unaligned(call.params());
     // SAFETY: `Run::execute` made the parameters, and a run is kept until its tasks have ended.
