@@ -176,6 +176,8 @@ impl Domain {
         check: impl FnMut(&Tile, &mut u64) -> Result<()>,
     ) -> Result<Vacant> {
         if self.tracker.is_untidy() {
+            // The tracker then has fewer slots to look at, one cache miss after another.
+            self.reap(table);
             self.tracker.tidy(&Outcomes { table, failures, oldest: self.oldest() });
         }
         self.dependencies.clear();

@@ -21,7 +21,7 @@ use crate::call::Place;
 use crate::clock;
 use crate::error::{Error, Result, ensure, error};
 use crate::limits::MAX_TRACE_EVENTS;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, prefetch};
 
 const DEFAULT_EVENTS: usize = 4194304;
 /// The most slots that a pen claims at once.
@@ -30,6 +30,8 @@ const MAX_CHUNK: usize = 1024;
 const FILLED_PER_CLAIMED: usize = 16;
 /// Pens count their drops apart, so that a full log is not a shared counter on every task.
 const DROP_COUNTERS: usize = 64;
+/// How many events later a slot is written than it is prefetched.
+const AHEAD: usize = 8;
 
 type Slot = [AtomicU64; 4];
 
@@ -299,6 +301,8 @@ impl Pen {
         // SAFETY: the chunk is not empty, so `next` is a slot of the log that `self.log` holds.
         let slot = unsafe { &*self.next };
         self.next = self.next.wrapping_add(1);
+        // Each line is new, and the next locked instruction would wait for it.
+        prefetch(self.next.wrapping_add(AHEAD));
         let [head, a, b, c] = event.encode();
         slot[1].store(a, Relaxed);
         slot[2].store(b, Relaxed);

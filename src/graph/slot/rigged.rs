@@ -47,8 +47,13 @@ impl Part {
         // SAFETY: by the contract.
         let (fixed, vacant) = unsafe { (&mut *slot.fixed.get(), Vacant::new(slot, slot.id())) };
         fixed.parent = &parent.0;
-        fixed.spec.set(Spec::HOLDS_PARENT | Spec::TRACED | Spec::SPRINTS, false);
-        fixed.spec.set(traits, true);
+        let traits_now =
+            fixed.spec.traits & !(Spec::HOLDS_PARENT | Spec::TRACED | Spec::SPRINTS) | traits;
+        // Loading the spec just after a store to one byte of it waits for every earlier store.
+        if fixed.spec.traits != traits_now {
+            std::hint::cold_path();
+            fixed.spec.traits = traits_now;
+        }
         let successors =
             if traits & Spec::SPRINTS == 0 { self.successors } else { ptr::null_mut() };
         slot.successors.store(successors, Relaxed);

@@ -140,6 +140,7 @@ impl History {
     }
 
     /// Drops the users that no longer order or cancel anything. Does not ask about `current`.
+    #[inline]
     pub fn prune(&mut self, current: Option<TaskRef>, progress: &impl Progress) {
         if let Some(writer) = self.writer()
             && Some(writer) != current
@@ -148,7 +149,9 @@ impl History {
         {
             self.writer = NOBODY;
         }
-        self.prune_readers(current.unwrap_or(NOBODY).seq, progress);
+        if !self.readers.is_empty() {
+            self.prune_readers(current.unwrap_or(NOBODY).seq, progress);
+        }
     }
 
     #[inline]
