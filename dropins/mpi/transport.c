@@ -20,6 +20,7 @@
 typedef struct {
     MPI_Comm comm;
     MPI_Request duplication;
+    bool is_unfinished;
 } Session;
 
 typedef struct {
@@ -44,7 +45,7 @@ typedef struct {
 
 /* Around every call, so that MPI_THREAD_SERIALIZED is enough. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* Sessions that are open, or were left with messages under way. */
+/* Sessions that may have messages under way. */
 static int unfinished;
 static pid_t starter;
 
@@ -105,7 +106,7 @@ static const char *session_open(int32_t handle, Session **out, int32_t *rank, in
     pthread_mutex_lock(&lock);
     const char *why = start();
     if (!why) why = duplicate(handle, *out, rank, size);
-    unfinished += !why;
+    unfinished += (*out)->is_unfinished = !why;
     pthread_mutex_unlock(&lock);
     if (why) free(*out);
     return why;
@@ -126,9 +127,17 @@ static void session_close(Session *session) {
     pthread_mutex_lock(&lock);
     MPI_Finalized(&is_over);
     if (!is_over) MPI_Comm_free(&session->comm);
-    unfinished--;
+    unfinished -= session->is_unfinished;
     pthread_mutex_unlock(&lock);
     free(session);
+}
+
+/* Says whether MPI is to be left unfinalised if the process ends with the session open. */
+static void session_bar_finalising(Session *session, bool is_barred) {
+    pthread_mutex_lock(&lock);
+    unfinished += is_barred - session->is_unfinished;
+    session->is_unfinished = is_barred;
+    pthread_mutex_unlock(&lock);
 }
 
 static Port *port_open(Session *session) {
@@ -149,7 +158,7 @@ static const char *enter(void) {
     pthread_mutex_lock(&lock);
     MPI_Finalized(&is_over);
     if (is_over) pthread_mutex_unlock(&lock);
-    return is_over ? "MPI was finalised before the worker was destroyed" : NULL;
+    return is_over ? "MPI was finalised before the worker or communicator was destroyed" : NULL;
 }
 
 static const char *port_post(Port *port, bool is_receive, int32_t peer, int32_t tag, void *data,
@@ -226,4 +235,6 @@ __attribute__((visibility("default"))) const struct {
     const char *(*port_post)(Port *, bool, int32_t, int32_t, void *, int32_t, uint64_t);
     const char *(*port_poll)(Port *, const Done **, size_t *);
     bool (*port_close)(Port *);
-} distworker_mpi_table_1 = {session_open, session_test, session_close, port_open, port_post, port_poll, port_close};
+    void (*session_bar_finalising)(Session *, bool);
+} distworker_mpi_table_2 = {session_open, session_test, session_close, port_open,
+                            port_post,    port_poll,    port_close,    session_bar_finalising};

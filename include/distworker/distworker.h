@@ -368,7 +368,8 @@ typedef enum DistPattern {
 
 /**
  * How elements are combined: from rank 0 to the last, so that every rank gets the same bits at
- * every size. Half types are accumulated in `float`, integers wrap, and NaN wins.
+ * every size. Half types are accumulated in `float`, integers wrap, and NaN wins. Over several
+ * hosts, that is done within each host, and then again with the hosts' results.
  */
 typedef enum DistReduceOp {
   DIST_OP_SUM = 0,
@@ -791,6 +792,8 @@ typedef struct DistCollective {
   const struct DistPart *send_parts;
   /** For an uneven all-gather or all-to-all: by rank, the parts of `recv`. They must not overlap. */
   const struct DistPart *recv_parts;
+  /** For a node of the graph: NULL, or by rank the host that is to work on its buffers. */
+  const uint32_t *hosts;
 } DistCollective;
 
 /** When a rank gives up waiting for the others. */
@@ -1602,8 +1605,26 @@ enum DistStatus dist_comm_join(const char *name,
                                DistComm **out);
 
 /**
- * Ends a communicator from `dist_comm_join`, on which no call may be running. It does not wait;
- * ranks that wait for this one get an error. NULL, and a task's communicator, are left alone.
+ * Makes a communicator of MPI processes, which may be on several hosts. Every process of `mpi_comm`
+ * calls it, as one of the ranks; `mpi_comm` is what `MPI_Comm_c2f` gives, or 0 for the world. MPI is
+ * started unless it runs. Ranks of one machine that give the same `host`, which may be NULL, share
+ * memory, and MPI carries the rest. A reduction combines the ranks of each host, and then the hosts
+ * in the order of their first ranks. In all else it is like `dist_comm_join`.
+ *
+ * Errors: as for `dist_comm_join`; `DIST_UNSUPPORTED`, with what to install, if there is no MPI.
+ */
+enum DistStatus dist_comm_join_mpi(const char *name,
+                                   const char *host,
+                                   uint32_t rank,
+                                   uint32_t num_ranks,
+                                   int32_t mpi_comm,
+                                   uint64_t timeout_ms,
+                                   DistComm **out);
+
+/**
+ * Ends a communicator that was joined, on which no call may be running. It does not wait; ranks
+ * that wait for this one get an error, which on other hosts is a timeout. NULL, and a task's
+ * communicator, are left alone.
  */
 void dist_comm_destroy(DistComm *comm);
 
@@ -1637,6 +1658,10 @@ enum DistStatus dist_comm_exchange(DistComm *comm,
  * like any task. It runs on threads, and gives the bits that `dist_comm_run` would. The buffers and
  * parts of `collective` must be NULL. A `recv` may overlap only its own `send`, and only in place:
  * with the part that the rank gives itself at one address in both.
+ *
+ * Without `collective->hosts` it is one task, on any host. With it, each host reduces its own ranks
+ * and writes their buffers, and only the hosts' results travel. A reduce and a reduce-scatter take
+ * room in the arena for these.
  *
  * Of `options`, which may be NULL, these apply: `args`, `after`, `priority`, `timeout_ms`,
  * `on_complete` and `DIST_TASK_NOTIFY`.

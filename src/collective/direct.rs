@@ -18,7 +18,7 @@ use crate::error::ensure;
 const PRIVATE: usize = usize::MAX;
 
 /// Part `index` of `parts` of `bytes`, cut at multiples of two cache lines.
-fn share(bytes: usize, index: usize, parts: usize) -> Range<usize> {
+pub(super) fn share(bytes: usize, index: usize, parts: usize) -> Range<usize> {
     let width = bytes.div_ceil(parts).next_multiple_of(128);
     (index * width).min(bytes)..((index + 1) * width).min(bytes)
 }
@@ -146,7 +146,7 @@ impl Turn<'_> {
         });
         // Its check also shows that no desk had passed to another group when its buffers were read.
         // SAFETY: each rank keeps its buffers until the next step, or until none is visiting.
-        comm.visit(&shape.pattern, || unsafe {
+        comm.visit(&self.what, || unsafe {
             match shape.pattern {
                 Pattern::AllReduce | Pattern::Reduce => {
                     run_share(&shape, &all, comm.rank, comm.size)

@@ -15,7 +15,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, sockopt};
 
 use super::desk::{self, Desks, Tag};
-use super::waiting::{default_timeout, list};
+use super::waiting::{COURTESY, default_timeout, list};
 use super::{Comm, Reach};
 use crate::clock::{self, MS};
 use crate::error::{ensure, error};
@@ -27,9 +27,7 @@ use crate::{Error, ErrorKind, Result};
 /// wait, its pid, and the namespace of that.
 type Hello = [u64; 6];
 
-const LAYOUT: u64 = 1 << 32 | Desks::bytes(1) as u64;
-/// How long after its own deadline a guest still listens for the host's verdict.
-const COURTESY: u64 = 1000 * MS;
+pub(super) const LAYOUT: u64 = 1 << 32 | Desks::bytes(1) as u64;
 /// A verdict is one of these bytes, and after a failure its text.
 const AGREED: u8 = b'+';
 const LATE: u8 = b't';
@@ -42,7 +40,7 @@ struct Meeting {
     deadline: u64,
 }
 
-fn user() -> u32 {
+pub(super) fn user() -> u32 {
     // SAFETY: the call only reads.
     unsafe { libc::geteuid() }
 }
@@ -112,7 +110,7 @@ impl Meeting {
         {
             return Ok(None);
         }
-        let deadline = self.deadline.saturating_add(COURTESY);
+        let deadline = self.deadline.saturating_add(clock::nanos(COURTESY));
         while !readable(&[host], deadline)[0] {
             if clock::now() >= deadline {
                 let pid =
@@ -238,30 +236,39 @@ impl Meeting {
     }
 }
 
+pub(super) fn check_seat(name: &[u8], rank: u32, size: u32) -> Result<()> {
+    ensure!(
+        (1..=MAX_RANKS).contains(&size),
+        "there are {size} ranks; the limit is 1 to {MAX_RANKS}"
+    );
+    ensure!(rank < size, "`rank` is {rank}, but there are {size} ranks");
+    ensure!(
+        name.len() <= MAX_COMM_NAME_BYTES,
+        "`name` has {} bytes; the limit is {MAX_COMM_NAME_BYTES}",
+        name.len()
+    );
+    Ok(())
+}
+
 impl Comm {
     /// Waits until `size` ranks of this user have called it with the same `name`.
     pub fn join(name: &[u8], rank: u32, size: u32, timeout: Option<Duration>) -> Result<Self> {
-        ensure!(
-            (1..=MAX_RANKS).contains(&size),
-            "there are {size} ranks; the limit is 1 to {MAX_RANKS}"
-        );
-        ensure!(rank < size, "`rank` is {rank}, but there are {size} ranks");
-        ensure!(
-            name.len() <= MAX_COMM_NAME_BYTES,
-            "`name` has {} bytes; the limit is {MAX_COMM_NAME_BYTES}",
-            name.len()
-        );
+        check_seat(name, rank, size)?;
         if size == 1 {
             return Ok(Self::alone());
         }
+        Self::meet(name, rank as usize, size as usize, timeout.unwrap_or_else(default_timeout))
+    }
+
+    /// Like [`Comm::join`], but a single rank too gets a desk.
+    pub(super) fn meet(name: &[u8], rank: usize, size: usize, limit: Duration) -> Result<Self> {
         let address = [format!("distworker/{}/", user()).as_bytes(), name].concat();
         let meeting = Meeting {
             address: SocketAddr::from_abstract_name(address)
                 .map_err(|cause| Error::system("name the ranks' socket", cause))?,
-            rank: rank as usize,
-            size: size as usize,
-            deadline: clock::now()
-                .saturating_add(clock::nanos(timeout.unwrap_or_else(default_timeout))),
+            rank,
+            size,
+            deadline: clock::now().saturating_add(clock::nanos(limit)),
         };
         let mapping = meeting.attend()?;
         let desks = desks_in(&mapping);
@@ -273,7 +280,7 @@ impl Comm {
         Ok(comm)
     }
 
-    /// Whether it came from [`Comm::join`], and not from a task.
+    /// Whether it came from [`Comm::join`] or [`Comm::join_mpi`], and not from a task.
     pub fn is_joined(&self) -> bool {
         self.stop.is_null()
     }

@@ -1,4 +1,4 @@
-//! Collectives among the ranks of one host, over shared memory.
+//! Collectives over shared memory within a host, and MPI between hosts.
 //!
 //! Each rank has a [`desk`] that the others read. A collective is a series of *steps*: every rank
 //! fills one of its two slots, stamps it, and waits for the stamps of all the others. Whoever has
@@ -10,7 +10,9 @@
 //! - [`direct`] works on the ranks' own buffers, where all of them can reach all;
 //! - [`pairs`] is for sends and receives, which take no step;
 //! - [`waiting`] is the one place where a rank waits, and says for whom if that is in vain;
-//! - [`group`] and [`meeting`] are the two ways in which ranks come by their desks.
+//! - [`group`] and [`meeting`] are the two ways in which ranks come by their desks;
+//! - [`span`] joins the desks of several hosts;
+//! - [`stages`] divides a node of the graph among hosts.
 
 mod abi;
 mod desk;
@@ -21,6 +23,8 @@ mod meeting;
 mod pairs;
 mod rounds;
 mod shape;
+mod span;
+mod stages;
 mod waiting;
 
 use std::ops::Range;
@@ -37,6 +41,8 @@ pub(crate) use self::group::{Parties, Post};
 pub use self::kernels::{Element, Op};
 pub use self::pairs::Transfer;
 pub use self::shape::{Collective, Pattern, Shape};
+use self::span::{Relay, Span};
+pub(crate) use self::stages::{Stages, run_errand};
 pub use self::waiting::Terms;
 use crate::Result;
 
@@ -50,8 +56,11 @@ enum Reach {
 
 /// One rank's end of a communicator.
 pub struct Comm {
+    /// Both count only the ranks of this host.
     rank: usize,
     size: usize,
+    /// If there are other hosts.
+    span: Option<Box<Span>>,
     tag: Tag,
     /// By rank. Empty if this is the only one.
     desks: Box<[*const Desk]>,
@@ -78,6 +87,7 @@ impl Comm {
         let comm = Self {
             rank,
             size: desks.len().max(1),
+            span: None,
             tag,
             lines: desks.iter().map(|_| Default::default()).collect(),
             desks,
@@ -99,12 +109,12 @@ impl Comm {
 
     /// This rank's number, from 0.
     pub fn rank(&self) -> u32 {
-        self.rank as u32
+        self.rank_at(self.rank) as u32
     }
 
     /// The number of ranks.
     pub fn size(&self) -> u32 {
-        self.size as u32
+        self.span.as_ref().map_or(self.size, |span| span.size()) as u32
     }
 
     #[inline(always)]
@@ -129,8 +139,8 @@ impl Comm {
     /// The buffers are valid for what `collective` says, and nothing else uses them meanwhile.
     pub unsafe fn run(&self, collective: &Collective<'_>, terms: Terms<'_>) -> Result<()> {
         let mut collective = *collective;
-        let _copy = collective.prepare(self.rank, self.size)?;
-        if self.size == 1 {
+        let _copy = collective.prepare(self.rank() as usize, self.size() as usize)?;
+        if self.size() == 1 {
             // SAFETY: by the contract; `prepare` has dealt with overlaps.
             return unsafe { rounds::alone(&collective) };
         }
@@ -147,9 +157,14 @@ impl Comm {
         self.wait(terms, &collective.shape.pattern, take, &|_| false)?;
         let mut step = held.take().expect("the wait has taken it");
         self.check_whole()?;
-        let mut turn = rounds::Turn::new(self, &collective, &mut step, terms);
+        let pattern = collective.shape.pattern;
         // SAFETY: as above.
-        let outcome = unsafe { turn.run() };
+        let outcome = unsafe {
+            match &self.span {
+                None => rounds::Turn::new(self, &collective, &mut step, terms, pattern).run(),
+                Some(span) => Relay::run(self, span, &collective, &mut step, terms),
+            }
+        };
         // Release "read": this rank has done with the others' slots.
         self.own().read.store(self.tag.with(*step), Release);
         outcome
@@ -158,10 +173,12 @@ impl Comm {
 
 impl Drop for Comm {
     fn drop(&mut self) {
-        // A forked copy does not speak for the rank.
+        // A forked copy does not speak for the rank, to its host or to MPI.
         if self.mapping.is_some() && self.own().is_signed_by_this_process() {
             self.own().leave(self.tag, State::Left);
             self.ring_all();
+        } else {
+            std::mem::forget(self.span.take());
         }
     }
 }

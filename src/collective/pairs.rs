@@ -1,19 +1,20 @@
 //! Sends and receives. A sender has two cells for each receiver, which it fills in turn and the
 //! receiver empties. A send ends when both are empty again, so it learns of a disagreement too.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::desk::OUTBOX_BYTES;
 use super::kernels::copy;
 use super::shape::{check_extent, lower, span};
+use super::span::{Message, Wires};
 use super::{Comm, Element, Terms};
 use crate::error::{ensure, error};
 use crate::{Error, Result};
 
 /// A cell begins with the count and the type of its whole message.
-type Label = [u64; 2];
+pub(super) type Label = [u64; 2];
 
 /// The states of a cell. One without the communicator's tag is empty.
 const FULL: u32 = 1;
@@ -43,10 +44,15 @@ impl Transfer {
     fn label(&self) -> Label {
         [self.count, self.element as u64]
     }
+
+    fn message(&self) -> Message {
+        let (peer, bytes, label) = (self.peer as usize, self.bytes(), Some(self.label()));
+        Message { peer, is_send: self.is_send, data: self.buffer, bytes, label }
+    }
 }
 
 #[cold]
-fn disagreement((from, sent): (usize, Label), (to, expected): (usize, Label)) -> Error {
+pub(super) fn disagreement((from, sent): (usize, Label), (to, expected): (usize, Label)) -> Error {
     let [sent, expected] = [sent, expected].map(|[count, element]| {
         format!("{count} of {}", lower(Element::ALL[element as usize % Element::ALL.len()]))
     });
@@ -59,6 +65,7 @@ fn disagreement((from, sent): (usize, Label), (to, expected): (usize, Label)) ->
 /// The messages of one call between two ranks, in one direction.
 struct Line<'a> {
     comm: &'a Comm,
+    /// The other rank's desk.
     peer: usize,
     is_send: bool,
     left: Cell<&'a [&'a Transfer]>,
@@ -108,7 +115,7 @@ impl Line<'_> {
     /// It `can_advance`, and the message's buffer is valid.
     unsafe fn advance(&self) -> Result<()> {
         let (message, index) = (self.left.get()[0], self.pieces.get());
-        let (tag, own) = (self.comm.tag, (self.comm.rank, message.label()));
+        let (tag, own) = (self.comm.tag, (self.comm.rank() as usize, message.label()));
         let (state, label, room) = self.cell(index);
         let data = label.wrapping_add(1).cast::<u8>();
         let buffer = message.buffer.wrapping_add(index * room);
@@ -133,12 +140,12 @@ impl Line<'_> {
                 // Not a store: a sender that has failed may have passed its desk on.
                 let _ = state.compare_exchange(tag.with(FULL), next, Release, Relaxed);
                 if is_refused {
-                    return end(Err(disagreement((self.peer, sent), own)));
+                    return end(Err(disagreement((message.peer as usize, sent), own)));
                 }
                 return if index + 1 == self.total(message) { end(Ok(())) } else { Ok(()) };
             }
             if index == 1 && self.is(0, REFUSED) {
-                return end(Err(disagreement(own, (self.peer, self.cell(0).1.read()))));
+                return end(Err(disagreement(own, (message.peer as usize, self.cell(0).1.read()))));
             }
             if index == self.total(message) {
                 return end(Ok(()));
@@ -165,8 +172,8 @@ impl Comm {
     pub unsafe fn exchange(&self, transfers: &[Transfer], terms: Terms<'_>) -> Result<()> {
         for (index, it) in transfers.iter().enumerate() {
             let check = || {
-                let (peer, size) = (it.peer, self.size);
-                ensure!(peer < self.size(), "`peer` is {peer}, but there are {size} ranks");
+                let (peer, size) = (it.peer, self.size());
+                ensure!(peer < size, "`peer` is {peer}, but there are {size} ranks");
                 check_extent(it.count, it.element, "`count`")?;
                 span(it.buffer.addr(), it.bytes(), "buffer")
             };
@@ -179,22 +186,39 @@ impl Comm {
         unsafe { self.loop_back(own) }?;
 
         others.sort_by_key(|it| (it.peer, it.is_send));
-        let lines = others.chunk_by(|a, b| (a.peer, a.is_send) == (b.peer, b.is_send));
-        let lines = lines.map(|messages| Line {
-            comm: self,
-            peer: messages[0].peer as usize,
-            is_send: messages[0].is_send,
-            left: Cell::new(messages),
-            pieces: Cell::new(0),
-            is_held: Cell::new(false),
+        let (mut lines, mut far) = (Vec::new(), Vec::new());
+        for messages in others.chunk_by(|a, b| (a.peer, a.is_send) == (b.peer, b.is_send)) {
+            let Some(peer) = self.index_of(messages[0].peer as usize) else {
+                far.extend_from_slice(messages);
+                continue;
+            };
+            let (is_send, left) = (messages[0].is_send, Cell::new(messages));
+            let (pieces, is_held) = Default::default();
+            lines.push(Line { comm: self, peer, is_send, left, pieces, is_held });
+        }
+        let wires = self.span.as_deref().filter(|_| !far.is_empty()).map(Wires::new).transpose()?;
+        let wires = wires.map(|mut wires| {
+            // SAFETY: by the contract.
+            far.iter().for_each(|it| unsafe { wires.add(it.message()) });
+            RefCell::new(wires)
         });
-        let lines: Vec<_> = lines.collect();
         let open = || lines.iter().filter(|line| !line.left.get().is_empty());
+        let is_ready = || open().any(Line::can_advance);
         let is_late = |rank| open().any(|line| line.peer == rank && !line.can_advance());
         let mut outcome = Ok(());
-        while let Some(first) = open().next() {
-            let what = if first.is_send { "send" } else { "receive" };
-            self.wait(terms, &what, || open().any(Line::can_advance), &is_late)?;
+        loop {
+            let far = wires.as_ref().and_then(|wires| wires.borrow().awaited().next());
+            let what = match open().next().map(|line| line.is_send).or(far.map(|it| it.1)) {
+                Some(true) => "send",
+                Some(false) => "receive",
+                None => break,
+            };
+            if let Some(wires) = wires.as_ref().filter(|_| far.is_some()) {
+                let name = |rank| format!("rank {rank}");
+                self.wait_with_wires(terms, &what, wires, &name, &is_ready, &is_late)?;
+            } else {
+                self.wait(terms, &what, is_ready, &is_late)?;
+            }
             for line in open().filter(|line| line.can_advance()) {
                 // SAFETY: by the contract. The others go on after a refusal, for their peers' sake.
                 outcome = outcome.and(unsafe { line.advance() });
@@ -204,7 +228,7 @@ impl Comm {
             }
             self.ring_all();
         }
-        outcome
+        outcome.and(wires.and_then(|wires| wires.into_inner().refusal).map_or(Ok(()), Err))
     }
 
     /// The messages of a rank to itself.
@@ -214,7 +238,7 @@ impl Comm {
     unsafe fn loop_back(&self, own: Vec<&Transfer>) -> Result<()> {
         let (sends, receives): (Vec<&Transfer>, Vec<_>) =
             own.into_iter().partition(|it| it.is_send);
-        let (rank, sent, received) = (self.rank, sends.len(), receives.len());
+        let (rank, sent, received) = (self.rank() as usize, sends.len(), receives.len());
         ensure!(
             sent == received,
             "rank {rank} sends itself {sent} messages, but receives {received} in the same call"

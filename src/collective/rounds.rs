@@ -22,17 +22,23 @@ pub(super) struct Turn<'a> {
     pub(super) call: &'a Collective<'a>,
     step: &'a mut u32,
     terms: Terms<'a>,
+    /// What errors call it: it may be a part of a collective over several hosts.
+    pub(super) what: Pattern,
     /// The packed shape, until a step has compared it.
     unproven: Option<[u64; 2]>,
 }
 
 /// At most `most` bytes of `part`, after the first `skip`.
 #[inline(always)]
-fn piece(part: Range<usize>, skip: usize, most: usize) -> Range<usize> {
+pub(super) fn piece(part: Range<usize>, skip: usize, most: usize) -> Range<usize> {
     (part.start + skip).min(part.end)..(part.start + skip + most).min(part.end)
 }
 
-fn check_lengths(call: &Collective<'_>, [from, to]: [usize; 2], bytes: [usize; 2]) -> Result<()> {
+pub(super) fn check_lengths(
+    call: &Collective<'_>,
+    [from, to]: [usize; 2],
+    bytes: [usize; 2],
+) -> Result<()> {
     let [sent, expected] = bytes.map(|bytes| bytes / call.shape.element.bytes());
     ensure!(
         sent == expected,
@@ -61,8 +67,9 @@ impl<'a> Turn<'a> {
         call: &'a Collective<'a>,
         step: &'a mut u32,
         terms: Terms<'a>,
+        what: Pattern,
     ) -> Self {
-        Self { comm, call, step, terms, unproven: Some(call.shape.pack(call.is_uneven())) }
+        Self { comm, call, step, terms, what, unproven: Some(call.shape.pack(call.is_uneven())) }
     }
 
     /// The slot that `rank` had in the last step.
@@ -90,8 +97,7 @@ impl<'a> Turn<'a> {
         own.stamp.store(stamp, Release);
         comm.ring_all();
         let is_late = |rank: usize| self.slot(rank).stamp.load(Acquire) != stamp;
-        let pattern = &self.call.shape.pattern;
-        comm.wait(self.terms, pattern, || !comm.peers().any(is_late), &is_late)?;
+        comm.wait(self.terms, &self.what, || !comm.peers().any(is_late), &is_late)?;
 
         let shape = |rank: usize| self.slot(rank).shape.each_ref().map(|it| it.load(Relaxed));
         if unproven.is_some_and(|own| comm.peers().any(|rank| shape(rank) != own)) {
@@ -231,7 +237,7 @@ impl<'a> Turn<'a> {
                 };
                 let (sources, targets) = (places(send.cast_mut()), places(recv));
                 let sources: SmallVec<[_; 16]> = sources.iter().map(|it| it.cast_const()).collect();
-                comm.visit(&shape.pattern, || {
+                comm.visit(&self.what, || {
                     reduce((shape.element, shape.op), &sources, &targets, own.len())
                 })?;
                 self.step()?;

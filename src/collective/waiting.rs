@@ -4,6 +4,7 @@
 //! sleepers. A fence on each side makes one of them see the other. A rank that gives up *breaks* its
 //! communicator for good, since it is out of step, and leaves its reason for the others to repeat.
 
+use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
@@ -11,14 +12,17 @@ use std::time::Duration;
 
 use super::Comm;
 use super::desk::{Desk, State};
+use super::span::Wires;
 use crate::error::error;
-use crate::spin::{Patience, Spin};
+use crate::spin::{Backoff, Patience, Spin};
 use crate::{Error, ErrorKind, Result, clock};
 
 /// About what a sleep and a wake-up cost. A spin offers its processor to others as it goes.
 const PATIENCE: Patience = Patience(60_000);
 /// Between two looks for what rings no bell: a request to stop, or a death.
 const NAP: Duration = Duration::from_millis(20);
+/// How long after its own deadline a rank still listens to one that knows better who is missing.
+pub(super) const COURTESY: Duration = Duration::from_secs(1);
 /// The most ranks that an error names.
 const NAMED: usize = 8;
 /// The first byte of an excuse is an index into this, from `'0'`.
@@ -101,12 +105,43 @@ impl Comm {
         let mut spin = Spin::new(PATIENCE);
         while !is_ready() {
             if !spin.again() {
-                return self.sleep(terms, what, &is_ready, is_late);
+                return self.sleep(terms, what, &is_ready, is_late, None);
             }
         }
         Ok(())
     }
 
+    /// Like [`Comm::wait`], but it also ends when `wires` have advanced. `name` is for their peers.
+    pub(super) fn wait_with_wires(
+        &self,
+        terms: Terms<'_>,
+        what: &dyn Display,
+        wires: &RefCell<Wires<'_>>,
+        name: &dyn Fn(usize) -> String,
+        is_ready: &dyn Fn() -> bool,
+        is_late: &dyn Fn(usize) -> bool,
+    ) -> Result<()> {
+        let failure = Cell::new(None);
+        let has_advanced = || {
+            let outcome = wires.borrow_mut().advance();
+            outcome.map_err(|why| failure.set(Some(why))).unwrap_or(true) || is_ready()
+        };
+        let far = || {
+            let mut names: Vec<_> = wires.borrow().awaited().map(|(rank, _)| name(rank)).collect();
+            names.dedup();
+            names
+        };
+        let mut spin = Spin::new(PATIENCE);
+        while !has_advanced() {
+            if !spin.again() {
+                self.sleep(terms, what, &has_advanced, is_late, Some(&far))?;
+                break;
+            }
+        }
+        failure.take().map_or(Ok(()), |why| Err(self.give_up(why)))
+    }
+
+    /// `far` names those on other hosts that it waits for. They ring no bell, so it has to poll.
     #[cold]
     fn sleep(
         &self,
@@ -114,9 +149,10 @@ impl Comm {
         what: &dyn Display,
         is_ready: &dyn Fn() -> bool,
         is_late: &dyn Fn(usize) -> bool,
+        far: Option<&dyn Fn() -> Vec<String>>,
     ) -> Result<()> {
         let (own, timeout) = (self.own(), terms.timeout.unwrap_or(self.timeout));
-        let began = clock::now();
+        let (began, mut backoff) = (clock::now(), Backoff::default());
         own.sleepers.fetch_add(1, SeqCst);
         let outcome = loop {
             let rings = own.bell.word.load(Acquire);
@@ -129,10 +165,15 @@ impl Comm {
                 {
                     return Err(error!(
                         Cancelled,
-                        "rank {} was told to stop in its {what}", self.rank
+                        "rank {} was told to stop in its {what}",
+                        self.rank()
                     ));
                 }
-                if waited < timeout { Ok(()) } else { Err(self.lateness(what, is_late, timeout)) }
+                if waited < timeout {
+                    Ok(())
+                } else {
+                    Err(self.lateness(what, is_late, far.map_or(Vec::new(), |far| far()), timeout))
+                }
             });
             if is_ready() {
                 break Ok(());
@@ -140,7 +181,10 @@ impl Comm {
             if problem.is_err() {
                 break problem;
             }
-            own.bell.wait(rings, Some(NAP.min(timeout - waited)));
+            let nap = far.map_or(Some(NAP), |_| backoff.next().map(Duration::from_nanos));
+            if let Some(nap) = nap {
+                own.bell.wait(rings, Some(nap.min(timeout - waited)));
+            }
         };
         own.sleepers.fetch_sub(1, Relaxed);
         outcome.map_err(|why| self.give_up(why))
@@ -198,6 +242,7 @@ impl Comm {
                 && health(pid) == Health::Dead
                 && is_late(rank)
             {
+                let rank = self.rank_at(rank);
                 return Err(error!(WorkerDied, "rank {rank} (pid {pid}) died before the {what}"));
             }
         }
@@ -208,6 +253,7 @@ impl Comm {
     #[cold]
     pub(super) fn absence(&self, rank: usize, what: &dyn Display) -> Error {
         if self.desk(rank).state(self.tag) == State::Left {
+            let rank = self.rank_at(rank);
             return error!(WorkerDied, "rank {rank} has left without taking part in the {what}");
         }
         let excuse = self.desk(rank).excuse();
@@ -220,19 +266,23 @@ impl Comm {
         &self,
         what: &dyn Display,
         is_late: &dyn Fn(usize) -> bool,
+        far: Vec<String>,
         span: Duration,
     ) -> Error {
-        let late = self.peers().filter(|&rank| is_late(rank)).map(|rank| match self.pid_of(rank) {
-            Some(pid) if health(pid) == Health::Stopped => {
-                format!("rank {rank} (pid {pid}, stopped by a signal)")
+        let late = self.peers().filter(|&index| is_late(index)).map(|index| {
+            let rank = self.rank_at(index);
+            match self.pid_of(index) {
+                Some(pid) if health(pid) == Health::Stopped => {
+                    format!("rank {rank} (pid {pid}, stopped by a signal)")
+                }
+                _ if self.desk(index).sleepers.load(Relaxed) != 0 => {
+                    format!("rank {rank} (waiting in another call)")
+                }
+                _ => format!("rank {rank}"),
             }
-            _ if self.desk(rank).sleepers.load(Relaxed) != 0 => {
-                format!("rank {rank} (waiting in another call)")
-            }
-            _ => format!("rank {rank}"),
         });
-        let (rank, ms) = (self.rank, span.as_millis());
-        let late = Some(list(late)).filter(|late| !late.is_empty());
+        let (rank, ms) = (self.rank(), span.as_millis());
+        let late = Some(list(late.chain(far))).filter(|late| !late.is_empty());
         let late = late.as_deref().unwrap_or("another thread's call on the communicator");
         error!(Timeout, "rank {rank} has waited {ms} ms in its {what} for {late}")
     }
@@ -264,6 +314,7 @@ impl Comm {
             self.own().set_excuse(&format!("{kind}{why}"));
             self.own().leave(self.tag, State::Broken);
             self.ring_all();
+            self.span.as_ref().inspect(|span| span.abandon());
         }
         why
     }
@@ -271,7 +322,7 @@ impl Comm {
     /// Gives the reason, if this rank has given up a wait.
     #[inline]
     pub fn check_whole(&self) -> Result<()> {
-        if self.size == 1 || self.own().state(self.tag) == State::Present {
+        if self.desks.is_empty() || self.own().state(self.tag) == State::Present {
             return Ok(());
         }
         Err(self.absence(self.rank, &"call").within("the communicator is broken"))

@@ -91,8 +91,38 @@ pub unsafe extern "C" fn dist_comm_join(
     })
 }
 
-/// Ends a communicator from `dist_comm_join`, on which no call may be running. It does not wait;
-/// ranks that wait for this one get an error. NULL, and a task's communicator, are left alone.
+/// Makes a communicator of MPI processes, which may be on several hosts. Every process of `mpi_comm`
+/// calls it, as one of the ranks; `mpi_comm` is what `MPI_Comm_c2f` gives, or 0 for the world. MPI is
+/// started unless it runs. Ranks of one machine that give the same `host`, which may be NULL, share
+/// memory, and MPI carries the rest. A reduction combines the ranks of each host, and then the hosts
+/// in the order of their first ranks. In all else it is like `dist_comm_join`.
+///
+/// Errors: as for `dist_comm_join`; `DIST_UNSUPPORTED`, with what to install, if there is no MPI.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_comm_join_mpi(
+    name: *const c_char,
+    host: *const c_char,
+    rank: u32,
+    num_ranks: u32,
+    mpi_comm: i32,
+    timeout_ms: u64,
+    out: *mut *mut Comm,
+) -> DistStatus {
+    log_panics();
+    // SAFETY: the caller passes null or live pointers.
+    guard(|| unsafe {
+        let out = output(out, "out", ptr::null_mut())?;
+        let name = text(name, "name")?.to_bytes();
+        let host = if host.is_null() { &[] } else { text(host, "host")?.to_bytes() };
+        let comm = Comm::join_mpi(name, host, rank, num_ranks, mpi_comm, millis(timeout_ms))?;
+        *out = Box::into_raw(Box::new(comm));
+        Ok(())
+    })
+}
+
+/// Ends a communicator that was joined, on which no call may be running. It does not wait; ranks
+/// that wait for this one get an error, which on other hosts is a timeout. NULL, and a task's
+/// communicator, are left alone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_comm_destroy(comm: *mut Comm) {
     // SAFETY: the caller passes null or a live communicator, and gives up one that it owns.
@@ -121,6 +151,7 @@ pub unsafe extern "C" fn dist_comm_run(
     guard(|| unsafe {
         let comm = borrow(comm, "comm")?;
         with_sized(collective, "collective", |from| {
+            ensure!(from.hosts.is_null(), "`hosts` is for a node; a communicator knows its own");
             let parts = |parts: *const Part, name| {
                 let size = if parts.is_null() { 0 } else { comm.size() as usize };
                 array(parts, size, size, name)
@@ -166,6 +197,10 @@ pub unsafe extern "C" fn dist_comm_exchange(
 /// parts of `collective` must be NULL. A `recv` may overlap only its own `send`, and only in place:
 /// with the part that the rank gives itself at one address in both.
 ///
+/// Without `collective->hosts` it is one task, on any host. With it, each host reduces its own ranks
+/// and writes their buffers, and only the hosts' results travel. A reduce and a reduce-scatter take
+/// room in the arena for these.
+///
 /// Of `options`, which may be NULL, these apply: `args`, `after`, `priority`, `timeout_ms`,
 /// `on_complete` and `DIST_TASK_NOTIFY`.
 ///
@@ -182,18 +217,22 @@ pub unsafe extern "C" fn dist_worker_submit_collective(
     // SAFETY: the caller passes null or live pointers, and keeps the buffers valid.
     unsafe {
         guard_id(out, || {
-            let shape = with_sized(collective, "collective", |from| {
+            let (shape, hosts) = with_sized(collective, "collective", |from| {
                 let has_buffers = !(from.send.is_null() && from.recv.is_null());
                 let has_parts = !(from.send_parts.is_null() && from.recv_parts.is_null());
                 ensure!(!has_buffers, "a node takes its buffers from `ranks`, not `collective`");
                 ensure!(!has_parts, "a node cannot have uneven parts");
-                shape_of(from)
+                Ok((shape_of(from)?, from.hosts))
             })?;
             let ranks = array(ranks, num_ranks, MAX_NODE_RANKS, "ranks")?;
+            let count = if hosts.is_null() { 0 } else { num_ranks };
+            let hosts = array(hosts, count, count, "hosts")?;
             let worker = borrow(worker, "worker")?;
             match options.is_null() {
-                true => Ok(worker.submit_collective(&shape, ranks, Task::default())?.0),
-                false => with_task(options, |task| worker.submit_collective(&shape, ranks, task)),
+                true => Ok(worker.submit_collective(&shape, ranks, hosts, Task::default())?.0),
+                false => {
+                    with_task(options, |task| worker.submit_collective(&shape, ranks, hosts, task))
+                }
             }
         })
     }

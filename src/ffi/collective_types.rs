@@ -49,7 +49,8 @@ pub enum DistPattern {
 }
 
 /// How elements are combined: from rank 0 to the last, so that every rank gets the same bits at
-/// every size. Half types are accumulated in `float`, integers wrap, and NaN wins.
+/// every size. Half types are accumulated in `float`, integers wrap, and NaN wins. Over several
+/// hosts, that is done within each host, and then again with the hosts' results.
 #[repr(C)]
 pub enum DistReduceOp {
     DIST_OP_SUM = 0,
@@ -82,6 +83,8 @@ pub struct DistCollective {
     pub send_parts: *const Part,
     /// For an uneven all-gather or all-to-all: by rank, the parts of `recv`. They must not overlap.
     pub recv_parts: *const Part,
+    /// For a node of the graph: NULL, or by rank the host that is to work on its buffers.
+    pub hosts: *const u32,
 }
 
 /// When a rank gives up waiting for the others.

@@ -1,5 +1,7 @@
 //! MPI, through the plug-in `dropins/mpi/transport.c`, which is opened when it is first needed.
 
+pub(crate) mod launcher;
+
 use std::ffi::{CStr, c_char, c_void};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -10,6 +12,7 @@ use std::{env, ptr, slice};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
+pub(crate) use self::launcher::is_launched;
 use crate::error::error;
 use crate::spin::Backoff;
 use crate::{Result, clock, os};
@@ -29,6 +32,7 @@ struct Table {
     port_post: unsafe extern "C" fn(*mut c_void, bool, i32, i32, *mut u8, i32, u64) -> Why,
     port_poll: unsafe extern "C" fn(*mut c_void, *mut *const Done, *mut usize) -> Why,
     port_close: unsafe extern "C" fn(*mut c_void) -> bool,
+    session_bar_finalising: unsafe extern "C" fn(*mut c_void, bool),
 }
 
 /// A request that has ended.
@@ -38,11 +42,6 @@ pub(crate) struct Done {
     pub(crate) token: u64,
     /// Those that a receive has got.
     pub(crate) bytes: u64,
-}
-
-/// Whether `mpirun`, `mpiexec` or `srun` with PMI has started this process.
-pub(crate) fn is_launched() -> bool {
-    ["OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"].iter().any(|name| env::var_os(name).is_some())
 }
 
 fn find() -> Result<PathBuf> {
@@ -81,7 +80,7 @@ fn table() -> Result<&'static Table> {
     // as the components of some implementations look for MPI's symbols there.
     let table = unsafe {
         let library = Library::open(Some(&path), RTLD_NOW | RTLD_GLOBAL).map_err(refused)?;
-        let table = *library.get::<*const Table>(c"distworker_mpi_table_1").map_err(refused)?;
+        let table = *library.get::<*const Table>(c"distworker_mpi_table_2").map_err(refused)?;
         library.into_raw();
         &*table
     };
@@ -139,6 +138,14 @@ impl Session {
     /// Notes that a rank is lost or a message is stuck, so that MPI is never finalised.
     pub(crate) fn abandon(&self) {
         self.is_abandoned.store(true, Relaxed);
+        // SAFETY: the session is open.
+        unsafe { (self.table.session_bar_finalising)(self.raw, true) }
+    }
+
+    /// For a session that has no message under way between calls: the process may end with it open.
+    pub(crate) fn let_finalise(&self) {
+        // SAFETY: the session is open.
+        unsafe { (self.table.session_bar_finalising)(self.raw, false) }
     }
 }
 

@@ -1,6 +1,7 @@
 // Seeded collectives and their serial results. Every rank can work out the input of every other.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -84,6 +85,8 @@ struct Trial {
     uint32_t ranks, root = 0;
     uint64_t count = 0, seed = 0;
     bool in_place = false, uneven = false;
+    /// Empty, or the host of each rank.
+    std::vector<uint32_t> hosts = {};
 
     bool reduces() const { return pattern <= DIST_REDUCE_SCATTER; }
     bool scatters() const { return pattern == DIST_REDUCE_SCATTER || pattern == DIST_SCATTER || pattern == DIST_ALL_TO_ALL; }
@@ -111,6 +114,25 @@ struct Trial {
         return bytes.resize(send_bytes()), bytes;
     }
 
+    /// Reduces `count` elements of `parts`: those of each host, and then the hosts by their first ranks.
+    void reduce(const std::vector<const unsigned char *> &parts, uint64_t count, unsigned char *to) const {
+        auto fold_all = [&](const std::vector<const unsigned char *> &from, unsigned char *to) {
+            if (from.size() == 1) std::copy_n(from[0], count * SIZES[dtype], to);
+            else for (size_t at = 0; at < count; at++) FOLDS[dtype](op, from, at * SIZES[dtype], to);
+        };
+        std::vector<Bytes> totals(ranks, Bytes(hosts.empty() ? 0 : part()));
+        std::vector<const unsigned char *> firsts;
+        for (auto first = hosts.begin(); first != hosts.end(); ++first) {
+            if (std::find(hosts.begin(), first, *first) != first) continue;
+            std::vector<const unsigned char *> own;
+            for (uint32_t rank = 0; rank < ranks; rank++)
+                if (hosts[rank] == *first) own.push_back(parts[rank]);
+            unsigned char *total = totals[firsts.size()].data();
+            fold_all(own, total), firsts.push_back(total);
+        }
+        fold_all(hosts.empty() ? parts : firsts, to);
+    }
+
     /// What the receive buffer of `rank`, which held `result`, must come to hold.
     Bytes expected(uint32_t rank, Bytes result) const {
         if (!gets(rank) || count == 0) return result;
@@ -122,8 +144,7 @@ struct Trial {
             parts.push_back(inputs[from].data() + (scatters() ? rank * part() : 0));
             std::memcpy(&result[gathers() ? from * part() : 0], parts.back(), flow(from, rank) * SIZES[dtype]);
         }
-        if (reduces() && ranks > 1)
-            for (size_t at = 0; at < flow(0, rank); at++) FOLDS[dtype](op, parts, at * SIZES[dtype], result.data());
+        if (reduces()) reduce(parts, flow(0, rank), result.data());
         return result;
     }
 };

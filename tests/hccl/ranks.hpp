@@ -6,6 +6,7 @@
 #include <runtime/rt.h>
 
 #include <cstdlib>
+#include <fstream>
 #include <functional>
 #include <thread>
 #include <vector>
@@ -17,6 +18,12 @@
 
 /// The device keeps its threads and memory for the life of a process, so a case has one of its own.
 inline void on_device(const std::function<void()> &body) { await_success(in_process(body)); }
+
+struct Table {
+    std::string path = unique_name() + ".json";
+    explicit Table(const std::string &text) { std::ofstream(path) << text; }
+    ~Table() { unlink(path.c_str()); }
+};
 
 struct Rank {
     uint32_t id;

@@ -1,13 +1,5 @@
 // Rank tables, in unrelated processes.
-#include <fstream>
-
 #include "ranks.hpp"
-
-struct Table {
-    std::string path = unique_name() + ".json";
-    explicit Table(const std::string &text) { std::ofstream(path) << text; }
-    ~Table() { unlink(path.c_str()); }
-};
 
 static pid_t rank_of(const Table &table, const std::string &job, uint32_t rank, int given, int expected) {
     return in_process([&] {

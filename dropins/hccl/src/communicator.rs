@@ -12,15 +12,20 @@ use std::time::SystemTime;
 use std::{env, ptr, thread};
 
 use sys::limits::MAX_RANKS;
-use sys::{dist_comm_destroy, dist_comm_join};
+use sys::{dist_comm_destroy, dist_comm_join, dist_comm_join_mpi, launcher};
 
 use crate::imports::rtGetDeviceCount;
 use crate::rank_table;
-use crate::result::{RUNTIME, Result, ensure, failure, guard, of_device, of_engine, output, read};
+use crate::result::{
+    RUNTIME, Result, TIMEOUT, ensure, failure, guard, of_device, of_engine, output, read,
+};
 
+/// Two C strings: a key, and the machine that has made it.
 type RootInfo = [u8; 4108];
 const ROOT_PREFIX: &str = "distworker-root-";
 const NAME_BYTES: usize = 128;
+const ACROSS_MACHINES: &str =
+    "ranks on several machines have to be started by mpirun, with one process for each and no more";
 
 pub struct Communicator {
     pub raw: *mut c_void,
@@ -109,16 +114,43 @@ impl Config {
     }
 }
 
+/// How ranks reach each other.
+#[derive(Clone, Copy)]
+enum Route<'a> {
+    ThisMachine,
+    /// With the rank's server.
+    Mpi(&'a str),
+}
+
+/// Whether a launcher has started a process for each of `size` ranks, for all that it says.
+fn is_whole_job(size: u32) -> bool {
+    size > 1 && launcher::is_launched() && launcher::processes().is_none_or(|all| all == size)
+}
+
 /// Meets the other ranks that have `key`.
-fn join(key: impl Hash, rank: u32, size: u32, config: Config) -> Result<Communicator> {
+fn join(
+    key: impl Hash,
+    route: Route<'_>,
+    rank: u32,
+    size: u32,
+    config: Config,
+) -> Result<Communicator> {
     let mut hasher = DefaultHasher::new();
     (key, &config.name).hash(&mut hasher);
     let place = CString::new(format!("hccl-{:016x}", hasher.finish())).unwrap_or_default();
     let patience = timeout_ms("HCCL_CONNECT_TIMEOUT")?;
     let timeout_ms = config.timeout_ms.map_or_else(|| timeout_ms("HCCL_EXEC_TIMEOUT"), Ok)?;
     let mut raw = ptr::null_mut();
-    // SAFETY: `place` is a C string.
-    of_engine(unsafe { dist_comm_join(place.as_ptr(), rank, size, patience, &mut raw) })?;
+    // SAFETY: `place` and `host` are C strings.
+    of_engine(unsafe {
+        match route {
+            Route::ThisMachine => dist_comm_join(place.as_ptr(), rank, size, patience, &mut raw),
+            Route::Mpi(server) => {
+                let host = CString::new(server.replace('\0', " ")).unwrap_or_default();
+                dist_comm_join_mpi(place.as_ptr(), host.as_ptr(), rank, size, 0, patience, &mut raw)
+            }
+        }
+    })?;
     let name = if config.name.is_empty() { place.into_bytes() } else { config.name };
     Ok(Communicator { raw, rank, size, name, timeout_ms, failure: AtomicI32::new(0) })
 }
@@ -144,7 +176,16 @@ unsafe fn by_root(size: u32, info: *const RootInfo, rank: u32, config: Config) -
         PARA,
         "`rootInfo` is not from HcclGetRootInfo"
     );
-    join(key, rank, size, config).map(publish)
+    if is_whole_job(size) && launcher::spans_machines() {
+        return join(key, Route::Mpi(""), rank, size, config).map(publish);
+    }
+    ensure!(
+        until_nul(info[0].get(key.len() + 1..).unwrap_or_default())
+            == launcher::machine().as_bytes(),
+        NOT_SUPPORT,
+        "`rootInfo` is from another machine; {ACROSS_MACHINES}"
+    );
+    join(key, Route::ThisMachine, rank, size, config).map(publish)
 }
 
 /// # Safety
@@ -159,14 +200,26 @@ unsafe fn by_table(path: *const c_char, rank: u32, mut config: Config) -> Result
     if config.name.is_empty() {
         config.name = "hccl_world_group".into();
     }
+    let server = &table[rank as usize][0];
+    let has_other_servers = table.iter().any(|[other, _]| other != server);
+    if is_whole_job(size) && (has_other_servers || launcher::spans_machines()) {
+        return join(&table, Route::Mpi(server), rank, size, config).map(publish);
+    }
     let job = env::var_os("DISTWORKER_JOB_ID").or_else(|| env::var_os("JOB_ID"));
-    join((table, job), rank, size, config).map(publish)
+    join((&table, job), Route::ThisMachine, rank, size, config).map(publish).map_err(|mut why| {
+        if has_other_servers && why.code == TIMEOUT {
+            why.reason +=
+                &format!("; rank table {file} lists several servers, and {ACROSS_MACHINES}");
+        }
+        why
+    })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn HcclGetRootInfo(info: *mut RootInfo) -> i32 {
+    let make = || Ok(padded(format!("{}\0{}", fresh_key(), launcher::machine()).as_bytes()));
     // SAFETY: the caller passes null or a live pointer.
-    guard(c"HcclGetRootInfo", || unsafe { output(info, || Ok(padded(fresh_key().as_bytes()))) })
+    guard(c"HcclGetRootInfo", || unsafe { output(info, make) })
 }
 
 #[unsafe(no_mangle)]
@@ -245,7 +298,7 @@ pub unsafe extern "C" fn HcclCommInitAll(size: u32, devices: *const i32, out: *m
         let key = &fresh_key();
         let comms = thread::scope(|scope| {
             let start = |rank| {
-                let meet = move || join(key, rank, size, Config::default());
+                let meet = move || join(key, Route::ThisMachine, rank, size, Config::default());
                 let started = thread::Builder::new().spawn_scoped(scope, meet);
                 started.map_err(|cause| failure!(SYSCALL, "cannot start a thread: {cause}"))
             };

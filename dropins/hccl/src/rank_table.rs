@@ -1,5 +1,5 @@
-//! Rank tables of every version, as people write them. All ranks meet on this host, so addresses
-//! are never read.
+//! Rank tables of every version, as people write them. Ranks meet on this host or through MPI, so
+//! addresses are never read.
 
 use std::io::Read;
 use std::path::Path;

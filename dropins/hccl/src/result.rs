@@ -54,6 +54,7 @@ pub fn of_engine(status: DistStatus) -> Result<()> {
         DIST_INVALID_ARGUMENT => PARA,
         DIST_OUT_OF_MEMORY => MEMORY,
         DIST_WORKER_DIED | DIST_CANCELLED => REMOTE,
+        DIST_UNSUPPORTED => NOT_SUPPORT,
         DIST_TIMEOUT => TIMEOUT,
         DIST_SYSTEM_ERROR => SYSCALL,
         _ => INTERNAL,

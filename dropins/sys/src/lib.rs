@@ -3,6 +3,8 @@
 
 #[path = "../../../src/ffi/collective_types.rs"]
 mod collective_types;
+#[path = "../../../src/mpi/launcher.rs"]
+pub mod launcher;
 #[path = "../../../src/limits.rs"]
 pub mod limits;
 #[path = "../../../src/collective/abi.rs"]
@@ -126,6 +128,15 @@ unsafe extern "C" {
         name: *const c_char,
         rank: u32,
         num_ranks: u32,
+        timeout_ms: u64,
+        out: &mut Handle,
+    ) -> DistStatus;
+    pub fn dist_comm_join_mpi(
+        name: *const c_char,
+        host: *const c_char,
+        rank: u32,
+        num_ranks: u32,
+        mpi_comm: i32,
         timeout_ms: u64,
         out: &mut Handle,
     ) -> DistStatus;

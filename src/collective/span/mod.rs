@@ -1,0 +1,84 @@
+//! A communicator whose ranks are MPI processes on several hosts.
+//!
+//! Its [`Comm`] has desks only for the ranks of its own host, and its [`Span`] says where the others
+//! are. Ranks of one host never speak through MPI, and MPI never sees a caller's buffer.
+//!
+//! - [`roll`] finds out who is where;
+//! - [`relay`] makes a collective of those within a host and of messages between hosts;
+//! - [`wires`] carries these messages, and a caller's own.
+
+mod relay;
+mod roll;
+mod wires;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+pub(super) use self::relay::Relay;
+pub(super) use self::wires::{Message, Wires};
+use super::Comm;
+use crate::mpi::Session;
+
+/// Where a rank is.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    host: usize,
+    /// Its desk there.
+    index: usize,
+    /// Its rank in MPI.
+    process: u32,
+}
+
+pub(super) struct Span {
+    rank: usize,
+    /// By rank.
+    places: Box<[Place]>,
+    /// The ranks of each host, in order. Hosts are in the order of their first ranks.
+    hosts: Box<[Vec<usize>]>,
+    /// By rank, whether a receive from it and a send to it are under way.
+    lines: Box<[[AtomicBool; 2]]>,
+    session: Arc<Session>,
+}
+
+impl Span {
+    pub(super) fn size(&self) -> usize {
+        self.places.len()
+    }
+
+    fn host(&self) -> usize {
+        self.places[self.rank].host
+    }
+
+    /// The ranks of this host.
+    pub(super) fn members(&self) -> &[usize] {
+        &self.hosts[self.host()]
+    }
+
+    fn other_hosts(&self) -> impl Iterator<Item = usize> {
+        (0..self.hosts.len()).filter(|&host| host != self.host())
+    }
+
+    /// The rank of `host` that exchanges data with `rank`, which on its own host is itself.
+    fn deputy(&self, rank: usize, host: usize) -> usize {
+        let (place, members) = (self.places[rank], &self.hosts[host]);
+        if place.host == host { rank } else { members[place.index % members.len()] }
+    }
+
+    /// Messages may be left under way, so MPI cannot be finalised.
+    pub(super) fn abandon(&self) {
+        self.session.abandon();
+    }
+}
+
+impl Comm {
+    /// The rank that has desk `index`.
+    pub(super) fn rank_at(&self, index: usize) -> usize {
+        self.span.as_ref().map_or(index, |span| span.members()[index])
+    }
+
+    /// The desk of `rank`, unless that is on another host.
+    pub(super) fn index_of(&self, rank: usize) -> Option<usize> {
+        let Some(span) = &self.span else { return Some(rank) };
+        Some(span.places[rank]).filter(|place| place.host == span.host()).map(|place| place.index)
+    }
+}

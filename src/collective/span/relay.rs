@@ -1,0 +1,342 @@
+//! One rank's turn in a collective over several hosts.
+//!
+//! The ranks first agree on what it is. Its data is then cut into *segments*, each with an owner,
+//! which has a *deputy* on every other host. Two moves make most collectives:
+//!
+//! - *fold*: each host reduces a segment to the deputy, and the owner reduces what the deputies send;
+//! - *spread*: the owner sends a segment to the deputies, and each broadcasts it to its host.
+//!
+//! So a segment crosses once to or from each host. What is for one rank alone goes straight to it.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use super::roll::digest;
+use super::{Message, Span, Wires};
+use crate::Result;
+use crate::collective::kernels::{copy, reduce};
+use crate::collective::rounds::{self, Turn, check_lengths, piece};
+use crate::collective::shape::disagreement;
+use crate::collective::waiting::COURTESY;
+use crate::collective::{Collective, Comm, Element, Part, Pattern, Shape, Terms};
+use crate::error::error;
+
+/// About the bytes of all segments together that one round takes on.
+const ROUND_BYTES: usize = 4 << 20;
+/// An all-reduce has a further owner for each so many bytes.
+const SHARE_BYTES: usize = 32 << 10;
+
+#[derive(Clone, Copy)]
+struct Segment {
+    owner: usize,
+    /// Where this rank has it, if it gives it, and wants it, if it gets it.
+    send: *const u8,
+    recv: *mut u8,
+    bytes: usize,
+}
+
+impl Segment {
+    fn cut(&self, bytes: Range<usize>) -> Self {
+        let (send, recv) =
+            (self.send.wrapping_add(bytes.start), self.recv.wrapping_add(bytes.start));
+        Self { owner: self.owner, send, recv, bytes: bytes.len() }
+    }
+}
+
+/// Gives `room`, which has no length, a capacity of `bytes`.
+pub(super) fn reserve(room: &mut Vec<u8>, bytes: usize) -> Result<()> {
+    room.try_reserve_exact(bytes)
+        .map_err(|_| error!(OutOfMemory, "no room for {bytes} bytes on their way between hosts"))
+}
+
+pub(in crate::collective) struct Relay<'a> {
+    comm: &'a Comm,
+    span: &'a Span,
+    call: &'a Collective<'a>,
+    step: &'a mut u32,
+    terms: Terms<'a>,
+    wires: RefCell<Wires<'a>>,
+    /// For the results of single hosts.
+    scratch: Vec<u8>,
+}
+
+impl<'a> Relay<'a> {
+    /// # Safety
+    /// The call has been prepared, and its buffers are valid.
+    pub(in crate::collective) unsafe fn run(
+        comm: &'a Comm,
+        span: &'a Span,
+        call: &'a Collective<'a>,
+        step: &'a mut u32,
+        terms: Terms<'a>,
+    ) -> Result<()> {
+        let wires = RefCell::new(Wires::new(span)?);
+        let mut relay = Self { comm, span, call, step, terms, wires, scratch: Vec::new() };
+        // After the outer error this rank is out of step; the inner one is that of all ranks.
+        relay.agree().map_err(|why| comm.give_up(why))??;
+        // SAFETY: by the contract.
+        unsafe { relay.deliver() }.map_err(|why| comm.give_up(why))
+    }
+
+    /// A collective among the ranks of this host. A rank that may be waiting for another host is
+    /// given longer, since it knows better who is missing.
+    ///
+    /// # Safety
+    /// As for [`Comm::run`], and the buffers overlap only in place.
+    unsafe fn within_host(&mut self, call: &Collective<'_>, is_patient: bool) -> Result<()> {
+        let timeout = self.terms.timeout.unwrap_or(self.comm.timeout);
+        let timeout = if is_patient { timeout.saturating_add(COURTESY) } else { timeout };
+        let terms = Terms { timeout: Some(timeout), ..self.terms };
+        // SAFETY: by the contract.
+        unsafe {
+            match self.comm.size {
+                1 => rounds::alone(call),
+                _ => Turn::new(self.comm, call, self.step, terms, self.call.shape.pattern).run(),
+            }
+        }
+    }
+
+    /// Reduces `segment` to the owner's deputy on this host, or else broadcasts it from there.
+    ///
+    /// # Safety
+    /// As for [`Relay::within_host`].
+    unsafe fn with_deputy(&mut self, pattern: Pattern, segment: Segment) -> Result<()> {
+        let Segment { owner, send, recv, bytes } = segment;
+        let root = self.span.places[self.span.deputy(owner, self.span.host())].index as u32;
+        let element = if pattern.reduces() { self.call.shape.element } else { Element::Uint8 };
+        let count = (bytes / element.bytes()) as u64;
+        let shape = Shape { pattern, element, root, count, ..self.call.shape };
+        let call = Collective { shape, send, recv, send_parts: &[], recv_parts: &[] };
+        // SAFETY: by the contract.
+        unsafe { self.within_host(&call, true) }
+    }
+
+    /// # Safety
+    /// `data` is valid for `bytes` until the next [`Relay::flush`] has returned.
+    unsafe fn post(&self, is_send: bool, peer: usize, data: *const u8, bytes: usize) {
+        let message = Message { peer, is_send, data: data.cast_mut(), bytes, label: None };
+        // SAFETY: by the contract. After a failure the wires do not advance again.
+        unsafe { self.wires.borrow_mut().add(message) }
+    }
+
+    /// Waits for all that has been posted. A peer may be late for another rank of its host.
+    fn flush(&self) -> Result<()> {
+        let name = |rank: usize| match self.span.hosts[self.span.places[rank].host].len() {
+            1 => format!("rank {rank}"),
+            _ => format!("the host of rank {rank}"),
+        };
+        while self.wires.borrow().awaited().next().is_some() {
+            let what = &self.call.shape.pattern;
+            self.comm
+                .wait_with_wires(self.terms, what, &self.wires, &name, &|| false, &|_| false)?;
+        }
+        Ok(())
+    }
+
+    /// The words of every rank, by rank. All give as many.
+    fn tell_all(&mut self, own: &[u64]) -> Result<Vec<u64>> {
+        let (span, words, bytes) = (self.span, own.len(), size_of_val(own));
+        let mut by_host = vec![0u64; words * span.size()];
+        let all = by_host.as_mut_ptr().cast::<u8>();
+        let starts = span
+            .hosts
+            .iter()
+            .scan(0, |next, ranks| Some(std::mem::replace(next, *next + ranks.len())));
+        let starts: Vec<usize> = starts.collect();
+        let block =
+            |host: usize| (all.wrapping_add(starts[host] * bytes), span.hosts[host].len() * bytes);
+        let (first, (ours, our_bytes)) = (span.members()[0], block(span.host()));
+        let (pattern, element, count) = (Pattern::AllGather, Element::Uint64, words as u64);
+        let shape = Shape { pattern, element, count, ..self.call.shape };
+        let send = own.as_ptr().cast();
+        // SAFETY: each block lies in `by_host`, which outlives the flush.
+        unsafe {
+            let call = Collective { shape, send, recv: ours, send_parts: &[], recv_parts: &[] };
+            self.within_host(&call, false)?;
+            for host in span.other_hosts().filter(|_| span.rank == first) {
+                self.post(true, span.hosts[host][0], ours, our_bytes);
+                self.post(false, span.hosts[host][0], block(host).0, block(host).1);
+            }
+            self.flush()?;
+            let all = Segment { owner: first, send: all, recv: all, bytes: bytes * span.size() };
+            self.with_deputy(Pattern::Broadcast, all)?;
+        }
+        let row = |it: &super::Place| &by_host[(starts[it.host] + it.index) * words..][..words];
+        Ok(span.places.iter().flat_map(row).copied().collect())
+    }
+
+    /// Compares the calls of all ranks, which makes a barrier.
+    ///
+    /// Uneven parts are compared by a balance: a sender adds a digest of each, and its receiver takes
+    /// that off. Only if something is left do the ranks show each other their lengths.
+    fn agree(&mut self) -> Result<Result<()>> {
+        let (call, rank, size) = (self.call, self.span.rank, self.span.size());
+        let lengths = |peer| [call.outgoing(rank, peer).len(), call.incoming(rank, peer).len()];
+        let balance = (0..size).filter(|_| call.is_uneven()).fold(0u64, |balance, peer| {
+            let [sent, expected] = lengths(peer);
+            let net = digest((rank, peer, sent)).wrapping_sub(digest((peer, rank, expected)));
+            balance.wrapping_add(net)
+        });
+        let [word, count] = call.shape.pack(call.is_uneven());
+        let all = self.tell_all(&[word, count, balance])?;
+        let all = all.as_chunks::<3>().0;
+        let shape = |rank: usize| [all[rank][0], all[rank][1]];
+        if let Some(odd) = (1..size).find(|&rank| shape(rank) != shape(0)) {
+            return Ok(Err(disagreement(shape(0), odd, shape(odd))));
+        }
+        if all.iter().fold(0u64, |sum, it| sum.wrapping_add(it[2])) == 0 {
+            return Ok(Ok(()));
+        }
+        let own: Vec<u64> = (0..size).flat_map(lengths).map(|bytes| bytes as u64).collect();
+        let all = self.tell_all(&own)?;
+        let entry =
+            |rank: usize, peer: usize, side: usize| all[2 * (rank * size + peer) + side] as usize;
+        Ok((0..size).flat_map(|from| (0..size).map(move |to| (from, to))).try_for_each(
+            |(from, to)| check_lengths(call, [from, to], [entry(from, to, 0), entry(to, from, 1)]),
+        ))
+    }
+
+    /// # Safety
+    /// As for [`Relay::run`], and the ranks have agreed.
+    unsafe fn deliver(&mut self) -> Result<()> {
+        let (call, span) = (self.call, self.span);
+        let (Collective { shape, send, recv, .. }, rank) = (*call, span.rank);
+        let whole = Segment { owner: shape.root as usize, send, recv, bytes: shape.bytes() };
+        let ranks = 0..span.size();
+        let segments: Vec<Segment> = match shape.pattern {
+            Pattern::Barrier => return Ok(()),
+            // SAFETY: by the contract.
+            Pattern::Scatter | Pattern::AllToAll => return unsafe { self.deal() },
+            Pattern::Reduce | Pattern::Broadcast => vec![whole],
+            Pattern::ReduceScatter => {
+                let parts = ranks.map(|owner| (owner, call.outgoing(rank, owner)));
+                parts.map(|(owner, part)| Segment { owner, recv, ..whole.cut(part) }).collect()
+            }
+            Pattern::AllGather => {
+                let parts = ranks.map(|owner| (owner, call.incoming(rank, owner)));
+                parts.map(|(owner, part)| Segment { owner, send, ..whole.cut(part) }).collect()
+            }
+            Pattern::AllReduce => {
+                // The hosts take turns, so that each has as much to do.
+                let count = (whole.bytes / SHARE_BYTES).clamp(1, span.size());
+                let width = whole.bytes.div_ceil(count).next_multiple_of(128);
+                let share = |index: usize| {
+                    let members = &span.hosts[index % span.hosts.len()];
+                    let owner = members[index / span.hosts.len() % members.len()];
+                    Segment { owner, ..whole.cut(piece(0..whole.bytes, index * width, width)) }
+                };
+                (0..count).map(share).collect()
+            }
+        };
+        let width = (ROUND_BYTES / segments.len().max(span.hosts.len())).next_multiple_of(128);
+        let longest = segments.iter().map(|it| it.bytes).max().unwrap_or(0);
+        for done in (0..longest).step_by(width) {
+            let round = segments.iter().map(|it| it.cut(piece(0..it.bytes, done, width)));
+            let mut round: Vec<_> = round.filter(|it| it.bytes != 0).collect();
+            // SAFETY: each segment lies in the buffers of those ranks that use it.
+            unsafe {
+                if shape.pattern.reduces() {
+                    self.fold(&round)?;
+                    round.iter_mut().for_each(|it| it.send = it.recv);
+                }
+                if !matches!(shape.pattern, Pattern::Reduce | Pattern::ReduceScatter) {
+                    self.spread(&round)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each owner the reduction of its segment.
+    ///
+    /// # Safety
+    /// Every rank has each `send`, and the owner its `recv`.
+    unsafe fn fold(&mut self, segments: &[Segment]) -> Result<()> {
+        let (span, hosts) = (self.span, self.span.hosts.len());
+        // A deputy needs room for its host's result, and the owner for that of each host.
+        let room = |it: &Segment| match span.deputy(it.owner, span.host()) == span.rank {
+            true if it.owner == span.rank => it.bytes * hosts,
+            true => it.bytes,
+            false => 0,
+        };
+        reserve(&mut self.scratch, segments.iter().map(room).sum())?;
+        let (mut next, mut owned) = (self.scratch.as_mut_ptr(), Vec::new());
+        // SAFETY: by the contract; the places in the scratch are apart, and outlive the flush.
+        unsafe {
+            for segment @ &Segment { owner, bytes, .. } in segments {
+                let start = next;
+                next = next.wrapping_add(room(segment));
+                let of = move |host: usize| start.wrapping_add(host * bytes);
+                let recv = if owner == span.rank { of(span.host()) } else { start };
+                self.with_deputy(Pattern::Reduce, Segment { recv, ..*segment })?;
+                if owner == span.rank {
+                    for host in span.other_hosts() {
+                        self.post(false, span.deputy(owner, host), of(host), bytes);
+                    }
+                    owned.push((segment, of));
+                } else if room(segment) != 0 {
+                    self.post(true, owner, start, bytes);
+                }
+            }
+            self.flush()?;
+            let Shape { element, op, .. } = self.call.shape;
+            for (segment, of) in owned {
+                let sources: Vec<_> = (0..hosts).map(|host| of(host).cast_const()).collect();
+                reduce((element, op), &sources, &[segment.recv], segment.bytes);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives every rank each segment.
+    ///
+    /// # Safety
+    /// The owner has its `send`, and every rank each `recv`.
+    unsafe fn spread(&mut self, segments: &[Segment]) -> Result<()> {
+        let span = self.span;
+        // SAFETY: by the contract.
+        unsafe {
+            for &Segment { owner, send, recv, bytes } in segments {
+                if owner == span.rank {
+                    copy(send, recv, bytes);
+                    for host in span.other_hosts() {
+                        self.post(true, span.deputy(owner, host), recv, bytes);
+                    }
+                } else if span.deputy(owner, span.host()) == span.rank {
+                    self.post(false, owner, recv, bytes);
+                }
+            }
+            self.flush()?;
+            segments.iter().try_for_each(|it| {
+                self.with_deputy(Pattern::Broadcast, Segment { send: it.recv, ..*it })
+            })
+        }
+    }
+
+    /// A scatter or an all-to-all.
+    ///
+    /// # Safety
+    /// As for [`Relay::deliver`].
+    unsafe fn deal(&mut self) -> Result<()> {
+        let (call, span, rank) = (self.call, self.span, self.span.rank);
+        let part =
+            |bytes: Range<usize>| Part { offset: bytes.start as u64, count: bytes.len() as u64 };
+        let members = span.members().iter();
+        let sent: Vec<_> = members.clone().map(|&to| part(call.outgoing(rank, to))).collect();
+        let got: Vec<_> = members.map(|&from| part(call.incoming(rank, from))).collect();
+        let shape = Shape { pattern: Pattern::AllToAll, element: Element::Uint8, ..call.shape };
+        // SAFETY: by the contract; the parts are those of the call.
+        unsafe {
+            self.within_host(
+                &Collective { shape, send_parts: &sent, recv_parts: &got, ..*call },
+                true,
+            )?;
+            for &peer in span.other_hosts().flat_map(|host| &span.hosts[host]) {
+                let (sent, got) = (call.outgoing(rank, peer), call.incoming(rank, peer));
+                self.post(true, peer, call.send.wrapping_add(sent.start), sent.len());
+                self.post(false, peer, call.recv.wrapping_add(got.start), got.len());
+            }
+        }
+        self.flush()
+    }
+}

@@ -1,0 +1,234 @@
+//! The messages of one call to and from other hosts.
+//!
+//! They travel in *parcels*, which are copies: MPI cannot be made to let go of a buffer when a peer
+//! is late, and the caller must get its own back. For a message with a label, each end first sends
+//! the other its label, so that both learn of a disagreement, and no data moves after one.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::Span;
+use crate::collective::kernels::copy;
+use crate::collective::pairs::{Label, disagreement};
+use crate::mpi::{Done, Port};
+use crate::{Error, Result};
+
+/// The tags: of collectives; of a sender's labels and data; of a receiver's labels.
+const COLLECTIVE: i32 = 1;
+const OFFER: i32 = 2;
+const REQUEST: i32 = 3;
+
+/// The parcels that a wire has under way, so that copying one overlaps moving the other.
+const DEPTH: usize = 2;
+
+pub(in crate::collective) struct Message {
+    pub(in crate::collective) peer: usize,
+    pub(in crate::collective) is_send: bool,
+    pub(in crate::collective) data: *mut u8,
+    pub(in crate::collective) bytes: usize,
+    /// `None` in a collective, whose ranks have agreed already.
+    pub(in crate::collective) label: Option<Label>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Fresh,
+    Labels,
+    /// So many bytes have been posted.
+    Data(usize),
+}
+
+/// The messages between this rank and one other, in one direction.
+#[derive(Default)]
+struct Wire {
+    left: VecDeque<Message>,
+    /// Of the first.
+    stage: Stage,
+    /// Its parcels that MPI has.
+    open: usize,
+    /// The other end's label.
+    answer: Label,
+    /// Whether this call has the line, which another thread may want too.
+    is_held: bool,
+}
+
+/// The peer, and whether this rank sends.
+type Key = (usize, bool);
+
+#[derive(Clone, Copy)]
+enum Errand {
+    Send(*const u8),
+    Receive(*mut u8),
+    ReceiveLabel,
+}
+
+struct Parcel {
+    /// It has room for `bytes`, and no length.
+    room: Vec<u8>,
+    bytes: usize,
+    key: Key,
+    errand: Errand,
+}
+
+/// The parcels, by token.
+struct Depot {
+    port: Port,
+    parcels: Vec<Parcel>,
+    spare: Vec<usize>,
+}
+
+impl Depot {
+    /// # Safety
+    /// What `errand` points to is valid for `bytes`: now if it sends, and else until it has ended.
+    unsafe fn post(
+        &mut self,
+        span: &Span,
+        key: Key,
+        tag: i32,
+        errand: Errand,
+        bytes: usize,
+    ) -> Result<()> {
+        let token = self.spare.pop().unwrap_or_else(|| {
+            self.parcels.push(Parcel { room: Vec::new(), bytes, key, errand });
+            self.parcels.len() - 1
+        });
+        let parcel = &mut self.parcels[token];
+        (parcel.bytes, parcel.key, parcel.errand) = (bytes, key, errand);
+        super::relay::reserve(&mut parcel.room, bytes)?;
+        let (room, process) = (parcel.room.as_mut_ptr(), span.places[key.0].process);
+        // SAFETY: by the contract; the room is next touched when the request has ended, and `drop`
+        // sees to its life.
+        unsafe {
+            if let Errand::Send(data) = errand {
+                copy(data, room, bytes);
+            }
+            let room = ptr::slice_from_raw_parts_mut(room, bytes);
+            self.port.post(!matches!(errand, Errand::Send(_)), process, tag, room, token as u64)
+        }
+    }
+}
+
+impl Drop for Depot {
+    fn drop(&mut self) {
+        if !self.port.close() {
+            std::mem::forget(std::mem::take(&mut self.parcels));
+        }
+    }
+}
+
+pub(in crate::collective) struct Wires<'a> {
+    span: &'a Span,
+    /// Those that have messages left.
+    open: BTreeMap<Key, Wire>,
+    depot: Depot,
+    ended: Vec<Done>,
+    /// The first disagreement.
+    pub(in crate::collective) refusal: Option<Error>,
+}
+
+impl<'a> Wires<'a> {
+    pub(in crate::collective) fn new(span: &'a Span) -> Result<Self> {
+        let depot = Depot { port: Port::new(&span.session)?, parcels: vec![], spare: vec![] };
+        Ok(Self { span, open: BTreeMap::new(), depot, ended: Vec::new(), refusal: None })
+    }
+
+    /// # Safety
+    /// Its data is valid, and left to these wires, until they are done or dropped.
+    pub(in crate::collective) unsafe fn add(&mut self, message: Message) {
+        self.open.entry((message.peer, message.is_send)).or_default().left.push_back(message);
+    }
+
+    /// The ranks that it waits for, each with whether this one sends to it.
+    pub(in crate::collective) fn awaited(&self) -> impl Iterator<Item = Key> {
+        self.open.keys().copied()
+    }
+
+    /// Does what can be done without waiting. False if that was nothing.
+    pub(in crate::collective) fn advance(&mut self) -> Result<bool> {
+        self.depot.port.poll(&mut self.ended)?;
+        let mut has_moved = !self.ended.is_empty();
+        for Done { token, .. } in self.ended.drain(..) {
+            let Parcel { room, bytes, key, errand } = &self.depot.parcels[token as usize];
+            let wire = self.open.get_mut(key).expect("a wire outlasts its parcels");
+            wire.open -= 1;
+            // SAFETY: MPI has filled the room; the target is valid by the contract of `add`.
+            unsafe {
+                match *errand {
+                    Errand::Send(_) => {}
+                    Errand::Receive(target) => copy(room.as_ptr(), target, *bytes),
+                    Errand::ReceiveLabel => wire.answer = ptr::read_unaligned(room.as_ptr().cast()),
+                }
+            }
+            self.depot.spare.push(token as usize);
+        }
+        for (&key, wire) in &mut self.open {
+            while wire.step(self.span, key, &mut self.depot, &mut self.refusal)? {
+                has_moved = true;
+            }
+        }
+        self.open.retain(|_, wire| !wire.left.is_empty());
+        Ok(has_moved)
+    }
+}
+
+impl Wire {
+    /// False if it has to wait, or is done.
+    fn step(
+        &mut self,
+        span: &Span,
+        key @ (peer, is_send): Key,
+        depot: &mut Depot,
+        refusal: &mut Option<Error>,
+    ) -> Result<bool> {
+        let line = &span.lines[peer][usize::from(is_send)];
+        let Some(&Message { data, bytes, label, .. }) = self.left.front() else {
+            if std::mem::take(&mut self.is_held) {
+                line.store(false, Release);
+            }
+            return Ok(false);
+        };
+        match (self.stage, label) {
+            (Stage::Fresh, Some(label)) => {
+                self.is_held = self.is_held || !line.swap(true, Acquire);
+                if !self.is_held {
+                    return Ok(false);
+                }
+                let (said, heard) = if is_send { (OFFER, REQUEST) } else { (REQUEST, OFFER) };
+                let own = Errand::Send(label.as_ptr().cast());
+                // SAFETY: the label is here, and the answer goes to the wire.
+                unsafe {
+                    depot.post(span, key, heard, Errand::ReceiveLabel, size_of::<Label>())?;
+                    depot.post(span, key, said, own, size_of::<Label>())?;
+                }
+                (self.stage, self.open) = (Stage::Labels, 2);
+            }
+            (Stage::Data(posted), _) if posted < bytes && self.open < DEPTH => {
+                // Both ends cut alike, and all wires together hold at most 128 MiB.
+                let most = ((32 << 20) / span.size()).min(256 << 10);
+                let (data, bytes) = (data.wrapping_add(posted), (bytes - posted).min(most));
+                let errand = if is_send { Errand::Send(data) } else { Errand::Receive(data) };
+                let tag = if label.is_some() { OFFER } else { COLLECTIVE };
+                // SAFETY: by the contract of `add`.
+                unsafe { depot.post(span, key, tag, errand, bytes) }?;
+                (self.stage, self.open) = (Stage::Data(posted + bytes), self.open + 1);
+            }
+            _ if self.open != 0 => return Ok(false),
+            (Stage::Labels, Some(label)) if label != self.answer => {
+                let (own, other) = ((span.rank, label), (peer, self.answer));
+                let (from, to) = if is_send { (own, other) } else { (other, own) };
+                refusal.get_or_insert_with(|| disagreement(from, to));
+                self.end();
+            }
+            (Stage::Fresh | Stage::Labels, _) => self.stage = Stage::Data(0),
+            (Stage::Data(_), _) => self.end(),
+        }
+        Ok(true)
+    }
+
+    fn end(&mut self) {
+        self.left.pop_front();
+        self.stage = Stage::Fresh;
+    }
+}
