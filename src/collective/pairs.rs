@@ -228,7 +228,7 @@ impl Comm {
             }
             self.ring_all();
         }
-        outcome.and(wires.and_then(|wires| wires.into_inner().refusal).map_or(Ok(()), Err))
+        outcome.and(wires.and_then(|wires| wires.into_inner().refusal.take()).map_or(Ok(()), Err))
     }
 
     /// The messages of a rank to itself.

@@ -3,6 +3,7 @@
 # Runs the cases on several hosts of the program CASES under MPICH, with the plug-in's source in PREFIX.
 set -euo pipefail
 here=$(dirname "$(readlink -f "$0")")
+# shellcheck source=tests/require.sh
 source "$here/../require.sh"
 require mpicc.mpich:libmpich-dev mpiexec.mpich:mpich
 scratch=$(mktemp -d)

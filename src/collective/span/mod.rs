@@ -11,12 +11,14 @@ mod relay;
 mod roll;
 mod wires;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(super) use self::relay::Relay;
 pub(super) use self::wires::{Message, Wires};
 use super::Comm;
+use crate::Result;
+use crate::error::error;
 use crate::mpi::Session;
 
 /// Where a rank is.
@@ -38,11 +40,31 @@ pub(super) struct Span {
     /// By rank, whether a receive from it and a send to it are under way.
     lines: Box<[[AtomicBool; 2]]>,
     session: Arc<Session>,
+    stock: Mutex<Stock>,
+}
+
+/// Memory that is kept from one call to the next, as fresh pages cost more than copying.
+#[derive(Default)]
+struct Stock {
+    /// For parcels.
+    rooms: Vec<Vec<u8>>,
+    /// For the results of single hosts.
+    scratch: Vec<u8>,
+}
+
+/// Gives `room`, which has no length, a capacity of `bytes`.
+fn reserve(room: &mut Vec<u8>, bytes: usize) -> Result<()> {
+    room.try_reserve_exact(bytes)
+        .map_err(|_| error!(OutOfMemory, "no room for {bytes} bytes on their way between hosts"))
 }
 
 impl Span {
     pub(super) fn size(&self) -> usize {
         self.places.len()
+    }
+
+    fn stock(&self) -> MutexGuard<'_, Stock> {
+        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn host(&self) -> usize {

@@ -12,14 +12,13 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use super::roll::digest;
-use super::{Message, Span, Wires};
+use super::{Message, Span, Wires, reserve};
 use crate::Result;
 use crate::collective::kernels::{copy, reduce};
 use crate::collective::rounds::{self, Turn, check_lengths, piece};
 use crate::collective::shape::disagreement;
 use crate::collective::waiting::COURTESY;
 use crate::collective::{Collective, Comm, Element, Part, Pattern, Shape, Terms};
-use crate::error::error;
 
 /// About the bytes of all segments together that one round takes on.
 const ROUND_BYTES: usize = 4 << 20;
@@ -43,12 +42,6 @@ impl Segment {
     }
 }
 
-/// Gives `room`, which has no length, a capacity of `bytes`.
-pub(super) fn reserve(room: &mut Vec<u8>, bytes: usize) -> Result<()> {
-    room.try_reserve_exact(bytes)
-        .map_err(|_| error!(OutOfMemory, "no room for {bytes} bytes on their way between hosts"))
-}
-
 pub(in crate::collective) struct Relay<'a> {
     comm: &'a Comm,
     span: &'a Span,
@@ -56,8 +49,6 @@ pub(in crate::collective) struct Relay<'a> {
     step: &'a mut u32,
     terms: Terms<'a>,
     wires: RefCell<Wires<'a>>,
-    /// For the results of single hosts.
-    scratch: Vec<u8>,
 }
 
 impl<'a> Relay<'a> {
@@ -71,7 +62,7 @@ impl<'a> Relay<'a> {
         terms: Terms<'a>,
     ) -> Result<()> {
         let wires = RefCell::new(Wires::new(span)?);
-        let mut relay = Self { comm, span, call, step, terms, wires, scratch: Vec::new() };
+        let mut relay = Self { comm, span, call, step, terms, wires };
         // After the outer error this rank is out of step; the inner one is that of all ranks.
         relay.agree().map_err(|why| comm.give_up(why))??;
         // SAFETY: by the contract.
@@ -259,8 +250,9 @@ impl<'a> Relay<'a> {
             true => it.bytes,
             false => 0,
         };
-        reserve(&mut self.scratch, segments.iter().map(room).sum())?;
-        let (mut next, mut owned) = (self.scratch.as_mut_ptr(), Vec::new());
+        let mut scratch = std::mem::take(&mut span.stock().scratch);
+        reserve(&mut scratch, segments.iter().map(room).sum())?;
+        let (mut next, mut owned) = (scratch.as_mut_ptr(), Vec::new());
         // SAFETY: by the contract; the places in the scratch are apart, and outlive the flush.
         unsafe {
             for segment @ &Segment { owner, bytes, .. } in segments {
@@ -285,6 +277,7 @@ impl<'a> Relay<'a> {
                 reduce((element, op), &sources, &[segment.recv], segment.bytes);
             }
         }
+        span.stock().scratch = scratch;
         Ok(())
     }
 

@@ -136,7 +136,8 @@ impl Comm {
             session.let_finalise();
             let (rank, lines) =
                 (rank as usize, places.iter().map(|_| Default::default()).collect());
-            comm.span = Some(Box::new(Span { rank, places, hosts: hosts.into(), lines, session }));
+            let (hosts, stock) = (hosts.into(), Default::default());
+            comm.span = Some(Box::new(Span { rank, places, hosts, lines, session, stock }));
         }
         Ok(comm)
     }

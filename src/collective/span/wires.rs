@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::Span;
+use super::{Span, reserve};
 use crate::collective::kernels::copy;
 use crate::collective::pairs::{Label, disagreement};
 use crate::mpi::{Done, Port};
@@ -91,12 +91,13 @@ impl Depot {
         bytes: usize,
     ) -> Result<()> {
         let token = self.spare.pop().unwrap_or_else(|| {
-            self.parcels.push(Parcel { room: Vec::new(), bytes, key, errand });
+            let room = span.stock().rooms.pop().unwrap_or_default();
+            self.parcels.push(Parcel { room, bytes, key, errand });
             self.parcels.len() - 1
         });
         let parcel = &mut self.parcels[token];
         (parcel.bytes, parcel.key, parcel.errand) = (bytes, key, errand);
-        super::relay::reserve(&mut parcel.room, bytes)?;
+        reserve(&mut parcel.room, bytes)?;
         let (room, process) = (parcel.room.as_mut_ptr(), span.places[key.0].process);
         // SAFETY: by the contract; the room is next touched when the request has ended, and `drop`
         // sees to its life.
@@ -170,6 +171,14 @@ impl<'a> Wires<'a> {
         }
         self.open.retain(|_, wire| !wire.left.is_empty());
         Ok(has_moved)
+    }
+}
+
+impl Drop for Wires<'_> {
+    fn drop(&mut self) {
+        let Depot { parcels, spare, .. } = &mut self.depot;
+        let rooms = spare.iter().rev().map(|&token| std::mem::take(&mut parcels[token].room));
+        self.span.stock().rooms.extend(rooms);
     }
 }
 
