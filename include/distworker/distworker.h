@@ -388,6 +388,11 @@ typedef enum DistTaskFlags {
   DIST_TASK_NOTIFY = 4,
   /** The task runs on host `host`; a `DIST_WORKER_DIST` task, in the child worker that has it. */
   DIST_TASK_ON_HOST = 8,
+  /**
+   * `on_complete` and `DIST_TASK_NOTIFY` do not wait for data to come home from other ranks. The
+   * task's buffers then stay in use until a wait, a poll or a drain has seen its end.
+   */
+  DIST_TASK_LEAVE_DATA = 16,
 } DistTaskFlags;
 
 /** The forms in which a trace is written. */
@@ -723,6 +728,16 @@ typedef struct DistHostInfo {
   /** The memory that it gives to copies now. */
   uint64_t copy_bytes;
 } DistHostInfo;
+
+/** Takes `bytes` bytes of any alignment, valid during the call. */
+typedef void (*DistBytesFn)(void *user, const void *data, size_t bytes);
+
+/** Calls `put(sink, data, bytes)` for each parcel of the task that has these parameters. */
+typedef void (*DistPackFn)(void *user,
+                           const void *params,
+                           size_t params_bytes,
+                           DistBytesFn put,
+                           void *sink);
 
 /** What a worker has done. While tasks run, the fields are not all from the same instant. */
 typedef struct DistCounters {
@@ -1497,6 +1512,32 @@ enum DistStatus dist_worker_set_residence(DistWorker *worker,
                                           const void *ptr,
                                           size_t bytes,
                                           int32_t residence);
+
+/**
+ * Says whether the hosts are MPI ranks, which share no addresses. It is known before
+ * `dist_worker_init`. `*has_ranks` is false after a failure.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_worker_has_ranks(DistWorker *worker, bool *has_ranks);
+
+/**
+ * Brings back from other ranks what tasks leave outside their arguments, such as a result whose
+ * size is not known at submit. It serves the tasks of `callable_id`, and of later names for the
+ * same function and `user`. Every rank sets it, before `dist_worker_init`; a worker has one.
+ *
+ * When such a task has ended on another rank, however it did, `pack` is called in that rank's
+ * process. Each parcel is given to `unpack` on the submitter's rank, in order, before the end is
+ * heard of there. At levels 5 and 6 a rank in between calls `unpack`, and then `pack`. Both hold up
+ * the rank's messages, may run on several threads at once, and must not call this library.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, also after `dist_worker_init`.
+ */
+enum DistStatus dist_worker_set_courier(DistWorker *worker,
+                                        int32_t callable_id,
+                                        DistPackFn pack,
+                                        DistBytesFn unpack,
+                                        void *user);
 
 /**
  * Fills the caller's `*counters`, whose `size` must be set. Fields that this library does not know

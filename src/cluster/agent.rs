@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::link::{Doorbell, Line, Pigeonhole, next_message};
 use super::mover::{Mover, Way};
+use super::parcels::Parcels;
 use super::tally::Tally;
 use super::tree::Branch;
 use super::wire::{Command, Order, Outcome, Reply};
@@ -57,6 +58,8 @@ pub(super) struct Agent {
     /// For each `Settle`, the first transfer that it does not wait for.
     settlements: VecDeque<u64>,
     tally: Tally,
+    /// Idle unless the worker above is on another rank.
+    pub(super) parcels: Parcels,
     is_held_up: bool,
     has_been_greeted: bool,
     /// What `Stop` has said.
@@ -85,6 +88,7 @@ impl Agent {
             pigeonhole,
             settlements,
             tally,
+            parcels: Parcels::default(),
             is_held_up: false,
             has_been_greeted: false,
             farewell: None,
@@ -248,6 +252,7 @@ impl Agent {
     }
 
     fn run(&mut self, order: Order<'_>, now: u64) -> Result<()> {
+        self.parcels.expect(&order);
         let Order { ticket, callable, options, is_traced, args, params } = order;
         match (self.worker.tracer(), is_traced) {
             (tracer, true) if !tracer.is_on() => tracer.resume(),
@@ -302,6 +307,7 @@ impl Agent {
         for item in news.drain(..) {
             match item {
                 News::Ended(ticket, is_ok) => {
+                    self.parcels.send(ticket, line);
                     Reply::Done(ticket, self.outcome(ticket, is_ok, now)).write(&mut line.out)
                 }
                 News::Cleared(serial) => {

@@ -216,6 +216,9 @@ impl Leader {
                 self.take_answer(child, serial, lag, found);
                 true
             }
+            Some(Reply::Parcel(bytes)) => {
+                self.company.kin.heritage.courier().map(|it| it.unpack(&bytes)).is_some()
+            }
             Some(Reply::Hello(Ok(_))) => {
                 (board.children[child].health, self.children[child].strikes) = (Health::Up, 0);
                 self.trace.inspect(|&most| Command::StartTrace(most).write(&mut lines[child].out));

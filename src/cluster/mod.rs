@@ -22,6 +22,7 @@ mod leader;
 mod link;
 mod mover;
 mod muster;
+mod parcels;
 mod pipes;
 mod placement;
 mod ranks;

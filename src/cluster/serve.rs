@@ -11,6 +11,7 @@ use super::agent::Agent;
 use super::estate::Estate;
 use super::link::{Doorbell, Line, Link, Vigil};
 use super::mover::Mover;
+use super::parcels::Parcels;
 use super::pipes::{Duct, Pipes};
 use super::ranks::Ranks;
 use super::tree::Branch;
@@ -110,7 +111,9 @@ impl Servant<'_> {
             .write(&mut self.line.out);
         let (outcome, was_welcome) = match raised {
             Ok((_, worker)) => {
+                let courier = self.kin.heritage.courier().filter(|_| mover.is_some()).cloned();
                 let mut agent = Agent::new(worker, branch, base, mover, self.bell.clone());
+                agent.parcels = Parcels::new(courier);
                 let served = self.serve(&mut agent);
                 if !matches!(served, Ok(Ok(()))) {
                     agent.abandon();

@@ -83,6 +83,8 @@ pub(super) enum Reply {
     Settled(Result<()>),
     /// With the least time that a beat has seemed to take on its way there.
     Answer(u64, i64, Result<Findings>),
+    /// What the courier has packed for the task whose `Done` follows.
+    Parcel(Vec<u8>),
 }
 
 const KINDS: [ErrorKind; 11] = {
@@ -347,6 +349,10 @@ impl Reply {
                 out.words([8, *serial, *lag as u64]);
                 out.result(findings, Writer::findings);
             }
+            Self::Parcel(bytes) => {
+                out.words([32]);
+                out.bytes(bytes);
+            }
         });
     }
 
@@ -377,6 +383,7 @@ impl Reply {
             6 => Self::Released(from.word()?),
             7 => Self::Settled(from.result(|_| Some(()))?),
             8 => Self::Answer(from.word()?, from.word()? as i64, from.result(Reader::findings)?),
+            32 => Self::Parcel(from.bytes()?.into()),
             _ => return None,
         })
     }

@@ -1,12 +1,14 @@
 //! The hosts of a worker, and where its data is kept.
 
 use std::ffi::{c_char, c_void};
+use std::slice;
+use std::sync::Arc;
 
 use super::boundary::{borrow, fill_sized, guard, output};
-use super::types::{DistHostInfo, DistStatus};
-use crate::Residence;
-use crate::error::error;
-use crate::worker::Worker;
+use super::types::{DistBytesFn, DistHostInfo, DistPackFn, DistStatus};
+use crate::error::{ensure, error};
+use crate::worker::{Courier, Put, Worker};
+use crate::{CallableId, Residence};
 
 /// Gives the number of hosts of a started worker: 1 below level 4. `*count` is 0 after a failure.
 ///
@@ -69,5 +71,87 @@ pub unsafe extern "C" fn dist_worker_set_residence(
         let residence = *Residence::ALL.get(residence as usize).ok_or_else(unknown)?;
         // SAFETY: the caller passes null or a live worker.
         unsafe { borrow(worker, "worker") }?.set_residence(ptr.cast(), bytes, residence)
+    })
+}
+
+/// Says whether the hosts are MPI ranks, which share no addresses. It is known before
+/// `dist_worker_init`. `*has_ranks` is false after a failure.
+///
+/// Errors: `DIST_INVALID_ARGUMENT`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_has_ranks(
+    worker: *mut Worker,
+    has_ranks: *mut bool,
+) -> DistStatus {
+    // SAFETY: the caller passes null or live pointers.
+    guard(|| unsafe {
+        let has_ranks = output(has_ranks, "has_ranks", false)?;
+        *has_ranks = borrow(worker, "worker")?.has_copies();
+        Ok(())
+    })
+}
+
+struct Hooks {
+    callable: CallableId,
+    pack: DistPackFn,
+    unpack: DistBytesFn,
+    user: usize,
+}
+
+impl Courier for Hooks {
+    fn callable(&self) -> CallableId {
+        self.callable
+    }
+
+    fn pack(&self, params: &[u8], mut put: Put<'_>) {
+        unsafe extern "C" fn relay(sink: *mut c_void, data: *const c_void, bytes: usize) {
+            // SAFETY: the hook passes on the `sink` that it was given, and that many bytes.
+            unsafe {
+                let parcel =
+                    if data.is_null() { &[] } else { slice::from_raw_parts(data.cast(), bytes) };
+                (*sink.cast::<Put<'_>>())(parcel)
+            }
+        }
+        let (user, start, sink) = (self.user as _, params.as_ptr().cast(), (&raw mut put).cast());
+        // SAFETY: whoever set the hook vouched for it.
+        self.pack.inspect(|pack| unsafe { pack(user, start, params.len(), Some(relay), sink) });
+    }
+
+    fn unpack(&self, parcel: &[u8]) {
+        let (user, start) = (self.user as _, parcel.as_ptr().cast());
+        // SAFETY: as above.
+        self.unpack.inspect(|unpack| unsafe { unpack(user, start, parcel.len()) });
+    }
+}
+
+/// Brings back from other ranks what tasks leave outside their arguments, such as a result whose
+/// size is not known at submit. It serves the tasks of `callable_id`, and of later names for the
+/// same function and `user`. Every rank sets it, before `dist_worker_init`; a worker has one.
+///
+/// When such a task has ended on another rank, however it did, `pack` is called in that rank's
+/// process. Each parcel is given to `unpack` on the submitter's rank, in order, before the end is
+/// heard of there. At levels 5 and 6 a rank in between calls `unpack`, and then `pack`. Both hold up
+/// the rank's messages, may run on several threads at once, and must not call this library.
+///
+/// Errors: `DIST_INVALID_ARGUMENT`, also after `dist_worker_init`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_set_courier(
+    worker: *mut Worker,
+    callable_id: i32,
+    pack: DistPackFn,
+    unpack: DistBytesFn,
+    user: *mut c_void,
+) -> DistStatus {
+    guard(|| {
+        ensure!(pack.is_some(), "`pack` is NULL");
+        ensure!(unpack.is_some(), "`unpack` is NULL");
+        let (callable, user) = (CallableId(callable_id), user.expose_provenance());
+        // SAFETY: the caller passes null or a live worker, and vouches for the hooks.
+        unsafe { borrow(worker, "worker") }?.set_courier(Arc::new(Hooks {
+            callable,
+            pack,
+            unpack,
+            user,
+        }))
     })
 }

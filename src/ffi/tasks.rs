@@ -28,7 +28,7 @@ pub(super) unsafe fn with_task(
     unsafe {
         with_sized(task, "task", |from| {
             let has = |flag: DistTaskFlags| from.flags & flag as u32 != 0;
-            ensure!(from.flags < 16, "`flags` is {:#x}, which has an unknown bit", from.flags);
+            ensure!(from.flags < 32, "`flags` is {:#x}, which has an unknown bit", from.flags);
             let pinned = has(DistTaskFlags::DIST_TASK_PINNED);
             ensure!(
                 pinned || from.worker_index == 0,
@@ -55,6 +55,7 @@ pub(super) unsafe fn with_task(
                 notify: has(DistTaskFlags::DIST_TASK_NOTIFY),
                 on_complete: callback(from),
                 host: on_host.then(|| from.host.try_into().unwrap_or(u32::MAX)),
+                leaves_data: has(DistTaskFlags::DIST_TASK_LEAVE_DATA),
                 is_relayed: false,
             };
             Ok(submit(task)?.0)

@@ -83,6 +83,9 @@ pub enum DistTaskFlags {
     DIST_TASK_NOTIFY = 4,
     /// The task runs on host `host`; a `DIST_WORKER_DIST` task, in the child worker that has it.
     DIST_TASK_ON_HOST = 8,
+    /// `on_complete` and `DIST_TASK_NOTIFY` do not wait for data to come home from other ranks. The
+    /// task's buffers then stay in use until a wait, a poll or a drain has seen its end.
+    DIST_TASK_LEAVE_DATA = 16,
 }
 
 /// Bits of `DistWorkerConfig.flags`.
@@ -177,6 +180,21 @@ pub type DistLogFn =
 /// Takes a whole text, of `bytes` bytes and then a NUL, valid during the call.
 pub type DistTextFn =
     Option<unsafe extern "C" fn(user: *mut c_void, text: *const c_char, bytes: usize)>;
+
+/// Takes `bytes` bytes of any alignment, valid during the call.
+pub type DistBytesFn =
+    Option<unsafe extern "C" fn(user: *mut c_void, data: *const c_void, bytes: usize)>;
+
+/// Calls `put(sink, data, bytes)` for each parcel of the task that has these parameters.
+pub type DistPackFn = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        params: *const c_void,
+        params_bytes: usize,
+        put: DistBytesFn,
+        sink: *mut c_void,
+    ),
+>;
 
 /// A PTO host runtime, file by file.
 #[repr(C)]

@@ -190,7 +190,7 @@ impl Engine {
         let options = Options {
             target: task.worker_type,
             host: host.map(|host| host as u16),
-            is_relayed: task.is_relayed,
+            is_relayed: task.is_relayed || task.leaves_data,
             ..task.options()
         };
         check_options(task, &options, workers[task.worker_type as usize] as usize)?;

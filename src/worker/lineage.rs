@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::start::Setup;
-use super::{CallableId, Config, Engine, Hosts, Task, Worker};
+use super::{CallableId, Config, Courier, Engine, Hosts, Task, Worker};
 use crate::Result;
 use crate::builtin::Builtin;
 use crate::call::Function;
@@ -43,6 +43,10 @@ impl Heritage {
     /// Those of the callables, by id.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.callables.iter().map(|(name, ..)| name.as_str())
+    }
+
+    pub(crate) fn courier(&self) -> Option<&Arc<dyn Courier>> {
+        self.setup.courier.as_ref()
     }
 
     pub(crate) fn fork_hooks(&self) -> ForkHooks {

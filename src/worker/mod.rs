@@ -4,6 +4,7 @@ mod cancel;
 mod chip_process;
 mod collectives;
 mod config;
+mod courier;
 mod crew;
 mod describe;
 mod dump;
@@ -43,6 +44,7 @@ use crossbeam_utils::CachePadded;
 
 pub use self::chip_process::ChipProcess;
 pub use self::config::Config;
+pub(crate) use self::courier::{Courier, Put};
 pub(crate) use self::crew::hire;
 #[cfg(feature = "capi")]
 pub(crate) use self::express::Plain;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::frame::Context;
 use super::run::Parker;
 use super::task::{Blueprint, Task};
-use super::{CallableId, Engine, Staff, Stage};
+use super::{CallableId, Courier, Engine, Staff, Stage};
 use crate::chip::Recipe;
 use crate::clock::{self, NEVER};
 use crate::error::{ensure, error};
@@ -27,6 +27,7 @@ pub(super) struct Setup {
     pub(super) fork_hooks: ForkHooks,
     start_hook: Option<CallableId>,
     pub(super) stop_hook: Option<CallableId>,
+    pub(super) courier: Option<Arc<dyn Courier>>,
     affinities: Vec<(WorkerType, u32, Vec<u32>)>,
 }
 
@@ -74,6 +75,11 @@ impl Engine {
         hook: impl Fn(TaskId, &Error, &[u8]) + Send + Sync + 'static,
     ) -> Result<()> {
         self.change_setup(|_| *self.failure_hook.lock() = Some(Arc::new(hook)))
+    }
+
+    pub(crate) fn set_courier(&self, courier: Arc<dyn Courier>) -> Result<()> {
+        self.callable(courier.callable())?;
+        self.change_setup(|setup| setup.courier = Some(courier))
     }
 
     /// Confines one chip, sub worker or thread to `cpus`; none means no confinement.

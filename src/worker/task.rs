@@ -78,6 +78,8 @@ pub struct Task<'a> {
     pub on_complete: Option<OnComplete>,
     /// The host that it must run on, counted from the worker's first.
     pub host: Option<u32>,
+    /// Whether its end is reported at once, while its results may be on other hosts.
+    pub leaves_data: bool,
     /// See `Options::is_relayed`.
     pub(crate) is_relayed: bool,
 }
@@ -99,6 +101,7 @@ impl Default for Task<'_> {
             notify: false,
             on_complete: None,
             host: None,
+            leaves_data: false,
             is_relayed: false,
         }
     }
