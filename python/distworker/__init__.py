@@ -3,13 +3,14 @@
 from . import _bridge, _native
 from ._collective import Communicator, communicator
 from ._context import TaskContext, context, should_stop
-from ._errors import Error, RemoteTraceback, TaskFailed, TaskTimeout, WorkerDied
+from ._errors import Error, RemoteTraceback, Served, TaskFailed, TaskTimeout, WorkerDied
 from ._executor import Executor
 from ._functions import NativeFunction
 from ._future import Future
 from ._graph import Graph
+from ._hosts import HostInfo
 from ._native import In, InOut, Out, PerRank, Token
-from ._worker import Worker
+from ._worker import Worker, current_worker
 from .device import Device, DeviceError
 
 _native.bind(_bridge)
@@ -23,12 +24,14 @@ __all__ = [
     "Executor",
     "Future",
     "Graph",
+    "HostInfo",
     "In",
     "InOut",
     "NativeFunction",
     "Out",
     "PerRank",
     "RemoteTraceback",
+    "Served",
     "TaskContext",
     "TaskFailed",
     "TaskTimeout",
@@ -37,5 +40,6 @@ __all__ = [
     "WorkerDied",
     "communicator",
     "context",
+    "current_worker",
     "should_stop",
 ]

@@ -3,7 +3,7 @@
 from numpy import frombuffer, ndarray
 
 from ._arrays import adapt, element_of, layout_of, scalar_types, unwrap
-from ._child import start_child, stop_child
+from ._child import start_child, start_host, stop_child
 from ._errors import from_status
 from ._future import Future
 from ._logging import log
@@ -24,6 +24,7 @@ __all__ = [
     "ndarray",
     "scalar_types",
     "start_child",
+    "start_host",
     "stop_child",
     "summarize",
     "unwrap",

@@ -89,7 +89,6 @@ def _unpack(main: dict[str, str], hook: bytes) -> Setup:
 def _leave_the_host_behind() -> None:
     # A collection would copy the host's pages, and run the finalizers of its garbage.
     gc.freeze()
-    signal.set_wakeup_fd(-1)
     # The threads that were importing did not survive the fork, but their locks did.
     getattr(sys.modules["_frozen_importlib"], "_module_locks", {}).clear()
     # As `multiprocessing` does in its children, so that its queues and proxies work here.
@@ -116,12 +115,21 @@ def start_child(setup: Setup | tuple[dict[str, str], bytes], is_child: bool) -> 
     if not isinstance(setup, Setup):
         setup = _unpack(*setup)
     elif is_child:
+        signal.set_wakeup_fd(-1)
         _leave_the_host_behind()
     if is_child:
         _pickling.heritage = setup.heritage
         _reseed()
     if setup.initializer is not None:
         setup.initializer(*setup.initargs)
+
+
+def start_host(index: int, is_forked: bool) -> None:
+    """Comes before a host's first thread task. The first host is the submitter's own process."""
+    if is_forked:
+        _leave_the_host_behind()
+    if index != 0:
+        _reseed()
 
 
 def stop_child() -> None:

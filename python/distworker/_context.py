@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 
 from . import _native
 
-Place: TypeAlias = Literal["chip", "sub", "thread"]
+Place: TypeAlias = Literal["chip", "sub", "thread", "dist"]
 # The values of `DistWorkerType`.
-WORKER_TYPES: dict[Place, int] = {"chip": 0, "sub": 1, "thread": 3}
+WORKER_TYPES: dict[Place, int] = {"chip": 0, "sub": 1, "dist": 2, "thread": 3}
 _PLACES = {number: place for place, number in WORKER_TYPES.items()}
 
 
@@ -21,9 +21,11 @@ class TaskContext:
     """The device of the chip; None elsewhere."""
     rank: int
     group_size: int
+    host_index: int = 0
+    """Among all the hosts of the topmost worker."""
 
 
-def _call() -> tuple[int, int, int, int, int, bool]:
+def _call() -> tuple[int, int, int, int, int, int, bool]:
     call = _native.describe_call()
     if call is None:
         raise RuntimeError("this thread is not running a task")
@@ -32,8 +34,9 @@ def _call() -> tuple[int, int, int, int, int, bool]:
 
 def context() -> TaskContext:
     """Where the calling task runs, and its place in its group."""
-    worker_type, index, device, rank, size, _ = _call()
-    return TaskContext(_PLACES[worker_type], index, device if device >= 0 else None, rank, size)
+    worker_type, index, device, rank, size, host, _ = _call()
+    device_id = device if device >= 0 else None
+    return TaskContext(_PLACES[worker_type], index, device_id, rank, size, host)
 
 
 def rank_and_size() -> tuple[int, int]:

@@ -37,6 +37,13 @@ class RemoteTraceback(Exception):
     __module__ = "distworker"
 
 
+class Served(SystemExit):
+    """This MPI rank has served rank 0, which is done. Uncaught, it exits with status 0."""
+
+    __module__ = "distworker"
+
+
+_DIST_SERVED = 12
 _BY_STATUS: dict[int, type[Exception]] = {
     1: ValueError,
     2: MemoryError,
@@ -50,6 +57,6 @@ _BY_STATUS: dict[int, type[Exception]] = {
 }
 
 
-def from_status(status: int, message: str) -> Exception:
+def from_status(status: int, message: str) -> BaseException:
     """The exception for a `DistStatus` and the text of `dist_last_error`."""
-    return _BY_STATUS.get(status, Error)(message)
+    return Served() if status == _DIST_SERVED else _BY_STATUS.get(status, Error)(message)

@@ -70,13 +70,15 @@ class Router:
         # Registered before the start, so that the children know the later names.
         self._unnamed = core.name(b"python")
         self._callables: dict[str, int] = {}
-        self._keys = itertools.count()
+        # A child hears from the workers of several levels, whose slots differ.
+        self._keys = itertools.count(core.first_slot << 36)
         # By the ids of a function's parts: its key and pickle, and those parts.
         self._known: dict[tuple[int, ...], tuple[bytes | None, list[object]]] = {}
 
     def route(self, function: Any, is_local: bool) -> Route:
         if isinstance(function, NativeFunction):
-            if function._owner != self._core.handle():
+            # Another rank has the same callables, under another handle.
+            if function._owner != self._core.handle() and self._core.outer is None:
                 raise ValueError(f"{function!r} belongs to another worker")
             return self._settle((function._callable_id, False, function))
         if not callable(function):

@@ -7,8 +7,10 @@ import sys
 import threading
 from concurrent import futures
 from contextlib import suppress
+from typing import Any
 
-from . import _child, _native
+from . import _child, _hosts, _native, _pickling
+from ._errors import Served
 from ._future import finish_callbacks, has_callbacks
 
 
@@ -20,6 +22,8 @@ class Life:
         # The `DistWorkerType` and index of each.
         self.children = children
         self.spawner: _child.Spawner | None = None
+        # Those of the workers below it, which its tasks in this process have asked for.
+        self.inner_cores: list[_native.Core] = []
         # Whether the interpreter's exit waits for the tasks, and not only for `grace_ms`.
         self.holds_up_exit = False
         # Reentrant for signal handlers.
@@ -34,10 +38,24 @@ class Life:
             )
         if self.spawner is not None:
             self.spawner.prepare(self.core, setup)
-        if self.children and (self.spawner is not None or setup.initializer is not None):
+        if self.core.level > 3:
+            self._start_hosts(setup)
+        elif self.children and (self.spawner is not None or setup.initializer is not None):
             self._start_slowly(setup)
         else:
             self.core.init(setup)
+
+    def _start_hosts(self, setup: _child.Setup) -> None:
+        _pickling.of_hosts[self.core] = setup.heritage
+        try:
+            self.core.init(setup)
+        except Served:
+            self.end()
+            raise
+        except NotImplementedError as error:
+            if "DISTWORKER_MPI_PLUGIN" in str(error) or "MPI plug-in" in str(error):
+                error.add_note(_hosts.how_to_get_the_plugin())
+            raise
 
     def _start_slowly(self, setup: _child.Setup) -> None:
         """Starts on another thread, so that this one can take Ctrl-C and kill the children."""
@@ -83,6 +101,10 @@ class Life:
                 self.core.cancel(None)
             with self.lock:
                 self.core.close()
+                _pickling.of_hosts.pop(self.core, None)
+                for core in self.inner_cores:
+                    core.close()
+                    inner_workers.pop((self.core, core.level), None)
                 if self.spawner is not None:
                     self.spawner.close()
             if cancel:
@@ -107,6 +129,12 @@ class Life:
 
 
 _lives: set[Life] = set()
+# By the topmost core and their level, the workers that `current_worker` has made.
+inner_workers: dict[tuple[_native.Core, int], Any] = {}
+
+
+def life_of(core: _native.Core) -> Life | None:
+    return next((life for life in list(_lives) if life.core is core), None)
 
 
 @atexit.register

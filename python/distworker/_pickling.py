@@ -4,19 +4,23 @@ import io
 import pickle
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import cloudpickle
 
 from . import _native
 from ._arrays import is_shared
 
-# By id, what some worker's children have inherited. A fork keeps ids.
-_bequeathed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# What names an inherited object: its id, which a fork keeps; or among ranks, its qualified name and
+# how many of that name came before it.
+_Key: TypeAlias = int | tuple[str, int]
+# What some worker's children have inherited.
+_bequeathed: weakref.WeakValueDictionary[_Key, Any] = weakref.WeakValueDictionary()
 # By the name of its class, where a module keeps its own random generator. `random.random` is a
 # method of one, and a copy would give every task the same number.
 _GENERATORS = {
@@ -33,15 +37,25 @@ class Heritage:
     what the initializer has put there.
     """
 
-    def __init__(self) -> None:
-        self.objects: dict[int, Any] = {}
+    def __init__(self, has_ranks: bool = False) -> None:
+        self.objects: dict[_Key, Any] = {}
+        # By id.
+        self.keys: dict[int, _Key] = {}
+        self._namesakes: Counter[str] | None = Counter() if has_ranks else None
         # Whether the children import `__main__` again, and are no forks.
         self.is_by_name = False
 
     def add(self, value: object) -> None:
-        self.objects[id(value)] = value
+        key: _Key = id(value)
+        if key in self.keys:
+            return
+        if self._namesakes is not None:
+            name = str(getattr(value, "__qualname__", type(value).__qualname__))
+            key = name, self._namesakes[name]
+            self._namesakes[name] += 1
+        self.keys[id(value)], self.objects[key] = key, value
         with suppress(TypeError):
-            _bequeathed[id(value)] = value
+            _bequeathed[key] = value
 
     def add_definitions(self, values: Iterable[Any]) -> None:
         """Adds those of `values` that `__main__` has defined, and their methods."""
@@ -50,20 +64,28 @@ class Heritage:
             if kind in (staticmethod, classmethod):
                 self.add_definitions([value.__func__])
             elif kind is FunctionType or issubclass(kind, type):
-                is_new = value.__module__ == "__main__" and id(value) not in self.objects
+                is_new = value.__module__ == "__main__" and id(value) not in self.keys
                 if is_new and (has_its_name(value) or not self.is_by_name):
                     self.add(value)
                     self.add_definitions(vars(value).values())
 
     def is_referable(self, value: Any) -> bool:
         """Whether a child finds `value` without a copy."""
-        if id(value) in self.objects:
+        if id(value) in self.keys:
             return True
         return has_its_name(value) and value.__module__ != "__main__"
 
 
 # In a child, what it shares with its host.
 heritage = Heritage()
+# Those of the workers with hosts, until they are closed.
+of_hosts: dict[_native.Core, Heritage] = {}
+
+
+def current() -> Heritage:
+    """What the task on this thread shares with its submitter."""
+    running = _native.running_core() if of_hosts else None
+    return of_hosts.get(running[0], heritage) if running else heritage
 
 
 def has_its_name(value: Any) -> bool:
@@ -77,8 +99,13 @@ def has_its_name(value: Any) -> bool:
     return found is value
 
 
-def _inherited(key: int) -> Any:
-    return heritage.objects[key] if key in heritage.objects else _bequeathed[key]
+def _inherited(key: _Key) -> Any:
+    objects = current().objects
+    if key in objects:
+        return objects[key]
+    if isinstance(key, tuple) and key not in _bequeathed:
+        raise NameError(f"this rank had not defined {key[0]!r} when its worker started")
+    return _bequeathed[key]
 
 
 def _generator(module: str, name: str) -> Any:
@@ -95,8 +122,8 @@ class _Pickler(cloudpickle.Pickler):
     shared: list[object]
 
     def reducer_override(self, value: Any) -> Any:
-        if id(value) in self.heritage.objects:
-            return NotImplemented if self.heritage.is_by_name else (_inherited, (id(value),))
+        if key := self.heritage.keys.get(id(value)):
+            return NotImplemented if self.heritage.is_by_name else (_inherited, (key,))
         place = _GENERATORS.get(type(value).__name__)
         if place and value is getattr(sys.modules.get(place[0]), place[1], None):
             return _generator, place
@@ -131,7 +158,7 @@ def dump(
 
 
 def dump_result(value: object) -> bytes:
-    return dump(value, heritage)
+    return dump(value, current())
 
 
 def load(data: bytes | memoryview, views: Sequence[Any] = ()) -> Any:

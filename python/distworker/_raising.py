@@ -58,7 +58,7 @@ def _identity(kind: type) -> tuple[int, str, str]:
 
 def _whole(error: BaseException) -> bytes | None:
     # A copy of a class that the host has too would not be caught by the host's `except`.
-    if _pickling.heritage.is_referable(type(error)):
+    if _pickling.current().is_referable(type(error)):
         with suppress(Exception):
             data = _pickling.dump_result(error)
             copy = pickle.loads(data)

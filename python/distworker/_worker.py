@@ -4,6 +4,7 @@ import math
 import operator
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,12 +14,13 @@ from typing import Any, Self, SupportsIndex, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _child, _logging, _native, _pickling, _tree
+from . import _arrays, _child, _hosts, _logging, _native, _pickling, _tree
 from ._context import WORKER_TYPES, Place
 from ._functions import NativeFunction, Router
 from ._future import Future
 from ._graph import Graph
-from ._life import Life
+from ._hosts import HostInfo, MpiComm, Residence
+from ._life import Life, inner_workers, life_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,7 +34,8 @@ class Worker(_native.Door):
 
     The keywords are the fields and flags of `DistWorkerConfig`, and None is the default. Each chip
     and sub worker, replacements included, calls `initializer(*initargs)` before its first task.
-    The worker starts at `with`, at `start` or at its first task.
+    The worker starts at `with`, at `start` or at its first task. If its hosts are MPI ranks, the
+    start on any but the first serves until that is done, and then raises `Served`.
     """
 
     def __init__(
@@ -59,6 +62,12 @@ class Worker(_native.Door):
         check_writes: bool = False,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[Any] = (),
+        num_hosts: int | None = None,
+        pod_size: int | None = None,
+        supernode_size: int | None = None,
+        mpi_comm: MpiComm | int | None = None,
+        host_timeout_ms: int | None = None,
+        copy_bytes: int | None = None,
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("`initializer` must be callable")
@@ -70,6 +79,7 @@ class Worker(_native.Door):
         flags = _native.CONFIG_NO_HELPING
         flags |= _native.CONFIG_SPAWN if spawn else 0
         flags |= _native.CONFIG_CHECK_WRITES if check_writes else 0
+        flags |= _native.CONFIG_MPI if mpi_comm is not None else 0
         spawner = _child.Spawner() if spawn else None
         fields = {
             "level": level,
@@ -92,17 +102,25 @@ class Worker(_native.Door):
             "thread_stack_bytes": thread_stack_bytes,
             "child_program": spawner and sys.executable,
             "child_arguments": spawner and spawner.arguments(),
+            "num_hosts": num_hosts,
+            "pod_size": pod_size,
+            "supernode_size": supernode_size,
+            "mpi_comm": None if mpi_comm is None else _hosts.handle_of(mpi_comm),
+            "host_timeout_ms": host_timeout_ms,
+            "copy_bytes": copy_bytes,
         }
         _logging.connect(is_needed=bool(stall_ms))
         default_type = WORKER_TYPES["sub" if num_sub_workers else "thread"]
-        core = _native.Core(fields, window, default_type, level == 2)
+        core = _native.Core(fields, window, default_type, level or 3, num_hosts or 1)
         super().__init__(core)
         children = [(WORKER_TYPES["chip"], i) for i in range(len(devices) if level != 2 else 0)]
         children += [(WORKER_TYPES["sub"], i) for i in range(num_sub_workers or 0)]
         self._life = Life(core, children)
         self._life.spawner = spawner
-        self._setup = _child.Setup(_pickling.Heritage(), initializer, tuple(initargs))
-        self._route = Router(core, self._setup.heritage).route
+        heritage = _pickling.Heritage(core.has_ranks)
+        self._setup = _child.Setup(heritage, initializer, tuple(initargs))
+        self._route = Router(core, heritage).route
+        _workers[core] = self
         if devices:
             # The chips must have it from the start, for any `device.KernelTask` that is made later.
             core.load(os.fsencode(_tree.LIBRARY), "dist_kernel_task_run")
@@ -117,12 +135,17 @@ class Worker(_native.Door):
         return _pickling.dump(values, self._setup.heritage, self._core, shared)
 
     def __reduce__(self) -> Any:
-        raise TypeError("a Worker cannot be pickled: a task in a child cannot use its worker")
+        raise TypeError(
+            "a Worker cannot be pickled: a task in a child cannot use its worker, "
+            "and one on a host uses distworker.current_worker()"
+        )
 
     def start(self) -> None:
         """Starts the children and the threads, unless they run already."""
+        # On another host, the thread that starts the worker never lets go of the lock.
+        self._core.check_open()
         with self._life.lock:
-            if not self._core.is_started or self._core.is_closed:
+            if not self._core.is_started:
                 heritage = self._setup.heritage
                 if self._life.spawner is None or heritage.is_by_name:
                     heritage.add_definitions(vars(sys.modules["__main__"]).values())
@@ -188,6 +211,8 @@ class Worker(_native.Door):
         """
         if not callable(function):
             raise TypeError(f"a task's function must be callable, not {type(function).__name__}")
+        if self._core.is_inside():
+            return function
         with self._life.lock:
             if not self._core.is_started and self._life.spawner is None:
                 self._setup.heritage.add(function)
@@ -273,10 +298,76 @@ class Worker(_native.Door):
         return self._core.dump()
 
     def child_pid(self, on: Place, worker_index: int) -> int | None:
-        """The process of a chip or a sub worker; None while it is being replaced."""
+        """The process of a chip or a sub worker of the first host; None while it is replaced."""
         if on not in WORKER_TYPES:
             raise ValueError(f"`on` is {on!r}; it must be 'sub' or 'chip'")
         return self._core.child_pid(WORKER_TYPES[on], worker_index)
+
+    def num_hosts(self) -> int:
+        """1 below level 4."""
+        self.start()
+        return self._core.num_hosts()
+
+    def host_info(self, host_index: int) -> HostInfo:
+        """What a host has done so far."""
+        self.start()
+        return HostInfo(*self._core.host_info(host_index))
+
+    def set_residence(self, array: NDArray[Any], residence: Residence) -> None:
+        """Says what this program does between tasks with a contiguous part of an arena array.
+
+        At "home" it may read and write it, if "constant" it only reads it, and if "resident" it
+        leaves it to the tasks. Other ranks then keep their copies across waits.
+        """
+        if residence not in _hosts.RESIDENCES:
+            raise ValueError(f"`residence` is {residence!r}; it must be one of {_hosts.RESIDENCES}")
+        if type(array) is not np.ndarray or not _arrays.is_shared(array, self._core):
+            raise TypeError("only an array from this worker's `array` or `share` has a residence")
+        if not (array.flags.c_contiguous or array.flags.f_contiguous):
+            raise ValueError("only a contiguous array has a residence")
+        self.start()
+        code = _hosts.RESIDENCES.index(residence)
+        self._core.set_residence(array.ctypes.data, array.nbytes, code)
+
+
+class _InnerWorker(Worker):
+    """The worker of a host, as the tasks that it runs see it."""
+
+    def __init__(self, life: Life) -> None:
+        core = life.core.inner()
+        _native.Door.__init__(self, core)
+        self._life = life
+        self._setup = _child.Setup(_pickling.of_hosts[life.core], None, ())
+        self._route = Router(core, self._setup.heritage).route
+        life.inner_cores.append(core)
+
+    def start(self) -> None:
+        pass
+
+    def close(self, *, cancel: bool = False) -> None:
+        raise RuntimeError("a host's worker ends with the topmost one")
+
+
+_workers: weakref.WeakValueDictionary[_native.Core, Worker] = weakref.WeakValueDictionary()
+_making_inner = threading.Lock()
+
+
+def current_worker() -> Worker:
+    """The worker that runs the calling "thread" or "dist" task, to submit nested tasks to."""
+    running = _native.running_core()
+    if running is None:
+        raise RuntimeError("this thread is not running a 'thread' or 'dist' task")
+    core = running[0]
+    if core.level < 4:
+        worker = _workers.get(core)
+    else:
+        with _making_inner:
+            worker = inner_workers.get(running)
+            if worker is None and core in _pickling.of_hosts and (life := life_of(core)):
+                worker = inner_workers[running] = _InnerWorker(life)
+    if worker is None:
+        raise RuntimeError("the worker has been dropped or closed")
+    return worker
 
 
 def _devices(ids: Iterable[int] | None, count: int | None) -> list[int]:

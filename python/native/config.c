@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-typedef enum { NUMBER, TEXT, TEXTS, DEVICES, PTO_FILES } FieldKind;
+typedef enum { NUMBER, HANDLE, TEXT, TEXTS, DEVICES, PTO_FILES } FieldKind;
 
 #define FIELD(name, kind) \
     {#name, kind, offsetof(DistWorkerConfig, name), sizeof(((DistWorkerConfig *)0)->name)}
@@ -31,6 +31,12 @@ static const struct Field {
     FIELD(runtime, TEXT),
     FIELD(pto_root, TEXT),
     FIELD(pto_files, PTO_FILES),
+    FIELD(num_hosts, NUMBER),
+    FIELD(pod_size, NUMBER),
+    FIELD(supernode_size, NUMBER),
+    FIELD(mpi_comm, HANDLE),
+    FIELD(host_timeout_ms, NUMBER),
+    FIELD(copy_bytes, NUMBER),
 };
 
 int to_count(PyObject *value, const char *name, uint64_t most, uint64_t *out) {
@@ -104,10 +110,12 @@ static int set_field(DistWorkerConfig *config, const struct Field *field, PyObje
     void *place = (char *)config + field->offset;
     if (field->kind == TEXT) return to_text(value, kept, place);
     if (field->kind == PTO_FILES) return set_pto_files(config, value, kept);
-    if (field->kind != NUMBER) return set_list(config, field, value, kept);
+    if (field->kind == TEXTS || field->kind == DEVICES)
+        return set_list(config, field, value, kept);
     uint64_t number;
     bool is_short = field->bytes == sizeof(uint32_t);
-    if (to_count(value, field->name, is_short ? INT32_MAX : INT64_MAX, &number) < 0) return -1;
+    uint64_t most = field->kind == HANDLE ? UINT32_MAX : is_short ? INT32_MAX : INT64_MAX;
+    if (to_count(value, field->name, most, &number) < 0) return -1;
     uint32_t short_number = (uint32_t)number;
     memcpy(place, is_short ? (void *)&short_number : (void *)&number, field->bytes);
     return 0;

@@ -3,46 +3,62 @@
 
 #include "native.h"
 
-/* The slots beyond the window: for the members of a last group, and for nested tasks. */
-#define SPARE_SLOTS (1 << 18)
-
 int check_open(const Core *core) {
-    if (is_ours(core) && !core->is_closed) return 0;
-    PyErr_SetString(
-        PyExc_RuntimeError,
-        is_ours(core)
-            ? "the worker is closed"
-            : "the worker belongs to another process; a child or a forked copy cannot use it");
+    if (!core->is_closed && is_reachable(core)) return 0;
+    const char *why =
+        !core->outer && core->level > 3 && is_inside(core) && is_on_thread(current_call)
+            ? "a task on a host cannot use the topmost worker; use distworker.current_worker()"
+        : !is_ours(core)
+            ? "the worker belongs to another process; a child or a forked copy cannot use it"
+        : core->is_closed ? "the worker is closed"
+                          : "a host's worker can be used only by the tasks that it is running";
+    PyErr_SetString(PyExc_RuntimeError, why);
     return -1;
 }
 
-/* `Core(fields, window, default type, is_chip)` */
-static PyObject *core_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+Core *core_blank(void) {
     static uint64_t made;
-    PyObject *fields;
-    unsigned window;
-    int default_type, is_chip;
-    if (!PyArg_ParseTuple(args, "O!Iip", &PyDict_Type, &fields, &window, &default_type, &is_chip))
-        return NULL;
-    OWNED object = PyType_GenericAlloc(type, 0);
+    OWNED object = PyType_GenericAlloc(types.core, 0);
     if (!object) return NULL;
     Core *self = (Core *)object;
     self->generation = fork_generation, self->origin = ++made;
-    self->window = window, self->default_type = default_type, self->is_chip = is_chip;
     sem_init(&self->news, 0, 0);
     bool is_made = (self->routes = PyDict_New()) && (self->captures = PyDict_New()) &&
                    (self->failures = PyList_New(0)) && (self->due = PyList_New(0)) &&
-                   create_worker(fields, &self->worker) == 0 &&
-                   replies_create(&self->replies, window + SPARE_SLOTS) == 0;
-    return is_made ? Py_NewRef(object) : NULL;
+                   (self->to_free = PyList_New(0));
+    return is_made ? (Core *)Py_NewRef(object) : NULL;
+}
+
+/* `Core(fields, window, default type, level, the most hosts on this machine)` */
+static PyObject *core_new(PyTypeObject *Py_UNUSED(type), PyObject *args,
+                          PyObject *Py_UNUSED(keywords)) {
+    PyObject *fields, *level, *num_hosts;
+    unsigned window;
+    int default_type;
+    if (!PyArg_ParseTuple(args, "O!IiOO", &PyDict_Type, &fields, &window, &default_type, &level,
+                          &num_hosts))
+        return NULL;
+    OWNED object = (PyObject *)core_blank();
+    Core *self = (Core *)object;
+    /* That checks the level and the number of hosts too. */
+    if (!self || create_worker(fields, &self->worker) < 0) return NULL;
+    self->window = window, self->default_type = default_type;
+    self->level = (int32_t)PyLong_AsLong(level), self->is_chip = self->level == 2;
+    dist_worker_has_ranks(self->worker, &self->has_ranks);
+    uint32_t room = window + SPARE_SLOTS;
+    uint32_t inner = plan_inner_slots(self, (uint32_t)PyLong_AsLong(num_hosts));
+    return replies_create(&self->replies, room + inner, room) < 0 ? NULL : Py_NewRef(object);
 }
 
 static void core_dealloc(Core *self) {
     /* In a child, the replies are in use. */
     if (is_ours(self)) {
-        WITHOUT_GIL(dist_worker_destroy(self->worker));
+        if (!self->outer) WITHOUT_GIL(dist_worker_destroy(self->worker));
         replies_close(&self->replies);
     }
+    Py_XDECREF((PyObject *)self->outer);
+    Py_XDECREF(self->known_functions);
+    Py_XDECREF(self->to_free);
     Py_XDECREF(self->setup);
     Py_XDECREF(self->routes);
     Py_XDECREF(self->captures);
@@ -60,7 +76,8 @@ static PyObject *core_name(Core *self, PyObject *args) {
     const char *name;
     int32_t id;
     if (!PyArg_ParseTuple(args, "y", &name) || check_open(self) < 0) return NULL;
-    return id_or_raise(dist_worker_register(self->worker, name, distworker_python_task, self, &id),
+    Core *user = self->outer ? self->outer : self;
+    return id_or_raise(dist_worker_register(self->worker, name, distworker_python_task, user, &id),
                        &id);
 }
 
@@ -80,6 +97,9 @@ static PyObject *core_init(Core *self, PyObject *setup) {
         status =
             dist_worker_register(self->worker, "finalizer", distworker_python_stop, self, &stop);
     if (status == DIST_OK) status = dist_worker_set_child_hooks(self->worker, start, stop);
+    /* The first callable is the name that all others of Python's tasks stand for. */
+    if (status == DIST_OK && self->has_ranks)
+        status = dist_worker_set_courier(self->worker, 0, pack_replies, unpack_reply, self);
     if (status != DIST_OK) return raise_status(status);
     /* Only the children need it, and they have their copies. */
     self->setup = Py_NewRef(setup);
@@ -92,15 +112,25 @@ static PyObject *core_init(Core *self, PyObject *setup) {
 
 static PyObject *core_close(Core *self, PyObject *Py_UNUSED(none)) {
     if (!is_ours(self) || self->is_closed) Py_RETURN_NONE;
-    DistStatus status;
-    WITHOUT_GIL(status = dist_worker_close(self->worker));
+    DistStatus status = DIST_OK;
+    /* After Ctrl-C it goes on closing. */
+    OWNED interruption = bring_home(self) < 0 ? take_exception() : NULL;
+    if (!self->outer) WITHOUT_GIL(status = dist_worker_close(self->worker));
     if (status != DIST_OK) return raise_status(status);
     self->is_closed = true;
     settle_all(self);
+    if (leaves_data(self)) {
+        mark_home(self, self->num_queued, DIST_CANCELLED,
+                  "the worker was closed before the task's data had come home");
+    }
     sem_post(&self->news);
-    if (slots_in_use(&self->replies) == 0) replies_close(&self->replies);
+    /* The workers of its hosts may have tasks that would not stop. */
+    if (slots_in_use(&self->replies) == 0 && self->level < 4) replies_close(&self->replies);
+    if (self->known_functions) PyDict_Clear(self->known_functions);
     PyDict_Clear(self->routes);
-    Py_RETURN_NONE;
+    if (!interruption) Py_RETURN_NONE;
+    PyErr_SetObject((PyObject *)Py_TYPE(interruption), interruption);
+    return NULL;
 }
 
 static PyObject *core_alloc(Core *self, PyObject *size) {
@@ -110,6 +140,7 @@ static PyObject *core_alloc(Core *self, PyObject *size) {
     for (;;) {
         settle_all(self);
         if (check_open(self) < 0) return NULL;
+        free_dropped_arrays(self);
         void *start;
         DistStatus status;
         WITHOUT_GIL(status = dist_worker_alloc(self->worker, bytes ? bytes : 1, &start));
@@ -150,7 +181,11 @@ static PyObject *core_unsettled(Core *self, PyObject *Py_UNUSED(none)) {
 /* Waits for watched tickets to be settled, and gives them. Gives none once the worker is closed. */
 static PyObject *core_next_due(Core *self, PyObject *Py_UNUSED(none)) {
     for (settle_all(self); PyList_Size(self->due) == 0 && !self->is_closed; settle_all(self)) {
-        WITHOUT_GIL(sem_wait(&self->news));
+        if (leaves_data(self) && self->to_settle && atomic_load(&self->watched)) {
+            if (bring_home(self) < 0) return NULL;
+        } else {
+            WITHOUT_GIL(sem_wait(&self->news));
+        }
     }
     PyObject *empty = PyList_New(0), *due = self->due;
     if (!empty) return NULL;
@@ -216,6 +251,10 @@ static PyObject *core_handle(Core *self, PyObject *Py_UNUSED(none)) {
     return PyLong_FromVoidPtr(self->worker);
 }
 
+static PyObject *core_check_open(Core *self, PyObject *Py_UNUSED(none)) {
+    return check_open(self) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *core_is_ours(Core *self, PyObject *Py_UNUSED(none)) {
     return PyBool_FromLong(is_ours(self));
 }
@@ -244,7 +283,12 @@ static PyMethodDef core_methods[] = {
     ENTRY(trace_start, METH_O),
     ENTRY(trace_stop, METH_NOARGS),
     ENTRY(trace_write, METH_VARARGS),
+    ENTRY(inner, METH_NOARGS),
+    ENTRY(num_hosts, METH_NOARGS),
+    ENTRY(host_info, METH_O),
+    ENTRY(set_residence, METH_VARARGS),
     ENTRY(handle, METH_NOARGS),
+    ENTRY(check_open, METH_NOARGS),
     ENTRY(is_ours, METH_NOARGS),
     ENTRY(is_inside, METH_NOARGS),
     {0},
@@ -253,6 +297,10 @@ static PyMethodDef core_methods[] = {
 static PyMemberDef core_members[] = {
     {"is_started", T_BOOL, offsetof(Core, is_started), READONLY, NULL},
     {"is_closed", T_BOOL, offsetof(Core, is_closed), READONLY, NULL},
+    {"has_ranks", T_BOOL, offsetof(Core, has_ranks), READONLY, NULL},
+    {"level", T_INT, offsetof(Core, level), READONLY, NULL},
+    {"outer", T_OBJECT, offsetof(Core, outer), READONLY, NULL},
+    {"first_slot", T_UINT, offsetof(Core, replies.first), READONLY, NULL},
     {"routes", T_OBJECT, offsetof(Core, routes), READONLY, NULL},
     {"failures", T_OBJECT, offsetof(Core, failures), READONLY, NULL},
     {"replies_file", T_INT, offsetof(Core, replies.file), READONLY, NULL},

@@ -29,8 +29,7 @@ static void discard_pages(const Memory *self) {
 
 static void memory_dealloc(Memory *self) {
     if (self->owner && is_ours(self->owner)) {
-        if (dist_worker_free(self->owner->worker, self->start) == DIST_CANCELLED)
-            discard_pages(self);
+        if (free_array(self->owner, self->start) == DIST_CANCELLED) discard_pages(self);
     }
     Py_XDECREF((PyObject *)self->owner);
     free_object(self);

@@ -58,8 +58,8 @@ static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *bridge) {
 static PyObject *describe_call(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     const DistCall *call = current_call;
     if (!call) Py_RETURN_NONE;
-    return Py_BuildValue("iIiIIN", call->worker_type, call->worker_index, call->device_id,
-                         call->rank, call->group_size,
+    return Py_BuildValue("iIiIIIN", call->worker_type, call->worker_index, call->device_id,
+                         call->rank, call->group_size, call->host,
                          PyBool_FromLong(dist_call_should_stop(call)));
 }
 
@@ -90,6 +90,7 @@ static void count_fork(void) { fork_generation++; }
 static PyMethodDef functions[] = {
     {"bind", bind, METH_O, NULL},
     {"describe_call", describe_call, METH_NOARGS, NULL},
+    {"running_core", running_core, METH_NOARGS, NULL},
     {"address_of", address_of, METH_O, NULL},
     {"run_collective", run_collective, METH_VARARGS, NULL},
     {"run_transfer", run_transfer, METH_VARARGS, NULL},
@@ -126,6 +127,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     CONSTANT(CONFIG_NO_HELPING)
     CONSTANT(CONFIG_SPAWN)
     CONSTANT(CONFIG_CHECK_WRITES)
+    CONSTANT(CONFIG_MPI)
     if (PyModule_AddIntConstant(module, "VERSION", dist_version()) < 0) return NULL;
     if (pthread_atfork(NULL, NULL, count_fork) != 0) return PyErr_NoMemory();
     return Py_NewRef(module);

@@ -7,7 +7,10 @@
  *
  *   submit.c   makes a Ticket, and writes the call into the task's parameters (codec.c, views.c)
  *   run.c      reads them in a child, calls the function, and leaves a reply (replies.c)
- *   ticket.c   hears of the task's end without the GIL; whoever next has it settles the Ticket */
+ *   ticket.c   hears of the task's end without the GIL; whoever next has it settles the Ticket
+ *
+ * From level 4 on, threads run tasks as children do, and replies from other ranks come by
+ * courier.c. hosts.c has the rest. */
 
 #ifndef DISTWORKER_NATIVE_H
 #define DISTWORKER_NATIVE_H
@@ -48,11 +51,12 @@ typedef struct Ticket Ticket;
 #define PYTHON_SIDE(X)                                                                     \
     X(Future) X(ndarray) X(from_status) X(layout_of) X(adapt) X(element_of) X(unwrap)      \
     X(load) X(dump_result) X(dump_error) X(summarize) X(start_child) X(stop_child) X(log) \
-    X(frombuffer) X(scalar_types)
+    X(frombuffer) X(scalar_types) X(start_host)
 /* Strings that are interned once. */
 #define NAMES(X)                                                                           \
     X(dtype) X(flush) X(start) X(_route) X(_dump) X(on) X(worker_index) X(group_size)      \
-    X(after) X(priority) X(timeout_ms) X(max_retries) X(chip) X(sub) X(thread)
+    X(after) X(priority) X(timeout_ms) X(max_retries) X(chip) X(sub) X(thread) X(dist) \
+    X(host_index)
 #define TYPES(X) X(core) X(door) X(ticket) X(plan) X(memory) X(mark) X(in) X(out) X(inout) \
     X(per_rank) X(token)
 /* clang-format on */
@@ -131,15 +135,18 @@ typedef struct {
     int file;
     Slot *slots;
     uint32_t capacity;
-    /* The host's own: slots from `fresh` on were never used, and `unused` lists the other free
-     * ones. */
-    uint32_t fresh, num_unused, *unused;
+    /* The submitter's own: it has `room` slots from `first`. It has never used any but the first
+     * `fresh` of them, and `unused` lists the other free ones. */
+    uint32_t first, room, fresh, num_unused, *unused;
 } Replies;
 
 static inline uint32_t slots_in_use(const Replies *replies) {
     return replies->fresh - replies->num_unused;
 }
-int replies_create(Replies *replies, uint32_t capacity);
+/* The slots beyond `room` are for `replies_share`. */
+int replies_create(Replies *replies, uint32_t capacity, uint32_t room);
+/* Maps the replies of another submitter, and takes `room` slots from `first`. */
+int replies_share(Replies *replies, const Replies *from, uint32_t first, uint32_t room);
 /* Maps the replies of another process. */
 int replies_open(Replies *replies, const char *path, uint32_t capacity);
 void replies_close(Replies *replies);
@@ -148,6 +155,20 @@ void slots_give_back(Replies *replies, uint32_t count, const uint32_t *slots);
 int reply_write(Replies *replies, uint32_t slot, Form form, const char *data, size_t bytes);
 /* Gives the object of the reply, and its form. */
 PyObject *reply_read(Replies *replies, uint32_t slot, Form *form);
+
+/* These three need no GIL, and set no exception. */
+static inline bool is_reply(Form form) {
+    return form == FORM_VALUE || form == FORM_PICKLE || form == FORM_PICKLED_ERROR;
+}
+/* Copies a reply of `bytes` to or from `data`. False, with `errno`, if that fails. */
+bool reply_copy(Replies *replies, uint32_t slot, char *data, size_t bytes, bool is_write);
+/* Gives back the memory of a large reply. */
+void reply_discard(Replies *replies, uint32_t slot);
+
+/* courier.c: `DistPackFn` and `DistBytesFn`, which have no GIL. */
+
+void pack_replies(void *core, const void *params, size_t bytes, DistBytesFn put, void *sink);
+void unpack_reply(void *core, const void *parcel, size_t bytes);
 
 /* codec.c */
 
@@ -208,6 +229,8 @@ typedef struct {
     uint32_t number;
     /* Where in the call its pickled values are; 0 if it has none. */
     size_t pickles_at;
+    /* That of the worker which it was submitted to. */
+    int32_t level;
 } Header;
 
 /* marks.c, views.c */
@@ -248,6 +271,9 @@ PyObject *memory_new(Core *owner, void *start, size_t bytes, bool is_readonly);
 
 /* core.c */
 
+/* The slots beyond the window: for the members of a last group, and for nested tasks. */
+#define SPARE_SLOTS (1 << 18)
+
 struct Core {
     PyObject_HEAD
     DistWorker *worker;
@@ -257,6 +283,16 @@ struct Core {
     bool is_started, is_closed;
     /* Whether chip tasks run in this process. */
     bool is_chip;
+    int32_t level;
+    /* For the worker of a host, as its tasks see it: the topmost, whose handle stands for it. */
+    Core *outer;
+    bool has_ranks;
+    /* The slots of each such worker. */
+    uint32_t inner_room;
+    /* In a process that has run a thread task of a worker with hosts: its unpickled functions. */
+    PyObject *known_functions;
+    /* The addresses of arrays that were dropped where `is_reachable` was false. */
+    PyObject *to_free;
     DistWorkerType default_type;
     uint32_t window;
     Replies replies;
@@ -271,7 +307,11 @@ struct Core {
     uint64_t submitted;
     /* Those of them that have ended: a stack for any thread, and then a queue under the GIL. */
     _Atomic(Ticket *) ended;
-    Ticket *to_settle;
+    Ticket *to_settle, *last_to_settle;
+    /* How many have entered and left that queue, and how many have had their data brought home. */
+    uint64_t num_queued, num_settled, num_home;
+    /* When `bring_home_if_due` next does. */
+    double home_at;
     /* The tickets that have failed since the last drain. */
     PyObject *failures;
     /* The number of unsettled tickets that are watched, and a list of the settled ones. */
@@ -281,8 +321,28 @@ struct Core {
 };
 
 static inline bool is_ours(const Core *core) { return core->generation == fork_generation; }
-/* Raises if the worker is closed or belongs to another process. */
+/* Whether its tasks end while their data may be on other ranks. */
+static inline bool leaves_data(const Core *core) { return core->has_ranks && !core->outer; }
+/* Raises if the worker is closed, or cannot be reached from here. */
 int check_open(const Core *core);
+
+/* hosts.c */
+
+/* Whether the handle stands for `core` on this thread. Inside a task it stands for the worker that
+ * runs the task. */
+bool is_reachable(const Core *core);
+/* Gives `start` back to the arena, now or when the worker can next be reached. */
+DistStatus free_array(Core *core, void *start);
+void free_dropped_arrays(Core *core);
+/* The slots that the workers of its hosts need in all. It sets `inner_room`. */
+uint32_t plan_inner_slots(Core *core, uint32_t num_local_hosts);
+PyObject *running_core(PyObject *module, PyObject *none);
+PyObject *core_inner(Core *core, PyObject *none);
+PyObject *core_num_hosts(Core *core, PyObject *none);
+PyObject *core_host_info(Core *core, PyObject *host);
+PyObject *core_set_residence(Core *core, PyObject *args);
+/* A core with no worker and no replies. */
+Core *core_blank(void);
 
 /* ticket.c */
 
@@ -295,13 +355,14 @@ struct Ticket {
     uint64_t serial;
     Ticket *older, *newer, *next_ended;
     /* Written by the engine's callback, before it puts the ticket on `ended`. */
+    DistTaskId ended_id;
     DistStatus status;
     char *message;
     /* For a task in the host: (function, args, kwargs). */
     PyObject *call;
     PyObject *kept;
     uint32_t num_slots, *slots, only_slot;
-    bool is_python, is_group, has_per_rank, is_settled, is_watched, is_withdrawn;
+    bool is_python, is_group, has_per_rank, has_ended, is_settled, is_watched, is_withdrawn;
     Form form;
     PyObject *outcome;
     /* What a task in the host has raised. */
@@ -315,8 +376,12 @@ Ticket *ticket_new(Core *core, uint32_t num_slots);
 void ticket_enlist(Ticket *ticket, DistTask *task);
 /* Undoes that for a task that was refused. */
 void ticket_abandon(Ticket *ticket);
-/* Settles every ticket whose task has ended. It may run any Python code, and sets no exception. */
+/* Settles every ticket whose task has ended, and whose data is home. It may run any Python code,
+ * and sets no exception. */
 void settle_all(Core *core);
+/* Notes that the first `count` tickets to end may be settled. Unless `status` is DIST_OK their data
+ * is lost, and they fail with it. */
+void mark_home(Core *core, uint64_t count, DistStatus status, const char *message);
 
 /* waiting.c */
 
@@ -327,6 +392,10 @@ typedef struct {
 } Patience;
 
 int patience_from(PyObject *timeout, Patience *patience);
+/* If it `leaves_data`, brings home that of the tasks that have ended, and settles them. */
+int bring_home(Core *core);
+/* The same now and then, so that a program that never waits hoards no arguments and results. */
+int bring_home_if_due(Core *core);
 /* Gives 1 if the ticket is settled, and 0 if the time has run out. */
 int wait_for(Ticket *ticket, Patience *patience);
 /* Waits until no more than `most` slots are in use. */
@@ -340,8 +409,9 @@ int id_of(Core *core, PyObject *future, DistTaskId *id);
 /* The options of a task or a launch. `after` holds the ids. Gives 1 if `name` is one, and 0 if not.
  */
 int set_option(Core *core, DistTask *task, Writer *after, PyObject *name, PyObject *value);
-/* Has `door` call `function` with no arguments, as `task`, whose `args` only order it. */
-PyObject *submit_function(PyObject *door, PyObject *function, DistTask *task);
+/* Has `door` call `function` with `value`, unless that is NULL, as `task`, whose `args` only order
+ * it. */
+PyObject *submit_function(PyObject *door, PyObject *function, PyObject *value, DistTask *task);
 
 /* pto.c */
 
@@ -359,8 +429,13 @@ PyObject *current_capture(Core *core);
 
 /* The task that this thread is running, or NULL. */
 extern _Thread_local const DistCall *current_call;
+/* Whether it is a Python function, on a thread of a host. */
+extern _Thread_local bool is_python_on_thread;
 static inline bool is_inside(const Core *core) {
-    return current_call && current_call->user == core;
+    return current_call && current_call->user == (core->outer ? core->outer : core);
+}
+static inline bool is_on_thread(const DistCall *call) {
+    return call->worker_type == DIST_WORKER_THREAD || call->worker_type == DIST_WORKER_DIST;
 }
 /* Calls `run` with the GIL, on an engine thread of the host. */
 int32_t in_host(int32_t (*run)(const DistCall *), const DistCall *call);

@@ -29,7 +29,8 @@ typedef struct {
     PyObject_HEAD
     PyObject *worker;
     Core *core;
-    /* A tuple of the sub workers' functions by id, or None if executors run the payloads. */
+    /* By id, each function as a sub worker calls it and as a lower worker does: a tuple of pairs.
+     * None if executors run the payloads. */
     PyObject *functions;
     /* The addresses of the outputs that exist, and the bounds of all that ever did. */
     PyObject *live;
@@ -153,7 +154,11 @@ static PyObject *submit_registered(Ledger *self, DistTask *task, PyObject *paylo
         return PyErr_Format(PyExc_ValueError,
                             "`callable_id` is %d, but %zd functions are registered", id, count);
     }
-    return submit_function(self->worker, PyTuple_GetItem(self->functions, id), task);
+    bool is_dist = task->worker_type == DIST_WORKER_DIST;
+    PyObject *function = PyTuple_GetItem(PyTuple_GetItem(self->functions, id), is_dist);
+    OWNED args = function && is_dist ? PyObject_GetAttrString(payload, "args") : NULL;
+    if (!function || (is_dist && !args)) return NULL;
+    return submit_function(self->worker, function, args, task);
 }
 
 /* With no `members`, the payload has its own `args`. */
@@ -203,13 +208,14 @@ static PyObject *ledger_submit(Ledger *self, PyObject *const *values, Py_ssize_t
     OWNED outputs = new_outputs(self, values[3], &args);
     if (!outputs || add_inputs(self, values[2], &args) < 0 || writer_check(&args) < 0) return NULL;
 
-    /* PyPTO has one pool for chips and for workers of a lower level. */
+    /* With no hosts, PyPTO has one pool for chips and for workers of a lower level. */
+    if (type == DIST_WORKER_DIST && self->core->level < 4) type = DIST_WORKER_CHIP;
     DistTask task = {.size = sizeof task,
-                     .worker_type = type == DIST_WORKER_SUB ? DIST_WORKER_SUB : DIST_WORKER_CHIP,
+                     .worker_type = (int32_t)type,
                      .args = (DistArg *)args.data,
                      .num_args = args.length / sizeof(DistArg),
                      .group_size = (uint32_t)PyTuple_Size(members)};
-    OWNED future = type == DIST_WORKER_SUB && self->functions != Py_None
+    OWNED future = type != DIST_WORKER_CHIP && self->functions != Py_None
                        ? submit_registered(self, &task, values[1])
                        : submit_members(self, &task, values[1], members);
     return future ? make_result(self, ((Ticket *)future)->serial, outputs) : NULL;

@@ -38,11 +38,20 @@ static int adopt(Replies *replies, int file) {
     return outcome;
 }
 
-int replies_create(Replies *replies, uint32_t capacity) {
+static int take_room(Replies *replies, uint32_t first, uint32_t room) {
+    replies->first = first, replies->room = room;
+    return (replies->unused = malloc(room * sizeof(uint32_t))) ? 0 : (PyErr_NoMemory(), -1);
+}
+
+int replies_create(Replies *replies, uint32_t capacity, uint32_t room) {
     if (adopt(replies, memfd_create("distworker-replies", MFD_CLOEXEC)) < 0) return -1;
     if (ftruncate(replies->file, (off_t)(capacity * sizeof(Slot))) < 0) return fail();
-    if (!(replies->unused = malloc(capacity * sizeof(uint32_t)))) return PyErr_NoMemory(), -1;
-    return map_slots(replies, capacity);
+    return take_room(replies, 0, room) < 0 ? -1 : map_slots(replies, capacity);
+}
+
+int replies_share(Replies *replies, const Replies *from, uint32_t first, uint32_t room) {
+    if (adopt(replies, fcntl(from->file, F_DUPFD_CLOEXEC, 3)) < 0) return -1;
+    return take_room(replies, first, room) < 0 ? -1 : map_slots(replies, first + room);
 }
 
 int replies_open(Replies *replies, const char *path, uint32_t capacity) {
@@ -57,13 +66,14 @@ void replies_close(Replies *replies) {
 }
 
 int slots_take(Replies *replies, uint32_t count, uint32_t *slots) {
-    if (count > replies->capacity - slots_in_use(replies)) {
+    if (count > replies->room - slots_in_use(replies)) {
         PyErr_Format(PyExc_MemoryError, "too many nested tasks are unfinished; the limit is %u",
-                     replies->capacity);
+                     replies->room);
         return -1;
     }
     for (uint32_t i = 0; i < count; i++) {
-        slots[i] = replies->num_unused ? replies->unused[--replies->num_unused] : replies->fresh++;
+        slots[i] = replies->num_unused ? replies->unused[--replies->num_unused]
+                                       : replies->first + replies->fresh++;
         Slot *slot = &replies->slots[slots[i]];
         atomic_store_explicit(&slot->progress, WAITING, memory_order_relaxed);
         atomic_store_explicit(&slot->form, FORM_NOTHING, memory_order_relaxed);
@@ -73,27 +83,36 @@ int slots_take(Replies *replies, uint32_t count, uint32_t *slots) {
     return 0;
 }
 
+void reply_discard(Replies *replies, uint32_t index) {
+    if (replies->slots[index].bytes > sizeof replies->slots->data) {
+        fallocate(replies->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, stretch_of(index),
+                  STRETCH);
+    }
+}
+
 void slots_give_back(Replies *replies, uint32_t count, const uint32_t *slots) {
     for (uint32_t i = 0; i < count; i++) {
-        Slot *slot = &replies->slots[slots[i]];
-        if (slot->bytes > sizeof slot->data) {
-            fallocate(replies->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                      stretch_of(slots[i]), STRETCH);
-        }
+        reply_discard(replies, slots[i]);
         replies->unused[replies->num_unused++] = slots[i];
     }
 }
 
-static int transfer(Replies *replies, uint32_t slot, char *data, size_t bytes, bool is_write) {
+bool reply_copy(Replies *replies, uint32_t index, char *data, size_t bytes, bool is_write) {
+    Slot *slot = &replies->slots[index];
+    if (is_write) slot->bytes = bytes;
+    if (bytes <= sizeof slot->data) {
+        memcpy(is_write ? slot->data : data, is_write ? data : slot->data, bytes);
+        return true;
+    }
     for (size_t done = 0; done < bytes;) {
-        off_t at = stretch_of(slot) + (off_t)done;
+        off_t at = stretch_of(index) + (off_t)done;
         ssize_t moved = is_write ? pwrite(replies->file, data + done, bytes - done, at)
                                  : pread(replies->file, data + done, bytes - done, at);
         if (moved == 0) errno = EIO;
-        if (moved <= 0 && errno != EINTR) return fail();
+        if (moved <= 0 && errno != EINTR) return false;
         if (moved > 0) done += (size_t)moved;
     }
-    return 0;
+    return true;
 }
 
 static int check_length(uint64_t bytes) {
@@ -105,12 +124,7 @@ static int check_length(uint64_t bytes) {
 int reply_write(Replies *replies, uint32_t index, Form form, const char *data, size_t bytes) {
     Slot *slot = &replies->slots[index];
     if (check_length(bytes) < 0) return -1;
-    slot->bytes = bytes;
-    if (bytes <= sizeof slot->data) {
-        memcpy(slot->data, data, bytes);
-    } else if (transfer(replies, index, (char *)data, bytes, true) < 0) {
-        return -1;
-    }
+    if (!reply_copy(replies, index, (char *)data, bytes, true)) return fail();
     atomic_store_explicit(&slot->form, form, memory_order_release);
     return 0;
 }
@@ -119,7 +133,7 @@ PyObject *reply_read(Replies *replies, uint32_t index, Form *form) {
     Slot *slot = &replies->slots[index];
     *form = atomic_load_explicit(&slot->form, memory_order_acquire);
     uint64_t bytes = slot->bytes;
-    if (*form != FORM_VALUE && *form != FORM_PICKLE && *form != FORM_PICKLED_ERROR) {
+    if (!is_reply(*form)) {
         *form = FORM_NOTHING;
         Py_RETURN_NONE;
     }
@@ -130,6 +144,7 @@ PyObject *reply_read(Replies *replies, uint32_t index, Form *form) {
     OWNED copy =
         check_length(bytes) < 0 ? NULL : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes);
     char *data = copy ? PyBytes_AsString(copy) : NULL;
-    if (!data || transfer(replies, index, data, bytes, false) < 0) return NULL;
+    if (!data) return NULL;
+    if (!reply_copy(replies, index, data, bytes, false)) return fail(), NULL;
     return *form == FORM_VALUE ? read_plain(&(Reader){data, data + bytes}) : Py_NewRef(copy);
 }

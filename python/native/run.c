@@ -8,15 +8,16 @@
 #define MOST_KNOWN 4096
 
 _Thread_local const DistCall *current_call;
+_Thread_local bool is_python_on_thread;
 
 /* In a child: the replies of its host, and by key the functions that it has unpickled. */
-static Replies replies;
-static PyObject *known_functions;
+static Replies childs_replies;
+static PyObject *childs_functions;
 /* In a spawned template: the arguments of `become_template`. */
 static PyObject *legacy;
 
 /* A known function is a key of 8 bytes, and then its pickle. */
-static PyObject *read_known_function(Reader *reader) {
+static PyObject *read_known_function(Reader *reader, PyObject *known_functions) {
     Py_ssize_t bytes;
     const char *blob = skip_blob(reader, &bytes);
     if (!blob) return NULL;
@@ -37,7 +38,9 @@ static PyObject *read_value(Reader *reader, const DistCall *call, PyObject *pick
     switch (*reader->at++) {
     case TAG_VIEW: return read_view(reader, call);
     case TAG_TOKEN: return read_token(reader);
-    case TAG_KNOWN_FUNCTION: return read_known_function(reader);
+    case TAG_KNOWN_FUNCTION:
+        return read_known_function(
+            reader, is_on_thread(call) ? ((Core *)call->user)->known_functions : childs_functions);
     case TAG_PICKLED: return PyIter_Next(pickled);
     case TAG_PER_RANK: {
         OWNED items = read_value(reader, call, pickled);
@@ -99,18 +102,17 @@ static PyObject *call_in_child(const DistCall *call, const Header *header) {
     return PyObject_Call(function, args, keywords);
 }
 
-static int reply_with(uint32_t slot, Form form, PyObject *pickle) {
-    return reply_write(&replies, slot, form, PyBytes_AsString(pickle),
-                       (size_t)PyBytes_Size(pickle));
+static int reply_with(Replies *replies, uint32_t slot, Form form, PyObject *pickle) {
+    return reply_write(replies, slot, form, PyBytes_AsString(pickle), (size_t)PyBytes_Size(pickle));
 }
 
-static int send_result(uint32_t slot, PyObject *result) {
+static int send_result(Replies *replies, uint32_t slot, PyObject *result) {
     WRITER(writer);
     if (write_plain(&writer, result) && !writer.has_failed) {
-        return reply_write(&replies, slot, FORM_VALUE, writer.data, writer.length);
+        return reply_write(replies, slot, FORM_VALUE, writer.data, writer.length);
     }
     OWNED pickle = CALL(python.dump_result, result);
-    return pickle ? reply_with(slot, FORM_PICKLE, pickle) : -1;
+    return pickle ? reply_with(replies, slot, FORM_PICKLE, pickle) : -1;
 }
 
 int32_t fail_with(const DistCall *call, PyObject *error) {
@@ -132,14 +134,14 @@ static uint64_t author_of(const DistCall *call) {
     return (uint64_t)((const Header *)call->params)->number * DIST_MAX_WORKERS + call->rank + 1;
 }
 
-static int32_t run_in_child(const DistCall *call) {
+static int32_t run_and_reply(const DistCall *call, Replies *replies) {
     const Header *header = call->params;
     bool is_captured = header->num_slots == 0;
     uint32_t slot =
         is_captured ? (uint32_t)header->slot : ((const uint32_t *)(header + 1))[call->rank];
-    if (!may_start(&replies.slots[header->slot])) return dist_call_fail(call, "it was cancelled");
+    if (!may_start(&replies->slots[header->slot])) return dist_call_fail(call, "it was cancelled");
     /* An earlier attempt may have replied. */
-    Slot *reply = &replies.slots[slot];
+    Slot *reply = &replies->slots[slot];
     if (!is_captured) {
         atomic_store_explicit(&reply->form, FORM_NOTHING, memory_order_relaxed);
     } else if (atomic_load(&reply->author) == author_of(call)) {
@@ -152,16 +154,32 @@ static int32_t run_in_child(const DistCall *call) {
     /* The function has forked and returned twice. The engine ends the copy. */
     if (generation != fork_generation) return result == NULL;
     OWNED error =
-        result && (is_captured || send_result(slot, result) == 0) ? NULL : take_exception();
+        result && (is_captured || send_result(replies, slot, result) == 0) ? NULL
+                                                                           : take_exception();
     flush_streams();
     if (!error) return 0;
     /* The tasks of a launch share a slot, and the first to fail has it. */
     if (atomic_compare_exchange_strong(&reply->form, &(uint32_t){FORM_NOTHING}, FORM_ERROR)) {
         atomic_store(&reply->author, author_of(call));
         OWNED pickle = CALL(python.dump_error, error);
-        if (!pickle || reply_with(slot, FORM_PICKLED_ERROR, pickle) < 0) PyErr_Clear();
+        if (!pickle || reply_with(replies, slot, FORM_PICKLED_ERROR, pickle) < 0) PyErr_Clear();
     }
     return fail_with(call, error);
+}
+
+static int32_t run_in_child(const DistCall *call) { return run_and_reply(call, &childs_replies); }
+
+/* A thread task of a worker with hosts. It has come as a message, on whichever host this is. */
+static int32_t run_on_host(const DistCall *call) {
+    Core *core = call->user;
+    if (!core->known_functions) {
+        OWNED started = NULL;
+        if ((core->known_functions = PyDict_New()))
+            started = PyObject_CallFunction(python.start_host, "Ii", call->host, !is_ours(core));
+        OWNED error = started ? NULL : take_exception();
+        if (error) return fail_with(call, error);
+    }
+    return run_and_reply(call, &core->replies);
 }
 
 static PyObject *own_item(PyObject *value, uint32_t rank) {
@@ -242,13 +260,13 @@ static int32_t start_child(const DistCall *call) {
         unsigned capacity;
         PyObject *words;
         outcome = PyArg_ParseTuple(legacy, "OsIO", &words, &path, &capacity, &setup)
-                      ? replies_open(&replies, path, capacity)
+                      ? replies_open(&childs_replies, path, capacity)
                       : -1;
     } else if (is_child) {
-        replies = core->replies;
+        childs_replies = core->replies;
     }
     /* Those of an outer worker have other keys. */
-    if (is_child && outcome == 0 && !(known_functions = PyDict_New())) outcome = -1;
+    if (is_child && outcome == 0 && !(childs_functions = PyDict_New())) outcome = -1;
     return end_hook(
         call, outcome < 0 ? NULL : CALL(python.start_child, setup, is_child ? Py_True : Py_False));
 }
@@ -276,16 +294,17 @@ __attribute__((weak)) int __cxa_thread_atexit_impl(void (*)(void *), void *, voi
 static void keep_thread_state(void) {
     if (PyGILState_GetThisThreadState() || !__cxa_thread_atexit_impl) return;
     PyGILState_Ensure();
-    __cxa_thread_atexit_impl(drop_thread_state, PyEval_SaveThread(), &replies);
+    __cxa_thread_atexit_impl(drop_thread_state, PyEval_SaveThread(), &childs_replies);
 }
 
 static int32_t with_gil(int32_t (*run)(const DistCall *), const DistCall *call) {
     keep_thread_state();
     PyGILState_STATE state = PyGILState_Ensure();
     const DistCall *outer = current_call;
-    current_call = call;
+    bool was_on_thread = is_python_on_thread;
+    current_call = call, is_python_on_thread = run == run_in_host || run == run_on_host;
     int32_t outcome = run(call);
-    current_call = outer;
+    current_call = outer, is_python_on_thread = was_on_thread;
     PyGILState_Release(state);
     return outcome;
 }
@@ -299,8 +318,8 @@ int32_t in_host(int32_t (*run)(const DistCall *), const DistCall *call) {
 }
 
 int32_t distworker_python_task(const DistCall *call) {
-    bool is_local = ((const Header *)call->params)->local;
-    return is_local ? in_host(run_in_host, call) : with_gil(run_in_child, call);
+    if (((const Header *)call->params)->local) return in_host(run_in_host, call);
+    return is_on_thread(call) ? in_host(run_on_host, call) : with_gil(run_in_child, call);
 }
 
 int32_t distworker_python_start(const DistCall *call) {

@@ -50,9 +50,11 @@ static int set_type(DistTask *task, PyObject *value) {
     task->worker_type = equals(value, names.sub)      ? DIST_WORKER_SUB
                         : equals(value, names.thread) ? DIST_WORKER_THREAD
                         : equals(value, names.chip)   ? DIST_WORKER_CHIP
+                        : equals(value, names.dist)   ? DIST_WORKER_DIST
                                                       : -1;
     if (task->worker_type >= 0) return 0;
-    PyErr_Format(PyExc_ValueError, "`on` is %R; it must be 'sub', 'chip' or 'thread'", value);
+    PyErr_Format(PyExc_ValueError, "`on` is %R; it must be 'sub', 'chip', 'thread' or 'dist'",
+                 value);
     return -1;
 }
 
@@ -78,6 +80,9 @@ int set_option(Core *core, DistTask *task, Writer *after, PyObject *name, PyObje
         outcome = is_default ? 0 : to_count(value, "worker_index", UINT32_MAX, &number);
         task->worker_index = (uint32_t)number;
         task->flags |= is_default ? 0 : DIST_TASK_PINNED;
+    } else if (equals(name, names.host_index)) {
+        outcome = is_default ? 0 : to_count(value, "host_index", DIST_MAX_HOSTS, &task->host);
+        task->flags |= is_default ? 0 : DIST_TASK_ON_HOST;
     } else if (equals(name, names.group_size)) {
         outcome = is_default ? 0 : to_count(value, "group_size", DIST_MAX_WORKERS, &number);
         task->group_size = (uint32_t)number;
@@ -232,7 +237,8 @@ static int write_python(Door *door, const Request *request, PyObject *known, boo
     Header header = {.reporter = ticket,
                      .slot = ticket->num_slots ? ticket->slots[0] : 0,
                      .num_slots = ticket->num_slots,
-                     .number = capture ? (uint32_t)PyList_Size(capture) : 0};
+                     .number = capture ? (uint32_t)PyList_Size(capture) : 0,
+                     .level = door->core->level};
     WRITER(call);
     ticket->is_python = true;
     if (is_local) {
@@ -267,7 +273,7 @@ static PyObject *submit(Door *door, const Request *request, DistTask *task) {
         if (!started) return NULL;
     }
     if (check_open(core) < 0) return NULL;
-    bool is_local = task->worker_type == DIST_WORKER_THREAD ||
+    bool is_local = (task->worker_type == DIST_WORKER_THREAD && core->level < 4) ||
                     (task->worker_type == DIST_WORKER_CHIP && core->is_chip);
     OWNED route = route_of(door, request->function, is_local);
     if (!route) return NULL;
@@ -297,6 +303,7 @@ static PyObject *submit(Door *door, const Request *request, DistTask *task) {
 
     if (capture && PyList_Append(capture, future) < 0) return NULL;
     if (!capture) ticket_enlist(ticket, task);
+    if (!capture && leaves_data(core)) task->flags |= DIST_TASK_LEAVE_DATA;
     /* The engine's window is wider than ours, so the call does not wait. */
     DistStatus status;
     if (uses.has_large && !is_local) {
@@ -309,8 +316,9 @@ static PyObject *submit(Door *door, const Request *request, DistTask *task) {
     return raise_status(status);
 }
 
-PyObject *submit_function(PyObject *door, PyObject *function, DistTask *task) {
-    return submit((Door *)door, &(Request){.function = function}, task);
+PyObject *submit_function(PyObject *door, PyObject *function, PyObject *value, DistTask *task) {
+    Request request = {.function = function, .values = &value, .num_positional = value != NULL};
+    return submit((Door *)door, &request, task);
 }
 
 static int check_door(const Door *door) {
@@ -388,11 +396,11 @@ static PyMethodDef door_methods[] = {
     {"submit", METHOD(door_submit), METH_FASTCALL | METH_KEYWORDS,
      "submit($self, fn, /, *args, on=None, worker_index=None, group_size=None, after=None, "
      "priority=None, "
-     "timeout_ms=None, max_retries=None, **kwargs)\n--\n\n"
+     "timeout_ms=None, max_retries=None, host_index=None, **kwargs)\n--\n\n"
      "Runs `fn(*args, **kwargs)` after the earlier tasks that use the same bytes, and gives its "
      "future.\n\n"
      "Arrays are marked `In`, `Out` or `InOut`; one without a mark is read, and written\n"
-     "unless it is read-only. `on` is 'sub', 'chip' or 'thread'.\n"
+     "unless it is read-only. `on` is 'sub', 'chip', 'thread' or 'dist'.\n"
      "It waits only while `window` tasks are unfinished."},
     {"_submit_by_value", METHOD(door_submit_by_value), METH_FASTCALL, NULL},
     {0},

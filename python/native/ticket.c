@@ -3,14 +3,17 @@
  * The engine reports a task's end on any thread, and that thread must not wait for the GIL. So it
  * only puts the ticket on a stack. The next call that has the GIL *settles* it: it reads the reply,
  * and lets go of the slots and the arguments. Only a *watched* ticket, one that has a callback or
- * is in `concurrent.futures.wait`, wakes a thread for that. */
+ * is in `concurrent.futures.wait`, wakes a thread for that.
+ *
+ * Over ranks, a task ends while its data may be elsewhere. Its ticket then stays in the queue, with
+ * its arguments, until a wait has brought all data home: see `bring_home`. */
 
 #include "native.h"
 
-static void on_complete(void *user, DistTaskId Py_UNUSED(id), DistStatus status,
-                        const char *message) {
+static void on_complete(void *user, DistTaskId id, DistStatus status, const char *message) {
     Ticket *ticket = user;
     Core *core = ticket->core;
+    ticket->ended_id = id;
     ticket->status = status;
     ticket->message = message ? strdup(message) : NULL;
     Ticket *top = atomic_load(&core->ended);
@@ -30,6 +33,7 @@ static void release_slots(Ticket *self) {
 
 Ticket *ticket_new(Core *core, uint32_t num_slots) {
     settle_all(core);
+    if (leaves_data(core) && bring_home_if_due(core) < 0) return NULL;
     /* As in the engine, a task never waits for the window: the window may be waiting for it. */
     if (num_slots && slots_in_use(&core->replies) >= core->window && !is_inside(core)) {
         if (wait_for_room(core, core->window - 1) < 0) return NULL;
@@ -124,7 +128,8 @@ static void settle(Ticket *self) {
     self->call = self->error = NULL;
     if (kept) self->kept = NULL;
     self->form = form, self->outcome = outcome, self->is_settled = true;
-    if (self->status != DIST_OK && PyList_Append(core->failures, reference) < 0)
+    /* A host's worker is never drained: the failure is that of the task around it. */
+    if (self->status != DIST_OK && !core->outer && PyList_Append(core->failures, reference) < 0)
         PyErr_WriteUnraisable(NULL);
     if (self->is_watched) {
         if (PyList_Append(core->due, reference) < 0) PyErr_WriteUnraisable(NULL);
@@ -133,23 +138,41 @@ static void settle(Ticket *self) {
     }
 }
 
+/* Moves the stack of ended tickets to the end of the queue. */
+static void gather(Core *core) {
+    Ticket *top = atomic_exchange(&core->ended, NULL), *last = top, *first = NULL;
+    for (Ticket *below; top; top = below, core->num_queued++) {
+        below = top->next_ended;
+        top->next_ended = first, top->has_ended = true;
+        first = top;
+    }
+    if (!first) return;
+    *(core->to_settle ? &core->last_to_settle->next_ended : &core->to_settle) = first;
+    core->last_to_settle = last;
+}
+
 void settle_all(Core *core) {
     if (!core->to_settle && !atomic_load(&core->ended)) return;
     /* The last ticket may hold the last reference. */
     OWNED owner = Py_NewRef((PyObject *)core);
     while (is_ours(core)) {
-        if (!core->to_settle) {
-            for (Ticket *top = atomic_exchange(&core->ended, NULL), *below; top; top = below) {
-                below = top->next_ended;
-                top->next_ended = core->to_settle;
-                core->to_settle = top;
-            }
-        }
+        if (!core->to_settle || leaves_data(core)) gather(core);
         Ticket *ticket = core->to_settle;
-        if (!ticket) return;
-        core->to_settle = ticket->next_ended;
+        if (!ticket || (leaves_data(core) && core->num_settled == core->num_home)) return;
+        core->to_settle = ticket->next_ended, core->num_settled++;
         settle(ticket);
     }
+}
+
+void mark_home(Core *core, uint64_t count, DistStatus status, const char *message) {
+    Ticket *ticket = core->to_settle;
+    for (uint64_t at = core->num_settled; status != DIST_OK && at < count; at++) {
+        if (at >= core->num_home && ticket->status == DIST_OK)
+            ticket->status = status, ticket->message = strdup(message);
+        ticket = ticket->next_ended;
+    }
+    if (count > core->num_home) core->num_home = count;
+    settle_all(core);
 }
 
 static PyObject *ticket_outcome(Ticket *self, PyObject *timeout) {
@@ -164,10 +187,11 @@ static PyObject *ticket_outcome(Ticket *self, PyObject *timeout) {
     return form ? PyTuple_Pack(2, form, self->outcome ? self->outcome : Py_None) : NULL;
 }
 
-/* The slot that says whether an unsettled Python task has started, or NULL. */
+/* The slot that says whether an unsettled Python task has started, or NULL. Another rank has slots
+ * of its own. */
 static Slot *first_slot(Ticket *self) {
     if (self->core) settle_all(self->core);
-    return self->core && self->is_python && is_ours(self->core)
+    return self->core && self->is_python && is_ours(self->core) && !self->core->has_ranks
                ? &self->core->replies.slots[self->slots[0]]
                : NULL;
 }
@@ -182,7 +206,7 @@ static PyObject *ticket_withdraw(Ticket *self, PyObject *Py_UNUSED(none)) {
     if (slot && atomic_compare_exchange_strong(&slot->progress, &(uint32_t){WAITING}, WITHDRAWN)) {
         self->is_withdrawn = true;
         /* Should this be too late, the task fails at its start. */
-        dist_worker_cancel(self->core->worker, self->id);
+        if (is_reachable(self->core)) dist_worker_cancel(self->core->worker, self->id);
     }
     return PyBool_FromLong(self->is_withdrawn);
 }

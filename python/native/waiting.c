@@ -6,6 +6,9 @@
 #include <time.h>
 
 #define LONGEST_SLICE_MS 20
+/* Unasked, data is brought home after this many seconds, or this many times what that took. */
+#define HOME_EVERY 1.0
+#define HOME_RATIO 10
 
 static double now(void) {
     struct timespec time;
@@ -34,6 +37,36 @@ static uint64_t next_slice(Patience *patience) {
 /* Runs signal handlers, and passes the log on. */
 static int between_slices(void) { return Py_MakePendingCalls() < 0 ? -1 : PyErr_CheckSignals(); }
 
+static double larger(double a, double b) { return a > b ? a : b; }
+
+int bring_home(Core *core) {
+    settle_all(core);
+    if (!leaves_data(core) || !core->to_settle || core->is_closed || !is_reachable(core)) return 0;
+    OWNED owner = Py_NewRef((PyObject *)core);
+    uint64_t count = core->num_queued;
+    DistTaskId id = core->last_to_settle->ended_id;
+    double began = now();
+    for (DistStatus status = DIST_NOT_READY; status == DIST_NOT_READY;) {
+        WITHOUT_GIL(status = dist_worker_wait(core->worker, id, LONGEST_SLICE_MS));
+        if (status == DIST_NOT_READY && between_slices() < 0) return -1;
+    }
+    core->home_at = now() + larger(HOME_EVERY, HOME_RATIO * (now() - began));
+    /* The wait's status is the task's own, and this tells whether a rank has been lost. */
+    uint32_t hosts;
+    DistStatus status = dist_worker_num_hosts(core->worker, &hosts);
+    /* Otherwise another thread is closing the worker, which may still use the arguments. */
+    if (status == DIST_OK || status == DIST_WORKER_DIED)
+        mark_home(core, count, status, dist_last_error());
+    else
+        WITHOUT_GIL(usleep(1000));
+    return 0;
+}
+
+int bring_home_if_due(Core *core) {
+    if (!core->to_settle) core->home_at = larger(core->home_at, now() + HOME_EVERY);
+    return now() < core->home_at ? 0 : bring_home(core);
+}
+
 int wait_for(Ticket *ticket, Patience *patience) {
     Core *core = ticket->core;
     OWNED owner = Py_NewRef((PyObject *)core);
@@ -41,8 +74,15 @@ int wait_for(Ticket *ticket, Patience *patience) {
     /* A task takes no signals, and only an unlimited wait lets it run the tasks nested in it. */
     bool is_unlimited = is_inside(core) && patience->deadline == INFINITY;
     for (settle_all(core); !ticket->is_settled && !ticket->is_withdrawn; settle_all(core)) {
+        bool is_away = ticket->has_ended && leaves_data(core);
         uint64_t slice = next_slice(patience);
-        if (slice == 0) return 0;
+        if (slice == 0 && !is_away) return 0;
+        if (!is_reachable(core)) return check_open(core);
+        if (is_away && core->is_closed) return check_open(core);
+        if (is_away) {
+            if (bring_home(core) < 0) return -1;
+            continue;
+        }
         DistStatus status;
         WITHOUT_GIL(status = dist_worker_wait(core->worker, ticket->id, is_unlimited ? 0 : slice));
         /* A task waits for one that cannot end before it. */
@@ -66,8 +106,12 @@ int wait_for_room(Core *core, uint32_t most) {
         for (uint32_t i = 0; i < most / 4 && ticket->newer; i++) ticket = ticket->newer;
         DistTaskId id = ticket->id;
         uint64_t slice = next_slice(&patience);
-        WITHOUT_GIL(dist_worker_wait(core->worker, id, slice));
+        DistStatus status;
+        WITHOUT_GIL(status = dist_worker_wait(core->worker, id, slice));
         settle_all(core);
+        if (leaves_data(core) &&
+            (status == DIST_NOT_READY ? bring_home_if_due(core) : bring_home(core)) < 0)
+            return -1;
         if (between_slices() < 0 || check_open(core) < 0) return -1;
     }
     return 0;
@@ -85,7 +129,8 @@ PyObject *core_drain(Core *core, PyObject *timeout) {
         /* It was refused, and not because another thread is closing the worker. */
         if (!mark && status != DIST_CANCELLED) return raise_status(status);
         settle_all(core);
-        if (status != DIST_NOT_READY) return PyLong_FromUnsignedLongLong(last);
+        if (status != DIST_NOT_READY)
+            return bring_home(core) < 0 ? NULL : PyLong_FromUnsignedLongLong(last);
         if (between_slices() < 0) return NULL;
         if ((slice = next_slice(&patience)) == 0) Py_RETURN_NONE;
     }

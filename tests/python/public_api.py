@@ -21,7 +21,7 @@ from pathlib import Path
 LIST = Path(__file__).with_name("public_api.txt")
 # Users are given these, and do not make them.
 NOT_CONSTRUCTED = {
-    *("Communicator", "Future", "Graph", "NativeFunction", "TaskContext", "CaseResult"),
+    *("Communicator", "Future", "Graph", "HostInfo", "NativeFunction", "TaskContext", "CaseResult"),
     *("Buffer", "Context", "Fault", "Kernel", "Overrun", "Stream", "RunFailed"),
     *("DistSubmitOutput", "DistSubmitResult"),
 }
@@ -84,11 +84,12 @@ def describe_class(name, kind):
         # Python's own classes have other bases in other versions.
         is_direct = any(base in it.__bases__ for it in kind.__mro__ if is_ours(it))
         is_public = "._" not in base.__module__ if is_ours(base) else is_direct
-        if is_public and (issubclass(base, Exception) or base.__module__.startswith("concurrent")):
+        is_caught = issubclass(base, (Exception, SystemExit))
+        if is_public and (is_caught or base.__module__.startswith("concurrent")):
             yield f"{name} derives from {base.__module__.partition('.')[0]}.{base.__name__}"
     if issubclass(kind, ctypes.Structure):
         yield f"{name} has {ctypes.sizeof(kind)} bytes"
-    elif kind.__name__ not in NOT_CONSTRUCTED and not issubclass(kind, Exception):
+    elif kind.__name__ not in NOT_CONSTRUCTED and not issubclass(kind, BaseException):
         yield from describe_call(name, kind)
     ours = [it for it in kind.__mro__ if is_ours(it)]
     for member in {member for it in ours for member in (*vars(it), *attributes(it))}:

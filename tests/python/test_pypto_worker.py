@@ -63,7 +63,7 @@ def fail():
 
 def test_calls_out_of_turn():
     with pytest.raises(ValueError, match="level"):
-        Worker(4).init()
+        Worker(7).init()
     with Worker(3, num_sub_workers=1, platform="a5", a_setting_of_the_callers=1) as w:
         for call in lambda: w.run(Task(print)), lambda: w.submit(SUB, on_sub(0)), w.scope:
             with pytest.raises(AssertionError, match="init"):

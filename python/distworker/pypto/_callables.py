@@ -13,6 +13,7 @@ from ._values import ArgDirection
 # The offsets of the fields.
 _SIG_COUNT, _BINARY_SIZE, _CORE_BINARY = 64, 68, 128
 _NAME, _NAME_LENGTH, _FUNC_IDS, _OFFSETS, _CHILD_COUNT, _STORAGE = 72, 136, 140, 268, 396, 400
+_MOST_CHILDREN = 32
 
 
 def _codes(signature: Iterable[ArgDirection]) -> bytes:
@@ -80,6 +81,16 @@ class ChipCallable(_Callable):
             kernels.append((func_id, bytes(kernel)))
         codes = _codes(signature)
         return cls(_native.build_chip_callable(codes, func_name, binary, tuple(kernels)))
+
+    @classmethod
+    def _at(cls, address: int) -> Self:
+        """A copy of the one at `address`."""
+        head = cls(bytearray(ctypes.string_at(address, _STORAGE)))
+        ends = [head.binary_size]
+        for offset in map(head.child_offset, range(min(head.child_count, _MOST_CHILDREN))):
+            child = ctypes.string_at(address + _STORAGE + offset, _CORE_BINARY)
+            ends.append(offset + _CORE_BINARY + CoreCallable(bytearray(child)).binary_size)
+        return cls(bytearray(ctypes.string_at(address, _STORAGE + max(ends))))
 
     @property
     def func_name(self) -> str:

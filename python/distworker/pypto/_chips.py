@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 
 from .. import _native
 from .._future import Future
-from .._worker import Worker
+from .._worker import Worker, current_worker
 from ._arguments import ChipStorageTaskArgs
 from ._callables import ChipCallable
+from ._forwarding import Forwarded
 from ._install import find_root
 from ._values import CallConfig, WorkerPayload
 
@@ -34,6 +35,7 @@ def submit(
     after: Future[Any] | Iterable[Future[Any]] | None = None,
     priority: int | None = None,
     timeout_ms: int | None = None,
+    host_index: int | None = None,
 ) -> Future[None]:
     """Runs a PTO callable on a chip of `worker`, after the earlier tasks that use its tensors.
 
@@ -51,16 +53,29 @@ def submit(
         aicpu_thread_num=config.aicpu_thread_num,
         enable_profiling=config.enable_profiling,
     )
-    options = {
+    options: dict[str, Any] = {
         "worker_index": worker_index,
         "after": after,
         "priority": priority,
         "timeout_ms": timeout_ms,
+        "host_index": host_index,
     }
     if not worker._core.is_started:
         worker.start()
     owners = [] if args is None else list(args._owners.values())
-    return _native.submit_to_chip(worker._core, payload, owners, options)
+    if worker._core.level < 4:
+        return _native.submit_to_chip(worker._core, payload, owners, options)
+    # As for any task, a pin with no host is on the first.
+    host = 0 if host_index is None and worker_index is not None else host_index
+    inner = {"worker_index": worker_index, "timeout_ms": timeout_ms}
+    outer: dict[str, Any] = {"after": after, "priority": priority, "host_index": host, "on": "dist"}
+    return worker.submit(_on_a_host, Forwarded.of(payload, None, owners), inner, **outer)
+
+
+def _on_a_host(forwarded: Forwarded, options: dict[str, Any]) -> None:
+    (callable, (args,)), payload = forwarded.rebuild(), forwarded.payload
+    config = CallConfig(payload.block_dim, payload.aicpu_thread_num, payload.enable_profiling)
+    submit(current_worker(), callable, args, config, **options)
 
 
 def run_payload(worker: Worker, payload: WorkerPayload) -> None:

@@ -47,7 +47,7 @@ class TensorArgType(_Code):
 
 
 class WorkerType(_Code):
-    """Where a payload runs. `DIST` means the same workers as `CHIP`."""
+    """Where a payload runs. Below level 4, `DIST` means the same workers as `CHIP`."""
 
     CHIP = 0
     SUB = 1
