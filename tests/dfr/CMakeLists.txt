@@ -17,11 +17,12 @@ add_library(dfr_loops MODULE loops.c)
 target_compile_options(dfr_loops PRIVATE -fopenmp)
 target_link_options(dfr_loops PRIVATE -fopenmp)
 
-dist_add_cases(dfr_abi PREFIX dfr SOURCES futures.cpp openmp.cpp process.cpp)
+dist_add_cases(dfr_abi PREFIX dfr SOURCES futures.cpp openmp.cpp process.cpp ranks.cpp)
 target_link_libraries(dfr_abi PRIVATE "${library}")
 target_compile_definitions(dfr_abi PRIVATE
   WRAPPED="$<TARGET_FILE:dfr_wrapped>" LOOPS="$<TARGET_FILE:dfr_loops>"
-  FIRST="$<TARGET_FILE:dfr_first_circuit>" OTHER="$<TARGET_FILE:dfr_other_circuit>")
+  FIRST="$<TARGET_FILE:dfr_first_circuit>" OTHER="$<TARGET_FILE:dfr_other_circuit>"
+  MPI_SETTINGS="${CMAKE_CURRENT_LIST_DIR}/../support/mpi.sh")
 set_target_properties(dfr_abi PROPERTIES ENABLE_EXPORTS ON)
 target_compile_options(dfr_abi PRIVATE -O0)
 add_dependencies(dfr_abi dfr_wrapped dfr_loops dfr_first_circuit dfr_other_circuit)

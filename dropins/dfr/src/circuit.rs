@@ -13,6 +13,8 @@ use crossbeam_utils::CachePadded;
 
 use crate::functions::Function;
 use crate::future::{Block, Handle, Origin, Spent};
+use crate::ranks::root::Tour;
+use crate::ranks::{self, serve};
 use crate::report::{self, require};
 use crate::runtime::{self, Runtime, lock};
 use crate::{fork, loans, machine, settings, task};
@@ -81,6 +83,10 @@ pub(crate) struct Circuit {
     unsettled: i64,
     spare: Spent,
     began: Option<Instant>,
+    /// If its tasks may run on other ranks.
+    pub(crate) tour: Option<Box<Tour>>,
+    /// On another rank under a JIT: it has no tasks, and serves the root's call at its stop.
+    is_hollow: bool,
 }
 
 thread_local! {
@@ -101,7 +107,8 @@ unsafe fn open<'a>() -> impl Iterator<Item = &'a mut Circuit> {
         next = circuit.outer;
         // SAFETY: a call in the chain has a phase.
         if unsafe { (*circuit.phase).is_inherited() } {
-            std::mem::forget(circuit.runtime.take());
+            std::mem::forget((circuit.runtime.take(), circuit.tour.take()));
+            circuit.is_hollow = false;
             (circuit.phase, circuit.unsettled) = (Phase::new(), 0);
         }
         Some(circuit)
@@ -110,8 +117,8 @@ unsafe fn open<'a>() -> impl Iterator<Item = &'a mut Circuit> {
 
 impl Circuit {
     fn new(phase: *mut Phase, outer: *mut Self) -> Self {
-        let spare = Spent::default();
-        Self { phase, outer, runtime: None, latest: None, unsettled: 0, spare, began: None }
+        let (runtime, latest, unsettled, spare, began, tour, is_hollow) = Default::default();
+        Self { phase, outer, runtime, latest, unsettled, spare, began, tour, is_hollow }
     }
 
     /// Calls `body`, which must run no user code, with the call that a new task belongs to.
@@ -182,12 +189,24 @@ impl Circuit {
     }
 }
 
-pub(crate) fn start() {
+/// On a rank other than the root, an outermost call that `has_tasks` does not return unless `is_jit`.
+pub(crate) fn start(has_tasks: bool, is_jit: bool) {
+    let (mut tour, mut is_hollow) = (None, false);
     if OPEN.get().is_null() {
         loans::recall();
+        match ranks::rank().filter(|_| has_tasks && task::worker_index().is_none()) {
+            None => {}
+            Some(0) => tour = Tour::begin(),
+            Some(_) if is_jit => is_hollow = true,
+            Some(_) => {
+                serve::calls(u64::MAX);
+                std::process::exit(0);
+            }
+        }
     }
     let began = settings::is_timed().then(Instant::now);
-    OPEN.set(Box::into_raw(Box::new(Circuit { began, ..Circuit::new(Phase::new(), OPEN.get()) })));
+    let circuit = Circuit { began, tour, is_hollow, ..Circuit::new(Phase::new(), OPEN.get()) };
+    OPEN.set(Box::into_raw(Box::new(circuit)));
 }
 
 /// Ends the innermost call, if there is one. Its tasks may use its context, so it waits for them.
@@ -199,6 +218,10 @@ pub(crate) fn stop() {
     OPEN.set(circuit.outer);
     let tasks = circuit.unsettled;
     circuit.settle();
+    circuit.tour = None;
+    if circuit.is_hollow {
+        serve::calls(1);
+    }
     // SAFETY: its tasks have ended, and the futures that point to it are about to go.
     let phase = unsafe { Box::from_raw(circuit.phase) };
     let held = std::mem::take(&mut *lock(&phase.held));
@@ -211,7 +234,10 @@ pub(crate) fn stop() {
     }
     if let Some(began) = circuit.began {
         let seconds = began.elapsed().as_secs_f64();
-        report::print(format_args!("[node 0] circuit call: {tasks} tasks, time {seconds:.9} s"));
+        let node = ranks::rank().unwrap_or(0);
+        report::print(format_args!(
+            "[node {node}] circuit call: {tasks} tasks, time {seconds:.9} s"
+        ));
     }
 }
 

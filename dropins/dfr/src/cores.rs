@@ -91,7 +91,7 @@ impl Cores {
     }
 
     fn begin_team(&self, openmp: &OpenMp, depth: u32) -> Option<Team> {
-        let Settings { cpus, task_threads, openmp_threads, has_wait_policy } = self.settings;
+        let Settings { cpus, task_threads, openmp_threads, .. } = self.settings;
         let cores = match (task_threads, openmp_threads) {
             (Some(threads), _) => (cpus / threads).max(1),
             (None, Some(given)) => self.take(|_| (given.min(cpus), given.min(cpus))),
@@ -101,12 +101,7 @@ impl Cores {
                 (share.div_ceil(2), share)
             }),
         };
-        if openmp_threads.is_none() {
-            openmp.set_team_size(cores);
-        }
-        if !has_wait_policy {
-            openmp.shorten_spinning();
-        }
+        self.settings.set_team(openmp, cores);
         task_threads.is_none().then_some(Team { cores, depth: Some(depth) })
     }
 

@@ -9,7 +9,7 @@ use sys::*;
 use crate::report::require;
 
 #[inline]
-fn check(status: DistStatus, doing: &str) {
+pub(crate) fn check(status: DistStatus, doing: &str) {
     require!(status == DIST_OK, "cannot {doing}: {}", last_error());
 }
 
@@ -83,6 +83,24 @@ impl Worker {
         // SAFETY: the handle is live, and the event points to nothing.
         check(unsafe { dist_worker_submit_event(self.0, &event, &mut id) }, "end a circuit call");
         id
+    }
+
+    /// Has `on_complete` called once these tasks have ended.
+    ///
+    /// # Safety
+    /// Any thread may call it once, with `on_complete_user`.
+    pub(crate) unsafe fn call_after(
+        &self,
+        after: &[DistTaskId],
+        on_complete: DistCompletionFn,
+        on_complete_user: *mut c_void,
+    ) {
+        let (after, num_after, mut id) = (after.as_ptr(), after.len(), 0);
+        let event =
+            DistTask { after, num_after, on_complete, on_complete_user, ..Default::default() };
+        // SAFETY: the handle and the slice are live, and the caller vouches for the rest.
+        check(unsafe { dist_worker_submit_event(self.0, &event, &mut id) }, "create a task");
+        self.complete_event(id);
     }
 
     pub(crate) fn complete_event(&self, event: DistTaskId) {

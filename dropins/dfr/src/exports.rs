@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use crate::future::Handle;
 use crate::machine::{self, Words, variadic};
+use crate::ranks::{self, context, names, serve};
 use crate::report::{self, require};
 use crate::task::{self, MAX_VALUES, Value};
 use crate::{circuit, loans, openmp};
@@ -93,13 +94,13 @@ unsafe extern "C" fn create<const GROUPS: bool>(
 }
 
 /// Up to 2.10 `(use_dfr, context)`, and then `(use_dfr, use_omp, context)`. Each task brings its
-/// context, and a call without tasks costs next to nothing, so only `use_omp` is of any use.
+/// context, so that is of no use here.
 #[unsafe(no_mangle)]
-extern "C" fn _dfr_start(_use_dfr: i64, use_omp_or_context: usize) {
+extern "C" fn _dfr_start(use_dfr: i64, use_omp_or_context: usize) {
     if use_omp_or_context == 1 {
         set_use_omp(true);
     }
-    circuit::start();
+    circuit::start(use_dfr != 0, is_jit());
 }
 
 #[unsafe(no_mangle)]
@@ -110,17 +111,38 @@ extern "C" fn _dfr_stop(_use_dfr: i64) {
 #[unsafe(no_mangle)]
 extern "C" fn _dfr_terminate() {
     circuit::terminate(0);
+    ranks::leave();
 }
 
 /// On one node a function gets its name at its first task.
 #[unsafe(no_mangle)]
 extern "C" fn _dfr_register_work_function(work: *const c_void) {
     require!(!work.is_null(), "_dfr_register_work_function: the function is NULL");
+    if ranks::rank().is_some() {
+        names::register(work);
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dist_dfr_set_context_hooks(
+    serialize: Option<context::Serialize>,
+    rebuild: Option<context::Rebuild>,
+    destroy: Option<context::Destroy>,
+    user: *mut c_void,
+) {
+    require!(
+        serialize.is_some() == rebuild.is_some(),
+        "dist_dfr_set_context_hooks: one of `serialize` and `rebuild` is NULL"
+    );
+    let user = user.expose_provenance();
+    let hooks = |(serialize, rebuild)| context::Hooks { serialize, rebuild, destroy, user };
+    // SAFETY: the caller vouches for them.
+    unsafe { context::set_hooks(serialize.zip(rebuild).map(hooks)) }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn _dfr_debug_get_node_id() -> usize {
-    0
+    ranks::rank().unwrap_or(0) as usize
 }
 
 /// All ones outside a task.
@@ -135,8 +157,9 @@ unsafe extern "C" fn _dfr_debug_print_task(name: *const c_char, inputs: usize, o
     // SAFETY: it is a string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
     let place = task::worker_index().map_or("the caller".into(), |index| format!("worker {index}"));
+    let node = _dfr_debug_get_node_id();
     report::print(format_args!(
-        "task {name:?}: {inputs} inputs, {outputs} outputs, on node 0, {place}"
+        "task {name:?}: {inputs} inputs, {outputs} outputs, on node {node}, {place}"
     ));
 }
 
@@ -197,23 +220,28 @@ extern "C" fn use_omp() -> bool {
 
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr17_dfr_is_root_nodeEv")]
 extern "C" fn is_root_node() -> bool {
-    true
+    _dfr_debug_get_node_id() == 0
 }
 
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr19_dfr_is_distributedEv")]
 extern "C" fn is_distributed() -> bool {
-    false
+    ranks::rank().is_some()
 }
 
-/// Only other nodes need the handle, to find a function by its name.
+/// With other ranks, a function is looked for there first.
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr17_dfr_register_libEPv")]
-extern "C" fn register_lib(_handle: *mut c_void) {
+extern "C" fn register_lib(handle: *mut c_void) {
+    names::CIRCUIT.store(handle.addr(), Relaxed);
     loans::HAS_CONCRETE_HOST.store(true, Relaxed);
 }
 
 /// Serves the tasks that the root sends for one call. The root sends itself none.
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr25_dfr_run_remote_schedulerEv")]
 extern "C" fn run_remote_scheduler() {
-    circuit::start();
-    circuit::stop();
+    if is_root_node() {
+        circuit::start(true, false);
+        circuit::stop();
+    } else {
+        serve::calls(1);
+    }
 }

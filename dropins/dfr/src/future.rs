@@ -16,10 +16,10 @@ use crate::report::{fatal, require};
 
 const CELL_ALIGNMENT: usize = 512;
 /// The smallest memref cell: `allocated`, `aligned` and `offset`.
-const DESCRIPTOR_BYTES: usize = 24;
-const ALLOCATED: usize = 0;
-const ALIGNED: usize = 1;
-const MEMREF: usize = 1;
+pub(crate) const DESCRIPTOR_BYTES: usize = 24;
+pub(crate) const ALLOCATED: usize = 0;
+pub(crate) const ALIGNED: usize = 1;
+pub(crate) const MEMREF: usize = 1;
 const LAST_TYPE: usize = 2;
 
 /// Values of `mark`, which are unlikely to be found elsewhere.

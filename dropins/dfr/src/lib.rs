@@ -2,7 +2,8 @@
 //!
 //! Each `_dfr_create_async_task` is one thread task that follows the producers of its inputs. This
 //! crate adds what the engine does not know: who owns a value ([`future`]), which circuit call it
-//! belongs to ([`circuit`]), and how many cores its OpenMP loops may take ([`cores`]).
+//! belongs to ([`circuit`]), and how many cores its OpenMP loops may take ([`cores`]). Under an
+//! MPI launcher, [`ranks`] passes tasks on to a worker of level 4.
 
 mod circuit;
 mod cores;
@@ -14,6 +15,7 @@ mod future;
 mod loans;
 mod machine;
 mod openmp;
+mod ranks;
 mod report;
 mod runtime;
 mod settings;

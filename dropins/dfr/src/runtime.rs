@@ -10,7 +10,7 @@ use crate::engine::Worker;
 use crate::functions::Functions;
 use crate::settings::Settings;
 
-const STACK_BYTES: usize = 128 << 20;
+pub(crate) const STACK_BYTES: usize = 128 << 20;
 /// How long `exit` waits for tasks, so as to write their trace.
 const PATIENCE_AT_EXIT_MS: u64 = 1000;
 
@@ -73,7 +73,7 @@ fn start() -> Arc<Runtime> {
     }
     let settings = Settings::read();
     Arc::new(Runtime {
-        worker: Worker::start(settings.task_threads.unwrap_or(settings.cpus), STACK_BYTES),
+        worker: Worker::start(settings.threads(), STACK_BYTES),
         epoch: EPOCH.fetch_add(1, Relaxed),
         cores: Cores::new(settings),
         functions: Functions::default(),

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use sys::limits::MAX_WORKERS;
 
+use crate::openmp::OpenMp;
 use crate::report::warn;
 
 /// What is read each time the threads start.
@@ -50,7 +51,7 @@ impl Settings {
         if variable("HPX_CONFIG_FILE").is_some() {
             warn(format_args!("HPX_CONFIG_FILE is ignored, as HPX is not in use"));
         }
-        // Only checked: on one node no key is transferred.
+        // Only checked: a context is always sent with the first task that has it.
         switch("DFR_LAZY_KEY_TRANSFER");
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
@@ -61,6 +62,34 @@ impl Settings {
             has_wait_policy: variable("OMP_WAIT_POLICY").or(variable("KMP_BLOCKTIME")).is_some(),
         }
     }
+
+    pub(crate) fn threads(&self) -> u32 {
+        self.task_threads.unwrap_or(self.cpus)
+    }
+
+    /// Sets the team of this thread, as one of `threads` that all may be busy.
+    pub(crate) fn give_fixed_share(&self, openmp: &OpenMp) {
+        self.set_team(openmp, (self.cpus / self.threads()).max(1));
+    }
+
+    /// Sets the team of this thread, as far as the user has not.
+    pub(crate) fn set_team(&self, openmp: &OpenMp, cores: u32) {
+        if self.openmp_threads.is_none() {
+            openmp.set_team_size(cores);
+        }
+        if !self.has_wait_policy {
+            openmp.shorten_spinning();
+        }
+    }
+}
+
+/// The rank that `mpirun` or `srun` has given this process, if there are others to use.
+#[cold]
+pub(crate) fn launched_rank() -> Option<u32> {
+    let first = |names: [&str; 3]| names.into_iter().find_map(|it| variable(it)?.parse().ok());
+    let rank = first(["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"])?;
+    let size = first(["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]);
+    (size != Some(1) && !switch("DISTWORKER_DFR_ALONE")).then_some(rank)
 }
 
 /// Whether each circuit call prints its time. Read once.

@@ -13,6 +13,7 @@ use crate::circuit::{Circuit, Phase};
 use crate::cores::Team;
 use crate::future::{Handle, Origin};
 use crate::openmp::OpenMp;
+use crate::ranks::shipment::{self, Shipment};
 use crate::report::{fatal, require};
 use crate::runtime::{self, Runtime};
 use crate::{fork, machine};
@@ -35,14 +36,42 @@ pub(crate) struct Value {
 /// that, the address of a boxed slice of them follows.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Job {
-    work: *const c_void,
-    context: *mut c_void,
+pub(crate) struct Job {
+    pub(crate) work: *const c_void,
+    pub(crate) context: *mut c_void,
     phase: *const Phase,
-    openmp: Option<&'static OpenMp>,
+    pub(crate) openmp: Option<&'static OpenMp>,
     depth: u32,
-    outputs: u32,
+    pub(crate) outputs: u32,
     futures: usize,
+}
+
+impl Job {
+    /// Makes its outputs ready, and gives up its references.
+    ///
+    /// # Safety
+    /// It has run, with these `futures`, and this is the last that is done for it.
+    #[inline]
+    pub(crate) unsafe fn finish(&self, futures: &[Handle], runtime: &Runtime) {
+        // SAFETY: `create` counted a reference to each future, and the phase outlives its tasks.
+        unsafe {
+            // Inputs go first, so that whoever sees an output ready finds them freed.
+            let (outputs, inputs) = futures.split_at(self.outputs as usize);
+            let release = |future: &Handle| {
+                if let Some((block, phase)) = future.release().zip(self.phase.as_ref()) {
+                    phase.recycle(block);
+                }
+            };
+            inputs.iter().for_each(release);
+            for output in outputs {
+                output.set_ready();
+                release(output);
+            }
+            if !self.phase.is_null() {
+                Phase::end_task(self.phase, runtime);
+            }
+        }
+    }
 }
 
 const JOB_WORDS: usize = size_of::<Job>() / 8;
@@ -94,13 +123,21 @@ pub(crate) unsafe fn create(
             outputs: outputs.len() as u32,
             futures: words.len() - JOB_WORDS,
         };
-        if job.openmp.is_some() {
+        // SAFETY: these are the arguments of a task, and its inputs have been checked.
+        let route = circuit.tour.as_mut().and_then(|tour| unsafe {
+            tour.route(work, context).filter(|it| shipment::can_carry(it, outputs, inputs))
+        });
+        if job.openmp.is_some() && route.is_none() {
             runtime.cores.announce(job.depth);
         }
         // SAFETY: the parameters are as `Job` says. The caller's references keep the outputs alive.
         unsafe {
             words.as_mut_ptr().cast::<Job>().write(job);
-            let id = if job.futures <= MOST_INLINE {
+            let id = if let Some(route) = route {
+                let futures =
+                    slice::from_raw_parts(words[JOB_WORDS..].as_ptr().cast(), job.futures);
+                Shipment::book(route, runtime, job, futures, outputs.iter().chain(inputs), &after)
+            } else if job.futures <= MOST_INLINE {
                 runtime.worker.submit(function.callable, &words, &after)
             } else {
                 let boxed = Box::into_raw(Box::<[_]>::from(&words[JOB_WORDS..]));
@@ -141,7 +178,7 @@ fn running<'a>() -> Option<&'a Running<'a>> {
 
 /// The index of the thread, inside a task.
 pub(crate) fn worker_index() -> Option<u32> {
-    running().map(|running| running.worker_index)
+    running().map(|running| running.worker_index).or_else(|| shipment::WORKER_INDEX.get())
 }
 
 /// The `DistTaskFn` of every work function. Its `user` is the runtime.
@@ -171,22 +208,7 @@ pub(crate) unsafe extern "C" fn run(call: *const Call) -> i32 {
             current.set(outer);
         });
         team.inspect(|team| runtime.cores.end(team));
-
-        // Inputs go first, so that whoever sees an output ready finds them freed.
-        let (outputs, inputs) = futures.split_at(job.outputs as usize);
-        let release = |future: &Handle| {
-            if let Some((block, phase)) = future.release().zip(job.phase.as_ref()) {
-                phase.recycle(block);
-            }
-        };
-        inputs.iter().for_each(release);
-        for output in outputs {
-            output.set_ready();
-            release(output);
-        }
-        if !job.phase.is_null() {
-            Phase::end_task(job.phase, runtime);
-        }
+        job.finish(futures, runtime);
     }
     0
 }

@@ -46,6 +46,28 @@ pub struct Arg {
     pub reserved: [u32; 3],
 }
 
+impl Arg {
+    pub fn input(data: &[u8]) -> Self {
+        Self {
+            ptr: data.as_ptr().cast_mut().cast(),
+            bytes: data.len(),
+            access: DistAccess::DIST_IN as u32,
+            ..Self::default()
+        }
+    }
+
+    /// # Safety
+    /// It is a running task's, and has one row, which nobody writes meanwhile.
+    pub unsafe fn bytes(&self) -> &[u8] {
+        // SAFETY: by the contract.
+        if self.bytes == 0 {
+            &[]
+        } else {
+            unsafe { slice::from_raw_parts(self.ptr.cast(), self.bytes) }
+        }
+    }
+}
+
 /// The start of `DistCall`.
 #[repr(C)]
 pub struct Call {
@@ -60,9 +82,18 @@ pub struct Call {
     pub device_id: i32,
     pub worker_type: i32,
     pub worker_index: u32,
+    pub host: u32,
 }
 
 impl Call {
+    pub fn args(&self) -> &[Arg] {
+        if self.num_args == 0 {
+            return &[];
+        }
+        // SAFETY: only the engine makes a call, and it lends the arguments with it.
+        unsafe { slice::from_raw_parts(self.args, self.num_args) }
+    }
+
     /// They are aligned to 16, unless they are empty.
     #[inline]
     pub fn params(&self) -> &[u8] {
@@ -100,6 +131,14 @@ unsafe extern "C" {
         hook: DistFailureFn,
         user: *mut c_void,
     ) -> DistStatus;
+    pub fn dist_worker_set_courier(
+        worker: Handle,
+        callable_id: i32,
+        pack: DistPackFn,
+        unpack: DistBytesFn,
+        user: *mut c_void,
+    ) -> DistStatus;
+    pub fn dist_worker_num_hosts(worker: Handle, count: &mut u32) -> DistStatus;
     pub fn dist_worker_init(worker: Handle) -> DistStatus;
     pub fn dist_worker_destroy(worker: Handle);
     pub fn dist_worker_alloc(worker: Handle, bytes: usize, out: &mut usize) -> DistStatus;

@@ -1,0 +1,117 @@
+//! The worker of level 4 that every rank makes, behind a safe type.
+
+use std::ffi::CString;
+use std::ptr;
+
+use sys::DistStatus::{DIST_SERVED, DIST_TASK_FAILED};
+use sys::*;
+
+use super::serve::{self, Order};
+use super::shipment;
+use crate::engine::check;
+use crate::runtime::STACK_BYTES;
+use crate::settings::Settings;
+
+/// Every failure is fatal, but for that of a task.
+pub(super) struct Cluster {
+    handle: Handle,
+    pub(super) settings: Settings,
+    /// The callables of a shipment and of an [`Order`].
+    pub(super) work: i32,
+    obey: i32,
+}
+
+// SAFETY: every call of the C API is safe from any thread.
+unsafe impl Send for Cluster {}
+// SAFETY: as above.
+unsafe impl Sync for Cluster {}
+
+impl Cluster {
+    /// Joins the other ranks. On any but the root it serves until that leaves, and gives `None`.
+    pub(super) fn join(settings: Settings) -> Option<Self> {
+        use DistConfigFlags::{DIST_CONFIG_MPI, DIST_CONFIG_NO_HELPING};
+        let config = DistWorkerConfig {
+            level: 4,
+            num_threads: settings.threads(),
+            thread_stack_bytes: STACK_BYTES,
+            arena_bytes: 1,
+            flags: DIST_CONFIG_NO_HELPING as u32 | DIST_CONFIG_MPI as u32,
+            window: limits::MAX_WINDOW,
+            ..Default::default()
+        };
+        let (mut handle, doing) = (ptr::null_mut(), "join the other ranks");
+        // SAFETY: the configuration points to nothing.
+        check(unsafe { dist_worker_create(&config, &mut handle) }, doing);
+        let mut this = Self { handle, settings, work: 0, obey: 0 };
+        this.work = this.name("work function");
+        this.obey = this.register("circuit call", serve::obey);
+        let (pack, unpack) = (Some(shipment::pack as _), Some(shipment::unpack as _));
+        // SAFETY: the handle is live, and the hooks are made for the tasks of `work`.
+        let status = unsafe {
+            check(dist_worker_set_courier(handle, this.work, pack, unpack, ptr::null_mut()), doing);
+            dist_worker_init(handle)
+        };
+        (status != DIST_SERVED).then(|| check(status, doing)).map(|()| this)
+    }
+
+    fn register(&self, name: &str, function: TaskFn) -> i32 {
+        let (name, mut id) = (CString::new(name).unwrap_or_default(), 0);
+        // SAFETY: the handle is live, and the function takes no `user`.
+        let status = unsafe {
+            dist_worker_register(self.handle, name.as_ptr(), function, ptr::null(), &mut id)
+        };
+        check(status, "register a work function");
+        id
+    }
+
+    /// Another name for `work`, which traces show.
+    pub(super) fn name(&self, name: &str) -> i32 {
+        self.register(name, shipment::run)
+    }
+
+    /// # Safety
+    /// The parameters are what the callable expects, and the arguments stay valid until its end.
+    pub(super) unsafe fn submit(&self, task: DistTask) {
+        let task = DistTask { worker_type: DistWorkerType::DIST_WORKER_THREAD as i32, ..task };
+        // SAFETY: the handle is live; the rest is by the contract.
+        check(unsafe { dist_worker_submit(self.handle, &task, &mut 0) }, "send a task to a rank");
+    }
+
+    /// Has every other rank obey, and waits for that and for all earlier tasks. An error says why
+    /// one has not.
+    pub(super) fn tell_all(&self, order: Order, data: &[u8]) -> Result<(), String> {
+        let mut hosts = 0;
+        // SAFETY: the handle is live.
+        check(unsafe { dist_worker_num_hosts(self.handle, &mut hosts) }, "reach the other ranks");
+        let mut arg = Arg::input(data);
+        for host in 1..hosts {
+            let task = DistTask {
+                callable_id: self.obey,
+                args: (&raw mut arg).cast(),
+                num_args: 1,
+                params: ptr::from_ref(&order).cast(),
+                params_bytes: size_of::<Order>(),
+                flags: DistTaskFlags::DIST_TASK_ON_HOST as u32,
+                host: host.into(),
+                ..Default::default()
+            };
+            // SAFETY: `obey` takes an order and one input, and the drain comes before they go.
+            unsafe { self.submit(task) };
+        }
+        // SAFETY: the handle is live.
+        match unsafe { dist_worker_drain_for(self.handle, 0) } {
+            DIST_TASK_FAILED => Err(last_error()),
+            status => {
+                check(status, "reach the other ranks");
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's last use.
+        unsafe { dist_worker_destroy(self.handle) }
+    }
+}

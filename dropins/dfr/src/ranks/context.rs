@@ -1,0 +1,78 @@
+//! The host's hooks, which carry a context to another rank: `distworker/dfr.h`.
+
+use std::ffi::c_void;
+use std::sync::Mutex;
+use std::{ptr, slice};
+
+use sys::DistBytesFn;
+
+use crate::runtime::lock;
+
+pub(crate) type Serialize =
+    unsafe extern "C" fn(*mut c_void, *mut c_void, DistBytesFn, *mut c_void);
+pub(crate) type Rebuild = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+pub(crate) type Destroy = unsafe extern "C" fn(*mut c_void, *mut c_void);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Hooks {
+    pub(crate) serialize: Serialize,
+    pub(crate) rebuild: Rebuild,
+    pub(crate) destroy: Option<Destroy>,
+    pub(crate) user: usize,
+}
+
+static HOOKS: Mutex<Option<Hooks>> = Mutex::new(None);
+
+/// # Safety
+/// The hooks keep to `distworker/dfr.h`.
+pub(crate) unsafe fn set_hooks(hooks: Option<Hooks>) {
+    crate::fork::excluded(|| *lock(&HOOKS) = hooks);
+}
+
+fn hooks() -> Option<Hooks> {
+    crate::fork::excluded(|| *lock(&HOOKS))
+}
+
+/// `None` if there are no hooks.
+///
+/// # Safety
+/// `context` is what the host has given to a task.
+pub(super) unsafe fn serialize(context: *mut c_void) -> Option<Vec<u8>> {
+    unsafe extern "C" fn put(sink: *mut c_void, data: *const c_void, bytes: usize) {
+        if !data.is_null() {
+            // SAFETY: the hook passes on the `sink` below, and that many bytes.
+            unsafe {
+                (*sink.cast::<Vec<u8>>()).extend(slice::from_raw_parts(data.cast::<u8>(), bytes))
+            }
+        }
+    }
+    let (hooks, mut bytes) = (hooks()?, Vec::<u8>::new());
+    // SAFETY: whoever set the hooks vouched for them.
+    unsafe { (hooks.serialize)(hooks.user as _, context, Some(put), (&raw mut bytes).cast()) };
+    Some(bytes)
+}
+
+/// A context on a rank other than the root.
+pub(super) struct Rebuilt(usize, Hooks);
+
+impl Rebuilt {
+    pub(super) fn from(bytes: &[u8]) -> Result<Self, String> {
+        let hooks = hooks().ok_or("it has not called dist_dfr_set_context_hooks")?;
+        // SAFETY: whoever set the hooks vouched for them.
+        match unsafe { (hooks.rebuild)(hooks.user as _, bytes.as_ptr().cast(), bytes.len()) } {
+            context if context.is_null() => Err("its hook has not rebuilt the context".into()),
+            context => Ok(Self(context.expose_provenance(), hooks)),
+        }
+    }
+
+    pub(super) fn get(&self) -> *mut c_void {
+        ptr::with_exposed_provenance_mut(self.0)
+    }
+}
+
+impl Drop for Rebuilt {
+    fn drop(&mut self) {
+        // SAFETY: the hook's partner has made the context, and no task uses it any more.
+        self.1.destroy.inspect(|destroy| unsafe { destroy(self.1.user as _, self.get()) });
+    }
+}

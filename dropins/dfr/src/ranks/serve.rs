@@ -1,0 +1,152 @@
+//! A rank other than the root. A thread of ours serves the root from the first call on, and the
+//! host's thread waits here while a call lasts, so that its circuit stays loaded.
+
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+use std::{ptr, thread};
+
+use sys::Call;
+
+use super::cluster::Cluster;
+use super::context::Rebuilt;
+use super::names::{self, Modules};
+use crate::functions::locate;
+use crate::openmp::OpenMp;
+use crate::report::fatal;
+use crate::runtime::lock;
+use crate::settings::Settings;
+
+/// How long the root waits for a rank to come to a call.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What the root tells each rank. Calls are counted from 1.
+#[derive(Clone, Copy)]
+#[repr(C, u64)]
+pub(super) enum Order {
+    /// It is obeyed once the host has come to this call.
+    Enter(u64),
+    /// The task's argument is the call's context.
+    Adopt,
+    /// The calls up to this one are over.
+    Leave(u64),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Server {
+    #[default]
+    Unstarted,
+    Joining,
+    Serving,
+    Ended,
+}
+
+#[derive(Default)]
+struct State {
+    server: Server,
+    /// The calls that the host has come to, and those that are over.
+    arrived: u64,
+    ended: u64,
+    /// The host will come to no further call.
+    is_retired: bool,
+    /// These three are those of the current call.
+    modules: Option<Modules>,
+    functions: HashMap<String, (usize, Option<&'static OpenMp>)>,
+    context: Option<Rebuilt>,
+}
+
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+static CHANGED: Condvar = Condvar::new();
+static SETTINGS: OnceLock<Settings> = OnceLock::new();
+
+fn change(how: impl FnOnce(&mut State)) {
+    how(&mut lock(&STATE));
+    CHANGED.notify_all();
+}
+
+fn wait_until(is_done: impl Fn(&State) -> bool) -> MutexGuard<'static, State> {
+    CHANGED.wait_while(lock(&STATE), |it| !is_done(it)).unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Serves up to `count` more calls of the root. It returns at once if that has left.
+pub(crate) fn calls(count: u64) {
+    let (mut last, mut is_first) = (0, false);
+    change(|state| {
+        state.arrived = state.arrived.saturating_add(count);
+        (last, is_first) = (state.arrived, state.server == Server::Unstarted);
+        state.server = if is_first { Server::Joining } else { state.server };
+    });
+    if is_first {
+        let settings = *SETTINGS.get_or_init(Settings::read);
+        let serve = move || {
+            Cluster::join(settings);
+            change(|state| state.server = Server::Ended);
+        };
+        let spawned = thread::Builder::new().name("dfr-rank".into()).spawn(serve);
+        spawned.unwrap_or_else(|why| fatal!("cannot start a thread: {why}"));
+        drop(wait_until(|state| state.server != Server::Joining));
+        super::leave_at_exit();
+    }
+    drop(wait_until(|state| state.ended >= last || state.server == Server::Ended));
+}
+
+/// Takes no further call, and waits until the root has left.
+pub(super) fn retire() {
+    change(|state| state.is_retired = true);
+    drop(wait_until(|state| matches!(state.server, Server::Unstarted | Server::Ended)));
+}
+
+/// The `DistTaskFn` of an [`Order`].
+pub(super) unsafe extern "C" fn obey(call: *const Call) -> i32 {
+    // SAFETY: `Cluster::tell_all` has made the task, with the same version of this library.
+    let (call, order) = unsafe { (&*call, (*call).params().as_ptr().cast::<Order>().read()) };
+    call.finish(match order {
+        Order::Enter(number) => enter(number),
+        // SAFETY: the argument is an input.
+        Order::Adopt => Rebuilt::from(unsafe { call.args()[0].bytes() })
+            .map(|context| lock(&STATE).context = Some(context)),
+        Order::Leave(number) => {
+            let mut state = lock(&STATE);
+            let spent = (state.context.take(), state.modules.take());
+            state.functions.clear();
+            drop(state);
+            drop(spent);
+            names::forget_registered();
+            change(|state| state.ended = number);
+            Ok(())
+        }
+    })
+}
+
+fn enter(number: u64) -> Result<(), String> {
+    change(|state| state.server = Server::Serving);
+    let is_awaited = |state: &mut State| state.arrived < number && !state.is_retired;
+    let waited = CHANGED.wait_timeout_while(lock(&STATE), PATIENCE, is_awaited);
+    match waited.unwrap_or_else(PoisonError::into_inner).0 {
+        state if state.arrived >= number => Ok(()),
+        state if state.is_retired => Err(format!("its program has ended before call {number}")),
+        _ => Err(format!("it had not come to call {number} after {} s", PATIENCE.as_secs())),
+    }
+}
+
+/// A work function of the current call, as this rank has it.
+pub(super) struct Local {
+    pub(super) work: *const c_void,
+    pub(super) openmp: Option<&'static OpenMp>,
+    pub(super) context: *mut c_void,
+    pub(super) settings: Settings,
+}
+
+pub(super) fn find(name: &str) -> Option<Local> {
+    let mut state = lock(&STATE);
+    if !state.functions.contains_key(name) {
+        let work = state.modules.get_or_insert_with(Modules::open).find(name)?;
+        // SAFETY: `modules` keeps it loaded.
+        let openmp = OpenMp::used_by(unsafe { locate(ptr::with_exposed_provenance(work)) }.1);
+        state.functions.insert(name.into(), (work, openmp));
+    }
+    let ((work, openmp), settings) = (state.functions[name], *SETTINGS.get()?);
+    let context = state.context.as_ref().map_or(ptr::null_mut(), Rebuilt::get);
+    Some(Local { work: ptr::with_exposed_provenance(work), openmp, context, settings })
+}

@@ -1,0 +1,291 @@
+//! A task that may run on any rank.
+//!
+//! Its parameters are words: the address of the shipment on the root, whether it has a context, the
+//! numbers of its outputs and inputs, each one's [`Shape`], the function's name, and the cells of
+//! the inputs. The data of each memref among those is an argument. What comes back is that address,
+//! and then each output's cell and data. Bytes go as their count, and then padded to whole words.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::{ptr, slice};
+
+use sys::DistStatus::{DIST_OK, DIST_TASK_FAILED};
+use sys::limits::{MAX_ARGS, MAX_PARAMS_BYTES};
+use sys::{Arg, Call, DistBytesFn, DistStatus, DistTask, DistTaskFlags, DistTaskId};
+
+use super::memref::Shape;
+use super::root::Route;
+use super::serve::{self, Local};
+use crate::future::Handle;
+use crate::machine;
+use crate::report::{fatal, warn};
+use crate::runtime::{Runtime, lock};
+use crate::task::{Job, Value};
+
+/// By the address of the shipment, the outputs that wait for the courier.
+static PARCELS: LazyLock<Mutex<HashMap<usize, Vec<u8>>>> = LazyLock::new(Mutex::default);
+
+thread_local! {
+    /// The index of this thread, while it runs a shipment.
+    pub(crate) static WORKER_INDEX: Cell<Option<u32>> = const { Cell::new(None) };
+}
+
+#[derive(Default)]
+struct Writer(Vec<u8>);
+
+impl Writer {
+    fn word(&mut self, word: usize) {
+        self.0.extend(word.to_ne_bytes());
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.word(bytes.len());
+        self.0.extend(bytes);
+        self.0.resize(self.0.len().next_multiple_of(8), 0);
+    }
+}
+
+/// The other side is this same library, so a message that is cut short is a panic.
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, count: usize) -> &'a [u8] {
+        self.0.split_off(..count).expect("a message between ranks is whole")
+    }
+
+    fn word(&mut self) -> usize {
+        usize::from_ne_bytes(self.take(8).try_into().expect("it has 8 bytes"))
+    }
+
+    fn bytes(&mut self) -> &'a [u8] {
+        let count = self.word();
+        &self.take(count.next_multiple_of(8))[..count]
+    }
+}
+
+/// # Safety
+/// `cell` has `size` bytes, which stay as they are. It may be null if there are none.
+unsafe fn bytes_of<'a>(cell: *const c_void, size: usize) -> &'a [u8] {
+    // SAFETY: by the contract.
+    if size == 0 { &[] } else { unsafe { slice::from_raw_parts(cell.cast(), size) } }
+}
+
+/// It belongs to whichever callback comes next.
+pub(crate) struct Shipment {
+    route: Arc<Route>,
+    /// The tour keeps it.
+    runtime: *const Runtime,
+    job: Job,
+    /// Outputs first.
+    futures: Box<[Handle]>,
+    shapes: Box<[Shape]>,
+    /// The event that stands for the task in the root's worker.
+    end: DistTaskId,
+}
+
+/// Whether a task with these values fits in one of the engine's.
+///
+/// # Safety
+/// The inputs are futures.
+pub(crate) unsafe fn can_carry(route: &Route, outputs: &[Value], inputs: &[Value]) -> bool {
+    let shapes = || outputs.iter().chain(inputs).map(shape_of);
+    let cells =
+        inputs.iter().fold(0_usize, |sum, it| sum.saturating_add(it.size).saturating_add(16));
+    // SAFETY: by the contract.
+    let has_cell =
+        |input: &Value| !unsafe { Handle::checked(input.address, "an input") }.cell.is_null();
+    shapes().all(Shape::can_travel)
+        && inputs.iter().all(has_cell)
+        && inputs.iter().filter(|it| shape_of(it).is_memref()).count() <= MAX_ARGS
+        && cells.saturating_add(48 + 16 * shapes().count() + route.name.len()) <= MAX_PARAMS_BYTES
+}
+
+fn shape_of(&Value { size, kind, .. }: &Value) -> Shape {
+    Shape { size, kind }
+}
+
+impl Shipment {
+    /// Has the task sent `after` these, and gives the id of its end.
+    ///
+    /// # Safety
+    /// The task has a reference to each future, which `values` describe, and is counted in its phase.
+    pub(crate) unsafe fn book<'a>(
+        route: Arc<Route>,
+        runtime: &Runtime,
+        job: Job,
+        futures: &[Handle],
+        values: impl Iterator<Item = &'a Value>,
+        after: &[DistTaskId],
+    ) -> DistTaskId {
+        unsafe extern "C" fn on_turn(user: *mut c_void, _: u64, _: DistStatus, _: *const c_char) {
+            // SAFETY: `user` is the shipment below, and its inputs are ready.
+            unsafe { Shipment::send(user.cast(), false) }
+        }
+        let (end, shapes) = (runtime.worker.open_event(), values.map(shape_of).collect());
+        let this = Box::new(Self { route, runtime, job, futures: futures.into(), shapes, end });
+        // SAFETY: the callback takes the shipment over.
+        unsafe { runtime.worker.call_after(after, Some(on_turn), Box::into_raw(this).cast()) };
+        end
+    }
+
+    /// # Safety
+    /// `address` is a shipment whose inputs are ready. It may be gone before this returns.
+    unsafe fn send(address: *mut Self, stays: bool) {
+        // SAFETY: by the contract. The task's references keep the cells and their data.
+        unsafe {
+            let Self { route, job, futures, shapes, .. } = &*address;
+            let (route, outputs) = (route.clone(), job.outputs as usize);
+            let (mut params, mut args) = (Writer::default(), Vec::new());
+            let head = [address.expose_provenance(), job.context.addr(), outputs, shapes.len()];
+            let words = shapes.iter().flat_map(|shape| [shape.size, shape.kind]);
+            head.into_iter().chain(words).for_each(|word| params.word(word));
+            params.bytes(route.name.as_bytes());
+            for (future, shape) in futures.iter().zip(shapes).skip(outputs) {
+                params.bytes(bytes_of(future.cell, shape.size));
+                args.extend(shape.is_memref().then(|| Arg::input(shape.data(future.cell))));
+            }
+            route.cluster.submit(DistTask {
+                callable_id: route.callable,
+                args: args.as_mut_ptr().cast(),
+                num_args: args.len(),
+                params: params.0.as_ptr().cast(),
+                params_bytes: params.0.len(),
+                flags: if stays { DistTaskFlags::DIST_TASK_ON_HOST as u32 } else { 0 },
+                on_complete: Some(Self::on_end),
+                on_complete_user: address.cast(),
+                ..Default::default()
+            });
+        }
+    }
+
+    /// No rank has a copy of the inputs any more, so they may be freed.
+    unsafe extern "C" fn on_end(user: *mut c_void, _: u64, status: DistStatus, why: *const c_char) {
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        // SAFETY: `user` is the shipment, and a failure comes with its text.
+        unsafe {
+            let why = || CStr::from_ptr(why).to_string_lossy();
+            match status {
+                DIST_OK => {
+                    let Self { runtime, job, futures, end, .. } =
+                        *Box::from_raw(user.cast::<Self>());
+                    job.finish(&futures, &*runtime);
+                    (*runtime).worker.complete_event(end);
+                }
+                // It has not been run.
+                DIST_TASK_FAILED => {
+                    if !HAS_WARNED.swap(true, Relaxed) {
+                        warn(format_args!("{}; such tasks run on the root", why()));
+                    }
+                    Self::send(user.cast(), true);
+                }
+                _ => fatal!("{}", why()),
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `cells` are what the function takes, but for its context.
+unsafe fn call(local: Local, mut cells: machine::Arguments, worker_index: u32) {
+    if !local.context.is_null() {
+        cells.push(local.context);
+    }
+    local.openmp.inspect(|openmp| local.settings.give_fixed_share(openmp));
+    WORKER_INDEX.set(Some(worker_index));
+    // SAFETY: by the contract.
+    unsafe { machine::call(local.work, &mut cells) };
+    WORKER_INDEX.set(None);
+}
+
+/// The `DistTaskFn` of a shipment.
+pub(super) unsafe extern "C" fn run(task: *const Call) -> i32 {
+    // SAFETY: `send` has made the task. On the root its first word is the shipment.
+    unsafe {
+        let task = &*task;
+        if task.host != 0 {
+            return task.finish(run_abroad(task));
+        }
+        let Shipment { route, job, futures, .. } =
+            &*ptr::with_exposed_provenance(Reader(task.params()).word());
+        let Job { work, openmp, context, .. } = *job;
+        let local = Local { work, openmp, context, settings: route.cluster.settings };
+        call(local, futures.iter().map(|future| future.cell).collect(), task.worker_index);
+    }
+    0
+}
+
+/// A part of a cell, which is aligned as those of outputs are on the root.
+#[derive(Clone)]
+#[repr(align(512))]
+struct Line(#[expect(dead_code, reason = "it is reached through a pointer")] [u8; 512]);
+
+/// # Safety
+/// `send` has made the task.
+unsafe fn run_abroad(task: &Call) -> Result<(), String> {
+    let mut params = Reader(task.params());
+    let [address, context, outputs, count] = [(); 4].map(|()| params.word());
+    let shapes: Vec<_> =
+        (0..count).map(|_| Shape { size: params.word(), kind: params.word() }).collect();
+    let name = String::from_utf8_lossy(params.bytes());
+    let mut local = serve::find(&name).ok_or("this rank has no such function")?;
+    if context == 0 {
+        local.context = ptr::null_mut();
+    }
+    let room = |shape: &Shape| vec![Line([0; 512]); shape.size.div_ceil(512).max(1)];
+    let mut rooms: Vec<_> = shapes.iter().map(room).collect();
+    let cells: machine::Arguments = rooms.iter_mut().map(|it| it.as_mut_ptr().cast()).collect();
+    let (mut args, mut parcel) = (task.args().iter(), Writer::default());
+    parcel.word(address);
+    // SAFETY: each cell has the size of its shape, and each input is the root's with a copy of its
+    // data. By the ABI, an output's data is fresh and from `malloc`.
+    unsafe {
+        for (&cell, shape) in cells.iter().zip(&shapes).skip(outputs) {
+            ptr::copy_nonoverlapping(params.bytes().as_ptr(), cell.cast(), shape.size);
+            if let Some(arg) = shape.is_memref().then(|| args.next()).flatten() {
+                shape.point_at(cell, arg.ptr.cast(), ptr::null_mut());
+            }
+        }
+        call(local, cells.clone(), task.worker_index);
+        for (&cell, shape) in cells.iter().zip(&shapes).take(outputs) {
+            parcel.bytes(bytes_of(cell, shape.size));
+            if shape.is_memref() {
+                parcel.bytes(shape.data(cell));
+                libc::free(cell.cast::<*mut c_void>().read());
+            }
+        }
+    }
+    lock(&PARCELS).insert(address, parcel.0);
+    Ok(())
+}
+
+pub(super) unsafe extern "C" fn pack(
+    _: *mut c_void,
+    params: *const c_void,
+    bytes: usize,
+    put: DistBytesFn,
+    sink: *mut c_void,
+) {
+    // SAFETY: these are the parameters of a shipment, and `put` goes with `sink`.
+    unsafe {
+        let parcel = lock(&PARCELS).remove(&Reader(bytes_of(params, bytes)).word());
+        parcel.zip(put).inspect(|(parcel, put)| put(sink, parcel.as_ptr().cast(), parcel.len()));
+    }
+}
+
+pub(super) unsafe extern "C" fn unpack(_: *mut c_void, parcel: *const c_void, bytes: usize) {
+    // SAFETY: `run_abroad` has made the parcel, for a shipment whose end has yet to be heard of. So
+    // nobody else uses the cells of its outputs.
+    unsafe {
+        let mut parcel = Reader(bytes_of(parcel, bytes));
+        let Shipment { job, futures, shapes, .. } = &*ptr::with_exposed_provenance(parcel.word());
+        for (future, shape) in futures.iter().zip(shapes).take(job.outputs as usize) {
+            ptr::copy_nonoverlapping(parcel.bytes().as_ptr(), future.cell.cast(), shape.size);
+            if shape.is_memref() {
+                shape.give_copy(future.cell, parcel.bytes());
+            }
+        }
+    }
+}
