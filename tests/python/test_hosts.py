@@ -43,14 +43,14 @@ def program(tmp_path):
     return write
 
 
-@pytest.mark.parametrize(("level", "hosts"), [(4, 3), (6, 4)])
+@pytest.mark.parametrize(("level", "hosts"), [(4, 3), pytest.param(6, 4, marks=pytest.mark.full)])
 def test_on_this_machine(level, hosts):
     command = [sys.executable, HERE / "hosts_program.py", str(level), str(hosts)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=50, check=False)
     assert (done.returncode, done.stdout, done.stderr) == (0, "passed\n", "")
 
 
-@pytest.mark.parametrize(("level", "ranks"), [(4, 3), (5, 4)])
+@pytest.mark.parametrize(("level", "ranks"), [(4, 3), pytest.param(5, 4, marks=pytest.mark.full)])
 def test_on_ranks(level, ranks):
     assert mpirun(ranks, HERE / "hosts_program.py", str(level)) == "passed\n"
 

@@ -59,12 +59,11 @@ impl Arg {
     /// # Safety
     /// It is a running task's, and has one row, which nobody writes meanwhile.
     pub unsafe fn bytes(&self) -> &[u8] {
-        // SAFETY: by the contract.
         if self.bytes == 0 {
-            &[]
-        } else {
-            unsafe { slice::from_raw_parts(self.ptr.cast(), self.bytes) }
+            return &[];
         }
+        // SAFETY: by the contract.
+        unsafe { slice::from_raw_parts(self.ptr.cast(), self.bytes) }
     }
 }
 
