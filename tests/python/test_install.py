@@ -55,9 +55,13 @@ def test_from_the_wheel(wheel, script, tmp_path):
 
 
 def test_the_wheel_has_no_archive_and_needs_no_mpi(wheel):
-    names = zipfile.ZipFile(wheel).namelist()
+    archive = zipfile.ZipFile(wheel)
+    names = archive.namelist()
     assert "distworker/lib/libdistworker.so.0" in names
-    assert not [name for name in names if re.search(r"\.a$|mpi[^/]*\.so", name)]
+    assert not [name for name in names if name.endswith(".a")]
+    # The plug-in is opened only when the hosts are ranks.
+    linked = {it for it in names if ".so" in it and re.search(rb"\0libmpi\w*\.so", archive.read(it))}
+    assert linked <= {"distworker/lib/distworker/libdistworker_mpi.so"}
 
 
 @pytest.fixture
