@@ -48,6 +48,12 @@ impl Spin {
         !self.rounds.is_multiple_of(16) || self.check_clock()
     }
 
+    /// Gives another core about the time to fetch a cache line and answer in it.
+    #[inline]
+    pub(crate) fn hold_off() {
+        (0..4).for_each(|_| spin_loop());
+    }
+
     /// Leaves a producer alone for `span`, or for as long as it is `streaming`, so that its work
     /// arrives in a batch and not one contested cache line at a time.
     #[inline]

@@ -97,8 +97,6 @@ impl<'a> Consumer<'a> {
         let span = self.pace.pause(self.position, streaming());
         loop {
             spin.let_batch_gather(span, streaming);
-            // For writing, which spares the claim a second trip.
-            prefetch(cell);
             if cell.state.load(Relaxed) == posted {
                 self.pace.resume(self.position, streaming());
                 return true;

@@ -142,9 +142,13 @@ impl Engine {
         }
     }
 
+    fn busy_children(&self) -> usize {
+        (self.pools[0].busy() + self.pools[1].busy()) as usize
+    }
+
     /// Whether a CPU is left for a waiter to spin on.
     fn has_spare_cpu(&self) -> bool {
-        ((self.pools[0].busy() + self.pools[1].busy()) as usize) < self.cpus
+        self.busy_children() < self.cpus
     }
 
     /// One look at the children. True if they had answered.
@@ -165,6 +169,10 @@ impl Engine {
             may_ask: true,
         };
         let mut spin = Spin::new(self.patience);
+        // A look at a task that was just posted would take its cell from the child that runs it.
+        if self.busy_children() == 1 && goal.task().is_some() && !goal.is_reached() {
+            Spin::hold_off();
+        }
         while !goal.is_reached() {
             let progressed =
                 self.look_around(&helper.hand, &mut spin) | helper.help(goal, deadline);
