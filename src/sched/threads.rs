@@ -24,6 +24,9 @@ use crate::sync::Mutex;
 
 /// The most tasks taken from another queue at once. A deque that passes 64 grows, and later shrinks.
 const BATCH: usize = 32;
+/// A batch from the entrance grows by one task in this many visits. Each time that it grows too
+/// long, some of its tasks come early and need edges.
+const SLOW_GROWTH: usize = 4;
 /// A thread looks at the other queues first once in this many tasks, so that its own work cannot
 /// starve them. The number is a guess.
 const FAIRNESS: u64 = 256;
@@ -43,8 +46,9 @@ pub(crate) struct Seat<L> {
     pub(crate) is_ahead: bool,
     deque: Worker<u64>,
     runs: u64,
-    /// How many tasks it takes from the entrance at once, and whether it has since its last round.
-    batch: usize,
+    /// `SLOW_GROWTH` times the tasks that it takes from the entrance at once.
+    appetite: usize,
+    /// Whether it has taken some since its last round.
     has_entered: bool,
     victim: usize,
     trail: Trail,
@@ -136,7 +140,7 @@ impl<L: Default> Threads<L> {
                 is_ahead: false,
                 deque,
                 runs: 0,
-                batch: 1,
+                appetite: SLOW_GROWTH,
                 has_entered: false,
                 victim: index,
                 trail: Trail::default(),
@@ -374,13 +378,14 @@ impl<L> Threads<L> {
 
     /// Takes from the entrance. The batch grows for as long as its tasks turn out to be ready.
     fn enter(&self, seat: &mut Seat<L>, prefetch: impl Fn(u64)) -> Option<u64> {
-        let batch = if seat.is_ahead { seat.batch.div_ceil(2) } else { BATCH.min(seat.batch + 1) };
+        let appetite = if seat.is_ahead { seat.appetite / 2 } else { seat.appetite + 1 };
+        let appetite = appetite.clamp(SLOW_GROWTH, BATCH * SLOW_GROWTH);
         let room = &mut [0; BATCH];
-        let ids = self.entrance.take(&mut room[..batch]);
+        let ids = self.entrance.take(&mut room[..appetite.div_ceil(SLOW_GROWTH)]);
         let (&id, rest) = ids.split_first()?;
         ids.iter().copied().for_each(prefetch);
         rest.iter().rev().for_each(|&id| seat.push(id));
-        (seat.batch, seat.is_ahead, seat.has_entered) = (batch, false, true);
+        (seat.appetite, seat.is_ahead, seat.has_entered) = (appetite, false, true);
         Some(id)
     }
 

@@ -134,7 +134,10 @@ impl Engine {
     /// The callable of a node: a registered one, or one of the engine's own.
     #[inline]
     pub(super) fn callable_of_node(&self, id: u32) -> Option<&Callable> {
-        self.callables.get(id as usize).or_else(|| self.payloads.builtin(id))
+        self.callables.get(id as usize).or_else(|| {
+            std::hint::cold_path();
+            self.payloads.builtin(id)
+        })
     }
 
     #[inline]

@@ -162,7 +162,6 @@ impl Engine {
     fn run_in_order(&self, plan: &Plan, hand: &Hand, mut hold: Hold) -> Hold {
         let (began, mut now) = (clock::now(), clock::coarse_ms());
         for next in 1..plan.form.tasks + 1 {
-            self.table.prefetch_after(&hold);
             if !hold.state().has(Flag::Faulted) {
                 self.call_plain(hand, &hold, now);
             }

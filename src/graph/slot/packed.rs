@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use super::Node;
 use crate::call::Arg;
 use crate::graph::Spec;
+use crate::sync::{prefetch, prefetch_to_read};
 
 /// The most arguments of a node that has them packed.
 pub(crate) const MOST_PACKED: usize = 8;
@@ -58,6 +59,19 @@ impl Spec {
 }
 
 impl Node {
+    /// Fetches the first line of each of its buffers, if its arguments are packed.
+    #[inline(always)]
+    pub(super) fn prefetch_buffers(&self) {
+        if self.spec().has(Spec::PACKED) {
+            let (start, count) = self.arg_memory();
+            for at in 0..count {
+                // SAFETY: `Vacant::fill` wrote that many there (rule 2).
+                let arg = unsafe { start.cast::<Packed>().add(at).read() }.unpack();
+                if arg.writes() { prefetch(arg.ptr) } else { prefetch_to_read(arg.ptr) }
+            }
+        }
+    }
+
     /// Its arguments, which are put in `room` if they are packed.
     #[inline(always)]
     pub(crate) fn args_in<'a>(&'a self, room: &'a mut Unpacked) -> &'a [Arg] {

@@ -22,6 +22,7 @@ struct Part {
     predecessors: u32,
     /// The nodes without successors, from this one on.
     sinks: u32,
+    payload_bytes: usize,
 }
 
 // SAFETY: its pointers lead into the slots that it has the right to, and each method that uses that
@@ -81,7 +82,10 @@ impl Rigged {
         let parts = slots.iter().enumerate().rev().map(|(number, vacant)| {
             let successors = vacant.slot().successors.load(Relaxed);
             sinks += u32::from(successors.is_null());
-            Part { slot: vacant.slot, successors, predecessors: before(number).len() as u32, sinks }
+            // SAFETY: rule 1, and the slot is filled.
+            let payload_bytes = unsafe { vacant.slot().as_node() }.payload_bytes();
+            let predecessors = before(number).len() as u32;
+            Part { slot: vacant.slot, successors, predecessors, sinks, payload_bytes }
         });
         let mut parts: Vec<_> = parts.collect();
         parts.reverse();
@@ -148,6 +152,9 @@ impl Rigged {
     /// As for [`Rigged::launch`] if it is the first; otherwise the caller has closed the one before.
     #[inline(always)]
     pub(crate) unsafe fn sprint_to(&self, number: usize, parent: Hold, phase: Phase) -> Hold {
+        if let Some(later) = self.0.get(number + AHEAD) {
+            prefetch_slot(later.slot.as_ptr(), later.payload_bytes);
+        }
         // SAFETY: by the contract.
         unsafe { self.0[number].go_live(&parent, Spec::SPRINTS | Spec::HOLDS_PARENT, phase, 1) }
     }

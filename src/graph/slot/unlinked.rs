@@ -99,6 +99,7 @@ impl Slot {
     pub(in crate::graph) fn prefetch_queued(&self) {
         take_slot(self, 1);
         prefetch(self.dependency_memory());
+        prefetch(self.dependency_memory().wrapping_byte_add(64));
     }
 
     /// Starts `id`, which was taken from a queue, if it waits for nothing.
@@ -120,8 +121,12 @@ impl Slot {
                 if streak.covers(self.as_node()) {
                     self.holds.store(1, Relaxed);
                     self.state.store(state.in_phase(Phase::Running), Release);
-                } else if !self.link_locked(state, table, Phase::Running) {
-                    return Start::Early;
+                } else {
+                    // Other threads are at work, and these misses overlap those on predecessors.
+                    self.as_node().prefetch_buffers();
+                    if !self.link_locked(state, table, Phase::Running) {
+                        return Start::Early;
+                    }
                 }
             }
         }

@@ -13,6 +13,9 @@ use crate::graph::dependencies::Dependency;
 use crate::graph::{Options, Order, Spec, Table};
 use crate::sync::prefetch;
 
+/// With a larger payload, the dependencies of an `Unlinked` node are likely to reach a second line.
+const MANY_ARGS_BYTES: usize = 48;
+
 /// The right to put a node in a slot: rule 1. It must not outlive the table.
 pub(crate) struct Vacant {
     pub(super) slot: NonNull<Slot>,
@@ -60,6 +63,9 @@ impl Vacant {
         take_slot(self.slot.as_ptr(), bytes);
         prefetch(self.slot().edges.0.get());
         prefetch(self.slot().order.get());
+        if bytes > MANY_ARGS_BYTES {
+            prefetch(self.slot().order.get().wrapping_byte_add(64));
+        }
     }
 
     /// Writes a node. `ahead` is the slot that will probably be used a few nodes later.
