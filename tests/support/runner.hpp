@@ -289,6 +289,7 @@ class Runner {
                 if (read(events[0], &event, sizeof event) == 0) return nullptr;
                 if (random.percent(50)) sleep_us(random.below(200));
                 DistStatus status = dist_worker_complete_event(worker, event.id, event.fails ? "as planned" : nullptr);
+                if (!may_fail() && status != DIST_OK) CHECK_OK(dist_worker_poll(worker, event.id));  // says why
                 if (!may_fail() || status != DIST_INVALID_ARGUMENT) CHECK_OK(status);
             } else if (program.recipe.kills) {
                 kill_a_child();
