@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { TASKS = 20000, HOPS = 2000, ROUNDS = 5 };
+enum { TASKS = 100000, HOPS = 2000, ROUNDS = 5 };
 static const size_t SIZES[] = {1 << 20, 16 << 20, 256 << 20};
 
 static inline double seconds(clockid_t clock) {

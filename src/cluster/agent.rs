@@ -8,12 +8,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
 use super::link::{Doorbell, Line, Pigeonhole, next_message};
 use super::mover::{Mover, Way};
 use super::parcels::Parcels;
 use super::tally::Tally;
+use super::tickets::Tickets;
 use super::tree::Branch;
 use super::wire::{Command, Order, Outcome, Reply};
 use crate::clock::{NEVER, US};
@@ -52,8 +51,7 @@ pub(super) struct Agent {
     /// Where its mirror starts; 0 if it uses the addresses of the worker above.
     base: usize,
     mover: Option<Mover>,
-    /// By ticket.
-    jobs: FxHashMap<u64, Job>,
+    jobs: Tickets<Job>,
     pigeonhole: Arc<Pigeonhole<News>>,
     /// For each `Settle`, the first transfer that it does not wait for.
     settlements: VecDeque<u64>,
@@ -156,7 +154,7 @@ impl Agent {
     /// Gives up all transfers, now and from now on, and cancels every task.
     pub(super) fn abandon(&mut self) {
         let gates = self.mover.take().map(Mover::abandon).unwrap_or_default();
-        self.jobs.values().for_each(|job| _ = self.worker.revoke(job.id));
+        self.jobs.iter().for_each(|(_, job)| _ = self.worker.revoke(job.id));
         gates.into_iter().for_each(|gate| _ = self.worker.complete_event(gate, Ok(())));
     }
 
@@ -183,19 +181,19 @@ impl Agent {
                     self.jobs.insert(ticket, Job { id, task: None, refusal: None });
                 }
                 Command::Cancel(ticket) => {
-                    if self.jobs.get(&ticket).is_some_and(|job| self.worker.revoke(job.id)) {
+                    if self.jobs.get(ticket).is_some_and(|job| self.worker.revoke(job.id)) {
                         Reply::Released(ticket).write(&mut line.out);
                     }
                 }
                 Command::Recall(tickets) => {
                     self.worker.withdraw(
-                        tickets.iter().filter_map(|ticket| Some(self.jobs.get(ticket)?.id)),
+                        tickets.iter().filter_map(|&ticket| Some(self.jobs.get(ticket)?.id)),
                     );
                 }
                 // Its callback has been called, so its end is a moment away.
                 Command::Forget(ticket) => {
-                    match self.jobs.get(&ticket).is_none_or(|job| self.worker.forgive(job.id)) {
-                        true => _ = self.jobs.remove(&ticket),
+                    match self.jobs.get(ticket).is_none_or(|job| self.worker.forgive(job.id)) {
+                        true => _ = self.jobs.remove(ticket),
                         false => self.is_held_up = true,
                     }
                 }
@@ -329,9 +327,9 @@ impl Agent {
 
     fn outcome(&mut self, ticket: u64, is_ok: bool, now: u64) -> Outcome {
         let Job { id, task, refusal } = match is_ok {
-            true => self.jobs.remove(&ticket),
+            true => self.jobs.remove(ticket),
             false => {
-                self.jobs.get_mut(&ticket).map(|job| Job { refusal: job.refusal.take(), ..*job })
+                self.jobs.get_mut(ticket).map(|job| Job { refusal: job.refusal.take(), ..*job })
             }
         }
         .expect("a job is kept until its end has been reported");
@@ -368,7 +366,7 @@ impl Agent {
         if question == Question::Trace {
             found.traces.extend(self.worker.own_trace());
             let unfinished =
-                self.jobs.iter().filter_map(|(&ticket, job)| Some((job.id, (ticket, job.task?.1))));
+                self.jobs.iter().filter_map(|(ticket, job)| Some((job.id, (ticket, job.task?.1))));
             self.tally.rename(&mut found.traces, unfinished, self.branch);
             return found;
         }

@@ -128,7 +128,7 @@ impl Board {
         .write(&mut lines[child].out);
         if !self.expected.is_empty() && can_chain(&hold) {
             self.candidates.extend(
-                hold.successors().map(Node::id).filter(|id| self.expected.contains_key(id)),
+                hold.successors().map(Node::id).filter(|&id| self.expected.get(id).is_some()),
             );
         }
         self.serial += 1;
@@ -174,7 +174,9 @@ impl Board {
         now: u64,
     ) {
         // Its `Ready` is still to come, and takes it off the list.
-        if self.engine.table().lock(id).is_some_and(|task| can_chain(task.node())) {
+        let table = self.engine.table();
+        let task = table.lock(id).inspect(|task| table.prefetch_all_after(task.node()));
+        if task.is_some_and(|task| can_chain(task.node())) {
             self.expected.insert(id, predecessors);
             self.candidates.push(id);
             self.send_followers(lines, now);
@@ -184,7 +186,7 @@ impl Board {
     pub(super) fn send_followers(&mut self, lines: &mut [Line], now: u64) {
         while let Some(id) = self.candidates.pop() {
             let Some((child, hold)) = self.follower(id) else { continue };
-            let follows = self.expected.remove(&id).expect("a follower is expected");
+            let follows = self.expected.remove(id).expect("a follower is expected");
             let restless_at = if hold.options().host.is_some() { NEVER } else { now };
             if let Err((hold, _)) = self.send(child, Job { hold, restless_at }, follows, lines, now)
             {
@@ -196,8 +198,8 @@ impl Board {
     /// The child that task `id` may be sent to ahead of its turn, and a hold on it.
     fn follower(&mut self, id: u64) -> Option<(usize, Hold)> {
         let (table, mut child) = (self.engine.table(), None);
-        for &earlier in self.expected.get(&id).filter(|_| self.broken.is_none())? {
-            let is_fit = match self.flights.get(&earlier) {
+        for &earlier in self.expected.get(id).filter(|_| self.broken.is_none())? {
+            let is_fit = match self.flights.get(earlier) {
                 Some(flight) => {
                     can_chain(&flight.hold)
                         && !flight.is_recalled
@@ -223,7 +225,8 @@ impl Board {
     }
 
     fn land(&mut self, ticket: u64, now: u64) -> Flight {
-        let flight = self.flights.remove(&ticket).expect("it is in flight");
+        let flight = self.flights.remove(ticket).expect("it is in flight");
+        self.engine.table().prefetch_all_after(&flight.hold);
         if flight.hold.kind() == Kind::Hosted {
             flight.weigh(
                 &mut self.children[flight.child].loads[flight.hold.options().target as usize],
@@ -248,7 +251,7 @@ impl Board {
         lines: &mut [Line],
         now: u64,
     ) -> bool {
-        if self.flights.get(&ticket).is_none_or(|flight| flight.child != child) {
+        if self.flights.get(ticket).is_none_or(|flight| flight.child != child) {
             return false;
         }
         let Flight { hold, follows, restless_at, .. } = self.land(ticket, now);
@@ -286,7 +289,7 @@ impl Board {
         let is_done_with =
             |hold: &Hold| self.copies.is_none() || data(hold.args()).all(|(arg, _)| !arg.writes());
         if let Some(flight) =
-            self.flights.get(&ticket).filter(|it| it.child == child && is_done_with(&it.hold))
+            self.flights.get(ticket).filter(|it| it.child == child && is_done_with(&it.hold))
         {
             flight.hold.set_whereabouts(None);
             self.released.push(ticket);
@@ -299,7 +302,7 @@ impl Board {
             .flights
             .iter()
             .filter(|(_, it)| lost(it.child))
-            .map(|(&ticket, it)| (it.serial, ticket))
+            .map(|(ticket, it)| (it.serial, ticket))
             .collect();
         tickets.sort_unstable();
         for (_, ticket) in tickets {

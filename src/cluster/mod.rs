@@ -28,6 +28,7 @@ mod placement;
 mod ranks;
 mod serve;
 mod tally;
+mod tickets;
 mod tree;
 mod wire;
 mod zones;

@@ -13,6 +13,7 @@ use super::copies::{Copies, Refusal};
 use super::directory::HOME;
 use super::flights::{Flight, Predecessors};
 use super::link::Line;
+use super::tickets::Tickets;
 use super::tree::Branch;
 use super::wire::{Command, Hello};
 use crate::clock::{MS, NEVER, US};
@@ -100,12 +101,11 @@ pub(super) struct Board {
     pub(super) copies: Option<Copies>,
     /// By type, the tasks that are drawn to no child.
     anywhere: [Ranked<Job>; 4],
-    /// By ticket.
-    pub(super) flights: FxHashMap<u64, Flight>,
+    pub(super) flights: Tickets<Flight>,
     /// The number of flights so far.
     pub(super) serial: u64,
     /// Tasks that may be sent behind their predecessors, and those to look at for that now.
-    pub(super) expected: FxHashMap<u64, Predecessors>,
+    pub(super) expected: Tickets<Predecessors>,
     pub(super) candidates: Vec<u64>,
     /// Those that could have been, had their child had room.
     pub(super) crowded: Vec<u64>,
@@ -197,9 +197,8 @@ impl Board {
 
     /// Takes a node whose turn has come.
     pub(super) fn admit(&mut self, hold: Hold, lines: &mut [Line], now: u64) {
-        if !self.expected.is_empty() {
-            self.expected.remove(&hold.id());
-        }
+        self.engine.table().prefetch_all_after(&hold);
+        self.expected.remove(hold.id());
         self.queue(hold, None, lines, now);
     }
 
@@ -362,7 +361,7 @@ impl Board {
                         .iter_mut()
                         .filter(|(_, it)| it.child == index && it.can_be_recalled());
                     let mut tickets: Vec<_> =
-                        flights.map(|(&ticket, flight)| (flight.recall(), ticket)).collect();
+                        flights.map(|(ticket, flight)| (flight.recall(), ticket)).collect();
                     tickets.sort_unstable();
                     Command::Recall(tickets.into_iter().rev().map(|(_, ticket)| ticket).collect())
                         .write(&mut lines[index].out);
@@ -393,7 +392,7 @@ impl Board {
     pub(super) fn interrupt(&mut self, ids: &[u64], lines: &mut [Line]) {
         let mut may_wait_here = false;
         for &id in ids {
-            match self.flights.get(&id) {
+            match self.flights.get(id) {
                 Some(flight) if flight.hold.state().has(Flag::Faulted) => {
                     Command::Cancel(id).write(&mut lines[flight.child].out)
                 }

@@ -1,6 +1,6 @@
 //! All the slots of a worker, by id.
 
-use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot, take_slot};
+use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot, take_extras, take_slot};
 use super::{Flag, Guard, Hold, Node, Phase, Shelf, Start, Streak, Vacant};
 use crate::Result;
 use crate::error::ensure;
@@ -95,6 +95,26 @@ impl Table {
             // A captured task's payload is not written again, so every core can keep it.
             Some(_) => prefetch_slot(slot, node.payload_bytes()),
         }
+    }
+
+    /// The same, if that one too will have options or a callback.
+    #[inline]
+    pub(crate) fn prefetch_all_after(&self, node: &Node) {
+        let Some(slot) = self.slots.get(node.ahead()) else { return };
+        take_slot(slot, node.payload_bytes());
+        take_extras(slot);
+    }
+
+    /// Fetches what only a node with options or a callback uses of the slot of `id`.
+    #[inline]
+    pub(crate) fn prefetch_extras(&self, id: u64) {
+        self.slot(id).inspect(|slot| take_extras(slot));
+    }
+
+    /// No two unfinished nodes have the same.
+    #[inline]
+    pub(crate) fn index_of(id: u64) -> usize {
+        (id & LOW) as usize
     }
 
     /// Fetches what [`Table::start`] and a small task need of the slot of `id`.

@@ -261,6 +261,7 @@ impl<'a> Flow<'a> {
     #[inline(never)]
     fn conclude(&mut self, mut hold: Hold) {
         let (engine, spec, id) = (self.engine, hold.spec(), hold.id());
+        engine.table.prefetch_all_after(&hold);
         let mut locked = hold.lock();
         if locked.state().has(Flag::Calling) {
             drop(locked);

@@ -211,6 +211,7 @@ impl Engine {
         if hold.spec().has(Spec::SPRINTS) {
             return self.sprint(flow, hand, hold);
         }
+        self.table.prefetch_all_after(&hold);
         // The members of a group all start, since they may wait for each other.
         if !hold.state().has(Flag::Faulted) || hold.options().group_size > 1 {
             self.call(

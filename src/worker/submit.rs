@@ -240,6 +240,9 @@ impl Engine {
         spec.set(Spec::TRACED, traced);
         spec.set(Spec::CALLS_BACK, task.on_complete.is_some());
         let ahead = domain.look_ahead(task.params.len() + spec.bytes_of_args(task.args.len()));
+        if let Some(ahead) = ahead.filter(|_| spec.has(Spec::OPTIONS | Spec::CALLS_BACK)) {
+            table.prefetch_extras(ahead);
+        }
         vacant.fill(spec, &options, &task.args, task.params, ahead);
         if task.on_complete.is_some() {
             vacant.notes().callback = task.on_complete.take();

@@ -6,6 +6,7 @@
 #include <signal.h>
 
 #include <cstddef>
+#include <set>
 
 #include "model.hpp"
 
@@ -137,12 +138,19 @@ class Runner {
         return task;
     }
 
+    /// Whether it stays within `copy_bytes` wherever its buffers lie: each may reach into two blocks.
+    bool fits_any_host(const Op &op) const {
+        std::set<uint32_t> buffers;
+        for (const Use &use : op.uses) buffers.insert(use.buffer);
+        return !config(program).copy_bytes || buffers.size() <= 2;
+    }
+
     /// On hosts, some tasks name theirs, and some thread tasks become orchestrations.
     Task build(uint32_t index, uint32_t base = 0) const {
         const Op &op = program.ops[index];
         Task task = build(index, base, [&](const Use &use) { return use.creates ? nullptr : address[use.buffer] + use.offset; });
         if (program.level < 4 || op.kind != Op::Plain) return task;
-        if (scramble(op.salt) % 3 == 0) task.on(scramble(op.salt + 1) % program.recipe.hosts);
+        if (scramble(op.salt) % 3 == 0 && fits_any_host(op)) task.on(scramble(op.salt + 1) % program.recipe.hosts);
         if (op.type == THREAD && op.members == 1 && op.pin < 0 && (op.inner || op.salt % 4 == 0) && op.salt % 3) task.raw.worker_type = DIST;
         return task;
     }

@@ -270,6 +270,14 @@ pub(super) fn take_slot(slot: *const Slot, bytes: usize) {
     payload_lines(slot, bytes, prefetch);
 }
 
+/// Fetches what only a node with options or a callback uses.
+#[inline(always)]
+pub(super) fn take_extras(slot: &Slot) {
+    prefetch(slot.options.get());
+    prefetch(slot.notes.get());
+    prefetch(slot.notes.get().wrapping_add(1).wrapping_byte_sub(1));
+}
+
 #[inline(always)]
 fn payload_lines(slot: *const Slot, bytes: usize, each: impl Fn(*const Slot)) {
     let first = slot.wrapping_byte_add(std::mem::offset_of!(Slot, inline));
