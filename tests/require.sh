@@ -47,6 +47,7 @@ require_rust() {
 }
 
 require_mpi() {
-    mpicc -E dropins/mpi/transport.c &>/dev/null && command -v mpirun >/dev/null ||
+    if ! { mpicc -E dropins/mpi/transport.c && command -v mpirun; } &>/dev/null; then
         install_packages libopenmpi-dev openmpi-bin
+    fi
 }

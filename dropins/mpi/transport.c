@@ -161,7 +161,10 @@ static const char *enter(void) {
     return is_over ? "MPI was finalised before the worker or communicator was destroyed" : NULL;
 }
 
-static const char *port_post(Port *port, bool is_receive, int32_t peer, int32_t tag, void *data,
+/* A handover is a send that ends only once the peer has begun to receive it. */
+enum { SEND, RECEIVE, HAND_OVER };
+
+static const char *port_post(Port *port, int32_t act, int32_t peer, int32_t tag, void *data,
                              int32_t bytes, uint64_t token) {
     if (port->count == port->room) {
         size_t room = 2 * (size_t)port->room + 16;
@@ -174,10 +177,11 @@ static const char *port_post(Port *port, bool is_receive, int32_t peer, int32_t 
     MPI_Request *request = &port->requests[port->count];
     const char *why = enter();
     if (why) return why;
-    why = is_receive ? explain(MPI_Irecv(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Irecv")
-                     : explain(MPI_Isend(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Isend");
+    why = act == RECEIVE ? explain(MPI_Irecv(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Irecv")
+          : act == SEND  ? explain(MPI_Isend(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Isend")
+                         : explain(MPI_Issend(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Issend");
     pthread_mutex_unlock(&lock);
-    if (!why) port->errands[port->count++] = (Errand){token, is_receive};
+    if (!why) port->errands[port->count++] = (Errand){token, act == RECEIVE};
     return why;
 }
 
@@ -232,9 +236,9 @@ __attribute__((visibility("default"))) const struct {
     const char *(*session_test)(Session *, int32_t *);
     void (*session_close)(Session *);
     Port *(*port_open)(Session *);
-    const char *(*port_post)(Port *, bool, int32_t, int32_t, void *, int32_t, uint64_t);
+    const char *(*port_post)(Port *, int32_t, int32_t, int32_t, void *, int32_t, uint64_t);
     const char *(*port_poll)(Port *, const Done **, size_t *);
     bool (*port_close)(Port *);
     void (*session_bar_finalising)(Session *, bool);
-} distworker_mpi_table_2 = {session_open, session_test, session_close, port_open,
+} distworker_mpi_table_1 = {session_open, session_test, session_close, port_open,
                             port_post,    port_poll,    port_close,    session_bar_finalising};

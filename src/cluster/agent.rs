@@ -58,6 +58,8 @@ pub(super) struct Agent {
     tally: Tally,
     /// Idle unless the worker above is on another rank.
     pub(super) parcels: Parcels,
+    /// How much of the line's input has been obeyed, and is still there.
+    obeyed: usize,
     is_held_up: bool,
     has_been_greeted: bool,
     /// What `Stop` has said.
@@ -87,6 +89,7 @@ impl Agent {
             settlements,
             tally,
             parcels: Parcels::default(),
+            obeyed: 0,
             is_held_up: false,
             has_been_greeted: false,
             farewell: None,
@@ -162,7 +165,7 @@ impl Agent {
         if line.input.is_empty() {
             return Ok(false);
         }
-        let (mut args, mut rest) = (std::mem::take(&mut self.args), &line.input[..]);
+        let (mut args, mut rest) = (std::mem::take(&mut self.args), &line.input[self.obeyed..]);
         self.is_held_up = false;
         while self.farewell.is_none() && !self.is_held_up {
             let mut after = rest;
@@ -221,11 +224,15 @@ impl Agent {
                 rest = after;
             }
         }
-        let used = line.input.len() - rest.len();
-        line.input.drain(..used);
+        let before = std::mem::replace(&mut self.obeyed, line.input.len() - rest.len());
+        let has_moved = self.obeyed != before;
+        // A long backlog is not moved for every few commands.
+        if self.obeyed >= rest.len() {
+            line.input.drain(..std::mem::take(&mut self.obeyed));
+        }
         self.args = args;
         self.worker.attend();
-        Ok(used != 0)
+        Ok(has_moved)
     }
 
     fn on_end(&self, ticket: u64) -> OnComplete {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::graph::tile::Tile;
-use crate::mpi::{Done, Port, Session};
+use crate::mpi::{Act, Done, Port, Session};
 use crate::os::Region;
 use crate::{Result, TaskId};
 
@@ -22,6 +22,9 @@ const LONG_ROW: usize = 32 << 10;
 const PACK_BYTES: usize = 256 << 10;
 /// The most messages under way with one peer in one direction.
 const WINDOW: usize = 16;
+/// One send in this many waits for the receiver. MPI ends small sends at once, so a sender could
+/// otherwise run ahead without bound, and every receive there would search what has piled up.
+const STRIDE: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Way {
@@ -54,7 +57,9 @@ struct Message {
 struct Queue {
     /// Those that have bytes left to post.
     transfers: VecDeque<u64>,
+    /// Those that are under way, and all that have been posted.
     messages: usize,
+    posted: u64,
 }
 
 pub(super) struct Mover {
@@ -209,9 +214,12 @@ impl Mover {
                     }
                     data = ptr::slice_from_raw_parts_mut(packed.as_mut_ptr(), packed.len());
                 }
+                queue.posted += 1;
+                let send = if queue.posted % STRIDE == 0 { Act::HandOver } else { Act::Send };
+                let act = if is_receive { Act::Receive } else { send };
                 self.messages.insert(token, Message { transfer: serial, part, packed });
                 // SAFETY: by the contract of `add`; `drop` sees to the life of packed rows.
-                unsafe { self.port.post(is_receive, peer, self.tag, data, token) }?;
+                unsafe { self.port.post(act, peer, self.tag, data, token) }?;
                 self.serial += 1;
                 transfer.posted += part.area();
                 transfer.messages += 1;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::link::{Line, Link, Outgoing};
 use crate::error::error;
-use crate::mpi::{Done, Port, Session};
+use crate::mpi::{Act, Done, Port, Session};
 use crate::spin::Backoff;
 use crate::{Result, clock};
 
@@ -21,10 +21,11 @@ pub(super) fn all_have(session: &Arc<Session>, value: u64, limit: Duration) -> R
     // The value and whether any other has been seen: as sent, and as received. MPI keeps it if this fails.
     let mut words = ManuallyDrop::new(Box::new([[value, 0]; 2]));
     for step in (0..u32::BITS).map(|bit| 1 << bit).take_while(|&step| step < size) {
-        let peers = [(false, (rank + step) % size), (true, (rank + size - step) % size)];
-        for ((is_receive, peer), words) in peers.into_iter().zip(words.iter_mut()) {
+        let peers =
+            [(Act::Send, (rank + step) % size), (Act::Receive, (rank + size - step) % size)];
+        for ((act, peer), words) in peers.into_iter().zip(words.iter_mut()) {
             // SAFETY: the words are left alone until both requests have ended, or for ever.
-            unsafe { port.post(is_receive, peer, 0, bytemuck::bytes_of_mut(words), 0) }?;
+            unsafe { port.post(act, peer, 0, bytemuck::bytes_of_mut(words), 0) }?;
         }
         let mut backoff = Backoff::default();
         while port.poll(&mut ended).map(|()| ended.len() < 2)? {
@@ -85,7 +86,7 @@ impl Ranks {
         let peer = &mut self.peers[index];
         let room = std::ptr::slice_from_raw_parts_mut(peer.incoming.as_mut_ptr(), MESSAGE_BYTES);
         // SAFETY: the buffer is next touched when the receive has ended, and `drop` sees to its life.
-        unsafe { self.port.post(true, peer.rank, self.tag, room, 2 * index as u64) }
+        unsafe { self.port.post(Act::Receive, peer.rank, self.tag, room, 2 * index as u64) }
     }
 }
 
@@ -98,7 +99,7 @@ impl Link for Ranks {
                 peer.sending = bytes.len().min(MESSAGE_BYTES);
                 let data = std::ptr::from_ref(&bytes[..peer.sending]).cast_mut();
                 // SAFETY: as in `listen`. A send only reads.
-                unsafe { self.port.post(false, peer.rank, self.tag, data, 2 * index + 1) }?;
+                unsafe { self.port.post(Act::Send, peer.rank, self.tag, data, 2 * index + 1) }?;
             }
         }
         self.port.poll(&mut self.ended)?;

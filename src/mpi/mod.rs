@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 use std::{env, ptr, slice};
 
@@ -19,6 +19,10 @@ use crate::{Result, clock, os};
 
 const FILE: &str = "distworker/libdistworker_mpi.so";
 const VARIABLE: &str = "DISTWORKER_MPI_PLUGIN";
+/// Of the thread that starts MPI.
+const STACK_BYTES: usize = 8 << 20;
+/// How long that thread is given, past its limit, to say itself who is missing.
+const SLACK: Duration = Duration::from_secs(1);
 
 /// Null, or the cause of a failure.
 type Why = *const c_char;
@@ -29,10 +33,19 @@ struct Table {
     session_test: unsafe extern "C" fn(*mut c_void, *mut i32) -> Why,
     session_close: unsafe extern "C" fn(*mut c_void),
     port_open: unsafe extern "C" fn(*mut c_void) -> *mut c_void,
-    port_post: unsafe extern "C" fn(*mut c_void, bool, i32, i32, *mut u8, i32, u64) -> Why,
+    port_post: unsafe extern "C" fn(*mut c_void, Act, i32, i32, *mut u8, i32, u64) -> Why,
     port_poll: unsafe extern "C" fn(*mut c_void, *mut *const Done, *mut usize) -> Why,
     port_close: unsafe extern "C" fn(*mut c_void) -> bool,
     session_bar_finalising: unsafe extern "C" fn(*mut c_void, bool),
+}
+
+#[repr(i32)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Act {
+    Send,
+    Receive,
+    /// A send that ends only once the peer has begun to receive it.
+    HandOver,
 }
 
 /// A request that has ended.
@@ -80,7 +93,7 @@ fn table() -> Result<&'static Table> {
     // as the components of some implementations look for MPI's symbols there.
     let table = unsafe {
         let library = Library::open(Some(&path), RTLD_NOW | RTLD_GLOBAL).map_err(refused)?;
-        let table = *library.get::<*const Table>(c"distworker_mpi_table_2").map_err(refused)?;
+        let table = *library.get::<*const Table>(c"distworker_mpi_table_1").map_err(refused)?;
         library.into_raw();
         &*table
     };
@@ -113,7 +126,20 @@ impl Session {
     /// Starts MPI unless it runs, and duplicates `comm`, as `MPI_Comm_c2f` gives it. Every rank of
     /// it has to call this within `limit`.
     pub(crate) fn open(comm: i32, limit: Duration) -> Result<Arc<Self>> {
-        let (table, mut raw, mut rank, mut size) = (table()?, ptr::null_mut(), 0, 0);
+        // Starting MPI waits for every process without a limit, so it is left to another thread.
+        let (table, (sender, receiver)) = (table()?, mpsc::channel());
+        let open = move || drop(sender.send(Self::open_here(table, comm, limit)));
+        let thread = os::spawn_thread("dw-mpi-start", STACK_BYTES, open)?;
+        let outcome = receiver.recv_timeout(limit.saturating_add(SLACK)).map_err(|_| {
+            let ms = limit.as_millis();
+            error!(Timeout, "not all ranks had come to start MPI after {ms} ms")
+        })?;
+        let _ = thread.join();
+        outcome
+    }
+
+    fn open_here(table: &'static Table, comm: i32, limit: Duration) -> Result<Arc<Self>> {
+        let (mut raw, mut rank, mut size) = (ptr::null_mut(), 0, 0);
         // SAFETY: the pointers are live.
         unsafe { check((table.session_open)(comm, &mut raw, &mut rank, &mut size)) }?;
         let is_abandoned = AtomicBool::new(true);
@@ -178,13 +204,13 @@ impl Port {
         port.ok_or_else(|| error!(OutOfMemory, "cannot use MPI: out of memory"))
     }
 
-    /// Begins to send `data` to `peer`, or if it `is_receive` to fill it from there.
+    /// Begins to send `data` to `peer`, or to fill it from there.
     ///
     /// # Safety
     /// `data` is left to MPI until [`Port::poll`] has given `token`, or [`Port::close`] true.
     pub(crate) unsafe fn post(
         &mut self,
-        is_receive: bool,
+        act: Act,
         peer: u32,
         tag: i32,
         data: *mut [u8],
@@ -193,7 +219,7 @@ impl Port {
         assert!(data.len() <= Self::LARGEST && !self.raw.is_null());
         let (post, bytes) = (self.session.table.port_post, data.len() as i32);
         // SAFETY: the port is open; the rest is by the contract.
-        unsafe { check(post(self.raw, is_receive, peer as i32, tag, data.cast(), bytes, token)) }
+        unsafe { check(post(self.raw, act, peer as i32, tag, data.cast(), bytes, token)) }
     }
 
     /// Lets MPI make progress, and adds the requests that have ended to `ended`.

@@ -261,3 +261,13 @@ FULL_CASE(buffers_and_tiles_over_2_gib) {
     CHECK_OK(drain());
     for (size_t row = 0; row < ROWS; row++) CHECK(holds(bytes + row * STRIDE, WIDTH, 2) && bytes[row * STRIDE + WIDTH] == 1);
 }
+
+CASE(a_long_backlog_of_small_transfers_is_worked_off) {
+    if (!on_ranks(2)) return;
+    Worker worker(pod(2));
+    std::vector<uint32_t> cells(100000);
+    std::iota(cells.begin(), cells.end(), 0);
+    for (uint32_t &cell : cells) worker.submit(Task(THREAD, {inout(&cell)}, [](Call call) { *arg<uint32_t>(call) *= 3; }).on(1));
+    CHECK_OK(dist_worker_drain(worker));
+    for (size_t i = 0; i < cells.size(); i++) CHECK_EQ(cells[i], 3 * i);
+}

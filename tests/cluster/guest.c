@@ -1,4 +1,4 @@
-/* guest MODE: a program that has initialised MPI itself, on 4 ranks. */
+/* guest MODE: a program that has initialised MPI itself. MODE is threads, on 4 ranks, single or versions. */
 #include <distworker/distworker.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -53,18 +53,19 @@ static void in_halves(void) {
     CHECK(own_message == (rank ^ 2) && sum == 6);
 }
 
-static void refused(const char *why) {
+static void refused(DistStatus status, const char *why) {
     DistWorker *worker;
-    CHECK(start(MPI_COMM_WORLD, &worker) == DIST_SYSTEM_ERROR && strstr(dist_last_error(), why));
+    CHECK(start(MPI_COMM_WORLD, &worker) == status && strstr(dist_last_error(), why));
     dist_worker_destroy(worker);
 }
 
 int main(int argc, char **argv) {
-    int is_threaded = argc > 1 && strcmp(argv[1], "threads") == 0, level;
+    int is_threaded = strcmp(argv[1], "single") != 0, level;
     MPI_Init_thread(&argc, &argv, is_threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (is_threaded) in_halves();
-    else refused("MPI_Init_thread");
+    if (strcmp(argv[1], "versions") == 0) refused(DIST_INVALID_ARGUMENT, "it has distworker 9.");
+    else if (is_threaded) in_halves();
+    else refused(DIST_SYSTEM_ERROR, "MPI_Init_thread");
     CHECK(MPI_Finalize() == MPI_SUCCESS);
     return 0;
 }

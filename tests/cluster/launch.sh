@@ -6,7 +6,9 @@ self=$(readlink -f "$0")
 here=$(dirname "$self")
 prefix=$2
 cases=$3
+# shellcheck source=tests/support/mpi.sh
 source "$here/../support/mpi.sh"
+# shellcheck source=tests/require.sh
 source "$here/../require.sh"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -21,6 +23,19 @@ guest() {
 
 check_in_a_program_that_owns_mpi() {
     guest mpicc mpirun
+}
+
+# The second rank gets a copy of the library in which the version is another.
+check_with_another_version() {
+    guest mpicc true
+    mkdir "$scratch/other"
+    local version library
+    version=$(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --modversion distworker)
+    for library in "$prefix"/lib/libdistworker.so.?; do
+        LC_ALL=C sed "s/$version+/9${version:1}+/g" "$library" >"$scratch/other/${library##*/}"
+    done
+    DISTWORKER_MPI_PLUGIN=$prefix/lib/distworker/libdistworker_mpi.so \
+        mpirun -n 1 "$scratch/guest" versions : -n 1 env LD_LIBRARY_PATH="$scratch/other" "$scratch/guest" versions
 }
 
 check_on_mpich() {

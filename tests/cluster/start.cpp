@@ -90,13 +90,23 @@ CASE(a_rank_whose_chip_does_not_start_is_named) {
     if (rank() == 0) CHECK_CONTAINS(dist_last_error(), "host 1");
 }
 
+CASE(a_rank_that_never_starts_mpi_is_a_timeout) {
+    Job job;
+    if (!on_ranks(2, &job)) {
+        CHECK(job.status != 0);
+        return CHECK_CONTAINS(job.output.c_str(), "not all ranks had come to start MPI after 200 ms");
+    }
+    if (rank() == 1) pause();
+    Worker worker(pod(2).set(&Config::init_timeout_ms, 200));
+}
+
 CASE(a_rank_that_never_comes_is_a_timeout) {
     Job job;
     if (!on_ranks(2, &job)) {
         CHECK(job.status != 0);
         return CHECK_CONTAINS(job.output.c_str(), "not all 2 ranks had come");
     }
-    // MPI_Init waits for all ranks by itself, so they meet once.
+    // They meet once, so that MPI runs.
     has_served(Worker(pod(2).set(&Config::flags, 0), UNSTARTED));
     if (rank() == 1) pause();
     Worker worker(pod(2).set(&Config::init_timeout_ms, 200));

@@ -72,6 +72,7 @@ check_script() {
 
 check_ranks() {
     dense 900
+    # shellcheck source=tests/support/mpi.sh
     source "$here/../support/mpi.sh"
     solves 121 mpirun -n 3 "$run" --level 4 dense.mtx | tee output
     awk '/^host [012]: [1-9][0-9]* tasks$/ { hosts++; tasks += $3 } END { exit hosts != 3 || tasks != 121 }' output ||

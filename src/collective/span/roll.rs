@@ -3,7 +3,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomState};
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -11,34 +11,19 @@ use rustc_hash::FxHashMap;
 use super::{Place, Span};
 use crate::collective::Comm;
 use crate::collective::meeting::{self, check_seat};
-use crate::collective::waiting::{COURTESY, default_timeout};
+use crate::collective::waiting::default_timeout;
 use crate::error::{ensure, error};
-use crate::mpi::{Port, Session, launcher};
+use crate::mpi::{Act, Port, Session, launcher};
 use crate::spin::Backoff;
-use crate::{Result, clock, os};
+use crate::{Result, clock};
 
 /// A process's version of the library, the name, its rank, the number of ranks, its host, and a
 /// random number. No version changes this.
 type Entry = [u64; 6];
 
-const STACK_BYTES: usize = 8 << 20;
-
 /// The same in every process that has this build of the library.
 pub(super) fn digest(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
-}
-
-/// Starting MPI waits for every process without a limit, so it is left to a thread of its own.
-fn open(mpi_comm: i32, limit: Duration) -> Result<Arc<Session>> {
-    let (sender, receiver) = mpsc::channel();
-    let open = move || drop(sender.send(Session::open(mpi_comm, limit)));
-    let thread = os::spawn_thread("dw-mpi-start", STACK_BYTES, open)?;
-    let outcome = receiver.recv_timeout(limit.saturating_add(COURTESY)).map_err(|_| {
-        let ms = limit.as_millis();
-        error!(Timeout, "not all ranks had come to start MPI after {ms} ms")
-    })?;
-    let _ = thread.join();
-    outcome
 }
 
 /// The entries of all, by process.
@@ -51,12 +36,13 @@ fn call(session: &Arc<Session>, own: Entry, limit: Duration) -> Result<Vec<Entry
     let (start, count) = (roll.as_mut_ptr(), roll.len());
     for is_gathering in [true, false] {
         let peers = if is_first { 1..session.size } else { 0..1 };
+        let act = if is_first == is_gathering { Act::Receive } else { Act::Send };
         for peer in peers.clone() {
             let (first, count) = if is_gathering { (peer as usize, 1) } else { (0, count) };
             let (first, bytes) = (start.wrapping_add(first).cast(), count * size_of::<Entry>());
             let data = std::ptr::slice_from_raw_parts_mut(first, bytes);
             // SAFETY: the roll is left alone until the requests have ended, or for ever.
-            unsafe { port.post(is_first == is_gathering, peer, 0, data, 0) }?;
+            unsafe { port.post(act, peer, 0, data, 0) }?;
         }
         let (mut ended, mut backoff) = (Vec::new(), Backoff::default());
         while port.poll(&mut ended).map(|()| ended.len() < peers.len())? {
@@ -108,7 +94,7 @@ impl Comm {
     ) -> Result<Self> {
         check_seat(name, rank, size)?;
         let limit = timeout.unwrap_or_else(default_timeout);
-        let session = open(mpi_comm, limit)?;
+        let session = Session::open(mpi_comm, limit)?;
         let own = [
             digest((env!("CARGO_PKG_VERSION"), meeting::LAYOUT)),
             digest(name),

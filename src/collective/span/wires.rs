@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use super::{Span, reserve};
 use crate::collective::kernels::copy;
 use crate::collective::pairs::{Label, disagreement};
-use crate::mpi::{Done, Port};
+use crate::mpi::{Act, Done, Port};
 use crate::{Error, Result};
 
 /// The tags: of collectives; of a sender's labels and data; of a receiver's labels.
@@ -106,7 +106,8 @@ impl Depot {
                 copy(data, room, bytes);
             }
             let room = ptr::slice_from_raw_parts_mut(room, bytes);
-            self.port.post(!matches!(errand, Errand::Send(_)), process, tag, room, token as u64)
+            let act = if let Errand::Send(_) = errand { Act::Send } else { Act::Receive };
+            self.port.post(act, process, tag, room, token as u64)
         }
     }
 }
