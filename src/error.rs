@@ -21,17 +21,21 @@ pub enum ErrorKind {
     Timeout,
     /// A task was cancelled, or needed the output of one that failed.
     Cancelled,
-    /// A wait ran out.
-    NotReady,
     /// The operating system refused something.
     System,
     /// The request is valid but this build cannot serve it.
     Unsupported,
     /// A defect in the library.
     Internal,
+    // Only the C API gives these three.
+    /// A wait ran out.
+    #[doc(hidden)]
+    NotReady,
     /// A device's runtime has refused a call, or reported a failure.
+    #[doc(hidden)]
     Device,
     /// No failure: this process was one of the hosts of a worker on another rank, which has ended.
+    #[doc(hidden)]
     Served,
 }
 

@@ -65,11 +65,11 @@ pub const MAX_CHIP_CALLABLE_BYTES: usize = 1073741824;
 /// The most PTO callables that a chip keeps loaded. One that was dropped is loaded again.
 pub const MAX_LOADED_CALLABLES: usize = 64;
 /// The most words that an orchestration gives one kernel.
-pub const MAX_KERNEL_ARGS: usize = 16;
+pub const MAX_ORCHESTRATION_ARGS: usize = 16;
 /// The most tasks that an orchestration adds on platform `cpu`.
-pub const MAX_KERNEL_TASKS: usize = 1048576;
+pub const MAX_ORCHESTRATION_TASKS: usize = 1048576;
 /// The most edges that an orchestration adds on platform `cpu`.
-pub const MAX_KERNEL_EDGES: usize = 16777216;
+pub const MAX_ORCHESTRATION_EDGES: usize = 16777216;
 /// The size of a chip's single-slot mailbox.
 pub const CHIP_MAILBOX_BYTES: usize = 4096;
 /// The size of a sub worker's single-slot mailbox.

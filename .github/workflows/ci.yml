@@ -20,6 +20,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # tests/abi/guard looks for the last release among the tags.
+          fetch-depth: 0
       - name: Install the Rust version of Cargo.toml
         run: |
           version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)

@@ -84,7 +84,7 @@ def run(options: argparse.Namespace) -> None:
                 outputs[title] = measure(title, stream)
             if options.kill:
                 counts = w.counters()
-                print(f"chips replaced: {counts['respawned']}, tasks retried: {counts['retried']}")
+                print(f"chips replaced: {counts.respawned}, tasks retried: {counts.retried}")
         if options.compare:
             with threadpool_limits(chips):
                 title = f"NumPy on {chips} thread{'s' * (chips > 1)}"

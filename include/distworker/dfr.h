@@ -22,16 +22,29 @@ typedef void *(*DistDfrRebuildFn)(void *user, const void *data, size_t bytes);
 /** On that rank: ends a rebuilt context, when its circuit call has stopped. */
 typedef void (*DistDfrDestroyFn)(void *user, void *context);
 
+/** How a context reaches another rank. No hook may call `_dfr_*`. */
+typedef struct DistDfrContextHooks {
+  /** `sizeof(DistDfrContextHooks)`. One from a newer header works if its new fields are zero. */
+  size_t size;
+  /** Not NULL. */
+  DistDfrSerializeFn serialize;
+  /** Not NULL. */
+  DistDfrRebuildFn rebuild;
+  /** May be NULL. */
+  DistDfrDestroyFn destroy;
+  /** Passed to all three. */
+  void *user;
+} DistDfrContextHooks;
+
 /**
  * Lets tasks that have a context run on other MPI ranks. Every rank calls it, before its first
  * circuit call. In each call, the first context that a task has is serialised once, and rebuilt
- * once on each rank. No hook may call `_dfr_*`. `destroy` may be NULL; if `serialize` and `rebuild`
- * are too, the hooks are removed.
+ * once on each rank. `hooks` is copied, and replaces the earlier ones; NULL removes them.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, and the earlier hooks stay. As for all of this library, the
+ * cause goes to standard error, and not to `dist_last_error`.
  */
-void dist_dfr_set_context_hooks(DistDfrSerializeFn serialize,
-                                DistDfrRebuildFn rebuild,
-                                DistDfrDestroyFn destroy,
-                                void *user);
+DistStatus dist_dfr_set_context_hooks(const DistDfrContextHooks *hooks);
 
 #ifdef __cplusplus
 }

@@ -10,7 +10,7 @@ from ._future import Future
 from ._graph import Graph
 from ._hosts import HostInfo
 from ._native import In, InOut, Out, PerRank, Token
-from ._worker import Worker, current_worker
+from ._worker import Counters, Worker, current_worker
 from .device import Device, DeviceError
 
 _native.bind(_bridge)
@@ -18,6 +18,7 @@ _native.bind(_bridge)
 __version__ = ".".join(str(_native.VERSION // unit % 1000) for unit in (1000000, 1000, 1))
 __all__ = [
     "Communicator",
+    "Counters",
     "Device",
     "DeviceError",
     "Error",

@@ -25,8 +25,11 @@ class WorkerDied(Error, BrokenProcessPool):
     __module__ = "distworker"
 
 
-class TaskTimeout(Error, TimeoutError):
-    """A task ran longer than its `timeout_ms`, or a child took too long to start."""
+class TaskTimeout(Error):
+    """A task ran longer than its `timeout_ms`, or a child took too long to start.
+
+    It is no `TimeoutError`, which says that a wait has run out and may be tried again.
+    """
 
     __module__ = "distworker"
 

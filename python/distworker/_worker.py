@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, SupportsIndex, TypeVar
 
@@ -29,11 +30,27 @@ _TRACE_FORMATS = {".json": 0, ".dot": 1, ".txt": 2}
 MAX_WINDOW = _native.MAX_WINDOW // 4
 
 
+@dataclass(frozen=True, slots=True)
+class Counters:
+    """What a worker has done: the fields of `DistCounters`."""
+
+    submitted: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    retried: int
+    respawned: int
+    arena_in_use: int
+    arena_bytes: int
+    staging_in_use: int
+
+
 class Worker(_native.Door):
     """A task graph, with the threads, processes and memory that run it.
 
-    The keywords are the fields and flags of `DistWorkerConfig`, and None is the default. Each chip
-    and sub worker, replacements included, calls `initializer(*initargs)` before its first task.
+    The keywords are most of the fields and flags of `DistWorkerConfig`, and None is the default.
+    Each child, replacements included, calls `initializer(*initargs)` before its first task.
     The worker starts at `with`, at `start` or at its first task. If its hosts are MPI ranks, the
     start on any but the first serves until that is done, and then raises `Served`.
     """
@@ -289,9 +306,9 @@ class Worker(_native.Door):
             for path in paths:
                 self._core.trace_write(_TRACE_FORMATS[Path(path).suffix], os.fsencode(path))
 
-    def counters(self) -> dict[str, int]:
-        """The fields of `DistCounters`."""
-        return self._core.counters()
+    def counters(self) -> Counters:
+        """What the worker has done so far."""
+        return Counters(*self._core.counters())
 
     def dump(self) -> str:
         """Says, in words, what is running, and what each waiting task waits for."""

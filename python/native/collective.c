@@ -33,7 +33,8 @@ PyObject *run_transfer(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "pIiKKK", &is_send, &message.peer, &message.dtype, &count, &buffer,
                           &timeout_ms))
         return NULL;
-    message.is_send = is_send, message.count = count, message.buffer = (void *)(uintptr_t)buffer;
+    message.flags = is_send ? DIST_TRANSFER_SEND : 0;
+    message.count = count, message.buffer = (void *)(uintptr_t)buffer;
     DistCommWait wait = {.size = sizeof wait, .timeout_ms = timeout_ms};
     DistComm *comm;
     DistStatus status = dist_call_comm(current_call, &comm);

@@ -23,6 +23,7 @@ Core *core_blank(void) {
     Core *self = (Core *)object;
     self->generation = fork_generation, self->origin = ++made;
     sem_init(&self->news, 0, 0);
+    sem_init(&self->closed, 0, 0);
     bool is_made = (self->routes = PyDict_New()) && (self->captures = PyDict_New()) &&
                    (self->failures = PyList_New(0)) && (self->due = PyList_New(0)) &&
                    (self->to_free = PyList_New(0));
@@ -98,8 +99,12 @@ static PyObject *core_init(Core *self, PyObject *setup) {
             dist_worker_register(self->worker, "finalizer", distworker_python_stop, self, &stop);
     if (status == DIST_OK) status = dist_worker_set_child_hooks(self->worker, start, stop);
     /* The first callable is the name that all others of Python's tasks stand for. */
-    if (status == DIST_OK && self->has_ranks)
-        status = dist_worker_set_courier(self->worker, 0, pack_replies, unpack_reply, self);
+    DistCourier courier = {
+        .size = sizeof courier, .pack = pack_replies, .unpack = unpack_reply, .user = self};
+    if (status == DIST_OK && self->has_ranks && !self->has_courier) {
+        status = dist_worker_set_courier(self->worker, &courier);
+        self->has_courier = status == DIST_OK;
+    }
     if (status != DIST_OK) return raise_status(status);
     /* Only the children need it, and they have their copies. */
     self->setup = Py_NewRef(setup);
@@ -124,6 +129,7 @@ static PyObject *core_close(Core *self, PyObject *Py_UNUSED(none)) {
                   "the worker was closed before the task's data had come home");
     }
     sem_post(&self->news);
+    sem_post(&self->closed);
     /* The workers of its hosts may have tasks that would not stop. */
     if (slots_in_use(&self->replies) == 0 && self->level < 4) replies_close(&self->replies);
     if (self->known_functions) PyDict_Clear(self->known_functions);
@@ -199,8 +205,8 @@ static PyObject *core_counters(Core *self, PyObject *Py_UNUSED(none)) {
     if (check_open(self) < 0) return NULL;
     DistStatus status = dist_worker_counters(self->worker, &c);
     if (status != DIST_OK) return raise_status(status);
-#define ITEM(name) #name, (unsigned long long)c.name
-    return Py_BuildValue("{sKsKsKsKsKsKsKsKsKsK}", ITEM(submitted), ITEM(running), ITEM(succeeded),
+#define ITEM(name) (unsigned long long)c.name
+    return Py_BuildValue("KKKKKKKKKK", ITEM(submitted), ITEM(running), ITEM(succeeded),
                          ITEM(failed), ITEM(cancelled), ITEM(retried), ITEM(respawned),
                          ITEM(arena_in_use), ITEM(arena_bytes), ITEM(staging_in_use));
 }

@@ -9,16 +9,13 @@ typedef struct {
     uint64_t author;
 } Label;
 
-/* The most that `reply_write` takes. */
-#define LARGEST ((uint64_t)1 << 36)
-
 static void pack(Replies *replies, uint32_t index, DistBytesFn put, void *sink) {
     Slot *slot = &replies->slots[index];
     uint32_t form = atomic_load(&slot->form);
     /* The tasks of a launch share a slot, so it is claimed as for writing. */
     if (!is_reply(form) || !atomic_compare_exchange_strong(&slot->form, &form, FORM_ERROR)) return;
     uint64_t bytes = slot->bytes;
-    Label *parcel = bytes <= LARGEST ? malloc(sizeof(Label) + bytes) : NULL;
+    Label *parcel = bytes <= LARGEST_REPLY ? malloc(sizeof(Label) + bytes) : NULL;
     if (parcel && reply_copy(replies, index, (char *)(parcel + 1), bytes, false)) {
         *parcel = (Label){index, form, atomic_load(&slot->author)};
         put(sink, parcel, sizeof(Label) + bytes);

@@ -56,7 +56,7 @@ typedef struct Ticket Ticket;
 #define NAMES(X)                                                                           \
     X(dtype) X(flush) X(start) X(_route) X(_dump) X(on) X(worker_index) X(group_size)      \
     X(after) X(priority) X(timeout_ms) X(max_retries) X(chip) X(sub) X(thread) X(dist) \
-    X(host_index)
+    X(host_index) X(options)
 #define TYPES(X) X(core) X(door) X(ticket) X(plan) X(memory) X(mark) X(in) X(out) X(inout) \
     X(per_rank) X(token)
 /* clang-format on */
@@ -107,6 +107,9 @@ PyObject *read_config(PyObject *fields, DistWorkerConfig *config);
 int create_worker(PyObject *fields, DistWorker **out);
 
 /* replies.c */
+
+/* The largest reply, 64 GiB. Each slot has a stretch of the file that is so long. */
+#define LARGEST_REPLY ((uint64_t)1 << 36)
 
 /* What a task has left. `_future.py` has the same numbers. */
 typedef enum {
@@ -287,6 +290,8 @@ struct Core {
     /* For the worker of a host, as its tasks see it: the topmost, whose handle stands for it. */
     Core *outer;
     bool has_ranks;
+    /* It is set only once, however often the start is tried. */
+    bool has_courier;
     /* The slots of each such worker. */
     uint32_t inner_room;
     /* In a process that has run a thread task of a worker with hosts: its unpickled functions. */
@@ -318,6 +323,8 @@ struct Core {
     _Atomic size_t watched;
     PyObject *due;
     sem_t news;
+    /* Posted at the end of `close`. Whoever takes it posts it again. */
+    sem_t closed;
 };
 
 static inline bool is_ours(const Core *core) { return core->generation == fork_generation; }

@@ -36,7 +36,7 @@ static PyObject *build_chip_callable(PyObject *Py_UNUSED(module), PyObject *args
         Py_ssize_t length;
         if (!PyArg_Parse(PyTuple_GetItem(children, i), "(iy#)", &func_id, &blob, &length))
             return NULL;
-        DistChipKernel kernel = {func_id, blob, (size_t)length};
+        DistChipKernel kernel = {.func_id = func_id, .callable = blob, .bytes = (size_t)length};
         write_bytes(&kernels, &kernel, sizeof kernel);
     }
     if (writer_check(&kernels) < 0) return NULL;

@@ -10,10 +10,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-/* The length of a stretch, and so the largest reply: 64 GiB. */
-#define STRETCH ((uint64_t)1 << 36)
-
-static off_t stretch_of(uint32_t slot) { return (off_t)((slot + (uint64_t)1) * STRETCH); }
+static off_t stretch_of(uint32_t slot) { return (off_t)((slot + (uint64_t)1) * LARGEST_REPLY); }
 
 static int fail(void) {
     PyErr_SetFromErrnoWithFilename(PyExc_OSError, "the shared memory for results");
@@ -86,7 +83,7 @@ int slots_take(Replies *replies, uint32_t count, uint32_t *slots) {
 void reply_discard(Replies *replies, uint32_t index) {
     if (replies->slots[index].bytes > sizeof replies->slots->data) {
         fallocate(replies->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, stretch_of(index),
-                  STRETCH);
+                  LARGEST_REPLY);
     }
 }
 
@@ -116,7 +113,7 @@ bool reply_copy(Replies *replies, uint32_t index, char *data, size_t bytes, bool
 }
 
 static int check_length(uint64_t bytes) {
-    if (bytes <= STRETCH) return 0;
+    if (bytes <= LARGEST_REPLY) return 0;
     PyErr_SetString(PyExc_MemoryError, "the result is too large; the limit is 64 GiB");
     return -1;
 }

@@ -68,6 +68,14 @@ static int set_priority(DistTask *task, PyObject *value) {
     return -1;
 }
 
+/* A new keyword of `submit` would be taken from the functions that have it, so later options go in
+ * this one. */
+static int refuse_options(void) {
+    PyErr_SetString(PyExc_TypeError, "`options` is reserved for later versions; to give a function "
+                                     "a keyword of that name, use functools.partial");
+    return -1;
+}
+
 int set_option(Core *core, DistTask *task, Writer *after, PyObject *name, PyObject *value) {
     uint64_t number = 0;
     int outcome;
@@ -81,7 +89,8 @@ int set_option(Core *core, DistTask *task, Writer *after, PyObject *name, PyObje
         task->worker_index = (uint32_t)number;
         task->flags |= is_default ? 0 : DIST_TASK_PINNED;
     } else if (equals(name, names.host_index)) {
-        outcome = is_default ? 0 : to_count(value, "host_index", DIST_MAX_HOSTS, &task->host);
+        outcome = is_default ? 0 : to_count(value, "host_index", DIST_MAX_HOSTS, &number);
+        task->host = (uint32_t)number;
         task->flags |= is_default ? 0 : DIST_TASK_ON_HOST;
     } else if (equals(name, names.group_size)) {
         outcome = is_default ? 0 : to_count(value, "group_size", DIST_MAX_WORKERS, &number);
@@ -91,7 +100,10 @@ int set_option(Core *core, DistTask *task, Writer *after, PyObject *name, PyObje
     } else if (equals(name, names.timeout_ms)) {
         outcome = is_default ? 0 : to_count(value, "timeout_ms", INT64_MAX, &task->timeout_ms);
     } else if (equals(name, names.max_retries)) {
-        outcome = is_default ? 0 : to_count(value, "max_retries", INT64_MAX, &task->max_retries);
+        outcome = is_default ? 0 : to_count(value, "max_retries", UINT32_MAX, &number);
+        task->max_retries = (uint32_t)number;
+    } else if (equals(name, names.options)) {
+        outcome = is_default ? 0 : refuse_options();
     } else {
         return 0;
     }
@@ -396,11 +408,12 @@ static PyMethodDef door_methods[] = {
     {"submit", METHOD(door_submit), METH_FASTCALL | METH_KEYWORDS,
      "submit($self, fn, /, *args, on=None, worker_index=None, group_size=None, after=None, "
      "priority=None, "
-     "timeout_ms=None, max_retries=None, host_index=None, **kwargs)\n--\n\n"
+     "timeout_ms=None, max_retries=None, host_index=None, options=None, **kwargs)\n--\n\n"
      "Runs `fn(*args, **kwargs)` after the earlier tasks that use the same bytes, and gives its "
      "future.\n\n"
      "Arrays are marked `In`, `Out` or `InOut`; one without a mark is read, and written\n"
      "unless it is read-only. `on` is 'sub', 'chip', 'thread' or 'dist'.\n"
+     "`options` is reserved, and no later version takes any other keyword from `fn`.\n"
      "It waits only while `window` tasks are unfinished."},
     {"_submit_by_value", METHOD(door_submit_by_value), METH_FASTCALL, NULL},
     {0},

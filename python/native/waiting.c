@@ -39,6 +39,16 @@ static int between_slices(void) { return Py_MakePendingCalls() < 0 ? -1 : PyErr_
 
 static double larger(double a, double b) { return a > b ? a : b; }
 
+/* One slice of the wait for another thread to finish closing the worker. */
+static int wait_for_close(Core *core) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += LONGEST_SLICE_MS * 1000000;
+    until.tv_sec += until.tv_nsec / 1000000000, until.tv_nsec %= 1000000000;
+    WITHOUT_GIL(if (sem_timedwait(&core->closed, &until) == 0) sem_post(&core->closed));
+    return between_slices();
+}
+
 int bring_home(Core *core) {
     settle_all(core);
     if (!leaves_data(core) || !core->to_settle || core->is_closed || !is_reachable(core)) return 0;
@@ -54,11 +64,9 @@ int bring_home(Core *core) {
     /* The wait's status is the task's own, and this tells whether a rank has been lost. */
     uint32_t hosts;
     DistStatus status = dist_worker_num_hosts(core->worker, &hosts);
-    /* Otherwise another thread is closing the worker, which may still use the arguments. */
-    if (status == DIST_OK || status == DIST_WORKER_DIED)
-        mark_home(core, count, status, dist_last_error());
-    else
-        WITHOUT_GIL(usleep(1000));
+    /* Another thread is closing the worker, which may still use the arguments. */
+    if (status != DIST_OK && status != DIST_WORKER_DIED) return wait_for_close(core);
+    mark_home(core, count, status, dist_last_error());
     return 0;
 }
 

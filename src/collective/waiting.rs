@@ -51,11 +51,9 @@ pub(super) fn list(names: impl Iterator<Item = String>) -> String {
 
 /// For peers that are about to finish and wait for nothing themselves, and so ring no bell.
 fn poll_while(is_busy: impl Fn() -> bool) {
-    let mut spin = Spin::new(PATIENCE);
+    let mut backoff = Backoff::default();
     while is_busy() {
-        if !spin.again() {
-            std::thread::sleep(Duration::from_micros(200));
-        }
+        backoff.pause();
     }
 }
 

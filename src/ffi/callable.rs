@@ -23,6 +23,8 @@ pub enum DistArgDirection {
 pub struct DistChipKernel {
     /// The number by which the orchestration calls it. To run, it must be 0 to 31 and unique.
     pub func_id: i32,
+    /// Zero.
+    pub reserved: u32,
     /// A CoreCallable, as from `dist_core_callable_build`.
     pub callable: *const c_void,
     /// The length of `callable`.
@@ -108,6 +110,7 @@ pub unsafe extern "C" fn dist_chip_callable_build(
         hand_over(out, capacity, bytes, || {
             let kernels =
                 array(kernels, num_kernels, MAX_CHIP_KERNELS, "kernels")?.iter().map(|it| {
+                    ensure!(it.reserved == 0, "func_id {}: `reserved` is not zero", it.func_id);
                     let kernel =
                         blob(it.callable, it.bytes, "callable").and_then(CoreCallable::read);
                     Ok((

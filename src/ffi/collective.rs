@@ -1,10 +1,13 @@
 //! Communicators and their collectives.
 
-use std::ffi::c_char;
 use std::ptr;
 
-use super::boundary::{array, borrow, guard, guard_id, millis, output, text, with_sized};
-use super::collective_types::{DistCollective, DistCommWait, DistTransfer};
+use super::boundary::{
+    array, borrow, guard, guard_id, millis, optional_text, output, text, with_sized,
+};
+use super::collective_types::{
+    DistCollective, DistCommConfig, DistCommFlags, DistCommWait, DistTransfer, DistTransferFlags,
+};
 use super::library::log_panics;
 use super::tasks::with_task;
 use super::types::{DistStatus, DistTask, DistTaskId};
@@ -67,54 +70,37 @@ pub unsafe extern "C" fn dist_call_comm(call: *const Call, out: *mut *mut Comm) 
 }
 
 /// Makes a communicator of threads or unrelated processes of this user, on this host. It returns
-/// when `num_ranks` have called it with the same `name`, which is then free for the next. A
-/// `timeout_ms` of 0 is the default of `DistCommWait`. The caller owns `*out`, which is NULL after a
-/// failure, and ends it with `dist_comm_destroy`.
+/// when `num_ranks` have called it with the same `name`, which is then free for the next. The caller
+/// owns `*out`, which is NULL after a failure, and ends it with `dist_comm_destroy`.
+///
+/// With `DIST_COMM_MPI`, every process of `mpi_comm` calls it, as one of the ranks. A reduction then
+/// combines the ranks of each host, and then the hosts in the order of their first ranks.
 ///
 /// Errors: `DIST_TIMEOUT`, naming the missing ranks; `DIST_INVALID_ARGUMENT`, also if a rank comes
-/// twice or the ranks disagree on their number; `DIST_SYSTEM_ERROR`.
+/// twice or the ranks disagree on their number; `DIST_SYSTEM_ERROR`; `DIST_UNSUPPORTED`, with what
+/// to install, if MPI is asked for and there is none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_comm_join(
-    name: *const c_char,
-    rank: u32,
-    num_ranks: u32,
-    timeout_ms: u64,
+    config: *const DistCommConfig,
     out: *mut *mut Comm,
 ) -> DistStatus {
     log_panics();
     // SAFETY: the caller passes null or live pointers.
     guard(|| unsafe {
         let out = output(out, "out", ptr::null_mut())?;
-        let comm = Comm::join(text(name, "name")?.to_bytes(), rank, num_ranks, millis(timeout_ms))?;
-        *out = Box::into_raw(Box::new(comm));
-        Ok(())
-    })
-}
-
-/// Makes a communicator of MPI processes, which may be on several hosts. Every process of `mpi_comm`
-/// calls it, as one of the ranks; `mpi_comm` is what `MPI_Comm_c2f` gives, or 0 for the world. MPI is
-/// started unless it runs. Ranks of one machine that give the same `host`, which may be NULL, share
-/// memory, and MPI carries the rest. A reduction combines the ranks of each host, and then the hosts
-/// in the order of their first ranks. In all else it is like `dist_comm_join`.
-///
-/// Errors: as for `dist_comm_join`; `DIST_UNSUPPORTED`, with what to install, if there is no MPI.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_comm_join_mpi(
-    name: *const c_char,
-    host: *const c_char,
-    rank: u32,
-    num_ranks: u32,
-    mpi_comm: i32,
-    timeout_ms: u64,
-    out: *mut *mut Comm,
-) -> DistStatus {
-    log_panics();
-    // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
-        let out = output(out, "out", ptr::null_mut())?;
-        let name = text(name, "name")?.to_bytes();
-        let host = if host.is_null() { &[] } else { text(host, "host")?.to_bytes() };
-        let comm = Comm::join_mpi(name, host, rank, num_ranks, mpi_comm, millis(timeout_ms))?;
+        let comm = with_sized(config, "config", |from| {
+            let DistCommConfig { rank, num_ranks, flags, mpi_comm, .. } = *from;
+            ensure!(flags < 2, "`flags` is {flags:#x}, which has an unknown bit");
+            let (name, timeout) = (text(from.name, "name")?.to_bytes(), millis(from.timeout_ms));
+            let host = optional_text(from.host_name);
+            if flags & DistCommFlags::DIST_COMM_MPI as u32 != 0 {
+                let host = host.unwrap_or_default().to_bytes();
+                return Comm::join_mpi(name, host, rank, num_ranks, mpi_comm, timeout);
+            }
+            ensure!(mpi_comm == 0, "`mpi_comm` is set without DIST_COMM_MPI");
+            ensure!(host.is_none(), "`host_name` is set without DIST_COMM_MPI");
+            Comm::join(name, rank, num_ranks, timeout)
+        })?;
         *out = Box::into_raw(Box::new(comm));
         Ok(())
     })
@@ -182,10 +168,14 @@ pub unsafe extern "C" fn dist_comm_exchange(
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers, and vouches for its buffers.
     guard(|| unsafe {
-        let convert = |&DistTransfer { buffer, count, dtype, peer, is_send }: &DistTransfer| {
-            let element = numbered(&Element::ALL, dtype, "dtype", "DistDataType")?;
-            Ok(Transfer { is_send, peer, buffer: buffer.cast(), count, element })
-        };
+        let convert =
+            |&DistTransfer { buffer, count, dtype, peer, flags, reserved }: &DistTransfer| {
+                ensure!(flags < 2, "`flags` is {flags:#x}, which has an unknown bit");
+                ensure!(reserved == 0, "`reserved` is not zero");
+                let is_send = flags & DistTransferFlags::DIST_TRANSFER_SEND as u32 != 0;
+                let element = numbered(&Element::ALL, dtype, "dtype", "DistDataType")?;
+                Ok(Transfer { is_send, peer, buffer: buffer.cast(), count, element })
+            };
         let transfers = array(transfers, num_transfers, MAX_TRANSFERS, "transfers")?;
         let transfers = transfers.iter().map(convert).collect::<Result<Vec<_>>>()?;
         with_terms(wait, |terms| borrow(comm, "comm")?.exchange(&transfers, terms))
@@ -202,7 +192,8 @@ pub unsafe extern "C" fn dist_comm_exchange(
 /// room in the arena for these.
 ///
 /// Of `options`, which may be NULL, these apply: `args`, `after`, `priority`, `timeout_ms`,
-/// `on_complete` and `DIST_TASK_NOTIFY`.
+/// `on_complete` and `DIST_TASK_NOTIFY`. `worker_type` and `callable_id` are ignored, and any other
+/// option is refused.
 ///
 /// Errors: as for `dist_worker_submit`.
 #[unsafe(no_mangle)]

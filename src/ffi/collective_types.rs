@@ -2,7 +2,7 @@
 
 #![allow(non_camel_case_types, dead_code, reason = "C names, some used only from C")]
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 
 use crate::Part;
 
@@ -59,6 +59,36 @@ pub enum DistReduceOp {
     DIST_OP_MIN = 3,
 }
 
+/// Bits of `DistCommConfig.flags`.
+#[repr(C)]
+pub enum DistCommFlags {
+    /// The ranks are the processes of `mpi_comm`, which may be on several hosts. MPI is started
+    /// unless it runs.
+    DIST_COMM_MPI = 1,
+}
+
+/// How a rank meets the others. Zero in a field means its default. Nothing here is kept.
+#[repr(C)]
+pub struct DistCommConfig {
+    /// `sizeof(DistCommConfig)`.
+    pub size: usize,
+    /// The same on every rank, and not NULL.
+    pub name: *const c_char,
+    /// This rank, from 0.
+    pub rank: u32,
+    /// The number of ranks, at least 1.
+    pub num_ranks: u32,
+    /// How long to wait for the others. Default: that of `DistCommWait`.
+    pub timeout_ms: u64,
+    /// `DistCommFlags`, or-ed together.
+    pub flags: u32,
+    /// With `DIST_COMM_MPI`, what `MPI_Comm_c2f` gives; 0 is the world.
+    pub mpi_comm: i32,
+    /// With `DIST_COMM_MPI`, the ranks of one machine that give the same text, or NULL, are a host:
+    /// they share memory, and MPI carries the rest.
+    pub host_name: *const c_char,
+}
+
 /// One rank's call of a collective. Buffers need no alignment, and may overlap. One that the
 /// pattern does not use on this rank may be NULL.
 #[repr(C)]
@@ -100,6 +130,13 @@ pub struct DistCommWait {
     pub user: *mut c_void,
 }
 
+/// Bits of `DistTransfer.flags`.
+#[repr(C)]
+pub enum DistTransferFlags {
+    /// This rank sends the message. Without it, this rank receives.
+    DIST_TRANSFER_SEND = 1,
+}
+
 /// A message to or from one rank.
 #[repr(C)]
 pub struct DistTransfer {
@@ -111,6 +148,8 @@ pub struct DistTransfer {
     pub dtype: i32,
     /// The other rank.
     pub peer: u32,
-    /// Whether this rank sends, or receives.
-    pub is_send: bool,
+    /// `DistTransferFlags`, or-ed together.
+    pub flags: u32,
+    /// Zero.
+    pub reserved: u32,
 }

@@ -46,11 +46,12 @@ pub unsafe extern "C" fn dist_worker_capture_end(
 /// fails, with all that it writes. Launches of one graph run in turn.
 ///
 /// `updates` change parameters for this launch only. Of `options`, which may be NULL, these apply:
-/// `after`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. Neither is kept. `*out`, unless
-/// `out` is NULL, gets the launch's id.
+/// `after`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. `worker_type` and `callable_id` are
+/// ignored, and any other option is refused. Nothing is kept. `*out`, unless `out` is NULL, gets
+/// the launch's id.
 ///
-/// Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` inside a task, or for an update
-/// that does not fit.
+/// Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` inside a task, for an update that
+/// does not fit, or after `dist_worker_destroy`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_graph_launch(
     graph: *mut Graph,

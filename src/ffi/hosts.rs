@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_void};
 use std::slice;
 use std::sync::Arc;
 
-use super::boundary::{borrow, fill_sized, guard, output};
-use super::types::{DistBytesFn, DistHostInfo, DistPackFn, DistStatus};
+use super::boundary::{borrow, fill_sized, guard, output, with_sized};
+use super::types::{DistBytesFn, DistCourier, DistHostInfo, DistPackFn, DistStatus};
 use crate::error::{ensure, error};
 use crate::worker::{Courier, Put, Worker};
 use crate::{CallableId, Residence};
@@ -125,33 +125,28 @@ impl Courier for Hooks {
 }
 
 /// Brings back from other ranks what tasks leave outside their arguments, such as a result whose
-/// size is not known at submit. It serves the tasks of `callable_id`, and of later names for the
-/// same function and `user`. Every rank sets it, before `dist_worker_init`; a worker has one.
+/// size is not known at submit. Every rank sets it, before `dist_worker_init`. `courier` is copied.
 ///
-/// When such a task has ended on another rank, however it did, `pack` is called in that rank's
+/// When one of its tasks has ended on another rank, however it did, `pack` is called in that rank's
 /// process. Each parcel is given to `unpack` on the submitter's rank, in order, before the end is
 /// heard of there. At levels 5 and 6 a rank in between calls `unpack`, and then `pack`. Both hold up
 /// the rank's messages, may run on several threads at once, and must not call this library.
 ///
-/// Errors: `DIST_INVALID_ARGUMENT`, also after `dist_worker_init`.
+/// Errors: `DIST_INVALID_ARGUMENT`, also after `dist_worker_init` or if the worker has a courier.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_set_courier(
     worker: *mut Worker,
-    callable_id: i32,
-    pack: DistPackFn,
-    unpack: DistBytesFn,
-    user: *mut c_void,
+    courier: *const DistCourier,
 ) -> DistStatus {
-    guard(|| {
-        ensure!(pack.is_some(), "`pack` is NULL");
-        ensure!(unpack.is_some(), "`unpack` is NULL");
-        let (callable, user) = (CallableId(callable_id), user.expose_provenance());
-        // SAFETY: the caller passes null or a live worker, and vouches for the hooks.
-        unsafe { borrow(worker, "worker") }?.set_courier(Arc::new(Hooks {
-            callable,
-            pack,
-            unpack,
-            user,
-        }))
+    // SAFETY: the caller passes null or live pointers, and vouches for the hooks.
+    guard(|| unsafe {
+        with_sized(courier, "courier", |from| {
+            let DistCourier { callable_id, reserved, pack, unpack, user, .. } = *from;
+            ensure!(reserved == 0, "`reserved` is not zero");
+            ensure!(pack.is_some(), "`pack` is NULL");
+            ensure!(unpack.is_some(), "`unpack` is NULL");
+            let (callable, user) = (CallableId(callable_id), user.expose_provenance());
+            borrow(worker, "worker")?.set_courier(Arc::new(Hooks { callable, pack, unpack, user }))
+        })
     })
 }

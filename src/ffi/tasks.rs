@@ -51,10 +51,10 @@ pub(super) unsafe fn with_task(
                 worker_index: pinned.then_some(from.worker_index),
                 priority: from.priority,
                 timeout: millis(from.timeout_ms),
-                max_retries: from.max_retries.try_into().unwrap_or(u32::MAX),
+                max_retries: from.max_retries,
                 notify: has(DistTaskFlags::DIST_TASK_NOTIFY),
                 on_complete: callback(from),
-                host: on_host.then(|| from.host.try_into().unwrap_or(u32::MAX)),
+                host: on_host.then_some(from.host),
                 leaves_data: has(DistTaskFlags::DIST_TASK_LEAVE_DATA),
                 is_relayed: false,
             };
@@ -120,8 +120,7 @@ unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Res
             | u64::from(task.group_size >> 1)
             | task.timeout_ms
             | task.num_after as u64
-            | task.max_retries
-            | task.host;
+            | u64::from(task.max_retries | task.host);
         if options != 0 || task.on_complete.is_some() {
             return None;
         }
@@ -145,9 +144,11 @@ unsafe fn submit_any(worker: *mut Worker, task: *const DistTask) -> Result<u64> 
 /// Adds an event: a node that holds no worker, and ends once `dist_worker_complete_event` has been
 /// called and what it follows has ended. Of `event`, which may be NULL and is not kept, these
 /// apply: `args`, `after`, `on_complete`, `DIST_TASK_NOTIFY`, and `timeout_ms`, counted from now.
-/// `*out` gets its id. Like a task, it has a place in the window, and a drain waits for it.
+/// `worker_type` and `callable_id` are ignored, and any other option is refused. `*out` gets its
+/// id. Like a task, it has a place in the window, and a drain waits for it.
 ///
-/// Errors: as for `dist_worker_submit`.
+/// Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` if `out` is NULL, since the event
+/// could not be completed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_submit_event(
     worker: *mut Worker,

@@ -37,6 +37,8 @@ pub enum DistStatus {
     DIST_DEVICE_ERROR = 11,
     /// No failure: `dist_worker_init` has served rank 0 until that was done. Destroy the worker.
     DIST_SERVED = 12,
+    /// No status: it lets the type hold the values of later versions.
+    DIST_STATUS_MAX_ENUM = 0x7fffffff,
 }
 
 /// Where a task runs.
@@ -51,6 +53,8 @@ pub enum DistWorkerType {
     DIST_WORKER_DIST = 2,
     /// On a thread of this process.
     DIST_WORKER_THREAD = 3,
+    /// No kind of worker: it lets the type hold the values of later versions.
+    DIST_WORKER_MAX_ENUM = 0x7fffffff,
 }
 
 /// How a task uses an argument.
@@ -127,6 +131,8 @@ pub enum DistLogLevel {
     DIST_LOG_INFO = 3,
     /// Also each failed task.
     DIST_LOG_DEBUG = 4,
+    /// No level: it lets the type hold the values of later versions.
+    DIST_LOG_MAX_ENUM = 0x7fffffff,
 }
 
 /// The forms in which a trace is written.
@@ -195,6 +201,23 @@ pub type DistPackFn = Option<
         sink: *mut c_void,
     ),
 >;
+
+/// Brings back from other ranks what tasks leave outside their arguments.
+#[repr(C)]
+pub struct DistCourier {
+    /// `sizeof(DistCourier)`.
+    pub size: usize,
+    /// It serves the tasks of this callable, and of later names for the same function and `user`.
+    pub callable_id: i32,
+    /// Zero.
+    pub reserved: u32,
+    /// Is called on the rank where such a task has ended.
+    pub pack: DistPackFn,
+    /// Is given each parcel, on the submitter's rank.
+    pub unpack: DistBytesFn,
+    /// Passed to both.
+    pub user: *mut c_void,
+}
 
 /// A PTO host runtime, file by file.
 #[repr(C)]
@@ -325,14 +348,14 @@ pub struct DistTask {
     pub priority: i32,
     /// How often to run the task again after a failure, a death or a timeout. Only for tasks that
     /// read no byte that they write.
-    pub max_retries: u64,
+    pub max_retries: u32,
+    /// With `DIST_TASK_ON_HOST`, the host to run on, counted from the worker's first. A task that
+    /// is only `DIST_TASK_PINNED` runs on the first.
+    pub host: u32,
     /// Runs when the task has ended.
     pub on_complete: DistCompletionFn,
     /// Passed to `on_complete`.
     pub on_complete_user: *mut c_void,
-    /// With `DIST_TASK_ON_HOST`, the host to run on, counted from the worker's first. A task that
-    /// is only `DIST_TASK_PINNED` runs on the first.
-    pub host: u64,
 }
 
 /// The end of a task that had `DIST_TASK_NOTIFY`.

@@ -120,8 +120,9 @@ pub(super) unsafe fn make_worker(config: Config, hooks: ForkHooks) -> Result<Wor
 /// for the defaults, and is not kept. The caller owns `*out`, which is NULL after a failure, and
 /// ends it with `dist_worker_destroy`.
 ///
-/// Errors: `DIST_INVALID_ARGUMENT`; `DIST_UNSUPPORTED` for a level or platform that this build
-/// lacks; `DIST_OUT_OF_MEMORY` or `DIST_SYSTEM_ERROR` if the arena cannot be reserved.
+/// Errors: `DIST_INVALID_ARGUMENT`; `DIST_UNSUPPORTED` for a `runtime` that platform `cpu` lacks,
+/// and for `DIST_CONFIG_SPAWN` with several hosts on this machine; `DIST_OUT_OF_MEMORY` or
+/// `DIST_SYSTEM_ERROR` if the arena cannot be reserved.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_create(
     config: *const DistWorkerConfig,

@@ -20,7 +20,7 @@ type Params = [u64; 3];
 impl Engine {
     /// Submits a collective over the buffers of `ranks`. It runs on threads. `hosts` is empty, or has
     /// the host of each rank. Of `options`, `args` order it besides those buffers, and what says
-    /// where and how often a task runs is not used.
+    /// where and how often a task runs is refused.
     ///
     /// # Safety
     /// As for [`Engine::submit`], the buffers included.
@@ -31,6 +31,7 @@ impl Engine {
         hosts: &[u32],
         options: Task<'_>,
     ) -> Result<TaskId> {
+        options.check_applies_to("a collective", &[])?;
         let size = ranks.len();
         ensure!(
             (1..=MAX_NODE_RANKS).contains(&size),
@@ -114,6 +115,8 @@ impl Engine {
             let recorded =
                 self.submit_errands(shape, stages, &Task { args, priority, ..Task::default() });
             let graph = self.capture_end();
+            // The errands have the arguments and the priority.
+            let options = Task { args: Args::Shared(&[]), priority: 0, ..options };
             recorded.and(graph)?.launch(options, &[])
         }
     }

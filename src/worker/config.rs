@@ -13,7 +13,6 @@ const STACK_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=1 << 36;
 
 /// How to make a worker. `None` means what suits the machine, or never.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Config {
     /// 2: this process is one chip. 3: one host, with a process per chip. 4 to 6: many hosts, each
     /// as at level 3.

@@ -13,7 +13,7 @@ use super::flow::Flow;
 use super::frame::{Context, thread_key};
 use super::sprint::Form;
 use super::submit::{Inserted, uses};
-use super::task::{Args, Blueprint, Task};
+use super::task::{Blueprint, Task};
 use super::{Engine, Root};
 use crate::Result;
 use crate::arena::{Buffer, Owner};
@@ -251,14 +251,13 @@ impl Engine {
     fn launch(
         &self,
         plan: &Arc<Plan>,
-        options: Task<'_>,
+        mut task: Task<'_>,
         updates: &[ParamUpdate<'_>],
     ) -> Result<TaskId> {
         self.check_running()?;
         let context = self.context();
         ensure!(context.task().is_none(), "a graph cannot be launched from inside a task");
         ensure!(!self.captures.is_on(context), "a launch cannot be captured");
-        let mut task = Task { args: Args::Shared(&[]), params: &[], ..options };
         let blueprint = self.plan_node(Kind::Launch, &task)?;
         self.check_backlogs(&task)?;
         task.after.iter().try_for_each(|id| self.table.check_issued(id.0))?;
@@ -421,12 +420,12 @@ impl Launch {
 
 impl Graph {
     /// Submits the captured tasks again, as one node. Of `options`, `after`, `on_complete`, `notify`
-    /// and `timeout` apply.
+    /// and `timeout` apply, and the others are refused.
     ///
     /// # Safety
     /// As for [`Engine::submit`], for each of the tasks.
     pub unsafe fn launch(&self, options: Task<'_>, updates: &[ParamUpdate<'_>]) -> Result<TaskId> {
-        let engine = self.engine.upgrade().filter(|engine| !engine.is(super::Stage::Closed));
+        let engine = self.engine.upgrade();
         let engine = engine
             .ok_or_else(|| error!(InvalidArgument, "the graph's worker has been destroyed"))?;
         engine.launch(self.plan.as_ref().expect("it is taken only by `drop`"), options, updates)

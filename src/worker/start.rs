@@ -42,12 +42,11 @@ impl Setup {
 }
 
 impl Engine {
-    fn change_setup(&self, change: impl FnOnce(&mut Setup)) -> Result<()> {
+    fn change_setup<R>(&self, change: impl FnOnce(&mut Setup) -> R) -> Result<R> {
         self.check_usable()?;
         let mut setup = self.setup.lock();
         ensure!(self.is(Stage::Created), "this has to be set before init");
-        change(&mut setup);
-        Ok(())
+        Ok(change(&mut setup))
     }
 
     /// Sets what runs around each fork.
@@ -79,7 +78,11 @@ impl Engine {
 
     pub(crate) fn set_courier(&self, courier: Arc<dyn Courier>) -> Result<()> {
         self.callable(courier.callable())?;
-        self.change_setup(|setup| setup.courier = Some(courier))
+        self.change_setup(|setup| {
+            ensure!(setup.courier.is_none(), "the worker has a courier already");
+            setup.courier = Some(courier);
+            Ok(())
+        })?
     }
 
     /// Confines one chip, sub worker or thread to `cpus`; none means no confinement.

@@ -74,7 +74,7 @@ impl Engine {
     /// follows has ended. Its memory is never touched.
     pub fn submit_event(&self, event: Task<'_>) -> Result<TaskId> {
         self.check_running()?;
-        self.submit_planned(self.plan_node(Kind::Event, &event)?, Task { params: &[], ..event })
+        self.submit_planned(self.plan_node(Kind::Event, &event)?, event)
     }
 
     #[inline(always)]

@@ -144,6 +144,24 @@ impl Task<'_> {
         self.timeout.map_or(0, |timeout| clock::nanos(timeout).max(1))
     }
 
+    /// Refuses what a `node` that no worker runs would ignore: all that says where or how to run,
+    /// and whichever of `more` is set.
+    pub(super) fn check_applies_to(&self, node: &str, more: &[(&str, bool)]) -> Result<()> {
+        let common = [
+            ("DIST_TASK_PINNED", self.worker_index.is_some()),
+            ("DIST_TASK_SPLIT_ARGS", self.split_args),
+            ("DIST_TASK_ON_HOST", self.host.is_some()),
+            ("DIST_TASK_LEAVE_DATA", self.leaves_data),
+            ("`group_size`", self.group_size > 1),
+            ("`max_retries`", self.max_retries != 0),
+            ("`params`", !self.params.is_empty()),
+        ];
+        for (option, is_set) in common.iter().chain(more) {
+            ensure!(!is_set, "{option} does not apply to {node}");
+        }
+        Ok(())
+    }
+
     #[inline]
     pub(super) fn options(&self) -> Options {
         Options {
@@ -220,6 +238,13 @@ impl Engine {
 
     /// Checks an event or a launch.
     pub(super) fn plan_node(&self, kind: Kind, task: &Task<'_>) -> Result<Blueprint> {
+        let priority = ("`priority`", task.priority != 0);
+        match kind {
+            Kind::Launch => {
+                task.check_applies_to("a launch", &[priority, ("`args`", !task.args.is_empty())])
+            }
+            _ => task.check_applies_to("an event", &[priority]),
+        }?;
         self.check_node(task)?;
         Ok(Blueprint::new(
             kind,

@@ -64,6 +64,8 @@ def case_symbols():
     refuses("add", "symbol libdistworker.so.0:dist_worker_drain is gone")
     link(soname="libdistworker.so.1")
     refuses("check", "soname lib/libdistworker.so was `libdistworker.so.0` and is `libdistworker.so.1`")
+    link([*SYMBOLS, "dist_cpu_run_kernel"])
+    succeeds(*guard("check"))
     link([*SYMBOLS, "helper"])
     refuses("check", "symbol libdistworker.so.0:helper", "`tests/abi/guard add`")
 
@@ -84,6 +86,15 @@ def case_layouts():
         "field DistCounters.staging_in_use is gone",
         "sized DistCounters was",
     )
+
+
+def case_growth_leaves_no_padding():
+    grow("DistTask", "uint32_t at_the_end")
+    grow("DistCommWait", "uint16_t before_a_hole; uint64_t last")
+    refuses("add", "sized DistTask has grown by 4 bytes of padding", "sized DistCommWait has grown by 6 bytes")
+    grow("DistTask", "uint32_t reserved")
+    edit(HEADER, "before_a_hole;", "before_a_hole; uint16_t reserved[3];")
+    succeeds(*guard("add"))
 
 
 def case_values_and_signatures():

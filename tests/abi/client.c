@@ -102,6 +102,18 @@ static void tasks(void) {
     dist_worker_destroy(worker);
 }
 
+static void communicator(void) {
+    DistComm *comm;
+    FENCED(DistCommConfig, config, .name = "the old client", .num_ranks = 1);
+    OK(dist_comm_join(config, &comm));
+    int32_t sent = 5, received = 0;
+    const DistTransfer both[] = {{.buffer = &sent, .count = 1, .dtype = DIST_INT32, .flags = DIST_TRANSFER_SEND},
+                                 {.buffer = &received, .count = 1, .dtype = DIST_INT32}};
+    OK(dist_comm_exchange(comm, both, 2, NULL));
+    CHECK(received == 5);
+    dist_comm_destroy(comm);
+}
+
 static void device(const char *kernel) {
     static char binary[1 << 20];
     FILE *file = fopen(kernel, "rb");
@@ -118,7 +130,7 @@ static void device(const char *kernel) {
     INTACT(info);
 
     void *buffer;
-    FENCED(DistBufferConfig, guarded, .name = "out", .flags = DIST_BUFFER_GUARDED);
+    FENCED(DistDeviceBufferConfig, guarded, .name = "out", .flags = DIST_DEVICE_BUFFER_GUARDED);
     OK(dist_device_alloc(device, 8, guarded, &buffer));
     const DistLaunchArg arg = {.value = (uintptr_t)buffer};
     FENCED(DistLaunch, launch, .args = &arg, .num_args = 1, .tiling = &(uint32_t){500}, .tiling_bytes = 4);
@@ -144,6 +156,7 @@ static void device(const char *kernel) {
 int main(int argc, char **argv) {
     CHECK(argc == 2 && dist_version() >= DIST_VERSION);
     tasks();
+    communicator();
     device(argv[1]);
     return 0;
 }

@@ -33,3 +33,8 @@ int main() {
     }
     CHECK(worker.counters().failed == 1);
 }
+
+// An enum that the library gives has to hold the values of later versions.
+template <class Enum> constexpr bool is_wide(Enum largest) { return sizeof largest == 4 && largest == INT32_MAX; }
+static_assert(is_wide(DIST_STATUS_MAX_ENUM) && is_wide(DIST_WORKER_MAX_ENUM) && is_wide(DIST_LOG_MAX_ENUM) &&
+              is_wide(DIST_FAULT_MAX_ENUM));

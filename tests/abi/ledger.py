@@ -64,6 +64,18 @@ def misplaced(key, value, listed):
     return f"it lies within the {end} bytes that {struct} has had" if start < end else None
 
 
+def new_padding(key, old, found):
+    """The bytes that a struct of ours has grown by, and that belong to no field.
+
+    An earlier library takes whatever a program has left in them for a field that it does not know.
+    """
+    if not key.startswith("sized Dist"):
+        return 0
+    former, prefix = numbers(old)[0], f"field {key.split()[1]}."
+    fields = [numbers(value)[:2] for other, value in found.items() if other.startswith(prefix)]
+    return numbers(found[key])[0] - former - sum(size for start, size in fields if start >= former)
+
+
 def has_risen(key, old, new):
     old, new = numbers(old), numbers(new)
     return key.split()[0] in RISING and new[0] > old[0] and new[1:] == old[1:]
@@ -79,6 +91,8 @@ def compare(listed, found):
             breaks.append(f"{key} is gone")
         elif has_risen(key, old, found[key]):
             new[key] = found[key]
+            if padding := new_padding(key, old, found):
+                breaks.append(f"{key} has grown by {padding} bytes of padding: fill them with a `reserved` field")
         else:
             breaks.append(f"{key} was `{old}` and is `{found[key]}`")
     for key, value in found.items():

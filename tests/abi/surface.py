@@ -23,6 +23,9 @@ HEADERS = ["include/distworker/*.h", f"{VENDOR}/*/rt.h", f"{VENDOR}/*/acl.h", f"
 # Macros that are no constants of the interface.
 UNLISTED = re.compile(r"DIST_VERSION\w*|RT_OPTIONAL")
 
+# Exported only so that a spawned child of the same library finds it.
+INTERNAL = {"dist_cpu_run_kernel"}
+
 PROBE = r"""
 #include <cxxabi.h>
 #include <stddef.h>
@@ -51,7 +54,8 @@ def libraries(prefix):
             found = re.search(r"soname: \[(.*)\]", output("readelf", "-d", prefix / path))
             soname = items[f"soname {path}"] = found[1] if found else "none"
             for line in output("nm", "-D", "--defined-only", prefix / path).splitlines():
-                items[f"symbol {soname}:{line.split()[-1]}"] = "exported"
+                if (symbol := line.split()[-1]) not in INTERNAL:
+                    items[f"symbol {soname}:{symbol}"] = "exported"
     return items
 
 

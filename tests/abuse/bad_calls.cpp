@@ -1,4 +1,6 @@
 // Each bad call gives an error that names the cause, and leaves the worker usable.
+#include <string>
+
 #include "abuse.hpp"
 
 #define REFUSED(call, words) CHECK_ERROR(call, DIST_INVALID_ARGUMENT, words)
@@ -134,6 +136,67 @@ CASE(a_graph_that_outlives_its_worker) {
     w.destroy();
     CHECK_STATUS(dist_graph_launch(graph, nullptr, nullptr, 0, nullptr), DIST_INVALID_ARGUMENT);
     dist_graph_destroy(graph);
+}
+
+CASE(a_closed_worker_cancels_tasks_and_launches) {
+    Worker w(pool(SUB, 1));
+    DistGraph *graph;
+    CHECK_OK(dist_worker_capture_begin(w));
+    w.submit(nop(SUB));
+    CHECK_OK(dist_worker_capture_end(w, &graph));
+    CHECK_OK(dist_worker_close(w));
+    CHECK_STATUS(w.try_submit(nop(SUB)), DIST_CANCELLED);
+    CHECK_STATUS(dist_graph_launch(graph, nullptr, nullptr, 0, nullptr), DIST_CANCELLED);
+    dist_graph_destroy(graph);
+}
+
+CASE(options_that_do_not_apply_to_a_node) {
+    for (int32_t level : {3, 4}) {
+        Worker w(Config(2).set(&Config::level, level));
+        DistGraph *graph;
+        CHECK_OK(dist_worker_capture_begin(w));
+        CHECK_OK(dist_worker_capture_end(w, &graph));
+        int x = 0;
+        DistTaskId id;
+        auto sum = sized<DistCollective>();
+        sum.count = 1;
+        const DistRankBuffers rank{&x, &x};
+        Task leaving;
+        leaving.raw.flags = DIST_TASK_LEAVE_DATA;
+        const std::pair<Task, std::string> misfits[] = {
+            {Task().pin(0), "DIST_TASK_PINNED"}, {Task().split(), "DIST_TASK_SPLIT_ARGS"}, {Task().on(0), "DIST_TASK_ON_HOST"},
+            {leaving, "DIST_TASK_LEAVE_DATA"},   {Task().group(2), "`group_size`"},        {Task().retries(1), "`max_retries`"},
+            {Task().params(x), "`params`"}};
+        for (const auto &[task, name] : misfits) {
+            REFUSED(dist_worker_submit_event(w, task.get(), &id), (name + " does not apply to an event").c_str());
+            REFUSED(dist_graph_launch(graph, task.get(), nullptr, 0, &id), (name + " does not apply to a launch").c_str());
+            REFUSED(dist_worker_submit_collective(w, &sum, &rank, 1, task.get(), &id), (name + " does not apply to a collective").c_str());
+        }
+        REFUSED(dist_worker_submit_event(w, Task().priority(1).get(), &id), "`priority`");
+        REFUSED(dist_graph_launch(graph, Task().priority(1).get(), nullptr, 0, &id), "`priority`");
+        REFUSED(dist_graph_launch(graph, Task(THREAD, 0, {in(&x)}).get(), nullptr, 0, &id), "`args`");
+        CHECK_EQ(w.counters().submitted, 0);
+        dist_graph_destroy(graph);
+    }
+}
+
+CASE(a_worker_takes_one_whole_courier) {
+    Worker w(pool(SUB, 1), UNSTARTED);
+    auto courier = sized<DistCourier>();
+    REFUSED(dist_worker_set_courier(w, nullptr), "`courier` is NULL");
+    REFUSED(dist_worker_set_courier(w, &courier), "`pack` is NULL");
+    courier.pack = [](void *, const void *, size_t, DistBytesFn, void *) {};
+    REFUSED(dist_worker_set_courier(w, &courier), "`unpack` is NULL");
+    courier.unpack = [](void *, const void *, size_t) {};
+    courier.reserved = 1;
+    REFUSED(dist_worker_set_courier(w, &courier), "`reserved`");
+    courier.reserved = 0, courier.callable_id = 77;
+    REFUSED(dist_worker_set_courier(w, &courier), "77");
+    courier.callable_id = 0;
+    CHECK_OK(dist_worker_set_courier(w, &courier));
+    REFUSED(dist_worker_set_courier(w, &courier), "has a courier already");
+    w.init();
+    check_usable(w, SUB);
 }
 
 CASE(structs_from_an_older_header) {

@@ -83,7 +83,7 @@ CASE(retries) {
     Worker w;
     CHECK_STATUS(w.run(failing(THREAD).retries(DIST_MAX_RETRIES)), DIST_TASK_FAILED);
     CHECK_EQ(w.counters().retried, DIST_MAX_RETRIES);
-    for (uint64_t count : {uint64_t(DIST_MAX_RETRIES + 1), uint64_t(1) << 32})
+    for (uint32_t count : {uint32_t(DIST_MAX_RETRIES + 1), UINT32_MAX})
         past(DIST_MAX_RETRIES, w.try_submit(nop(THREAD).retries(count)));
 }
 

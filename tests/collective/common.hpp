@@ -51,8 +51,20 @@ inline void await_success(pid_t pid) {
     CHECK_EQ(status, 0);
 }
 
+inline DistCommConfig meeting(const char *name, uint32_t rank, uint32_t size, uint64_t timeout_ms) {
+    auto config = sized<DistCommConfig>();
+    config.name = name, config.rank = rank, config.num_ranks = size, config.timeout_ms = timeout_ms;
+    return config;
+}
+
+inline DistStatus try_join(const DistCommConfig &config, DistComm **comm) { return dist_comm_join(&config, comm); }
+
+inline DistTransfer transfer(void *buffer, uint64_t count, DistDataType dtype, uint32_t peer, bool is_send) {
+    return {buffer, count, dtype, peer, is_send ? uint32_t(DIST_TRANSFER_SEND) : 0, 0};
+}
+
 inline DistComm *join(const std::string &name, uint32_t rank, uint32_t size) {
     DistComm *comm = nullptr;
-    CHECK_OK(dist_comm_join(name.c_str(), rank, size, PATIENCE_MS, &comm));
+    CHECK_OK(try_join(meeting(name.c_str(), rank, size, PATIENCE_MS), &comm));
     return comm;
 }

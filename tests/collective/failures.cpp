@@ -29,7 +29,7 @@ TYPED_CASE(every_rank_is_told_of_a_disagreement) {
         gather.recv_parts = parts;
         CHECK_ERROR(run(comm, gather), DIST_INVALID_ARGUMENT, "rank 1 sends 1 to rank 2, which expects 5");
 
-        DistTransfer message{x, call->rank ? 7u : 30000u, DIST_FLOAT32, 1 - call->rank, call->rank == 0};
+        DistTransfer message = transfer(x, call->rank ? 7u : 30000u, DIST_FLOAT32, 1 - call->rank, call->rank == 0);
         if (call->rank < 2) {
             CHECK_ERROR(dist_comm_exchange(comm, &message, 1, nullptr), DIST_INVALID_ARGUMENT,
                         "rank 0 sends 30000 of float32 and rank 1 expects 7 of float32");
@@ -58,13 +58,27 @@ CASE(bad_calls_are_refused) {
     CHECK_ERROR(with(&DistCollective::recv, nullptr), DIST_INVALID_ARGUMENT, "`recv` is NULL");
     CHECK_ERROR(with(&DistCollective::send_parts, &part), DIST_INVALID_ARGUMENT, "`send_parts`");
     CHECK_ERROR(run(nullptr, call), DIST_INVALID_ARGUMENT, "`comm` is NULL");
-    DistTransfer message{&x, 1, DIST_INT32, 0, true};
+    DistTransfer message = transfer(&x, 1, DIST_INT32, 0, true);
     CHECK_ERROR(dist_comm_exchange(comm, &message, 1, nullptr), DIST_INVALID_ARGUMENT, "sends itself");
     message.peer = 1;
     CHECK_ERROR(dist_comm_exchange(comm, &message, 1, nullptr), DIST_INVALID_ARGUMENT, "`peer` is 1");
-    CHECK_ERROR(dist_comm_join("x", 2, 2, 1, &none), DIST_INVALID_ARGUMENT, "`rank` is 2");
-    CHECK_ERROR(dist_comm_join("x", 0, DIST_MAX_RANKS + 1, 1, &none), DIST_INVALID_ARGUMENT, "limit");
-    CHECK_ERROR(dist_comm_join(std::string(81, 'x').c_str(), 0, 2, 1, &none), DIST_INVALID_ARGUMENT, "limit");
+    message.reserved = 1;
+    CHECK_ERROR(dist_comm_exchange(comm, &message, 1, nullptr), DIST_INVALID_ARGUMENT, "`reserved`");
+    message.flags = 2;
+    CHECK_ERROR(dist_comm_exchange(comm, &message, 1, nullptr), DIST_INVALID_ARGUMENT, "unknown bit");
+    CHECK_ERROR(try_join(meeting("x", 2, 2, 1), &none), DIST_INVALID_ARGUMENT, "`rank` is 2");
+    CHECK_ERROR(try_join(meeting("x", 0, DIST_MAX_RANKS + 1, 1), &none), DIST_INVALID_ARGUMENT, "limit");
+    CHECK_ERROR(try_join(meeting(std::string(81, 'x').c_str(), 0, 2, 1), &none), DIST_INVALID_ARGUMENT, "limit");
+    auto join_with = [&](auto field, auto value) {
+        DistCommConfig config = meeting("x", 0, 1, 1);
+        return config.*field = value, try_join(config, &none);
+    };
+    CHECK_ERROR(dist_comm_join(nullptr, &none), DIST_INVALID_ARGUMENT, "`config` is NULL");
+    CHECK_ERROR(join_with(&DistCommConfig::size, 0), DIST_INVALID_ARGUMENT, "size");
+    CHECK_ERROR(join_with(&DistCommConfig::name, nullptr), DIST_INVALID_ARGUMENT, "`name` is NULL");
+    CHECK_ERROR(join_with(&DistCommConfig::flags, 2), DIST_INVALID_ARGUMENT, "unknown bit");
+    CHECK_ERROR(join_with(&DistCommConfig::mpi_comm, 1), DIST_INVALID_ARGUMENT, "`mpi_comm` is set without DIST_COMM_MPI");
+    CHECK_ERROR(join_with(&DistCommConfig::host_name, "a"), DIST_INVALID_ARGUMENT, "`host_name` is set without DIST_COMM_MPI");
     CHECK(!none);
     dist_comm_destroy(comm);
 }
@@ -151,9 +165,9 @@ CASE(a_meeting_that_fails_says_why_to_all) {
     std::string name = unique_name();
     auto fails = [&](uint32_t rank, uint32_t size, uint64_t ms, DistStatus status, const char *text) {
         DistComm *comm;
-        pid_t first = in_process([&] { CHECK_ERROR(dist_comm_join(name.c_str(), 1, 4, PATIENCE_MS, &comm), status, text); });
+        pid_t first = in_process([&] { CHECK_ERROR(try_join(meeting(name.c_str(), 1, 4, PATIENCE_MS), &comm), status, text); });
         EVENTUALLY(is_listening(name));
-        CHECK_ERROR(dist_comm_join(name.c_str(), rank, size, ms, &comm), status, text);
+        CHECK_ERROR(try_join(meeting(name.c_str(), rank, size, ms), &comm), status, text);
         await_success(first);
     };
     fails(2, 4, 50, DIST_TIMEOUT, "rank 0, rank 3 did not come");

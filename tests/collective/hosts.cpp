@@ -8,7 +8,10 @@ using Hosts = std::vector<uint32_t>;
 
 static DistStatus try_join(uint32_t host, uint32_t own, uint32_t ranks, DistComm **comm, const char *name = "test",
                            uint64_t timeout_ms = 3 * PATIENCE_MS) {
-    return dist_comm_join_mpi(name, std::to_string(host).c_str(), own, ranks, 0, timeout_ms, comm);
+    const std::string host_name = std::to_string(host);
+    DistCommConfig config = meeting(name, own, ranks, timeout_ms);
+    config.flags = DIST_COMM_MPI, config.host_name = host_name.c_str();
+    return try_join(config, comm);
 }
 
 static DistComm *join_hosts(const Hosts &hosts, uint32_t own = rank()) {
@@ -75,7 +78,7 @@ CASE(disagreements_are_told_and_leave_it_usable) {
     deal.send_parts = rank() == 2 ? odd : even, deal.recv_parts = even;
     CHECK_ERROR(run(comm, deal), DIST_INVALID_ARGUMENT, "rank 2 sends 2 to rank 0, which expects 1");
     for (int from : {0, 1}) {
-        DistTransfer message{x, rank() == 2 ? 2u : 1u, DIST_INT32, uint32_t(rank() == 2 ? from : 2), rank() != 2};
+        DistTransfer message = transfer(x, rank() == 2 ? 2u : 1u, DIST_INT32, uint32_t(rank() == 2 ? from : 2), rank() != 2);
         const std::string why = "rank " + std::to_string(from) + " sends 1 of int32 and rank 2 expects 2";
         if (rank() != 1 - from) CHECK_ERROR(dist_comm_exchange(comm, &message, 1, nullptr), DIST_INVALID_ARGUMENT, why.c_str());
     }
@@ -83,7 +86,7 @@ CASE(disagreements_are_told_and_leave_it_usable) {
     // Two threads share the line to the next rank, while a third is in collectives.
     auto pass = [&](bool is_send) {
         for (int round = 0, value; round < 20; round++) {
-            DistTransfer message{&(value = rank()), 1, DIST_INT32, uint32_t(rank() + (is_send ? 1 : 2)) % 3, is_send};
+            DistTransfer message = transfer(&(value = rank()), 1, DIST_INT32, uint32_t(rank() + (is_send ? 1 : 2)) % 3, is_send);
             CHECK_OK(dist_comm_exchange(comm, &message, 1, nullptr));
             CHECK_EQ(value, is_send ? rank() : message.peer);
         }
@@ -118,9 +121,9 @@ CASE(a_missing_rank_is_named_on_every_host) {
 
         auto wait = sized<DistCommWait>();
         wait.timeout_ms = 100;
-        DistTransfer message{x.data(), x.size(), DIST_INT32, 3, true};
+        DistTransfer message = transfer(x.data(), x.size(), DIST_INT32, 3, true);
         if (rank() != 1) CHECK_ERROR(dist_comm_exchange(other, &message, 1, &wait), DIST_TIMEOUT, "100 ms in its send for rank 3");
-        wait.timeout_ms = 0, wait.should_stop = [](void *) { return true; }, message.is_send = false;
+        wait.timeout_ms = 0, wait.should_stop = [](void *) { return true; }, message.flags = 0;
         if (rank() == 1) CHECK_ERROR(dist_comm_exchange(third, &message, 1, &wait), DIST_CANCELLED, "rank 1 was told to stop in its receive");
     });
 }

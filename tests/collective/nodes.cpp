@@ -116,7 +116,7 @@ HOSTS_CASE(on_hosts_are_one_node_and_can_be_captured) {
     DistTaskId gate;
     Task event(THREAD, 0, {out(other)}), ordered(THREAD, 0, {in(other)});
     CHECK_OK(dist_worker_submit_event(w, event.get(), &gate));
-    DistTaskId held = add(ordered.get());
+    DistTaskId held = add(ordered.priority(1).get());
     CHECK_STATUS(dist_worker_wait(w, held, 30), DIST_NOT_READY);
     CHECK_OK(dist_worker_cancel(w, held));
     CHECK_OK(dist_worker_complete_event(w, gate, nullptr));

@@ -16,7 +16,7 @@ inline void check_messages(DistComm *comm, uint32_t rank, uint32_t ranks, uint64
     for (uint32_t index = 0; index < 4 * ranks; index++) {
         uint32_t peer = index / 4, is_send = index % 2, number = index / 2 % 2;
         buffers.push_back(is_send ? message(rank, peer, number) : Bytes(message(peer, rank, number).size()));
-        transfers.push_back({buffers.back().data(), buffers.back().size(), DIST_UINT8, peer, is_send != 0});
+        transfers.push_back(transfer(buffers.back().data(), buffers.back().size(), DIST_UINT8, peer, is_send));
     }
     CHECK_OK(dist_comm_exchange(comm, transfers.data(), transfers.size(), nullptr));
     for (uint32_t index = 0; index < 4 * ranks; index += 2) CHECK(buffers[index] == message(index / 4, rank, index / 2 % 2));

@@ -54,7 +54,7 @@ struct Device {
     }
 
     char *alloc(size_t bytes, const char *guarded_as = nullptr) const {
-        const DistBufferConfig options{sizeof options, guarded_as, guarded_as ? uint32_t(DIST_BUFFER_GUARDED) : 0, 0};
+        const DistDeviceBufferConfig options{sizeof options, guarded_as, guarded_as ? uint32_t(DIST_DEVICE_BUFFER_GUARDED) : 0, 0};
         void *address;
         CHECK_OK(dist_device_alloc(handle, bytes, &options, &address));
         return static_cast<char *>(address);

@@ -2,6 +2,7 @@
 #include <distworker/dfr.h>
 
 #include <atomic>
+#include <csignal>
 #include <set>
 #include <thread>
 
@@ -97,7 +98,8 @@ CASE(a_context_leaves_the_root_only_by_the_hooks) {
     static auto *counts = shared<std::atomic<int>>(3);
     uint64_t key = 1000, other = 2000;
     call([&] { CHECK(results_of(use_key, &key) == Nodes{1000} && results_of(find_node) == (Nodes{0, 1, 2})); });
-    dist_dfr_set_context_hooks(
+    const DistDfrContextHooks hooks{
+        sizeof hooks,
         [](void *, void *context, DistBytesFn put, void *sink) {
             counts[0]++;
             put(sink, context, 3), put(sink, static_cast<char *>(context) + 3, 5);
@@ -107,7 +109,8 @@ CASE(a_context_leaves_the_root_only_by_the_hooks) {
             CHECK_EQ(bytes, 8);
             return std::memcpy(std::malloc(8), data, 8);
         },
-        [](void *, void *context) { counts[2]++, std::free(context); }, nullptr);
+        [](void *, void *context) { counts[2]++, std::free(context); }, nullptr};
+    CHECK_EQ(dist_dfr_set_context_hooks(&hooks), DIST_OK);
     for (int round = 1; round <= 2; round++, key += 10) {
         call([&] {
             CHECK(results_of(use_key, &key) == (Nodes{key, key + 1, key + 2}));
@@ -115,15 +118,37 @@ CASE(a_context_leaves_the_root_only_by_the_hooks) {
         });
         if (rank() == 0) CHECK(counts[0] == round && counts[1] == 2 * round && counts[2] == 2 * round);
     }
+    CHECK_EQ(dist_dfr_set_context_hooks(nullptr), DIST_OK);
+    call([&] { CHECK(results_of(use_key, &key) == Nodes{key}); });
     _dfr_terminate();
     call([] { CHECK(results_of(find_node) == Nodes{0}); });
+}
+
+CASE(bad_context_hooks_are_refused) {
+    struct {
+        DistDfrContextHooks known;
+        uint64_t added;
+    } hooks{};
+    const auto refused = [&](const char *why) {
+        const std::string output = output_of([&] { CHECK_EQ(dist_dfr_set_context_hooks(&hooks.known), DIST_INVALID_ARGUMENT); });
+        CHECK_CONTAINS(output.c_str(), why);
+    };
+    refused("`size` is 0");
+    hooks.known.size = sizeof hooks;
+    refused("`serialize` is NULL");
+    hooks.known.serialize = [](void *, void *, DistBytesFn, void *) {};
+    refused("`rebuild` is NULL");
+    hooks.known.rebuild = [](void *user, const void *, size_t) { return user; };
+    CHECK_EQ(dist_dfr_set_context_hooks(&hooks.known), DIST_OK);
+    hooks.added = 1;
+    refused("newer header");
 }
 
 CASE(a_function_is_found_by_its_symbol_or_its_registration_or_stays) {
     Job job;
     if (!on_three_ranks(&job)) {
         CHECK_EQ(job.status, 0);
-        CHECK_CONTAINS(job.output.c_str(), "this rank has no such function");
+        CHECK_CONTAINS(job.output.c_str(), "a rank has no function");
         return;
     }
     // Under a JIT the other ranks run a circuit that has only the registrations.
@@ -135,6 +160,27 @@ CASE(a_function_is_found_by_its_symbol_or_its_registration_or_stays) {
         CHECK_EQ(results_of(registered).size(), do_all_register ? 3 : 1);
         CHECK(results_of(hidden) == Nodes{0});
     }
+}
+
+CASE(a_function_that_a_rank_lacks_is_not_sent_again_and_leaves_no_failure) {
+    if (!on_three_ranks()) return;
+    auto *pids = shared<std::atomic<pid_t>>(3);
+    pids[rank()] = getpid();
+    const DistDfrContextHooks hooks{sizeof hooks, [](void *, void *key, DistBytesFn put, void *sink) { put(sink, key, 8); },
+                                    [](void *, const void *data, size_t) { return std::memcpy(std::malloc(8), data, 8); },
+                                    [](void *, void *key) { std::free(key); }, nullptr};
+    CHECK_EQ(dist_dfr_set_context_hooks(&hooks), DIST_OK);
+    call([&] {
+        _dfr_register_work_function(work(registered));
+        CHECK(results_of(registered) == Nodes{0});
+        // A task that went to one of them now would not end.
+        for (int other : {1, 2}) CHECK_EQ(kill(pids[other], SIGSTOP), 0);
+        CHECK(results_of(registered) == Nodes{0});
+        for (int other : {1, 2}) CHECK_EQ(kill(pids[other], SIGCONT), 0);
+        // A failure that had been kept would be taken for one to rebuild this context.
+        uint64_t key = 1000;
+        CHECK(results_of(use_key, &key).size() > 1);
+    });
 }
 
 CASE(ranks_keep_in_step_with_circuits_that_come_and_go) {

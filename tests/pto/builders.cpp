@@ -73,3 +73,10 @@ CASE(damage_is_refused_at_submit) {
     CHECK_ERROR(submit(), DIST_INVALID_ARGUMENT, "`args` is");
     CHECK_EQ(w.counters().submitted, 0);
 }
+
+CASE(a_kernels_reserved_field_has_to_be_zero) {
+    const DistChipKernel kernel{7, 1, "", 0};
+    size_t bytes = 0;
+    CHECK_ERROR(dist_chip_callable_build(nullptr, 0, "f", "", 0, &kernel, 1, nullptr, 0, &bytes), DIST_INVALID_ARGUMENT,
+                "func_id 7: `reserved`");
+}

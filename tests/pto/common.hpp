@@ -36,7 +36,7 @@ inline std::string core(const std::string &binary, std::vector<int32_t> signatur
 inline std::string chip(const char *name, const std::string &binary, const std::vector<std::string> &cores,
                         std::vector<int32_t> signature = {}) {
     std::vector<DistChipKernel> kernels;
-    for (auto &blob : cores) kernels.push_back({int32_t(kernels.size()), blob.data(), blob.size()});
+    for (auto &blob : cores) kernels.push_back({int32_t(kernels.size()), 0, blob.data(), blob.size()});
     size_t bytes = 0;
     auto build = [&](void *out) {
         CHECK_OK(dist_chip_callable_build(signature.data(), signature.size(), name, binary.data(), binary.size(),

@@ -4,7 +4,8 @@ Run as a program, it appends the new ones to public_api.txt.
 
 A callable's line has its required parameters. Each optional one has a line of its own, with its
 position if it has one. So a new optional parameter at the end adds a line, and any other change to
-a signature takes one away.
+a signature takes one away. A `submit` that passes keywords on to a function also has a line with
+all its own, since a new one would be taken from that function.
 """
 
 import ast
@@ -23,8 +24,9 @@ LIST = Path(__file__).with_name("public_api.txt")
 NOT_CONSTRUCTED = {
     *("Communicator", "Future", "Graph", "HostInfo", "NativeFunction", "TaskContext", "CaseResult"),
     *("Buffer", "Context", "Fault", "Kernel", "Overrun", "Stream", "RunFailed"),
-    *("DistSubmitOutput", "DistSubmitResult"),
+    *("DistSubmitOutput", "DistSubmitResult", "Counters"),
 }
+PASS_ON_KEYWORDS = {"distworker.Worker.submit", "distworker.Executor.submit"}
 PROTOCOLS = {"__enter__", "__exit__", "__len__", "__iter__", "__getitem__", "__call__", "__ptr__"}
 
 
@@ -62,6 +64,9 @@ def describe_call(name, function, skip=0):
         else:
             yield f"{name} takes {label} = {show(it.default)}"
     yield f"{name}({', '.join(required)})"
+    if name in PASS_ON_KEYWORDS:
+        own = sorted(it.name for it in parameters if it.kind == it.KEYWORD_ONLY)
+        yield f"{name} passes on every keyword but ({', '.join(own)})"
 
 
 def attributes(kind):

@@ -38,6 +38,19 @@ def test_the_list_tells_a_break_from_growth(monkeypatch, drain, breaks):
     assert bool(public_api.promised() - public_api.current()) == breaks
 
 
+def test_a_new_keyword_of_submit_is_a_break(monkeypatch):
+    signature = inspect.signature(distworker.Worker.submit)
+    *named, others = signature.parameters.values()
+    new = inspect.Parameter("deadline", inspect.Parameter.KEYWORD_ONLY, default=None)
+
+    def submit(): ...
+
+    monkeypatch.setattr(distworker.Worker, "submit", submit)
+    for added in [], [new]:
+        submit.__signature__ = signature.replace(parameters=[*named, *added, others])
+        assert bool(public_api.promised() - public_api.current()) == bool(added)
+
+
 def test_exceptions_go_by_their_public_names():
     for module in public_api.modules():
         for kind in (getattr(module, name) for name in module.__all__):

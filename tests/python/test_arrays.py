@@ -192,7 +192,7 @@ def test_the_arena_is_used_again_after_the_tasks():
             sums.append(w.submit(lambda x: (time.sleep(0.002), int(x.sum()))[1], In(a)))
         assert [future.result() for future in sums] == list(range(24))
         del a
-        assert w.counters()["arena_in_use"] == 0
+        assert w.counters().arena_in_use == 0
         with pytest.raises(MemoryError, match="arena"):
             w.array(5 << 20, np.uint8)
 

@@ -71,7 +71,7 @@ def test_the_chips_give_the_tokens_of_plain_numpy(tiny, chips):
     ) as w:
         sharded = ShardedModel(w, model, chips)
         # The weights are there once: only the biases of the sums have a copy for each chip.
-        assert w.counters()["arena_in_use"] < 1.02 * (tiny / "model.safetensors").stat().st_size
+        assert w.counters().arena_in_use < 1.02 * (tiny / "model.safetensors").stat().st_size
         for sampler in plain.Sampler(), plain.Sampler(temperature=2, seed=7):
             expected = list(plain.generate(model, PROMPT, 36, sampler))
             assert list(sharded.generate(PROMPT, 36, sampler)) == expected

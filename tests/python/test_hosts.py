@@ -145,6 +145,37 @@ def test_a_missing_plugin_comes_with_the_command_that_builds_it(program, tmp_pat
     mpirun(1, path, DISTWORKER_MPI_PLUGIN=str(plugin))
 
 
+def test_a_start_that_has_failed_fails_alike_again(program, tmp_path):
+    path = program("""
+        import distworker, pytest
+
+        w = distworker.Worker(level=4, num_threads=1)
+        for _ in range(2):
+            with pytest.raises(NotImplementedError, match="plug"):
+                w.start()
+    """)
+    mpirun(1, path, DISTWORKER_MPI_PLUGIN=str(tmp_path / "plugin.so"))
+
+
+def test_a_wait_for_data_ends_when_another_thread_has_closed_the_worker(program):
+    mpirun(2, program("""
+        import threading, time
+        from concurrent.futures import CancelledError
+        import distworker, numpy as np
+
+        with distworker.Worker(level=4, num_threads=1, grace_ms=100) as w:
+            # It ignores the request to stop, so the close takes a while.
+            slow = w.submit(time.sleep, 0.8, host_index=0)
+            follower = w.submit(np.copyto, distworker.Out(np.zeros(1)), 1, after=slow, host_index=1)
+            closer = threading.Timer(0.1, w.close, kwargs={"cancel": True})
+            closer.start()
+            try:
+                follower.result()
+            except (CancelledError, RuntimeError):
+                closer.join()
+    """))
+
+
 PYPTO = """
     import os, sys
     from pathlib import Path

@@ -97,7 +97,7 @@ def test_bad_submits_are_refused(start):
     ]:
         with pytest.raises(error, match=text):
             w.submit(*args)
-    assert w._worker.counters()["arena_in_use"] == 0
+    assert w._worker.counters().arena_in_use == 0
 
 
 def test_a_long_chain_keeps_its_order_in_bounded_memory(start, cells):
@@ -112,7 +112,7 @@ def test_a_long_chain_keeps_its_order_in_bounded_memory(start, cells):
 
     run(w, chain)
     assert cells[0] == tasks
-    assert w._worker.counters()["arena_in_use"] <= 64 * 2 * 256
+    assert w._worker.counters().arena_in_use <= 64 * 2 * 256
 
 
 def test_an_output_lives_while_it_may_be_used(start):
@@ -136,7 +136,7 @@ def test_an_output_lives_while_it_may_be_used(start):
         go_on(200)
         assert ctypes.string_at(scoped) == b"open"
     go_on(2, [recent, scoped, 0, 12345])
-    assert w._worker.counters()["arena_in_use"] == 64
+    assert w._worker.counters().arena_in_use == 64
     w.close()
     assert ctypes.string_at(held.ptr) == b"held"
 

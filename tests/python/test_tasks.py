@@ -177,7 +177,7 @@ def test_an_exception_class_made_after_the_fork(w):
 def test_exit_and_a_bad_result_fail_only_the_task(w):
     assert w.submit(throw, SystemExit(3)).exception().code == 3
     assert "cannot pickle" in str(w.submit(threading.Lock).exception())
-    assert w.counters()["respawned"] == 0
+    assert w.counters().respawned == 0
 
 
 def test_drain_raises_the_first_failure_and_dependants_are_cancelled(w):
@@ -209,7 +209,8 @@ def test_a_crash_fails_one_task(w):
 
 
 def test_timeouts_and_cancels(w):
-    assert isinstance(w.submit(time.sleep, 60, timeout_ms=20).exception(), TaskTimeout)
+    late = w.submit(time.sleep, 60, timeout_ms=20).exception()
+    assert isinstance(late, TaskTimeout) and not isinstance(late, TimeoutError)
     for future in w.submit(time.sleep, 60), w.submit(until_stopped, on="thread"):
         eventually(future.running)
         assert not future.cancel()
@@ -227,7 +228,7 @@ def test_retries(w, on, tmp_path):
         return "done"
 
     assert w.submit(flaky, on=on, max_retries=2).result() == "done"
-    assert w.counters()["retried"] == 1
+    assert w.counters().retried == 1
 
 
 @PLACES
@@ -358,12 +359,12 @@ def test_a_captured_graph_runs_at_each_launch(w, on):
     del graph, amount
     assert isinstance(launch.exception(), ZeroDivisionError)
     # A failure keeps its arrays until it has been drained and dropped.
-    assert w.counters()["arena_in_use"] == 64
+    assert w.counters().arena_in_use == 64
     with pytest.raises(ZeroDivisionError):
         w.drain()
     del launch, first
     gc.collect()
-    assert w.counters()["arena_in_use"] == 0
+    assert w.counters().arena_in_use == 0
 
 
 @PLACES
@@ -411,13 +412,15 @@ def test_a_stall_is_logged(caplog):
         ({"group_size": 3}, ValueError, "group"),
         ({"priority": 2**40}, ValueError, "32 bits"),
         ({"timeout_ms": 0.5}, TypeError, "integer"),
+        ({"max_retries": 2**32}, ValueError, "max_retries"),
+        ({"options": {}}, TypeError, "reserved"),
         ({"after": [3]}, TypeError, "not a future"),
     ],
 )
 def test_bad_options_are_refused(w, options, error, words):
     with pytest.raises(error, match=words):
         w.submit(echo, 1, **options)
-    assert w.counters()["submitted"] == 0
+    assert w.counters().submitted == 0
 
 
 @pytest.mark.parametrize(

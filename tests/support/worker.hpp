@@ -104,7 +104,7 @@ class Task {
     Task &notify() { return raw.flags |= DIST_TASK_NOTIFY, *this; }
     Task &priority(int32_t value) { return raw.priority = value, *this; }
     Task &timeout(uint64_t ms) { return raw.timeout_ms = ms, *this; }
-    Task &retries(uint64_t count) { return raw.max_retries = count, *this; }
+    Task &retries(uint32_t count) { return raw.max_retries = count, *this; }
     Task &on_complete(DistCompletionFn fn, void *user) { return raw.on_complete = fn, raw.on_complete_user = user, *this; }
 
     /// Valid until this task is changed or ends.

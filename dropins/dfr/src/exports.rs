@@ -6,6 +6,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use smallvec::SmallVec;
+use sys::DistStatus;
 
 use crate::future::Handle;
 use crate::machine::{self, Words, variadic};
@@ -124,20 +125,15 @@ extern "C" fn _dfr_register_work_function(work: *const c_void) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn dist_dfr_set_context_hooks(
-    serialize: Option<context::Serialize>,
-    rebuild: Option<context::Rebuild>,
-    destroy: Option<context::Destroy>,
-    user: *mut c_void,
-) {
-    require!(
-        serialize.is_some() == rebuild.is_some(),
-        "dist_dfr_set_context_hooks: one of `serialize` and `rebuild` is NULL"
-    );
-    let user = user.expose_provenance();
-    let hooks = |(serialize, rebuild)| context::Hooks { serialize, rebuild, destroy, user };
-    // SAFETY: the caller vouches for them.
-    unsafe { context::set_hooks(serialize.zip(rebuild).map(hooks)) }
+unsafe extern "C" fn dist_dfr_set_context_hooks(hooks: *const context::Given) -> DistStatus {
+    // SAFETY: the caller passes null or a live struct, and vouches for its hooks.
+    match unsafe { context::set_hooks(hooks) } {
+        Ok(()) => DistStatus::DIST_OK,
+        Err(why) => {
+            report::warn(format_args!("dist_dfr_set_context_hooks: {why}"));
+            DistStatus::DIST_INVALID_ARGUMENT
+        }
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -5,7 +5,7 @@ use std::ptr;
 
 use sys::DistPattern::{self, *};
 use sys::limits::MAX_TRANSFERS;
-use sys::{DistCollective, DistTransfer, Part};
+use sys::{DistCollective, DistTransfer, DistTransferFlags, Part};
 
 use crate::communicator::Communicator;
 use crate::result::{Result, ensure, read};
@@ -324,8 +324,9 @@ fn exchange(comm: &Communicator, items: &[Item]) -> Planned {
         let element = Element::of(data_type)?;
         ensure!(kind <= RECEIVE, PARA, "{kind} is no HcclSendRecvType");
         ensure!(peer < comm.size, PARA, "the peer is {peer}, but there are {} ranks", comm.size);
+        let flags = if kind == SEND { DistTransferFlags::DIST_TRANSFER_SEND as u32 } else { 0 };
         let transfer =
-            DistTransfer { buffer, count, dtype: element.dtype, peer, is_send: kind == SEND };
+            DistTransfer { buffer, count, dtype: element.dtype, peer, flags, reserved: 0 };
         Ok((transfer, (buffer.cast_const(), element, count, "buf")))
     };
     let (transfers, uses) = items.iter().map(convert).collect::<Result<_>>()?;

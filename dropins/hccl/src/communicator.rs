@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use std::{env, ptr, thread};
 
 use sys::limits::MAX_RANKS;
-use sys::{dist_comm_destroy, dist_comm_join, dist_comm_join_mpi, launcher};
+use sys::{DistCommConfig, DistCommFlags, dist_comm_destroy, dist_comm_join, launcher};
 
 use crate::imports::rtGetDeviceCount;
 use crate::rank_table;
@@ -140,17 +140,22 @@ fn join(
     let place = CString::new(format!("hccl-{:016x}", hasher.finish())).unwrap_or_default();
     let patience = timeout_ms("HCCL_CONNECT_TIMEOUT")?;
     let timeout_ms = config.timeout_ms.map_or_else(|| timeout_ms("HCCL_EXEC_TIMEOUT"), Ok)?;
+    let host = match route {
+        Route::ThisMachine => None,
+        Route::Mpi(server) => Some(CString::new(server.replace('\0', " ")).unwrap_or_default()),
+    };
+    let meeting = DistCommConfig {
+        name: place.as_ptr(),
+        rank,
+        num_ranks: size,
+        timeout_ms: patience,
+        flags: if host.is_some() { DistCommFlags::DIST_COMM_MPI as u32 } else { 0 },
+        host_name: host.as_deref().map_or(ptr::null(), CStr::as_ptr),
+        ..Default::default()
+    };
     let mut raw = ptr::null_mut();
-    // SAFETY: `place` and `host` are C strings.
-    of_engine(unsafe {
-        match route {
-            Route::ThisMachine => dist_comm_join(place.as_ptr(), rank, size, patience, &mut raw),
-            Route::Mpi(server) => {
-                let host = CString::new(server.replace('\0', " ")).unwrap_or_default();
-                dist_comm_join_mpi(place.as_ptr(), host.as_ptr(), rank, size, 0, patience, &mut raw)
-            }
-        }
-    })?;
+    // SAFETY: `place` and `host` are C strings, and outlive the call.
+    of_engine(unsafe { dist_comm_join(&meeting, &mut raw) })?;
     let name = if config.name.is_empty() { place.into_bytes() } else { config.name };
     Ok(Communicator { raw, rank, size, name, timeout_ms, failure: AtomicI32::new(0) })
 }

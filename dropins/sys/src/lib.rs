@@ -31,7 +31,7 @@ macro_rules! sized {
         }
     )+};
 }
-sized!(DistWorkerConfig DistTask DistCounters DistCollective DistCommWait);
+sized!(DistWorkerConfig DistTask DistCounters DistCourier DistCommConfig DistCollective DistCommWait);
 
 /// `DistArg`, which never grows.
 #[repr(C)]
@@ -130,13 +130,7 @@ unsafe extern "C" {
         hook: DistFailureFn,
         user: *mut c_void,
     ) -> DistStatus;
-    pub fn dist_worker_set_courier(
-        worker: Handle,
-        callable_id: i32,
-        pack: DistPackFn,
-        unpack: DistBytesFn,
-        user: *mut c_void,
-    ) -> DistStatus;
+    pub fn dist_worker_set_courier(worker: Handle, courier: &DistCourier) -> DistStatus;
     pub fn dist_worker_num_hosts(worker: Handle, count: &mut u32) -> DistStatus;
     pub fn dist_worker_init(worker: Handle) -> DistStatus;
     pub fn dist_worker_destroy(worker: Handle);
@@ -162,22 +156,7 @@ unsafe extern "C" {
     fn dist_call_fail(call: *const Call, message: *const c_char) -> i32;
     pub fn dist_call_should_stop(call: *const Call) -> bool;
 
-    pub fn dist_comm_join(
-        name: *const c_char,
-        rank: u32,
-        num_ranks: u32,
-        timeout_ms: u64,
-        out: &mut Handle,
-    ) -> DistStatus;
-    pub fn dist_comm_join_mpi(
-        name: *const c_char,
-        host: *const c_char,
-        rank: u32,
-        num_ranks: u32,
-        mpi_comm: i32,
-        timeout_ms: u64,
-        out: &mut Handle,
-    ) -> DistStatus;
+    pub fn dist_comm_join(config: &DistCommConfig, out: &mut Handle) -> DistStatus;
     pub fn dist_comm_destroy(comm: Handle);
     pub fn dist_comm_run(comm: Handle, call: &DistCollective, wait: &DistCommWait) -> DistStatus;
     pub fn dist_comm_exchange(

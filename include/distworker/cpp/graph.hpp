@@ -65,7 +65,7 @@ class Graph {
   Graph() noexcept = default;
 
   /// Submits the tasks again, as one node. Of the options, `after`, `timeout`, `notify` and
-  /// `on_complete` apply.
+  /// `on_complete` apply. The type of worker is ignored, and any other is refused.
   TaskId launch(const Options& options = {}, const Updates& updates = {}) const {
     detail::require(graph_ != nullptr, "the graph is empty or has been moved from");
     std::vector<DistParamUpdate> raw;

@@ -162,7 +162,7 @@ class Options {
   /// Runs on this host; an orchestration, in the child worker that has it.
   Options& host(std::uint32_t index) {
     raw_.flags |= DIST_TASK_ON_HOST;
-    return set<std::uint64_t>(raw_.host, index);
+    return set(raw_.host, index);
   }
   /// Among ready tasks, higher goes first.
   Options& priority(std::int32_t value) { return set(raw_.priority, value); }
@@ -171,7 +171,7 @@ class Options {
   /// Runs on this many workers at once, with the same arguments. `Call::rank` tells them apart.
   Options& group(std::uint32_t size) { return set(raw_.group_size, size); }
   /// Runs again after a failure. Only for tasks that read no byte that they write.
-  Options& retries(std::uint64_t count) { return set(raw_.max_retries, count); }
+  Options& retries(std::uint32_t count) { return set(raw_.max_retries, count); }
   /// Reports the task's end to `Worker::completions`.
   Options& notify() { return set(raw_.flags, raw_.flags | DIST_TASK_NOTIFY); }
   /// `notify` and `on_complete` do not wait for data to come home from other ranks.

@@ -236,7 +236,8 @@ class Worker {
   }
 
   /// Adds an event, which stands for work done elsewhere on the memory in `arguments`. Of the
-  /// options, `after`, `timeout`, `notify` and `on_complete` apply.
+  /// options, `after`, `timeout`, `notify` and `on_complete` apply. The type of worker is ignored,
+  /// and any other is refused.
   template <class... View>
   [[nodiscard]] Event event(const Options& options, const Arg<View>&... arguments) {
     std::array<DistArg, sizeof...(View)> args{{arguments.raw...}};

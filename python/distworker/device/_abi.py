@@ -17,7 +17,7 @@ _STREAM_SYNC_TIMEOUT = 507046
 # By `DistFaultClass`.
 _CLASSES = [
     "",
-    "UNKNOWN_RTS_ERROR",
+    "OTHER",
     "TRAP",
     "AIC_ERROR",
     "VEC_ERROR",
@@ -37,7 +37,7 @@ class DeviceError(Error):
     name: str
     """Such as `ACL_ERROR_RT_AICORE_EXCEPTION`."""
     fault_class: str
-    """TRAP, AIC_ERROR, VEC_ERROR, TIMEOUT, LOST_HEARTBEAT, OVERRUN or UNKNOWN_RTS_ERROR."""
+    """TRAP, AIC_ERROR, VEC_ERROR, TIMEOUT, LOST_HEARTBEAT, OVERRUN or OTHER."""
     call: str
     """The runtime's function that gave the code."""
 

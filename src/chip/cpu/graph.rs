@@ -3,14 +3,14 @@
 use super::program::KernelFn;
 use crate::Result;
 use crate::error::{ensure, error};
-use crate::limits::{MAX_KERNEL_ARGS, MAX_KERNEL_EDGES, MAX_KERNEL_TASKS};
+use crate::limits::{MAX_ORCHESTRATION_ARGS, MAX_ORCHESTRATION_EDGES, MAX_ORCHESTRATION_TASKS};
 
 /// The most tasks of a cycle that its error lists.
 const LISTED: usize = 16;
 
 pub(super) struct Node {
     pub(super) entry: KernelFn,
-    pub(super) args: [u64; MAX_KERNEL_ARGS],
+    pub(super) args: [u64; MAX_ORCHESTRATION_ARGS],
     pub(super) func_id: u8,
     pub(super) is_vector: bool,
 }
@@ -46,7 +46,10 @@ impl Order {
 impl Graph {
     pub(super) fn add(&mut self, node: Node) -> Result<i32> {
         let id = self.nodes.len();
-        ensure!(id < MAX_KERNEL_TASKS, "too many tasks; the limit is {MAX_KERNEL_TASKS}");
+        ensure!(
+            id < MAX_ORCHESTRATION_TASKS,
+            "too many tasks; the limit is {MAX_ORCHESTRATION_TASKS}"
+        );
         self.nodes.push(node);
         Ok(id as i32)
     }
@@ -57,8 +60,8 @@ impl Graph {
             ensure!((id as usize) < count, "there is no task {id}; {count} have been added");
         }
         ensure!(
-            self.edges.len() < MAX_KERNEL_EDGES,
-            "too many edges; the limit is {MAX_KERNEL_EDGES}"
+            self.edges.len() < MAX_ORCHESTRATION_EDGES,
+            "too many edges; the limit is {MAX_ORCHESTRATION_EDGES}"
         );
         self.edges.push((to as u32, from as u32));
         Ok(())

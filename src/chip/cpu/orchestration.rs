@@ -17,7 +17,7 @@ use crate::chip::ChipArgs;
 use crate::chip::abi::assert_layout;
 use crate::chip::job::Job;
 use crate::error::{ensure, error};
-use crate::limits::{MAX_CHIP_TENSORS, MAX_KERNEL_ARGS, MAX_KERNEL_TASKS};
+use crate::limits::{MAX_CHIP_TENSORS, MAX_ORCHESTRATION_ARGS, MAX_ORCHESTRATION_TASKS};
 use crate::{Error, Result};
 
 #[repr(C)]
@@ -141,8 +141,8 @@ unsafe extern "C" fn add_task(
             error!(InvalidArgument, "func_id {func_id} is unknown; the callable has {known:?}")
         })?;
         ensure!(
-            count as usize <= MAX_KERNEL_ARGS,
-            "the task has {count} arguments; the limit is {MAX_KERNEL_ARGS}"
+            count as usize <= MAX_ORCHESTRATION_ARGS,
+            "the task has {count} arguments; the limit is {MAX_ORCHESTRATION_ARGS}"
         );
         ensure!(count == 0 || !args.is_null(), "`args` is null");
         ensure!(matches!(core_type, 0 | 1), "{core_type} is no CoreType");
@@ -167,7 +167,10 @@ extern "C" fn record_tensor_pair(
     bytes: usize,
 ) {
     this.entry("record_tensor_pair", |this| {
-        ensure!(this.results.len() < MAX_KERNEL_TASKS, "too many; the limit is {MAX_KERNEL_TASKS}");
+        ensure!(
+            this.results.len() < MAX_ORCHESTRATION_TASKS,
+            "too many; the limit is {MAX_ORCHESTRATION_TASKS}"
+        );
         this.results.push(Transfer { host, device, bytes });
         Ok(())
     });

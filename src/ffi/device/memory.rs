@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::super::boundary::{array, checked_array, optional_text, output, path, text, with_sized};
 use super::super::types::DistStatus;
-use super::types::{DistBufferConfig, DistOverrun};
+use super::types::{DistDeviceBufferConfig, DistOverrun};
 use super::{make, on};
 use crate::Result;
 use crate::device::{Device, Overrun, Placing};
@@ -15,7 +15,7 @@ use crate::limits::MAX_ARG_BYTES;
 /// # Safety
 /// `config` and its name are null or live.
 unsafe fn with_placing<R>(
-    config: *const DistBufferConfig,
+    config: *const DistDeviceBufferConfig,
     body: impl FnOnce(Placing<'_>) -> Result<R>,
 ) -> Result<R> {
     if config.is_null() {
@@ -37,7 +37,7 @@ unsafe fn with_placing<R>(
 pub unsafe extern "C" fn dist_device_alloc(
     device: *mut Device,
     bytes: usize,
-    config: *const DistBufferConfig,
+    config: *const DistDeviceBufferConfig,
     out: *mut *mut c_void,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn dist_device_upload(
     device: *mut Device,
     data: *const c_void,
     bytes: usize,
-    config: *const DistBufferConfig,
+    config: *const DistDeviceBufferConfig,
     out: *mut *mut c_void,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn dist_device_upload(
 pub unsafe extern "C" fn dist_device_upload_file(
     device: *mut Device,
     file: *const c_char,
-    config: *const DistBufferConfig,
+    config: *const DistDeviceBufferConfig,
     out: *mut *mut c_void,
     bytes: *mut usize,
 ) -> DistStatus {

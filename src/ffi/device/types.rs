@@ -68,6 +68,8 @@ pub enum DistFaultClass {
     DIST_FAULT_LOST_HEARTBEAT = 6,
     /// Something was written past a guarded buffer.
     DIST_FAULT_OVERRUN = 7,
+    /// No class: it lets the type hold the values of later versions.
+    DIST_FAULT_MAX_ENUM = 0x7fffffff,
 }
 
 /// A failure of a device. Its texts are never NULL, and never to be freed.
@@ -119,21 +121,21 @@ pub enum DistCoreBuffer {
     DIST_CORE_UB = 1,
 }
 
-/// Bits of `DistBufferConfig.flags`.
+/// Bits of `DistDeviceBufferConfig.flags`.
 #[repr(C)]
-pub enum DistBufferFlags {
+pub enum DistDeviceBufferFlags {
     /// A guard follows the buffer, for `dist_device_check_guards`.
-    DIST_BUFFER_GUARDED = 1,
+    DIST_DEVICE_BUFFER_GUARDED = 1,
 }
 
 /// How to allocate device memory. Zero in a field means its default.
 #[repr(C)]
-pub struct DistBufferConfig {
-    /// `sizeof(DistBufferConfig)`.
+pub struct DistDeviceBufferConfig {
+    /// `sizeof(DistDeviceBufferConfig)`.
     pub size: usize,
     /// What errors call the buffer. It is copied.
     pub name: *const c_char,
-    /// `DistBufferFlags`, or-ed together.
+    /// `DistDeviceBufferFlags`, or-ed together.
     pub flags: u32,
     /// The runtime's `rtMemType_t` and policy. Default: HBM, in huge pages above 2048 bytes.
     pub memory_type: u32,
@@ -241,13 +243,14 @@ pub struct DistKernelTask {
     pub runtime: *const c_char,
     /// As in `DistDeviceConfig`.
     pub soc: *const c_char,
-    /// As in `DistLaunch`, like the rest.
+    /// Unless it is empty, the kernel gets the address of a copy of this, after the task's arguments
+    /// and the workspaces.
     pub tiling: *const c_void,
     /// The length of `tiling`.
     pub tiling_bytes: usize,
     /// Which member of the `kernelList` to run.
     pub tiling_key: u64,
-    /// The number of blocks.
+    /// The number of blocks. Default: the description's.
     pub block_dim: u32,
     /// Zero.
     pub reserved: u32,

@@ -46,9 +46,10 @@ impl Cluster {
         this.work = this.name("work function");
         this.obey = this.register("circuit call", serve::obey);
         let (pack, unpack) = (Some(shipment::pack as _), Some(shipment::unpack as _));
+        let courier = DistCourier { callable_id: this.work, pack, unpack, ..Default::default() };
         // SAFETY: the handle is live, and the hooks are made for the tasks of `work`.
         let status = unsafe {
-            check(dist_worker_set_courier(handle, this.work, pack, unpack, ptr::null_mut()), doing);
+            check(dist_worker_set_courier(handle, &courier), doing);
             dist_worker_init(handle)
         };
         (status != DIST_SERVED).then(|| check(status, doing)).map(|()| this)
@@ -92,7 +93,7 @@ impl Cluster {
                 params: ptr::from_ref(&order).cast(),
                 params_bytes: size_of::<Order>(),
                 flags: DistTaskFlags::DIST_TASK_ON_HOST as u32,
-                host: host.into(),
+                host,
                 ..Default::default()
             };
             // SAFETY: `obey` takes an order and one input, and the drain comes before they go.

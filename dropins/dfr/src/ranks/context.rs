@@ -8,25 +8,62 @@ use sys::DistBytesFn;
 
 use crate::runtime::lock;
 
-pub(crate) type Serialize =
-    unsafe extern "C" fn(*mut c_void, *mut c_void, DistBytesFn, *mut c_void);
-pub(crate) type Rebuild = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
-pub(crate) type Destroy = unsafe extern "C" fn(*mut c_void, *mut c_void);
+type Serialize = unsafe extern "C" fn(*mut c_void, *mut c_void, DistBytesFn, *mut c_void);
+type Rebuild = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+type Destroy = unsafe extern "C" fn(*mut c_void, *mut c_void);
+
+/// `DistDfrContextHooks`.
+#[repr(C)]
+pub(crate) struct Given {
+    size: usize,
+    serialize: Option<Serialize>,
+    rebuild: Option<Rebuild>,
+    destroy: Option<Destroy>,
+    user: *mut c_void,
+}
 
 #[derive(Clone, Copy)]
-pub(crate) struct Hooks {
-    pub(crate) serialize: Serialize,
-    pub(crate) rebuild: Rebuild,
-    pub(crate) destroy: Option<Destroy>,
-    pub(crate) user: usize,
+struct Hooks {
+    serialize: Serialize,
+    rebuild: Rebuild,
+    destroy: Option<Destroy>,
+    user: usize,
+}
+
+impl Hooks {
+    /// # Safety
+    /// `given` points to a struct that begins with its size.
+    unsafe fn read(given: *const Given) -> Result<Self, String> {
+        // SAFETY: by the contract.
+        let (size, known) = (unsafe { given.cast::<usize>().read_unaligned() }, size_of::<Given>());
+        if !(known..=4096).contains(&size) {
+            return Err(format!("`size` is {size}; set it to the size of the struct, {known}"));
+        }
+        // SAFETY: the struct has `size` bytes, which are at least those of a `Given`.
+        let (Given { serialize, rebuild, destroy, user, .. }, newer) = unsafe {
+            (given.read_unaligned(), slice::from_raw_parts(given.add(1).cast::<u8>(), size - known))
+        };
+        if newer.iter().any(|&byte| byte != 0) {
+            return Err("`hooks` sets a field from a newer header".into());
+        }
+        Ok(Self {
+            serialize: serialize.ok_or("`serialize` is NULL")?,
+            rebuild: rebuild.ok_or("`rebuild` is NULL")?,
+            destroy,
+            user: user.expose_provenance(),
+        })
+    }
 }
 
 static HOOKS: Mutex<Option<Hooks>> = Mutex::new(None);
 
 /// # Safety
-/// The hooks keep to `distworker/dfr.h`.
-pub(crate) unsafe fn set_hooks(hooks: Option<Hooks>) {
+/// `given` is null, or it and its hooks keep to `distworker/dfr.h`.
+pub(crate) unsafe fn set_hooks(given: *const Given) -> Result<(), String> {
+    // SAFETY: by the contract.
+    let hooks = (!given.is_null()).then(|| unsafe { Hooks::read(given) }).transpose()?;
     crate::fork::excluded(|| *lock(&HOOKS) = hooks);
+    Ok(())
 }
 
 fn hooks() -> Option<Hooks> {

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
@@ -38,6 +39,8 @@ pub(crate) struct Route {
     pub(super) cluster: Arc<Cluster>,
     pub(super) name: String,
     pub(super) callable: i32,
+    /// Whether a rank has not found the function. Its tasks then stay on the root.
+    pub(super) is_closed: AtomicBool,
 }
 
 pub(crate) struct Tour {
@@ -113,9 +116,11 @@ impl Tour {
                 callables.insert(name.clone(), callable);
             }
             let callable = callables.get(&name).copied().unwrap_or(cluster.work);
-            Some(Arc::new(Route { cluster: cluster.clone(), name, callable }))
+            let is_closed = AtomicBool::new(false);
+            Some(Arc::new(Route { cluster: cluster.clone(), name, callable, is_closed }))
         };
-        self.routes.entry(work.addr()).or_insert_with(make).clone()
+        let route = self.routes.entry(work.addr()).or_insert_with(make);
+        route.as_ref().filter(|route| !route.is_closed.load(Relaxed)).cloned()
     }
 }
 
@@ -126,7 +131,7 @@ impl Drop for Tour {
         names::forget_registered();
         loop {
             let calls = lock(&STATE).1;
-            // A failure is that of a shipment, which has then run on the root.
+            // No rank refuses this order.
             let _ = company.cluster.tell_all(Order::Leave(calls), &[]);
             if let mut state = lock(&STATE)
                 && state.1 == calls

@@ -4,6 +4,9 @@
 //! numbers of its outputs and inputs, each one's [`Shape`], the function's name, and the cells of
 //! the inputs. The data of each memref among those is an argument. What comes back is that address,
 //! and then each output's cell and data. Bytes go as their count, and then padded to whole words.
+//!
+//! A rank that lacks the function sends nothing back, and the task is run again on the root. It does
+//! not fail there, as the engine keeps only so many failures until the call's end drains them.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -12,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::{ptr, slice};
 
-use sys::DistStatus::{DIST_OK, DIST_TASK_FAILED};
+use sys::DistStatus::DIST_OK;
 use sys::limits::{MAX_ARGS, MAX_PARAMS_BYTES};
 use sys::{Arg, Call, DistBytesFn, DistStatus, DistTask, DistTaskFlags, DistTaskId};
 
@@ -21,7 +24,7 @@ use super::root::Route;
 use super::serve::{self, Local};
 use crate::future::Handle;
 use crate::machine;
-use crate::report::{fatal, warn};
+use crate::report::{require, warn};
 use crate::runtime::{Runtime, lock};
 use crate::task::{Job, Value};
 
@@ -84,6 +87,8 @@ pub(crate) struct Shipment {
     shapes: Box<[Shape]>,
     /// The event that stands for the task in the root's worker.
     end: DistTaskId,
+    /// Whether its outputs are in their cells. The end of the engine's task orders it.
+    has_run: AtomicBool,
 }
 
 /// Whether a task with these values fits in one of the engine's.
@@ -122,10 +127,11 @@ impl Shipment {
     ) -> DistTaskId {
         unsafe extern "C" fn on_turn(user: *mut c_void, _: u64, _: DistStatus, _: *const c_char) {
             // SAFETY: `user` is the shipment below, and its inputs are ready.
-            unsafe { Shipment::send(user.cast(), false) }
+            unsafe { Shipment::send(user.cast()) }
         }
         let (end, shapes) = (runtime.worker.open_event(), values.map(shape_of).collect());
-        let this = Box::new(Self { route, runtime, job, futures: futures.into(), shapes, end });
+        let (futures, has_run) = (futures.into(), AtomicBool::new(false));
+        let this = Box::new(Self { route, runtime, job, futures, shapes, end, has_run });
         // SAFETY: the callback takes the shipment over.
         unsafe { runtime.worker.call_after(after, Some(on_turn), Box::into_raw(this).cast()) };
         end
@@ -133,7 +139,7 @@ impl Shipment {
 
     /// # Safety
     /// `address` is a shipment whose inputs are ready. It may be gone before this returns.
-    unsafe fn send(address: *mut Self, stays: bool) {
+    unsafe fn send(address: *mut Self) {
         // SAFETY: by the contract. The task's references keep the cells and their data.
         unsafe {
             let Self { route, job, futures, shapes, .. } = &*address;
@@ -147,6 +153,7 @@ impl Shipment {
                 params.bytes(bytes_of(future.cell, shape.size));
                 args.extend(shape.is_memref().then(|| Arg::input(shape.data(future.cell))));
             }
+            let stays = route.is_closed.load(Relaxed);
             route.cluster.submit(DistTask {
                 callable_id: route.callable,
                 args: args.as_mut_ptr().cast(),
@@ -166,23 +173,19 @@ impl Shipment {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
         // SAFETY: `user` is the shipment, and a failure comes with its text.
         unsafe {
-            let why = || CStr::from_ptr(why).to_string_lossy();
-            match status {
-                DIST_OK => {
-                    let Self { runtime, job, futures, end, .. } =
-                        *Box::from_raw(user.cast::<Self>());
-                    job.finish(&futures, &*runtime);
-                    (*runtime).worker.complete_event(end);
-                }
-                // It has not been run.
-                DIST_TASK_FAILED => {
-                    if !HAS_WARNED.swap(true, Relaxed) {
-                        warn(format_args!("{}; such tasks run on the root", why()));
-                    }
-                    Self::send(user.cast(), true);
-                }
-                _ => fatal!("{}", why()),
+            require!(status == DIST_OK, "{}", CStr::from_ptr(why).to_string_lossy());
+            let Self { route, has_run, .. } = &*user.cast::<Self>();
+            if has_run.load(Relaxed) {
+                let Self { runtime, job, futures, end, .. } = *Box::from_raw(user.cast::<Self>());
+                job.finish(&futures, &*runtime);
+                return (*runtime).worker.complete_event(end);
             }
+            route.is_closed.store(true, Relaxed);
+            if !HAS_WARNED.swap(true, Relaxed) {
+                let name = &route.name;
+                warn(format_args!("a rank has no function {name}; such tasks run on the root"));
+            }
+            Self::send(user.cast());
         }
     }
 }
@@ -206,13 +209,15 @@ pub(super) unsafe extern "C" fn run(task: *const Call) -> i32 {
     unsafe {
         let task = &*task;
         if task.host != 0 {
-            return task.finish(run_abroad(task));
+            run_abroad(task);
+            return 0;
         }
-        let Shipment { route, job, futures, .. } =
+        let Shipment { route, job, futures, has_run, .. } =
             &*ptr::with_exposed_provenance(Reader(task.params()).word());
         let Job { work, openmp, context, .. } = *job;
         let local = Local { work, openmp, context, settings: route.cluster.settings };
         call(local, futures.iter().map(|future| future.cell).collect(), task.worker_index);
+        has_run.store(true, Relaxed);
     }
     0
 }
@@ -224,13 +229,13 @@ struct Line(#[expect(dead_code, reason = "it is reached through a pointer")] [u8
 
 /// # Safety
 /// `send` has made the task.
-unsafe fn run_abroad(task: &Call) -> Result<(), String> {
+unsafe fn run_abroad(task: &Call) {
     let mut params = Reader(task.params());
     let [address, context, outputs, count] = [(); 4].map(|()| params.word());
     let shapes: Vec<_> =
         (0..count).map(|_| Shape { size: params.word(), kind: params.word() }).collect();
     let name = String::from_utf8_lossy(params.bytes());
-    let mut local = serve::find(&name).ok_or("this rank has no such function")?;
+    let Some(mut local) = serve::find(&name) else { return };
     if context == 0 {
         local.context = ptr::null_mut();
     }
@@ -258,7 +263,6 @@ unsafe fn run_abroad(task: &Call) -> Result<(), String> {
         }
     }
     lock(&PARCELS).insert(address, parcel.0);
-    Ok(())
 }
 
 pub(super) unsafe extern "C" fn pack(
@@ -280,7 +284,9 @@ pub(super) unsafe extern "C" fn unpack(_: *mut c_void, parcel: *const c_void, by
     // nobody else uses the cells of its outputs.
     unsafe {
         let mut parcel = Reader(bytes_of(parcel, bytes));
-        let Shipment { job, futures, shapes, .. } = &*ptr::with_exposed_provenance(parcel.word());
+        let Shipment { job, futures, shapes, has_run, .. } =
+            &*ptr::with_exposed_provenance(parcel.word());
+        has_run.store(true, Relaxed);
         for (future, shape) in futures.iter().zip(shapes).take(job.outputs as usize) {
             ptr::copy_nonoverlapping(parcel.bytes().as_ptr(), future.cell.cast(), shape.size);
             if shape.is_memref() {

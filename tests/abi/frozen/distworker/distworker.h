@@ -10,7 +10,8 @@
  * Ownership  A pointer is borrowed for the call unless the function says otherwise. NULL where a
  *            value is needed gives DIST_INVALID_ARGUMENT.
  * Errors     A status other than DIST_OK comes with a sentence in dist_last_error(). The worker
- *            stays usable. The library never prints, exits or installs a signal handler.
+ *            stays usable. In the host, unless a flag asks, the library never prints, exits or
+ *            installs a signal handler.
  * Structs    Those that may grow begin with `size`, and zero in any other field is the default:
  *            { .size = sizeof(T), ... } is always enough. A struct from an older header works, and
  *            so does one from a newer header whose new fields are zero. Those without a `size` are
@@ -20,7 +21,8 @@
  *            handle ends with dist_HANDLE_destroy, which ignores NULL, and returns a status only if
  *            a vendor's runtime can refuse. `num_` counts elements; `bytes` and `_ms` are units.
  * Versions   A program built with this header runs with every later libdistworker.so.0. Expect new
- *            values of DistStatus, and higher DIST_MAX_ limits. */
+ *            values of DistStatus, and higher DIST_MAX_ limits, but for DIST_MAX_TENSOR_DIMS,
+ *            DIST_MAX_CHIP_TENSORS and DIST_MAX_CHIP_SCALARS, which size fixed structs. */
 
 #ifndef DISTWORKER_H
 #define DISTWORKER_H
@@ -145,13 +147,13 @@ typedef struct DistChipProcess DistChipProcess;
 #define DIST_MAX_LOADED_CALLABLES 64
 
 /** The most words that an orchestration gives one kernel. */
-#define DIST_MAX_KERNEL_ARGS 16
+#define DIST_MAX_ORCHESTRATION_ARGS 16
 
 /** The most tasks that an orchestration adds on platform `cpu`. */
-#define DIST_MAX_KERNEL_TASKS 1048576
+#define DIST_MAX_ORCHESTRATION_TASKS 1048576
 
 /** The most edges that an orchestration adds on platform `cpu`. */
-#define DIST_MAX_KERNEL_EDGES 16777216
+#define DIST_MAX_ORCHESTRATION_EDGES 16777216
 
 /** The size of a chip's single-slot mailbox. */
 #define DIST_CHIP_MAILBOX_BYTES 4096
@@ -196,6 +198,8 @@ typedef enum DistStatus {
   DIST_DEVICE_ERROR = 11,
   /** No failure: `dist_worker_init` has served rank 0 until that was done. Destroy the worker. */
   DIST_SERVED = 12,
+  /** No status: it lets the type hold the values of later versions. */
+  DIST_STATUS_MAX_ENUM = 2147483647,
 } DistStatus;
 
 /** How a task uses an argument. */
@@ -243,11 +247,14 @@ typedef enum DistDataType {
   DIST_INT128 = 12,
 } DistDataType;
 
-/** Bits of `DistBufferConfig.flags`. */
-typedef enum DistBufferFlags {
-  /** A guard follows the buffer, for `dist_device_check_guards`. */
-  DIST_BUFFER_GUARDED = 1,
-} DistBufferFlags;
+/** Bits of `DistCommConfig.flags`. */
+typedef enum DistCommFlags {
+  /**
+   * The ranks are the processes of `mpi_comm`, which may be on several hosts. MPI is started
+   * unless it runs.
+   */
+  DIST_COMM_MPI = 1,
+} DistCommFlags;
 
 /** Bits of `DistWorkerConfig.flags`. */
 typedef enum DistConfigFlags {
@@ -276,6 +283,12 @@ typedef enum DistCoreBuffer {
   /** The unified buffer, filled by the kernel `clear_ub`. */
   DIST_CORE_UB = 1,
 } DistCoreBuffer;
+
+/** Bits of `DistDeviceBufferConfig.flags`. */
+typedef enum DistDeviceBufferFlags {
+  /** A guard follows the buffer, for `dist_device_check_guards`. */
+  DIST_DEVICE_BUFFER_GUARDED = 1,
+} DistDeviceBufferFlags;
 
 /** Bits of `DistDeviceConfig.flags`. */
 typedef enum DistDeviceFlags {
@@ -306,6 +319,8 @@ typedef enum DistFaultClass {
   DIST_FAULT_LOST_HEARTBEAT = 6,
   /** Something was written past a guarded buffer. */
   DIST_FAULT_OVERRUN = 7,
+  /** No class: it lets the type hold the values of later versions. */
+  DIST_FAULT_MAX_ENUM = 2147483647,
 } DistFaultClass;
 
 /** How much a log sink is told. */
@@ -318,6 +333,8 @@ typedef enum DistLogLevel {
   DIST_LOG_INFO = 3,
   /** Also each failed task. */
   DIST_LOG_DEBUG = 4,
+  /** No level: it lets the type hold the values of later versions. */
+  DIST_LOG_MAX_ENUM = 2147483647,
 } DistLogLevel;
 
 /** What the caller does with a buffer between tasks. */
@@ -368,7 +385,8 @@ typedef enum DistPattern {
 
 /**
  * How elements are combined: from rank 0 to the last, so that every rank gets the same bits at
- * every size. Half types are accumulated in `float`, integers wrap, and NaN wins.
+ * every size. Half types are accumulated in `float`, integers wrap, and NaN wins. Over several
+ * hosts, that is done within each host, and then again with the hosts' results.
  */
 typedef enum DistReduceOp {
   DIST_OP_SUM = 0,
@@ -387,6 +405,11 @@ typedef enum DistTaskFlags {
   DIST_TASK_NOTIFY = 4,
   /** The task runs on host `host`; a `DIST_WORKER_DIST` task, in the child worker that has it. */
   DIST_TASK_ON_HOST = 8,
+  /**
+   * `on_complete` and `DIST_TASK_NOTIFY` do not wait for data to come home from other ranks. The
+   * task's buffers then stay in use until a wait, a poll or a drain has seen its end.
+   */
+  DIST_TASK_LEAVE_DATA = 16,
 } DistTaskFlags;
 
 /** The forms in which a trace is written. */
@@ -398,6 +421,12 @@ typedef enum DistTraceFormat {
   /** A page of text: the critical path, time by callable, and each worker's idle share. */
   DIST_TRACE_SUMMARY = 2,
 } DistTraceFormat;
+
+/** Bits of `DistTransfer.flags`. */
+typedef enum DistTransferFlags {
+  /** This rank sends the message. Without it, this rank receives. */
+  DIST_TRANSFER_SEND = 1,
+} DistTransferFlags;
 
 /** Where a task runs. */
 typedef enum DistWorkerType {
@@ -412,6 +441,8 @@ typedef enum DistWorkerType {
   DIST_WORKER_DIST = 2,
   /** On a thread of this process. */
   DIST_WORKER_THREAD = 3,
+  /** No kind of worker: it lets the type hold the values of later versions. */
+  DIST_WORKER_MAX_ENUM = 2147483647,
 } DistWorkerType;
 
 /** A collective of a model, with the secondary streams and the workspace that it holds. */
@@ -664,16 +695,16 @@ typedef struct DistTask {
    * How often to run the task again after a failure, a death or a timeout. Only for tasks that
    * read no byte that they write.
    */
-  uint64_t max_retries;
-  /** Runs when the task has ended. */
-  DistCompletionFn on_complete;
-  /** Passed to `on_complete`. */
-  void *on_complete_user;
+  uint32_t max_retries;
   /**
    * With `DIST_TASK_ON_HOST`, the host to run on, counted from the worker's first. A task that
    * is only `DIST_TASK_PINNED` runs on the first.
    */
-  uint64_t host;
+  uint32_t host;
+  /** Runs when the task has ended. */
+  DistCompletionFn on_complete;
+  /** Passed to `on_complete`. */
+  void *on_complete_user;
 } DistTask;
 
 /** The end of a task that had `DIST_TASK_NOTIFY`. */
@@ -723,6 +754,32 @@ typedef struct DistHostInfo {
   uint64_t copy_bytes;
 } DistHostInfo;
 
+/** Takes `bytes` bytes of any alignment, valid during the call. */
+typedef void (*DistBytesFn)(void *user, const void *data, size_t bytes);
+
+/** Calls `put(sink, data, bytes)` for each parcel of the task that has these parameters. */
+typedef void (*DistPackFn)(void *user,
+                           const void *params,
+                           size_t params_bytes,
+                           DistBytesFn put,
+                           void *sink);
+
+/** Brings back from other ranks what tasks leave outside their arguments. */
+typedef struct DistCourier {
+  /** `sizeof(DistCourier)`. */
+  size_t size;
+  /** It serves the tasks of this callable, and of later names for the same function and `user`. */
+  int32_t callable_id;
+  /** Zero. */
+  uint32_t reserved;
+  /** Is called on the rank where such a task has ended. */
+  DistPackFn pack;
+  /** Is given each parcel, on the submitter's rank. */
+  DistBytesFn unpack;
+  /** Passed to both. */
+  void *user;
+} DistCourier;
+
 /** What a worker has done. While tasks run, the fields are not all from the same instant. */
 typedef struct DistCounters {
   /** `sizeof(DistCounters)`, set by the caller. */
@@ -758,6 +815,29 @@ typedef void (*DistTextFn)(void *user, const char *text, size_t bytes);
  */
 typedef void (*DistLogFn)(void *user, int32_t level, const char *message);
 
+/** How a rank meets the others. Zero in a field means its default. Nothing here is kept. */
+typedef struct DistCommConfig {
+  /** `sizeof(DistCommConfig)`. */
+  size_t size;
+  /** The same on every rank, and not NULL. */
+  const char *name;
+  /** This rank, from 0. */
+  uint32_t rank;
+  /** The number of ranks, at least 1. */
+  uint32_t num_ranks;
+  /** How long to wait for the others. Default: that of `DistCommWait`. */
+  uint64_t timeout_ms;
+  /** `DistCommFlags`, or-ed together. */
+  uint32_t flags;
+  /** With `DIST_COMM_MPI`, what `MPI_Comm_c2f` gives; 0 is the world. */
+  int32_t mpi_comm;
+  /**
+   * With `DIST_COMM_MPI`, the ranks of one machine that give the same text, or NULL, are a host:
+   * they share memory, and MPI carries the rest.
+   */
+  const char *host_name;
+} DistCommConfig;
+
 /** One rank's part of a buffer, in elements. */
 typedef struct DistPart {
   /** Where it begins. */
@@ -791,6 +871,8 @@ typedef struct DistCollective {
   const struct DistPart *send_parts;
   /** For an uneven all-gather or all-to-all: by rank, the parts of `recv`. They must not overlap. */
   const struct DistPart *recv_parts;
+  /** For a node of the graph: NULL, or by rank the host that is to work on its buffers. */
+  const uint32_t *hosts;
 } DistCollective;
 
 /** When a rank gives up waiting for the others. */
@@ -815,8 +897,10 @@ typedef struct DistTransfer {
   int32_t dtype;
   /** The other rank. */
   uint32_t peer;
-  /** Whether this rank sends, or receives. */
-  bool is_send;
+  /** `DistTransferFlags`, or-ed together. */
+  uint32_t flags;
+  /** Zero. */
+  uint32_t reserved;
 } DistTransfer;
 
 /** The buffers of one rank. */
@@ -831,6 +915,8 @@ typedef struct DistRankBuffers {
 typedef struct DistChipKernel {
   /** The number by which the orchestration calls it. To run, it must be 0 to 31 and unique. */
   int32_t func_id;
+  /** Zero. */
+  uint32_t reserved;
   /** A CoreCallable, as from `dist_core_callable_build`. */
   const void *callable;
   /** The length of `callable`. */
@@ -1102,29 +1188,32 @@ typedef struct DistKernelTask {
   const char *runtime;
   /** As in `DistDeviceConfig`. */
   const char *soc;
-  /** As in `DistLaunch`, like the rest. */
+  /**
+   * Unless it is empty, the kernel gets the address of a copy of this, after the task's arguments
+   * and the workspaces.
+   */
   const void *tiling;
   /** The length of `tiling`. */
   size_t tiling_bytes;
   /** Which member of the `kernelList` to run. */
   uint64_t tiling_key;
-  /** The number of blocks. */
+  /** The number of blocks. Default: the description's. */
   uint32_t block_dim;
   /** Zero. */
   uint32_t reserved;
 } DistKernelTask;
 
 /** How to allocate device memory. Zero in a field means its default. */
-typedef struct DistBufferConfig {
-  /** `sizeof(DistBufferConfig)`. */
+typedef struct DistDeviceBufferConfig {
+  /** `sizeof(DistDeviceBufferConfig)`. */
   size_t size;
   /** What errors call the buffer. It is copied. */
   const char *name;
-  /** `DistBufferFlags`, or-ed together. */
+  /** `DistDeviceBufferFlags`, or-ed together. */
   uint32_t flags;
   /** The runtime's `rtMemType_t` and policy. Default: HBM, in huge pages above 2048 bytes. */
   uint32_t memory_type;
-} DistBufferConfig;
+} DistDeviceBufferConfig;
 
 /** A guarded buffer that something has written past. */
 typedef struct DistOverrun {
@@ -1145,8 +1234,9 @@ extern "C" {
  * for the defaults, and is not kept. The caller owns `*out`, which is NULL after a failure, and
  * ends it with `dist_worker_destroy`.
  *
- * Errors: `DIST_INVALID_ARGUMENT`; `DIST_UNSUPPORTED` for a level or platform that this build
- * lacks; `DIST_OUT_OF_MEMORY` or `DIST_SYSTEM_ERROR` if the arena cannot be reserved.
+ * Errors: `DIST_INVALID_ARGUMENT`; `DIST_UNSUPPORTED` for a `runtime` that platform `cpu` lacks,
+ * and for `DIST_CONFIG_SPAWN` with several hosts on this machine; `DIST_OUT_OF_MEMORY` or
+ * `DIST_SYSTEM_ERROR` if the arena cannot be reserved.
  */
 enum DistStatus dist_worker_create(const struct DistWorkerConfig *config, DistWorker **out);
 
@@ -1306,9 +1396,11 @@ enum DistStatus dist_worker_submit(DistWorker *worker,
  * Adds an event: a node that holds no worker, and ends once `dist_worker_complete_event` has been
  * called and what it follows has ended. Of `event`, which may be NULL and is not kept, these
  * apply: `args`, `after`, `on_complete`, `DIST_TASK_NOTIFY`, and `timeout_ms`, counted from now.
- * `*out` gets its id. Like a task, it has a place in the window, and a drain waits for it.
+ * `worker_type` and `callable_id` are ignored, and any other option is refused. `*out` gets its
+ * id. Like a task, it has a place in the window, and a drain waits for it.
  *
- * Errors: as for `dist_worker_submit`.
+ * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` if `out` is NULL, since the event
+ * could not be completed.
  */
 enum DistStatus dist_worker_submit_event(DistWorker *worker,
                                          const struct DistTask *event,
@@ -1449,11 +1541,12 @@ enum DistStatus dist_worker_capture_end(DistWorker *worker, DistGraph **out);
  * fails, with all that it writes. Launches of one graph run in turn.
  *
  * `updates` change parameters for this launch only. Of `options`, which may be NULL, these apply:
- * `after`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. Neither is kept. `*out`, unless
- * `out` is NULL, gets the launch's id.
+ * `after`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. `worker_type` and `callable_id` are
+ * ignored, and any other option is refused. Nothing is kept. `*out`, unless `out` is NULL, gets
+ * the launch's id.
  *
- * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` inside a task, or for an update
- * that does not fit.
+ * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` inside a task, for an update that
+ * does not fit, or after `dist_worker_destroy`.
  */
 enum DistStatus dist_graph_launch(DistGraph *graph,
                                   const struct DistTask *options,
@@ -1494,6 +1587,27 @@ enum DistStatus dist_worker_set_residence(DistWorker *worker,
                                           const void *ptr,
                                           size_t bytes,
                                           int32_t residence);
+
+/**
+ * Says whether the hosts are MPI ranks, which share no addresses. It is known before
+ * `dist_worker_init`. `*has_ranks` is false after a failure.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_worker_has_ranks(DistWorker *worker, bool *has_ranks);
+
+/**
+ * Brings back from other ranks what tasks leave outside their arguments, such as a result whose
+ * size is not known at submit. Every rank sets it, before `dist_worker_init`. `courier` is copied.
+ *
+ * When one of its tasks has ended on another rank, however it did, `pack` is called in that rank's
+ * process. Each parcel is given to `unpack` on the submitter's rank, in order, before the end is
+ * heard of there. At levels 5 and 6 a rank in between calls `unpack`, and then `pack`. Both hold up
+ * the rank's messages, may run on several threads at once, and must not call this library.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, also after `dist_worker_init` or if the worker has a courier.
+ */
+enum DistStatus dist_worker_set_courier(DistWorker *worker, const struct DistCourier *courier);
 
 /**
  * Fills the caller's `*counters`, whose `size` must be set. Fields that this library does not know
@@ -1588,22 +1702,22 @@ enum DistStatus dist_call_comm(const struct DistCall *call, DistComm **out);
 
 /**
  * Makes a communicator of threads or unrelated processes of this user, on this host. It returns
- * when `num_ranks` have called it with the same `name`, which is then free for the next. A
- * `timeout_ms` of 0 is the default of `DistCommWait`. The caller owns `*out`, which is NULL after a
- * failure, and ends it with `dist_comm_destroy`.
+ * when `num_ranks` have called it with the same `name`, which is then free for the next. The caller
+ * owns `*out`, which is NULL after a failure, and ends it with `dist_comm_destroy`.
+ *
+ * With `DIST_COMM_MPI`, every process of `mpi_comm` calls it, as one of the ranks. A reduction then
+ * combines the ranks of each host, and then the hosts in the order of their first ranks.
  *
  * Errors: `DIST_TIMEOUT`, naming the missing ranks; `DIST_INVALID_ARGUMENT`, also if a rank comes
- * twice or the ranks disagree on their number; `DIST_SYSTEM_ERROR`.
+ * twice or the ranks disagree on their number; `DIST_SYSTEM_ERROR`; `DIST_UNSUPPORTED`, with what
+ * to install, if MPI is asked for and there is none.
  */
-enum DistStatus dist_comm_join(const char *name,
-                               uint32_t rank,
-                               uint32_t num_ranks,
-                               uint64_t timeout_ms,
-                               DistComm **out);
+enum DistStatus dist_comm_join(const struct DistCommConfig *config, DistComm **out);
 
 /**
- * Ends a communicator from `dist_comm_join`, on which no call may be running. It does not wait;
- * ranks that wait for this one get an error. NULL, and a task's communicator, are left alone.
+ * Ends a communicator that was joined, on which no call may be running. It does not wait; ranks
+ * that wait for this one get an error, which on other hosts is a timeout. NULL, and a task's
+ * communicator, are left alone.
  */
 void dist_comm_destroy(DistComm *comm);
 
@@ -1638,8 +1752,13 @@ enum DistStatus dist_comm_exchange(DistComm *comm,
  * parts of `collective` must be NULL. A `recv` may overlap only its own `send`, and only in place:
  * with the part that the rank gives itself at one address in both.
  *
+ * Without `collective->hosts` it is one task, on any host. With it, each host reduces its own ranks
+ * and writes their buffers, and only the hosts' results travel. A reduce and a reduce-scatter take
+ * room in the arena for these.
+ *
  * Of `options`, which may be NULL, these apply: `args`, `after`, `priority`, `timeout_ms`,
- * `on_complete` and `DIST_TASK_NOTIFY`.
+ * `on_complete` and `DIST_TASK_NOTIFY`. `worker_type` and `callable_id` are ignored, and any other
+ * option is refused.
  *
  * Errors: as for `dist_worker_submit`.
  */
@@ -2003,14 +2122,14 @@ int32_t dist_kernel_task_run(const struct DistCall *call);
  */
 enum DistStatus dist_device_alloc(DistDevice *device,
                                   size_t bytes,
-                                  const struct DistBufferConfig *config,
+                                  const struct DistDeviceBufferConfig *config,
                                   void **out);
 
 /** The same, with a copy of `data`. */
 enum DistStatus dist_device_upload(DistDevice *device,
                                    const void *data,
                                    size_t bytes,
-                                   const struct DistBufferConfig *config,
+                                   const struct DistDeviceBufferConfig *config,
                                    void **out);
 
 /**
@@ -2020,7 +2139,7 @@ enum DistStatus dist_device_upload(DistDevice *device,
  */
 enum DistStatus dist_device_upload_file(DistDevice *device,
                                         const char *file,
-                                        const struct DistBufferConfig *config,
+                                        const struct DistDeviceBufferConfig *config,
                                         void **out,
                                         size_t *bytes);
 

@@ -33,6 +33,8 @@ class Call {
   std::int32_t device_id() const noexcept { return call_->device_id; }
   DistWorkerType worker_type() const noexcept { return DistWorkerType(call_->worker_type); }
   std::uint32_t worker_index() const noexcept { return call_->worker_index; }
+  /// Among all the hosts of the topmost worker.
+  std::uint32_t host() const noexcept { return call_->host; }
   /// Whether the task has been cancelled or has timed out, and should return.
   bool should_stop() const noexcept { return dist_call_should_stop(call_); }
   const DistCall* get() const noexcept { return call_; }

@@ -110,6 +110,17 @@ class Config {
   Config& spawn() { return set(raw_.flags, raw_.flags | DIST_CONFIG_SPAWN); }
   Config& no_helping() { return set(raw_.flags, raw_.flags | DIST_CONFIG_NO_HELPING); }
   Config& check_writes() { return set(raw_.flags, raw_.flags | DIST_CONFIG_CHECK_WRITES); }
+  /// From level 4 on, this many hosts on this machine.
+  Config& hosts(std::uint32_t count) { return set(raw_.num_hosts, count); }
+  Config& pod_size(std::uint32_t hosts) { return set(raw_.pod_size, hosts); }
+  Config& supernode_size(std::uint32_t pods) { return set(raw_.supernode_size, pods); }
+  /// The hosts are the ranks of what `MPI_Comm_c2f` has given; by default, of the world.
+  Config& mpi(std::int32_t comm = 0) {
+    return set(raw_.mpi_comm, comm).set(raw_.flags, raw_.flags | DIST_CONFIG_MPI);
+  }
+  Config& host_timeout(Duration time) { return set(raw_.host_timeout_ms, detail::millis(time)); }
+  Config& copy_bytes(std::size_t bytes) { return set(raw_.copy_bytes, bytes); }
+  Config& exit_when_served() { return set(raw_.flags, raw_.flags | DIST_CONFIG_EXIT_WHEN_SERVED); }
 
   /// The C form, which points into this object.
   DistWorkerConfig get() const noexcept {
@@ -148,6 +159,11 @@ class Options {
     raw_.flags |= DIST_TASK_PINNED;
     return set(raw_.worker_index, index);
   }
+  /// Runs on this host; an orchestration, in the child worker that has it.
+  Options& host(std::uint32_t index) {
+    raw_.flags |= DIST_TASK_ON_HOST;
+    return set(raw_.host, index);
+  }
   /// Among ready tasks, higher goes first.
   Options& priority(std::int32_t value) { return set(raw_.priority, value); }
   /// Counted from the task's start.
@@ -155,9 +171,11 @@ class Options {
   /// Runs on this many workers at once, with the same arguments. `Call::rank` tells them apart.
   Options& group(std::uint32_t size) { return set(raw_.group_size, size); }
   /// Runs again after a failure. Only for tasks that read no byte that they write.
-  Options& retries(std::uint64_t count) { return set(raw_.max_retries, count); }
+  Options& retries(std::uint32_t count) { return set(raw_.max_retries, count); }
   /// Reports the task's end to `Worker::completions`.
   Options& notify() { return set(raw_.flags, raw_.flags | DIST_TASK_NOTIFY); }
+  /// `notify` and `on_complete` do not wait for data to come home from other ranks.
+  Options& leave_data() { return set(raw_.flags, raw_.flags | DIST_TASK_LEAVE_DATA); }
   Options& on_complete(OnComplete callback) { return set(callback_, std::move(callback)); }
 
   /// Adds a task or an event to follow, besides those that the arguments imply.
@@ -207,6 +225,8 @@ class Options {
 inline Options on_thread() noexcept { return Options(DIST_WORKER_THREAD); }
 inline Options on_sub() noexcept { return Options(DIST_WORKER_SUB); }
 inline Options on_chip() noexcept { return Options(DIST_WORKER_CHIP); }
+/// An orchestration, in a worker of the level below. Inside it, its `Worker` stands for that one.
+inline Options on_dist() noexcept { return Options(DIST_WORKER_DIST); }
 
 }  // namespace DIST_CPP_VERSION
 }  // namespace distworker

@@ -116,8 +116,15 @@ class Worker {
     check(dist_worker_set_affinity(get(), type, index, cpus.data(), cpus.size()));
   }
 
-  /// Starts the children and the threads.
+  /// Starts the children and the threads. On an MPI rank other than the first it serves until that
+  /// is done, and then throws `DIST_SERVED`.
   void init() { check(dist_worker_init(get())); }
+  /// The same, but false on a rank that has served.
+  [[nodiscard]] bool init_or_serve() {
+    const DistStatus status = dist_worker_init(get());
+    if (status != DIST_SERVED) check(status);
+    return status == DIST_OK;
+  }
 
   /// `count` zeroed elements in the arena.
   template <class T>
@@ -135,7 +142,7 @@ class Worker {
   TaskId submit(const Options& options, const Callable<P...>& callable, const A&... arguments) {
     static_assert(sizeof...(P) == sizeof...(A), "the task takes another number of arguments");
     DistTask task = options.get();
-    require_usable(callable, is_remote(task));
+    require_usable(callable, is_in_child(task));
     task.callable_id = callable.id_;
     detail::Packed<0, P...> packed(arguments...);
     return send(task, options, packed, nullptr, arguments...);
@@ -145,7 +152,8 @@ class Worker {
   ///
   /// One that is trivially copyable is carried in the task's parameters, and the wrapper allocates
   /// nothing. It can run in a forked child, if it captures by value and its code was loaded before
-  /// `init`; a pointer in it must lead to the arena, or to memory as it was at `init`.
+  /// `init`; a pointer in it must lead to the arena, or to memory as it was at `init`. With several
+  /// hosts, that goes for thread tasks too; if they are MPI ranks, it has to name `host(0)`.
   ///
   /// Any other runs on threads only. It is moved to the heap, and destroyed when the task has
   /// ended, even if it never ran, before a wait for it returns.
@@ -158,7 +166,7 @@ class Worker {
 
     DistTask task = options.get();
     task.callable_id = state().trampoline;
-    if (is_remote(task)) require_portable<Closure>();
+    if (is_remote(task)) require_portable<Closure>(task);
     typename Closure::Arguments packed(arguments...);
     if constexpr (Closure::is_inline) {
       Closure::attach(packed, function);
@@ -200,6 +208,8 @@ class Worker {
     detail::require(!recording(), "a captured task runs many times, so it has no future");
     detail::require(std::is_void_v<T> || options.get().group_size <= 1,
                     "a group cannot return a value: each member would write it");
+    detail::require((options.get().flags & DIST_TASK_LEAVE_DATA) == 0,
+                    "a future cannot have leave_data(): its value has to come home");
     const bool remote = is_remote(options.get());
     auto result = std::make_shared<detail::FutureState<T>>();
     result->link = state().link;
@@ -226,7 +236,8 @@ class Worker {
   }
 
   /// Adds an event, which stands for work done elsewhere on the memory in `arguments`. Of the
-  /// options, `after`, `timeout`, `notify` and `on_complete` apply.
+  /// options, `after`, `timeout`, `notify` and `on_complete` apply. The type of worker is ignored,
+  /// and any other is refused.
   template <class... View>
   [[nodiscard]] Event event(const Options& options, const Arg<View>&... arguments) {
     std::array<DistArg, sizeof...(View)> args{{arguments.raw...}};
@@ -315,6 +326,35 @@ class Worker {
     return pid;
   }
 
+  /// 1 below level 4.
+  std::uint32_t num_hosts() const {
+    std::uint32_t count = 0;
+    check(dist_worker_num_hosts(get(), &count));
+    return count;
+  }
+
+  /// Whether the hosts are MPI ranks.
+  bool has_ranks() const {
+    bool result = false;
+    check(dist_worker_has_ranks(get(), &result));
+    return result;
+  }
+
+  DistHostInfo host_info(std::uint32_t host) const {
+    DistHostInfo result{};
+    result.size = sizeof result;
+    check(dist_worker_host_info(for_waiting(), host, &result));
+    return result;
+  }
+
+  /// Says what this program does between tasks with a `Buffer`, a `Span` or another contiguous
+  /// container. Memory outside the arena has to be `DIST_RESIDENCE_HOME` again before it is freed.
+  template <class Range>
+  void set_residence(const Range& elements, DistResidence residence) {
+    const std::size_t bytes = std::size(elements) * sizeof *std::data(elements);
+    check(dist_worker_set_residence(for_waiting(), std::data(elements), bytes, residence));
+  }
+
   /// What is running, and what each waiting task waits for.
   std::string dump() const {
     struct Sink {
@@ -348,6 +388,7 @@ class Worker {
     explicit State(const DistWorkerConfig& config)
         : chips_are_remote(config.level != 2),
           has_children(config.num_sub_workers > 0 || (chips_are_remote && config.num_devices > 0)),
+          has_hosts(config.level >= 4),
           spawns((config.flags & DIST_CONFIG_SPAWN) != 0),
           grace(config.grace_ms == 0 ? 2000.0 : double(config.grace_ms)) {
       check(dist_worker_create(&config, &handle));
@@ -367,7 +408,7 @@ class Worker {
       }
     }
 
-    const bool chips_are_remote, has_children, spawns;
+    const bool chips_are_remote, has_children, has_hosts, spawns;
     const Duration grace;
     DistWorker* handle = nullptr;
     std::int32_t trampoline = -1;
@@ -387,9 +428,15 @@ class Worker {
     if (state_) state_->destroy();
   }
 
-  bool is_remote(const DistTask& task) const {
+  bool is_in_child(const DistTask& task) const {
     return task.worker_type == DIST_WORKER_CHIP ? state().chips_are_remote
-                                                : task.worker_type != DIST_WORKER_THREAD;
+                                                : task.worker_type == DIST_WORKER_SUB;
+  }
+
+  /// Whether it may run in another process, or on a copy of its arguments. Inside a task, the hosts
+  /// are those of the worker that runs that.
+  bool is_remote(const DistTask& task) const {
+    return is_in_child(task) || (state().has_hosts && num_hosts() > 1);
   }
 
   detail::Recording* recording() const noexcept {
@@ -457,8 +504,13 @@ class Worker {
   }
 
   template <class Closure>
-  void require_portable() const {
-    require_no_spawn();
+  void require_portable(const DistTask& task) const {
+    const bool is_placed = (task.flags & (DIST_TASK_ON_HOST | DIST_TASK_PINNED)) != 0;
+    detail::require(!state().has_hosts || (is_placed && task.host == 0) || !has_ranks() ||
+                        num_hosts() == 1,
+                    "a lambda goes by its address, which means nothing on another MPI rank: "
+                    "define() it before init(), or submit it with host(0)");
+    if (is_in_child(task)) require_no_spawn();
     detail::require(Closure::fits,
                     "the lambda's captures are larger than DIST_MAX_PARAMS_BYTES: pass them by in()");
     detail::require(Closure::is_inline,
