@@ -39,6 +39,25 @@ pub enum ErrorKind {
     Served,
 }
 
+/// cbindgen:ignore
+impl ErrorKind {
+    /// By discriminant.
+    pub(crate) const ALL: [Self; Self::Served as usize + 1] = [
+        Self::InvalidArgument,
+        Self::OutOfMemory,
+        Self::TaskFailed,
+        Self::WorkerDied,
+        Self::Timeout,
+        Self::Cancelled,
+        Self::NotReady,
+        Self::System,
+        Self::Unsupported,
+        Self::Internal,
+        Self::Device,
+        Self::Served,
+    ];
+}
+
 /// A failure and its cause in words. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Error(Arc<(ErrorKind, String, Option<DeviceFault>)>);

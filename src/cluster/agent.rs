@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use super::link::{Doorbell, Line, Pigeonhole, next_message};
 use super::mover::{Mover, Way};
 use super::parcels::Parcels;
@@ -30,8 +32,10 @@ const BRISK: u64 = 50 * US;
 /// What other threads tell the agent.
 enum News {
     Ended(u64, bool),
-    /// The first event of this transfer has ended.
-    Cleared(u64),
+    /// This task of a worker with hosts will not start.
+    Released(TaskId),
+    /// The first event of this transfer has ended, and whether well.
+    Cleared(u64, bool),
     Settled(Result<()>),
     Found(u64, Question, Result<Findings>),
 }
@@ -52,9 +56,13 @@ pub(super) struct Agent {
     base: usize,
     mover: Option<Mover>,
     jobs: Tickets<Job>,
+    /// The tickets of the jobs that have been cancelled, and may yet start.
+    revoked: FxHashMap<TaskId, u64>,
     pigeonhole: Arc<Pigeonhole<News>>,
     /// For each `Settle`, the first transfer that it does not wait for.
     settlements: VecDeque<u64>,
+    /// The same for each cancelled job, whose buffers a transfer may still use; with its ticket.
+    releases: VecDeque<(u64, u64)>,
     tally: Tally,
     /// Idle unless the worker above is on another rank.
     pub(super) parcels: Parcels,
@@ -78,15 +86,22 @@ impl Agent {
         bell: Doorbell,
     ) -> Self {
         let pigeonhole = Arc::new(Pigeonhole::new(bell));
-        let (jobs, settlements, tally, args, news) = Default::default();
+        if worker.has_hosts() {
+            let pigeonhole = pigeonhole.clone();
+            let tell = move |id| pigeonhole.put(News::Released(TaskId(id)));
+            worker.tell_hosts(Note::Above(Box::new(tell)));
+        }
+        let (jobs, revoked, settlements, releases, tally, args, news) = Default::default();
         Self {
             worker,
             branch,
             base,
             mover,
             jobs,
+            revoked,
             pigeonhole,
             settlements,
+            releases,
             tally,
             parcels: Parcels::default(),
             obeyed: 0,
@@ -104,7 +119,7 @@ impl Agent {
         if self.tally.is_busy() {
             self.worker.attend();
         }
-        has_moved |= self.hear(line, now);
+        has_moved |= self.hear(line, now)?;
         if let Some(mover) = &mut self.mover {
             // If a rank below is lost, what has been cleared for sending is not there.
             self.worker.size()?;
@@ -119,6 +134,9 @@ impl Agent {
             } else {
                 answer(Ok(()))
             }
+        }
+        while let Some((_, ticket)) = self.releases.pop_front_if(|(first, _)| *first <= oldest) {
+            Reply::Released(ticket).write(&mut line.out);
         }
         if !line.out.0.is_empty() && has_moved {
             self.beat(line);
@@ -183,29 +201,32 @@ impl Agent {
                     let id = self.touch(args, Some(self.on_end(ticket)), Ok(()))?;
                     self.jobs.insert(ticket, Job { id, task: None, refusal: None });
                 }
-                Command::Cancel(ticket) => {
-                    if self.jobs.get(ticket).is_some_and(|job| self.worker.revoke(job.id)) {
-                        Reply::Released(ticket).write(&mut line.out);
+                Command::Cancel(ticket) => match self.jobs.get(ticket).map(|job| job.id) {
+                    Some(id) if self.worker.revoke(id) => {
+                        self.releases.push_back((self.next_transfer(), ticket))
                     }
-                }
+                    Some(id) => _ = self.revoked.insert(id, ticket),
+                    None => {}
+                },
                 Command::Recall(tickets) => {
-                    self.worker.withdraw(
-                        tickets.iter().filter_map(|&ticket| Some(self.jobs.get(ticket)?.id)),
-                    );
+                    let tasks =
+                        tickets.iter().filter_map(|&ticket| Some(self.jobs.get(ticket)?.id));
+                    match self.worker.has_hosts() {
+                        true => self.worker.tell_hosts(Note::Withdraw(tasks.collect())),
+                        false => self.worker.withdraw(tasks),
+                    }
                 }
                 // Its callback has been called, so its end is a moment away.
                 Command::Forget(ticket) => {
                     match self.jobs.get(ticket).is_none_or(|job| self.worker.forgive(job.id)) {
-                        true => _ = self.jobs.remove(ticket),
+                        true => _ = self.dismiss(ticket),
                         false => self.is_held_up = true,
                     }
                 }
                 Command::Send(peer, tile) => self.transfer(Way::To(peer), tile)?,
                 Command::Receive(peer, tile) => self.transfer(Way::From(peer), tile)?,
                 Command::Discard(tile) => self.transfer(Way::Away, tile)?,
-                Command::Settle => {
-                    self.settlements.push_back(self.mover.as_ref().map_or(0, |it| it.serial))
-                }
+                Command::Settle => self.settlements.push_back(self.next_transfer()),
                 Command::Reside(range, residence) if self.worker.has_copies() => {
                     self.worker.tell_hosts(Note::Reside(range, residence));
                 }
@@ -233,6 +254,18 @@ impl Agent {
         self.args = args;
         self.worker.attend();
         Ok(has_moved)
+    }
+
+    fn next_transfer(&self) -> u64 {
+        self.mover.as_ref().map_or(0, |mover| mover.serial)
+    }
+
+    fn dismiss(&mut self, ticket: u64) -> Option<Job> {
+        let job = self.jobs.remove(ticket)?;
+        if !self.revoked.is_empty() {
+            self.revoked.remove(&job.id);
+        }
+        Some(job)
     }
 
     fn on_end(&self, ticket: u64) -> OnComplete {
@@ -297,7 +330,9 @@ impl Agent {
         let Some(serial) = self.mover.as_ref().map(|mover| mover.serial) else { return Ok(()) };
         let (is_read, pigeonhole) = (matches!(way, Way::To(_)), self.pigeonhole.clone());
         let order_only = tile.as_arg(is_read, !is_read);
-        let cleared = OnComplete::new(move |_, _| pigeonhole.put(News::Cleared(serial)));
+        let cleared = OnComplete::new(move |_, outcome| {
+            pigeonhole.put(News::Cleared(serial, outcome.is_ok()))
+        });
         self.touch(&[Arg { flags: 0, ..order_only }], Some(cleared), Ok(()))?;
         let gate = self.event(&[order_only], None)?;
         // SAFETY: the two events keep tasks off the bytes, and the worker above keeps them valid.
@@ -305,7 +340,7 @@ impl Agent {
         Ok(())
     }
 
-    fn hear(&mut self, line: &mut Line, now: u64) -> bool {
+    fn hear(&mut self, line: &mut Line, now: u64) -> Result<bool> {
         let mut news = std::mem::take(&mut self.news);
         self.pigeonhole.take(&mut news);
         let has_moved = !news.is_empty();
@@ -315,7 +350,16 @@ impl Agent {
                     self.parcels.send(ticket, line);
                     Reply::Done(ticket, self.outcome(ticket, is_ok, now)).write(&mut line.out)
                 }
-                News::Cleared(serial) => {
+                News::Released(id) => {
+                    let first = self.next_transfer();
+                    self.releases.extend(self.revoked.remove(&id).map(|ticket| (first, ticket)));
+                }
+                News::Cleared(_, false) if self.mover.is_some() => {
+                    // If a rank below is lost, that is the cause.
+                    self.worker.size()?;
+                    return Err(error!(Internal, "the bytes of a transfer could not be had"));
+                }
+                News::Cleared(serial, _) => {
                     let mover = self.mover.iter_mut();
                     mover.for_each(|mover| {
                         mover.clear(serial, |gate| _ = self.worker.complete_event(gate, Ok(())))
@@ -329,12 +373,12 @@ impl Agent {
             }
         }
         self.news = news;
-        has_moved
+        Ok(has_moved)
     }
 
     fn outcome(&mut self, ticket: u64, is_ok: bool, now: u64) -> Outcome {
         let Job { id, task, refusal } = match is_ok {
-            true => self.jobs.remove(ticket),
+            true => self.dismiss(ticket),
             false => {
                 self.jobs.get_mut(ticket).map(|job| Job { refusal: job.refusal.take(), ..*job })
             }

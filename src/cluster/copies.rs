@@ -2,6 +2,7 @@
 //! under its cap, and bring results home.
 
 use std::ops::Range;
+use std::slice;
 
 use rustc_hash::FxHashMap;
 
@@ -35,6 +36,8 @@ struct Store {
 pub(super) enum Refusal {
     /// Not until another task has been answered.
     Later,
+    /// Not until a ghost has left.
+    Haunted,
     Never(Error),
 }
 
@@ -125,9 +128,26 @@ impl Copies {
         Ok(())
     }
 
-    /// Notes that `child` has answered for that task.
-    pub(super) fn release(&mut self, child: usize, args: &[Arg]) {
-        self.directory.release(child, args);
+    pub(super) fn lacks(&mut self, child: usize, tile: Tile) -> bool {
+        self.directory.lacks(child, tile)
+    }
+
+    /// Notes that the task will never start, though `child` has yet to answer for it.
+    pub(super) fn release_inputs(&mut self, child: usize, args: &[Arg]) {
+        let inputs = args.iter().filter(|arg| !arg.writes());
+        inputs.for_each(|arg| self.directory.release(child, slice::from_ref(arg)));
+    }
+
+    /// Notes that `child` has answered for that task. If it `was_ghost`, its inputs have been
+    /// released, and the caller may have done anything with its outputs, so they never go home.
+    pub(super) fn release(&mut self, child: usize, args: &[Arg], was_ghost: bool) {
+        match was_ghost {
+            true => data(args).filter(|(arg, _)| arg.writes()).for_each(|(arg, tile)| {
+                self.directory.release(child, slice::from_ref(arg));
+                self.directory.disown(tile);
+            }),
+            false => self.directory.release(child, args),
+        }
         if child != HOME {
             self.clock += 1;
             self.stores[child].give(args, Some(self.clock));

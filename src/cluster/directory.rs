@@ -275,6 +275,21 @@ impl Directory {
         self.cover(tile).into_iter().for_each(|id| self.touch(id).residence = residence);
     }
 
+    /// Whether some of `tile` would have to be sent to `child`.
+    pub(super) fn lacks(&mut self, child: usize, tile: Tile) -> bool {
+        self.cover(tile).into_iter().any(|id| self.pieces[id as usize].holder(child).is_none())
+    }
+
+    /// Takes what is at home for current, wherever no task uses `tile`.
+    pub(super) fn disown(&mut self, tile: Tile) {
+        for id in self.cut(tile) {
+            let piece = self.touch(id);
+            if !piece.is_used() {
+                piece.holders = Piece::at(HOME, tile).holders;
+            }
+        }
+    }
+
     /// Forgets `tile`, which no task uses and nobody will read.
     pub(super) fn forget(&mut self, tile: Tile) {
         self.cut(tile).into_iter().for_each(|id| drop(self.remove(id)));

@@ -1,41 +1,36 @@
 //! Tasks that have been sent to a child and not yet answered.
-//!
-//! A task whose unfinished predecessors are all with one child is sent *behind* them, so a chain
-//! costs no round trips. If one of them fails or is recalled, the child returns it unstarted, and it
-//! waits in the graph again.
-
-use smallvec::SmallVec;
 
 use super::copies::Refusal;
-use super::directory::{HOME, data};
+use super::directory::HOME;
+use super::followers::{Predecessors, can_chain};
 use super::link::Line;
-use super::placement::{Board, DEEPEST, Job, Load};
+use super::placement::{Board, Child, Job, Load};
 use super::wire::{Command, Order, Outcome};
-use crate::clock::{NEVER, US};
+use crate::Error;
+use crate::clock::NEVER;
 use crate::graph::tile::Tile;
-use crate::graph::{Flag, Hold, Kind, Node, Options, Phase, Spec};
-use crate::{Error, WorkerType};
-
-/// Slower tasks gain more from being placed when they are ready than a round trip costs.
-const BRISK_PACE: u64 = 250 * US;
-
-pub(super) type Predecessors = SmallVec<[u64; 4]>;
+use crate::graph::{Flag, Hold, Kind, Node, Options, Spec};
 
 pub(super) struct Flight {
     pub(super) hold: Hold,
     pub(super) child: usize,
     /// Empty unless it was sent behind them.
-    follows: Predecessors,
+    pub(super) follows: Predecessors,
+    /// The one among those that can be recalled, and how many have this flight as theirs.
+    pub(super) guide: Option<u64>,
+    pub(super) guided: u32,
     /// `NEVER` if it has to run in this child.
-    restless_at: u64,
-    serial: u64,
-    is_recalled: bool,
+    pub(super) restless_at: u64,
+    pub(super) serial: u64,
+    pub(super) is_recalled: bool,
+    /// Whether it goes back to the worker above if it is returned.
+    pub(super) is_wanted_above: bool,
 }
 
 impl Flight {
-    /// All that were sent behind others can, since none may run without its predecessor.
+    /// One that must run here goes with its guide, since none may run without its predecessor.
     pub(super) fn can_be_recalled(&self) -> bool {
-        self.restless_at != NEVER || !self.follows.is_empty()
+        self.restless_at != NEVER || self.guide.is_some()
     }
 
     /// Gives its place in the order of sending.
@@ -64,16 +59,6 @@ impl Flight {
     }
 }
 
-/// Whether `node` may be sent behind others, and others behind it. A staged task's results are not
-/// in place when it is answered, and a retry or an orchestration is not one node in the child.
-fn can_chain(node: &Node) -> bool {
-    let options = node.options();
-    node.kind() == Kind::Hosted
-        && !node.spec().has(Spec::STAGED)
-        && options.max_retries == 0
-        && options.target != WorkerType::Dist
-}
-
 impl Board {
     /// Sends `job` to `child`, behind what it `follows`. It is ended instead if it has a fault.
     pub(super) fn send(
@@ -100,8 +85,11 @@ impl Board {
         }
         let mut args =
             if hold.spec().has(Spec::STAGED) { &hold.staged().args } else { hold.args() };
+        let is_haunted = !self.ghosts.is_empty() && self.is_haunted(child, args);
         if let Some(copies) = self.copies.as_mut().filter(|_| !args.is_empty()) {
-            if let Err(refusal) = copies.acquire(child, args, lines) {
+            let taken =
+                if is_haunted { Err(Refusal::Haunted) } else { copies.acquire(child, args, lines) };
+            if let Err(refusal) = taken {
                 hold.set_whereabouts(None);
                 self.children[child].is_full = matches!(refusal, Refusal::Later);
                 return Err((hold, refusal));
@@ -132,9 +120,19 @@ impl Board {
             );
         }
         self.serial += 1;
+        let (guide, serial) = (self.join_guide(&follows), self.serial);
         let load = &mut self.children[child].loads[options.target as usize];
-        let flight =
-            Flight { hold, child, follows, restless_at, serial: self.serial, is_recalled: false };
+        let flight = Flight {
+            hold,
+            child,
+            follows,
+            guide,
+            guided: 0,
+            restless_at,
+            serial,
+            is_recalled: false,
+            is_wanted_above: false,
+        };
         flight.weigh(load, 1, now);
         load.recall_at = load.recall_at.min(restless_at);
         self.flights.insert(ticket, flight);
@@ -158,70 +156,14 @@ impl Board {
             hold,
             child: HOME,
             follows: Predecessors::new(),
+            guide: None,
+            guided: 0,
             restless_at: NEVER,
             serial: 0,
             is_recalled: false,
+            is_wanted_above: false,
         };
         self.flights.insert(flight.hold.id(), flight);
-    }
-
-    /// Takes note of a new task that waits for `predecessors`.
-    pub(super) fn expect(
-        &mut self,
-        id: u64,
-        predecessors: Predecessors,
-        lines: &mut [Line],
-        now: u64,
-    ) {
-        // Its `Ready` is still to come, and takes it off the list.
-        let table = self.engine.table();
-        let task = table.lock(id).inspect(|task| table.prefetch_all_after(task.node()));
-        if task.is_some_and(|task| can_chain(task.node())) {
-            self.expected.insert(id, predecessors);
-            self.candidates.push(id);
-            self.send_followers(lines, now);
-        }
-    }
-
-    pub(super) fn send_followers(&mut self, lines: &mut [Line], now: u64) {
-        while let Some(id) = self.candidates.pop() {
-            let Some((child, hold)) = self.follower(id) else { continue };
-            let follows = self.expected.remove(id).expect("a follower is expected");
-            let restless_at = if hold.options().host.is_some() { NEVER } else { now };
-            if let Err((hold, _)) = self.send(child, Job { hold, restless_at }, follows, lines, now)
-            {
-                self.returned.push(hold);
-            }
-        }
-    }
-
-    /// The child that task `id` may be sent to ahead of its turn, and a hold on it.
-    fn follower(&mut self, id: u64) -> Option<(usize, Hold)> {
-        let (table, mut child) = (self.engine.table(), None);
-        for &earlier in self.expected.get(id).filter(|_| self.broken.is_none())? {
-            let is_fit = match self.flights.get(earlier) {
-                Some(flight) => {
-                    can_chain(&flight.hold)
-                        && !flight.is_recalled
-                        && *child.get_or_insert(flight.child) == flight.child
-                }
-                None => table.has_ended(earlier) && !self.engine.has_failed(earlier),
-            };
-            is_fit.then_some(())?;
-        }
-        let (index, task) =
-            (child?, table.lock(id).filter(|task| task.state().phase() == Phase::Waiting)?);
-        let (child, Options { host, target, .. }) = (&self.children[index], *task.node().options());
-        let depth = match host {
-            Some(host) => (self.branch.locate(host.into()).0 == index).then_some(DEEPEST)?,
-            None => (1..=BRISK_PACE).contains(&child.pace).then(|| child.depth(target as usize))?,
-        };
-        if child.loads[target as usize].behind >= depth || !child.is_open() {
-            self.crowded.push(id);
-            return None;
-        }
-        // SAFETY: a predecessor is in flight, and only this thread ends that.
-        Some((index, unsafe { task.hold_successor() }))
     }
 
     fn land(&mut self, ticket: u64, now: u64) -> Flight {
@@ -234,12 +176,21 @@ impl Board {
                 now,
             );
         }
-        if let Some(copies) = self.copies.as_mut().filter(|_| !flight.hold.args().is_empty()) {
-            copies.release(flight.child, flight.hold.args());
-            self.children.iter_mut().for_each(|child| child.is_full = false);
-        }
         self.candidates.append(&mut self.crowded);
         flight
+    }
+
+    /// Notes that a flight which has landed needs its data no longer.
+    pub(super) fn unload(&mut self, flight: &Flight) {
+        let was_ghost = !self.ghosts.is_empty() && self.ghosts.remove(&flight.hold.id());
+        if was_ghost {
+            let Child { bound, detained, .. } = &mut self.children[flight.child];
+            bound.append(detained);
+        }
+        if let Some(copies) = self.copies.as_mut().filter(|_| !flight.hold.args().is_empty()) {
+            copies.release(flight.child, flight.hold.args(), was_ghost);
+            self.children.iter_mut().for_each(|child| child.is_full = false);
+        }
     }
 
     /// Takes the answer of `child`. False if it has no such task.
@@ -254,15 +205,23 @@ impl Board {
         if self.flights.get(ticket).is_none_or(|flight| flight.child != child) {
             return false;
         }
-        let Flight { hold, follows, restless_at, .. } = self.land(ticket, now);
+        let flight = self.land(ticket, now);
         if !matches!(outcome, Outcome::Succeeded) {
             Command::Forget(ticket).write(&mut lines[child].out);
-            hold.set_whereabouts(None);
+            flight.hold.set_whereabouts(None);
         }
+        if matches!(outcome, Outcome::Returned) {
+            self.take_back(flight, lines, now);
+            return true;
+        }
+        self.unload(&flight);
+        let Flight { hold, guide, .. } = flight;
+        self.leave_guide(guide, lines, now);
         match outcome {
             // Its input may never have come.
             _ if let Some(why) = self.broken.clone() => self.lose(hold, &why),
-            Outcome::Succeeded => {
+            Outcome::Failed(why) => self.fail(hold, why),
+            _ => {
                 // A cancel is too late: others may have run behind it.
                 if hold.kind() == Kind::Hosted {
                     let mut locked = hold.lock();
@@ -271,29 +230,8 @@ impl Board {
                 }
                 self.end(hold);
             }
-            Outcome::Failed(why) => self.fail(hold, why),
-            Outcome::Returned if follows.is_empty() => {
-                self.queue(hold, Some(restless_at).filter(|&at| at != NEVER), lines, now);
-            }
-            Outcome::Returned => {
-                self.expected.insert(ticket, follows);
-                self.returned.push(hold);
-            }
         }
         true
-    }
-
-    /// `child` will not start the cancelled task `ticket`, so a wait need not sit out its
-    /// predecessors; unless the bytes that it would have written have yet to come home.
-    pub(super) fn release(&mut self, child: usize, ticket: u64) {
-        let is_done_with =
-            |hold: &Hold| self.copies.is_none() || data(hold.args()).all(|(arg, _)| !arg.writes());
-        if let Some(flight) =
-            self.flights.get(ticket).filter(|it| it.child == child && is_done_with(&it.hold))
-        {
-            flight.hold.set_whereabouts(None);
-            self.released.push(ticket);
-        }
     }
 
     /// Fails the tasks of the children that are `lost`.
@@ -305,8 +243,11 @@ impl Board {
             .map(|(ticket, it)| (it.serial, ticket))
             .collect();
         tickets.sort_unstable();
-        for (_, ticket) in tickets {
-            let flight = self.land(ticket, 0);
+        let mut flights: Vec<_> =
+            self.parked.extract_if(|_, it| lost(it.child)).map(|(_, it)| it).collect();
+        flights.extend(tickets.into_iter().map(|(_, ticket)| self.land(ticket, 0)));
+        for flight in flights {
+            self.unload(&flight);
             self.lose(flight.hold, why);
         }
     }

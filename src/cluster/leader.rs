@@ -242,6 +242,7 @@ impl Leader {
             Note::Ready(hold) => self.board.admit(hold, lines, now),
             Note::Coming(id, predecessors) => self.board.expect(id, predecessors, lines, now),
             Note::Interrupted(ids) => self.board.interrupt(&ids, lines),
+            Note::Withdraw(tasks) => self.board.give_back(&tasks, lines),
             Note::Conclude(hold) => self.settlers.push(Settler::Node(hold)),
             Note::Settle(then) => self.settlers.push(Settler::Call(then)),
             Note::Reside(bytes, residence) => {
@@ -268,6 +269,7 @@ impl Leader {
                     }),
                 }
             }
+            Note::Above(tell) => self.board.above = Some(tell),
             Note::StartTrace(most) => {
                 self.trace = Some(most);
                 self.children.iter_mut().for_each(|child| child.lag = i64::MAX);

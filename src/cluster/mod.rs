@@ -2,7 +2,7 @@
 //!
 //! The worker keeps the graph, as at any level. One thread, the [`leader`], takes the tasks whose
 //! turn has come, chooses a child for each ([`placement`]), sees to its data ([`copies`]) and sends
-//! it ([`flights`]). At the other end an [`agent`] submits it to an ordinary worker.
+//! it ([`flights`], [`followers`]). At the other end an [`agent`] submits it to an ordinary worker.
 //!
 //! ```text
 //!   graph -- leader --+-- agent -- child 0     in the leader's thread, on the caller's memory
@@ -17,6 +17,7 @@ mod copies;
 mod directory;
 mod estate;
 mod flights;
+mod followers;
 mod keeper;
 mod leader;
 mod link;
@@ -26,6 +27,7 @@ mod parcels;
 mod pipes;
 mod placement;
 mod ranks;
+mod recall;
 mod serve;
 mod tally;
 mod tickets;
@@ -67,8 +69,9 @@ enum Letter {
 struct Hub {
     inbox: Pigeonhole<Letter>,
     is_settled: AtomicBool,
-    /// What `Hosts::size` gives, and why it no longer does.
-    size: OnceLock<(u32, [u32; 4])>,
+    /// The workers as `Hosts::size` and `Hosts::workers_by_host` give them.
+    workers: OnceLock<([u32; 4], Vec<[u32; 4]>)>,
+    /// Why no task can run any more.
     broken: OnceLock<Error>,
 }
 
@@ -163,9 +166,9 @@ impl Cluster {
         let workers = config.threads() + config.device_ids.len() + config.num_sub_workers as usize;
         let staged_at_once = if staging.is_some() { workers * branch.count as usize } else { 0 };
         let hosts = (branch.level > 3).then(|| -> Result<Box<dyn Hosts>> {
-            let (inbox, (size, broken, running)) =
+            let (inbox, (workers, broken, running)) =
                 (Pigeonhole::new(Doorbell::new()?), Default::default());
-            let hub = Arc::new(Hub { inbox, is_settled: AtomicBool::new(true), size, broken });
+            let hub = Arc::new(Hub { inbox, is_settled: AtomicBool::new(true), workers, broken });
             Ok(Box::new(Self { hub, site, clan, estate, staged_at_once, running }))
         });
         let (hosts, arena) = (hosts.transpose()?, Some(arena));
@@ -227,8 +230,16 @@ impl Hosts for Cluster {
     fn size(&self) -> Result<(u32, [u32; 4])> {
         match self.hub.broken.get() {
             Some(why) => Err(why.clone()),
-            None => Ok(self.hub.size.get().copied().unwrap_or_default()),
+            None => {
+                let size =
+                    self.hub.workers.get().map(|(least, hosts)| (hosts.len() as u32, *least));
+                Ok(size.unwrap_or_default())
+            }
         }
+    }
+
+    fn workers_by_host(&self) -> &[[u32; 4]] {
+        self.hub.workers.get().map_or(&[], |(_, hosts)| hosts)
     }
 
     fn has_copies(&self) -> bool {

@@ -214,8 +214,10 @@ impl Leader {
                 return Err(why);
             }
         };
-        let least = |kind: usize| hellos.iter().map(|hello| hello.workers[kind]).min().unwrap_or(0);
-        let _ = hub.size.set((branch.count, std::array::from_fn(least)));
+        let hosts: Vec<_> = hellos.iter().flat_map(|hello| hello.workers.iter().copied()).collect();
+        let least = |kind| hosts.iter().map(|host| host[kind]).filter(|&count| count != 0).min();
+        let least = std::array::from_fn(|kind| least(kind).unwrap_or(0));
+        let _ = hub.workers.set((least, hosts));
         let mirror_bytes = hellos.iter().map(|hello| hello.mirror_bytes).min().unwrap_or(0);
         let copies = mover
             .is_some()

@@ -1,4 +1,4 @@
-//! Which child a ready task goes to, and when it is taken back.
+//! Which child a ready task goes to.
 //!
 //! A child is sent about two milliseconds of work, and at least two tasks for each of its workers,
 //! so that data moves while they run. The rest waits here. A task waits for the child that holds
@@ -7,11 +7,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::copies::{Copies, Refusal};
 use super::directory::HOME;
-use super::flights::{Flight, Predecessors};
+use super::flights::Flight;
+use super::followers::Predecessors;
 use super::link::Line;
 use super::tickets::Tickets;
 use super::tree::Branch;
@@ -23,12 +24,10 @@ use crate::sched::Ranked;
 use crate::{Arg, Engine, Error, WorkerType};
 
 /// The work that a child is sent ahead, and the most tasks that this may be.
-const HORIZON: u64 = 2 * MS;
+pub(super) const HORIZON: u64 = 2 * MS;
 pub(super) const DEEPEST: u32 = 4096;
 /// What moving a task is taken to cost: this, and a nanosecond for each byte.
-const LATENCY: u64 = 50 * US;
-/// A child that has ended no task for this long gives back its backlog if another is idle.
-const STALL: u64 = 5 * MS;
+pub(super) const LATENCY: u64 = 50 * US;
 
 pub(super) enum Health {
     Up,
@@ -56,11 +55,11 @@ pub(super) struct Load {
     /// The first `restless_at` of those sent since the last recall.
     pub(super) recall_at: u64,
     /// Those that wait for this child because of their data.
-    drawn: Ranked<Job>,
+    pub(super) drawn: Ranked<Job>,
 }
 
 impl Load {
-    fn occupied(&self) -> u32 {
+    pub(super) fn occupied(&self) -> u32 {
         self.wanted.max(self.behind.min(1))
     }
 }
@@ -73,8 +72,9 @@ pub(super) struct Child {
     pub(super) pace: u64,
     /// Whether it has had no room for a task's data since the last answer from any child.
     pub(super) is_full: bool,
-    /// The tasks that must run here, while it cannot take them.
-    bound: VecDeque<Hold>,
+    /// The tasks that must run here, while it cannot take them; and those that a ghost holds up.
+    pub(super) bound: VecDeque<Hold>,
+    pub(super) detained: VecDeque<Hold>,
 }
 
 impl Child {
@@ -109,6 +109,11 @@ pub(super) struct Board {
     pub(super) candidates: Vec<u64>,
     /// Those that could have been, had their child had room.
     pub(super) crowded: Vec<u64>,
+    /// As `followers` describes them.
+    pub(super) parked: FxHashMap<u64, Flight>,
+    pub(super) ghosts: FxHashSet<u64>,
+    /// Tells the worker above, if there is one, that a task of its has become a ghost.
+    pub(super) above: Option<Box<dyn Fn(u64) + Send>>,
     /// For the graph: nodes to end, holds to let go of, and cancelled nodes that touch nothing.
     ended: Vec<Hold>,
     pub(super) returned: Vec<Hold>,
@@ -126,15 +131,16 @@ impl Board {
         hellos: &[Hello],
         copies: Option<Copies>,
     ) -> Self {
-        let child = |(hello, branch): (&Hello, Branch)| {
-            let mut workers = hello.workers.map(|each| each * branch.count);
-            workers[WorkerType::Dist as usize] = hello.workers[WorkerType::Dist as usize];
+        let child = |hello: &Hello| {
+            let mut workers: [u32; 4] =
+                std::array::from_fn(|kind| hello.workers.iter().map(|host| host[kind]).sum());
+            workers[WorkerType::Dist as usize] = hello.workers[0][WorkerType::Dist as usize];
             let loads =
                 workers.map(|workers| Load { workers, recall_at: NEVER, ..Load::default() });
-            Child { health: Health::Up, loads, pace: 0, is_full: false, bound: VecDeque::new() }
+            let (bound, detained) = Default::default();
+            Child { health: Health::Up, loads, pace: 0, is_full: false, bound, detained }
         };
-        let (children, held) =
-            (hellos.iter().zip(branch.children()).map(child).collect(), vec![0; hellos.len()]);
+        let (children, held) = (hellos.iter().map(child).collect(), vec![0; hellos.len()]);
         let (anywhere, flights, expected, candidates, crowded, ended, returned, released, args) =
             Default::default();
         Self {
@@ -148,6 +154,9 @@ impl Board {
             expected,
             candidates,
             crowded,
+            parked: FxHashMap::default(),
+            ghosts: FxHashSet::default(),
+            above: None,
             ended,
             returned,
             released,
@@ -237,7 +246,10 @@ impl Board {
         let copies = self.copies.as_mut().filter(|_| !hold.args().is_empty())?;
         self.held.fill(0);
         copies.tally(hold.args(), &mut self.held);
-        let (held, kind) = (&self.held, hold.options().target as usize);
+        let (held, kind) = (&mut self.held, hold.options().target as usize);
+        let unable =
+            held.iter_mut().zip(&self.children).filter(|(_, it)| it.loads[kind].workers == 0);
+        unable.for_each(|(bytes, _)| *bytes = 0);
         let most =
             held.iter().copied().max().filter(|&most| held.iter().any(|&other| other < most))?;
         let best = (0..held.len()).filter(|&child| held[child] == most);
@@ -272,6 +284,7 @@ impl Board {
             match refused {
                 Ok(()) => {}
                 Err((hold, Refusal::Never(why))) => self.fail(hold, why),
+                Err((hold, Refusal::Haunted)) => self.children[child].detained.push_back(hold),
                 Err((hold, Refusal::Later)) => return self.children[child].bound.push_front(hold),
             }
         }
@@ -279,6 +292,9 @@ impl Board {
 
     /// Sends what can be sent, and recalls what is stuck. Gives the time of the next call.
     pub(super) fn dispatch(&mut self, lines: &mut [Line], now: u64) -> u64 {
+        if !self.parked.is_empty() {
+            self.clear_parked(lines, now);
+        }
         (0..self.children.len()).for_each(|child| self.send_bound(child, lines, now));
         let mut next = NEVER;
         for kind in 0..self.anywhere.len() {
@@ -290,7 +306,10 @@ impl Board {
                         self.anywhere[kind].push_front(priority, Job { hold, restless_at })
                     }
                     // There it needs no copy.
-                    Err((hold, Refusal::Never(_))) => self.bind(HOME, hold, lines, now),
+                    Err((hold, _)) if self.children[HOME].loads[kind].workers != 0 => {
+                        self.bind(HOME, hold, lines, now)
+                    }
+                    Err((hold, _)) => self.bind(child, hold, lines, now),
                 }
             }
             if !self.flights.is_empty() && self.children.iter().any(|child| child.is_idle(kind)) {
@@ -339,45 +358,14 @@ impl Board {
         Some((index, job?))
     }
 
-    /// A child is idle. Asks the others for what they will not get to soon, and gives the time at
-    /// which there may be more to take.
-    fn recall(&mut self, kind: usize, lines: &mut [Line], now: u64) -> u64 {
-        let mut next = NEVER;
-        for (index, child) in self.children.iter_mut().enumerate() {
-            let (depth, load) = (child.depth(kind), &mut child.loads[kind]);
-            next = next.min(
-                load.drawn.peek().map_or(NEVER, |(_, job)| job.restless_at.max(now + LATENCY)),
-            );
-            let backlog = load.wanted + load.behind;
-            let stalls_at = if backlog > 4 * depth { 0 } else { load.progressed + STALL };
-            match load.recall_at.max(stalls_at) {
-                _ if backlog <= load.workers || load.occupied() < load.workers => {}
-                due if due > now => next = next.min(due),
-                _ => {
-                    child.loads.iter_mut().for_each(|load| load.recall_at = NEVER);
-                    child.pace = child.pace.max(HORIZON);
-                    let flights = self
-                        .flights
-                        .iter_mut()
-                        .filter(|(_, it)| it.child == index && it.can_be_recalled());
-                    let mut tickets: Vec<_> =
-                        flights.map(|(ticket, flight)| (flight.recall(), ticket)).collect();
-                    tickets.sort_unstable();
-                    Command::Recall(tickets.into_iter().rev().map(|(_, ticket)| ticket).collect())
-                        .write(&mut lines[index].out);
-                }
-            }
-        }
-        next
-    }
-
     /// Takes the tasks that wait here and that `unwanted` picks.
     fn extract(&mut self, unwanted: impl Fn(&Hold) -> bool) -> Vec<Hold> {
         let (mut jobs, mut holds) = (Vec::new(), Vec::new());
-        for Child { loads, bound, .. } in &mut self.children {
+        for Child { loads, bound, detained, .. } in &mut self.children {
             loads
                 .iter_mut()
                 .for_each(|load| load.drawn.extract(|job| unwanted(&job.hold), &mut jobs));
+            bound.append(detained);
             for hold in std::mem::take(bound) {
                 if unwanted(&hold) { holds.push(hold) } else { bound.push_back(hold) }
             }

@@ -3,6 +3,7 @@
 
 use std::hash::BuildHasher;
 use std::slice;
+use std::time::Duration;
 
 use rustc_hash::FxBuildHasher;
 
@@ -27,7 +28,7 @@ impl Kin {
         Ok(Hello {
             name: os::host_name(),
             callables: self.callable_hashes().collect(),
-            workers: worker.size()?.1,
+            workers: worker.workers_by_host(),
             mirror_bytes,
             copy_bytes: self.config.copy_bytes.unwrap_or_else(|| os::default_region_bytes() / 2),
         })
@@ -126,7 +127,7 @@ impl Servant<'_> {
         match outcome {
             Ok(Err(why)) if was_welcome => {
                 // The launcher may end the job when the first rank leaves, and rank 0 reports first.
-                std::thread::sleep(self.kin.config.grace);
+                std::thread::sleep(self.kin.config.grace.max(Duration::from_secs(1)));
                 Err(why)
             }
             Ok(verdict) => self.say(Reply::Bye, self.kin.time_to_stop()).map(|()| verdict),
@@ -160,7 +161,8 @@ impl Servant<'_> {
                 }
             }
             if vigil.find_silent(lines, now).is_some() {
-                return Err(vigil.blame(format_args!("host {}", self.above)));
+                let why = vigil.blame(format_args!("host {}", self.above));
+                return Err(error!(WorkerDied, "{why}, or a completion callback has held it up"));
             }
             if vigil.is_beat_due(&lines[0], now) {
                 agent.beat(&mut lines[0]);

@@ -58,8 +58,8 @@ pub(super) struct Hello {
     pub(super) name: String,
     /// A hash of the name of each callable.
     pub(super) callables: Vec<u64>,
-    /// By type, on each of its hosts.
-    pub(super) workers: [u32; 4],
+    /// By host and type. It has at least one host.
+    pub(super) workers: Vec<[u32; 4]>,
     pub(super) mirror_bytes: usize,
     pub(super) copy_bytes: usize,
 }
@@ -87,23 +87,6 @@ pub(super) enum Reply {
     Parcel(Vec<u8>),
 }
 
-const KINDS: [ErrorKind; 11] = {
-    use ErrorKind::*;
-    [
-        InvalidArgument,
-        OutOfMemory,
-        TaskFailed,
-        WorkerDied,
-        Timeout,
-        Cancelled,
-        NotReady,
-        System,
-        Unsupported,
-        Internal,
-        Device,
-    ]
-};
-
 fn optional(value: Option<impl Into<u64>>) -> u64 {
     value.map_or(0, |value| value.into() + 1)
 }
@@ -125,7 +108,7 @@ impl Writer {
                 write(self, value);
             }
             Err(error) => {
-                self.number(1 + KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0));
+                self.number(1 + error.kind() as usize);
                 self.bytes(error.message().as_bytes());
             }
         }
@@ -164,7 +147,7 @@ impl Reader<'_> {
     fn result<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<Result<T>> {
         Some(match self.number()?.checked_sub(1) {
             None => Ok(read(self)?),
-            Some(kind) => Err(Error::new(*KINDS.get(kind)?, self.text()?)),
+            Some(kind) => Err(Error::new(*ErrorKind::ALL.get(kind)?, self.text()?)),
         })
     }
 
@@ -328,7 +311,7 @@ impl Reply {
                 out.result(hello, |out, hello| {
                     out.bytes(hello.name.as_bytes());
                     out.list(&hello.callables, |out, &hash| out.words([hash]));
-                    out.words(hello.workers.map(u64::from));
+                    out.list(&hello.workers, |out, host| out.words(host.map(u64::from)));
                     out.words([hello.mirror_bytes as u64, hello.copy_bytes as u64]);
                 });
             }
@@ -365,7 +348,7 @@ impl Reply {
                     Some(Hello {
                         name: from.text()?,
                         callables: from.list(Reader::word)?,
-                        workers: from.words()?.map(|count| count as u32),
+                        workers: from.list(|from| Some(from.words()?.map(|count| count as u32)))?,
                         mirror_bytes: from.number()?,
                         copy_bytes: from.number()?,
                     })

@@ -13,7 +13,7 @@ use std::{env, ptr, slice};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 pub(crate) use self::launcher::is_launched;
-use crate::error::error;
+use crate::error::{error, loader_text};
 use crate::spin::Backoff;
 use crate::{Result, clock, os};
 
@@ -80,8 +80,7 @@ fn table() -> Result<&'static Table> {
     }
     let path = find()?;
     let refused = |cause: libloading::Error| {
-        let cause =
-            std::error::Error::source(&cause).map_or(cause.to_string(), ToString::to_string);
+        let cause = loader_text(&cause);
         error!(
             Unsupported,
             "cannot load the MPI plug-in {}: {cause}; install the MPI that it was built with \

@@ -18,7 +18,7 @@ use crate::clock::NEVER;
 use crate::error::{ensure, error};
 use crate::graph::{Flag, Guard, Hold, Kind, Options, Spec, Table};
 use crate::trace::Excerpt;
-use crate::{Result, WorkerType, os};
+use crate::{Result, TaskId, WorkerType, os};
 
 /// What the caller does with a buffer between tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,6 +86,8 @@ pub(crate) enum Note {
     Coming(u64, SmallVec<[u64; 4]>),
     /// These have been given a fault.
     Interrupted(Vec<u64>),
+    /// The worker above wants these back, as for [`Engine::withdraw`].
+    Withdraw(Vec<TaskId>),
     /// The last hold on a node, to be ended again once the caller's buffers are current.
     Conclude(Hold),
     /// Makes the caller's buffers current.
@@ -93,6 +95,9 @@ pub(crate) enum Note {
     Reside(Range<usize>, Residence),
     Survey(Question, Then<Findings>),
     StartTrace(Option<usize>),
+    /// From now on, a task of the worker above that is sure never to start, and has yet to end, is
+    /// given to this, and its callback is left to its end.
+    Above(Box<dyn Fn(u64) + Send>),
 }
 
 /// The workers of the level below.
@@ -105,9 +110,11 @@ pub(crate) trait Hosts: Send + Sync {
 
     fn is_started(&self) -> bool;
 
-    /// The number of hosts, and the most workers of each type that every one of them has. An error
+    /// The number of hosts, and for each type the fewest workers on a host that has any. An error
     /// if no task can run any more.
     fn size(&self) -> Result<(u32, [u32; 4])>;
+
+    fn workers_by_host(&self) -> &[[u32; 4]];
 
     /// Whether hosts work on copies of the caller's buffers.
     fn has_copies(&self) -> bool;
@@ -193,7 +200,14 @@ impl Engine {
             is_relayed: task.is_relayed || task.leaves_data,
             ..task.options()
         };
-        check_options(task, &options, workers[task.worker_type as usize] as usize)?;
+        let kind = task.worker_type as usize;
+        match host {
+            Some(host) => {
+                check_options(task, &options, hosts.workers_by_host()[host as usize][kind] as usize)
+                    .map_err(|why| why.within(format_args!("on host {host}")))?
+            }
+            None => check_options(task, &options, workers[kind] as usize)?,
+        }
         let mut blueprint = Blueprint::new(Kind::Hosted, id, options);
         if is_foreign && hosts.staged_at_once() != 0 {
             self.staging.check(&task.args)?;
@@ -214,14 +228,15 @@ impl Engine {
         })
     }
 
-    /// Makes the caller's buffers current. False if that is not done by `deadline`.
+    /// Makes the caller's buffers current. False if that is not done by `deadline`, or if it is left
+    /// undone as a callback cannot wait for it.
     #[inline]
     pub(super) fn settle(&self, deadline: u64) -> Result<bool> {
-        // That was done before a callback was called.
-        if self.hosts.as_ref().is_none_or(|hosts| hosts.is_settled())
-            || matches!(self.context(), Context::Callback(_))
-        {
+        if self.hosts.as_ref().is_none_or(|hosts| hosts.is_settled()) {
             return Ok(true);
+        }
+        if matches!(self.context(), Context::Callback(_)) {
+            return Ok(false);
         }
         Ok(self.ask_hosts(deadline, Note::Settle)?.is_some())
     }
@@ -300,6 +315,13 @@ impl Engine {
             }
         }
         Ok(all)
+    }
+
+    pub(crate) fn workers_by_host(&self) -> Vec<[u32; 4]> {
+        match &self.hosts {
+            Some(hosts) => hosts.workers_by_host().to_vec(),
+            None => self.size().into_iter().map(|(_, own)| own).collect(),
+        }
     }
 
     /// What a host's own worker knows of it.

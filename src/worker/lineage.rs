@@ -98,7 +98,7 @@ impl Engine {
         &self.tracer
     }
 
-    /// The number of its hosts, and the most workers of each type that every one of them has.
+    /// The number of its hosts, and for each type the fewest workers on a host that has any.
     pub(crate) fn size(&self) -> Result<(u32, [u32; 4])> {
         let ([chips, subs], threads) = (self.children, self.threads.len());
         let own = [chips, subs, threads, threads].map(|count| count as u32);

@@ -54,6 +54,7 @@ pub(crate) use self::lineage::{Heritage, Station};
 pub use self::registry::CallableId;
 pub use self::replay::{Graph, ParamUpdate};
 pub use self::task::{Args, Task};
+pub(crate) use self::withdraw::taken_back;
 use crate::arena::{Arena, Staging};
 use crate::collective::Parties;
 use crate::error::error;

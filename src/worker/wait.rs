@@ -128,11 +128,12 @@ impl Engine {
         self.table.link(id);
         let (context, drains) = (self.context(), self.failures.drains());
         // A callback may ask about its own task, which ends only after it.
-        let is_known = matches!(context, Context::Callback(_)) && self.is_known(id);
+        if matches!(context, Context::Callback(_)) && self.is_known(id) {
+            return self.poll(TaskId(id));
+        }
         let deadline = deadline(timeout);
-        if is_known
-            || self.block(context, &mut One(self, id), deadline, timeout.is_none())?
-                && self.settle(deadline)?
+        if self.block(context, &mut One(self, id), deadline, timeout.is_none())?
+            && self.settle(deadline)?
         {
             return self.outcome(id, drains);
         }
@@ -152,12 +153,17 @@ impl Engine {
             self.threads.end_stream();
             self.collect(None, Visitor::Waiter);
         }
-        if self.is_known(id) {
-            self.settle(NEVER)?;
-            self.outcome(id, drains)
-        } else {
-            Err(error!(NotReady, "task {id} has not ended"))
+        if !self.is_known(id) {
+            return Err(error!(NotReady, "task {id} has not ended"));
         }
+        // One that has not ended is the callback's own, or was cancelled before it began.
+        if !self.settle(NEVER)? && self.table.has_ended(id) {
+            return Err(error!(
+                NotReady,
+                "a callback cannot wait for the data of task {id} to come home"
+            ));
+        }
+        self.outcome(id, drains)
     }
 
     fn is_known(&self, id: u64) -> bool {

@@ -6,18 +6,24 @@ use super::flow::Flow;
 use crate::error::error;
 use crate::graph::{Fault, Flag, Guard, Kind, Phase, Spec, TaskId};
 
+/// The fault of a task that goes back to the worker above.
+pub(crate) fn taken_back() -> Fault {
+    Fault::Upstream(error!(Cancelled, "it was taken back"))
+}
+
 impl Engine {
     /// Ends those of `tasks` that have not started with [`Fault::Upstream`]. They come newest first,
     /// and with each one come all that follow it, so that none runs without its predecessor.
+    /// None of them is with a host.
     pub(crate) fn withdraw(&self, tasks: impl Iterator<Item = TaskId>) {
         let (mut flow, mut haunts) = (Flow::new(self, None), Haunts::default());
         self.link_all();
-        let why = error!(Cancelled, "it was taken back");
+        let fault = taken_back();
         for TaskId(id) in tasks {
             let Some(spec) = self.table.lock(id).map(|task| task.node().spec()) else { continue };
             let condemn = |is_out_of_ring| {
                 let task = self.table.lock(id).filter(|task| is_out_of_ring || is_idle(task));
-                task.into_iter().for_each(|mut task| task.fail(Fault::Upstream(why.clone())));
+                task.into_iter().for_each(|mut task| task.fail(fault.clone()));
             };
             match spec.kind.pool() {
                 Some(pool) => {
@@ -26,20 +32,11 @@ impl Engine {
                 }
                 None => condemn(false),
             }
-            match self.table.state(id) {
-                Some(state) if state.has(Flag::Faulted) => {
-                    haunts.hosts.extend((spec.kind == Kind::Hosted).then_some(id));
-                    flow.ended.extend(self.table.claim(id));
-                }
-                // It has gone on to a host behind others, which then have to stay too.
-                Some(state) if state.phase() == Phase::Waiting && spec.kind == Kind::Hosted => {
-                    break;
-                }
-                _ => {}
+            if self.table.state(id).is_some_and(|state| state.has(Flag::Faulted)) {
+                haunts.hosts.extend((spec.kind == Kind::Hosted).then_some(id));
+                flow.ended.extend(self.table.claim(id));
             }
         }
-        // A failed task that is with a host must not be cancelled there.
-        haunts.hosts.retain(|&id| self.table.whereabouts(id).is_none());
         self.clear_out(haunts, flow);
     }
 

@@ -97,6 +97,13 @@ inline bool has_served(DistWorker *worker) {
     return status == DIST_SERVED;
 }
 
+inline Task until_stopped(DistWorkerType type, Gate *gate, std::initializer_list<DistArg> args = {}) {
+    return Task(type, args, [gate](Call call) {
+        gate->arrived.add();
+        while (!dist_call_should_stop(call)) sleep_ms(1);
+    });
+}
+
 inline size_t resident_bytes(int pid) {
     size_t pages = 0;
     FILE *file = std::fopen(("/proc/" + std::to_string(pid) + "/statm").c_str(), "r");

@@ -18,13 +18,6 @@ void check_usable(Handle worker, uint32_t hosts, DistWorkerType type) {
     CHECK_EQ(sum, hosts);
 }
 
-Task until_stopped(DistWorkerType type, Gate *gate, std::initializer_list<DistArg> args = {}) {
-    return Task(type, args, [gate](Call call) {
-        gate->arrived.add();
-        while (!dist_call_should_stop(call)) sleep_ms(1);
-    });
-}
-
 }  // namespace
 
 HOSTS_CASE(a_failure_names_its_host) {

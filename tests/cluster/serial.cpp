@@ -42,7 +42,7 @@ CASE(level_6_nested_on_one_machine) { run_each_kind(6, 8, 4); }
 
 FULL_CASE(many_programs_on_ranks) {
     if (!on_ranks(4)) return;
-    for (int with = 0; with < 16; with++) run(4 + with % 3, 4, 100000 * (with + 1), 40, with, 400);
+    for (int with = 0; with < 16; with++) run(4 + with % 3, 4, 100000 * (with + 1), 20, with, 400);
 }
 FULL_CASE(many_programs_on_one_machine) {
     for (int with = 0; with < 16; with++) run(4 + with % 3, 5, 100000 * (with + 1), 25, with, 400);

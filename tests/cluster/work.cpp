@@ -137,3 +137,19 @@ HOSTS_CASE(idle_hosts_sleep) {
     // Far above what is measured, and far below a loop that spins.
     for (uint32_t host = 0; host < 3; host++) CHECK(now_ms(clocks[host]) - before[host] < (are_ranks ? 50 : 5));
 }
+
+CASE(a_host_without_chips_leaves_chip_tasks_to_the_others) {
+    if (!on_ranks(4)) return;
+    for (int level : {4, 5}) {
+        Worker worker(pod(4, 1, 0, rank() % 2, level).set(&Config::flags, 0), UNSTARTED);
+        if (has_served(worker)) continue;
+        CHECK_ERROR(worker.try_submit(nop(CHIP).on(2)), DIST_INVALID_ARGUMENT, "on host 2");
+        int sums[8] = {};
+        for (int i = 0; i < 800; i++) {
+            const Task task(i % 3 ? CHIP : THREAD, {inout(&sums[i % 8])}, [](Call call) { ++*arg(call); });
+            worker.submit(i % 3 ? task : Task(task).on(0));
+        }
+        CHECK_OK(worker.drain());
+        for (int sum : sums) CHECK_EQ(sum, 100);
+    }
+}

@@ -237,6 +237,8 @@ class Generator {
         if (random.percent(fancy_percent)) op.pin = int32_t(random.below(workers - op.members + 1));
         if (random.percent(fancy_percent)) op.priority = int32_t(random.below(7)) - 3;
         if (random.percent(program.recipe.kills ? 60 : 15)) op.spin_us = random.below(200);
+        // Long enough for a host's backlog to be recalled.
+        if (program.recipe.level > 3 && op.salt % 41 == 0) op.spin_us = 7000;
         if (program.recipe.failures && random.percent(2)) {
             op.bad_attempts = random.between(1, 2);
             op.crashes = program.recipe.crashes && program.is_child(op.type) && random.percent(50);
