@@ -1430,7 +1430,7 @@ enum DistStatus dist_worker_wait(DistWorker *worker, DistTaskId task, uint64_t t
 
 /**
  * Like `dist_worker_wait`, but returns `DIST_NOT_READY` at once if the task has not ended. It
- * never runs a task.
+ * never runs a task. A callback may also get that for another task, whose data is on other ranks.
  */
 enum DistStatus dist_worker_poll(DistWorker *worker, DistTaskId task);
 

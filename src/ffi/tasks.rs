@@ -205,7 +205,7 @@ pub unsafe extern "C" fn dist_worker_wait(
 }
 
 /// Like `dist_worker_wait`, but returns `DIST_NOT_READY` at once if the task has not ended. It
-/// never runs a task.
+/// never runs a task. A callback may also get that for another task, whose data is on other ranks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_poll(worker: *mut Worker, task: DistTaskId) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.

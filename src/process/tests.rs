@@ -304,7 +304,11 @@ fn a_host_that_replaces_our_descriptors_is_told_of_the_loss() {
             unsafe { libc::dup2(quiet.as_raw_fd(), fd) };
         }
         let events = [(); 3].map(|()| format!("{:?}", rig.event()));
-        assert!(events.iter().all(|event| event.contains("the host closed")), "{events:?}");
+        // A child may be seen to die before the last descriptor has been replaced.
+        let is_early = |event: &str| event.starts_with("Exited") && event.contains("SIGKILL");
+        let is_told = |event: &String| event.contains("the host closed") || is_early(event);
+        assert!(events.iter().all(is_told), "{events:?}");
+        assert!(events.iter().any(|event| event.starts_with("TemplateLost")), "{events:?}");
         drop(rig);
         assert!(ours.iter().all(open));
         pids
