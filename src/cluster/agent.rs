@@ -113,7 +113,8 @@ impl Agent {
         }
     }
 
-    /// Does what it can without blocking, and answers on `line`. True if it did anything.
+    /// Does what it can without blocking, and answers on `line`. True if it should be called again at
+    /// once.
     pub(super) fn step(&mut self, line: &mut Line, now: u64) -> Result<bool> {
         let mut has_moved = self.obey(line, now)?;
         if self.tally.is_busy() {
@@ -123,7 +124,7 @@ impl Agent {
         if let Some(mover) = &mut self.mover {
             // If a rank below is lost, what has been cleared for sending is not there.
             self.worker.size()?;
-            has_moved |= mover.advance(|gate| _ = self.worker.complete_event(gate, Ok(())))?;
+            has_moved |= mover.advance(now, |gate| _ = self.worker.complete_event(gate, Ok(())))?;
         }
         let oldest = self.mover.as_ref().map_or(u64::MAX, Mover::oldest);
         while self.settlements.pop_front_if(|first| *first <= oldest).is_some() {
@@ -140,6 +141,10 @@ impl Agent {
         }
         if !line.out.0.is_empty() && has_moved {
             self.beat(line);
+        }
+        if !has_moved && self.mover.as_ref().is_some_and(|mover| mover.is_streaming(now)) {
+            std::thread::yield_now();
+            return Ok(true);
         }
         Ok(has_moved)
     }

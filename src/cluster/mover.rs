@@ -74,6 +74,8 @@ pub(super) struct Mover {
     messages: FxHashMap<u64, Message>,
     spare: Vec<Vec<u8>>,
     ended: Vec<Done>,
+    /// When the messages that have been posted should be through, at a byte a nanosecond.
+    due: u64,
     /// The next number of a transfer or a message.
     pub(super) serial: u64,
     pub(super) bytes_sent: u64,
@@ -108,6 +110,7 @@ impl Mover {
             messages,
             spare,
             ended,
+            due: 0,
             serial: 0,
             bytes_sent: 0,
             bytes_received: 0,
@@ -117,6 +120,12 @@ impl Mover {
     /// The number of transfers that have not ended.
     pub(super) fn len(&self) -> usize {
         self.open.len()
+    }
+
+    /// Whether a sleep would hold up a message. MPI moves a large one only while it is polled, and
+    /// does not say that it has.
+    pub(super) fn is_streaming(&self, now: u64) -> bool {
+        !self.messages.is_empty() && now < self.due
     }
 
     /// Every transfer before this number has ended.
@@ -157,11 +166,14 @@ impl Mover {
 
     /// Moves what it can, and gives `ended` the gates of the transfers that are over. True if
     /// anything moved.
-    pub(super) fn advance(&mut self, mut ended: impl FnMut(TaskId)) -> Result<bool> {
+    pub(super) fn advance(&mut self, now: u64, mut ended: impl FnMut(TaskId)) -> Result<bool> {
         if self.open.is_empty() {
             return Ok(false);
         }
-        let has_posted = self.post()?;
+        if self.messages.is_empty() {
+            self.due = now;
+        }
+        let has_posted = self.post(now)?;
         self.port.poll(&mut self.ended)?;
         let has_moved = has_posted || !self.ended.is_empty();
         while let Some(Done { token, .. }) = self.ended.pop() {
@@ -191,7 +203,7 @@ impl Mover {
         Ok(has_moved)
     }
 
-    fn post(&mut self) -> Result<bool> {
+    fn post(&mut self, now: u64) -> Result<bool> {
         let (before, discard) = (self.serial, self.discards.first().copied().unwrap_or(u64::MAX));
         for (&way, queue) in &mut self.queues {
             let (Way::To(peer) | Way::From(peer)) = way else { continue };
@@ -221,6 +233,7 @@ impl Mover {
                 // SAFETY: by the contract of `add`; `drop` sees to the life of packed rows.
                 unsafe { self.port.post(act, peer, self.tag, data, token) }?;
                 self.serial += 1;
+                self.due = self.due.max(now) + part.area() as u64;
                 transfer.posted += part.area();
                 transfer.messages += 1;
                 queue.messages += 1;
