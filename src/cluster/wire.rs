@@ -12,7 +12,10 @@ use crate::worker::{Findings, Question};
 use crate::{Arg, Error, ErrorKind, HostInfo, Residence, Result, WorkerType};
 
 /// The number after the plus rises when a message changes within a version.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
+fn version() -> &'static str {
+    // Kept as text in the library, not folded into instructions: a test edits it in a copy.
+    std::hint::black_box(concat!(env!("CARGO_PKG_VERSION"), "+1"))
+}
 
 /// A task. Its ticket is its id in the worker above.
 pub(super) struct Order<'a> {
@@ -307,7 +310,7 @@ impl Reply {
         out.message(|out| match self {
             Self::Hello(hello) => {
                 out.words([0]);
-                out.bytes(VERSION.as_bytes());
+                out.bytes(version().as_bytes());
                 out.result(hello, |out, hello| {
                     out.bytes(hello.name.as_bytes());
                     out.list(&hello.callables, |out, &hash| out.words([hash]));
@@ -344,7 +347,7 @@ impl Reply {
         let mut from = Reader(body);
         Some(match from.word()? {
             0 => Self::Hello(match from.text()? {
-                theirs if theirs == VERSION => from.result(|from| {
+                theirs if theirs == version() => from.result(|from| {
                     Some(Hello {
                         name: from.text()?,
                         callables: from.list(Reader::word)?,
@@ -355,7 +358,8 @@ impl Reply {
                 })?,
                 theirs => Err(crate::error::error!(
                     InvalidArgument,
-                    "it has distworker {theirs}, not {VERSION}"
+                    "it has distworker {theirs}, not {}",
+                    version()
                 )),
             }),
             1 => Self::Bye,
