@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
 use nix::sys::resource::Resource;
@@ -136,15 +137,36 @@ impl Region {
         unsafe {
             let zero =
                 |range: Range<usize>| self.start.add(range.start).write_bytes(0, range.len());
-            if !pages.is_empty()
-                && libc::madvise(self.start.add(pages.start).cast(), pages.len(), libc::MADV_REMOVE)
-                    == 0
-            {
+            if !pages.is_empty() && self.remove(pages.clone()) {
                 zero(offsets.start..pages.start);
                 zero(pages.end..offsets.end);
             } else {
                 zero(offsets);
             }
+        }
+    }
+
+    /// Gives whole pages back to the system. False if they may still hold something.
+    ///
+    /// # Safety
+    /// There is at least one, they lie in the region, and nothing uses them.
+    unsafe fn remove(&self, pages: Range<usize>) -> bool {
+        // QEMU's user mode reports success and does nothing, so the advice is first tried on a mark.
+        static ADVICE_WORKS: AtomicBool = AtomicBool::new(false);
+        // SAFETY: the caller's promise. The file's range is that of the same pages.
+        unsafe {
+            let first = self.start.add(pages.start);
+            let advise = || libc::madvise(first.cast(), pages.len(), libc::MADV_REMOVE) == 0;
+            if !ADVICE_WORKS.load(Relaxed) {
+                first.write_volatile(1);
+                ADVICE_WORKS.fetch_or(advise() && first.read_volatile() == 0, Relaxed);
+            }
+            ADVICE_WORKS.load(Relaxed) && advise()
+                || self.file().is_ok_and(|file| {
+                    let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+                    let offset = first.addr() - self.mapping.addresses.start;
+                    libc::fallocate(file.as_raw_fd(), mode, offset as _, pages.len() as _) == 0
+                })
         }
     }
 }

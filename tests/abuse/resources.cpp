@@ -1,6 +1,8 @@
 // Under each tight limit a worker either works or names the limit.
 #include <sys/prctl.h>
 
+#include <algorithm>
+
 #include "life.hpp"
 #include "seccomp.hpp"
 
@@ -156,4 +158,18 @@ CASE(seccomp_without_new_processes) {
     life.cause = "seccomp";
     life.begin = [] { refuse_calls({SYS_clone, SYS_clone3}, EPERM); };
     CHECK(!life.run());
+}
+
+// As under QEMU's user mode. A child's successor must not find the old mailbox, nor a buffer old bytes.
+CASE(advice_that_succeeds_and_does_nothing) {
+    refuse_calls({SYS_madvise}, 0);
+    Worker w(pool(SUB, 1).set(&Config::max_tasks_per_child, 1));
+    for (int round = 0; round < 4; round++) {
+        constexpr size_t BYTES = 8 * MIB;
+        char *bytes = w.alloc<char>(BYTES);
+        CHECK_EQ(std::count(bytes, bytes + BYTES, 0), BYTES);
+        CHECK_OK(w.run(Task(SUB, {out(bytes, BYTES)}, [bytes](Call) { std::memset(bytes, 1, BYTES); })));
+        CHECK_EQ(bytes[BYTES - 1], 1);
+        CHECK_OK(dist_worker_free(w, bytes));
+    }
 }
