@@ -33,10 +33,10 @@ target_link_libraries(dfr_graphs PRIVATE "${library}")
 # They run under LeakSanitizer, which is quick enough for every run. It only replaces malloc.
 execute_process(COMMAND "${CMAKE_C_COMPILER}" -print-file-name=liblsan.so
   OUTPUT_VARIABLE lsan OUTPUT_STRIP_TRAILING_WHITESPACE)
-if(EXISTS "${lsan}")
+if(EXISTS "${lsan}" AND NOT CMAKE_CROSSCOMPILING)
   set_tests_properties(dfr.graphs.one_call_at_a_time dfr.graphs.overlapping_calls PROPERTIES
     ENVIRONMENT "LD_PRELOAD=${lsan}")
 else()
-  add_test(NAME dfr.graphs.leaks COMMAND sh -c "echo 'the compiler has no liblsan.so'; exit 77")
+  add_test(NAME dfr.graphs.leaks COMMAND sh -c "echo 'no liblsan.so that runs here'; exit 77")
   set_tests_properties(dfr.graphs.leaks PROPERTIES TIMEOUT 10 SKIP_RETURN_CODE 77)
 endif()

@@ -43,8 +43,9 @@ struct Loops {
 int usable_cpus() {
     unsetenv("DFR_NUM_THREADS"), unsetenv("OMP_NUM_THREADS");
     const std::string text = output_of([] {
+        const int before = count_threads();
         await(task(seven, nullptr));
-        std::printf("%d", count_threads() - 2);
+        std::printf("%d", count_threads() - before - 1);
     });
     return std::stoi(text);
 }

@@ -37,6 +37,7 @@ std::string take_file(const std::string &path) {
 
 CASE(threads_start_at_the_first_task_and_again_after_terminate) {
     setenv("DFR_NUM_THREADS", "3", 1);
+    const int at_first = count_threads();
     void *kept = nullptr;
     for (int round = 0; round < 3; round++) {
         _dfr_terminate();
@@ -47,7 +48,7 @@ CASE(threads_start_at_the_first_task_and_again_after_terminate) {
         dfr::_dfr_run_remote_scheduler();
         Circuit{};
         _dfr_stop(1);
-        EVENTUALLY(count_threads() == 1);
+        EVENTUALLY(count_threads() == at_first);
         CHECK_EQ(threads_started(), 3);
         // Outside a call, so it outlives the threads that made it.
         kept = kept ? task(increment, nullptr, kept) : task(seven, nullptr);
