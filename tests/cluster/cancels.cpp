@@ -8,18 +8,6 @@ namespace {
 
 constexpr size_t WORDS = 24, TASKS = 60;
 
-/// Mixes its inputs into its outputs.
-void mix(const DistArg *args, size_t count, uint64_t hash) {
-    for (size_t i = 0; i < 2 * count; i++) {
-        const DistArg &it = args[i % count];
-        uint64_t *words = static_cast<uint64_t *>(it.ptr);
-        for (size_t at = 0; at < it.bytes / 8; at++) {
-            if (i < count && it.access != DIST_OUT) hash = scramble(hash + words[at]);
-            if (i >= count && it.access != DIST_IN) words[at] = hash + at;
-        }
-    }
-}
-
 void run(Handle worker, uint64_t *words, uint32_t hosts, uint64_t seed) {
     std::snprintf(context, sizeof context, "seed %llu", (unsigned long long)seed);
     Random random{seed};
@@ -30,7 +18,7 @@ void run(Handle worker, uint64_t *words, uint32_t hosts, uint64_t seed) {
         const uint32_t pause = random.percent(8) ? 7000 : 0;
         Task task(random.percent(30) ? SUB : THREAD, {}, [salt, pause](Call call) {
             if (pause) sleep_us(pause);
-            mix(call->args, call->num_args, salt);
+            compute(call->args, call->num_args, salt);
         });
         for (uint32_t left = random.between(1, 3); left; left--) {
             const DistAccess access = random.percent(50) ? DIST_IN : random.percent(70) ? DIST_OUT : DIST_INOUT;
@@ -56,7 +44,7 @@ void run(Handle worker, uint64_t *words, uint32_t hosts, uint64_t seed) {
                     if (is_output && it.access != DIST_IN) is_poison[at] = status != DIST_OK;
                 }
         for (DistArg &it : uses[salt]) it.ptr = &model[static_cast<uint64_t *>(it.ptr) - words];
-        if (status == DIST_OK) mix(uses[salt].data(), uses[salt].size(), salt);
+        if (status == DIST_OK) compute(uses[salt].data(), uses[salt].size(), salt);
     }
     CHECK(worker.drain() != DIST_NOT_READY);
     for (size_t at = 0; at < WORDS; at++)

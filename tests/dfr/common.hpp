@@ -66,6 +66,18 @@ struct Session {
     ~Session() { _dfr_terminate(); }
 };
 
+inline void small_call() {
+    Circuit call;
+    CHECK_EQ(await(task(increment, nullptr, task(seven, nullptr))), 8);
+}
+
+/// The task threads that a call starts. One more thread supervises them.
+inline int threads_started() {
+    const int before = count_threads();
+    small_call();
+    return count_threads() - before - 1;
+}
+
 inline long long heap_in_use() {
     const struct mallinfo2 info = mallinfo2();
     return info.uordblks + info.hblkhd;

@@ -39,15 +39,10 @@ struct Loops {
     }
 };
 
-/// By default there is a task thread for each, and a supervisor.
+/// By default there is a task thread for each.
 int usable_cpus() {
     unsetenv("DFR_NUM_THREADS"), unsetenv("OMP_NUM_THREADS");
-    const std::string text = output_of([] {
-        const int before = count_threads();
-        await(task(seven, nullptr));
-        std::printf("%d", count_threads() - before - 1);
-    });
-    return std::stoi(text);
+    return std::stoi(output_of([] { std::printf("%d", threads_started()); }));
 }
 
 }  // namespace

@@ -14,18 +14,6 @@ extern "C" void named_work_function(uint64_t *out, const uint64_t *in) { *out = 
 
 namespace {
 
-void small_call() {
-    Circuit call;
-    CHECK_EQ(await(task(increment, nullptr, task(seven, nullptr))), 8);
-}
-
-/// The task threads that a call starts. One more thread supervises them.
-int threads_started() {
-    const int before = count_threads();
-    small_call();
-    return count_threads() - before - 1;
-}
-
 std::string take_file(const std::string &path) {
     std::stringstream text;
     text << std::ifstream(path).rdbuf();
