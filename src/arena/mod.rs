@@ -5,6 +5,7 @@
 mod blocks;
 mod buffers;
 mod extents;
+mod gates;
 mod staging;
 
 pub(crate) use buffers::{Arena, Buffer, Owner};

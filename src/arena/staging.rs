@@ -1,37 +1,40 @@
 //! The staging pool: copies, for children, of arguments that are not in the arena.
 //!
-//! A task is copied in when it is ready. So that a thousand ready tasks do not all hold a copy,
-//! each passes a *gate*, which admits enough to keep its workers busy. There is a gate for each
-//! pool, and for each child that has pinned tasks, so a slow child holds up nobody else's.
+//! A task is copied in when it is ready and [`Gates`] gives it a block. Outputs are copied in too,
+//! so that the bytes which the task does not write keep their values, as they do on a thread.
+//!
+//! The rest of a block, which is padding and the gaps between the rows of tiles, is zero, so that
+//! no task sees what another has left. Gaps may be far larger than the rows, so they are not cleared
+//! on the way in. Instead a task's bytes are cleared on the way out, and free memory is zero. Only
+//! a large block without gaps is left as it is, and noted as *stale*: its next user is likely to
+//! overwrite all of it anyway.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::ptr;
 
 use smallvec::SmallVec;
 
-use super::blocks::Blocks;
 use super::extents::GRAIN;
+use super::gates::Gates;
 use crate::Result;
 use crate::call::Arg;
 use crate::error::error;
+use crate::graph::Hold;
 use crate::graph::tile::Tile;
-use crate::graph::{Flag, Hold, Node};
 use crate::os::Region;
-use crate::sched::Ranked;
 use crate::sync::Mutex;
 
-/// The bytes that a gate admits beyond two tasks for each of its workers.
-const BUDGET: usize = 8 << 20;
 /// Pages past this offset go back to the system after use.
 const RESIDENT: usize = 256 << 20;
-/// The gates of the tasks that are sent to hosts come after those of the pools.
-const HOSTS: usize = 2;
+/// A block up to this size is always cleared whole after use.
+const SMALL_BLOCK: usize = 16 << 10;
 
 /// Where each staged argument goes. Arguments whose hulls overlap share one copy, so they still
 /// alias. Strides, and addresses modulo `GRAIN`, are kept.
 struct Layout {
-    /// The argument's index, and its offset in the block.
-    places: SmallVec<[(usize, usize); 8]>,
+    /// The argument's index, and its bytes as offsets in the block. By their first byte.
+    places: SmallVec<[(usize, Tile); 8]>,
     bytes: usize,
 }
 
@@ -39,52 +42,63 @@ impl Layout {
     fn of(args: &[Arg], in_arena: impl Fn(usize) -> bool) -> Self {
         let staged =
             args.iter().enumerate().filter(|(_, arg)| arg.is_data() && !in_arena(arg.ptr.addr()));
-        let mut tiles: SmallVec<[_; 8]> =
-            staged.filter_map(|(index, arg)| Some((Tile::of(arg)?, index))).collect();
-        tiles.sort_unstable_by_key(|(tile, _)| tile.start);
-        let mut layout = Self { places: SmallVec::new(), bytes: 0 };
+        let mut places: SmallVec<[_; 8]> =
+            staged.filter_map(|(index, arg)| Some((index, Tile::of(arg)?))).collect();
+        places.sort_unstable_by_key(|(_, tile)| tile.start);
         // The run of overlapping hulls: its first address, its offset, and its end.
-        let (mut start, mut offset, mut end) = (0, 0, 0);
-        for (tile, index) in tiles {
+        let (mut start, mut offset, mut end, mut bytes) = (0, 0, 0, 0_usize);
+        for (_, tile) in &mut places {
             if tile.start >= end {
-                (start, offset) = (tile.start, layout.bytes.saturating_add(tile.start % GRAIN));
+                (start, offset) = (tile.start, bytes.saturating_add(tile.start % GRAIN));
             }
             end = end.max(tile.end());
-            layout.places.push((index, offset.saturating_add(tile.start - start)));
-            layout.bytes =
-                offset.saturating_add(end - start).saturating_add(GRAIN - 1) / GRAIN * GRAIN;
+            tile.start = offset.saturating_add(tile.start - start);
+            bytes = offset.saturating_add(end - start).saturating_add(GRAIN - 1) / GRAIN * GRAIN;
         }
-        layout
+        Self { places, bytes }
+    }
+
+    fn has_gaps(&self) -> bool {
+        self.places.iter().any(|(_, tile)| !tile.is_contiguous())
     }
 }
 
+/// The free ranges that may hold anything but zeros: by first offset, the end.
 #[derive(Default)]
-struct Gate {
-    waiting: Ranked<(Hold, usize)>,
-    tasks: usize,
-    bytes: usize,
+struct Stale(BTreeMap<usize, usize>);
+
+type Ranges = SmallVec<[Range<usize>; 2]>;
+
+impl Stale {
+    /// Removes the parts that lie within `block`, and gives them.
+    fn take(&mut self, block: Range<usize>) -> Ranges {
+        let mut parts = Ranges::new();
+        while let Some((&start, &end)) = self.0.range(..block.end).next_back()
+            && end > block.start
+        {
+            if start < block.start {
+                self.0.insert(start, block.start);
+            } else {
+                self.0.remove(&start);
+            }
+            if end > block.end {
+                self.0.insert(block.end, end);
+            }
+            parts.push(start.max(block.start)..end.min(block.end));
+        }
+        parts
+    }
 }
 
-/// The pool of children, and the child if the task is pinned; or `HOSTS`, and the host.
-type GateKey = (usize, Option<u32>);
-
 struct Books {
-    free: Blocks,
-    gates: BTreeMap<GateKey, Gate>,
-    in_use: usize,
+    gates: Gates,
+    stale: Stale,
 }
 
 pub(crate) struct Staging {
     region: Region,
-    arena: std::ops::Range<usize>,
-    /// The number of children in each pool, and of workers on all hosts.
-    children: [usize; 3],
+    arena: Range<usize>,
     books: Mutex<Books>,
-}
-
-fn gate_of(node: &Node) -> GateKey {
-    let options = node.options();
-    node.kind().pool().map_or((HOSTS, options.host.map(u32::from)), |pool| (pool, options.pin))
 }
 
 /// # Safety
@@ -104,13 +118,17 @@ unsafe fn copy(from: &Arg, to: &Arg) {
 }
 
 impl Staging {
-    pub(crate) fn new(region: Region, arena: &Region, children: [usize; 3]) -> Self {
-        let books = Mutex::new(Books {
-            free: Blocks::new(region.len()),
-            gates: BTreeMap::new(),
-            in_use: 0,
-        });
-        Self { region, arena: arena.surroundings(), children, books }
+    /// `workers` has the number of children in each pool, and of workers on all hosts. `alarm` asks
+    /// for a call of [`Staging::supervise`].
+    pub(crate) fn new(
+        region: Region,
+        arena: &Region,
+        workers: [usize; 3],
+        alarm: Box<dyn Fn() + Send + Sync>,
+    ) -> Self {
+        let books =
+            Books { gates: Gates::new(region.len(), workers, alarm), stale: Stale::default() };
+        Self { region, arena: arena.surroundings(), books: Mutex::new(books) }
     }
 
     pub(crate) fn region(&self) -> &Region {
@@ -118,7 +136,7 @@ impl Staging {
     }
 
     pub(crate) fn in_use(&self) -> usize {
-        self.books.lock().in_use
+        self.books.lock().gates.in_use
     }
 
     fn layout(&self, args: &[Arg]) -> Layout {
@@ -140,10 +158,8 @@ impl Staging {
 
     /// Takes the last hold on a ready task. `admitted` gets the tasks whose copies have been made.
     pub(crate) fn enter(&self, hold: Hold, admitted: impl FnMut(Hold)) {
-        let (bytes, priority) = (self.layout(hold.args()).bytes, hold.options().priority);
-        self.change(admitted, |books| {
-            books.gates.entry(gate_of(&hold)).or_default().waiting.push(priority, (hold, bytes))
-        });
+        let bytes = self.layout(hold.args()).bytes;
+        self.change(admitted, |books| books.gates.enter(hold, bytes));
     }
 
     /// Drops the copy of the task that `hold` is the last hold on, if it has one, after copying
@@ -160,67 +176,103 @@ impl Staging {
                 unsafe { copy(staged, original) };
             }
         }
-        if offset + bytes > RESIDENT {
-            // SAFETY: the block is this task's, and the task is over.
-            unsafe { self.region.discard(offset.max(RESIDENT)..offset + bytes) };
-        }
+        // SAFETY: the block is this task's, and the task is over.
+        let stale = unsafe { self.scrub(offset..offset + bytes, node.args(), succeeded) };
         self.change(admitted, |books| {
-            books.free.give(offset, bytes);
-            books.in_use -= bytes;
-            let gate = books.gates.entry(gate_of(node)).or_default();
-            (gate.tasks, gate.bytes) = (gate.tasks - 1, gate.bytes - bytes);
+            books.stale.0.extend(stale.map(|stale| (stale.start, stale.end)));
+            books.gates.leave(node, offset, bytes);
         });
     }
 
     /// Takes out the waiting tasks that have a fault.
     pub(crate) fn purge(&self, admitted: impl FnMut(Hold)) -> Vec<Hold> {
-        let mut gone = Vec::new();
-        self.change(admitted, |books| {
-            for gate in books.gates.values_mut() {
-                gate.waiting.extract(|(hold, _)| hold.state().has(Flag::Faulted), &mut gone);
-            }
-        });
-        gone.into_iter().map(|(hold, _)| hold).collect()
+        self.change(admitted, |books| books.gates.purge())
+    }
+
+    /// Admits the tasks whose turn has come at `now`. Gives the time of the next call.
+    pub(crate) fn supervise(&self, now: u64, admitted: impl FnMut(Hold)) -> u64 {
+        self.change(admitted, |books| books.gates.advance_turns(now))
     }
 
     /// Makes a change, and then the copies of the tasks that it lets in, outside the lock.
-    fn change(&self, mut admitted: impl FnMut(Hold), change: impl FnOnce(&mut Books)) {
-        let mut blocks = SmallVec::<[_; 4]>::new();
-        let mut guard = self.books.lock();
-        let books = &mut *guard;
-        change(books);
-        for (&(pool, pin), gate) in &mut books.gates {
-            let workers = if pin.is_some() && pool != HOSTS { 1 } else { self.children[pool] };
-            while let Some((_, &(_, bytes))) = gate.waiting.peek()
-                && (gate.tasks < 2 * workers || gate.bytes + bytes <= BUDGET)
-                && let Some(offset) = books.free.take(bytes)
-            {
-                (gate.tasks, gate.bytes) = (gate.tasks + 1, gate.bytes + bytes);
-                books.in_use += bytes;
-                blocks.extend(gate.waiting.pop().map(|(hold, _)| (hold, offset)));
-            }
-        }
-        drop(guard);
-        for (mut hold, offset) in blocks {
-            self.copy_in(&mut hold, offset);
+    fn change<R>(&self, mut admitted: impl FnMut(Hold), change: impl FnOnce(&mut Books) -> R) -> R {
+        let mut books = self.books.lock();
+        let result = change(&mut books);
+        let blocks: SmallVec<[_; 4]> = (books.gates.admit().into_iter())
+            .map(|(hold, block)| (hold, block.start, books.stale.take(block)))
+            .collect();
+        drop(books);
+        for (mut hold, offset, stale) in blocks {
+            self.copy_in(&mut hold, offset, stale);
             admitted(hold);
         }
+        result
     }
 
-    fn copy_in(&self, hold: &mut Hold, offset: usize) {
+    /// Fills the block at `offset`, of which the parts `stale` may not be zero.
+    fn copy_in(&self, hold: &mut Hold, offset: usize, stale: Ranges) {
         let (node, staged) = hold.staged_mut();
         let layout = self.layout(node.args());
+        // SAFETY: every range lies in the block, which no task uses yet.
+        let clear = |range| unsafe { self.clear(range) };
+        if layout.has_gaps() {
+            stale.into_iter().for_each(clear);
+        } else if !stale.is_empty() {
+            let mut filled = offset;
+            for (_, tile) in &layout.places {
+                clear(filled..offset + tile.start);
+                filled = filled.max(offset + tile.end());
+            }
+            clear(filled..offset + layout.bytes);
+        }
         staged.block = (offset, layout.bytes);
         staged.args.clear();
         staged.args.extend_from_slice(node.args());
-        for (index, place) in layout.places {
+        for (index, tile) in layout.places {
             let (original, staged) = (&node.args()[index], &mut staged.args[index]);
-            staged.ptr = self.region.start().wrapping_add(offset + place).cast();
-            if original.reads() {
-                // SAFETY: the submitter keeps its memory valid, its writers have ended, and the
-                // block has room for the layout.
-                unsafe { copy(original, staged) };
+            staged.ptr = self.region.start().wrapping_add(offset + tile.start).cast();
+            // SAFETY: the submitter keeps its memory valid, its writers have ended, and the block
+            // has room for the layout.
+            unsafe { copy(original, staged) };
+        }
+    }
+
+    /// Clears the `block` of a task with `args`, and gives the part that it leaves stale instead.
+    ///
+    /// # Safety
+    /// Nothing uses the block.
+    unsafe fn scrub(
+        &self,
+        block: Range<usize>,
+        args: &[Arg],
+        succeeded: bool,
+    ) -> Option<Range<usize>> {
+        let kept = block.start..block.end.min(RESIDENT).max(block.start);
+        // SAFETY: every range lies in the block.
+        unsafe {
+            if kept.end < block.end {
+                self.region.discard(kept.end..block.end);
+            }
+            if kept.len() <= SMALL_BLOCK {
+                self.clear(kept);
+                return None;
+            }
+            let layout = self.layout(args);
+            // A task that has failed may have written between its rows.
+            if !layout.has_gaps() || !succeeded {
+                return Some(kept);
+            }
+            for run in layout.places.iter().flat_map(|(_, tile)| tile.runs()) {
+                self.clear(block.start + run.start..kept.end.min(block.start + run.end));
             }
         }
+        None
+    }
+
+    /// # Safety
+    /// Unless `offsets` is empty, it lies in the pool, and nothing uses its bytes.
+    unsafe fn clear(&self, offsets: Range<usize>) {
+        // SAFETY: by the contract.
+        unsafe { self.region.start().wrapping_add(offsets.start).write_bytes(0, offsets.len()) };
     }
 }

@@ -51,6 +51,12 @@ impl PostOffice {
         unsafe { &*self.region.start().cast() }
     }
 
+    /// A function that rings the bell.
+    pub(crate) fn alarm(self: &Arc<Self>) -> Box<dyn Fn() + Send + Sync> {
+        let office = self.clone();
+        Box::new(move || office.bell().ring())
+    }
+
     /// Mailbox `index`, all zeros. No child may be using it.
     pub(crate) fn fresh(self: &Arc<Self>, index: usize) -> MailboxRef {
         if self.used[index].swap(true, Relaxed) {

@@ -182,8 +182,9 @@ impl Worker {
             None => Region::new("staging", config.staging_bytes.unwrap_or_else(|| *default_bytes))?,
         };
         let on_hosts = hosts.as_ref().map_or(0, |hosts| hosts.staged_at_once());
-        let staging = Staging::new(staging, arena.region(), [children[0], children[1], on_hosts]);
         let post = PostOffice::new(num_children)?;
+        let workers = [children[0], children[1], on_hosts];
+        let staging = Staging::new(staging, arena.region(), workers, post.alarm());
         if config.spawn && num_children != 0 {
             // Here, since a region cannot be given its file later, however often `init` is tried.
             for region in [arena.region(), staging.region(), post.region()] {
@@ -192,11 +193,9 @@ impl Worker {
                     .map_err(|why| why.within("spawn mode needs shared memory with a file"))?;
             }
         }
-        let bell = post.clone();
         // The threads of a worker with hosts run only the orchestrations that it is sent.
         let num_threads = if is_topmost && hosts.is_some() { 1 } else { config.threads() };
-        let (threads, entrance) =
-            Threads::new(num_threads, cpus, Box::new(move || bell.bell().ring()));
+        let (threads, entrance) = Threads::new(num_threads, cpus, post.alarm());
         let tracer = Arc::<Tracer>::default();
         let trace_prefix = (!config.is_internal).then(|| tracer.start_from_environment()).flatten();
         Ok(Self(Arc::new_cyclic(|this| Engine {

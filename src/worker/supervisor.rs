@@ -40,6 +40,7 @@ impl Engine {
             self.collect(None, Visitor::Supervisor);
             let now = clock::now();
             let mut next = self.fire_timers(now).min(self.watch_for_stall(&mut watchdog, now));
+            next = next.min(self.staging.supervise(now, |staged| flow.send_staged(staged)));
             for pool in &self.pools {
                 next = next.min(pool.supervise(now, &mut flow.ended));
             }
