@@ -72,6 +72,10 @@ impl Crew {
         lane.entries.get(AHEAD).inspect(|later| prefetch::<Node>(&*later.hold));
         self.busy -= u32::from(lane.entries.is_empty());
         let spec = entry.hold.spec();
+        if spec.has(Spec::STAGED) {
+            // It has no whereabouts to show that it has run, and must not be withdrawn now.
+            entry.hold.mark_started();
+        }
         if spec.has(Spec::TRACED) {
             self.pen.run(
                 &self.tracer,
@@ -112,12 +116,7 @@ impl Crew {
     pub(super) fn purge(&mut self, ended: &mut Ended) {
         let is_faulted = |hold: &Hold| hold.state().has(Flag::Faulted);
         self.backlog.extract(is_faulted, ended);
-        for hold in std::mem::take(&mut self.groups) {
-            if is_faulted(&hold) { ended.push(hold) } else { self.groups.push_back(hold) }
-        }
-        if self.groups.is_empty() {
-            self.turns = None;
-        }
+        self.groups.extract(is_faulted, ended);
         for index in 0..self.lanes.len() {
             self.lanes[index].pinned.extract(is_faulted, ended);
             // The members of a failed group have a fault too, but are given time to return.

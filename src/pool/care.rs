@@ -1,5 +1,6 @@
 //! The children's lives: start, timeouts, death and replacement.
 
+use super::groups::lanes_for;
 use super::lane::{Lane, State};
 use super::{Crew, Ended};
 use crate::Result;
@@ -266,21 +267,17 @@ impl Crew {
         if self.lanes.iter().all(Lane::is_retired) {
             self.backlog.extract(|_| true, &mut hopeless);
         }
-        for group in std::mem::take(&mut self.groups) {
-            let left =
-                self.lanes[self.lanes_for(&group)].iter().filter(|lane| !lane.is_retired()).count();
-            if left < group.options().group_size as usize {
-                hopeless.push(group)
-            } else {
-                self.groups.push_back(group)
-            }
-        }
-        if self.groups.is_empty() {
-            self.turns = None;
-        }
+        let lanes = |hold: &Hold| self.lanes[lanes_for(hold, self.lanes.len())].iter();
+        let lacks_lanes = |group: &Hold| {
+            let left = lanes(group).filter(|lane| !lane.is_retired()).count();
+            left < group.options().group_size as usize
+        };
+        self.groups.extract(lacks_lanes, &mut hopeless);
         for hold in hopeless {
             let error =
-                self.lanes[self.lanes_for(&hold)].iter().find_map(|lane| match &lane.state {
+                self.lanes[lanes_for(&hold, self.lanes.len())].iter().find_map(|lane| match &lane
+                    .state
+                {
                     State::Retired { why, .. } => {
                         Some(error!(WorkerDied, "cannot run: {} is given up: {why}", lane.place))
                     }

@@ -14,7 +14,6 @@ mod placement;
 mod watch;
 mod width;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,6 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::groups::Groups;
 use self::lane::Lane;
 pub(crate) use self::lane::Sighting;
 use self::watch::Watch;
@@ -29,7 +29,7 @@ use crate::Result;
 use crate::call::Place;
 use crate::graph::{Hold, Table};
 use crate::process::{Family, PostOffice};
-use crate::sched::{Ranked, Turns};
+use crate::sched::Ranked;
 use crate::sync::Mutex;
 use crate::trace::{Pen, Tracer};
 
@@ -63,9 +63,7 @@ struct Crew {
     lanes: Vec<Lane>,
     /// Ready tasks that any child may run, and that are in no ring.
     backlog: Ranked<Hold>,
-    groups: VecDeque<Hold>,
-    /// Those of the first group, while it has to wait.
-    turns: Option<Turns>,
+    groups: Groups,
     /// Whether some lane's `pinned` may hold a task.
     has_pinned: bool,
     /// Whether a task with a priority has been seen since the pool was last idle.
@@ -128,8 +126,7 @@ impl Pool {
             next_width: 0,
             lanes,
             backlog: Ranked::default(),
-            groups: VecDeque::new(),
-            turns: None,
+            groups: Groups::default(),
             has_pinned: false,
             has_priorities: false,
             has_retired: false,

@@ -4,6 +4,7 @@
 //! that finds its next task waiting never talks to the parent. A bad guess is mended afterwards:
 //! when a child is idle, what another has not started is taken back and placed again.
 
+use super::groups::lanes_for;
 use super::lane::{Entry, Lane};
 use super::{Crew, Ended};
 use crate::clock::{self, NEVER, US};
@@ -48,7 +49,10 @@ impl Crew {
         self.has_priorities |= options.priority != 0;
         match options.pin {
             _ if hold.state().has(Flag::Faulted) => ended.push(hold),
-            _ if options.group_size > 1 => self.groups.push_back(hold),
+            _ if options.group_size > 1 => {
+                let lanes = lanes_for(&hold, self.lanes.len());
+                self.groups.push(hold, lanes);
+            }
             Some(lane) => {
                 self.has_pinned = true;
                 self.lanes[lane as usize].pinned.push(options.priority, hold);

@@ -68,17 +68,17 @@ impl Crew {
         if !self.watch.stands_back {
             self.end_stream();
         }
-        let mut next = self.turns.as_mut().map_or(NEVER, |turns| turns.advance(now));
+        let mut next = self.groups.turns.as_mut().map_or(NEVER, |turns| turns.advance(now));
         for index in 0..self.lanes.len() {
             next = next.min(self.care_for(index, now, ended));
         }
-        let had_turns = self.turns.is_some();
+        let had_turns = self.groups.turns.is_some();
         self.adjust_width(now);
         self.pump(ended);
         self.share_out(true, ended);
         next = next.min(self.next_adjustment());
         self.has_priorities &= self.busy != 0;
-        if !had_turns && self.turns.is_some() {
+        if !had_turns && self.groups.turns.is_some() {
             next = now;
         }
         next = next.min(self.arm(now, elapsed));
