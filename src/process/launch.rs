@@ -3,7 +3,7 @@
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use super::plan::{Blueprint, ForkHooks, Plan, Start};
-use super::{hygiene, spawn, stdio, template, wire};
+use super::{hygiene, openmp, spawn, stdio, template, wire};
 use crate::error::{Error, Result, ensure};
 use crate::os::{self, Descriptor};
 
@@ -22,7 +22,10 @@ pub(super) fn launch(plan: &Plan<'_>) -> Result<Launched> {
     let (pid, suspicion) = match &plan.start {
         Start::Fork(hooks) => {
             warn_of_threads();
+            let runtimes = openmp::runtimes();
             let become_template = |socket| {
+                // SAFETY: this is that thread in the fork, which never returns to the host's frames.
+                runtimes.iter().for_each(|runtime| unsafe { runtime.forget_threads() });
                 stdio::forget();
                 template::run(&blueprint, socket)
             };

@@ -25,6 +25,7 @@ mod hygiene;
 mod launch;
 mod lifeline;
 mod manifest;
+mod openmp;
 mod plan;
 mod post;
 mod roster;

@@ -1,0 +1,144 @@
+//! Lets a forked process open OpenMP regions after the host has.
+//!
+//! GCC's runtime, libgomp, keeps a pool of threads for each thread that has opened a region. A fork
+//! copies the record of that pool but not its threads, so the next region would wait for them for
+//! ever. The record is in the library's thread-local storage. The new process therefore resets that
+//! storage to what a new thread starts with, and libgomp makes a new pool when it needs one.
+//!
+//! Calling `omp_pause_resource_all` before the fork would end the host's threads, and the copies of
+//! libgomp that many Python wheels carry are too old to have it. The runtimes of LLVM and Intel need
+//! nothing, as they have fork handlers.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::{mem, ptr, slice};
+
+use crate::os::library;
+
+/// The functions that get and set each `int` setting that libgomp keeps for a thread. Setting
+/// `nested` changes the levels, so it comes before them.
+const SETTINGS: [[&CStr; 2]; 4] = [
+    [c"omp_get_max_threads", c"omp_set_num_threads"],
+    [c"omp_get_dynamic", c"omp_set_dynamic"],
+    [c"omp_get_nested", c"omp_set_nested"],
+    [c"omp_get_max_active_levels", c"omp_set_max_active_levels"],
+];
+
+type Getter = unsafe extern "C" fn() -> c_int;
+type Setter = unsafe extern "C" fn(c_int);
+type ScheduleGetter = unsafe extern "C" fn(*mut c_int, *mut c_int);
+type ScheduleSetter = unsafe extern "C" fn(c_int, c_int);
+
+/// The thread-local storage of a shared library.
+struct Storage {
+    library: CString,
+    /// The loader's number for it.
+    module: usize,
+    /// The bytes that it starts with in a new thread. The rest of its `bytes` starts as zeros.
+    image: *const [u8],
+    bytes: usize,
+}
+
+/// One copy of libgomp, which stays loaded while this lives.
+pub(super) struct Runtime {
+    handle: *mut c_void,
+    storage: Storage,
+    /// The calling thread's copy of the storage.
+    memory: *mut u8,
+    settings: Vec<(Setter, c_int)>,
+    schedule: Option<(ScheduleSetter, c_int, c_int)>,
+}
+
+/// The copies of libgomp in this process, under whatever name, as the calling thread has them.
+pub(super) fn runtimes() -> Vec<Runtime> {
+    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a loaded library, and `all` is the list below.
+        unsafe {
+            let info = &*info;
+            let segments = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            if let Some(segment) = segments.iter().find(|it| it.p_type == libc::PT_TLS) {
+                let image = ptr::with_exposed_provenance((info.dlpi_addr + segment.p_vaddr) as _);
+                (*all.cast::<Vec<Storage>>()).push(Storage {
+                    library: CStr::from_ptr(info.dlpi_name).into(),
+                    module: info.dlpi_tls_modid,
+                    image: ptr::slice_from_raw_parts(image, segment.p_filesz as usize),
+                    bytes: segment.p_memsz as usize,
+                });
+            }
+        }
+        0
+    }
+    let mut all = Vec::<Storage>::new();
+    // SAFETY: the callback is given the list that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut all).cast()) };
+    // The main program has no name.
+    all.into_iter().filter(|it| !it.library.is_empty()).filter_map(Runtime::open).collect()
+}
+
+impl Runtime {
+    /// `None` if the library of `storage` is not libgomp.
+    fn open(storage: Storage) -> Option<Self> {
+        unsafe extern "C" {
+            /// The ELF ABI's way to a module's storage. It takes the module and an offset.
+            fn __tls_get_addr(index: *const [usize; 2]) -> *mut u8;
+        }
+        // SAFETY: nothing is loaded, and the name is a C string.
+        let handle =
+            unsafe { libc::dlopen(storage.library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+        let handle = ptr::NonNull::new(handle)?.as_ptr();
+        let mut runtime =
+            Self { handle, storage, memory: ptr::null_mut(), settings: Vec::new(), schedule: None };
+        if runtime.find(c"GOMP_parallel_start").is_none() || runtime.find(c"__kmpc_end").is_some() {
+            return None;
+        }
+        // SAFETY: the module is loaded, and the functions have the types that OpenMP gives them.
+        unsafe {
+            runtime.memory = __tls_get_addr(&[runtime.storage.module, 0]);
+            for [get, set] in SETTINGS {
+                if let Some((get, set)) = runtime.find(get).zip(runtime.find(set)) {
+                    let value = mem::transmute::<*mut c_void, Getter>(get)();
+                    runtime.settings.push((mem::transmute::<*mut c_void, Setter>(set), value));
+                }
+            }
+            let schedule = runtime.find(c"omp_get_schedule").zip(runtime.find(c"omp_set_schedule"));
+            runtime.schedule = schedule.map(|(get, set)| {
+                let (mut kind, mut chunk) = (0, 0);
+                mem::transmute::<*mut c_void, ScheduleGetter>(get)(&mut kind, &mut chunk);
+                (mem::transmute::<*mut c_void, ScheduleSetter>(set), kind, chunk)
+            });
+        }
+        Some(runtime)
+    }
+
+    /// The function `name`, if this library defines it and not merely one that it depends on.
+    fn find(&self, name: &CStr) -> Option<*mut c_void> {
+        // SAFETY: the handle is open, and the name is a C string.
+        let address = unsafe { libc::dlsym(self.handle, name.as_ptr()) };
+        let owner = library::look_up(address)?.dli_fname;
+        // SAFETY: the loader's strings live as long as their library.
+        (unsafe { CStr::from_ptr(owner) } == &*self.storage.library).then_some(address)
+    }
+
+    /// Makes the runtime forget the threads that were left behind in a fork. Its settings stay.
+    ///
+    /// # Safety
+    /// This is the thread that found the runtime, in a fork, and it never returns to an OpenMP
+    /// region that it was in.
+    pub(super) unsafe fn forget_threads(&self) {
+        let Storage { image, bytes, .. } = self.storage;
+        // SAFETY: the storage is this thread's and has `bytes`, of which the image is a part. The
+        // settings are values that the runtime itself has given.
+        unsafe {
+            self.memory.write_bytes(0, bytes);
+            self.memory.copy_from_nonoverlapping(image.cast(), image.len());
+            self.settings.iter().for_each(|&(set, value)| set(value));
+            self.schedule.inspect(|&(set, kind, chunk)| set(kind, chunk));
+        }
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours.
+        unsafe { libc::dlclose(self.handle) };
+    }
+}
