@@ -1,8 +1,13 @@
-//! Descriptors that stay ours whatever the host does with its own.
+//! The library's descriptors, which no fork of the host inherits.
 //!
 //! A child learns of the host's death when the last copy of a descriptor closes, so no fork of
 //! the host may keep one. Every descriptor is in one registry, whose lock is held across every
 //! `fork`; the new process closes them all.
+//!
+//! A host may close all descriptors before `init`, and open files of its own under their numbers.
+//! So a number is used or closed only if it still stands for the same file. That check cannot
+//! protect a host that does this while the library's threads run: the number may change hands
+//! between the check and the use.
 
 use std::cell::Cell;
 use std::io;
@@ -14,32 +19,22 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, Result};
 
-const F_SETSIG: i32 = 10;
-const F_GETSIG: i32 = 11;
-/// All event descriptors share one inode, so ours are told from the host's by this as their I/O
-/// signal. It is never sent, since they lack `O_ASYNC`.
-const BRAND: i32 = 61;
-
-/// The open file behind a number.
+/// The file behind a number. All event descriptors look the same.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Identity {
     device: u64,
     inode: u64,
-    /// For the kinds of file that have no inode of their own.
-    brand: Option<i32>,
 }
 
 impl Identity {
     fn of(fd: RawFd) -> io::Result<Self> {
-        // SAFETY: all zeros is a valid `stat`, and both calls accept any number.
+        // SAFETY: all zeros is a valid `stat`, and the call accepts any number.
         unsafe {
             let mut stat = std::mem::zeroed::<libc::stat>();
             if libc::fstat(fd, &mut stat) != 0 {
                 return Err(io::Error::last_os_error());
             }
-            let own_inode = matches!(stat.st_mode & libc::S_IFMT, libc::S_IFIFO | libc::S_IFSOCK);
-            let brand = (!own_inode).then(|| libc::fcntl(fd, F_GETSIG));
-            Ok(Self { device: stat.st_dev, inode: stat.st_ino, brand })
+            Ok(Self { device: stat.st_dev, inode: stat.st_ino })
         }
     }
 
@@ -74,12 +69,7 @@ impl Registry {
             }
             libc::fcntl(fd.as_raw_fd(), libc::F_SETFD, libc::FD_CLOEXEC);
         }
-        let mut identity = Identity::of(fd.as_raw_fd())?;
-        // SAFETY: `fd` is open.
-        if identity.brand.is_some() && unsafe { libc::fcntl(fd.as_raw_fd(), F_SETSIG, BRAND) } == 0
-        {
-            identity.brand = Some(BRAND);
-        }
+        let identity = Identity::of(fd.as_raw_fd())?;
         self.serial += 1;
         let fd = fd.into_raw_fd();
         self.entries.insert(fd, (self.serial, identity));

@@ -55,7 +55,7 @@ fn a_descriptor_avoids_the_standard_streams_and_spares_a_number_that_was_taken_o
         let descriptor = Descriptor::new(event_fd()).unwrap();
         let number = descriptor.raw();
         assert!(number > 2 && !is_open(0));
-        let hosts = event_fd();
+        let hosts = fs::File::open("/dev/null").unwrap();
         // SAFETY: this is what a host may do.
         unsafe { libc::dup2(hosts.as_raw_fd(), number) };
         assert!(!descriptor.is_intact());

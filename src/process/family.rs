@@ -14,8 +14,8 @@ use crate::error::{Result, ensure};
 use crate::os::status::{self, State};
 use crate::os::{self, Descriptor};
 
-/// The longest sleep. If the host closes our descriptors and uses their numbers again, `poll`
-/// watches the host's files instead, and nothing else can end it.
+/// The longest sleep. If the host closes our descriptors, a `poll` that is under way does not
+/// notice, and the alarm can no longer end it.
 const LONGEST_SLEEP: u64 = 2000 * MS;
 /// Events may reach the host's log sink.
 const STACK_BYTES: usize = 1 << 20;
@@ -157,17 +157,12 @@ impl Shared {
 /// Keeps the roster up to date until the family has ended.
 fn monitor(shared: &Mutex<Shared>, on_event: &dyn Fn(Event)) {
     let mut set = Vec::new();
-    let mut next_audit = clock::now() + LONGEST_SLEEP;
     loop {
         let mut guard = lock(shared);
         if let [_alarm, polled @ ..] = &set[..] {
             guard.roster.note_polled(polled);
         }
-        if clock::now() >= next_audit {
-            guard.roster.audit_lifelines();
-            next_audit = clock::now() + LONGEST_SLEEP;
-        }
-        let wake_at = guard.roster.advance().min(next_audit);
+        let wake_at = guard.roster.advance().min(clock::now() + LONGEST_SLEEP);
         let (events, is_over) = (guard.roster.take_events(), guard.roster.is_over());
         if !is_over {
             set.clear();

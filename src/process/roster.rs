@@ -222,7 +222,10 @@ impl Roster {
                 Some(Received::End) => self.dismiss_template(None),
                 None => {
                     self.dismiss_template(Some(CLOSED_BY_HOST));
-                    self.audit_lifelines();
+                    for index in 0..self.children.len() {
+                        self.children[index].excuse = Some(CLOSED_BY_HOST.to_owned());
+                        self.kill(index);
+                    }
                 }
             }
             is_news = true;
@@ -325,30 +328,10 @@ impl Roster {
     pub(super) fn note_polled(&mut self, set: &[libc::pollfd]) {
         for (index, polled) in set[1..].iter().enumerate() {
             // The child may have been replaced since, and its number used again.
-            if polled.revents != 0 && self.children[index].lifeline.as_ref().is_some_and(is_broken)
-            {
-                self.sever(index);
+            let (first_look, child) = (self.first_look(), &mut self.children[index]);
+            if polled.revents != 0 && child.lifeline.take_if(|line| is_broken(line)).is_some() {
+                child.vigil = Some(Vigil::begin(first_look));
             }
-        }
-    }
-
-    /// Finds the lifelines that the host has closed, which `poll` misses if their numbers are
-    /// in use again.
-    pub(super) fn audit_lifelines(&mut self) {
-        for index in 0..self.children.len() {
-            if self.children[index].lifeline.as_ref().is_some_and(|line| !line.is_intact()) {
-                self.sever(index);
-            }
-        }
-    }
-
-    fn sever(&mut self, index: usize) {
-        let vigil = Vigil::begin(self.first_look());
-        let child = &mut self.children[index];
-        child.vigil = Some(vigil);
-        if child.lifeline.take().is_some_and(|line| !line.is_intact()) {
-            child.excuse = Some(CLOSED_BY_HOST.to_owned());
-            self.kill(index);
         }
     }
 
@@ -439,5 +422,5 @@ impl Roster {
 fn is_broken(lifeline: &Descriptor) -> bool {
     let mut entry = libc::pollfd { fd: lifeline.raw(), events: 0, revents: 0 };
     // SAFETY: `entry` is one live entry.
-    !lifeline.is_intact() || unsafe { libc::poll(&mut entry, 1, 0) } > 0
+    unsafe { libc::poll(&mut entry, 1, 0) > 0 }
 }

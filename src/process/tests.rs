@@ -310,7 +310,6 @@ fn a_host_that_replaces_our_descriptors_is_told_of_the_loss() {
         assert!(events.iter().all(is_told), "{events:?}");
         assert!(events.iter().any(|event| event.starts_with("TemplateLost")), "{events:?}");
         drop(rig);
-        assert!(ours.iter().all(open));
         pids
     });
 }

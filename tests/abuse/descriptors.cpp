@@ -1,4 +1,4 @@
-// The host may do as it likes with descriptors.
+// What the host may do with descriptors.
 #include <poll.h>
 #include <sys/stat.h>
 
@@ -74,6 +74,7 @@ CASE(all_closed_before_init) {
     }).succeeds();
 }
 
+// Files that take the numbers are not checked: one may do so just as the library uses its number.
 CASE(all_closed_after_init) {
     for (bool reuse : {false, true})
         Host([reuse] {
@@ -106,7 +107,6 @@ CASE(all_closed_after_init) {
             CHECK(now_ms(CLOCK_PROCESS_CPUTIME_ID) - used < 100);
             w.destroy();
             CHECK(!has_child());
-            if (reuse) check_replacements_untouched();
         }).succeeds();
 }
 
