@@ -133,7 +133,7 @@ impl SingleSlot {
     }
 
     /// As the parent, waits until the child has no task.
-    fn await_child(&self, give_up: &impl Fn() -> bool) -> Result<()> {
+    fn await_child(&self, mut give_up: impl FnMut() -> bool) -> Result<()> {
         self.poll(|state| match state {
             _ if self.is_chip() && self.error().load(Acquire) == Self::START_FAILED => {
                 Some(Err(error!(WorkerDied, "the chip behind the mailbox could not start")))
@@ -145,13 +145,18 @@ impl SingleSlot {
         })
     }
 
-    /// As the parent, has the child run `payload`.
+    /// As the parent, has the child run `payload`. It stops waiting when `give_up` says so, which
+    /// is told whether the child has been given the payload.
     ///
     /// # Safety
     /// The payload's `args` is null or has `args_bytes`.
-    pub(crate) unsafe fn run(&self, payload: &Payload, give_up: impl Fn() -> bool) -> Result<()> {
+    pub(crate) unsafe fn run(
+        &self,
+        payload: &Payload,
+        mut give_up: impl FnMut(bool) -> bool,
+    ) -> Result<()> {
         // It may still be busy with a task that was given up.
-        self.await_child(&give_up)?;
+        self.await_child(|| give_up(false))?;
         if self.is_chip() {
             let (block_dim, threads) = payload.launch();
             self.callable().store(payload.callable.expose_provenance() as u64, Relaxed);
@@ -176,7 +181,7 @@ impl SingleSlot {
         let _ = self
             .field(0)
             .try_update(Release, Relaxed, |state| (state != SHUTDOWN).then_some(READY));
-        self.await_child(&give_up)?;
+        self.await_child(|| give_up(true))?;
         let code = self.error().load(Relaxed);
         let _ = self.field(0).compare_exchange(DONE, IDLE, Release, Relaxed);
         let id = payload.callable_id;

@@ -13,7 +13,7 @@ use crate::graph::{Flag, Hold, Node, Phase};
 use crate::sched::{Ranked, Turns};
 
 /// How long the members of a failed group have to return by themselves.
-const STOP_GRACE: u64 = 100 * MS;
+pub(crate) const STOP_GRACE: u64 = 100 * MS;
 
 /// Groups that need `size` of the same `lanes`. If the first cannot start, none of them can.
 struct Queue {

@@ -22,6 +22,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::groups::Groups;
+pub(crate) use self::groups::STOP_GRACE;
 use self::lane::Lane;
 pub(crate) use self::lane::Sighting;
 use self::watch::Watch;

@@ -43,7 +43,7 @@ impl ChipProcess {
         unsafe {
             match &*self.0.lock() {
                 Peer::Own(worker) => worker.run_on_chip(payload),
-                Peer::Foreign(mailbox) => mailbox.run(payload, || false),
+                Peer::Foreign(mailbox) => mailbox.run(payload, |_| false),
             }
         }
     }

@@ -14,8 +14,10 @@ use bytemuck::{cast_slice, pod_read_unaligned};
 use super::{CallableId, Config, Engine, Stage, Task, Worker};
 use crate::builtin::Builtin;
 use crate::call::{Function, Place, Work};
+use crate::clock::{self, NEVER};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_WINDOW, MAX_WORKERS};
+use crate::pool::STOP_GRACE;
 use crate::sync::Mutex;
 use crate::{Call, ErrorKind, Payload, Result, SingleSlot, TaskId, WorkerType};
 
@@ -70,11 +72,26 @@ impl Executor {
         struct Params([u64; PAYLOAD_WORDS]);
         let params = Params(pod_read_unaligned(cast_slice(&words[1..])));
         let place = Place { worker_type, index: call.worker_index, device_id: -1, host: call.host };
+        // A foreign child cannot be asked to stop, and may be waiting for the member that has failed.
+        // So the task ends without it. This thread waits on, so that no other task is given to it.
+        let mut grace_ends = None;
+        let give_up = |is_posted: bool| {
+            if !call.should_stop() {
+                return false;
+            }
+            let now = clock::now();
+            if now >= *grace_ends.get_or_insert(now + STOP_GRACE) {
+                grace_ends = Some(NEVER);
+                // The event of the member that has failed gives the task its failure.
+                let _ = outer.complete_event(event, Ok(()));
+            }
+            !is_posted || !outer.is(Stage::Running)
+        };
         let outcome = match executors[call.worker_index as usize] {
             // SAFETY: the words are a payload's, for whose `args` its submitter vouched.
             Self::Mailbox(mailbox) => unsafe {
                 let payload = &*params.0.as_ptr().cast();
-                mailbox.run(payload, || call.should_stop()).map_err(|why| why.to_string())
+                mailbox.run(payload, give_up).map_err(|why| why.to_string())
             },
             Self::Function(function) => {
                 let (rank, group_size) = (call.rank, call.group_size);
@@ -82,13 +99,12 @@ impl Executor {
                 function.call(work, place, call.stop_flag())
             }
         };
-        // A foreign child cannot be asked: its executor would only stop waiting for it.
-        if outcome.is_err() && executors.iter().all(|it| matches!(it, Self::Function(_))) {
-            call.stop_flag().store(1, Release);
-        }
         let outcome = outcome.map_err(|why| format!("{worker_type} {}: {why}", place.index));
         // It is refused if the task has been cancelled meanwhile.
         let _ = outer.complete_event(event, outcome.as_ref().map(drop).map_err(String::as_str));
+        if outcome.is_err() {
+            call.stop_flag().store(1, Release);
+        }
     }
 }
 

@@ -187,6 +187,26 @@ CASE(executors_are_asked_to_stop_when_a_member_fails) {
     CHECK_ERROR(w.drain(), DIST_TASK_FAILED, "boom");
 }
 
+CASE(a_failed_member_does_not_wait_for_a_foreign_peer) {
+    Gate *gate = shared<Gate>();
+    Slot slots[] = {Slot(SUB), Slot(SUB)};
+    Worker w(Config(1), UNSTARTED);
+    // Callable 0 holds the first child at the gate, and fails in the second.
+    slots[0].fork_foreign([=](Slot &slot) { return slot.field(4) == 0 ? gate->pass(), 0 : 0; });
+    slots[1].fork_foreign([=](Slot &slot) { return slot.field(4) == 0 ? gate->await(), 2 : 0; });
+    for (Slot &slot : slots) CHECK_OK(dist_worker_add_mailbox(w, &slot));
+    w.init();
+    CHECK_OK(submit_sub(w, 0, Task(SUB), 2));
+    CHECK_ERROR(w.drain(), DIST_TASK_FAILED, "sub worker 1: callable 0 failed");
+    // No task is given to the child that is still busy.
+    for (int i = 0; i < 8; i++) CHECK_OK(submit_sub(w, 1));
+    CHECK_OK(w.drain());
+    gate->open();
+    CHECK_OK(submit_sub(w, 1, Task(SUB), 2));
+    CHECK_OK(w.drain());
+    for (Slot &slot : slots) CHECK_OK(dist_mailbox_shutdown(&slot)), CHECK_EQ(slot.reap(), 0);
+}
+
 CASE(bad_mailboxes_are_refused) {
     Worker w(pool(SUB, 1), UNSTARTED);
     Slot slot(SUB);
