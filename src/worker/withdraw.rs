@@ -20,9 +20,10 @@ impl Engine {
         self.link_all();
         let fault = taken_back();
         for TaskId(id) in tasks {
-            let Some(spec) = self.table.lock(id).map(|task| task.node().spec()) else { continue };
-            let condemn = |is_out_of_ring| {
-                let task = self.table.lock(id).filter(|task| is_out_of_ring || is_idle(task));
+            let look = |task: Guard<'_>| (task.node().spec(), task.node().options().group_size > 1);
+            let Some((spec, is_group)) = self.table.lock(id).map(look) else { continue };
+            let condemn = |is_taken_out| {
+                let task = self.table.lock(id).filter(|task| is_taken_out || is_idle(task));
                 task.into_iter().for_each(|mut task| task.fail(fault.clone()));
             };
             match spec.kind.pool() {
@@ -30,10 +31,19 @@ impl Engine {
                     self.pools[pool].withdraw(id, &mut flow.ended, condemn);
                     haunts.pools[pool].push(id);
                 }
+                None if is_group && spec.kind != Kind::Hosted => {
+                    // Members that have been given their threads start even with a fault.
+                    let (threads, seating) = (&self.threads, &self.threads.seating);
+                    let members =
+                        seating.purge_gangs(|it| it.hold.id() == id, || threads.has_work());
+                    condemn(!members.is_empty());
+                    flow.ended.extend(members.into_iter().map(|member| member.hold));
+                }
                 None => condemn(false),
             }
             if self.table.state(id).is_some_and(|state| state.has(Flag::Faulted)) {
                 haunts.hosts.extend((spec.kind == Kind::Hosted).then_some(id));
+                haunts.staging |= spec.has(Spec::STAGED);
                 flow.ended.extend(self.table.claim(id));
             }
         }
@@ -55,10 +65,11 @@ fn is_idle(task: &Guard<'_>) -> bool {
     node.whereabouts().is_none()
         && match task.state().phase() {
             Phase::Waiting | Phase::Queued => true,
-            // Neither a group nor a staged task has whereabouts in a ring, or after its answer.
+            // A pool marks a group as running when it posts it, and a staged task at its answer.
             Phase::Ready => {
                 node.kind() == Kind::Hosted
-                    || node.options().group_size == 1 && !node.spec().has(Spec::STAGED)
+                    || node.kind().pool().is_some()
+                    || node.options().group_size == 1
             }
             Phase::Running | Phase::Done | Phase::Unlinked => false,
         }
