@@ -134,3 +134,83 @@ CHILD_CASE(no_copy_reaches_the_callers_own_shared_memory) {
     CHECK_OK(w.drain());
     CHECK_EQ(*shared, 100);
 }
+
+TYPED_CASE(the_unwritten_part_of_an_output_keeps_its_bytes) {
+    Worker w(pool(type, 2));
+    Count *attempts = w.alloc<Count>();
+    const auto check = [&](auto make) {
+        std::vector<int> secret(16, 77), mine(16, 5);
+        CHECK_OK(w.run(nop(type, {inout(secret.data(), 16)})));
+        CHECK_OK(w.run(make(mine.data())));
+        for (size_t i = 0; i < 16; i++) CHECK_EQ(mine[i], i == 0 ? 1 : 5);
+    };
+    const auto first = [](Call call) { call->rank == 0 ? void(*arg(call) = 1) : void(); };
+    check([&](int *to) { return Task(type, {out(to, 16)}, first); });
+    check([&](int *to) { return Task(type, {tile(to, 8, 4, 16, DIST_OUT)}, first); });
+    check([&](int *to) { return Task(type, {out(to, 16)}, first).group(2); });
+    check([&](int *to) { return Task(type, {out(to, 8), out(to + 8, 8)}, first).group(2).split(); });
+    check([&](int *to) {
+        return Task(type, {out(to, 16)}, [=](Call call) { return *arg(call) = 1, attempts->add() == 0; }).retries(1);
+    });
+}
+
+CHILD_CASE(padding_and_the_gaps_of_tiles_hold_nothing_of_other_tasks) {
+    Worker w(pool(type, 1).set(&Config::staging_bytes, 1 << 20));
+    alignas(64) static char secret[1 << 20], zeros[1 << 20];
+    std::memset(secret, 77, sizeof secret);
+    // Looks at every cache line from the first byte of the argument to its last.
+    const auto spy = [](Call call) {
+        const DistArg &it = call->args[0];
+        const uintptr_t end = uintptr_t(it.ptr) + (it.rows ? it.rows - 1 : 0) * it.stride + it.bytes;
+        for (uintptr_t at = uintptr_t(it.ptr) / 64 * 64; at < (end + 63) / 64 * 64; at++)
+            if (*reinterpret_cast<const char *>(at)) return dist_call_fail(call, "another task's byte");
+        return 0;
+    };
+    for (size_t bytes : {size_t(256), size_t(64 << 10), sizeof secret})
+        for (const Task &earlier : {nop(type, {in(secret, bytes)}), failing(type, {inout(secret, bytes)}),
+                                    nop(type, {tile(secret, 32, bytes / 64, 64, DIST_IN)})})
+            for (const DistArg &later : {out(zeros + 9, bytes - 50), tile(zeros + 40, 8, bytes / 64, 64, DIST_OUT),
+                                         tile(zeros + 40, 8, 2, 64, DIST_IN)}) {
+                w.submit(earlier);
+                w.drain();
+                CHECK_OK(w.run(Task(type, {later}, spy)));
+            }
+}
+
+CHILD_CASE(a_small_copy_passes_one_that_waits_for_room) {
+    Worker w(pool(type, 2).set(&Config::staging_bytes, 1 << 20));
+    std::vector<char> heap(600 << 10);
+    Gate *gate = w.gate();
+    int x = 0;
+    w.submit(gated(type, gate, {in(heap.data(), heap.size())}));
+    for (int i = 0; i < 20; i++) w.submit(nop(type, {in(heap.data(), heap.size())}));
+    for (int i = 0; i < 3; i++) CHECK_OK(w.run(increment(type, &x)));
+    gate->open();
+    CHECK_OK(w.drain());
+}
+
+CHILD_CASE(small_copies_do_not_starve_one_that_needs_the_whole_pool) {
+    Worker w(pool(type, 2).set(&Config::staging_bytes, 1 << 20).set(&Config::window, 32));
+    alignas(64) static char heap[1 << 20];
+    Task small(type, {in(heap)}, [](Call) { sleep_us(100); });
+    for (int i = 0; i < 20; i++) w.submit(small);
+    DistTaskId large = w.submit(nop(type, {in(heap, sizeof heap)}));
+    for (int i = 0; w.poll(large) == DIST_NOT_READY; i++) CHECK(i < 20000), w.submit(small);
+    CHECK_OK(w.drain());
+}
+
+CHILD_CASE(the_copies_of_waiting_groups_hold_up_no_other_task) {
+    Worker w(pool(type, 3));
+    std::vector<char> heap(1 << 20);
+    Gate *gate = w.gate();
+    w.submit(gated(type, gate).pin(0));
+    gate->await();
+    for (int i = 0; i < 20; i++) {
+        w.submit(nop(type, {in(heap.data(), heap.size())}).group(3));
+        w.submit(nop(type, {in(heap.data(), heap.size())}).group(2).pin(0));
+    }
+    CHECK_OK(w.run(nop(type, {in(heap.data(), heap.size())})));
+    CHECK_OK(w.run(nop(type, {in(heap.data(), heap.size())}).group(2)));
+    gate->open();
+    CHECK_OK(w.drain());
+}
