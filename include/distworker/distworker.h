@@ -1871,7 +1871,8 @@ enum DistStatus dist_worker_add_executor(DistWorker *worker,
 /**
  * Adds the child behind `mailbox` as an executor; see `dist_worker_add_executor`. Nothing is staged:
  * the child must have the callables and the tensors at the same addresses. The caller shuts the
- * mailbox down.
+ * mailbox down. When a member of a group fails, the other children have 100 ms to answer; then the
+ * task ends without them, and each gets its next payload once it has answered.
  *
  * Errors: as for `dist_worker_add_executor`.
  */

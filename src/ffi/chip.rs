@@ -124,7 +124,8 @@ pub unsafe extern "C" fn dist_worker_add_executor(
 
 /// Adds the child behind `mailbox` as an executor; see `dist_worker_add_executor`. Nothing is staged:
 /// the child must have the callables and the tensors at the same addresses. The caller shuts the
-/// mailbox down.
+/// mailbox down. When a member of a group fails, the other children have 100 ms to answer; then the
+/// task ends without them, and each gets its next payload once it has answered.
 ///
 /// Errors: as for `dist_worker_add_executor`.
 #[unsafe(no_mangle)]
