@@ -7,8 +7,11 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::{fmt, ptr, slice};
 
+use smallvec::SmallVec;
+
 use crate::error::panic_text;
 use crate::limits::MAX_MESSAGE_BYTES;
+use crate::result_cell::{self, Output};
 
 /// How a task uses an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +89,10 @@ unsafe impl Sync for Arg {}
 impl Arg {
     /// In `flags`: the argument orders tasks but is never read or staged.
     pub const NO_COPY: u32 = 1;
+    /// In `flags`: `ptr` names the result of an earlier task.
+    pub(crate) const RESULT: u32 = 2;
+    /// In `flags`, and only the engine sets it: `ptr` names the task's own result.
+    pub(crate) const OUTPUT: u32 = 4;
 
     /// `bytes` contiguous bytes at `ptr`.
     pub const fn new(ptr: *mut c_void, bytes: usize, access: Access) -> Self {
@@ -201,6 +208,11 @@ impl Call {
         }
     }
 
+    /// Where the task leaves its result.
+    pub(crate) fn output(&self) -> Output<'_> {
+        self.reply().output
+    }
+
     /// What [`Function::call_as`] was given.
     pub(crate) fn member(&self) -> *const c_void {
         self.reply().member
@@ -219,6 +231,8 @@ impl Call {
 pub(crate) struct Reply {
     stop: *const AtomicU32,
     member: *const c_void,
+    /// It is valid for as long as the call.
+    output: Output<'static>,
     len: AtomicUsize,
     text: UnsafeCell<MaybeUninit<[u8; MAX_MESSAGE_BYTES]>>,
 }
@@ -229,7 +243,7 @@ impl Reply {
     #[inline]
     pub(crate) unsafe fn new(stop: *const AtomicU32) -> Self {
         let text = UnsafeCell::new(MaybeUninit::uninit());
-        Self { stop, member: ptr::null(), len: AtomicUsize::new(0), text }
+        Self { stop, member: ptr::null(), output: Output::NONE, len: AtomicUsize::new(0), text }
     }
 
     /// Why a task that returned `code` failed.
@@ -330,9 +344,46 @@ impl Function {
         place: Place,
         stop: &AtomicU32,
     ) -> Result<(), String> {
+        match Output::is_among(work.args) {
+            true => self.call_with_results(member, work, place, stop),
+            false => self.enter(member, Output::NONE, work, place, stop),
+        }
+    }
+
+    /// The same for a task that returns or takes results.
+    #[inline(never)]
+    fn call_with_results(
+        &self,
+        member: *const c_void,
+        work: Work<'_>,
+        place: Place,
+        stop: &AtomicU32,
+    ) -> Result<(), String> {
+        // SAFETY: the task is unfinished until this returns.
+        let (args, output) = unsafe { Output::split(work.args, work.rank) };
+        if !output.begin() {
+            return Err("it was cancelled before it started".into());
+        }
+        // SAFETY: as above.
+        let args: SmallVec<[Arg; 4]> =
+            args.iter().map(|arg| unsafe { result_cell::resolve(arg) }).collect();
+        let outcome = self.enter(member, output, Work { args: &args, ..work }, place, stop);
+        output.finish();
+        outcome
+    }
+
+    #[inline(always)]
+    fn enter(
+        &self,
+        member: *const c_void,
+        output: Output<'static>,
+        work: Work<'_>,
+        place: Place,
+        stop: &AtomicU32,
+    ) -> Result<(), String> {
         // SAFETY: `stop` is borrowed for longer than `reply` lives.
         let mut reply = unsafe { Reply::new(stop) };
-        reply.member = member;
+        (reply.member, reply.output) = (member, output);
         let call = Call {
             size: size_of::<Call>(),
             args: work.args.as_ptr(),

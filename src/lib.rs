@@ -23,6 +23,8 @@ mod mpi;
 mod os;
 mod pool;
 mod process;
+mod result_cell;
+mod result_heap;
 mod sched;
 mod spin;
 mod sync;

@@ -14,6 +14,10 @@ pub const MAX_RETRIES: u32 = 1000;
 pub const MAX_WINDOW: u32 = 4194304;
 /// The most unfinished tasks of one worker, nested and captured ones included.
 pub const MAX_LIVE_TASKS: usize = 16777216;
+/// The most results of one worker that have not been freed, if `result_bytes` is 32 GiB or more.
+pub const MAX_LIVE_RESULTS: usize = 16777216;
+/// The longest result that takes none of `result_bytes`, and so always has room.
+pub const MAX_INLINE_RESULT_BYTES: usize = 96;
 /// The most open scopes of one thread.
 pub const MAX_SCOPE_DEPTH: usize = 1024;
 /// The most tasks that enclose a nested task.

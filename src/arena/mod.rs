@@ -1,12 +1,14 @@
 //! Shared memory that has the same address in every process: the arena, which holds the users'
 //! buffers, and the staging pool, which holds copies of other memory. The books of both are kept in
-//! the parent's own memory, out of a child's reach.
+//! the parent's own memory, out of a child's reach. The results of tasks lie beside the arena.
 
 mod blocks;
 mod buffers;
 mod extents;
 mod gates;
+mod results;
 mod staging;
 
 pub(crate) use buffers::{Arena, Buffer, Owner};
+pub(crate) use results::{Lease, Results, TaskResult, Unsuccessful};
 pub(crate) use staging::Staging;

@@ -1,5 +1,6 @@
 //! The one mapping that the workers of a machine share. Each has its arena in it, so a buffer of a
-//! worker above reaches every child below without a copy.
+//! worker above reaches every child below without a copy. Each arena comes after the results of its
+//! worker.
 //!
 //! ```text
 //!   hosts on one machine:   arena | staging | the estate of each child
@@ -7,6 +8,7 @@
 //! ```
 
 use super::tree::Branch;
+use crate::arena::Results;
 use crate::os::{self, Region};
 use crate::{Config, Result};
 
@@ -20,13 +22,15 @@ pub(super) struct Estate {
     rest: Region,
     /// Of each of them.
     pub(super) arena_bytes: usize,
+    pub(super) result_bytes: usize,
     staging_bytes: usize,
     is_local: bool,
 }
 
 /// The parts of one worker.
 pub(super) struct Share {
-    pub(super) arena: Region,
+    /// For its results and its arena.
+    pub(super) memory: Region,
     /// If it has children in other processes of this machine.
     pub(super) staging: Option<Region>,
     pub(super) below: Estate,
@@ -34,6 +38,11 @@ pub(super) struct Share {
 
 fn aligned(bytes: usize) -> usize {
     bytes.next_multiple_of(Region::ALIGNMENT)
+}
+
+/// The size of [`Share::memory`].
+fn memory_bytes(arena_bytes: usize, result_bytes: usize) -> usize {
+    Results::region_bytes(result_bytes) + aligned(arena_bytes)
 }
 
 /// The number of arenas and of staging pools in the estate of `branch`.
@@ -46,12 +55,13 @@ fn census(branch: Branch, is_local: bool) -> [usize; 2] {
 }
 
 impl Estate {
-    /// Reserves the memory of `top`. Gives its share, its `arena_bytes`, and for ranks a mirror.
+    /// Reserves the memory of `top`, and sets the sizes in its `config`. Gives its share, and for
+    /// ranks a mirror.
     pub(super) fn reserve(
-        config: &Config,
+        config: &mut Config,
         top: Branch,
         is_local: bool,
-    ) -> Result<(Share, usize, Option<Region>)> {
+    ) -> Result<(Share, Option<Region>)> {
         let ([arenas, pools], default) = (census(top, is_local), os::default_region_bytes());
         let parts = arenas + pools + usize::from(!is_local);
         let attempt = |own: usize, each: usize, mirror: usize| -> Result<_> {
@@ -59,34 +69,38 @@ impl Estate {
                 (config.arena_bytes.unwrap_or(own), if is_local { 0 } else { mirror });
             let (arena_bytes, staging_bytes) =
                 (config.arena_bytes.unwrap_or(each), config.staging_bytes.unwrap_or(each));
+            let result_bytes =
+                config.result_bytes.unwrap_or_else(|| Results::default_bytes(each).min(each));
             let bytes = aligned(mirror)
-                + aligned(own)
-                + (arenas - 1) * aligned(arena_bytes)
+                + memory_bytes(own, result_bytes)
+                + (arenas - 1) * memory_bytes(arena_bytes, result_bytes)
                 + pools * aligned(staging_bytes);
             let mut rest = Region::new("arena", bytes)?;
             let mirror = (mirror != 0).then(|| rest.take(mirror));
-            Ok((Self { rest, arena_bytes, staging_bytes, is_local }.share(top, own), own, mirror))
+            let estate = Self { rest, arena_bytes, result_bytes, staging_bytes, is_local };
+            Ok((estate.share(top, memory_bytes(own, result_bytes)), own, result_bytes, mirror))
         };
         let roomy =
             (!os::is_cramped()).then(|| attempt(default, default.min(ARENAS / parts), MIRROR));
-        roomy
+        let (share, arena_bytes, result_bytes, mirror) = roomy
             .and_then(Result::ok)
-            .map_or_else(|| attempt(default / parts, default / parts, default / parts), Ok)
+            .map_or_else(|| attempt(default / parts, default / parts, default / parts), Ok)?;
+        (config.arena_bytes, config.result_bytes) = (Some(arena_bytes), Some(result_bytes));
+        Ok((share, mirror))
     }
 
-    fn share(mut self, branch: Branch, arena_bytes: usize) -> Share {
-        let arena = self.rest.take(arena_bytes);
+    fn share(mut self, branch: Branch, memory_bytes: usize) -> Share {
+        let memory = self.rest.take(memory_bytes);
         let staging =
             (self.is_local && branch.width() > 1).then(|| self.rest.take(self.staging_bytes));
-        Share { arena, staging, below: self }
+        Share { memory, staging, below: self }
     }
 
     /// Splits off the estate of the next child.
     pub(super) fn take(&mut self, child: Branch) -> Self {
         let [arenas, pools] = census(child, self.is_local);
-        let rest = self
-            .rest
-            .take(arenas * aligned(self.arena_bytes) + pools * aligned(self.staging_bytes));
+        let each = memory_bytes(self.arena_bytes, self.result_bytes);
+        let rest = self.rest.take(arenas * each + pools * aligned(self.staging_bytes));
         Self { rest, ..*self }
     }
 
@@ -101,7 +115,7 @@ impl Estate {
 
     /// Gives the estate of `branch` to its worker.
     pub(super) fn settle(self, branch: Branch) -> Share {
-        let arena_bytes = self.arena_bytes;
-        self.share(branch, arena_bytes)
+        let bytes = memory_bytes(self.arena_bytes, self.result_bytes);
+        self.share(branch, bytes)
     }
 }

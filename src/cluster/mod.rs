@@ -123,8 +123,7 @@ impl Worker {
             ));
         }
         let top = Branch::top(&config, count)?;
-        let (share, arena_bytes, mirror) = Estate::reserve(&config, top, is_local)?;
-        config.arena_bytes = Some(arena_bytes);
+        let (share, mirror) = Estate::reserve(&mut config, top, is_local)?;
         let site = mirror.map_or(Site::Known(top, None), Site::Rank);
         let station = Cluster::station(&config, top, site, CLANS.fetch_add(1, Relaxed), share)?;
         Self::at(Station { is_topmost: true, ..station }, config)
@@ -137,6 +136,7 @@ impl Kin {
         let config = Config {
             level: branch.level,
             arena_bytes: Some(estate.arena_bytes),
+            result_bytes: Some(estate.result_bytes),
             // The window above bounds it, and its agent must not wait.
             window: MAX_WINDOW,
             stall: None,
@@ -162,7 +162,7 @@ impl Cluster {
         clan: u64,
         share: Share,
     ) -> Result<Station> {
-        let Share { arena, staging, below: estate } = share;
+        let Share { memory, staging, below: estate } = share;
         let workers = config.threads() + config.device_ids.len() + config.num_sub_workers as usize;
         let staged_at_once = if staging.is_some() { workers * branch.count as usize } else { 0 };
         let hosts = (branch.level > 3).then(|| -> Result<Box<dyn Hosts>> {
@@ -171,8 +171,8 @@ impl Cluster {
             let hub = Arc::new(Hub { inbox, is_settled: AtomicBool::new(true), workers, broken });
             Ok(Box::new(Self { hub, site, clan, estate, staged_at_once, running }))
         });
-        let (hosts, arena) = (hosts.transpose()?, Some(arena));
-        Ok(Station { hosts, clan, first_host: branch.first, arena, staging, is_topmost: false })
+        let (hosts, memory) = (hosts.transpose()?, Some(memory));
+        Ok(Station { hosts, clan, first_host: branch.first, memory, staging, is_topmost: false })
     }
 
     /// Joins the other ranks. All but the first serve, and then give an error.

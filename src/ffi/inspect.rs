@@ -32,6 +32,8 @@ pub unsafe extern "C" fn dist_worker_counters(
             arena_in_use: now.arena_in_use,
             arena_bytes: now.arena_bytes,
             staging_in_use: now.staging_in_use,
+            results: now.results,
+            result_bytes_in_use: now.result_bytes_in_use,
         };
         fill_sized(counters, "counters", |to| *to = filled)
     })

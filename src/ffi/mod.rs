@@ -17,6 +17,7 @@ mod graph;
 mod hosts;
 mod inspect;
 mod library;
+mod results;
 
 mod collective;
 

@@ -7,6 +7,7 @@ use super::boundary::{
     array, borrow, c_string, checked_array, guard, guard_id, known_worker_type, millis,
     optional_text, output, plain_array, status_of, with_sized, worker_type,
 };
+use super::results::with_new_results;
 use super::types::{DistCompletion, DistStatus, DistTask, DistTaskFlags, DistTaskId};
 use crate::error::ensure;
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
@@ -26,9 +27,9 @@ pub(super) unsafe fn with_task(
     // SAFETY: by the contract. The arguments may be constant or shared with other threads unless
     // one asks for a new buffer, so only then is anything written to them.
     unsafe {
-        with_sized(task, "task", |from| {
+        with_sized(task, "task", |from| with_new_results(from, |results| {
             let has = |flag: DistTaskFlags| from.flags & flag as u32 != 0;
-            ensure!(from.flags < 32, "`flags` is {:#x}, which has an unknown bit", from.flags);
+            ensure!(from.flags < 128, "`flags` is {:#x}, which has an unknown bit", from.flags);
             let pinned = has(DistTaskFlags::DIST_TASK_PINNED);
             ensure!(
                 pinned || from.worker_index == 0,
@@ -56,10 +57,15 @@ pub(super) unsafe fn with_task(
                 on_complete: callback(from),
                 host: on_host.then_some(from.host),
                 leaves_data: has(DistTaskFlags::DIST_TASK_LEAVE_DATA),
+                never_waits: has(DistTaskFlags::DIST_TASK_NO_WAIT),
                 is_relayed: false,
+                results,
+                shares_launch_result: has(DistTaskFlags::DIST_TASK_LAUNCH_RESULT),
+                has_cells: false,
+                inputs: &[],
             };
             Ok(submit(task)?.0)
-        })
+        }))
     }
 }
 
@@ -121,7 +127,7 @@ unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Res
             | task.timeout_ms
             | task.num_after as u64
             | u64::from(task.max_retries | task.host);
-        if options != 0 || task.on_complete.is_some() {
+        if options != 0 || task.on_complete.is_some() || !task.results.is_null() {
             return None;
         }
         plain_array(worker, 1)?.first()?.submit_plain(Plain {

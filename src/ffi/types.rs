@@ -74,6 +74,10 @@ pub enum DistArgFlags {
     /// The argument orders tasks but is never read or staged: a device pointer, a token, or the
     /// caller's own shared memory.
     DIST_ARG_NO_COPY = 1,
+    /// `ptr` is a `DistResult`, and all other fields are zero. The task follows the one that returns
+    /// it, and is cancelled unless that succeeds, or has succeeded. Its function is given the
+    /// result's bytes as an ordinary `DIST_IN` argument. The caller may release the result at once.
+    DIST_ARG_RESULT = 2,
 }
 
 /// Bits of `DistTask.flags`.
@@ -90,6 +94,12 @@ pub enum DistTaskFlags {
     /// `on_complete` and `DIST_TASK_NOTIFY` do not wait for data to come home from other ranks. The
     /// task's buffers then stay in use until a wait, a poll or a drain has seen its end.
     DIST_TASK_LEAVE_DATA = 16,
+    /// Where the call would wait for room in the window, it gives `DIST_NOT_READY` and changes
+    /// nothing. That may also happen while one old task holds back the count of ended ones.
+    DIST_TASK_NO_WAIT = 32,
+    /// For a task that is being captured, and so cannot have `results`: in each launch, the first
+    /// such task to ask for a result's memory gives the launch its result.
+    DIST_TASK_LAUNCH_RESULT = 64,
 }
 
 /// Bits of `DistWorkerConfig.flags`.
@@ -309,6 +319,15 @@ pub struct DistWorkerConfig {
     /// The most memory that a rank gives to copies of the caller's buffers, in blocks of 64 KiB.
     /// Default: half of its machine's.
     pub copy_bytes: usize,
+    /// The shared memory for the results of tasks. Its pages are committed on use. Default: the
+    /// machine's memory or, under a limit on address space or file size, a quarter of the arena.
+    pub result_bytes: usize,
+}
+
+/// cbindgen:ignore
+#[repr(C)]
+pub struct DistResult {
+    opaque: [u8; 0],
 }
 
 /// A task to submit. Zero in a field means its default. Nothing here is kept after the call.
@@ -356,6 +375,10 @@ pub struct DistTask {
     pub on_complete: DistCompletionFn,
     /// Passed to `on_complete`.
     pub on_complete_user: *mut c_void,
+    /// NULL, or room for one handle for each member. Before the task can start, each gets a new
+    /// result, which the caller owns and the member fills with `dist_call_result_alloc`. They are
+    /// NULL after a failure. Each takes one of the task's `DIST_MAX_ARGS`.
+    pub results: *mut *mut DistResult,
 }
 
 /// The end of a task that had `DIST_TASK_NOTIFY`.
@@ -408,6 +431,10 @@ pub struct DistCounters {
     pub arena_bytes: u64,
     /// The bytes of the staging pool that hold copies now.
     pub staging_in_use: u64,
+    /// The results that have not been freed.
+    pub results: u64,
+    /// How much of `result_bytes` those of them take whose tasks have ended.
+    pub result_bytes_in_use: u64,
 }
 
 /// What one host has done.

@@ -75,6 +75,7 @@ unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
         supernode_size: (from.supernode_size != 0).then_some(from.supernode_size),
         mpi_comm: has_mpi.then_some(from.mpi_comm),
         host_timeout: millis(from.host_timeout_ms).unwrap_or(default.host_timeout),
+        result_bytes: (from.result_bytes != 0).then_some(from.result_bytes),
         copy_bytes: (from.copy_bytes != 0).then_some(from.copy_bytes),
         exit_when_served: has(DistConfigFlags::DIST_CONFIG_EXIT_WHEN_SERVED),
         ..default

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::arena::Results;
 use crate::chip::Platform;
 use crate::error::ensure;
 use crate::limits::{MAX_ARENA_BYTES, MAX_HOSTS, MAX_WINDOW, MAX_WORKERS};
@@ -29,6 +30,8 @@ pub struct Config {
     pub arena_bytes: Option<usize>,
     /// The size of the pool for copies of other memory.
     pub staging_bytes: Option<usize>,
+    /// The memory for the results of tasks.
+    pub result_bytes: Option<usize>,
     /// Whether a caller runs tasks in an untimed wait and at a full window.
     pub helping: bool,
     /// Whether children come from a fresh program and not from a fork of this one.
@@ -86,6 +89,7 @@ impl Default for Config {
             platform: "cpu".into(),
             arena_bytes: None,
             staging_bytes: None,
+            result_bytes: None,
             helping: true,
             spawn: false,
             check_writes: false,
@@ -125,6 +129,7 @@ impl Config {
         Self {
             num_threads: Some(threads),
             arena_bytes: Some(1),
+            result_bytes: Some(1),
             is_internal: true,
             ..Self::default()
         }
@@ -140,6 +145,16 @@ impl Config {
             num_threads: self.num_threads,
             hire: super::hire,
         }
+    }
+
+    /// `arena_bytes` and `result_bytes`, where a region has `default` bytes.
+    pub(crate) fn memory_bytes(&self, default: impl Fn() -> usize) -> (usize, usize) {
+        let arena = self.arena_bytes.unwrap_or_else(default);
+        let results = self.result_bytes.unwrap_or_else(|| Results::default_bytes(arena));
+        // Spawned children get both as one file, and the default may be the limit on its size.
+        let must_shrink = self.spawn && self.arena_bytes.is_none() && crate::os::is_cramped();
+        let given_up = if must_shrink { Results::region_bytes(results) } else { 0 };
+        (arena.saturating_sub(given_up).max(arena / 4), results)
     }
 
     /// The number of threads of a host.
@@ -170,6 +185,7 @@ impl Config {
         check_range("num_devices", Some(device_ids.len()), 0, workers)?;
         check_range("arena_bytes", self.arena_bytes, 1, MAX_ARENA_BYTES)?;
         check_range("staging_bytes", self.staging_bytes, 1, MAX_ARENA_BYTES)?;
+        check_range("result_bytes", self.result_bytes, 1, MAX_ARENA_BYTES)?;
         check_range("window", Some(self.window as usize), 1, MAX_WINDOW as usize)?;
         check_range(
             "thread_stack_bytes",

@@ -37,6 +37,9 @@ impl Task<'_> {
             && self.max_retries == 0
             && !self.notify
             && self.host.is_none()
+            && !self.never_waits
+            && self.results.is_empty()
+            && !self.shares_launch_result
             && self.on_complete.is_none();
         is_plain.then_some(Plain { worker_type, callable, args, params })
     }

@@ -34,6 +34,10 @@ pub struct Counters {
     pub arena_bytes: u64,
     /// The bytes of the staging pool that hold copies now.
     pub staging_in_use: u64,
+    /// The results that have not been freed.
+    pub results: u64,
+    /// How much of `result_bytes` those of them take whose tasks have ended.
+    pub result_bytes_in_use: u64,
 }
 
 impl Engine {
@@ -80,6 +84,8 @@ impl Engine {
             arena_in_use: self.arena.in_use() as u64,
             arena_bytes: self.arena.region().len() as u64,
             staging_in_use: self.staging.in_use() as u64,
+            results: self.results.count() as u64,
+            result_bytes_in_use: self.results.in_use() as u64,
         }
     }
 

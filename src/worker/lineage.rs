@@ -22,14 +22,15 @@ pub(crate) struct Station {
     pub(crate) clan: u64,
     pub(crate) first_host: u32,
     /// Parts of the memory that the workers of one machine share. Default: mappings of its own.
-    pub(crate) arena: Option<Region>,
+    /// The first has the results, and then the arena.
+    pub(crate) memory: Option<Region>,
     pub(crate) staging: Option<Region>,
     pub(crate) is_topmost: bool,
 }
 
 impl Station {
     pub(crate) const ALONE: Self =
-        Self { hosts: None, clan: 0, first_host: 0, arena: None, staging: None, is_topmost: true };
+        Self { hosts: None, clan: 0, first_host: 0, memory: None, staging: None, is_topmost: true };
 }
 
 /// What a worker has been told before `init`. The worker outlives the children that it is given to.

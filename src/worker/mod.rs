@@ -21,6 +21,7 @@ mod payloads;
 mod registry;
 mod relay;
 mod replay;
+mod results;
 mod run;
 mod sprint;
 mod start;
@@ -55,7 +56,7 @@ pub use self::registry::CallableId;
 pub use self::replay::{Graph, ParamUpdate};
 pub use self::task::{Args, Task};
 pub(crate) use self::withdraw::taken_back;
-use crate::arena::{Arena, Staging};
+use crate::arena::{Arena, Results, Staging};
 use crate::collective::Parties;
 use crate::error::error;
 use crate::graph::{Domain, Failures, Shelf, Table};
@@ -138,6 +139,7 @@ pub struct Engine {
 
     arena: Arena,
     staging: Staging,
+    results: Arc<Results>,
     scopes: Mutex<memory::Scopes>,
     /// The tasks that are waiting for room in the arena.
     hungry: Mutex<Vec<u64>>,
@@ -164,7 +166,7 @@ impl Worker {
     /// Makes a worker from a checked `config`, for its `station` among others.
     pub(crate) fn at(station: Station, config: Config) -> Result<Self> {
         os::watch_forks()?;
-        let Station { hosts, clan, first_host, arena, staging, is_topmost } = station;
+        let Station { hosts, clan, first_host, memory, staging, is_topmost } = station;
         let cpus = os::cpus();
         let children = match config.level {
             2 => [0, config.num_sub_workers as usize],
@@ -173,8 +175,10 @@ impl Worker {
         };
         let num_children = children[0] + children[1];
         let default_bytes = std::cell::LazyCell::new(os::default_region_bytes);
-        let arena_bytes = config.arena_bytes.unwrap_or_else(|| *default_bytes);
-        let region = arena.map_or_else(|| Region::new("arena", arena_bytes), Ok)?;
+        let (arena_bytes, result_bytes) = config.memory_bytes(|| *default_bytes);
+        let for_results = Results::region_bytes(result_bytes);
+        let mut region = memory.map_or_else(|| Region::new("arena", for_results + arena_bytes), Ok)?;
+        let results = Results::new(region.take(for_results), result_bytes);
         let arena = Arena::new(region, arena_bytes, is_topmost);
         let staging = match staging {
             Some(region) => region,
@@ -230,6 +234,7 @@ impl Worker {
             has_pinned_gangs: AtomicBool::new(false),
             arena,
             staging,
+            results,
             scopes: Mutex::default(),
             hungry: Mutex::default(),
             captures: replay::Captures::default(),

@@ -16,13 +16,14 @@ use super::submit::{Inserted, uses};
 use super::task::{Blueprint, Task};
 use super::{Engine, Root};
 use crate::Result;
-use crate::arena::{Buffer, Owner};
+use crate::arena::{Buffer, Lease, Owner, TaskResult};
 use crate::call::Arg;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
 use crate::graph::tracker::{Footprint, Progress, TaskRef, Tracker};
 use crate::graph::{Flag, Guard, Hold, Kind, Node, Phase, Rigged, Spec, TaskId};
 use crate::limits::MAX_CAPTURED_TASKS;
+use crate::result_cell::Output;
 use crate::sync::Mutex;
 
 /// How many tasks later a slot is run than it is prefetched.
@@ -58,6 +59,8 @@ struct Capture {
     footprint: Vec<(Tile, bool, bool)>,
     places: FxHashMap<Tile, usize>,
     buffers: FxHashSet<Buffer>,
+    /// Where tasks leave the result of a launch, if any may.
+    result: Option<Arc<Lease>>,
 }
 
 struct NothingEnds;
@@ -157,11 +160,14 @@ pub(super) struct Plan {
     footprint: Vec<Arg>,
     /// The latest launch, which the next one follows. Changed under the root lock.
     latest: Mutex<Option<u64>>,
+    /// As in [`Capture`].
+    result: Option<Arc<Lease>>,
 }
 
 struct Launch {
     plan: Arc<Plan>,
     patches: Vec<Patch>,
+    result: Option<TaskResult>,
 }
 
 /// Captured tasks that can be launched many times.
@@ -222,6 +228,17 @@ impl Engine {
         Ok(id)
     }
 
+    /// The argument through which the next task of this thread's capture gives a launch its result.
+    pub(super) fn launch_output(&self) -> Result<Arg> {
+        let mut by_thread = self.captures.by_thread.lock();
+        let capture = by_thread.get_mut(&thread_key()).expect("only this thread ends its capture");
+        let shared = match &mut capture.result {
+            Some(shared) => shared,
+            none => none.insert(Arc::new(self.results.lease(|_| 0)?)),
+        };
+        Ok(Output::shared(shared.cell(), capture.tasks.len() + 1))
+    }
+
     /// Ends this thread's capture.
     pub fn capture_end(&self) -> Result<Graph> {
         self.check_running()?;
@@ -229,7 +246,7 @@ impl Engine {
         let mut capture = self.captures.by_thread.lock().remove(&thread_key()).expect("it is on");
         self.captures.count.fetch_sub(1, Relaxed);
         let footprint = capture.joined_footprint();
-        let Capture { tasks, buffers, .. } = capture;
+        let Capture { tasks, buffers, result, .. } = capture;
         let mut slots = Vec::new();
         if let Err(error) = self.table.lend(tasks.len(), &mut slots) {
             self.table.take_back(slots.into_iter());
@@ -244,7 +261,7 @@ impl Engine {
         let form =
             Form::new(tasks.len(), tasks.iter().all(|task| task.blueprint.spec.is_plain_thread()));
         let (patched, latest) = Default::default();
-        let plan = Plan { tasks, rigged, form, patched, footprint, latest };
+        let plan = Plan { tasks, rigged, form, patched, footprint, latest, result };
         Ok(Graph { engine: self.this.clone(), plan: Some(Arc::new(plan)), buffers })
     }
 
@@ -258,16 +275,19 @@ impl Engine {
         let context = self.context();
         ensure!(context.task().is_none(), "a graph cannot be launched from inside a task");
         ensure!(!self.captures.is_on(context), "a launch cannot be captured");
+        self.bind_launch(&mut task, &plan.result)?;
         let blueprint = self.plan_node(Kind::Launch, &task)?;
         self.check_backlogs(&task)?;
         task.after.iter().try_for_each(|id| self.table.check_issued(id.0))?;
         let patches = updates.iter().map(|update| plan.patch(update)).collect::<Result<_>>()?;
 
-        let mut guard = self.lock_root_with_room(context)?;
+        let mut guard = self.lock_root_with_room(context, task.never_waits)?;
         let Root { domain, pen, .. } = &mut *guard;
         let mut vacant =
             domain.prepare(&self.table, &self.failures, &plan.footprint, |_, _| Ok(()))?;
-        vacant.notes().attachment = Some(Box::new(Launch { plan: plan.clone(), patches }));
+        let result = task.results.first().cloned();
+        result.iter().for_each(|result| result.set_task(TaskId(vacant.id())));
+        vacant.notes().attachment = Some(Box::new(Launch { plan: plan.clone(), patches, result }));
         plan.latest
             .lock()
             .replace(vacant.id())
@@ -286,7 +306,12 @@ impl Engine {
         locked.set(Flag::Nests, true);
         let launch = Launch::of(&mut locked).expect("a launch has its graph");
         let (plan, patches) = (launch.plan.clone(), std::mem::take(&mut launch.patches));
+        let is_withdrawn = launch.result.take().is_some_and(|it| !it.lease().cell().start());
         drop(locked);
+        if is_withdrawn {
+            return flow.ended.push(hold);
+        }
+        plan.result.iter().for_each(|shared| shared.renew());
         self.start_timer(&hold);
         let (rigged, traced) = (&plan.rigged, hold.spec().has(Spec::TRACED));
         // SAFETY: this launch follows the previous one, which ended after its tasks.

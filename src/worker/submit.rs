@@ -56,6 +56,10 @@ impl Engine {
     #[inline]
     pub(crate) unsafe fn submit_any(&self, task: Task<'_>) -> Result<TaskId> {
         self.check_running()?;
+        if task.needs_cells() {
+            // SAFETY: by the contract.
+            return unsafe { self.submit_with_results(task) };
+        }
         self.submit_planned(self.plan_task(&task)?, task)
     }
 
@@ -123,7 +127,7 @@ impl Engine {
         blueprint: Blueprint,
         task: &mut Task<'_>,
     ) -> Result<TaskId> {
-        let mut guard = self.lock_root_with_room(context)?;
+        let mut guard = self.lock_root_with_room(context, task.never_waits)?;
         let Root { domain, entrance, pen } = &mut *guard;
         let vacant = domain.prepare(
             &self.table,
@@ -167,12 +171,22 @@ impl Engine {
 
     /// Tasks and callbacks never wait for the window: it may be waiting for them.
     #[inline(always)]
-    pub(super) fn lock_root_with_room(&self, context: Context<'_>) -> Result<MutexGuard<'_, Root>> {
+    pub(super) fn lock_root_with_room(&self, context: Context<'_>, never_waits: bool) -> Result<MutexGuard<'_, Root>> {
         let root = self.root.lock();
         if root.domain.len() < self.config.window as usize || context.is_inside() {
             return Ok(root);
         }
-        self.make_room(context, root)
+        if never_waits { self.find_room(root) } else { self.make_room(context, root) }
+    }
+
+    /// Forgets the oldest tasks if they have ended, and refuses if that makes no room.
+    #[cold]
+    fn find_room<'a>(&self, mut root: MutexGuard<'a, Root>) -> Result<MutexGuard<'a, Root>> {
+        root.domain.reap(&self.table);
+        match root.domain.len() < self.config.window as usize {
+            true => Ok(root),
+            false => Err(error!(NotReady, "the window of {} tasks is full", self.config.window)),
+        }
     }
 
     #[inline(never)]
@@ -279,6 +293,7 @@ impl Engine {
                 Some(Err(faulted)) => (id, Inserted::Held(faulted)),
             };
         }
+        task.check_inputs(&hold);
         let count = domain.predecessors().len();
         let may_go_early = (1..=MOST_AHEAD).contains(&count)
             && match spec.kind {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::registry::Callable;
 use super::{CallableId, Engine};
+use crate::arena::TaskResult;
 use crate::call::{Access, Arg};
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
@@ -80,8 +81,18 @@ pub struct Task<'a> {
     pub host: Option<u32>,
     /// Whether its end is reported at once, while its results may be on other hosts.
     pub leaves_data: bool,
+    /// Whether it is refused at a full window.
+    pub never_waits: bool,
     /// See `Options::is_relayed`.
     pub(crate) is_relayed: bool,
+    /// None, or a new one for each member.
+    pub(crate) results: &'a [TaskResult],
+    /// Whether it is being captured, and may give each launch its result.
+    pub(crate) shares_launch_result: bool,
+    /// Whether the engine has put the cells of results among `args`: see `results.rs`.
+    pub(crate) has_cells: bool,
+    /// Then, the results that it takes.
+    pub(crate) inputs: &'a [TaskResult],
 }
 
 impl Default for Task<'_> {
@@ -102,7 +113,12 @@ impl Default for Task<'_> {
             on_complete: None,
             host: None,
             leaves_data: false,
+            never_waits: false,
             is_relayed: false,
+            results: &[],
+            shares_launch_result: false,
+            has_cells: false,
+            inputs: &[],
         }
     }
 }
@@ -189,6 +205,12 @@ impl Engine {
             "the task has {params} parameter bytes; the limit is {MAX_PARAMS_BYTES}"
         );
         ensure!(after <= MAX_AFTER, "`after` has {after} ids; the limit is {MAX_AFTER}");
+        ensure!(
+            !task.needs_cells(),
+            "only a task of a registered callable can take a result, and only that or a launch can \
+             have one"
+        );
+        let known_flags = Arg::NO_COPY | if task.has_cells { Arg::RESULT | Arg::OUTPUT } else { 0 };
         let mut is_foreign = false;
         for (index, arg) in task.args.iter().enumerate() {
             macro_rules! require {
@@ -203,7 +225,7 @@ impl Engine {
                 access <= Access::InOut as u32,
                 "has `access` {access}, which is no DistAccess"
             );
-            require!(flags & !Arg::NO_COPY == 0, "has `flags` {flags:#x}, with an unknown bit");
+            require!(flags & !known_flags == 0, "has `flags` {flags:#x}, with an unknown bit");
             if bytes == 0 {
                 continue;
             }
@@ -290,7 +312,9 @@ impl Engine {
             options.pin.get_or_insert(0);
         }
         let mut blueprint = Blueprint::new(kind, task.callable.0 as u32, options);
-        blueprint.spec.traits |= if kind == Kind::Orchestration { Spec::OPTIONS } else { 0 };
+        // A plain thread task may be queued before `Task::check_inputs` could cancel it.
+        let is_unusual = kind == Kind::Orchestration || kind == Kind::Thread && !task.inputs.is_empty();
+        blueprint.spec.traits |= if is_unusual { Spec::OPTIONS } else { 0 };
         if blueprint.spec.has(Spec::OPTIONS) || workers == 0 {
             check_options(task, &options, workers)?;
             if kind == Kind::Thread && options.group_size > 1 && options.pin.is_some() {

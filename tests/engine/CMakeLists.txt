@@ -21,6 +21,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   ordering.cpp
   progress.cpp
   replay.cpp
+  results.cpp
   retries.cpp
   serial.cpp
   shutdown.cpp

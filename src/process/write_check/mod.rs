@@ -22,9 +22,10 @@ use std::slice;
 use libc::{MAP_FAILED, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE};
 
 use super::hygiene;
-use crate::call::{Arg, Work};
+use crate::call::{Access, Arg, Work};
 use crate::error::{Error, Result};
 use crate::os::page_bytes;
+use crate::result_cell::Output;
 use ranges::Ranges;
 
 /// Each run of pages costs up to two of the 65,530 mappings that a process may have.
@@ -107,7 +108,13 @@ impl WriteCheck {
         work: Work<'_>,
         task: impl FnOnce() -> std::result::Result<(), String>,
     ) -> std::result::Result<(), String> {
-        let outcome = self.watch(work, task);
+        // SAFETY: the task is unfinished until this returns.
+        let (_, output) = unsafe { Output::split(work.args, work.rank) };
+        // Where its result will lie is not known yet.
+        let store = output.store().map(|store| store.addresses());
+        let store = store.map(|it| Arg::new(pointer(it.start), it.len(), Access::Out).no_copy());
+        let args: Vec<_> = work.args.iter().copied().chain(store).collect();
+        let outcome = self.watch(Work { args: &args, ..work }, task);
         if !self.regions.iter().all(Aliased::restore) {
             // Later tasks would write to private pages, and be lost.
             hygiene::exit_unflushed(hygiene::BROKEN);

@@ -1,0 +1,118 @@
+//! Results between ranks. Hosts on one machine need none of this, since they share the cells.
+//!
+//! A rank submits a task with results of its own. The results that the task takes are sent ahead of
+//! its order, and those that it returns are sent back ahead of its end. A rank in between does both.
+
+use rustc_hash::FxHashMap;
+
+use super::link::Line;
+use super::wire::{Command, Order, Outcome, Reply};
+use crate::arena::TaskResult;
+use crate::graph::Hold;
+use crate::result_cell::{Cell, Output};
+use crate::{Arg, Engine, Error, Result};
+
+fn output(hold: &Hold, member: u32) -> Output<'_> {
+    // SAFETY: the hold keeps the task unfinished.
+    unsafe { Output::split(hold.work(member).args, member) }.1
+}
+
+/// Notes that a task is about to go to another rank, where it cannot be withdrawn. It is locked and
+/// has no fault, so it has not been.
+#[inline]
+pub(super) fn begin(hold: &Hold) {
+    if Output::is_among(hold.args()) {
+        (0..hold.options().group_size).for_each(|member| _ = output(hold, member).begin());
+    }
+}
+
+/// Sends the results that a task takes, in the order of its arguments.
+#[inline]
+pub(super) fn send_inputs(hold: &Hold, line: &mut Line) {
+    for arg in hold.args().iter().filter(|arg| arg.flags == Arg::RESULT) {
+        // SAFETY: the hold keeps the task unfinished, and so the result, which is complete.
+        let data = unsafe { Cell::of(arg).and_then(Cell::data).map(|data| data.as_ref()) };
+        Command::Input(data).write(&mut line.out);
+    }
+}
+
+/// By ticket, why a result that has come from a rank could not be kept.
+#[derive(Default)]
+pub(super) struct Unstored(FxHashMap<u64, Error>);
+
+impl Unstored {
+    /// Makes `data` the result of `member`. False if the task has no such member.
+    pub(super) fn store(&mut self, hold: &Hold, member: u32, data: &[u8]) -> bool {
+        let is_member = member < hold.options().group_size;
+        if is_member {
+            let output = output(hold, member);
+            match output.set(data) {
+                Ok(()) => output.finish(),
+                Err(why) if output.is_shared() => log::debug!("a result is dropped: {why}"),
+                Err(why) => _ = self.0.insert(hold.id(), why.within("could not return its result")),
+            }
+        }
+        is_member
+    }
+
+    /// The `outcome` of task `ticket`, which has not succeeded if its result is lost.
+    #[inline]
+    pub(super) fn amend(&mut self, ticket: u64, outcome: Outcome) -> Outcome {
+        match ((!self.0.is_empty()).then(|| self.0.remove(&ticket)).flatten(), outcome) {
+            (Some(why), Outcome::Succeeded) => Outcome::Failed(why),
+            (_, outcome) => outcome,
+        }
+    }
+}
+
+/// What an agent on another rank than the worker above keeps.
+#[derive(Default)]
+pub(super) struct RankResults {
+    /// For the next order.
+    inputs: Vec<Result<TaskResult>>,
+    /// Those of unfinished tasks, by ticket.
+    outputs: FxHashMap<u64, Vec<TaskResult>>,
+}
+
+/// An order's arguments and results as a caller on this rank would give them.
+pub(super) struct Localized {
+    pub(super) args: Vec<Arg>,
+    pub(super) results: Vec<TaskResult>,
+    /// `args` borrows them.
+    _inputs: Vec<TaskResult>,
+}
+
+impl RankResults {
+    pub(super) fn take_input(&mut self, worker: &Engine, data: Option<&[u8]>) {
+        self.inputs.push(worker.result_of(data));
+    }
+
+    /// For an order that has cells, which are those of another rank.
+    pub(super) fn localize(&mut self, order: &Order<'_>) -> Result<Localized> {
+        let inputs = self.inputs.drain(..).collect::<Result<Vec<_>>>()?;
+        let mut handles = inputs.iter().map(TaskResult::as_raw);
+        let own = order.args.iter().filter(|arg| arg.flags != Arg::OUTPUT);
+        let args = own.map(|&arg| match arg.flags {
+            Arg::RESULT => Arg { ptr: handles.next().unwrap_or_default(), ..arg },
+            _ => arg,
+        });
+        let args = args.collect();
+        let returns = order.args.last().is_some_and(|output| !output.ptr.is_null());
+        let members = if returns { order.options.group_size } else { 0 };
+        let results: Vec<_> = (0..members).map(|_| TaskResult::default()).collect();
+        self.outputs.insert(order.ticket, results.clone());
+        Ok(Localized { args, results, _inputs: inputs })
+    }
+
+    /// Sends what task `ticket`, which has ended, has returned.
+    #[inline]
+    pub(super) fn send(&mut self, ticket: u64, line: &mut Line) {
+        let results = (!self.outputs.is_empty()).then(|| self.outputs.remove(&ticket)).flatten();
+        for (result, member) in results.iter().flatten().zip(0..) {
+            if let Some(data) = result.data() {
+                // SAFETY: the result is complete, and nobody else has it.
+                Reply::Result(ticket, member, unsafe { data.as_ref() }).write(&mut line.out);
+            }
+        }
+    }
+}
