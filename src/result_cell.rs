@@ -430,6 +430,7 @@ impl<'a> Output<'a> {
 pub(crate) unsafe fn resolve(arg: &Arg) -> Arg {
     // SAFETY: by the contract.
     let Some(cell) = (unsafe { Cell::of(arg) }) else { return *arg };
-    let (start, bytes) = cell.data().map_or((ptr::null_mut(), 0), |it| (it.as_ptr().cast(), it.len()));
+    let (start, bytes) =
+        cell.data().map_or((ptr::null_mut(), 0), |it| (it.as_ptr().cast(), it.len()));
     Arg::new(start, bytes, Access::In)
 }

@@ -133,9 +133,11 @@ mod tests {
         const GRAINS: usize = 1024;
         let (cursors, words) = (Cursors::default(), words(GRAINS));
         let heap = Heap { cursors: &cursors, words: &words };
-        let (mut random, mut used, mut taken) = (fastrand::Rng::with_seed(1), [false; GRAINS], vec![]);
+        let (mut random, mut used, mut taken) =
+            (fastrand::Rng::with_seed(1), [false; GRAINS], vec![]);
         for owner in 1..20_000 {
-            let grains = if random.u8(..16) == 0 { random.usize(1..64) } else { random.usize(1..4) };
+            let grains =
+                if random.u8(..16) == 0 { random.usize(1..64) } else { random.usize(1..4) };
             if random.u8(..5) < 2 && !taken.is_empty() {
                 let (owner, block): (u32, Range<usize>) =
                     taken.swap_remove(random.usize(..taken.len()));
@@ -172,7 +174,8 @@ mod tests {
         std::thread::scope(|scope| {
             for owner in 1..=4 {
                 scope.spawn(move || {
-                    let (mut random, noted) = (fastrand::Rng::with_seed(owner.into()), Cell::new(0));
+                    let (mut random, noted) =
+                        (fastrand::Rng::with_seed(owner.into()), Cell::new(0));
                     for grains in (0..50_000).map(|_| random.usize(1..16)) {
                         let Some(start) = heap.take(owner, grains, |at| noted.set(at)) else {
                             continue;

@@ -43,6 +43,8 @@
 typedef struct DistWorker DistWorker;
 /** Captured tasks that can be launched many times. */
 typedef struct DistGraph DistGraph;
+/** The outcome of one task, with the buffer that it returns. */
+typedef struct DistResult DistResult;
 /** A device behind a `libruntime.so`. */
 typedef struct DistDevice DistDevice;
 /** One rank's end of a communicator. */
@@ -70,6 +72,12 @@ typedef struct DistChipProcess DistChipProcess;
 
 /** The most unfinished tasks of one worker, nested and captured ones included. */
 #define DIST_MAX_LIVE_TASKS 16777216
+
+/** The most results of one worker that have not been freed, if `result_bytes` is 32 GiB or more. */
+#define DIST_MAX_LIVE_RESULTS 16777216
+
+/** The longest result that takes none of `result_bytes`, and so always has room. */
+#define DIST_MAX_INLINE_RESULT_BYTES 96
 
 /** The most open scopes of one thread. */
 #define DIST_MAX_SCOPE_DEPTH 1024
@@ -227,6 +235,12 @@ typedef enum DistArgFlags {
    * caller's own shared memory.
    */
   DIST_ARG_NO_COPY = 1,
+  /**
+   * `ptr` is a `DistResult`, and all other fields are zero. The task follows the one that returns
+   * it, and is cancelled unless that succeeds, or has succeeded. Its function is given the
+   * result's bytes as an ordinary `DIST_IN` argument. The caller may release the result at once.
+   */
+  DIST_ARG_RESULT = 2,
 } DistArgFlags;
 
 /** The type of the elements of a tensor or a collective. */
@@ -410,6 +424,16 @@ typedef enum DistTaskFlags {
    * task's buffers then stay in use until a wait, a poll or a drain has seen its end.
    */
   DIST_TASK_LEAVE_DATA = 16,
+  /**
+   * Where the call would wait for room in the window, it gives `DIST_NOT_READY` and changes
+   * nothing. That may also happen while one old task holds back the count of ended ones.
+   */
+  DIST_TASK_NO_WAIT = 32,
+  /**
+   * For a task that is being captured, and so cannot have `results`: in each launch, the first
+   * such task to ask for a result's memory gives the launch its result.
+   */
+  DIST_TASK_LAUNCH_RESULT = 64,
 } DistTaskFlags;
 
 /** The forms in which a trace is written. */
@@ -559,6 +583,11 @@ typedef struct DistWorkerConfig {
    * Default: half of its machine's.
    */
   size_t copy_bytes;
+  /**
+   * The shared memory for the results of tasks. Its pages are committed on use. Default: the
+   * machine's memory or, under a limit on address space or file size, a quarter of the arena.
+   */
+  size_t result_bytes;
 } DistWorkerConfig;
 
 /**
@@ -705,6 +734,12 @@ typedef struct DistTask {
   DistCompletionFn on_complete;
   /** Passed to `on_complete`. */
   void *on_complete_user;
+  /**
+   * NULL, or room for one handle for each member. Before the task can start, each gets a new
+   * result, which the caller owns and the member fills with `dist_call_result_alloc`. They are
+   * NULL after a failure. Each takes one of the task's `DIST_MAX_ARGS`.
+   */
+  DistResult **results;
 } DistTask;
 
 /** The end of a task that had `DIST_TASK_NOTIFY`. */
@@ -804,6 +839,10 @@ typedef struct DistCounters {
   uint64_t arena_bytes;
   /** The bytes of the staging pool that hold copies now. */
   uint64_t staging_in_use;
+  /** The results that have not been freed. */
+  uint64_t results;
+  /** How much of `result_bytes` those of them take whose tasks have ended. */
+  uint64_t result_bytes_in_use;
 } DistCounters;
 
 /** Takes a whole text, of `bytes` bytes and then a NUL, valid during the call. */
@@ -1691,6 +1730,78 @@ void dist_child_main(const char *const *argv);
  * Errors: `DIST_INVALID_ARGUMENT` for an unknown level.
  */
 enum DistStatus dist_set_log_sink(DistLogFn sink, void *user, int32_t level);
+
+/**
+ * Gives the task, or this member of it, `bytes` of shared memory for its result, in place of any
+ * that it had. The memory is not cleared, and is aligned to 16 bytes, or to 256 beyond
+ * `DIST_MAX_INLINE_RESULT_BYTES`. It becomes the result when the function returns, with 0 or not,
+ * so a task that fails can say more than a text would. A task that dies, times out or is cancelled
+ * has no result, and a retry begins with none. One thread at a time may call this while the task
+ * runs. `*out` is NULL after a failure.
+ *
+ * Errors: `DIST_OUT_OF_MEMORY`, at once, if `result_bytes` has no room, and the task then has no
+ * result; `DIST_INVALID_ARGUMENT` if it was submitted without `results`, or another task has
+ * given their launch its result.
+ */
+enum DistStatus dist_call_result_alloc(const struct DistCall *call, size_t bytes, void **out);
+
+/**
+ * Like `dist_call_result_alloc`, and copies `bytes` from `data` there. `data` must not lie in the
+ * result that is being replaced.
+ */
+enum DistStatus dist_call_result_set(const struct DistCall *call, const void *data, size_t bytes);
+
+/**
+ * Whether the task has ended. It has by the time that its `on_complete` runs or a wait for it
+ * returns. False for NULL.
+ */
+bool dist_result_is_ready(const DistResult *result);
+
+/**
+ * Whether the task, or the group that this is the first result of, has started, or has been sent
+ * to another MPI rank. False for NULL.
+ */
+bool dist_result_has_started(const DistResult *result);
+
+/**
+ * Gives the status of the task, with the cause in `dist_last_error`. The result keeps both for as
+ * long as it lives, whatever a drain forgets, and reading them counts as no report. It does not wait.
+ *
+ * Errors: the task's own; `DIST_NOT_READY` if it has not ended; `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_result_status(const DistResult *result);
+
+/**
+ * Gives the buffer that the task has returned, whatever its status, or NULL and 0 if there is none.
+ * It does not wait. The bytes are valid until the result is released, even after
+ * `dist_worker_destroy`. They may be written while no task takes the result, and they reach a child
+ * without a copy, as those of the arena do.
+ *
+ * Errors: `DIST_NOT_READY` if the task has not ended; `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_result_data(const DistResult *result, void **data, size_t *bytes);
+
+/** Adds a reference, which needs a `dist_result_release` of its own. NULL is ignored. */
+void dist_result_retain(DistResult *result);
+
+/**
+ * Drops a reference. It does not wait or cancel: the memory is freed once there is none left, and
+ * the task and all that take its result have ended. It may come after `dist_worker_destroy`, though
+ * the worker's arena then stays mapped until it does. In a forked copy of the process it frees no
+ * shared memory. NULL is ignored.
+ */
+void dist_result_release(DistResult *result);
+
+/**
+ * Cancels the task of `result`, which for a group is the first, only if it has not started, and
+ * sets `*cancelled` to whether that was so. Unlike `dist_worker_cancel` it never kills a child. It
+ * does not wait.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, also for a result of another worker.
+ */
+enum DistStatus dist_worker_try_cancel(DistWorker *worker,
+                                       const DistResult *result,
+                                       bool *cancelled);
 
 /**
  * Gives the communicator of the task's group, in which the member has `call->rank`. It is valid

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::link::{Doorbell, Line, Pigeonhole, next_message};
 use super::mover::{Mover, Way};
 use super::parcels::Parcels;
+use super::results::RankResults;
 use super::tally::Tally;
 use super::tickets::Tickets;
 use super::tree::Branch;
@@ -21,6 +22,7 @@ use crate::clock::{NEVER, US};
 use crate::error::error;
 use crate::graph::Fault;
 use crate::graph::tile::Tile;
+use crate::result_cell::Output;
 use crate::worker::{Findings, Note, Question, Worker};
 use crate::{Arg, CallableId, Error, OnComplete, Result, Task, TaskId, WorkerType, os};
 
@@ -66,6 +68,8 @@ pub(super) struct Agent {
     tally: Tally,
     /// Idle unless the worker above is on another rank.
     pub(super) parcels: Parcels,
+    /// `None` unless the worker above is on another rank.
+    pub(super) results: Option<RankResults>,
     /// How much of the line's input has been obeyed, and is still there.
     obeyed: usize,
     is_held_up: bool,
@@ -104,6 +108,7 @@ impl Agent {
             releases,
             tally,
             parcels: Parcels::default(),
+            results: None,
             obeyed: 0,
             is_held_up: false,
             has_been_greeted: false,
@@ -202,6 +207,9 @@ impl Agent {
                 Command::Stop(why) => self.farewell = Some(why),
                 Command::Beat(sent) => self.tally.note_lag(line.heard, sent),
                 Command::Run(order) => self.run(order, now)?,
+                Command::Input(data) => {
+                    self.results.iter_mut().for_each(|it| it.take_input(&self.worker, data))
+                }
                 Command::Touch(ticket, args) => {
                     let id = self.touch(args, Some(self.on_end(ticket)), Ok(()))?;
                     self.jobs.insert(ticket, Job { id, task: None, refusal: None });
@@ -279,7 +287,13 @@ impl Agent {
     }
 
     fn event(&mut self, args: &[Arg], on_complete: Option<OnComplete>) -> Result<TaskId> {
-        let event = Task { args: args.into(), on_complete, is_relayed: true, ..Task::default() };
+        let event = Task {
+            args: args.into(),
+            on_complete,
+            is_relayed: true,
+            has_cells: true,
+            ..Task::default()
+        };
         self.worker.submit_event(event).inspect(|&id| self.tally.hide(&self.worker, id))
     }
 
@@ -296,6 +310,9 @@ impl Agent {
 
     fn run(&mut self, order: Order<'_>, now: u64) -> Result<()> {
         self.parcels.expect(&order);
+        let results = self.results.as_mut().filter(|_| Output::is_among(order.args));
+        let localized = results.map(|results| results.localize(&order)).transpose();
+        let local = localized.as_ref().ok().and_then(Option::as_ref);
         let Order { ticket, callable, options, is_traced, args, params } = order;
         match (self.worker.tracer(), is_traced) {
             (tracer, true) if !tracer.is_on() => tracer.resume(),
@@ -308,7 +325,9 @@ impl Agent {
         let task = Task {
             worker_type: options.target,
             callable: CallableId(callable[0] as i32),
-            args: args.into(),
+            args: local.map_or(args, |local| &local.args).into(),
+            results: local.map_or(&[], |local| &local.results),
+            has_cells: local.is_none(),
             params,
             after: fetch.as_slice(),
             group_size: options.group_size,
@@ -322,7 +341,8 @@ impl Agent {
             ..Task::default()
         };
         // SAFETY: the memory is the mirror, or what the submitter above keeps valid until it hears.
-        let (id, refusal) = match unsafe { self.worker.submit_relayed_task(task) } {
+        let submit = |_| unsafe { self.worker.submit_relayed_task(task) };
+        let (id, refusal) = match localized.as_ref().map_err(Error::clone).and_then(submit) {
             Ok(id) => (id, None),
             Err(why) => (self.touch(args, Some(self.on_end(ticket)), Err(""))?, Some(why)),
         };
@@ -353,6 +373,7 @@ impl Agent {
             match item {
                 News::Ended(ticket, is_ok) => {
                     self.parcels.send(ticket, line);
+                    self.results.iter_mut().for_each(|results| results.send(ticket, line));
                     Reply::Done(ticket, self.outcome(ticket, is_ok, now)).write(&mut line.out)
                 }
                 News::Released(id) => {

@@ -5,6 +5,7 @@ use super::directory::HOME;
 use super::followers::{Predecessors, can_chain};
 use super::link::Line;
 use super::placement::{Board, Child, Job, Load};
+use super::results;
 use super::wire::{Command, Order, Outcome};
 use crate::Error;
 use crate::clock::NEVER;
@@ -74,6 +75,10 @@ impl Board {
         let locked = hold.lock();
         let is_faulted = locked.state().has(Flag::Faulted);
         hold.set_whereabouts((!is_faulted).then(|| (0, self.branch.child(child).first)));
+        let is_for_rank = self.copies.is_some() && child != HOME;
+        if is_for_rank && !is_faulted {
+            results::begin(&hold);
+        }
         drop(locked);
         if is_faulted {
             if follows.is_empty() {
@@ -105,6 +110,9 @@ impl Board {
         let host = options.host.map(|host| self.branch.locate(host.into()).1 as u16);
         let (callable, is_traced) =
             ([self.engine.known_as(spec.callable), spec.callable], spec.has(Spec::TRACED));
+        if is_for_rank {
+            results::send_inputs(&hold, &mut lines[child]);
+        }
         Command::Run(Order {
             ticket,
             callable,

@@ -9,6 +9,7 @@ use super::agent::Agent;
 use super::link::{Line, Vigil, next_message};
 use super::muster::Company;
 use super::placement::{Board, Health};
+use super::results::Unstored;
 use super::wire::{Command, Hello, Reply};
 use crate::clock::{self, MS};
 use crate::error::error;
@@ -52,6 +53,7 @@ pub(super) struct Leader {
     board: Board,
     children: Vec<Acquaintance>,
     vigil: Vigil,
+    unstored: Unstored,
     /// It rises whenever the caller's buffers may have become stale.
     changes: u64,
     /// For each `Settle` that has been sent: `changes` then, and who waits for it.
@@ -84,6 +86,7 @@ impl Leader {
             board,
             children,
             vigil,
+            unstored: Unstored::default(),
             changes: 0,
             settlements,
             settlers,
@@ -197,7 +200,14 @@ impl Leader {
     fn take_reply(&mut self, child: usize, reply: Option<Reply>, now: u64) -> Result<()> {
         let (lines, board) = (&mut self.company.lines, &mut self.board);
         let is_sound = match reply {
-            Some(Reply::Done(ticket, outcome)) => board.answer(child, ticket, outcome, lines, now),
+            Some(Reply::Done(ticket, outcome)) => {
+                board.answer(child, ticket, self.unstored.amend(ticket, outcome), lines, now)
+            }
+            Some(Reply::Result(ticket, member, data)) => {
+                (board.flights.get(ticket)).is_some_and(|it| {
+                    it.child == child && self.unstored.store(&it.hold, member, &data)
+                })
+            }
             Some(Reply::Released(ticket)) => {
                 board.release(child, ticket);
                 true

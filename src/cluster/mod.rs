@@ -28,6 +28,7 @@ mod pipes;
 mod placement;
 mod ranks;
 mod recall;
+mod results;
 mod serve;
 mod tally;
 mod tickets;

@@ -111,7 +111,7 @@ impl RankResults {
         for (result, member) in results.iter().flatten().zip(0..) {
             if let Some(data) = result.data() {
                 // SAFETY: the result is complete, and nobody else has it.
-                Reply::Result(ticket, member, unsafe { data.as_ref() }).write(&mut line.out);
+                Reply::Result(ticket, member, unsafe { data.as_ref() }.into()).write(&mut line.out);
             }
         }
     }

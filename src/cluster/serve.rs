@@ -15,6 +15,7 @@ use super::mover::Mover;
 use super::parcels::Parcels;
 use super::pipes::{Duct, Pipes};
 use super::ranks::Ranks;
+use super::results::RankResults;
 use super::tree::Branch;
 use super::wire::{Hello, Reply};
 use crate::clock::{self, MS, NEVER};
@@ -113,8 +114,9 @@ impl Servant<'_> {
         let (outcome, was_welcome) = match raised {
             Ok((_, worker)) => {
                 let courier = self.kin.heritage.courier().filter(|_| mover.is_some()).cloned();
+                let results = mover.is_some().then(RankResults::default);
                 let mut agent = Agent::new(worker, branch, base, mover, self.bell.clone());
-                agent.parcels = Parcels::new(courier);
+                (agent.parcels, agent.results) = (Parcels::new(courier), results);
                 let served = self.serve(&mut agent);
                 if !matches!(served, Ok(Ok(()))) {
                     agent.abandon();

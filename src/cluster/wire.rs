@@ -14,7 +14,7 @@ use crate::{Arg, Error, ErrorKind, HostInfo, Residence, Result, WorkerType};
 /// The number after the plus rises when a message changes within a version.
 fn version() -> &'static str {
     // Kept as text in the library, not folded into instructions: a test edits it in a copy.
-    std::hint::black_box(concat!(env!("CARGO_PKG_VERSION"), "+1"))
+    std::hint::black_box(concat!(env!("CARGO_PKG_VERSION"), "+2"))
 }
 
 /// A task. Its ticket is its id in the worker above.
@@ -36,6 +36,8 @@ pub(super) enum Command<'a> {
     /// The sender's clock. It ends every batch, and is sent alone as a sign of life.
     Beat(u64),
     Run(Order<'a>),
+    /// For a rank: the next result that the following `Run` takes, if its task has left one.
+    Input(Option<&'a [u8]>),
     /// For the first child: a ticket that ends when these bytes may be used in this process.
     Touch(u64, &'a [Arg]),
     Cancel(u64),
@@ -86,6 +88,8 @@ pub(super) enum Reply {
     Settled(Result<()>),
     /// With the least time that a beat has seemed to take on its way there.
     Answer(u64, i64, Result<Findings>),
+    /// From a rank: what this member of the task whose `Done` follows has returned.
+    Result(u64, u32, Vec<u8>),
     /// What the courier has packed for the task whose `Done` follows.
     Parcel(Vec<u8>),
 }
@@ -252,6 +256,10 @@ impl<'a> Command<'a> {
             }
             Self::Ask(serial, question) => out.words([12, *serial, *question as u64]),
             Self::StartTrace(most) => out.words([13, most.unwrap_or(0) as u64]),
+            Self::Input(data) => {
+                out.words([14]);
+                out.list(data.as_slice(), |out, data| out.bytes(data));
+            }
         });
     }
 
@@ -299,6 +307,7 @@ impl<'a> Command<'a> {
             }
             12 => Self::Ask(from.word()?, *[Question::Info, Question::Trace].get(from.number()?)?),
             13 => Self::StartTrace(Some(from.number()?)),
+            14 => Self::Input(from.list(Reader::bytes)?.pop()),
             _ => return None,
         })
     }
@@ -335,6 +344,10 @@ impl Reply {
                 out.words([8, *serial, *lag as u64]);
                 out.result(findings, Writer::findings);
             }
+            Self::Result(ticket, member, data) => {
+                out.words([9, *ticket, (*member).into()]);
+                out.bytes(data);
+            }
             Self::Parcel(bytes) => {
                 out.words([32]);
                 out.bytes(bytes);
@@ -370,6 +383,7 @@ impl Reply {
             6 => Self::Released(from.word()?),
             7 => Self::Settled(from.result(|_| Some(()))?),
             8 => Self::Answer(from.word()?, from.word()? as i64, from.result(Reader::findings)?),
+            9 => Self::Result(from.word()?, from.small()?, from.bytes()?.into()),
             32 => Self::Parcel(from.bytes()?.into()),
             _ => return None,
         })

@@ -34,7 +34,8 @@ pub(super) unsafe fn with_new_results<R>(
             out.add(member).write(result.clone().into_raw().cast());
         }
         submit(&results).inspect_err(|_| {
-            (0..count).for_each(|member| dist_result_release(out.add(member).replace(ptr::null_mut())))
+            (0..count)
+                .for_each(|member| dist_result_release(out.add(member).replace(ptr::null_mut())))
         })
     }
 }

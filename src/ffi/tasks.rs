@@ -27,45 +27,52 @@ pub(super) unsafe fn with_task(
     // SAFETY: by the contract. The arguments may be constant or shared with other threads unless
     // one asks for a new buffer, so only then is anything written to them.
     unsafe {
-        with_sized(task, "task", |from| with_new_results(from, |results| {
-            let has = |flag: DistTaskFlags| from.flags & flag as u32 != 0;
-            ensure!(from.flags < 128, "`flags` is {:#x}, which has an unknown bit", from.flags);
-            let pinned = has(DistTaskFlags::DIST_TASK_PINNED);
-            ensure!(
-                pinned || from.worker_index == 0,
-                "`worker_index` is set without DIST_TASK_PINNED"
-            );
-            let on_host = has(DistTaskFlags::DIST_TASK_ON_HOST);
-            ensure!(on_host || from.host == 0, "`host` is set without DIST_TASK_ON_HOST");
-            let args: *mut [Arg] = checked_array(from.args, from.num_args, MAX_ARGS, "args")?;
-            let task = Task {
-                worker_type: worker_type(from.worker_type)?,
-                callable: CallableId(from.callable_id),
-                args: match (*args).iter().any(Arg::asks_for_buffer) {
-                    true => (&mut *args).into(),
-                    false => (&*args).into(),
-                },
-                params: array(from.params.cast(), from.params_bytes, MAX_PARAMS_BYTES, "params")?,
-                after: array(from.after.cast(), from.num_after, MAX_AFTER, "after")?,
-                group_size: from.group_size.max(1),
-                split_args: has(DistTaskFlags::DIST_TASK_SPLIT_ARGS),
-                worker_index: pinned.then_some(from.worker_index),
-                priority: from.priority,
-                timeout: millis(from.timeout_ms),
-                max_retries: from.max_retries,
-                notify: has(DistTaskFlags::DIST_TASK_NOTIFY),
-                on_complete: callback(from),
-                host: on_host.then_some(from.host),
-                leaves_data: has(DistTaskFlags::DIST_TASK_LEAVE_DATA),
-                never_waits: has(DistTaskFlags::DIST_TASK_NO_WAIT),
-                is_relayed: false,
-                results,
-                shares_launch_result: has(DistTaskFlags::DIST_TASK_LAUNCH_RESULT),
-                has_cells: false,
-                inputs: &[],
-            };
-            Ok(submit(task)?.0)
-        }))
+        with_sized(task, "task", |from| {
+            with_new_results(from, |results| {
+                let has = |flag: DistTaskFlags| from.flags & flag as u32 != 0;
+                ensure!(from.flags < 128, "`flags` is {:#x}, which has an unknown bit", from.flags);
+                let pinned = has(DistTaskFlags::DIST_TASK_PINNED);
+                ensure!(
+                    pinned || from.worker_index == 0,
+                    "`worker_index` is set without DIST_TASK_PINNED"
+                );
+                let on_host = has(DistTaskFlags::DIST_TASK_ON_HOST);
+                ensure!(on_host || from.host == 0, "`host` is set without DIST_TASK_ON_HOST");
+                let args: *mut [Arg] = checked_array(from.args, from.num_args, MAX_ARGS, "args")?;
+                let task = Task {
+                    worker_type: worker_type(from.worker_type)?,
+                    callable: CallableId(from.callable_id),
+                    args: match (*args).iter().any(Arg::asks_for_buffer) {
+                        true => (&mut *args).into(),
+                        false => (&*args).into(),
+                    },
+                    params: array(
+                        from.params.cast(),
+                        from.params_bytes,
+                        MAX_PARAMS_BYTES,
+                        "params",
+                    )?,
+                    after: array(from.after.cast(), from.num_after, MAX_AFTER, "after")?,
+                    group_size: from.group_size.max(1),
+                    split_args: has(DistTaskFlags::DIST_TASK_SPLIT_ARGS),
+                    worker_index: pinned.then_some(from.worker_index),
+                    priority: from.priority,
+                    timeout: millis(from.timeout_ms),
+                    max_retries: from.max_retries,
+                    notify: has(DistTaskFlags::DIST_TASK_NOTIFY),
+                    on_complete: callback(from),
+                    host: on_host.then_some(from.host),
+                    leaves_data: has(DistTaskFlags::DIST_TASK_LEAVE_DATA),
+                    never_waits: has(DistTaskFlags::DIST_TASK_NO_WAIT),
+                    is_relayed: false,
+                    results,
+                    shares_launch_result: has(DistTaskFlags::DIST_TASK_LAUNCH_RESULT),
+                    has_cells: false,
+                    inputs: &[],
+                };
+                Ok(submit(task)?.0)
+            })
+        })
     }
 }
 

@@ -177,7 +177,8 @@ impl Worker {
         let default_bytes = std::cell::LazyCell::new(os::default_region_bytes);
         let (arena_bytes, result_bytes) = config.memory_bytes(|| *default_bytes);
         let for_results = Results::region_bytes(result_bytes);
-        let mut region = memory.map_or_else(|| Region::new("arena", for_results + arena_bytes), Ok)?;
+        let mut region =
+            memory.map_or_else(|| Region::new("arena", for_results + arena_bytes), Ok)?;
         let results = Results::new(region.take(for_results), result_bytes);
         let arena = Arena::new(region, arena_bytes, is_topmost);
         let staging = match staging {

@@ -130,7 +130,8 @@ impl Engine {
             Args::Shared(_) => Args::Shared(&args),
             Args::Mutable(_) => Args::Mutable(&mut args),
         };
-        let task = Task { args: with_cells, after: &after, inputs: &inputs, has_cells: true, ..task };
+        let task =
+            Task { args: with_cells, after: &after, inputs: &inputs, has_cells: true, ..task };
         // SAFETY: by the contract; the callback keeps the cells.
         let id = unsafe { self.submit_any(task) }?;
         if let Args::Mutable(own_args) = &mut own_args {
@@ -193,7 +194,8 @@ impl Engine {
         self.bind(std::slice::from_ref(&result))?;
         launch.has_cells = true;
         let shared = shared.clone();
-        let end = end_results(launch.results[..1].into(), Handles::new(), launch.on_complete.take());
+        let end =
+            end_results(launch.results[..1].into(), Handles::new(), launch.on_complete.take());
         launch.on_complete = Some(OnComplete::new(move |id, outcome| {
             // A launch that has not started may end while an earlier one is using `shared`.
             let has_run = result.lease().cell().has_started() && keeps_result(outcome);

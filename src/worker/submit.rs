@@ -171,7 +171,11 @@ impl Engine {
 
     /// Tasks and callbacks never wait for the window: it may be waiting for them.
     #[inline(always)]
-    pub(super) fn lock_root_with_room(&self, context: Context<'_>, never_waits: bool) -> Result<MutexGuard<'_, Root>> {
+    pub(super) fn lock_root_with_room(
+        &self,
+        context: Context<'_>,
+        never_waits: bool,
+    ) -> Result<MutexGuard<'_, Root>> {
         let root = self.root.lock();
         if root.domain.len() < self.config.window as usize || context.is_inside() {
             return Ok(root);

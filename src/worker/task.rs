@@ -313,7 +313,8 @@ impl Engine {
         }
         let mut blueprint = Blueprint::new(kind, task.callable.0 as u32, options);
         // A plain thread task may be queued before `Task::check_inputs` could cancel it.
-        let is_unusual = kind == Kind::Orchestration || kind == Kind::Thread && !task.inputs.is_empty();
+        let is_unusual =
+            kind == Kind::Orchestration || kind == Kind::Thread && !task.inputs.is_empty();
         blueprint.spec.traits |= if is_unusual { Spec::OPTIONS } else { 0 };
         if blueprint.spec.has(Spec::OPTIONS) || workers == 0 {
             check_options(task, &options, workers)?;
