@@ -61,7 +61,7 @@ impl Chip {
     pub(crate) fn open(recipe: &Recipe, device_id: i32, board: Board) -> Result<Self> {
         let backend = match recipe {
             &Recipe::Cpu { threads, hire } => {
-                Backend::Cpu(Cpu::new(threads, hire), Loaded(Vec::new()))
+                Backend::Cpu(Cpu::new(threads, hire, board), Loaded(Vec::new()))
             }
             Recipe::Pto(files) => {
                 let mut runtime = HostRuntime::load(files)?;

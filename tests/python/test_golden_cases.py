@@ -196,6 +196,18 @@ GOLDEN_MISTAKES = [
     ("ALL_CASES = {'a': {}, 'b': {}}", "DEFAULT_CASE 'Default' is unknown; the cases are a, b"),
     ("ALL_CASES = ['a']", "ALL_CASES must be a dict"),
     ("ALL_CASES = {}", "ALL_CASES must be a dict"),
+    ("rtol = 1e-3", "rtol is no setting; did you mean RTOL?"),
+    ("ATOL = 0; atol = 1; Rtol = atol", "Rtol is no setting; did you mean RTOL?"),
+    ("A_TOL = 1", "did you mean ATOL?"),
+    ("RTLO = 1", "did you mean RTOL?"),
+    ("ALL_CASE = {'a': {}}", "did you mean ALL_CASES?"),
+    ("del __outputs__; __output__ = ['total']", "did you mean __outputs__?"),
+    ("computeGolden = compute_golden; del compute_golden", "did you mean compute_golden?"),
+    ("def compute_golden(t, p): return given + 1", "compute_golden returns its result"),
+    ("def compute_golden(t, p): return t['given'].copy()", "as in tensors['total'][:] = ..."),
+    ("def compute_golden(t, p): return {'total': t['given']}", "returns its result"),
+    ("def compute_golden(t, p): yield given", "returns its result"),
+    ("def compute_golden(t, p): t['totl'] = given", "assigns to 'totl'; did you mean 'total'?"),
     ("RTOL = '1e-3'", "RTOL is '1e-3'"),
     ("ATOL = float('nan')", "ATOL is nan"),
     ("__outputs__ = ['totl']", "__outputs__ has 'totl'; the tensors are given, total"),
@@ -224,6 +236,13 @@ CONFIG_MISTAKES = [
     ("KERNELS[0]['core_type'] = 'gpu'", "it must be 'aic' or 'aiv'"),
     ("KERNELS[0]['source'] = 'gone.cpp'", "is 'gone.cpp'; there is no such file"),
     ("KERNELS = ['a.cpp']", "KERNELS[0] is a str, not a dict"),
+    ("RUNTIME_CONFIG = {'blockdim': 3}", "unknown key 'blockdim'; did you mean 'block_dim'?"),
+    ("RUNTIME_CONFIG = {'round': 3}", "did you mean 'rounds'?"),
+    ("RUNTIME_CONFIG = {'rtol': 1}", "set RTOL in the golden file"),
+    ("RUNTIME_CONF = {'rounds': 3}", "RUNTIME_CONF is no setting; did you mean RUNTIME_CONFIG?"),
+    ("BLOCK_DIM = 3", "BLOCK_DIM has no effect here; set RUNTIME_CONFIG['block_dim']"),
+    ("KERNELS[0]['signatures'] = []", "KERNELS[0] has the unknown key 'signatures'; did you mean"),
+    ("ORCHESTRATION['Signature'] = []", "did you mean 'signature'?"),
     ("RUNTIME_CONFIG = {'rounds': 0}", "RUNTIME_CONFIG['rounds'] is 0"),
     ("RUNTIME_CONFIG = {'runtime': 'aicpu_build_graph'}", "'aicpu_build_graph' use a2a3sim"),
     ("RUNTIME_ENV = {'A=B': 1}", "the environment cannot hold that"),
@@ -240,6 +259,30 @@ def test_a_mistake_in_the_golden_file(project, lines, words):
 def test_a_mistake_in_the_config(project, lines, words):
     why = project.fail(config=lines).why
     assert why.startswith(f"{project.kernels}/kernel_config.py: ") and words in why
+
+
+def test_names_that_are_the_users_own_are_left_alone(project, caplog):
+    lines = "TOL = 3; _rtol = TOL; ATOL = atol = 0; ALL_CASES = {'x': {'rtol': 1}}"
+    config = "BLOCK_DIM = 3; RUNTIME_CONFIG = {'block_dim': BLOCK_DIM, 'orch_thread_num': 1}"
+    project.run(lines, config)
+    assert "'orch_thread_num', which is ignored" in caplog.text
+    assert "a case's 'rtol' is only a parameter; set RTOL" in caplog.text
+
+
+@pytest.mark.parametrize("returned", ["result", "tensors", "tensors['total']", "True"])
+@pytest.mark.parametrize("factor", [0, 1])
+def test_a_golden_that_fills_its_outputs_may_return_them_too(project, returned, factor):
+    project.run(f"""
+        given *= {factor}
+        def compute_golden(tensors, params):
+            tensors["total"][:] = result = given.astype("float64")
+            return {returned}
+    """)
+
+
+def test_a_golden_that_fills_nothing_is_pointed_out(project):
+    why = project.fail("def compute_golden(tensors, params): total = given").why
+    assert why.endswith("compute_golden left it as generate_inputs made it")
 
 
 def test_a_function_that_the_orchestration_lacks(project):

@@ -56,6 +56,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
     limit = f"for each round; default {DEFAULT_TIMEOUT:g}, and 0 is none"
     add("--timeout", type=_seconds, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=limit)
     add("--skip-golden", action="store_true", help="computes and compares nothing")
+    add("--skip-race-check", action="store_true", help="on cpu, does not look for missing edges")
     add("--enable-profiling", action="store_true", help="writes swimlane files to ./outputs")
     add("--junit", metavar="FILE", help="writes a report for CI")
     add("--log-level", choices=_LEVELS, help="default: info; it beats -v, which beats --silent")
@@ -89,6 +90,7 @@ def main(options: argparse.Namespace) -> int:
             rounds=options.rounds,
             timeout=options.timeout,
             skip_golden=options.skip_golden,
+            skip_race_check=options.skip_race_check,
             enable_profiling=options.enable_profiling,
             junit=options.junit,
             pto_root=options.pto_root,

@@ -15,6 +15,16 @@ _CHUNK = 1 << 18
 _LISTED = 5
 
 
+@dataclass(frozen=True)
+class Unwritten:
+    """What the check of the graph has found out about an output that holds 0xFF bytes or NaN."""
+
+    count: int
+    """The elements that no kernel wrote."""
+    source: str | None
+    """A buffer that other elements depend on, though nothing was put there."""
+
+
 def _numbers(tensor: Tensor, where: slice) -> NDArray[Any]:
     flat = tensor.array.reshape(-1)[where]
     if tensor.dtype == DataType.BFLOAT16:
@@ -78,15 +88,22 @@ def _element(tensor: Tensor, at: int) -> str:
     return f"{tensor.name}[{', '.join(map(str, index))}]" if index else tensor.name
 
 
-def _findings(got: Tensor, before: Tensor, tally: _Tally, fills_memory: bool) -> list[str]:
+def _findings(
+    got: Tensor, before: Tensor, tally: _Tally, fills_memory: bool, unwritten: Unwritten | None
+) -> list[str]:
     found = []
-    bits = _bits(got, slice(None))
-    fresh = tally.fresh if fills_memory else 0
-    if np.array_equal(bits, _bits(before, slice(None))):
+    # A NaN keeps its bits through arithmetic, so 0xFF bytes alone do not show who wrote them.
+    fresh = min(tally.fresh, unwritten.count if unwritten else tally.fresh) if fills_memory else 0
+    if got.has_bytes_of(before):
         found.append(
             "it holds its initial values, so it was probably never written, or not copied back"
         )
-    elif fresh and not (~bits).any():
+    elif fresh and not unwritten:
+        found.append(
+            f"{fresh} of them hold the 0xFF bytes of new device memory, from this buffer or from "
+            "one that a kernel read"
+        )
+    elif fresh == got.array.size:
         found.append("it was never written: it holds the 0xFF bytes of new device memory")
     elif fresh:
         found.append(
@@ -97,13 +114,25 @@ def _findings(got: Tensor, before: Tensor, tally: _Tally, fills_memory: bool) ->
     # Those bytes are a NaN too.
     if tally.got_nan > fresh:
         found.append(f"it holds NaN in {tally.got_nan - fresh} of them")
+    if unwritten and unwritten.source:
+        found.append(
+            f"it is computed from bytes of {unwritten.source} that nothing had written: is a "
+            "copy_to_device or a task missing?"
+        )
     if tally.want_nan:
         found.append(f"the golden has NaN in {tally.want_nan} of them, which never matches")
     return found
 
 
 def compare(
-    got: Tensor, want: Tensor, before: Tensor, *, rtol: float, atol: float, fills_memory: bool
+    got: Tensor,
+    want: Tensor,
+    before: Tensor,
+    *,
+    rtol: float,
+    atol: float,
+    fills_memory: bool,
+    unwritten: Unwritten | None,
 ) -> Problem | None:
     """`before` is the output as it was given. `fills_memory` is for a chip that sets it to 0xFF."""
     with np.errstate(all="ignore"):
@@ -119,7 +148,9 @@ def compare(
         amount = error if isinstance(error, int) else f"{error:.6g}"
         parts.append(f"the worst error is {amount}, at {_element(got, at)}")
         places = list(dict.fromkeys([*places, at]))
-    parts += _findings(got, before, tally, fills_memory)
+    parts += _findings(got, before, tally, fills_memory, unwritten)
+    if want.has_bytes_of(before):
+        parts.append("compute_golden left it as generate_inputs made it")
     kind = f"{got.dtype.name.lower()}, shape {got.array.shape}"
     lines = [f"  {got.name}: {kind}, RTOL {rtol:g}, ATOL {atol:g}"]
     for at in places:

@@ -1,18 +1,21 @@
 """`kernel_config.py`, read and checked."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from ..pypto.task_interface import ArgDirection
-from ._results import Problem
+from ._results import Problem, log
+from ._spelling import check_names, nearest
 from ._user_code import load
 
 _MOST_KERNELS, _MOST_DIRECTIONS, _LONGEST_NAME = 32, 16, 63
 MOST_ROUNDS = 10_000_000
+_RUNTIME_KEYS = ("runtime", "block_dim", "aicpu_thread_num", "rounds")
+_TOLERANCES = {name: f"{name} in the golden file" for name in ("RTOL", "ATOL")}
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,19 @@ class _Table:
             )
             raise Problem(f"{path}: {title} {state}")
         self.entries = entries
+
+    def check_keys(self, known: Sequence[str]) -> None:
+        """A key that is like none of them may be for another tool, so it only warns."""
+        for key in self.entries:
+            if key in known:
+                continue
+            meant = nearest(key, [*known, *_TOLERANCES])
+            text = f"{self._path}: {self._title} has the unknown key {key!r}"
+            if meant in _TOLERANCES:
+                raise Problem(f"{text}; set {_TOLERANCES[meant]}")
+            if meant and meant not in self.entries:
+                raise Problem(f"{text}; did you mean {meant!r}?")
+            log.warning("%s, which is ignored; the keys are %s", text, ", ".join(known))
 
     def refuse(self, key: str, rule: str) -> Problem:
         return Problem(f"{self._path}: {self._title}[{key!r}] is {self.entries[key]!r}; {rule}")
@@ -88,8 +104,12 @@ class Config:
     def __init__(self, directory: Path) -> None:
         self.path = path = directory / "kernel_config.py"
         names = vars(load(path))
+        tables = "ORCHESTRATION", "KERNELS", "RUNTIME_CONFIG", "RUNTIME_ENV"
+        keys = {key: f"RUNTIME_CONFIG[{key!r}]" for key in _RUNTIME_KEYS}
+        check_names(path, names, tables, keys | _TOLERANCES)
 
         main = _Table(path, "ORCHESTRATION", names.get("ORCHESTRATION"))
+        main.check_keys(["source", "function_name", "signature"])
         self.orchestration = Unit(main.source(), None)
         self.function_name, self.signature = main.text("function_name"), main.signature()
         if len(self.function_name.encode()) > _LONGEST_NAME:
@@ -97,6 +117,7 @@ class Config:
         self.kernels = _kernels(path, names.get("KERNELS"))
 
         settings = _Table(path, "RUNTIME_CONFIG", names.get("RUNTIME_CONFIG") or {})
+        settings.check_keys(_RUNTIME_KEYS)
         self.runtime = settings.text("runtime", "host_build_graph")
         # The engine knows the limits of each platform.
         self.aicpu_thread_num = settings.number("aicpu_thread_num", 1, 1024, default=3)
@@ -119,6 +140,7 @@ def _kernels(path: Path, entries: object) -> dict[int, Kernel]:
     kernels: dict[int, Kernel] = {}
     for index, entry in enumerate(entries):
         table = _Table(path, f"KERNELS[{index}]", entry)
+        table.check_keys(["func_id", "source", "core_type", "name", "signature"])
         func_id, core_type = table.number("func_id", 0, _MOST_KERNELS - 1), table.text("core_type")
         if func_id in kernels:
             raise table.refuse(

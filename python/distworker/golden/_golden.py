@@ -1,6 +1,7 @@
 """A golden file, read and checked: its cases, their arguments, and what they should give."""
 
 import ctypes
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,10 +14,12 @@ import numpy as np
 
 from ..pypto.task_interface import scalar_to_uint64
 from ._results import Problem, log
+from ._spelling import check_names, nearest
 from ._tensors import Tensor, is_array, is_torch
 from ._user_code import blaming, load
 
 _MOST_TENSORS, _MOST_SCALARS = 16, 128
+_SETTINGS = ("RTOL", "ATOL", "ALL_CASES", "DEFAULT_CASE", "TENSOR_ORDER", "__outputs__")
 
 
 @dataclass
@@ -42,6 +45,7 @@ def _is_from_torch(value: object) -> bool:
 class Golden:
     def __init__(self, path: Path) -> None:
         self.path, self._names = path, vars(load(path))
+        check_names(path, self._names, [*_SETTINGS, "generate_inputs", "compute_golden"], {})
         self._generate = self._function("generate_inputs", "params")
         self.rtol, self.atol = self._tolerance("RTOL"), self._tolerance("ATOL")
         self._outputs, self._order = self._list("__outputs__"), self._list("TENSOR_ORDER")
@@ -52,6 +56,9 @@ class Golden:
         if not (is_valid and cases):
             raise self._mistake("ALL_CASES must be a dict from each case's name to a dict")
         self.cases = {str(name): {"name": name, **entry} for name, entry in cases.items()}
+        keys = {str(key) for entry in cases.values() for key in entry}
+        for key in sorted(key for key in keys if key.upper() in ("RTOL", "ATOL")):
+            log.warning("%s: a case's %r is only a parameter; set %s", path, key, key.upper())
 
     def _mistake(self, text: str) -> Problem:
         return Problem(f"{self.path}: {text}")
@@ -193,11 +200,48 @@ class Golden:
             for it in case.tensors:
                 views[it.name] = case.expected.get(it.name, it).view(as_torch)
             given = dict(views)
-            compute(given, params)
+            returned = compute(given, params)
         for name in case.expected:
             if (value := given.get(name, views[name])) is not views[name]:
                 with blaming(self.path, f"copying what compute_golden assigned to {name!r}"):
                     _assign(views[name], value)
+        unfilled = [
+            it.name
+            for it in case.tensors
+            if it.name in case.expected and it.has_bytes_of(case.expected[it.name])
+        ]
+        if not unfilled:
+            return
+        # An output may rightly keep its values, so only a result that went elsewhere is a mistake.
+        outputs = [views[name] for name in case.expected]
+        if returned is not given and _has_other_result(returned, outputs):
+            raise self._mistake(
+                "compute_golden returns its result, which is ignored; it must fill the outputs, "
+                f"as in tensors[{unfilled[0]!r}][:] = ..."
+            )
+        for name in given.keys() - views.keys():
+            if meant := nearest(name, unfilled):
+                raise self._mistake(f"compute_golden assigns to {name!r}; did you mean {meant!r}?")
+
+
+def _has_other_result(returned: object, tensors: Sequence[Any]) -> bool:
+    """Whether `returned` holds values that are in none of `tensors`, or is yet to compute them."""
+    if inspect.isgenerator(returned) or inspect.iscoroutine(returned):
+        returned.close()
+        return True
+    if isinstance(returned, Mapping):
+        returned = list(returned.values())
+    if isinstance(returned, list | tuple):
+        return any(_has_other_result(it, tensors) for it in returned)
+    if isinstance(returned, bool) or not (is_array(returned) or isinstance(returned, Real)):
+        return False
+    values = _flat(returned)
+    return not any(np.array_equal(values, _flat(it), True) for it in tensors)
+
+
+def _flat(value: Any) -> Any:
+    value = value.detach().cpu().double() if is_torch(value) else value
+    return np.asarray(value).astype(np.float64).reshape(-1)
 
 
 def _assign(target: Any, value: Any) -> None:

@@ -3,13 +3,14 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from .._errors import Error
 from .._worker import Worker
-from . import _machine
+from . import _check, _machine
 from ._compilers import Compiler, CpuCompiler, PyptoCompiler, build
 from ._config import MOST_ROUNDS, Config
 from ._golden import Golden
@@ -46,6 +47,7 @@ def run(
     rounds: int | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
     skip_golden: bool = False,
+    skip_race_check: bool = False,
     enable_profiling: bool = False,
     junit: StrPath | None = None,
     pto_root: StrPath | None = None,
@@ -83,9 +85,13 @@ def run(
                 _machine.check_commit(isa, pto_isa_commit)
             hardware = devices if platform in _machine.HARDWARE else []
             profile = Profile(hardware) if enable_profiling else None
-            with _start_chips(config, platform, root, devices, enable_profiling) as worker:
+            start = partial(_start_chips, config, platform, root, devices, enable_profiling)
+            checks = platform == "cpu" and not (skip_golden or skip_race_check)
+            checking = _check.variables(oracle.rtol, oracle.atol)
+            with start({}) as worker, start(checking) if checks else nullcontext() as checker:
                 results = Trial(
                     worker,
+                    checker,
                     devices,
                     platform,
                     config,
@@ -184,13 +190,18 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def _start_chips(
-    config: Config, platform: str, root: Path | None, devices: list[int], profiles: bool
+    config: Config,
+    platform: str,
+    root: Path | None,
+    devices: list[int],
+    profiles: bool,
+    more_variables: Mapping[str, str],
 ) -> Worker:
     """Only their processes, and those that replace them, have the config's environment."""
     level = next((name for name, it in _PTO_LEVELS.items() if log.isEnabledFor(it)), "error")
     variables = {"PTO_LOG_LEVEL": os.environ.get("PTO_LOG_LEVEL", level), **config.environment}
     try:
-        with _environment(variables):
+        with _environment({**variables, **more_variables}):
             worker = Worker(
                 device_ids=devices,
                 platform=platform,

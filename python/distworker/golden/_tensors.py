@@ -54,6 +54,10 @@ class Tensor:
     def copy(self) -> "Tensor":
         return replace(self, array=self.array.copy())
 
+    def has_bytes_of(self, other: "Tensor") -> bool:
+        bits = f"u{self.array.itemsize}"
+        return np.array_equal(self.array.view(bits), other.array.view(bits))
+
     def view(self, as_torch: bool) -> Any:
         """Its memory, as a golden file is given it."""
         is_brain = self.dtype == DataType.BFLOAT16

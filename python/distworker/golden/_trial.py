@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from .. import pypto
-from .._errors import Error
+from .._errors import Error, TaskTimeout
 from .._worker import Worker
 from ..pypto.task_interface import (
     CallConfig,
@@ -19,6 +19,7 @@ from ..pypto.task_interface import (
     ChipStorageTaskArgs,
     ContinuousTensor,
 )
+from ._check import Report
 from ._compare import compare
 from ._config import Config
 from ._golden import Case, Golden
@@ -26,6 +27,9 @@ from ._results import CaseResult, Problem, log
 from ._tensors import Placement, Tensor
 
 _profiling = threading.Lock()
+# The check of a graph runs it many times on one thread: it has so many times a round's timeout,
+# and at least so many seconds.
+_CHECK_FACTOR, _CHECK_SECONDS = 10, 600
 
 
 @contextmanager
@@ -40,11 +44,22 @@ def _duration(seconds: float) -> str:
     return f"{seconds * 1000:.3f} ms" if seconds < 1 else f"{seconds:.3f} s"
 
 
+def _arguments(placement: Placement, case: Case) -> ChipStorageTaskArgs:
+    args = ChipStorageTaskArgs()
+    for it in placement.tensors.values():
+        args.add_tensor(ContinuousTensor.make(it.array.ctypes.data, it.array.shape, it.dtype))
+    for scalar in case.scalars:
+        args.add_scalar(scalar)
+    return args
+
+
 @dataclass
 class Trial:
     """A compiled directory of kernels, and the chips to try it on."""
 
     worker: Worker
+    checker: Worker | None
+    """It has a chip for each of `worker`'s, which checks graphs: see `_check.py`."""
     devices: Sequence[int]
     platform: str
     config: Config
@@ -82,7 +97,8 @@ class Trial:
                     job.result()
             except BaseException:
                 # The threads are waiting for the chips.
-                self.worker.close(cancel=True)
+                for worker in filter(None, [self.worker, self.checker]):
+                    worker.close(cancel=True)
                 raise
         return results
 
@@ -109,48 +125,79 @@ class Trial:
         log.info("case %s %s on device %d: %s", result.name, verdict, result.device_id, took)
 
     def _run_rounds(self, case: Case, chip: int, result: CaseResult, title: str) -> None:
-        placement, args = Placement(self.worker, case.tensors), ChipStorageTaskArgs()
-        placed = placement.tensors
-        for it in placed.values():
-            args.add_tensor(ContinuousTensor.make(it.array.ctypes.data, it.array.shape, it.dtype))
-        for scalar in case.scalars:
-            args.add_scalar(scalar)
+        placement = Placement(self.worker, case.tensors)
+        placed, args = placement.tensors, _arguments(placement, case)
         outputs = [it for it in case.tensors if it.name in case.expected]
+        report = None
         for round_ in range(1, self.rounds + 1):
             self.show(f"{title}: round {round_}/{self.rounds}")
             for it in outputs:
                 placed[it.name].array[...] = it.array
             profile = self.profiles and round_ == 1
-            try:
-                with _own_second() if profile and self.platform != "cpu" else nullcontext():
-                    started = time.perf_counter()
-                    self._run_once(args, chip, profile, case.tensors)
+            with _own_second() if profile and self.platform != "cpu" else nullcontext():
+                started = time.perf_counter()
+                error = self._run_once(self.worker, args, chip, self.timeout, profile)
+                if error is None:
                     result.seconds.append(time.perf_counter() - started)
+            # Before the verdict: whether a race shows in this round is a matter of chance.
+            if self.checker and round_ == 1 and not isinstance(error, TaskTimeout):
+                self.show(f"{title}: looking for races")
+                report = self._check(self.checker, case, chip, result.name, bool(error))
+            try:
+                if error:
+                    raise Problem(self._in_users_words(error, case.tensors))
                 if name := placement.overrun():
                     raise Problem(f"there was a write past the end of tensor {name!r}")
                 if self.compares:
-                    self._compare(case, outputs, placed)
+                    self._compare(case, outputs, placed, report)
             except Problem as problem:
                 where = f"in round {round_}, " if round_ > 1 else ""
                 raise Problem(where + problem.why, problem.details) from None
 
     def _run_once(
-        self, args: ChipStorageTaskArgs, chip: int, profile: bool, tensors: Sequence[Tensor]
-    ) -> None:
+        self,
+        worker: Worker,
+        args: ChipStorageTaskArgs,
+        chip: int,
+        timeout: float | None,
+        profile: bool = False,
+    ) -> Error | None:
+        """Gives the task's failure."""
         config = CallConfig(self.config.block_dim, self.config.aicpu_thread_num, profile)
-        limit = math.ceil(self.timeout * 1000) if self.timeout else None
+        limit = math.ceil(timeout * 1000) if timeout else None
         try:
             future = pypto.submit(
-                self.worker, self.program, args, config, worker_index=chip, timeout_ms=limit
+                worker, self.program, args, config, worker_index=chip, timeout_ms=limit
             )
         except ValueError as error:
             raise Problem(f"{self.config.path}: {error}") from None
         try:
             future.result()
         except Error as error:
-            raise Problem(self._in_users_words(error, tensors)) from None
+            # Its traceback would keep the tensors in the arena.
+            return error.with_traceback(None)
+        return None
 
-    def _in_users_words(self, error: BaseException, tensors: Sequence[Tensor]) -> str:
+    def _check(
+        self, checker: Worker, case: Case, chip: int, name: str, has_failed: bool
+    ) -> Report | None:
+        """Raises a race. If the round `has_failed`, its own cause is better than any other."""
+        placement = Placement(checker, case.tensors)
+        timeout = self.timeout and max(self.timeout * _CHECK_FACTOR, _CHECK_SECONDS)
+        error = self._run_once(checker, _arguments(placement, case), chip, timeout)
+        report = Report.parse(str(error), self.config.kernels, list(placement.tensors))
+        if report and (race := report.race()):
+            raise race
+        if has_failed:
+            return None
+        if report is None:
+            why = self._in_users_words(error, case.tensors)
+            raise Problem(f"the search for races failed: {why}; --skip-race-check leaves it out")
+        for warning in report.warnings():
+            log.warning("case %s: %s", name, warning)
+        return report
+
+    def _in_users_words(self, error: Error | None, tensors: Sequence[Tensor]) -> str:
         """The engine knows kernels and buffers only by their numbers."""
 
         def kernel(match: re.Match[str]) -> str:
@@ -174,7 +221,9 @@ class Trial:
             text += f"; its kernels are {', '.join(it.name for it in self.config.kernels.values())}"
         return re.sub(r"kernel func_id (\d+)", kernel, text)
 
-    def _compare(self, case: Case, outputs: list[Tensor], placed: dict[str, Tensor]) -> None:
+    def _compare(
+        self, case: Case, outputs: list[Tensor], placed: dict[str, Tensor], report: Report | None
+    ) -> None:
         problems = []
         for it in outputs:
             problem = compare(
@@ -184,6 +233,7 @@ class Trial:
                 rtol=self.golden.rtol,
                 atol=self.golden.atol,
                 fills_memory=self.platform == "cpu",
+                unwritten=report.unwritten(it.name) if report else None,
             )
             problems += [problem] if problem else []
         if problems:

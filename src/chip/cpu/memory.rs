@@ -9,15 +9,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapOptions};
 use rustc_hash::FxHashMap;
 
 use crate::error::{ensure, error};
-use crate::{Result, os};
+use crate::{Error, Result, os};
 
 const ALIGNMENT: usize = 64;
 const GUARD: usize = 65536;
-const UNWRITTEN: u8 = 0xFF;
+pub(super) const UNWRITTEN: u8 = 0xFF;
 const CANARY: u8 = 0xA5;
 /// A guard costs two of the 65530 mappings that Linux allows. Later buffers have a canary only.
 const MOST_GUARDED: usize = 8192;
@@ -58,17 +58,53 @@ impl Spares {
     }
 }
 
+/// One mapping that holds all the memory of a run, so that the graph check can watch it as a whole.
+/// Nothing in it is reused, and its guards can be written.
+pub(super) struct Slab {
+    map: MmapMut,
+    used: usize,
+}
+
+impl Slab {
+    /// Reserves addresses for as many bytes as the machine has, and for the guards.
+    pub(super) fn reserve() -> Result<Self> {
+        // SAFETY: the call has no preconditions.
+        let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as usize;
+        let bytes = pages * os::page_bytes() + MOST_GUARDED * GUARD;
+        let map = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+        Ok(Self { map: map.map_err(|cause| Error::system("reserve memory", cause))?, used: 0 })
+    }
+
+    /// The next `bytes`, on pages of their own and with a guard after them.
+    pub(super) fn take_guarded(&mut self, bytes: usize) -> Option<*mut u8> {
+        self.take(bytes.next_multiple_of(os::page_bytes()) + GUARD, os::page_bytes())
+    }
+
+    fn take(&mut self, bytes: usize, alignment: usize) -> Option<*mut u8> {
+        let start = self.used.next_multiple_of(alignment);
+        self.used = start.checked_add(bytes).filter(|&end| end <= self.map.len())?;
+        Some(self.map.as_mut_ptr().wrapping_add(start))
+    }
+
+    /// The addresses of the pages that are in use.
+    pub(super) fn addresses(&self) -> Range<usize> {
+        let start = self.map.as_ptr().expose_provenance();
+        start..start + self.used.next_multiple_of(os::page_bytes())
+    }
+}
+
 enum Backing {
     Guarded(MmapMut),
     Plain { _bytes: Vec<u8> },
+    Slab,
 }
 
-struct Buffer {
-    start: *mut u8,
-    bytes: usize,
+pub(super) struct Buffer {
+    pub(super) start: *mut u8,
+    pub(super) bytes: usize,
     canary: usize,
     /// How many were allocated before it.
-    number: usize,
+    pub(super) number: usize,
     backing: Backing,
 }
 
@@ -77,18 +113,30 @@ pub(super) struct Memory {
     live: BTreeMap<usize, Buffer>,
     allocated: usize,
     spares: Spares,
+    /// If there is one, every buffer is in it.
+    pub(super) slab: Option<Slab>,
 }
 
 impl Memory {
     pub(super) fn new(spares: Spares) -> Self {
-        Self { live: BTreeMap::new(), allocated: 0, spares }
+        Self { live: BTreeMap::new(), allocated: 0, spares, slab: None }
+    }
+
+    pub(super) fn in_slab(slab: Slab) -> Self {
+        Self { slab: Some(slab), ..Self::new(Spares::default()) }
     }
 
     pub(super) fn alloc(&mut self, bytes: usize) -> Option<*mut u8> {
         let padded =
             (bytes <= isize::MAX as usize / 2).then(|| bytes.max(1).next_multiple_of(ALIGNMENT))?;
         let size = padded.next_multiple_of(os::page_bytes());
-        let (start, canary, backing) = if self.live.len() < MOST_GUARDED {
+        let (start, canary, backing) = if let Some(slab) = &mut self.slab {
+            let start = match self.allocated < MOST_GUARDED {
+                true => slab.take_guarded(size)?.wrapping_add(size - padded),
+                false => slab.take(padded + ALIGNMENT, ALIGNMENT)?,
+            };
+            (start, padded - bytes, Backing::Slab)
+        } else if self.live.len() < MOST_GUARDED {
             let mut map = self.spares.take(size)?;
             (map.as_mut_ptr().wrapping_add(size - padded), padded - bytes, Backing::Guarded(map))
         } else {
@@ -116,13 +164,22 @@ impl Memory {
         Ok(())
     }
 
+    /// The live buffers, by address.
+    pub(super) fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.live.values()
+    }
+
+    /// The buffer that holds `address`, or ends at it.
+    pub(super) fn find(&self, address: usize) -> Option<&Buffer> {
+        let (start, buffer) = self.live.range(..=address).next_back()?;
+        (address - start <= buffer.bytes).then_some(buffer)
+    }
+
     /// Refuses bytes that are not within one buffer.
     pub(super) fn check(&self, Range { start, end }: Range<usize>) -> Result<()> {
-        let found = self.live.range(..=start).next_back();
-        let found = found.filter(|(address, buffer)| start - **address <= buffer.bytes);
-        let (address, Buffer { bytes, .. }) =
-            found.ok_or_else(|| error!(InvalidArgument, "{start:#x} is not in a device buffer"))?;
-        let reach = end - address;
+        let Buffer { start: first, bytes, .. } = (self.find(start))
+            .ok_or_else(|| error!(InvalidArgument, "{start:#x} is not in a device buffer"))?;
+        let reach = end - first.addr();
         ensure!(reach <= *bytes, "it reaches to byte {reach} of a device buffer that has {bytes}");
         Ok(())
     }

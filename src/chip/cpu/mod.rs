@@ -4,6 +4,7 @@
 //! explicit edges: nested ones if the chip is in its worker's process, and otherwise those of a
 //! worker that the chip's process makes for itself.
 
+mod check;
 mod graph;
 mod memory;
 mod orchestration;
@@ -17,8 +18,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use self::graph::Order;
-use self::memory::Spares;
-use self::orchestration::Orchestration;
+use self::memory::{Memory, Spares};
+use self::orchestration::{Orchestration, span};
 use self::profile::Timing;
 pub(super) use self::program::Program;
 use super::Board;
@@ -50,6 +51,8 @@ pub(super) struct Cpu {
     /// Hired for the first callable: a chip that runs only functions has no threads.
     crew: Option<Box<dyn AsRef<dyn Crew>>>,
     spares: Spares,
+    /// If the golden runner has started this chip to check graphs, and not to run them.
+    check: Option<check::Tolerance>,
 }
 
 /// What the kernels of one run use.
@@ -96,8 +99,10 @@ impl Run {
 }
 
 impl Cpu {
-    pub(super) fn new(threads: u32, hire: Hire) -> Self {
-        Self { threads, hire, crew: None, spares: Spares::default() }
+    pub(super) fn new(threads: u32, hire: Hire, board: Board) -> Self {
+        // The check forks and takes signals, so only a chip with a process of its own makes it.
+        let check = board.0.and_then(|_| check::Tolerance::from_environment());
+        Self { threads, hire, crew: None, spares: Spares::default(), check }
     }
 
     pub(super) fn run(
@@ -107,11 +112,16 @@ impl Cpu {
         host: Option<&dyn Crew>,
         board: Board,
     ) -> Result<()> {
+        if let Some(tolerance) = self.check {
+            return check::answer(program, job, tolerance, board);
+        }
         if host.is_none() && self.crew.is_none() {
             self.crew = Some((self.hire)(self.threads)?);
         }
         let crew = host.or(self.crew.as_deref().map(AsRef::as_ref)).expect("one was just hired");
-        let recorded = Orchestration::new(program.clone(), job, std::mem::take(&mut self.spares));
+        let tensors = job.tensors.iter().map(|arg| span(arg.ptr.cast(), arg.bytes));
+        let memory = Memory::new(std::mem::take(&mut self.spares));
+        let recorded = Orchestration::new(program.clone(), tensors, memory);
         let mut run = Box::new(Run { recorded, board, timings: Vec::new() });
         let mut ids = Vec::new();
         let outcome = (|| {

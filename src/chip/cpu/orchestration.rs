@@ -12,10 +12,9 @@ use smallvec::SmallVec;
 
 use super::Program;
 use super::graph::{Graph, Node};
-use super::memory::{Memory, Spares};
+use super::memory::Memory;
 use crate::chip::ChipArgs;
 use crate::chip::abi::assert_layout;
-use crate::chip::job::Job;
 use crate::error::{ensure, error};
 use crate::limits::{MAX_CHIP_TENSORS, MAX_ORCHESTRATION_ARGS, MAX_ORCHESTRATION_TASKS};
 use crate::{Error, Result};
@@ -49,10 +48,10 @@ static TABLE: Table = Table {
 
 /// A copy between the host and the device.
 #[derive(Clone, Copy)]
-struct Transfer {
-    host: *mut u8,
-    device: *mut u8,
-    bytes: usize,
+pub(super) struct Transfer {
+    pub(super) host: *mut u8,
+    pub(super) device: *mut u8,
+    pub(super) bytes: usize,
 }
 
 /// What an orchestration knows as its `OrchestrationRuntime`.
@@ -60,25 +59,32 @@ struct Transfer {
 pub(super) struct Orchestration {
     table: &'static Table,
     program: Arc<Program>,
-    tensors: SmallVec<[Range<usize>; MAX_CHIP_TENSORS]>,
+    pub(super) tensors: SmallVec<[Range<usize>; MAX_CHIP_TENSORS]>,
     pub(super) graph: Graph,
     pub(super) memory: Memory,
-    results: Vec<Transfer>,
+    /// The copies to the device. They are kept only for the graph check, which has a slab.
+    pub(super) uploads: Vec<Transfer>,
+    pub(super) results: Vec<Transfer>,
     mistake: Option<Error>,
 }
 
-fn span(start: *mut u8, bytes: usize) -> Range<usize> {
+pub(super) fn span(start: *mut u8, bytes: usize) -> Range<usize> {
     start.addr()..start.addr().saturating_add(bytes)
 }
 
 impl Orchestration {
-    pub(super) fn new(program: Arc<Program>, job: &Job<'_>, spares: Spares) -> Self {
+    pub(super) fn new(
+        program: Arc<Program>,
+        tensors: impl Iterator<Item = Range<usize>>,
+        memory: Memory,
+    ) -> Self {
         Self {
             table: &TABLE,
             program,
-            tensors: job.tensors.iter().map(|arg| span(arg.ptr.cast(), arg.bytes)).collect(),
+            tensors: tensors.collect(),
             graph: Graph::default(),
-            memory: Memory::new(spares),
+            memory,
+            uploads: Vec::new(),
             results: Vec::new(),
             mistake: None,
         }
@@ -207,5 +213,8 @@ unsafe extern "C" fn copy_to_device(
     }
     // SAFETY: the device's side was checked, and the orchestration vouches for the other.
     unsafe { ptr::copy(host, device, bytes) };
+    if this.memory.slab.is_some() {
+        this.uploads.push(Transfer { host, device, bytes });
+    }
     0
 }
