@@ -7,6 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::{fmt, ptr, slice};
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::error::panic_text;
@@ -25,7 +26,7 @@ pub enum Access {
 }
 
 /// Where a task runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum WorkerType {
     /// In the process that owns a device.
@@ -260,7 +261,7 @@ impl Reply {
 }
 
 /// Who runs a task, as its `Call` says.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub(crate) worker_type: WorkerType,
     pub(crate) index: u32,

@@ -1,107 +1,88 @@
 //! A [`Blueprint`] as bytes, for a spawned template of the same version.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsString};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
 
 use super::plan::{Blueprint, Callables, ChildSpec, ForkHooks};
 use super::symbol::Symbol;
-use crate::bytes::{Reader, Writer};
 use crate::chip::{Hire, PtoFiles, Recipe};
 use crate::spin::Patience;
 
-impl Writer {
-    fn path(&mut self, path: &Path) {
-        self.bytes(path.as_os_str().as_bytes());
-    }
+/// Paths are `OsString`s here, since serde refuses a `PathBuf` that is not UTF-8.
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    library: Option<OsString>,
+    children: Vec<ChildSpec>,
+    /// By callable, its library and its name there.
+    symbols: Vec<Option<(OsString, CString)>>,
+    hooks: [Option<u32>; 2],
+    /// The mailboxes, the arena and the staging pool.
+    regions: [Range<usize>; 3],
+    patience: u32,
+    check_writes: bool,
+    chip: Option<Chip>,
+}
+
+/// A [`Recipe`], without its function.
+#[derive(Serialize, Deserialize)]
+enum Chip {
+    Cpu { threads: u32 },
+    Pto { files: [OsString; 3], sim_context: Option<OsString> },
 }
 
 /// `library` is the host's `libdistworker.so`, if it has one.
-pub(super) fn encode(blueprint: &Blueprint, library: Option<&Path>) -> Vec<u8> {
-    let mut out = Writer(Vec::new());
-    out.list(library.as_slice(), |out, library| out.bytes(library.as_os_str().as_bytes()));
-    out.list(&blueprint.children, |out, ChildSpec { place, cpus }| {
-        out.place(place);
-        out.list(cpus, |out, &cpu| out.number(cpu as usize));
-    });
+pub(super) fn encode(blueprint: &Blueprint, library: Option<PathBuf>) -> Vec<u8> {
     let symbols = match &blueprint.callables {
         Callables::Named(symbols) => &symbols[..],
         Callables::Inherited(_) => &[],
     };
-    out.list(symbols, |out, symbol| {
-        out.list(symbol.as_slice(), |out, symbol| {
-            out.bytes(symbol.library.as_os_str().as_bytes());
-            out.bytes(symbol.name.as_bytes());
-        });
-    });
-    for hook in [blueprint.start_hook, blueprint.stop_hook] {
-        out.list(hook.as_slice(), |out, &id| out.number(id as usize));
-    }
-    for range in [&blueprint.post, &blueprint.arena, &blueprint.staging] {
-        out.number(range.start);
-        out.number(range.end);
-    }
-    out.number(blueprint.patience.0 as usize);
-    out.number(blueprint.check_writes.into());
-    out.list(blueprint.chip.as_slice(), |out, recipe| match recipe {
-        Recipe::Cpu { threads, .. } => out.number(*threads as usize),
-        Recipe::Pto(PtoFiles { host, aicpu, aicore, sim_context }) => {
-            out.number(0);
-            [host, aicpu, aicore].into_iter().for_each(|path| out.path(path));
-            out.list(sim_context.as_slice(), |out, path| out.path(path));
-        }
-    });
-    out.0
-}
-
-impl Reader<'_> {
-    fn range(&mut self) -> Option<Range<usize>> {
-        Some(self.number()?..self.number()?)
-    }
-
-    fn child(&mut self) -> Option<ChildSpec> {
-        Some(ChildSpec { place: self.place()?, cpus: self.list(Self::small)? })
-    }
-
-    fn path(&mut self) -> Option<std::path::PathBuf> {
-        Some(OsStr::from_bytes(self.bytes()?).into())
-    }
-
-    fn recipe(&mut self, hire: Hire) -> Option<Recipe> {
-        Some(match self.small()? {
-            0 => Recipe::Pto(PtoFiles {
-                host: self.path()?,
-                aicpu: self.path()?,
-                aicore: self.path()?,
-                sim_context: self.list(Self::path)?.pop(),
-            }),
-            threads => Recipe::Cpu { threads, hire },
-        })
-    }
-
-    fn symbol(&mut self) -> Option<Symbol> {
-        let library = OsStr::from_bytes(self.bytes()?).into();
-        Some(Symbol { library, name: CString::new(self.bytes()?).ok()? })
-    }
+    let symbol = |Symbol { library, name }| (library.into(), name);
+    let manifest = Manifest {
+        library: library.map(Into::into),
+        children: blueprint.children.clone(),
+        symbols: symbols.iter().map(|it| it.clone().map(symbol)).collect(),
+        hooks: [blueprint.start_hook, blueprint.stop_hook],
+        regions: [&blueprint.post, &blueprint.arena, &blueprint.staging].map(Range::clone),
+        patience: blueprint.patience.0,
+        check_writes: blueprint.check_writes,
+        chip: blueprint.chip.clone().map(|recipe| match recipe {
+            Recipe::Cpu { threads, .. } => Chip::Cpu { threads },
+            Recipe::Pto(PtoFiles { host, aicpu, aicore, sim_context }) => Chip::Pto {
+                files: [host, aicpu, aicore].map(Into::into),
+                sim_context: sim_context.map(Into::into),
+            },
+        }),
+    };
+    postcard::to_allocvec(&manifest).expect("every field has a known length")
 }
 
 /// `None` if `bytes` is cut short. What follows the manifest is ignored.
-pub(super) fn decode(bytes: &[u8], hire: Hire) -> Option<(Blueprint, Option<&Path>)> {
-    let mut from = Reader(bytes);
-    let library = from.list(|from| Some(Path::new(OsStr::from_bytes(from.bytes()?))))?.pop();
+pub(super) fn decode(bytes: &[u8], hire: Hire) -> Option<(Blueprint, Option<PathBuf>)> {
+    let manifest: Manifest = postcard::from_bytes(bytes).ok()?;
+    let ([start_hook, stop_hook], [post, arena, staging]) = (manifest.hooks, manifest.regions);
+    let symbol = |(library, name): (OsString, _)| Symbol { library: library.into(), name };
+    let symbols = manifest.symbols.into_iter().map(|it| it.map(symbol));
     let blueprint = Blueprint {
         hooks: ForkHooks::default(),
-        children: from.list(Reader::child)?,
-        callables: Callables::Named(from.list(|from| Some(from.list(Reader::symbol)?.pop()))?),
-        start_hook: from.list(Reader::small)?.pop(),
-        stop_hook: from.list(Reader::small)?.pop(),
-        post: from.range()?,
-        arena: from.range()?,
-        staging: from.range()?,
-        patience: Patience(from.small()?),
-        check_writes: from.number()? != 0,
-        chip: from.list(|from| from.recipe(hire))?.pop(),
+        children: manifest.children,
+        callables: Callables::Named(symbols.collect()),
+        start_hook,
+        stop_hook,
+        post,
+        arena,
+        staging,
+        patience: Patience(manifest.patience),
+        check_writes: manifest.check_writes,
+        chip: manifest.chip.map(|chip| match chip {
+            Chip::Cpu { threads } => Recipe::Cpu { threads, hire },
+            Chip::Pto { files, sim_context } => {
+                let [host, aicpu, aicore] = files.map(Into::into);
+                Recipe::Pto(PtoFiles { host, aicpu, aicore, sim_context: sim_context.map(Into::into) })
+            }
+        }),
     };
-    Some((blueprint, library))
+    Some((blueprint, manifest.library.map(Into::into)))
 }

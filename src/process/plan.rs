@@ -4,6 +4,8 @@ use std::ffi::{OsString, c_void};
 use std::ops::Range;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::{PostOffice, Symbol};
 use crate::call::{Function, Place};
 use crate::chip::Recipe;
@@ -58,7 +60,7 @@ pub(crate) enum Start {
 }
 
 /// One child.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ChildSpec {
     pub(crate) place: Place,
     /// Empty to inherit the affinity.

@@ -24,7 +24,7 @@ pub(super) const FLAG: &str = "--template";
 /// Both sides must agree on the messages, the manifest and the mailbox.
 fn version() -> String {
     /// Raised when one of them changes within a version.
-    const PROTOCOL: u32 = 2;
+    const PROTOCOL: u32 = 3;
     format!("{}+{PROTOCOL}.{}", env!("CARGO_PKG_VERSION"), size_of::<Mailbox>())
 }
 
@@ -58,7 +58,7 @@ pub(super) fn send_manifest(
             "in spawn mode the {hook} hook must be a function that a shared library exports"
         );
     }
-    let bytes = manifest::encode(blueprint, library::shared_library().as_deref());
+    let bytes = manifest::encode(blueprint, library::shared_library());
     let copy = Region::new("manifest", bytes.len())?;
     // SAFETY: the region is new, and large enough.
     unsafe { copy.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
@@ -181,6 +181,6 @@ fn receive_manifest(socket: BorrowedFd<'_>, hire: Hire) -> Result<Blueprint> {
     Region::attach(arena, blueprint.arena.clone())?;
     Region::attach(staging, blueprint.staging.clone())?;
     Region::attach(post, blueprint.post.clone())?;
-    library.into_iter().for_each(symbol::preload);
+    library.as_deref().into_iter().for_each(symbol::preload);
     Ok(blueprint)
 }
