@@ -49,13 +49,16 @@ struct Gate {
     /// The tasks that have been admitted and have not left, and their bytes.
     tasks: usize,
     bytes: usize,
+    /// How many may be admitted in any case, until the next leaves.
+    widened_to: usize,
 }
 
 impl Gate {
     /// The bytes of the first task, if it lacks nothing but room in the pool.
     fn next(&self, workers: usize) -> Option<usize> {
         let (_, &(_, bytes)) = self.waiting.peek()?;
-        (self.tasks < 2 * workers || self.bytes + bytes <= BUDGET).then_some(bytes)
+        (self.tasks < self.widened_to.max(2 * workers) || self.bytes + bytes <= BUDGET)
+            .then_some(bytes)
     }
 }
 
@@ -112,7 +115,7 @@ impl Gates {
         self.free.give(offset, bytes);
         self.in_use -= bytes;
         let gate = self.gate_of(node, bytes);
-        (gate.tasks, gate.bytes) = (gate.tasks - 1, gate.bytes - bytes);
+        (gate.tasks, gate.bytes, gate.widened_to) = (gate.tasks - 1, gate.bytes - bytes, 0);
     }
 
     /// Takes out the waiting tasks that have a fault.
@@ -126,6 +129,24 @@ impl Gates {
             }
         }
         gone.into_iter().map(|(hold, _)| hold).collect()
+    }
+
+    pub(super) fn has_waiting(&self) -> bool {
+        self.gates.values().any(|gate| !gate.waiting.is_empty())
+    }
+
+    /// Lets further tasks in for `idle` workers of type `target`, on `host` if that is known. A task
+    /// on a host keeps its copy, but not its worker, while it waits for the tasks nested in it.
+    pub(super) fn widen(&mut self, target: u8, host: Option<u16>, idle: u32) {
+        for (key, gate) in &mut self.gates {
+            let is_there = key.pin.is_none() && (key.host.is_none() || key.host == host);
+            if is_there && key.target == target && !gate.waiting.is_empty() {
+                gate.widened_to = gate.tasks + (idle / key.group_size) as usize;
+                if !self.queue.contains(key) {
+                    self.queue.push(*key);
+                }
+            }
+        }
     }
 
     /// Moves the turns on to `now`, and gives the time of their next change.

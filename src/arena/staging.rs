@@ -189,6 +189,21 @@ impl Staging {
         self.change(admitted, |books| books.gates.purge())
     }
 
+    pub(crate) fn has_waiting(&self) -> bool {
+        self.books.lock().gates.has_waiting()
+    }
+
+    /// See [`Gates::widen`].
+    pub(crate) fn widen(
+        &self,
+        target: u8,
+        host: Option<u16>,
+        idle: u32,
+        admitted: impl FnMut(Hold),
+    ) {
+        self.change(admitted, |books| books.gates.widen(target, host, idle));
+    }
+
     /// Admits the tasks whose turn has come at `now`. Gives the time of the next call.
     pub(crate) fn supervise(&self, now: u64, admitted: impl FnMut(Hold)) -> u64 {
         self.change(admitted, |books| books.gates.advance_turns(now))

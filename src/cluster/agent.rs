@@ -23,7 +23,7 @@ use crate::error::error;
 use crate::graph::Fault;
 use crate::graph::tile::Tile;
 use crate::result_cell::Output;
-use crate::worker::{Findings, Note, Question, Worker};
+use crate::worker::{Findings, IdleWorkers, Note, Question, Worker};
 use crate::{Arg, CallableId, Error, OnComplete, Result, Task, TaskId, WorkerType, os};
 
 /// With this many transfers open, further commands wait.
@@ -239,6 +239,7 @@ impl Agent {
                 Command::Send(peer, tile) => self.transfer(Way::To(peer), tile)?,
                 Command::Receive(peer, tile) => self.transfer(Way::From(peer), tile)?,
                 Command::Discard(tile) => self.transfer(Way::Away, tile)?,
+                Command::Clear(tile) => self.clear(tile)?,
                 Command::Settle => self.settlements.push_back(self.next_transfer()),
                 Command::Reside(range, residence) if self.worker.has_copies() => {
                     self.worker.tell_hosts(Note::Reside(range, residence));
@@ -351,6 +352,18 @@ impl Agent {
         Ok(())
     }
 
+    /// Makes `tile` zero, after the earlier tasks that use it and before the later ones.
+    fn clear(&mut self, tile: Tile) -> Result<()> {
+        let clear = OnComplete::new(move |_, outcome| {
+            for run in tile.runs().take_while(|_| outcome.is_ok()) {
+                let start = std::ptr::with_exposed_provenance_mut::<u8>(run.start);
+                // SAFETY: the tile is in the mirror, and the event has it until its callback returns.
+                unsafe { start.write_bytes(0, run.len()) };
+            }
+        });
+        self.touch(&[Arg { flags: 0, ..tile.as_arg(false, true) }], Some(clear), Ok(())).map(drop)
+    }
+
     fn transfer(&mut self, way: Way, tile: Tile) -> Result<()> {
         let Some(serial) = self.mover.as_ref().map(|mover| mover.serial) else { return Ok(()) };
         let (is_read, pigeonhole) = (matches!(way, Way::To(_)), self.pigeonhole.clone());
@@ -440,6 +453,20 @@ impl Agent {
     /// Adds what this worker knows to what the hosts below it have `found`.
     fn add_findings(&self, question: Question, mut found: Findings) -> Findings {
         let first = self.branch.first;
+        if question == Question::Idle {
+            // Orchestrations run on this worker's own threads, and other tasks on its hosts.
+            let (mut own, dist) = (self.worker.idle_workers(), WorkerType::Dist as usize);
+            let is_receiving = self.mover.as_ref().is_some_and(Mover::is_receiving);
+            for host in &mut found.idle {
+                host.by_type[dist] = 0;
+                host.is_receiving |= is_receiving;
+            }
+            if self.worker.has_hosts() {
+                own[WorkerType::Thread as usize] = 0;
+            }
+            found.idle.push(IdleWorkers { by_type: own, is_receiving });
+            return found;
+        }
         if question == Question::Trace {
             found.traces.extend(self.worker.own_trace());
             let unfinished =

@@ -23,6 +23,7 @@ pub(super) struct Flight {
     /// `NEVER` if it has to run in this child.
     pub(super) restless_at: u64,
     pub(super) serial: u64,
+    pub(super) sent_at: u64,
     pub(super) is_recalled: bool,
     /// Whether it goes back to the worker above if it is returned.
     pub(super) is_wanted_above: bool,
@@ -138,11 +139,19 @@ impl Board {
             guided: 0,
             restless_at,
             serial,
+            sent_at: now,
             is_recalled: false,
             is_wanted_above: false,
         };
         flight.weigh(load, 1, now);
         load.recall_at = load.recall_at.min(restless_at);
+        if flight.follows.is_empty() {
+            load.idle.unclaimed =
+                load.idle.unclaimed.saturating_sub(flight.hold.options().group_size);
+        }
+        if restless_at != NEVER || spec.has(Spec::STAGED) {
+            self.schedule.start(now);
+        }
         self.flights.insert(ticket, flight);
         Ok(())
     }
@@ -168,6 +177,7 @@ impl Board {
             guided: 0,
             restless_at: NEVER,
             serial: 0,
+            sent_at: 0,
             is_recalled: false,
             is_wanted_above: false,
         };
@@ -222,6 +232,7 @@ impl Board {
             self.take_back(flight, lines, now);
             return true;
         }
+        self.children[child].loads.iter_mut().for_each(|load| load.is_saturated = false);
         self.unload(&flight);
         let Flight { hold, guide, .. } = flight;
         self.leave_guide(guide, lines, now);

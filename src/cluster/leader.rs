@@ -9,6 +9,7 @@ use super::agent::Agent;
 use super::link::{Line, Vigil, next_message};
 use super::muster::Company;
 use super::placement::{Board, Health};
+use super::rebalance::POLL;
 use super::results::Unstored;
 use super::wire::{Command, Hello, Reply};
 use crate::clock::{self, MS};
@@ -222,6 +223,10 @@ impl Leader {
                 self.finish_settling(result);
                 true
             }
+            Some(Reply::Answer(POLL, _, found)) => {
+                board.note_idle(child, &found.unwrap_or_default().idle, lines, now);
+                true
+            }
             Some(Reply::Answer(serial, lag, found)) => {
                 self.take_answer(child, serial, lag, found);
                 true
@@ -356,7 +361,7 @@ impl Leader {
         let Some(survey) = self.surveys.iter_mut().find(|it| it.serial == serial) else { return };
         survey.awaited.retain(|&other| other != child);
         match (&mut survey.found, found) {
-            (Ok(all), Ok(Findings { mut hosts, mut traces })) => {
+            (Ok(all), Ok(Findings { mut hosts, mut traces, mut idle })) => {
                 let (first, known) =
                     (self.company.branch.child(child).first, &self.children[child]);
                 for (_, info) in hosts.iter_mut().filter(|(host, _)| *host == first) {
@@ -370,6 +375,7 @@ impl Leader {
                 }
                 all.hosts.append(&mut hosts);
                 all.traces.append(&mut traces);
+                all.idle.append(&mut idle);
             }
             (all, Err(why)) => *all = Err(why),
             (Err(_), Ok(_)) => {}
@@ -389,6 +395,8 @@ impl Leader {
         let why = error!(WorkerDied, "{}{how}", self.name(child));
         log::warn!("{why}");
         self.board.fail_flights(|other| other == child, &why);
+        // It will not answer a poll that is under way.
+        self.board.note_idle(child, &[], &mut self.company.lines, now);
         self.surveys.iter_mut().for_each(|survey| survey.awaited.retain(|&other| other != child));
         self.finish_surveys();
         self.company.lines[child] = Line::default();

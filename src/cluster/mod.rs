@@ -27,6 +27,7 @@ mod parcels;
 mod pipes;
 mod placement;
 mod ranks;
+mod rebalance;
 mod recall;
 mod results;
 mod serve;

@@ -128,6 +128,11 @@ impl Mover {
         !self.messages.is_empty() && now < self.due
     }
 
+    /// Whether a task here may be waiting for its data.
+    pub(super) fn is_receiving(&self) -> bool {
+        self.open.values().any(|transfer| matches!(transfer.way, Way::From(_)))
+    }
+
     /// Every transfer before this number has ended.
     pub(super) fn oldest(&self) -> u64 {
         self.open.first_key_value().map_or(u64::MAX, |(&serial, _)| serial)

@@ -14,6 +14,7 @@ use super::directory::HOME;
 use super::flights::Flight;
 use super::followers::Predecessors;
 use super::link::Line;
+use super::rebalance::{Idle, Polled, Schedule};
 use super::tickets::Tickets;
 use super::tree::Branch;
 use super::wire::{Command, Hello};
@@ -56,11 +57,15 @@ pub(super) struct Load {
     pub(super) recall_at: u64,
     /// Those that wait for this child because of their data.
     pub(super) drawn: Ranked<Job>,
+    /// What the latest poll has found.
+    pub(super) idle: Idle,
+    /// Whether that found every worker busy, and no task of the child has ended since.
+    pub(super) is_saturated: bool,
 }
 
 impl Load {
     pub(super) fn occupied(&self) -> u32 {
-        self.wanted.max(self.behind.min(1))
+        self.wanted.max(self.behind.min(1)).max(if self.is_saturated { self.workers } else { 0 })
     }
 }
 
@@ -70,6 +75,7 @@ pub(super) struct Child {
     pub(super) loads: [Load; 4],
     /// The nanoseconds between the ends of its tasks; 0 if that is not known.
     pub(super) pace: u64,
+    pub(super) polled: Polled,
     /// Whether it has had no room for a task's data since the last answer from any child.
     pub(super) is_full: bool,
     /// The tasks that must run here, while it cannot take them; and those that a ghost holds up.
@@ -100,7 +106,8 @@ pub(super) struct Board {
     /// If the children are ranks.
     pub(super) copies: Option<Copies>,
     /// By type, the tasks that are drawn to no child.
-    anywhere: [Ranked<Job>; 4],
+    pub(super) anywhere: [Ranked<Job>; 4],
+    pub(super) schedule: Schedule,
     pub(super) flights: Tickets<Flight>,
     /// The number of flights so far.
     pub(super) serial: u64,
@@ -137,8 +144,8 @@ impl Board {
             workers[WorkerType::Dist as usize] = hello.workers[0][WorkerType::Dist as usize];
             let loads =
                 workers.map(|workers| Load { workers, recall_at: NEVER, ..Load::default() });
-            let (bound, detained) = Default::default();
-            Child { health: Health::Up, loads, pace: 0, is_full: false, bound, detained }
+            let (polled, bound, detained) = Default::default();
+            Child { health: Health::Up, loads, pace: 0, polled, is_full: false, bound, detained }
         };
         let (children, held) = (hellos.iter().map(child).collect(), vec![0; hellos.len()]);
         let (anywhere, flights, expected, candidates, crowded, ended, returned, released, args) =
@@ -149,6 +156,7 @@ impl Board {
             children,
             copies,
             anywhere,
+            schedule: Schedule::OFF,
             flights,
             serial: 0,
             expected,
@@ -230,7 +238,14 @@ impl Board {
                 let patience =
                     drawn.map_or(0, |(_, lead)| if lead == 0 { 0 } else { LATENCY + lead as u64 });
                 let job = Job { hold, restless_at: restless_at.unwrap_or(now + patience) };
+                self.schedule.start(now);
                 match drawn {
+                    // It has been recalled, and placement might send it to the same child again.
+                    _ if restless_at.is_some_and(|at| at <= now)
+                        && let Some(child) = self.child_with_room(&job.hold) =>
+                    {
+                        self.send_or_queue(child, job, lines, now)
+                    }
                     Some((child, _)) => {
                         self.children[child].loads[kind].drawn.push(options.priority, job)
                     }
@@ -299,25 +314,31 @@ impl Board {
         let mut next = NEVER;
         for kind in 0..self.anywhere.len() {
             while let Some((child, job)) = self.choose(kind, now) {
-                let (priority, restless_at) = (job.hold.options().priority, job.restless_at);
-                match self.send(child, job, Predecessors::new(), lines, now) {
-                    Ok(()) => {}
-                    Err((hold, Refusal::Later)) => {
-                        self.anywhere[kind].push_front(priority, Job { hold, restless_at })
-                    }
-                    // There it needs no copy.
-                    Err((hold, _)) if self.children[HOME].loads[kind].workers != 0 => {
-                        self.bind(HOME, hold, lines, now)
-                    }
-                    Err((hold, _)) => self.bind(child, hold, lines, now),
-                }
+                self.send_or_queue(child, job, lines, now);
             }
             if !self.flights.is_empty() && self.children.iter().any(|child| child.is_idle(kind)) {
                 next = next.min(self.recall(kind, lines, now));
             }
         }
         self.send_followers(lines, now);
-        next
+        next.min(self.rebalance(lines, now))
+    }
+
+    /// Sends a task that may run anywhere to `child`, or finds it another place if that refuses it.
+    pub(super) fn send_or_queue(&mut self, child: usize, job: Job, lines: &mut [Line], now: u64) {
+        let (options, restless_at) = (*job.hold.options(), job.restless_at);
+        let kind = options.target as usize;
+        match self.send(child, job, Predecessors::new(), lines, now) {
+            Ok(()) => {}
+            Err((hold, Refusal::Later)) => {
+                self.anywhere[kind].push_front(options.priority, Job { hold, restless_at })
+            }
+            // There it needs no copy.
+            Err((hold, _)) if self.children[HOME].loads[kind].workers != 0 => {
+                self.bind(HOME, hold, lines, now)
+            }
+            Err((hold, _)) => self.bind(child, hold, lines, now),
+        }
     }
 
     /// The least busy child that has room and a task to take, with that task.

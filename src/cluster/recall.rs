@@ -7,7 +7,7 @@ use crate::TaskId;
 use crate::clock::{MS, NEVER};
 
 /// A child that has ended no task for this long gives back its backlog if another is idle.
-const STALL: u64 = 5 * MS;
+pub(super) const STALL: u64 = 5 * MS;
 
 impl Board {
     /// A child is idle. Asks the others for what they will not get to soon, and gives the time at
@@ -34,7 +34,7 @@ impl Board {
         next
     }
 
-    fn recall_all(&mut self, child: usize, lines: &mut [Line]) {
+    pub(super) fn recall_all(&mut self, child: usize, lines: &mut [Line]) {
         self.children[child].loads.iter_mut().for_each(|load| load.recall_at = NEVER);
         let flights =
             self.flights.iter_mut().filter(|(_, it)| it.child == child && it.can_be_recalled());

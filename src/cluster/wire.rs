@@ -50,6 +50,8 @@ pub(super) enum Command<'a> {
     Receive(u32, Tile),
     /// Gives these bytes of the mirror back to the system.
     Discard(Tile),
+    /// Makes these bytes of the mirror zero. They are an output, and may hold another task's data.
+    Clear(Tile),
     /// For the first child: answers once the earlier transfers are over, and all data is home.
     Settle,
     Reside(Range<usize>, Residence),
@@ -147,6 +149,10 @@ impl Writer {
             out.bytes(info.name.as_bytes());
         });
         self.list(&findings.traces, |out, trace| trace.write(out));
+        self.list(&findings.idle, |out, host| {
+            out.words(host.by_type.map(u64::from));
+            out.number(host.is_receiving.into())
+        });
     }
 }
 
@@ -207,7 +213,14 @@ impl Reader<'_> {
                 },
             ))
         })?;
-        Some(Findings { hosts, traces: self.list(Excerpt::read)? })
+        let traces = self.list(Excerpt::read)?;
+        let idle = self.list(|from| {
+            Some(crate::worker::IdleWorkers {
+                by_type: from.words()?.map(|count| count as u32),
+                is_receiving: from.number()? != 0,
+            })
+        })?;
+        Some(Findings { hosts, traces, idle })
     }
 }
 
@@ -250,6 +263,7 @@ impl<'a> Command<'a> {
             Self::Send(peer, tile) => out.tile(7, *peer, tile),
             Self::Receive(peer, tile) => out.tile(8, *peer, tile),
             Self::Discard(tile) => out.tile(9, 0, tile),
+            Self::Clear(tile) => out.tile(15, 0, tile),
             Self::Settle => out.words([10]),
             Self::Reside(range, residence) => {
                 out.words([11, range.start as u64, range.end as u64, *residence as u64])
@@ -301,11 +315,15 @@ impl<'a> Command<'a> {
             7 => from.tile().map(moved).map(|(peer, tile)| Self::Send(peer, tile))?,
             8 => from.tile().map(moved).map(|(peer, tile)| Self::Receive(peer, tile))?,
             9 => Self::Discard(moved(from.tile()?).1),
+            15 => Self::Clear(moved(from.tile()?).1),
             10 => Self::Settle,
             11 => {
                 Self::Reside(from.number()?..from.number()?, *Residence::ALL.get(from.number()?)?)
             }
-            12 => Self::Ask(from.word()?, *[Question::Info, Question::Trace].get(from.number()?)?),
+            12 => Self::Ask(
+                from.word()?,
+                *[Question::Info, Question::Trace, Question::Idle].get(from.number()?)?,
+            ),
             13 => Self::StartTrace(Some(from.number()?)),
             14 => Self::Input(from.list(Reader::bytes)?.pop()),
             _ => return None,

@@ -62,7 +62,8 @@ pub enum DistWorkerType {
 pub enum DistAccess {
     /// It reads the bytes.
     DIST_IN = 0,
-    /// It writes all of them, and reads none first.
+    /// It writes them, and reads none first. Those that it leaves unwritten keep their values, but
+    /// between MPI ranks they may have an earlier value of the same buffer, or zero.
     DIST_OUT = 1,
     /// It reads and writes them.
     DIST_INOUT = 2,

@@ -186,6 +186,12 @@ impl Pool {
         self.busy.load(Relaxed)
     }
 
+    /// The number of children that could start a task at once.
+    pub(crate) fn idle(&self) -> u32 {
+        let is_idle = |lane: &&Lane| lane.is_ready() && lane.len() == 0;
+        self.with(|crew| crew.lanes.iter().filter(is_idle).count() as u32).unwrap_or(0)
+    }
+
     /// Takes the last holds on ready tasks. `submitted` if they come straight from a caller.
     #[inline]
     pub(crate) fn enqueue(

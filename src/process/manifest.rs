@@ -80,7 +80,12 @@ pub(super) fn decode(bytes: &[u8], hire: Hire) -> Option<(Blueprint, Option<Path
             Chip::Cpu { threads } => Recipe::Cpu { threads, hire },
             Chip::Pto { files, sim_context } => {
                 let [host, aicpu, aicore] = files.map(Into::into);
-                Recipe::Pto(PtoFiles { host, aicpu, aicore, sim_context: sim_context.map(Into::into) })
+                Recipe::Pto(PtoFiles {
+                    host,
+                    aicpu,
+                    aicore,
+                    sim_context: sim_context.map(Into::into),
+                })
             }
         }),
     };

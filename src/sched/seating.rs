@@ -277,6 +277,11 @@ impl<S, M> Seating<S, M> {
         self.signs.spare.load(Relaxed) != 0
     }
 
+    /// The number of seats that no thread has.
+    pub(crate) fn free_seats(&self) -> usize {
+        self.room.lock().free.len()
+    }
+
     /// Whether somebody is waiting for a seat.
     #[inline]
     pub(crate) fn is_wanted(&self) -> bool {

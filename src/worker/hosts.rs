@@ -65,6 +65,7 @@ pub struct HostInfo {
 pub(crate) enum Question {
     Info,
     Trace,
+    Idle,
 }
 
 /// The answers of some hosts.
@@ -73,6 +74,15 @@ pub(crate) struct Findings {
     /// With each one's number among all.
     pub(crate) hosts: Vec<(u32, HostInfo)>,
     pub(crate) traces: Vec<Excerpt>,
+    pub(crate) idle: Vec<IdleWorkers>,
+}
+
+/// The workers of one host that could start a task at once.
+#[derive(Clone)]
+pub(crate) struct IdleWorkers {
+    pub(crate) by_type: [u32; 4],
+    /// Whether they may have tasks whose data is on its way.
+    pub(crate) is_receiving: bool,
 }
 
 /// Runs once, on the hosts' thread.

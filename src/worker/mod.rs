@@ -49,7 +49,7 @@ pub(crate) use self::courier::{Courier, Put};
 pub(crate) use self::crew::hire;
 #[cfg(feature = "capi")]
 pub(crate) use self::express::Plain;
-pub(crate) use self::hosts::{Findings, Hosts, Note, Question, Then};
+pub(crate) use self::hosts::{Findings, Hosts, IdleWorkers, Note, Question, Then};
 pub use self::hosts::{HostInfo, Residence};
 pub(crate) use self::lineage::{Heritage, Station};
 pub use self::registry::CallableId;

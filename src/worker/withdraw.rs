@@ -12,6 +12,28 @@ pub(crate) fn taken_back() -> Fault {
 }
 
 impl Engine {
+    /// Whether ready tasks are waiting to be staged.
+    pub(crate) fn has_unstaged_tasks(&self) -> bool {
+        self.staging.has_waiting()
+    }
+
+    /// Stages further tasks for `idle` workers of type `target`, which are on `host` if that is
+    /// known. False if none was waiting.
+    pub(crate) fn stage_more(&self, target: u8, host: Option<u16>, idle: u32) -> bool {
+        let (mut flow, mut is_any) = (Flow::new(self, None), false);
+        self.staging.widen(target, host, idle, |staged| {
+            is_any = true;
+            flow.send_staged(staged);
+        });
+        is_any
+    }
+
+    /// By type, the workers of its own that could start a task at once.
+    pub(crate) fn idle_workers(&self) -> [u32; 4] {
+        let threads = self.threads.seating.free_seats() as u32;
+        [self.pools[0].idle(), self.pools[1].idle(), threads, threads]
+    }
+
     /// Ends those of `tasks` that have not started with [`Fault::Upstream`]. They come newest first,
     /// and with each one come all that follow it, so that none runs without its predecessor.
     /// None of them is with a host.

@@ -6,6 +6,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   call.cpp
   cancel.cpp
   chaos.cpp
+  child_groups.cpp
   children.cpp
   completion.cpp
   counters.cpp
