@@ -44,6 +44,31 @@ TYPED_CASE(plain_values_cross_processes) {
     worker.async(dw::Options(type).group(2), [](double) {}, third).get();
 }
 
+TYPED_CASE(vectors_and_strings_cross_processes) {
+    dw::Future<std::vector<double>> kept;
+    {
+        dw::Worker worker = started();
+        const dw::Options there(type);
+        const auto sum = [](const auto& all) { return std::accumulate(all.begin(), all.end(), 0.0); };
+        for (const size_t count : {0, 3, 300000}) {
+            const auto ones = worker.async(there, [](size_t n) { return std::vector<double>(n, 1); }, count);
+            const auto twos = worker.async([count] { return std::vector<double>(count, 2); });
+            kept = worker.async(there, [](std::vector<double> a, const std::vector<double>& b) { return a.insert(a.end(), b.begin(), b.end()), a; }, ones, twos);
+            const auto text = worker.async(there, [](double x) { return std::to_string(long(x)) + '\0'; }, worker.async(sum, kept));
+            CHECK(worker.async(there, sum, kept).get() == 3.0 * double(count));
+            CHECK(worker.async(there, [](const std::string& it) { return it + it; }, text).get() == text.get() + std::to_string(3 * count) + '\0');
+            CHECK(ones.get() == std::vector<double>(count, 1) && &ones.get() == &ones.get());
+        }
+        const auto failed = worker.async(there, []() -> std::wstring { throw std::runtime_error("no luck"); });
+        CHECK_THROWS(DIST_TASK_FAILED, "no luck", worker.async(there, [](const std::wstring&) {}, failed), worker.drain());
+        CHECK_THROWS(DIST_TASK_FAILED, "no luck", failed.get());
+        kept = worker.async(there, [] { return std::vector<double>(1000, 4); });
+        worker.drain();
+        CHECK_EQ(worker.counters().results, type == test::THREAD ? 0 : 2);
+    }
+    CHECK(std::move(kept).get() == std::vector<double>(1000, 4));
+}
+
 TYPED_CASE(a_failure_outlasts_a_drain) {
     dw::Worker worker = started();
     const dw::Options there(type);
@@ -138,12 +163,12 @@ CASE(options_apply) {
 
 CASE(misuse_is_refused) {
     dw::Worker worker = started(), other = started(dw::Config());
-    const auto text = worker.async([] { return std::string(); });
+    const auto texts = worker.async([] { return std::vector<std::string>(); });
     CHECK_REFUSED("empty", dw::Future<int>().get());
     CHECK_REFUSED("empty", worker.async(square, dw::Future<int>()));
     CHECK_REFUSED("another worker's", worker.async(square, other.async(square, 1)));
-    CHECK_REFUSED("trivially copyable", worker.async(dw::on_sub(), [] { return std::string(); }));
-    CHECK_REFUSED("trivially copyable", worker.async(dw::on_sub(), [](const std::string&) {}, text));
+    CHECK_REFUSED("trivially copyable", worker.async(dw::on_sub(), [] { return std::vector<std::string>(); }));
+    CHECK_REFUSED("trivially copyable", worker.async(dw::on_sub(), [](const std::vector<std::string>&) {}, texts));
     CHECK_REFUSED("a group cannot return", worker.async(dw::on_thread().group(2), square, 1));
     CHECK_REFUSED("no future", static_cast<void>(worker.capture([&] { worker.async(square, 1); })));
 }

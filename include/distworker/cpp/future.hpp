@@ -1,19 +1,29 @@
 // Future<T>: what a task returns, to be awaited or passed to later tasks.
 // SPDX-License-Identifier: Apache-2.0
 //
-// A future's value lies in a `Slot`. Its task gets the slot as one more argument, and a task that
-// takes the future gets the slot too and follows the first. Each keeps the slot until it has ended.
-// No future refers to another, so a chain of any length is freed without recursion.
+// A future's value lies in its `FutureState`. A task in this process is given the address of that as
+// one more argument, and a task that takes the future follows the first and is given it too. Each
+// keeps the state until it has ended. No future refers to another, so a chain of any length is freed
+// without recursion.
+//
+// A task in another process returns the value as a `DistResult`. A plain value is copied to the state
+// when the task ends. The elements of a vector or a string stay in shared memory, where other
+// processes take them, and are copied to the state only if this process asks for them.
 
 #ifndef DISTWORKER_CPP_FUTURE_HPP
 #define DISTWORKER_CPP_FUTURE_HPP
 
+#include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <memory>
+#include <mutex>
 #include <new>
 #include <optional>
+#include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "handles.hpp"
 #include "invoke.hpp"
@@ -30,34 +40,78 @@ struct Slot {
   std::optional<std::conditional_t<std::is_void_v<T>, Nothing, T>> value;
 };
 
+/// Whether a `T` is a run of plain elements, and so can cross to another process as those.
+template <class T>
+inline constexpr bool is_sequence = false;
+template <class E>
+inline constexpr bool is_sequence<std::vector<E>> =
+    is_bitwise<E> && !std::is_same_v<E, bool> && alignof(E) <= 16;
+template <class C>
+inline constexpr bool is_sequence<std::basic_string<C>> = true;
+
+template <class T>
+void require_crosses() {
+  require(is_plain_data<Slot<T>> || is_sequence<T>,
+          "a value to or from a child process must be of a trivially copyable type, "
+          "a std::vector of one, or a string");
+}
+
+template <class T>
+void return_sequence(const Call& call, const T& sequence) {
+  check(dist_call_result_set(call.get(), sequence.data(), sequence.size() * sizeof *sequence.data()));
+}
+
+template <class T>
+T load_sequence(const void* data, std::size_t bytes) {
+  const auto* first = static_cast<const typename T::value_type*>(data);
+  return T(first, first + bytes / sizeof *first);
+}
+
 template <class T>
 struct FutureState {
   Link link;
   Slot<T> slot;
+  /// Of a task in another process. For a plain value, only until that ends.
+  DistResult* result = nullptr;
+  std::once_flag is_loaded;
   /// Kept here because the engine forgets a failure at the next drain.
   std::optional<Error> error;
   std::atomic<bool> has_ended{false};
 
-  /// Called as the task ends. `was_staged` if the engine knows the slot's bytes.
-  void end(const Error* failure, bool was_staged) {
+  ~FutureState() { dist_result_release(result); }
+
+  /// Called as the task ends.
+  void end(const Error* failure) {
     if (failure != nullptr) {
       error = *failure;
       slot.value.reset();
-      if (was_staged) clear_poison();
+    }
+    if constexpr (is_plain_data<Slot<T>>) {
+      if (failure == nullptr && result != nullptr) {
+        std::memcpy(static_cast<void*>(&slot), returned().data(), sizeof slot);
+      }
+      dist_result_release(std::exchange(result, nullptr));
     }
     has_ended.store(true, std::memory_order_release);
   }
 
-  /// The bytes go back to the heap, and must not cancel the tasks of their next owner.
-  void clear_poison() noexcept {
-    DistArg bytes = out(slot).no_copy().raw;
-    DistTask event = Options().get();
-    event.args = &bytes;
-    event.num_args = 1;
-    TaskId id = 0;
-    if (dist_worker_submit_event(follow(link), &event, &id) == DIST_OK) {
-      dist_worker_complete_event(follow(link), id, nullptr);
+  /// The slot of a task that has ended, with the value if there is one.
+  Slot<T>& loaded() {
+    if constexpr (is_sequence<T>) {
+      if (result != nullptr && !error) {
+        std::call_once(is_loaded, [this] {
+          slot.value.emplace(load_sequence<T>(returned().data(), returned().size()));
+        });
+      }
     }
+    return slot;
+  }
+
+  Span<const char> returned() const {
+    void* data = nullptr;
+    std::size_t bytes = 0;
+    check(dist_result_data(result, &data, &bytes));
+    return {static_cast<const char*>(data), bytes};
   }
 };
 
@@ -81,7 +135,7 @@ class Future {
   Reference get() const& {
     if (!state().has_ended.load(std::memory_order_acquire)) wait();
     if (state_->error) throw *state_->error;
-    if constexpr (!std::is_void_v<T>) return *state_->slot.value;
+    if constexpr (!std::is_void_v<T>) return *state_->loaded().value;
   }
 
   /// The same, but it uses the future up. The value is moved out if nothing else has it, and
@@ -141,27 +195,57 @@ namespace detail {
 template <class... A>
 inline constexpr bool has_future = (is_a<Future, A> || ...);
 
-/// A thread task needs only the address: an argument of no bytes is not tracked or staged.
-template <DistAccess access, class T>
-Arg<Span<Seen<access, Slot<T>>>> slot_argument(Slot<T>& slot, bool is_remote) {
-  require(!is_remote || is_plain_data<Slot<T>>,
-          "a value to or from a child process must be of a trivially copyable type");
-  auto argument = elements<access>(&slot, 1);
-  if (!is_remote) argument.raw.bytes = 0;
-  return argument;
+/// The bytes by which a task is given a `Future<T>`, its own or another's. In this process there are
+/// none, so that nothing is tracked, and their address is that of the state.
+template <class T>
+struct FutureBytes {
+  unsigned char byte;
+};
+template <class T>
+using FutureView = Span<const FutureBytes<T>>;
+
+template <class T>
+Arg<FutureView<T>> future_argument(void* address, std::size_t bytes = 0, std::uint32_t flags = 0) {
+  DistArg arg{};
+  arg.ptr = address;
+  arg.bytes = bytes;
+  arg.flags = flags;
+  return {arg};
 }
 
-/// From a parameter as it travels to what the function gets.
-template <class V>
-V&& resolve(V&& view) noexcept {
-  return std::forward<V>(view);
-}
 template <class T>
-const T& resolve(Span<const Slot<T>>&& slot) {
-  // The engine cancels such a task unless a drain has come between the two.
-  if (!slot.data()->value) throw Error(DIST_CANCELLED, "it takes the future of a failed task");
-  return *slot.data()->value;
+FutureState<T>& state_of(FutureView<T> view) noexcept {
+  return *static_cast<FutureState<T>*>(const_cast<void*>(static_cast<const void*>(view.data())));
 }
+
+/// From a parameter as it travels to what the function gets, which lives as long as this does.
+template <class V>
+struct Given {
+  V&& view;
+  Given(V&& travelled, bool) noexcept : view(std::forward<V>(travelled)) {}
+  V&& get() noexcept { return std::forward<V>(view); }
+};
+
+template <class T>
+struct Given<FutureView<T>> {
+  FutureView<T> view;
+  bool is_remote;
+  /// Holds a sequence from another process.
+  std::conditional_t<is_sequence<T>, T, Nothing> copy{};
+
+  Given(FutureView<T> travelled, bool remote) noexcept : view(travelled), is_remote(remote) {}
+  const T& get() {
+    if constexpr (is_sequence<T>) {
+      if (is_remote) return copy = load_sequence<T>(view.data(), view.size());
+    }
+    const Slot<T>& slot =
+        is_remote ? *static_cast<const Slot<T>*>(static_cast<const void*>(view.data()))
+                  : state_of(view).loaded();
+    // The engine cancels such a task unless a drain has come between the two.
+    if (!slot.value) throw Error(DIST_CANCELLED, "it takes the future of a failed task");
+    return *slot.value;
+  }
+};
 
 template <class A>
 struct Resolved {
@@ -191,37 +275,44 @@ template <class F, class... A>
 using Returned = typename std::remove_pointer_t<
     decltype(returned<std::decay_t<F>, typename Resolved<A>::type...>())>::type;
 
-/// A function `F` with the parameters `P`, as a task that writes its result to a slot. It is
+/// A function `F` with the parameters `P`, as a task that gives its value to a future. It is
 /// trivially copyable if `F` is, and callable when const if `F` is.
 template <class F, class T, class... P>
 struct Returning {
   F function;
+  bool is_remote;
 
   template <class... V, class G = F, std::enable_if_t<accepts<const G, P...>, int> = 0>
-  void operator()(const Call& call, Span<Slot<T>> slot, V&&... views) const {
-    store(function, call, *slot.data(), resolve(std::forward<V>(views))...);
+  void operator()(const Call& call, FutureView<T> own, V&&... views) const {
+    store(function, call, own, Given<V>(std::forward<V>(views), is_remote).get()...);
   }
   template <class... V, class G = F, std::enable_if_t<!accepts<const G, P...>, int> = 0>
-  void operator()(const Call& call, Span<Slot<T>> slot, V&&... views) {
-    store(function, call, *slot.data(), resolve(std::forward<V>(views))...);
+  void operator()(const Call& call, FutureView<T> own, V&&... views) {
+    store(function, call, own, Given<V>(std::forward<V>(views), is_remote).get()...);
   }
 
  private:
   template <class G, class... V>
-  static void store(G& function, const Call& call, Slot<T>& slot, V&&... values) {
+  void store(G& callee, const Call& call, [[maybe_unused]] FutureView<T> own, V&&... values) const {
     const auto compute = [&]() -> decltype(auto) {
       if constexpr (std::is_invocable_v<G&, P...>) {
-        return function(std::forward<V>(values)...);
+        return callee(std::forward<V>(values)...);
       } else {
-        return function(call, std::forward<V>(values)...);
+        return callee(call, std::forward<V>(values)...);
       }
     };
     if constexpr (std::is_void_v<T>) {
       compute();
-    } else {
-      // A child's copy of an output starts as any bytes.
-      if constexpr (is_plain_data<Slot<T>>) ::new (&slot) Slot<T>;
-      slot.value.emplace(compute());
+    } else if (!is_remote) {
+      state_of(own).slot.value.emplace(compute());
+    } else if constexpr (is_sequence<T>) {
+      return_sequence<T>(call, compute());
+    } else if constexpr (is_plain_data<Slot<T>>) {
+      // Only a longer result is aligned to more than 16 bytes.
+      const std::size_t least = alignof(Slot<T>) > 16 ? DIST_MAX_INLINE_RESULT_BYTES + 1 : 0;
+      void* memory = nullptr;
+      check(dist_call_result_alloc(call.get(), std::max(sizeof(Slot<T>), least), &memory));
+      (::new (memory) Slot<T>)->value.emplace(compute());
     }
   }
 };

@@ -100,6 +100,7 @@ class Config {
   Config& pto_root(std::string path) { return set(pto_root_, std::move(path)); }
   Config& arena_bytes(std::size_t bytes) { return set(raw_.arena_bytes, bytes); }
   Config& staging_bytes(std::size_t bytes) { return set(raw_.staging_bytes, bytes); }
+  Config& result_bytes(std::size_t bytes) { return set(raw_.result_bytes, bytes); }
   Config& window(std::uint32_t tasks) { return set(raw_.window, tasks); }
   Config& init_timeout(Duration time) { return set(raw_.init_timeout_ms, detail::millis(time)); }
   Config& grace(Duration time) { return set(raw_.grace_ms, detail::millis(time)); }
@@ -209,6 +210,7 @@ class Options {
   const OnComplete& callback() const noexcept { return callback_; }
 
  private:
+  friend class Worker;
   template <class T>
   Options& set(T& field, T value) {
     field = std::move(value);

@@ -199,7 +199,7 @@ class Worker {
 
   /// Submits a one-off lambda or function as `submit` does, and gives the future of what it returns.
   /// Among the arguments, a `Future<T>` makes the task follow that future's, and gives `const T&`.
-  /// A value to or from a child process must be trivially copyable.
+  /// A value to or from a child process must be trivially copyable, a vector of such, or a string.
   template <class F, class... A, class = detail::IfFunction<F>>
   auto async(Options options, F&& function, const A&... arguments) {
     using Function = std::decay_t<F>;
@@ -213,19 +213,23 @@ class Worker {
     const bool remote = is_remote(options.get());
     auto result = std::make_shared<detail::FutureState<T>>();
     result->link = state().link;
+    if (remote && !std::is_void_v<T>) {
+      detail::require_crosses<T>();
+      options.raw_.results = &result->result;
+    }
     // `hold` also makes the task follow each future.
     auto inputs = std::tuple_cat(hold(arguments, options)...);
-    options.on_complete([result, inputs = std::move(inputs), remote,
+    options.on_complete([result, inputs = std::move(inputs),
                          next = options.callback()](TaskId task, const Error* error) {
       static_cast<void>(inputs);
-      result->end(error, remote && !std::is_void_v<T>);
+      result->end(error);
       if (next) next(task, error);
     });
     using Returning = detail::Returning<Function, T, typename detail::Resolved<A>::type...>;
+    [[maybe_unused]] std::vector<Shared> shared;
     const TaskId task =
-        submit(options, Returning{std::forward<F>(function)},
-               detail::slot_argument<DIST_OUT>(result->slot, remote && !std::is_void_v<T>),
-               pass(arguments, remote)...);
+        submit(options, Returning{std::forward<F>(function), remote},
+               detail::future_argument<T>(result.get()), pass(arguments, remote, shared)...);
     return Future<T>(std::move(result), task);
   }
 
@@ -493,14 +497,42 @@ class Worker {
     return {future.state_};
   }
 
-  /// An argument as it travels.
+  struct Release {
+    void operator()(DistResult* result) const noexcept { dist_result_release(result); }
+  };
+  using Shared = std::unique_ptr<DistResult, Release>;
+
+  /// An argument as it travels. `shared` keeps what it needs until the task has been submitted.
   template <class A>
-  static const A& pass(const A& argument, bool) noexcept {
+  static const A& pass(const A& argument, bool, std::vector<Shared>&) noexcept {
     return argument;
   }
   template <class T>
-  static auto pass(const Future<T>& future, bool remote) {
-    return detail::slot_argument<DIST_IN>(future.state_->slot, remote);
+  auto pass(const Future<T>& future, bool remote, [[maybe_unused]] std::vector<Shared>& shared) {
+    auto& from = *future.state_;
+    if (!remote) return detail::future_argument<T>(&from);
+    detail::require_crosses<T>();
+    if constexpr (detail::is_sequence<T>) {
+      DistResult* const result = from.result ? from.result : shared.emplace_back(share(future)).get();
+      return detail::future_argument<T>(result, 0, DIST_ARG_RESULT);
+    } else {
+      return detail::future_argument<T>(&from.slot, sizeof from.slot);
+    }
+  }
+
+  /// Submits a task that puts the elements of a sequence of this process in shared memory.
+  template <class T>
+  Shared share(const Future<T>& future) {
+    Options options;
+    detail::require(!is_remote(options.get()), "a value of one host cannot go to another");
+    DistResult* result = nullptr;
+    options.raw_.results = &result;
+    const auto copy = [state = future.state_](const Call& call) {
+      if (state->error) throw Error(DIST_CANCELLED, "it takes the future of a failed task");
+      detail::return_sequence(call, *state->slot.value);
+    };
+    submit(options.after(future), copy);
+    return Shared(result);
   }
 
   template <class Closure>
