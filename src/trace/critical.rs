@@ -29,10 +29,12 @@ fn end(node: u32) -> u32 {
 
 impl CriticalPath {
     pub(super) fn of(timeline: &Timeline<'_>) -> Self {
-        let vertices = 2 * timeline.nodes.len();
+        let vertices = 2 * (timeline.nodes.len() + timeline.joins.len());
         let margins = margins(timeline);
         let own = timeline.nodes.iter().zip(0..).map(|(node, n)| (begin(n), end(n), node.length));
-        let edges = timeline.edges.iter().map(|&(from, to)| (end(from), begin(to), 0));
+        let own = own.chain(timeline.joins.numbers().map(|join| (begin(join), end(join), 0)));
+        let edges = timeline.edges.iter().chain(timeline.joins.links());
+        let edges = edges.map(|&(from, to)| (end(from), begin(to), 0));
         let nests = timeline.nests().flat_map(|(parent, child)| {
             let [head, tail] = margins[&parent];
             [(begin(parent), begin(child), head), (end(child), end(parent), tail)]
@@ -91,6 +93,7 @@ impl CriticalPath {
             credit(from, at_tail);
             to = from;
         }
+        steps.retain(|(node, _)| !timeline.joins.numbers().contains(node));
         steps.reverse();
         Self { length, steps }
     }

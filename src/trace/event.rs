@@ -15,10 +15,32 @@ pub(crate) enum Mark {
 /// Times are in ticks while an event is in the log, and in nanoseconds once it has been read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Event {
-    Edge { from: u64, to: u64 },
-    Nest { parent: u64, child: u64 },
-    Run { task: u64, callable: u32, worker: (WorkerType, u16), times: [u64; 2], ok: bool },
-    Mark { task: u64, callable: u32, what: Mark, time: u64 },
+    Edge {
+        from: u64,
+        to: u64,
+    },
+    /// Whatever depends on `join`, which is no task, depends on `member`.
+    Join {
+        member: u64,
+        join: u64,
+    },
+    Nest {
+        parent: u64,
+        child: u64,
+    },
+    Run {
+        task: u64,
+        callable: u32,
+        worker: (WorkerType, u16),
+        times: [u64; 2],
+        ok: bool,
+    },
+    Mark {
+        task: u64,
+        callable: u32,
+        what: Mark,
+        time: u64,
+    },
 }
 
 const EDGE: u8 = 1;
@@ -26,6 +48,7 @@ const NEST: u8 = 2;
 const RAN: u8 = 3;
 const FAILED: u8 = 4;
 const MARK: u8 = 5;
+const JOIN: u8 = 6;
 
 /// By discriminant.
 const MARKS: [Mark; 4] = [Mark::Event, Mark::Launch, Mark::Cancelled, Mark::Lost];
@@ -41,6 +64,7 @@ impl Event {
         };
         match self {
             Self::Edge { from, to } => [EDGE.into(), from, to, 0],
+            Self::Join { member, join } => [JOIN.into(), member, join, 0],
             Self::Nest { parent, child } => [NEST.into(), parent, child, 0],
             Self::Run { task, callable, worker, times: [start, end], ok } => {
                 let kind = if ok { RAN } else { FAILED };
@@ -57,6 +81,7 @@ impl Event {
         let (detail, callable) = (usize::from((head >> 8) as u8), (head >> 32) as u32);
         Some(match head as u8 {
             EDGE => Self::Edge { from: task, to: second },
+            JOIN => Self::Join { member: task, join: second },
             NEST => Self::Nest { parent: task, child: second },
             kind @ (RAN | FAILED) => {
                 let worker = (*WorkerType::ALL.get(detail)?, (head >> 16) as u16);

@@ -33,7 +33,9 @@ impl Excerpt {
         self.recording.events.retain_mut(|event| match event {
             // The worker above has the true edges of its tasks. Here, reused copies add others.
             Event::Edge { to, .. } if matches!(new(*to), Some((_, Some(_)))) => false,
-            Event::Edge { from: a, to: b } | Event::Nest { parent: a, child: b } => id(a) && id(b),
+            Event::Edge { from: a, to: b }
+            | Event::Join { member: a, join: b }
+            | Event::Nest { parent: a, child: b } => id(a) && id(b),
             Event::Run { task, callable, .. } | Event::Mark { task, callable, .. } => new(*task)
                 .map(|new| (*task, *callable) = (new.0, new.1.unwrap_or(*callable)))
                 .is_some(),
@@ -54,7 +56,7 @@ impl Excerpt {
                 match &mut event {
                     Event::Run { times, .. } => times.iter_mut().for_each(shift),
                     Event::Mark { time, .. } => shift(time),
-                    Event::Edge { .. } | Event::Nest { .. } => {}
+                    Event::Edge { .. } | Event::Join { .. } | Event::Nest { .. } => {}
                 }
                 event
             }));

@@ -7,6 +7,7 @@ mod dot;
 mod event;
 mod excerpt;
 mod export;
+mod joins;
 mod recorder;
 mod summary;
 #[cfg(all(test, not(loom)))]

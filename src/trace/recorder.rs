@@ -118,7 +118,7 @@ impl Log {
                     *times = scale.interval(*times);
                 }
                 Event::Mark { time, .. } => *time = scale.nanos(*time),
-                Event::Edge { .. } | Event::Nest { .. } => {}
+                Event::Edge { .. } | Event::Join { .. } | Event::Nest { .. } => {}
             }
         }
         let dropped = self.dropped.iter().map(|count| count.load(Relaxed)).sum();

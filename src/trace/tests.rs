@@ -78,7 +78,8 @@ fn words(text: &str) -> String {
 
 #[test]
 fn every_kind_of_event_survives_encoding() {
-    let mut events = vec![edge(u64::MAX, 1), nest(1, u64::MAX)];
+    let mut events =
+        vec![edge(u64::MAX, 1), Event::Join { member: 2, join: u64::MAX }, nest(1, u64::MAX)];
     let marks = [Mark::Event, Mark::Launch, Mark::Cancelled, Mark::Lost];
     events.extend(marks.map(|what| mark(7, what, 9)));
     for kind in [WorkerType::Chip, WorkerType::Sub, WorkerType::Dist, WorkerType::Thread] {
@@ -337,4 +338,36 @@ fn the_summary_adds_up() {
     }
     let [.., empty] = exports(&timeline(&[], &[]));
     assert!(words(&empty).contains("wall time 0 ns"), "{empty}");
+}
+
+/// Tasks 1 to `count`, of which the first is the longest and the last ends last, and as many that
+/// depend on all of them through two joins.
+fn fan(count: u64) -> Vec<Event> {
+    let (inner, outer) = (u64::MAX, u64::MAX - 1);
+    let mut events = vec![Event::Join { member: inner, join: outer }, run(1, 0, 0, 50)];
+    for task in 1..=count {
+        events.push(Event::Join { member: task, join: if task < count { inner } else { outer } });
+        events.extend((task > 1).then(|| run(task, 1, 50 + task, 51 + task)));
+        let start = 100 + count + 2 * task;
+        events.extend([edge(outer, count + task), run(count + task, 2, start, start + 1)]);
+    }
+    events
+}
+
+#[test]
+fn a_join_is_shown_as_the_edges_that_it_stands_for() {
+    let timeline = timeline(&fan(3), &[]);
+    let id = |node: u32| timeline.nodes[node as usize].id;
+    let edges: HashSet<_> = timeline.edges.iter().map(|&(from, to)| (id(from), id(to))).collect();
+    assert_eq!(edges, (1..=3).flat_map(|from| (4..=6).map(move |to| (from, to))).collect());
+    assert_eq!(timeline.nodes.len(), 6);
+}
+
+#[test]
+fn too_many_edges_through_joins_are_abridged_but_for_the_critical_path() {
+    let events = fan(2000);
+    let timeline = timeline(&events, &[]);
+    assert_eq!(timeline.edges.len(), 2000);
+    assert!(timeline.edges.iter().all(|&(from, _)| timeline.nodes[from as usize].id == 2000));
+    assert!(matches!(path(&events)[..], [(1, 50), (2001.., 1)]));
 }

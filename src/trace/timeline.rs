@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::event::{Event, Mark};
+use super::joins::Joins;
 use super::recorder::Recording;
 use crate::call::Place;
 
@@ -79,6 +80,7 @@ pub(super) struct Timeline<'a> {
     pub(super) nodes: Vec<Node>,
     /// Pairs of a node and one that depends on it; sorted, without duplicates.
     pub(super) edges: Vec<(u32, u32)>,
+    pub(super) joins: Joins,
     pub(super) kept: usize,
     pub(super) dropped: u64,
     pub(super) clamped: u64,
@@ -94,6 +96,7 @@ impl<'a> Timeline<'a> {
             spans: Vec::new(),
             nodes: Vec::new(),
             edges: Vec::new(),
+            joins: Joins::default(),
             kept: events.len(),
             dropped,
             clamped,
@@ -105,6 +108,10 @@ impl<'a> Timeline<'a> {
         timeline.spans.sort_unstable_by_key(|span| (span.start, Reverse(span.end), span.node));
         timeline.share_lanes();
         timeline.sum_up_nodes();
+        let through_joins = timeline.joins.edges(|node| timeline.extent(node)[1]);
+        timeline.edges.extend(through_joins);
+        timeline.edges.sort_unstable();
+        timeline.edges.dedup();
         timeline
     }
 
@@ -175,7 +182,7 @@ impl<'a> Timeline<'a> {
                     };
                     (task, label, [time; 2], MARKS, Outcome::Marked(what))
                 }
-                Event::Edge { .. } | Event::Nest { .. } => continue,
+                Event::Edge { .. } | Event::Join { .. } | Event::Nest { .. } => continue,
             };
             let node = *node_of.entry(id).or_insert_with(|| {
                 let (first, last) = (0, 0);
@@ -200,11 +207,10 @@ impl<'a> Timeline<'a> {
                         self.nodes[child as usize].parent = Some(parent);
                     }
                 }
-                Event::Run { .. } | Event::Mark { .. } => {}
+                Event::Join { .. } | Event::Run { .. } | Event::Mark { .. } => {}
             }
         }
-        self.edges.sort_unstable();
-        self.edges.dedup();
+        self.joins = Joins::new(events, node_of);
     }
 
     /// A launch is marked when it ends. It starts with the first of its tasks.
