@@ -12,6 +12,9 @@ use crate::{Arg, Residence};
 
 pub(super) const HOME: usize = 0;
 
+/// When an argument has more pieces than this, neighbours in the same state are merged.
+const MERGE_ABOVE: usize = if cfg!(test) { 2 } else { 16 };
+
 type Ids = SmallVec<[u32; 4]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +24,7 @@ pub(super) struct Move {
     pub(super) tile: Tile,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Holder {
     child: u16,
     /// The arguments of its unanswered tasks that have the bytes.
@@ -61,6 +64,12 @@ impl Piece {
 
     fn is_used(&self) -> bool {
         self.holders.iter().any(|holder| holder.users != 0)
+    }
+
+    /// Whether the two differ only in their bytes.
+    fn is_like(&self, other: &Self) -> bool {
+        let state = |it: &Self| (it.writers, it.residence, it.is_placed, it.holders.len());
+        state(self) == state(other) && self.holders.iter().all(|it| other.holders.contains(it))
     }
 
     /// Gives `to` a copy. The others take turns to send one, and home does only if it is alone.
@@ -228,7 +237,8 @@ impl Directory {
 
     fn count(&mut self, child: usize, args: &[Arg], change: i32) {
         for (arg, tile) in data(args) {
-            for id in self.cut(tile) {
+            let ids = self.cut(tile);
+            for &id in &ids {
                 let piece = self.touch(id);
                 piece.is_placed = true;
                 piece.writers =
@@ -237,6 +247,26 @@ impl Directory {
                     holder.users = holder.users.saturating_add_signed(change);
                 }
             }
+            if ids.len() > MERGE_ABOVE {
+                self.merge_neighbours(ids);
+            }
+        }
+    }
+
+    /// Keeps a range that was written in many pieces from costing each of its readers that many.
+    fn merge_neighbours(&mut self, mut ids: Ids) {
+        ids.sort_unstable_by_key(|&id| self.pieces[id as usize].tile.start);
+        let mut last = ids[0];
+        for &id in &ids[1..] {
+            let (earlier, piece) = (&self.pieces[last as usize], &self.pieces[id as usize]);
+            last = match earlier.tile.followed_by(&piece.tile).filter(|_| earlier.is_like(piece)) {
+                Some(tile) => {
+                    self.remove(last);
+                    let piece = self.remove(id);
+                    self.add(Piece { tile, ..piece })
+                }
+                None => id,
+            };
         }
     }
 
@@ -319,6 +349,20 @@ mod tests {
         let rows = if random.bool() { 1 } else { random.usize(2..8) };
         let bytes = random.usize(1..if rows == 1 { 200 } else { stride });
         Tile::new(1 + random.usize(..BYTES - 1 - (rows - 1) * stride - bytes), bytes, rows, stride)
+    }
+
+    #[test]
+    fn a_prefix_that_grows_stays_in_few_pieces() {
+        let (mut directory, mut moves) = (Directory::default(), Vec::new());
+        for at in 1..1000 {
+            let (prefix, next) = (Tile::span(8, 8 * at), Tile::span(8 + 8 * at, 8));
+            let args = [prefix.as_arg(true, false), next.as_arg(false, true)]
+                .map(|arg| Arg { flags: 0, ..arg });
+            directory.acquire(at % 3, &args, &mut moves);
+            directory.release(at % 3, &args);
+            assert!(directory.by_tile.len() <= 8, "{at}");
+        }
+        assert!(moves.len() <= 3 * 1000);
     }
 
     /// Plays the moves on real bytes: every task sees the latest, and nothing moves in vain.

@@ -16,6 +16,7 @@ use super::flights::Flight;
 use super::link::Line;
 use super::placement::{Board, DEEPEST, Job};
 use crate::clock::{NEVER, US};
+use crate::graph::tracker::TileIndex;
 use crate::graph::{Flag, Hold, Kind, Node, Options, Phase, Spec};
 use crate::worker::taken_back;
 use crate::{Arg, WorkerType};
@@ -199,10 +200,8 @@ impl Board {
         let Some(copies) = &mut self.copies else { return false };
         let ghosts = self.ghosts.iter().filter_map(|&ticket| self.flights.get(ticket));
         let theirs = ghosts.filter(|it| it.child == child).flat_map(|it| data(it.hold.args()));
-        data(args).any(|(arg, tile)| {
-            arg.reads()
-                && copies.lacks(child, tile)
-                && theirs.clone().any(|(_, ghostly)| ghostly.overlaps(&tile))
-        })
+        let theirs = TileIndex::new(theirs.map(|(_, tile)| tile));
+        data(args)
+            .any(|(arg, tile)| arg.reads() && copies.lacks(child, tile) && theirs.overlaps(&tile))
     }
 }

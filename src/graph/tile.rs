@@ -128,6 +128,21 @@ impl Tile {
         self.first_overlap(other).is_some()
     }
 
+    /// The union with a disjoint tile that starts later, if `next` lies right beside or below this one.
+    pub fn followed_by(&self, next: &Tile) -> Option<Tile> {
+        let Tile { start, bytes, rows, stride } = *self;
+        let distance = next.start - start;
+        if distance == bytes && (rows, stride) == (next.rows, next.stride) {
+            return Some(Tile::new(start, bytes + next.bytes, rows, stride));
+        }
+        // Two single rows set the stride by their distance.
+        let stride = Some(stride.max(next.stride)).filter(|&it| it != 0).unwrap_or(distance);
+        let has_stride = |tile: &Tile| tile.is_contiguous() || tile.stride == stride;
+        let is_below = rows.checked_mul(stride) == Some(distance);
+        (bytes == next.bytes && has_stride(self) && has_stride(next) && is_below)
+            .then(|| Tile::new(start, bytes, rows + next.rows, stride))
+    }
+
     /// Partitions this tile into parts that lie wholly inside or wholly outside `by`.
     ///
     /// There are at most nine if the strides are equal or a side is contiguous. Otherwise there
@@ -323,6 +338,22 @@ pub(super) mod tests {
                 "{a:?} {b:?}"
             );
         }
+    }
+
+    #[test]
+    fn areas_and_unions_match_the_bytes() {
+        let mut unions = 0;
+        for (a, b) in pairs() {
+            let shared = (&bytes(&a) & &bytes(&b)).len();
+            if shared == 0
+                && a.start < b.start
+                && let Some(union) = a.followed_by(&b)
+            {
+                assert_eq!(bytes(&union), &bytes(&a) | &bytes(&b), "{a:?} {b:?}");
+                unions += 1;
+            }
+        }
+        assert!(unions > 100);
     }
 
     #[test]

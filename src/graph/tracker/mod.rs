@@ -18,6 +18,7 @@ mod spans;
 mod strided;
 #[cfg(test)]
 mod tests;
+mod tile_set;
 
 use super::tile::Tile;
 pub(crate) use footprint::Footprint;
@@ -26,6 +27,7 @@ use pieces::Pieces;
 use shapes::{ShapeId, Shapes};
 pub(crate) use spans::Spans;
 pub(crate) use strided::Strided;
+pub(crate) use tile_set::TileIndex;
 
 /// The least and the most load, in units of about 100 bytes, that is kept in case its shapes come
 /// again. A buffer takes a shape and a piece. The least stays in the cache, which suits a stream of
