@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::slice;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::directory::{Directory, HOME, Move, data};
 use super::link::Line;
@@ -121,15 +122,31 @@ impl Copies {
         lines: &mut [Line],
     ) -> Result<(), Refusal> {
         if child != HOME && args.iter().any(Arg::is_data) {
+            // A block that the child has not used is zero already.
+            let used = &self.stores[child].blocks;
+            let outputs = data(args).filter(|(arg, _)| !arg.reads()).map(|(_, tile)| tile);
+            let stale: SmallVec<[_; 4]> =
+                outputs.filter(|&tile| blocks(tile).any(|it| used.contains_key(&it))).collect();
             self.make_room(child, args, lines)?;
+            stale.into_iter().for_each(|tile| self.clear_missing(child, tile, &mut lines[child]));
         }
         self.directory.acquire(child, args, &mut self.moves);
         self.announce(lines);
         Ok(())
     }
 
+    /// Has `child` clear the parts of an output of which it has no current copy. Whatever the task
+    /// leaves unwritten there would otherwise come home with the bytes of an earlier task.
+    fn clear_missing(&mut self, child: usize, output: Tile, line: &mut Line) {
+        for tile in self.directory.missing(child, output) {
+            Command::Clear(Tile { start: self.zones.locate(tile.start).0, ..tile })
+                .write(&mut line.out);
+        }
+    }
+
+    /// Whether some of `tile` would have to be sent to `child`.
     pub(super) fn lacks(&mut self, child: usize, tile: Tile) -> bool {
-        self.directory.lacks(child, tile)
+        self.directory.missing(child, tile).next().is_some()
     }
 
     /// Notes that the task will never start, though `child` has yet to answer for it.

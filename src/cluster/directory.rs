@@ -305,9 +305,12 @@ impl Directory {
         self.cover(tile).into_iter().for_each(|id| self.touch(id).residence = residence);
     }
 
-    /// Whether some of `tile` would have to be sent to `child`.
-    pub(super) fn lacks(&mut self, child: usize, tile: Tile) -> bool {
-        self.cover(tile).into_iter().any(|id| self.pieces[id as usize].holder(child).is_none())
+    /// The parts of `tile` of which `child` has no current copy.
+    pub(super) fn missing(&mut self, child: usize, tile: Tile) -> impl Iterator<Item = Tile> {
+        self.cover(tile).into_iter().filter_map(move |id| {
+            let piece = &mut self.pieces[id as usize];
+            piece.holder(child).is_none().then_some(piece.tile)
+        })
     }
 
     /// Takes what is at home for current, wherever no task uses `tile`.

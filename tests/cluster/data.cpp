@@ -58,6 +58,27 @@ HOSTS_CASE(any_buffer_works_on_any_worker_of_any_host) {
             }
 }
 
+HOSTS_CASE(the_unwritten_part_of_an_output_is_never_another_tasks) {
+    if (!on_hosts(are_ranks, 4)) return;
+    Worker worker(pod(4, 2, 2, 0, 5));
+    std::vector<uint8_t> heap(300 * KIB);
+    const auto first = [](Call call) { call->rank == 0 ? void(*arg<uint8_t>(call) = 1) : void(); };
+    for (uint8_t *bytes : {heap.data(), worker.alloc<uint8_t>(heap.size())})
+        for (DistWorkerType type : {THREAD, SUB})
+            for (uint32_t host = 0; host < 4; host++)
+                for (const Task &task : {Task(type, {out(bytes, heap.size())}, first).group(2),
+                                         Task(type, {tile(bytes, 100, 1000, 300, DIST_OUT)}, first),
+                                         failing(type, {out(bytes, heap.size())}).retries(1)}) {
+                    CHECK_OK(worker.run(fill(out(bytes, heap.size()), 77, type).on(host)));
+                    // As if the buffer had been freed, and given to another request.
+                    std::memset(bytes, 5, heap.size());
+                    worker.submit(Task(task).on(host));
+                    CHECK_EQ(worker.drain(), task.raw.max_retries ? DIST_TASK_FAILED : DIST_OK);
+                    const bool may_be_zero = are_ranks && host != 0;
+                    CHECK(std::all_of(bytes + 1, bytes + heap.size(), [=](uint8_t it) { return it == 5 || (may_be_zero && it == 0); }));
+                }
+}
+
 CASE(only_what_is_missing_moves_and_not_through_rank_0) {
     if (!on_ranks(3)) return;
     Worker worker(pod(3));
