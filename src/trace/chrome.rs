@@ -1,12 +1,108 @@
 //! The Chrome trace format, which Perfetto and `chrome://tracing` read.
 
-use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
+use serde::Serialize;
+use serde_json::ser::Formatter;
+use serde_json::{Serializer, Value, json};
 
 use super::critical::CriticalPath;
 use super::timeline::{Label, Span, Timeline};
+
+/// One entry of `traceEvents`. Times are in microseconds.
+#[derive(Serialize)]
+#[serde(tag = "ph")]
+enum Entry<'a> {
+    #[serde(rename = "M")]
+    Metadata {
+        pid: u32,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tid: Option<u32>,
+        name: &'a str,
+        args: Value,
+    },
+    #[serde(rename = "X")]
+    Slice {
+        pid: u32,
+        tid: u32,
+        ts: f64,
+        dur: f64,
+        cat: &'a str,
+        name: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cname: Option<&'a str>,
+        args: Details,
+    },
+    #[serde(rename = "s")]
+    ArrowStart(ArrowEnd),
+    #[serde(rename = "f")]
+    ArrowFinish {
+        /// What the end is bound to: "e" for the slice around it.
+        bp: &'a str,
+        #[serde(flatten)]
+        end: ArrowEnd,
+    },
+}
+
+/// What a viewer shows of a slice. Task ids are strings, since a JSON number has only 53 bits.
+#[derive(Serialize)]
+struct Details {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    critical: bool,
+    task: String,
+}
+
+#[derive(Serialize)]
+struct ArrowEnd {
+    pid: u32,
+    tid: u32,
+    ts: f64,
+    id: u32,
+    cat: &'static str,
+    name: &'static str,
+}
+
+const PID: u32 = 1;
+
+fn micros(nanos: u64) -> f64 {
+    nanos as f64 / 1e3
+}
+
+/// JSON that is also safe in an HTML script, where some viewers put it.
+struct ScriptSafe;
+
+impl Formatter for ScriptSafe {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let mut written = 0;
+        let is_unsafe = |c: char| c.is_control() || matches!(c, '<' | '\u{2028}' | '\u{2029}');
+        for (at, c) in text.char_indices().filter(|&(_, c)| is_unsafe(c)) {
+            write!(out, "{}\\u{:04x}", &text[written..at], u32::from(c))?;
+            written = at + c.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[written..])
+    }
+}
+
+impl Entry<'_> {
+    /// Writes it on a line of its own, after `separator`. A trace is too large to be built whole.
+    fn write_after(&self, separator: &str, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "{separator}")?;
+        Ok(self.serialize(&mut Serializer::with_formatter(out, ScriptSafe))?)
+    }
+
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        self.write_after(",", out)
+    }
+}
 
 pub(super) fn write(
     out: &mut impl Write,
@@ -14,15 +110,12 @@ pub(super) fn write(
     path: &CriticalPath,
 ) -> io::Result<()> {
     let Timeline { kept, dropped, clamped, .. } = timeline;
+    let counts = json!({"events": kept, "dropped_events": dropped, "clamped_runs": clamped});
+    write!(out, r#"{{"displayTimeUnit":"ns","otherData":{counts},"traceEvents":"#)?;
     // Viewers hide `otherData`, so the title tells of a loss too.
     let loss = if *dropped == 0 { String::new() } else { format!(" ({dropped} events dropped)") };
-    write!(
-        out,
-        r#"{{"displayTimeUnit":"ns",
-"otherData":{{"events":{kept},"dropped_events":{dropped},"clamped_runs":{clamped}}},
-"traceEvents":[
-{{"ph":"M","pid":1,"name":"process_name","args":{{"name":"distworker{loss}"}}}}"#
-    )?;
+    let args = json!({"name": format!("distworker{loss}")});
+    Entry::Metadata { pid: PID, tid: None, name: "process_name", args }.write_after("[", out)?;
     let tids = write_lanes(out, timeline)?;
     write_slices(out, timeline, path, &tids)?;
     write_arrows(out, timeline, &tids)?;
@@ -58,12 +151,12 @@ fn write_lanes(out: &mut impl Write, timeline: &Timeline<'_>) -> io::Result<Vec<
         let name = lane.map_or("no worker".into(), |lane| timeline.lane_name(lane));
         for row in 0..rows.len() {
             let extra = if row == 0 { String::new() } else { format!(" +{row}") };
-            write!(
-                out,
-                r#",
-{{"ph":"M","pid":1,"tid":{tid},"name":"thread_name","args":{{"name":"{name}{extra}"}}}},
-{{"ph":"M","pid":1,"tid":{tid},"name":"thread_sort_index","args":{{"sort_index":{tid}}}}}"#
-            )?;
+            for (name, args) in [
+                ("thread_name", json!({"name": format!("{name}{extra}")})),
+                ("thread_sort_index", json!({"sort_index": tid})),
+            ] {
+                Entry::Metadata { pid: PID, tid: Some(tid), name, args }.write(out)?;
+            }
             tid += 1;
         }
     }
@@ -73,7 +166,6 @@ fn write_lanes(out: &mut impl Write, timeline: &Timeline<'_>) -> io::Result<Vec<
     Ok(tids)
 }
 
-/// Task ids are strings, since a JSON number has only 53 bits.
 fn write_slices(
     out: &mut impl Write,
     timeline: &Timeline<'_>,
@@ -82,33 +174,32 @@ fn write_slices(
 ) -> io::Result<()> {
     let critical = path.members(timeline);
     let mut names = FxHashMap::default();
-    for (span, tid) in timeline.spans.iter().zip(tids) {
+    for (span, &tid) in timeline.spans.iter().zip(tids) {
         let node = &timeline.nodes[span.node as usize];
-        let name = names.entry(node.label).or_insert_with(|| escape(&timeline.name(node.label)));
+        let name = names.entry(node.label).or_insert_with(|| timeline.name(node.label));
         let category = match node.label {
             Label::Callable(_) => "task",
             Label::Event => "event",
             Label::Launch => "launch",
         };
-        let (start, length) = (Micros(span.start), Micros(span.end - span.start));
-        write!(
-            out,
-            r#",
-{{"ph":"X","pid":1,"tid":{tid},"ts":{start},"dur":{length},"cat":"{category}","name":"{name}"#
-        )?;
-        match span.outcome.trouble() {
-            Some(word) => {
-                write!(out, r#" ({word})","cname":"terrible","args":{{"status":"{word}","#)?
-            }
-            None => out.write_all(br#"","args":{"#)?,
-        }
-        if let Some(parent) = node.parent {
-            write!(out, r#""parent":"{}","#, timeline.nodes[parent as usize].id)?;
-        }
-        if critical[span.node as usize] {
-            out.write_all(br#""critical":true,"#)?;
-        }
-        write!(out, r#""task":"{}"}}}}"#, node.id)?;
+        let status = span.outcome.trouble();
+        let troubled = status.map(|word| format!("{name} ({word})"));
+        let slice = Entry::Slice {
+            pid: PID,
+            tid,
+            ts: micros(span.start),
+            dur: micros(span.end - span.start),
+            cat: category,
+            name: troubled.as_deref().unwrap_or(name),
+            cname: status.and(Some("terrible")),
+            args: Details {
+                status,
+                parent: node.parent.map(|parent| timeline.nodes[parent as usize].id.to_string()),
+                critical: critical[span.node as usize],
+                task: node.id.to_string(),
+            },
+        };
+        slice.write(out)?;
     }
     Ok(())
 }
@@ -121,38 +212,13 @@ fn write_arrows(out: &mut impl Write, timeline: &Timeline<'_>, tids: &[u32]) -> 
     let nests = nests.map(|(parent, child)| ("nest", node(parent).first, node(child).first));
     for (id, (kind, from, to)) in (1u32..).zip(edges.chain(nests)) {
         let [(from_tid, from), (to_tid, to)] = [from, to]
-            .map(|span| (tids[span as usize], Micros(timeline.spans[span as usize].start)));
+            .map(|span| (tids[span as usize], micros(timeline.spans[span as usize].start)));
         // A task can be cancelled before its predecessor starts, and no arrow can point back.
-        if from.0 <= to.0 {
-            write!(
-                out,
-                r#",
-{{"ph":"s","pid":1,"tid":{from_tid},"ts":{from},"id":{id},"cat":"{kind}","name":"{kind}"}},
-{{"ph":"f","bp":"e","pid":1,"tid":{to_tid},"ts":{to},"id":{id},"cat":"{kind}","name":"{kind}"}}"#
-            )?;
+        if from <= to {
+            let end = |tid, ts| ArrowEnd { pid: PID, tid, ts, id, cat: kind, name: kind };
+            Entry::ArrowStart(end(from_tid, from)).write(out)?;
+            Entry::ArrowFinish { bp: "e", end: end(to_tid, to) }.write(out)?;
         }
     }
     Ok(())
-}
-
-/// Nanoseconds, shown exactly in the format's unit.
-struct Micros(u64);
-
-impl fmt::Display for Micros {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:03}", self.0 / 1000, self.0 % 1000)
-    }
-}
-
-/// The inside of a JSON string. It is also safe in an HTML script, where some viewers put it.
-fn escape(name: &str) -> String {
-    let mut text = String::new();
-    for c in name.chars() {
-        if c.is_control() || matches!(c, '"' | '\\' | '<' | '\u{2028}' | '\u{2029}') {
-            let _ = write!(text, "\\u{:04x}", u32::from(c));
-        } else {
-            text.push(c);
-        }
-    }
-    text
 }

@@ -292,9 +292,9 @@ fn chrome_nests_what_nests_and_spills_what_overlaps() {
         r#""tid":2,"name":"thread_name","args":{"name":"thread 0 +1"}"#,
         r#""tid":4,"name":"thread_name","args":{"name":"thread 2"}"#,
         r#""tid":1,"ts":1.001,"dur":0.999,"cat":"task","name":"f","#,
-        r#""tid":2,"ts":8.000,"dur":4.000,"cat":"task","name":"f (failed)""#,
+        r#""tid":2,"ts":8.0,"dur":4.0,"cat":"task","name":"f (failed)""#,
         r#""ph":"s","pid":1,"tid":1,"ts":1.001,"id":1,"#,
-        r#""ph":"f","bp":"e","pid":1,"tid":2,"ts":8.000,"id":1,"#,
+        r#""ph":"f","bp":"e","pid":1,"tid":2,"ts":8.0,"id":1,"#,
     ] {
         assert!(json.contains(expected), "{expected} is not in {json}");
     }
@@ -304,8 +304,7 @@ fn chrome_nests_what_nests_and_spills_what_overlaps() {
 fn names_stay_text() {
     let names = ["a\"b\\N\n\x1b<&lt;é".into()];
     let [json, dot, text] = exports(&timeline(&[run(1, 0, 0, 5)], &names));
-    let escaped = ["0022b", "005cN", "000a", "001b", "003c&lt;é"].map(|code| format!("\\u{code}"));
-    assert!(json.contains(&format!("\"a{}\"", escaped.concat())), "{json}");
+    assert!(json.contains(r#""a\"b\\N\n\u001b\u003c&lt;é""#), "{json}");
     assert!(dot.contains(r#"label="a\"b\\N\\n\\u{1b}<&amp;lt;é\n5 ns""#), "{dot}");
     assert!(text.contains(r#"a"b\N\n\u{1b}<&lt;é"#), "{text}");
 }

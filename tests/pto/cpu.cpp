@@ -184,7 +184,7 @@ CASE(profiling_writes_a_swimlane_for_each_run) {
     CHECK_EQ(glob("outputs/perf_swimlane_????????_??????.json", 0, nullptr, &found), 0);
     CHECK_EQ(found.gl_pathc, 2);
     std::string text = slurp(found.gl_pathv[0]);
-    for (auto part : {"\"task_id\": 2, \"func_id\": 1,", "\"core_type\": \"aic\"", "\"fanout\": [0], \"fanout_count\": 1"})
+    for (auto part : {R"("task_id":2,"func_id":1,)", R"("core_type":"aic")", R"("fanout_count":1,"fanout":[0])"})
         CHECK_CONTAINS(text.c_str(), part);
     globfree(&found);
 }

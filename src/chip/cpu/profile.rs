@@ -5,6 +5,8 @@ use std::io::{self, BufWriter, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use serde::Serialize;
+
 use super::graph::{Graph, Order};
 use crate::{Error, Result};
 
@@ -16,6 +18,29 @@ pub(super) struct Timing {
     pub(super) start: AtomicU64,
     pub(super) end: AtomicU64,
     pub(super) thread: AtomicU32,
+}
+
+#[derive(Serialize)]
+struct Profile {
+    version: u32,
+    tasks: Vec<Record>,
+}
+
+/// One kernel's run.
+#[derive(Serialize)]
+struct Record {
+    task_id: usize,
+    func_id: u8,
+    core_id: u32,
+    core_type: &'static str,
+    ring_id: u32,
+    start_time_us: f64,
+    end_time_us: f64,
+    duration_us: f64,
+    dispatch_time_us: f64,
+    finish_time_us: f64,
+    fanout_count: usize,
+    fanout: Vec<usize>,
 }
 
 /// A new file, named after this second or the first later one that is free.
@@ -42,32 +67,36 @@ fn create() -> io::Result<File> {
 
 /// Times count from `began`. A task is dispatched when the last one that it follows has ended.
 pub(super) fn write(graph: &Graph, order: &Order, timings: &[Timing], began: u64) -> Result<()> {
-    let micros = |time: &AtomicU64| (time.load(Relaxed) - began) as f64 / 1e3;
+    let since = |time: &AtomicU64| time.load(Relaxed) - began;
+    let micros = |nanos: u64| nanos as f64 / 1e3;
     let mut fanouts = vec![Vec::new(); timings.len()];
     for task in 0..timings.len() {
         order.before(task).for_each(|earlier| fanouts[earlier].push(task));
     }
+    let record = |(task, fanout): (usize, Vec<usize>)| {
+        let (node, timing) = (&graph.nodes[task], &timings[task]);
+        let (start, end) = (since(&timing.start), since(&timing.end));
+        let ready = order.before(task).map(|it| since(&timings[it].end)).max().unwrap_or(0);
+        Record {
+            task_id: task,
+            func_id: node.func_id,
+            core_id: timing.thread.load(Relaxed),
+            core_type: if node.is_vector { "aiv" } else { "aic" },
+            ring_id: 0,
+            start_time_us: micros(start),
+            end_time_us: micros(end),
+            duration_us: micros(end - start),
+            dispatch_time_us: micros(ready),
+            finish_time_us: micros(end),
+            fanout_count: fanout.len(),
+            fanout,
+        }
+    };
+    let profile =
+        Profile { version: 1, tasks: fanouts.into_iter().enumerate().map(record).collect() };
     let write = || {
         let mut out = BufWriter::new(create()?);
-        write!(out, r#"{{"version": 1, "tasks": ["#)?;
-        for (task, (node, timing)) in graph.nodes.iter().zip(timings).enumerate() {
-            let (start, end, fanout) = (micros(&timing.start), micros(&timing.end), &fanouts[task]);
-            let ready = order.before(task).map(|it| micros(&timings[it].end)).fold(0.0, f64::max);
-            write!(
-                out,
-                "{}\n  {{\"task_id\": {task}, \"func_id\": {}, \"core_id\": {}, \"core_type\": {:?}, \
-                 \"ring_id\": 0, \"start_time_us\": {start:.3}, \"end_time_us\": {end:.3}, \
-                 \"duration_us\": {:.3}, \"dispatch_time_us\": {ready:.3}, \
-                 \"finish_time_us\": {end:.3}, \"fanout\": {fanout:?}, \"fanout_count\": {}}}",
-                if task == 0 { "" } else { "," },
-                node.func_id,
-                timing.thread.load(Relaxed),
-                if node.is_vector { "aiv" } else { "aic" },
-                end - start,
-                fanout.len(),
-            )?;
-        }
-        writeln!(out, "\n]}}")?;
+        serde_json::to_writer(&mut out, &profile)?;
         out.flush()
     };
     write().map_err(|cause| Error::system(format_args!("write the profile in {DIRECTORY}/"), cause))
