@@ -25,17 +25,13 @@ check_in_a_program_that_owns_mpi() {
     guest mpicc mpirun
 }
 
-# The second rank gets a copy of the library in which the version is another.
+# The second rank claims another version in its hello.
 check_with_another_version() {
     guest mpicc true
-    mkdir "$scratch/other"
-    local version library
+    local version
     version=$(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --modversion distworker)
-    for library in "$prefix"/lib/libdistworker.so.?; do
-        LC_ALL=C sed "s/$version+/9${version:1}+/g" "$library" >"$scratch/other/${library##*/}"
-    done
-    DISTWORKER_MPI_PLUGIN=$prefix/lib/distworker/libdistworker_mpi.so \
-        mpirun -n 1 "$scratch/guest" versions : -n 1 env LD_LIBRARY_PATH="$scratch/other" "$scratch/guest" versions
+    mpicc -Wall -Wextra -Werror -shared -fPIC -DVERSION="\"$version+\"" "$here/other_version.c" -o "$scratch/other.so"
+    mpirun -n 1 "$scratch/guest" versions : -n 1 env LD_PRELOAD="$scratch/other.so" "$scratch/guest" versions
 }
 
 check_on_mpich() {
