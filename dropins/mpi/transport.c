@@ -6,14 +6,16 @@
  * It uses only MPI 3.0, and never blocks but in MPI_Init_thread and MPI_Finalize. A function that
  * fails returns its cause in words, and otherwise NULL. src/mpi/mod.rs has the other side. */
 
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE
 
 #include <mpi.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 /* A duplicate of the host's communicator. */
@@ -43,11 +45,20 @@ typedef struct {
     Done *done;
 } Port;
 
-/* Around every call, so that MPI_THREAD_SERIALIZED is enough. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Around every call, so that MPI_THREAD_SERIALIZED is enough. MPI_Finalize calls back into this file. */
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 /* Sessions that may have messages under way. */
 static int unfinished;
-static pid_t starter;
+static bool is_finalised;
+static void (*before_finalising)(void);
+
+/* MPI wants to be finalised by the thread that has started it, so a thread is kept for the two calls. */
+static struct {
+    pid_t process;
+    pthread_t thread;
+    sem_t has_started, may_finalise;
+    int code;
+} owner;
 
 static const char *const NO_MEMORY = "out of memory";
 
@@ -61,33 +72,79 @@ static const char *explain(int code, const char *call) {
     return text;
 }
 
-/* MPI starts only once in a process, so it ends with the process and not with a worker. Finalising
- * waits for all ranks: after a failure it is left out, and the launcher ends the job. */
-static void finish(int status, void *unused) {
-    (void)unused;
-    int is_over = 1;
-    if (status != 0 || getpid() != starter || pthread_mutex_trylock(&lock)) return;
-    if (!unfinished) MPI_Finalized(&is_over);
-    if (!is_over) MPI_Finalize();
-    pthread_mutex_unlock(&lock);
+static void await(sem_t *signal) {
+    while (sem_wait(signal)) continue; /* a signal handler has run */
 }
 
-static const char *start(void) {
-    int is_on, is_over, level;
+/* Finalising waits for all ranks: after a failure it is left out, and the launcher ends the job. */
+static void *own_mpi(void *unused) {
+    int level;
+    pthread_setname_np(pthread_self(), "dw-mpi");
+    owner.code = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level);
+    sem_post(&owner.has_started);
+    await(&owner.may_finalise);
+    /* The thread that has called exit may hold the lock. */
+    struct timespec limit = {.tv_sec = time(NULL) + 5};
+    if (pthread_mutex_timedlock(&lock, &limit)) return unused;
+    if (!unfinished && !is_finalised) MPI_Finalize();
+    pthread_mutex_unlock(&lock);
+    return unused;
+}
+
+/* MPI starts only once in a process, so it ends with the process and not with a worker. */
+static void finish(int status, void *unused) {
+    (void)unused;
+    if (status != 0 || getpid() != owner.process) return;
+    sem_post(&owner.may_finalise);
+    pthread_join(owner.thread, NULL);
+}
+
+/* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, while MPI can still be used. */
+static int on_finalise(MPI_Comm comm, int key, void *value, void *unused) {
+    (void)comm, (void)key, (void)value, (void)unused;
+    before_finalising();
+    pthread_mutex_lock(&lock);
+    is_finalised = true;
+    pthread_mutex_unlock(&lock);
+    return MPI_SUCCESS;
+}
+
+static const char *start_locked(void (*hook)(void), int32_t *world_size, int32_t *largest_tag) {
+    int is_on, is_over, level, key, *bound, has_bound;
     MPI_Finalized(&is_over);
     if (is_over) return "MPI has been finalised";
     MPI_Initialized(&is_on);
-    if (is_on) {
-        MPI_Query_thread(&level);
-    } else {
-        int code = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level);
-        if (code != MPI_SUCCESS) return "MPI_Init_thread failed";
-        starter = getpid();
+    if (!is_on) {
+        sem_init(&owner.has_started, 0, 0);
+        sem_init(&owner.may_finalise, 0, 0);
+        if (pthread_create(&owner.thread, NULL, own_mpi, NULL)) return "cannot start a thread";
+        await(&owner.has_started);
+        if (owner.code != MPI_SUCCESS) return "MPI_Init_thread failed";
+        owner.process = getpid();
         on_exit(finish, NULL);
     }
-    if (level >= MPI_THREAD_SERIALIZED) return NULL;
-    return "MPI was started for one thread: call MPI_Init_thread with MPI_THREAD_MULTIPLE, or with "
-           "MPI_THREAD_SERIALIZED if the program makes no MPI call while the worker runs";
+    MPI_Query_thread(&level);
+    if (level < MPI_THREAD_SERIALIZED)
+        return "MPI was started for one thread: call MPI_Init_thread with MPI_THREAD_MULTIPLE, or with "
+               "MPI_THREAD_SERIALIZED if the program makes no MPI call while the worker runs";
+    if (!before_finalising) {
+        before_finalising = hook;
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalise, &key, NULL);
+        MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+        MPI_Comm_free_keyval(&key);
+    }
+    MPI_Comm_size(MPI_COMM_WORLD, world_size);
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &bound, &has_bound);
+    *largest_tag = has_bound ? *bound : 32767;
+    return NULL;
+}
+
+/* Starts MPI unless it runs. `hook` is called when it is about to be finalised. */
+static const char *start(void (*hook)(void), int32_t *world_size, int32_t *largest_tag) {
+    pthread_mutex_lock(&lock);
+    const char *why = start_locked(hook, world_size, largest_tag);
+    pthread_mutex_unlock(&lock);
+    return why;
 }
 
 static const char *duplicate(int32_t handle, Session *session, int32_t *rank, int32_t *size) {
@@ -104,8 +161,7 @@ static const char *duplicate(int32_t handle, Session *session, int32_t *rank, in
 static const char *session_open(int32_t handle, Session **out, int32_t *rank, int32_t *size) {
     if (!(*out = malloc(sizeof **out))) return NO_MEMORY;
     pthread_mutex_lock(&lock);
-    const char *why = start();
-    if (!why) why = duplicate(handle, *out, rank, size);
+    const char *why = duplicate(handle, *out, rank, size);
     unfinished += (*out)->is_unfinished = !why;
     pthread_mutex_unlock(&lock);
     if (why) free(*out);
@@ -123,10 +179,8 @@ static const char *session_test(Session *session, int32_t *is_ready) {
 
 /* Only for a session in which every message has arrived. */
 static void session_close(Session *session) {
-    int is_over;
     pthread_mutex_lock(&lock);
-    MPI_Finalized(&is_over);
-    if (!is_over) MPI_Comm_free(&session->comm);
+    if (!is_finalised) MPI_Comm_free(&session->comm);
     unfinished -= session->is_unfinished;
     pthread_mutex_unlock(&lock);
     free(session);
@@ -154,11 +208,10 @@ static bool grow(void *array, size_t bytes) {
 
 /* Locks MPI, unless the host has finalised it. */
 static const char *enter(void) {
-    int is_over;
     pthread_mutex_lock(&lock);
-    MPI_Finalized(&is_over);
-    if (is_over) pthread_mutex_unlock(&lock);
-    return is_over ? "MPI was finalised before the worker or communicator was destroyed" : NULL;
+    if (!is_finalised) return NULL;
+    pthread_mutex_unlock(&lock);
+    return "MPI was finalised before the worker or communicator was destroyed";
 }
 
 /* A handover is a send that ends only once the peer has begun to receive it. */
@@ -175,6 +228,7 @@ static const char *port_post(Port *port, int32_t act, int32_t peer, int32_t tag,
         port->room = (int)room;
     }
     MPI_Request *request = &port->requests[port->count];
+    if (peer < 0) peer = MPI_ANY_SOURCE;
     const char *why = enter();
     if (why) return why;
     why = act == RECEIVE ? explain(MPI_Irecv(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Irecv")
@@ -230,8 +284,16 @@ static bool port_close(Port *port) {
     return is_done;
 }
 
+#ifdef OPEN_MPI
+#define IS_OPEN_MPI true
+#else
+#define IS_OPEN_MPI false
+#endif
+
 /* A table of another shape gets another name. */
 __attribute__((visibility("default"))) const struct {
+    bool is_open_mpi;
+    const char *(*start)(void (*)(void), int32_t *, int32_t *);
     const char *(*session_open)(int32_t, Session **, int32_t *, int32_t *);
     const char *(*session_test)(Session *, int32_t *);
     void (*session_close)(Session *);
@@ -240,5 +302,5 @@ __attribute__((visibility("default"))) const struct {
     const char *(*port_poll)(Port *, const Done **, size_t *);
     bool (*port_close)(Port *);
     void (*session_bar_finalising)(Session *, bool);
-} distworker_mpi_table_1 = {session_open, session_test, session_close, port_open,
-                            port_post,    port_poll,    port_close,    session_bar_finalising};
+} distworker_mpi_table_2 = {IS_OPEN_MPI, start,     session_open, session_test, session_close,
+                            port_open,   port_post, port_poll,    port_close,   session_bar_finalising};

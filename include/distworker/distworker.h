@@ -261,6 +261,16 @@ typedef enum DistDataType {
   DIST_INT128 = 12,
 } DistDataType;
 
+/** What `dist_comm_fail` fails. */
+typedef enum DistCommFailure {
+  /** The communicator: it is broken, and whoever waits for this rank gets `DIST_WORKER_DIED`. */
+  DIST_FAIL_COMM = 0,
+  /** This rank's next collective, as a bad call of `dist_comm_run` does. */
+  DIST_FAIL_COLLECTIVE = 1,
+  /** This rank's messages, as a bad call of `dist_comm_exchange` does. */
+  DIST_FAIL_EXCHANGE = 2,
+} DistCommFailure;
+
 /** Bits of `DistCommConfig.flags`. */
 typedef enum DistCommFlags {
   /**
@@ -875,6 +885,13 @@ typedef struct DistCommConfig {
    * they share memory, and MPI carries the rest.
    */
   const char *host_name;
+  /**
+   * For a sub-communicator: a `DistComm *` that was joined. Only the ranks in `parent_ranks` call,
+   * and they keep the hosts that they have in it. Either may be destroyed first.
+   */
+  const void *parent;
+  /** With `parent`, and the same on every rank: by rank, the number that it has in the parent. */
+  const uint32_t *parent_ranks;
 } DistCommConfig;
 
 /** One rank's part of a buffer, in elements. */
@@ -1819,16 +1836,19 @@ enum DistStatus dist_call_comm(const struct DistCall *call, DistComm **out);
  * With `DIST_COMM_MPI`, every process of `mpi_comm` calls it, as one of the ranks. A reduction then
  * combines the ranks of each host, and then the hosts in the order of their first ranks.
  *
+ * With `parent`, some ranks of that communicator make one of their own. Ranks that have several such
+ * communicators in common make them in the same order, one at a time.
+ *
  * Errors: `DIST_TIMEOUT`, naming the missing ranks; `DIST_INVALID_ARGUMENT`, also if a rank comes
  * twice or the ranks disagree on their number; `DIST_SYSTEM_ERROR`; `DIST_UNSUPPORTED`, with what
  * to install, if MPI is asked for and there is none.
  */
-enum DistStatus dist_comm_join(const struct DistCommConfig *config, DistComm **out);
+enum DistStatus dist_comm_join(const struct DistCommConfig *config,
+                               DistComm **out);
 
 /**
  * Ends a communicator that was joined, on which no call may be running. It does not wait; ranks
- * that wait for this one get an error, which on other hosts is a timeout. NULL, and a task's
- * communicator, are left alone.
+ * that wait for this one get an error. NULL, and a task's communicator, are left alone.
  */
 void dist_comm_destroy(DistComm *comm);
 
@@ -1836,8 +1856,9 @@ void dist_comm_destroy(DistComm *comm);
  * Takes this rank's part in a collective, and returns when its buffers are its own again. All ranks
  * call their collectives in the same order. `wait` may be NULL for the defaults.
  *
- * Errors: `DIST_INVALID_ARGUMENT` for a bad call, which the others do not see; or on every rank,
- * with both values, if they disagree. The communicator stays usable after these. It does not after
+ * Errors: `DIST_INVALID_ARGUMENT` on every rank if they disagree, with both values, or if one has made
+ * a bad call, with its cause. A bad call counts as that rank's call, and waits for the others only if
+ * there are several hosts. The communicator stays usable after these. It does not after
  * `DIST_TIMEOUT`, which names the missing ranks, `DIST_WORKER_DIED`, for a rank that has died or
  * left, or `DIST_CANCELLED`; `recv` is then undefined.
  */
@@ -1850,12 +1871,27 @@ enum DistStatus dist_comm_run(DistComm *comm,
  * between two ranks match in order, and a send ends when it has been received. Other threads may
  * use the communicator meanwhile.
  *
- * Errors: as for `dist_comm_run`. A disagreement is told to the two ranks that have it.
+ * Errors: as for `dist_comm_run`. A disagreement is told to the two ranks that have it. After a bad
+ * call the order of this rank's messages is lost, so every message to or from it fails from then on,
+ * with `DIST_INVALID_ARGUMENT` and the cause. Collectives go on.
  */
 enum DistStatus dist_comm_exchange(DistComm *comm,
                                    const struct DistTransfer *transfers,
                                    size_t num_transfers,
                                    const struct DistCommWait *wait);
+
+/**
+ * Tells the other ranks that this one cannot do its part, so that they do not wait for it. `what` is a
+ * `DistCommFailure`, and they get `reason` in their errors. It is for a rank whose own work has
+ * failed, and for wrappers that check arguments themselves. `wait` may be NULL, and matters only where
+ * a bad call of `dist_comm_run` would wait.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_comm_fail(DistComm *comm,
+                               int32_t what,
+                               const char *reason,
+                               const struct DistCommWait *wait);
 
 /**
  * Adds a collective over the buffers of `ranks` to the graph, where it is ordered by their bytes

@@ -1,7 +1,7 @@
 //! What a rank shows to the others. Any bytes are a valid desk, and no length is taken from one.
 //!
-//! A desk is never cleared between two communicators: each word that matters carries the [`Tag`] of
-//! the one that wrote it.
+//! When a desk passes to another communicator, only its counters are reset. Each word of its slots and
+//! cells carries the [`Tag`] of the communicator that wrote it.
 
 use std::cell::UnsafeCell;
 use std::ops::Range;
@@ -18,7 +18,8 @@ pub(super) const SLOT_BYTES: usize = 128 << 10;
 pub(super) const OUTBOX_BYTES: usize = 192 << 10;
 /// So much data shares the cache line of its stamp.
 const INLINE_BYTES: usize = 40;
-const EXCUSE_BYTES: usize = 512;
+/// The room for the reason of a failure.
+pub(super) const TEXT_BYTES: usize = 512;
 
 /// Tells one communicator from the others that have had its desks, in the upper half of a word.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +58,22 @@ impl<const N: usize> Bytes<N> {
     }
 }
 
+/// A reason that one rank leaves for the others, cut to fit.
+#[repr(transparent)]
+pub(super) struct Text([AtomicU8; TEXT_BYTES]);
+
+impl Text {
+    pub(super) fn set(&self, text: &str) {
+        let bytes = text.bytes().take(TEXT_BYTES - 1).chain([0]);
+        self.0.iter().zip(bytes).for_each(|(to, byte)| to.store(byte, Relaxed));
+    }
+
+    pub(super) fn get(&self) -> String {
+        let bytes = self.0.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0);
+        String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into()
+    }
+}
+
 #[repr(C, align(128))]
 pub(super) struct Slot {
     /// The tag and the step. Release "stamp": the rest of the slot.
@@ -83,13 +100,24 @@ pub(super) struct Desk {
     /// How many of its threads are asleep on `bell`, or about to be.
     pub(super) sleepers: AtomicU32,
     pub(super) bell: Futex,
-    /// The tag, and the last step whose slots it has finished reading.
+    /// The last step that it has skipped for a bad call. Release: `refusal`.
+    pub(super) skipped: AtomicU64,
+    /// Not zero once it has closed its exchanges. Release: `closure`.
+    pub(super) is_closed: AtomicU32,
+    /// A random number that all desks of a joined communicator have.
+    pub(super) nonce: AtomicU64,
+    /// The last step whose slots it has finished reading.
     pub(super) read: CachePadded<AtomicU64>,
+    /// How many of its threads are in a call, and so may read the others' desks.
+    pub(super) calls: CachePadded<AtomicU32>,
     /// Not zero while it touches the buffers or slots of other ranks.
     pub(super) busy: CachePadded<AtomicU32>,
     /// Its send and receive buffers, for a direct collective.
     pub(super) buffers: CachePadded<[AtomicUsize; 2]>,
-    excuse: [AtomicU8; EXCUSE_BYTES],
+    /// Why it has given up, skipped a collective, and closed its exchanges.
+    pub(super) excuse: Text,
+    pub(super) refusal: Text,
+    pub(super) closure: Text,
     /// By receiver, the states of two cells of the outbox.
     pub(super) cells: [[AtomicU64; 2]; MAX_RANKS as usize],
     pub(super) slots: [Slot; 2],
@@ -106,6 +134,10 @@ impl Desk {
     pub(super) fn assign(&self, tag: Tag, rank: usize) {
         self.pid.store(0, Relaxed);
         self.sleepers.store(0, Relaxed);
+        self.skipped.store(0, Relaxed);
+        self.is_closed.store(0, Relaxed);
+        self.read.store(0, Relaxed);
+        self.calls.store(0, Relaxed);
         self.busy.store(0, Relaxed);
         self.seat.store(tag.with((rank as u32) << 8 | State::Present as u32), SeqCst);
     }
@@ -147,16 +179,6 @@ impl Desk {
     /// The rank's process, if that is known, and its namespace, if the ranks are to watch it.
     pub(super) fn process(&self) -> (u32, u64) {
         (self.pid.load(Acquire), self.pid_space.load(Relaxed))
-    }
-
-    pub(super) fn set_excuse(&self, text: &str) {
-        let bytes = text.bytes().take(EXCUSE_BYTES - 1).chain([0]);
-        self.excuse.iter().zip(bytes).for_each(|(to, byte)| to.store(byte, Relaxed));
-    }
-
-    pub(super) fn excuse(&self) -> String {
-        let bytes = self.excuse.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0);
-        String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into()
     }
 }
 

@@ -123,8 +123,8 @@ impl Turn<'_> {
         }
         // SAFETY: by the contract.
         let outcome = unsafe { self.share_out() };
-        if outcome.is_err() && matches!(comm.reach, Reach::All) {
-            // The caller may free its buffers.
+        if outcome.is_err() {
+            // The caller may change or free its buffers.
             comm.see_visitors_out();
         }
         outcome

@@ -138,10 +138,10 @@ impl Post {
     /// After a failure it is the pool that waits.
     fn leave(&self, member: &Member<'_>) {
         let own = self.desks.get(self.index);
+        own.leave(own.holder().0, State::Left);
         if let Some(comm) = member.comm.get().and_then(|it| it.as_ref().ok()) {
             comm.linger();
         }
-        own.leave(own.holder().0, State::Left);
     }
 }
 

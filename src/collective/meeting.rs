@@ -4,10 +4,12 @@
 //! [`Hello`] from each of the others, frees the name, and sends all of them a verdict and a memory
 //! file. If the host dies, the rest begin again. Neither socket nor file outlives its processes.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -27,7 +29,7 @@ use crate::{Error, ErrorKind, Result};
 /// wait, its pid, and the namespace of that.
 type Hello = [u64; 6];
 
-pub(super) const LAYOUT: u64 = 1 << 32 | Desks::bytes(1) as u64;
+pub(super) const LAYOUT: u64 = 2 << 32 | Desks::bytes(1) as u64;
 /// A verdict is one of these bytes, and after a failure its text.
 const AGREED: u8 = b'+';
 const LATE: u8 = b't';
@@ -43,6 +45,11 @@ struct Meeting {
 pub(super) fn user() -> u32 {
     // SAFETY: the call only reads.
     unsafe { libc::geteuid() }
+}
+
+/// A random number. A fork has the same random state, but not the same pid.
+pub(super) fn nonce() -> u64 {
+    RandomState::new().hash_one((std::process::id(), clock::now()))
 }
 
 fn is_same_user(stream: &UnixStream) -> bool {
@@ -158,6 +165,8 @@ impl Meeting {
             let mapping = map(file, self.size)?;
             let desks = desks_in(&mapping);
             desks.assign(0, 0..self.size);
+            let nonce = nonce();
+            desks.iter().for_each(|desk| desk.nonce.store(nonce, Relaxed));
             let hellos = guests.iter().filter_map(|guest| guest.1).chain([self.hello()]);
             hellos.for_each(|it| desks.get(it[1] as usize).set_process(it[4] as u32, it[5]));
             let ranks = guests.iter().filter(|guest| guest.1.is_some());

@@ -10,6 +10,7 @@
 //! - [`direct`] works on the ranks' own buffers, where all of them can reach all;
 //! - [`pairs`] is for sends and receives, which take no step;
 //! - [`waiting`] is the one place where a rank waits, and says for whom if that is in vain;
+//! - [`refusal`] tells the others of a bad call;
 //! - [`group`] and [`meeting`] are the two ways in which ranks come by their desks;
 //! - [`span`] joins the desks of several hosts;
 //! - [`stages`] divides a node of the graph among hosts.
@@ -21,16 +22,18 @@ mod group;
 mod kernels;
 mod meeting;
 mod pairs;
+mod refusal;
 mod rounds;
 mod shape;
 mod span;
 mod stages;
 mod waiting;
 
+use std::fmt::Display;
 use std::ops::Range;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Mutex, TryLockError};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
 pub use self::abi::{Buffers, Part};
@@ -67,7 +70,7 @@ pub struct Comm {
     reach: Reach,
     timeout: Duration,
     /// The last step. It is locked for the whole of a collective.
-    step: Mutex<u32>,
+    step: Mutex<u64>,
     /// By peer, whether a receive from it and a send to it are under way.
     lines: Box<[[AtomicBool; 2]]>,
     /// The memory of the desks, if it is the communicator's own.
@@ -139,12 +142,31 @@ impl Comm {
     /// The buffers are valid for what `collective` says, and nothing else uses them meanwhile.
     pub unsafe fn run(&self, collective: &Collective<'_>, terms: Terms<'_>) -> Result<()> {
         let mut collective = *collective;
-        let _copy = collective.prepare(self.rank() as usize, self.size() as usize)?;
+        let prepared = collective.prepare(self.rank() as usize, self.size() as usize);
+        let _copy = prepared.inspect_err(|why| self.refuse_collective(why.message(), terms))?;
         if self.size() == 1 {
             // SAFETY: by the contract; `prepare` has dealt with overlaps.
             return unsafe { rounds::alone(&collective) };
         }
-        // Another thread may be in a collective of this rank, and this one must still heed its terms.
+        let pattern = collective.shape.pattern;
+        let mut step = self.take_turn(terms, &pattern)?;
+        if let Some(span) = &self.span {
+            // SAFETY: as above.
+            return unsafe { Relay::run(self, span, &collective, &mut step, terms) };
+        }
+        let _call = self.enter();
+        // SAFETY: as above.
+        let outcome =
+            unsafe { rounds::Turn::new(self, &collective, &mut step, terms, pattern).run() };
+        // Release "read": this rank has done with the others' slots.
+        self.own().read.store(*step, Release);
+        outcome
+    }
+
+    /// Locks the last step. Another thread may be in a collective of this rank, and this one must
+    /// still heed its terms.
+    #[inline]
+    fn take_turn(&self, terms: Terms<'_>, what: &dyn Display) -> Result<MutexGuard<'_, u64>> {
         let held = std::cell::Cell::new(None);
         let take = || {
             held.set(Some(match self.step.try_lock() {
@@ -154,20 +176,27 @@ impl Comm {
             }));
             true
         };
-        self.wait(terms, &collective.shape.pattern, take, &|_| false)?;
-        let mut step = held.take().expect("the wait has taken it");
+        self.wait(terms, what, take, &|_| false)?;
         self.check_whole()?;
-        let pattern = collective.shape.pattern;
-        // SAFETY: as above.
-        let outcome = unsafe {
-            match &self.span {
-                None => rounds::Turn::new(self, &collective, &mut step, terms, pattern).run(),
-                Some(span) => Relay::run(self, span, &collective, &mut step, terms),
-            }
-        };
-        // Release "read": this rank has done with the others' slots.
-        self.own().read.store(self.tag.with(*step), Release);
-        outcome
+        Ok(held.take().expect("the wait has taken it"))
+    }
+
+    /// Counts this thread as in a call. It must then check that a peer is present before it reads
+    /// the peer's desk. A member that leaves does the reverse, in [`Comm::linger`], so either the
+    /// call sees that the member has gone or the member sees the call and keeps its desk.
+    #[inline]
+    fn enter(&self) -> InCall<'_> {
+        self.own().calls.fetch_add(1, SeqCst);
+        InCall(self.own())
+    }
+}
+
+struct InCall<'a>(&'a Desk);
+
+impl Drop for InCall<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.calls.fetch_sub(1, Release);
     }
 }
 

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::desk::OUTBOX_BYTES;
+use super::desk::{OUTBOX_BYTES, State};
 use super::kernels::copy;
 use super::shape::{check_extent, lower, span};
 use super::span::{Message, Wires};
@@ -62,6 +62,11 @@ pub(super) fn disagreement((from, sent): (usize, Label), (to, expected): (usize,
     )
 }
 
+/// What errors call a message.
+pub(super) fn name(is_send: bool) -> &'static str {
+    if is_send { "send" } else { "receive" }
+}
+
 /// The messages of one call between two ranks, in one direction.
 struct Line<'a> {
     comm: &'a Comm,
@@ -107,6 +112,13 @@ impl Line<'_> {
             next if next < self.total(message) => !self.is(next, FULL),
             next => !self.is(next - 1, FULL),
         }
+    }
+
+    /// The desk of an end that has closed its exchanges, unless the peer has already done what is
+    /// needed to go on with a message that has begun.
+    fn closer(&self) -> Option<usize> {
+        let closer = [self.comm.rank, self.peer].into_iter().find(|&it| self.comm.has_closed(it));
+        closer.filter(|_| self.pieces.get() == 0 || !self.can_advance())
     }
 
     /// Puts or takes one piece, or ends a message.
@@ -177,13 +189,18 @@ impl Comm {
                 check_extent(it.count, it.element, "`count`")?;
                 span(it.buffer.addr(), it.bytes(), "buffer")
             };
-            check().map_err(|why| why.within(format_args!("transfer {index}")))?;
+            let checked = check().map_err(|why| why.within(format_args!("transfer {index}")));
+            checked.inspect_err(|why| self.refuse_exchanges(why.message()))?;
         }
         self.check_whole()?;
         let (own, mut others): (Vec<_>, Vec<_>) =
             transfers.iter().partition(|it| it.peer == self.rank());
-        // SAFETY: by the contract.
-        unsafe { self.loop_back(own) }?;
+        // SAFETY: by the contract. The other messages go on after a failure, for their peers' sake.
+        let mut outcome = unsafe { self.loop_back(own) };
+        if others.is_empty() {
+            return outcome;
+        }
+        let _call = self.enter();
 
         others.sort_by_key(|it| (it.peer, it.is_send));
         let (mut lines, mut far) = (Vec::new(), Vec::new());
@@ -193,35 +210,45 @@ impl Comm {
                 continue;
             };
             let (is_send, left) = (messages[0].is_send, Cell::new(messages));
+            // A rank that has gone may have left a cell full, but no longer stands by it.
+            if self.desk(peer).state(self.tag) != State::Present && !self.has_closed(peer) {
+                return Err(self.give_up(self.absence(peer, &name(is_send))));
+            }
             let (pieces, is_held) = Default::default();
             lines.push(Line { comm: self, peer, is_send, left, pieces, is_held });
         }
-        let wires = self.span.as_deref().filter(|_| !far.is_empty()).map(Wires::new).transpose()?;
+        let span = self.span.as_deref().filter(|_| !far.is_empty());
+        let wires = span.map(|span| Wires::new(self, span)).transpose();
+        let wires = wires.map_err(|why| self.give_up(why))?;
         let wires = wires.map(|mut wires| {
             // SAFETY: by the contract.
             far.iter().for_each(|it| unsafe { wires.add(it.message()) });
             RefCell::new(wires)
         });
         let open = || lines.iter().filter(|line| !line.left.get().is_empty());
-        let is_ready = || open().any(Line::can_advance);
+        let is_ready = || open().any(|line| line.can_advance() || line.closer().is_some());
         let is_late = |rank| open().any(|line| line.peer == rank && !line.can_advance());
-        let mut outcome = Ok(());
         loop {
             let far = wires.as_ref().and_then(|wires| wires.borrow().awaited().next());
-            let what = match open().next().map(|line| line.is_send).or(far.map(|it| it.1)) {
-                Some(true) => "send",
-                Some(false) => "receive",
-                None => break,
-            };
+            let is_send = open().next().map(|line| line.is_send).or(far.map(|it| it.1));
+            let Some(what) = is_send.map(name) else { break };
             if let Some(wires) = wires.as_ref().filter(|_| far.is_some()) {
-                let name = |rank| format!("rank {rank}");
-                self.wait_with_wires(terms, &what, wires, &name, &is_ready, &is_late)?;
+                let advance = || Ok(wires.borrow_mut().advance()? || is_ready());
+                let far = || wires.borrow().awaited_names(|rank| format!("rank {rank}"));
+                self.wait_for_hosts(terms, &what, advance, &far, &is_late)?;
             } else {
                 self.wait(terms, &what, is_ready, &is_late)?;
             }
-            for line in open().filter(|line| line.can_advance()) {
-                // SAFETY: by the contract. The others go on after a refusal, for their peers' sake.
-                outcome = outcome.and(unsafe { line.advance() });
+            for line in open() {
+                // A line that another thread has let go after a closure is in no state to be used.
+                let can_advance = line.can_advance();
+                if let Some(closer) = line.closer() {
+                    line.left.set(&[]);
+                    outcome = outcome.and(Err(self.closure(closer)));
+                } else if can_advance {
+                    // SAFETY: by the contract.
+                    outcome = outcome.and(unsafe { line.advance() });
+                }
                 if line.left.get().is_empty() {
                     line.release();
                 }

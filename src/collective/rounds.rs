@@ -7,10 +7,11 @@ use smallvec::SmallVec;
 
 use super::desk::{SLOT_BYTES, Slot};
 use super::kernels::{copy, reduce};
+use super::refusal::bad_collective;
 use super::shape::disagreement;
 use super::{Collective, Comm, Pattern, Terms};
-use crate::Result;
 use crate::error::{ensure, error};
+use crate::{Error, Result};
 
 /// Up to this many bytes of one rank, a copy costs less than the second step that avoids it.
 const SMALL_BYTES: usize = 2048;
@@ -20,7 +21,7 @@ const PAIR_BYTES: usize = 8 << 10;
 pub(super) struct Turn<'a> {
     pub(super) comm: &'a Comm,
     pub(super) call: &'a Collective<'a>,
-    step: &'a mut u32,
+    step: &'a mut u64,
     terms: Terms<'a>,
     /// What errors call it: it may be a part of a collective over several hosts.
     pub(super) what: Pattern,
@@ -65,7 +66,7 @@ impl<'a> Turn<'a> {
     pub(super) fn new(
         comm: &'a Comm,
         call: &'a Collective<'a>,
-        step: &'a mut u32,
+        step: &'a mut u64,
         terms: Terms<'a>,
         what: Pattern,
     ) -> Self {
@@ -88,8 +89,15 @@ impl<'a> Turn<'a> {
     #[inline]
     pub(super) fn step(&mut self) -> Result<()> {
         let (comm, own, unproven) = (self.comm, self.next_slot(), self.unproven.take());
-        *self.step = self.step.wrapping_add(1);
-        let stamp = comm.tag.with(*self.step);
+        *self.step += 1;
+        let (step, stamp) = (*self.step, comm.tag.with(*self.step as u32));
+        // A rank that has gone may have left a stamp behind, but no longer stands by its slot.
+        if let Some(absent) = unproven.and_then(|_| comm.absentee()) {
+            return Err(match comm.refuser_of(step) {
+                Some(rank) => self.skip_with(rank),
+                None => comm.give_up(comm.absence(absent, &self.what)),
+            });
+        }
         own.shape
             .iter()
             .zip(unproven.unwrap_or_default())
@@ -97,7 +105,19 @@ impl<'a> Turn<'a> {
         own.stamp.store(stamp, Release);
         comm.ring_all();
         let is_late = |rank: usize| self.slot(rank).stamp.load(Acquire) != stamp;
-        comm.wait(self.terms, &self.what, || !comm.peers().any(is_late), &is_late)?;
+        let is_ready = || !comm.peers().any(is_late) || comm.refuser_of(step).is_some();
+        match &comm.span {
+            None => comm.wait(self.terms, &self.what, is_ready, &is_late)?,
+            // A rank of another host may give up meanwhile.
+            Some(span) => {
+                let advance = || span.notices.check_collective(&self.what).map(|()| is_ready());
+                comm.wait_for_hosts(self.terms, &self.what, advance, &Vec::new, &is_late)?
+            }
+        }
+        // If it is a later step that was skipped, the refuser has seen all the stamps of this one.
+        if let Some(rank) = comm.refuser_of(step).filter(|_| comm.peers().any(is_late)) {
+            return Err(self.skip_with(rank));
+        }
 
         let shape = |rank: usize| self.slot(rank).shape.each_ref().map(|it| it.load(Relaxed));
         if unproven.is_some_and(|own| comm.peers().any(|rank| shape(rank) != own)) {
@@ -105,6 +125,13 @@ impl<'a> Turn<'a> {
             return Err(disagreement(shape(0), odd, shape(odd)));
         }
         Ok(())
+    }
+
+    /// Ends a collective that `rank` has refused, in its first step.
+    #[cold]
+    fn skip_with(&mut self, rank: usize) -> Error {
+        *self.step += 1;
+        bad_collective(rank, &self.comm.desk(rank).refusal.get())
     }
 
     /// # Safety

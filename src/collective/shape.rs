@@ -78,7 +78,7 @@ pub struct Shape {
 }
 
 /// In the first word of a packed shape: the parts differ in length, and the count says nothing.
-const UNEVEN: u64 = 1 << 24;
+pub(super) const UNEVEN: u64 = 1 << 24;
 
 impl Shape {
     /// As two words, in which what is ignored is zero.

@@ -4,15 +4,14 @@
 //! sleepers. A fence on each side makes one of them see the other. A rank that gives up *breaks* its
 //! communicator for good, since it is out of step, and leaves its reason for the others to repeat.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::fmt::Display;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
-use super::Comm;
 use super::desk::{Desk, State};
-use super::span::Wires;
+use super::{Comm, Reach};
 use crate::error::error;
 use crate::spin::{Backoff, Patience, Spin};
 use crate::{Error, ErrorKind, Result, clock};
@@ -47,6 +46,22 @@ pub(super) fn list(names: impl Iterator<Item = String>) -> String {
     let names: Vec<_> = names.collect();
     let shown = names[..names.len().min(NAMED)].join(", ");
     if names.len() > NAMED { format!("{shown} and {} more", names.len() - NAMED) } else { shown }
+}
+
+/// The excuse of a rank that gives up.
+pub(super) fn encode(why: &Error) -> String {
+    let kind = KINDS.iter().position(|&kind| kind == why.kind()).unwrap_or(0);
+    format!("{kind}{why}")
+}
+
+/// The reverse. Any text gives some error.
+pub(super) fn decode(excuse: &str) -> Error {
+    let kind = excuse.bytes().next().and_then(|at| KINDS.get(usize::from(at ^ b'0')));
+    Error::new(kind.copied().unwrap_or(ErrorKind::WorkerDied), excuse.get(1..).unwrap_or_default())
+}
+
+pub(super) fn has_left(rank: usize, what: &dyn Display) -> Error {
+    error!(WorkerDied, "rank {rank} has left without taking part in the {what}")
 }
 
 /// For peers that are about to finish and wait for nothing themselves, and so ring no bell.
@@ -109,37 +124,33 @@ impl Comm {
         Ok(())
     }
 
-    /// Like [`Comm::wait`], but it also ends when `wires` have advanced. `name` is for their peers.
-    pub(super) fn wait_with_wires(
+    /// Like [`Comm::wait`], for a call that involves other hosts: `advance` lets MPI make progress, and
+    /// gives whether the wait is over. `far` names those on other hosts that it waits for.
+    #[inline]
+    pub(super) fn wait_for_hosts(
         &self,
         terms: Terms<'_>,
         what: &dyn Display,
-        wires: &RefCell<Wires<'_>>,
-        name: &dyn Fn(usize) -> String,
-        is_ready: &dyn Fn() -> bool,
+        advance: impl Fn() -> Result<bool>,
+        far: &dyn Fn() -> Vec<String>,
         is_late: &dyn Fn(usize) -> bool,
     ) -> Result<()> {
-        let failure = Cell::new(None);
-        let has_advanced = || {
-            let outcome = wires.borrow_mut().advance();
-            outcome.map_err(|why| failure.set(Some(why))).unwrap_or(true) || is_ready()
-        };
-        let far = || {
-            let mut names: Vec<_> = wires.borrow().awaited().map(|(rank, _)| name(rank)).collect();
-            names.dedup();
-            names
-        };
         let mut spin = Spin::new(PATIENCE);
-        while !has_advanced() {
-            if !spin.again() {
-                self.sleep(terms, what, &has_advanced, is_late, Some(&far))?;
-                break;
+        while spin.again() {
+            if advance().map_err(|why| self.give_up(why))? {
+                return Ok(());
             }
         }
+        let failure = Cell::new(None);
+        let is_over = || {
+            let heard = self.span.as_ref().map_or(Ok(()), |span| span.notices.poll());
+            heard.and_then(|()| advance()).map_err(|why| failure.set(Some(why))).unwrap_or(true)
+        };
+        self.sleep(terms, what, &is_over, is_late, Some(far))?;
         failure.take().map_or(Ok(()), |why| Err(self.give_up(why)))
     }
 
-    /// `far` names those on other hosts that it waits for. They ring no bell, so it has to poll.
+    /// Those on other hosts, which `far` names, ring no bell, so it has to poll.
     #[cold]
     fn sleep(
         &self,
@@ -188,22 +199,33 @@ impl Comm {
         outcome.map_err(|why| self.give_up(why))
     }
 
-    /// Waits until the others have done with this rank's desk and buffers, or its task is to stop.
+    /// For a member that has left: waits until no other rank can be using its desk, or until its task
+    /// is to stop. After a failed call it cannot tell what the others have yet to read, so it waits
+    /// for all their calls.
     pub(super) fn linger(&self) {
+        self.ring_all();
+        let has_failed = self.own().state(self.tag) == State::Broken || self.has_closed(self.rank);
         let last = self.own().read.load(Relaxed);
-        let is_reading =
-            |desk: &Desk| desk.read.load(Acquire) != last && desk.state(self.tag) == State::Present;
-        let is_read = || {
-            last >> 32 == self.tag.with(0) >> 32
-                && self.check_whole().is_ok()
-                && self.peers().any(|rank| is_reading(self.desk(rank)))
+        let may_be_reading = |desk: &Desk| {
+            desk.calls.load(SeqCst) != 0
+                && (has_failed || desk.read.load(Acquire) < last)
+                && desk.holder().0 == self.tag
         };
-        poll_while(|| !self.is_task_stopped() && (is_read() || self.may_have_visitors()));
+        let is_in_use = || self.peers().any(|rank| may_be_reading(self.desk(rank)));
+        poll_while(|| !self.is_task_stopped() && is_in_use());
     }
 
-    /// After a failure, waits until no other rank is writing this one's buffers.
+    /// After a failure, waits until no other rank is using this one's buffers. A process may die in
+    /// the middle of that, but the task is then stopped.
     pub(super) fn see_visitors_out(&self) {
-        poll_while(|| self.may_have_visitors());
+        let are_threads = matches!(self.reach, Reach::All);
+        poll_while(|| self.may_have_visitors() && (are_threads || !self.is_task_stopped()));
+    }
+
+    /// A peer that has left or given up.
+    #[inline]
+    pub(super) fn absentee(&self) -> Option<usize> {
+        self.peers().find(|&rank| self.desk(rank).state(self.tag) != State::Present)
     }
 
     fn is_task_stopped(&self) -> bool {
@@ -250,14 +272,10 @@ impl Comm {
     /// Why `rank`, which is not present, is not.
     #[cold]
     pub(super) fn absence(&self, rank: usize, what: &dyn Display) -> Error {
-        if self.desk(rank).state(self.tag) == State::Left {
-            let rank = self.rank_at(rank);
-            return error!(WorkerDied, "rank {rank} has left without taking part in the {what}");
+        match self.desk(rank).state(self.tag) {
+            State::Left => has_left(self.rank_at(rank), what),
+            _ => decode(&self.desk(rank).excuse.get()),
         }
-        let excuse = self.desk(rank).excuse();
-        let kind = excuse.bytes().next().and_then(|at| KINDS.get(usize::from(at ^ b'0')));
-        let text = excuse.get(1..).unwrap_or_default();
-        Error::new(kind.copied().unwrap_or(ErrorKind::WorkerDied), text)
     }
 
     fn lateness(
@@ -290,7 +308,7 @@ impl Comm {
     #[inline]
     pub(super) fn visit(&self, what: &dyn Display, touch: impl FnOnce()) -> Result<()> {
         self.own().busy.store(1, SeqCst);
-        let absent = self.peers().find(|&rank| self.desk(rank).state(self.tag) != State::Present);
+        let absent = self.absentee();
         if absent.is_none() {
             touch();
         }
@@ -308,11 +326,10 @@ impl Comm {
     #[cold]
     pub(super) fn give_up(&self, why: Error) -> Error {
         if self.own().state(self.tag) == State::Present {
-            let kind = KINDS.iter().position(|&kind| kind == why.kind()).unwrap_or(0);
-            self.own().set_excuse(&format!("{kind}{why}"));
+            self.own().excuse.set(&encode(&why));
             self.own().leave(self.tag, State::Broken);
             self.ring_all();
-            self.span.as_ref().inspect(|span| span.abandon());
+            self.span.as_ref().inspect(|span| span.notices.give_up(&why));
         }
         why
     }

@@ -1,21 +1,23 @@
 //! Communicators and their collectives.
 
+use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use super::boundary::{
     array, borrow, guard, guard_id, millis, optional_text, output, text, with_sized,
 };
 use super::collective_types::{
-    DistCollective, DistCommConfig, DistCommFlags, DistCommWait, DistTransfer, DistTransferFlags,
+    DistCollective, DistCommConfig, DistCommFailure, DistCommFlags, DistCommWait, DistTransfer,
+    DistTransferFlags,
 };
 use super::library::log_panics;
 use super::tasks::with_task;
 use super::types::{DistStatus, DistTask, DistTaskId};
 use crate::error::{ensure, error};
-use crate::limits::{MAX_NODE_RANKS, MAX_TRANSFERS};
+use crate::limits::{MAX_NODE_RANKS, MAX_RANKS, MAX_TRANSFERS};
 use crate::worker::Worker;
 use crate::{
-    Buffers, Call, Collective, Comm, Element, Op, Part, Pattern, Result, Shape, Task, Terms,
+    Buffers, Call, Collective, Comm, Element, Error, Op, Part, Pattern, Result, Shape, Task, Terms,
     Transfer,
 };
 
@@ -36,22 +38,35 @@ fn shape_of(from: &DistCollective) -> Result<Shape> {
     })
 }
 
-/// # Safety
-/// `wait` is null or valid, and its function may be called.
-#[inline]
-unsafe fn with_terms(
-    wait: *const DistCommWait,
-    body: impl Fn(Terms<'_>) -> Result<()>,
-) -> Result<()> {
-    if wait.is_null() {
-        return body(Terms::default());
+/// A `DistCommWait` that has been read.
+#[derive(Default)]
+struct Wait {
+    timeout_ms: u64,
+    should_stop: Option<(unsafe extern "C" fn(*mut c_void) -> bool, *mut c_void)>,
+}
+
+impl Wait {
+    /// # Safety
+    /// `wait` is null or valid, and its function may be called for as long as the result is used.
+    #[inline]
+    unsafe fn read(wait: *const DistCommWait) -> Result<Self> {
+        if wait.is_null() {
+            return Ok(Self::default());
+        }
+        // SAFETY: by the contract.
+        unsafe {
+            with_sized(wait, "wait", |from| {
+                let should_stop = from.should_stop.map(|function| (function, from.user));
+                Ok(Self { timeout_ms: from.timeout_ms, should_stop })
+            })
+        }
     }
-    // SAFETY: by the contract.
-    unsafe {
-        with_sized(wait, "wait", |from| {
-            let should_stop = || from.should_stop.is_some_and(|function| function(from.user));
-            body(Terms { timeout: millis(from.timeout_ms), should_stop: Some(&should_stop) })
-        })
+
+    #[inline]
+    fn with_terms<T>(&self, body: impl FnOnce(Terms<'_>) -> T) -> T {
+        // SAFETY: by the contract of `read`.
+        let should_stop = || self.should_stop.is_some_and(|(ask, user)| unsafe { ask(user) });
+        body(Terms { timeout: millis(self.timeout_ms), should_stop: Some(&should_stop) })
     }
 }
 
@@ -76,6 +91,9 @@ pub unsafe extern "C" fn dist_call_comm(call: *const Call, out: *mut *mut Comm) 
 /// With `DIST_COMM_MPI`, every process of `mpi_comm` calls it, as one of the ranks. A reduction then
 /// combines the ranks of each host, and then the hosts in the order of their first ranks.
 ///
+/// With `parent`, some ranks of that communicator make one of their own. Ranks that have several such
+/// communicators in common make them in the same order, one at a time.
+///
 /// Errors: `DIST_TIMEOUT`, naming the missing ranks; `DIST_INVALID_ARGUMENT`, also if a rank comes
 /// twice or the ranks disagree on their number; `DIST_SYSTEM_ERROR`; `DIST_UNSUPPORTED`, with what
 /// to install, if MPI is asked for and there is none.
@@ -93,6 +111,17 @@ pub unsafe extern "C" fn dist_comm_join(
             ensure!(flags < 2, "`flags` is {flags:#x}, which has an unknown bit");
             let (name, timeout) = (text(from.name, "name")?.to_bytes(), millis(from.timeout_ms));
             let host = optional_text(from.host_name);
+            if let Some(parent) = from.parent.cast::<Comm>().as_ref() {
+                let is_plain = flags == 0 && mpi_comm == 0 && host.is_none();
+                ensure!(
+                    is_plain,
+                    "with `parent`, `flags`, `mpi_comm` and `host_name` must be zero"
+                );
+                let (count, most) = (num_ranks as usize, MAX_RANKS as usize);
+                let ranks = array(from.parent_ranks, count, most, "parent_ranks")?;
+                return parent.join_subset(name, rank, ranks, timeout);
+            }
+            ensure!(from.parent_ranks.is_null(), "`parent_ranks` is set without `parent`");
             if flags & DistCommFlags::DIST_COMM_MPI as u32 != 0 {
                 let host = host.unwrap_or_default().to_bytes();
                 return Comm::join_mpi(name, host, rank, num_ranks, mpi_comm, timeout);
@@ -107,8 +136,7 @@ pub unsafe extern "C" fn dist_comm_join(
 }
 
 /// Ends a communicator that was joined, on which no call may be running. It does not wait; ranks
-/// that wait for this one get an error, which on other hosts is a timeout. NULL, and a task's
-/// communicator, are left alone.
+/// that wait for this one get an error. NULL, and a task's communicator, are left alone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_comm_destroy(comm: *mut Comm) {
     // SAFETY: the caller passes null or a live communicator, and gives up one that it owns.
@@ -123,8 +151,9 @@ pub unsafe extern "C" fn dist_comm_destroy(comm: *mut Comm) {
 /// Takes this rank's part in a collective, and returns when its buffers are its own again. All ranks
 /// call their collectives in the same order. `wait` may be NULL for the defaults.
 ///
-/// Errors: `DIST_INVALID_ARGUMENT` for a bad call, which the others do not see; or on every rank,
-/// with both values, if they disagree. The communicator stays usable after these. It does not after
+/// Errors: `DIST_INVALID_ARGUMENT` on every rank if they disagree, with both values, or if one has made
+/// a bad call, with its cause. A bad call counts as that rank's call, and waits for the others only if
+/// there are several hosts. The communicator stays usable after these. It does not after
 /// `DIST_TIMEOUT`, which names the missing ranks, `DIST_WORKER_DIED`, for a rank that has died or
 /// left, or `DIST_CANCELLED`; `recv` is then undefined.
 #[unsafe(no_mangle)]
@@ -136,20 +165,26 @@ pub unsafe extern "C" fn dist_comm_run(
     // SAFETY: the caller passes null or live pointers, and vouches for its buffers.
     guard(|| unsafe {
         let comm = borrow(comm, "comm")?;
-        with_sized(collective, "collective", |from| {
+        let wait = Wait::read(wait);
+        let wait =
+            wait.inspect_err(|why| comm.refuse_collective(why.message(), Terms::default()))?;
+        let collective = with_sized(collective, "collective", |from| {
             ensure!(from.hosts.is_null(), "`hosts` is for a node; a communicator knows its own");
             let parts = |parts: *const Part, name| {
                 let size = if parts.is_null() { 0 } else { comm.size() as usize };
                 array(parts, size, size, name)
             };
-            let collective = Collective {
+            Ok(Collective {
                 shape: shape_of(from)?,
                 send: from.send.cast(),
                 recv: from.recv.cast(),
                 send_parts: parts(from.send_parts, "send_parts")?,
                 recv_parts: parts(from.recv_parts, "recv_parts")?,
-            };
-            with_terms(wait, |terms| comm.run(&collective, terms))
+            })
+        });
+        wait.with_terms(|terms| {
+            let refuse = |why: &Error| comm.refuse_collective(why.message(), terms);
+            comm.run(&collective.inspect_err(refuse)?, terms)
         })
     })
 }
@@ -158,7 +193,9 @@ pub unsafe extern "C" fn dist_comm_run(
 /// between two ranks match in order, and a send ends when it has been received. Other threads may
 /// use the communicator meanwhile.
 ///
-/// Errors: as for `dist_comm_run`. A disagreement is told to the two ranks that have it.
+/// Errors: as for `dist_comm_run`. A disagreement is told to the two ranks that have it. After a bad
+/// call the order of this rank's messages is lost, so every message to or from it fails from then on,
+/// with `DIST_INVALID_ARGUMENT` and the cause. Collectives go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_comm_exchange(
     comm: *mut Comm,
@@ -176,9 +213,43 @@ pub unsafe extern "C" fn dist_comm_exchange(
                 let element = numbered(&Element::ALL, dtype, "dtype", "DistDataType")?;
                 Ok(Transfer { is_send, peer, buffer: buffer.cast(), count, element })
             };
-        let transfers = array(transfers, num_transfers, MAX_TRANSFERS, "transfers")?;
-        let transfers = transfers.iter().map(convert).collect::<Result<Vec<_>>>()?;
-        with_terms(wait, |terms| borrow(comm, "comm")?.exchange(&transfers, terms))
+        let comm = borrow(comm, "comm")?;
+        let read = || {
+            let transfers = array(transfers, num_transfers, MAX_TRANSFERS, "transfers")?;
+            Ok((transfers.iter().map(convert).collect::<Result<Vec<_>>>()?, Wait::read(wait)?))
+        };
+        let (transfers, wait) =
+            read().inspect_err(|why: &Error| comm.refuse_exchanges(why.message()))?;
+        wait.with_terms(|terms| comm.exchange(&transfers, terms))
+    })
+}
+
+/// Tells the other ranks that this one cannot do its part, so that they do not wait for it. `what` is a
+/// `DistCommFailure`, and they get `reason` in their errors. It is for a rank whose own work has
+/// failed, and for wrappers that check arguments themselves. `wait` may be NULL, and matters only where
+/// a bad call of `dist_comm_run` would wait.
+///
+/// Errors: `DIST_INVALID_ARGUMENT`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_comm_fail(
+    comm: *mut Comm,
+    what: i32,
+    reason: *const c_char,
+    wait: *const DistCommWait,
+) -> DistStatus {
+    use DistCommFailure::*;
+    // SAFETY: the caller passes null or live pointers.
+    guard(|| unsafe {
+        let (comm, reason) = (borrow(comm, "comm")?, text(reason, "reason")?.to_string_lossy());
+        let all = [DIST_FAIL_COMM, DIST_FAIL_COLLECTIVE, DIST_FAIL_EXCHANGE];
+        match numbered(&all, what, "what", "DistCommFailure")? {
+            DIST_FAIL_COMM => comm.abort(&reason),
+            DIST_FAIL_COLLECTIVE => {
+                Wait::read(wait)?.with_terms(|terms| comm.refuse_collective(&reason, terms))
+            }
+            DIST_FAIL_EXCHANGE => comm.refuse_exchanges(&reason),
+        }
+        Ok(())
     })
 }
 

@@ -87,6 +87,11 @@ pub struct DistCommConfig {
     /// With `DIST_COMM_MPI`, the ranks of one machine that give the same text, or NULL, are a host:
     /// they share memory, and MPI carries the rest.
     pub host_name: *const c_char,
+    /// For a sub-communicator: a `DistComm *` that was joined. Only the ranks in `parent_ranks` call,
+    /// and they keep the hosts that they have in it. Either may be destroyed first.
+    pub parent: *const c_void,
+    /// With `parent`, and the same on every rank: by rank, the number that it has in the parent.
+    pub parent_ranks: *const u32,
 }
 
 /// One rank's call of a collective. Buffers need no alignment, and may overlap. One that the
@@ -128,6 +133,18 @@ pub struct DistCommWait {
     pub should_stop: Option<unsafe extern "C" fn(user: *mut c_void) -> bool>,
     /// Passed to `should_stop`.
     pub user: *mut c_void,
+}
+
+/// What `dist_comm_fail` fails.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub enum DistCommFailure {
+    /// The communicator: it is broken, and whoever waits for this rank gets `DIST_WORKER_DIED`.
+    DIST_FAIL_COMM = 0,
+    /// This rank's next collective, as a bad call of `dist_comm_run` does.
+    DIST_FAIL_COLLECTIVE = 1,
+    /// This rank's messages, as a bad call of `dist_comm_exchange` does.
+    DIST_FAIL_EXCHANGE = 2,
 }
 
 /// Bits of `DistTransfer.flags`.

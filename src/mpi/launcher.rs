@@ -7,7 +7,21 @@ use std::{env, fs};
 
 /// Whether `mpirun`, `mpiexec` or `srun` with PMI has started this process.
 pub fn is_launched() -> bool {
-    ["OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"].iter().any(|name| env::var_os(name).is_some())
+    ["OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK", "PMI_PORT"].into_iter().any(is_set)
+}
+
+/// Whether that was Hydra, the `mpiexec` of MPICH and its descendants.
+pub fn is_hydra() -> bool {
+    is_set("MPI_LOCALNRANKS") && !is_set("OMPI_COMM_WORLD_SIZE") && !is_set("PMIX_RANK")
+}
+
+fn is_set(name: &str) -> bool {
+    env::var_os(name).is_some()
+}
+
+/// This process's rank in `MPI_COMM_WORLD`, if the launcher says.
+pub fn rank() -> Option<u32> {
+    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID"].into_iter().find_map(number)
 }
 
 fn number(name: &str) -> Option<u32> {

@@ -4,8 +4,8 @@ pub(crate) mod launcher;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 use std::{env, ptr, slice};
@@ -19,7 +19,7 @@ use crate::{Result, clock, os};
 
 const FILE: &str = "distworker/libdistworker_mpi.so";
 const VARIABLE: &str = "DISTWORKER_MPI_PLUGIN";
-/// Of the thread that starts MPI.
+/// Of the thread that waits for MPI to start.
 const STACK_BYTES: usize = 8 << 20;
 /// How long that thread is given, past its limit, to say itself who is missing.
 const SLACK: Duration = Duration::from_secs(1);
@@ -29,6 +29,8 @@ type Why = *const c_char;
 
 #[repr(C)]
 struct Table {
+    is_open_mpi: bool,
+    start: unsafe extern "C" fn(extern "C" fn(), *mut i32, *mut i32) -> Why,
     session_open: unsafe extern "C" fn(i32, *mut *mut c_void, *mut i32, *mut i32) -> Why,
     session_test: unsafe extern "C" fn(*mut c_void, *mut i32) -> Why,
     session_close: unsafe extern "C" fn(*mut c_void),
@@ -73,6 +75,14 @@ fn find() -> Result<PathBuf> {
     })
 }
 
+/// How to get a plug-in that fits the launcher.
+fn how_to_build() -> String {
+    format!(
+        "compile the plug-in with the mpicc that belongs to the launcher (`mpicc -shared -fPIC -O2 \
+         PREFIX/share/distworker/mpi/transport.c -o plugin.so`), and set {VARIABLE} to its path"
+    )
+}
+
 fn table() -> Result<&'static Table> {
     static TABLE: OnceLock<&'static Table> = OnceLock::new();
     if let Some(table) = TABLE.get() {
@@ -92,15 +102,58 @@ fn table() -> Result<&'static Table> {
     // as the components of some implementations look for MPI's symbols there.
     let table = unsafe {
         let library = Library::open(Some(&path), RTLD_NOW | RTLD_GLOBAL).map_err(refused)?;
-        let table = *library.get::<*const Table>(c"distworker_mpi_table_1").map_err(refused)?;
+        let table = *library.get::<*const Table>(c"distworker_mpi_table_2").map_err(|_| {
+            let (path, how) = (path.display(), how_to_build());
+            error!(
+                Unsupported,
+                "{path} is not the MPI plug-in of this version of distworker: {how}"
+            )
+        })?;
         library.into_raw();
         &*table
     };
     Ok(TABLE.get_or_init(|| table))
 }
 
+static BEFORE_FINALISING: OnceLock<fn()> = OnceLock::new();
+
+/// Has `hook` called at the beginning of `MPI_Finalize`, whoever calls that. There is only one hook.
+pub(crate) fn call_before_finalising(hook: fn()) {
+    BEFORE_FINALISING.get_or_init(|| hook);
+}
+
+extern "C" fn before_finalising() {
+    let _ = BEFORE_FINALISING.get().map(std::panic::catch_unwind);
+}
+
+/// Starts MPI unless it runs, and gives its largest tag. An MPI that does not understand the launcher
+/// makes each process a job of its own, in which every one is rank 0; that is refused.
+fn start(table: &Table) -> Result<i32> {
+    let mismatch = |evidence: &str| {
+        let how = how_to_build();
+        error!(
+            Unsupported,
+            "the launcher belongs to another MPI than the plug-in: {evidence}; {how}"
+        )
+    };
+    // Hydra does not always say how many processes there are, so this case is told by name.
+    if table.is_open_mpi && launcher::is_hydra() && launcher::processes() != Some(1) {
+        return Err(mismatch("it is MPICH's mpiexec, and the plug-in was built with Open MPI"));
+    }
+    let (mut world, mut largest_tag) = (0, 0);
+    // SAFETY: the pointers are live, and this library is never unloaded.
+    unsafe { check((table.start)(before_finalising, &mut world, &mut largest_tag)) }?;
+    match launcher::processes() {
+        Some(started @ 2..) if world == 1 && is_launched() => Err(mismatch(&format!(
+            "it has started {started} processes, and MPI sees only this one"
+        ))),
+        _ => Ok(largest_tag),
+    }
+}
+
 /// # Safety
 /// `why` is null or a string.
+#[inline]
 unsafe fn check(why: Why) -> Result<()> {
     // SAFETY: by the contract.
     let text = (!why.is_null()).then(|| unsafe { CStr::from_ptr(why) }.to_string_lossy());
@@ -113,7 +166,10 @@ pub(crate) struct Session {
     raw: *mut c_void,
     pub(crate) rank: u32,
     pub(crate) size: u32,
-    is_abandoned: AtomicBool,
+    /// Whether the communicator is never to be freed.
+    is_kept: AtomicBool,
+    next_tag: AtomicI32,
+    largest_tag: i32,
 }
 
 // SAFETY: the plug-in has a lock around every call of MPI.
@@ -138,18 +194,20 @@ impl Session {
     }
 
     fn open_here(table: &'static Table, comm: i32, limit: Duration) -> Result<Arc<Self>> {
+        let largest_tag = start(table)?;
         let (mut raw, mut rank, mut size) = (ptr::null_mut(), 0, 0);
         // SAFETY: the pointers are live.
         unsafe { check((table.session_open)(comm, &mut raw, &mut rank, &mut size)) }?;
-        let is_abandoned = AtomicBool::new(true);
-        let session = Self { table, raw, rank: rank as u32, size: size as u32, is_abandoned };
+        let (rank, size) = (rank as u32, size as u32);
+        let (is_kept, next_tag) = (AtomicBool::new(true), AtomicI32::new(0));
+        let session = Self { table, raw, rank, size, is_kept, next_tag, largest_tag };
         let deadline = clock::now().saturating_add(clock::nanos(limit));
         let (mut is_ready, mut backoff) = (0, Backoff::default());
         loop {
             // SAFETY: the session is open.
             unsafe { check((table.session_test)(raw, &mut is_ready)) }?;
             if is_ready != 0 {
-                session.is_abandoned.store(false, Relaxed);
+                session.is_kept.store(false, Relaxed);
                 return Ok(Arc::new(session));
             }
             if clock::now() >= deadline {
@@ -160,9 +218,22 @@ impl Session {
         }
     }
 
+    /// Gives the first of `count` tags that it has not given before. The tags below `count` are never
+    /// given.
+    pub(crate) fn take_tags(&self, count: i32) -> Result<i32> {
+        let fits = |last: i32| (last <= self.largest_tag - 2 * count).then_some(last + count);
+        let last = self.next_tag.try_update(Relaxed, Relaxed, fits);
+        last.map(|last| last + count).map_err(|_| error!(OutOfMemory, "MPI has no tags left"))
+    }
+
+    /// Notes that a message may lie unreceived, which must not reach a later communicator.
+    pub(crate) fn keep(&self) {
+        self.is_kept.store(true, Relaxed);
+    }
+
     /// Notes that a rank is lost or a message is stuck, so that MPI is never finalised.
     pub(crate) fn abandon(&self) {
-        self.is_abandoned.store(true, Relaxed);
+        self.keep();
         // SAFETY: the session is open.
         unsafe { (self.table.session_bar_finalising)(self.raw, true) }
     }
@@ -176,7 +247,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if !self.is_abandoned.load(Relaxed) {
+        if !self.is_kept.load(Relaxed) {
             // SAFETY: the session is open, and its ports have gone.
             unsafe { (self.table.session_close)(self.raw) }
         }
@@ -195,6 +266,8 @@ unsafe impl Send for Port {}
 impl Port {
     /// The most bytes of one message.
     pub(crate) const LARGEST: usize = i32::MAX as usize;
+    /// For a receive from whichever peer sends.
+    pub(crate) const ANY_PEER: u32 = u32::MAX;
 
     pub(crate) fn new(session: &Arc<Session>) -> Result<Self> {
         // SAFETY: the session is open.
@@ -207,6 +280,7 @@ impl Port {
     ///
     /// # Safety
     /// `data` is left to MPI until [`Port::poll`] has given `token`, or [`Port::close`] true.
+    #[inline]
     pub(crate) unsafe fn post(
         &mut self,
         act: Act,
@@ -222,6 +296,7 @@ impl Port {
     }
 
     /// Lets MPI make progress, and adds the requests that have ended to `ended`.
+    #[inline]
     pub(crate) fn poll(&mut self, ended: &mut Vec<Done>) -> Result<()> {
         assert!(!self.raw.is_null());
         let (mut done, mut count) = (ptr::null(), 0);

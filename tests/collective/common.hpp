@@ -5,7 +5,9 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <string>
+#include <vector>
 
 #include "worker.hpp"
 
@@ -61,6 +63,19 @@ inline DistStatus try_join(const DistCommConfig &config, DistComm **comm) { retu
 
 inline DistTransfer transfer(void *buffer, uint64_t count, DistDataType dtype, uint32_t peer, bool is_send) {
     return {buffer, count, dtype, peer, is_send ? uint32_t(DIST_TRANSFER_SEND) : 0, 0};
+}
+
+/// A sub-communicator of `ranks`, of which the caller is `own`.
+inline DistStatus try_subset(DistComm *parent, const std::vector<uint32_t> &ranks, uint32_t own, DistComm **comm) {
+    DistCommConfig config = meeting("subset", std::find(ranks.begin(), ranks.end(), own) - ranks.begin(), ranks.size(), PATIENCE_MS);
+    config.parent = parent, config.parent_ranks = ranks.data();
+    return try_join(config, comm);
+}
+
+inline DistStatus exchange(DistComm *comm, const std::vector<DistTransfer> &transfers, uint64_t timeout_ms = PATIENCE_MS) {
+    auto wait = sized<DistCommWait>();
+    wait.timeout_ms = timeout_ms;
+    return dist_comm_exchange(comm, transfers.data(), transfers.size(), &wait);
 }
 
 inline DistComm *join(const std::string &name, uint32_t rank, uint32_t size) {

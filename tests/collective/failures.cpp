@@ -1,4 +1,5 @@
 // Where other libraries hang: ranks that disagree, and ranks that are missing, dead or stopped.
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <fstream>
@@ -116,6 +117,40 @@ TYPED_CASE(a_late_member_is_named_to_all_and_waited_for_asleep) {
         CHECK_ERROR(barrier(comm_of(call)), DIST_TIMEOUT, "the communicator is broken");
         if (call->rank != 2) given_up->meet(3);
     }).group(3)));
+}
+
+/// Rank 1 gives up and returns as if nothing had happened. Rank 0 is held up in the middle of the same
+/// call, by a fault on its buffer, while the next group runs on rank 1's worker.
+CASE(a_late_member_never_reads_the_next_groups_data) {
+    static int64_t *page;
+    for (bool is_message : {false, true}) for (bool comes_in_time : {false, true}) {
+        Worker w(pool(SUB, 3));
+        Count *given_up = w.alloc<Count>();
+        auto call_with = [=](Call call, int64_t own, int64_t *got, uint64_t ms) {
+            if (!is_message) return run(comm_of(call), collective(DIST_ALL_GATHER, DIST_INT64, 1, &own, got), ms);
+            const bool is_send = call->worker_index == 1;
+            return exchange(comm_of(call), {transfer(is_send ? &own : got + 1, 1, DIST_INT64, 1 - call->rank, is_send)}, ms);
+        };
+        auto first = w.submit(Task(SUB, {}, [=](Call call) {
+            int64_t got[2];
+            if (call->rank == 1) {
+                call_with(call, 101, got, comes_in_time ? 100 : 10);
+                given_up->add();
+                return;
+            }
+            page = static_cast<int64_t *>(mmap(nullptr, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+            signal(SIGSEGV, [](int) { sleep_ms(250), mprotect(page, 4096, PROT_READ | PROT_WRITE); });
+            if (!comes_in_time) given_up->await(1);
+            const DistStatus status = call_with(call, 100, page, PATIENCE_MS);
+            if (!comes_in_time) CHECK(status == DIST_TIMEOUT || status == DIST_WORKER_DIED);
+            if (status == DIST_OK) CHECK_EQ(page[1], 101);
+        }).group(2).pin(0));
+        CHECK_OK(w.run(Task(SUB, {}, [=](Call call) {
+            int64_t got[2];
+            CHECK_OK(call_with(call, 900, got, PATIENCE_MS));
+        }).group(2).pin(1)));
+        CHECK_OK(dist_worker_wait(w, first, PATIENCE_MS));
+    }
 }
 
 CASE(a_dead_or_stopped_process_is_named) {

@@ -1,6 +1,7 @@
 // Communicators of MPI processes on several hosts.
 #include <thread>
 
+#include "bad_calls.hpp"
 #include "play.hpp"
 #include "spy.hpp"
 
@@ -36,7 +37,7 @@ static void play_on(const Hosts &hosts, uint64_t seed) {
 }
 
 CASE(give_the_serial_result) {
-    if (on_ranks(4)) play_on({0, 0, 1, 1}, 1), play_on({2, 0, 1, 0}, 3);
+    if (on_ranks(4)) play_on({0, 0, 1, 1}, 1), play_on({2, 0, 1, 0}, 3), play_on({3, 1, 0, 2}, 2);
 }
 
 FULL_CASE(more_layouts) {
@@ -59,6 +60,52 @@ CASE(a_large_reduction_crosses_once_each_way) {
     CHECK_OK(run(comm, collective(DIST_ALL_REDUCE, DIST_UINT64, 1, &total, &total)));
     CHECK(total >= 2 * sizeof(int) * COUNT && total < 2 * sizeof(int) * COUNT + 4096);
     // The communicator is left open, and mpirun still has to find MPI finalised.
+}
+
+CASE(one_rank_on_each_host_adds_in_rank_order_at_every_size) {
+    if (!on_ranks(3)) return;
+    DistComm *comm = join_hosts({0, 1, 2});
+    auto value = [](int rank, size_t at) { return rank == 1 ? 1e8f : float(at % 1001) * (rank + 1) - (rank ? 1e8f : 0); };
+    // Around the end of the single round, and around one and two chunks.
+    for (size_t count : {0, 1, 4096, 4097, 98304, 98305, 196608, 200003}) {
+        std::vector<float> x(count + 1, -1), y(count + 1, -1);
+        for (size_t at = 0; at < count; at++) x[at] = value(rank(), at);
+        for (auto *to : {&y, &x}) {
+            CHECK_OK(run(comm, collective(DIST_ALL_REDUCE, DIST_FLOAT32, count, x.data(), to->data())));
+            for (size_t at = 0; at < count; at++) CHECK((*to)[at] == value(0, at) + value(1, at) + value(2, at));
+            CHECK(to->back() == -1);
+        }
+        CHECK_ERROR(run(comm, collective(DIST_ALL_REDUCE, DIST_FLOAT32, rank() ? count : 1 - !!count, x.data(), x.data())),
+                    DIST_INVALID_ARGUMENT, "disagree on the count");
+    }
+    dist_comm_destroy(comm);
+}
+
+CASE(a_bad_call_is_told_to_every_host) {
+    if (!on_ranks(3)) return;
+    for (const Hosts &hosts : {Hosts{0, 1, 2}, {0, 0, 1}, {0, 1, 1}}) {
+        DistComm *comm = join_hosts(hosts);
+        check_bad_calls(comm, rank());
+        dist_comm_destroy(comm);
+    }
+}
+
+CASE(sub_communicators_keep_their_hosts_and_their_messages_apart) {
+    if (!on_ranks(4)) return;
+    const Hosts hosts = {0, 0, 1, 2};
+    DistComm *parent = join_hosts(hosts);
+    std::vector<std::thread> threads;
+    for (const Hosts &ranks : {Hosts{3, 1, 0}, {2, 3}, {1, 0}, {2}}) {
+        const uint32_t own = std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin();
+        if (own == ranks.size()) continue;
+        DistComm *comm;
+        CHECK_OK(try_subset(parent, ranks, rank(), &comm));
+        Hosts theirs;
+        for (uint32_t member : ranks) theirs.push_back(hosts[member]);
+        threads.emplace_back([=] { play(comm, own, theirs.size(), 7, nullptr, theirs), dist_comm_destroy(comm); });
+    }
+    dist_comm_destroy(parent);
+    for (auto &thread : threads) thread.join();
 }
 
 CASE(disagreements_are_told_and_leave_it_usable) {
@@ -112,12 +159,15 @@ template <class Body> static void in_a_failing_job(int ranks, Body body) {
 
 CASE(a_missing_rank_is_named_on_every_host) {
     in_a_failing_job(4, [] {
-        DistComm *comm = join_hosts({0, 0, 1, 1}), *other = join_hosts({0, 0, 1, 1}), *third = join_hosts({0, 0, 1, 1});
+        const Hosts hosts = {0, 0, 1, 1};
+        DistComm *comm = join_hosts(hosts), *far = join_hosts(hosts), *other = join_hosts(hosts), *third = join_hosts(hosts);
         std::vector<int> x(1 << 18);
         if (rank() == 3) return;
-        CHECK_ERROR(run(comm, collective(DIST_ALL_REDUCE, DIST_INT32, 1, &x[0], &x[0]), 500), DIST_TIMEOUT,
-                    rank() == 2 ? "rank 2 has waited 500 ms in its all-reduce for rank 3" : "rank 0 has waited 500 ms in its all-reduce for the host of rank 2");
+        const DistCollective sum = collective(DIST_ALL_REDUCE, DIST_INT32, 1, &x[0], &x[0]);
+        CHECK_ERROR(run(comm, sum, rank() == 2 ? 200 : PATIENCE_MS), DIST_TIMEOUT, "rank 2 has waited 200 ms in its all-reduce for rank 3");
         CHECK_ERROR(barrier(comm), DIST_TIMEOUT, "the communicator is broken");
+        CHECK_ERROR(run(far, sum, rank() == 0 ? 500 : PATIENCE_MS), DIST_TIMEOUT, "rank 0 has waited 500 ms in its all-reduce for ");
+        if (!std::strstr(dist_last_error(), "for rank 1")) CHECK_CONTAINS(dist_last_error(), "for the host of rank 2");
 
         auto wait = sized<DistCommWait>();
         wait.timeout_ms = 100;
@@ -126,6 +176,32 @@ CASE(a_missing_rank_is_named_on_every_host) {
         wait.timeout_ms = 0, wait.should_stop = [](void *) { return true; }, message.flags = 0;
         if (rank() == 1) CHECK_ERROR(dist_comm_exchange(third, &message, 1, &wait), DIST_CANCELLED, "rank 1 was told to stop in its receive");
     });
+}
+
+CASE(a_rank_that_leaves_or_fails_is_told_to_every_host) {
+    in_a_failing_job(3, [] {
+        for (const Hosts &hosts : {Hosts{0, 1, 2}, {0, 0, 1}, {0, 1, 1}}) for (bool leaves : {true, false}) for (bool is_message : {true, false}) {
+            DistComm *comm = join_hosts(hosts);
+            std::vector<int> x(1 << 16, 1);
+            // What it has finished before is not failed, however soon it goes.
+            CHECK_OK(run(comm, collective(DIST_ALL_REDUCE, DIST_INT32, x.size(), x.data(), x.data())));
+            CHECK_EQ(x.back(), 3);
+            if (rank() == 2 && !leaves) CHECK_OK(dist_comm_fail(comm, DIST_FAIL_COMM, "disk full", nullptr));
+            if (rank() != 2)
+                CHECK_ERROR(is_message ? exchange(comm, {transfer(x.data(), 1, DIST_INT32, 2, rank())}) : barrier(comm), DIST_WORKER_DIED,
+                            leaves ? "rank 2 has left" : "rank 2 has failed: disk full");
+            dist_comm_destroy(comm);
+        }
+    });
+}
+
+CASE(a_rank_that_exits_with_its_communicator_open_has_left) {
+    Job job;
+    if (!on_ranks(2, &job)) return CHECK_CONTAINS(job.output.c_str(), "it was told");
+    DistComm *comm = join_hosts({0, 1});
+    if (rank() == 1) return;
+    CHECK_ERROR(barrier(comm), DIST_WORKER_DIED, "rank 1 has left");
+    std::puts("it was told"), std::fflush(stdout);
 }
 
 CASE(a_rank_that_never_starts_mpi_is_not_waited_for) {

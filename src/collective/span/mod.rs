@@ -5,8 +5,12 @@
 //!
 //! - [`roll`] finds out who is where;
 //! - [`relay`] makes a collective of those within a host and of messages between hosts;
-//! - [`wires`] carries these messages, and a caller's own.
+//! - [`flat`] is its fast path where each host has one rank;
+//! - [`wires`] carries these messages, and a caller's own;
+//! - [`notices`] tells the other hosts of a rank that will not do its part.
 
+mod flat;
+mod notices;
 mod relay;
 mod roll;
 mod wires;
@@ -14,12 +18,41 @@ mod wires;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use self::flat::Flat;
+use self::notices::Notices;
 pub(super) use self::relay::Relay;
 pub(super) use self::wires::{Message, Wires};
 use super::Comm;
 use crate::Result;
 use crate::error::error;
-use crate::mpi::Session;
+use crate::mpi::{Act, Port, Session};
+
+/// The kinds of message, each of which has a tag. Tag 0 is for making communicators.
+#[derive(Clone, Copy)]
+enum Channel {
+    Collective = 1,
+    /// A sender's labels and data.
+    Offer,
+    /// A receiver's labels.
+    Request,
+    Notice,
+}
+
+/// How a rank is reached. Sub-communicators share their parent's MPI communicator, so each rank
+/// chooses tags for what it receives that no other communicator of its process has.
+#[derive(Clone, Copy, Default)]
+struct Address {
+    /// Its rank in MPI.
+    process: u32,
+    /// What the number of a [`Channel`] is added to.
+    tags: i32,
+}
+
+impl Address {
+    fn tag(self, channel: Channel) -> i32 {
+        self.tags + channel as i32
+    }
+}
 
 /// Where a rank is.
 #[derive(Clone, Copy, Default)]
@@ -27,8 +60,7 @@ struct Place {
     host: usize,
     /// Its desk there.
     index: usize,
-    /// Its rank in MPI.
-    process: u32,
+    address: Address,
 }
 
 pub(super) struct Span {
@@ -41,6 +73,15 @@ pub(super) struct Span {
     lines: Box<[[AtomicBool; 2]]>,
     session: Arc<Session>,
     stock: Mutex<Stock>,
+    /// If each host has one rank.
+    flat: Option<Mutex<Flat>>,
+    pub(super) notices: Arc<Notices>,
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        self.notices.leave();
+    }
 }
 
 /// Memory that is kept from one call to the next, as fresh pages cost more than copying.
@@ -86,9 +127,24 @@ impl Span {
         if place.host == host { rank } else { members[place.index % members.len()] }
     }
 
-    /// Messages may be left under way, so MPI cannot be finalised.
-    pub(super) fn abandon(&self) {
-        self.session.abandon();
+    /// Posts a message to or from the rank `peer`.
+    ///
+    /// # Safety
+    /// As for [`Port::post`].
+    #[inline]
+    unsafe fn post(
+        &self,
+        port: &mut Port,
+        act: Act,
+        peer: usize,
+        channel: Channel,
+        data: *mut [u8],
+        token: usize,
+    ) -> Result<()> {
+        let receiver = if act == Act::Receive { self.rank } else { peer };
+        let tag = self.places[receiver].address.tag(channel);
+        // SAFETY: by the contract.
+        unsafe { port.post(act, self.places[peer].address.process, tag, data, token as u64) }
     }
 }
 

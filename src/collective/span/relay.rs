@@ -10,20 +10,27 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::ptr;
+use std::sync::PoisonError;
 
+use super::flat::{Context, Header};
 use super::roll::digest;
 use super::{Message, Span, Wires, reserve};
 use crate::Result;
+use crate::collective::desk::TEXT_BYTES;
 use crate::collective::kernels::{copy, reduce};
+use crate::collective::refusal::bad_collective;
 use crate::collective::rounds::{self, Turn, check_lengths, piece};
-use crate::collective::shape::disagreement;
+use crate::collective::shape::{UNEVEN, disagreement};
 use crate::collective::waiting::COURTESY;
-use crate::collective::{Collective, Comm, Element, Part, Pattern, Shape, Terms};
+use crate::collective::{Collective, Comm, Element, Op, Part, Pattern, Shape, Terms};
 
 /// About the bytes of all segments together that one round takes on.
 const ROUND_BYTES: usize = 4 << 20;
 /// An all-reduce has a further owner for each so many bytes.
 const SHARE_BYTES: usize = 32 << 10;
+/// The header of a rank that has made a bad call. No shape packs to it.
+const REFUSED: Header = [u64::MAX; 2];
 
 #[derive(Clone, Copy)]
 struct Segment {
@@ -46,27 +53,105 @@ pub(in crate::collective) struct Relay<'a> {
     comm: &'a Comm,
     span: &'a Span,
     call: &'a Collective<'a>,
-    step: &'a mut u32,
+    step: &'a mut u64,
     terms: Terms<'a>,
     wires: RefCell<Wires<'a>>,
+}
+
+/// The bytes that `rank` gives to `peer`, and expects of it.
+fn lengths(call: &Collective<'_>, rank: usize, peer: usize) -> [usize; 2] {
+    [call.outgoing(rank, peer).len(), call.incoming(rank, peer).len()]
+}
+
+/// The packed shape. Uneven parts are compared by a *balance* in the place of the count: a sender adds
+/// a digest of each, and its receiver takes that off, so the balances of all ranks add up to zero.
+#[inline]
+fn header(call: &Collective<'_>, span: &Span) -> Header {
+    let ([word, count], rank) = (call.shape.pack(call.is_uneven()), span.rank);
+    if word & UNEVEN == 0 {
+        return [word, count];
+    }
+    let nets = (0..span.size()).map(|peer| {
+        let [sent, expected] = lengths(call, rank, peer);
+        digest((rank, peer, sent)).wrapping_sub(digest((peer, rank, expected)))
+    });
+    [word, nets.fold(0, u64::wrapping_add)]
 }
 
 impl<'a> Relay<'a> {
     /// # Safety
     /// The call has been prepared, and its buffers are valid.
+    #[inline]
     pub(in crate::collective) unsafe fn run(
         comm: &'a Comm,
         span: &'a Span,
         call: &'a Collective<'a>,
-        step: &'a mut u32,
+        step: &'a mut u64,
         terms: Terms<'a>,
     ) -> Result<()> {
-        let wires = RefCell::new(Wires::new(span)?);
-        let mut relay = Self { comm, span, call, step, terms, wires };
-        // After the outer error this rank is out of step; the inner one is that of all ranks.
-        relay.agree().map_err(|why| comm.give_up(why))??;
+        let context = Context { comm, span, call, terms, header: header(call, span) };
         // SAFETY: by the contract.
-        unsafe { relay.deliver() }.map_err(|why| comm.give_up(why))
+        let outcome = unsafe { Self::take_part(context, "", step) };
+        let verdict = outcome.map_err(|why| comm.give_up(why))?;
+        span.notices.count_collective();
+        verdict
+    }
+
+    /// Takes part in a collective only to fail it on all ranks, with `reason`.
+    pub(in crate::collective) fn refuse(
+        comm: &Comm,
+        span: &Span,
+        reason: &str,
+        step: &mut u64,
+        terms: Terms<'_>,
+    ) {
+        let (pattern, element) = (Pattern::Barrier, Element::Uint8);
+        let shape = Shape { pattern, element, op: Op::Sum, root: 0, count: 0 };
+        let (send, recv) = (ptr::null(), ptr::null_mut());
+        let call = &Collective { shape, send, recv, send_parts: &[], recv_parts: &[] };
+        let context = Context { comm, span, call, terms, header: REFUSED };
+        // SAFETY: a barrier has no buffers.
+        match unsafe { Relay::take_part(context, reason, step) } {
+            Ok(_) => span.notices.count_collective(),
+            Err(why) => drop(comm.give_up(why)),
+        }
+    }
+
+    /// After the outer error this rank is out of step; the inner one is that of all ranks.
+    ///
+    /// # Safety
+    /// As for [`Relay::run`].
+    #[inline]
+    unsafe fn take_part(
+        context: Context<'a>,
+        reason: &str,
+        step: &'a mut u64,
+    ) -> Result<Result<()>> {
+        let Context { comm, span, call, terms, header } = context;
+        let mut headers = Vec::new();
+        if let Some(flat) = &span.flat {
+            let mut flat = flat.lock().unwrap_or_else(PoisonError::into_inner);
+            // SAFETY: by the contract.
+            unsafe {
+                match (flat.begin(context)? && header != REFUSED, call.shape.pattern) {
+                    (true, Pattern::AllReduce) => return flat.finish_all_reduce(context).map(Ok),
+                    (true, Pattern::Barrier) => return Ok(Ok(())),
+                    _ => {}
+                }
+            }
+            let of = |rank| if rank == span.rank { header } else { flat.header_of(rank) };
+            headers.extend((0..span.size()).flat_map(of));
+        }
+        let wires = RefCell::new(Wires::new(comm, span)?);
+        let mut relay = Self { comm, span, call, step, terms, wires };
+        if span.flat.is_none() {
+            headers = relay.tell_all(&header)?;
+        }
+        match relay.compare(headers.as_chunks().0, reason)? {
+            // SAFETY: by the contract.
+            Ok(()) => unsafe { relay.deliver() }.map(Ok),
+            refusal => Ok(refusal),
+        }
     }
 
     /// A collective among the ranks of this host. A rank that may be waiting for another host is
@@ -116,10 +201,14 @@ impl<'a> Relay<'a> {
             1 => format!("rank {rank}"),
             _ => format!("the host of rank {rank}"),
         };
+        let what = &self.call.shape.pattern;
+        let advance = || {
+            self.span.notices.check_collective(what)?;
+            self.wires.borrow_mut().advance()
+        };
+        let far = || self.wires.borrow().awaited_names(name);
         while self.wires.borrow().awaited().next().is_some() {
-            let what = &self.call.shape.pattern;
-            self.comm
-                .wait_with_wires(self.terms, what, &self.wires, &name, &|| false, &|_| false)?;
+            self.comm.wait_for_hosts(self.terms, what, advance, &far, &|_| false)?;
         }
         Ok(())
     }
@@ -156,29 +245,31 @@ impl<'a> Relay<'a> {
         Ok(span.places.iter().flat_map(row).copied().collect())
     }
 
-    /// Compares the calls of all ranks, which makes a barrier.
-    ///
-    /// Uneven parts are compared by a balance: a sender adds a digest of each, and its receiver takes
-    /// that off. Only if something is left do the ranks show each other their lengths.
-    fn agree(&mut self) -> Result<Result<()>> {
+    /// Compares the `headers` of all ranks. Only after a bad call, or if the balances leave something,
+    /// does that take a further round. `reason` is this rank's, if it has made a bad call.
+    fn compare(&mut self, headers: &[Header], reason: &str) -> Result<Result<()>> {
         let (call, rank, size) = (self.call, self.span.rank, self.span.size());
-        let lengths = |peer| [call.outgoing(rank, peer).len(), call.incoming(rank, peer).len()];
-        let balance = (0..size).filter(|_| call.is_uneven()).fold(0u64, |balance, peer| {
-            let [sent, expected] = lengths(peer);
-            let net = digest((rank, peer, sent)).wrapping_sub(digest((peer, rank, expected)));
-            balance.wrapping_add(net)
-        });
-        let [word, count] = call.shape.pack(call.is_uneven());
-        let all = self.tell_all(&[word, count, balance])?;
-        let all = all.as_chunks::<3>().0;
-        let shape = |rank: usize| [all[rank][0], all[rank][1]];
+        if let Some(refuser) = headers.iter().position(|&header| header == REFUSED) {
+            let mut own = [0u64; TEXT_BYTES / 8];
+            let room = bytemuck::bytes_of_mut(&mut own);
+            room.iter_mut().zip(reason.bytes()).for_each(|(to, byte)| *to = byte);
+            let all = self.tell_all(&own)?;
+            let text = bytemuck::cast_slice(&all[refuser * own.len()..][..own.len()]);
+            let text = String::from_utf8_lossy(text);
+            return Ok(Err(bad_collective(refuser, text.trim_end_matches('\0'))));
+        }
+        let shape = |rank: usize| match headers[rank] {
+            [word, _] if word & UNEVEN != 0 => [word, 0],
+            even => even,
+        };
         if let Some(odd) = (1..size).find(|&rank| shape(rank) != shape(0)) {
             return Ok(Err(disagreement(shape(0), odd, shape(odd))));
         }
-        if all.iter().fold(0u64, |sum, it| sum.wrapping_add(it[2])) == 0 {
+        if !call.is_uneven() || headers.iter().map(|it| it[1]).fold(0, u64::wrapping_add) == 0 {
             return Ok(Ok(()));
         }
-        let own: Vec<u64> = (0..size).flat_map(lengths).map(|bytes| bytes as u64).collect();
+        let own = (0..size).flat_map(|peer| lengths(call, rank, peer));
+        let own: Vec<u64> = own.map(|bytes| bytes as u64).collect();
         let all = self.tell_all(&own)?;
         let entry =
             |rank: usize, peer: usize, side: usize| all[2 * (rank * size + peer) + side] as usize;

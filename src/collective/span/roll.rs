@@ -1,14 +1,15 @@
 //! How MPI processes come to be a communicator. Each tells the first process who it is, and gets
 //! the roll of all, which all then check alike. The ranks of each host go on to a meeting.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomState};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::{Place, Span};
+use super::{Address, Channel, Flat, Notices, Place, Span};
 use crate::collective::Comm;
 use crate::collective::meeting::{self, check_seat};
 use crate::collective::waiting::default_timeout;
@@ -18,7 +19,7 @@ use crate::spin::Backoff;
 use crate::{Result, clock};
 
 /// A process's version of the library, the name, its rank, the number of ranks, its host, and a
-/// random number. No version changes this.
+/// random number. No version changes this. In a sub-communicator, the last is its first tag.
 type Entry = [u64; 6];
 
 /// The same in every process that has this build of the library.
@@ -26,23 +27,29 @@ pub(super) fn digest(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
-/// The entries of all, by process.
-fn call(session: &Arc<Session>, own: Entry, limit: Duration) -> Result<Vec<Entry>> {
+/// The entries of all `processes`, of which this is one, in their order.
+fn call(
+    session: &Arc<Session>,
+    processes: &[u32],
+    own: Entry,
+    limit: Duration,
+) -> Result<Vec<Entry>> {
     let (mut port, deadline) =
         (Port::new(session)?, clock::now().saturating_add(clock::nanos(limit)));
-    let is_first = session.rank == 0;
+    let is_first = session.rank == processes[0];
     // MPI keeps it if this fails.
-    let mut roll = ManuallyDrop::new(vec![own; session.size as usize]);
+    let mut roll = ManuallyDrop::new(vec![own; processes.len()]);
     let (start, count) = (roll.as_mut_ptr(), roll.len());
+    let own_index = processes.iter().position(|&it| it == session.rank).unwrap_or(0);
     for is_gathering in [true, false] {
-        let peers = if is_first { 1..session.size } else { 0..1 };
+        let peers = if is_first { 1..count } else { 0..1 };
         let act = if is_first == is_gathering { Act::Receive } else { Act::Send };
         for peer in peers.clone() {
-            let (first, count) = if is_gathering { (peer as usize, 1) } else { (0, count) };
+            let (first, count) = if is_gathering { (peer.max(own_index), 1) } else { (0, count) };
             let (first, bytes) = (start.wrapping_add(first).cast(), count * size_of::<Entry>());
             let data = std::ptr::slice_from_raw_parts_mut(first, bytes);
             // SAFETY: the roll is left alone until the requests have ended, or for ever.
-            unsafe { port.post(act, peer, 0, data, 0) }?;
+            unsafe { port.post(act, processes[peer], 0, data, 0) }?;
         }
         let (mut ended, mut backoff) = (Vec::new(), Backoff::default());
         while port.poll(&mut ended).map(|()| ended.len() < peers.len())? {
@@ -68,7 +75,7 @@ fn check(roll: &[Entry]) -> Result<Vec<usize>> {
         );
         ensure!(
             name == roll[0][1],
-            "rank {} and rank {rank} are joining communicators of different names",
+            "rank {} and rank {rank} are joining communicators of different names or members",
             roll[0][2]
         );
         if let Some(first) = processes[rank as usize].replace(process) {
@@ -79,6 +86,66 @@ fn check(roll: &[Entry]) -> Result<Vec<usize>> {
         }
     }
     Ok(processes.into_iter().flatten().collect())
+}
+
+impl Span {
+    /// `ranks` has a key for the host of each, and its address. `None` if there is only one host.
+    fn new(
+        session: &Arc<Session>,
+        rank: usize,
+        ranks: impl Iterator<Item = (u64, Address)>,
+    ) -> Result<Option<Box<Self>>> {
+        let (mut hosts, mut numbers) = (Vec::<Vec<usize>>::new(), FxHashMap::default());
+        let place = |(rank, (key, address))| {
+            let host = *numbers.entry(key).or_insert(hosts.len());
+            hosts.resize_with(numbers.len(), Vec::new);
+            hosts[host].push(rank);
+            Place { host, index: hosts[host].len() - 1, address }
+        };
+        let places: Box<[Place]> = ranks.enumerate().map(place).collect();
+        if hosts.len() == 1 {
+            return Ok(None);
+        }
+        let (own, size) = (places[rank], places.len());
+        let flat = (hosts.len() == size).then(|| Flat::new(Port::new(session)?, size));
+        let others = places.iter().enumerate().filter(|(_, place)| place.host != own.host);
+        let others = others.map(|(rank, place)| (rank, place.address)).collect();
+        Ok(Some(Box::new(Self {
+            flat: flat.transpose()?.map(Mutex::new),
+            notices: Notices::open(session, (rank, own.address), size, others)?,
+            rank,
+            lines: places.iter().map(|_| Default::default()).collect(),
+            places,
+            hosts: hosts.into(),
+            session: session.clone(),
+            stock: Default::default(),
+        })))
+    }
+
+    /// The span of a sub-communicator of `ranks`, in which this one is `rank`.
+    fn subset(
+        &self,
+        key: u64,
+        rank: usize,
+        ranks: &[u32],
+        limit: Duration,
+    ) -> Result<Option<Box<Self>>> {
+        let places: Vec<Place> = ranks.iter().map(|&it| self.places[it as usize]).collect();
+        if places.iter().all(|place| place.host == self.host()) {
+            return Ok(None);
+        }
+        let tags = self.session.take_tags(Channel::Notice as i32 + 1)?;
+        let own = [0, key, rank as u64, ranks.len() as u64, self.host() as u64, tags as u64];
+        // In an order that does not depend on the caller's, so that ranks that disagree find out.
+        let mut processes: Vec<u32> = places.iter().map(|place| place.address.process).collect();
+        processes.sort_unstable();
+        let roll = call(&self.session, &processes, own, limit);
+        let roll = roll.inspect_err(|_| self.session.abandon())?;
+        let ranks = check(&roll)?.into_iter().map(|index| {
+            (roll[index][4], Address { process: processes[index], tags: roll[index][5] as i32 })
+        });
+        Self::new(&self.session, rank, ranks)
+    }
 }
 
 impl Comm {
@@ -101,30 +168,70 @@ impl Comm {
             rank.into(),
             size.into(),
             digest((host, launcher::machine(), meeting::user())),
-            RandomState::new().hash_one((std::process::id(), clock::now())),
+            meeting::nonce(),
         ];
-        let roll = call(&session, own, limit).inspect_err(|_| session.abandon())?;
+        let everyone: Vec<u32> = (0..session.size).collect();
+        let roll = call(&session, &everyone, own, limit).inspect_err(|_| session.abandon())?;
+        let processes = check(&roll)?;
+        let ranks =
+            processes.iter().map(|&it| (roll[it][4], Address { process: it as u32, tags: 0 }));
+        let span = Span::new(&session, rank as usize, ranks)?;
+        session.let_finalise();
+        let first = span.as_ref().map_or(0, |span| span.members()[0]);
+        Self::meet_host(roll[processes[first]][5], span, rank, size, limit)
+    }
 
-        let (mut hosts, mut numbers) = (Vec::<Vec<usize>>::new(), FxHashMap::default());
-        let place = |(rank, process): (usize, usize)| {
-            let host = *numbers.entry(roll[process][4]).or_insert(hosts.len());
-            hosts.resize_with(numbers.len(), Vec::new);
-            hosts[host].push(rank);
-            Place { host, index: hosts[host].len() - 1, process: process as u32 }
-        };
-        let places: Box<[Place]> = check(&roll)?.into_iter().enumerate().map(place).collect();
-
-        let Place { host, index, .. } = places[rank as usize];
-        let venue = format!("mpi-{:016x}", roll[places[hosts[host][0]].process as usize][5]);
-        let mut comm = Self::meet(venue.as_bytes(), index, hosts[host].len(), limit)
-            .map_err(|why| why.within(format_args!("on the host of rank {rank}")))?;
-        if hosts.len() > 1 {
-            session.let_finalise();
-            let (rank, lines) =
-                (rank as usize, places.iter().map(|_| Default::default()).collect());
-            let (hosts, stock) = (hosts.into(), Default::default());
-            comm.span = Some(Box::new(Span { rank, places, hosts, lines, session, stock }));
+    /// Waits until the `ranks` of this communicator have called it with the same `name` and `ranks`,
+    /// and gives a communicator of them alone, in that order. This one is `ranks[rank]`.
+    pub fn join_subset(
+        &self,
+        name: &[u8],
+        rank: u32,
+        ranks: &[u32],
+        timeout: Option<Duration>,
+    ) -> Result<Self> {
+        check_seat(name, rank, ranks.len() as u32)?;
+        ensure!(self.is_joined(), "`parent` is a task's communicator, and not one that was joined");
+        let mut is_listed = vec![false; self.size() as usize];
+        for &member in ranks {
+            let size = self.size();
+            ensure!(member < size, "rank {member} is listed, but the parent has {size} ranks");
+            let was_listed = std::mem::replace(&mut is_listed[member as usize], true);
+            ensure!(!was_listed, "rank {member} is listed twice");
         }
+        let (listed, own) = (ranks[rank as usize], self.rank());
+        ensure!(
+            listed == own,
+            "place {rank} of the list has rank {listed}, but this is rank {own}"
+        );
+        if ranks.len() == 1 {
+            return Ok(Self::alone());
+        }
+        let (key, limit) = (digest((name, ranks)), timeout.unwrap_or_else(default_timeout));
+        let span = self
+            .span
+            .as_ref()
+            .map_or(Ok(None), |it| it.subset(key, rank as usize, ranks, limit))?;
+        let venue = digest((self.own().nonce.load(Relaxed), key));
+        Self::meet_host(venue, span, rank, ranks.len() as u32, limit)
+    }
+
+    /// Meets the ranks of this host, which all have the same `venue`.
+    fn meet_host(
+        venue: u64,
+        span: Option<Box<Span>>,
+        rank: u32,
+        size: u32,
+        limit: Duration,
+    ) -> Result<Self> {
+        let name = format!("host-{venue:016x}");
+        let Some(span) = span else {
+            return Self::meet(name.as_bytes(), rank as usize, size as usize, limit);
+        };
+        let (index, members) = (span.places[span.rank].index, span.members().len());
+        let mut comm = Self::meet(name.as_bytes(), index, members, limit)
+            .map_err(|why| why.within(format_args!("on the host of rank {rank}")))?;
+        comm.span = Some(span);
         Ok(comm)
     }
 }

@@ -8,16 +8,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::{Span, reserve};
+use super::{Channel, Span, reserve};
+use crate::collective::Comm;
 use crate::collective::kernels::copy;
 use crate::collective::pairs::{Label, disagreement};
 use crate::mpi::{Act, Done, Port};
 use crate::{Error, Result};
-
-/// The tags: of collectives; of a sender's labels and data; of a receiver's labels.
-const COLLECTIVE: i32 = 1;
-const OFFER: i32 = 2;
-const REQUEST: i32 = 3;
 
 /// The parcels that a wire has under way, so that copying one overlaps moving the other.
 const DEPTH: usize = 2;
@@ -86,7 +82,7 @@ impl Depot {
         &mut self,
         span: &Span,
         key: Key,
-        tag: i32,
+        channel: Channel,
         errand: Errand,
         bytes: usize,
     ) -> Result<()> {
@@ -98,7 +94,7 @@ impl Depot {
         let parcel = &mut self.parcels[token];
         (parcel.bytes, parcel.key, parcel.errand) = (bytes, key, errand);
         reserve(&mut parcel.room, bytes)?;
-        let (room, process) = (parcel.room.as_mut_ptr(), span.places[key.0].process);
+        let room = parcel.room.as_mut_ptr();
         // SAFETY: by the contract; the room is next touched when the request has ended, and `drop`
         // sees to its life.
         unsafe {
@@ -107,7 +103,7 @@ impl Depot {
             }
             let room = ptr::slice_from_raw_parts_mut(room, bytes);
             let act = if let Errand::Send(_) = errand { Act::Send } else { Act::Receive };
-            self.port.post(act, process, tag, room, token as u64)
+            span.post(&mut self.port, act, key.0, channel, room, token)
         }
     }
 }
@@ -121,19 +117,20 @@ impl Drop for Depot {
 }
 
 pub(in crate::collective) struct Wires<'a> {
+    comm: &'a Comm,
     span: &'a Span,
     /// Those that have messages left.
     open: BTreeMap<Key, Wire>,
     depot: Depot,
     ended: Vec<Done>,
-    /// The first disagreement.
+    /// The first disagreement, or closed exchange.
     pub(in crate::collective) refusal: Option<Error>,
 }
 
 impl<'a> Wires<'a> {
-    pub(in crate::collective) fn new(span: &'a Span) -> Result<Self> {
+    pub(in crate::collective) fn new(comm: &'a Comm, span: &'a Span) -> Result<Self> {
         let depot = Depot { port: Port::new(&span.session)?, parcels: vec![], spare: vec![] };
-        Ok(Self { span, open: BTreeMap::new(), depot, ended: Vec::new(), refusal: None })
+        Ok(Self { comm, span, open: BTreeMap::new(), depot, ended: Vec::new(), refusal: None })
     }
 
     /// # Safety
@@ -147,13 +144,24 @@ impl<'a> Wires<'a> {
         self.open.keys().copied()
     }
 
+    /// The same, each by its `name` and once.
+    pub(in crate::collective) fn awaited_names(
+        &self,
+        name: impl Fn(usize) -> String,
+    ) -> Vec<String> {
+        let mut names: Vec<_> = self.awaited().map(|(rank, _)| name(rank)).collect();
+        names.dedup();
+        names
+    }
+
     /// Does what can be done without waiting. False if that was nothing.
     pub(in crate::collective) fn advance(&mut self) -> Result<bool> {
         self.depot.port.poll(&mut self.ended)?;
         let mut has_moved = !self.ended.is_empty();
         for Done { token, .. } in self.ended.drain(..) {
             let Parcel { room, bytes, key, errand } = &self.depot.parcels[token as usize];
-            let wire = self.open.get_mut(key).expect("a wire outlasts its parcels");
+            // Only a wire that was closed leaves parcels behind.
+            let Some(wire) = self.open.get_mut(key) else { continue };
             wire.open -= 1;
             // SAFETY: MPI has filled the room; the target is valid by the contract of `add`.
             unsafe {
@@ -166,7 +174,7 @@ impl<'a> Wires<'a> {
             self.depot.spare.push(token as usize);
         }
         for (&key, wire) in &mut self.open {
-            while wire.step(self.span, key, &mut self.depot, &mut self.refusal)? {
+            while wire.step(self.comm, self.span, key, &mut self.depot, &mut self.refusal)? {
                 has_moved = true;
             }
         }
@@ -187,6 +195,7 @@ impl Wire {
     /// False if it has to wait, or is done.
     fn step(
         &mut self,
+        comm: &Comm,
         span: &Span,
         key @ (peer, is_send): Key,
         depot: &mut Depot,
@@ -199,13 +208,26 @@ impl Wire {
             }
             return Ok(false);
         };
+        if label.is_some() {
+            self.is_held = self.is_held || !line.swap(true, Acquire);
+            let closure = match comm.has_closed(comm.rank) {
+                true => Some(comm.closure(comm.rank)),
+                false => span.notices.check_message(peer, is_send)?,
+            };
+            if let Some(why) = closure {
+                refusal.get_or_insert(why);
+                self.left.clear();
+                return Ok(true);
+            }
+            if !self.is_held {
+                return Ok(false);
+            }
+        }
         match (self.stage, label) {
             (Stage::Fresh, Some(label)) => {
-                self.is_held = self.is_held || !line.swap(true, Acquire);
-                if !self.is_held {
-                    return Ok(false);
-                }
-                let (said, heard) = if is_send { (OFFER, REQUEST) } else { (REQUEST, OFFER) };
+                let channels = [Channel::Offer, Channel::Request];
+                let (said, heard) =
+                    (channels[usize::from(!is_send)], channels[usize::from(is_send)]);
                 let own = Errand::Send(label.as_ptr().cast());
                 // SAFETY: the label is here, and the answer goes to the wire.
                 unsafe {
@@ -219,9 +241,9 @@ impl Wire {
                 let most = ((32 << 20) / span.size()).min(256 << 10);
                 let (data, bytes) = (data.wrapping_add(posted), (bytes - posted).min(most));
                 let errand = if is_send { Errand::Send(data) } else { Errand::Receive(data) };
-                let tag = if label.is_some() { OFFER } else { COLLECTIVE };
+                let channel = if label.is_some() { Channel::Offer } else { Channel::Collective };
                 // SAFETY: by the contract of `add`.
-                unsafe { depot.post(span, key, tag, errand, bytes) }?;
+                unsafe { depot.post(span, key, channel, errand, bytes) }?;
                 (self.stage, self.open) = (Stage::Data(posted + bytes), self.open + 1);
             }
             _ if self.open != 0 => return Ok(false),
@@ -229,16 +251,18 @@ impl Wire {
                 let (own, other) = ((span.rank, label), (peer, self.answer));
                 let (from, to) = if is_send { (own, other) } else { (other, own) };
                 refusal.get_or_insert_with(|| disagreement(from, to));
-                self.end();
+                self.end(span, key);
             }
             (Stage::Fresh | Stage::Labels, _) => self.stage = Stage::Data(0),
-            (Stage::Data(_), _) => self.end(),
+            (Stage::Data(_), _) => self.end(span, key),
         }
         Ok(true)
     }
 
-    fn end(&mut self) {
-        self.left.pop_front();
+    fn end(&mut self, span: &Span, (peer, is_send): Key) {
+        if self.left.pop_front().is_some_and(|message| message.label.is_some()) {
+            span.notices.count_message(peer, is_send);
+        }
         self.stage = Stage::Fresh;
     }
 }

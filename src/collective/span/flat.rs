@@ -1,0 +1,249 @@
+//! The fast path for a communicator with one rank on each host.
+//!
+//! In a *round*, each rank sends every other one message. The first round of a collective compares the
+//! calls, and for an all-reduce it already carries data, so agreeing costs no further latency:
+//!
+//! - a small all-reduce sends all its data, and every rank reduces all of it;
+//! - a large one is cut into chunks, of which each rank reduces a slice. Round *k* carries the inputs
+//!   of chunk *k* and the results of chunk *k* − 1.
+//!
+//! Either way the inputs are combined in the order of the ranks. They pass through buffers that belong
+//! to the communicator, which are small enough to stay in the cache.
+
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::ptr;
+
+use super::{Channel, Span, reserve};
+use crate::Result;
+use crate::collective::direct::share;
+use crate::collective::kernels::{copy, reduce};
+use crate::collective::{Collective, Comm, Pattern, Terms};
+use crate::mpi::{Act, Done, Port};
+
+/// A packed shape, with which every message begins.
+pub(super) type Header = [u64; 2];
+
+/// Up to this many bytes from all other ranks together, one round beats two of half the size.
+const SMALL_BYTES: usize = 32 << 10;
+/// The most bytes of one slice, and of all slices of a chunk.
+const SLICE_BYTES: usize = 128 << 10;
+const CHUNK_BYTES: usize = 8 << 20;
+/// The data of a message is aligned to this, and its header lies just before.
+const LINE_BYTES: usize = 64;
+
+struct Requests {
+    port: Port,
+    ended: Vec<Done>,
+}
+
+pub(super) struct Flat {
+    requests: RefCell<Requests>,
+    /// For each rank, a buffer for what it sends and one for what it is sent. It has no length.
+    memory: ManuallyDrop<Vec<u8>>,
+    slice_bytes: usize,
+    /// The arguments of a reduction, kept to save their allocation.
+    sources: Vec<*const u8>,
+    targets: Vec<*mut u8>,
+}
+
+// SAFETY: the pointers mean something only during a call.
+unsafe impl Send for Flat {}
+
+impl Drop for Flat {
+    fn drop(&mut self) {
+        if self.requests.get_mut().port.close() {
+            // SAFETY: MPI has let go of it, and it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.memory) }
+        }
+    }
+}
+
+/// One rank's call.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub(super) comm: &'a Comm,
+    pub(super) span: &'a Span,
+    pub(super) call: &'a Collective<'a>,
+    pub(super) terms: Terms<'a>,
+    pub(super) header: Header,
+}
+
+impl Context<'_> {
+    fn peers(&self) -> impl Iterator<Item = usize> + use<> {
+        let rank = self.span.rank;
+        (0..self.span.size()).filter(move |&peer| peer != rank)
+    }
+
+    /// The bytes that are reduced in the rounds themselves.
+    fn bytes(&self) -> usize {
+        if self.call.shape.pattern == Pattern::AllReduce { self.call.shape.bytes() } else { 0 }
+    }
+}
+
+impl Flat {
+    pub(super) fn new(port: Port, ranks: usize) -> Result<Self> {
+        let mut flat = Self {
+            requests: RefCell::new(Requests { port, ended: Vec::new() }),
+            memory: ManuallyDrop::default(),
+            slice_bytes: SLICE_BYTES.min(CHUNK_BYTES / ranks).next_multiple_of(128),
+            sources: Vec::new(),
+            targets: Vec::new(),
+        };
+        let bytes = 2 * ranks * flat.stride() + LINE_BYTES;
+        reserve(&mut flat.memory, bytes)?;
+        Ok(flat)
+    }
+
+    fn stride(&self) -> usize {
+        LINE_BYTES + 2 * self.slice_bytes
+    }
+
+    /// Where the data of the message to or from `peer` begins.
+    #[inline]
+    fn buffer(&self, peer: usize, is_send: bool) -> *mut u8 {
+        let start = self.memory.as_ptr().cast_mut();
+        let start = start.map_addr(|address| address.next_multiple_of(LINE_BYTES));
+        start.wrapping_add((2 * peer + usize::from(is_send)) * self.stride() + LINE_BYTES)
+    }
+
+    #[inline]
+    fn header(&self, peer: usize, is_send: bool) -> *mut Header {
+        self.buffer(peer, is_send).cast::<Header>().wrapping_sub(1)
+    }
+
+    /// The header that `peer` has sent in the last round.
+    #[inline]
+    pub(super) fn header_of(&self, peer: usize) -> Header {
+        // SAFETY: it lies in the memory, and the receive has ended.
+        unsafe { self.header(peer, false).read() }
+    }
+
+    /// Sends each peer the first `kept` bytes of its buffer, followed by its `part` of `send`, and
+    /// waits for the message of each.
+    ///
+    /// # Safety
+    /// The parts lie in `send`, and fit the buffers.
+    #[inline]
+    unsafe fn round(
+        &self,
+        context: Context<'_>,
+        kept: usize,
+        part: impl Fn(usize) -> Range<usize>,
+    ) -> Result<()> {
+        let Context { comm, span, call, terms, header } = context;
+        let message = |peer, is_send, bytes: usize| {
+            let start = self.header(peer, is_send).cast::<u8>();
+            ptr::slice_from_raw_parts_mut(start, size_of::<Header>() + bytes)
+        };
+        let mut requests = self.requests.borrow_mut();
+        requests.ended.clear();
+        // SAFETY: by the contract. The buffers are next touched when the round has ended, and after a
+        // failure never.
+        unsafe {
+            for peer in context.peers() {
+                let (part, buffer) = (part(peer), self.buffer(peer, true));
+                self.header(peer, true).write(header);
+                copy(call.send.wrapping_add(part.start), buffer.add(kept), part.len());
+                let data = message(peer, true, kept + part.len());
+                span.post(&mut requests.port, Act::Send, peer, Channel::Collective, data, peer)?;
+            }
+            // These are posted while the messages travel.
+            for peer in context.peers() {
+                let room = message(peer, false, 2 * self.slice_bytes);
+                span.post(&mut requests.port, Act::Receive, peer, Channel::Collective, room, peer)?;
+            }
+        }
+        drop(requests);
+        let has_ended = || {
+            let Requests { port, ended } = &mut *self.requests.borrow_mut();
+            port.poll(ended)?;
+            span.notices.check_collective(&call.shape.pattern)?;
+            Ok(ended.len() == 2 * (span.size() - 1))
+        };
+        let awaited = || {
+            let mut open = vec![2; span.size()];
+            self.requests.borrow().ended.iter().for_each(|done| open[done.token as usize] -= 1);
+            context.peers().filter(|&it| open[it] != 0).map(|it| format!("rank {it}")).collect()
+        };
+        comm.wait_for_hosts(terms, &call.shape.pattern, has_ended, &awaited, &|_| false)
+    }
+
+    fn is_small(&self, context: Context<'_>) -> bool {
+        context.bytes() * (context.span.size() - 1) <= SMALL_BYTES
+    }
+
+    /// The bytes of chunk `index` that `rank` reduces; none past the last chunk.
+    fn slice(&self, context: Context<'_>, index: usize, rank: usize) -> Range<usize> {
+        let (bytes, ranks) = (context.bytes(), context.span.size());
+        let start = bytes.min(index * ranks * self.slice_bytes);
+        let slice = share((bytes - start).min(ranks * self.slice_bytes), rank, ranks);
+        start + slice.start..start + slice.end
+    }
+
+    /// The first round. Gives whether all ranks have the same header.
+    ///
+    /// # Safety
+    /// The call has been prepared, and its buffers are valid.
+    #[inline]
+    pub(super) unsafe fn begin(&self, context: Context<'_>) -> Result<bool> {
+        let part = |peer| match self.is_small(context) {
+            true => 0..context.bytes(),
+            false => self.slice(context, 0, peer),
+        };
+        // SAFETY: by the contract; neither kind of part is larger than two slices.
+        unsafe { self.round(context, 0, part) }?;
+        Ok(context.peers().all(|peer| self.header_of(peer) == context.header))
+    }
+
+    /// Reduces these `bytes`, which the peers' messages have at `offset`, into `recv` and `targets`.
+    ///
+    /// # Safety
+    /// As for [`Flat::finish_all_reduce`], and the targets have room.
+    #[inline]
+    unsafe fn reduce(&mut self, context: Context<'_>, offset: usize, bytes: Range<usize>) {
+        let Collective { shape, send, recv, .. } = *context.call;
+        self.sources.clear();
+        for rank in 0..context.span.size() {
+            self.sources.push(match rank == context.span.rank {
+                true => send.wrapping_add(bytes.start),
+                false => self.buffer(rank, false).wrapping_add(offset),
+            });
+        }
+        self.targets.push(recv.wrapping_add(bytes.start));
+        // SAFETY: by the contract.
+        unsafe { reduce((shape.element, shape.op), &self.sources, &self.targets, bytes.len()) };
+        self.targets.clear();
+    }
+
+    /// The rest of an all-reduce.
+    ///
+    /// # Safety
+    /// As for [`Flat::begin`], which has given true.
+    #[inline]
+    pub(super) unsafe fn finish_all_reduce(&mut self, context: Context<'_>) -> Result<()> {
+        let (rank, recv) = (context.span.rank, context.call.recv);
+        // SAFETY: by the contract; all ranks cut the data alike.
+        unsafe {
+            if self.is_small(context) {
+                self.reduce(context, 0, 0..context.bytes());
+                return Ok(());
+            }
+            for index in 0..context.bytes().div_ceil(context.span.size() * self.slice_bytes) {
+                let own = self.slice(context, index, rank);
+                for peer in context.peers() {
+                    self.targets.push(self.buffer(peer, true));
+                }
+                // The inputs follow the results of the chunk before, whose slices were all full.
+                self.reduce(context, if index == 0 { 0 } else { self.slice_bytes }, own.clone());
+                self.round(context, own.len(), |peer| self.slice(context, index + 1, peer))?;
+                for peer in context.peers() {
+                    let result = self.slice(context, index, peer);
+                    copy(self.buffer(peer, false), recv.add(result.start), result.len());
+                }
+            }
+        }
+        Ok(())
+    }
+}
