@@ -3,7 +3,7 @@
 set(home "${DISTWORKER_PREFIX}/lib/distworker/ascend")
 include_directories("${home}/include")
 
-dist_add_cases(hccl_library PREFIX hccl SOURCES library.cpp servers.cpp tables.cpp)
+dist_add_cases(hccl_library PREFIX hccl SOURCES communicators.cpp library.cpp servers.cpp tables.cpp)
 target_compile_definitions(hccl_library PRIVATE MPI_SETTINGS="${CMAKE_CURRENT_LIST_DIR}/../support/mpi.sh"
   PLUGIN="${DISTWORKER_PREFIX}/lib/distworker/libdistworker_mpi.so")
 target_link_options(hccl_library PRIVATE -Wl,--export-dynamic-symbol=MPI_Isend)

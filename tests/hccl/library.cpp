@@ -90,6 +90,27 @@ CASE(bad_calls_and_disagreements_are_explained) {
     });
 }
 
+CASE(a_bad_call_fails_the_peers_in_its_place_on_the_stream) {
+    two_ranks([](Rank r) {
+        int *x = r.upload({1});
+        auto sum = [&](int *buffer, rtStream_t stream) { return HcclAllReduce(buffer, buffer, 1, INT, HCCL_REDUCE_SUM, r.comm, stream); };
+        auto peer_gets = [&](const char *text) { HCCL_FAILS(rtStreamSynchronize(r.stream), ACL_ERROR_RT_PARAM_INVALID, text); };
+        if (r.id == 0) HCCL_FAILS(sum(x, &r), HCCL_E_RUNTIME, "stream");
+        else HCCL_OK(sum(x, r.stream)), peer_gets("rank 0 made a bad call");
+
+        HCCL_OK(sum(x, r.stream));
+        if (r.id == 0) HCCL_FAILS(sum(nullptr, r.stream), HCCL_E_PTR, "null");
+        else HCCL_OK(sum(x, r.stream)), peer_gets("`sendBuf` is null");
+        HCCL_OK(sum(x, r.stream));
+        CHECK(r.has(x, {4}));
+
+        if (r.id == 0) HCCL_FAILS(HcclSend(x, 1, INT, 7, r.comm, r.stream), HCCL_E_PARA, "the peer is 7");
+        else HCCL_OK(HcclRecv(x, 1, INT, 0, r.comm, r.stream)), peer_gets("the peer is 7");
+        HCCL_OK(sum(x, r.stream));
+        CHECK(r.has(x, {8}));
+    });
+}
+
 CASE(a_rank_whose_buffer_is_gone_fails_its_peers_and_stays_in_step) {
     two_ranks([](Rank r) {
         int *doomed = r.upload({1, 2}), *x = r.upload({1, 2});
@@ -104,7 +125,7 @@ CASE(a_rank_whose_buffer_is_gone_fails_its_peers_and_stays_in_step) {
             HCCL_FAILS(rtStreamSynchronize(r.stream), ACL_ERROR_RT_MODEL_EXECUTE, "was it freed?");
         } else {
             HCCL_OK(HcclAllReduce(doomed, doomed, 2, INT, HCCL_REDUCE_SUM, r.comm, r.stream));
-            HCCL_FAILS(rtStreamSynchronize(r.stream), ACL_ERROR_RT_PARAM_INVALID, "count: rank 0 has 0 and rank 1 has 2");
+            HCCL_FAILS(rtStreamSynchronize(r.stream), ACL_ERROR_RT_PARAM_INVALID, "rank 0 made a bad call");
         }
         HCCL_OK(HcclAllReduce(x, x, 2, INT, HCCL_REDUCE_SUM, r.comm, r.stream));
         CHECK(r.has(x, {2, 4}));

@@ -64,6 +64,20 @@ CASE(share_memory_within_and_use_mpi_between) {
     for (const char *servers : {"aabb", "abbb", "abca"}) play_by_table(servers);
 }
 
+CASE(a_sub_communicator_spans_its_parents_servers) {
+    if (!on_ranks(4)) return;
+    HcclComm world, whole, unused;
+    HCCL_OK(HcclCommInitClusterInfo(Table(listing("abba")).path.c_str(), rank(), &world));
+    HcclCommConfig config;
+    HcclCommConfigInit(&config);
+    uint32_t all[] = {0, 1, 2, 3}, pair[] = {uint32_t(rank() & 2), uint32_t(rank() | 1)};
+    HCCL_OK(HcclCreateSubCommConfig(&world, 2, pair, 1, rank() % 2, &config, &unused));
+    HCCL_OK(HcclCreateSubCommConfig(&world, 4, all, 2, rank(), &config, &whole));
+    HCCL_OK(HcclCommDestroy(unused) || HcclCommDestroy(world));
+    HCCL_OK(rtSetDevice(0) || HcclBarrier(whole, nullptr) || rtStreamSynchronize(nullptr));  // the ranks have met
+    play(whole, "abba");
+}
+
 CASE(in_a_program_that_has_started_mpi) {
     if (!on_ranks(4)) return;
     const char *chosen = std::getenv("DISTWORKER_MPI_PLUGIN");

@@ -1,18 +1,75 @@
 //! The calls that queue a task.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use sys::DistCommFailure::{self, *};
 use sys::DistPattern::{self, *};
 use sys::limits::MAX_TRANSFERS;
 use sys::{DistCollective, DistTransfer, DistTransferFlags, Part};
 
-use crate::communicator::Communicator;
-use crate::result::{Result, ensure, read};
-use crate::task::{Element, Planned, Work, enqueue};
+use crate::communicator::{self, Communicator};
+use crate::group;
+use crate::result::{Result, ensure, guard, read};
+use crate::task::{self, Batch, Collective, Element, Work};
 
 type Stream = *mut c_void;
 type Buffer = *mut c_void;
+
+/// The body of the entry point `call`. `check` gives the work to add to `stream`, if there is any now.
+/// After a bad call, a task that tells the other ranks takes its place; `what` says of what.
+#[inline]
+fn enqueue_checked(
+    (call, what): (&CStr, DistCommFailure),
+    comm: usize,
+    stream: Stream,
+    check: impl FnOnce(&Arc<Communicator>) -> Result<Option<Work>>,
+) -> i32 {
+    guard(call, || {
+        let comm = communicator::get(comm)?;
+        ensure!(!comm.is_suspended.load(Relaxed), SUSPENDING, "the communicator is suspended");
+        match check(&comm) {
+            Ok(work) => work.map_or(Ok(()), |work| task::submit(call, comm, stream, work)),
+            Err(why) => {
+                let _ = task::submit(call, comm, stream, Work::Refusal(what, why.c_reason()));
+                Err(why)
+            }
+        }
+    })
+}
+
+fn enqueue(
+    call: &CStr,
+    comm: usize,
+    stream: Stream,
+    plan: &dyn Fn(&Communicator) -> Result<Collective>,
+) -> i32 {
+    enqueue_checked((call, DIST_FAIL_COLLECTIVE), comm, stream, |comm| {
+        let work = Work::Collective(plan(comm)?);
+        work.check_buffers().map(|()| Some(work))
+    })
+}
+
+fn enqueue_batch(
+    call: &CStr,
+    comm: usize,
+    stream: Stream,
+    plan: &dyn Fn(&Communicator) -> Result<Batch>,
+) -> i32 {
+    enqueue_checked((call, DIST_FAIL_EXCHANGE), comm, stream, |comm| {
+        let work = Work::Batch(plan(comm)?);
+        work.check_buffers()?;
+        match work {
+            Work::Batch(batch) if batch.len() == 0 => Ok(None),
+            Work::Batch(batch) if group::is_open() => {
+                group::add_batch(comm, stream, batch).map(|()| None)
+            }
+            work => Ok(Some(work)),
+        }
+    })
+}
 
 /// A collective in HCCL's numbers.
 struct Call {
@@ -34,7 +91,7 @@ impl Call {
 
     /// How many parts this rank has in `send` and in `recv`.
     fn shares(&self, comm: &Communicator) -> [u32; 2] {
-        let (size, at_root) = (comm.size, u32::from(comm.rank == self.root));
+        let (size, at_root) = (comm.size(), u32::from(comm.rank() == self.root));
         match self.pattern {
             DIST_ALL_REDUCE => [1, 1],
             DIST_REDUCE => [1, at_root],
@@ -47,26 +104,26 @@ impl Call {
         }
     }
 
-    fn plan(self, comm: &Communicator) -> Planned {
+    fn plan(self, comm: &Communicator) -> Result<Collective> {
         let (element, shares) = (Element::of(self.data_type)?, self.shares(comm));
         let Self { pattern, send, recv, count, data_type, op, root, parts } = self;
         ensure!(op.is_none() || data_type < 14, NOT_SUPPORT, "floats of 8 bits cannot be reduced");
         let op = op.unwrap_or(0);
         ensure!(op < 4, PARA, "{op} is no HcclReduceOp");
-        ensure!(root < comm.size, PARA, "`root` is {root}, but there are {} ranks", comm.size);
+        ensure!(root < comm.size(), PARA, "`root` is {root}, but there are {} ranks", comm.size());
         let extent = |side: usize| {
             let end =
                 |it: &Part| if it.count == 0 { 0 } else { it.offset.saturating_add(it.count) };
             parts[side].iter().map(end).max().unwrap_or(count.saturating_mul(shares[side].into()))
         };
-        let uses = vec![
+        let uses = [
             (send.cast_const(), element, extent(0), "sendBuf"),
             (recv.cast_const(), element, extent(1), "recvBuf"),
         ];
         let [send_parts, recv_parts] =
             parts.each_ref().map(|it| it.first().map_or(ptr::null(), |_| it.as_ptr()));
         let (pattern, dtype, op) = (pattern as i32, element.dtype, op as i32);
-        let collective = DistCollective {
+        let call = DistCollective {
             pattern,
             dtype,
             op,
@@ -78,14 +135,14 @@ impl Call {
             recv_parts,
             ..Default::default()
         };
-        Ok((Work::Collective(collective, parts), uses))
+        Ok(Collective { call, _parts: parts, uses })
     }
 }
 
 /// # Safety
 /// Both are null or have an entry for each rank.
 unsafe fn parts(comm: &Communicator, counts: *const u64, offsets: *const u64) -> Result<Vec<Part>> {
-    let size = comm.size as usize;
+    let size = comm.size() as usize;
     // SAFETY: by the contract.
     let (counts, offsets) =
         unsafe { (read(counts, size, "counts")?, read(offsets, size, "displs")?) };
@@ -250,7 +307,7 @@ pub unsafe extern "C" fn HcclAlltoAllVC(
     stream: Stream,
 ) -> i32 {
     enqueue(c"HcclAlltoAllVC", comm, stream, &|comm| {
-        let (rank, size) = (comm.rank as usize, comm.size as usize);
+        let (rank, size) = (comm.rank() as usize, comm.size() as usize);
         // SAFETY: the caller's matrix has an entry for each pair of ranks.
         let matrix = unsafe { read(matrix, size * size, "sendCountMatrix") }?;
         // This rank's row and its column, each packed end to end.
@@ -319,18 +376,25 @@ pub struct Item {
 const SEND: u32 = 0;
 const RECEIVE: u32 = 1;
 
-fn exchange(comm: &Communicator, items: &[Item]) -> Planned {
+/// As in HCCL, a message of no elements is none: the peer need not match it.
+fn exchange(comm: &Communicator, items: &[Item]) -> Result<Batch> {
     let convert = |&Item { kind, buffer, count, data_type, peer }: &Item| {
         let element = Element::of(data_type)?;
         ensure!(kind <= RECEIVE, PARA, "{kind} is no HcclSendRecvType");
-        ensure!(peer < comm.size, PARA, "the peer is {peer}, but there are {} ranks", comm.size);
+        ensure!(
+            peer < comm.size(),
+            PARA,
+            "the peer is {peer}, but there are {} ranks",
+            comm.size()
+        );
         let flags = if kind == SEND { DistTransferFlags::DIST_TRANSFER_SEND as u32 } else { 0 };
         let transfer =
             DistTransfer { buffer, count, dtype: element.dtype, peer, flags, reserved: 0 };
         Ok((transfer, (buffer.cast_const(), element, count, "buf")))
     };
-    let (transfers, uses) = items.iter().map(convert).collect::<Result<_>>()?;
-    Ok((Work::Transfers(transfers), uses))
+    let (transfers, uses) =
+        items.iter().filter(|it| it.count != 0).map(convert).collect::<Result<_>>()?;
+    Ok(Batch { transfers, uses })
 }
 
 #[unsafe(no_mangle)]
@@ -343,7 +407,7 @@ pub unsafe extern "C" fn HcclSend(
     stream: Stream,
 ) -> i32 {
     let item = Item { kind: SEND, buffer, count, data_type, peer };
-    enqueue(c"HcclSend", comm, stream, &|comm| exchange(comm, &[item]))
+    enqueue_batch(c"HcclSend", comm, stream, &|comm| exchange(comm, &[item]))
 }
 
 #[unsafe(no_mangle)]
@@ -356,7 +420,7 @@ pub unsafe extern "C" fn HcclRecv(
     stream: Stream,
 ) -> i32 {
     let item = Item { kind: RECEIVE, buffer, count, data_type, peer };
-    enqueue(c"HcclRecv", comm, stream, &|comm| exchange(comm, &[item]))
+    enqueue_batch(c"HcclRecv", comm, stream, &|comm| exchange(comm, &[item]))
 }
 
 #[unsafe(no_mangle)]
@@ -366,7 +430,7 @@ pub unsafe extern "C" fn HcclBatchSendRecv(
     comm: usize,
     stream: Stream,
 ) -> i32 {
-    enqueue(c"HcclBatchSendRecv", comm, stream, &|comm| {
+    enqueue_batch(c"HcclBatchSendRecv", comm, stream, &|comm| {
         let count = count as usize;
         ensure!(count <= MAX_TRANSFERS, PARA, "`itemNum` is {count}; the limit is {MAX_TRANSFERS}");
         // SAFETY: the caller passes null or so many items.

@@ -6,7 +6,11 @@
 
 mod collectives;
 mod communicator;
+mod config;
+mod group;
 mod imports;
+mod init;
+mod link;
 mod rank_table;
 mod result;
 mod task;

@@ -17,7 +17,9 @@ pub const TIMEOUT: i32 = 9;
 pub const OPEN_FILE_FAILURE: i32 = 10;
 pub const RUNTIME: i32 = 15;
 pub const REMOTE: i32 = 21;
+pub const SUSPENDING: i32 = 22;
 
+#[derive(Clone)]
 pub struct Failure {
     pub code: i32,
     pub reason: String,
@@ -90,6 +92,11 @@ pub unsafe fn read<T>(pointer: *const T, count: usize, name: &str) -> Result<Vec
     Ok((0..count).map(|at| unsafe { pointer.add(at).read_unaligned() }).collect())
 }
 
+/// `text`, followed by zeros.
+pub fn padded<const N: usize>(text: &[u8]) -> [u8; N] {
+    std::array::from_fn(|at| text.get(at).copied().unwrap_or(0))
+}
+
 /// Stores what `make` gives, having checked first that there is a place for it.
 ///
 /// # Safety
@@ -106,7 +113,7 @@ pub extern "C" fn HcclGetErrorString(code: i32) -> *const c_char {
         0 => c"success",
         PARA => c"a bad argument, or ranks that disagree",
         PTR => c"a null pointer",
-        MEMORY => c"out of memory",
+        MEMORY | 24 => c"out of memory",
         INTERNAL => c"an internal error",
         NOT_SUPPORT => c"not supported",
         6 => c"not found",
@@ -119,7 +126,8 @@ pub extern "C" fn HcclGetErrorString(code: i32) -> *const c_char {
         16..=18 => c"a failure of the driver or its tools",
         20 => c"try again",
         REMOTE => c"another rank has died, left or been stopped",
-        22 => c"suspended",
+        SUSPENDING => c"the communicator is suspended",
+        23 => c"a retry has failed",
         _ => c"an unknown result",
     };
     text.as_ptr()

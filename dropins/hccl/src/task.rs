@@ -1,17 +1,20 @@
 //! A call as a task of a stream: checked and copied now, and run each time that it is reached.
 
-use std::ffi::{CStr, c_void};
-use std::ptr;
+use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cann::code;
+use sys::DistCommFailure::{self, *};
 use sys::DistDataType::{self, *};
-use sys::{DistCollective, DistCommWait, DistTransfer, Part, dist_comm_exchange, dist_comm_run};
+use sys::{
+    DistCollective, DistCommWait, DistTransfer, Part, dist_comm_exchange, dist_comm_fail,
+    dist_comm_run,
+};
 
-use crate::communicator::{self, Communicator};
+use crate::communicator::Communicator;
 use crate::imports::*;
-use crate::result::{PARA, RUNTIME, Result, ensure, failure, guard, of_device, of_engine};
+use crate::result::{PARA, RUNTIME, Result, ensure, failure, of_device, of_engine};
 
 /// A type of element.
 #[derive(Clone, Copy)]
@@ -54,59 +57,101 @@ impl Element {
     }
 }
 
-pub enum Work {
-    /// With the parts that it points to.
-    Collective(DistCollective, #[expect(dead_code, reason = "only kept alive")] [Vec<Part>; 2]),
-    Transfers(Vec<DistTransfer>),
-}
-
 /// A buffer, its elements, and its name.
 pub type Use = (*const c_void, Element, u64, &'static str);
 
-/// The work of a call, and the buffers to check for it.
-pub type Planned = Result<(Work, Vec<Use>)>;
+pub struct Collective {
+    pub call: DistCollective,
+    /// What `call` points to.
+    pub _parts: [Vec<Part>; 2],
+    pub uses: [Use; 2],
+}
+
+/// Sends and receives that are made at once.
+pub struct Batch {
+    pub transfers: Vec<DistTransfer>,
+    pub uses: Vec<Use>,
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.transfers.len()
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.transfers.extend(other.transfers);
+        self.uses.extend(other.uses);
+    }
+}
+
+pub enum Work {
+    Collective(Collective),
+    Batch(Batch),
+    /// It takes the place of a bad call, and tells the other ranks the reason.
+    Refusal(DistCommFailure, CString),
+}
+
+impl Work {
+    pub fn check_buffers(&self) -> Result<()> {
+        let uses = match self {
+            Self::Collective(collective) => &collective.uses[..],
+            Self::Batch(batch) => &batch.uses,
+            Self::Refusal(..) => &[],
+        };
+        uses.iter()
+            .try_for_each(|&(buffer, element, count, name)| element.check(buffer, count, name))
+    }
+
+    /// What is lost if it cannot be done.
+    fn failure(&self) -> DistCommFailure {
+        match self {
+            Self::Collective(_) => DIST_FAIL_COLLECTIVE,
+            Self::Batch(_) => DIST_FAIL_EXCHANGE,
+            Self::Refusal(what, _) => *what,
+        }
+    }
+}
 
 struct Task {
     comm: Arc<Communicator>,
     work: Work,
-    uses: Vec<Use>,
 }
 
-fn check(uses: &[Use]) -> Result<()> {
-    uses.iter().try_for_each(|&(buffer, element, count, name)| element.check(buffer, count, name))
+impl Task {
+    /// # Safety
+    /// `run` is live, and whoever queued the task keeps its buffers.
+    unsafe fn run(&self, run: *mut c_void) -> Result<()> {
+        let wait = DistCommWait {
+            timeout_ms: self.comm.timeout_ms,
+            should_stop: Some(dist_cpu_run_should_stop),
+            user: run,
+            ..Default::default()
+        };
+        let link = self.comm.link();
+        // SAFETY: by the contract; the link keeps the communicator.
+        unsafe {
+            let comm = link.wait_unless(|| dist_cpu_run_should_stop(run))?;
+            let fail =
+                |why: &CStr| dist_comm_fail(comm, self.work.failure() as i32, why.as_ptr(), &wait);
+            // A model may be run after its buffers have been freed.
+            self.work.check_buffers().inspect_err(|why| _ = fail(&why.c_reason()))?;
+            of_engine(match &self.work {
+                Work::Collective(collective) => dist_comm_run(comm, &collective.call, &wait),
+                Work::Batch(batch) => {
+                    dist_comm_exchange(comm, batch.transfers.as_ptr(), batch.len(), &wait)
+                }
+                Work::Refusal(_, reason) => fail(reason),
+            })
+        }
+    }
 }
 
 unsafe extern "C" fn run(user: *mut c_void, run: *const c_void) -> i32 {
     // SAFETY: `user` is the task, which lives until it is released.
-    let Task { comm, work, uses } = unsafe { &*user.cast::<Task>() };
-    let wait = DistCommWait {
-        timeout_ms: comm.timeout_ms,
-        should_stop: Some(dist_cpu_run_should_stop),
-        user: run.cast_mut(),
-        ..Default::default()
-    };
-    // A model may be run after its buffers have been freed.
-    let checked = check(uses);
-    if let (Err(_), Work::Collective(planned, _)) = (&checked, work) {
-        // With no elements, so that the other ranks fail too, and all stay in step.
-        let (send_parts, recv_parts) = (ptr::null(), ptr::null());
-        let none = DistCollective { count: 0, send_parts, recv_parts, ..*planned };
-        // SAFETY: it touches no buffer, and `run` is live.
-        unsafe { dist_comm_run(comm.raw, &none, &wait) };
-    }
-    let outcome = checked.and_then(|()| {
-        // SAFETY: whoever queued the task keeps its buffers, and `run` is live.
-        of_engine(unsafe {
-            match work {
-                Work::Collective(collective, _) => dist_comm_run(comm.raw, collective, &wait),
-                Work::Transfers(all) => {
-                    dist_comm_exchange(comm.raw, all.as_ptr(), all.len(), &wait)
-                }
-            }
-        })
-    });
-    let Err(why) = outcome else { return 0 };
-    let _ = comm.failure.compare_exchange(0, why.code, Relaxed, Relaxed);
+    let task = unsafe { &*user.cast::<Task>() };
+    // SAFETY: the device passes a live run.
+    let Err(why) = (unsafe { task.run(run.cast_mut()) }) else { return 0 };
+    let _ = task.comm.failure.compare_exchange(0, why.code, Relaxed, Relaxed);
     // SAFETY: `run` is live, and the reason is a C string.
     unsafe { dist_cpu_run_explain(run, why.c_reason().as_ptr()) };
     if why.code == PARA { code::PARAM_INVALID } else { code::INTERNAL_ERROR }
@@ -117,20 +162,26 @@ unsafe extern "C" fn release(user: *mut c_void) {
     drop(unsafe { Box::from_raw(user.cast::<Task>()) });
 }
 
-/// The body of the entry point `call`: it adds the work that `plan` gives to `stream`.
-pub fn enqueue(
-    call: &CStr,
-    comm: usize,
-    stream: *mut c_void,
-    plan: &dyn Fn(&Communicator) -> Planned,
-) -> i32 {
-    guard(call, || {
-        let comm = communicator::get(comm)?;
-        let (work, uses) = plan(&comm)?;
-        check(&uses)?;
-        let user = ptr::from_mut(Box::leak(Box::new(Task { comm, work, uses }))).cast();
-        let task = CpuTask { size: size_of::<CpuTask>(), name: call.as_ptr(), run, release, user };
-        // SAFETY: the task is well formed, so the device releases it whatever the result.
-        of_device(unsafe { dist_cpu_stream_enqueue(stream, &task) }, RUNTIME)
-    })
+/// Tells the other ranks of a call that no stream has taken.
+#[cold]
+fn fail_unqueued(comm: &Arc<Communicator>, what: DistCommFailure, reason: &CStr) {
+    // Only the table of handles and the caller have it, unless it has tasks. The call's place among
+    // those would not be known, so the communicator is broken instead.
+    let what = if Arc::strong_count(comm) <= 2 { what } else { DIST_FAIL_COMM };
+    let wait = DistCommWait { timeout_ms: comm.timeout_ms, ..Default::default() };
+    let link = comm.link();
+    // SAFETY: the link keeps the communicator, and the reason is a C string.
+    let _ =
+        link.wait().map(|raw| unsafe { dist_comm_fail(raw, what as i32, reason.as_ptr(), &wait) });
+}
+
+/// Adds `work` to `stream`, as a task with the name `call`.
+#[inline]
+pub fn submit(call: &CStr, comm: Arc<Communicator>, stream: *mut c_void, work: Work) -> Result<()> {
+    let what = work.failure();
+    let user = Box::into_raw(Box::new(Task { comm: comm.clone(), work })).cast();
+    let task = CpuTask { size: size_of::<CpuTask>(), name: call.as_ptr(), run, release, user };
+    // SAFETY: the task is well formed, so the device releases it whatever the result.
+    let queued = of_device(unsafe { dist_cpu_stream_enqueue(stream, &task) }, RUNTIME);
+    queued.inspect_err(|why| fail_unqueued(&comm, what, &why.c_reason()))
 }

@@ -159,6 +159,12 @@ unsafe extern "C" {
     pub fn dist_comm_join(config: &DistCommConfig, out: &mut Handle) -> DistStatus;
     pub fn dist_comm_destroy(comm: Handle);
     pub fn dist_comm_run(comm: Handle, call: &DistCollective, wait: &DistCommWait) -> DistStatus;
+    pub fn dist_comm_fail(
+        comm: Handle,
+        what: i32,
+        reason: *const c_char,
+        wait: &DistCommWait,
+    ) -> DistStatus;
     pub fn dist_comm_exchange(
         comm: Handle,
         transfers: *const DistTransfer,

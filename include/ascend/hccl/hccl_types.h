@@ -30,6 +30,9 @@ typedef enum {
   HCCL_E_AGAIN = 20,
   HCCL_E_REMOTE = 21,
   HCCL_E_SUSPENDING = 22,
+  HCCL_E_OPRETRY_FAIL = 23,
+  HCCL_E_OOM = 24,
+  HCCL_E_IN_STATUS = 1041,
   HCCL_E_RESERVED = 1042
 } HcclResult;
 
@@ -86,10 +89,43 @@ typedef enum {
   HCCL_COMM_CONFIG_RESERVED = 12
 } HcclCommConfigCapability;
 
+typedef enum {
+  /** 0 for none, 1 for deterministic and 2 for strict. Every reduction here is strict at any level. */
+  HCCL_DETERMINISTIC = 0,
+  HCCL_CONFIG_RESERVED = 1
+} HcclConfig;
+
+typedef union HcclConfigValue {
+  int32_t value;
+} HcclConfigValue;
+
 typedef void *HcclComm;
 typedef void *HcclCommSymWindow;
 
-enum { HCCL_ROOT_INFO_BYTES = 4108, COMM_NAME_MAX_LENGTH = 128 };
+enum {
+  HCCL_ROOT_INFO_BYTES = 4108,
+  HCCL_COMM_CONFIG_INFO_BYTES = 24,
+  COMM_NAME_MAX_LENGTH = 128,
+  UDI_MAX_LENGTH = 128,
+  BUFFER_NAME_MAX_LENGTH = 128,
+  HCCL_COMM_ALGO_MAX_LENGTH = 1600,
+  HCCL_COMM_RETRY_ENABLE_MAX_LENGTH = 50,
+  HCCL_COMM_RETRY_PARAMS_MAX_LENGTH = 128,
+  HCCL_COMM_DEFAULT_BUFFSIZE = 200,
+  HCCL_COMM_DEFAULT_DETERMINISTIC = 0,
+  HCCL_COMM_DEFAULT_OP_EXPANSION_MODE = 0,
+  HCCL_DEFAULT_SYMMETRIC_MEMORY_STRIDE = 16,
+  HCCL_COMM_EXECTIMEOUT_CONFIG_NOT_SET = -1
+};
+
+#define HCCL_COMM_CONFIG_MAGIC_WORD 0xf0f0f0f0u
+#define HCCL_COMM_CONFIG_VERSION 11u
+#define HCCL_COMM_BUFFSIZE_CONFIG_NOT_SET 0xffffffffu
+#define HCCL_COMM_DETERMINISTIC_CONFIG_NOT_SET 0xffffffffu
+#define HCCL_COMM_TRAFFIC_CLASS_CONFIG_NOT_SET 0xffffffffu
+#define HCCL_COMM_SERVICE_LEVEL_CONFIG_NOT_SET 0xffffffffu
+#define HCCL_COMM_QOS_CONFIG_NOT_SET 0xffffffffu
+#define HCCL_COMM_SQ_DEPTH_CONFIG_NOT_SET 0xffffffffu
 
 /** Where the ranks of one communicator meet. Pass it between them as bytes. */
 typedef struct HcclRootInfoDef {
@@ -106,17 +142,18 @@ typedef struct HcclSendRecvItemDef {
 
 /** Begin with `HcclCommConfigInit`. Only the two fields with a comment have an effect here. */
 typedef struct HcclCommConfigDef {
-  char reserved[24];
+  char reserved[HCCL_COMM_CONFIG_INFO_BYTES];
   uint32_t hcclBufferSize, hcclDeterministic;
   /** Ranks meet only if they give the same name. */
   char hcclCommName[COMM_NAME_MAX_LENGTH];
-  char hcclUdi[128];
+  char hcclUdi[UDI_MAX_LENGTH];
   uint32_t hcclOpExpansionMode, hcclRdmaTrafficClass, hcclRdmaServiceLevel, hcclWorldRankID;
   uint64_t hcclJobID;
   uint8_t aclGraphZeroCopyEnable;
-  /** If positive, the seconds that a task waits for another rank. */
+  /** Unless negative, the seconds that a task waits for another rank; 0 for no limit. */
   int32_t hcclExecTimeOut;
-  char hcclAlgo[1600], hcclRetryEnable[50], hcclRetryParams[128], hcclBufferName[128];
+  char hcclAlgo[HCCL_COMM_ALGO_MAX_LENGTH], hcclRetryEnable[HCCL_COMM_RETRY_ENABLE_MAX_LENGTH];
+  char hcclRetryParams[HCCL_COMM_RETRY_PARAMS_MAX_LENGTH], hcclBufferName[BUFFER_NAME_MAX_LENGTH];
   uint32_t hcclQos;
   uint64_t hcclSymWinMaxMemSizePerRank;
   uint32_t hcclChannelSqDepth;

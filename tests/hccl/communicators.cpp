@@ -1,0 +1,107 @@
+// Sub-communicators, groups of calls, recovery and settings.
+#include "ranks.hpp"
+
+constexpr HcclDataType INT = HCCL_DATA_TYPE_INT32;
+
+static std::string name_of(HcclComm comm) {
+    char name[COMM_NAME_MAX_LENGTH];
+    HCCL_OK(HcclGetCommName(comm, name));
+    return name;
+}
+
+/// Gives `rank` a stream on the device with its number.
+static Rank on_own_device(uint32_t id, HcclComm comm) {
+    Rank rank{id, comm};
+    HCCL_OK(rtSetDevice(id) || rtStreamCreate(&rank.stream, 0));
+    return rank;
+}
+
+CASE(one_thread_makes_a_world_in_a_group_and_splits_it) {
+    on_device([] {
+        HcclRootInfo root;
+        HcclComm world[3], pair[3] = {};
+        HcclCommConfig config;
+        HcclCommConfigInit(&config);
+        HCCL_OK(HcclGetRootInfo(&root) || HcclGroupStart());
+        for (uint32_t id : {0, 1, 2}) HCCL_OK(HcclCommInitRootInfo(3, &root, id, &world[id]));
+        HCCL_OK(HcclGroupEnd());
+
+        uint32_t members[] = {2, 0}, wrong[] = {2, 3, 2}, own, size;
+        HCCL_FAILS(HcclCreateSubCommConfig(&world[2], 2, wrong, 5, 0, &config, &pair[2]), HCCL_E_PARA, "has rank 3");
+        wrong[1] = 1;
+        HCCL_FAILS(HcclCreateSubCommConfig(&world[2], 3, wrong, 5, 0, &config, &pair[2]), HCCL_E_PARA, "rank 2 twice");
+        HCCL_FAILS(HcclCreateSubCommConfig(&world[2], 2, members, 5, 1, &config, &pair[2]), HCCL_E_PARA, "`subCommRankId` is 1");
+        HCCL_FAILS(HcclCreateSubCommConfig(&world[2], 2, nullptr, 5, 0, &config, &pair[2]), HCCL_E_PTR, "`rankIds`");
+        HCCL_OK(HcclCreateSubCommConfig(&world[1], 0, nullptr, 0xFFFFFFFF, 0, &config, &pair[1]));
+        CHECK(!pair[1]);
+        // Each rank's first is destroyed before the ranks can have met.
+        for (uint32_t id : {0, 2})
+            for (bool is_kept : {false, true}) {
+                HCCL_OK(HcclCreateSubCommConfig(&world[id], 2, members, 5, id == 0, &config, &pair[id]));
+                if (!is_kept) HCCL_OK(HcclCommDestroy(pair[id]));
+            }
+        HCCL_OK(HcclGetRankId(pair[0], &own) || HcclGetRankSize(pair[0], &size));
+        CHECK(own == 1 && size == 2 && name_of(pair[0]) == name_of(world[0]) + "_sub_5");
+        for (HcclComm comm : world) HCCL_OK(HcclCommDestroy(comm));
+
+        int ids[] = {0, 1, 2}, got[3][2];
+        std::vector<Rank> ranks;
+        for (uint32_t id : {0, 2}) {
+            ranks.push_back(on_own_device(id, pair[id]));
+            HCCL_OK(HcclAllGather(&ids[id], got[id], 1, INT, pair[id], ranks.back().stream));
+        }
+        for (const Rank &r : ranks) CHECK(r.has(got[r.id], {2, 0}));
+    });
+}
+
+CASE(a_group_makes_its_messages_at_once) {
+    two_ranks([](Rank r) {
+        HcclComm second;
+        HcclCommConfig config;
+        HcclCommConfigInit(&config);
+        std::strcpy(config.hcclCommName, "second");
+        uint32_t both[] = {0, 1}, peer = 1 - r.id;
+        HCCL_OK(HcclCreateSubCommConfig(&r.comm, 2, both, r.id, r.id, &config, &second));
+        CHECK(name_of(second) == "second");
+
+        int *in = r.upload({int(r.id), int(r.id) + 10}), *out = r.upload({-1, -1});
+        HCCL_FAILS(HcclGroupEnd(), HCCL_E_NOT_SUPPORT, "HcclGroupStart");
+        HCCL_OK(HcclGroupStart());
+        // Both send first, and they take the communicators in opposite orders.
+        for (uint32_t index : {r.id, peer}) {
+            HcclComm comm = index ? second : r.comm;
+            HCCL_OK(HcclGroupStart() || HcclSend(in + index, 1, INT, peer, comm, r.stream) || HcclGroupEnd());
+            HCCL_OK(HcclRecv(out + index, 1, INT, peer, comm, r.stream));
+        }
+        CHECK(r.has(out, {-1, -1}));
+        HCCL_OK(HcclGroupEnd());
+        CHECK(r.has(out, {int(peer), int(peer) + 10}));
+
+        if (r.id == 0) HCCL_OK(HcclSend(nullptr, 0, INT, 1, r.comm, r.stream) || rtStreamSynchronize(r.stream));
+    });
+}
+
+CASE(the_end_of_a_group_reports_a_rank_that_never_came) {
+    on_device([] {
+        HcclRootInfo root;
+        HcclComm comm;
+        setenv("HCCL_CONNECT_TIMEOUT", "0.05", 1);
+        HCCL_OK(HcclGetRootInfo(&root) || HcclGroupStart() || HcclCommInitRootInfo(2, &root, 0, &comm));
+        HCCL_FAILS(HcclGroupEnd(), HCCL_E_TIMEOUT, "rank 1 did not come");
+        HCCL_FAILS(HcclCommDestroy(comm), HCCL_E_PARA, "no live communicator");
+    });
+}
+
+CASE(the_level_of_determinism_is_given_back) {
+    on_device([] {
+        HcclConfigValue level;
+        setenv("HCCL_DETERMINISTIC", "strict", 1);
+        HCCL_OK(HcclGetConfig(HCCL_DETERMINISTIC, &level));
+        CHECK_EQ(level.value, 2);
+        HCCL_OK(HcclSetConfig(HCCL_DETERMINISTIC, {1}));
+        HCCL_FAILS(HcclSetConfig(HCCL_DETERMINISTIC, {3}), HCCL_E_PARA, "0, 1 or 2");
+        HCCL_FAILS(HcclSetConfig(HCCL_CONFIG_RESERVED, {0}), HCCL_E_PARA, "no HcclConfig");
+        HCCL_OK(HcclGetConfig(HCCL_DETERMINISTIC, &level));
+        CHECK_EQ(level.value, 1);
+    });
+}
