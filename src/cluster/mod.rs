@@ -85,12 +85,17 @@ struct Kin {
     heritage: Heritage,
     /// If the hosts are ranks.
     session: Option<Arc<Session>>,
+    early_host: EarlyHost,
 }
+
+/// A rank's worker of level 3, or why that has failed, from its start before MPI's until the worker
+/// above takes it.
+type EarlyHost = Arc<Mutex<Option<Result<Worker>>>>;
 
 enum Site {
     /// The topmost worker of a rank, with its mirror. It learns of the other ranks at `init`.
     Rank(Region),
-    Known(Branch, Option<Arc<Session>>),
+    Known(Branch, Option<Arc<Session>>, EarlyHost),
 }
 
 struct Cluster {
@@ -126,7 +131,7 @@ impl Worker {
         }
         let top = Branch::top(&config, count)?;
         let (share, mirror) = Estate::reserve(&mut config, top, is_local)?;
-        let site = mirror.map_or(Site::Known(top, None), Site::Rank);
+        let site = mirror.map_or(Site::Known(top, None, Arc::default()), Site::Rank);
         let station = Cluster::station(&config, top, site, CLANS.fetch_add(1, Relaxed), share)?;
         Self::at(Station { is_topmost: true, ..station }, config)
     }
@@ -135,6 +140,9 @@ impl Worker {
 impl Kin {
     /// Makes and starts the worker of `branch`.
     fn raise(&self, branch: Branch, estate: Estate) -> Result<Worker> {
+        if let Some(host) = self.early_host.lock().take_if(|_| branch.level == 3) {
+            return host;
+        }
         let config = Config {
             level: branch.level,
             arena_bytes: Some(estate.arena_bytes),
@@ -146,7 +154,7 @@ impl Kin {
             is_internal: true,
             ..self.config.clone()
         };
-        let site = Site::Known(branch, self.session.clone());
+        let site = Site::Known(branch, self.session.clone(), self.early_host.clone());
         let worker = Worker::at(
             Cluster::station(&config, branch, site, self.clan, estate.settle(branch))?,
             config,
@@ -177,10 +185,32 @@ impl Cluster {
         Ok(Station { hosts, clan, first_host: branch.first, memory, staging, is_topmost: false })
     }
 
+    /// Starts the worker of level 3 of `rank`. Its memory lies after that of the workers between it and
+    /// the top, whether this rank comes to have those or not.
+    fn start_host(&self, kin: &Kin, rank: u32) -> Result<Worker> {
+        let host = Branch::one_host(3, rank);
+        let mut estate = self.estate.clone();
+        for level in 4..kin.config.level {
+            estate = estate.settle(Branch::one_host(level, rank)).below;
+        }
+        kin.raise(host, estate)
+    }
+
     /// Joins the other ranks. All but the first serve, and then give an error.
     fn join(&self, kin: &mut Kin, mirror: &Region) -> Result<Branch> {
-        let session = Session::open(kin.config.mpi_comm.unwrap_or(0), kin.config.init_timeout)?;
+        // Some fabrics abort a process that forks once MPI runs. The host forks its children and their
+        // fork server as it starts, so it starts first if the launcher says which host it is.
+        let comm = kin.config.mpi_comm.unwrap_or(0);
+        let announced = mpi::launcher::rank().filter(|_| comm == 0);
+        let early = announced.map(|rank| self.start_host(kin, rank));
+        let session = Session::open(comm, kin.config.init_timeout)?;
         let (rank, size) = (session.rank, session.size);
+        if announced == Some(rank) {
+            *kin.early_host.lock() = early;
+        } else if early.map(drop).is_some() {
+            // SAFETY: the only worker that has used it has gone.
+            unsafe { self.estate.wipe() };
+        }
         let Config { level, num_hosts, pod_size, supernode_size, init_timeout, .. } = kin.config;
         let shape = FxBuildHasher.hash_one((level, num_hosts, pod_size, supernode_size));
         ensure!(
@@ -201,12 +231,12 @@ impl Cluster {
 
 impl Hosts for Cluster {
     fn start(&self, engine: &Arc<Engine>, heritage: Heritage) -> Result<()> {
-        let mut kin =
-            Kin { config: engine.config().clone(), clan: self.clan, heritage, session: None };
+        let (config, early_host) = (engine.config().clone(), Arc::default());
+        let mut kin = Kin { config, clan: self.clan, heritage, session: None, early_host };
         let branch = match &self.site {
             Site::Rank(mirror) => self.join(&mut kin, mirror)?,
-            Site::Known(branch, session) => {
-                kin.session = session.clone();
+            Site::Known(branch, session, early_host) => {
+                (kin.session, kin.early_host) = (session.clone(), early_host.clone());
                 *branch
             }
         };
@@ -245,7 +275,7 @@ impl Hosts for Cluster {
     }
 
     fn has_copies(&self) -> bool {
-        !matches!(self.site, Site::Known(_, None))
+        !matches!(self.site, Site::Known(_, None, _))
     }
 
     fn staged_at_once(&self) -> usize {

@@ -38,6 +38,11 @@ impl Branch {
         Ok(top)
     }
 
+    /// A worker of `level` whose only host is `host`.
+    pub(super) fn one_host(level: i32, host: u32) -> Self {
+        Self { level, first: host, count: 1, spans: [1; 3] }
+    }
+
     /// This worker, its first child, and so on, as long as they have children.
     fn firsts(self) -> impl Iterator<Item = Self> {
         std::iter::successors(Some(self), |it| (it.level > 4).then(|| it.child(0)))

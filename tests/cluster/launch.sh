@@ -34,6 +34,38 @@ check_with_another_version() {
     mpirun -n 1 "$scratch/guest" versions : -n 1 env LD_PRELOAD="$scratch/other.so" "$scratch/guest" versions
 }
 
+# refused COMMAND...: on every rank that it starts, `init` says how to build the right plug-in.
+refused() {
+    local output
+    output=$("$@" "$scratch/launched" 2>&1)
+    [[ $(grep -o 'belongs to another MPI' <<<"$output" | wc -l) == 2 && $output == *'mpicc -shared'* ]] || die "$output"
+}
+
+launched() {
+    cc -Wall -Wextra -Werror "$here/launched.c" -o "$scratch/launched" -I"$prefix/include" \
+        -L"$prefix/lib" -ldistworker -ldl -Wl,-rpath,"$prefix/lib" \
+        -Wl,--export-dynamic-symbol=MPI_Init_thread -Wl,--export-dynamic-symbol=MPI_Finalize
+}
+
+check_starts_and_finalises_on_one_thread() {
+    launched
+    [[ $(mpirun -n 2 "$scratch/launched" | grep -o 'finalised by the thread that started it' | wc -l) == 2 ]]
+}
+
+check_under_another_launcher() {
+    require mpicc.mpich:libmpich-dev mpiexec.mpich:mpich mpicc.openmpi:libopenmpi-dev mpirun.openmpi:openmpi-bin
+    launched
+    local name
+    for name in mpich openmpi; do
+        "mpicc.$name" -shared -fPIC "$prefix/share/distworker/mpi/transport.c" -o "$scratch/$name.so"
+    done
+    export UCX_TLS=self,sm
+    DISTWORKER_MPI_PLUGIN=$scratch/openmpi.so refused mpiexec.mpich -n 2
+    DISTWORKER_MPI_PLUGIN=$scratch/openmpi.so refused mpiexec.mpich -pmi-port -n 2
+    DISTWORKER_MPI_PLUGIN=$scratch/mpich.so refused mpirun.openmpi -n 2
+    [[ $(DISTWORKER_MPI_PLUGIN=$scratch/mpich.so mpiexec.mpich -pmi-port -n 2 "$scratch/launched") == *"2 hosts"* ]]
+}
+
 check_on_mpich() {
     require mpicc.mpich:libmpich-dev mpiexec.mpich:mpich
     export DISTWORKER_MPI_PLUGIN=$scratch/plugin.so MPIEXEC=mpiexec.mpich UCX_TLS=self,sm

@@ -56,6 +56,26 @@ CASE(a_program_for_many_hosts_runs_on_one) {
     }
 }
 
+/// A child that was forked after MPI had started would have the plug-in's symbols.
+CASE(ranks_fork_before_mpi_starts) {
+    if (!on_ranks(3)) return;
+    Worker worker(pod(3, 1, 1, 0, 5).set(&Config::pod_size, 2));
+    for (uint32_t host = 0; host < 3; host++) {
+        const Task check = Task(SUB, {}, [=](Call call) { return int32_t(dlsym(RTLD_DEFAULT, "MPI_Init") || call->host != host); }).on(host);
+        CHECK_OK(worker.run(check));
+        CHECK_STATUS(worker.run(Task(SUB, {}, [](Call) { return raise(SIGKILL); }).on(host)), DIST_WORKER_DIED);
+        CHECK_OK(worker.run(check));
+    }
+    CHECK(dlsym(RTLD_DEFAULT, "MPI_Init"));
+}
+
+CASE(ranks_that_the_launcher_has_misnumbered_are_numbered_by_mpi) {
+    if (!on_ranks(2)) return;
+    setenv("OMPI_COMM_WORLD_RANK", "7", 1);
+    Worker worker(pod(2, 1, 1));
+    for (uint32_t host : {0, 1}) CHECK_OK(worker.run(Task(SUB, {}, [=](Call call) { return int32_t(call->host != host); }).on(host)));
+}
+
 CASE(a_missing_plugin_says_what_to_install) {
     const Config config = pod(0).set(&Config::flags, DIST_CONFIG_MPI);
     setenv("DISTWORKER_MPI_PLUGIN", "/nonexistent/plugin.so", 1);
