@@ -1,19 +1,9 @@
 /* group arena|private: the all-reduce of a group task on two chips, each on a CPU of its own. */
 #define _GNU_SOURCE
-#include <distworker/distworker.h>
 #include <sched.h>
 #include <string.h>
 
-#include "sweep.h"
-
-static void check(DistStatus status) {
-    if (status != DIST_OK) fprintf(stderr, "%s\n", dist_last_error()), exit(1);
-}
-
-static void all_reduce(void *comm, const float *send, float *recv, size_t count, int times) {
-    DistCollective sum = {.size = sizeof sum, .count = count, .send = send, .recv = recv};
-    while (times--) check(dist_comm_run(comm, &sum, NULL));
-}
+#include "comm.h"
 
 static int32_t member(const DistCall *call) {
     DistComm *comm;

@@ -42,6 +42,6 @@ static void sweep(Contender it) {
         for (size_t at = 0; at < count; at++)
             if (it.recv[at] != (float)(at % 1000 * 2 + 1)) fprintf(stderr, "a wrong sum\n"), exit(1);
         qsort(each, BATCHES, sizeof *each, by_value);
-        if (it.rank == 0) printf("%zu %.2f\n", sizes[index], each[BATCHES / 2]), fflush(stdout);
+        if (it.rank == 0) printf("%zu %.3f\n", sizes[index], each[BATCHES / 2]), fflush(stdout);
     }
 }
