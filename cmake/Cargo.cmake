@@ -48,7 +48,7 @@ function(distworker_cargo_build target)
 
   # Always run: only Cargo knows what is out of date.
   add_custom_target(${target} ALL
-    COMMAND "${DISTWORKER_CARGO}" build ${distworker_cargo_options} ${arg_ARGS}
+    COMMAND ${DISTWORKER_CARGO} build ${distworker_cargo_options} ${arg_ARGS}
     ${copy_commands}
     BYPRODUCTS ${staged_files}
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"

@@ -1,8 +1,8 @@
 //! PyPTO's arguments and payloads, byte for byte.
 
-use std::ffi::c_void;
 use std::ptr;
 
+use super::layouts::Payload;
 use crate::error::{ensure, error};
 use crate::limits::{MAX_CHIP_SCALARS, MAX_CHIP_TENSORS, MAX_TENSOR_DIMS};
 use crate::{Result, WorkerType};
@@ -166,29 +166,6 @@ impl ChipArgs {
         self.scalar_count += 1;
         Ok(())
     }
-}
-
-/// PyPTO's `WorkerPayload`: what one worker is to run.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct Payload {
-    /// Ignored.
-    pub task_slot: i32,
-    /// A `DistWorkerType`. Ignored: the call that takes the payload says where it runs.
-    pub worker_type: i32,
-    /// For a chip: a ChipCallable, as from `dist_chip_callable_build`.
-    pub callable: *const c_void,
-    /// For a chip: a `DistChipArgs`, or NULL for none.
-    pub args: *const c_void,
-    /// The blocks of cores that a PTO runtime uses; 0 means 24. Platform `cpu` ignores it.
-    pub block_dim: i32,
-    /// The scheduler threads of a PTO runtime; 0 means 3. Platform `cpu` ignores it.
-    pub aicpu_thread_num: i32,
-    /// The chip writes its kernels' times to `outputs/perf_swimlane_YYYYMMDD_HHMMSS.json`, under
-    /// the working directory of its process.
-    pub enable_profiling: bool,
-    /// For a sub worker: the callable.
-    pub callable_id: i32,
 }
 
 // SAFETY: a payload only holds addresses. Whoever dereferences them answers for that.

@@ -7,7 +7,8 @@ use std::ptr;
 use bytemuck::{bytes_of, cast_slice, pod_read_unaligned, try_cast_slice};
 use smallvec::SmallVec;
 
-use super::abi::{ChipArgs, ContinuousTensor, Direction, Payload, assert_layout, plain_data};
+use super::abi::{ChipArgs, ContinuousTensor, Direction, assert_layout, plain_data};
+use super::layouts::Payload;
 use crate::error::{ensure, error};
 use crate::{Access, Arg, Call, Result, os};
 

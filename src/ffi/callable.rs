@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use super::boundary::{array, borrow, guard, output, text};
 use super::types::DistStatus;
+use crate::chip::DistChipKernel;
 use crate::error::ensure;
 use crate::limits::{MAX_CHIP_CALLABLE_BYTES, MAX_CHIP_KERNELS, MAX_CHIP_TENSORS, MAX_TENSOR_DIMS};
 use crate::{ChipArgs, ChipCallable, ContinuousTensor, CoreCallable, DataType, Direction, Result};
@@ -16,19 +17,6 @@ pub enum DistArgDirection {
     DIST_DIRECTION_IN = 1,
     DIST_DIRECTION_OUT = 2,
     DIST_DIRECTION_INOUT = 3,
-}
-
-/// A kernel of a ChipCallable.
-#[repr(C)]
-pub struct DistChipKernel {
-    /// The number by which the orchestration calls it. To run, it must be 0 to 31 and unique.
-    pub func_id: i32,
-    /// Zero.
-    pub reserved: u32,
-    /// A CoreCallable, as from `dist_core_callable_build`.
-    pub callable: *const c_void,
-    /// The length of `callable`.
-    pub bytes: usize,
 }
 
 /// # Safety

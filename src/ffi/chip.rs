@@ -9,27 +9,11 @@ use super::boundary::{
 use super::tasks::with_task;
 use super::types::{DistPtoFiles, DistStatus, DistTask, DistTaskId, DistWorkerConfig};
 use super::worker::{make_worker, with_config};
+use crate::chip::DistMailbox;
 use crate::error::error;
 use crate::limits::MAX_WORKERS;
 use crate::worker::Worker;
 use crate::{ChipProcess, Payload, PtoFiles, Result, SingleSlot, TaskFn};
-
-/// One of PyPTO's single-slot mailboxes. It has one parent and one child, and both poll.
-#[repr(C)]
-pub struct DistMailbox {
-    /// `sizeof(DistMailbox)`.
-    pub size: usize,
-    /// `DIST_CHIP_MAILBOX_BYTES` or `DIST_SUB_MAILBOX_BYTES` that both sides share, zero at first and
-    /// aligned to 8. The caller keeps them mapped for as long as the mailbox is used.
-    pub memory: *mut c_void,
-    /// `DIST_WORKER_CHIP` or `DIST_WORKER_SUB`.
-    pub worker_type: i32,
-    /// The process at the other end. If it ends, so does any wait for it. Without it, a dead peer
-    /// looks like a slow one.
-    pub peer_pid: i32,
-    /// How much a parent copies from a payload's `args`; at most 4032. Default: a `DistChipArgs`.
-    pub args_bytes: usize,
-}
 
 /// # Safety
 /// `files` and the pointers in it are null or valid.

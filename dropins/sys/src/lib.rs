@@ -1,8 +1,11 @@
-//! `distworker.h` for the drop-in libraries, which link to `libdistworker.so.0` so that a process has
+//! `distworker.h` for the drop-in libraries and the Python module, which link to `libdistworker.so.0` so that a process has
 //! one engine. The structs, values and limits are the files that the header is made from.
 
+#[path = "../../../src/chip/layouts.rs"]
+mod chip;
 #[path = "../../../src/ffi/collective_types.rs"]
 mod collective_types;
+mod embedding;
 #[path = "../../../src/mpi/launcher.rs"]
 pub mod launcher;
 #[path = "../../../src/limits.rs"]
@@ -15,7 +18,9 @@ mod types;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::{mem, slice};
 
+pub use self::chip::*;
 pub use self::collective_types::*;
+pub use self::embedding::*;
 pub use self::parts::*;
 pub use self::types::*;
 
