@@ -42,10 +42,15 @@ impl Results {
         Layout::new(capacity).bytes()
     }
 
-    /// The default `result_bytes`, beside an arena of `arena_bytes`.
-    pub(crate) fn default_bytes(arena_bytes: usize) -> usize {
-        let memory = os::default_region_bytes();
-        if os::is_cramped() { memory.min(arena_bytes) / 4 } else { memory }
+    /// The default `result_bytes`, where other regions have `default` bytes. A program that has sized
+    /// those to fit a small address space, such as Valgrind's, still has room for them.
+    pub(crate) fn default_bytes(default: usize) -> usize {
+        const SMALL: usize = 64 << 20;
+        let mut bytes = if os::is_cramped() { default / 4 } else { default };
+        while bytes > SMALL && !Region::would_fit(8 * bytes) {
+            bytes /= 2;
+        }
+        bytes
     }
 
     /// `region` is all zeros.

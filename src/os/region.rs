@@ -67,6 +67,11 @@ impl Region {
         })
     }
 
+    /// Whether the address space has room for `bytes` now.
+    pub(crate) fn would_fit(bytes: usize) -> bool {
+        Reservation::near(0, bytes).is_ok()
+    }
+
     /// Splits off the first `bytes`, rounded up to [`Region::ALIGNMENT`].
     pub(crate) fn take(&mut self, bytes: usize) -> Self {
         let len = bytes.next_multiple_of(Self::ALIGNMENT);

@@ -149,8 +149,8 @@ impl Config {
 
     /// `arena_bytes` and `result_bytes`, where a region has `default` bytes.
     pub(crate) fn memory_bytes(&self, default: impl Fn() -> usize) -> (usize, usize) {
-        let arena = self.arena_bytes.unwrap_or_else(default);
-        let results = self.result_bytes.unwrap_or_else(|| Results::default_bytes(arena));
+        let arena = self.arena_bytes.unwrap_or_else(&default);
+        let results = self.result_bytes.unwrap_or_else(|| Results::default_bytes(default()));
         // Spawned children get both as one file, and the default may be the limit on its size.
         let must_shrink = self.spawn && self.arena_bytes.is_none() && crate::os::is_cramped();
         let given_up = if must_shrink { Results::region_bytes(results) } else { 0 };

@@ -1,6 +1,7 @@
 // Buffers whose size only the task knows, and tasks that take them.
 #include "results.hpp"
 
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "common.hpp"
@@ -176,6 +177,14 @@ TYPED_CASE(there_is_no_room_beyond_result_bytes) {
     }
     kept.release();
     check_all_freed(w, type);
+}
+
+CASE(a_small_arena_under_a_limit_leaves_room_for_results) {
+    const rlimit limit{1 << 30, 1 << 30};
+    CHECK_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
+    Worker w(pool(SUB, 1).set(&Config::arena_bytes, 1));
+    Result result(w, returning(SUB, 8 * MIB, 'a'));
+    CHECK_OK(w.drain());
 }
 
 CASE(the_number_of_results_is_bounded) {
