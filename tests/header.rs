@@ -28,6 +28,7 @@ fn generate(root: &Path) -> String {
         "src/limits.rs",
         "src/call.rs",
         "src/chip/abi.rs",
+        "src/chip/layouts.rs",
         "src/collective/abi.rs",
         "src/ffi/mod.rs",
     ];

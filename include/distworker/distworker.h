@@ -970,6 +970,18 @@ typedef struct DistRankBuffers {
   void *recv;
 } DistRankBuffers;
 
+/** A kernel of a ChipCallable. */
+typedef struct DistChipKernel {
+  /** The number by which the orchestration calls it. To run, it must be 0 to 31 and unique. */
+  int32_t func_id;
+  /** Zero. */
+  uint32_t reserved;
+  /** A CoreCallable, as from `dist_core_callable_build`. */
+  const void *callable;
+  /** The length of `callable`. */
+  size_t bytes;
+} DistChipKernel;
+
 /** PyPTO's `ContinuousTensor`: contiguous elements in the submitter's memory. */
 typedef struct DistContinuousTensor {
   /** The address of the first element. */
@@ -995,6 +1007,49 @@ typedef struct DistChipArgs {
   /** How many of `scalars` count. */
   int32_t scalar_count;
 } DistChipArgs;
+
+/** PyPTO's `WorkerPayload`: what one worker is to run. */
+typedef struct DistWorkerPayload {
+  /** Ignored. */
+  int32_t task_slot;
+  /** A `DistWorkerType`. Ignored: the call that takes the payload says where it runs. */
+  int32_t worker_type;
+  /** For a chip: a ChipCallable, as from `dist_chip_callable_build`. */
+  const void *callable;
+  /** For a chip: a `DistChipArgs`, or NULL for none. */
+  const void *args;
+  /** The blocks of cores that a PTO runtime uses; 0 means 24. Platform `cpu` ignores it. */
+  int32_t block_dim;
+  /** The scheduler threads of a PTO runtime; 0 means 3. Platform `cpu` ignores it. */
+  int32_t aicpu_thread_num;
+  /**
+   * The chip writes its kernels' times to `outputs/perf_swimlane_YYYYMMDD_HHMMSS.json`, under
+   * the working directory of its process.
+   */
+  bool enable_profiling;
+  /** For a sub worker: the callable. */
+  int32_t callable_id;
+} DistWorkerPayload;
+
+/** One of PyPTO's single-slot mailboxes. It has one parent and one child, and both poll. */
+typedef struct DistMailbox {
+  /** `sizeof(DistMailbox)`. */
+  size_t size;
+  /**
+   * `DIST_CHIP_MAILBOX_BYTES` or `DIST_SUB_MAILBOX_BYTES` that both sides share, zero at first and
+   * aligned to 8. The caller keeps them mapped for as long as the mailbox is used.
+   */
+  void *memory;
+  /** `DIST_WORKER_CHIP` or `DIST_WORKER_SUB`. */
+  int32_t worker_type;
+  /**
+   * The process at the other end. If it ends, so does any wait for it. Without it, a dead peer
+   * looks like a slow one.
+   */
+  int32_t peer_pid;
+  /** How much a parent copies from a payload's `args`; at most 4032. Default: a `DistChipArgs`. */
+  size_t args_bytes;
+} DistMailbox;
 
 /** Which device to open. Zero in a field means its default. */
 typedef struct DistDeviceConfig {
@@ -1888,7 +1943,7 @@ enum DistStatus dist_chip_callable_build(const int32_t *signature,
                                          const char *func_name,
                                          const void *binary,
                                          size_t binary_bytes,
-                                         const DistChipKernel *kernels,
+                                         const struct DistChipKernel *kernels,
                                          size_t num_kernels,
                                          void *out,
                                          size_t capacity,
@@ -1944,7 +1999,7 @@ enum DistStatus dist_platform_probe(const struct DistWorkerConfig *config);
  */
 enum DistStatus dist_worker_submit_payloads(DistWorker *worker,
                                             const struct DistTask *task,
-                                            const DistWorkerPayload *payloads,
+                                            const struct DistWorkerPayload *payloads,
                                             size_t num_payloads,
                                             DistTaskId *out);
 
@@ -1972,7 +2027,7 @@ enum DistStatus dist_worker_add_executor(DistWorker *worker,
  * Errors: as for `dist_worker_add_executor`.
  */
 enum DistStatus dist_worker_add_mailbox(DistWorker *worker,
-                                        const DistMailbox *mailbox);
+                                        const struct DistMailbox *mailbox);
 
 /**
  * Plays the child of `mailbox`, on this thread, until its parent shuts it down. A sub worker's
@@ -1982,14 +2037,14 @@ enum DistStatus dist_worker_add_mailbox(DistWorker *worker,
  *
  * Errors: those of `dist_worker_init`; `DIST_WORKER_DIED` if `peer_pid` ends.
  */
-enum DistStatus dist_worker_serve_mailbox(DistWorker *worker, const DistMailbox *mailbox);
+enum DistStatus dist_worker_serve_mailbox(DistWorker *worker, const struct DistMailbox *mailbox);
 
 /**
  * As the parent, tells the child of `mailbox` to leave. It does not wait.
  *
  * Errors: `DIST_INVALID_ARGUMENT`.
  */
-enum DistStatus dist_mailbox_shutdown(const DistMailbox *mailbox);
+enum DistStatus dist_mailbox_shutdown(const struct DistMailbox *mailbox);
 
 /**
  * Starts one chip: in a process of its own, which is replaced if it crashes, or with `level` 2 in
@@ -2007,7 +2062,7 @@ enum DistStatus dist_chip_process_create(const struct DistWorkerConfig *config,
  *
  * Errors: `DIST_INVALID_ARGUMENT`.
  */
-enum DistStatus dist_chip_process_attach(const DistMailbox *mailbox, DistChipProcess **out);
+enum DistStatus dist_chip_process_attach(const struct DistMailbox *mailbox, DistChipProcess **out);
 
 /**
  * Runs one PTO callable and waits for it. Calls from several threads take turns.
@@ -2015,7 +2070,8 @@ enum DistStatus dist_chip_process_attach(const DistMailbox *mailbox, DistChipPro
  * Errors: `DIST_TASK_FAILED`; `DIST_WORKER_DIED`, with the kernel that crashed if that is known;
  * those of `dist_worker_submit_payloads`.
  */
-enum DistStatus dist_chip_process_run(DistChipProcess *chip, const DistWorkerPayload *payload);
+enum DistStatus dist_chip_process_run(DistChipProcess *chip,
+                                      const struct DistWorkerPayload *payload);
 
 /**
  * Releases the device and ends the chip's process. No other call on it may run beside this one.
