@@ -1,4 +1,4 @@
-# The CPU device's libhccl.so, the HCCL task, and GraphEngine's adapter and store.
+# The CPU device's libhccl.so, and the HCCL task of the C API.
 
 set(home "${DISTWORKER_PREFIX}/lib/distworker/ascend")
 include_directories("${home}/include")
@@ -13,20 +13,7 @@ add_library(hccl_fake MODULE fake_runtime.c)
 dist_add_cases(hccl_task PREFIX hccl SOURCES task.cpp)
 target_compile_definitions(hccl_task PRIVATE FAKE="$<TARGET_FILE:hccl_fake>")
 
-# The adapter finds a stand-in for GraphEngine under the names of its headers.
-foreach(name common/opskernel/ge_task_info common/opskernel/ops_kernel_info_store
-             ge_runtime/task/task ge_runtime/task/task_factory)
-  file(CONFIGURE OUTPUT ge/${name}.h CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/graph_engine.hpp\"\n")
-endforeach()
-foreach(abi 0 1)
-  dist_add_cases(hccl_abi${abi} PREFIX hccl.abi${abi} SOURCES adapter.cpp)
-  target_sources(hccl_abi${abi} PRIVATE layouts.cpp)
-  target_include_directories(hccl_abi${abi} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/ge")
-  target_compile_definitions(hccl_abi${abi} PRIVATE _GLIBCXX_USE_CXX11_ABI=${abi})
-  target_link_libraries(hccl_abi${abi} PRIVATE "${home}/lib64/libhccl.so" "${home}/lib64/libruntime.so")
-endforeach()
-
-foreach(target hccl_library hccl_task hccl_abi0 hccl_abi1)
+foreach(target hccl_library hccl_task)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
 

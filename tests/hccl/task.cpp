@@ -1,4 +1,4 @@
-// dist_hccl_task_* on a runtime that takes notes. adapter.cpp has what only GraphEngine's side can get wrong.
+// dist_hccl_task_* on a runtime that takes notes. ../ge has what only GraphEngine's side can get wrong.
 #include <dlfcn.h>
 
 #include <string>

@@ -1,84 +1,134 @@
 // distworker: a store that runs GraphEngine's HCCL tasks on a communicator of any libhccl.so. Compile it
-// with GraphEngine's own include paths and flags.
+// with your GraphEngine's own include paths and flags, before or after ours; it adapts to the headers of
+// every generation from r1.1 to CANN 9. docs/graphengine.md is the manual.
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
 #include <hccl/hccl.h>
 
 #include <cstdint>
-#include <cstring>
 #include <map>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
 #include "common/opskernel/ge_task_info.h"
 #include "common/opskernel/ops_kernel_info_store.h"
+#include "detail/collective.hpp"
+
+// `UnloadTask` overrides only where the base class has it.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsuggest-override"
+#ifdef __clang__
+#pragma GCC diagnostic ignored "-Winconsistent-missing-override"
+#endif
 
 namespace distworker {
 
-class GeHcclStore : public ge::OpsKernelInfoStore {
+/// Any thread may call any method.
+class GeHcclStore : public ::ge::OpsKernelInfoStore {
   public:
-    /// `comm` stays the caller's, and must be live while tasks are loaded.
-    explicit GeHcclStore(HcclComm comm) : comm_(comm) {}
+    /// A store that knows only the groups of `add_group`.
+    GeHcclStore() = default;
 
-    /// The `private_def` of a send or a receive: the group's name, a NUL, and the peer as four bytes,
-    /// the lowest first. Messages between two ranks match in order, so there is no tag.
-    static std::vector<uint8_t> private_def(uint32_t peer, const std::string &group = "hccl_world_group") {
-        std::vector<uint8_t> bytes(group.c_str(), group.c_str() + std::strlen(group.c_str()) + 1);
-        for (int shift = 0; shift < 32; shift += 8) bytes.push_back(static_cast<uint8_t>(peer >> shift));
-        return bytes;
+    /// `comm` serves the first group that a task names and `add_group` does not, and the tasks that name
+    /// none. It stays the caller's, and must be live while tasks are loaded.
+    explicit GeHcclStore(HcclComm comm) {
+        state_->has_default = true;
+        state_->default_comm = comm;
     }
+
+    /// Has `comm` serve the tasks whose `privateDef` names `group`. It stays the caller's too.
+    void add_group(const std::string &group, HcclComm comm) {
+        std::lock_guard<std::mutex> lock(state_->mutex);
+        state_->groups[group] = comm;
+    }
+
+    /// The `private_def` of a send or a receive, or of a task of another group than the default.
+    static std::vector<uint8_t> private_def(uint32_t peer, const std::string &group = "hccl_world_group") {
+        return ge_detail::PrivateDef::write(peer, group);
+    }
+
+    /// Why this thread's last failed call of a store has failed.
+    static const std::string &error() { return ge_detail::last_error(); }
 
     /// Queues or records the task's collectives on its stream. Gives an `HcclResult`.
-    ge::Status LoadTask(ge::GETaskInfo &task) override {
-        if (task.kernelHcclInfo.empty()) return HCCL_E_PARA;
-        for (const ge::GETaskKernelHcclInfo &call : task.kernelHcclInfo)
-            if (HcclResult result = load(task, call)) return result;
-        return HCCL_SUCCESS;
+    ::ge::Status LoadTask(::ge::GETaskInfo &task) override {
+        const uint32_t result = load(task);
+#ifdef GELOGE
+        if (result) GELOGE(::ge::FAILED, "HCCL store: %s", error().c_str());
+#endif
+        return result;
     }
 
-    ge::Status Initialize(const std::map<std::string, std::string> &) override { return HCCL_SUCCESS; }
-    ge::Status Finalize() override { return HCCL_SUCCESS; }
+    /// Frees what the tasks with this id hold, whether or not they were loaded. They must not run again.
+    ::ge::Status UnloadTask(::ge::GETaskInfo &task) {
+        state_->staging.release(task.id);
+        return ge_detail::kOk;
+    }
+
+    ::ge::Status Initialize(const std::map<std::string, std::string> &) override { return ge_detail::kOk; }
+
+    /// Unloads every task.
+    ::ge::Status Finalize() override {
+        state_->staging.release_all();
+        return ge_detail::kOk;
+    }
 
     // It serves models that are compiled already, and offers the compiler no operator.
-    void GetAllOpsKernelInfo(std::map<std::string, ge::OpInfo> &) const override {}
-    bool CheckSupported(const ge::OpDescPtr &, std::string &reason) const override {
+    void GetAllOpsKernelInfo(std::map<std::string, ::ge::OpInfo> &) const override {}
+    using ::ge::OpsKernelInfoStore::CheckSupported;
+    bool CheckSupported(const ::ge::OpDescPtr &, std::string &reason) const override {
         reason = "this store only loads tasks";
         return false;
     }
 
   private:
-    static bool read_peer(const ge::GETaskInfo &task, uint32_t &peer) {
-        auto *bytes = static_cast<const uint8_t *>(task.privateDef);
-        if (!bytes || task.privateDefLen < 5) return false;
-        const uint8_t *end_of_name = bytes + task.privateDefLen - 5;
-        peer = 0;
-        for (int at = 4; at > 0; at--) peer = peer << 8 | end_of_name[at];
-        return std::memchr(bytes, 0, task.privateDefLen) == end_of_name;
+    struct State {
+        std::mutex mutex;
+        std::map<std::string, HcclComm> groups;
+        bool has_default = false, is_default_named = false;
+        HcclComm default_comm = nullptr;
+        ge_detail::StagingPool staging;
+    };
+
+    template <class Task>
+    static auto needs_refresh(const Task &task, int) -> decltype(task.needRefresh) { return task.needRefresh; }
+    static bool needs_refresh(const ::ge::GETaskInfo &, ...) { return false; }
+
+    /// Two groups never share the default communicator, on which one of them would have the wrong ranks.
+    bool find_comm(const std::string &group, HcclComm &comm) {
+        State &state = *state_;
+        std::lock_guard<std::mutex> lock(state.mutex);
+        const auto known = state.groups.find(group);
+        comm = known == state.groups.end() ? state.default_comm : known->second;
+        if (known != state.groups.end()) return true;
+        if (!state.has_default || group.empty()) return state.has_default;
+        if (state.is_default_named) return false;
+        state.groups[group] = comm;
+        return state.is_default_named = true;
     }
 
-    HcclResult load(const ge::GETaskInfo &task, const ge::GETaskKernelHcclInfo &call) const {
-        const std::string &name = call.hccl_type;
-        if (call.count < 0 || call.dataType < 0 || call.dataType > HCCL_DATA_TYPE_RESERVED) return HCCL_E_PARA;
-        void *in = call.inputDataAddr, *out = call.outputDataAddr, *stream = task.stream;
-        auto count = static_cast<uint64_t>(call.count);
-        auto type = static_cast<HcclDataType>(call.dataType);
-        // A value out of range is refused only by the calls that use it.
-        auto op = call.opType < 0 || call.opType > HCCL_REDUCE_MIN ? HCCL_REDUCE_RESERVED : static_cast<HcclReduceOp>(call.opType);
-        uint32_t root = call.rootId < 0 || call.rootId > UINT32_MAX ? UINT32_MAX : static_cast<uint32_t>(call.rootId);
-
-        if (name == "HcomAllReduce") return HcclAllReduce(in, out, count, type, op, comm_, stream);
-        if (name == "HcomReduce") return HcclReduce(in, out, count, type, op, root, comm_, stream);
-        if (name == "HcomReduceScatter") return HcclReduceScatter(in, out, count, type, op, comm_, stream);
-        if (name == "HcomAllGather") return HcclAllGather(in, out, count, type, comm_, stream);
-        if (name == "HcomBroadcast") return HcclBroadcast(in, count, type, root, comm_, stream);
-        if (name != "HcomSend" && name != "HcomReceive") return HCCL_E_NOT_SUPPORT;
-        uint32_t peer;
-        if (!read_peer(task, peer)) return HCCL_E_PARA;
-        return name == "HcomSend" ? HcclSend(in, count, type, peer, comm_, stream) : HcclRecv(out, count, type, peer, comm_, stream);
+    uint32_t load(const ::ge::GETaskInfo &task) {
+        using namespace ge_detail;
+        if (task.kernelHcclInfo.empty()) return fail(kBadArgument, "the task has no collective");
+        const PrivateDef extra(task.privateDef, task.privateDefLen);
+        HcclComm comm = extra.comm;
+        if (!comm && !find_comm(extra.group, comm))
+            return fail(kNotFound, "the group \"" + extra.group + "\" has no communicator; give it one with add_group");
+        for (const auto &info : task.kernelHcclInfo) {
+            Collective collective(info, extra, comm, task.stream);
+            const uint32_t result = needs_refresh(task, 0) ? collective.load_through_slots(state_->staging, task.id) : collective.load();
+            if (result) return result;
+        }
+        return kOk;
     }
 
-    HcclComm comm_;
+    // Shared, so that the store can be copied where its base class can.
+    std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
 }  // namespace distworker
+
+#pragma GCC diagnostic pop
