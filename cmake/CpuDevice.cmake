@@ -14,7 +14,8 @@ distworker_cargo_build(distworker_cpu_device
 # the linker, and lib64 holds copies.
 set(staged "${PROJECT_BINARY_DIR}/${cpu}")
 file(MAKE_DIRECTORY "${staged}" "${PROJECT_BINARY_DIR}/${home}")
-foreach(name libacl_rt.so libmsprofiler.so)
+foreach(name libacl_rt.so libacl_rt_impl.so libacl_tdt_channel.so libacl_tdt_queue.so
+             libmsprofiler.so libprofapi.so)
   file(REMOVE "${staged}/${name}")
   if(DISTWORKER_PYTHON)
     file(WRITE "${staged}/${name}" "INPUT(libascendcl.so)\n")
@@ -23,6 +24,21 @@ foreach(name libacl_rt.so libmsprofiler.so)
   endif()
   install(FILES "${staged}/${name}" DESTINATION ${cpu})
 endforeach()
+
+# The name of the vendor's simulator, which programs open at run time. In a wheel a copy would be a
+# second device, so there it is an empty library that needs libruntime.so.
+set(simulator "${staged}/libruntime_camodel.so")
+if(DISTWORKER_PYTHON)
+  add_custom_command(TARGET distworker_cpu_device POST_BUILD
+    COMMAND "${CMAKE_COMMAND}" -E rm -f "${simulator}"
+    COMMAND "${CMAKE_C_COMPILER}" -shared -nostdlib -xc /dev/null -o "${simulator}"
+            "-Wl,--no-as-needed,-rpath,$ORIGIN" "-L${staged}" -lruntime
+    VERBATIM)
+else()
+  file(CREATE_LINK libruntime.so "${simulator}" SYMBOLIC)
+endif()
+install(PROGRAMS "${simulator}" DESTINATION ${cpu})
+
 if(DISTWORKER_PYTHON)
   install(DIRECTORY "${staged}/" DESTINATION ${home}/lib64 USE_SOURCE_PERMISSIONS)
 else()
@@ -30,6 +46,9 @@ else()
   install(FILES "${PROJECT_BINARY_DIR}/${home}/lib64" DESTINATION ${home})
 endif()
 
+# Build scripts source one or the other.
+install(FILES cmake/set_env.sh DESTINATION ${home})
+install(FILES cmake/set_env.sh DESTINATION ${home}/bin RENAME setenv.bash)
 install(DIRECTORY include/ascend/ DESTINATION ${home}/include)
 install(FILES include/distworker/cpu_kernel.h include/distworker/cpu_stream.h
         DESTINATION ${home}/include/distworker)
@@ -44,4 +63,5 @@ function(distworker_header_names directory whole)
 endfunction()
 distworker_header_names(runtime rt.h base config context dev event kernel mem rt_model stream)
 distworker_header_names(hccl hccl.h hccl_comm)
-distworker_header_names(acl acl.h acl_base acl_prof acl_rt)
+distworker_header_names(acl acl.h acl_base acl_base_rt acl_prof acl_rt acl_rt_allocator acl_tdt
+                        acl_tdt_queue)

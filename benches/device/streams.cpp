@@ -106,7 +106,8 @@ void launches(const char *path, rtStream_t stream) {
 
 void copies(const char *size, size_t bytes, rtStream_t stream) {
     const size_t times = std::max<size_t>(2, (256 << 20) / bytes);
-    char *host = static_cast<char *>(std::aligned_alloc(4096, bytes));
+    char *host;
+    MUST(rtMallocHost(reinterpret_cast<void **>(&host), bytes));
     void *device = device_memory(bytes);
     std::memset(host, 1, bytes);
     // Through a pointer, so that no copy is optimised away.
@@ -129,7 +130,7 @@ void copies(const char *size, size_t bytes, rtStream_t stream) {
         MUST(rtStreamSynchronize(stream));
     }, host, device);
     MUST(rtFree(device));
-    std::free(host);
+    MUST(rtFreeHost(host));
 }
 
 }  // namespace

@@ -196,7 +196,9 @@ impl Runtime {
     }
 
     pub(crate) fn is_simulator(&self) -> bool {
-        self.path.file_name().is_some_and(|name| name.to_string_lossy().contains("camodel"))
+        // The CPU device goes by that name too.
+        let has_name = |name: &OsStr| name.to_string_lossy().contains("camodel");
+        !self.is_cpu() && self.path.file_name().is_some_and(has_name)
     }
 
     pub(super) fn is_lost(&self) -> bool {

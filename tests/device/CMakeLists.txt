@@ -22,8 +22,9 @@ add_fake(0903 runtime GENERATION=2)
 add_fake(simulator runtime_camodel GENERATION=3)
 
 dist_add_cases(device_cpu PREFIX device
-  SOURCES failures.cpp launches.cpp layouts.c models.cpp serial.cpp streams.cpp)
-target_link_libraries(device_cpu PRIVATE "${home}/lib64/libruntime.so")
+  SOURCES acl_capture.cpp acl_devices.cpp acl_memory.cpp acl_streams.cpp acl_tools.cpp
+          failures.cpp launches.cpp layouts.c models.cpp serial.cpp streams.cpp)
+target_link_libraries(device_cpu PRIVATE "${home}/lib64/libascendcl.so" "${home}/lib64/libruntime.so")
 
 # It does not link to a runtime, so that the layer has to find one.
 dist_add_cases(device_layer PREFIX device SOURCES chips.cpp generations.cpp layer.cpp)
@@ -32,7 +33,7 @@ foreach(target device_cpu device_layer)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
 
-foreach(check exports makefile)
+foreach(check exports makefile simulator)
   add_test(NAME device.tree.${check}
     COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/tree.sh" ${check} "${DISTWORKER_PREFIX}")
   set_tests_properties(device.tree.${check} PROPERTIES TIMEOUT 60)

@@ -14,8 +14,7 @@ int main(void) {
   int32_t id;
   aclrtStream first, second;
   aclrtEvent start, done;
-  void *device, *host;
-  char back[8] = "";
+  void *device, *host, *back;
   float ms;
   size_t unused, total;
 
@@ -28,9 +27,10 @@ int main(void) {
   OK(aclrtSetDeviceSatMode(ACL_RT_OVERFLOW_MODE_INFNAN));
   OK(aclrtGetMemInfo(ACL_HBM_MEM, &unused, &total));
   GIVES(unused > 0 && unused < total, true);
-  GIVES(aclrtMalloc(&device, 8, 8), ACL_ERROR_INVALID_PARAM);
+  GIVES(aclrtMalloc(&device, 0, ACL_MEM_MALLOC_HUGE_FIRST), ACL_ERROR_INVALID_PARAM);
   OK(aclrtMalloc(&device, 8, ACL_MEM_MALLOC_HUGE_FIRST));
   OK(aclrtMallocHost(&host, 8));
+  OK(aclrtMallocHost(&back, 8));
   OK(aclrtCreateStream(&first));
   /* The two libraries have one set of streams. */
   OK(rtStreamCreate(&second, 0));
@@ -47,8 +47,8 @@ int main(void) {
   OK(aclrtSynchronizeStream(second));
   OK(aclrtEventElapsedTime(&ms, start, done));
   OK(aclrtResetEvent(done, second));
-  GIVES(aclrtMemcpy(device, 8, host, 8, 5), ACL_ERROR_INVALID_PARAM);
-  GIVES(aclprofInit(".", 1), ACL_ERROR_RT_FEATURE_NOT_SUPPORT);
+  GIVES(aclrtMemcpy(device, 8, host, 8, 8), ACL_ERROR_INVALID_PARAM);
+  GIVES(aclprofFinalize(), ACL_ERROR_PROF_NOT_RUN);
 
   OK(aclrtDestroyStream(first));
   OK(aclrtDestroyStream(second));
@@ -59,6 +59,6 @@ int main(void) {
   OK(aclrtFreeHost(host));
   OK(aclrtResetDevice(7));
   OK(aclFinalize());
-  printf("%s: %s on device %d of %u\n", aclrtGetSocName(), back, id, count);
+  printf("%s: %s on device %d of %u\n", aclrtGetSocName(), (char *)back, id, count);
   return 0;
 }

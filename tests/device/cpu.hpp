@@ -117,3 +117,12 @@ inline rtLabel_t new_label(rtStream_t stream) {
     RT(rtLabelCreateEx(&label, stream));
     return label;
 }
+
+/// Runs `body` in a forked process, which must succeed.
+template <class Body> void in_fork(Body body) {
+    const pid_t child = fork();
+    if (child == 0) body(), _exit(0);
+    int status = -1;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    CHECK_EQ(status, 0);
+}

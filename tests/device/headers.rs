@@ -1,13 +1,13 @@
 //! The committed headers of the CPU device are what cbindgen makes of its source.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 struct Header {
     /// Under `include`.
     path: &'static str,
     about: &'static str,
-    /// Under `dropins`.
+    /// Files and directories under `dropins`.
     sources: &'static [&'static str],
     /// Types that no function names.
     types: &'static str,
@@ -21,7 +21,7 @@ const RUNTIME: Header = Header {
  *
  * Each function returns 0 or an ACL_ERROR_RT_ code. Any thread may call any of them; the device and
  * the context are per thread. A pointer is borrowed for the call unless the function says otherwise.",
-    sources: &["cann/src/layouts.rs", "runtime/src/ffi/mod.rs"],
+    sources: &["cann/src/layouts.rs", "runtime/src/api/rt"],
     types: "ReporterData rtCondition_t rtCtxMode_t rtFloatOverflowMode_t rtLabelDevInfo \
             rtLimitType_t rtMemcpyKind_t rtProfCommandHandle_t rtSwitchDataType_t",
     before: "#include \"../acl/error_codes/rt_error_codes.h\"
@@ -38,10 +38,11 @@ typedef struct rtSmDesc_t rtSmDesc_t;",
 
 const ACL: Header = Header {
     path: "ascend/acl/acl.h",
-    about: "libascendcl.so of the CPU device. runtime/rt.h describes the calls that it forwards.",
-    sources: &["ascendcl/src/lib.rs"],
+    about: "libascendcl.so of the CPU device. runtime/rt.h describes the calls that begin with rt,
+ * whose streams, events and memory are the same.",
+    sources: &["runtime/src/api/acl"],
     types: "aclprofAicoreMetrics aclrtFloatOverflowMode aclrtMemGranularityOptions \
-            aclrtMemMallocPolicy aclrtMemcpyKind",
+            aclrtMemMallocPolicy aclrtMemcpyKind acltdtQueueRouteQueryMode",
     before: "#include \"error_codes/rt_error_codes.h\"",
     after: "",
 };
@@ -83,7 +84,7 @@ const STREAM: Header = Header {
     path: "distworker/cpu_stream.h",
     about: "what the CPU device's libruntime.so has besides Ascend's interface.
  * With it another library adds its own tasks to streams and models.",
-    sources: &["runtime/src/foreign.rs"],
+    sources: &["runtime/src/api/cpu_stream.rs"],
     types: "",
     before: "",
     after: "",
@@ -99,16 +100,45 @@ fn frame(path: &str, about: &str, body: &str) -> String {
     )
 }
 
+/// The files at `path`, in the order of their names.
+fn files(path: PathBuf) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(&path) else { return vec![path] };
+    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| !file.ends_with("mod.rs"));
+    files.sort();
+    files
+}
+
+/// `source` as C sees it: the wrappers of `api/args.rs` are plain types, and ACL's calls, which
+/// `libascendcl.so` reaches through a table, are exported.
+fn as_exported(source: &str) -> String {
+    let lines = source.lines().filter(|line| !line.starts_with("//!") && !line.starts_with("#!["));
+    let mut text = lines.collect::<Vec<_>>().join("\n");
+    for (wrapper, plain) in [("Enum<", ""), ("Out<", "*mut "), ("In<", "*const ")] {
+        while let Some((before, rest)) = text.split_once(wrapper) {
+            text = format!("{before}{plain}{}", rest.replacen('>', "", 1));
+        }
+    }
+    text.replace("pub extern \"C\" fn acl", "#[unsafe(no_mangle)] pub extern \"C\" fn acl") + "\n"
+}
+
 fn generate(root: &Path, header: &Header) -> String {
     let mut config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
     (config.header, config.include_guard) = (None, None);
     config.after_includes = Some(header.before.into());
     config.export = Default::default();
     config.export.include = header.types.split_whitespace().map(String::from).collect();
-    let builder = cbindgen::Builder::new().with_config(config);
-    let sources = header.sources.iter().map(|file| root.join("dropins").join(file));
+    let sources = header.sources.iter().flat_map(|path| files(root.join("dropins").join(path)));
+    let source: String = sources.map(|it| as_exported(&fs::read_to_string(it).unwrap())).collect();
+    let joined = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cpu_device_header.rs");
+    fs::write(&joined, source).unwrap();
     let mut text = Vec::new();
-    sources.fold(builder, cbindgen::Builder::with_src).generate().unwrap().write(&mut text);
+    cbindgen::Builder::new()
+        .with_config(config)
+        .with_src(joined)
+        .generate()
+        .unwrap()
+        .write(&mut text);
     let text = String::from_utf8(text).unwrap();
     let text = text.replace("uint64_t rtError_t", "int32_t rtError_t");
     let text = text.replace("uint16_t _module)", "uint16_t module_id RT_OPTIONAL)");

@@ -61,7 +61,7 @@ CASE(a_stream_belongs_to_its_context) {
     RT(sync(nullptr));
 }
 
-CASE(a_reset_stops_and_releases_everything) {
+CASE(a_reset_waits_and_releases_everything) {
     size_t before, after, total;
     RT(rtSetDevice(1));
     RT(rtMemGetInfo(&before, &total));
@@ -71,10 +71,17 @@ CASE(a_reset_stops_and_releases_everything) {
     Model model;
     launch(model.head(), "increment", {memory});
     model.load();
-    Hurdle(stream).await();
+    Hurdle hurdle(stream);
+    hurdle.await();
     model.start();
-    void *stub = kernel("gate");
+    void *stub = kernel("gate"), *seen;
+    RT(rtMallocHost(&seen, 8));
+    RT(rtMemcpyAsync(seen, 8, raw(memory), 8, RT_MEMCPY_DEVICE_TO_HOST, model.runner));
+    std::thread opener([&] { settle(), hurdle.open(); });
     RT(rtDeviceReset(1));
+    opener.join();
+    CHECK_EQ(*static_cast<Word *>(seen), 1);
+    RT(rtFreeHost(seen));
     RT(rtSetDevice(1));
     REFUSED(rtFree(raw(memory)), PARAM_INVALID, "reset");
     REFUSED(rtStreamDestroy(stream), INVALID_HANDLE, "reset");
@@ -106,7 +113,7 @@ CASE(memory_is_checked) {
     REFUSED(rtMemcpy(memory, 8, nullptr, 8, RT_MEMCPY_HOST_TO_DEVICE), PARAM_INVALID, "source is null");
     REFUSED(rtMemcpy(memory, 256, bytes, 101, RT_MEMCPY_HOST_TO_DEVICE), PARAM_INVALID, "1 bytes past the end");
     REFUSED(rtMemcpyAsync(bytes, 256, memory, 128, RT_MEMCPY_DEFAULT, nullptr), PARAM_INVALID, "28 bytes past the end");
-    REFUSED(rtMemcpy(bytes, 8, memory, 8, RT_MEMCPY_HOST_TO_DEVICE), PARAM_INVALID, "not device memory");
+    REFUSED(rtMemcpy(bytes, 8, bytes + 8, 8, RT_MEMCPY_HOST_TO_DEVICE), PARAM_INVALID, "not device memory");
     REFUSED(rtMemcpy(memory, 8, bytes, 8, 9), PARAM_INVALID, "kind is 9");
     RT(rtMemAllocManaged(&managed, 8, RT_MEMORY_SPM));
     RT(rtMallocHost(&host, 8));
@@ -156,11 +163,12 @@ CASE(every_kind_of_copy_copies) {
 CASE(a_stream_is_asynchronous_and_in_order) {
     rtStream_t stream = new_stream(), other = new_stream();
     volatile Word *cell = words(), *elsewhere = words();
-    Word seen = 0;
+    Word *seen;
+    RT(rtMallocHost(reinterpret_cast<void **>(&seen), 8));
     Latch latch(stream);
     launch(stream, "store", {cell, 41});
     launch(stream, "increment", {cell});
-    RT(rtMemcpyAsync(&seen, 8, raw(cell), 8, RT_MEMCPY_DEVICE_TO_HOST, stream));
+    RT(rtMemcpyAsync(seen, 8, raw(cell), 8, RT_MEMCPY_DEVICE_TO_HOST, stream));
     launch(other, "store", {elsewhere, 1});
     RT(sync(other));
     check_busy(stream);
@@ -168,7 +176,7 @@ CASE(a_stream_is_asynchronous_and_in_order) {
     REFUSED(rtStreamSynchronizeWithTimeout(stream, 0), PARAM_INVALID, "timeout is 0");
     latch.open();
     RT(rtStreamSynchronizeWithTimeout(stream, -1));
-    CHECK_EQ(seen, 42);
+    CHECK_EQ(*seen, 42);
 }
 
 CASE(a_stream_goes_on_while_the_caller_is_away) {
@@ -278,15 +286,6 @@ CASE(a_wait_that_nothing_ends_times_out) {
 }
 
 namespace {
-
-/// Runs `body` in a forked process, which must succeed.
-void in_fork(void (*body)()) {
-    const pid_t child = fork();
-    if (child == 0) body(), _exit(0);
-    int status = -1;
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    CHECK_EQ(status, 0);
-}
 
 void count_to_one() {
     volatile Word *cell = words();

@@ -1,7 +1,8 @@
 """imports.py CHECKOUT: imports point down the table of modules in docs/architecture.md.
 
 Every directory of src/ has a row. The single files of src/ lie below the last. A name that lib.rs
-re-exports counts as the module that it comes from.
+re-exports counts as the module that it comes from. The CPU device has its table in its lib.rs, with
+every module in it.
 """
 
 import re
@@ -36,12 +37,14 @@ def from_the_root(code, depth):
                 yield code.count("\n", 0, found.start()) + 1, name
 
 
-def complaints(order, sources):
+def complaints(order, sources, ranks_files=False):
     """`sources` has the text of each file, by its path under src/."""
     owners = {}
     for module, names in re.findall(r"\buse (\w+)::([^;]+);", code_of(sources[Path("lib.rs")])):
         owners |= dict.fromkeys(re.findall(r"\w+", names), module)
     directories = {path.parts[0] for path in sources if len(path.parts) > 1} - {"bin"}
+    if ranks_files:
+        directories |= {path.stem for path in sources if len(path.parts) == 1} - {"lib"}
     for name in sorted(directories ^ set(order)):
         yield f"the table and src/ disagree on whether there is a module `{name}`"
 
@@ -69,6 +72,12 @@ def check_the_check():
         assert count(text) == 0, text
     assert count("use crate::low;", "single.rs") == count("", "new/mod.rs") == 1
     assert count("use crate::low;", "top/file.rs") == 0
+    files = {Path("lib.rs"): "", Path("a.rs"): "use crate::b;", Path("b.rs"): "use crate::a;"}
+    assert len(list(complaints(["a", "b"], files, ranks_files=True))) == 1
+
+
+def sources_in(directory):
+    return {file.relative_to(directory): file.read_text() for file in sorted(directory.rglob("*.rs"))}
 
 
 if __name__ == "__main__":
@@ -76,6 +85,9 @@ if __name__ == "__main__":
     checkout = Path(sys.argv[1])
     table = (checkout / "docs/architecture.md").read_text().partition("| `src/` |")[2]
     order = re.findall(r"(?m)^\| `(\w+)` \|", table.partition("\n\n")[0])
-    files = sorted((checkout / "src").rglob("*.rs"))
-    sources = {file.relative_to(checkout / "src"): file.read_text() for file in files}
-    sys.exit("\n".join(complaints(order, sources)) or None)
+    found = list(complaints(order, sources_in(checkout / "src")))
+    device = sources_in(checkout / "dropins/runtime/src")
+    layers = re.findall(r"(?m)^//! \|.*", device[Path("lib.rs")])
+    order = re.findall(r"`(\w+)`", "".join(layers))
+    found += [f"dropins/runtime: {it}" for it in complaints(order, device, ranks_files=True)]
+    sys.exit("\n".join(found) or None)

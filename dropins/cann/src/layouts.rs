@@ -34,6 +34,8 @@ pub const RT_WAIT_ACTIVE_STREAM: u32 = 1;
 pub const RT_INVALID_FLAG: u32 = 0x7FFF_FFFF;
 /// An event flag: it may be waited for before it is recorded.
 pub const RT_EVENT_WITH_FLAG: u32 = 1;
+/// The same, and a capture records it as it is, so that a plain stream can signal the model.
+pub const RT_EVENT_EXTERNAL: u32 = 0x20;
 pub const RT_KERNEL_DEFAULT: u32 = 0;
 pub const RT_KERNEL_DUMPFLAG: u32 = 2;
 

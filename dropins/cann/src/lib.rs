@@ -3,6 +3,7 @@
 
 #![no_std]
 
+mod acl_calls;
 pub mod code;
 mod layouts;
 

@@ -12,13 +12,11 @@ use elf::endian::AnyEndian;
 use rustc_hash::FxHashMap;
 
 use crate::engine::{Kind, Node, engine};
-use crate::fault::{Result, ensure, fault};
-use crate::fresh::Fresh;
-use crate::handles::Table;
-use crate::memory::Shared;
-use crate::order::{Order, Recipe, bytes_of};
-use crate::stream::STREAMS;
-use crate::{express, lock};
+use crate::error::{Result, ensure, error};
+use crate::lock;
+use crate::memory::{ArenaBuffer, mapping_table};
+use crate::per_process::PerProcess;
+use crate::protocol::{KernelLocation, LaunchHeader, bytes_of};
 
 const HOST: u16 = if cfg!(target_arch = "aarch64") { EM_AARCH64 } else { EM_X86_64 };
 const EM_ASCEND: u16 = 0x1029;
@@ -40,7 +38,7 @@ pub enum Core {
 pub struct Image {
     serial: u32,
     /// `None` for a library that the chip opens by name.
-    bytes: Option<Shared>,
+    bytes: Option<ArenaBuffer>,
     pub core: Core,
     /// A bit for each device whose process may have loaded it.
     devices: AtomicU64,
@@ -48,7 +46,7 @@ pub struct Image {
 }
 
 impl Image {
-    fn new(bytes: Option<Shared>, core: Core) -> Arc<Self> {
+    fn new(bytes: Option<ArenaBuffer>, core: Core) -> Arc<Self> {
         let (devices, is_unregistered) = Default::default();
         Arc::new(Self { serial: next_serial(), bytes, core, devices, is_unregistered })
     }
@@ -68,10 +66,10 @@ impl Image {
 
 impl Drop for Image {
     fn drop(&mut self) {
-        let order = Order { serial: self.serial, ..Order::default() };
+        let header = LaunchHeader { serial: self.serial, ..LaunchHeader::default() };
         for device in (0..64).filter(|&device| self.is_used_on(device)) {
-            // SAFETY: an order has no padding.
-            let node = Node::new(Kind::Chip(device), unsafe { bytes_of(&order) });
+            // SAFETY: a header has no padding.
+            let node = Node::new(Kind::Chip(device), unsafe { bytes_of(&header) });
             // At worst the library stays loaded.
             let _ = engine().submit(node);
         }
@@ -82,21 +80,22 @@ pub struct Kernel {
     pub serial: u32,
     pub name: String,
     pub image: Arc<Image>,
-    pub recipe: Shared,
+    pub location: ArenaBuffer,
 }
 
 impl Kernel {
     fn new(image: &Arc<Image>, symbol: &CStr, library: &CStr) -> Result<Arc<Self>> {
         let (address, bytes) = image.bytes.as_ref().map_or((0, 0), |it| (it.address, it.bytes));
-        let recipe = Recipe { binary: image.serial as usize, image: address, image_bytes: bytes };
-        // SAFETY: a recipe has no padding.
-        let recipe = unsafe { bytes_of(&recipe) };
-        let parts = [recipe, symbol.to_bytes_with_nul(), library.to_bytes_with_nul()];
+        let (binary, mappings) = (image.serial as usize, mapping_table()?.address());
+        let location = KernelLocation { binary, image: address, image_bytes: bytes, mappings };
+        // SAFETY: a location has no padding.
+        let location = unsafe { bytes_of(&location) };
+        let parts = [location, symbol.to_bytes_with_nul(), library.to_bytes_with_nul()];
         let kernel = Arc::new(Self {
             serial: next_serial(),
             name: symbol.to_string_lossy().into_owned(),
             image: image.clone(),
-            recipe: Shared::copy_of(&parts)?,
+            location: ArenaBuffer::copy_of(&parts)?,
         });
         lock(&KERNELS).insert(kernel.serial, Arc::downgrade(&kernel));
         Ok(kernel)
@@ -110,34 +109,34 @@ impl Drop for Kernel {
 }
 
 /// By serial, unregistered ones too.
-static KERNELS: Fresh<Mutex<FxHashMap<u32, Weak<Kernel>>>> = Fresh::new();
+static KERNELS: PerProcess<Mutex<FxHashMap<u32, Weak<Kernel>>>> = PerProcess::new();
 
 pub fn kernel_numbered(serial: u32) -> Option<Arc<Kernel>> {
     lock(&KERNELS).get(&serial)?.upgrade()
 }
 
 pub struct Binary {
-    device: u32,
+    pub device: u32,
     image: Arc<Image>,
     /// The functions that it exports.
     symbols: Vec<CString>,
     by_key: FxHashMap<u64, Arc<Kernel>>,
 }
 
-pub static BINARIES: Table<Binary> = Table::new("binary");
-
 #[derive(Default)]
-struct Functions {
+struct Registry {
     by_stub: FxHashMap<usize, Arc<Kernel>>,
     stubs: BTreeMap<CString, usize>,
     /// AI CPU kernels, by library and symbol.
     by_library: BTreeMap<(CString, CString), Arc<Kernel>>,
 }
 
-static FUNCTIONS: Fresh<Mutex<Functions>> = Fresh::new();
+/// The kernels that can be launched without the handle of a binary.
+#[derive(Default)]
+pub struct Functions(Mutex<Registry>);
 
-fn ascend_binary() -> crate::fault::Fault {
-    fault!(
+fn ascend_binary() -> crate::error::Error {
+    error!(
         FEATURE_NOT_SUPPORT,
         "this is an Ascend binary, which the CPU device cannot run: its kernels are shared \
          objects of the host (see distworker/cpu_kernel.h)"
@@ -149,7 +148,7 @@ fn exported_functions(bytes: &[u8]) -> Result<Vec<CString>> {
     if machine == Some(&EM_ASCEND.to_le_bytes()) {
         return Err(ascend_binary());
     }
-    let damaged = |cause| fault!(PARAM_INVALID, "the binary is no sound ELF file: {cause}");
+    let damaged = |cause| error!(PARAM_INVALID, "the binary is no sound ELF file: {cause}");
     let file = ElfBytes::<AnyEndian>::minimal_parse(bytes).map_err(damaged)?;
     let machine = file.ehdr.e_machine;
     ensure!(
@@ -169,7 +168,7 @@ fn exported_functions(bytes: &[u8]) -> Result<Vec<CString>> {
 }
 
 /// With `by_key`, functions called `name_<number>` can be launched by that number.
-pub fn register(magic: u32, bytes: &[u8], device: u32, by_key: bool) -> Result<usize> {
+pub fn load(magic: u32, bytes: &[u8], device: u32, by_key: bool) -> Result<Binary> {
     use cann::*;
     let core = match magic {
         RT_DEV_BINARY_MAGIC_ELF
@@ -178,10 +177,10 @@ pub fn register(magic: u32, bytes: &[u8], device: u32, by_key: bool) -> Result<u
         RT_DEV_BINARY_MAGIC_ELF_AIVEC => Core::Vector,
         RT_DEV_BINARY_MAGIC_ELF_AICPU => Core::Cpu,
         RT_DEV_BINARY_MAGIC_PLAIN..=RT_DEV_BINARY_MAGIC_PLAIN_AIVEC => return Err(ascend_binary()),
-        _ => return Err(fault!(PARAM_INVALID, "the magic {magic:#x} is unknown")),
+        _ => return Err(error!(PARAM_INVALID, "the magic {magic:#x} is unknown")),
     };
     let symbols = exported_functions(bytes)?;
-    let image = Image::new(Some(Shared::copy_of(&[bytes])?), core);
+    let image = Image::new(Some(ArenaBuffer::copy_of(&[bytes])?), core);
     let mut kernels = FxHashMap::<u64, Arc<Kernel>>::default();
     for symbol in symbols.iter().filter(|_| by_key) {
         let name = symbol.to_string_lossy();
@@ -190,44 +189,42 @@ pub fn register(magic: u32, bytes: &[u8], device: u32, by_key: bool) -> Result<u
         };
         if let Some(other) = kernels.insert(key, Kernel::new(&image, symbol, c"")?) {
             let other = &other.name;
-            return Err(fault!(KERNEL_DUPLICATE, "{name} and {other} have the same tiling key"));
+            return Err(error!(KERNEL_DUPLICATE, "{name} and {other} have the same tiling key"));
         }
     }
-    BINARIES.add(|_| Binary { device, image, symbols, by_key: kernels })
-}
-
-pub fn release(device: u32) {
-    BINARIES.remove_if(|binary| binary.device == device).iter().for_each(|it| it.unregister());
+    Ok(Binary { device, image, symbols, by_key: kernels })
 }
 
 impl Binary {
-    /// Drops its stubs and their names, so that they can be used again.
-    pub fn unregister(&self) {
-        self.image.is_unregistered.store(true, Relaxed);
-        let mut functions = lock(&FUNCTIONS);
-        let Functions { by_stub, stubs, .. } = &mut *functions;
-        let is_own = |_: &usize, it: &mut Arc<Kernel>| Arc::ptr_eq(&it.image, &self.image);
-        let own = by_stub.extract_if(is_own).map(|(_, kernel)| kernel);
-        let kernels: Arc<[_]> = own.chain(self.by_key.values().cloned()).collect();
-        stubs.retain(|_, stub| by_stub.contains_key(stub));
-        drop(functions);
-        express::forget_all();
-        // Launches do not hold their kernels, so each stream that may have some does.
-        for stream in STREAMS.find(|it| self.image.is_used_on(it.lane.device) && !it.is_bound()) {
-            if !stream.lane.wait(Some(0)).unwrap_or(false) {
-                let kernels = kernels.clone();
-                let kept = stream.lane.then(move |_| drop(kernels));
-                kept.unwrap_or_else(|fault| fault.log("queued launches lose their binary"));
-            }
-        }
+    pub fn is_used_on(&self, device: u32) -> bool {
+        self.image.is_used_on(device)
     }
 
-    pub fn register_function(&self, stub: usize, name: &CStr, symbol: &CStr) -> Result<()> {
+    pub fn kernel(&self, key: u64) -> Result<Arc<Kernel>> {
+        self.by_key.get(&key).cloned().ok_or_else(|| {
+            error!(KERNEL_LOOKUP, "rtRegisterAllKernel found no function NAME_{key} in the binary")
+        })
+    }
+}
+
+impl Functions {
+    /// Drops the stubs of `binary` and their names, and gives all its kernels.
+    pub fn remove_all_of(&self, binary: &Binary) -> Arc<[Arc<Kernel>]> {
+        binary.image.is_unregistered.store(true, Relaxed);
+        let Registry { by_stub, stubs, .. } = &mut *lock(&self.0);
+        let is_own = |_: &usize, it: &mut Arc<Kernel>| Arc::ptr_eq(&it.image, &binary.image);
+        let own = by_stub.extract_if(is_own).map(|(_, kernel)| kernel);
+        let kernels: Arc<[_]> = own.chain(binary.by_key.values().cloned()).collect();
+        stubs.retain(|_, stub| by_stub.contains_key(stub));
+        kernels
+    }
+
+    pub fn register(&self, binary: &Binary, stub: usize, name: &CStr, symbol: &CStr) -> Result<()> {
         ensure!(stub != 0, PARAM_INVALID, "the stub is null");
-        let is_exported = self.symbols.iter().any(|exported| **exported == *symbol);
+        let is_exported = binary.symbols.iter().any(|exported| **exported == *symbol);
         ensure!(is_exported, KERNEL_LOOKUP, "the binary exports no function {symbol:?}");
-        let kernel = Kernel::new(&self.image, symbol, c"")?;
-        let mut functions = lock(&FUNCTIONS);
+        let kernel = Kernel::new(&binary.image, symbol, c"")?;
+        let mut functions = lock(&self.0);
         let is_new = !functions.by_stub.contains_key(&stub) && !functions.stubs.contains_key(name);
         ensure!(is_new, KERNEL_DUPLICATE, "the stub {stub:#x} or its name {name:?} is registered");
         functions.stubs.insert(name.into(), stub);
@@ -235,33 +232,29 @@ impl Binary {
         Ok(())
     }
 
-    pub fn kernel(&self, key: u64) -> Result<Arc<Kernel>> {
-        self.by_key.get(&key).cloned().ok_or_else(|| {
-            fault!(KERNEL_LOOKUP, "rtRegisterAllKernel found no function NAME_{key} in the binary")
+    pub fn stub_named(&self, name: &CStr) -> Result<usize> {
+        let stub = lock(&self.0).stubs.get(name).copied();
+        stub.ok_or_else(|| error!(KERNEL_LOOKUP, "no function is registered as {name:?}"))
+    }
+
+    #[inline]
+    pub fn kernel_of(&self, stub: usize) -> Result<Arc<Kernel>> {
+        ensure!(stub != 0, PARAM_INVALID, "the stub is null");
+        let kernel = lock(&self.0).by_stub.get(&stub).cloned();
+        kernel.ok_or_else(|| {
+            error!(KERNEL_LOOKUP, "no function is registered for the stub {stub:#x}")
         })
     }
-}
 
-pub fn stub_named(name: &CStr) -> Result<usize> {
-    let stub = lock(&FUNCTIONS).stubs.get(name).copied();
-    stub.ok_or_else(|| fault!(KERNEL_LOOKUP, "no function is registered as {name:?}"))
-}
-
-#[inline]
-pub fn kernel_of(stub: usize) -> Result<Arc<Kernel>> {
-    ensure!(stub != 0, PARAM_INVALID, "the stub is null");
-    let kernel = lock(&FUNCTIONS).by_stub.get(&stub).cloned();
-    kernel.ok_or_else(|| fault!(KERNEL_LOOKUP, "no function is registered for the stub {stub:#x}"))
-}
-
-/// The function `symbol` of a library that the chip finds as `dlopen` does.
-pub fn cpu_kernel(library: &CStr, symbol: &CStr) -> Result<Arc<Kernel>> {
-    ensure!(!library.is_empty(), PARAM_INVALID, "the library's name is empty");
-    let key = (library.to_owned(), symbol.to_owned());
-    if let Some(kernel) = lock(&FUNCTIONS).by_library.get(&key) {
-        return Ok(kernel.clone());
+    /// The function `symbol` of a library that the chip finds as `dlopen` does.
+    pub fn cpu_kernel(&self, library: &CStr, symbol: &CStr) -> Result<Arc<Kernel>> {
+        ensure!(!library.is_empty(), PARAM_INVALID, "the library's name is empty");
+        let key = (library.to_owned(), symbol.to_owned());
+        if let Some(kernel) = lock(&self.0).by_library.get(&key) {
+            return Ok(kernel.clone());
+        }
+        let kernel = Kernel::new(&Image::new(None, Core::Cpu), symbol, library)?;
+        let _raced = lock(&self.0).by_library.insert(key, kernel.clone());
+        Ok(kernel)
     }
-    let kernel = Kernel::new(&Image::new(None, Core::Cpu), symbol, library)?;
-    let _raced = lock(&FUNCTIONS).by_library.insert(key, kernel.clone());
-    Ok(kernel)
 }

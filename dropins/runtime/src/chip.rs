@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry as Slot;
 use std::ffi::{CStr, CString, c_void};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,8 +16,10 @@ use sys::Call;
 
 use crate::block::DistBlock;
 use crate::engine::{Kind, Node, Worker};
-use crate::order::{Order, Recipe, patch};
+use crate::memory::mapping_table::Mirror;
+use crate::memory::physical::memory_file;
 use crate::profiler;
+use crate::protocol::{KernelLocation, LaunchHeader, patch};
 use crate::settings::settings;
 
 /// Begins the text of a failure that counts as a trap.
@@ -39,6 +41,8 @@ struct Loaded {
     kernels: FxHashMap<u32, Kernel>,
     /// With the file, which stays open so that no other library gets its name.
     binaries: FxHashMap<usize, (*mut c_void, Option<File>)>,
+    /// The address of the host's table of mappings, and what has been mapped from it.
+    mappings: (usize, Mirror),
 }
 
 thread_local! {
@@ -54,27 +58,25 @@ fn loader_error() -> String {
 }
 
 fn file_of(image: &[u8]) -> io::Result<File> {
-    // SAFETY: the name is a C string, and a descriptor that it gives has no other owner.
-    let mut file = match unsafe { libc::memfd_create(c"kernel".as_ptr(), libc::MFD_CLOEXEC) } {
-        -1 => return Err(io::Error::last_os_error()),
-        // SAFETY: as above.
-        number => unsafe { File::from_raw_fd(number) },
-    };
+    let mut file = memory_file(c"kernel")?;
     file.write_all(image).map(|()| file)
 }
 
 impl Loaded {
     /// # Safety
-    /// `order` names a live recipe.
+    /// `header` names a live location.
     #[cold]
-    unsafe fn load(&mut self, order: &Order) -> Outcome<Kernel> {
+    unsafe fn load(&mut self, header: &LaunchHeader) -> Outcome<Kernel> {
         // SAFETY: by the contract; the user vouched for the library and the symbol's type.
         unsafe {
-            let recipe = *(order.recipe as *const Recipe);
-            let symbol = CStr::from_ptr((order.recipe + size_of::<Recipe>()) as *const _);
-            let takes_block = recipe.image != 0;
-            if let Slot::Vacant(slot) = self.binaries.entry(recipe.binary) {
-                let image = || slice::from_raw_parts(recipe.image as *const u8, recipe.image_bytes);
+            let location = *(header.location as *const KernelLocation);
+            let symbol =
+                CStr::from_ptr((header.location + size_of::<KernelLocation>()) as *const _);
+            self.mappings.0 = location.mappings;
+            let takes_block = location.image != 0;
+            if let Slot::Vacant(slot) = self.binaries.entry(location.binary) {
+                let image =
+                    || slice::from_raw_parts(location.image as *const u8, location.image_bytes);
                 let file = takes_block.then(|| file_of(image())).transpose();
                 let file = file.map_err(|cause| format!("cannot load the kernel: {cause}"))?;
                 let path = match &file {
@@ -89,14 +91,14 @@ impl Loaded {
                 }
                 slot.insert((library, file));
             }
-            let entry = libc::dlsym(self.binaries[&recipe.binary].0, symbol.as_ptr());
+            let entry = libc::dlsym(self.binaries[&location.binary].0, symbol.as_ptr());
             let entry = mem::transmute::<*mut c_void, Option<Entry>>(entry);
             let kernel = Kernel {
                 entry: entry.ok_or_else(loader_error)?,
-                binary: recipe.binary,
+                binary: location.binary,
                 takes_block,
             };
-            self.kernels.insert(order.serial, kernel);
+            self.kernels.insert(header.serial, kernel);
             Ok(kernel)
         }
     }
@@ -143,7 +145,7 @@ impl Grid {
         left.for_each(|number| self.run_block(number));
     }
 
-    fn run_in_parallel(&self, together: bool) -> crate::fault::Result<()> {
+    fn run_in_parallel(&self, together: bool) -> crate::error::Result<()> {
         unsafe extern "C" fn help(call: *const Call) -> i32 {
             // SAFETY: the parameters are the address of a grid, which outlives the drain below.
             unsafe { (**(*call).params().as_ptr().cast::<*const Grid>()).work() };
@@ -169,20 +171,26 @@ impl Grid {
 /// `params` are from the host.
 #[inline]
 unsafe fn run(params: &[u8], device_id: i32) -> Outcome<()> {
-    let (ref order, mut copied) = Order::read(params).ok_or("the task is no launch")?;
-    if order.recipe == 0 {
-        LOADED.with_borrow_mut(|loaded| loaded.unload(order.serial as usize));
+    let (ref header, mut copied) = LaunchHeader::read(params).ok_or("the task is no launch")?;
+    if header.location == 0 {
+        LOADED.with_borrow_mut(|loaded| loaded.unload(header.serial as usize));
         return Ok(());
     }
-    let kernel = LOADED.with_borrow_mut(|loaded| match loaded.kernels.get(&order.serial) {
-        Some(kernel) => Ok(*kernel),
-        // SAFETY: the host keeps the recipe until its streams have passed its launches.
-        None => unsafe { loaded.load(order) },
+    let kernel = LOADED.with_borrow_mut(|loaded| {
+        let kernel = match loaded.kernels.get(&header.serial) {
+            Some(kernel) => *kernel,
+            // SAFETY: the host keeps the location until its streams have passed its launches.
+            None => unsafe { loaded.load(header) }?,
+        };
+        let (table, mirror) = &mut loaded.mappings;
+        // SAFETY: loading a kernel has set the address, and the host never frees the table.
+        let followed = unsafe { mirror.follow(*table) };
+        followed.map(|()| kernel).map_err(|cause| format!("cannot map virtual memory: {cause}"))
     })?;
     let mut room;
-    if order.patches != 0 {
+    if header.patches != 0 {
         let patches;
-        (patches, copied) = order.split(copied);
+        (patches, copied) = header.split(copied);
         room = vec![0; copied.len() + 63];
         let skipped = room.as_ptr().align_offset(64);
         let aligned = &mut room[skipped..][..copied.len()];
@@ -192,26 +200,26 @@ unsafe fn run(params: &[u8], device_id: i32) -> Outcome<()> {
     }
     let first = DistBlock {
         size: size_of::<DistBlock>(),
-        args: if order.args == 0 { copied.as_ptr().cast() } else { order.args as *const _ },
-        args_bytes: order.args_bytes as usize,
-        index: order.first_block,
-        count: order.blocks.into(),
+        args: if header.args == 0 { copied.as_ptr().cast() } else { header.args as *const _ },
+        args_bytes: header.args_bytes as usize,
+        index: header.first_block,
+        count: header.blocks.into(),
         device_id,
-        saturation_mode: order.saturation_mode.into(),
-        warp_stack_bytes: order.stacks[0],
-        divergence_stack_bytes: order.stacks[1],
-        overflow: order.overflow as *mut _,
+        saturation_mode: header.saturation_mode.into(),
+        warp_stack_bytes: header.stacks[0],
+        divergence_stack_bytes: header.stacks[1],
+        overflow: header.overflow as *mut _,
     };
     let grid = Grid { kernel, first, next: AtomicU32::new(0), trap: OnceLock::new() };
-    let run = || match order.blocks {
+    let run = || match header.blocks {
         1 => {
             grid.run_block(0);
             Ok(())
         }
-        _ => grid.run_in_parallel(order.together != 0),
+        _ => grid.run_in_parallel(header.together != 0),
     };
     // SAFETY: the host holds the times until the task has ended.
-    unsafe { profiler::timed(order.times, run) }.map_err(|fault| fault.reason.to_string())?;
+    unsafe { profiler::timed(header.times, run) }.map_err(|error| error.reason.to_string())?;
     grid.trap
         .get()
         .map_or(Ok(()), |(block, code)| Err(format!("{TRAP}: block {block} gave {code}")))

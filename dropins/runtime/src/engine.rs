@@ -11,23 +11,23 @@ use sys::DistStatus::{DIST_INVALID_ARGUMENT, DIST_NOT_READY, DIST_OK, DIST_OUT_O
 use sys::DistWorkerType::{DIST_WORKER_CHIP, DIST_WORKER_THREAD};
 use sys::*;
 
-use crate::fault::{Result, fault};
-use crate::fresh::Fresh;
+use crate::error::{Result, error};
+use crate::lock;
+use crate::per_process::PerProcess;
 use crate::settings::{STREAM_DEPTH, settings};
-use crate::{chip, job, lock, transfer};
 
 fn check(status: DistStatus) -> Result<()> {
     match status {
         DIST_OK => Ok(()),
-        DIST_OUT_OF_MEMORY => Err(fault!(MEMORY_ALLOCATION, "{}", last_error())),
-        _ => Err(fault!(INTERNAL_ERROR, "{}", last_error())),
+        DIST_OUT_OF_MEMORY => Err(error!(MEMORY_ALLOCATION, "{}", last_error())),
+        _ => Err(error!(INTERNAL_ERROR, "{}", last_error())),
     }
 }
 
 /// What a node is.
 #[derive(Clone, Copy)]
 pub enum Kind {
-    /// Runs `chip::dist_cpu_run_kernel` in the process of this device.
+    /// Runs the worker's first callable in the process of this device.
     Chip(u32),
     /// Runs the worker's last callable on one of its threads.
     Thread,
@@ -60,12 +60,8 @@ impl Node {
 /// How a node ended, if not well: its status and the cause.
 pub type Failure<'a> = Option<(DistStatus, &'a str)>;
 
-/// The failed and cancelled nodes that the engine remembers, or more.
-static FAILURES: AtomicUsize = AtomicUsize::new(0);
-
-pub fn count_failures(count: usize) {
-    FAILURES.fetch_add(count, Relaxed);
-}
+/// Is given the parameters of each node that fails.
+pub type FailureHook = fn(&[u8], Failure<'_>);
 
 /// # Safety
 /// `text` is a C string unless `status` is `DIST_OK`.
@@ -88,7 +84,7 @@ unsafe extern "C" fn on_end<F: FnOnce(Failure<'_>)>(
 }
 
 unsafe extern "C" fn on_failure(
-    _: *mut c_void,
+    hook: *mut c_void,
     _: u64,
     status: DistStatus,
     text: *const c_char,
@@ -96,11 +92,10 @@ unsafe extern "C" fn on_failure(
     bytes: usize,
 ) {
     if bytes != 0 {
-        // SAFETY: the engine lends the text and the parameters.
+        // SAFETY: `hook` is the one that was registered. The engine lends the rest.
         unsafe {
-            tell(status, text, |it| {
-                job::on_failure(slice::from_raw_parts(params.cast(), bytes), it)
-            })
+            let hook = mem::transmute::<*mut c_void, FailureHook>(hook);
+            tell(status, text, |it| hook(slice::from_raw_parts(params.cast(), bytes), it));
         }
     }
 }
@@ -108,6 +103,8 @@ unsafe extern "C" fn on_failure(
 pub struct Worker {
     handle: Handle,
     thread_callable: i32,
+    /// The failed and cancelled nodes that the engine remembers, or more.
+    failures: AtomicUsize,
 }
 
 // SAFETY: every call on a `DistWorker` is safe from any thread.
@@ -115,17 +112,18 @@ unsafe impl Send for Worker {}
 // SAFETY: as above.
 unsafe impl Sync for Worker {}
 
-static DEVICES: Fresh<OnceLock<Worker>> = Fresh::new();
+/// The worker that all devices share, and the lock under which it is started.
+static DEVICES: PerProcess<(OnceLock<Worker>, Mutex<()>)> = PerProcess::new();
 
-/// Starts the worker that all devices share, unless that has been done.
-pub fn start() -> Result<&'static Worker> {
-    static STARTING: Fresh<Mutex<()>> = Fresh::new();
-    let _alone = DEVICES.get().is_none().then(|| lock(&STARTING));
-    if let Some(worker) = DEVICES.get() {
+/// Starts that worker, unless that has been done, with the functions of its chip and thread tasks.
+pub fn start(on_chip: TaskFn, on_thread: TaskFn, hook: FailureHook) -> Result<&'static Worker> {
+    let (shared, starting) = &*DEVICES;
+    let _alone = shared.get().is_none().then(|| lock(starting));
+    if let Some(worker) = shared.get() {
         return Ok(worker);
     }
     let config = DistWorkerConfig {
-        num_devices: settings()?.devices,
+        num_devices: settings()?.devices.len(),
         arena_bytes: settings()?.memory_bytes,
         staging_bytes: 1,
         flags: DistConfigFlags::DIST_CONFIG_SPAWN as u32,
@@ -133,21 +131,23 @@ pub fn start() -> Result<&'static Worker> {
         window: limits::MAX_WINDOW,
         ..DistWorkerConfig::default()
     };
-    let callables =
-        [(c"kernel", chip::dist_cpu_run_kernel as TaskFn), (c"copy", transfer::run_task)];
-    let worker = Worker::new(config, &callables)
-        .map_err(|cause| fault!(DEV_SETUP_ERROR, "the device cannot start: {}", cause.reason))?;
-    Ok(DEVICES.get_or_init(|| worker))
+    let worker = Worker::new(config, &[(c"kernel", on_chip), (c"copy", on_thread)], Some(hook))
+        .map_err(|cause| error!(DEV_SETUP_ERROR, "the device cannot start: {}", cause.reason))?;
+    Ok(shared.get_or_init(|| worker))
 }
 
 /// That worker, for whoever has a context or anything made in one.
 pub fn engine() -> &'static Worker {
-    DEVICES.get().expect("a context is made only after the start")
+    DEVICES.0.get().expect("a context is made only after the start")
 }
 
 impl Worker {
-    fn new(config: DistWorkerConfig, callables: &[(&CStr, TaskFn)]) -> Result<Self> {
-        let mut worker = Self { handle: ptr::null_mut(), thread_callable: 0 };
+    fn new(
+        config: DistWorkerConfig,
+        callables: &[(&CStr, TaskFn)],
+        hook: Option<FailureHook>,
+    ) -> Result<Self> {
+        let mut worker = Self { handle: ptr::null_mut(), thread_callable: 0, failures: 0.into() };
         // SAFETY: the arguments are live, and the functions take no `user`.
         unsafe {
             check(dist_worker_create(&config, &mut worker.handle))?;
@@ -155,11 +155,11 @@ impl Worker {
                 let (name, id) = (name.as_ptr(), &mut worker.thread_callable);
                 check(dist_worker_register(worker.handle, name, *function, ptr::null_mut(), id))?;
             }
-            if config.num_devices != 0 {
+            if let Some(hook) = hook {
                 check(dist_worker_set_failure_hook(
                     worker.handle,
                     Some(on_failure),
-                    ptr::null_mut(),
+                    hook as *mut c_void,
                 ))?;
             }
             check(dist_worker_init(worker.handle))?;
@@ -171,7 +171,7 @@ impl Worker {
     pub fn of_threads(count: u32, name: &CStr, function: TaskFn) -> Result<Self> {
         let config =
             DistWorkerConfig { num_threads: count, arena_bytes: 1, ..DistWorkerConfig::default() };
-        Self::new(config, &[(name, function)])
+        Self::new(config, &[(name, function)], None)
     }
 
     pub fn alloc(&self, bytes: usize) -> Result<usize> {
@@ -257,7 +257,7 @@ impl Worker {
     pub fn soon(&self, action: impl FnOnce() + Send + 'static) {
         match self.submit_then(Node::new(Kind::Event, &[]), |_| action()) {
             Ok(id) => self.complete(id, true),
-            Err(fault) => fault.log("a step of the device is lost"),
+            Err(error) => error.log("a step of the device is lost"),
         }
     }
 
@@ -292,11 +292,15 @@ impl Worker {
         unsafe { dist_worker_drain_for(self.handle, timeout_ms) != DIST_NOT_READY }
     }
 
-    /// Lets the engine forget failures, of which it keeps only so many. Lanes have their own record.
+    pub fn count_failures(&self, count: usize) {
+        self.failures.fetch_add(count, Relaxed);
+    }
+
+    /// Lets the engine forget failures, of which it keeps only so many. Queues have their own record.
     pub fn forget_failures(&self) {
-        if FAILURES.load(Relaxed) >= STREAM_DEPTH {
+        if self.failures.load(Relaxed) >= STREAM_DEPTH {
             // While another stream is busy, it is tried again only after further failures.
-            FAILURES.store(if self.drain(1) { 0 } else { STREAM_DEPTH - 16 }, Relaxed);
+            self.failures.store(if self.drain(1) { 0 } else { STREAM_DEPTH - 16 }, Relaxed);
         }
     }
 }

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use sys::DistStatus::DIST_TIMEOUT;
 
+use crate::clock::now;
 use crate::engine::{Failure, Kind, Node, engine};
-use crate::fault::{Result, fault};
+use crate::error::{Result, error};
 use crate::lock;
 use crate::settings::settings;
 
@@ -47,26 +47,28 @@ impl Waiting {
         }
     }
 
-    /// Fails the wait after the time that is set for those that may never end.
-    pub fn limit(self: &Arc<Self>, what: &'static str) {
-        let timeout_ms = settings().map_or(0, |settings| settings.wait_timeout_ms);
+    /// Fails the wait after `timeout_ms`, or else after the time that is set for those that may
+    /// never end. 0 is no limit.
+    pub fn limit(self: &Arc<Self>, what: &'static str, timeout_ms: Option<u64>) {
+        let hint = if timeout_ms.is_none() { " (DISTWORKER_CPU_WAIT_TIMEOUT_MS)" } else { "" };
+        let timeout_ms =
+            timeout_ms.unwrap_or_else(|| settings().map_or(0, |it| it.wait_timeout_ms));
         if timeout_ms == 0 || !self.is_pending() || self.timer.load(Acquire) != 0 {
             return;
         }
         let waiting = self.clone();
         let on_end = move |failure: Failure<'_>| {
             if let Some((DIST_TIMEOUT, _)) = failure {
-                waiting.end(Err(fault!(
+                waiting.end(Err(error!(
                     WAIT_TIMEOUT,
-                    "nothing recorded the {what} within {timeout_ms} ms \
-                     (DISTWORKER_CPU_WAIT_TIMEOUT_MS)"
+                    "nothing recorded the {what} within {timeout_ms} ms{hint}"
                 )));
             }
         };
         let timer = Node { timeout_ms, ..Node::new(Kind::Event, &[]) };
         match engine().submit_then(timer, on_end) {
             Ok(timer) => self.timer.store(timer, Release),
-            Err(fault) => self.end(Err(fault)),
+            Err(error) => self.end(Err(error)),
         }
         if !self.is_pending() {
             self.stop_timer();
@@ -76,8 +78,8 @@ impl Waiting {
 
 #[derive(Default)]
 struct State {
-    /// When it was set, or why it never will be.
-    value: Option<Result<Instant>>,
+    /// When it was set, by [`now`], or why it never will be.
+    value: Option<Result<u64>>,
     waiters: VecDeque<Arc<Waiting>>,
 }
 
@@ -85,7 +87,7 @@ struct State {
 pub struct Flag(Mutex<State>);
 
 impl Flag {
-    pub fn value(&self) -> Option<Result<Instant>> {
+    pub fn value(&self) -> Option<Result<u64>> {
         lock(&self.0).value.clone()
     }
 
@@ -93,10 +95,10 @@ impl Flag {
         lock(&self.0).value = None;
     }
 
-    /// Sets the flag, or with a fault breaks it, which fails those who wait for it.
+    /// Sets the flag, or with an error breaks it, which fails those who wait for it.
     pub fn set(&self, outcome: Result<()>) {
         let mut state = lock(&self.0);
-        state.value = Some(outcome.clone().map(|()| Instant::now()));
+        state.value = Some(outcome.clone().map(|()| now()));
         let mut ended = Vec::new();
         while state.value.is_some()
             && let Some(waiting) = state.waiters.pop_front()
@@ -112,7 +114,7 @@ impl Flag {
     }
 
     /// Breaks the flag unless it is set.
-    pub fn abandon(&self, why: crate::fault::Fault) {
+    pub fn abandon(&self, why: crate::error::Error) {
         if self.value().is_none() {
             self.set(Err(why));
         }

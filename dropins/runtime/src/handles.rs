@@ -2,33 +2,43 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::fault::{Fault, Result, ensure, fault};
-use crate::fresh::Fresh;
+use crate::error::{Error, Result, ensure, error};
+use crate::lock;
 use crate::settings::MAX_HANDLES;
 
 /// Far from any address that a program could pass by mistake.
 const FIRST: usize = 0x0d15_0000_0000_0000;
 
+pub fn next() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(FIRST);
+    NEXT.fetch_add(16, Relaxed)
+}
+
 /// The live objects of one kind.
 pub struct Table<T> {
     noun: &'static str,
-    objects: Fresh<RwLock<FxHashMap<usize, Arc<T>>>>,
+    objects: RwLock<FxHashMap<usize, Arc<T>>>,
+}
+
+impl<T: Send + Sync> Default for Table<T> {
+    fn default() -> Self {
+        Self::new("handle of that kind")
+    }
 }
 
 impl<T: Send + Sync> Table<T> {
-    pub const fn new(noun: &'static str) -> Self {
-        Self { noun, objects: Fresh::new() }
+    pub fn new(noun: &'static str) -> Self {
+        Self { noun, objects: RwLock::default() }
     }
 
     /// Adds what `make` makes of a new handle.
-    pub fn add(&self, make: impl FnOnce(usize) -> T) -> Result<usize> {
-        static NEXT: AtomicUsize = AtomicUsize::new(FIRST);
-        let handle = NEXT.fetch_add(16, Relaxed);
-        let object = Arc::new(make(handle));
+    pub fn add(&self, make: impl FnOnce(usize) -> Result<T>) -> Result<usize> {
+        let handle = next();
+        let object = Arc::new(make(handle)?);
         let mut objects = self.objects.write().unwrap_or_else(PoisonError::into_inner);
         ensure!(
             objects.len() < MAX_HANDLES,
@@ -38,6 +48,13 @@ impl<T: Send + Sync> Table<T> {
         );
         objects.insert(handle, object);
         Ok(handle)
+    }
+
+    pub fn add_default(&self) -> Result<usize>
+    where
+        T: Default,
+    {
+        self.add(|_| Ok(T::default()))
     }
 
     #[inline]
@@ -62,11 +79,11 @@ impl<T: Send + Sync> Table<T> {
     }
 
     #[cold]
-    fn missing(&self, handle: usize) -> Fault {
+    fn missing(&self, handle: usize) -> Error {
         let noun = self.noun;
         match handle {
-            0 => fault!(PARAM_INVALID, "the {noun} is null"),
-            _ => fault!(
+            0 => error!(PARAM_INVALID, "the {noun} is null"),
+            _ => error!(
                 INVALID_HANDLE,
                 "{handle:#x} is no live {noun}: it was destroyed, or its device was reset, or it \
                  never was one"
@@ -78,4 +95,30 @@ impl<T: Send + Sync> Table<T> {
 /// A small number for a handle, for those who want one.
 pub fn serial(handle: usize) -> u32 {
     ((handle - FIRST) / 16) as u32
+}
+
+pub fn of_serial(serial: u32) -> usize {
+    FIRST + 16 * serial as usize
+}
+
+/// Structs of one type that the user is given by address, since their fields are public.
+#[derive(Default)]
+pub struct Boxes(Mutex<FxHashSet<usize>>);
+
+impl Boxes {
+    pub fn add<T>(&self, value: T) -> usize {
+        let address = Box::into_raw(Box::new(value)).expose_provenance();
+        lock(&self.0).insert(address);
+        address
+    }
+
+    /// # Safety
+    /// `T` is the type that was added.
+    pub unsafe fn remove<T>(&self, pointer: *mut T, noun: &str) -> Result<()> {
+        let was_live = lock(&self.0).remove(&pointer.addr());
+        ensure!(was_live, INVALID_HANDLE, "{pointer:p} is no live {noun}");
+        // SAFETY: it came from a box of that type, and was still listed.
+        drop(unsafe { Box::from_raw(pointer) });
+        Ok(())
+    }
 }

@@ -10,16 +10,25 @@ use sys::DistStatus::{self, DIST_TASK_FAILED, DIST_TIMEOUT, DIST_WORKER_DIED};
 
 use crate::binary::{self, Core, Kernel};
 use crate::chip::TRAP;
-use crate::context::modes;
 use crate::engine::{Kind, Node};
-use crate::fault::{Fault, Result, ensure};
-use crate::memory::{Place, Shared};
-use crate::order::{Order, Trail, bytes_of, patch};
+use crate::error::{Error, Result, ensure};
+use crate::memory::{ArenaBuffer, Span};
+use crate::protocol::{LaunchHeader, TaskTag, bytes_of, patch};
 use crate::settings::{MAX_ARGS_BYTES, MAX_BLOCKS, MAX_CORES, settings};
-use crate::stream::Stream;
 
 /// Larger arguments do not travel with the task, but lie in a buffer.
 const MOST_INLINE: usize = 2048;
+
+/// What a stream tells its kernels.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub device: u32,
+    pub overflow: usize,
+    pub saturation: u32,
+    pub stacks: [u32; 2],
+    /// Whether a kernel reads device-resident arguments when it runs, and not a copy.
+    pub reads_in_place: bool,
+}
 
 /// The arguments of a launch call.
 pub struct Arguments<'a> {
@@ -41,16 +50,16 @@ pub struct Blocks {
 
 #[derive(Clone)]
 enum Home {
-    /// Behind the order, or not held.
+    /// Behind the header, or not held.
     Unheld,
-    Copy(#[expect(dead_code, reason = "the order has its address")] Arc<Shared>),
-    InPlace(Place),
+    Copy(#[expect(dead_code, reason = "the header has its address")] Arc<ArenaBuffer>),
+    InPlace(Span),
 }
 
 #[derive(Clone)]
 pub struct Launch {
     pub kernel: Arc<Kernel>,
-    /// An [`Order`], and perhaps the patches and the arguments.
+    /// An [`LaunchHeader`], and perhaps the patches and the arguments.
     params: SmallVec<[u8; 128]>,
     home: Home,
 }
@@ -72,7 +81,7 @@ impl Blocks {
 
 impl Arguments<'_> {
     #[inline]
-    fn check(&self) -> Result<Option<Place>> {
+    fn check(&self) -> Result<Option<Span>> {
         let Self { address, bytes, patches, .. } = *self;
         ensure!(
             bytes <= MAX_ARGS_BYTES,
@@ -86,37 +95,35 @@ impl Arguments<'_> {
                 "the slot at {slot} or its data at {data} is outside the {bytes} bytes of arguments"
             );
         }
-        (bytes != 0).then(|| Place::anywhere(address, bytes, "the argument block")).transpose()
+        (bytes != 0).then(|| Span::anywhere(address, bytes, "the argument block")).transpose()
     }
 }
 
-/// The order for the kernel with that serial and recipe, whose arguments follow it unpatched.
+/// The header for the kernel with that serial and location, whose arguments follow it unpatched.
 #[inline]
-pub fn order(
-    (serial, recipe): (u32, usize),
+pub fn header(
+    (serial, location): (u32, usize),
     blocks: Blocks,
     bytes: usize,
-    stream: &Stream,
-) -> Order {
-    let [saturation, warp, divergence] =
-        modes(stream.lane.device).each_ref().map(|it| it.load(Relaxed));
-    Order {
+    target: Target,
+) -> LaunchHeader {
+    LaunchHeader {
         serial,
         args_bytes: bytes as u32,
         first_block: blocks.first,
         blocks: blocks.count as u16,
         together: blocks.together.into(),
-        saturation_mode: saturation as u8,
-        stacks: [warp, divergence],
-        recipe,
-        overflow: stream.context.overflow,
-        ..Order::default()
+        saturation_mode: target.saturation as u8,
+        stacks: target.stacks,
+        location,
+        overflow: target.overflow,
+        ..LaunchHeader::default()
     }
 }
 
 #[inline]
 pub fn node(device: u32, params: &[u8]) -> Node {
-    let timeout_ms = settings().map_or(0, |settings| settings.kernel_timeout_ms);
+    let timeout_ms = settings().map_or(0, |settings| settings.kernel_timeout_ms.load(Relaxed));
     Node { timeout_ms, ..Node::new(Kind::Chip(device), params) }
 }
 
@@ -128,7 +135,7 @@ impl Launch {
         kernel: Arc<Kernel>,
         blocks: Blocks,
         arguments: Arguments<'_>,
-        stream: &Stream,
+        target: Target,
     ) -> Result<Self> {
         blocks.check()?;
         let place = arguments.check()?;
@@ -137,23 +144,23 @@ impl Launch {
         let source = place
             .as_ref()
             .map_or(&[][..], |_| unsafe { slice::from_raw_parts(address as *const u8, bytes) });
-        let stays = may_stay && patches.is_empty() && stream.reads_in_place();
+        let stays = may_stay && patches.is_empty() && target.reads_in_place;
         let (home, args) = match &place {
             Some(place) if stays && place.is_on_device() => (Home::InPlace(place.clone()), address),
             _ if bytes + size_of_val(patches) <= MOST_INLINE => (Home::Unheld, 0),
             _ => {
-                let mut copy = Shared::copy_of(&[source])?;
+                let mut copy = ArenaBuffer::copy_of(&[source])?;
                 patch(copy.as_mut(), patches);
                 let address = copy.address;
                 (Home::Copy(Arc::new(copy)), address)
             }
         };
         let (source, patches) = if args == 0 { (source, patches) } else { (&[][..], &[][..]) };
-        kernel.image.note_use(stream.lane.device);
-        let order = order((kernel.serial, kernel.recipe.address), blocks, bytes, stream);
-        let order = Order { patches: patches.len() as u16, args, ..order };
+        kernel.image.note_use(target.device);
+        let header = header((kernel.serial, kernel.location.address), blocks, bytes, target);
+        let header = LaunchHeader { patches: patches.len() as u16, args, ..header };
         // SAFETY: neither has padding.
-        let mut params = SmallVec::from_slice(unsafe { bytes_of(&order) });
+        let mut params = SmallVec::from_slice(unsafe { bytes_of(&header) });
         if !source.is_empty() {
             // SAFETY: as above.
             params.extend_from_slice(unsafe { bytes_of(patches) });
@@ -162,11 +169,12 @@ impl Launch {
         Ok(Self { kernel, params, home })
     }
 
-    /// The launch that a task with these parameters was made from, if it has a trail.
-    pub fn recall(params: &[u8]) -> Option<(Self, Trail)> {
-        let (order, _) = Order::read(params).filter(|(order, _)| order.trail.thread != 0)?;
-        let kernel = binary::kernel_numbered(order.serial)?;
-        Some((Self { kernel, params: params.into(), home: Home::Unheld }, order.trail))
+    /// The launch that a task with these parameters was made from, if it has a tag.
+    pub fn recall(params: &[u8]) -> Option<(Self, TaskTag)> {
+        let (header, _) =
+            LaunchHeader::read(params).filter(|(header, _)| header.tag.thread != 0)?;
+        let kernel = binary::kernel_numbered(header.serial)?;
+        Some((Self { kernel, params: params.into(), home: Home::Unheld }, header.tag))
     }
 
     /// Whether its arguments lie in a buffer of its own.
@@ -176,27 +184,27 @@ impl Launch {
     }
 
     #[inline]
-    pub fn node(&mut self, device: u32, trail: Option<Trail>, times: usize) -> Node {
-        let order = self.params.as_mut_ptr().cast::<Order>();
-        // SAFETY: they begin with a whole order: only a recalled launch has a short one.
+    pub fn node(&mut self, device: u32, tag: Option<TaskTag>, times: usize) -> Node {
+        let header = self.params.as_mut_ptr().cast::<LaunchHeader>();
+        // SAFETY: they begin with a whole header: only a recalled launch has a short one.
         unsafe {
-            (&raw mut (*order).trail).write_unaligned(trail.unwrap_or_default());
-            (&raw mut (*order).times).write_unaligned(times);
+            (&raw mut (*header).tag).write_unaligned(tag.unwrap_or_default());
+            (&raw mut (*header).times).write_unaligned(times);
         }
         node(device, &self.params)
     }
 
     /// A copy of the arguments.
     pub fn arguments(&self) -> Vec<u8> {
-        let (order, rest) = Order::read(&self.params).unwrap_or_default();
-        if order.args != 0 {
+        let (header, rest) = LaunchHeader::read(&self.params).unwrap_or_default();
+        if header.args != 0 {
             // SAFETY: they lie in the arena, which stays mapped whatever has been freed.
             return unsafe {
-                slice::from_raw_parts(order.args as *const u8, order.args_bytes as _)
+                slice::from_raw_parts(header.args as *const u8, header.args_bytes as _)
             }
             .to_vec();
         }
-        let (patches, source) = order.split(rest);
+        let (patches, source) = header.split(rest);
         let mut copy = source.to_vec();
         patch(&mut copy, &patches);
         copy
@@ -209,7 +217,7 @@ impl Launch {
     }
 
     /// The device's word for how the engine says that the task ended.
-    pub fn explain(&self, status: DistStatus, cause: &str) -> Fault {
+    pub fn explain(&self, status: DistStatus, cause: &str) -> Error {
         use code::*;
         let (exception, trap, timeout) = match self.kernel.image.core {
             Core::Cube => (AICORE_EXCEPTION, AICORE_TRAP_EXCEPTION, AICORE_TIMEOUT),
@@ -228,6 +236,6 @@ impl Launch {
         };
         // The engine's own name for the task means nothing to the user.
         let cause = cause.split_once("' ").map_or(cause, |(_, rest)| rest);
-        Fault { code, reason: format!("it {cause}{hint}").into() }
+        Error { code, reason: format!("it {cause}{hint}").into() }
     }
 }

@@ -1,44 +1,72 @@
 //! The CPU device: Ascend's `libruntime.so`, made of one distworker with a chip per device.
 //!
-//! Device memory is the worker's arena. A stream is a [`lane`]: a chain of nodes in the worker's
-//! graph. Kernels are chip tasks, copies are thread tasks, and all else is graph events with
-//! completion callbacks.
+//! Device memory is the worker's arena. A stream runs its tasks on a [`queue`]: a chain of nodes in
+//! the worker's graph. Kernels are chip tasks, copies are thread tasks, and all else is graph events
+//! with completion callbacks.
 //!
-//! Those callbacks run inside whichever engine call ends a node, `submit` included. Hence the rules
-//! for locks:
-//! 1. No engine call is made under a lock, but for a lane's order and a model run's state.
-//! 2. Callbacks never take the order of a plain stream's lane.
-//! 3. A run's state, and the order of its lanes, are held across an engine call only in callbacks,
-//!    where the engine defers further callbacks. It does not defer those of a cancellation, so
-//!    nothing is cancelled under a lock.
+//! Each module imports only from those after it in this table.
+//!
+//! | layer | modules |
+//! |---|---|
+//! | entry points | `api` |
+//! | the process's state: all handles, and what spans several kinds of them | `runtime` |
+//! | objects | `stream`, `model`, `event`, `context`, `report`, `channel`, `task`, `builtin`, `host_task`, `launch`, `binary`, `chip`, `transfer`, `profiler`, `queue`, `flag`, `memory` |
+//! | the engine's client | `engine` |
+//! | utilities | `protocol`, `block`, `handles`, `thread`, `settings`, `clock`, `per_process`, `error` |
+//!
+//! Completion callbacks run inside whichever engine call ends a node, `submit` included. Hence the
+//! rules for locks:
+//! 1. No engine call is made under a lock, but for a queue's submissions and a model run's state.
+//! 2. Callbacks never lock the submissions of a plain stream's queue.
+//! 3. A run's state, and the submissions of its queues, are held across an engine call only in
+//!    callbacks, where the engine defers further callbacks. It does not defer those of a
+//!    cancellation, so nothing is cancelled under a lock.
 
+mod api;
 mod binary;
 mod block;
+mod builtin;
+mod channel;
 mod chip;
+mod clock;
 mod context;
 mod engine;
+mod error;
 mod event;
-mod express;
-mod fault;
-mod ffi;
 mod flag;
-mod foreign;
-mod fresh;
 mod handles;
-mod job;
-mod lane;
+mod host_task;
 mod launch;
 mod memory;
 mod model;
-mod order;
+mod per_process;
 mod profiler;
+mod protocol;
+mod queue;
+mod report;
+mod runtime;
 mod settings;
 mod stream;
+mod task;
+mod thread;
 mod transfer;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 /// After a panic, an error is more use to the host than a second panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Waits until `is_ready` holds, or for `timeout_ms`. `None` is no limit.
+fn wait_until<'a, T>(
+    changed: &Condvar,
+    guard: MutexGuard<'a, T>,
+    timeout_ms: Option<u64>,
+    is_ready: impl Fn(&T) -> bool,
+) -> MutexGuard<'a, T> {
+    let timeout = timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+    let woken = changed.wait_timeout_while(guard, timeout, |state| !is_ready(state));
+    woken.unwrap_or_else(PoisonError::into_inner).0
 }

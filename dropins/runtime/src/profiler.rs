@@ -1,7 +1,7 @@
 //! The profiler: when each task of the chosen devices started and ended, as Chrome trace events.
 
 use std::ffi::c_void;
-use std::fmt::Write;
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,17 +11,27 @@ use cann::{
     MSPROF_MODULE_RUNTIME, MSPROF_REPORTER_INIT, MSPROF_REPORTER_REPORT, MSPROF_REPORTER_UNINIT,
     MsprofReporterCallback, ReporterData,
 };
+use serde_json::json;
 
-use crate::fault::{Result, ensure, fault, log};
-use crate::fresh::Fresh;
-use crate::lane::Lane;
-use crate::lock;
-use crate::memory::Shared;
+use crate::clock::now;
+use crate::error::{Result, ensure, error, log};
+use crate::memory::ArenaBuffer;
+use crate::per_process::PerProcess;
+use crate::queue::Queue;
 use crate::settings::MAX_PROFILE_RECORDS;
+use crate::{lock, thread};
 
-/// A bit for each device that is profiled.
-static DEVICES: Fresh<AtomicU64> = Fresh::new();
-pub static REPORTER: Fresh<Mutex<MsprofReporterCallback>> = Fresh::new();
+#[derive(Default)]
+pub struct Profiler {
+    /// A bit for each device that is profiled.
+    devices: AtomicU64,
+    pub reporter: Mutex<MsprofReporterCallback>,
+    /// The file that the program has asked for, besides the one that the environment sets.
+    pub file: Mutex<Option<PathBuf>>,
+    records: Mutex<Records>,
+}
+
+pub static PROFILER: PerProcess<Profiler> = PerProcess::new();
 
 #[derive(Default)]
 struct Records {
@@ -32,19 +42,9 @@ struct Records {
     dropped: usize,
 }
 
-static RECORDS: Fresh<Mutex<Records>> = Fresh::new();
-
 #[inline]
 pub fn is_on(device: u32) -> bool {
-    DEVICES.load(Relaxed) >> device & 1 != 0
-}
-
-/// Nanoseconds on a clock that all processes share.
-fn now() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is a valid place for the result.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    PROFILER.devices.load(Relaxed) >> device & 1 != 0
 }
 
 /// Runs `work`, and leaves its start and end at `times` unless that is 0.
@@ -60,53 +60,59 @@ pub unsafe fn timed<R>(times: usize, work: impl FnOnce() -> R) -> R {
     result
 }
 
-pub fn record(name: &str, lane: &Lane, task: u32, times: &Shared) {
+pub fn record(name: &str, queue: &Queue, task: u32, times: &ArenaBuffer) {
     // SAFETY: the buffer has two words, and its task has ended.
     let [start, end] = unsafe { (times.address as *const [u64; 2]).read() };
     if start == 0 {
         return;
     }
-    let name = name.chars().fold(String::new(), |mut text, letter| {
-        let _ = match letter {
-            '"' | '\\' | ..' ' => write!(text, "\\u{:04x}", letter as u32),
-            _ => text.write_char(letter),
-        };
-        text
-    });
+    add(name, [start, end], queue.device, queue.id, json!({"task": task}));
+}
+
+/// Adds a span of time that this thread has marked, if any device is profiled.
+pub fn mark(name: &str, times: [u64; 2]) {
+    let devices = PROFILER.devices.load(Relaxed);
+    if devices != 0 {
+        add(name, times, devices.trailing_zeros(), thread::id(), json!({"host": true}));
+    }
+}
+
+fn add(name: &str, [start, end]: [u64; 2], device: u32, row: u32, args: serde_json::Value) {
     let (ts, dur) = (start as f64 / 1e3, end.saturating_sub(start) as f64 / 1e3);
-    let Lane { id, device, .. } = lane;
-    let event = format!(
-        r#"{{"name":"{name}","ph":"X","ts":{ts:.3},"dur":{dur:.3},"pid":{device},"tid":{id},"args":{{"task":{task}}}}}"#
-    );
-    let mut records = lock(&RECORDS);
+    let event = json!({
+        "name": name, "ph": "X", "ts": ts, "dur": dur, "pid": device, "tid": row, "args": args
+    });
+    let mut records = lock(&PROFILER.records);
     match records.events.len() < MAX_PROFILE_RECORDS {
-        true => records.events.push((*device, event)),
+        true => records.events.push((device, event.to_string())),
         false => records.dropped += 1,
     }
 }
 
 fn report(kind: u32, data: *mut c_void, bytes: usize) {
-    let reporter = *lock(&REPORTER);
+    let reporter = *lock(&PROFILER.reporter);
     // SAFETY: the user vouched for the callback.
     reporter.map(|reporter| unsafe { reporter(MSPROF_MODULE_RUNTIME, kind, data, bytes as u32) });
 }
 
 /// `devices` has a bit for each.
 pub fn start(devices: u64) {
-    if DEVICES.fetch_or(devices, Relaxed) == 0 {
+    if PROFILER.devices.fetch_or(devices, Relaxed) == 0 {
         report(MSPROF_REPORTER_INIT, ptr::null_mut(), 0);
     }
 }
 
-/// Hands over the tasks that have ended: to the reporter, and to the file that is set.
+/// Hands over the tasks that have ended: to the reporter, and to the files that are set.
 pub fn stop(devices: u64) -> Result<()> {
-    let before = DEVICES.fetch_and(!devices, Relaxed);
+    let before = PROFILER.devices.fetch_and(!devices, Relaxed);
     ensure!(before & devices != 0, PROFILING_ERROR, "the profiler has not been started there");
     let path = env::var_os("DISTWORKER_CPU_PROFILE").filter(|path| !path.is_empty());
-    let mut records = lock(&RECORDS);
+    let paths = path.map(PathBuf::from).into_iter().chain(lock(&PROFILER.file).clone());
+    let paths: Vec<_> = paths.collect();
+    let mut records = lock(&PROFILER.records);
     let new = records.events[records.reported..].to_vec();
-    // The file has every profile of the process.
-    records.events.truncate(if path.is_some() { usize::MAX } else { 0 });
+    // A file has every profile of the process.
+    records.events.truncate(if paths.is_empty() { 0 } else { usize::MAX });
     records.reported = records.events.len();
     let all: Vec<_> = records.events.iter().map(|(_, event)| event.as_str()).collect();
     let trace = format!("{{\"traceEvents\":[\n{}\n]}}\n", all.join(",\n"));
@@ -125,8 +131,18 @@ pub fn stop(devices: u64) -> Result<()> {
     if before & !devices == 0 {
         report(MSPROF_REPORTER_UNINIT, ptr::null_mut(), 0);
     }
-    path.map_or(Ok(()), |path| {
-        fs::write(&path, trace)
-            .map_err(|cause| fault!(FILE_WRITE, "cannot write the profile {path:?}: {cause}"))
+    paths.iter().try_for_each(|path| {
+        fs::write(path, &trace)
+            .map_err(|cause| error!(FILE_WRITE, "cannot write the profile {path:?}: {cause}"))
     })
+}
+
+/// Stops what still runs, and forgets the file that the program has asked for.
+pub fn finish() -> Result<()> {
+    let stopped = if PROFILER.devices.load(Relaxed) == 0 { Ok(()) } else { stop(u64::MAX) };
+    *lock(&PROFILER.file) = None;
+    if env::var_os("DISTWORKER_CPU_PROFILE").is_none() {
+        *lock(&PROFILER.records) = Records::default();
+    }
+    stopped
 }

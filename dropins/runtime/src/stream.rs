@@ -1,190 +1,279 @@
-//! Streams: a plain one runs its tasks, and one that is bound to a model records them.
+//! Streams. A plain one runs its tasks; one that is bound to a model, or is being captured into one,
+//! records them.
 
-use std::cell::Cell;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex};
 
 use cann::{RT_STREAM_FORCE_COPY, RT_STREAM_PERSISTENT};
 
-use crate::context::{self, Context};
+use crate::context::{Context, CoreLimits};
 use crate::engine::engine;
-use crate::fault::{Result, ensure, fault};
-use crate::handles::{Table, serial};
-use crate::job::Job;
-use crate::lane::Lane;
-use crate::model::{MODELS, Step};
-use crate::{express, lock};
+use crate::error::{Result, ensure, error, log};
+use crate::handles::serial;
+use crate::host_task::HostTask;
+use crate::launch::Target;
+use crate::lock;
+use crate::model::{Model, Step};
+use crate::queue::Queue;
+use crate::report::Subscriber;
+use crate::task::{Task, Work};
+use crate::transfer::Transfer;
 
 /// How long a stream's tasks have to stop before it is destroyed regardless.
 const STOP_MS: u64 = 5000;
 
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// `RT_STREAM_` flags.
+    pub flags: u32,
+    /// The `ACL_STREAM_` flags that it was made with. They are only reported.
+    pub acl_flags: u32,
+}
+
+/// What ACL keeps with a stream, for those who ask.
+#[derive(Default)]
+pub struct Attributes {
+    /// By `aclrtStreamAttr`, from the overflow switch on.
+    pub words: [AtomicU32; 4],
+    pub core_limits: CoreLimits,
+    /// The thread that runs its callbacks, by the id that the user gave.
+    pub subscriber: Mutex<Option<(u64, Arc<Subscriber>)>>,
+    /// The descriptor of the user's allocator, its object and its four functions.
+    pub allocator: Mutex<Option<[usize; 6]>>,
+}
+
 pub struct Stream {
     pub handle: usize,
     pub context: Arc<Context>,
-    flags: u32,
-    pub lane: Arc<Lane>,
-    /// The handle of the model that it is bound to, or 0.
-    pub model: AtomicUsize,
-}
-
-pub static STREAMS: Table<Stream> = Table::new("stream");
-
-thread_local! {
-    static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Runs a callback of the user's, which may be inside a call on any stream.
-pub fn in_callback(callback: impl FnOnce()) {
-    let outer = IS_IN_CALLBACK.replace(true);
-    callback();
-    IS_IN_CALLBACK.set(outer);
-}
-
-#[inline]
-pub fn check_outside_callback() -> Result<()> {
-    ensure!(
-        !IS_IN_CALLBACK.get(),
-        FEATURE_NOT_SUPPORT,
-        "a callback cannot use streams or change devices: it could wait for itself"
-    );
-    Ok(())
-}
-
-pub fn create(context: &Arc<Context>, flags: u32) -> Result<usize> {
-    STREAMS.add(|handle| Stream {
-        handle,
-        context: context.clone(),
-        flags,
-        lane: Arc::new(Lane::new(serial(handle), context.device)),
-        model: AtomicUsize::new(0),
-    })
-}
-
-/// The stream that `handle` names; null names the default one.
-#[inline]
-pub fn get(handle: usize) -> Result<Arc<Stream>> {
-    check_outside_callback()?;
-    STREAMS.get(if handle == 0 { context::current()?.default_stream()? } else { handle })
-}
-
-/// Like [`get`], for adding a task, which only the stream's own context may do.
-#[inline]
-pub fn get_own(handle: usize) -> Result<Arc<Stream>> {
-    let (stream, chosen) = (get(handle)?, context::chosen());
-    if chosen != 0 && chosen != stream.context.handle {
-        let (here, there) = (context::current()?.device, stream.context.device);
-        return Err(fault!(
-            STREAM_CONTEXT,
-            "the stream belongs to a context on device {there}, and this thread is in another, on \
-             device {here}"
-        ));
-    }
-    Ok(stream)
-}
-
-pub fn destroy(handle: usize, is_forced: bool) -> Result<()> {
-    check_outside_callback()?;
-    let stream = STREAMS.get(handle)?;
-    ensure!(!stream.is_bound(), STREAM_MODEL, "the stream is still bound to a model");
-    if !is_forced {
-        stream.lane.wait(None)?;
-    }
-    stop(&[STREAMS.remove(handle)?]);
-    Ok(())
-}
-
-/// Destroys the streams of `context`.
-pub fn release(context: usize) {
-    stop(&STREAMS.remove_if(|stream| stream.context.handle == context));
-}
-
-fn stop(streams: &[Arc<Stream>]) {
-    express::forget_all();
-    // A bound stream is stopped by its model's run, when the stream that executes it is.
-    streams.iter().filter(|stream| !stream.is_bound()).for_each(|stream| stream.lane.close());
-    for stream in streams {
-        // A copy that is under way still uses the caller's memory.
-        if !stream.lane.wait(Some(STOP_MS)).unwrap_or(true) {
-            crate::fault::log(format_args!("a task of stream {} does not stop", stream.lane.id));
-        }
-        let side = lock(&stream.lane.side).take();
-        drop(side);
-    }
-    if !streams.is_empty() {
-        engine().forget_failures();
-    }
+    pub options: Options,
+    pub attributes: Attributes,
+    pub queue: Arc<Queue>,
+    /// The device's saturation mode when the stream was made. A default stream has none of its own.
+    saturation: Option<u32>,
+    /// The model that takes its tasks.
+    model: Mutex<Option<Arc<Model>>>,
+    /// Whether there is such a model, for those who take no lock.
+    is_recording: AtomicBool,
+    /// How often it has been aborted.
+    aborts: AtomicU32,
 }
 
 impl Stream {
-    #[inline]
-    pub fn is_bound(&self) -> bool {
-        self.model.load(Relaxed) != 0
+    pub fn new(handle: usize, context: &Arc<Context>, options: Options, is_default: bool) -> Self {
+        let queue = Arc::new(Queue::new(serial(handle), context.device));
+        queue.stops_at_failure.store(context.stops_at_failure.load(Relaxed), Relaxed);
+        let saturation = (!is_default).then(|| context.device_state.saturation.load(Relaxed));
+        let (context, (attributes, model, is_recording, aborts)) =
+            (context.clone(), Default::default());
+        Self {
+            handle,
+            context,
+            options,
+            attributes,
+            queue,
+            saturation,
+            model,
+            is_recording,
+            aborts,
+        }
     }
 
-    /// Whether a kernel reads device-resident arguments when it runs, and not a copy.
+    /// The model that it is bound to, or is being captured into.
     #[inline]
-    pub fn reads_in_place(&self) -> bool {
-        self.flags & RT_STREAM_FORCE_COPY == 0
+    pub fn model(&self) -> Option<Arc<Model>> {
+        self.is_recording.load(Relaxed).then(|| lock(&self.model).clone())?
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.model().is_some_and(|model| !model.is_captured)
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.model().is_some_and(|model| model.is_captured)
+    }
+
+    pub fn records_into(&self, model: &Model) -> bool {
+        self.model().is_some_and(|own| own.handle == model.handle)
+    }
+
+    /// What its kernels are told.
+    #[inline]
+    pub fn target(&self) -> Target {
+        let device = self.context.device_state;
+        Target {
+            device: self.context.device,
+            overflow: self.context.overflow,
+            saturation: self.saturation.unwrap_or_else(|| device.saturation.load(Relaxed)),
+            stacks: device.stacks.each_ref().map(|limit| limit.load(Relaxed)),
+            reads_in_place: self.options.flags & RT_STREAM_FORCE_COPY == 0,
+        }
+    }
+
+    #[inline]
+    pub fn is_persistent(&self) -> bool {
+        self.options.flags & RT_STREAM_PERSISTENT != 0
     }
 
     /// Whether a task that is added now is run.
     #[inline]
     pub fn takes_tasks(&self) -> bool {
-        !self.is_bound()
-            && self.flags & RT_STREAM_PERSISTENT == 0
-            && self.lane.check_going().is_ok()
+        !self.is_recording.load(Relaxed)
+            && !self.is_persistent()
+            && self.queue.check_going().is_ok()
     }
 
     #[inline]
     fn check_open(&self) -> Result<()> {
         ensure!(
-            self.flags & RT_STREAM_PERSISTENT == 0,
+            !self.is_persistent(),
             STREAM_MODEL,
             "a persistent stream takes tasks only while it is bound to a model"
         );
-        self.lane.check_going()
+        self.queue.check_going()
+    }
+
+    /// Refuses `what` during a capture, which is then spoilt.
+    pub fn check_not_capturing(&self, what: &str) -> Result<()> {
+        let Some(model) = self.model().filter(|model| model.is_captured) else { return Ok(()) };
+        model.is_invalidated.store(true, Relaxed);
+        Err(error!(STREAM_CAPTURED, "a stream that is being captured cannot {what}"))
     }
 
     #[inline]
-    pub fn run(&self, job: Job) -> Result<()> {
-        if self.is_bound() {
-            return self.add(Step::Job(job));
+    pub fn run(&self, work: Work) -> Result<()> {
+        let task = Task::new(work);
+        match self.model() {
+            Some(model) => model.record(self.handle, Step::Task(task)),
+            None => self.check_open().and_then(|()| task.run_on(&self.queue)),
         }
-        self.check_open()?;
-        self.lane.run(job)
+    }
+
+    pub fn run_on_host(&self, task: HostTask) -> Result<()> {
+        self.run(Work::Host(Arc::new(task)))
+    }
+
+    /// Adds a copy or a fill. One that uses pageable host memory is done before this returns, behind
+    /// the tasks so far, since the caller may reuse that memory at once.
+    pub fn transfer(&self, transfer: Transfer) -> Result<()> {
+        if !transfer.uses_pageable_memory() || self.is_bound() {
+            return self.run(Work::Transfer(transfer));
+        }
+        ensure!(
+            !self.is_capturing(),
+            PARAM_INVALID,
+            "a captured copy needs pinned host memory, such as that of aclrtMallocHost"
+        );
+        self.check_open().and_then(|()| self.synchronize(None)).and_then(|()| transfer.run())
     }
 
     pub fn add(&self, step: Step) -> Result<()> {
-        if self.is_bound() {
-            return MODELS.get(self.model.load(Relaxed))?.record(self.handle, step);
+        if let Some(model) = self.model() {
+            return model.record(self.handle, step);
         }
-        self.check_open().and_then(|()| self.lane.make_room())?;
+        self.check_open().and_then(|()| self.queue.make_room())?;
         match step {
-            Step::Job(job) => self.lane.run(job),
-            Step::Record(event) => event.record_on(&self.lane),
-            Step::Reset(event) => event.reset_on(&self.lane),
-            Step::Wait(event) => event.wait_on(&self.lane),
-            _ => Err(fault!(STREAM_MODEL, "control flow needs a stream that is bound to a model")),
+            Step::Task(task) => task.run_on(&self.queue),
+            Step::Record(event) => event.record_on(&self.queue),
+            Step::Reset(event) => event.reset_on(&self.queue),
+            Step::Wait(event, timeout_ms) => event.wait_on(&self.queue, timeout_ms),
+            _ => Err(error!(STREAM_MODEL, "control flow needs a stream that is bound to a model")),
         }
     }
 
-    /// Checks that the stream can run a model.
-    pub fn plain_lane(&self) -> Result<&Arc<Lane>> {
+    fn check_context(&self, model: &Model) -> Result<()> {
+        let is_near = self.context.handle == model.context;
+        ensure!(is_near, MODEL_CONTEXT, "the stream and the model are in different contexts");
+        Ok(())
+    }
+
+    /// From now on `model` takes the stream's tasks. A bound stream lends it its queue. A captured
+    /// one goes back to running tasks of its own, so the model makes another queue.
+    pub fn record_into(&self, model: &Arc<Model>, is_head: bool) -> Result<()> {
+        self.check_context(model)?;
+        let is_idle = model.is_captured || self.model().is_some() || self.queue.wait(Some(0))?;
+        ensure!(is_idle, STREAM_MODEL, "a stream with unfinished tasks cannot be bound");
+        let mut own = lock(&self.model);
+        ensure!(own.is_none(), STREAM_MODEL, "the stream is bound to a model already");
+        model.add_track(self.handle, &self.queue, is_head)?;
+        *own = Some(model.clone());
+        self.is_recording.store(true, Relaxed);
+        Ok(())
+    }
+
+    pub fn stop_recording(&self) {
+        let _model = lock(&self.model).take();
+        self.queue.stops_at_failure.store(self.context.stops_at_failure.load(Relaxed), Relaxed);
+        self.is_recording.store(false, Relaxed);
+    }
+
+    pub fn unbind(&self, model: &Model) -> Result<()> {
+        let is_own = self.is_bound() && self.records_into(model);
+        ensure!(is_own, STREAM_MODEL, "the stream is not bound to this model");
+        model.remove_track(self.handle).map(|()| self.stop_recording())
+    }
+
+    pub fn execute(&self, model: &Model) -> Result<()> {
+        self.check_context(model)?;
+        self.check_not_capturing("execute a model")?;
         ensure!(!self.is_bound(), STREAM_MODEL, "a model is executed on a plain stream");
-        self.check_open().and_then(|()| self.lane.make_room()).map(|()| &self.lane)
+        self.check_open().and_then(|()| self.queue.make_room())?;
+        model.execute(&self.queue)
+    }
+
+    /// Whether the tasks so far have ended.
+    pub fn is_idle(&self) -> Result<bool> {
+        self.check_not_capturing("be queried")?;
+        Ok(self.is_bound() || self.queue.wait(Some(0))?)
     }
 
     /// Waits for the tasks so far, and reports the first of their failures.
     pub fn synchronize(&self, timeout_ms: Option<u64>) -> Result<()> {
-        if self.is_bound() {
-            return Ok(());
+        if self.is_recording.load(Relaxed) {
+            return self.check_not_capturing("be synchronised");
         }
-        let ms = timeout_ms.unwrap_or_default();
-        let id = self.lane.id;
-        let has_ended = self.lane.wait(timeout_ms)?;
+        let (id, ms) = (self.queue.id, timeout_ms.unwrap_or_default());
+        let aborts = self.aborts.load(Relaxed);
+        let has_ended = self.queue.wait(timeout_ms)?;
         ensure!(has_ended, STREAM_SYNC_TIMEOUT, "stream {id} was still busy after {ms} ms");
+        let is_whole = aborts.is_multiple_of(2) && aborts == self.aborts.load(Relaxed);
+        ensure!(is_whole, STREAM_ABORT, "stream {id} was aborted");
         engine().forget_failures();
-        self.lane.take_fault()
+        self.queue.take_error()
+    }
+
+    /// Drops the tasks of `streams`, stops those that run, and forgets their failures. The streams
+    /// then take tasks again.
+    pub fn abort_all(streams: &[Arc<Self>], timeout_ms: Option<u64>) -> Result<()> {
+        // The count is odd meanwhile.
+        for stream in streams {
+            stream.aborts.fetch_add(1, Relaxed);
+            stream.queue.close();
+        }
+        let mut have_stopped = true;
+        for stream in streams {
+            have_stopped &= stream.queue.wait(timeout_ms).unwrap_or(false);
+            stream.queue.reopen();
+            stream.aborts.fetch_add(1, Relaxed);
+        }
+        ensure!(have_stopped, WAIT_TIMEOUT, "a task did not stop in time");
+        Ok(())
+    }
+
+    /// Stops `streams` for good.
+    pub fn close_all(streams: &[Arc<Self>]) {
+        // A bound stream is stopped by its model's run, when the stream that executes it is.
+        streams.iter().filter(|stream| !stream.is_bound()).for_each(|stream| stream.queue.close());
+        for stream in streams {
+            // A copy that is under way still uses the caller's memory.
+            if !stream.queue.wait(Some(STOP_MS)).unwrap_or(true) {
+                log(format_args!("a task of stream {} does not stop", stream.queue.id));
+            }
+            stream.queue.end_host_thread();
+            stream.stop_recording();
+        }
+        if !streams.is_empty() {
+            engine().forget_failures();
+        }
     }
 }

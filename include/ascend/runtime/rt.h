@@ -58,6 +58,11 @@ typedef struct rtSmDesc_t rtSmDesc_t;
  */
 #define RT_EVENT_WITH_FLAG 1
 
+/**
+ * The same, and a capture records it as it is, so that a plain stream can signal the model.
+ */
+#define RT_EVENT_EXTERNAL 32
+
 #define RT_KERNEL_DEFAULT 0
 
 #define RT_KERNEL_DUMPFLAG 2
@@ -264,7 +269,8 @@ extern "C" {
 #endif // __cplusplus
 
 /**
- * Gives `DISTWORKER_CPU_DEVICES`, or 8. It starts nothing.
+ * Gives `DISTWORKER_CPU_DEVICES`, or 8, unless `ASCEND_RT_VISIBLE_DEVICES` names fewer. It starts
+ * nothing.
  */
 rtError_t rtGetDeviceCount(int32_t *count);
 
@@ -284,10 +290,15 @@ rtError_t rtSetDevice(int32_t device);
 rtError_t rtGetDevice(int32_t *device);
 
 /**
- * Stops and releases all that is on the device. If this thread and others have selected it, that
- * happens when the last of them resets it.
+ * Undoes one `rtSetDevice` of any thread. The last waits for the device's tasks, and releases all
+ * that is on it.
  */
 rtError_t rtDeviceReset(int32_t device);
+
+/**
+ * The same, however often the device has been set.
+ */
+rtError_t rtDeviceResetForce(int32_t device);
 
 /**
  * Synchronises every stream of this thread's context, and gives the first failure.
@@ -320,7 +331,8 @@ rtError_t rtCtxGetOverflowAddr(void **address);
 rtError_t rtGetC2cCtrlAddr(uint64_t *address, uint32_t *bytes);
 
 /**
- * Sets the `rtFloatOverflowMode_t` that later launches on this thread's device are told.
+ * Sets the `rtFloatOverflowMode_t` that kernels are told on the streams of this thread's device
+ * that are made later, and on its default streams.
  */
 rtError_t rtSetDeviceSatMode(uint32_t mode);
 
@@ -488,13 +500,15 @@ rtError_t rtFreeHost(void *address);
 rtError_t rtMemGetInfo(size_t *free, size_t *total);
 
 /**
- * Copies now, with an `rtMemcpyKind_t`, and waits for no stream. What the kind calls device memory
- * must be, and must lie in one live allocation.
+ * Copies now, with an `rtMemcpyKind_t`, and waits for no stream. The direction is found from the
+ * addresses. Device memory must lie in one live allocation.
  */
 rtError_t rtMemcpy(void *to, uint64_t room, const void *from, uint64_t bytes, uint32_t kind);
 
 /**
- * The same as a task of `stream`. Host memory must stay valid until it has ended.
+ * The same as a task of `stream`. With host memory that is not pinned, it synchronises the stream
+ * and has copied when it returns. `RT_MEMCPY_HOST_TO_DEVICE_EX` reads its source at once, and does
+ * not wait.
  */
 rtError_t rtMemcpyAsync(void *to,
                         uint64_t room,
@@ -626,7 +640,7 @@ rtError_t rtStreamSynchronizeWithTimeout(rtStream_t stream, int32_t timeout_ms);
 
 /**
  * With 0, the default, tasks go on after a failure. With 1 they are dropped, and new ones refused,
- * until the stream has been synchronised.
+ * until the stream has been synchronised. The mode is that of all streams of the context.
  */
 rtError_t rtStreamSetMode(rtStream_t stream, uint64_t mode);
 
@@ -643,7 +657,7 @@ rtError_t rtProfilerTrace(uint64_t id, bool notify, uint32_t flags, rtStream_t s
 rtError_t rtEventCreate(rtEvent_t *event);
 
 /**
- * Flags other than `RT_EVENT_WITH_FLAG` have no effect.
+ * Flags other than `RT_EVENT_WITH_FLAG` and `RT_EVENT_EXTERNAL` have no effect.
  */
 rtError_t rtEventCreateWithFlag(rtEvent_t *event, uint32_t flags);
 

@@ -1,22 +1,35 @@
 //! A model once it is loaded: its references resolved, and checked to have a way to its end.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
 use super::Step;
+use crate::error::{Error, Result, ensure, error};
 use crate::event::Event;
-use crate::fault::{Result, ensure, fault};
-use crate::lane::Lane;
+use crate::queue::Queue;
+use crate::task::Task;
 
 /// The tasks of one bound stream.
 pub struct Track {
     pub stream: usize,
-    pub lane: Arc<Lane>,
+    pub queue: Arc<Queue>,
     pub is_head: bool,
     pub steps: Vec<Step>,
+    /// How many of the steps do work.
+    pub tasks: usize,
+    /// The tasks that have replaced some of those, by step.
+    pub updates: Mutex<FxHashMap<usize, Task>>,
+}
+
+impl Track {
+    /// `error`, with the task that it is about.
+    pub fn locate(&self, step: usize, error: Error) -> Error {
+        let reason = format!("task {step} of stream {}: {}", self.queue.id, error.reason).into();
+        Error { reason, ..error }
+    }
 }
 
 /// A track and a step of it. The step after the last is the track's end.
@@ -29,6 +42,8 @@ pub struct Program {
     labels: FxHashMap<u32, Position>,
     /// The events that it records, by handle.
     pub recorded: FxHashMap<usize, Arc<Event>>,
+    /// The events that it records, and those that it waits for, as a plain stream would.
+    pub external: [FxHashMap<usize, Arc<Event>>; 2],
     pub is_running: AtomicBool,
 }
 
@@ -56,6 +71,17 @@ impl Program {
                         event.recorders.fetch_add(1, Relaxed);
                         program.recorded.insert(event.handle, event.clone());
                     }
+                    Step::ExternalRecord(event) | Step::ExternalWait(event) => {
+                        let is_first =
+                            program.external.iter().all(|it| !it.contains_key(&event.handle));
+                        ensure!(
+                            is_first,
+                            PARAM_INVALID,
+                            "a model uses an event externally only once"
+                        );
+                        let side = usize::from(matches!(step, Step::ExternalWait(_)));
+                        program.external[side].insert(event.handle, event.clone());
+                    }
                     _ => {}
                 }
             }
@@ -67,12 +93,12 @@ impl Program {
 
     pub fn start_of(&self, stream: usize) -> Result<Position> {
         let start = self.starts.get(&stream).copied();
-        start.ok_or_else(|| fault!(STREAM_MODEL, "it starts a stream that is not in the model"))
+        start.ok_or_else(|| error!(STREAM_MODEL, "it starts a stream that is not in the model"))
     }
 
     pub fn place_of(&self, label: u32) -> Result<Position> {
         let place = self.labels.get(&label).copied();
-        place.ok_or_else(|| fault!(PARAM_INVALID, "it jumps to a label that the model has not set"))
+        place.ok_or_else(|| error!(PARAM_INVALID, "it jumps to a label that the model has not set"))
     }
 
     /// Refuses a model in which a head stream goes round in circles whatever the data.
@@ -100,8 +126,7 @@ impl Program {
                         _ => (1, [next, None]),
                     })
                 };
-                let (needed, followers) =
-                    follow().map_err(|fault| super::run::at(track, at, fault))?;
+                let (needed, followers) = follow().map_err(|error| track.locate(at, error))?;
                 missing[number((index, at))] = needed;
                 edges.extend(
                     followers.iter().flatten().map(|&to| (number(to), number((index, at)))),
@@ -124,7 +149,7 @@ impl Program {
                 missing[firsts[index]] == 0,
                 MODEL_EXECUTE,
                 "the model can never finish: head stream {} leads into a loop with no way out",
-                track.lane.id
+                track.queue.id
             );
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! One execution of a model.
 //!
-//! Each track hands its jobs to its lane as far as the next step that decides something, and takes
+//! Each track hands its tasks to its queue as far as the next step that decides something, and takes
 //! that step in a callback once they have ended. So a run has no thread. All that follows `execute`
 //! happens in callbacks.
 
@@ -10,22 +10,23 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use cann::code;
+use rustc_hash::FxHashMap;
 
 use super::program::{Position, Program, Track};
 use super::{Step, Test, label};
 use crate::engine::engine;
-use crate::event::{Event, Sort};
-use crate::fault::{Fault, Result, ensure, fault};
-use crate::flag::Waiting;
-use crate::lane::{Hold, Lane, aborted};
+use crate::error::{Error, Result, ensure, error};
+use crate::event::{Event, EventKind};
+use crate::flag::{Flag, Waiting};
 use crate::lock;
+use crate::queue::{Blocker, Queue, aborted};
 use crate::settings::{MAX_PENDING_STARTS, STREAM_DEPTH};
 
-/// How many branches a run takes, with no job between, before it waits for the jobs under way. If
+/// How many branches a run takes, with no task between, before it waits for the tasks under way. If
 /// there are none, nothing could change its course.
 const MOST_IDLE_BRANCHES: u32 = 1 << 16;
 
-/// The most jobs that a track hands over at once. Its lane always has room for them.
+/// The most tasks that a track hands over at once. Its queue always has room for them.
 const BATCH: usize = STREAM_DEPTH / 2;
 
 #[derive(Clone, Default)]
@@ -33,9 +34,10 @@ enum Status {
     #[default]
     Stopped,
     Ready,
-    /// Until the jobs in its lane have ended.
+    /// Until the tasks in its queue have ended.
     Working,
-    Blocked(Arc<Waiting>, Arc<Event>),
+    /// For the flag of that event, or without one for a record that has been queued.
+    Blocked(Arc<Waiting>, Option<Arc<Event>>),
 }
 
 #[derive(Default)]
@@ -50,50 +52,58 @@ struct Cursor {
 
 struct State {
     cursors: Vec<Cursor>,
-    fault: Option<Fault>,
+    error: Option<Error>,
     /// Taken at the end.
     execution: Option<Execution>,
 }
 
 /// Counts among a model's executions for as long as it exists.
-struct Execution(Arc<AtomicUsize>);
+struct Execution {
+    count: Arc<AtomicUsize>,
+    /// The marks that its external records set, and those that its external waits wait for, by the
+    /// handles of their events.
+    records: FxHashMap<usize, Arc<Flag>>,
+    waits: FxHashMap<usize, Arc<Flag>>,
+}
 
 impl Drop for Execution {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.count.fetch_sub(1, Relaxed);
+        self.records.values().for_each(|mark| mark.abandon(aborted()));
     }
 }
 
 struct Run {
     program: Arc<Program>,
-    hold: Arc<Hold>,
+    blocker: Arc<Blocker>,
     state: Mutex<State>,
 }
 
-/// `fault`, with the task that it is about.
-pub fn at(track: &Track, step: usize, fault: Fault) -> Fault {
-    let reason = format!("task {step} of stream {}: {}", track.lane.id, fault.reason).into();
-    Fault { reason, ..fault }
-}
-
-pub fn execute(program: Arc<Program>, count: &Arc<AtomicUsize>, lane: &Arc<Lane>) -> Result<()> {
+pub fn execute(program: Arc<Program>, count: &Arc<AtomicUsize>, queue: &Arc<Queue>) -> Result<()> {
     count.fetch_add(1, Relaxed);
-    let execution = Execution(count.clone());
-    lane.hold(move |hold| {
+    let [records, waits] = &program.external;
+    let execution = Execution {
+        count: count.clone(),
+        records: records.iter().map(|(&handle, it)| (handle, it.begin_record())).collect(),
+        waits: waits.iter().filter_map(|(&handle, it)| Some((handle, it.latest()?))).collect(),
+    };
+    queue.block(move |blocker| {
         if program.is_running.swap(true, AcqRel) {
             drop(execution);
-            return hold
-                .finish(Err(fault!(MODEL_EXECUTE, "the model is running on another stream")));
+            return blocker
+                .finish(Err(error!(MODEL_EXECUTE, "the model is running on another stream")));
         }
+        let private = program.recorded.values().filter(|event| event.kind == EventKind::Captured);
+        private.for_each(|event| event.flag.clear());
         let cursor = |track: &Track| {
             let status = if track.is_head { Status::Ready } else { Status::Stopped };
             Cursor { status, ..Cursor::default() }
         };
         let cursors = program.tracks.iter().map(cursor).collect();
-        let state = State { cursors, fault: None, execution: Some(execution) };
-        let run = Arc::new(Run { program, hold: hold.clone(), state: Mutex::new(state) });
+        let state = State { cursors, error: None, execution: Some(execution) };
+        let run = Arc::new(Run { program, blocker: blocker.clone(), state: Mutex::new(state) });
         let weak = Arc::downgrade(&run);
-        hold.on_abort(move |why| {
+        blocker.on_abort(move |why| {
             engine().soon(move || {
                 weak.upgrade().iter().for_each(|it| it.go_on(None, Err(why.clone()), false))
             });
@@ -156,39 +166,39 @@ impl Run {
             state.cursors.iter_mut().for_each(|cursor| cursor.idle_branches = 0);
         }
         let failed = outcome.and_then(|()| self.advance(&mut state)).err();
-        let is_first_failure = failed.is_some() && state.fault.is_none();
-        state.fault = state.fault.take().or(failed);
+        let is_first_failure = failed.is_some() && state.error.is_none();
+        state.error = state.error.take().or(failed);
         if state.any(|status| matches!(status, Status::Working | Status::Blocked(..))) {
             if is_first_failure {
                 self.stop_tracks(state);
             }
             return;
         }
-        state.execution = None;
-        let fault = state.fault.take();
+        let (execution, error) = (state.execution.take(), state.error.take());
         drop(state);
-        let outcome = fault.map_or(Ok(()), |fault| {
+        drop(execution);
+        let outcome = error.map_or(Ok(()), |error| {
             // The next run starts clean.
             self.program.recorded.values().for_each(|event| event.flag.clear());
-            let is_quiet_end = fault.code == code::END_OF_SEQUENCE;
-            Err(Fault {
-                code: if is_quiet_end { fault.code } else { code::MODEL_EXECUTE },
-                ..fault
+            let is_quiet_end = error.code == code::END_OF_SEQUENCE;
+            Err(Error {
+                code: if is_quiet_end { error.code } else { code::MODEL_EXECUTE },
+                ..error
             })
         });
         self.program.is_running.store(false, Release);
-        self.hold.finish(outcome);
+        self.blocker.finish(outcome);
     }
 
     /// Stops the tracks that are busy. Each still calls `go_on`.
     fn stop_tracks(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
         let busy: Vec<_> = state.cursors.iter().map(|cursor| cursor.status.clone()).collect();
-        // The run must not end, and the next begin, while its lanes are being aborted.
+        // The run must not end, and the next begin, while its queues are being aborted.
         state.cursors.push(Cursor { status: Status::Working, ..Cursor::default() });
         drop(state);
         for (status, track) in busy.iter().zip(&self.program.tracks) {
             match status {
-                Status::Working => track.lane.abort(),
+                Status::Working => track.queue.abort(),
                 Status::Blocked(waiting, _) => waiting.end(Err(aborted())),
                 Status::Ready | Status::Stopped => {}
             }
@@ -201,20 +211,21 @@ impl Run {
             matches!(cursor.status, Status::Ready) && cursor.idle_branches < MOST_IDLE_BRANCHES
         };
         let is_working = |status: &Status| matches!(status, Status::Working);
-        if state.fault.is_some() {
+        if state.error.is_some() {
             return Ok(());
         }
         while state.cursors.iter().any(may_step) {
             for (index, track) in self.program.tracks.iter().enumerate() {
                 if may_step(&state.cursors[index]) {
                     let step = state.cursors[index].at;
-                    self.take_step(state, index).map_err(|fault| at(track, step, fault))?;
+                    self.take_step(state, index).map_err(|error| track.locate(step, error))?;
                 }
             }
         }
         let may_go_on = state.cursors.iter().any(|cursor| match &cursor.status {
-            Status::Blocked(waiting, event) if self.is_open(event) => {
-                waiting.limit(event.noun());
+            Status::Blocked(_, None) => true,
+            Status::Blocked(waiting, Some(event)) if self.is_open(event) => {
+                waiting.limit(event.noun(), None);
                 true
             }
             Status::Blocked(waiting, _) => !waiting.is_pending(),
@@ -224,7 +235,7 @@ impl Run {
         let stuck = places.find_map(|(cursor, track)| match &cursor.status {
             _ if may_go_on => None,
             Status::Ready => Some((track, cursor.at, "it is in a loop that does no work".into())),
-            Status::Blocked(_, event) => Some((
+            Status::Blocked(_, Some(event)) => Some((
                 track,
                 cursor.at - 1,
                 format!("it waits for event {:#x}, which nothing will record", event.handle),
@@ -232,7 +243,7 @@ impl Run {
             _ => None,
         });
         stuck.map_or(Ok(()), |(track, step, why)| {
-            Err(at(track, step, fault!(MODEL_EXECUTE, "the model can never finish: {why}")))
+            Err(track.locate(step, error!(MODEL_EXECUTE, "the model can never finish: {why}")))
         })
     }
 
@@ -241,15 +252,16 @@ impl Run {
         event.may_be_set_from_outside(self.program.recorded.contains_key(&event.handle))
     }
 
-    /// Hands over the jobs from here to the next decision.
-    fn start_jobs(self: &Arc<Self>, cursor: &mut Cursor, index: usize) -> Result<()> {
-        let Track { lane, steps, .. } = &self.program.tracks[index];
+    /// Hands over the tasks from here to the next decision.
+    fn start_tasks(self: &Arc<Self>, cursor: &mut Cursor, index: usize) -> Result<()> {
+        let Track { queue, steps, updates, .. } = &self.program.tracks[index];
         let (mut refused, mut may_write, end) = (Ok(()), false, cursor.at + BATCH);
         while refused.is_ok() && cursor.at < end {
             match steps.get(cursor.at) {
-                Some(Step::Job(job)) => {
-                    may_write |= job.may_write();
-                    refused = job.check_live().and_then(|()| lane.run(job.clone()));
+                Some(Step::Task(task)) => {
+                    let task = lock(updates).get(&cursor.at).unwrap_or(task).clone();
+                    may_write |= task.may_write();
+                    refused = task.check_live().and_then(|()| task.run_on(queue));
                 }
                 Some(Step::Label(_)) => {}
                 _ => break,
@@ -257,12 +269,12 @@ impl Run {
             cursor.at += 1;
         }
         let refused =
-            refused.map_err(|fault| at(&self.program.tracks[index], cursor.at - 1, fault));
+            refused.map_err(|error| self.program.tracks[index].locate(cursor.at - 1, error));
         let run = self.clone();
-        lane.then(move |reached| {
-            let lane = &run.program.tracks[index].lane;
-            lane.forget_all();
-            run.go_on(Some(index), lane.take_fault().and(reached).and(refused), may_write);
+        queue.then(move |reached| {
+            let queue = &run.program.tracks[index].queue;
+            queue.forget_all();
+            run.go_on(Some(index), queue.take_error().and(reached).and(refused), may_write);
         })?;
         cursor.status = Status::Working;
         Ok(())
@@ -274,15 +286,15 @@ impl Run {
             state.stop(index);
             return Ok(());
         };
-        if let Step::Job(_) = step {
-            return self.start_jobs(cursor, index);
+        if let Step::Task(_) = step {
+            return self.start_tasks(cursor, index);
         }
         cursor.at += 1;
-        if let Step::Record(event) | Step::Reset(event) | Step::Wait(event) = step {
+        if let Step::Record(event) | Step::Reset(event) | Step::Wait(event, _) = step {
             event.check_live()?;
         }
         let target = match step {
-            Step::Job(_) | Step::Label(_) => None,
+            Step::Task(_) | Step::Label(_) => None,
             Step::Record(event) => {
                 event.flag.set(Ok(()));
                 None
@@ -291,17 +303,33 @@ impl Run {
                 event.flag.clear();
                 None
             }
-            Step::Wait(event) if event.flag.try_wait(event.sort == Sort::Notify) => None,
-            Step::Wait(event) => {
+            Step::Wait(event, _) if event.flag.try_wait(event.kind == EventKind::Notify) => None,
+            Step::Wait(event, timeout_ms) => {
                 let run = self.clone();
                 let is_news = !program.recorded.contains_key(&event.handle);
-                let waiting = event.flag.wait(event.sort == Sort::Notify, move |outcome| {
+                let waiting = event.flag.wait(event.kind == EventKind::Notify, move |outcome| {
                     engine().soon(move || run.go_on(Some(index), outcome, is_news));
                 });
-                if self.is_open(event) {
-                    waiting.limit(event.noun());
+                if self.is_open(event) || timeout_ms.is_some() {
+                    waiting.limit(event.noun(), *timeout_ms);
                 }
-                cursor.status = Status::Blocked(waiting, event.clone());
+                cursor.status = Status::Blocked(waiting, Some(event.clone()));
+                None
+            }
+            Step::ExternalRecord(event) => {
+                state.execution.iter().for_each(|it| it.records[&event.handle].set(Ok(())));
+                None
+            }
+            Step::ExternalWait(event) => {
+                if let Some(mark) =
+                    state.execution.as_ref().and_then(|it| it.waits.get(&event.handle))
+                {
+                    let run = self.clone();
+                    let waiting = mark.wait(false, move |outcome| {
+                        engine().soon(move || run.go_on(Some(index), outcome, true));
+                    });
+                    cursor.status = Status::Blocked(waiting, None);
+                }
                 None
             }
             Step::Activate(stream) => {

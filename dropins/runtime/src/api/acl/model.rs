@@ -1,0 +1,256 @@
+//! Models: built with control flow, or captured from streams.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::call::{acl, call};
+use super::types::aclmdlRICaptureMode::*;
+use super::types::*;
+use crate::api::args::{Enum, Out};
+use crate::api::rt::model::*;
+use crate::error::{Result, ensure, error};
+use crate::handles::serial;
+use crate::memory::{self, Source};
+use crate::model::{self, ENTRY_BYTES, Label};
+use crate::runtime::{TaskGroup, runtime};
+use crate::{lock, thread};
+
+/// As `rtModelCreate`.
+pub extern "C" fn aclmdlRIBuildBegin(model: Out<aclmdlRI>, _flags: u32) -> aclError {
+    call(|| model.set_handle(|| runtime().create_model(&*runtime().current()?, false)))
+}
+
+/// As `rtModelBindStream`, with an `ACL_MODEL_STREAM_FLAG_`.
+pub extern "C" fn aclmdlRIBindStream(model: aclmdlRI, stream: aclrtStream, flag: u32) -> aclError {
+    rtModelBindStream(model, stream, flag) as aclError
+}
+
+/// As `rtModelUnbindStream`.
+pub extern "C" fn aclmdlRIUnbindStream(model: aclmdlRI, stream: aclrtStream) -> aclError {
+    rtModelUnbindStream(model, stream) as aclError
+}
+
+/// Checks that the stream is the model's. A run ends when none of its streams is active.
+pub extern "C" fn aclmdlRIEndTask(model: aclmdlRI, stream: aclrtStream) -> aclError {
+    call(|| {
+        let is_own =
+            runtime().stream(stream.addr())?.records_into(&*runtime().models.get(model.addr())?);
+        ensure!(is_own, STREAM_MODEL, "the stream is not bound to this model");
+        Ok(())
+    })
+}
+
+/// As `rtModelLoadComplete`.
+pub extern "C" fn aclmdlRIBuildEnd(model: aclmdlRI, _reserved: *mut c_void) -> aclError {
+    rtModelLoadComplete(model) as aclError
+}
+
+/// As `rtModelExecute`.
+pub extern "C" fn aclmdlRIExecuteAsync(model: aclmdlRI, stream: aclrtStream) -> aclError {
+    rtModelExecute(model, stream, 0) as aclError
+}
+
+/// As `rtModelDestroy`.
+pub extern "C" fn aclmdlRIDestroy(model: aclmdlRI) -> aclError {
+    rtModelDestroy(model) as aclError
+}
+
+pub extern "C" fn aclmdlRIGetId(model: aclmdlRI, id: Out<u32>) -> aclError {
+    call(|| id.set(serial(runtime().models.get(model.addr())?.handle)))
+}
+
+/// As `rtStreamActive`.
+pub extern "C" fn aclrtActiveStream(target: aclrtStream, stream: aclrtStream) -> aclError {
+    rtStreamActive(target, stream) as aclError
+}
+
+/// As `rtStreamSwitchEx`. `if_false` must be NULL.
+pub extern "C" fn aclrtSwitchStream(
+    left: *mut c_void,
+    condition: Enum<aclrtCondition>,
+    right: *mut c_void,
+    data_type: Enum<aclrtCompareDataType>,
+    if_true: aclrtStream,
+    if_false: aclrtStream,
+    stream: aclrtStream,
+) -> aclError {
+    if !if_false.is_null() {
+        return call(|| {
+            Err(error!(INVALID_PARAM, "the stream for a false condition must be null"))
+        });
+    }
+    rtStreamSwitchEx(left, condition.0 as u32, right, if_true, stream, data_type.0 as u32)
+        as aclError
+}
+
+/// Makes a label that can be set on any stream.
+pub extern "C" fn aclrtCreateLabel(label: Out<aclrtLabel>) -> aclError {
+    call(|| {
+        let context = runtime().current()?.handle;
+        label.set_handle(|| runtime().labels.add(|_| Ok(Label { stream: 0, context })))
+    })
+}
+
+/// As `rtLabelSet`.
+pub extern "C" fn aclrtSetLabel(label: aclrtLabel, stream: aclrtStream) -> aclError {
+    rtLabelSet(label, stream) as aclError
+}
+
+/// As `rtLabelDestroy`.
+pub extern "C" fn aclrtDestroyLabel(label: aclrtLabel) -> aclError {
+    rtLabelDestroy(label) as aclError
+}
+
+/// Makes a table for `aclrtSwitchLabelByIndex`.
+pub extern "C" fn aclrtCreateLabelList(
+    labels: Out<aclrtLabel>,
+    count: usize,
+    list: Out<aclrtLabelList>,
+) -> aclError {
+    call(|| {
+        list.set_handle(|| {
+            check_count(count)?;
+            let labels = labels.input().cast().read_all(count, "the list of labels")?;
+            labels.iter().try_for_each(|&label| runtime().labels.get(label).map(drop))?;
+            let bytes = count * ENTRY_BYTES;
+            let table = memory::allocate(bytes, Source::LabelList, runtime().current()?.device)?;
+            model::fill_table(&labels, table, bytes).map(|()| table)
+        })
+    })
+}
+
+pub extern "C" fn aclrtDestroyLabelList(list: aclrtLabelList) -> aclError {
+    call(|| memory::free(list.addr(), Source::LabelList))
+}
+
+/// As `rtLabelSwitchByIndex`.
+pub extern "C" fn aclrtSwitchLabelByIndex(
+    index: *mut c_void,
+    count: u32,
+    list: aclrtLabelList,
+    stream: aclrtStream,
+) -> aclError {
+    rtLabelSwitchByIndex(index, count, list, stream) as aclError
+}
+
+fn number_of(mode: Enum<aclmdlRICaptureMode>) -> Result<u32> {
+    let all = [
+        ACL_MODEL_RI_CAPTURE_MODE_GLOBAL,
+        ACL_MODEL_RI_CAPTURE_MODE_THREAD_LOCAL,
+        ACL_MODEL_RI_CAPTURE_MODE_RELAXED,
+    ];
+    mode.one_of(&all).map(|mode| mode as u32)
+}
+
+/// From now on the stream records its tasks into a new model. So does each stream that waits for an
+/// event recorded meanwhile. The mode says which threads may not copy or fill synchronously.
+pub extern "C" fn aclmdlRICaptureBegin(
+    stream: aclrtStream,
+    mode: Enum<aclmdlRICaptureMode>,
+) -> aclError {
+    call(|| runtime().begin_capture(&runtime().own_stream(stream.addr())?, number_of(mode)?))
+}
+
+/// Gives the model. The tasks of the other streams must have been waited for. After a failure there
+/// is no model, and the streams are plain again.
+pub extern "C" fn aclmdlRICaptureEnd(stream: aclrtStream, model: Out<aclmdlRI>) -> aclError {
+    call(|| {
+        model.set(std::ptr::null_mut())?;
+        model.set_handle(|| runtime().end_capture(&*runtime().stream(stream.addr())?))
+    })
+}
+
+/// Either place may be NULL.
+pub extern "C" fn aclmdlRICaptureGetInfo(
+    stream: aclrtStream,
+    status: Out<aclmdlRICaptureStatus>,
+    model: Out<aclmdlRI>,
+) -> aclError {
+    use aclmdlRICaptureStatus::*;
+    call(|| {
+        let own = runtime().stream(stream.addr())?.model().filter(|it| it.is_captured);
+        status.set_if_wanted(match &own {
+            None => ACL_MODEL_RI_CAPTURE_STATUS_NONE,
+            Some(it) if it.is_invalidated.load(Relaxed) => ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED,
+            Some(_) => ACL_MODEL_RI_CAPTURE_STATUS_ACTIVE,
+        });
+        model.set_if_wanted(own.map_or(0, |it| it.handle) as aclmdlRI);
+        Ok(())
+    })
+}
+
+/// Swaps this thread's mode, which is global at first, with `*mode`.
+pub extern "C" fn aclmdlRICaptureThreadExchangeMode(
+    mode: Out<Enum<aclmdlRICaptureMode>>,
+) -> aclError {
+    call(|| {
+        let new = number_of(mode.input().read("the mode")?)?;
+        mode.set(Enum::of(thread::with(|thread| thread.capture_mode.replace(new)) as i32))
+    })
+}
+
+/// The handles of a stream that is being captured and of its model, and its number of steps.
+fn capture_position(stream: aclrtStream) -> Result<(usize, usize, usize)> {
+    let stream = runtime().stream(stream.addr())?;
+    let model = stream.model().filter(|it| it.is_captured);
+    let model =
+        model.ok_or_else(|| error!(STREAM_NOT_CAPTURED, "the stream is not being captured"))?;
+    Ok((stream.handle, model.handle, model.steps_of(stream.handle)))
+}
+
+/// Begins a group of captured tasks that can be replaced later.
+pub extern "C" fn aclmdlRICaptureTaskGrpBegin(stream: aclrtStream) -> aclError {
+    call(|| {
+        let (stream, model, step) = capture_position(stream)?;
+        let mut open = lock(&acl().open_groups);
+        open.retain(|&(model, _), _| runtime().models.get(model).is_ok());
+        ensure!(!open.contains_key(&(model, stream)), PARAM_INVALID, "a group has begun already");
+        open.insert((model, stream), step);
+        Ok(())
+    })
+}
+
+/// The group lives as long as its model.
+pub extern "C" fn aclmdlRICaptureTaskGrpEnd(
+    stream: aclrtStream,
+    group: Out<aclrtTaskGrp>,
+) -> aclError {
+    call(|| {
+        group.set_handle(|| {
+            let (stream, model, end) = capture_position(stream)?;
+            let start = lock(&acl().open_groups).remove(&(model, stream));
+            let start = start.ok_or_else(|| error!(PARAM_INVALID, "no group has begun"))?;
+            acl().task_groups.add(|_| Ok(TaskGroup { model, stream, steps: start..end }))
+        })
+    })
+}
+
+/// The tasks that a plain stream gets from now on do not run, but are to replace those of `group`.
+pub extern "C" fn aclmdlRICaptureTaskUpdateBegin(
+    stream: aclrtStream,
+    group: aclrtTaskGrp,
+) -> aclError {
+    call(|| {
+        let (stream, group) =
+            (runtime().own_stream(stream.addr())?, acl().task_groups.get(group.addr())?);
+        let context = runtime().models.get(group.model)?.context;
+        stream.record_into(
+            &std::sync::Arc::new(model::Model::new(crate::handles::next(), context, true)),
+            true,
+        )?;
+        lock(&acl().updates).insert(stream.handle, group);
+        Ok(())
+    })
+}
+
+/// Replaces them, if the new tasks are as many. That holds for a run under way too, if it is waiting
+/// for an event before them.
+pub extern "C" fn aclmdlRICaptureTaskUpdateEnd(stream: aclrtStream) -> aclError {
+    call(|| {
+        let stream = runtime().stream(stream.addr())?;
+        let update = lock(&acl().updates).remove(&stream.handle).zip(stream.model());
+        let (group, new) = update.ok_or_else(|| error!(PARAM_INVALID, "no update has begun"))?;
+        stream.stop_recording();
+        runtime().models.get(group.model)?.update(group.stream, group.steps.clone(), &new)
+    })
+}

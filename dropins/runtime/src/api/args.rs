@@ -1,0 +1,136 @@
+//! Parameters of entry points that can be used without `unsafe`. Only a C caller can make one, and
+//! it vouches that a pointer is null or live. In headers they appear as the plain C types.
+
+use std::any::type_name;
+use std::ffi::{CStr, c_char};
+use std::marker::PhantomData;
+use std::mem;
+
+use crate::error::{Result, ensure, error};
+
+/// No array that a call copies is larger.
+const MAX_ARRAY_BYTES: usize = 1 << 30;
+
+/// A `T *` for a result.
+#[repr(transparent)]
+pub struct Out<T>(*mut T);
+
+impl<T> Out<T> {
+    pub fn is_null(&self) -> bool {
+        self.0.is_null()
+    }
+
+    /// Stores what `make` gives, having checked first that there is a place for it.
+    pub fn set_with(&self, make: impl FnOnce() -> Result<T>) -> Result<()> {
+        ensure!(!self.is_null(), INVALID_PARAM, "the place for the result is null");
+        // SAFETY: the caller vouched for it.
+        make().map(|value| unsafe { self.0.write_unaligned(value) })
+    }
+
+    pub fn set(&self, value: T) -> Result<()> {
+        self.set_with(|| Ok(value))
+    }
+
+    /// For a result that the caller need not ask for.
+    pub fn set_if_wanted(&self, value: T) {
+        let _ = self.is_null() || self.set(value).is_ok();
+    }
+
+    /// Stores `values` in an array that the caller says has `room` elements.
+    pub fn set_all(&self, values: &[T], room: usize) -> Result<()> {
+        let count = values.len();
+        let fits = count == 0 || (!self.is_null() && count <= room);
+        ensure!(fits, INVALID_PARAM, "the result needs room for {count} elements");
+        // SAFETY: the caller vouched for that room.
+        unsafe { self.0.cast::<u8>().copy_from(values.as_ptr().cast(), size_of_val(values)) };
+        Ok(())
+    }
+
+    /// The same place, as an input.
+    pub fn input(&self) -> In<T> {
+        In(self.0)
+    }
+
+    /// For a `void *`, whose type the caller has given in another way.
+    pub fn cast<U>(&self) -> Out<U> {
+        Out(self.0.cast())
+    }
+}
+
+impl<T> Out<*mut T> {
+    /// Like [`Self::set_with`], for a handle or an address.
+    pub fn set_handle(&self, make: impl FnOnce() -> Result<usize>) -> Result<()> {
+        self.set_with(|| make().map(std::ptr::with_exposed_provenance_mut))
+    }
+}
+
+impl Out<c_char> {
+    pub fn set_text(&self, text: &str, room: usize) -> Result<()> {
+        self.cast().set_all(format!("{text}\0").as_bytes(), room)
+    }
+}
+
+/// A `const T *`.
+#[repr(transparent)]
+pub struct In<T>(*const T);
+
+impl<T> In<T> {
+    pub fn is_null(&self) -> bool {
+        self.0.is_null()
+    }
+
+    pub fn read(&self, what: &str) -> Result<T> {
+        // SAFETY: the caller vouched for it.
+        unsafe { super::read(self.0, what) }
+    }
+
+    /// The elements of an array that the caller says has `count`.
+    pub fn read_all(&self, count: usize, what: &str) -> Result<Vec<T>> {
+        let most = MAX_ARRAY_BYTES / size_of::<T>().max(1);
+        ensure!(count <= most, INVALID_PARAM, "{what} has {count} elements; the limit is {most}");
+        // SAFETY: the caller vouched for it.
+        unsafe { super::read_all(self.0, count, what) }
+    }
+
+    /// For a `const void *`, whose type the caller has given in another way.
+    pub fn cast<U>(&self) -> In<U> {
+        In(self.0.cast())
+    }
+
+    /// The value at a `const void *` that the caller says has `bytes`.
+    pub fn read_sized<U>(&self, bytes: usize) -> Result<U> {
+        let size = size_of::<U>();
+        ensure!(bytes == size, INVALID_PARAM, "the value has {size} bytes, not {bytes}");
+        self.cast().read("the value")
+    }
+}
+
+impl In<c_char> {
+    pub fn text(&self, what: &str) -> Result<&CStr> {
+        // SAFETY: the caller vouched for it, for the length of the call.
+        unsafe { super::text(self.0, what) }
+    }
+}
+
+/// A value of the C enum `T`, or any other number.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Enum<T>(pub i32, PhantomData<T>);
+
+impl<T: Copy> Enum<T> {
+    pub fn of(number: i32) -> Self {
+        Self(number, PhantomData)
+    }
+
+    pub fn new(value: T) -> Self {
+        const { assert!(size_of::<T>() == 4) };
+        // SAFETY: a C enum is an `int`.
+        Self::of(unsafe { mem::transmute_copy(&value) })
+    }
+
+    pub fn one_of(self, choices: &[T]) -> Result<T> {
+        let name = type_name::<T>().rsplit("::").next().unwrap_or_default();
+        let found = choices.iter().find(|&&choice| Self::new(choice).0 == self.0).copied();
+        found.ok_or_else(|| error!(INVALID_PARAM, "{} is no {name} that this call takes", self.0))
+    }
+}

@@ -1,0 +1,215 @@
+//! Devices, contexts and the profiler.
+
+use std::ffi::{c_char, c_void};
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cann::*;
+
+use crate::api::{guard, output, output_handle, read, read_all};
+use crate::context::C2C_BYTES;
+use crate::error::{Result, ensure, error};
+use crate::profiler::{self, PROFILER};
+use crate::runtime::runtime;
+use crate::settings::{self, MAX_DEVICES, settings};
+use crate::{lock, thread};
+
+/// A bit for each of `count` devices; for all if the count is -1 or 0.
+///
+/// # Safety
+/// `devices` is null or has `count` elements.
+pub unsafe fn device_bits(count: i64, devices: *const u32) -> Result<u64> {
+    let is_sound = (-1..=MAX_DEVICES as i64).contains(&count);
+    ensure!(
+        is_sound,
+        PARAM_INVALID,
+        "the number of devices is {count}; the limit is {MAX_DEVICES}"
+    );
+    // SAFETY: by the contract.
+    let ids = unsafe { read_all(devices, count.max(0) as usize, "the list of devices") }?;
+    let none = if ids.is_empty() { u64::MAX } else { 0 };
+    ids.iter().try_fold(none, |bits, &id| Ok(bits | 1 << settings::device(id.into())?))
+}
+
+/// Gives `DISTWORKER_CPU_DEVICES`, or 8, unless `ASCEND_RT_VISIBLE_DEVICES` names fewer. It starts
+/// nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtGetDeviceCount(count: *mut i32) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtGetDeviceCount", || unsafe { output(count, || Ok(settings()?.devices.len() as i32)) })
+}
+
+/// Copies `DISTWORKER_CPU_SOC`, or `Ascend910B1`, into `room` bytes at `name`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtGetSocVersion(name: *mut c_char, room: u32) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtGetSocVersion", || unsafe {
+        let soc = settings()?.soc.as_bytes_with_nul();
+        let fits = !name.is_null() && soc.len() <= room as usize;
+        ensure!(fits, PARAM_INVALID, "the name needs room for {} bytes", soc.len());
+        name.copy_from_nonoverlapping(soc.as_ptr().cast(), soc.len());
+        Ok(())
+    })
+}
+
+/// Makes the device's default context this thread's. A thread that never chooses is on device 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtSetDevice(device: i32) -> rtError_t {
+    guard("rtSetDevice", || runtime().select_device(settings::device(device.into())?))
+}
+
+/// Gives the device that this thread has chosen.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtGetDevice(device: *mut i32) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtGetDevice", || unsafe { output(device, || Ok(runtime().chosen()?.device as i32)) })
+}
+
+/// Undoes one `rtSetDevice` of any thread. The last waits for the device's tasks, and releases all
+/// that is on it.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtDeviceReset(device: i32) -> rtError_t {
+    guard("rtDeviceReset", || runtime().reset_device(settings::device(device.into())?, false))
+}
+
+/// The same, however often the device has been set.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtDeviceResetForce(device: i32) -> rtError_t {
+    guard("rtDeviceResetForce", || runtime().reset_device(settings::device(device.into())?, true))
+}
+
+/// Synchronises every stream of this thread's context, and gives the first failure.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtDeviceSynchronize() -> rtError_t {
+    guard("rtDeviceSynchronize", || runtime().synchronize_context(None))
+}
+
+/// Makes a context, with an `rtCtxMode_t`, and makes it this thread's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtCtxCreate(
+    context: *mut rtContext_t,
+    mode: u32,
+    device: i32,
+) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtCtxCreate", || unsafe {
+        ensure!(mode <= 1, PARAM_INVALID, "the mode is {mode}, which is no rtCtxMode_t");
+        output_handle(context, || runtime().create_context(settings::device(device.into())?))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn rtCtxSetCurrent(context: rtContext_t) -> rtError_t {
+    guard("rtCtxSetCurrent", || {
+        runtime().contexts.get(context.addr()).map(|it| thread::set_context(it.handle))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtCtxGetCurrent(context: *mut rtContext_t) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtCtxGetCurrent", || unsafe {
+        output_handle(context, || Ok(runtime().chosen()?.handle))
+    })
+}
+
+/// Stops and destroys the context's streams, models and labels. Memory, binaries and events are the
+/// device's, and stay.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtCtxDestroy(context: rtContext_t) -> rtError_t {
+    guard("rtCtxDestroy", || runtime().destroy_context(context.addr()))
+}
+
+/// Gives the context's 512 bytes, which kernels get as `DistBlock.overflow`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtCtxGetOverflowAddr(address: *mut *mut c_void) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtCtxGetOverflowAddr", || unsafe {
+        output_handle(address, || Ok(runtime().current()?.overflow))
+    })
+}
+
+/// Gives zeroed device memory through which the blocks of a mix kernel can signal.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtGetC2cCtrlAddr(address: *mut u64, bytes: *mut u32) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtGetC2cCtrlAddr", || unsafe {
+        output(address, || Ok(runtime().current()?.c2c as u64))?;
+        output(bytes, || Ok(C2C_BYTES as u32))
+    })
+}
+
+/// Sets the `rtFloatOverflowMode_t` that kernels are told on the streams of this thread's device
+/// that are made later, and on its default streams.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtSetDeviceSatMode(mode: u32) -> rtError_t {
+    guard("rtSetDeviceSatMode", || {
+        ensure!(mode <= 1, PARAM_INVALID, "the mode is {mode}, which is no rtFloatOverflowMode_t");
+        runtime().current()?.device_state.saturation.store(mode, Relaxed);
+        Ok(())
+    })
+}
+
+/// Sets an `rtLimitType_t` that later launches are told. Only an Ascend950 has them.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtDeviceSetLimit(device: i32, limit: u32, value: u32) -> rtError_t {
+    guard("rtDeviceSetLimit", || {
+        let (device, soc) = (settings::device(device.into())?, &settings()?.soc);
+        ensure!(
+            matches!(limit, 1 | 2),
+            PARAM_INVALID,
+            "the limit is {limit}, which is no rtLimitType_t"
+        );
+        let has_limits = soc.to_bytes().starts_with(b"Ascend950");
+        ensure!(has_limits, FEATURE_NOT_SUPPORT, "{soc:?} has no SIMT stacks (DISTWORKER_CPU_SOC)");
+        runtime().devices[device as usize].stacks[limit as usize - 1].store(value, Relaxed);
+        Ok(())
+    })
+}
+
+/// Starts or stops the profiler. `command` is an `rtProfCommandHandle_t`, with or without its
+/// `cacheFlag`. Other types of command are not supported.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtProfSetProSwitch(command: *mut c_void, bytes: u32) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtProfSetProSwitch", || unsafe {
+        type Command = rtProfCommandHandle_t;
+        let is_known = [size_of::<Command>(), size_of::<Command>() - 8].contains(&(bytes as usize));
+        ensure!(is_known, PARAM_INVALID, "no rtProfCommandHandle_t has {bytes} bytes");
+        let start: [u32; 71] = read(command.cast(), "the command")?;
+        let count = start[offset_of!(Command, devNums) / 4].into();
+        let devices = device_bits(count, start[offset_of!(Command, devIdList) / 4..].as_ptr())?;
+        match start[offset_of!(Command, r#type) / 4] {
+            PROF_COMMANDHANDLE_TYPE_START => profiler::start(devices),
+            PROF_COMMANDHANDLE_TYPE_STOP => profiler::stop(devices)?,
+            other => {
+                return Err(error!(FEATURE_NOT_SUPPORT, "command type {other} is not supported"));
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Times every task of `count` devices, or with -1 of all, whatever the mask.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtProfilerStart(_mask: u64, count: i32, devices: *mut u32) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtProfilerStart", || unsafe { device_bits(count.into(), devices).map(profiler::start) })
+}
+
+/// Gives the tasks that have ended to the reporter, and writes them to `DISTWORKER_CPU_PROFILE`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rtProfilerStop(_mask: u64, count: i32, devices: *mut u32) -> rtError_t {
+    // SAFETY: the caller passes null or live pointers.
+    guard("rtProfilerStop", || unsafe { profiler::stop(device_bits(count.into(), devices)?) })
+}
+
+/// Sets who is told of a profile's start and end, and given each task as a Chrome trace event in a
+/// `ReporterData`.
+#[unsafe(no_mangle)]
+pub extern "C" fn rtSetMsprofReporterCallback(reporter: MsprofReporterCallback) -> rtError_t {
+    guard("rtSetMsprofReporterCallback", || {
+        *lock(&PROFILER.reporter) = reporter;
+        Ok(())
+    })
+}
