@@ -27,7 +27,7 @@ pub enum ErrorKind {
     Unsupported,
     /// A defect in the library.
     Internal,
-    // Only the C API gives these three.
+    // Only the C API gives the rest.
     /// A wait ran out.
     #[doc(hidden)]
     NotReady,
@@ -37,24 +37,32 @@ pub enum ErrorKind {
     /// No failure: this process was one of the hosts of a worker on another rank, which has ended.
     #[doc(hidden)]
     Served,
+    /// An outcome is too old to be known.
+    #[doc(hidden)]
+    Expired,
+    /// The interrupt hook has ended a wait.
+    #[doc(hidden)]
+    Interrupted,
 }
 
 /// cbindgen:ignore
 impl ErrorKind {
     /// By discriminant.
-    pub(crate) const ALL: [Self; Self::Served as usize + 1] = [
+    pub(crate) const ALL: [Self; Self::Interrupted as usize + 1] = [
         Self::InvalidArgument,
         Self::OutOfMemory,
         Self::TaskFailed,
         Self::WorkerDied,
         Self::Timeout,
         Self::Cancelled,
-        Self::NotReady,
         Self::System,
         Self::Unsupported,
         Self::Internal,
+        Self::NotReady,
         Self::Device,
         Self::Served,
+        Self::Expired,
+        Self::Interrupted,
     ];
 }
 
@@ -162,4 +170,14 @@ pub(crate) fn loader_text(cause: &libloading::Error) -> String {
 pub(crate) fn panic_text(panic: &(dyn std::any::Any + Send)) -> &str {
     let owned = || panic.downcast_ref::<String>().map(String::as_str);
     panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("a panic")
+}
+
+/// Runs user code that nothing may unwind from: a callback, a `Drop` or a logger. False if it has
+/// panicked.
+pub(crate) fn contain_panic(code: impl FnOnce()) -> bool {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    let Err(panic) = catch_unwind(AssertUnwindSafe(code)) else { return true };
+    // What was thrown may panic in turn when it is dropped.
+    std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(panic))));
+    false
 }

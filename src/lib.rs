@@ -32,7 +32,8 @@ mod trace;
 mod worker;
 
 pub use api::{
-    Arguments, Buffer, Builder, Data, In, InOut, Out, Outcome, PlainArguments, Scope, Sub, Worker,
+    Arguments, Buffer, Builder, Canceller, Data, In, InOut, Job, Out, Outcome, PlainArguments,
+    Scope, Sub, Worker,
 };
 pub use error::{Error, ErrorKind, Result};
 

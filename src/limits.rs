@@ -30,12 +30,14 @@ pub const MAX_HOSTS: u32 = 65535;
 pub const MAX_BLOCKED_TASKS: usize = 4096;
 /// The most callables of one worker.
 pub const MAX_CALLABLES: usize = 1048576;
-/// The longest name of a callable, in bytes.
+/// The longest name of a callable or a job, in bytes.
 pub const MAX_NAME_BYTES: usize = 1024;
 /// The most bytes kept of a task's failure text.
 pub const MAX_MESSAGE_BYTES: usize = 2048;
-/// The most failed and cancelled tasks that may await a drain.
+/// The most failed and cancelled tasks that may wait to be reported: in each job, and outside jobs.
 pub const MAX_UNREPORTED_FAILURES: usize = 262144;
+/// The most later failures that may be reported before the outcome of a task expires.
+pub const MAX_OUTCOME_AGE: usize = 32768;
 /// The most completions that may await being read.
 pub const MAX_UNREAD_COMPLETIONS: usize = 1048576;
 /// The largest arena, and the largest staging pool: 16 TiB.

@@ -12,6 +12,22 @@
  * Errors     A status other than DIST_OK comes with a sentence in dist_last_error(). The worker
  *            stays usable. In the host, unless a flag asks, the library never prints, exits or
  *            installs a signal handler.
+ * Failures   A failed or cancelled task poisons the bytes that it should have written. A task that
+ *            reads poisoned bytes is cancelled. Overwriting them, or freeing an arena buffer, ends
+ *            the poison. So does a report of the failure, which belongs to the task's job, or
+ *            without one to the thread that submitted it:
+ *            - A job's wait or its end ends all poison of the job. A drain does not touch it.
+ *            - A drain ends the poison of failures outside jobs, except that a thread is still
+ *              cancelled by its own failure until its own wait or drain has reported that. A thread
+ *              that has never waited may leave draining to another: its later tasks then run, but
+ *              its own wait for one that has read such bytes gives DIST_CANCELLED.
+ *            - A wait or a poll, outside a callback, reports a task's failure with those that caused
+ *              it and those of the same job or thread that these have cancelled so far. The poisoned
+ *              bytes outside the arena are then the caller's again, since it may free them; they
+ *              cancel only further tasks of the same job.
+ *            - A task's wait for a task that is nested in it reports that failure and its causes.
+ *              Their poison ends, and the parent succeeds unless it returns a failure itself.
+ *            An outcome outlasts all of these, for DIST_MAX_OUTCOME_AGE later failures.
  * Structs    Those that may grow begin with `size`, and zero in any other field is the default:
  *            { .size = sizeof(T), ... } is always enough. A struct from an older header works, and
  *            so does one from a newer header whose new fields are zero. Those without a `size` are
@@ -41,6 +57,8 @@
 
 /** A task graph, with the threads, processes and memory that run it. */
 typedef struct DistWorker DistWorker;
+/** A set of tasks, launches and events with its own wait, cancel and first failure. */
+typedef struct DistJob DistJob;
 /** Captured tasks that can be launched many times. */
 typedef struct DistGraph DistGraph;
 /** The outcome of one task, with the buffer that it returns. */
@@ -97,14 +115,17 @@ typedef struct DistChipProcess DistChipProcess;
 /** The most callables of one worker. */
 #define DIST_MAX_CALLABLES 1048576
 
-/** The longest name of a callable, in bytes. */
+/** The longest name of a callable or a job, in bytes. */
 #define DIST_MAX_NAME_BYTES 1024
 
 /** The most bytes kept of a task's failure text. */
 #define DIST_MAX_MESSAGE_BYTES 2048
 
-/** The most failed and cancelled tasks that may await a drain. */
+/** The most failed and cancelled tasks that may wait to be reported: in each job, and outside jobs. */
 #define DIST_MAX_UNREPORTED_FAILURES 262144
+
+/** The most later failures that may be reported before the outcome of a task expires. */
+#define DIST_MAX_OUTCOME_AGE 32768
 
 /** The most completions that may await being read. */
 #define DIST_MAX_UNREAD_COMPLETIONS 1048576
@@ -206,6 +227,13 @@ typedef enum DistStatus {
   DIST_DEVICE_ERROR = 11,
   /** No failure: `dist_worker_init` has served rank 0 until that was done. Destroy the worker. */
   DIST_SERVED = 12,
+  /**
+   * The task may have failed, but so long ago that its outcome is no longer known: more than
+   * `DIST_MAX_OUTCOME_AGE` later failures have been reported.
+   */
+  DIST_EXPIRED = 13,
+  /** The interrupt hook has ended a call that was blocked. Nothing has changed. */
+  DIST_INTERRUPTED = 14,
   /** No status: it lets the type hold the values of later versions. */
   DIST_STATUS_MAX_ENUM = 2147483647,
 } DistStatus;
@@ -721,7 +749,7 @@ typedef struct DistTask {
   uint64_t timeout_ms;
   /**
    * Tasks and events to follow, besides those that the arguments imply. If one of them fails,
-   * this task is cancelled.
+   * or has failed however long ago, this task is cancelled.
    */
   const DistTaskId *after;
   /** The length of `after`. */
@@ -753,7 +781,18 @@ typedef struct DistTask {
    * NULL after a failure. Each takes one of the task's `DIST_MAX_ARGS`.
    */
   DistResult **results;
+  /** The job that it joins, or NULL. A nested task belongs to its parent's job anyway. */
+  DistJob *job;
 } DistTask;
+
+/**
+ * Tells the holder of an event to stop the work that it stands for. The rules are those of a
+ * `DistCompletionFn`. It may complete the event.
+ */
+typedef void (*DistStopFn)(void *user, DistTaskId event);
+
+/** Says whether a blocked call should give up. No lock is held, so it may use the worker. */
+typedef bool (*DistInterruptFn)(void *user);
 
 /** The end of a task that had `DIST_TASK_NOTIFY`. */
 typedef struct DistCompletion {
@@ -860,6 +899,14 @@ typedef struct DistCounters {
 
 /** Takes a whole text, of `bytes` bytes and then a NUL, valid during the call. */
 typedef void (*DistTextFn)(void *user, const char *text, size_t bytes);
+
+/** How to make a job. Zero in a field means its default. */
+typedef struct DistJobConfig {
+  /** `sizeof(DistJobConfig)`. */
+  size_t size;
+  /** What errors call the job, in at most `DIST_MAX_NAME_BYTES`. It is copied. Default: none. */
+  const char *name;
+} DistJobConfig;
 
 /**
  * Takes one line of the log, valid during the call. Any thread may call it, several at once. It
@@ -1440,8 +1487,8 @@ enum DistStatus dist_worker_scope_end(DistWorker *worker);
  *
  * Called from one of the worker's thread tasks, it adds a *nested* task. Those are ordered among
  * themselves only, may touch only their parent's declared or private bytes, and never wait for the
- * window. The parent ends after them and fails with them. They are cancelled once the parent is
- * asked to stop.
+ * window. The parent ends after them, and fails with any whose failure none of its own waits has
+ * reported. They are cancelled once the parent is asked to stop.
  *
  * Errors: `DIST_INVALID_ARGUMENT`, also for a task that no worker could ever run;
  * `DIST_OUT_OF_MEMORY` if a new buffer or a staged copy can never fit; `DIST_TASK_FAILED` past
@@ -1454,9 +1501,18 @@ enum DistStatus dist_worker_submit(DistWorker *worker,
 /**
  * Adds an event: a node that holds no worker, and ends once `dist_worker_complete_event` has been
  * called and what it follows has ended. Of `event`, which may be NULL and is not kept, these
- * apply: `args`, `after`, `on_complete`, `DIST_TASK_NOTIFY`, and `timeout_ms`, counted from now.
+ * apply: `args`, `after`, `job`, `on_complete`, `DIST_TASK_NOTIFY`, and `timeout_ms`, counted from now.
  * `worker_type` and `callable_id` are ignored, and any other option is refused. `*out` gets its
  * id. Like a task, it has a place in the window, and a drain waits for it.
+ *
+ * An event that is cancelled or times out ends without being completed, with two exceptions in
+ * which the work that it stands for keeps its bytes. Its holder then stops the work, and completes
+ * the event, which keeps the status that it was stopped with.
+ * - A nested event, if it or a task around it has arguments, stays open and keeps that task from
+ *   ending, unless it is stopped by its own id or its own `timeout_ms`. Its wait, poll and
+ *   `on_complete` give the status at once, which tells the holder.
+ * - An event with a `dist_worker_on_stop` callback always stays open, and nothing else reports
+ *   its status before it is completed.
  *
  * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` if `out` is NULL, since the event
  * could not be completed.
@@ -1469,21 +1525,41 @@ enum DistStatus dist_worker_submit_event(DistWorker *worker,
  * Completes an event: with success if `failure` is NULL, and otherwise with `DIST_TASK_FAILED` and
  * that text, which is copied. It does not wait.
  *
- * Errors: `DIST_INVALID_ARGUMENT` if `event` is no event, or has been completed or cancelled or
- * has timed out.
+ * Errors: `DIST_INVALID_ARGUMENT` if `event` is no event, or is no longer open.
  */
 enum DistStatus dist_worker_complete_event(DistWorker *worker,
                                            DistTaskId event,
                                            const char *failure);
 
 /**
- * Waits for a task and returns its status, with the cause in `dist_last_error`. It clears
- * nothing. After a drain, the ids from before it give `DIST_OK`. With a `timeout_ms` of 0 it waits
- * without limit, and may run thread tasks meanwhile. Inside a task it runs only that task's
- * descendants and tasks pinned to its thread, and does not count against `num_threads`.
+ * Has `on_stop` called once if the open `event` is cancelled or times out, or at once if it has.
+ * The event then stays open until it is completed, or the worker is destroyed. The call comes before
+ * the event's `on_complete`, which may therefore free `user`.
  *
- * Errors: the task's own; `DIST_NOT_READY` when the time has run out; `DIST_INVALID_ARGUMENT` for
- * an id never issued, or for a task that cannot end before the calling task does.
+ * Errors: `DIST_INVALID_ARGUMENT` if `event` is no open event, or has such a callback already.
+ */
+enum DistStatus dist_worker_on_stop(DistWorker *worker,
+                                    DistTaskId event,
+                                    DistStopFn on_stop,
+                                    void *user);
+
+/**
+ * Whether the holder of `event` should stop its work and complete it: the event has been cancelled
+ * or has timed out. It is also true for an event that has ended, and for a bad worker or id.
+ */
+bool dist_worker_should_stop(DistWorker *worker, DistTaskId event);
+
+/**
+ * Waits for a task and returns its status, with the cause in `dist_last_error`, whoever has drained
+ * since. That reports a failure: see "Failures" above. With a `timeout_ms` of 0 it waits without
+ * limit, and may run the thread tasks that this one needs. Inside a task it does not count against
+ * `num_threads`, and runs only needed tasks that are nested in the caller. There it also runs, even
+ * past `timeout_ms`, the needed tasks that are pinned to its thread. If it needs an event that is
+ * not nested in the caller, all of those count as needed.
+ *
+ * Errors: the task's own; `DIST_NOT_READY` when the time has run out; `DIST_EXPIRED`;
+ * `DIST_INVALID_ARGUMENT` for an id never issued, or, with the cycle, for a task that cannot end
+ * before the calling task does.
  */
 enum DistStatus dist_worker_wait(DistWorker *worker, DistTaskId task, uint64_t timeout_ms);
 
@@ -1494,9 +1570,21 @@ enum DistStatus dist_worker_wait(DistWorker *worker, DistTaskId task, uint64_t t
 enum DistStatus dist_worker_poll(DistWorker *worker, DistTaskId task);
 
 /**
- * Waits for all that any thread submitted before this call, and may run thread tasks meanwhile.
- * It returns the first failure in submit order, and forgets them all: the worker is as new, and
- * what the failed tasks would have written is unspecified.
+ * Sets `*ended` to whether a task has ended, however it did. It waits for up to `wait_ms`, and with
+ * 0 not at all. Unlike a wait or a poll, it reports no failure.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, as for `dist_worker_wait`.
+ */
+enum DistStatus dist_worker_has_ended(DistWorker *worker,
+                                      DistTaskId task,
+                                      uint64_t wait_ms,
+                                      bool *ended);
+
+/**
+ * Waits for all that any thread submitted before this call, and may run those thread tasks
+ * meanwhile. Of the failures outside jobs, it reports those that no drain has reported, and this
+ * thread's own even if another thread's drain has. It returns the first of them in submit order.
+ * Their poison ends as "Failures" above says, and what they would have written is unspecified.
  *
  * Errors: the first failed task's; `DIST_INVALID_ARGUMENT` inside a task or a callback.
  */
@@ -1504,7 +1592,7 @@ enum DistStatus dist_worker_drain(DistWorker *worker);
 
 /**
  * Like `dist_worker_drain`, but unless `timeout_ms` is 0 it runs no task, and after that long it
- * returns `DIST_NOT_READY` and forgets nothing.
+ * returns `DIST_NOT_READY` and reports nothing.
  */
 enum DistStatus dist_worker_drain_for(DistWorker *worker, uint64_t timeout_ms);
 
@@ -1514,6 +1602,28 @@ enum DistStatus dist_worker_drain_for(DistWorker *worker, uint64_t timeout_ms);
  * value, it covers the same tasks and no later one.
  */
 enum DistStatus dist_worker_drain_until(DistWorker *worker, uint64_t *mark, uint64_t timeout_ms);
+
+/**
+ * Waits until no task is left, those that are submitted meanwhile included, as a program should
+ * before `dist_worker_destroy`. It reports no failure. With a `timeout_ms` of 0 it has no limit.
+ *
+ * Errors: `DIST_NOT_READY` when the time has run out; `DIST_CANCELLED`, with nothing changed, if
+ * for `grace_ms` all that is left has waited for events that have no timeout;
+ * `DIST_INVALID_ARGUMENT` inside a task or a callback.
+ */
+enum DistStatus dist_worker_finish(DistWorker *worker, uint64_t timeout_ms);
+
+/**
+ * Makes the calls that block outside any task interruptible: waits, drains, a submit at a full
+ * window and an allocation in a full arena. The blocked thread calls `hook` about every 20 ms, and
+ * if that gives true the call returns `DIST_INTERRUPTED` and has changed nothing. Such a thread runs
+ * no task. `user` must stay valid until the worker is destroyed.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` if the worker has a hook already.
+ */
+enum DistStatus dist_worker_set_interrupt_hook(DistWorker *worker,
+                                               DistInterruptFn hook,
+                                               void *user);
 
 /**
  * Cancels a task, an event or a launch, with the tasks nested in it, and so those that need its
@@ -1579,7 +1689,7 @@ DistWorker *dist_call_worker(const struct DistCall *call);
  * Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are
  * recorded and not run. Their ids are good only for `after` within the capture and for a
  * `DistParamUpdate`. The new buffers that they ask for belong to the graph. Events, launches,
- * callbacks and `DIST_TASK_NOTIFY` cannot be captured.
+ * callbacks, `job` and `DIST_TASK_NOTIFY` cannot be captured.
  *
  * Errors: `DIST_INVALID_ARGUMENT` inside a task or another capture.
  */
@@ -1600,8 +1710,8 @@ enum DistStatus dist_worker_capture_end(DistWorker *worker, DistGraph **out);
  * fails, with all that it writes. Launches of one graph run in turn.
  *
  * `updates` change parameters for this launch only. Of `options`, which may be NULL, these apply:
- * `after`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. `worker_type` and `callable_id` are
- * ignored, and any other option is refused. Nothing is kept. `*out`, unless `out` is NULL, gets
+ * `after`, `job`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. `worker_type` and
+ * `callable_id` are ignored, and any other option is refused. Nothing is kept. `*out`, unless `out` is NULL, gets
  * the launch's id.
  *
  * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` inside a task, for an update that
@@ -1721,6 +1831,44 @@ enum DistStatus dist_worker_trace_stop(DistWorker *worker);
  * was started.
  */
 enum DistStatus dist_worker_trace_write(DistWorker *worker, int32_t format, const char *path);
+
+/**
+ * Makes a job: a set of tasks, launches and events with one outcome, such as one request. They
+ * join it through `DistTask.job`, from any thread, and bytes order them against all other tasks as
+ * usual. `config` may be NULL. The caller owns `*out`, which is NULL after a failure.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`.
+ */
+enum DistStatus dist_job_create(DistWorker *worker,
+                                const struct DistJobConfig *config,
+                                DistJob **out);
+
+/**
+ * Waits until the job has no unfinished task, and returns its first failure in submit order, as do
+ * the other waits for the job that have begun. That ends the job's failures and their poison, and
+ * the job can be used again. With a `timeout_ms` of 0 it waits without limit, and may run the
+ * thread tasks that the job needs. Inside a task it is like `dist_worker_wait` there.
+ *
+ * Errors: the first failed task's; `DIST_CANCELLED` after `dist_job_cancel`; `DIST_NOT_READY`,
+ * which changes nothing, when the time has run out; `DIST_INVALID_ARGUMENT` if the job cannot end
+ * before the calling task does, or after `dist_worker_destroy`.
+ */
+enum DistStatus dist_job_wait(DistJob *job, uint64_t timeout_ms);
+
+/**
+ * Cancels the job's unfinished tasks as `dist_worker_cancel` does, and those that join it before
+ * its next wait has returned. That wait gives `DIST_CANCELLED`. This call does not wait.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_destroy`.
+ */
+enum DistStatus dist_job_cancel(DistJob *job);
+
+/**
+ * Frees a job, and ends its failures and their poison. It neither waits nor cancels: unfinished
+ * tasks go on, and only a wait for one of them reports its failure. It may come after
+ * `dist_worker_destroy`. No other call on the job may run beside it. NULL is ignored.
+ */
+void dist_job_destroy(DistJob *job);
 
 /** The version of the loaded library, in the form of `DIST_VERSION`. */
 uint32_t dist_version(void);

@@ -4,7 +4,7 @@
 //!
 //! | what could alias a task's `&mut [T]` | what forbids it |
 //! |---|---|
-//! | the slice's owner | `share` borrows it for `'scope`, and `Worker::scope` drains before that ends |
+//! | the slice's owner | `share` borrows it for `'scope`, and `Worker::scope` waits for the tasks before that ends, and cannot unwind past them |
 //! | another task of the scope | the engine, which orders them by their bytes |
 //! | another argument of the task | `check_apart` |
 //! | a task of another scope | `Data` is invariant in `'scope`, which differs for each |
@@ -23,6 +23,7 @@ use smallvec::SmallVec;
 
 use super::{Arguments, Data, PlainArguments, Worker};
 use crate::error::ensure;
+use crate::worker::Job;
 use crate::{Arg, Call, OnComplete, Result, Task, WorkerType};
 
 /// A larger closure is boxed.
@@ -108,13 +109,14 @@ impl Sub {
 /// ```
 pub struct Scope<'scope, 'env: 'scope> {
     worker: &'scope Worker,
+    job: &'scope Job,
     /// Invariant in both, and neither `Send` nor `Sync`.
     brand: PhantomData<*mut (&'scope (), &'env ())>,
 }
 
 impl<'scope, 'env> Scope<'scope, 'env> {
-    pub(super) fn new(worker: &'scope Worker) -> Self {
-        Self { worker, brand: PhantomData }
+    pub(super) fn new(worker: &'scope Worker, job: &'scope Job) -> Self {
+        Self { worker, job, brand: PhantomData }
     }
 
     /// Lends `elements` to the tasks until the scope ends.
@@ -134,7 +136,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     {
         if !mem::needs_drop::<F>() && size_of::<F>() <= INLINE_BYTES {
             // SAFETY: a task runs at most once, and a closure that never does owns nothing.
-            return unsafe { self.send(args, task, Task::default()) };
+            return unsafe { self.send(args, Packet::of::<A, R>(task), Task::default()) };
         }
         let owner = Owner::new(Some(task));
         let place = owner.place.cast::<Option<F>>();
@@ -143,7 +145,9 @@ impl<'scope, 'env> Scope<'scope, 'env> {
             move |views: A::Views<'_>| unsafe { (*place).take() }.expect("it runs once")(views);
         let on_complete = Some(OnComplete::new(move |_, _| drop(owner)));
         // SAFETY: this closure is a pointer to one that is `Send`.
-        unsafe { self.send(args, task, Task { on_complete, ..Task::default() }) }
+        unsafe {
+            self.send(args, Packet::of::<A, R>(task), Task { on_complete, ..Task::default() })
+        }
     }
 
     /// Runs `task` in a child process, where a crash is only the task's failure. It is given the
@@ -169,29 +173,41 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         const { assert!(size_of::<F>() == 0, "a child's task captures nothing: use `value`") };
         let (worker_type, worker_index, timeout) = (WorkerType::Sub, sub.index, sub.timeout);
         let options = Task { worker_type, worker_index, timeout, ..Task::default() };
-        // SAFETY: a function and plain data mean the same in a fork, as do the arguments.
-        unsafe { self.send(args, move |views: A::Views<'_>| task(views, value), options) }
+        let _ = task;
+        // SAFETY: a function and plain data mean the same in a fork, as do the arguments. The packet
+        // has no padding, so the child's mailbox can read it as integers.
+        unsafe {
+            self.send(args, Packet { entry: enter_child::<A, V, F, R>, content: value }, options)
+        }
     }
 
     /// # Safety
-    /// A copy of the bytes of `task` may be called where `options` says, until the scope ends.
+    /// A copy of the bytes of `packet` may be entered with `args` where `options` says, until the
+    /// scope ends.
     #[inline]
-    unsafe fn send<A, F, R>(&self, args: A, task: F, options: Task<'static>) -> Result<()>
+    unsafe fn send<A, T>(&self, args: A, packet: Packet<T>, options: Task<'static>) -> Result<()>
     where
         A: Arguments<'scope>,
-        F: for<'task> FnOnce(A::Views<'task>) -> R,
-        R: Outcome,
     {
         let mut described = SmallVec::new();
         args.describe(&mut described);
         check_apart(&described)?;
-        let packet = MaybeUninit::new(Packet { entry: enter::<A, F, R>, task });
-        // SAFETY: the engine only copies parameters, padding and all, as it does those of C.
+        let packet = MaybeUninit::new(packet);
+        // SAFETY: for a thread the engine only copies parameters, with any padding in a closure.
         let params =
             unsafe { std::slice::from_raw_parts(packet.as_ptr().cast(), size_of_val(&packet)) };
         let (callable, args) = (self.worker.closure, described[..].into());
-        // SAFETY: the arguments are borrowed until the scope has drained.
-        unsafe { self.worker.engine.submit(Task { callable, args, params, ..options }) }.map(drop)
+        // SAFETY: the arguments are borrowed until the scope's wait has returned.
+        unsafe {
+            self.worker.engine.submit(Task {
+                callable,
+                args,
+                params,
+                job: Some(self.job),
+                ..options
+            })
+        }
+        .map(drop)
     }
 }
 
@@ -216,10 +232,21 @@ fn check_apart(args: &[Arg]) -> Result<()> {
     Ok(())
 }
 
-#[repr(C)]
-struct Packet<F> {
+#[repr(C, packed)]
+struct Packet<T> {
     entry: unsafe fn(&Call) -> Verdict,
-    task: F,
+    content: T,
+}
+
+impl<F> Packet<F> {
+    fn of<'scope, A, R>(closure: F) -> Self
+    where
+        A: Arguments<'scope>,
+        F: for<'task> FnOnce(A::Views<'task>) -> R,
+        R: Outcome,
+    {
+        Self { entry: enter::<A, F, R>, content: closure }
+    }
 }
 
 /// The one callable of a [`Worker`].
@@ -229,7 +256,7 @@ pub(super) fn run(call: &Call) -> Verdict {
 }
 
 /// # Safety
-/// `call` was submitted by `Scope::send::<A, F, R>`, and this is its only run.
+/// `call` was submitted with `Packet::<F>::of::<A, R>`, and this is its only run.
 unsafe fn enter<'scope, A, F, R>(call: &Call) -> Verdict
 where
     A: Arguments<'scope>,
@@ -238,8 +265,24 @@ where
 {
     // SAFETY: by the contract.
     unsafe {
-        let Packet { task, .. } = call.params.cast::<Packet<F>>().read_unaligned();
+        let task = call.params.cast::<Packet<F>>().read().content;
         task(A::views(&mut call.args().iter())).judge()
+    }
+}
+
+/// # Safety
+/// `call` was submitted by `Scope::submit_to::<A, V, F, R>`.
+unsafe fn enter_child<'scope, A, V, F, R>(call: &Call) -> Verdict
+where
+    A: Arguments<'scope>,
+    F: for<'task> Fn(A::Views<'task>, V) -> R + Copy,
+    R: Outcome,
+{
+    // SAFETY: by the contract. An `F` has no bytes and is `Copy`, and `submit_to` was given one.
+    unsafe {
+        let (task, value) =
+            (std::ptr::dangling::<F>().read(), call.params.cast::<Packet<V>>().read().content);
+        task(A::views(&mut call.args().iter()), value).judge()
     }
 }
 

@@ -1,11 +1,11 @@
 //! A started worker, and how to make one.
 
 use std::fmt;
-use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Buffer, Scope, scope};
+use super::{Buffer, Job, Scope, scope};
 use crate::{CallableId, Config, Result, worker};
 
 /// How to make a [`Worker`].
@@ -64,23 +64,23 @@ impl Worker {
         Buffer::new(self.engine.share(), len)
     }
 
+    /// A new job, for a scope that another thread may cancel. Its errors begin with its `name`.
+    pub fn job(&self, name: &str) -> Result<Job<'_>> {
+        Ok(Job { worker: self, tasks: Arc::new(self.engine.job(Some(name))?) })
+    }
+
     /// Runs `body`, which submits tasks, and waits until all of them have ended, even if it fails
     /// or panics. This thread may run some of them.
     ///
     /// The error is that of the first task to fail in submit order, or else that of `body`. Tasks
     /// that need the output of a failed one are cancelled, and the others finish. The worker can
-    /// be used again.
+    /// be used again. Each scope is a job of its own, so several threads may have one at once, and
+    /// so may a task.
     pub fn scope<'env, R>(
-        &'env mut self,
+        &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
-        let scope = Scope::new(self);
-        let result = panic::catch_unwind(AssertUnwindSafe(|| body(&scope)));
-        // It returns early only in a fork, where none of the tasks runs; inside a task of this
-        // worker, which cannot have it; or once the worker is being dropped.
-        let drained = self.engine.drain(None);
-        let result = result.unwrap_or_else(|panic| panic::resume_unwind(panic));
-        drained.and(result)
+        self.run_scope(&self.engine.job(None)?, body)
     }
 }
 

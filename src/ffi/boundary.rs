@@ -38,6 +38,8 @@ pub(super) fn status_of(error: &Error) -> DistStatus {
         ErrorKind::Internal => DistStatus::DIST_INTERNAL_ERROR,
         ErrorKind::Device => DistStatus::DIST_DEVICE_ERROR,
         ErrorKind::Served => DistStatus::DIST_SERVED,
+        ErrorKind::Expired => DistStatus::DIST_EXPIRED,
+        ErrorKind::Interrupted => DistStatus::DIST_INTERRUPTED,
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{Graph, ParamUpdate, Task, TaskId};
 /// Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are
 /// recorded and not run. Their ids are good only for `after` within the capture and for a
 /// `DistParamUpdate`. The new buffers that they ask for belong to the graph. Events, launches,
-/// callbacks and `DIST_TASK_NOTIFY` cannot be captured.
+/// callbacks, `job` and `DIST_TASK_NOTIFY` cannot be captured.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` inside a task or another capture.
 #[unsafe(no_mangle)]
@@ -46,8 +46,8 @@ pub unsafe extern "C" fn dist_worker_capture_end(
 /// fails, with all that it writes. Launches of one graph run in turn.
 ///
 /// `updates` change parameters for this launch only. Of `options`, which may be NULL, these apply:
-/// `after`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. `worker_type` and `callable_id` are
-/// ignored, and any other option is refused. Nothing is kept. `*out`, unless `out` is NULL, gets
+/// `after`, `job`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. `worker_type` and
+/// `callable_id` are ignored, and any other option is refused. Nothing is kept. `*out`, unless `out` is NULL, gets
 /// the launch's id.
 ///
 /// Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` inside a task, for an update that

@@ -39,6 +39,8 @@ pub extern "C" fn dist_status_name(status: i32) -> *const c_char {
         c"DIST_INTERNAL_ERROR",
         c"DIST_DEVICE_ERROR",
         c"DIST_SERVED",
+        c"DIST_EXPIRED",
+        c"DIST_INTERRUPTED",
     ];
     names.get(status as usize).unwrap_or(&c"an unknown status").as_ptr()
 }

@@ -16,6 +16,7 @@ mod call;
 mod graph;
 mod hosts;
 mod inspect;
+mod jobs;
 mod library;
 mod results;
 

@@ -1,6 +1,7 @@
 //! Submitting tasks and events, and learning how they end.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::offset_of;
 use std::ptr;
 
 use super::boundary::{
@@ -9,10 +10,9 @@ use super::boundary::{
 };
 use super::results::with_new_results;
 use super::types::{DistCompletion, DistStatus, DistTask, DistTaskFlags, DistTaskId};
-use crate::error::ensure;
+use crate::error::{ensure, error};
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
-use crate::worker::Plain;
-use crate::worker::Worker;
+use crate::worker::{Job, Plain, Worker};
 use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId};
 
 /// Converts `task` and gives it to `submit`.
@@ -64,6 +64,9 @@ pub(super) unsafe fn with_task(
                     host: on_host.then_some(from.host),
                     leaves_data: has(DistTaskFlags::DIST_TASK_LEAVE_DATA),
                     never_waits: has(DistTaskFlags::DIST_TASK_NO_WAIT),
+                    job: (!from.job.is_null())
+                        .then(|| borrow(from.job.cast(), "job"))
+                        .transpose()?,
                     is_relayed: false,
                     results,
                     shares_launch_result: has(DistTaskFlags::DIST_TASK_LAUNCH_RESULT),
@@ -94,8 +97,8 @@ fn callback(task: &DistTask) -> Option<OnComplete> {
 ///
 /// Called from one of the worker's thread tasks, it adds a *nested* task. Those are ordered among
 /// themselves only, may touch only their parent's declared or private bytes, and never wait for the
-/// window. The parent ends after them and fails with them. They are cancelled once the parent is
-/// asked to stop.
+/// window. The parent ends after them, and fails with any whose failure none of its own waits has
+/// reported. They are cancelled once the parent is asked to stop.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, also for a task that no worker could ever run;
 /// `DIST_OUT_OF_MEMORY` if a new buffer or a staged copy can never fit; `DIST_TASK_FAILED` past
@@ -125,23 +128,30 @@ pub unsafe extern "C" fn dist_worker_submit(
 /// As for `dist_worker_submit`.
 #[inline(always)]
 unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Result<TaskId>> {
-    // SAFETY: by the contract; the struct is read only if it has this version's size.
+    // SAFETY: by the contract; only the fields that the struct's size covers are read.
     unsafe {
-        let size = *plain_array(task.cast::<usize>(), 1)?.first()?;
-        let task = (size == size_of::<DistTask>()).then(|| &*task)?;
-        let options = u64::from(task.flags | task.worker_index | task.priority as u32)
-            | u64::from(task.group_size >> 1)
-            | task.timeout_ms
-            | task.num_after as u64
-            | u64::from(task.max_retries | task.host);
-        if options != 0 || task.on_complete.is_some() || !task.results.is_null() {
+        let job = match *plain_array(task.cast::<usize>(), 1)?.first()? {
+            size if size == size_of::<DistTask>() && (*task).results.is_null() => {
+                (*task).job.cast::<Job>()
+            }
+            // That of version 0.1.
+            size if size == offset_of!(DistTask, results) => ptr::null_mut(),
+            _ => return None,
+        };
+        let options = u64::from((*task).flags | (*task).worker_index | (*task).priority as u32)
+            | u64::from((*task).group_size >> 1)
+            | (*task).timeout_ms
+            | (*task).num_after as u64
+            | u64::from((*task).max_retries | (*task).host);
+        if options != 0 || (*task).on_complete.is_some() || !job.is_aligned() {
             return None;
         }
         plain_array(worker, 1)?.first()?.submit_plain(Plain {
-            worker_type: known_worker_type(task.worker_type)?,
-            callable: CallableId(task.callable_id),
-            args: plain_array(task.args, task.num_args)?,
-            params: plain_array(task.params.cast(), task.params_bytes)?,
+            worker_type: known_worker_type((*task).worker_type)?,
+            callable: CallableId((*task).callable_id),
+            args: plain_array((*task).args, (*task).num_args)?,
+            params: plain_array((*task).params.cast(), (*task).params_bytes)?,
+            job: job.as_ref(),
         })
     }
 }
@@ -156,9 +166,18 @@ unsafe fn submit_any(worker: *mut Worker, task: *const DistTask) -> Result<u64> 
 
 /// Adds an event: a node that holds no worker, and ends once `dist_worker_complete_event` has been
 /// called and what it follows has ended. Of `event`, which may be NULL and is not kept, these
-/// apply: `args`, `after`, `on_complete`, `DIST_TASK_NOTIFY`, and `timeout_ms`, counted from now.
+/// apply: `args`, `after`, `job`, `on_complete`, `DIST_TASK_NOTIFY`, and `timeout_ms`, counted from now.
 /// `worker_type` and `callable_id` are ignored, and any other option is refused. `*out` gets its
 /// id. Like a task, it has a place in the window, and a drain waits for it.
+///
+/// An event that is cancelled or times out ends without being completed, with two exceptions in
+/// which the work that it stands for keeps its bytes. Its holder then stops the work, and completes
+/// the event, which keeps the status that it was stopped with.
+/// - A nested event, if it or a task around it has arguments, stays open and keeps that task from
+///   ending, unless it is stopped by its own id or its own `timeout_ms`. Its wait, poll and
+///   `on_complete` give the status at once, which tells the holder.
+/// - An event with a `dist_worker_on_stop` callback always stays open, and nothing else reports
+///   its status before it is completed.
 ///
 /// Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` if `out` is NULL, since the event
 /// could not be completed.
@@ -184,8 +203,7 @@ pub unsafe extern "C" fn dist_worker_submit_event(
 /// Completes an event: with success if `failure` is NULL, and otherwise with `DIST_TASK_FAILED` and
 /// that text, which is copied. It does not wait.
 ///
-/// Errors: `DIST_INVALID_ARGUMENT` if `event` is no event, or has been completed or cancelled or
-/// has timed out.
+/// Errors: `DIST_INVALID_ARGUMENT` if `event` is no event, or is no longer open.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_complete_event(
     worker: *mut Worker,
@@ -200,13 +218,54 @@ pub unsafe extern "C" fn dist_worker_complete_event(
     })
 }
 
-/// Waits for a task and returns its status, with the cause in `dist_last_error`. It clears
-/// nothing. After a drain, the ids from before it give `DIST_OK`. With a `timeout_ms` of 0 it waits
-/// without limit, and may run thread tasks meanwhile. Inside a task it runs only that task's
-/// descendants and tasks pinned to its thread, and does not count against `num_threads`.
+/// Tells the holder of an event to stop the work that it stands for. The rules are those of a
+/// `DistCompletionFn`. It may complete the event.
+pub type DistStopFn = Option<unsafe extern "C" fn(user: *mut c_void, event: DistTaskId)>;
+
+/// Has `on_stop` called once if the open `event` is cancelled or times out, or at once if it has.
+/// The event then stays open until it is completed, or the worker is destroyed. The call comes before
+/// the event's `on_complete`, which may therefore free `user`.
 ///
-/// Errors: the task's own; `DIST_NOT_READY` when the time has run out; `DIST_INVALID_ARGUMENT` for
-/// an id never issued, or for a task that cannot end before the calling task does.
+/// Errors: `DIST_INVALID_ARGUMENT` if `event` is no open event, or has such a callback already.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_on_stop(
+    worker: *mut Worker,
+    event: DistTaskId,
+    on_stop: DistStopFn,
+    user: *mut c_void,
+) -> DistStatus {
+    guard(|| {
+        let on_stop = on_stop.ok_or_else(|| error!(InvalidArgument, "`on_stop` is NULL"))?;
+        let user = user.expose_provenance();
+        // SAFETY: the caller vouches for its callback.
+        let tell = move || unsafe { on_stop(ptr::with_exposed_provenance_mut(user), event) };
+        // SAFETY: the caller passes null or a live worker.
+        unsafe { borrow(worker, "worker") }?.on_stop(TaskId(event), Box::new(tell))
+    })
+}
+
+/// Whether the holder of `event` should stop its work and complete it: the event has been cancelled
+/// or has timed out. It is also true for an event that has ended, and for a bad worker or id.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_should_stop(worker: *mut Worker, event: DistTaskId) -> bool {
+    let mut should_stop = true;
+    // SAFETY: the caller passes null or a live worker.
+    guard(|| {
+        unsafe { borrow(worker, "worker") }.map(|it| should_stop = it.should_stop(TaskId(event)))
+    });
+    should_stop
+}
+
+/// Waits for a task and returns its status, with the cause in `dist_last_error`, whoever has drained
+/// since. That reports a failure: see "Failures" above. With a `timeout_ms` of 0 it waits without
+/// limit, and may run the thread tasks that this one needs. Inside a task it does not count against
+/// `num_threads`, and runs only needed tasks that are nested in the caller. There it also runs, even
+/// past `timeout_ms`, the needed tasks that are pinned to its thread. If it needs an event that is
+/// not nested in the caller, all of those count as needed.
+///
+/// Errors: the task's own; `DIST_NOT_READY` when the time has run out; `DIST_EXPIRED`;
+/// `DIST_INVALID_ARGUMENT` for an id never issued, or, with the cycle, for a task that cannot end
+/// before the calling task does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_wait(
     worker: *mut Worker,
@@ -225,9 +284,29 @@ pub unsafe extern "C" fn dist_worker_poll(worker: *mut Worker, task: DistTaskId)
     guard(|| unsafe { borrow(worker, "worker") }?.poll(TaskId(task)))
 }
 
-/// Waits for all that any thread submitted before this call, and may run thread tasks meanwhile.
-/// It returns the first failure in submit order, and forgets them all: the worker is as new, and
-/// what the failed tasks would have written is unspecified.
+/// Sets `*ended` to whether a task has ended, however it did. It waits for up to `wait_ms`, and with
+/// 0 not at all. Unlike a wait or a poll, it reports no failure.
+///
+/// Errors: `DIST_INVALID_ARGUMENT`, as for `dist_worker_wait`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_has_ended(
+    worker: *mut Worker,
+    task: DistTaskId,
+    wait_ms: u64,
+    ended: *mut bool,
+) -> DistStatus {
+    // SAFETY: the caller passes null or live pointers.
+    guard(|| unsafe {
+        let ended = output(ended, "ended", false)?;
+        *ended = borrow(worker, "worker")?.share().has_ended(TaskId(task), millis(wait_ms))?;
+        Ok(())
+    })
+}
+
+/// Waits for all that any thread submitted before this call, and may run those thread tasks
+/// meanwhile. Of the failures outside jobs, it reports those that no drain has reported, and this
+/// thread's own even if another thread's drain has. It returns the first of them in submit order.
+/// Their poison ends as "Failures" above says, and what they would have written is unspecified.
 ///
 /// Errors: the first failed task's; `DIST_INVALID_ARGUMENT` inside a task or a callback.
 #[unsafe(no_mangle)]
@@ -237,7 +316,7 @@ pub unsafe extern "C" fn dist_worker_drain(worker: *mut Worker) -> DistStatus {
 }
 
 /// Like `dist_worker_drain`, but unless `timeout_ms` is 0 it runs no task, and after that long it
-/// returns `DIST_NOT_READY` and forgets nothing.
+/// returns `DIST_NOT_READY` and reports nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_drain_for(worker: *mut Worker, timeout_ms: u64) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
@@ -260,6 +339,43 @@ pub unsafe extern "C" fn dist_worker_drain_until(
             (borrow(worker, "worker")?, output(mark, "mark", former)?)
         };
         worker.share().drain_until(mark, millis(timeout_ms))
+    })
+}
+
+/// Waits until no task is left, those that are submitted meanwhile included, as a program should
+/// before `dist_worker_destroy`. It reports no failure. With a `timeout_ms` of 0 it has no limit.
+///
+/// Errors: `DIST_NOT_READY` when the time has run out; `DIST_CANCELLED`, with nothing changed, if
+/// for `grace_ms` all that is left has waited for events that have no timeout;
+/// `DIST_INVALID_ARGUMENT` inside a task or a callback.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_finish(worker: *mut Worker, timeout_ms: u64) -> DistStatus {
+    // SAFETY: the caller passes null or a live worker.
+    guard(|| unsafe { borrow(worker, "worker") }?.share().finish(millis(timeout_ms)))
+}
+
+/// Says whether a blocked call should give up. No lock is held, so it may use the worker.
+pub type DistInterruptFn = Option<unsafe extern "C" fn(user: *mut c_void) -> bool>;
+
+/// Makes the calls that block outside any task interruptible: waits, drains, a submit at a full
+/// window and an allocation in a full arena. The blocked thread calls `hook` about every 20 ms, and
+/// if that gives true the call returns `DIST_INTERRUPTED` and has changed nothing. Such a thread runs
+/// no task. `user` must stay valid until the worker is destroyed.
+///
+/// Errors: `DIST_INVALID_ARGUMENT` if the worker has a hook already.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_set_interrupt_hook(
+    worker: *mut Worker,
+    hook: DistInterruptFn,
+    user: *mut c_void,
+) -> DistStatus {
+    guard(|| {
+        let hook = hook.ok_or_else(|| error!(InvalidArgument, "`hook` is NULL"))?;
+        let user = user.expose_provenance();
+        // SAFETY: the caller vouches for its hook.
+        let ask = move || unsafe { hook(ptr::with_exposed_provenance_mut(user)) };
+        // SAFETY: the caller passes null or a live worker.
+        unsafe { borrow(worker, "worker") }?.set_interrupt_hook(Box::new(ask))
     })
 }
 

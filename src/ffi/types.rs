@@ -37,6 +37,11 @@ pub enum DistStatus {
     DIST_DEVICE_ERROR = 11,
     /// No failure: `dist_worker_init` has served rank 0 until that was done. Destroy the worker.
     DIST_SERVED = 12,
+    /// The task may have failed, but so long ago that its outcome is no longer known: more than
+    /// `DIST_MAX_OUTCOME_AGE` later failures have been reported.
+    DIST_EXPIRED = 13,
+    /// The interrupt hook has ended a call that was blocked. Nothing has changed.
+    DIST_INTERRUPTED = 14,
     /// No status: it lets the type hold the values of later versions.
     DIST_STATUS_MAX_ENUM = 0x7fffffff,
 }
@@ -327,6 +332,12 @@ pub struct DistWorkerConfig {
 
 /// cbindgen:ignore
 #[repr(C)]
+pub struct DistJob {
+    opaque: [u8; 0],
+}
+
+/// cbindgen:ignore
+#[repr(C)]
 pub struct DistResult {
     opaque: [u8; 0],
 }
@@ -357,7 +368,7 @@ pub struct DistTask {
     /// replaced; a thread is asked to stop.
     pub timeout_ms: u64,
     /// Tasks and events to follow, besides those that the arguments imply. If one of them fails,
-    /// this task is cancelled.
+    /// or has failed however long ago, this task is cancelled.
     pub after: *const DistTaskId,
     /// The length of `after`.
     pub num_after: usize,
@@ -380,6 +391,8 @@ pub struct DistTask {
     /// result, which the caller owns and the member fills with `dist_call_result_alloc`. They are
     /// NULL after a failure. Each takes one of the task's `DIST_MAX_ARGS`.
     pub results: *mut *mut DistResult,
+    /// The job that it joins, or NULL. A nested task belongs to its parent's job anyway.
+    pub job: *mut DistJob,
 }
 
 /// The end of a task that had `DIST_TASK_NOTIFY`.

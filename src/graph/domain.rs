@@ -5,10 +5,11 @@
 use std::collections::VecDeque;
 
 use super::dependencies::{Dependency, Gatherer, merge_duplicates};
+use super::poison::PoisonCheck;
 use super::slot::MOST_UNLINKED;
 use super::tile::Tile;
 use super::tracker::{Footprint, Progress, TaskRef, Tracker};
-use super::{Failures, Fault, Hold, Node, Order, Table, Vacant};
+use super::{Failures, Hold, Label, Node, Order, Submitter, Table, TaskId, Vacant};
 use crate::Result;
 use crate::call::Arg;
 
@@ -39,6 +40,7 @@ pub(crate) struct Domain {
     /// Of the task being added.
     footprint: Footprint,
     dependencies: Vec<Dependency>,
+    poison: PoisonCheck,
 }
 
 struct Outcomes<'a> {
@@ -55,14 +57,7 @@ impl Progress for Outcomes<'_> {
     }
 
     fn poisoned(&self, task: TaskRef) -> bool {
-        self.failures.get(task.id).is_some()
-    }
-}
-
-#[cold]
-fn inherit_failure(node: &Node, failures: &Failures, from: u64) {
-    if let Some(failure) = failures.get(from) {
-        node.lock().fail(Fault::Upstream(failure.origin));
+        self.failures.poisons(self.table, task.id)
     }
 }
 
@@ -181,6 +176,7 @@ impl Domain {
             self.tracker.tidy(&Outcomes { table, failures, oldest: self.oldest() });
         }
         self.dependencies.clear();
+        self.poison.begin(failures, &self.tracker, args);
         self.tracker.look_up(args, &mut self.footprint, check)?;
         loop {
             if self.free.len() <= AHEAD.min(self.live.len()) || self.seq.is_multiple_of(REAP_EVERY)
@@ -225,20 +221,22 @@ impl Domain {
         self.dependencies.push(Dependency::new(id, needs, false));
     }
 
-    /// Enters the prepared task, which will be `id`, as a user of its bytes. `witness`, if any, sees
-    /// all that it follows, even tasks that ended long ago. True if it is known to wait for none.
+    /// Enters the prepared task, which will have `label`, as a user of its bytes. `witness`, if any,
+    /// sees all that it follows, even tasks that ended long ago. True if it is known to wait for none.
     #[inline(always)]
     pub(crate) fn analyse(
         &mut self,
         table: &Table,
         failures: &Failures,
-        id: u64,
+        label: Label,
+        submitter: Submitter,
         witness: Option<impl FnMut(u64)>,
     ) -> bool {
-        if witness.is_none() && failures.len() == 0 {
-            self.enter_uses::<false>(table, failures, id);
+        self.poison.submitter = submitter;
+        if witness.is_none() && !failures.has_poison() {
+            self.enter_uses::<false>(table, failures, label.id);
         } else {
-            self.analyse_completely(table, failures, id, witness);
+            self.analyse_completely(table, failures, label, witness);
         }
         self.dependencies.is_empty()
     }
@@ -248,17 +246,17 @@ impl Domain {
         &mut self,
         table: &Table,
         failures: &Failures,
-        id: u64,
+        label: Label,
         witness: Option<impl FnMut(u64)>,
     ) {
-        self.enter_uses::<true>(table, failures, id);
+        self.enter_uses::<true>(table, failures, label.id);
         if let Some(witness) = witness {
             self.merge_duplicates();
             self.predecessors().for_each(witness);
         }
-        if failures.len() == 0 {
-            self.dependencies.retain(|dependency| !dependency.is_old());
-        }
+        // Only a task from outside can be tainted, which is what needs the order.
+        let task = (label, self.next_order(None));
+        self.poison.screen(table, failures, task, &mut self.dependencies);
     }
 
     #[inline(never)]
@@ -294,13 +292,18 @@ impl Domain {
     }
 
     #[inline(always)]
+    fn next_order(&self, parent: Option<&Node>) -> Order {
+        let (seq, outer) = (self.seq + 1, parent.map(Node::order));
+        let (root_seq, depth) = outer.map_or((seq, 0), |outer| (outer.root_seq, outer.depth + 1));
+        Order { seq, root_seq, depth, client: self.poison.submitter.client }
+    }
+
+    #[inline(always)]
     fn enter(&mut self, vacant: &Vacant, parent: Option<&Node>) -> Order {
-        self.seq += 1;
+        let order = self.next_order(parent);
+        self.seq = order.seq;
         self.live.push_back(TaskRef { id: vacant.id(), seq: self.seq });
-        let outer = parent.map(Node::order);
-        let (root_seq, depth) =
-            outer.map_or((self.seq, 0), |outer| (outer.root_seq, outer.depth + 1));
-        Order { seq: self.seq, root_seq, depth }
+        order
     }
 
     /// Makes the analysed task, which waits for nothing, live and `Queued`.
@@ -312,8 +315,10 @@ impl Domain {
 
     /// Whether the analysed task may be `Unlinked`.
     #[inline(always)]
-    pub(crate) fn may_put_off_edges(&self, failures: &Failures) -> bool {
-        self.dependencies.len() <= MOST_UNLINKED && failures.len() == 0
+    pub(crate) fn may_put_off_edges(&self, table: &Table, failures: &Failures) -> bool {
+        let may_cancel = |it: &Dependency| it.needs() && table.may_have_failed(it.on());
+        self.dependencies.len() <= MOST_UNLINKED
+            && !(failures.has_poison() && self.dependencies.iter().any(may_cancel))
     }
 
     /// Makes such a task live and `Unlinked`. It is not nested, and follows only tasks of this domain.
@@ -349,12 +354,35 @@ impl Domain {
             let (dependency, linked) = (dependencies[at], linker.linked());
             if linker.follow(table, dependency) {
                 dependencies[linked] = dependency;
-            } else if dependency.needs() && failures.len() != 0 {
-                inherit_failure(linker.node(), failures, dependency.on());
+            } else if dependency.needs() && failures.has_poison() {
+                self.poison.inherit(table, failures, linker.node(), dependency.on());
             }
         }
         self.dependencies.truncate(linker.linked());
         linker.finish()
+    }
+
+    /// Cancels the `node` that has just been published if a task in its `after` has failed.
+    #[inline(always)]
+    pub(crate) fn check_after(
+        &self,
+        table: &Table,
+        failures: &Failures,
+        node: &Node,
+        after: &[TaskId],
+    ) {
+        if !after.is_empty() && table.has_had_failures() {
+            self.poison.inherit_after(table, failures, node, after);
+        }
+    }
+
+    /// Bounds the memory of the failures that have been reported. This must be the root domain.
+    pub(crate) fn trim_failures(&self, failures: &Failures) {
+        failures.trim(|| {
+            let mut writers = rustc_hash::FxHashSet::default();
+            self.tracker.users(Tile::span(1, usize::MAX - 1), |task| _ = writers.insert(task.id));
+            writers
+        });
     }
 
     /// Forgets the history of a buffer that is being freed, and gives its unfinished users.

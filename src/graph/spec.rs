@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::Client;
 use crate::{Error, WorkerType};
 
 /// Names a task or an event of one worker. Never 0, and in no particular order.
@@ -161,6 +162,8 @@ pub(crate) struct Order {
     pub(crate) root_seq: u64,
     /// The number of its ancestors.
     pub(crate) depth: u32,
+    /// Whom its failure belongs to, besides its parent.
+    pub(crate) client: Client,
 }
 
 impl Order {

@@ -1,5 +1,8 @@
 //! All the slots of a worker, by id.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot, take_extras, take_slot};
 use super::{Flag, Guard, Hold, Node, Phase, Shelf, Start, Streak, Vacant};
 use crate::Result;
@@ -11,13 +14,15 @@ const _: () = assert!(MAX_LIVE_TASKS == 1 << INDEX_BITS);
 
 pub(crate) struct Table {
     slots: Shelf<Slot>,
+    has_had_failures: AtomicBool,
     /// Slots that no domain has.
     spare: Mutex<Vec<Vacant>>,
 }
 
 impl Table {
     pub(crate) fn new() -> Self {
-        Self { slots: Shelf::new(MAX_LIVE_TASKS, "unfinished tasks"), spare: Mutex::default() }
+        let slots = Shelf::new(MAX_LIVE_TASKS, "unfinished tasks");
+        Self { slots, has_had_failures: AtomicBool::new(false), spare: Mutex::default() }
     }
 
     #[inline(always)]
@@ -42,6 +47,26 @@ impl Table {
     #[inline(always)]
     pub(crate) fn has_ended(&self, id: u64) -> bool {
         self.state(id).is_none()
+    }
+
+    #[inline]
+    pub(crate) fn has_had_failures(&self) -> bool {
+        self.has_had_failures.load(Relaxed)
+    }
+
+    /// False if no failure of `id` has been recorded, which spares a look at the records.
+    #[inline]
+    pub(crate) fn may_have_failed(&self, id: u64) -> bool {
+        self.has_had_failures()
+            && self.slot(id).is_some_and(|it| id <= it.last_failed.load(Relaxed))
+    }
+
+    /// Comes before the record of a failure of `id`.
+    pub(super) fn note_failure(&self, id: u64) {
+        if !self.has_had_failures() {
+            self.has_had_failures.store(true, Relaxed);
+        }
+        self.slot(id).map(|slot| slot.last_failed.fetch_max(id, Relaxed));
     }
 
     /// Locks `id`, unless it has ended.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use loom::thread::{JoinHandle, spawn};
 
 use super::seating::Seating;
-use super::{Grant, Parker, Waiters};
+use super::{Grant, Parker, Topic, WaitQueue};
 use crate::sync::AtomicU32;
 
 /// Queues reduced to counts. Relaxed, so that the protocol's own fences have to do all the work.
@@ -15,7 +15,7 @@ struct World {
     queued: AtomicU32,
     pinned: AtomicU32,
     done: AtomicU32,
-    waiters: Waiters,
+    waiters: WaitQueue,
 }
 
 fn take(count: &AtomicU32) -> bool {
@@ -34,12 +34,13 @@ impl World {
 
     fn finish(&self) {
         self.done.fetch_add(1, Relaxed);
-        self.waiters.wake();
+        self.waiters.wake_for_task(1);
     }
 
     fn wait_for(&self, count: u32) {
         while self.done.load(Relaxed) < count {
-            self.waiters.sleep(None, || self.done.load(Relaxed) < count);
+            let topics = [Topic::Task(1)].into_iter();
+            self.waiters.sleep(topics, None, || self.done.load(Relaxed) < count);
         }
     }
 
@@ -138,7 +139,7 @@ fn a_pinned_task_finds_its_thread() {
 #[test]
 fn a_gang_starts_and_the_task_behind_it_too() {
     model(2, 8, 1, |world| {
-        world.seating.add_gang(vec![(), ()], None, || world.has_work());
+        world.seating.add_gang(vec![(), ()], None, 0, || world.has_work());
         world.push();
         world.wait_for(3);
     });

@@ -62,6 +62,24 @@ impl<T> Ranked<T> {
         }
     }
 
+    /// The items, in order.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        let zero = (Reverse(0), 0);
+        let (higher, lower) = (self.others.range(..zero), self.others.range(zero..));
+        higher.map(|(_, item)| item).chain(&self.plain).chain(lower.map(|(_, item)| item))
+    }
+
+    /// Removes `item`. False if it is not there.
+    pub(crate) fn remove(&mut self, item: &T) -> bool
+    where
+        T: PartialEq,
+    {
+        match self.plain.iter().position(|other| other == item) {
+            Some(at) => self.plain.remove(at).is_some(),
+            None => self.others.extract_if(.., |_, other| other == item).next().is_some(),
+        }
+    }
+
     /// The number of items of priority 0.
     #[inline]
     pub(crate) fn plain_len(&self) -> usize {

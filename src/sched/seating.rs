@@ -29,6 +29,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crossbeam_utils::CachePadded;
 
 use super::Turns;
+use super::gangs::{Gangs, Shape};
 use crate::clock::{self, NEVER};
 use crate::sync::{AtomicU32, Futex, Mutex, MutexGuard, fence};
 
@@ -71,20 +72,12 @@ impl<S, M> Parker<S, M> {
     }
 }
 
-/// A group that waits for its threads. It has no seat until it can have them all, so groups cannot
-/// deadlock each other.
-struct Gang<M> {
-    members: Vec<M>,
-    /// The thread of the first member, if the group is pinned.
-    first: Option<usize>,
-}
-
 struct Room<S, M> {
     free: Vec<S>,
     /// The last to park is the first to be woken: its cache is the warmest.
     parked: Vec<Arc<Parker<S, M>>>,
     claimants: VecDeque<Arc<Parker<S, M>>>,
-    gangs: VecDeque<Gang<M>>,
+    gangs: Gangs<M>,
     /// Those of the first gang, while it has to wait.
     turns: Option<Turns>,
     askers: usize,
@@ -124,27 +117,41 @@ impl<S, M> Room<S, M> {
         }
     }
 
-    /// Starts the gangs that fit, in order. True if the next one has only now begun to wait.
-    fn seat_gangs(&mut self) -> bool {
-        while let Some(Gang { members, first }) = self.gangs.front() {
-            let suits = |parker: &&Arc<Parker<S, M>>| {
-                first.is_none_or(|first| (first..first + members.len()).contains(&parker.index))
+    fn fits(&self, Shape { size, first }: Shape) -> bool {
+        let suits = |parker: &&Arc<Parker<S, M>>| {
+            first.is_none_or(|first| (first..first + size).contains(&parker.index))
+        };
+        self.free.len() >= size && self.parked.iter().filter(suits).take(size).count() == size
+    }
+
+    fn start_gang(&mut self, shape: Shape) {
+        for (rank, member) in self.gangs.pop(shape).into_iter().enumerate() {
+            let parker = match shape.first {
+                Some(first) => self.unpark(first + rank),
+                None => self.parked.pop(),
             };
-            if self.free.len().min(self.parked.iter().filter(suits).count()) < members.len() {
-                let new = self.turns.is_none();
-                self.turns.get_or_insert_with(|| Turns::new(clock::now()));
-                return new;
+            let (parker, seat) = parker.zip(self.free.pop()).expect("it fits");
+            parker.give(Grant::Member(seat, member));
+        }
+    }
+
+    /// Starts the gangs that fit. Others pass the first one except while seats are kept for it.
+    /// True if the first one has only now begun to wait.
+    fn seat_gangs(&mut self) -> bool {
+        while let Some(first) = self.gangs.first(|_| true) {
+            if self.fits(first) {
+                self.start_gang(first);
+                self.turns = None;
+                continue;
             }
-            let Gang { members, first } = self.gangs.pop_front().expect("it is the front");
-            for (rank, member) in members.into_iter().enumerate() {
-                let parker = match first {
-                    Some(first) => self.unpark(first + rank),
-                    None => self.parked.pop(),
-                };
-                let (parker, seat) = parker.zip(self.free.pop()).expect("they were counted");
-                parker.give(Grant::Member(seat, member));
+            let Some(turns) = &self.turns else {
+                self.turns = Some(Turns::new(clock::now()));
+                return true;
+            };
+            match self.gangs.first(|shape| !turns.holding() && self.fits(shape)) {
+                Some(later) => self.start_gang(later),
+                None => return false,
             }
-            self.turns = None;
         }
         self.turns = None;
         false
@@ -179,7 +186,7 @@ impl<S, M> Seating<S, M> {
             free,
             parked: Vec::new(),
             claimants: VecDeque::new(),
-            gangs: VecDeque::new(),
+            gangs: Gangs::default(),
             turns: None,
             askers: 0,
             deferred: false,
@@ -361,10 +368,11 @@ impl<S, M> Seating<S, M> {
         &self,
         members: Vec<M>,
         first: Option<usize>,
+        priority: i32,
         has_work: impl Fn() -> bool,
     ) {
         let mut room = self.room.lock();
-        room.gangs.push_back(Gang { members, first });
+        room.gangs.push(members, first, priority);
         self.settle(room, has_work);
     }
 
@@ -375,10 +383,9 @@ impl<S, M> Seating<S, M> {
         has_work: impl Fn() -> bool,
     ) -> Vec<M> {
         let mut room = self.room.lock();
-        let (gone, kept) = room.gangs.drain(..).partition(|gang| unwanted(&gang.members[0]));
-        room.gangs = kept;
+        let gone = room.gangs.purge(unwanted);
         self.settle(room, has_work);
-        VecDeque::into_iter(gone).flat_map(|gang: Gang<M>| gang.members).collect()
+        gone
     }
 
     #[inline]

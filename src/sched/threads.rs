@@ -13,12 +13,12 @@ use crossbeam_deque::{Steal, Stealer, Worker};
 use crossbeam_utils::CachePadded;
 
 use super::entrance::{Entrance, Ring};
+use super::inbox::EMPTY;
 use super::seating::Seating;
 use super::trail::Trail;
-use super::{Parker, Ranked};
+use super::{Inbox, Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
 use crate::graph::Hold;
-use crate::limits::MAX_NESTING_DEPTH;
 use crate::spin::{Patience, Spin};
 use crate::sync::Mutex;
 
@@ -51,6 +51,8 @@ pub(crate) struct Seat<L> {
     /// Whether it has taken some since its last round.
     has_entered: bool,
     victim: usize,
+    /// The length of its deque at which [`Seat::prune`] next does anything.
+    prune_at: usize,
     trail: Trail,
 }
 
@@ -59,8 +61,6 @@ pub(crate) struct Member {
     pub(crate) hold: Hold,
     pub(crate) rank: u32,
 }
-
-const EMPTY: i64 = i64::MIN;
 
 struct Shared {
     queue: Mutex<Ranked<u64>>,
@@ -117,7 +117,7 @@ pub(crate) struct Threads<L> {
     entrance: Ring,
     deques: Box<[Stealer<u64>]>,
     shared: CachePadded<Shared>,
-    inboxes: Box<[CachePadded<Shared>]>,
+    inboxes: Box<[CachePadded<Inbox>]>,
     runs: Box<[CachePadded<AtomicU64>]>,
     callers: CachePadded<Callers>,
     streaming: CachePadded<AtomicBool>,
@@ -143,6 +143,7 @@ impl<L: Default> Threads<L> {
                 appetite: SLOW_GROWTH,
                 has_entered: false,
                 victim: index,
+                prune_at: BATCH,
                 trail: Trail::default(),
             })
         };
@@ -155,7 +156,7 @@ impl<L: Default> Threads<L> {
             entrance,
             deques,
             shared: Shared::new(),
-            inboxes: (0..count).map(|_| Shared::new()).collect(),
+            inboxes: (0..count).map(|_| CachePadded::default()).collect(),
             runs: (0..count).map(|_| CachePadded::default()).collect(),
             callers: CachePadded::default(),
             streaming: CachePadded::default(),
@@ -178,16 +179,20 @@ impl<L> Seat<L> {
     pub(crate) fn pop(&self) -> Option<u64> {
         self.deque.pop()
     }
-}
 
-/// In an inbox the deepest tasks go first, so that a thread blocked in a task finds those that it
-/// may be waiting for.
-fn pinned_rank(depth: u32) -> i32 {
-    i32::MAX - MAX_NESTING_DEPTH as i32 - 1 + depth as i32
-}
-
-fn least_rank(depth: u32) -> i32 {
-    if depth == 0 { i32::MIN } else { pinned_rank(depth) }
+    /// Now and then drops the ids that are not `queued` any more. A task that waits for a nested one
+    /// starts it by its id, and leaves that in the deque. After true, `Seating::notify` must follow.
+    #[inline]
+    pub(crate) fn prune(&mut self, queued: impl Fn(u64) -> bool) -> bool {
+        self.deque.len() >= self.prune_at && {
+            std::hint::cold_path();
+            let kept: smallvec::SmallVec<[u64; BATCH]> =
+                std::iter::from_fn(|| self.pop()).filter(|&id| queued(id)).collect();
+            kept.iter().rev().for_each(|&id| self.push(id));
+            self.prune_at = 2 * kept.len() + BATCH;
+            true
+        }
+    }
 }
 
 /// Moves up to `most` tasks from `source` to `seat`, and gives the first.
@@ -211,6 +216,14 @@ impl<L> Threads<L> {
         self.shared.change(|queue| ids.into_iter().for_each(|id| queue.push(priority, id)));
     }
 
+    /// Gives a task that `seat` has just taken its place back. `Seating::notify` must follow.
+    pub(crate) fn put_back(&self, seat: &Seat<L>, priority: i32, id: u64) {
+        match priority {
+            0 => seat.push(id),
+            _ => self.shared.change(|queue| queue.push_front(priority, id)),
+        }
+    }
+
     /// Queues a task from outside. `Seating::notify` must follow.
     #[inline(always)]
     pub(crate) fn push_new(&self, writer: &mut Entrance, id: u64) {
@@ -225,15 +238,14 @@ impl<L> Threads<L> {
         self.push_shared(0, self.entrance.take(&mut [0; 8 * BATCH]).iter().copied());
     }
 
-    /// Whether the shared queue, where the tasks with a priority are, is empty.
-    pub(crate) fn is_unranked(&self) -> bool {
-        self.shared.top() == EMPTY
+    /// Whether a task that any thread may run waits with a higher priority than this.
+    pub(crate) fn has_priority_above(&self, priority: i32) -> bool {
+        self.shared.top() > priority.into() || priority < 0 && self.has_work()
     }
 
     /// Queues a task that is nested `depth` deep for one thread.
     pub(crate) fn push_pinned(&self, thread: usize, priority: i32, depth: u32, id: u64) {
-        let priority = if depth == 0 { priority.min(pinned_rank(0)) } else { pinned_rank(depth) };
-        self.inboxes[thread].change(|queue| queue.push(priority, id));
+        self.inboxes[thread].push(priority, depth as usize, id);
         self.seating.summon(thread);
     }
 
@@ -245,23 +257,13 @@ impl<L> Threads<L> {
     }
 
     #[inline]
-    fn inbox(&self, thread: Option<usize>) -> Option<&Shared> {
+    pub(crate) fn inbox(&self, thread: Option<usize>) -> Option<&Inbox> {
         self.inboxes.get(thread?).map(|inbox| &**inbox)
     }
 
     #[inline]
     pub(crate) fn has_pinned_work(&self, thread: Option<usize>) -> bool {
-        self.inbox(thread).is_some_and(|inbox| inbox.top() != EMPTY)
-    }
-
-    /// Whether a task is pinned to `thread` that is nested at least `depth` deep.
-    pub(crate) fn has_pinned_below(&self, thread: Option<usize>, depth: u32) -> bool {
-        self.inbox(thread).is_some_and(|inbox| inbox.top() >= least_rank(depth).into())
-    }
-
-    /// Takes such a task.
-    pub(crate) fn pop_pinned_below(&self, thread: Option<usize>, depth: u32) -> Option<u64> {
-        self.inbox(thread)?.pop(least_rank(depth))
+        self.inbox(thread).is_some_and(|inbox| !inbox.is_empty())
     }
 
     /// Counts a task that `seat` has run. True if it may go on to one that this made ready, with

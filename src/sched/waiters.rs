@@ -1,4 +1,4 @@
-//! Where callers and tasks sleep until a task has ended.
+//! A place to sleep that may lie in shared memory, where one call wakes every sleeper.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;

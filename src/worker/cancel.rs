@@ -5,6 +5,7 @@ use std::sync::atomic::fence;
 
 use rustc_hash::FxHashSet;
 
+use super::events::{self, Reach, Stop};
 use super::flow::Flow;
 use super::{Engine, Note};
 use crate::error::error;
@@ -21,6 +22,7 @@ pub(super) struct Haunts {
     pub(super) hosts: Vec<u64>,
     pub(super) staging: bool,
     gangs: bool,
+    events: Vec<Stop>,
     /// Those that have tasks nested in them.
     parents: FxHashSet<u64>,
 }
@@ -34,23 +36,33 @@ impl Engine {
     pub fn cancel(&self, TaskId(id): TaskId) -> Result<()> {
         self.check_usable()?;
         self.table.check_issued(id)?;
-        self.table.link(id);
-        self.interrupt([id], &cancelled());
-        self.release_waiters_of(id);
+        self.cancel_each(&[id], Reach::Named);
         Ok(())
+    }
+
+    /// Cancels `ids`, and gives the outcome at once for those that only wait for their predecessors.
+    pub(super) fn cancel_each(&self, ids: &[u64], reach: Reach) {
+        ids.iter().for_each(|&id| self.table.link(id));
+        self.interrupt(ids.iter().copied(), &cancelled(), reach);
+        ids.iter().for_each(|&id| self.release_waiters_of(id));
     }
 
     /// Cancels all that has not ended. It does not wait.
     pub fn cancel_all(&self) -> Result<()> {
         self.check_usable()?;
-        self.link_all();
-        self.interrupt(self.table.unfinished(), &cancelled());
+        self.cancel_unfinished(Reach::Indirect);
         Ok(())
+    }
+
+    pub(super) fn cancel_unfinished(&self, reach: Reach) {
+        self.link_all();
+        self.interrupt(self.table.unfinished(), &cancelled(), reach);
     }
 
     /// Cancels the nodes nested in `parent`.
     pub(super) fn cancel_nested(&self, parent: u64) {
-        self.interrupt(self.nested_in(&FxHashSet::from_iter([parent])), &cancelled());
+        let nested = self.nested_in(&FxHashSet::from_iter([parent]));
+        self.interrupt(nested, &cancelled(), Reach::Indirect);
     }
 
     /// The nodes in `parents`, at any depth, that have not been cancelled.
@@ -67,14 +79,20 @@ impl Engine {
     }
 
     /// Fails `ids` with `error`, cancels what is nested in them, and ends those that can be ended.
-    pub(super) fn interrupt(&self, ids: impl IntoIterator<Item = u64>, error: &Error) {
+    pub(super) fn interrupt(
+        &self,
+        ids: impl IntoIterator<Item = u64>,
+        error: &Error,
+        reach: Reach,
+    ) {
         let (mut flow, mut haunts) = (Flow::here(self), Haunts::default());
-        ids.into_iter().for_each(|id| self.mark_interrupted(id, error, &mut flow, &mut haunts));
+        ids.into_iter()
+            .for_each(|id| self.mark_interrupted(id, error, reach, &mut flow, &mut haunts));
         let cancelled = cancelled();
         // A task goes on nesting until it is marked, which may be after the search has passed.
         while !haunts.parents.is_empty() {
             for id in self.nested_in(&std::mem::take(&mut haunts.parents)) {
-                self.mark_interrupted(id, &cancelled, &mut flow, &mut haunts);
+                self.mark_interrupted(id, &cancelled, Reach::Indirect, &mut flow, &mut haunts);
             }
         }
         self.clear_out(haunts, flow);
@@ -106,10 +124,18 @@ impl Engine {
             );
             flow.ended.extend(members.into_iter().map(|member| member.hold));
         }
+        haunts.events.into_iter().for_each(|stop| stop.carry_out(self, &mut flow));
         flow.finish();
     }
 
-    fn mark_interrupted(&self, id: u64, error: &Error, flow: &mut Flow<'_>, haunts: &mut Haunts) {
+    fn mark_interrupted(
+        &self,
+        id: u64,
+        error: &Error,
+        reach: Reach,
+        flow: &mut Flow<'_>,
+        haunts: &mut Haunts,
+    ) {
         let Some(mut locked) = self.table.lock(id) else { return };
         let (node, state) = (locked.node(), locked.state());
         let (spec, is_group) = (node.spec(), node.options().group_size > 1);
@@ -121,7 +147,7 @@ impl Engine {
         if error.kind() == crate::ErrorKind::Cancelled {
             locked.set(Flag::Cancelled, true);
         }
-        let signal = locked.signal.take();
+        haunts.events.extend(events::stop(&mut locked, reach));
         drop(locked);
         match spec.kind.pool() {
             Some(pool) => haunts.pools[pool].push(id),
@@ -132,7 +158,6 @@ impl Engine {
         if state.has(Flag::Nests) {
             haunts.parents.insert(id);
         }
-        signal.into_iter().for_each(|signal| flow.advance(signal));
         flow.ended.extend(self.table.claim(id));
     }
 
@@ -145,6 +170,7 @@ impl Engine {
                 && !state.has(Flag::Sealed)
                 && !state.has(Flag::Known)
                 && node.whereabouts().is_none()
+                && !(state.has(Flag::Stoppable) && locked.signal.is_some())
         };
         if self.contexts().count() >= MOST_EARLY_CALLBACKS {
             return;
@@ -152,7 +178,8 @@ impl Engine {
         let Some(mut locked) = self.table.lock(id).filter(is_idle) else { return };
         let Some(fault) = locked.fault().cloned() else { return };
         // Recorded under the lock: a drain must not pass the node before this.
-        let failure = self.record_failure(locked.node().label(), locked.node().order(), fault);
+        let upstream = std::mem::take(&mut locked.upstream);
+        let failure = self.record_failure(locked.node(), fault, upstream);
         let (callback, notify) = (locked.callback.take(), locked.node().options().notify);
         locked.set(Flag::Known, true);
         locked.set(Flag::Calling, true);
@@ -164,7 +191,7 @@ impl Engine {
         locked.set(Flag::Released, true);
         flow.ended.extend(locked.put_off.take());
         drop(locked);
-        self.waiters.wake();
+        self.waiters.wake_for_task(id);
         flow.finish();
     }
 }

@@ -1,7 +1,7 @@
 //! Nodes and their failures in words.
 
 use super::Engine;
-use crate::graph::{Failure, Fault, Kind, Label, Order};
+use crate::graph::{Failure, Fault, Kind, Label, Node};
 use crate::{Error, ErrorKind};
 
 impl Engine {
@@ -19,7 +19,9 @@ impl Engine {
         Error::new(fault.kind(), format!("{} {fault}", self.name(label)))
     }
 
-    pub(super) fn record_failure(&self, label: Label, order: Order, fault: Fault) -> Failure {
+    /// `upstream` are the failed tasks that have cancelled `node`.
+    pub(super) fn record_failure(&self, node: &Node, fault: Fault, upstream: Vec<u64>) -> Failure {
+        let (label, order) = (node.label(), node.order());
         let origin = match &fault {
             Fault::Own { nested: None, .. } => self.describe(label, &fault),
             Fault::Own { nested: Some(cause), .. }
@@ -27,7 +29,7 @@ impl Engine {
             | Fault::Nested { cause, .. } => cause.clone(),
         };
         let failure = Failure { label, order, fault, origin };
-        self.failures.record(failure.clone());
+        self.failures.record(&self.table, node, failure.clone(), upstream);
         failure
     }
 

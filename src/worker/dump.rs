@@ -123,9 +123,9 @@ impl Engine {
         }
 
         let mut text = format!(
-            "{} unfinished tasks; {} failures await a drain\n",
+            "{} unfinished tasks; {} failures have yet to be reported\n",
             tasks.len(),
-            self.failures.len()
+            self.failures.unreported()
         );
         let mut line = |line: std::fmt::Arguments<'_>| _ = writeln!(text, "{line}");
         for child in &children {

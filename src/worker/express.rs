@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::frame::Context;
 use super::task::{Args, Blueprint, Task};
-use super::{CallableId, Engine, Stage};
+use super::{CallableId, Engine, Job, Stage};
 use crate::call::{Access, Arg};
 use crate::graph::{Kind, MOST_PACKED, Options, Packed, Spec, TaskId};
 use crate::limits::{MAX_ARGS, MAX_PARAMS_BYTES};
@@ -22,12 +22,13 @@ pub(crate) struct Plain<'a> {
     pub(crate) callable: CallableId,
     pub(crate) args: &'a [Arg],
     pub(crate) params: &'a [u8],
+    pub(crate) job: Option<&'a Job>,
 }
 
 impl Task<'_> {
     #[inline(always)]
     pub(super) fn as_plain(&self) -> Option<Plain<'_>> {
-        let Self { worker_type, callable, ref args, params, .. } = *self;
+        let Self { worker_type, callable, ref args, params, job, .. } = *self;
         let is_plain = self.after.is_empty()
             && self.group_size <= 1
             && !self.split_args
@@ -41,7 +42,7 @@ impl Task<'_> {
             && self.results.is_empty()
             && !self.shares_launch_result
             && self.on_complete.is_none();
-        is_plain.then_some(Plain { worker_type, callable, args, params })
+        is_plain.then_some(Plain { worker_type, callable, args, params, job })
     }
 }
 
@@ -52,13 +53,13 @@ impl Engine {
     /// As for [`Engine::submit`].
     #[inline(always)]
     pub(crate) unsafe fn submit_plain(&self, task: Plain<'_>) -> Option<Result<TaskId>> {
-        let Plain { worker_type, callable, args, params } = task;
+        let Plain { worker_type, callable, args, params, .. } = task;
         let is_usual = self.is(Stage::Running)
             && !self.is_forked()
             && self.hosts.is_none()
             && args.len() <= MAX_ARGS
             && params.len() <= MAX_PARAMS_BYTES
-            && self.failures.len() == 0
+            && !self.failures.is_crowded()
             && !self.captures.any()
             && matches!(self.context(), Context::Outside);
         let known = self.callables.get(callable.0 as usize).filter(|_| is_usual)?;
@@ -76,7 +77,7 @@ impl Engine {
         }
         if kind == Kind::Thread && self.can_pack(args) {
             let spec = Spec { callable: callable.0 as u32, kind, traits: Spec::PACKED };
-            return Some(self.add_plain(spec, args, params));
+            return Some(self.add_plain(spec, task));
         }
         let spec = Spec { callable: callable.0 as u32, kind, traits: 0 };
         for arg in args {
@@ -84,14 +85,14 @@ impl Engine {
                 return None;
             }
         }
-        Some(self.add_plain(spec, args, params))
+        Some(self.add_plain(spec, task))
     }
 
     #[inline(always)]
-    fn add_plain(&self, spec: Spec, args: &[Arg], params: &[u8]) -> Result<TaskId> {
+    fn add_plain(&self, spec: Spec, Plain { args, params, job, .. }: Plain<'_>) -> Result<TaskId> {
         // It owns nothing.
         let mut task =
-            ManuallyDrop::new(Task { args: Args::Shared(args), params, ..Task::default() });
+            ManuallyDrop::new(Task { args: Args::Shared(args), params, job, ..Task::default() });
         self.add_root(Context::Outside, Blueprint { spec, options: Options::NONE }, &mut task)
     }
 

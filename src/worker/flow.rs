@@ -2,23 +2,24 @@
 //! let go of their successors. Any thread does this for itself, with a list and no recursion.
 
 use std::cell::RefCell;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use smallvec::SmallVec;
 
+use super::events::Reach;
 use super::frame::{Context, Frames};
 use super::run::Hand;
 use super::{Engine, Note};
+use crate::error::contain_panic;
 use crate::graph::tile::Tile;
 use crate::graph::{
     Closed, Failure, Fault, Flag, Hold, Kind, Node, OnComplete, Phase, Spec, TaskId, prefetch_edges,
 };
 use crate::pool::{Ended, HARVEST, Visitor};
-use crate::sched::Member;
+use crate::sched::{Member, Topic};
 use crate::trace::{Mark, Pen};
-use crate::{Arg, Error, ErrorKind};
+use crate::{Arg, ErrorKind};
 
 /// How many nodes that are about to end have their edges prefetched together.
 const ABREAST: usize = 16;
@@ -45,7 +46,7 @@ pub(super) struct Flow<'a> {
 
 /// How deep `node` is nested in tasks. No task can be blocked on top of a launch, so the tasks of
 /// a launch rank with those from outside.
-fn task_depth(node: &Node) -> u32 {
+pub(super) fn task_depth(node: &Node) -> u32 {
     let is_captured = node.parent().is_some_and(|parent| parent.kind() == Kind::Launch);
     if is_captured { 0 } else { node.order().depth }
 }
@@ -144,9 +145,8 @@ impl<'a> Flow<'a> {
                     .map(|rank| Member { hold: hold.share(), rank })
                     .collect();
                 members.push(Member { hold, rank: options.group_size - 1 });
-                threads
-                    .seating
-                    .add_gang(members, options.pin.map(|pin| pin as usize), || threads.has_work());
+                let first = options.pin.map(|pin| pin as usize);
+                threads.seating.add_gang(members, first, options.priority, || threads.has_work());
             }
             _ if options.pin.is_none() && options.priority == 0 => self.queue(hold),
             _ => match (task_depth(&hold), hold.enqueue(), options.pin) {
@@ -160,7 +160,7 @@ impl<'a> Flow<'a> {
                     // The thread may be asleep inside a task, among the waiters.
                     fence(SeqCst);
                     if engine.blocked.load(Relaxed) != 0 {
-                        engine.waiters.wake();
+                        engine.waiters.wake(Topic::Pinned(thread as usize));
                     }
                 }
             },
@@ -248,7 +248,7 @@ impl<'a> Flow<'a> {
                 self.ready_plain(last);
             }
         }
-        if closed.waited || closed.next_is(|_| true) {
+        if closed.waited.is_some() || closed.next_is(|_| true) {
             self.pass_on(closed, None);
         } else if let Some(parent) = closed.parent {
             self.release_parent(parent);
@@ -275,7 +275,13 @@ impl<'a> Flow<'a> {
         let was_reported = locked.state().has(Flag::Known);
         // A cancel that came after the child's answer is too late: successors may have run behind it.
         let was_answered = spec.kind.pool().is_some() && hold.whereabouts().is_some();
-        let fault = locked.take_fault().filter(|_| !was_answered);
+        let mut fault = locked.take_fault().filter(|_| !was_answered);
+        if fault.is_some() && locked.state().has(Flag::Nests) {
+            // The failures of nested tasks count only if this task has not been told of them.
+            let unhandled = engine.failures.end_parent(id);
+            fault = fault.filter(|fault| !matches!(fault, Fault::Nested { .. })).or(unhandled);
+        }
+        let (upstream, on_stop) = (std::mem::take(&mut locked.upstream), locked.on_stop.take());
         let is_retried = locked.retries < hold.options().max_retries
             && !locked.state().has(Flag::Cancelled)
             && fault.as_ref().is_some_and(|fault| fault.kind() != ErrorKind::Cancelled);
@@ -293,6 +299,7 @@ impl<'a> Flow<'a> {
             false => (locked.callback.take(), locked.attachment.take()),
         };
         drop(locked);
+        drop(on_stop);
 
         if deadline != 0 {
             engine.timers.remove(deadline, id);
@@ -312,7 +319,7 @@ impl<'a> Flow<'a> {
         if spec.has(Spec::TRACED) {
             self.mark(&hold, fault.as_ref());
         }
-        let failure = fault.map(|fault| engine.record_failure(hold.label(), hold.order(), fault));
+        let failure = fault.map(|fault| engine.record_failure(&hold, fault, upstream));
         if let Some(failure) = &failure {
             if hold.parent().is_none() {
                 engine.link_all();
@@ -329,7 +336,9 @@ impl<'a> Flow<'a> {
             hold.lock().set(Flag::Known, true);
             self.report(id, failure.as_ref(), callback, notify);
         }
-        self.pass_on(hold.close(), failure.as_ref().map(|failure| &failure.origin));
+        let closed = hold.close();
+        failure.as_ref().inspect(|_| engine.failures.note_end(id));
+        self.pass_on(closed, failure.as_ref());
     }
 
     /// Tells the log and the failure hook of a node that has failed.
@@ -376,45 +385,45 @@ impl<'a> Flow<'a> {
         self.with_pen(|pen| pen.mark(&self.engine.tracer, node.id(), mark, node.spec().callable));
     }
 
-    fn call_back(&mut self, callback: impl FnOnce()) {
+    pub(super) fn call_back(&mut self, callback: impl FnOnce()) {
         // What is ready must not wait for user code.
         self.send_batches();
         let deferred = RefCell::default();
         let call = || Frames::here().enter(self.engine, Context::Callback(&deferred), callback);
-        if panic::catch_unwind(AssertUnwindSafe(call)).is_err() {
+        if !contain_panic(call) {
             log::error!("a completion callback panicked");
         }
         self.ended.extend(deferred.into_inner());
     }
 
-    /// Lets go of all that a node held. `failure` is its first cause, if it failed.
+    /// Lets go of all that a node held, and cancels what needs it if it has a `failure`.
     #[inline]
-    fn pass_on(&mut self, mut closed: Closed, failure: Option<&Error>) {
-        if closed.next_is(|_| true) {
-            self.in_submit_order(|flow| {
-                for (successor, needs) in &mut closed {
-                    if let Some(cause) = failure.filter(|_| needs) {
-                        flow.doom(&successor, cause);
-                    }
-                    flow.advance(successor);
-                }
-            });
+    fn pass_on(&mut self, mut closed: Closed, failure: Option<&Failure>) {
+        if let Some(failure) = failure {
+            self.pass_on_failure(&mut closed, failure);
+        } else if closed.next_is(|_| true) {
+            self.in_submit_order(|flow| (&mut closed).for_each(|(next, _)| flow.advance(next)));
         }
         if let Some(parent) = closed.parent {
             self.release_parent(parent);
         }
-        if closed.waited {
-            self.engine.waiters.wake();
-        }
+        closed.waited.inspect(|&id| self.engine.waiters.wake_for_task(id));
     }
 
     #[cold]
-    fn doom(&mut self, node: &Node, cause: &Error) {
-        let mut locked = node.lock();
-        locked.fail(Fault::Upstream(cause.clone()));
-        let signal = locked.signal.take();
-        drop(locked);
-        signal.into_iter().for_each(|signal| self.advance(signal));
+    fn pass_on_failure(&mut self, closed: &mut Closed, failure: &Failure) {
+        let mut stops = Vec::new();
+        self.in_submit_order(|flow| {
+            for (successor, needs) in closed {
+                if needs {
+                    let mut locked = successor.lock();
+                    locked.cancel_for(failure.label.id, failure.origin.clone());
+                    stops.extend(super::events::stop(&mut locked, Reach::Indirect));
+                }
+                flow.advance(successor);
+            }
+        });
+        stops.into_iter().for_each(|stop| stop.carry_out(self.engine, self));
     }
 
     #[inline(always)]

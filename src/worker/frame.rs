@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Engine;
 use super::run::Hand;
 use crate::arena::Buffer;
-use crate::graph::{Domain, Hold};
+use crate::graph::{Client, Domain, Hold, Submitter};
 
 /// A thread task that is running on this thread.
 pub(super) struct Running<'a> {
@@ -53,13 +53,21 @@ struct Frame<'a> {
 thread_local! {
     static TOP: Cell<*const Frame<'static>> = const { Cell::new(ptr::null()) };
     static KEY: Cell<u64> = const { Cell::new(0) };
+    /// The `Engine::serial` of the worker that this thread has last waited for.
+    static WAITED_FOR: Cell<u64> = const { Cell::new(0) };
+}
+
+/// A number other than 0 that has not been given before.
+pub(super) fn new_key() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 /// A number that no other thread has, or ever will.
+#[inline]
 pub(super) fn thread_key() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
     if KEY.get() == 0 {
-        KEY.set(NEXT.fetch_add(1, Relaxed));
+        KEY.set(new_key());
     }
     KEY.get()
 }
@@ -112,6 +120,24 @@ impl Engine {
     pub(super) fn innermost<'a>() -> Option<&'a Engine> {
         // SAFETY: as in `contexts`; an engine outlives its tasks.
         unsafe { TOP.get().as_ref().map(|frame| &*frame.engine) }
+    }
+
+    /// Who submits a task that has no job, in `context`.
+    #[inline(always)]
+    pub(super) fn submitter(&self, context: Context<'_>) -> Submitter {
+        match context.is_inside() {
+            true => Submitter::default(),
+            false => Submitter {
+                client: Client::thread(thread_key()),
+                never_waits: WAITED_FOR.get() != self.serial,
+            },
+        }
+    }
+
+    /// Notes that this thread, which is in no task or callback, looks after its own outcomes.
+    #[inline]
+    pub(super) fn note_wait(&self) {
+        WAITED_FOR.set(self.serial);
     }
 
     /// The innermost of [`Engine::contexts`].

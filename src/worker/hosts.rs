@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::flow::Flow;
 use super::frame::Context;
-use super::helping::{Goal, Help};
+use super::goal::Goal;
 use super::registry::Callable;
 use super::task::{Blueprint, Task, check_options};
 use super::{Engine, Heritage};
@@ -17,6 +17,7 @@ use crate::builtin::Builtin;
 use crate::clock::NEVER;
 use crate::error::{ensure, error};
 use crate::graph::{Flag, Guard, Hold, Kind, Options, Spec, Table};
+use crate::sched::Topic;
 use crate::trace::Excerpt;
 use crate::{Result, TaskId, WorkerType, os};
 
@@ -148,13 +149,8 @@ impl<T> Goal for Reply<'_, T> {
         self.0.get().is_some()
     }
 
-    /// Every reply wakes the waiters.
-    fn watch(&mut self) -> bool {
-        !self.is_reached()
-    }
-
-    fn help(&self) -> Help {
-        Help::None
+    fn topic(&self) -> Topic {
+        Topic::Hosts
     }
 }
 
@@ -262,7 +258,7 @@ impl Engine {
         self.tell_hosts(note(Box::new(move |result| {
             let _ = theirs.set(result);
             drop(theirs);
-            engine.upgrade().inspect(|engine| engine.waiters.wake());
+            engine.upgrade().inspect(|engine| engine.waiters.wake(Topic::Hosts));
         })));
         self.block(self.context(), &mut Reply(&reply), deadline, false)?;
         Arc::try_unwrap(reply)
@@ -346,7 +342,7 @@ impl Engine {
     }
 
     pub(crate) fn has_failed(&self, id: u64) -> bool {
-        self.failures.get(id).is_some()
+        self.failures.get(&self.table, id).is_some()
     }
 
     /// The id by which the hosts know `callable`.

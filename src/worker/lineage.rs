@@ -123,7 +123,7 @@ impl Engine {
 
     /// Why task `id`, whose callback has been called, did not succeed.
     pub(crate) fn fault_of(&self, TaskId(id): TaskId) -> Option<Fault> {
-        self.failures.get(id).map(|failure| failure.fault)
+        self.failures.get(&self.table, id).map(|failure| failure.fault)
     }
 
     /// Lets later tasks use what task `id` has failed to write. False if it has not ended yet.

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Engine;
 use super::flow::Flow;
 use super::frame::{Context, Running, thread_key};
-use super::helping::{Goal, Help};
+use super::goal::Goal;
 use super::task::{Args, NO_CALLABLE, Task, span};
 use crate::Result;
 use crate::arena::{Buffer, Owner};
@@ -17,28 +17,37 @@ use crate::call::{Access, Arg};
 use crate::clock::NEVER;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
-use crate::graph::{Kind, Options, Spec};
+use crate::graph::{Kind, Node, Options, Spec};
 use crate::limits::MAX_SCOPE_DEPTH;
+use crate::sched::Topic;
 
 /// The open scopes of the threads that have any, innermost last.
 pub(super) type Scopes = FxHashMap<u64, Vec<Vec<Buffer>>>;
 pub(super) type Buffers = SmallVec<[Buffer; 4]>;
 
-/// The next release of arena memory.
-struct Release<'a>(&'a Engine, u64);
+/// The next release of arena memory, or the next wait that could keep one from coming.
+struct Release<'a> {
+    engine: &'a Engine,
+    seen: (u64, u64),
+}
+
+impl<'a> Release<'a> {
+    fn new(engine: &'a Engine) -> Self {
+        Self { engine, seen: (engine.arena.releases(), engine.wait_graph.version()) }
+    }
+}
 
 impl Goal for Release<'_> {
     fn is_reached(&mut self) -> bool {
-        self.0.arena.releases() != self.1
+        Self::new(self.engine).seen != self.seen
     }
 
-    /// Every release wakes the waiters.
-    fn watch(&mut self) -> bool {
-        !self.is_reached()
+    fn topic(&self) -> Topic {
+        Topic::Memory
     }
 
-    fn help(&self) -> Help {
-        Help::Any
+    fn includes(&self, node: &Node) -> bool {
+        node.kind() == Kind::Free
     }
 }
 
@@ -56,34 +65,24 @@ impl Engine {
             return Ok(buffer);
         }
         let context = self.context();
-        let task = context.task().map(|running| running.hold.id());
-        self.hungry.lock().extend(task);
-        let buffer = self.wait_for_memory(context, bytes);
-        let mut hungry = self.hungry.lock();
-        hungry.iter().position(|&id| Some(id) == task).map(|at| hungry.swap_remove(at));
-        buffer
-    }
-
-    fn wait_for_memory(&self, context: Context<'_>, bytes: usize) -> Result<Buffer> {
+        let _waiting = context.task().map(|running| self.wait_for_memory_in(running));
         loop {
-            let releases = self.arena.releases();
+            let mut release = Release::new(self);
             if let Some(buffer) = self.arena.try_alloc(bytes) {
                 return Ok(buffer);
             }
-            // A task cannot count on memory that is released only after it, or after another task
-            // that is waiting for memory too.
-            let waiting =
-                if context.task().is_some() { self.hungry.lock().clone() } else { Vec::new() };
             // Under the root lock every freed buffer has its node.
             let mut root = self.root.lock();
             root.domain.link_all(&self.table);
-            let stuck = self.held_up_by(waiting);
-            let will_fit = self.arena.will_fit(bytes, |node| !stuck.contains(&node));
+            // A task cannot count on memory that is released only after it, or after another task
+            // that is waiting for memory too.
+            let stuck = context.task().map(|_| self.held_up_by_allocations()).unwrap_or_default();
+            let will_fit = self.arena.will_fit(bytes, |node| !stuck.contains_key(&node));
             drop(root);
             if !will_fit || matches!(context, Context::Callback(_)) {
                 return Err(self.arena.full(bytes));
             }
-            self.block(context, &mut Release(self, releases), NEVER, context.task().is_some())?;
+            self.block(context, &mut release, NEVER, context.task().is_some())?;
         }
     }
 
@@ -180,7 +179,7 @@ impl Engine {
 
     pub(super) fn release_buffer(&self, buffer: Tile) {
         self.arena.release(buffer);
-        self.waiters.wake();
+        self.waiters.wake(Topic::Memory);
     }
 
     /// Runs `change` on the open scopes of this task or thread.

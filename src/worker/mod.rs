@@ -1,5 +1,6 @@
 //! The worker: the graph, the threads, the pools and the memory, put together.
 
+mod blocking;
 mod cancel;
 mod chip_process;
 mod collectives;
@@ -8,12 +9,15 @@ mod courier;
 mod crew;
 mod describe;
 mod dump;
+mod events;
 mod express;
 mod flow;
 mod frame;
+mod goal;
 mod helping;
 mod hosts;
 mod inspect;
+mod job;
 mod lineage;
 mod memory;
 mod notices;
@@ -31,6 +35,7 @@ mod supervisor;
 mod task;
 mod timers;
 mod wait;
+mod wait_graph;
 mod withdraw;
 
 use std::mem::ManuallyDrop;
@@ -51,6 +56,7 @@ pub(crate) use self::crew::hire;
 pub(crate) use self::express::Plain;
 pub(crate) use self::hosts::{Findings, Hosts, IdleWorkers, Note, Question, Then};
 pub use self::hosts::{HostInfo, Residence};
+pub use self::job::Job;
 pub(crate) use self::lineage::{Heritage, Station};
 pub use self::registry::CallableId;
 pub use self::replay::{Graph, ParamUpdate};
@@ -63,7 +69,7 @@ use crate::graph::{Domain, Failures, Shelf, Table};
 use crate::os::Region;
 use crate::pool::Pool;
 use crate::process::{Event, Family, PostOffice};
-use crate::sched::{Entrance, Threads, Waiters};
+use crate::sched::{Entrance, Threads, WaitQueue};
 use crate::spin::Patience;
 use crate::sync::Mutex;
 use crate::trace::{Pen, Tracer};
@@ -115,6 +121,8 @@ pub struct Engine {
     children: [usize; 2],
     patience: Patience,
     fork_generation: u32,
+    /// No other worker of this process has had the same.
+    serial: u64,
     stage: AtomicU8,
     this: Weak<Engine>,
 
@@ -130,7 +138,9 @@ pub struct Engine {
     root: CachePadded<Mutex<Root>>,
     threads: Threads<run::Local>,
     pools: [CachePadded<Pool>; 2],
-    waiters: CachePadded<Waiters>,
+    waiters: CachePadded<WaitQueue>,
+    wait_graph: wait_graph::WaitGraph,
+    interrupt_hook: OnceLock<helping::InterruptHook>,
     parties: Parties,
     /// The pool threads that are blocked inside a task.
     blocked: AtomicUsize,
@@ -141,8 +151,6 @@ pub struct Engine {
     staging: Staging,
     results: Arc<Results>,
     scopes: Mutex<memory::Scopes>,
-    /// The tasks that are waiting for room in the arena.
-    hungry: Mutex<Vec<u64>>,
     captures: replay::Captures,
     sprints: Mutex<sprint::Sprints>,
 
@@ -213,6 +221,7 @@ impl Worker {
             children,
             patience: Patience::for_load(num_children, cpus),
             fork_generation: os::fork_generation(),
+            serial: frame::new_key(),
             stage: AtomicU8::new(Stage::Created as u8),
             this: this.clone(),
             callables: Shelf::new(crate::limits::MAX_CALLABLES, "callables"),
@@ -221,7 +230,7 @@ impl Worker {
             payloads: payloads::Payloads::new(this),
             failure_hook: Mutex::default(),
             table: Table::new(),
-            failures: CachePadded::default(),
+            failures: CachePadded::new(Failures::new(arena.region().surroundings())),
             root: CachePadded::new(Mutex::new(Root {
                 domain: Domain::default(),
                 entrance,
@@ -230,6 +239,8 @@ impl Worker {
             threads,
             pools: [(); 2].map(|()| CachePadded::new(Pool::new())),
             waiters: CachePadded::default(),
+            wait_graph: wait_graph::WaitGraph::default(),
+            interrupt_hook: OnceLock::new(),
             parties: Parties::default(),
             blocked: AtomicUsize::new(0),
             has_pinned_gangs: AtomicBool::new(false),
@@ -237,7 +248,6 @@ impl Worker {
             staging,
             results,
             scopes: Mutex::default(),
-            hungry: Mutex::default(),
             captures: replay::Captures::default(),
             sprints: Mutex::default(),
             post,

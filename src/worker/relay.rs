@@ -5,9 +5,9 @@
 //! that nests an event for each member, hands the payloads on and returns. It ends with its events.
 
 use std::ffi::c_void;
+use std::sync::Weak;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Weak};
 
 use bytemuck::{cast_slice, pod_read_unaligned};
 
@@ -19,7 +19,7 @@ use crate::error::{ensure, error};
 use crate::limits::{MAX_WINDOW, MAX_WORKERS};
 use crate::pool::STOP_GRACE;
 use crate::sync::Mutex;
-use crate::{Call, ErrorKind, Payload, Result, SingleSlot, TaskId, WorkerType};
+use crate::{Call, Payload, Result, SingleSlot, TaskId, WorkerType};
 
 const TYPES: [WorkerType; 3] = [WorkerType::Chip, WorkerType::Sub, WorkerType::Dist];
 const PAYLOAD_WORDS: usize = size_of::<Payload>() / 8;
@@ -64,10 +64,7 @@ impl Executor {
         let words: &[u64] = cast_slice(call.params());
         let words = &words[call.rank as usize * (1 + PAYLOAD_WORDS)..][..1 + PAYLOAD_WORDS];
         let event = TaskId(words[0]);
-        let is_open = |outer: &Arc<Engine>| {
-            outer.poll(event).is_err_and(|it| it.kind() == ErrorKind::NotReady)
-        };
-        let Some(outer) = outer.upgrade().filter(is_open) else { return };
+        let Some(outer) = outer.upgrade().filter(|outer| !outer.should_stop(event)) else { return };
         #[repr(align(16))]
         struct Params([u64; PAYLOAD_WORDS]);
         let params = Params(pod_read_unaligned(cast_slice(&words[1..])));
@@ -203,7 +200,12 @@ impl Engine {
         let (mut words, mut events) = (Vec::new(), Vec::new());
         let mut hand_on = || {
             for payload in payloads.chunks(PAYLOAD_WORDS) {
-                words.push(events.push_mut(self.submit_event(Task::default())?).0);
+                let (event, engine) = (self.submit_event(Task::default())?, self.this.clone());
+                words.push(events.push_mut(event).0);
+                // An executor cannot be asked to stop and may never answer, so this answers for it.
+                let answer =
+                    move || drop(engine.upgrade().map(|it| it.complete_event(event, Ok(()))));
+                self.on_stop(event, Box::new(answer))?;
                 words.extend_from_slice(payload);
             }
             let worker = self.payloads.relays.all.lock()[head[0] as usize]

@@ -195,6 +195,10 @@ impl Engine {
     pub(super) fn capture(&self, blueprint: Blueprint, mut task: Task<'_>) -> Result<TaskId> {
         ensure!(blueprint.spec.kind != Kind::Event, "an event cannot be captured");
         ensure!(
+            task.job.is_none(),
+            "a captured task cannot have a `job`: give that to each launch"
+        );
+        ensure!(
             task.on_complete.is_none() && !task.notify,
             "a task with a callback or DIST_TASK_NOTIFY cannot be captured"
         );
@@ -281,7 +285,8 @@ impl Engine {
         task.after.iter().try_for_each(|id| self.table.check_issued(id.0))?;
         let patches = updates.iter().map(|update| plan.patch(update)).collect::<Result<_>>()?;
 
-        let mut guard = self.lock_root_with_room(context, task.never_waits)?;
+        let submitter = self.submitter_for(context, task.job)?;
+        let mut guard = self.lock_root_with_room(context, submitter.client, task.never_waits)?;
         let Root { domain, pen, .. } = &mut *guard;
         let mut vacant =
             domain.prepare(&self.table, &self.failures, &plan.footprint, |_, _| Ok(()))?;
@@ -293,10 +298,11 @@ impl Engine {
             .replace(vacant.id())
             .inspect(|&previous| domain.depend_on(previous, false));
         let (id, inserted): (_, Inserted) =
-            self.insert(domain, vacant, pen, None, blueprint, &mut task);
+            self.insert(domain, vacant, pen, (None, submitter), blueprint, &mut task);
         self.threads.caller_submits(domain.seq());
         drop(guard);
         self.set_off(context, inserted);
+        self.add_to_job(task.job, submitter, id);
         Ok(TaskId(id))
     }
 
@@ -444,8 +450,8 @@ impl Launch {
 }
 
 impl Graph {
-    /// Submits the captured tasks again, as one node. Of `options`, `after`, `on_complete`, `notify`
-    /// and `timeout` apply, and the others are refused.
+    /// Submits the captured tasks again, as one node. Of `options`, `after`, `on_complete`, `notify`,
+    /// `job` and `timeout` apply, and the others are refused.
     ///
     /// # Safety
     /// As for [`Engine::submit`], for each of the tasks.

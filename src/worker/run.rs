@@ -11,7 +11,7 @@ use super::frame::{Context, Frames, Running};
 use crate::call::{Place, Work};
 use crate::clock;
 use crate::error::error;
-use crate::graph::{Domain, Fault, Flag, Hold, Kind, Options, Phase, Spec, Start, Streak};
+use crate::graph::{Domain, Fault, Flag, Hold, Kind, Node, Options, Phase, Spec, Start, Streak};
 use crate::limits::MAX_WORKERS;
 use crate::sched::{self, Grant, Member};
 use crate::trace::Pen;
@@ -66,6 +66,28 @@ impl Hand {
     }
 }
 
+/// Decides which tasks a thread runs, and for how long.
+pub(super) trait Policy {
+    /// Whether it stops after the task that it has just run.
+    fn is_done(&mut self) -> bool;
+    fn wants(&mut self, task: &Node) -> bool;
+}
+
+/// That of a pool thread.
+struct Anything;
+
+impl Policy for Anything {
+    #[inline(always)]
+    fn is_done(&mut self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn wants(&mut self, _: &Node) -> bool {
+        true
+    }
+}
+
 impl Engine {
     /// The life of a pool thread, which has been entered as parked.
     pub(super) fn serve(&self, parker: &Arc<Parker>) {
@@ -88,7 +110,7 @@ impl Engine {
             while may_stay {
                 let is_counted = std::mem::take(&mut is_counted);
                 let Some(hold) = threads.search(is_counted, || self.find(&hand)) else { break };
-                self.work(&hand, hold, || false);
+                self.work(&hand, hold, &mut Anything);
                 may_stay = !threads.seating.is_wanted();
             }
             threads.park(parker, hand.seat.take());
@@ -117,10 +139,10 @@ impl Engine {
         None
     }
 
-    /// Runs `first`, and then further tasks until there are none, the seat is wanted or it is
-    /// `enough`.
+    /// Runs `first`, and then further tasks until there are none, the seat is wanted or `policy`
+    /// says so.
     #[inline]
-    pub(super) fn work(&self, hand: &Hand, first: Hold, mut enough: impl FnMut() -> bool) {
+    pub(super) fn work(&self, hand: &Hand, first: Hold, policy: &mut impl Policy) {
         let mut flow = Flow::for_run_loop(self, hand);
         let mut hold = first;
         loop {
@@ -130,10 +152,14 @@ impl Engine {
                 seat.local.streak.extend(ended);
                 self.threads.count_run(&mut seat, hand.thread)
             };
-            if enough() || !may_go_on && self.threads.seating.is_wanted() {
+            if policy.is_done() || !may_go_on && self.threads.seating.is_wanted() {
                 break;
             }
             let Some(next) = self.choose(&mut flow, hand, may_go_on) else { break };
+            if !policy.wants(&next) {
+                self.put_back(hand, next);
+                break;
+            }
             flow.pay_unless_parent_of(Some(&next));
             if let Some(other) = flow.next.take() {
                 flow.queue(other);
@@ -147,6 +173,18 @@ impl Engine {
             flow.queue(left);
             flow.settle();
         }
+    }
+
+    /// Leaves a task that `hand` has started, but not run, to another thread.
+    #[cold]
+    pub(super) fn put_back(&self, hand: &Hand, hold: Hold) {
+        let priority = hold.options().priority;
+        match hold.enqueue() {
+            Ok(id) => self.threads.put_back(&hand.seat(), priority, id),
+            // It has a fault, so its function is not called.
+            Err(faulted) => self.run_one(hand, faulted, 0),
+        }
+        self.threads.seating.notify();
     }
 
     #[inline(always)]

@@ -189,9 +189,7 @@ impl Engine {
                 Ok(closed) => closed,
                 Err(unusual) => return unusual,
             };
-            if closed.waited {
-                self.waiters.wake();
-            }
+            closed.waited.inspect(|&id| self.waiters.wake_for_task(id));
             let launch = closed.parent.expect("a task of a sprint holds its launch");
             // SAFETY: the task before was closed here, and had not been spread.
             hold = unsafe { plan.rigged.sprint_to(next, launch, Phase::Running) };

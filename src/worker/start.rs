@@ -290,11 +290,10 @@ impl Engine {
             hook.0 as u32,
             Options { pin: Some(0), ..Options::NONE },
         );
-        self.failures.take_until(NEVER);
         self.uncounted.fetch_add(1, Relaxed);
         let id = self.add(Context::Guest, blueprint, &mut Task::default())?;
         let outcome = self.wait(id, Some(limit));
-        self.failures.take_until(NEVER);
+        self.failures.forget(id.0);
         outcome.map_err(|error| match error.kind() {
             ErrorKind::NotReady => {
                 self.cancel(id).err().unwrap_or(error!(Timeout, "its hook did not return"))

@@ -1,11 +1,16 @@
 //! Ending a worker, in bounded time whatever its tasks do.
 
 use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
 
+use super::events::Reach;
 use super::frame::Context;
-use super::wait::All;
+use super::goal::All;
+use super::wait::deadline;
 use super::{Engine, Stage};
+use crate::Result;
 use crate::clock::{self, MS};
+use crate::error::{ensure, error};
 use crate::graph::{Flag, Phase};
 
 /// Between two looks at the tasks that are left.
@@ -31,6 +36,41 @@ impl Engine {
         self.table.unfinished().next().is_none()
     }
 
+    /// Waits until no task is left, those submitted meanwhile included, and reports no failure. It
+    /// gives up if for a whole grace period all that is left has waited for events.
+    pub fn finish(&self, timeout: Option<Duration>) -> Result<()> {
+        self.check_usable()?;
+        ensure!(
+            !self.contexts().any(Context::is_inside),
+            "a worker cannot be finished from inside one of its tasks or callbacks"
+        );
+        let (deadline, grace) = (deadline(timeout), clock::nanos(self.config.grace));
+        let (mut last_seen, mut since) = (None, 0);
+        while !self.is_quiet() {
+            let until = deadline.min(clock::now() + 5 * GLANCE);
+            if self.block(self.context(), &mut All::new(self), until, false)? {
+                continue;
+            }
+            let now = clock::now();
+            let stalled = self.count_if_all_await_events().filter(|_| self.timers.is_empty());
+            let seen = stalled.map(|count| (count, self.table.issued()));
+            if seen.is_none() || std::mem::replace(&mut last_seen, seen) != seen {
+                since = now;
+            } else if now - since >= grace {
+                let ms = grace / MS;
+                return Err(error!(
+                    Cancelled,
+                    "all that is left has waited {ms} ms for events that nobody completes"
+                ));
+            }
+            if now >= deadline {
+                let ms = timeout.unwrap_or_default().as_millis();
+                return Err(error!(NotReady, "tasks were still unfinished after {ms} ms"));
+            }
+        }
+        Ok(())
+    }
+
     /// Lets the tasks finish within the grace period, cancels the rest, and ends the children and
     /// the threads. Later calls do nothing.
     pub fn close(&self) {
@@ -44,7 +84,10 @@ impl Engine {
             seen.is_none() || std::mem::replace(&mut last_seen, seen) != seen
         });
         self.stage.store(Stage::Closing as u8, Release);
-        let cancel = || self.cancel_all().is_ok();
+        let cancel = || {
+            self.cancel_unfinished(Reach::Final);
+            true
+        };
         if !self.is_quiet() && cancel() {
             // Long enough for killed children to die, however short the grace.
             self.outwait(grace.max(100 * GLANCE), cancel);
@@ -127,7 +170,7 @@ impl Engine {
         let is_quiet = self.is_quiet();
         // Threads that are left running keep their indices, so the worker cannot start again.
         self.stage.store(if is_quiet { stage } else { Stage::Closed } as u8, Release);
-        self.waiters.wake();
+        self.waiters.wake_all();
         self.post.bell().ring();
         self.threads.seating.set_quit(true);
         self.pools.iter().for_each(|pool| pool.dismiss());

@@ -2,16 +2,18 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::cancel::cancelled;
+use super::events::Reach;
 use super::flow::Flow;
 use super::frame::{Context, Running};
 use super::task::{Args, Blueprint, Task};
-use super::{Engine, Note, Root};
+use super::{Engine, Job, Note, Root};
 use crate::Result;
 use crate::builtin::Builtin;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
-use crate::graph::{Domain, Fault, Flag, Hold, Kind, Spec, TaskId};
-use crate::limits::{MAX_NESTING_DEPTH, MAX_UNREPORTED_FAILURES};
+use crate::graph::{Client, Domain, Fault, Flag, Hold, Kind, Label, Spec, Submitter, TaskId};
+use crate::limits::MAX_NESTING_DEPTH;
 use crate::pool::Visitor;
 use crate::sync::MutexGuard;
 use crate::trace::Pen;
@@ -127,7 +129,8 @@ impl Engine {
         blueprint: Blueprint,
         task: &mut Task<'_>,
     ) -> Result<TaskId> {
-        let mut guard = self.lock_root_with_room(context, task.never_waits)?;
+        let submitter = self.submitter_for(context, task.job)?;
+        let mut guard = self.lock_root_with_room(context, submitter.client, task.never_waits)?;
         let Root { domain, entrance, pen } = &mut *guard;
         let vacant = domain.prepare(
             &self.table,
@@ -136,7 +139,7 @@ impl Engine {
             #[inline(always)]
             |tile, stamp| self.arena.check(tile, stamp),
         )?;
-        let (id, inserted) = self.insert(domain, vacant, pen, None, blueprint, task);
+        let (id, inserted) = self.insert(domain, vacant, pen, (None, submitter), blueprint, task);
         if let Inserted::Queued = inserted {
             self.threads.push_new(entrance, id);
         }
@@ -146,6 +149,7 @@ impl Engine {
         }
         drop(guard);
         self.set_off(context, inserted);
+        self.add_to_job(task.job, submitter, id);
         if is_time_to_collect && !context.is_inside() {
             self.collect_between_submits();
         }
@@ -160,11 +164,11 @@ impl Engine {
     /// Refuses a task while too much waits for the caller's attention.
     #[inline]
     pub(super) fn check_backlogs(&self, task: &Task<'_>) -> Result<()> {
-        if self.failures.len() >= MAX_UNREPORTED_FAILURES && !task.is_relayed {
-            return Err(error!(
-                TaskFailed,
-                "too many failed and cancelled tasks await a drain; the limit is {MAX_UNREPORTED_FAILURES}"
-            ));
+        if self.failures.is_crowded() {
+            self.root.lock().domain.trim_failures(&self.failures);
+            if !task.is_relayed {
+                self.failures.check_backlog(task.job.map_or(Client::NONE, Job::client))?;
+            }
         }
         if task.notify { self.notices.check_room() } else { Ok(()) }
     }
@@ -174,13 +178,14 @@ impl Engine {
     pub(super) fn lock_root_with_room(
         &self,
         context: Context<'_>,
+        client: Client,
         never_waits: bool,
     ) -> Result<MutexGuard<'_, Root>> {
         let root = self.root.lock();
         if root.domain.len() < self.config.window as usize || context.is_inside() {
             return Ok(root);
         }
-        if never_waits { self.find_room(root) } else { self.make_room(context, root) }
+        if never_waits { self.find_room(root) } else { self.make_room(context, client, root) }
     }
 
     /// Forgets the oldest tasks if they have ended, and refuses if that makes no room.
@@ -220,6 +225,7 @@ impl Engine {
                 "a nested task can follow only its siblings, and task {id} is none"
             );
         }
+        let submitter = self.submitter_for(Context::Task(running), task.job)?;
         let (id, inserted) = {
             let (mut domain, mut seat) = (running.domain.borrow_mut(), running.hand.seat());
             let domain = domain.get_or_insert_with(|| {
@@ -228,16 +234,23 @@ impl Engine {
             });
             // Not checked against the arena: a buffer that has been freed still serves its tasks.
             let vacant = domain.prepare(&self.table, &self.failures, &task.args, |_, _| Ok(()))?;
-            let (id, inserted) =
-                self.insert(domain, vacant, &mut seat.local.pen, Some(parent), blueprint, task);
+            let (id, inserted) = self.insert(
+                domain,
+                vacant,
+                &mut seat.local.pen,
+                (Some(parent), submitter),
+                blueprint,
+                task,
+            );
             if let Inserted::Queued = inserted {
                 seat.push(id);
             }
             (id, inserted)
         };
         self.set_off(Context::Task(running), inserted);
+        self.add_to_job(task.job, submitter, id);
         if parent.stop_flag().load(SeqCst) != 0 {
-            self.cancel(TaskId(id))?;
+            self.cancel_each(&[id], Reach::Indirect);
         }
         Ok(TaskId(id))
     }
@@ -249,7 +262,7 @@ impl Engine {
         domain: &mut Domain,
         mut vacant: crate::graph::Vacant,
         pen: &mut Pen,
-        parent: Option<&Hold>,
+        (parent, submitter): (Option<&Hold>, Submitter),
         Blueprint { mut spec, options }: Blueprint,
         task: &mut Task<'_>,
     ) -> (u64, Inserted) {
@@ -267,7 +280,8 @@ impl Engine {
         }
         task.after.iter().for_each(|after| domain.depend_on(after.0, true));
         let witness = traced.then_some(|earlier| pen.edge(&self.tracer, earlier, id));
-        let is_free = domain.analyse(table, failures, id, witness);
+        let label = Label { id, kind: spec.kind, callable: spec.callable };
+        let is_free = domain.analyse(table, failures, label, submitter, witness);
         if let Some(parent) = parent {
             if traced {
                 pen.nest(&self.tracer, parent.id(), id);
@@ -276,20 +290,26 @@ impl Engine {
         }
         let parent = parent.map(|parent| &**parent);
         let is_plain = spec.is_plain_thread();
-        if is_plain && is_free {
+        let is_cancelled = task.job.is_some_and(Job::is_cancelled);
+        let may_fail = is_cancelled || !task.after.is_empty();
+        if is_plain && is_free && !may_fail {
             domain.publish_queued(vacant, parent);
             return (id, Inserted::Queued);
         }
         if is_plain
             && parent.is_none()
-            && task.after.is_empty()
+            && !may_fail
             && self.threads.is_saturated()
-            && domain.may_put_off_edges(failures)
+            && domain.may_put_off_edges(table, failures)
         {
             domain.publish_unlinked(vacant);
             return (id, Inserted::Queued);
         }
         let hold = domain.publish(table, failures, vacant, parent);
+        domain.check_after(table, failures, &hold, task.after);
+        if is_cancelled {
+            hold.lock().fail(Fault::own(cancelled()));
+        }
         if is_plain {
             return match hold.release().map(Hold::enqueue) {
                 None => (id, Inserted::Waiting),
@@ -358,41 +378,5 @@ impl Engine {
     /// Gives every task its edges. The root must not be locked.
     pub(super) fn link_all(&self) {
         self.root.lock().domain.link_all(&self.table);
-    }
-
-    fn open_event(&self, event: &Hold) {
-        self.start_timer(event);
-        let mut locked = event.lock();
-        if !locked.state().has(Flag::Faulted) {
-            locked.signal = Some(event.share());
-        }
-    }
-
-    /// Completes an event, with success or with the text of a failure.
-    pub fn complete_event(
-        &self,
-        TaskId(id): TaskId,
-        outcome: std::result::Result<(), &str>,
-    ) -> Result<()> {
-        self.check_usable()?;
-        self.table.check_issued(id)?;
-        let signal = self.table.lock(id).and_then(|mut event| {
-            let signal = event.signal.take()?;
-            if let Err(cause) = outcome {
-                let cause = &cause[..cause.floor_char_boundary(crate::limits::MAX_MESSAGE_BYTES)];
-                event.fail(Fault::own(error!(TaskFailed, "failed: {cause}")));
-            }
-            Some(signal)
-        });
-        let signal = signal.ok_or_else(|| {
-            error!(
-                InvalidArgument,
-                "{id} is no open event: it is a task, or was completed, cancelled or timed out"
-            )
-        })?;
-        let mut flow = Flow::here(self);
-        flow.advance(signal);
-        flow.finish();
-        Ok(())
     }
 }

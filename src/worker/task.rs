@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::registry::Callable;
-use super::{CallableId, Engine};
+use super::{CallableId, Engine, Job};
 use crate::arena::TaskResult;
 use crate::call::{Access, Arg};
 use crate::error::{ensure, error};
@@ -83,6 +83,8 @@ pub struct Task<'a> {
     pub leaves_data: bool,
     /// Whether it is refused at a full window.
     pub never_waits: bool,
+    /// The job that it joins.
+    pub job: Option<&'a Job>,
     /// See `Options::is_relayed`.
     pub(crate) is_relayed: bool,
     /// None, or a new one for each member.
@@ -114,6 +116,7 @@ impl Default for Task<'_> {
             host: None,
             leaves_data: false,
             never_waits: false,
+            job: None,
             is_relayed: false,
             results: &[],
             shares_launch_result: false,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Engine;
+use super::events::Reach;
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
 use crate::graph::{Kind, Node};
@@ -19,6 +20,10 @@ struct Agenda {
 pub(super) struct Timers(Mutex<Agenda>);
 
 impl Timers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.lock().deadlines.is_empty()
+    }
+
     pub(super) fn remove(&self, deadline: u64, id: u64) {
         self.0.lock().deadlines.remove(&(deadline, id));
     }
@@ -67,7 +72,7 @@ impl Engine {
                         None => error!(Timeout, "timed out after {ms} ms"),
                     }
                 });
-            error.inspect(|error| self.interrupt([id], error));
+            error.inspect(|error| self.interrupt([id], error, Reach::Named));
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::frame::Context;
-use super::helping::{Goal, Help};
+use super::frame::{Context, thread_key};
+use super::goal::{All, One, Room};
 use super::{Engine, Root};
 use crate::Result;
 use crate::clock::{self, MS, NEVER};
 use crate::error::{ensure, error};
-use crate::graph::{Flag, Phase, TaskId};
+use crate::graph::{Client, Flag, Outcome, TaskId, Waiter, expired};
 use crate::pool::Visitor;
 use crate::sync::MutexGuard;
 
@@ -20,136 +20,59 @@ pub(super) fn deadline(timeout: Option<Duration>) -> u64 {
         .map_or(NEVER, |timeout| clock::now().saturating_add(clock::nanos(timeout)).min(NEVER - 1))
 }
 
-/// The end of one task.
-struct One<'a>(&'a Engine, u64);
-
-impl Goal for One<'_> {
-    #[inline]
-    fn is_reached(&mut self) -> bool {
-        self.0.table.state(self.1).is_none_or(|state| state.has(Flag::Released))
-    }
-
-    fn watch(&mut self) -> bool {
-        self.0.table.watch(self.1) && !self.is_reached()
-    }
-
-    /// Other tasks are run only if this one may need them: one of those might never return.
-    fn help(&self) -> Help {
-        let Self(engine, id) = *self;
-        let is_unpinned =
-            || engine.table.lock(id).is_some_and(|task| task.node().options().pin.is_none());
-        match engine.table.state(id).map(|state| (state.phase(), state.has(Flag::Nests))) {
-            Some((Phase::Waiting, _) | (Phase::Running, true)) => Help::Any,
-            Some((Phase::Queued, _)) if !engine.threads.is_unranked() => Help::Any,
-            Some((Phase::Queued, _)) if is_unpinned() => Help::Only(id),
-            _ => Help::None,
-        }
-    }
-
-    fn task(&self) -> Option<u64> {
-        Some(self.1)
-    }
-}
-
-/// The end of all root tasks up to `seq`. It follows the latest unfinished one, which is likely to
-/// be the last to end.
-pub(super) struct All<'a> {
-    engine: &'a Engine,
-    seq: u64,
-    latest: Option<u64>,
-}
-
-impl<'a> All<'a> {
-    /// All that have been submitted so far.
-    pub(super) fn new(engine: &'a Engine) -> Self {
-        Self::until(engine, u64::MAX)
-    }
-
-    /// Those of them up to `seq`.
-    fn until(engine: &'a Engine, seq: u64) -> Self {
-        let domain = &mut engine.root.lock().domain;
-        let seq = seq.min(domain.seq());
-        Self { engine, seq, latest: domain.last_unfinished(&engine.table, seq) }
-    }
-
-    fn move_on(&mut self) {
-        self.latest = self.engine.root.lock().domain.last_unfinished(&self.engine.table, self.seq);
-    }
-}
-
-impl Goal for All<'_> {
-    #[inline]
-    fn is_reached(&mut self) -> bool {
-        if self.latest.is_some_and(|id| self.engine.table.has_ended(id)) {
-            self.move_on();
-        }
-        self.latest.is_none()
-    }
-
-    fn watch(&mut self) -> bool {
-        while self.latest.is_some_and(|id| !self.engine.table.watch(id)) {
-            self.move_on();
-        }
-        self.latest.is_some()
-    }
-
-    fn help(&self) -> Help {
-        Help::Any
-    }
-}
-
-/// The end of any of some tasks.
-struct Room<'a> {
-    engine: &'a Engine,
-    tasks: &'a [u64],
-}
-
-impl Goal for Room<'_> {
-    #[inline]
-    fn is_reached(&mut self) -> bool {
-        self.tasks.iter().any(|&id| self.engine.table.has_ended(id))
-    }
-
-    fn watch(&mut self) -> bool {
-        self.tasks.iter().all(|&id| self.engine.table.watch(id))
-    }
-
-    fn help(&self) -> Help {
-        if self.tasks.len() <= 2 { Help::Any } else { Help::None }
-    }
-}
-
 impl Engine {
-    /// Waits for a task and gives its outcome. Without a `timeout` it may run thread tasks.
+    /// Waits for a task and reports its outcome. Without a `timeout` it may run the thread tasks that
+    /// this one needs.
+    #[inline]
     pub fn wait(&self, TaskId(id): TaskId, timeout: Option<Duration>) -> Result<()> {
+        let context = self.context();
+        self.await_end(context, id, timeout)?;
+        self.report(context, id)
+    }
+
+    /// Reports the outcome of a task, or gives [`ErrorKind::NotReady`](crate::ErrorKind::NotReady).
+    pub fn poll(&self, TaskId(id): TaskId) -> Result<()> {
+        let context = self.context();
+        self.check_end(context, id)?;
+        self.report(context, id)
+    }
+
+    /// Whether a task has ended, however it did, after waiting for up to `timeout`. It reports nothing.
+    pub fn has_ended(&self, TaskId(id): TaskId, timeout: Option<Duration>) -> Result<bool> {
+        let ended = match timeout {
+            Some(_) => self.await_end(self.context(), id, timeout),
+            None => self.check_end(self.context(), id),
+        };
+        match ended {
+            Err(error) if error.kind() == crate::ErrorKind::NotReady => Ok(false),
+            ended => ended.map(|()| true),
+        }
+    }
+
+    #[inline]
+    fn await_end(&self, context: Context<'_>, id: u64, timeout: Option<Duration>) -> Result<()> {
         self.check_usable()?;
         self.table.check_issued(id)?;
         // Its phase then says which tasks it is safe to help with.
         self.table.link(id);
-        let (context, drains) = (self.context(), self.failures.drains());
         // A callback may ask about its own task, which ends only after it.
         if matches!(context, Context::Callback(_)) && self.is_known(id) {
-            return self.poll(TaskId(id));
+            return self.check_end(context, id);
         }
         let deadline = deadline(timeout);
-        if self.block(context, &mut One(self, id), deadline, timeout.is_none())?
+        if self.block(context, &mut One(&self.table, id), deadline, timeout.is_none())?
             && self.settle(deadline)?
         {
-            return self.outcome(id, drains);
+            return Ok(());
         }
-        Err(error!(
-            NotReady,
-            "task {id} had not ended after {} ms",
-            timeout.unwrap_or_default().as_millis()
-        ))
+        let ms = timeout.unwrap_or_default().as_millis();
+        Err(error!(NotReady, "task {id} had not ended after {ms} ms"))
     }
 
-    /// Gives the outcome of a task, or [`ErrorKind::NotReady`](crate::ErrorKind::NotReady).
-    pub fn poll(&self, TaskId(id): TaskId) -> Result<()> {
+    fn check_end(&self, context: Context<'_>, id: u64) -> Result<()> {
         self.check_usable()?;
         self.table.check_issued(id)?;
-        let drains = self.failures.drains();
-        if !self.is_known(id) && !self.context().is_inside() {
+        if !self.is_known(id) && !context.is_inside() {
             self.threads.end_stream();
             self.collect(None, Visitor::Waiter);
         }
@@ -163,23 +86,42 @@ impl Engine {
                 "a callback cannot wait for the data of task {id} to come home"
             ));
         }
-        self.outcome(id, drains)
+        Ok(())
     }
 
     fn is_known(&self, id: u64) -> bool {
         self.table.state(id).is_none_or(|state| state.has(Flag::Known))
     }
 
-    /// `drains` is the count at the start of the call: another thread's drain may have come since.
+    /// Tells the code that runs in `context` of the outcome of `id`, which is known.
     #[inline]
-    fn outcome(&self, id: u64, drains: usize) -> Result<()> {
-        self.failures
-            .get_since(id, drains)
-            .map_or(Ok(()), |failure| Err(self.describe(failure.label, &failure.fault)))
+    fn report(&self, context: Context<'_>, id: u64) -> Result<()> {
+        if !context.is_inside() {
+            self.note_wait();
+        }
+        if self.table.may_have_failed(id) { self.report_from_records(context, id) } else { Ok(()) }
     }
 
-    /// Waits for all that has been submitted, gives the first failure in submit order and forgets
-    /// them all. Without a `timeout` it may run thread tasks.
+    #[cold]
+    fn report_from_records(&self, context: Context<'_>, id: u64) -> Result<()> {
+        let seq = self.root.lock().domain.seq();
+        let waiter = match context {
+            Context::Task(running) => Some(Waiter::Task(running.hold.id(), seq)),
+            // It runs while its submitter goes on unaware.
+            Context::Callback(_) => None,
+            Context::Outside | Context::Guest => {
+                Some(Waiter::Thread(Client::thread(thread_key()), seq))
+            }
+        };
+        match self.failures.report(id, waiter) {
+            Outcome::Succeeded => Ok(()),
+            Outcome::Failed(failure) => Err(self.describe(failure.label, &failure.fault)),
+            Outcome::Expired => Err(expired(id)),
+        }
+    }
+
+    /// Waits for all that has been submitted, reports the failures outside jobs, and gives the first
+    /// in submit order. Without a `timeout` it may run those thread tasks.
     pub fn drain(&self, timeout: Option<Duration>) -> Result<()> {
         self.drain_until(&mut 0, timeout)
     }
@@ -201,16 +143,18 @@ impl Engine {
             let ms = timeout.unwrap_or_default().as_millis();
             return Err(error!(NotReady, "tasks were still unfinished after {ms} ms"));
         }
+        self.note_wait();
         self.failures
-            .take_until(all.seq)
+            .drain(&self.table, Client::thread(thread_key()), all.seq)
             .map_or(Ok(()), |first| Err(self.describe(first.label, &first.fault)))
     }
 
-    /// Helps or waits until the window has room, and gives the lock back.
+    /// Runs tasks of `client`, or waits, until the window has room, and gives the lock back.
     #[cold]
     pub(super) fn make_room<'a>(
         &'a self,
         context: Context<'_>,
+        client: Client,
         mut root: MutexGuard<'a, Root>,
     ) -> Result<MutexGuard<'a, Root>> {
         let window = self.config.window as usize;
@@ -231,8 +175,8 @@ impl Engine {
             };
             drop(root);
             let deadline = if is_stuck { NEVER } else { clock::now() + PATIENCE_FOR_ROOM };
-            is_stuck =
-                !self.block(context, &mut Room { engine: self, tasks: &tasks }, deadline, true)?;
+            let mut room = Room { table: &self.table, tasks: &tasks, client };
+            is_stuck = !self.block(context, &mut room, deadline, true)?;
             self.check_running()?;
             root = self.root.lock();
             root.domain.reap(&self.table);

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::cancel::{Haunts, cancelled};
+use super::events::Reach;
 use super::flow::Flow;
 use crate::error::error;
 use crate::graph::{Fault, Flag, Guard, Kind, Phase, Spec, TaskId};
@@ -74,7 +75,7 @@ impl Engine {
 
     /// Cancels a task, and leaves its callback to its end. True if it will touch nothing.
     pub(crate) fn revoke(&self, TaskId(id): TaskId) -> bool {
-        self.interrupt([id], &cancelled());
+        self.interrupt([id], &cancelled(), Reach::Named);
         self.table
             .lock(id)
             .is_some_and(|task| task.state().phase() == Phase::Waiting && is_idle(&task))

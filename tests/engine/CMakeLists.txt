@@ -8,6 +8,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   chaos.cpp
   child_groups.cpp
   children.cpp
+  clients.cpp
   completion.cpp
   counters.cpp
   dump.cpp
@@ -16,10 +17,12 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   groups.cpp
   guest.cpp
   hooks.cpp
+  jobs.cpp
   log.cpp
   memory.cpp
   nested.cpp
   ordering.cpp
+  own_work.cpp
   progress.cpp
   replay.cpp
   results.cpp
@@ -29,6 +32,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   sprints.cpp
   staging.cpp
   steady_state.cpp
+  stopping.cpp
   streams.cpp
   threads.cpp
   timeouts.cpp

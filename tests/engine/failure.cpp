@@ -108,7 +108,8 @@ CASE(drain_and_free_clear_poison) {
 
     DistTaskId failed = w.submit(failing(THREAD, {out(buffer, bytes)}));
     CHECK_STATUS(w.drain(), DIST_TASK_FAILED);
-    CHECK_OK(w.run(nop(THREAD, {in(buffer, bytes)}).after(failed)));
+    CHECK_OK(w.run(nop(THREAD, {in(buffer, bytes)})));
+    CHECK_STATUS(w.run(nop(THREAD).after(failed)), DIST_CANCELLED);
 }
 
 TYPED_CASE(drain_gives_the_first_failure_in_submit_order_not_in_time) {

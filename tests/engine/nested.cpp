@@ -118,7 +118,8 @@ TYPED_CASE(the_parent_fails_with_them) {
             DistTaskId failed = h.submit(failing(type, {out(x)}));
             h.submit(counting(type, runs, {in(x)}));
             CHECK_OK(dist_worker_wait(h, h.submit(store(type, x + 1, 1)), 0));
-            CHECK_ERROR(dist_worker_wait(h, failed, 0), DIST_TASK_FAILED, "boom");
+            bool has_ended = false;
+            CHECK(dist_worker_has_ended(h, failed, PATIENCE_MS, &has_ended) == DIST_OK && has_ended);
         }));
     }));
     CHECK_STATUS(w.run(counting(type, runs, {in(x + 1)})), DIST_CANCELLED);

@@ -24,7 +24,7 @@ CASE(a_drain_does_not_hide_a_failure_from_a_wait_that_has_begun) {
         EVENTUALLY(id && process_state(id) == 'S');
         CHECK_OK(dist_worker_complete_event(w, event, "boom"));
         CHECK_STATUS(w.drain(), DIST_TASK_FAILED);
-        CHECK_OK(w.wait(event));
+        CHECK_STATUS(w.wait(event), DIST_TASK_FAILED);
     }
 }
 
@@ -47,7 +47,7 @@ TYPED_CASE(wait_is_for_one_task_only) {
     gate->open();
 }
 
-CASE(any_id_ever_issued_keeps_its_status_until_a_drain) {
+CASE(any_id_ever_issued_keeps_its_status) {
     Worker w(Config().set(&Config::window, 8));
     std::vector<DistTaskId> ids;
     for (int i = 0; i < 5000; i++) ids.push_back(w.submit(i % 7 ? nop(THREAD) : failing(THREAD)));
@@ -55,7 +55,7 @@ CASE(any_id_ever_issued_keeps_its_status_until_a_drain) {
         for (int i = 0; i < 5000; i++) CHECK_STATUS(w.wait(ids[i]), i % 7 ? DIST_OK : DIST_TASK_FAILED);
     CHECK_STATUS(w.drain(), DIST_TASK_FAILED);
     DistTaskId pending = w.event();
-    for (DistTaskId id : ids) CHECK(id != 0 && id != pending && w.poll(id) == DIST_OK);
+    for (int i = 0; i < 5000; i++) CHECK(ids[i] != 0 && ids[i] != pending && w.poll(ids[i]) == (i % 7 ? DIST_OK : DIST_TASK_FAILED));
     w.complete(pending);
 }
 
@@ -79,7 +79,7 @@ CASE(a_drain_that_is_taken_up_again_covers_no_later_task) {
     CHECK_STATUS(w.wait(late), DIST_TASK_FAILED);
     w.complete(pending);
     CHECK_ERROR(dist_worker_drain_until(w, &mark, PATIENCE_MS), DIST_TASK_FAILED, "boom");
-    CHECK_OK(w.poll(early));
+    CHECK_STATUS(w.poll(early), DIST_TASK_FAILED);
     CHECK_STATUS(w.poll(late), DIST_TASK_FAILED);
     w.complete(endless);
     CHECK_STATUS(w.drain(), DIST_TASK_FAILED);

@@ -49,7 +49,6 @@ class Model {
     DistStatus drain() {
         DistStatus status = first_failure;
         first_failure = DIST_OK;
-        failed.assign(failed.size(), false);
         return status;
     }
 

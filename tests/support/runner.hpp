@@ -6,6 +6,7 @@
 #include <signal.h>
 
 #include <cstddef>
+#include <optional>
 #include <set>
 
 #include "model.hpp"
@@ -183,10 +184,10 @@ class Runner {
         DistTaskId last = 0;
         for (uint32_t i = index + 1; i <= index + op.inner; i++)
             last = worker.submit(build(i, 0, [&](const Use &use) { return call->args[use.parent_arg].ptr; }));
-        if (op.waits_for_inner) {
-            DistStatus status = dist_worker_wait(worker, last, 0);
-            if (!may_fail()) CHECK_OK(status);
-        }
+        // A wait that reported a failure would handle it.
+        bool has_ended = false;
+        if (op.waits_for_inner && may_fail()) CHECK_OK(dist_worker_has_ended(worker, last, 10 * PATIENCE_MS, &has_ended));
+        else if (op.waits_for_inner) CHECK_OK(dist_worker_wait(worker, last, 0));
         return 0;
     }
 
@@ -257,28 +258,35 @@ class Runner {
             for (uint32_t at = 0; address[buffer] && at < program.buffers[buffer].bytes; at++)
                 if (last_writer[buffer][at] == index) entry.seen.push_back({buffer, at, address[buffer][at]});
         journal.push_back(entry);
+        // It has ended some poison outside the arena. A wait for every other op ends all of that.
+        if (entry.status != DIST_OK) judge(timed, Buffer::Heap);
     }
 
     void drain(bool timed) {
-        // A drain forgets statuses. When they are all known to be DIST_OK, it does the waiting.
-        std::vector<DistStatus> statuses(program.ops.size(), DIST_OK);
-        for (const Entry &entry : journal)
-            if (may_fail()) statuses[entry.op] = dist_worker_wait(worker, ids[entry.op], timed ? 10 * PATIENCE_MS : 0);
+        // When the statuses are all known to be DIST_OK, the drain does the waiting.
+        if (may_fail()) judge(timed, Buffer::Heap);
         DistStatus drained = timed ? dist_worker_drain_for(worker, 10 * PATIENCE_MS) : dist_worker_drain(worker);
         if (!may_fail()) CHECK_OK(drained);
+        judge(timed, std::nullopt);
+        CHECK_STATUS(drained, model.drain());
+    }
 
+    /// Waits for the ops in the journal, and holds them and all bytes against the model. It then mends
+    /// the poisoned bytes, as a caller would: of all buffers, or of those with this origin.
+    void judge(bool timed, std::optional<Buffer::Origin> given_back) {
         for (const Entry &entry : journal) {
-            if (!entry.is_wait) model.advance(entry.op, statuses[entry.op]);
-            else CHECK_STATUS(entry.status, statuses[entry.op]);
+            DistStatus status = dist_worker_wait(worker, ids[entry.op], timed ? 10 * PATIENCE_MS : 0);
+            if (!entry.is_wait) model.advance(entry.op, status);
+            else CHECK_STATUS(entry.status, status);
             for (const Seen &seen : entry.seen)
                 if (seen.value != model.bytes[seen.buffer][seen.at])
                     FAIL("after the wait for op %u, byte %u of buffer %u was wrong", entry.op, seen.at, seen.buffer);
         }
         journal.clear();
-        CHECK_STATUS(drained, model.drain());
 
         for (uint32_t buffer = 0; buffer < address.size(); buffer++)
             for (uint32_t at = 0; address[buffer] && at < program.buffers[buffer].bytes; at++) {
+                if (model.poison[buffer][at] && given_back && given_back != program.buffers[buffer].origin) continue;
                 if (model.poison[buffer][at]) address[buffer][at] = model.bytes[buffer][at];
                 model.poison[buffer][at] = false;
                 if (address[buffer][at] != model.bytes[buffer][at])

@@ -101,6 +101,7 @@ class Task {
     Task &on(uint32_t host) { return raw.flags |= DIST_TASK_ON_HOST, raw.host = host, *this; }
     Task &group(uint32_t size) { return raw.group_size = size, *this; }
     Task &split() { return raw.flags |= DIST_TASK_SPLIT_ARGS, *this; }
+    Task &job(DistJob *job) { return raw.job = job, *this; }
     Task &notify() { return raw.flags |= DIST_TASK_NOTIFY, *this; }
     Task &priority(int32_t value) { return raw.priority = value, *this; }
     Task &timeout(uint64_t ms) { return raw.timeout_ms = ms, *this; }
@@ -210,6 +211,26 @@ struct Handle {
         EVENTUALLY(dist_worker_child_pid(raw, type, index, &pid) == DIST_OK);
         CHECK(pid > 1);
         return pid;
+    }
+};
+
+/// An owned job.
+struct Job {
+    DistJob *raw = nullptr;
+    operator DistJob *() const { return raw; }
+
+    explicit Job(DistWorker *worker, const char *name = nullptr, Here here = {}) {
+        DistJobConfig config{sizeof config, name};
+        here.ok(dist_job_create(worker, name ? &config : nullptr, &raw), "job_create");
+    }
+    Job(const Job &) = delete;
+    ~Job() { destroy(); }
+
+    /// Timed, as a worker's is.
+    DistStatus wait() const { return dist_job_wait(raw, PATIENCE_MS); }
+    void destroy() {
+        dist_job_destroy(raw);
+        raw = nullptr;
     }
 };
 

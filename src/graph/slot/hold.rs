@@ -175,7 +175,7 @@ impl Hold {
         let closed = Closed {
             edge: self.slot().successors.load(Relaxed),
             parent: parent.filter(|_| self.spec().has(Spec::HOLDS_PARENT)).map(Hold),
-            waited: state.has(Flag::Waited),
+            waited: state.has(Flag::Waited).then(|| state.0 & !LOW | u64::from(self.slot().index)),
         };
         // Release "ended". From here on the slot may have a new node.
         // SAFETY: as in `release`.
@@ -190,8 +190,8 @@ impl Hold {
 pub(crate) struct Closed {
     edge: *const Edge,
     pub(crate) parent: Option<Hold>,
-    /// Whether sleepers must be woken.
-    pub(crate) waited: bool,
+    /// Its id, if sleepers must be woken.
+    pub(crate) waited: Option<u64>,
 }
 
 impl Closed {

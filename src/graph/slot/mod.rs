@@ -85,8 +85,12 @@ struct Fixed {
 #[derive(Default)]
 pub(crate) struct Notes {
     fault: Option<Fault>,
+    /// The failed tasks that have cancelled it.
+    pub(crate) upstream: Vec<u64>,
     /// The hold that an event's completion lets go.
     pub(crate) signal: Option<Hold>,
+    /// Tells the holder of an event to stop.
+    pub(crate) on_stop: Option<Box<dyn FnOnce() + Send>>,
     pub(crate) callback: Option<OnComplete>,
     /// The last hold, if its end came while it was `Calling`.
     pub(crate) put_off: Option<Hold>,
@@ -133,6 +137,8 @@ pub(super) struct Slot {
     more_edges: UnsafeCell<Vec<Edge>>,
     staged: UnsafeCell<Staged>,
     notes: UnsafeCell<Notes>,
+    /// The latest id in this slot that has failed.
+    pub(super) last_failed: AtomicU64,
 }
 
 #[repr(C, align(64))]
@@ -173,6 +179,7 @@ impl Slot {
             more_edges: UnsafeCell::default(),
             staged: UnsafeCell::default(),
             notes: UnsafeCell::default(),
+            last_failed: AtomicU64::new(0),
             spare_edges: UnsafeCell::new(MaybeUninit::uninit()),
         }
     }
@@ -351,6 +358,15 @@ impl Node {
         }
     }
 
+    /// `Order::root_seq`, if possible from the line that its thread has anyway.
+    #[inline(always)]
+    pub(crate) fn root_seq(&self) -> u64 {
+        match self.serial() {
+            serial @ 1.. if self.whereabouts().is_none() => serial,
+            _ => self.order().root_seq,
+        }
+    }
+
     /// The node that this one is nested in.
     #[inline]
     pub(crate) fn parent(&self) -> Option<&Node> {
@@ -509,6 +525,14 @@ impl Guard<'_> {
                 None => fault,
             });
             self.set(Flag::Faulted, true);
+        }
+    }
+
+    /// Cancels the node because it needs the output of `failed`, whose first cause is `cause`.
+    pub(crate) fn cancel_for(&mut self, failed: u64, cause: crate::Error) {
+        if !self.state.has(Flag::Sealed) {
+            self.upstream.push(failed);
+            self.fail(Fault::Upstream(cause));
         }
     }
 

@@ -68,7 +68,7 @@ impl Rigged {
     /// their output.
     pub(crate) fn new<'a>(slots: Vec<Vacant>, before: impl Fn(usize) -> &'a [(u32, bool)]) -> Self {
         for (number, vacant) in slots.iter().enumerate() {
-            vacant.set_order(Order { seq: number as u64 + 1, root_seq: 0, depth: 1 });
+            vacant.set_order(Order { seq: number as u64 + 1, depth: 1, ..Order::default() });
             // SAFETY: rule 1, for every slot involved.
             unsafe {
                 let edges = vacant.slot().edge_memory(before(number).len());

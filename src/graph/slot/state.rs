@@ -45,6 +45,8 @@ pub(crate) enum Flag {
     Calling = 1 << 12,
     /// It was part of a sprint, which has ended at it.
     Spread = 1 << 13,
+    /// It is an event whose holder has asked to be told when to stop, and will then answer.
+    Stoppable = 1 << 14,
     /// What other hosts had written has come home, so its end may be reported.
     Settled = 1 << 20,
 }

@@ -1,0 +1,106 @@
+//! Decides whether earlier failures cancel the task that a domain is adding.
+
+use rustc_hash::FxHashSet;
+
+use super::dependencies::Dependency;
+use super::failures::Verdict;
+use super::tile::Tile;
+use super::tracker::Tracker;
+use super::{Failure, Failures, Fault, Label, Node, Order, Submitter, Table, TaskId};
+use crate::Error;
+use crate::call::Arg;
+use crate::error::error;
+
+#[derive(Default)]
+pub(super) struct PoisonCheck {
+    pub(super) submitter: Submitter,
+    /// The last writers of the arena bytes that the task reads. They are looked up only while that
+    /// can matter; without them every byte counts as the arena's, which errs towards cancelling.
+    arena_writers: Option<FxHashSet<u64>>,
+}
+
+impl PoisonCheck {
+    /// Comes before the task's `args` are entered in `tracker`.
+    #[inline(always)]
+    pub(super) fn begin(&mut self, failures: &Failures, tracker: &Tracker, args: &[Arg]) {
+        if failures.has_partial_poison() || self.arena_writers.is_some() {
+            self.find_arena_writers(failures, tracker, args);
+        }
+    }
+
+    #[cold]
+    fn find_arena_writers(&mut self, failures: &Failures, tracker: &Tracker, args: &[Arg]) {
+        self.arena_writers = failures.has_partial_poison().then(|| {
+            let mut writers = FxHashSet::default();
+            let reads = args.iter().filter(|arg| arg.reads() && failures.is_in_arena(arg));
+            for tile in reads.filter_map(Tile::of) {
+                tracker.users(tile, |writer| _ = writers.insert(writer.id));
+            }
+            writers
+        });
+    }
+
+    fn verdict(&self, table: &Table, failures: &Failures, writer: u64) -> Option<Verdict> {
+        let in_arena = self.arena_writers.as_ref().is_none_or(|writers| writers.contains(&writer));
+        failures.verdict_on_bytes(table, writer, self.submitter, in_arena)
+    }
+
+    /// Leaves only the order of those `dependencies` whose failure does not cancel this task, and
+    /// drops those that have ended and cancel nothing.
+    pub(super) fn screen(
+        &self,
+        table: &Table,
+        failures: &Failures,
+        (label, order): (Label, Order),
+        dependencies: &mut Vec<Dependency>,
+    ) {
+        dependencies.retain_mut(|dependency| {
+            let verdict = || self.verdict(table, failures, dependency.on());
+            match dependency.needs().then(verdict).flatten() {
+                None => return !dependency.is_old(),
+                Some(Verdict::Cancelled(_)) => return true,
+                Some(Verdict::Tainted(cause)) => taint(table, failures, label, order, cause),
+                Some(Verdict::Runs) => {}
+            }
+            *dependency = Dependency::new(dependency.on(), false, dependency.is_old());
+            !dependency.is_old()
+        });
+    }
+
+    /// Cancels `node` if it needs bytes from `writer`, which has ended, and those are poisoned.
+    #[cold]
+    pub(super) fn inherit(&self, table: &Table, failures: &Failures, node: &Node, writer: u64) {
+        // It is tainted only if the failure and its drain came during this submit.
+        if let Some(Verdict::Cancelled(cause) | Verdict::Tainted(cause)) =
+            self.verdict(table, failures, writer)
+        {
+            node.lock().cancel_for(writer, cause);
+        }
+    }
+
+    /// Cancels `node` if one of the tasks that it names in `after` has failed, however long ago.
+    #[cold]
+    pub(super) fn inherit_after(
+        &self,
+        table: &Table,
+        failures: &Failures,
+        node: &Node,
+        after: &[TaskId],
+    ) {
+        for &TaskId(id) in after {
+            match failures.verdict_on_after(table, id, self.submitter) {
+                Verdict::Runs => {}
+                Verdict::Cancelled(cause) => node.lock().cancel_for(id, cause),
+                Verdict::Tainted(cause) => {
+                    taint(table, failures, node.label(), node.order(), cause)
+                }
+            }
+        }
+    }
+}
+
+fn taint(table: &Table, failures: &Failures, label: Label, order: Order, cause: Error) {
+    let error = error!(Cancelled, "ran on what a failed task should have written: {cause}");
+    failures
+        .record_tainted(table, Failure { label, order, fault: Fault::own(error), origin: cause });
+}

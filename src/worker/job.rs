@@ -1,0 +1,253 @@
+//! Jobs: sets of tasks with one outcome.
+//!
+//! A task that ends never touches its job. The job lists the ids of its tasks, and its wait looks at
+//! their slots; the failures are found by the job's [`Client`], which each of its tasks carries.
+
+use std::sync::Weak;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::Engine;
+use super::events::Reach;
+use super::frame::Context;
+use super::goal::{Goal, belongs_to, is_over};
+use super::wait::deadline;
+use crate::error::{ensure, error};
+use crate::graph::{Client, Node, Submitter, Table};
+use crate::limits::MAX_NAME_BYTES;
+use crate::sync::Mutex;
+use crate::{Error, Result};
+
+/// The tasks that a job lists without an allocation, and before it first looks for ended ones.
+const FEW: usize = 16;
+
+/// A set of tasks, launches and events with its own wait, cancel and first failure. Dropping it
+/// neither waits nor cancels.
+pub struct Job {
+    engine: Weak<Engine>,
+    client: Client,
+    name: Option<Box<str>>,
+    /// Set from a cancel to the next wait. It changes only while `state` is locked.
+    is_cancelled: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Those that may be unfinished, in submit order.
+    tasks: SmallVec<[u64; FEW]>,
+    /// How many were left when the ended ones were last removed.
+    kept: usize,
+    /// The number of failures that waits have reported, and the latest. Every wait that had begun
+    /// by then gives it too.
+    reported: (u64, Option<Error>),
+}
+
+impl State {
+    /// The latest task that a wait has yet to see the end of.
+    fn last_unfinished(&mut self, table: &Table) -> Option<u64> {
+        while self.tasks.last().is_some_and(|&id| is_over(table, id)) {
+            self.tasks.pop();
+        }
+        self.tasks.last().copied()
+    }
+}
+
+/// The end of all of a job's tasks. It follows the latest, which is likely to be the last to end.
+struct AllOfJob<'a> {
+    job: &'a Job,
+    table: &'a Table,
+    latest: Option<u64>,
+}
+
+impl Goal for AllOfJob<'_> {
+    #[inline]
+    fn is_reached(&mut self) -> bool {
+        if self.latest.is_some_and(|id| is_over(self.table, id)) {
+            self.latest = self.job.state.lock().last_unfinished(self.table);
+            self.latest.inspect(|&id| self.table.link(id));
+        }
+        self.latest.is_none()
+    }
+
+    fn task(&self) -> Option<u64> {
+        self.latest
+    }
+
+    #[inline]
+    fn includes(&self, node: &Node) -> bool {
+        belongs_to(node, self.job.client)
+    }
+}
+
+impl Engine {
+    /// Makes an empty job. Errors show its `name`.
+    pub fn job(&self, name: Option<&str>) -> Result<Job> {
+        self.check_usable()?;
+        let bytes = name.map_or(0, str::len);
+        ensure!(
+            bytes <= MAX_NAME_BYTES,
+            "the job's name has {bytes} bytes; the limit is {MAX_NAME_BYTES}"
+        );
+        Ok(Job {
+            engine: self.this.clone(),
+            client: Client::new_job(),
+            name: name.map(Box::from),
+            is_cancelled: AtomicBool::new(false),
+            state: Mutex::default(),
+        })
+    }
+
+    /// Who submits a task of `job` in `context`.
+    #[inline(always)]
+    pub(super) fn submitter_for(
+        &self,
+        context: Context<'_>,
+        job: Option<&Job>,
+    ) -> Result<Submitter> {
+        let Some(job) = job else { return Ok(self.submitter(context)) };
+        ensure!(
+            std::ptr::eq(job.engine.as_ptr(), self),
+            "the task's `job` belongs to another worker"
+        );
+        // A task in a task of the same job belongs to it through its parent, which may handle its failure.
+        let is_implied = context.task().is_some_and(|parent| belongs_to(parent.hold, job.client));
+        Ok(Submitter {
+            client: if is_implied { Client::NONE } else { job.client },
+            never_waits: false,
+        })
+    }
+
+    /// Adds the new task `id`, which was submitted for `submitter`, to its job, if it has one.
+    #[inline(always)]
+    pub(super) fn add_to_job(&self, job: Option<&Job>, submitter: Submitter, id: u64) {
+        job.filter(|job| job.client == submitter.client).inspect(|job| job.add(self, id));
+    }
+}
+
+impl Job {
+    pub(super) fn client(&self) -> Client {
+        self.client
+    }
+
+    /// Whether a task that is submitted now must not start.
+    #[inline]
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Relaxed)
+    }
+
+    #[inline(never)]
+    fn add(&self, engine: &Engine, id: u64) {
+        let mut state = self.state.lock();
+        if state.tasks.len() >= (2 * state.kept).max(FEW) {
+            state.tasks.retain(|id| !is_over(&engine.table, *id));
+            state.kept = state.tasks.len();
+        }
+        state.tasks.push(id);
+        let is_cancelled = self.is_cancelled();
+        drop(state);
+        if is_cancelled {
+            engine.cancel_each(&[id], Reach::Indirect);
+        }
+    }
+
+    fn engine(&self) -> Result<std::sync::Arc<Engine>> {
+        let engine = self.engine.upgrade();
+        let engine =
+            engine.ok_or_else(|| error!(InvalidArgument, "the job's worker has been destroyed"))?;
+        engine.check_usable()?;
+        Ok(engine)
+    }
+
+    /// Whether none of its tasks can run in this process any more.
+    pub fn is_idle(&self) -> bool {
+        self.engine()
+            .map_or(true, |engine| self.state.lock().last_unfinished(&engine.table).is_none())
+    }
+
+    fn title(&self) -> String {
+        self.name.as_ref().map_or("the job".into(), |name| format!("job '{name}'"))
+    }
+
+    /// Waits until the job has no unfinished task, and gives its first failure in submit order. The
+    /// job is then as new. Without a `timeout` it may run the thread tasks that the job needs.
+    pub fn wait(&self, timeout: Option<Duration>) -> Result<()> {
+        let (engine, deadline) = (self.engine()?, deadline(timeout));
+        let (table, mut state) = (&engine.table, self.state.lock());
+        let reports_before = state.reported.0;
+        loop {
+            let mut goal = AllOfJob { job: self, table, latest: state.last_unfinished(table) };
+            drop(state);
+            goal.latest.inspect(|&id| table.link(id));
+            if !engine.block(engine.context(), &mut goal, deadline, timeout.is_none())?
+                || !engine.settle(deadline)?
+            {
+                let (title, ms) = (self.title(), timeout.unwrap_or_default().as_millis());
+                return Err(error!(NotReady, "{title} had not ended after {ms} ms"));
+            }
+            state = self.state.lock();
+            // Another thread may have added a task since.
+            if state.last_unfinished(table).is_none() {
+                break;
+            }
+        }
+        state.kept = 0;
+        if let Some(error) = self.take_failure(&engine) {
+            state.reported = (state.reported.0 + 1, Some(error));
+        }
+        match &state.reported {
+            (reports, Some(error)) if *reports != reports_before => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends the job's failures and its cancellation, and gives what its wait reports.
+    fn take_failure(&self, engine: &Engine) -> Option<Error> {
+        let first = engine.failures.end_job(self.client, true);
+        let first = first.map(|first| engine.describe(first.label, &first.fault));
+        if !self.is_cancelled() {
+            return first
+                .map(|error| if self.name.is_some() { error.within(self.title()) } else { error });
+        }
+        self.is_cancelled.store(false, Relaxed);
+        Some(match first.filter(|error| error.kind() != crate::ErrorKind::Cancelled) {
+            Some(error) => error!(Cancelled, "{} was cancelled, after {error}", self.title()),
+            None => error!(Cancelled, "{} was cancelled", self.title()),
+        })
+    }
+
+    /// Cancels the job's unfinished tasks, and those that are added before its next wait returns.
+    /// It does not wait.
+    pub fn cancel(&self) -> Result<()> {
+        let engine = self.engine()?;
+        let state = self.state.lock();
+        self.is_cancelled.store(true, Relaxed);
+        // The latest first, so that no task is let go by the end of another before it is marked.
+        let tasks: Vec<_> = state.tasks.iter().rev().copied().collect();
+        drop(state);
+        engine.cancel_each(&tasks, Reach::Indirect);
+        Ok(())
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let Some(engine) = self.engine.upgrade().filter(|it| it.check_usable().is_ok()) else {
+            return;
+        };
+        let mut state = self.state.lock();
+        if state.last_unfinished(&engine.table).is_some() {
+            engine.failures.orphan(&engine.table, state.tasks.iter().copied());
+        }
+        engine.failures.end_job(self.client, false);
+    }
+}
+
+impl std::fmt::Debug for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Job").field("name", &self.name).finish_non_exhaustive()
+    }
+}
