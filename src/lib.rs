@@ -5,7 +5,6 @@
 mod api;
 mod arena;
 mod builtin;
-mod bytes;
 mod call;
 mod chip;
 mod clock;
@@ -47,9 +46,7 @@ use graph::{OnComplete, TaskId};
 use mailbox::SingleSlot;
 use process::ForkHooks;
 use trace::TraceFormat;
-use worker::{
-    CallableId, ChipProcess, Config, Engine, Graph, HostInfo, ParamUpdate, Residence, Task,
-};
+use worker::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Residence, Task};
 
 /// The whole of the program `distworker-child`. Not a part of the API: it may change at any time.
 #[doc(hidden)]

@@ -144,7 +144,7 @@ impl Agent {
         while let Some((_, ticket)) = self.releases.pop_front_if(|(first, _)| *first <= oldest) {
             Reply::Released(ticket).write(&mut line.out);
         }
-        if !line.out.0.is_empty() && has_moved {
+        if !line.out.is_empty() && has_moved {
             self.beat(line);
         }
         if !has_moved && self.mover.as_ref().is_some_and(|mover| mover.is_streaming(now)) {

@@ -148,9 +148,9 @@ impl Leader {
     fn exchange(&mut self, now: u64) -> Result<bool> {
         let (first, others) = self.company.lines.split_first_mut().expect("there is a first child");
         let mut has_moved = self.company.link.exchange(others, now)?;
-        self.agents_line.input.append(&mut first.out.0);
+        self.agents_line.input.append(&mut first.out);
         has_moved |= self.agent.step(&mut self.agents_line, now)?;
-        first.input.append(&mut self.agents_line.out.0);
+        first.input.append(&mut self.agents_line.out);
         for child in 0..self.children.len() {
             if !self.company.lines[child].input.is_empty() {
                 self.listen_to(child, now)?;
@@ -297,15 +297,15 @@ impl Leader {
 
     /// Ends each batch for a rank with the time, and sends that alone if it is due.
     fn beat(&mut self, now: u64) -> bool {
-        let mut has_moved = !self.company.lines[0].out.0.is_empty();
+        let mut has_moved = !self.company.lines[0].out.is_empty();
         for line in &mut self.company.lines[1..] {
-            let has_batch = line.out.0.len() > line.stamped;
+            let has_batch = line.out.len() > line.stamped;
             has_moved |= has_batch;
             if self.vigil.is_kept() && (has_batch || self.vigil.is_beat_due(line, now)) {
                 Command::Beat(clock::now()).write(&mut line.out);
                 line.beaten = now;
             }
-            line.stamped = line.out.0.len();
+            line.stamped = line.out.len();
         }
         has_moved
     }

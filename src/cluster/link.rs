@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use crate::bytes::{Reader, Writer};
+use super::wire::take_bytes;
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
 use crate::os::Region;
@@ -21,7 +21,7 @@ use crate::{Error, Result};
 #[derive(Default)]
 pub(super) struct Line {
     /// Not yet given to the link.
-    pub(super) out: Writer,
+    pub(super) out: Vec<u8>,
     pub(super) input: Vec<u8>,
     /// When bytes last came, and when a beat last went.
     pub(super) heard: u64,
@@ -33,8 +33,8 @@ pub(super) struct Line {
 /// The body of the first message of `input`, if all of it has come. It leaves `input`.
 #[inline]
 pub(super) fn next_message<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let mut from = Reader(input);
-    from.bytes().inspect(|_| *input = from.0)
+    let mut rest = *input;
+    take_bytes(&mut rest).inspect(|_| *input = rest)
 }
 
 pub(super) trait Link: Send {
@@ -58,7 +58,7 @@ pub(super) trait Link: Send {
 
 /// Whether all that has been written to `lines` has left.
 pub(super) fn is_sent(link: &dyn Link, lines: &mut [Line]) -> bool {
-    link.is_flushed() && lines.iter().all(|line| line.out.0.is_empty())
+    link.is_flushed() && lines.iter().all(|line| line.out.is_empty())
 }
 
 /// Watches for silence among ranks. Processes of one machine are watched by their keeper.
@@ -222,12 +222,12 @@ pub(super) struct Outgoing {
 impl Outgoing {
     /// What is left, after taking more from `line` if nothing is.
     pub(super) fn refill(&mut self, line: &mut Line) -> &[u8] {
-        if self.is_empty() && !line.out.0.is_empty() {
+        if self.is_empty() && !line.out.is_empty() {
             self.bytes.clear();
             self.bytes.shrink_to(1 << 20);
             self.sent = 0;
             line.stamped = 0;
-            std::mem::swap(&mut self.bytes, &mut line.out.0);
+            std::mem::swap(&mut self.bytes, &mut line.out);
         }
         &self.bytes[self.sent..]
     }

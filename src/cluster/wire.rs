@@ -1,21 +1,31 @@
 //! What a worker and its children tell each other. A message is its length, its kind and its body.
-//! The kinds `HELLO`, `STOP` and `BYE`, and the version at the start of a hello, never change, so
-//! that different versions can refuse each other.
+//!
+//! Most bodies are serde's, in the format of postcard. Tasks are written by hand, so that their
+//! arguments are read into memory that is used again. So are `STOP`, `BYE` and the version at the
+//! start of a `HELLO`, which never change, so that different versions can refuse each other.
 
 use std::ops::Range;
 
-use crate::bytes::{Reader, Writer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::error::error;
 use crate::graph::Options;
 use crate::graph::tile::Tile;
-use crate::trace::Excerpt;
 use crate::worker::{Findings, Question};
-use crate::{Arg, Error, ErrorKind, HostInfo, Residence, Result, WorkerType};
+use crate::{Arg, Error, ErrorKind, Residence, Result, WorkerType};
 
 /// The number after the plus rises when a message changes within a version.
-fn version() -> &'static str {
-    // Kept as text in the library, not folded into instructions: a test edits it in a copy.
-    std::hint::black_box(concat!(env!("CARGO_PKG_VERSION"), "+2"))
-}
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
+
+/// The kinds of commands.
+const STOP: u64 = 0;
+const RUN: u64 = 2;
+const TOUCH: u64 = 3;
+/// The kinds of replies.
+const HELLO: u64 = 0;
+const BYE: u64 = 1;
+/// The kind of every other message.
+const SERDE: u64 = 4;
 
 /// A task. Its ticket is its id in the worker above.
 pub(super) struct Order<'a> {
@@ -30,16 +40,12 @@ pub(super) struct Order<'a> {
     pub(super) params: &'a [u8],
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) enum Command<'a> {
-    /// The child leaves. With an error, the whole job has failed.
-    Stop(Result<()>),
     /// The sender's clock. It ends every batch, and is sent alone as a sign of life.
     Beat(u64),
-    Run(Order<'a>),
     /// For a rank: the next result that the following `Run` takes, if its task has left one.
-    Input(Option<&'a [u8]>),
-    /// For the first child: a ticket that ends when these bytes may be used in this process.
-    Touch(u64, &'a [Arg]),
+    Input(#[serde(borrow, with = "serde_bytes")] Option<&'a [u8]>),
     Cancel(u64),
     /// Gives back those of these tasks that have not started, newest first.
     Recall(Vec<u64>),
@@ -57,10 +63,19 @@ pub(super) enum Command<'a> {
     Reside(Range<usize>, Residence),
     Ask(u64, Question),
     StartTrace(Option<usize>),
+    // These are written by hand. They come last, as serde would otherwise misnumber the rest.
+    /// The child leaves. With an error, the whole job has failed.
+    #[serde(skip)]
+    Stop(Result<()>),
+    #[serde(skip)]
+    Run(Order<'a>),
+    /// For the first child: a ticket that ends when these bytes may be used in this process.
+    #[serde(skip)]
+    Touch(u64, &'a [Arg]),
 }
 
 /// What a child is, once it is ready.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Hello {
     pub(super) name: String,
     /// A hash of the name of each callable.
@@ -71,6 +86,7 @@ pub(super) struct Hello {
     pub(super) copy_bytes: usize,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) enum Outcome {
     Succeeded,
     /// The text continues a sentence that begins with the task's name.
@@ -79,9 +95,8 @@ pub(super) enum Outcome {
     Returned,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    Hello(Result<Hello>),
-    Bye,
     /// The sender's clock, and the nanoseconds between the ends of its tasks.
     Beat(u64, u64),
     Done(u64, Outcome),
@@ -91,202 +106,162 @@ pub(super) enum Reply {
     /// With the least time that a beat has seemed to take on its way there.
     Answer(u64, i64, Result<Findings>),
     /// From a rank: what this member of the task whose `Done` follows has returned.
-    Result(u64, u32, Vec<u8>),
+    Result(u64, u32, #[serde(with = "serde_bytes")] Vec<u8>),
     /// What the courier has packed for the task whose `Done` follows.
-    Parcel(Vec<u8>),
+    Parcel(#[serde(with = "serde_bytes")] Vec<u8>),
+    // These are written by hand. They come last, as serde would otherwise misnumber the rest.
+    #[serde(skip)]
+    Hello(Result<Hello>),
+    #[serde(skip)]
+    Bye,
+}
+
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+        (self.kind() as usize, self.message()).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+        let (kind, text) = <(usize, String)>::deserialize(from)?;
+        let kind =
+            ErrorKind::ALL.get(kind).ok_or_else(|| de::Error::custom("no such kind of error"))?;
+        Ok(Self::new(*kind, text))
+    }
 }
 
 fn optional(value: Option<impl Into<u64>>) -> u64 {
     value.map_or(0, |value| value.into() + 1)
 }
 
-impl Writer {
-    #[inline]
-    fn message(&mut self, body: impl FnOnce(&mut Self)) {
-        let start = self.0.len();
-        self.words([0]);
-        body(self);
-        let length = (self.0.len() - start - 8) as u64;
-        self.0[start..start + 8].copy_from_slice(&length.to_le_bytes());
-    }
+#[inline]
+fn put<const N: usize>(out: &mut Vec<u8>, words: [u64; N]) {
+    out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
+}
 
-    fn result<T>(&mut self, result: &Result<T>, write: impl FnOnce(&mut Self, &T)) {
-        match result {
-            Ok(value) => {
-                self.number(0);
-                write(self, value);
-            }
-            Err(error) => {
-                self.number(1 + error.kind() as usize);
-                self.bytes(error.message().as_bytes());
-            }
-        }
-    }
+/// Like every `take` function, it gives `None` if the bytes are cut short.
+#[inline]
+fn take<const N: usize>(from: &mut &[u8]) -> Option<[u64; N]> {
+    let words = from.split_off(..8 * N)?.as_chunks().0;
+    Some(std::array::from_fn(|index| u64::from_le_bytes(words[index])))
+}
 
-    fn tile(&mut self, kind: u64, peer: u32, &Tile { start, bytes, rows, stride }: &Tile) {
-        self.words([kind, peer.into()]);
-        self.words([start, bytes, rows, stride].map(|number| number as u64));
-    }
+#[inline]
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put(out, [bytes.len() as u64]);
+    out.extend_from_slice(bytes);
+}
 
-    #[inline]
-    fn args(&mut self, args: &[Arg]) {
-        self.list(args, |out, arg| {
-            let mode = u64::from(arg.access) | u64::from(arg.flags) << 32;
-            out.words([
-                arg.ptr.expose_provenance() as u64,
-                arg.bytes as u64,
-                arg.rows as u64,
-                arg.stride as u64,
-                mode,
-            ]);
-        });
-    }
+#[inline]
+pub(super) fn take_bytes<'a>(from: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let [length] = take(from)?;
+    from.split_off(..length as usize)
+}
 
-    fn findings(&mut self, findings: &Findings) {
-        self.list(&findings.hosts, |out, (host, info)| {
-            out.words([(*host).into(), info.pid as u64, info.tasks, info.running, info.respawned]);
-            out.words([info.bytes_sent, info.bytes_received, info.copy_bytes]);
-            out.bytes(info.name.as_bytes());
-        });
-        self.list(&findings.traces, |out, trace| trace.write(out));
-        self.list(&findings.idle, |out, host| {
-            out.words(host.by_type.map(u64::from));
-            out.number(host.is_receiving.into())
-        });
+#[inline]
+fn put_value(out: &mut Vec<u8>, value: &impl Serialize) {
+    *out = postcard::to_extend(value, std::mem::take(out)).expect("it has no skipped variant");
+}
+
+/// Adds what `write` adds, behind its length.
+#[inline]
+fn put_message(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    put(out, [0]);
+    write(out);
+    let length = (out.len() - start - 8) as u64;
+    out[start..start + 8].copy_from_slice(&length.to_le_bytes());
+}
+
+#[inline]
+fn put_args(out: &mut Vec<u8>, args: &[Arg]) {
+    put(out, [args.len() as u64]);
+    for &Arg { ptr, bytes, rows, stride, access, flags, .. } in args {
+        let mode = u64::from(access) | u64::from(flags) << 32;
+        put(out, [ptr.expose_provenance() as u64, bytes as u64, rows as u64, stride as u64, mode]);
     }
 }
 
-impl Reader<'_> {
-    fn result<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<Result<T>> {
-        Some(match self.number()?.checked_sub(1) {
-            None => Ok(read(self)?),
-            Some(kind) => Err(Error::new(*ErrorKind::ALL.get(kind)?, self.text()?)),
-        })
+/// Those that stand for data are moved by `base`.
+#[inline]
+fn take_args<'a>(from: &mut &[u8], base: usize, args: &'a mut Vec<Arg>) -> Option<&'a [Arg]> {
+    let [count] = take(from)?;
+    args.clear();
+    for _ in 0..count {
+        let [start, bytes, rows, stride, mode] = take(from)?;
+        let (bytes, rows, stride) = (bytes as usize, rows as usize, stride as usize);
+        let (access, flags) = (mode as u32, (mode >> 32) as u32);
+        let arg = args.push_mut(Arg {
+            ptr: std::ptr::null_mut(),
+            bytes,
+            rows,
+            stride,
+            access,
+            flags,
+            reserved: [0; 3],
+        });
+        arg.ptr = std::ptr::with_exposed_provenance_mut(
+            start as usize + if arg.is_data() { base } else { 0 },
+        );
     }
-
-    fn tile(&mut self) -> Option<(u32, Tile)> {
-        let (peer, [start, bytes, rows, stride]) =
-            (self.small()?, self.words()?.map(|it| it as usize));
-        Some((peer, Tile { start, bytes, rows, stride }))
-    }
-
-    /// Those that stand for data are moved by `base`.
-    #[inline]
-    fn args<'b>(&mut self, base: usize, args: &'b mut Vec<Arg>) -> Option<&'b [Arg]> {
-        args.clear();
-        for _ in 0..self.number()? {
-            let [start, bytes, rows, stride, mode] = self.words()?;
-            let (bytes, rows, stride) = (bytes as usize, rows as usize, stride as usize);
-            let (access, flags) = (mode as u32, (mode >> 32) as u32);
-            let arg = args.push_mut(Arg {
-                ptr: std::ptr::null_mut(),
-                bytes,
-                rows,
-                stride,
-                access,
-                flags,
-                reserved: [0; 3],
-            });
-            arg.ptr = std::ptr::with_exposed_provenance_mut(
-                start as usize + if arg.is_data() { base } else { 0 },
-            );
-        }
-        Some(args)
-    }
-
-    fn findings(&mut self) -> Option<Findings> {
-        let hosts = self.list(|from| {
-            let [host, pid, tasks, running, respawned, bytes_sent, bytes_received, copy_bytes] =
-                from.words()?;
-            let (name, pid) = (from.text()?, pid as i32);
-            Some((
-                host as u32,
-                HostInfo {
-                    name,
-                    pid,
-                    tasks,
-                    running,
-                    respawned,
-                    bytes_sent,
-                    bytes_received,
-                    copy_bytes,
-                },
-            ))
-        })?;
-        let traces = self.list(Excerpt::read)?;
-        let idle = self.list(|from| {
-            Some(crate::worker::IdleWorkers {
-                by_type: from.words()?.map(|count| count as u32),
-                is_receiving: from.number()? != 0,
-            })
-        })?;
-        Some(Findings { hosts, traces, idle })
-    }
+    Some(args)
 }
 
 impl<'a> Command<'a> {
     #[inline]
-    pub(super) fn write(&self, out: &mut Writer) {
-        out.message(|out| match self {
-            Self::Stop(why) => {
-                out.words([0]);
-                out.result(why, |_, ()| {});
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        put_message(out, |out| match self {
+            Self::Stop(Ok(())) => put(out, [STOP, 0]),
+            Self::Stop(Err(why)) => {
+                put(out, [STOP, 1 + why.kind() as u64]);
+                put_bytes(out, why.message().as_bytes());
             }
-            Self::Beat(time) => out.words([1, *time]),
             Self::Run(Order { ticket, callable, options, is_traced, args, params }) => {
                 let halves = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
                 let flags = options.target as u32
                     | u32::from(options.split_args) << 8
                     | u32::from(*is_traced) << 9;
-                out.words([
-                    2,
-                    *ticket,
-                    halves(callable[0], callable[1]),
-                    halves(flags, options.priority as u32),
-                    halves(options.group_size, optional(options.host) as u32),
-                    optional(options.pin),
-                    options.timeout,
-                ]);
-                out.args(args);
-                out.bytes(params);
+                put(
+                    out,
+                    [
+                        RUN,
+                        *ticket,
+                        halves(callable[0], callable[1]),
+                        halves(flags, options.priority as u32),
+                        halves(options.group_size, optional(options.host) as u32),
+                        optional(options.pin),
+                        options.timeout,
+                    ],
+                );
+                put_args(out, args);
+                put_bytes(out, params);
             }
             Self::Touch(ticket, args) => {
-                out.words([3, *ticket]);
-                out.args(args);
+                put(out, [TOUCH, *ticket]);
+                put_args(out, args);
             }
-            Self::Cancel(ticket) => out.words([4, *ticket]),
-            Self::Recall(tickets) => {
-                out.words([5]);
-                out.list(tickets, |out, &ticket| out.words([ticket]));
-            }
-            Self::Forget(ticket) => out.words([6, *ticket]),
-            Self::Send(peer, tile) => out.tile(7, *peer, tile),
-            Self::Receive(peer, tile) => out.tile(8, *peer, tile),
-            Self::Discard(tile) => out.tile(9, 0, tile),
-            Self::Clear(tile) => out.tile(15, 0, tile),
-            Self::Settle => out.words([10]),
-            Self::Reside(range, residence) => {
-                out.words([11, range.start as u64, range.end as u64, *residence as u64])
-            }
-            Self::Ask(serial, question) => out.words([12, *serial, *question as u64]),
-            Self::StartTrace(most) => out.words([13, most.unwrap_or(0) as u64]),
-            Self::Input(data) => {
-                out.words([14]);
-                out.list(data.as_slice(), |out, data| out.bytes(data));
+            _ => {
+                put(out, [SERDE]);
+                put_value(out, self);
             }
         });
     }
 
     /// The addresses of data are moved by `base`. `args` is room for a task's.
     #[inline]
-    pub(super) fn read(body: &'a [u8], base: usize, args: &'a mut Vec<Arg>) -> Option<Self> {
-        let mut from = Reader(body);
-        let moved = |(peer, tile): (u32, Tile)| (peer, Tile { start: tile.start + base, ..tile });
-        Some(match from.word()? {
-            0 => Self::Stop(from.result(|_| Some(()))?),
-            1 => Self::Beat(from.word()?),
-            2 => {
-                let [ticket, callable, flags, group, pin, timeout] = from.words()?;
+    pub(super) fn read(mut body: &'a [u8], base: usize, args: &'a mut Vec<Arg>) -> Option<Self> {
+        let from = &mut body;
+        Some(match take(from)? {
+            [STOP] => Self::Stop(match take(from)? {
+                [0] => Ok(()),
+                [kind] => {
+                    let text = String::from_utf8_lossy(take_bytes(from)?).into_owned();
+                    Err(Error::new(*ErrorKind::ALL.get(kind as usize - 1)?, text))
+                }
+            }),
+            [RUN] => {
+                let [ticket, callable, flags, group, pin, timeout] = take(from)?;
                 let options = Options {
                     target: *WorkerType::ALL.get(flags as u8 as usize)?,
                     split_args: flags & 1 << 8 != 0,
@@ -304,28 +279,22 @@ impl<'a> Command<'a> {
                     callable,
                     options,
                     is_traced,
-                    args: from.args(base, args)?,
-                    params: from.bytes()?,
+                    args: take_args(from, base, args)?,
+                    params: take_bytes(from)?,
                 })
             }
-            3 => Self::Touch(from.word()?, from.args(base, args)?),
-            4 => Self::Cancel(from.word()?),
-            5 => Self::Recall(from.list(Reader::word)?),
-            6 => Self::Forget(from.word()?),
-            7 => from.tile().map(moved).map(|(peer, tile)| Self::Send(peer, tile))?,
-            8 => from.tile().map(moved).map(|(peer, tile)| Self::Receive(peer, tile))?,
-            9 => Self::Discard(moved(from.tile()?).1),
-            15 => Self::Clear(moved(from.tile()?).1),
-            10 => Self::Settle,
-            11 => {
-                Self::Reside(from.number()?..from.number()?, *Residence::ALL.get(from.number()?)?)
+            [TOUCH] => Self::Touch(take::<1>(from)?[0], take_args(from, base, args)?),
+            [SERDE] => {
+                let mut command = postcard::from_bytes(from).ok()?;
+                if let Self::Send(_, tile)
+                | Self::Receive(_, tile)
+                | Self::Discard(tile)
+                | Self::Clear(tile) = &mut command
+                {
+                    tile.start += base;
+                }
+                command
             }
-            12 => Self::Ask(
-                from.word()?,
-                *[Question::Info, Question::Trace, Question::Idle].get(from.number()?)?,
-            ),
-            13 => Self::StartTrace(Some(from.number()?)),
-            14 => Self::Input(from.list(Reader::bytes)?.pop()),
             _ => return None,
         })
     }
@@ -333,103 +302,60 @@ impl<'a> Command<'a> {
 
 impl Reply {
     #[inline]
-    pub(super) fn write(&self, out: &mut Writer) {
-        out.message(|out| match self {
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        put_message(out, |out| match self {
             Self::Hello(hello) => {
-                out.words([0]);
-                out.bytes(version().as_bytes());
-                out.result(hello, |out, hello| {
-                    out.bytes(hello.name.as_bytes());
-                    out.list(&hello.callables, |out, &hash| out.words([hash]));
-                    out.list(&hello.workers, |out, host| out.words(host.map(u64::from)));
-                    out.words([hello.mirror_bytes as u64, hello.copy_bytes as u64]);
-                });
+                put(out, [HELLO]);
+                put_bytes(out, VERSION.as_bytes());
+                put_value(out, hello);
             }
-            Self::Bye => out.words([1]),
-            Self::Beat(time, pace) => out.words([2, *time, *pace]),
-            Self::Done(ticket, Outcome::Succeeded) => out.words([3, *ticket]),
-            Self::Done(ticket, Outcome::Returned) => out.words([4, *ticket]),
-            Self::Done(ticket, Outcome::Failed(error)) => {
-                out.words([5, *ticket]);
-                out.result(&Err(error.clone()), |_, ()| {});
-            }
-            Self::Released(ticket) => out.words([6, *ticket]),
-            Self::Settled(result) => {
-                out.words([7]);
-                out.result(result, |_, ()| {});
-            }
-            Self::Answer(serial, lag, findings) => {
-                out.words([8, *serial, *lag as u64]);
-                out.result(findings, Writer::findings);
-            }
-            Self::Result(ticket, member, data) => {
-                out.words([9, *ticket, (*member).into()]);
-                out.bytes(data);
-            }
-            Self::Parcel(bytes) => {
-                out.words([32]);
-                out.bytes(bytes);
+            Self::Bye => put(out, [BYE]),
+            _ => {
+                put(out, [SERDE]);
+                put_value(out, self);
             }
         });
     }
 
     #[inline]
-    pub(super) fn read(body: &[u8]) -> Option<Self> {
-        let mut from = Reader(body);
-        Some(match from.word()? {
-            0 => Self::Hello(match from.text()? {
-                theirs if theirs == version() => from.result(|from| {
-                    Some(Hello {
-                        name: from.text()?,
-                        callables: from.list(Reader::word)?,
-                        workers: from.list(|from| Some(from.words()?.map(|count| count as u32)))?,
-                        mirror_bytes: from.number()?,
-                        copy_bytes: from.number()?,
-                    })
-                })?,
-                theirs => Err(crate::error::error!(
-                    InvalidArgument,
-                    "it has distworker {theirs}, not {}",
-                    version()
-                )),
-            }),
-            1 => Self::Bye,
-            2 => Self::Beat(from.word()?, from.word()?),
-            3 => Self::Done(from.word()?, Outcome::Succeeded),
-            4 => Self::Done(from.word()?, Outcome::Returned),
-            5 => Self::Done(from.word()?, Outcome::Failed(from.result(|_| Some(()))?.err()?)),
-            6 => Self::Released(from.word()?),
-            7 => Self::Settled(from.result(|_| Some(()))?),
-            8 => Self::Answer(from.word()?, from.word()? as i64, from.result(Reader::findings)?),
-            9 => Self::Result(from.word()?, from.small()?, from.bytes()?.into()),
-            32 => Self::Parcel(from.bytes()?.into()),
-            _ => return None,
-        })
+    pub(super) fn read(mut body: &[u8]) -> Option<Self> {
+        match take(&mut body)? {
+            [HELLO] => Some(Self::Hello(match String::from_utf8_lossy(take_bytes(&mut body)?) {
+                theirs if theirs == VERSION => postcard::from_bytes(body).ok()?,
+                theirs => Err(error!(InvalidArgument, "it has distworker {theirs}, not {VERSION}")),
+            })),
+            [BYE] => Some(Self::Bye),
+            [SERDE] => postcard::from_bytes(body).ok(),
+            _ => None,
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Reader, Reply, Writer};
+    use super::*;
 
     #[test]
     fn the_hello_of_another_version_is_a_refusal_whatever_follows() {
-        let mut hello = Writer::default();
-        hello.number(0);
-        hello.bytes(b"9.1.0+4");
-        hello.bytes(b"fields that this version has never heard of");
-        let Some(Reply::Hello(Err(why))) = Reply::read(&hello.0) else { panic!("it was accepted") };
+        let mut hello = Vec::new();
+        put(&mut hello, [0]);
+        put_bytes(&mut hello, b"9.1.0+4");
+        put_bytes(&mut hello, b"fields that this version has never heard of");
+        let Some(Reply::Hello(Err(why))) = Reply::read(&hello) else { panic!("it was accepted") };
         assert!(why.message().starts_with("it has distworker 9.1.0+4, not "), "{why}");
     }
 
     #[test]
-    fn a_reply_that_is_cut_short_is_none() {
-        let mut out = Writer::default();
-        Reply::Settled(Err(crate::error::error!(Timeout, "late"))).write(&mut out);
-        let body = Reader(&out.0).bytes().unwrap();
-        assert!(
-            matches!(Reply::read(body), Some(Reply::Settled(Err(why))) if why.message() == "late")
-        );
-        assert!((0..body.len()).all(|len| Reply::read(&body[..len]).is_none()));
+    fn an_error_keeps_its_kind_and_a_reply_that_is_cut_short_is_none() {
+        for kind in ErrorKind::ALL {
+            let mut out = Vec::new();
+            Reply::Settled(Err(Error::new(kind, "late"))).write(&mut out);
+            let body = take_bytes(&mut &out[..]).unwrap();
+            let Some(Reply::Settled(Err(why))) = Reply::read(body) else {
+                panic!("it was garbled")
+            };
+            assert_eq!((why.kind(), why.message()), (kind, "late"));
+            assert!((0..body.len()).all(|len| Reply::read(&body[..len]).is_none()));
+        }
     }
 }

@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::call::{Access, Arg};
 
 /// `rows` runs of `bytes`, `stride` apart.
 ///
 /// A tile is never empty, and a set of bytes has one spelling: a contiguous tile has `rows` 1 and
 /// `stride` 0, and any other has `stride > bytes`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Tile {
     pub start: usize,
     pub bytes: usize,

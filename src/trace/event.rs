@@ -1,9 +1,11 @@
 //! What a trace records, and its form in memory: four words, of which the first is never zero.
 
+use serde::{Deserialize, Serialize};
+
 use crate::call::WorkerType;
 
 /// How a node ended without a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Mark {
     Event,
     Launch,
@@ -13,7 +15,7 @@ pub(crate) enum Mark {
 }
 
 /// Times are in ticks while an event is in the log, and in nanoseconds once it has been read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Event {
     Edge {
         from: u64,

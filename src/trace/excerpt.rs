@@ -1,12 +1,13 @@
 //! What one worker has recorded, in a form that can join the recordings of other hosts.
 
+use serde::{Deserialize, Serialize};
+
 use super::event::Event;
 use super::recorder::{Recording, Tracer};
 use crate::Result;
-use crate::bytes::{Reader, Writer};
 use crate::call::Place;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Excerpt {
     host: u32,
     /// Every worker that could have run a task.
@@ -66,19 +67,5 @@ impl Excerpt {
         }
         lanes.sort_by_key(|lane| lane.host);
         (all, lanes)
-    }
-
-    pub(crate) fn write(&self, out: &mut Writer) {
-        let Recording { events, dropped, clamped, began, .. } = &self.recording;
-        out.words([self.host.into(), *dropped, *clamped, *began]);
-        out.list(&self.lanes, Writer::place);
-        out.list(events, |out, event| out.words(event.encode()));
-    }
-
-    pub(crate) fn read(from: &mut Reader<'_>) -> Option<Self> {
-        let ([host, dropped, clamped, began], lanes) = (from.words()?, from.list(Reader::place)?);
-        let events = from.list(|from| Event::decode(from.words()?))?;
-        let recording = Recording { events, dropped, clamped, began, hosts: Vec::new() };
-        Some(Self { host: host as u32, lanes, recording })
     }
 }

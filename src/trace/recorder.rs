@@ -15,6 +15,7 @@ use std::{ptr, slice};
 
 use crossbeam_utils::CachePadded;
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
+use serde::{Deserialize, Serialize};
 
 use super::event::{Event, Mark};
 use crate::call::Place;
@@ -160,7 +161,7 @@ impl Scale {
 }
 
 /// A copy of a log, with times in nanoseconds since the trace began.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Recording {
     pub(super) events: Vec<Event>,
     /// Events that found the log full.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::flow::Flow;
@@ -22,7 +23,7 @@ use crate::trace::Excerpt;
 use crate::{Result, TaskId, WorkerType, os};
 
 /// What the caller does with a buffer between tasks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Residence {
     /// It may read and write it. A wait brings it home, and drops the copies on other hosts.
@@ -41,7 +42,7 @@ impl Residence {
 }
 
 /// What one host has done.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HostInfo {
     /// The name of its machine.
@@ -62,7 +63,7 @@ pub struct HostInfo {
     pub copy_bytes: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Question {
     Info,
     Trace,
@@ -70,7 +71,7 @@ pub(crate) enum Question {
 }
 
 /// The answers of some hosts.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Findings {
     /// With each one's number among all.
     pub(crate) hosts: Vec<(u32, HostInfo)>,
@@ -79,7 +80,7 @@ pub(crate) struct Findings {
 }
 
 /// The workers of one host that could start a task at once.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct IdleWorkers {
     pub(crate) by_type: [u32; 4],
     /// Whether they may have tasks whose data is on its way.

@@ -54,8 +54,8 @@ pub(crate) use self::courier::{Courier, Put};
 pub(crate) use self::crew::hire;
 #[cfg(feature = "capi")]
 pub(crate) use self::express::Plain;
+pub use self::hosts::Residence;
 pub(crate) use self::hosts::{Findings, Hosts, IdleWorkers, Note, Question, Then};
-pub use self::hosts::{HostInfo, Residence};
 pub use self::job::Job;
 pub(crate) use self::lineage::{Heritage, Station};
 pub use self::registry::CallableId;
