@@ -38,13 +38,13 @@ inline int rank() {
     return std::atoi(text ? text : std::getenv("PMI_RANK"));
 }
 
-struct Job {
+struct MpiRun {
     int status;
     std::string output;
 };
 
 /// Runs this case on `ranks` ranks, and gives what came of it.
-inline Job launch(int ranks) {
+inline MpiRun launch(int ranks) {
     int file = memfd_create("board", 0);
     CHECK_EQ(ftruncate(file, BOARD_BYTES), 0);
     const std::string self = "/proc/" + std::to_string(getpid());
@@ -57,7 +57,7 @@ inline Job launch(int ranks) {
     setenv("PROGRAM", program, 1);
     FILE *pipe = popen(command.c_str(), "r");
     CHECK(pipe);
-    Job job{};
+    MpiRun job{};
     for (char line[1024]; std::fgets(line, sizeof line, pipe); std::fputs(line, stderr)) job.output += line;
     job.status = pclose(pipe);
     close(file);
@@ -65,9 +65,9 @@ inline Job launch(int ranks) {
 }
 
 /// True on a rank, which goes on with the case. Otherwise it runs the case on `ranks` ranks.
-inline bool on_ranks(int ranks, Job *outcome = nullptr) {
+inline bool on_ranks(int ranks, MpiRun *outcome = nullptr) {
     if (!is_rank()) {
-        const Job job = launch(ranks);
+        const MpiRun job = launch(ranks);
         if (outcome) *outcome = job;
         else CHECK_EQ(job.status, 0);
         return false;

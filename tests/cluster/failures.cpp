@@ -115,7 +115,7 @@ CASE(the_hosts_of_this_machine_go_with_their_parent) {
 
 CASE(a_killed_rank_ends_the_job) {
     for (const char *victim : {"0", "2"}) {
-        Job job;
+        MpiRun job;
         if (!is_rank()) setenv("VICTIM", victim, 1);
         if (!on_ranks(3, &job)) {
             CHECK(job.status != 0);
@@ -133,7 +133,7 @@ CASE(a_killed_rank_ends_the_job) {
 }
 
 CASE(a_silent_rank_is_noticed) {
-    Job job;
+    MpiRun job;
     if (!on_ranks(3, &job)) {
         CHECK(job.status != 0);
         CHECK_CONTAINS(job.output.c_str(), "rank 0 has reported it");
@@ -158,7 +158,7 @@ CASE(a_silent_rank_is_noticed) {
 }
 
 CASE(a_silent_rank_0_is_noticed) {
-    Job job;
+    MpiRun job;
     if (!on_ranks(2, &job)) {
         CHECK(job.status != 0);
         CHECK_CONTAINS(job.output.c_str(), "host 0 has been silent");
@@ -170,7 +170,7 @@ CASE(a_silent_rank_0_is_noticed) {
 }
 
 CASE(a_rank_0_that_exits_with_its_worker_alive_ends_the_job) {
-    Job job;
+    MpiRun job;
     if (!on_ranks(2, &job)) return;
     Gate *gate = shared<Gate>();
     Worker worker(pod(2, 1, 1));

@@ -111,7 +111,7 @@ CASE(a_rank_whose_chip_does_not_start_is_named) {
 }
 
 CASE(a_rank_that_never_starts_mpi_is_a_timeout) {
-    Job job;
+    MpiRun job;
     if (!on_ranks(2, &job)) {
         CHECK(job.status != 0);
         return CHECK_CONTAINS(job.output.c_str(), "not all ranks had come to start MPI after 200 ms");
@@ -121,7 +121,7 @@ CASE(a_rank_that_never_starts_mpi_is_a_timeout) {
 }
 
 CASE(a_rank_that_never_comes_is_a_timeout) {
-    Job job;
+    MpiRun job;
     if (!on_ranks(2, &job)) {
         CHECK(job.status != 0);
         return CHECK_CONTAINS(job.output.c_str(), "not all 2 ranks had come");

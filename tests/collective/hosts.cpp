@@ -150,7 +150,7 @@ CASE(disagreements_are_told_and_leave_it_usable) {
 
 /// Runs `body` on ranks that all get to its end, and whose job then ends although MPI is not finalised.
 template <class Body> static void in_a_failing_job(int ranks, Body body) {
-    Job job;
+    MpiRun job;
     if (!on_ranks(ranks, &job)) return CHECK_CONTAINS(job.output.c_str(), "all have returned");
     body();
     gather_on_board(ranks);
@@ -196,7 +196,7 @@ CASE(a_rank_that_leaves_or_fails_is_told_to_every_host) {
 }
 
 CASE(a_rank_that_exits_with_its_communicator_open_has_left) {
-    Job job;
+    MpiRun job;
     if (!on_ranks(2, &job)) return CHECK_CONTAINS(job.output.c_str(), "it was told");
     DistComm *comm = join_hosts({0, 1});
     if (rank() == 1) return;
@@ -212,7 +212,7 @@ CASE(a_rank_that_never_starts_mpi_is_not_waited_for) {
 }
 
 CASE(a_death_ends_the_job) {
-    Job job;
+    MpiRun job;
     if (!on_ranks(3, &job)) return CHECK(job.status != 0 && job.output.find("dying") != std::string::npos && job.output.find("went on") == std::string::npos);
     DistComm *comm = join_hosts({0, 0, 1});
     if (rank() == 2) std::puts("dying"), std::fflush(stdout), usleep(50000), raise(SIGKILL);

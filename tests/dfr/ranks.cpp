@@ -38,7 +38,7 @@ namespace {
 void hidden(uint64_t *out) { find_node(out); }
 void registered(uint64_t *out) { find_node(out); }
 
-bool on_three_ranks(Job *job = nullptr) {
+bool on_three_ranks(MpiRun *job = nullptr) {
     setenv("DFR_NUM_THREADS", "1", 1);
     return on_ranks(3, job);
 }
@@ -145,7 +145,7 @@ CASE(bad_context_hooks_are_refused) {
 }
 
 CASE(a_function_is_found_by_its_symbol_or_its_registration_or_stays) {
-    Job job;
+    MpiRun job;
     if (!on_three_ranks(&job)) {
         CHECK_EQ(job.status, 0);
         CHECK_CONTAINS(job.output.c_str(), "a rank has no function");
@@ -201,7 +201,7 @@ CASE(ranks_keep_in_step_with_circuits_that_come_and_go) {
 }
 
 CASE(a_rank_that_ends_early_leaves_the_work_to_the_root) {
-    Job job;
+    MpiRun job;
     if (!on_three_ranks(&job)) {
         CHECK_EQ(job.status, 0);
         CHECK_CONTAINS(job.output.c_str(), "has ended before call 2");

@@ -50,12 +50,12 @@ CASE(damage_is_refused_at_submit) {
         {268, 0, "child_offsets[0]"}, {272, 65, "child_offsets[1]"}, {396, -1, "child_count"},
         {464 + 68, 100, "child_offsets[1]"}};
     for (auto &damage : damages) {
-        Job job(good);
+        ChipJob job(good);
         at<int32_t>(job.blob.data(), damage.offset) = damage.value;
         CHECK_ERROR(dist_chip_callable_check(job.blob.data(), good.size()), DIST_INVALID_ARGUMENT, damage.text);
         CHECK_ERROR(job.submit(w), DIST_INVALID_ARGUMENT, damage.text);
     }
-    Job job(good);
+    ChipJob job(good);
     auto submit = [&] { return dist_worker_submit_payloads(w, Task(CHIP).get(), &job.payload, 1, nullptr); };
     CHECK_ERROR(submit(), DIST_INVALID_ARGUMENT, "`callable` is NULL");
     job.payload.callable = (void *)64;

@@ -55,17 +55,17 @@ inline std::string callable(const char *name, std::vector<int32_t> signature = {
 }
 
 /// A payload that owns its callable and its arguments.
-struct Job {
+struct ChipJob {
     std::string blob;
     DistChipArgs args{};
     DistWorkerPayload payload{};
 
-    explicit Job(std::string blob) : blob(std::move(blob)) {}
+    explicit ChipJob(std::string blob) : blob(std::move(blob)) {}
     /// Of four-byte elements.
-    Job &tensor(const void *data, uint32_t count) {
+    ChipJob &tensor(const void *data, uint32_t count) {
         return CHECK_OK(dist_chip_args_add_tensor(&args, data, &count, 1, DIST_FLOAT32)), *this;
     }
-    Job &scalar(uint64_t bits) { return CHECK_OK(dist_chip_args_add_scalar(&args, bits)), *this; }
+    ChipJob &scalar(uint64_t bits) { return CHECK_OK(dist_chip_args_add_scalar(&args, bits)), *this; }
     DistWorkerPayload *get() { return payload.callable = blob.data(), payload.args = &args, &payload; }
 
     DistStatus submit(Handle w, const Task &options = Task(CHIP), DistTaskId *id = nullptr) {

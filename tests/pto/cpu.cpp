@@ -14,11 +14,11 @@ template <class Body> void everywhere(Body body) {
     }
 }
 
-Job diamond(const float *a, const float *b, float *f) {
-    return Job(callable("diamond", {IN, IN, OUT})).tensor(a, 2).tensor(b, 2).tensor(f, 2);
+ChipJob diamond(const float *a, const float *b, float *f) {
+    return ChipJob(callable("diamond", {IN, IN, OUT})).tensor(a, 2).tensor(b, 2).tensor(f, 2);
 }
 
-Job mistake(int which, void *tensor) { return Job(callable("mistake")).tensor(tensor, 4).scalar(which); }
+ChipJob mistake(int which, void *tensor) { return ChipJob(callable("mistake")).tensor(tensor, 4).scalar(which); }
 
 }  // namespace
 
@@ -43,7 +43,7 @@ CASE(only_written_tensors_keep_callables_apart) {
     CHECK_OK(diamond(a, a, f).submit(w, Task(CHIP).after(event)));
     CHECK_OK(diamond(a, a, g).submit(w, Task(CHIP), &free));
     CHECK_OK(w.wait(free));
-    CHECK_OK(Job(callable("diamond")).tensor(a, 2).tensor(a, 2).tensor(g, 2).submit(w, Task(CHIP), &held));
+    CHECK_OK(ChipJob(callable("diamond")).tensor(a, 2).tensor(a, 2).tensor(g, 2).submit(w, Task(CHIP), &held));
     CHECK_STATUS(dist_worker_wait(w, held, 50), DIST_NOT_READY);
     w.complete(event);
     CHECK_OK(w.drain());
@@ -52,8 +52,8 @@ CASE(only_written_tensors_keep_callables_apart) {
 CASE(independent_callables_take_turns_on_a_chip) {
     everywhere([](Handle w) {
         float step = 2, totals[40] = {};
-        Job job(callable("chain", {IN, DIST_DIRECTION_INOUT}));
-        for (float &total : totals) CHECK_OK(Job(job).tensor(&step, 1).tensor(&total, 1).scalar(200).submit(w));
+        ChipJob job(callable("chain", {IN, DIST_DIRECTION_INOUT}));
+        for (float &total : totals) CHECK_OK(ChipJob(job).tensor(&step, 1).tensor(&total, 1).scalar(200).submit(w));
         CHECK_OK(w.drain());
         for (float total : totals) CHECK_EQ(total, 400);
     });
@@ -65,9 +65,9 @@ CASE(nested_and_replayed_callables_wait_for_one_that_is_running) {
     Worker w(level_2().set(&Config::num_threads, 4));
     float *a = w.alloc<float>(COUNT), *results = w.alloc<float>(3 * COUNT);
     a[0] = 2;
-    Job job(callable("diamond", {IN, IN, OUT}));
+    ChipJob job(callable("diamond", {IN, IN, OUT}));
     auto submit = [&](int which) {
-        CHECK_OK(Job(job).tensor(a, COUNT).tensor(a, COUNT).tensor(results + which * COUNT, COUNT).submit(w));
+        CHECK_OK(ChipJob(job).tensor(a, COUNT).tensor(a, COUNT).tensor(results + which * COUNT, COUNT).submit(w));
     };
     DistGraph *graph = nullptr;
     CHECK_OK(dist_worker_capture_begin(w));
@@ -87,14 +87,14 @@ CASE(nested_and_replayed_callables_wait_for_one_that_is_running) {
 CASE(a_staged_output_keeps_what_is_not_written) {
     Worker w(pool(CHIP, 1));
     int report[] = {0, 0, 77};
-    CHECK_OK(Job(callable("census", {OUT})).tensor(report, 3).run(w));
+    CHECK_OK(ChipJob(callable("census", {OUT})).tensor(report, 3).run(w));
     CHECK(report[0] == w.pid(CHIP) && report[2] == 77);
 }
 
 CASE(a_graph_may_outgrow_the_window_and_the_guards) {
     everywhere([](Handle w) {
         float step = 2, total = 1;
-        CHECK_OK(Job(callable("chain")).tensor(&step, 1).tensor(&total, 1).scalar(20000).run(w));
+        CHECK_OK(ChipJob(callable("chain")).tensor(&step, 1).tensor(&total, 1).scalar(20000).run(w));
         CHECK_EQ(total, 40001);
     });
 }
@@ -102,10 +102,10 @@ CASE(a_graph_may_outgrow_the_window_and_the_guards) {
 CASE(callables_are_known_by_their_bytes) {
     everywhere([](Handle w) {
         int report[2];
-        Job job(callable("census"));
+        ChipJob job(callable("census"));
         job.tensor(report, 2);
-        auto runs = [&](Job &job) { return CHECK_OK(job.run(w)), report[1]; };
-        Job copy = job;
+        auto runs = [&](ChipJob &job) { return CHECK_OK(job.run(w)), report[1]; };
+        ChipJob copy = job;
         CHECK(runs(job) == 1 && runs(copy) == 2);
         // The unused end of the name: other bytes at the same address.
         for (int variant = 1; variant <= 2 * DIST_MAX_LOADED_CALLABLES; variant++) {
@@ -121,7 +121,7 @@ CASE(a_group_gives_each_chip_its_payload) {
     Worker w(pool(CHIP, 2));
     int report[2];
     float a[] = {1, 2}, f[2];
-    Job jobs[] = {diamond(a, a, f), Job(callable("census")).tensor(report, 2)};
+    ChipJob jobs[] = {diamond(a, a, f), ChipJob(callable("census")).tensor(report, 2)};
     DistWorkerPayload payloads[] = {*jobs[0].get(), *jobs[1].get()};
     Task options = Task(CHIP, 0, {fresh(8)}).pin(0);
     CHECK_OK(dist_worker_submit_payloads(w, options.get(), payloads, 2, nullptr));
@@ -135,7 +135,7 @@ CASE(a_captured_callable_is_replayed) {
     float step = 2, total = 0;
     DistGraph *graph = nullptr;
     CHECK_OK(dist_worker_capture_begin(w));
-    CHECK_OK(Job(callable("chain")).tensor(&step, 1).tensor(&total, 1).scalar(3).submit(w));
+    CHECK_OK(ChipJob(callable("chain")).tensor(&step, 1).tensor(&total, 1).scalar(3).submit(w));
     CHECK_OK(dist_worker_capture_end(w, &graph));
     for (int i = 0; i < 5; i++) CHECK_OK(dist_graph_launch(graph, nullptr, nullptr, 0, nullptr));
     CHECK_OK(w.drain());
@@ -154,9 +154,9 @@ CASE(mistakes_fail_the_task) {
         CHECK_EQ(tensor[0], 0);
         CHECK_OK(mistake(0, tensor).run(w));
         CHECK_EQ(tensor[3], -1);
-        CHECK_ERROR(Job(callable("absent")).run(w), DIST_TASK_FAILED, "does not export \"absent\"");
-        CHECK_ERROR(Job(chip("f", "", {core("text")})).run(w), DIST_TASK_FAILED, "func_id 0: it is not a shared object");
-        CHECK_ERROR(Job(chip("f", "\177ELF", {})).run(w), DIST_TASK_FAILED, "orchestration: it cannot be loaded");
+        CHECK_ERROR(ChipJob(callable("absent")).run(w), DIST_TASK_FAILED, "does not export \"absent\"");
+        CHECK_ERROR(ChipJob(chip("f", "", {core("text")})).run(w), DIST_TASK_FAILED, "func_id 0: it is not a shared object");
+        CHECK_ERROR(ChipJob(chip("f", "\177ELF", {})).run(w), DIST_TASK_FAILED, "orchestration: it cannot be loaded");
     });
 }
 
@@ -176,7 +176,7 @@ CASE(profiling_writes_a_swimlane_for_each_run) {
     Scratch scratch;
     Worker w(pool(CHIP, 1));
     float a[] = {1, 2}, f[2];
-    Job job = diamond(a, a, f);
+    ChipJob job = diamond(a, a, f);
     CHECK_OK(job.run(w));
     job.payload.enable_profiling = true;
     for (int i = 0; i < 2; i++) CHECK_OK(job.run(w));
@@ -197,7 +197,7 @@ CASE(a_chip_process_runs_without_a_graph) {
         int report[4];
         CHECK_STATUS(dist_chip_process_run(process, mistake(level == 3 ? 13 : 7, report).get()),
                      level == 3 ? DIST_WORKER_DIED : DIST_TASK_FAILED);
-        CHECK_OK(dist_chip_process_run(process, Job(callable("census")).tensor(report, 2).get()));
+        CHECK_OK(dist_chip_process_run(process, ChipJob(callable("census")).tensor(report, 2).get()));
         CHECK_EQ(report[0] == getpid(), level == 2);
         CHECK_ERROR(dist_chip_process_run(process, nullptr), DIST_INVALID_ARGUMENT, "payload");
         dist_chip_process_destroy(process);

@@ -14,7 +14,7 @@ Config simulated(Config config = pool(CHIP, 1)) {
     return config.set(&Config::platform, &*"a2a3sim").set(&Config::pto_root, &*ROOT);
 }
 
-Job reporting(Report *report) { return Job(chip("f", "hello", {core("K")})).tensor(report, sizeof *report / 4); }
+ChipJob reporting(Report *report) { return ChipJob(chip("f", "hello", {core("K")})).tensor(report, sizeof *report / 4); }
 
 void check_refused(const Config &config, DistStatus status, const char *text) {
     CHECK_ERROR(dist_platform_probe(&config), DIST_UNSUPPORTED, text);
@@ -31,7 +31,7 @@ CASE(the_runtime_is_given_the_payload_and_finalized) {
     for (auto config : {pool(CHIP, 1), pool(CHIP, 1).set(&Config::flags, DIST_CONFIG_SPAWN), Config(2, 0, 1).set(&Config::level, 2)}) {
         Worker w(simulated(config.set(&Config::device_ids, &device)));
         Report report{};
-        Job job = reporting(&report);
+        ChipJob job = reporting(&report);
         CHECK_OK(job.run(w));
         CHECK(report.block_dim == 24 && report.threads == 3 && !report.profiling);
         job.payload.block_dim = 8, job.payload.aicpu_thread_num = 4, job.payload.enable_profiling = true;
@@ -57,7 +57,7 @@ CASE(a_failure_or_a_crash_leaves_the_chip_usable) {
 CASE(impossible_launches_are_refused) {
     Worker w(simulated());
     Report report;
-    Job job = reporting(&report);
+    ChipJob job = reporting(&report);
     job.payload.block_dim = 27;
     CHECK_ERROR(job.submit(w), DIST_INVALID_ARGUMENT, "on a2a3sim it is 1 to 24");
     job.payload.block_dim = 4;
