@@ -180,7 +180,8 @@ impl Engine {
             needed <= count,
             "the task needs {needed} {worker_type}s, but the worker has {count}"
         );
-        let mut words = vec![worker_type as u64, task.worker_index.map_or(ANY, u64::from)];
+        let pin = task.worker_index.map_or(ANY, u64::from);
+        let mut words = vec![worker_type as u64, pin, task.priority as u64];
         words.extend(payloads.iter().flat_map(|payload| payload.to_words()));
         let task = Task {
             worker_type: WorkerType::Thread,
@@ -196,7 +197,7 @@ impl Engine {
 
     /// The function of [`Builtin::Relay`].
     pub(super) fn relay(&self, call: &Call) -> Result<()> {
-        let (head, payloads) = cast_slice::<_, u64>(call.params()).split_at(2);
+        let (head, payloads) = cast_slice::<_, u64>(call.params()).split_at(3);
         let (mut words, mut events) = (Vec::new(), Vec::new());
         let mut hand_on = || {
             for payload in payloads.chunks(PAYLOAD_WORDS) {
@@ -218,6 +219,7 @@ impl Engine {
                 params: cast_slice(&words),
                 group_size: events.len() as u32,
                 worker_index: (head[1] != ANY).then_some(head[1] as u32),
+                priority: head[2] as i32,
                 ..Task::default()
             };
             // SAFETY: it has no arguments.

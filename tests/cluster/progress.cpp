@@ -1,4 +1,6 @@
 // Promise 8 on several hosts: a ready task does not wait beside an idle worker, however it looks from above.
+#include <random>
+
 #include "common.hpp"
 
 using namespace test;
@@ -13,7 +15,8 @@ template <class Body> void at_both_levels(uint32_t workers, Body body) {
     }
 }
 
-/// Keeps all `workers` of `type` on the host that is not `stuck` busy while `tasks` are placed, and then frees them.
+/// Keeps the `workers` of `type` busy on the host that is not `stuck` while copies of `task` are placed,
+/// and then frees them. All the copies must end.
 void check_move_away(Handle worker, uint32_t stuck, DistWorkerType type, uint32_t workers, const Task &task) {
     Gate *other = shared<Gate>();
     for (uint32_t i = 0; i < workers; i++) worker.submit(gated(type, other).on(1 - stuck));
@@ -119,4 +122,37 @@ CASE(copies_for_busy_sub_workers_hold_up_no_thread_task) {
     CHECK_OK(worker.run(nop(THREAD, {in(heap.data(), heap.size())})));
     gate->open();
     CHECK_OK(worker.drain());
+}
+
+HOSTS_CASE(tasks_that_move_between_hosts_run_once_and_in_order) {
+    if (!on_hosts(are_ranks, 3)) return;
+    for (int level : {4, 5}) {
+        constexpr uint32_t TASKS = 400, CHAINS = 12;
+        Worker worker(pod(3, 2, 2, 0, level).set(&Config::flags, 0), UNSTARTED);
+        if (has_served(worker)) continue;
+        std::mt19937 random(level);
+        uint32_t heap[CHAINS] = {}, *arena = worker.alloc<uint32_t>(CHAINS), expected[CHAINS] = {};
+        const auto chain = [&](uint32_t index) { return index % 2 ? heap + index : arena + index; };
+        Count *runs = shared<Count>();
+        uint32_t members = 0;
+        for (uint32_t i = 0; i < TASKS; i++) {
+            const uint32_t index = random() % CHAINS, size = 1 + (random() % 4 == 0);
+            const DistWorkerType type = random() % 2 ? SUB : THREAD;
+            // A long task that placement does not see.
+            if (i % 40 == 0)
+                worker.submit(Task(DIST, {}, [=](Call call) {
+                    Handle{dist_call_worker(call)}.submit(Task(type, {}, [](Call) { sleep_ms(40); }).group(size));
+                }).on(random() % 3));
+            worker.submit(Task(type, {inout(chain(index))}, [=](Call call) {
+                if (call->rank == 0) *arg<uint32_t>(call) = *arg<uint32_t>(call) * 31 + i;
+                runs->add();
+                sleep_ms(i % 16 ? 0 : 10);
+            }).group(size));
+            expected[index] = expected[index] * 31 + i;
+            members += size;
+        }
+        CHECK_OK(worker.drain());
+        CHECK_EQ(*runs, members);
+        for (uint32_t index = 0; index < CHAINS; index++) CHECK_EQ(*chain(index), expected[index]);
+    }
 }

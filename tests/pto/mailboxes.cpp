@@ -82,7 +82,7 @@ CASE(a_foreign_parent_drives_our_sub_worker) {
 CASE(a_foreign_parent_drives_our_chip) {
     Slot slot(CHIP);
     float *data = shared<float>();
-    Job job = Job(callable("chain")).tensor(data, 1).tensor(data + 1, 1).scalar(4);
+    ChipJob job = ChipJob(callable("chain")).tensor(data, 1).tensor(data + 1, 1).scalar(4);
     slot.serve(level_2());
     CHECK_EQ(slot.ask(), 1);
     data[0] = 3;
@@ -99,7 +99,7 @@ CASE(a_chip_that_cannot_start_says_so) {
     CHECK(slot.reap() == DIST_UNSUPPORTED && slot.error() == 99 && slot.field(0) == IDLE);
     DistChipProcess *process = nullptr;
     CHECK_OK(dist_chip_process_attach(&slot, &process));
-    CHECK_ERROR(dist_chip_process_run(process, Job("").get()), DIST_WORKER_DIED, "could not start");
+    CHECK_ERROR(dist_chip_process_run(process, ChipJob("").get()), DIST_WORKER_DIED, "could not start");
     dist_chip_process_destroy(process);
 }
 
@@ -116,12 +116,12 @@ CASE(a_foreign_chip_is_given_the_payload) {
     slot.fork_foreign([](Slot &slot) { return at<int>(slot.memory, 64 + 640); });
     DistChipProcess *process = nullptr;
     CHECK_OK(dist_chip_process_attach(&slot, &process));
-    Job job("blob");
+    ChipJob job("blob");
     job.payload.block_dim = 6, job.payload.aicpu_thread_num = 2, job.payload.enable_profiling = true;
     CHECK_OK(dist_chip_process_run(process, job.scalar(0).get()));
     CHECK(at<void *>(slot.memory, 8) == job.blob.data() && slot.field(0) == IDLE && slot.field(64 + 1668) == 1);
     CHECK(slot.field(16) == 6 && slot.field(20) == 2 && slot.field(24) == 1);
-    CHECK_STATUS(dist_chip_process_run(process, Job("").scalar(1).get()), DIST_TASK_FAILED);
+    CHECK_STATUS(dist_chip_process_run(process, ChipJob("").scalar(1).get()), DIST_TASK_FAILED);
     job.get()->args = (void *)64;
     CHECK_ERROR(dist_chip_process_run(process, &job.payload), DIST_INVALID_ARGUMENT, "`args` is");
     kill(slot.peer_pid, SIGKILL);
@@ -205,6 +205,25 @@ CASE(a_failed_member_does_not_wait_for_a_foreign_peer) {
     CHECK_OK(submit_sub(w, 1, Task(SUB), 2));
     CHECK_OK(w.drain());
     for (Slot &slot : slots) CHECK_OK(dist_mailbox_shutdown(&slot)), CHECK_EQ(slot.reap(), 0);
+}
+
+CASE(payloads_wait_for_an_executor_by_priority) {
+    Worker w(Config(1), UNSTARTED);
+    static Gate gate;
+    static int order;
+    auto note = [](Call call) { return gate.pass(), order = 10 * order + ((DistWorkerPayload *)call->params)->callable_id, 0; };
+    CHECK_OK(dist_worker_add_executor(w, SUB, note, nullptr));
+    w.init();
+    CHECK_OK(submit_sub(w, 9));
+    gate.await();
+    for (int priority : {2, 4, 1, 3}) {
+        CHECK_OK(submit_sub(w, priority, Task(SUB).priority(priority)));
+        // The only thread hands the payload on before it runs this.
+        CHECK_OK(w.run(nop(THREAD).priority(-1)));
+    }
+    gate.open();
+    CHECK_OK(w.drain());
+    CHECK_EQ(order, 94321);
 }
 
 CASE(bad_mailboxes_are_refused) {
