@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 
 use super::dependencies::{Dependency, Gatherer, merge_duplicates};
+use super::joins::{JoinNodes, Joiner};
 use super::poison::PoisonCheck;
 use super::slot::MOST_UNLINKED;
 use super::tile::Tile;
@@ -21,6 +22,8 @@ const REAP_CHUNK: usize = 32;
 const GROWTH: usize = 64;
 /// Ended tasks are looked for after this many submits, so that the slots in use stay few and warm.
 const REAP_EVERY: u64 = 256;
+/// This many unfinished tasks are a burst, whose memory is given back when most of them have ended.
+const BURST: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Domain {
@@ -35,6 +38,9 @@ pub(crate) struct Domain {
     reaped: u64,
     /// The length of `live` after the last sweep.
     swept: usize,
+    /// About the greatest length of `live` since the last burst ended.
+    peak: usize,
+    joins: JoinNodes,
     /// No task before this `seq` is `Unlinked`.
     linked_before: u64,
     /// Of the task being added.
@@ -58,6 +64,10 @@ impl Progress for Outcomes<'_> {
 
     fn poisoned(&self, task: TaskRef) -> bool {
         self.failures.poisons(self.table, task.id)
+    }
+
+    fn failed(&self, task: TaskRef) -> bool {
+        self.failures.get(self.table, task.id).is_some()
     }
 }
 
@@ -94,9 +104,8 @@ impl Domain {
     /// The right to the slot of `task` if it has ended, after which it must leave `live`.
     #[inline(always)]
     fn vacate(table: &Table, task: &TaskRef) -> Option<Vacant> {
-        let slot = table.slot(task.id)?;
         // SAFETY: an entry of `live` stands for the slot's only `Vacant`.
-        (!slot.state().is_of(task.id)).then(|| unsafe { Vacant::new(slot, task.id) })
+        unsafe { table.vacate(task.id) }
     }
 
     /// Takes back the slots of the oldest tasks, up to the first unfinished one.
@@ -146,7 +155,10 @@ impl Domain {
         self.reap(table);
         debug_assert!(self.live.is_empty());
         self.tracker.clear();
-        self.swept = 0;
+        self.joins.shrink(table);
+        self.dependencies.clear();
+        self.dependencies.shrink_to(BURST);
+        (self.swept, self.peak) = (0, 0);
         if self.free.len() > GROWTH {
             table.take_back(self.free.drain(GROWTH..));
             self.free.shrink_to(4 * GROWTH);
@@ -157,7 +169,30 @@ impl Domain {
     /// Gives all its slots back. All its tasks have ended.
     pub(crate) fn dissolve(mut self, table: &Table) {
         self.reap(table);
+        self.joins.shrink(table);
         table.take_back(self.free.into_iter());
+    }
+
+    /// Gives back the memory of a burst of tasks, if that is over.
+    pub(crate) fn shrink(&mut self, table: &Table, failures: &Failures) {
+        if self.end_burst(table) {
+            self.tracker.tidy(&Outcomes { table, failures, oldest: self.oldest() });
+        }
+    }
+
+    /// The same, but the tracker's memory waits for its next `tidy`. True if a burst has ended.
+    fn end_burst(&mut self, table: &Table) -> bool {
+        self.peak = self.peak.max(self.live.len());
+        let has_ended = self.peak >= BURST && self.live.len() <= self.peak / 8;
+        if has_ended {
+            self.peak = 0;
+            self.tracker.end_burst();
+            self.joins.shrink(table);
+            Vacant::shrink_all(&mut self.free, self.dependencies.capacity() > BURST);
+            self.dependencies.clear();
+            self.dependencies.shrink_to(BURST);
+        }
+        has_ended
     }
 
     /// Starts on a new task: looks up its `args`, and finds a slot. `check` sees each tile, with a
@@ -196,6 +231,7 @@ impl Domain {
         if self.live.len() >= 2 * self.swept.max(8192) {
             self.sweep(table);
         }
+        self.end_burst(table);
         let wanted = (self.live.len() + 2).min(GROWTH);
         if self.free.len() < wanted {
             let kept = self.free.len();
@@ -222,23 +258,24 @@ impl Domain {
     }
 
     /// Enters the prepared task, which will have `label`, as a user of its bytes. `witness`, if any,
-    /// sees all that it follows, even tasks that ended long ago. True if it is known to wait for none.
+    /// sees all that it follows, even tasks that ended long ago, and the members of each new join with
+    /// that join. True if it is known to wait for none.
     #[inline(always)]
     pub(crate) fn analyse(
         &mut self,
         table: &Table,
         failures: &Failures,
         label: Label,
-        submitter: Submitter,
-        witness: Option<impl FnMut(u64)>,
+        (parent, submitter): (Option<&Hold>, Submitter),
+        witness: Option<impl FnMut(u64, Option<u64>)>,
     ) -> bool {
         self.poison.submitter = submitter;
         if witness.is_none() && !failures.has_poison() {
-            self.enter_uses::<false>(table, failures, label.id);
-        } else {
-            self.analyse_completely(table, failures, label, witness);
+            self.enter_uses::<false>(table, failures, label.id, parent);
+            return self.dependencies.is_empty();
         }
-        self.dependencies.is_empty()
+        self.analyse_completely(table, failures, label, parent, witness);
+        self.dependencies.is_empty() && !self.joins.is_used_by(self.seq + 1)
     }
 
     #[inline(never)]
@@ -247,12 +284,16 @@ impl Domain {
         table: &Table,
         failures: &Failures,
         label: Label,
-        witness: Option<impl FnMut(u64)>,
+        parent: Option<&Hold>,
+        witness: Option<impl FnMut(u64, Option<u64>)>,
     ) {
-        self.enter_uses::<true>(table, failures, label.id);
-        if let Some(witness) = witness {
+        self.enter_uses::<true>(table, failures, label.id, parent);
+        if let Some(mut witness) = witness {
             self.merge_duplicates();
-            self.predecessors().for_each(witness);
+            self.predecessors().for_each(|earlier| witness(earlier, None));
+            for &(member, join) in self.joins.members(self.seq + 1) {
+                witness(member, Some(join));
+            }
         }
         // Only a task from outside can be tainted, which is what needs the order.
         let task = (label, self.next_order(None));
@@ -260,9 +301,15 @@ impl Domain {
     }
 
     #[inline(never)]
-    fn enter_uses<const COMPLETE: bool>(&mut self, table: &Table, failures: &Failures, id: u64) {
+    fn enter_uses<const COMPLETE: bool>(
+        &mut self,
+        table: &Table,
+        failures: &Failures,
+        id: u64,
+        parent: Option<&Hold>,
+    ) {
         let (task, oldest) = (TaskRef { id, seq: self.seq + 1 }, self.oldest());
-        let Self { tracker, footprint, dependencies, .. } = self;
+        let Self { tracker, footprint, dependencies, joins, poison, .. } = self;
         let outcomes = Outcomes { table, failures, oldest };
         if let Some(most) = footprint.direct_bound() {
             // SAFETY: the bound is the footprint's, and nothing has used the tracker since.
@@ -271,7 +318,8 @@ impl Domain {
             tracker.enter_direct(footprint, task, &outcomes, &mut found);
             return found.finish();
         }
-        tracker.enter(footprint, task, &outcomes, &mut |other: TaskRef, needs| {
+        let joiner = &mut Joiner { nodes: joins, table, failures, poison, parent, seq: task.seq };
+        tracker.enter(footprint, task, &outcomes, joiner, &mut |other: TaskRef, needs| {
             let is_old = other.seq < oldest;
             if COMPLETE || !is_old {
                 dependencies.push(Dependency::new(other.id, needs, is_old));
@@ -285,6 +333,11 @@ impl Domain {
         self.dependencies.truncate(kept);
     }
 
+    /// Whether a join of writers may be among the predecessors of the published task.
+    pub(crate) fn may_follow_join(&self) -> bool {
+        self.joins.is_used_by(self.seq)
+    }
+
     /// The ids that the published task still waits for.
     #[inline]
     pub(crate) fn predecessors(&self) -> impl ExactSizeIterator<Item = u64> {
@@ -293,9 +346,7 @@ impl Domain {
 
     #[inline(always)]
     fn next_order(&self, parent: Option<&Node>) -> Order {
-        let (seq, outer) = (self.seq + 1, parent.map(Node::order));
-        let (root_seq, depth) = outer.map_or((seq, 0), |outer| (outer.root_seq, outer.depth + 1));
-        Order { seq, root_seq, depth, client: self.poison.submitter.client }
+        Order::new(self.seq + 1, parent, self.poison.submitter.client)
     }
 
     #[inline(always)]
@@ -318,6 +369,7 @@ impl Domain {
     pub(crate) fn may_put_off_edges(&self, table: &Table, failures: &Failures) -> bool {
         let may_cancel = |it: &Dependency| it.needs() && table.may_have_failed(it.on());
         self.dependencies.len() <= MOST_UNLINKED
+            && !self.joins.is_used_by(self.seq + 1)
             && !(failures.has_poison() && self.dependencies.iter().any(may_cancel))
     }
 
@@ -359,6 +411,9 @@ impl Domain {
             }
         }
         self.dependencies.truncate(linker.linked());
+        if self.joins.is_used_by(order.seq) {
+            self.joins.pass_on_failures(table, linker.node());
+        }
         linker.finish()
     }
 
@@ -380,7 +435,7 @@ impl Domain {
     pub(crate) fn trim_failures(&self, failures: &Failures) {
         failures.trim(|| {
             let mut writers = rustc_hash::FxHashSet::default();
-            self.tracker.users(Tile::span(1, usize::MAX - 1), |task| _ = writers.insert(task.id));
+            self.tracker.writers(Tile::span(1, usize::MAX - 1), |task| _ = writers.insert(task.id));
             writers
         });
     }

@@ -5,6 +5,7 @@ mod dependencies;
 mod domain;
 mod failures;
 mod fault;
+mod joins;
 mod poison;
 mod shelf;
 mod slot;

@@ -34,7 +34,7 @@ impl PoisonCheck {
             let mut writers = FxHashSet::default();
             let reads = args.iter().filter(|arg| arg.reads() && failures.is_in_arena(arg));
             for tile in reads.filter_map(Tile::of) {
-                tracker.users(tile, |writer| _ = writers.insert(writer.id));
+                tracker.writers(tile, |writer| _ = writers.insert(writer.id));
             }
             writers
         });
@@ -43,6 +43,14 @@ impl PoisonCheck {
     fn verdict(&self, table: &Table, failures: &Failures, writer: u64) -> Option<Verdict> {
         let in_arena = self.arena_writers.as_ref().is_none_or(|writers| writers.contains(&writer));
         failures.verdict_on_bytes(table, writer, self.submitter, in_arena)
+    }
+
+    /// The first cause, if the failure of `writer` cancels a task that reads its bytes.
+    pub(super) fn cause(&self, table: &Table, failures: &Failures, writer: u64) -> Option<Error> {
+        match self.verdict(table, failures, writer)? {
+            Verdict::Cancelled(cause) => Some(cause),
+            Verdict::Runs | Verdict::Tainted(_) => None,
+        }
     }
 
     /// Leaves only the order of those `dependencies` whose failure does not cancel this task, and

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Client;
+use super::{Client, Node};
 use crate::{Error, WorkerType};
 
 /// Names a task or an event of one worker. Never 0, and in no particular order.
@@ -50,6 +50,8 @@ pub(crate) enum Kind {
     Hosted,
     /// As `Thread`, but the worker above has sent it as a `DIST_WORKER_DIST` task.
     Orchestration,
+    /// It ends. It stands for its predecessors, so that many tasks need one edge for them all.
+    Join,
 }
 
 impl Kind {
@@ -94,6 +96,8 @@ impl Spec {
     pub(crate) const SPRINTS: u8 = 64;
     /// It is a plain thread task, whose arguments are `Packed`.
     pub(crate) const PACKED: u8 = 128;
+
+    pub(crate) const JOIN: Self = Self { callable: u32::MAX, kind: Kind::Join, traits: 0 };
 
     /// Whether it has any of `traits`.
     #[inline]
@@ -167,6 +171,14 @@ pub(crate) struct Order {
 }
 
 impl Order {
+    /// That of node `seq` among those nested in `parent`, or among those from outside.
+    #[inline(always)]
+    pub(super) fn new(seq: u64, parent: Option<&Node>, client: Client) -> Self {
+        let outer = parent.map(Node::order);
+        let (root_seq, depth) = outer.map_or((seq, 0), |outer| (outer.root_seq, outer.depth + 1));
+        Self { seq, root_seq, depth, client }
+    }
+
     /// `seq` for a task from outside; 0 for a nested one.
     #[inline(always)]
     pub(super) fn serial(self) -> u64 {

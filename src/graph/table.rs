@@ -1,7 +1,7 @@
 //! All the slots of a worker, by id.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot, take_extras, take_slot};
 use super::{Flag, Guard, Hold, Node, Phase, Shelf, Start, Streak, Vacant};
@@ -15,6 +15,8 @@ const _: () = assert!(MAX_LIVE_TASKS == 1 << INDEX_BITS);
 pub(crate) struct Table {
     slots: Shelf<Slot>,
     has_had_failures: AtomicBool,
+    /// How many of the nodes so far have been joins.
+    joins: AtomicU64,
     /// Slots that no domain has.
     spare: Mutex<Vec<Vacant>>,
 }
@@ -22,7 +24,12 @@ pub(crate) struct Table {
 impl Table {
     pub(crate) fn new() -> Self {
         let slots = Shelf::new(MAX_LIVE_TASKS, "unfinished tasks");
-        Self { slots, has_had_failures: AtomicBool::new(false), spare: Mutex::default() }
+        Self {
+            slots,
+            has_had_failures: AtomicBool::new(false),
+            joins: AtomicU64::new(0),
+            spare: Mutex::default(),
+        }
     }
 
     #[inline(always)]
@@ -158,6 +165,28 @@ impl Table {
         self.slots.iter().map(|slot| slot.id() >> INDEX_BITS).sum()
     }
 
+    pub(crate) fn joins(&self) -> u64 {
+        self.joins.load(Relaxed)
+    }
+
+    /// Notes that `count` joins are being made live.
+    pub(crate) fn count_joins(&self, count: usize) {
+        if count != 0 {
+            self.joins.fetch_add(count as u64, Relaxed);
+        }
+    }
+
+    /// The right to the slot of `id`, if that has ended.
+    ///
+    /// # Safety
+    /// The caller had the slot's `Vacant` when `id` was made, and there has been no other since.
+    #[inline(always)]
+    pub(super) unsafe fn vacate(&self, id: u64) -> Option<Vacant> {
+        let slot = self.slot(id)?;
+        // SAFETY: by the contract.
+        (!slot.state().is_of(id)).then(|| unsafe { Vacant::new(slot, id) })
+    }
+
     /// Adds `count` vacant slots to `to`.
     pub(crate) fn lend(&self, count: usize, to: &mut Vec<Vacant>) -> Result<()> {
         let (first, mut spare) = (to.len(), self.spare.lock());
@@ -172,6 +201,9 @@ impl Table {
     }
 
     pub(crate) fn take_back(&self, slots: impl Iterator<Item = Vacant>) {
-        self.spare.lock().extend(slots);
+        let mut spare = self.spare.lock();
+        let first = spare.len();
+        spare.extend(slots);
+        Vacant::shrink_all(&mut spare[first..], false);
     }
 }

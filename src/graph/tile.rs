@@ -130,6 +130,19 @@ impl Tile {
         self.first_overlap(other).is_some()
     }
 
+    /// The number of bytes that belong to both tiles. Costs what [`Tile::cut`] does.
+    pub fn shared_area(&self, other: &Tile) -> usize {
+        let hull = self.end().min(other.end()).saturating_sub(self.start.max(other.start));
+        if hull == 0 || self.is_contiguous() && other.is_contiguous() {
+            return hull;
+        }
+        let mut area = 0;
+        self.cut(other, &mut |part, side| {
+            area += if side == Side::Inside { part.area() } else { 0 }
+        });
+        area
+    }
+
     /// The union with a disjoint tile that starts later, if `next` lies right beside or below this one.
     pub fn followed_by(&self, next: &Tile) -> Option<Tile> {
         let Tile { start, bytes, rows, stride } = *self;
@@ -347,6 +360,7 @@ pub(super) mod tests {
         let mut unions = 0;
         for (a, b) in pairs() {
             let shared = (&bytes(&a) & &bytes(&b)).len();
+            assert_eq!(a.shared_area(&b), shared, "{a:?} {b:?}");
             if shared == 0
                 && a.start < b.start
                 && let Some(union) = a.followed_by(&b)

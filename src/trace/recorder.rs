@@ -267,6 +267,11 @@ impl Pen {
         self.record(tracer, Event::Edge { from, to });
     }
 
+    /// Whatever depends on the join node `join` depends on `member`.
+    pub(crate) fn join(&mut self, tracer: &Tracer, member: u64, join: u64) {
+        self.record(tracer, Event::Join { member, join });
+    }
+
     /// `child` is nested in the task, or belongs to the launch, `parent`.
     #[inline]
     pub(crate) fn nest(&mut self, tracer: &Tracer, parent: u64, child: u64) {

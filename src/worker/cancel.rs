@@ -139,7 +139,7 @@ impl Engine {
         let Some(mut locked) = self.table.lock(id) else { return };
         let (node, state) = (locked.node(), locked.state());
         let (spec, is_group) = (node.spec(), node.options().group_size > 1);
-        if spec.kind == Kind::Free || state.has(Flag::Sealed) {
+        if matches!(spec.kind, Kind::Free | Kind::Join) || state.has(Flag::Sealed) {
             return;
         }
         node.stop_flag().store(1, Relaxed);

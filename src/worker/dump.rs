@@ -3,41 +3,88 @@
 use std::fmt::Write;
 use std::mem::MaybeUninit;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Engine;
 use super::run::FIRST_THREAD;
 use crate::Result;
-use crate::call::Place;
+use crate::call::{Arg, Place};
 use crate::clock::{self, MS};
 use crate::graph::tile::Tile;
-use crate::graph::{Flag, Guard, Kind, Node, Phase};
+use crate::graph::tracker::TileIndex;
+use crate::graph::{Flag, Guard, Kind, Label, Node, Phase, Table};
 
 /// The most tasks listed that are not running, and the most reasons for each.
 const MOST_TASKS: usize = 200;
 const MOST_REASONS: usize = 4;
 
+/// A node's name and arguments, which outlast its lock.
+struct Snapshot {
+    label: Label,
+    args: Vec<Arg>,
+}
+
+impl Snapshot {
+    fn of(locked: &Guard<'_>) -> Self {
+        let (node, room) = (locked.node(), &mut [MaybeUninit::uninit(); _]);
+        Self { label: node.label(), args: node.args_in(room).to_vec() }
+    }
+}
+
+/// The first argument of `later` that conflicts with one of `earlier`, in words.
+fn shared_bytes(earlier: &[Arg], later: &[Arg]) -> Option<String> {
+    // What a reader has to wait for, and what a writer has to.
+    let hazards = |writes: bool| earlier.iter().filter(move |held| held.writes() || writes);
+    let indices = [false, true].map(|writes| TileIndex::new(hazards(writes).filter_map(Tile::of)));
+    later.iter().enumerate().find_map(|(index, arg)| {
+        let wanted = Tile::of(arg).filter(|it| indices[usize::from(arg.writes())].overlaps(it))?;
+        let (held, bytes) = hazards(arg.writes())
+            .find_map(|held| Some((held, Tile::of(held)?.first_overlap(&wanted)?)))?;
+        let verb = if held.writes() { "writes" } else { "reads" };
+        Some(format!("which {verb} {} bytes at {:#x} (argument {index})", bytes.len(), bytes.start))
+    })
+}
+
 /// What `later` has to wait for `earlier` for.
-fn conflict(earlier: &Node, later: &Node) -> String {
-    let [room, other] = &mut [[MaybeUninit::uninit(); _]; 2];
-    for (index, wanted) in later.args_in(room).iter().enumerate() {
-        for held in earlier.args_in(other).iter().filter(|held| held.writes() || wanted.writes()) {
-            if let Some(bytes) = Tile::of(held)
-                .zip(Tile::of(wanted))
-                .and_then(|(held, wanted)| held.first_overlap(&wanted))
-            {
-                let verb = if held.writes() { "writes" } else { "reads" };
-                return format!(
-                    "which {verb} {} bytes at {:#x} (argument {index})",
-                    bytes.len(),
-                    bytes.start
-                );
+fn conflict(earlier: &Snapshot, later: &Snapshot) -> String {
+    let otherwise = match (earlier.label.kind, later.label.kind) {
+        (Kind::Launch, _) | (_, Kind::Launch) => "by the graph's bytes or by `after`",
+        _ => "which is in its `after`",
+    };
+    shared_bytes(&earlier.args, &later.args).unwrap_or_else(|| otherwise.into())
+}
+
+/// The edges that lead to some tasks, directly or through joins.
+struct Predecessors {
+    of_tasks: FxHashMap<u64, Vec<u64>>,
+    of_joins: FxHashMap<u64, Vec<u64>>,
+}
+
+impl Predecessors {
+    fn find(table: &Table, tasks: impl Iterator<Item = u64>) -> Self {
+        let mut of_tasks: FxHashMap<_, _> = tasks.map(|id| (id, Vec::new())).collect();
+        let mut of_joins = FxHashMap::<_, Vec<_>>::default();
+        for locked in table.unfinished().filter_map(|id| table.lock(id)) {
+            for later in locked.node().successors() {
+                let list = match later.kind() {
+                    Kind::Join => Some(of_joins.entry(later.id()).or_default()),
+                    _ => of_tasks.get_mut(&later.id()),
+                };
+                list.into_iter().for_each(|list| list.push(locked.node().id()));
             }
         }
+        Self { of_tasks, of_joins }
     }
-    match (earlier.kind(), later.kind()) {
-        (Kind::Launch, _) | (_, Kind::Launch) => "by the graph's bytes or by `after`".into(),
-        _ => "which is in its `after`".into(),
+
+    /// All that `task` waits for, joins included.
+    fn of(&self, task: u64) -> FxHashSet<u64> {
+        let (mut next, mut found) = (self.of_tasks[&task].clone(), FxHashSet::default());
+        while let Some(id) = next.pop() {
+            if found.insert(id) {
+                next.extend(self.of_joins.get(&id).into_iter().flatten());
+            }
+        }
+        found
     }
 }
 
@@ -93,6 +140,7 @@ impl Engine {
             children.iter().any(|child| child.running.is_some_and(|(label, _)| label.id == id))
         };
         let mut tasks: Vec<_> = (self.table.unfinished().filter_map(|id| self.table.lock(id)))
+            .filter(|locked| locked.node().kind() != Kind::Join)
             .map(|locked| {
                 (
                     locked.state().phase() != Phase::Running,
@@ -106,21 +154,10 @@ impl Engine {
         });
         let listed = tasks.len().min(tasks.partition_point(|task| !task.0) + MOST_TASKS);
 
-        let mut reasons: FxHashMap<u64, (Vec<String>, usize)> =
-            tasks[..listed].iter().map(|task| (task.2, Default::default())).collect();
-        for locked in tasks.iter().filter_map(|task| self.table.lock(task.2)) {
-            for later in locked.node().successors() {
-                let Some((shown, count)) = reasons.get_mut(&later.id()) else { continue };
-                *count += 1;
-                if shown.len() < MOST_REASONS {
-                    shown.push(format!(
-                        "{}, {}",
-                        self.name(locked.node().label()),
-                        conflict(locked.node(), later)
-                    ));
-                }
-            }
-        }
+        let predecessors =
+            Predecessors::find(&self.table, tasks[..listed].iter().map(|task| task.2));
+        let places: FxHashMap<_, _> =
+            tasks.iter().enumerate().map(|(at, task)| (task.2, at)).collect();
 
         let mut text = format!(
             "{} unfinished tasks; {} failures have yet to be reported\n",
@@ -144,16 +181,23 @@ impl Engine {
             }
         }
         for &(.., id) in tasks[..listed].iter().filter(|task| !in_child(task.2)) {
-            let Some((label, activity)) =
-                self.table.lock(id).map(|locked| (locked.node().label(), self.activity(&locked)))
+            let Some((task, activity)) =
+                self.table.lock(id).map(|locked| (Snapshot::of(&locked), self.activity(&locked)))
             else {
                 continue;
             };
-            line(format_args!("{} {activity}", self.name(label)));
-            let (shown, count) = &reasons[&id];
-            shown.iter().for_each(|reason| line(format_args!("  it waits for {reason}")));
-            if *count > shown.len() {
-                line(format_args!("  and for {} more", count - shown.len()));
+            line(format_args!("{} {activity}", self.name(task.label)));
+            let mut awaited: Vec<_> =
+                predecessors.of(id).iter().filter_map(|id| places.get(id)).collect();
+            awaited.sort_unstable();
+            for &&at in awaited.iter().take(MOST_REASONS) {
+                if let Some(earlier) = self.table.lock(tasks[at].2).map(|it| Snapshot::of(&it)) {
+                    let (name, conflict) = (self.name(earlier.label), conflict(&earlier, &task));
+                    line(format_args!("  it waits for {name}, {conflict}"));
+                }
+            }
+            if awaited.len() > MOST_REASONS {
+                line(format_args!("  and for {} more", awaited.len() - MOST_REASONS));
             }
         }
         if listed < tasks.len() {

@@ -19,7 +19,7 @@ use crate::graph::{
 use crate::pool::{Ended, HARVEST, Visitor};
 use crate::sched::{Member, Topic};
 use crate::trace::{Mark, Pen};
-use crate::{Arg, ErrorKind};
+use crate::{Arg, Error, ErrorKind};
 
 /// How many nodes that are about to end have their edges prefetched together.
 const ABREAST: usize = 16;
@@ -135,7 +135,7 @@ impl<'a> Flow<'a> {
             {
                 engine.tell_hosts(Note::Ready(hold))
             }
-            Kind::Event | Kind::Free => self.ended.push(hold),
+            Kind::Event | Kind::Free | Kind::Join => self.ended.push(hold),
             Kind::Launch if hold.enter(Phase::Running) => {
                 self.in_submit_order(|flow| engine.start_launch(hold, flow))
             }
@@ -226,7 +226,21 @@ impl<'a> Flow<'a> {
                 Err(unusual) => hold = unusual,
             }
         }
-        self.conclude(hold);
+        if spec.kind == Kind::Join { self.end_join(hold) } else { self.conclude(hold) }
+    }
+
+    /// A join has no outcome of its own: its successors are cancelled in the name of its failed members.
+    #[inline(never)]
+    fn end_join(&mut self, hold: Hold) {
+        let mut locked = hold.lock();
+        let failure =
+            locked.upstream_failure().map(|(failed, cause)| (failed.to_vec(), cause.clone()));
+        // A domain clears the slots of its own joins: see `graph/joins.rs`.
+        if hold.parent().is_some_and(|parent| parent.kind() == Kind::Launch) {
+            locked.clear_failure();
+        }
+        drop(locked);
+        self.pass_on(hold.close(), failure.as_ref().map(|(failed, cause)| (&failed[..], cause)));
     }
 
     /// [`Flow::end`] and [`Flow::settle`] for a thread task with no option or callback. True if
@@ -338,7 +352,7 @@ impl<'a> Flow<'a> {
         }
         let closed = hold.close();
         failure.as_ref().inspect(|_| engine.failures.note_end(id));
-        self.pass_on(closed, failure.as_ref());
+        self.pass_on(closed, failure.as_ref().map(|it| (std::slice::from_ref(&id), &it.origin)));
     }
 
     /// Tells the log and the failure hook of a node that has failed.
@@ -396,9 +410,10 @@ impl<'a> Flow<'a> {
         self.ended.extend(deferred.into_inner());
     }
 
-    /// Lets go of all that a node held, and cancels what needs it if it has a `failure`.
+    /// Lets go of all that a node held, and cancels what needs it if there is a `failure`: the failed
+    /// tasks, and the first cause.
     #[inline]
-    fn pass_on(&mut self, mut closed: Closed, failure: Option<&Failure>) {
+    fn pass_on(&mut self, mut closed: Closed, failure: Option<(&[u64], &Error)>) {
         if let Some(failure) = failure {
             self.pass_on_failure(&mut closed, failure);
         } else if closed.next_is(|_| true) {
@@ -411,13 +426,13 @@ impl<'a> Flow<'a> {
     }
 
     #[cold]
-    fn pass_on_failure(&mut self, closed: &mut Closed, failure: &Failure) {
+    fn pass_on_failure(&mut self, closed: &mut Closed, (failed, cause): (&[u64], &Error)) {
         let mut stops = Vec::new();
         self.in_submit_order(|flow| {
             for (successor, needs) in closed {
                 if needs {
                     let mut locked = successor.lock();
-                    locked.cancel_for(failure.label.id, failure.origin.clone());
+                    locked.cancel_for_all(failed, cause);
                     stops.extend(super::events::stop(&mut locked, Reach::Indirect));
                 }
                 flow.advance(successor);

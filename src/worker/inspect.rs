@@ -56,11 +56,14 @@ impl Engine {
 
     /// Without what only its hosts know.
     pub(crate) fn own_counters(&self) -> Counters {
-        let submitted = self.table.issued().saturating_sub(self.uncounted.load(Relaxed));
+        let submitted =
+            self.table.issued().saturating_sub(self.uncounted.load(Relaxed) + self.table.joins());
         let (mut unfinished, mut running, mut respawned) = (0, 0, 0);
         for locked in self.table.unfinished().filter_map(|id| self.table.lock(id)) {
             let (state, node) = (locked.state(), locked.node());
-            unfinished += u64::from(node.kind() != Kind::Free && !state.has(Flag::Known));
+            unfinished += u64::from(
+                !matches!(node.kind(), Kind::Free | Kind::Join) && !state.has(Flag::Known),
+            );
             if matches!(node.kind(), Kind::Thread | Kind::LocalChip | Kind::Orchestration)
                 && state.phase() == Phase::Running
                 && !state.has(Flag::Resting)

@@ -3,7 +3,7 @@
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Engine;
@@ -109,8 +109,8 @@ impl Engine {
             Err(error) => error,
         };
         if let Args::Mutable(args) = &mut task.args {
-            let is_new =
-                |arg: &&mut Arg| buffers.iter().any(|buffer| buffer.address == arg.ptr.addr());
+            let new: FxHashSet<_> = buffers.iter().map(|buffer| buffer.address).collect();
+            let is_new = |arg: &&mut Arg| new.contains(&arg.ptr.addr());
             args.iter_mut().filter(is_new).for_each(|arg| arg.ptr = ptr::null_mut());
         }
         self.free_scope(None, buffers);

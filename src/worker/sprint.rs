@@ -15,7 +15,7 @@ use super::flow::Flow;
 use super::replay::Plan;
 use super::run::Hand;
 use crate::clock::{self, MS, NEVER, US};
-use crate::graph::{Flag, Hold, Phase};
+use crate::graph::{Flag, Hold, Kind, Phase};
 use crate::sync::Mutex;
 
 /// A smaller graph gains too little.
@@ -56,7 +56,7 @@ struct Record {
 }
 
 impl Form {
-    /// `is_plain` if all the tasks are thread tasks with no option.
+    /// `is_plain` if all the tasks are thread tasks with no option, or joins.
     pub(super) fn new(tasks: usize, is_plain: bool) -> Self {
         let (record, reached) = Default::default();
         Self { tasks, may_sprint: is_plain && tasks >= FEWEST_TASKS, record, reached }
@@ -162,7 +162,9 @@ impl Engine {
     fn run_in_order(&self, plan: &Plan, hand: &Hand, mut hold: Hold) -> Hold {
         let (began, mut now) = (clock::now(), clock::coarse_ms());
         for next in 1..plan.form.tasks + 1 {
-            if !hold.state().has(Flag::Faulted) {
+            if hold.kind() == Kind::Join {
+                self.table.count_joins(1);
+            } else if !hold.state().has(Flag::Faulted) {
                 self.call_plain(hand, &hold, now);
             }
             if next == plan.form.tasks {
@@ -202,6 +204,9 @@ impl Engine {
     fn spread(&self, plan: &Plan, id: u64, flow: &mut Flow<'_>) -> bool {
         let Some(mut live) = self.table.lock(id) else { return false };
         let launch = live.hold_parent().expect("it has a launch");
+        if !live.state().has(Flag::Spread) {
+            self.table.count_joins(plan.joins_from(live.node().order().seq as usize));
+        }
         // SAFETY: `id` is a task of this plan.
         let roots =
             unsafe { plan.rigged.spread(&mut live, |task, from| plan.predecessors(task, from)) };

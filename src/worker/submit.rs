@@ -11,7 +11,6 @@ use super::{Engine, Job, Note, Root};
 use crate::Result;
 use crate::builtin::Builtin;
 use crate::error::{ensure, error};
-use crate::graph::tile::Tile;
 use crate::graph::{Client, Domain, Fault, Flag, Hold, Kind, Label, Spec, Submitter, TaskId};
 use crate::limits::MAX_NESTING_DEPTH;
 use crate::pool::Visitor;
@@ -32,11 +31,6 @@ pub(super) enum Inserted {
     Held(Hold),
     /// With the predecessors that it may be posted behind, and their number.
     Behind(Hold, [u64; MOST_AHEAD], usize),
-}
-
-/// The bytes that `task` uses, and whether it reads and writes them.
-pub(super) fn uses<'a>(task: &'a Task<'_>) -> impl Iterator<Item = (Tile, bool, bool)> + 'a {
-    task.args.iter().filter_map(|arg| Some((Tile::of(arg)?, arg.reads(), arg.writes())))
 }
 
 impl Engine {
@@ -279,9 +273,12 @@ impl Engine {
             vacant.notes().callback = task.on_complete.take();
         }
         task.after.iter().for_each(|after| domain.depend_on(after.0, true));
-        let witness = traced.then_some(|earlier| pen.edge(&self.tracer, earlier, id));
+        let witness = traced.then_some(|earlier, join| match join {
+            Some(join) => pen.join(&self.tracer, earlier, join),
+            None => pen.edge(&self.tracer, earlier, id),
+        });
         let label = Label { id, kind: spec.kind, callable: spec.callable };
-        let is_free = domain.analyse(table, failures, label, submitter, witness);
+        let is_free = domain.analyse(table, failures, label, (parent, submitter), witness);
         if let Some(parent) = parent {
             if traced {
                 pen.nest(&self.tracer, parent.id(), id);
@@ -325,7 +322,7 @@ impl Engine {
                     domain.predecessors().all(|id| table.whereabouts(id).is_some())
                 }
                 // A host finds the edges again from the bytes, so it would not know of others.
-                Kind::Hosted => task.after.is_empty(),
+                Kind::Hosted => task.after.is_empty() && !domain.may_follow_join(),
                 _ => false,
             };
         if !may_go_early {

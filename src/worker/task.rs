@@ -10,6 +10,7 @@ use crate::arena::TaskResult;
 use crate::call::{Access, Arg};
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
+use crate::graph::tracker::TileIndex;
 use crate::graph::{Kind, OnComplete, Options, Spec, TaskId};
 use crate::limits::{MAX_AFTER, MAX_ARG_BYTES, MAX_ARGS, MAX_PARAMS_BYTES, MAX_RETRIES, MAX_ROWS};
 use crate::{Error, Result, WorkerType, clock};
@@ -382,17 +383,11 @@ pub(super) fn check_options(task: &Task<'_>, options: &Options, workers: usize) 
     let retries = options.max_retries;
     ensure!(retries <= MAX_RETRIES, "`max_retries` is {retries}; the limit is {MAX_RETRIES}");
     if retries != 0 {
-        let tiles = || {
-            task.args
-                .iter()
-                .enumerate()
-                .filter_map(|(index, arg)| Some((index, arg, Tile::of(arg)?)))
-        };
-        for (index, _, read) in tiles().filter(|(_, arg, _)| arg.reads()) {
+        let written = task.args.iter().filter(|arg| arg.writes() && !arg.ptr.is_null());
+        let written = TileIndex::new(written.filter_map(Tile::of));
+        for (index, arg) in task.args.iter().enumerate().filter(|(_, arg)| arg.reads()) {
             ensure!(
-                !tiles().any(|(_, arg, written)| arg.writes()
-                    && !arg.ptr.is_null()
-                    && written.overlaps(&read)),
+                Tile::of(arg).is_none_or(|read| !written.overlaps(&read)),
                 "the task cannot have `max_retries`: it writes bytes that it reads in argument {index}"
             );
         }

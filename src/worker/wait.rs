@@ -144,9 +144,9 @@ impl Engine {
             return Err(error!(NotReady, "tasks were still unfinished after {ms} ms"));
         }
         self.note_wait();
-        self.failures
-            .drain(&self.table, Client::thread(thread_key()), all.seq)
-            .map_or(Ok(()), |first| Err(self.describe(first.label, &first.fault)))
+        let first = self.failures.drain(&self.table, Client::thread(thread_key()), all.seq);
+        self.root.lock().domain.shrink(&self.table, &self.failures);
+        first.map_or(Ok(()), |first| Err(self.describe(first.label, &first.fault)))
     }
 
     /// Runs tasks of `client`, or waits, until the window has room, and gives the lock back.

@@ -287,6 +287,7 @@ impl Engine {
     ) -> String {
         let cycle = std::iter::successors(Some(awaited), |id| held_up[id]);
         let labels = cycle.filter_map(|id| Some(self.table.lock(id)?.node().label()));
+        let labels = labels.filter(|label| label.kind != Kind::Join);
         let mut names: Vec<_> = labels.map(|label| self.name(label)).collect();
         if names.len() > MOST_NAMED {
             let omitted = format!("{} more tasks in turn", names.len() - MOST_NAMED);

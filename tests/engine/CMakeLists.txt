@@ -37,6 +37,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   threads.cpp
   timeouts.cpp
   waiting.cpp
+  wide_ranges.cpp
 )
 # The library must find the malloc of steady_state.cpp.
 set_target_properties(engine_tests PROPERTIES ENABLE_EXPORTS ON)

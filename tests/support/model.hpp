@@ -75,14 +75,13 @@ class Model {
 
     uint32_t allowed(uint32_t index) const {
         const Op &op = program.ops[index];
-        bool cancelled = reads_poison(op, poison), may_be_cancelled = false;
+        bool cancelled = reads_poison(op, poison);
         for (uint32_t earlier : op.after) cancelled |= failed[earlier];
         if (op.kind == Op::Launch) {
-            // A launch is one node, so it may count as reading bytes that it overwrites first.
+            // A launch is cancelled if one of its tasks would be.
             auto left = poison;
             for (uint32_t i = index + 1; i <= index + op.inner; i++) {
                 cancelled |= reads_poison(program.ops[i], left);
-                may_be_cancelled |= reads_poison(program.ops[i], poison);
                 for (const Use &use : program.ops[i].uses)
                     if (use.access == DIST_OUT) use.each_byte([&](uint32_t at) { left[use.buffer][at] = false; });
             }
@@ -90,7 +89,7 @@ class Model {
         // An event may be given its own failure before it learns of another.
         if (cancelled) return bit(DIST_CANCELLED) | (op.kind == Op::Event && op.bad_attempts ? bit(DIST_TASK_FAILED) : 0);
 
-        uint32_t certain = 0, possible = may_be_cancelled ? bit(DIST_CANCELLED) : 0;
+        uint32_t certain = 0, possible = 0;
         for (uint32_t i = index; i <= index + op.inner; i++) {
             const Op &part = program.ops[i];
             uint32_t own = bit(part.crashes ? DIST_WORKER_DIED : DIST_TASK_FAILED);

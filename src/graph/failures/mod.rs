@@ -118,6 +118,7 @@ impl Failures {
         let record = Record::failed(failure, writes(true), writes(false), upstream);
         table.note_failure(node.id());
         self.change(|book| book.add(record, node.parent().map(Node::id)));
+        super::joins::spoil_joins(node);
     }
 
     /// Records that the new task of `failure` will run on what a failed task should have written.

@@ -46,6 +46,7 @@ pub(super) use self::state::{ID_BITS, INDEX_BITS, LOW};
 pub(super) use self::unlinked::MOST_UNLINKED;
 pub(crate) use self::unlinked::{Start, Streak};
 pub(crate) use self::vacant::Vacant;
+use super::tracker::MOST_CAUSES;
 use super::{Domain, Fault, Kind, Label, OnComplete, Options, Order, Spec};
 use crate::call::{Arg, Work};
 use crate::sync::{prefetch, prefetch_to_read};
@@ -81,7 +82,7 @@ struct Fixed {
     ahead: u32,
 }
 
-/// What may change while a node lives. Empty when it has ended.
+/// What may change while a node lives. Empty when it has ended, but for the fault of a join.
 #[derive(Default)]
 pub(crate) struct Notes {
     fault: Option<Fault>,
@@ -101,6 +102,20 @@ pub(crate) struct Notes {
     pub(crate) domains: SmallVec<[Box<Domain>; 1]>,
     /// A launch's graph.
     pub(crate) attachment: Option<Box<dyn Any + Send>>,
+}
+
+impl Notes {
+    /// The failed tasks that have cancelled it, and the first cause.
+    pub(crate) fn upstream_failure(&self) -> Option<(&[u64], &crate::Error)> {
+        match &self.fault {
+            Some(Fault::Upstream(cause)) => Some((&self.upstream, cause)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn clear_failure(&mut self) {
+        (self.fault, self.upstream) = (None, Vec::new());
+    }
 }
 
 /// A node's copy in the staging pool.
@@ -534,6 +549,12 @@ impl Guard<'_> {
             self.upstream.push(failed);
             self.fail(Fault::Upstream(cause));
         }
+    }
+
+    /// The same for several. It notes no more than it takes to reach `MOST_CAUSES`, but at least one.
+    pub(crate) fn cancel_for_all(&mut self, failed: &[u64], cause: &crate::Error) {
+        let room = MOST_CAUSES.saturating_sub(self.upstream.len()).max(1);
+        failed.iter().take(room).for_each(|&failed| self.cancel_for(failed, cause.clone()));
     }
 
     /// Another hold on the node that this one is nested in, which one of its tasks is holding.

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::packed::Packed;
 use super::{
-    Edge, Fixed, Hold, ID_BITS, INDEX_BITS, INLINE_BYTES, LOW, Node, Notes, Phase, Slot, reserve,
-    take_slot,
+    Edge, Fixed, Hold, ID_BITS, INDEX_BITS, INLINE_BYTES, KEPT_BYTES, LOW, Node, Notes, Phase,
+    Slot, reserve, take_slot,
 };
 use crate::call::Arg;
 use crate::graph::dependencies::Dependency;
@@ -15,6 +15,9 @@ use crate::sync::prefetch;
 
 /// With a larger payload, the dependencies of an `Unlinked` node are likely to reach a second line.
 const MANY_ARGS_BYTES: usize = 48;
+
+/// One slot in this many is looked at for large heap blocks. A prime, to miss no kind of task in a loop.
+const SAMPLE: usize = 61;
 
 /// The right to put a node in a slot: rule 1. It must not outlive the table.
 pub(crate) struct Vacant {
@@ -114,6 +117,27 @@ impl Vacant {
             *slot.num_args.get() = args.len() as u16;
         }
         slot.successors.store(ptr::null_mut(), Relaxed);
+    }
+
+    /// Frees the large heap blocks that earlier nodes have left in `slots`. A look at each is a cache
+    /// miss, so unless there `surely` are some, a sample comes first.
+    pub(in crate::graph) fn shrink_all(slots: &mut [Self], surely: bool) {
+        fn shrink<T>(memory: &mut Vec<T>) -> bool {
+            let is_large = memory.capacity() * size_of::<T>() > KEPT_BYTES;
+            is_large.then(|| *memory = Vec::new()).is_some()
+        }
+        let shrink = |vacant: &mut Self| {
+            let slot = vacant.slot();
+            // SAFETY: rule 1.
+            unsafe {
+                shrink(&mut *slot.spill.get())
+                    | shrink(&mut *slot.more_edges.get())
+                    | shrink(&mut (*slot.staged.get()).args)
+            }
+        };
+        if surely || slots.iter_mut().step_by(SAMPLE).any(shrink) {
+            slots.iter_mut().for_each(|vacant| _ = shrink(vacant));
+        }
     }
 
     /// What the node starts with.

@@ -3,7 +3,7 @@
 //! Most tasks name only shapes of one piece. Those are entered with no second look at the shape.
 
 use super::pieces::Link;
-use super::{Depend, Progress, ShapeId, TaskRef, Tracker};
+use super::{Depend, Joins, Progress, ShapeId, TaskRef, Tracker};
 use crate::call::{Access, Arg};
 use crate::graph::tile::Tile;
 
@@ -17,6 +17,7 @@ struct Entry {
 
 const IN: u32 = Access::In as u32;
 const OUT: u32 = Access::Out as u32;
+const IN_OUT: u32 = Access::InOut as u32;
 
 /// The uses of the task that is being added.
 #[derive(Default)]
@@ -89,10 +90,9 @@ impl Tracker {
     fn settle(&mut self, footprint: &mut Footprint) -> bool {
         for entry in footprint.entries.iter().filter(|entry| entry.link == Link::NONE) {
             let shape = &mut self.shapes[entry.shape];
-            if shape.links.len() > 1 {
+            if shape.links.len() > 1 || !self.pieces.resolve(&shape.tile, &mut shape.links) {
                 return false;
             }
-            self.pieces.resolve(&shape.tile, &mut shape.links);
         }
         // Any piece may have been cut since it was looked at.
         footprint.most = footprint.entries.len();
@@ -139,18 +139,20 @@ impl Tracker {
         footprint: &Footprint,
         task: TaskRef,
         progress: &impl Progress,
+        joins: &mut impl Joins,
         depend: &mut impl Depend,
     ) {
-        // Reads first: they see what was there before this task, even if it overwrites that.
-        for entry in &footprint.entries {
-            match entry.access {
-                IN => self.read(entry.shape, task, progress, depend),
-                OUT => {}
-                _ => self.write(entry.shape, task, true, depend),
-            }
+        // Reads first: they see what was there before this task, even if it overwrites that. So no
+        // join that they make has this task among its members.
+        let with = |access| footprint.entries.iter().filter(move |entry| entry.access == access);
+        for entry in with(IN) {
+            self.read(entry.shape, task, progress, joins, depend);
         }
-        for entry in footprint.entries.iter().filter(|entry| entry.access == OUT) {
-            self.write(entry.shape, task, false, depend);
+        for entry in with(IN_OUT) {
+            self.write(entry.shape, task, true, progress, joins, depend);
+        }
+        for entry in with(OUT) {
+            self.write(entry.shape, task, false, progress, joins, depend);
         }
     }
 }

@@ -2,18 +2,21 @@
 
 use smallvec::SmallVec;
 
-use super::{Depend, Progress, TaskRef};
+use super::{Depend, Joins, Progress, TaskRef, Threshold};
 
 const NOBODY: TaskRef = TaskRef { id: 0, seq: 0 };
 
 /// The room for readers that do not fit in the piece. Most lists never grow again.
 const FIRST_SPILL: usize = 16;
 
+/// A longer list of readers is replaced with a join before it is copied to other pieces.
+const MOST_COPIED: Threshold = Threshold::new(12, 2);
+
 /// Every reader follows the writer, so whoever follows a reader need not name the writer.
 #[derive(PartialEq, Eq)]
 pub(super) struct History {
     writer: TaskRef,
-    /// In submit order.
+    /// Tasks, and joins of them.
     readers: SmallVec<[TaskRef; 2]>,
 }
 
@@ -42,7 +45,7 @@ fn others(task: TaskRef, depend: &mut impl Depend) -> impl Depend {
 
 impl History {
     #[inline]
-    fn writer(&self) -> Option<TaskRef> {
+    pub fn writer(&self) -> Option<TaskRef> {
         (self.writer.seq != NOBODY.seq).then_some(self.writer)
     }
 
@@ -72,7 +75,7 @@ impl History {
     pub fn read(
         &mut self,
         task: TaskRef,
-        progress: &impl Progress,
+        progress: &(impl Progress + ?Sized),
         load: &mut usize,
         depend: &mut impl Depend,
     ) {
@@ -86,7 +89,7 @@ impl History {
     pub fn read_loosely(
         &mut self,
         task: TaskRef,
-        progress: &impl Progress,
+        progress: &(impl Progress + ?Sized),
         load: &mut usize,
         depend: &mut impl Depend,
     ) {
@@ -104,7 +107,7 @@ impl History {
 
     /// Leaves the list less than half full, so that a reader costs at most two questions.
     #[inline(never)]
-    fn make_room(&mut self, current: u64, progress: &impl Progress) -> usize {
+    fn make_room(&mut self, current: u64, progress: &(impl Progress + ?Sized)) -> usize {
         let (capacity, load) = (self.readers.capacity(), self.load());
         self.prune_readers(current, progress);
         if 2 * self.readers.len() >= capacity {
@@ -135,13 +138,47 @@ impl History {
         }
     }
 
+    #[inline]
+    pub fn is_long(&self) -> bool {
+        self.readers.len() > MOST_COPIED.get()
+    }
+
+    /// Replaces the readers in a long list, but for `current`, with one join.
+    pub fn condense(&mut self, current: TaskRef, progress: &dyn Progress, joins: &mut dyn Joins) {
+        if !self.is_long() {
+            return;
+        }
+        self.prune_readers(current.seq, progress);
+        let (own, others): (Vec<_>, Vec<_>) = self.readers.iter().partition(|&&it| it == current);
+        if others.len() > MOST_COPIED.get() / 2
+            && let Some(join) = joins.join_readers(&others)
+        {
+            self.readers = [join].into_iter().chain(own.first().copied()).collect();
+        }
+    }
+
+    /// Adds the readers of a group that these bytes were in, unless the writer follows them already.
+    pub fn inherit_readers(&mut self, group: &History) {
+        self.readers.extend(group.readers.iter().copied().filter(|it| it.seq > self.writer.seq));
+    }
+
+    /// Whether no user orders or cancels anything. Drops readers as far as it looks.
+    pub fn is_spent(&mut self, current: TaskRef, progress: &dyn Progress) -> bool {
+        let has_finished = |task: TaskRef| task != current && progress.finished(task);
+        while self.readers.last().is_some_and(|&reader| has_finished(reader)) {
+            self.readers.pop();
+        }
+        self.readers.is_empty()
+            && self.writer().is_none_or(|it| has_finished(it) && !progress.poisoned(it))
+    }
+
     pub fn users(&self) -> impl Iterator<Item = TaskRef> {
         self.writer().into_iter().chain(self.readers.iter().copied())
     }
 
     /// Drops the users that no longer order or cancel anything. Does not ask about `current`.
     #[inline]
-    pub fn prune(&mut self, current: Option<TaskRef>, progress: &impl Progress) {
+    pub fn prune(&mut self, current: Option<TaskRef>, progress: &(impl Progress + ?Sized)) {
         if let Some(writer) = self.writer()
             && Some(writer) != current
             && progress.finished(writer)
@@ -155,7 +192,7 @@ impl History {
     }
 
     #[inline]
-    fn prune_readers(&mut self, current: u64, progress: &impl Progress) {
+    fn prune_readers(&mut self, current: u64, progress: &(impl Progress + ?Sized)) {
         let readers = self.readers.as_mut_slice();
         let mut kept = 0;
         for at in 0..readers.len() {

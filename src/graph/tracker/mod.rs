@@ -6,11 +6,16 @@
 //! the shape and one for each piece. A piece never changes its bytes. Cutting or merging replaces
 //! it, and the shapes that remember it notice at their next use.
 //!
+//! Where many tasks would each follow the same many others, they follow a *join* instead: a node that
+//! ends when its members have. A long list of readers becomes one before a cut copies it, and pieces
+//! that are often read together become a tree with one for each subtree: see `groups.rs`.
+//!
 //! The edges are sufficient only transitively, so a task must not count as finished, even if it is
 //! cancelled, before the tasks that it follows.
 
 mod footprint;
 mod ghosts;
+mod groups;
 mod history;
 mod pieces;
 mod shapes;
@@ -23,11 +28,12 @@ mod tile_set;
 use super::tile::Tile;
 pub(crate) use footprint::Footprint;
 use ghosts::Ghosts;
-use pieces::Pieces;
+use groups::{Use, Visit};
+use pieces::{Pieces, WIDE};
 use shapes::{ShapeId, Shapes};
 pub(crate) use spans::Spans;
 pub(crate) use strided::Strided;
-pub(crate) use tile_set::TileIndex;
+pub(crate) use tile_set::{TileIndex, TileSet};
 
 /// The least and the most load, in units of about 100 bytes, that is kept in case its shapes come
 /// again. A buffer takes a shape and a piece. The least stays in the cache, which suits a stream of
@@ -41,20 +47,76 @@ const MERGE_ABOVE: usize = 8;
 /// The entries of each table that [`Tracker::clear`] keeps room for.
 const KEPT_CAPACITY: usize = 256;
 
-/// A task, as the tracker remembers it.
+/// A tuning constant, with a lower value at which the small cases of the model test reach it.
+struct Threshold(usize, #[cfg(test)] usize);
+
+impl Threshold {
+    const fn new(value: usize, _lower: usize) -> Self {
+        Self(
+            value,
+            #[cfg(test)]
+            _lower,
+        )
+    }
+
+    #[inline]
+    fn get(&self) -> usize {
+        #[cfg(test)]
+        if tests::HAS_LOW_THRESHOLDS.get() {
+            return self.1;
+        }
+        self.0
+    }
+}
+
+/// A task or a join, as the tracker remembers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TaskRef {
     pub id: u64,
-    /// At least 1, and rising in submit order.
+    /// At least 1, and rising in submit order. A join has that of its latest member.
     pub seq: u64,
+}
+
+/// An unfinished writer, or a join of such.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Source {
+    pub task: TaskRef,
+    pub kind: SourceKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SourceKind {
+    Task,
+    /// A task that is already known to fail. It only orders: whether it cancels is asked each time.
+    Failed,
+    Join,
+}
+
+/// A task that has been given this many failed writers that cancel it is spared the others.
+pub(crate) const MOST_CAUSES: usize = 32;
+
+/// Makes joins for the task that is being added. It may decline, and the members are then followed
+/// one by one.
+pub(crate) trait Joins {
+    /// A node that ends after `members`, however they end.
+    fn join_readers(&mut self, members: &[TaskRef]) -> Option<TaskRef>;
+    /// A node that ends after `members`, and fails if one of them does that is not `Failed` yet.
+    fn join_writers(&mut self, members: &[Source]) -> Option<TaskRef>;
+    /// Whether the task that is being added may follow such a `join` in the place of its members:
+    /// it is unfinished, and none of them has failed since it was made.
+    fn is_intact(&mut self, join: TaskRef) -> bool;
+    /// Whether a poisoned `writer` of bytes that the task reads cancels it. A yes is final.
+    fn is_cancelled_by(&mut self, writer: TaskRef) -> bool;
 }
 
 /// What has become of earlier tasks. Never asked about the task that is being added.
 pub(crate) trait Progress {
     /// May cost a cache miss, so it is asked only when pruning or collecting.
     fn finished(&self, task: TaskRef) -> bool;
-    /// Whether the task has failed or been cancelled, and not yet been drained.
+    /// Whether the bytes that the task was the last to write could cancel a new task.
     fn poisoned(&self, task: TaskRef) -> bool;
+    /// Whether it is known that the task does not succeed. It may not have finished yet.
+    fn failed(&self, task: TaskRef) -> bool;
 }
 
 /// Takes the tasks that a new one must follow. `needs` says that it reads bytes whose last writer
@@ -73,7 +135,7 @@ impl<F: FnMut(TaskRef, bool)> Depend for F {
 ///
 /// For each task, call [`tidy`](Self::tidy), [`look_up`](Self::look_up) and [`enter`](Self::enter).
 /// A predecessor may be given twice. One that has finished may be left out, unless it is needed and
-/// poisoned.
+/// poisoned; and even then after [`MOST_CAUSES`] others.
 pub(crate) struct Tracker {
     shapes: Shapes,
     pieces: Pieces,
@@ -97,14 +159,20 @@ impl Tracker {
         shape: ShapeId,
         task: TaskRef,
         progress: &impl Progress,
+        joins: &mut impl Joins,
         depend: &mut impl Depend,
     ) {
         let shape = &mut self.shapes[shape];
-        self.pieces.resolve(&shape.tile, &mut shape.links);
+        let is_plain = self.pieces.resolve(&shape.tile, &mut shape.links);
         if shape.links.len() > MERGE_ABOVE
             && self.pieces.have_converged(&shape.links, task, progress)
         {
             self.pieces.merge(shape.tile, &mut shape.links);
+        }
+        if !is_plain || shape.links.len() > WIDE.get() && self.pieces.count_wide_read(&shape.links)
+        {
+            let visit = &mut Visit::new(task, progress, joins, depend);
+            return self.pieces.use_any(&shape.tile, &mut shape.links, Use::Read, visit);
         }
         for &link in &shape.links {
             self.pieces.read(link, task, progress, depend);
@@ -112,9 +180,21 @@ impl Tracker {
     }
 
     /// Records that `task` writes `shape`, after reading it if `also_reads`.
-    fn write(&mut self, shape: ShapeId, task: TaskRef, also_reads: bool, depend: &mut impl Depend) {
+    fn write(
+        &mut self,
+        shape: ShapeId,
+        task: TaskRef,
+        also_reads: bool,
+        progress: &impl Progress,
+        joins: &mut impl Joins,
+        depend: &mut impl Depend,
+    ) {
         let shape = &mut self.shapes[shape];
-        self.pieces.resolve(&shape.tile, &mut shape.links);
+        if !self.pieces.resolve(&shape.tile, &mut shape.links) {
+            let (how, visit) =
+                (Use::Write { also_reads }, &mut Visit::new(task, progress, joins, depend));
+            return self.pieces.use_any(&shape.tile, &mut shape.links, how, visit);
+        }
         for &link in &shape.links {
             self.pieces.write(link, task, also_reads, depend);
         }
@@ -123,9 +203,16 @@ impl Tracker {
         }
     }
 
-    /// Gives the last writers of the bytes of `tile` and their readers since, some perhaps twice.
-    pub fn users(&self, tile: Tile, each: impl FnMut(TaskRef)) {
-        self.pieces.users(&tile, each);
+    /// Gives the last writers of the bytes of `tile` and their readers since, some perhaps twice. A
+    /// join may stand for readers, and some earlier readers may be given too.
+    pub fn users(&self, tile: Tile, mut each: impl FnMut(TaskRef)) {
+        self.pieces.histories(&tile, &mut |history| history.users().for_each(&mut each));
+    }
+
+    /// Gives the last writers of the bytes of `tile`, some perhaps twice. None is a join.
+    pub fn writers(&self, tile: Tile, mut each: impl FnMut(TaskRef)) {
+        self.pieces
+            .histories(&tile, &mut |history| history.writer().into_iter().for_each(&mut each));
     }
 
     /// Drops the history of the bytes of `tile`, poison included.
@@ -168,6 +255,11 @@ impl Tracker {
         self.pieces.collect(progress, capacity);
         // Each survivor may get its shape back, and as much again must be new before the next pass.
         self.limit = self.allowance.max(3 * self.pieces.load());
+    }
+
+    /// Makes the next [`tidy`](Self::tidy) give back what a burst of unfinished tasks has taken.
+    pub fn end_burst(&mut self) {
+        self.limit = self.allowance;
     }
 
     /// Forgets everything, and gives back all but a little memory.

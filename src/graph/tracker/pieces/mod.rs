@@ -1,11 +1,15 @@
 //! The partition of the bytes seen so far into disjoint pieces, and its cutting and merging.
 
+mod grouped;
+
 use std::hash::BuildHasher;
 use std::mem;
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
+pub(super) use self::grouped::WIDE;
+use super::groups::Group;
 use super::history::History;
 use super::{Depend, Progress, Spans, Strided, TaskRef};
 use crate::graph::tile::{Side, Tile};
@@ -41,12 +45,19 @@ impl Link {
 /// The pieces that make up a shape. Empty before its first use.
 pub(super) type Links = SmallVec<[Link; 2]>;
 
+/// The links of a shape that met a group at its last use, which spares it the search for pieces.
+const GROUPED: [Link; 2] = [Link::NONE; 2];
+
 /// What the use of a known shape touches of a piece.
+#[derive(Default)]
 #[repr(align(64))]
 struct Slot {
     /// Empty in a free slot.
     history: History,
     version: u32,
+    /// The wide reads of it since it was written.
+    wide_reads: u8,
+    is_group: bool,
 }
 
 const _: () = assert!(size_of::<Slot>() == 64);
@@ -56,6 +67,8 @@ pub(super) struct Pieces {
     slots: Vec<Slot>,
     /// The bytes of the piece in each slot.
     tiles: Vec<Tile>,
+    /// What is in the slots that are groups.
+    groups: FxHashMap<PieceId, Box<Group>>,
     free: Vec<PieceId>,
     spans: Spans,
     strided: Strided,
@@ -104,29 +117,42 @@ impl Pieces {
         (&mut self.slots[link.piece() as usize].history, &mut self.load)
     }
 
-    pub fn users(&self, tile: &Tile, mut each: impl FnMut(TaskRef)) {
+    /// Gives the history of each piece and group that has bytes in `tile`.
+    pub fn histories(&self, tile: &Tile, each: &mut impl FnMut(&History)) {
         self.overlapping(tile, |piece| {
-            self.slots[piece as usize].history.users().for_each(&mut each)
+            each(&self.slots[piece as usize].history);
+            self.groups.get(&piece).inspect(|group| group.histories(tile, each));
         });
     }
 
-    /// Makes `links` the pieces whose union is exactly `tile`, unless they still are.
+    /// Makes `links` the pieces whose union is exactly `tile`, unless they still are. False
+    /// if the tile is a case for [`Pieces::use_any`].
     #[inline]
-    pub fn resolve(&mut self, tile: &Tile, links: &mut Links) {
-        let current = |link: &Link| self.slots[link.piece() as usize].version == link.version();
-        if links.is_empty() || !links.iter().all(current) {
-            self.relink(tile, links);
-        }
+    pub fn resolve(&mut self, tile: &Tile, links: &mut Links) -> bool {
+        let current = |link: &Link| {
+            self.slots.get(link.piece() as usize).is_some_and(|it| it.version == link.version())
+        };
+        !links.is_empty() && links.iter().all(current) || self.relink(tile, links)
     }
 
     #[inline(never)]
-    fn relink(&mut self, tile: &Tile, links: &mut Links) {
+    fn relink(&mut self, tile: &Tile, links: &mut Links) -> bool {
+        if links[..] == GROUPED {
+            return false;
+        }
         links.clear();
         if tile.is_contiguous() && self.is_vacant(tile) {
-            return links.push(self.add(*tile, History::default()));
+            links.push(self.add(*tile, History::default()));
+            return true;
         }
         let mut found = self.find(tile);
-        if found.is_empty() {
+        let is_plain = found.iter().all(|&piece| {
+            let slot = &self.slots[piece as usize];
+            !slot.is_group && (!slot.history.is_long() || self.tiles[piece as usize] == *tile)
+        });
+        if !is_plain {
+            found.clear();
+        } else if found.is_empty() {
             links.push(self.add(*tile, History::default()));
         } else {
             let capacity = links.capacity();
@@ -141,6 +167,7 @@ impl Pieces {
             self.load += (links.capacity() - capacity) / 12;
         }
         self.found = found;
+        is_plain
     }
 
     /// Replaces a piece that straddles the edge of `by` with parts that do not, and gives those
@@ -154,9 +181,10 @@ impl Pieces {
         if !straddles {
             return inside(Link::new(piece, self.slots[piece as usize].version));
         }
-        let history = self.remove(piece);
+        let (wide_reads, history) = (self.slots[piece as usize].wide_reads, self.remove(piece));
         tile.cut(by, &mut |part, side| {
             let link = self.add(part, history.clone());
+            self.slots[link.piece() as usize].wide_reads = wide_reads;
             if side == Side::Inside {
                 inside(link);
             }
@@ -193,12 +221,21 @@ impl Pieces {
         current: TaskRef,
         progress: &impl Progress,
     ) -> bool {
+        self.slots[links[0].piece() as usize].history.is_full()
+            && self.are_alike(links, current, progress)
+    }
+
+    fn are_alike(
+        &mut self,
+        links: &[Link],
+        current: TaskRef,
+        progress: &(impl Progress + ?Sized),
+    ) -> bool {
         let first = links[0].piece() as usize;
-        self.slots[first].history.is_full()
-            && links.iter().all(|link| {
-                self.slots[link.piece() as usize].history.prune(Some(current), progress);
-                self.slots[link.piece() as usize].history == self.slots[first].history
-            })
+        links.iter().all(|link| {
+            self.slots[link.piece() as usize].history.prune(Some(current), progress);
+            self.slots[link.piece() as usize].history == self.slots[first].history
+        })
     }
 
     /// Replaces the pieces of `tile`, which have the same history, with one.
@@ -214,8 +251,15 @@ impl Pieces {
 
     pub fn forget(&mut self, tile: &Tile) {
         let mut found = self.find(tile);
-        for piece in found.drain(..).rev() {
+        while let Some(piece) = found.pop() {
             let old = self.tiles[piece as usize];
+            if self.slots[piece as usize].is_group {
+                if old.shared_area(tile) < old.area() {
+                    self.dissolve(piece, tile, &mut found);
+                    continue;
+                }
+                self.flatten(piece);
+            }
             if old == *tile {
                 // An allocator soon hands out the same bytes again, and their shape stays linked.
                 self.slots[piece as usize].history = History::default();
@@ -234,11 +278,18 @@ impl Pieces {
     /// Drops the pieces that order nothing and renumbers the rest, which voids every link.
     /// Keeps room for `capacity` pieces.
     pub fn collect(&mut self, progress: &impl Progress, capacity: usize) {
-        let mut kept = 0;
+        let (mut kept, mut groups, mut load) = (0, mem::take(&mut self.groups), 0);
         for at in 0..self.slots.len() {
-            let history = &mut self.slots[at].history;
+            let Slot { history, is_group, .. } = &mut self.slots[at];
+            if mem::take(is_group)
+                && let Some(mut group) = groups.remove(&(at as PieceId))
+                && let Some(its_load) = group.prune(progress)
+            {
+                self.groups.insert(kept as PieceId, group);
+                (*is_group, load) = (true, load + its_load);
+            }
             history.prune(None, progress);
-            if !history.is_empty() {
+            if !history.is_empty() || *is_group {
                 history.shrink();
                 self.slots.swap(kept, at);
                 self.tiles.swap(kept, at);
@@ -246,6 +297,7 @@ impl Pieces {
             }
         }
         self.keep_unindexed(kept, capacity.max(2 * kept));
+        self.load = load;
         for at in 0..kept {
             self.slots[at].version = 0;
             self.load += 1 + self.slots[at].history.load();
@@ -256,6 +308,7 @@ impl Pieces {
     /// Drops every piece, and the room for more than `capacity`.
     pub fn clear(&mut self, capacity: usize) {
         self.keep_unindexed(0, capacity);
+        self.groups = FxHashMap::default();
     }
 
     fn keep_unindexed(&mut self, slots: usize, capacity: usize) {
@@ -312,7 +365,7 @@ impl Pieces {
             Link::new(piece, slot.version)
         } else {
             let piece = self.slots.len() as PieceId;
-            self.slots.push(Slot { history, version: 0 });
+            self.slots.push(Slot { history, ..Slot::default() });
             self.tiles.push(tile);
             self.load += 1;
             Link::new(piece, 0)
@@ -338,7 +391,7 @@ impl Pieces {
             self.strided.remove(tile, piece);
         }
         let slot = &mut self.slots[piece as usize];
-        slot.version += 1;
+        (slot.version, slot.wide_reads) = (slot.version + 1, 0);
         // A slot that has run out of versions waits for the next collection.
         if slot.version != u32::MAX {
             self.free.push(piece);

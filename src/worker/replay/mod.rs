@@ -1,18 +1,20 @@
 //! Capture and replay. A capture finds the edges once and rigs them between slots of its own; a
 //! launch is one node, and when its turn comes those slots are made live again, nested in it.
 
+mod recording;
+
 use std::any::Any;
-use std::convert::Infallible;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::recording::{Nodes, Recorded, Recording};
 use super::flow::Flow;
 use super::frame::{Context, thread_key};
 use super::sprint::Form;
-use super::submit::{Inserted, uses};
+use super::submit::Inserted;
 use super::task::{Blueprint, Task};
 use super::{Engine, Root};
 use crate::Result;
@@ -20,7 +22,6 @@ use crate::arena::{Buffer, Lease, Owner, TaskResult};
 use crate::call::Arg;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
-use crate::graph::tracker::{Footprint, Progress, TaskRef, Tracker};
 use crate::graph::{Flag, Guard, Hold, Kind, Node, Phase, Rigged, Spec, TaskId};
 use crate::limits::MAX_CAPTURED_TASKS;
 use crate::result_cell::Output;
@@ -40,88 +41,13 @@ pub struct ParamUpdate<'a> {
     pub data: &'a [u8],
 }
 
-struct Recorded {
-    blueprint: Blueprint,
-    args: Vec<Arg>,
-    params: Vec<u8>,
-    /// The earlier tasks that it follows, and whether it needs their output.
-    before: Vec<(u32, bool)>,
-}
-
-/// A capture in progress. The id of a task is its index plus one.
+/// A capture in progress.
 #[derive(Default)]
 struct Capture {
-    tasks: Vec<Recorded>,
-    tracker: Tracker,
-    /// Of the task being recorded.
-    uses: Footprint,
-    /// Each distinct tile, whether what was in it before the graph is read, and whether it is written.
-    footprint: Vec<(Tile, bool, bool)>,
-    places: FxHashMap<Tile, usize>,
+    recording: Recording,
     buffers: FxHashSet<Buffer>,
     /// Where tasks leave the result of a launch, if any may.
     result: Option<Arc<Lease>>,
-}
-
-struct NothingEnds;
-
-impl Progress for NothingEnds {
-    fn finished(&self, _: TaskRef) -> bool {
-        false
-    }
-
-    fn poisoned(&self, _: TaskRef) -> bool {
-        false
-    }
-}
-
-impl Capture {
-    fn record(&mut self, blueprint: Blueprint, task: &Task<'_>) -> TaskId {
-        let id = self.tasks.len() as u64 + 1;
-        let mut before: Vec<_> =
-            task.after.iter().map(|after| (after.0 as u32 - 1, true)).collect();
-        let Ok(()) =
-            self.tracker.look_up(&task.args, &mut self.uses, |_, _| Ok::<_, Infallible>(()));
-        let depend = &mut |on: TaskRef, needs| before.push((on.id as u32 - 1, needs));
-        self.tracker.enter(&self.uses, TaskRef { id, seq: id }, &NothingEnds, depend);
-        let mut used: Vec<_> = uses(task).collect();
-        used.sort_by_key(|&(_, reads, _)| !reads);
-        for (tile, reads, writes) in used {
-            let place = *self.places.entry(tile).or_insert_with(|| {
-                self.footprint.push((tile, reads, false));
-                self.footprint.len() - 1
-            });
-            self.footprint[place].2 |= writes;
-        }
-        before.sort_unstable_by_key(|&(earlier, needs)| (earlier, !needs));
-        before.dedup_by_key(|&mut (earlier, _)| earlier);
-        self.tasks.push(Recorded {
-            blueprint,
-            args: task.args.to_vec(),
-            params: task.params.to_vec(),
-            before,
-        });
-        TaskId(id)
-    }
-
-    /// The footprint, with neighbouring ranges that are used alike joined.
-    fn joined_footprint(&mut self) -> Vec<Arg> {
-        let mut footprint = std::mem::take(&mut self.footprint);
-        footprint.sort_unstable_by_key(|&(tile, reads, writes)| {
-            (reads, writes, !tile.is_contiguous(), tile.start)
-        });
-        footprint.dedup_by(|next, last| {
-            let joins = (next.1, next.2) == (last.1, last.2)
-                && next.0.is_contiguous()
-                && last.0.is_contiguous()
-                && next.0.start <= last.0.end();
-            if joins {
-                last.0 = Tile::span(last.0.start, last.0.end().max(next.0.end()) - last.0.start);
-            }
-            joins
-        });
-        footprint.into_iter().map(|(tile, reads, writes)| tile.as_arg(reads, writes)).collect()
-    }
 }
 
 /// The captures in progress, by thread.
@@ -152,7 +78,7 @@ struct Patch {
 }
 
 pub(super) struct Plan {
-    tasks: Vec<Recorded>,
+    nodes: Nodes,
     pub(super) rigged: Rigged,
     pub(super) form: Form,
     /// The tasks whose parameters the last launch changed.
@@ -206,7 +132,7 @@ impl Engine {
             let mut by_thread = self.captures.by_thread.lock();
             let capture =
                 by_thread.get_mut(&thread_key()).expect("only this thread ends its capture");
-            let count = capture.tasks.len();
+            let count = capture.recording.nodes.task_count();
             ensure!(
                 count < MAX_CAPTURED_TASKS,
                 "the capture has too many tasks; the limit is {MAX_CAPTURED_TASKS}"
@@ -217,15 +143,16 @@ impl Engine {
                     "`after` names task {id}, which is not in this capture"
                 );
             }
-            let in_arena =
-                || uses(task).map(|(tile, ..)| tile).filter(|tile| self.arena.contains(tile.start));
+            let in_arena = || {
+                task.args.iter().filter_map(Tile::of).filter(|tile| self.arena.contains(tile.start))
+            };
             in_arena().try_for_each(|tile| self.arena.check(&tile, &mut 0))?;
             for tile in in_arena() {
                 let buffer =
                     self.arena.keep_for_graph(tile, |buffer| capture.buffers.contains(&buffer))?;
                 capture.buffers.insert(buffer);
             }
-            Ok(capture.record(blueprint, task))
+            Ok(capture.recording.record(blueprint, task))
         })?;
         // The graph is now their only owner.
         self.free_scope(None, new);
@@ -240,17 +167,18 @@ impl Engine {
             Some(shared) => shared,
             none => none.insert(Arc::new(self.results.lease(|_| 0)?)),
         };
-        Ok(Output::shared(shared.cell(), capture.tasks.len() + 1))
+        Ok(Output::shared(shared.cell(), capture.recording.nodes.task_count() + 1))
     }
 
     /// Ends this thread's capture.
     pub fn capture_end(&self) -> Result<Graph> {
         self.check_running()?;
         ensure!(self.captures.is_on(self.context()), "this thread is not capturing");
-        let mut capture = self.captures.by_thread.lock().remove(&thread_key()).expect("it is on");
+        let capture = self.captures.by_thread.lock().remove(&thread_key()).expect("it is on");
         self.captures.count.fetch_sub(1, Relaxed);
-        let footprint = capture.joined_footprint();
-        let Capture { tasks, buffers, result, .. } = capture;
+        let Capture { recording, buffers, result } = capture;
+        let nodes = recording.into_nodes();
+        let (tasks, footprint) = (&nodes.all, nodes.footprint());
         let mut slots = Vec::new();
         if let Err(error) = self.table.lend(tasks.len(), &mut slots) {
             self.table.take_back(slots.into_iter());
@@ -262,10 +190,10 @@ impl Engine {
             slots[index].fill(blueprint.spec, &blueprint.options, args, params, ahead);
         }
         let rigged = Rigged::new(slots, |index| &tasks[index].before);
-        let form =
-            Form::new(tasks.len(), tasks.iter().all(|task| task.blueprint.spec.is_plain_thread()));
+        let is_plain = |node: &Recorded| node.blueprint.spec.is_plain_thread() || node.is_join();
+        let form = Form::new(tasks.len(), tasks.iter().all(is_plain));
         let (patched, latest) = Default::default();
-        let plan = Plan { tasks, rigged, form, patched, footprint, latest, result };
+        let plan = Plan { nodes, rigged, form, patched, footprint, latest, result };
         Ok(Graph { engine: self.this.clone(), plan: Some(Arc::new(plan)), buffers })
     }
 
@@ -327,16 +255,21 @@ impl Engine {
                 self.watch_sprint(hold.id());
                 flow.ready(rigged.sprint_to(0, hold.share(), Phase::Waiting));
             } else {
+                self.table.count_joins(plan.joins_from(0));
                 rigged.launch(&hold, traced, |root| flow.ready(root));
             }
         }
         if traced {
             flow.with_pen(|pen| {
-                for (index, task) in plan.tasks.iter().enumerate() {
+                for (index, task) in plan.nodes.all.iter().enumerate() {
                     let id = rigged.id(index);
-                    pen.nest(&self.tracer, hold.id(), id);
-                    for &(earlier, _) in &task.before {
-                        pen.edge(&self.tracer, rigged.id(earlier as usize), id);
+                    let before =
+                        task.before.iter().map(|&(earlier, _)| rigged.id(earlier as usize));
+                    if task.is_join() {
+                        before.for_each(|member| pen.join(&self.tracer, member, id));
+                    } else {
+                        pen.nest(&self.tracer, hold.id(), id);
+                        before.for_each(|earlier| pen.edge(&self.tracer, earlier, id));
                     }
                 }
             });
@@ -388,11 +321,10 @@ impl Plan {
         let end = offset.saturating_add(data.len());
         let task = match task {
             Some(TaskId(id)) => {
-                let index = (id as usize).wrapping_sub(1);
-                let task = self.tasks.get(index).ok_or_else(|| {
+                let index = self.nodes.number_of(TaskId(id)).ok_or_else(|| {
                     error!(InvalidArgument, "an update names task {id}, which is not in the graph")
                 })?;
-                let bytes = task.params.len();
+                let bytes = self.nodes.all[index].params.len();
                 ensure!(
                     end <= bytes,
                     "an update reaches to byte {end}, but task {id} has {bytes} parameter bytes"
@@ -400,7 +332,7 @@ impl Plan {
                 Some(index)
             }
             None => {
-                let fits = self.tasks.iter().any(|task| end <= task.params.len());
+                let fits = self.nodes.all.iter().any(|task| end <= task.params.len());
                 ensure!(
                     fits,
                     "an update reaches to byte {end}, but no task has that many parameter bytes"
@@ -418,12 +350,12 @@ impl Plan {
     unsafe fn apply(&self, patches: &[Patch]) {
         let mut patched = self.patched.lock();
         for index in patched.drain(..) {
-            let undo = |params: &mut [u8]| params.copy_from_slice(&self.tasks[index].params);
+            let undo = |params: &mut [u8]| params.copy_from_slice(&self.nodes.all[index].params);
             // SAFETY: by the contract.
             unsafe { self.rigged.change_params(index, undo) };
         }
         for Patch { task, offset, data } in patches {
-            for index in task.map_or(0..self.tasks.len(), |index| index..index + 1) {
+            for index in task.map_or(0..self.nodes.all.len(), |index| index..index + 1) {
                 let apply = |params: &mut [u8]| {
                     if let Some(bytes) = params.get_mut(*offset..offset + data.len()) {
                         bytes.copy_from_slice(data);
@@ -436,9 +368,14 @@ impl Plan {
         }
     }
 
+    /// How many of the nodes from number `first` on are joins.
+    pub(super) fn joins_from(&self, first: usize) -> usize {
+        self.nodes.joins_from(first)
+    }
+
     /// How many of the tasks that task `number` follows are at `from` or later.
     pub(super) fn predecessors(&self, number: usize, from: usize) -> u32 {
-        let before = &self.tasks[number].before;
+        let before = &self.nodes.all[number].before;
         (before.len() - before.partition_point(|&(earlier, _)| (earlier as usize) < from)) as u32
     }
 }
