@@ -1,14 +1,24 @@
 """A task runtime: it orders tasks by the bytes they use, and runs them in processes and threads."""
 
 from . import _bridge, _native
+from ._actor import Actor
 from ._collective import Communicator, communicator
 from ._context import TaskContext, context, should_stop
-from ._errors import Error, RemoteTraceback, Served, TaskFailed, TaskTimeout, WorkerDied
+from ._errors import (
+    ActorDied,
+    Error,
+    RemoteTraceback,
+    Served,
+    TaskFailed,
+    TaskTimeout,
+    WorkerDied,
+)
 from ._executor import Executor
 from ._functions import NativeFunction
-from ._future import Future
+from ._future import Event, Future
 from ._graph import Graph
 from ._hosts import HostInfo
+from ._job import Job
 from ._native import In, InOut, Out, PerRank, Token
 from ._worker import Counters, Worker, current_worker
 from .device import Device, DeviceError
@@ -17,17 +27,21 @@ _native.bind(_bridge)
 
 __version__ = ".".join(str(_native.VERSION // unit % 1000) for unit in (1000000, 1000, 1))
 __all__ = [
+    "Actor",
+    "ActorDied",
     "Communicator",
     "Counters",
     "Device",
     "DeviceError",
     "Error",
+    "Event",
     "Executor",
     "Future",
     "Graph",
     "HostInfo",
     "In",
     "InOut",
+    "Job",
     "NativeFunction",
     "Out",
     "PerRank",

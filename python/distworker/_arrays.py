@@ -1,112 +1,213 @@
-"""What counts as an array, and how its element type reaches a child.
+"""What counts as an array, and how one is taken apart into bare memory and put together again."""
 
-A *layout* is the element type as bytes: a pickled NumPy dtype, or the name of a torch one.
-"""
-
-import pickle
+import math
 import sys
+import threading
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from . import _native
+Array: TypeAlias = NDArray[Any]
+# What `__reduce__` gives.
+Reduction: TypeAlias = tuple[Any, ...]
 
-_TORCH = b"torch."
-# NumPy's numbers, which go as their bytes and the letter of their dtype.
-scalar_types = {np.dtype(letter).type: ord(letter) for letter in "?bhilqBHILQefdFD"}
+# The dtypes that the native module knows, the commonest first, and NumPy's numbers of each.
+builtin_dtypes = tuple(map(np.dtype, "dflqi?bhBHILQeFD"))
+scalar_types = {dtype.type: index for index, dtype in enumerate(builtin_dtypes)}
+_builtin_ids = frozenset(map(id, builtin_dtypes))
 
-
-@lru_cache(maxsize=1024)
-def layout_of(dtype: np.dtype[Any]) -> bytes | None:
-    """None if the elements point to other memory."""
-    if dtype.hasobject:
-        return None
-    return pickle.dumps(dtype.str if dtype.isbuiltin == 1 else dtype)
-
-
-@lru_cache(maxsize=1024)
-def element_of(layout: bytes) -> tuple[np.dtype[Any], Callable[[Any], Any] | None]:
-    """The dtype of the array that a child builds, and what turns it into the task's argument."""
-    if not layout.startswith(_TORCH):
-        return np.dtype(pickle.loads(layout)), None
-    import torch
-
-    dtype = getattr(torch, layout.removeprefix(_TORCH).decode())
-    carrier = torch.empty(0, dtype=_carrier(torch, dtype)).numpy().dtype
-    return carrier, lambda array: torch.from_numpy(array).view(dtype)
+HOW_TO_WRITE = (
+    "A task may write an array that is a whole argument and not `In`, one in the arena, and one "
+    "that is marked `Out` or `InOut` or lies in an object that is. It may only read the others."
+)
 
 
-def _carrier(torch: Any, dtype: Any) -> Any:
-    """A type of the same size that NumPy has too, as it lacks bfloat16 and others."""
-    sizes = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
-    return sizes[dtype.itemsize]
+class _Checks(threading.local):
+    """Some arrays cannot be made read-only. Each of these says what the task has done to one."""
+
+    def __init__(self) -> None:
+        self.pending: list[Callable[[], str | None]] = []
 
 
-def _adapt_tensor(torch: Any, tensor: Any, is_marked: bool) -> tuple[Any, bytes] | None:
-    is_lazy = tensor.is_conj() or tensor.is_neg() or tensor.is_quantized or tensor.is_nested
-    is_dense = tensor.device.type == "cpu" and tensor.layout == torch.strided and not is_lazy
-    if is_marked and not is_dense:
-        raise TypeError("only a dense tensor on the CPU can be marked In, Out or InOut")
-    # A view would lose its gradient, and the methods of its class.
-    if not is_marked and (not is_dense or tensor.requires_grad or type(tensor) is not torch.Tensor):
-        return None
-    return tensor.detach().view(_carrier(torch, tensor.dtype)).numpy(), str(tensor.dtype).encode()
+_checks = _Checks()
 
 
-def adapt(value: Any, is_marked: bool) -> tuple[Any, bytes] | None:
-    """A NumPy array over the memory of `value`, and its layout. None if it goes by value."""
+def take_checks() -> list[Callable[[], str | None]]:
+    """The checks for the arrays that this thread has unpickled since the last call."""
+    taken, _checks.pending = _checks.pending, []
+    return taken
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        return _adapt_tensor(torch, value, is_marked)
-    if not is_marked:
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_dense(tensor: Any) -> bool:
+    is_lazy = tensor.is_conj() or tensor.is_neg() or tensor.is_quantized or tensor.is_nested
+    return tensor.is_cpu and tensor.layout == sys.modules["torch"].strided and not is_lazy
+
+
+def _memory_of_tensor(tensor: Any) -> Array:
+    """It has a type of the same size that NumPy has too, as that lacks bfloat16 and others."""
+    torch = sys.modules["torch"]
+    sizes = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+    array: Array = tensor.detach().view(sizes[tensor.dtype.itemsize]).numpy()
+    return array
+
+
+def has_dlpack(value: object) -> bool:
+    """Arrow's arrays have it too, but it would drop their nulls."""
+    return hasattr(type(value), "__dlpack__") and not hasattr(value, "__arrow_c_array__")
+
+
+def as_array(value: Any, is_marked: bool) -> Array | None:
+    """A plain array over the memory of `value`, or None if `value` is no array.
+
+    A buffer or a DLPack tensor of another library is one only if it `is_marked`.
+    """
+    if isinstance(value, np.ndarray):
+        array = value.view(np.ndarray)
+    elif is_tensor(value):
+        if is_marked and not is_dense(value):
+            raise TypeError("only a dense tensor on the CPU can be marked In, Out or InOut")
+        return _memory_of_tensor(value) if is_dense(value) else None
+    elif not is_marked:
         return None
-    masked = sys.modules.get("numpy.ma")
-    if masked and isinstance(value, masked.MaskedArray):
-        raise TypeError("a masked array cannot be marked; mark its `data` and its `mask`")
-    try:
-        array = np.asarray(value if isinstance(value, np.ndarray) else memoryview(value))
-    except TypeError:
-        kinds = "an array, a tensor, a buffer or a Token"
-        raise TypeError(f"In, Out and InOut take {kinds}, not {type(value).__name__}") from None
-    layout = layout_of(array.dtype)
-    if layout is None:
+    elif has_dlpack(value):
+        array = np.from_dlpack(value)
+    else:
+        try:
+            array = np.asarray(memoryview(value))
+        except TypeError:
+            return None
+    if is_marked and array.dtype.hasobject:
         raise TypeError(f"an array of dtype {array.dtype} holds pointers, and cannot be marked")
-    return array, layout
+    return None if array.dtype.hasobject else array
 
 
-def is_shared(value: object, core: _native.Core) -> bool:
-    """Whether `value`, found inside an argument, stands for memory and is not to be copied."""
-    if type(value) is _native.PerRank:
-        raise TypeError("PerRank must be a whole argument, and not a part of one")
-    if type(value) is not np.ndarray:
-        return isinstance(value, _native.Mark | _native.Token)
-    base: object = value
-    # `as_strided` puts an object of its own between two arrays.
-    while base is not None and not isinstance(base, _native.Memory):
-        base = getattr(base, "base", None)
-    return base is not None and base.owner is core
+def has_builtin_dtype(array: Array) -> bool:
+    return id(array.dtype) in _builtin_ids
 
 
-def unwrap(value: Any, shared: list[object], core: _native.Core) -> Any:
-    """`value` without the marks in its lists, (named) tuples and dicts. They go into `shared`."""
-    seen: dict[int, Any] = {}
+def as_memory(array: Array) -> Array:
+    """The array as the native module gives it to a child."""
+    return array if has_builtin_dtype(array) else array.view(f"V{array.itemsize}")
 
-    def visit(item: Any) -> Any:
-        kind = type(item)
-        is_named = issubclass(kind, tuple) and hasattr(kind, "_make")
-        if kind not in (list, tuple, dict) and not is_named:
-            if is_shared(item, core):
-                shared.append(item)
-            return item.target if isinstance(item, _native.Mark) else item
-        if id(item) not in seen:
-            seen[id(item)] = item
-            old = list(item.values() if kind is dict else item)
-            new = [visit(part) for part in old]
-            if any(a is not b for a, b in zip(old, new, strict=True)):
-                make = item._make if is_named else kind
-                seen[id(item)] = make(zip(item, new, strict=True) if kind is dict else new)
-        return seen[id(item)]
 
-    return visit(value)
+def describe_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | str:
+    """Pickle would turn `longlong` into `long`, and make a copy that the native module does not know."""
+    return dtype.char if id(dtype) in _builtin_ids else dtype
+
+
+def reduce_wrapper(value: Any) -> Reduction | None:
+    """Reduces a subclass of `ndarray`, or a torch tensor, to a plain array over its memory."""
+    if isinstance(value, np.ndarray):
+        masked = sys.modules.get("numpy.ma")
+        if value.dtype.hasobject or (masked and value is masked.masked):
+            return None
+        # As in NumPy's own pickles, a `memmap` leaves its file behind.
+        state = None if isinstance(value, np.memmap) else object.__getstate__(value)
+        view = np.ndarray.view(value, np.ndarray)
+        return np.ndarray.view, (view, type(value)), (state,), None, None, _set_attributes
+    if is_tensor(value) and type(value) is sys.modules["torch"].Tensor and is_dense(value):
+        parts = _memory_of_tensor(value), value.dtype, value.requires_grad
+        return _make_tensor, parts, (vars(value),), None, None, _set_attributes
+    return None
+
+
+def reduce_marked(target: Any, array: Array) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """What makes the task's argument from `array`, the memory of `target`, and further values."""
+    if is_tensor(target):
+        return _make_tensor, (target.dtype, False)
+    is_foreign = not isinstance(target, np.ndarray) and has_dlpack(target)
+    if is_foreign and hasattr(target, "__array_namespace__"):
+        return _from_dlpack, (target.__array_namespace__().__name__,)
+    return np.asarray, ()
+
+
+def _writable(array: Array) -> Array:
+    """Other libraries have no read-only arrays."""
+    interface = {**array.__array_interface__, "data": (address_of(array), False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=array))
+
+
+def _make_tensor(array: Array, dtype: Any, requires_grad: bool) -> Any:
+    tensor = import_module("torch").from_numpy(_writable(array)).view(dtype)
+    if not array.flags.writeable:
+        version = tensor._version
+        _checks.pending.append(lambda: None if tensor._version == version else "written a tensor")
+    return tensor.requires_grad_(requires_grad)
+
+
+def _from_dlpack(array: Array, namespace: str) -> Any:
+    library = import_module(namespace)
+    try:
+        return library.from_dlpack(array)
+    except BufferError:  # It is too old to take a read-only array.
+        return library.from_dlpack(_writable(array))
+
+
+def _set_attributes(value: Any, packed: tuple[Any]) -> None:
+    attributes, slots = packed[0] if isinstance(packed[0], tuple) else (packed[0], {})
+    if attributes:
+        vars(value).update(attributes)
+    for name, item in slots.items():
+        setattr(value, name, item)
+
+
+def watch_mask(value: Any) -> Any:
+    """A masked array with no mask gets one at its first masked element, and that stays in the child."""
+    if np.ma.getmask(value) is np.ma.nomask:
+        problem = "masked an element of an array that had no mask"
+        _checks.pending.append(lambda: problem if np.ma.is_masked(value) else None)
+    return value
+
+
+def set_object_state(array: Array, state: object) -> None:
+    """Unpickles an array of objects, which is a copy. Pandas needs those to be writable."""
+    array.__setstate__(state)  # type: ignore[arg-type]
+    before = np.array(array)
+
+    def check() -> str | None:
+        after = np.asarray(array)
+        is_text = array.dtype.kind == "T"
+        is_same = (
+            after.tolist() == before.tolist() if is_text else after.tobytes() == before.tobytes()
+        )
+        return None if is_same else "written an array of objects"
+
+    _checks.pending.append(check)
+
+
+def bytes_of(array: Array) -> tuple[Array, bool]:
+    """Its elements as one run of bytes, and whether they are in Fortran's order."""
+    is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
+    return array.ravel("F" if is_fortran else "C").view(np.uint8), is_fortran
+
+
+def from_bytes(data: Any, dtype: Any, shape: tuple[int, ...], is_fortran: bool) -> Array:
+    return np.ndarray(shape, dtype, data, order="F" if is_fortran else "C")
+
+
+def bounds_of(array: Array) -> tuple[int, int]:
+    """Its lowest address, and the one after its highest."""
+    reaches = [
+        (count - 1) * stride for count, stride in zip(array.shape, array.strides, strict=True)
+    ]
+    low = address_of(array) + sum(reach for reach in reaches if reach < 0)
+    return low, low + (sum(map(abs, reaches)) + array.itemsize if math.prod(array.shape) else 0)

@@ -1,31 +1,36 @@
-"""What the native module takes from the package: `PYTHON_SIDE` in `native.h`."""
+"""What the native module takes from the package: `Package` in `package.rs`."""
 
 from numpy import frombuffer, ndarray
 
-from ._arrays import adapt, element_of, layout_of, scalar_types, unwrap
+from ._arrays import as_array, builtin_dtypes, read_only, scalar_types
 from ._child import start_child, start_host, stop_child
 from ._errors import from_status
 from ._future import Future
+from ._local import own_result
 from ._logging import log
-from ._pickling import dump_result, load
+from ._pickling import dump_result, load_result
 from ._raising import dump_error, summarize
+from ._unpacking import known_functions, load_call, load_function
 
 __all__ = [
     "Future",
-    "adapt",
+    "as_array",
+    "builtin_dtypes",
     "dump_error",
     "dump_result",
-    "element_of",
     "from_status",
     "frombuffer",
-    "layout_of",
-    "load",
+    "known_functions",
+    "load_call",
+    "load_function",
+    "load_result",
     "log",
     "ndarray",
+    "own_result",
+    "read_only",
     "scalar_types",
     "start_child",
     "start_host",
     "stop_child",
     "summarize",
-    "unwrap",
 ]

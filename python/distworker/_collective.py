@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from . import _native
-from ._arrays import adapt
+from ._arrays import as_array
 from ._context import rank_and_size
 
 A = TypeVar("A")
@@ -44,10 +45,9 @@ def _buffer(value: Any, name: str, *, is_written: bool) -> _Buffer:
     dtype = _name_of(value.dtype)
     if dtype not in _DTYPES:
         raise TypeError(f"`{name}` has dtype {dtype}; a collective takes {', '.join(_DTYPES)}")
-    adapted = (value,) if type(value) is np.ndarray else adapt(value, is_marked=True)
-    if adapted is None or not adapted[0].flags.c_contiguous:
+    array = value if type(value) is np.ndarray else as_array(value, is_marked=True)
+    if array is None or not array.flags.c_contiguous:
         raise ValueError(f"`{name}` is not contiguous")
-    array = adapted[0]
     if is_written and not array.flags.writeable:
         raise ValueError(f"`{name}` is read-only")
     return _Buffer(_DTYPES.index(dtype), array.size, _native.address_of(array))
@@ -76,9 +76,25 @@ class Communicator:
         return value
 
     def _run(self, pattern: int, array: Any, out: A, op: Op = "sum", root: int = 0) -> A:
+        self._check_place()
+        try:
+            shape, send, recv = self._describe(pattern, array, out, op, root)
+        except (TypeError, ValueError) as error:
+            self._refuse(error, is_transfer=False)
+            raise
+        _native.run_collective(shape, send, recv, self.timeout_ms)
+        return out
+
+    def _refuse(self, error: Exception, *, is_transfer: bool) -> None:
+        """Tells the other members, which would wait for this one. Its own error is the one to raise."""
+        with suppress(Exception):
+            _native.fail_collective(is_transfer, str(error), self.timeout_ms)
+
+    def _describe(
+        self, pattern: int, array: Any, out: Any, op: Op, root: int
+    ) -> tuple[tuple[int, int, int, int, int], int, int]:
         if op not in _OPS:
             raise ValueError(f"`op` is {op!r}; it must be one of {', '.join(_OPS)}")
-        self._check_place()
         recv = _buffer(out, "out", is_written=True)
         scatters = self.size if pattern in (_REDUCE_SCATTER, _SCATTER, _ALL_TO_ALL) else 1
         gathers = self.size if pattern in (_GATHER, _ALL_TO_ALL) else 1
@@ -95,8 +111,7 @@ class Communicator:
                 f"they must be {scatters} and {gathers} parts of one size"
             )
         shape = pattern, recv.dtype, _OPS.index(op), self._rank(root, "root"), count
-        _native.run_collective(*shape, send.address, recv.address, self.timeout_ms)
-        return out
+        return shape, send.address, recv.address
 
     def all_reduce(self, array: A, op: Op = "sum", *, out: A | None = None) -> A:
         """Reduces the members' arrays into every `out`, which by default is `array`."""
@@ -129,12 +144,16 @@ class Communicator:
     def barrier(self) -> None:
         """Waits until every member has come."""
         self._check_place()
-        _native.run_collective(_BARRIER, 0, 0, 0, 0, 0, 0, self.timeout_ms)
+        _native.run_collective((_BARRIER, 0, 0, 0, 0), 0, 0, self.timeout_ms)
 
     def _transfer(self, array: Any, peer: int, *, is_send: bool) -> None:
         self._check_place()
-        buffer = _buffer(array, "array", is_written=not is_send)
-        _native.run_transfer(is_send, self._rank(peer, "peer"), *buffer, self.timeout_ms)
+        try:
+            peer, buffer = self._rank(peer, "peer"), _buffer(array, "array", is_written=not is_send)
+        except (TypeError, ValueError) as error:
+            self._refuse(error, is_transfer=True)
+            raise
+        _native.run_transfer(is_send, peer, buffer, self.timeout_ms)
 
     def send(self, array: Any, peer: int) -> None:
         """Waits until `peer` has received `array`."""

@@ -25,6 +25,12 @@ class WorkerDied(Error, BrokenProcessPool):
     __module__ = "distworker"
 
 
+class ActorDied(WorkerDied):
+    """The object of an actor is gone: its child has died, or it could not be made."""
+
+    __module__ = "distworker"
+
+
 class TaskTimeout(Error):
     """A task ran longer than its `timeout_ms`, or a child took too long to start.
 

@@ -61,7 +61,7 @@ class Executor(futures.Executor):
         )
         self._worker._setup.heritage.is_by_name = spawn and _child.can_import_main()
         self._worker._life.holds_up_exit = True
-        self._failures = self._worker._core.failures
+        self._worker._packer.copies_only = True
         self._refusal: Callable[[], Exception] | None = None
         self._lock = threading.RLock()
 
@@ -69,8 +69,6 @@ class Executor(futures.Executor):
         with self._lock:
             if self._refusal is not None:
                 raise self._refusal()
-            # Only its future reports a failure.
-            self._failures.clear()
             try:
                 try:
                     return self._worker._submit_by_value(kwargs, fn, *args)
@@ -115,7 +113,6 @@ class Executor(futures.Executor):
                 future.cancel()
         if wait:
             self._worker._life.end(wait=True)
-            self._failures.clear()
         else:
             self._worker._life.abandon()
 

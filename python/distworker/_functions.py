@@ -1,22 +1,23 @@
-"""How a task's function reaches a child, without being pickled for each task where that is safe."""
+"""`Packer`: the part of `submit` that takes Python, for calls that the native module cannot send alone."""
 
-import builtins
-import dis
+import hashlib
+import inspect
 import itertools
-from functools import lru_cache, partial
-from types import CodeType, FunctionType, ModuleType
-from typing import Any, Literal, TypeAlias
+import math
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
 
-from . import _native, _pickling
+import numpy as np
 
-# The most entries of each cache, and the largest pickle that is kept in one.
-_MOST_ENTRIES = 4096
-_MOST_BYTES = 16384
-_IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, ModuleType})
+from . import _arrays, _code, _local, _native, _packing, _pickling
+from ._code import Guard
+from ._future import Event
+from ._native import In, InOut, Mark, Task
 
-# What `submit.c` needs: the callable's id; a key and a pickle, or None if the function is pickled
-# with each call, or False if it is native; and the function, so that its id is not used again.
-Route: TypeAlias = tuple[int, bytes | Literal[False] | None, object]
+# The largest pickle of a function that a child is asked to remember.
+_MAX_KNOWN_BYTES = 16384
 
 
 class NativeFunction:
@@ -25,7 +26,7 @@ class NativeFunction:
     It is submitted with arrays and tokens, and then at most one `bytes`, its parameters.
     """
 
-    def __init__(self, worker: _native.Door, callable_id: int) -> None:
+    def __init__(self, worker: _native.Submitter, callable_id: int) -> None:
         self._owner = worker._core.handle()
         self._callable_id = callable_id
 
@@ -33,111 +34,225 @@ class NativeFunction:
         return f"NativeFunction(callable_id={self._callable_id})"
 
 
-@lru_cache(maxsize=_MOST_ENTRIES)
-def _globals_of(code: CodeType) -> tuple[str, ...]:
-    steps = dis.get_instructions(code)
-    names = {step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))}
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            names.update(_globals_of(constant))
-    return tuple(names)
+class Route(NamedTuple):
+    """How a function reaches the place where it runs."""
+
+    callable_id: int
+    is_native: bool = False
+    # For a child, a key of 8 bytes and a pickle; for a thread, what it calls. None if the function
+    # goes with the arguments of each call.
+    stand_in: object = None
+    # The route holds for as long as these do. None if it is for one call.
+    guards: list[Guard] | None = None
 
 
-@lru_cache(maxsize=_MOST_ENTRIES)
-def _rebinds(code: CodeType) -> bool:
-    """Whether it assigns to a variable that outlives the call, so that a copy cannot run twice."""
-    return any(
-        step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
-        or (step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars)
-        for step in dis.get_instructions(code)
-    ) or any(isinstance(inner, CodeType) and _rebinds(inner) for inner in code.co_consts)
+def _parameters_of(function: Any) -> dict[str, float]:
+    """The names that it takes as keywords and has no value for yet, each with its position."""
+    if type(function) is FunctionType and not function.__dict__:
+        code = function.__code__
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        places = {name: at if at < code.co_argcount else math.inf for at, name in enumerate(names)}
+        return dict(itertools.islice(places.items(), code.co_posonlyargcount, None))
+    if type(function) is MethodType:
+        return {name: at - 1 for name, at in _parameters_of(function.__func__).items()}
+    if isinstance(function, partial):
+        inner = _parameters_of(function.func).items()
+        return {
+            name: at - len(function.args) for name, at in inner if name not in function.keywords
+        }
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return {}
+    by_name = (it for it in parameters if it.kind in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY))
+    return {
+        it.name: math.inf if it.kind is it.KEYWORD_ONLY else parameters.index(it) for it in by_name
+    }
 
 
-def _captured_by(function: FunctionType) -> list[Any]:
-    """Its defaults, and the variables that it names. A builtin stands as its module."""
-    values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    values += [cell.cell_contents for cell in function.__closure__ or ()]
-    for name in _globals_of(function.__code__):
-        values.append(function.__globals__.get(name, builtins if hasattr(builtins, name) else ...))
-    return values
+def _is_whole_array(value: object) -> bool:
+    """Whether it is read and written if it is an argument with no mark."""
+    if _arrays.is_tensor(value):
+        return (
+            type(value).__name__ == "Tensor" and not value.requires_grad and _arrays.is_dense(value)
+        )  # type: ignore[attr-defined]
+    return isinstance(value, np.ndarray) and not value.dtype.hasobject and value.flags.writeable
 
 
-class Router:
-    """One worker's routes."""
+class Packer:
+    """One worker's. The native module calls its methods by name."""
 
     def __init__(self, core: _native.Core, heritage: _pickling.Heritage) -> None:
         self._core, self._heritage = core, heritage
+        self.sender = _packing.Sender(heritage, core.owns)
+        # As in `ProcessPoolExecutor`: every value is copied, and a child's globals are its own.
+        self.copies_only = False
         # Registered before the start, so that the children know the later names.
         self._unnamed = core.name(b"python")
         self._callables: dict[str, int] = {}
-        # A child hears from the workers of several levels, whose slots differ.
-        self._keys = itertools.count(core.first_slot << 36)
-        # By the ids of a function's parts: its key and pickle, and those parts.
-        self._known: dict[tuple[int, ...], tuple[bytes | None, list[object]]] = {}
+        self._num_assigned = 0
+        # Whether a thread has been given an array of objects, which a child gets as a copy.
+        self._has_shared_objects = False
 
     def route(self, function: Any, is_local: bool) -> Route:
         if isinstance(function, NativeFunction):
             # Another rank has the same callables, under another handle.
-            if function._owner != self._core.handle() and self._core.outer is None:
+            if function._owner != self._core.handle() and not self._core.is_inner:
                 raise ValueError(f"{function!r} belongs to another worker")
-            return self._settle((function._callable_id, False, function))
+            return Route(function._callable_id, is_native=True, guards=[])
         if not callable(function):
             raise TypeError(f"a task's function must be callable, not {type(function).__name__}")
-        callable_id = self._callable_id(function)
-        if is_local:
-            return callable_id, None, function
-        if self._heritage.is_referable(function):
-            return self._settle((callable_id, self._pickle(function), function))
-        parts: list[object] = []
-        if not self._take_apart(function, parts):
-            return callable_id, None, function
-        key = tuple(map(id, parts))
-        known = self._known.get(key)
-        if known is None:
-            if len(self._known) >= _MOST_ENTRIES:
-                self._known.clear()
-            known = self._known[key] = self._pickle(function), parts
-        route = callable_id, known[0], function
-        is_constant = not function.__closure__ and all(type(it) is ModuleType for it in parts[1:])
-        return self._settle(route) if is_constant else route
+        stand_in, guards = self._local_route(function) if is_local else self._remote_route(function)
+        # The guard of a cell would hold whatever is put there later.
+        if stand_in is None or (
+            any(it[1] == "cell_contents" for it in guards)
+            and not self._heritage.is_referable(function)
+        ):
+            return Route(self._callable_id(function), False, stand_in)
+        return Route(self._callable_id(function), False, stand_in, guards)
 
-    def _settle(self, route: Route) -> Route:
-        """Lets `submit` find `route` without asking again."""
-        if len(self._core.routes) >= _MOST_ENTRIES:
-            self._core.routes.clear()
-        self._core.routes[id(route[2])] = route
-        return route
+    def _local_route(self, function: Any) -> tuple[object, list[Guard]]:
+        if isinstance(function, MethodType | partial):
+            return None, []
+        found = _local.Search(self._heritage.registered).visit(function)
+        self._note_assignments()
+        return _local.Freezer(self._heritage.registered).freeze(
+            function
+        ) if found.is_constant else None, found.guards
+
+    def _note_assignments(self) -> None:
+        """A function that was copied earlier may name a variable that tasks have begun to share."""
+        if self._num_assigned != len(_local.assigned):
+            self._num_assigned = len(_local.assigned)
+            self._core.forget_routes()
+
+    def _remote_route(self, function: Any) -> tuple[bytes | None, list[Guard]]:
+        guards: list[Guard] = []
+        if self.copies_only:
+            data = (
+                _pickling.dump([function], self._heritage)
+                if self._heritage.is_referable(function)
+                else None
+            )
+        else:
+            piece = self.sender.constant((function,), guards)
+            survey = piece and self.sender.survey(piece.reached, only_constants=True)
+            if piece is None or survey is None:
+                return None, []
+            envelope, items = self.sender.seal(piece, survey)
+            data, guards = (
+                None if items else _packing.dump_envelope(envelope),
+                guards + survey.guards,
+            )
+        if data is None or len(data) > _MAX_KNOWN_BYTES:
+            return None, []
+        return hashlib.blake2b(data, digest_size=8).digest() + data, guards
 
     def _callable_id(self, function: Any) -> int:
         """An id with the function's name, for errors and traces."""
         while isinstance(function, partial):
             function = function.func
         name = str(getattr(function, "__qualname__", type(function).__qualname__))
-        if name not in self._callables and len(self._callables) < _MOST_ENTRIES:
+        if name not in self._callables and len(self._callables) < _code.MAX_ENTRIES:
             text = name[-250:].replace("\0", " ").encode(errors="replace")
             self._callables[name] = self._core.name(text)
         return self._callables.get(name, self._unnamed)
 
-    def _pickle(self, function: object) -> bytes | None:
-        data = _pickling.dump(function, self._heritage)
-        return next(self._keys).to_bytes(8) + data if len(data) <= _MOST_BYTES else None
+    def check_options(self, function: Any, names: list[str], num_args: int) -> bool:
+        """Raises if the function would take one of these keywords too. True if it never would."""
+        parameters = _parameters_of(function)
+        for name in names:
+            if parameters.get(name, -1) >= num_args:
+                raise TypeError(
+                    f"`{name}` is a keyword of submit, and also a parameter of the function. Give "
+                    "the function its value by position, or with functools.partial"
+                )
+        return parameters.keys().isdisjoint(names)
 
-    def _take_apart(self, function: Any, parts: list[object]) -> bool:
-        """Lists all that the pickle of `function` depends on. False if some of it is mutable."""
-        if type(function) is not FunctionType or function.__dict__ or _rebinds(function.__code__):
-            return False
-        # Functions that call each other, or two closures of one definition.
-        if any(part is function.__code__ for part in parts):
-            return False
-        parts.append(function.__code__)
-        try:
-            values = _captured_by(function)
-        except ValueError:  # A cell is empty.
-            return False
-        for value in values:
-            is_large = type(value) in (str, bytes) and len(value) > _MOST_BYTES
-            if (type(value) in _IMMUTABLE and not is_large) or self._heritage.is_referable(value):
-                parts.append(value)
-            elif not self._take_apart(value, parts):
-                return False
-        return True
+    def prepare_local(
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        keywords: dict[str, Any] | None,
+        is_captured: bool,
+    ) -> tuple[Any, tuple[Any, ...], dict[str, Any], list[Any]]:
+        """What a thread calls, with its arguments; and the marks and futures that order the task."""
+        call = _local.prepare(
+            self._core, self._heritage.registered, function, args, keywords or {}, is_captured
+        )
+        self._note_assignments()
+        targets = (it.target for it in call[3] if isinstance(it, Mark))
+        self._has_shared_objects |= any(
+            isinstance(it, np.ndarray) and it.dtype.hasobject for it in targets
+        )
+        return call
+
+    def pack(
+        self, submitter: _native.Submitter, values: list[Any], room: int, is_captured: bool
+    ) -> tuple[bytes, list[Any]]:
+        """The pickle of a call's `values`, and at most `room` items that it has left out."""
+        if self.copies_only:
+            return _pickling.dump(values, self._heritage), []
+        values = [InOut(it) if _is_whole_array(it) else it for it in values]
+        object_arrays: list[_arrays.Array] = []
+        piece = self.sender.dump(values, is_variable=False, object_arrays=object_arrays)
+        if object_arrays and self._has_shared_objects and not is_captured:
+            _await_writers(submitter, [In(it) for it in object_arrays], self._hull)
+            piece = self.sender.dump(values, is_variable=False)
+        survey = self.sender.survey(piece.reached)
+        assert survey is not None
+        envelope, items = self.sender.seal(piece, survey)
+
+        # What cannot be an argument of the task is waited for, and copied now.
+        is_crowded = len(items) > room
+        spilled = {
+            at: it for at, it in enumerate(items) if self._is_spilled(it, is_crowded, is_captured)
+        }
+        if not is_captured:
+            _await_writers(
+                submitter, [it for it in spilled.values() if isinstance(it, Mark)], _pickling.same
+            )
+        for at, item in spilled.items():
+            value = _arrays.as_memory(item.target) if isinstance(item, Mark) else item.result()
+            envelope.spilled[at] = _pickling.dump(value, self._heritage)
+        kept = (it for at, it in enumerate(items) if at not in spilled)
+        return _packing.dump_envelope(envelope), [
+            _stored(submitter, it) if isinstance(it, Task) else it for it in kept
+        ]
+
+    @staticmethod
+    def _hull(mark: Mark) -> Mark:
+        low, high = _arrays.bounds_of(mark.target)
+        return In(_native.Token(low, high - low))
+
+    def _is_spilled(self, item: Any, is_crowded: bool, is_captured: bool) -> bool:
+        if isinstance(item, Task):
+            has_no_export = self._core.level > 3 and item._stored() is None
+            return is_crowded or is_captured or has_no_export or not item._belongs_to(self._core)
+        return is_crowded and type(item) is In and isinstance(item.target, np.ndarray)
+
+
+def _stored(submitter: _native.Submitter, future: Any) -> _native.StoredResult | None:
+    """The result of `future` in shared memory. If a thread has it, another task puts it there."""
+    stored: _native.StoredResult | None = future._stored() or vars(future).get("_exported")
+    if stored is None:
+        stored = vars(future)["_exported"] = submitter._export(
+            partial(_share_result, future), future
+        )
+    return stored
+
+
+def _share_result(future: Any) -> Any:
+    return future.result()
+
+
+def _await_writers(
+    submitter: _native.Submitter, marks: list[Any], convert: Callable[[Any], Any]
+) -> None:
+    """Waits for the earlier tasks that write these arrays."""
+    for start in range(0, len(marks), _native.MAX_ARGS):
+        event = submitter._submit_event(
+            Event, tuple(map(convert, marks[start : start + _native.MAX_ARGS])), {}
+        )
+        event._complete(None, None)
+        event.result()

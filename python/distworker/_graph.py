@@ -10,9 +10,9 @@ from ._future import Future
 class Graph:
     """Tasks that `Worker.capture` has recorded. It keeps their arrays and their worker alive."""
 
-    def __init__(self, worker: _native.Door) -> None:
+    def __init__(self, worker: _native.Submitter) -> None:
         self._worker = worker
-        self._plan: _native.Plan | None = None
+        self._captured: _native.CapturedGraph | None = None
 
     def launch(
         self,
@@ -25,6 +25,9 @@ class Graph:
         The launch is ordered like one task that uses all their bytes. Its future has the first
         exception; the tasks' return values are dropped.
         """
-        if self._plan is None:
+        return self._launch_in(self._worker, {"after": after, "timeout_ms": timeout_ms})
+
+    def _launch_in(self, submitter: _native.Submitter, options: dict[str, Any]) -> Future[None]:
+        if self._captured is None:
             raise RuntimeError("the capture has not ended, or has failed")
-        return self._plan.launch(after, timeout_ms)
+        return submitter._launch(self._captured, options)

@@ -4,16 +4,16 @@ import logging
 
 from . import _native
 
-_LOGGER = logging.getLogger("distworker")
+LOGGER = logging.getLogger("distworker")
 # By `DistLogLevel`, less one.
 _LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 
 
 def log(level: int, message: str) -> None:
-    _LOGGER.log(_LEVELS[level - 1], "%s", message)
+    LOGGER.log(_LEVELS[level - 1], "%s", message)
 
 
 def connect(is_needed: bool) -> None:
     """Passes the log on if it `is_needed`, or if the logger has been given a level."""
-    if is_needed or _LOGGER.level != logging.NOTSET:
-        _native.set_log_level(sum(map(_LOGGER.isEnabledFor, _LEVELS)))
+    if is_needed or LOGGER.level != logging.NOTSET:
+        _native.set_log_level(sum(map(LOGGER.isEnabledFor, _LEVELS)))

@@ -5,22 +5,25 @@ import pickle
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 import cloudpickle
+import numpy as np
 
-from . import _native
-from ._arrays import is_shared
+from . import _arrays, _code, _native
+from ._arrays import Reduction
 
 # What names an inherited object: its id, which a fork keeps; or among ranks, its qualified name and
 # how many of that name came before it.
 _Key: TypeAlias = int | tuple[str, int]
 # What some worker's children have inherited.
 _bequeathed: weakref.WeakValueDictionary[_Key, Any] = weakref.WeakValueDictionary()
+# The classes that have been pickled by value, or made from such a pickle, in this process.
+_complete_classes: weakref.WeakSet[type] = weakref.WeakSet()
 # By the name of its class, where a module keeps its own random generator. `random.random` is a
 # method of one, and a copy would give every task the same number.
 _GENERATORS = {
@@ -30,26 +33,39 @@ _GENERATORS = {
 }
 
 
-class Heritage:
-    """The objects that a worker's children have from their start, and that are never copied.
+def _identity(value: object) -> tuple[int, object]:
+    """Holds `value`, so that its id stays its own, unless it may be large."""
+    is_held = type(value) in _code.IMMUTABLE or isinstance(value, FunctionType | type | ModuleType)
+    return id(value), value if is_held else type(value)
 
-    cloudpickle would copy those of `__main__`, with their globals, and a task would then not see
-    what the initializer has put there.
-    """
+
+class Heritage:
+    """What a worker's children have from their start, and is therefore never copied."""
 
     def __init__(self, has_ranks: bool = False) -> None:
+        self.has_ranks = has_ranks
         self.objects: dict[_Key, Any] = {}
         # By id.
         self.keys: dict[int, _Key] = {}
-        self._namesakes: Counter[str] | None = Counter() if has_ranks else None
+        # The ids of what `Worker.register` was given. Nothing looks inside those.
+        self.registered: set[int] = set()
+        self._namesakes: Counter[str] = Counter()
         # Whether the children import `__main__` again, and are no forks.
         self.is_by_name = False
+        # The variables of a module, a class or a function as they were at the start, or when a task
+        # first needed them.
+        self._originals: weakref.WeakKeyDictionary[Any, dict[str | int, tuple[int, object]]]
+        self._originals = weakref.WeakKeyDictionary()
+
+    def __reduce__(self) -> Reduction:
+        """A spawned child inherits nothing."""
+        return Heritage, (self.has_ranks,)
 
     def add(self, value: object) -> None:
         key: _Key = id(value)
         if key in self.keys:
             return
-        if self._namesakes is not None:
+        if self.has_ranks:
             name = str(getattr(value, "__qualname__", type(value).__qualname__))
             key = name, self._namesakes[name]
             self._namesakes[name] += 1
@@ -60,43 +76,76 @@ class Heritage:
     def add_definitions(self, values: Iterable[Any]) -> None:
         """Adds those of `values` that `__main__` has defined, and their methods."""
         for value in list(values):
-            kind = type(value)
-            if kind in (staticmethod, classmethod):
+            if type(value) in (staticmethod, classmethod):
                 self.add_definitions([value.__func__])
-            elif kind is FunctionType or issubclass(kind, type):
+            elif type(value) is FunctionType or issubclass(type(value), type) or is_cached(value):
                 is_new = value.__module__ == "__main__" and id(value) not in self.keys
-                if is_new and (has_its_name(value) or not self.is_by_name):
+                if is_new and (_code.has_its_name(value) or not self.is_by_name):
                     self.add(value)
+                    self._originals_of(value)
                     self.add_definitions(vars(value).values())
+
+    def note_originals(self) -> None:
+        """Remembers the globals of the user's modules as they are at the start."""
+        for module in filter(_code.is_users, list(sys.modules.values())):
+            self._originals_of(module)
+
+    def _originals_of(self, owner: Any) -> dict[str | int, tuple[int, object]]:
+        originals = self._originals.get(owner)
+        if originals is None:
+            variables: dict[str | int, Any] = dict(vars(owner))  # type: ignore[arg-type]
+            if type(owner) is FunctionType:
+                variables.update(it[1:] for it in _code.own_variables(owner))
+                variables["__code__"] = owner.__code__
+            originals = self._originals[owner] = {
+                name: _identity(it) for name, it in variables.items()
+            }
+        return originals
+
+    def is_original(self, owner: Any, name: str | int, value: object) -> bool:
+        """Whether the variable still names the object that it did at the start."""
+        return self._originals_of(owner).get(name, (0,))[0] == id(value)
+
+    def rebound_globals(self) -> Iterator[tuple[ModuleType, str]]:
+        """The globals that are no longer what they were at the start."""
+        for module in [it for it in self._originals if isinstance(it, ModuleType)]:
+            variables = list(vars(module).items())
+            yield from (
+                (module, name) for name, it in variables if not self.is_original(module, name, it)
+            )
 
     def is_referable(self, value: Any) -> bool:
         """Whether a child finds `value` without a copy."""
-        if id(value) in self.keys:
-            return True
-        return has_its_name(value) and value.__module__ != "__main__"
+        if id(value) not in self.keys:
+            if not _code.has_its_name(value) or value.__module__ == "__main__":
+                return False
+            if _code.is_sent_by_value(value.__module__):
+                return False
+            if not _code.is_defined_by_user(value):
+                return True
+            # A module that has been reloaded has other functions than a child's.
+            module, name = sys.modules[value.__module__], value.__qualname__.partition(".")[0]
+            if not self.is_original(module, name, getattr(module, name)):
+                return False
+        is_function = type(value) is FunctionType and id(value) not in self.registered
+        return not is_function or self.is_original(value, "__code__", value.__code__)
+
+
+def is_cached(value: object) -> bool:
+    """Whether `functools.lru_cache` has made it."""
+    return type(value) is type(_code._is_library_file)
 
 
 # In a child, what it shares with its host.
 heritage = Heritage()
-# Those of the workers with hosts, until they are closed.
-of_hosts: dict[_native.Core, Heritage] = {}
+# Those of the workers with hosts, by their handles, until they are closed.
+of_hosts: dict[int, Heritage] = {}
 
 
 def current() -> Heritage:
     """What the task on this thread shares with its submitter."""
-    running = _native.running_core() if of_hosts else None
+    running = _native.running_worker() if of_hosts else None
     return of_hosts.get(running[0], heritage) if running else heritage
-
-
-def has_its_name(value: Any) -> bool:
-    """Whether its module and qualified name lead to `value`."""
-    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
-    if not (isinstance(module, str) and isinstance(name, str)):
-        return False
-    found = sys.modules.get(module)
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return found is value
 
 
 def _inherited(key: _Key) -> Any:
@@ -112,59 +161,93 @@ def _generator(module: str, name: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def _view(index: int) -> Any:
-    raise AssertionError("`_ViewLoader` replaces this function")
+def _complete_class(kind: type, packed: tuple[Callable[[type, Any], object], Any]) -> None:
+    """cloudpickle finds a class that the process has already, and would overwrite its attributes."""
+    set_state, state = packed
+    if kind not in _complete_classes:
+        set_state(kind, state)
+        _complete_classes.add(kind)
 
 
-class _Pickler(cloudpickle.Pickler):
-    heritage: Heritage
-    core: _native.Core | None
-    shared: list[object]
+def same(value: Any) -> Any:
+    return value
+
+
+class Pickler(cloudpickle.Pickler):
+    """It can leave objects out of the pickle, as pickle does its out-of-band buffers.
+
+    Those are gathered in `items`. `pickle.loads` takes their replacements as its `buffers`.
+    """
+
+    def __init__(self, heritage: Heritage, *, is_in_band: bool = False) -> None:
+        self._file, self.heritage = io.BytesIO(), heritage
+        self.items: list[Any] = []
+        items, stand_ins = self.items, {}
+        self._stand_ins: dict[pickle.PickleBuffer, object] = stand_ins
+
+        # It is no method, since a cycle would keep the pickled objects alive.
+        def take_out(buffer: pickle.PickleBuffer) -> None:
+            items.append(stand_ins[buffer] if buffer in stand_ins else np.asarray(buffer.raw()))
+
+        super().__init__(self._file, 5, buffer_callback=None if is_in_band else take_out)
+
+    def dumps(self, value: object) -> bytes:
+        self.dump(value)
+        return self._file.getvalue()
+
+    def leave_out(self, item: object) -> pickle.PickleBuffer:
+        """What to pickle in the place of `item`."""
+        stand_in = pickle.PickleBuffer(bytearray())
+        self._stand_ins[stand_in] = item
+        return stand_in
 
     def reducer_override(self, value: Any) -> Any:
-        if key := self.heritage.keys.get(id(value)):
+        key = self.heritage.keys.get(id(value))
+        if key and self.heritage.is_referable(value):
             return NotImplemented if self.heritage.is_by_name else (_inherited, (key,))
         place = _GENERATORS.get(type(value).__name__)
         if place and value is getattr(sys.modules.get(place[0]), place[1], None):
             return _generator, place
-        if self.core is not None and is_shared(value, self.core):
-            self.shared.append(value)
-            return _view, (len(self.shared) - 1,)
-        return super().reducer_override(value)
+        reduction = super().reducer_override(value)
+        if (
+            issubclass(type(value), type)
+            and reduction is not NotImplemented
+            and len(reduction) == 6
+        ):
+            _complete_classes.add(value)
+            make, args, state, _, _, set_state = reduction
+            return make, args, (set_state, state), None, None, _complete_class
+        return reduction
 
 
-class _ViewLoader(pickle.Unpickler):
-    views: Sequence[Any]
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return self.views.__getitem__ if found is _view else found
+def dump(value: object, heritage: Heritage) -> bytes:
+    """A pickle that has all of `value`."""
+    return Pickler(heritage, is_in_band=True).dumps(value)
 
 
-def dump(
-    value: object,
-    heritage: Heritage,
-    core: _native.Core | None = None,
-    shared: list[object] | None = None,
-) -> bytes:
-    """Pickles `value`. Its marks and arrays of `core`'s arena go into `shared`, if that is given."""
-    file = io.BytesIO()
-    pickler = _Pickler(file, pickle.HIGHEST_PROTOCOL)
-    pickler.heritage, pickler.core = heritage, None
-    if shared is not None:
-        pickler.core, pickler.shared = core, shared
-    pickler.dump(value)
-    return file.getvalue()
+class _ResultPickler(Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray:
+            return (
+                NotImplemented if value.dtype.hasobject or not value.nbytes else self._array(value)
+            )
+        return _arrays.reduce_wrapper(value) or super().reducer_override(value)
+
+    def _array(self, array: _arrays.Array) -> Reduction:
+        data, is_fortran = _arrays.bytes_of(array)
+        dtype = _arrays.describe_dtype(array.dtype)
+        return _arrays.from_bytes, (self.leave_out(data), dtype, array.shape, is_fortran)
 
 
-def dump_result(value: object) -> bytes:
-    return dump(value, current())
+def dump_result(value: object) -> list[Any]:
+    """The pickle of what a task has returned, and then its out-of-band buffers."""
+    pickler = _ResultPickler(current())
+    return [pickler.dumps(value), *pickler.items]
 
 
-def load(data: bytes | memoryview, views: Sequence[Any] = ()) -> Any:
-    """`views` stand for what `dump` has put into `shared`."""
-    if not views:
-        return pickle.loads(data)
-    loader = _ViewLoader(io.BytesIO(data))
-    loader.views = views
-    return loader.load()
+def load_result(parts: list[Any], copies: bool) -> Any:
+    """Unless it `copies`, the arrays are read-only views of `parts`."""
+    data, *buffers = parts
+    if copies:
+        buffers = [np.frombuffer(buffer, np.uint8).copy() for buffer in buffers]
+    return pickle.loads(data, buffers=buffers)

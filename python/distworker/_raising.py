@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from . import _pickling
+from . import _arrays, _pickling
 from ._errors import RemoteTraceback, TaskFailed
 
 
@@ -20,7 +20,7 @@ class _Part(NamedTuple):
     def of(cls, value: object) -> "_Part":
         data, text = None, object.__repr__(value)
         with suppress(Exception):
-            data = _pickling.dump_result(value)
+            data = _pickling.dump(value, _pickling.current())
         with suppress(Exception):
             text = repr(value)[:4096]
         return cls(data, text)
@@ -60,7 +60,7 @@ def _whole(error: BaseException) -> bytes | None:
     # A copy of a class that the host has too would not be caught by the host's `except`.
     if _pickling.current().is_referable(type(error)):
         with suppress(Exception):
-            data = _pickling.dump_result(error)
+            data = _pickling.dump(error, _pickling.current())
             copy = pickle.loads(data)
             if type(copy) is type(error) and str(copy) == str(error):
                 return data
@@ -69,6 +69,8 @@ def _whole(error: BaseException) -> bytes | None:
 
 def dump_error(error: BaseException) -> bytes:
     kind = type(error)
+    if kind is ValueError and "read-only" in summarize(error):
+        error.add_note(_arrays.HOW_TO_WRITE)
     report = _Report(
         "".join(traceback.format_exception(error)),
         summarize(error),

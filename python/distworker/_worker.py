@@ -1,5 +1,6 @@
-"""`Worker`. Its `submit` is native, in `submit.c`."""
+"""`Worker`. Its `submit` is native, in `submit.rs`."""
 
+import itertools
 import math
 import operator
 import os
@@ -16,12 +17,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _arrays, _child, _hosts, _logging, _native, _pickling, _tree
+from ._actor import Actor
 from ._context import WORKER_TYPES, Place
-from ._functions import NativeFunction, Router
+from ._errors import Error
+from ._functions import NativeFunction, Packer
 from ._future import Future
 from ._graph import Graph
 from ._hosts import HostInfo, MpiComm, Residence
-from ._life import Life, inner_workers, life_of
+from ._job import Job, Submitter
+from ._life import UNFINISHED, Life, inner_workers, life_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,7 +50,7 @@ class Counters:
     staging_in_use: int
 
 
-class Worker(_native.Door):
+class Worker(Submitter):
     """A task graph, with the threads, processes and memory that run it.
 
     The keywords are most of the fields and flags of `DistWorkerConfig`, and None is the default.
@@ -85,6 +89,7 @@ class Worker(_native.Door):
         mpi_comm: MpiComm | int | None = None,
         host_timeout_ms: int | None = None,
         copy_bytes: int | None = None,
+        result_bytes: int | None = None,
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("`initializer` must be callable")
@@ -110,8 +115,8 @@ class Worker(_native.Door):
             "arena_bytes": arena_bytes,
             "staging_bytes": staging_bytes,
             "flags": flags,
-            # `submit` waits at `window` itself, where it can take Ctrl-C.
-            "window": min(2 * window + 1024, _native.MAX_WINDOW),
+            "result_bytes": result_bytes,
+            "window": window,
             "init_timeout_ms": init_timeout_ms,
             "grace_ms": grace_ms,
             "stall_ms": stall_ms,
@@ -128,16 +133,17 @@ class Worker(_native.Door):
         }
         _logging.connect(is_needed=bool(stall_ms))
         default_type = WORKER_TYPES["sub" if num_sub_workers else "thread"]
-        core = _native.Core(fields, window, default_type, level or 3, num_hosts or 1)
-        super().__init__(core)
+        core = _native.Core(fields, default_type)
+        self._connect(core)
         children = [(WORKER_TYPES["chip"], i) for i in range(len(devices) if level != 2 else 0)]
         children += [(WORKER_TYPES["sub"], i) for i in range(num_sub_workers or 0)]
         self._life = Life(core, children)
-        self._life.spawner = spawner
+        self._life.spawner, self._life.replaces_children = spawner, bool(max_tasks_per_child)
         heritage = _pickling.Heritage(core.has_ranks)
         self._setup = _child.Setup(heritage, initializer, tuple(initargs))
-        self._route = Router(core, heritage).route
-        _workers[core] = self
+        self._setup.num_children = len(children) * (1 if core.has_ranks else num_hosts or 1)
+        self._packer, self._actors = Packer(core, heritage), itertools.count()
+        _workers[core.handle()] = self
         if devices:
             # The chips must have it from the start, for any `device.KernelTask` that is made later.
             core.load(os.fsencode(_tree.LIBRARY), "dist_kernel_task_run")
@@ -147,9 +153,6 @@ class Worker(_native.Door):
     def _handle(self) -> int:
         """The `DistWorker *`, valid while this object lives."""
         return self._core.handle()
-
-    def _dump(self, values: list[object], shared: list[object] | None) -> bytes:
-        return _pickling.dump(values, self._setup.heritage, self._core, shared)
 
     def __reduce__(self) -> Any:
         raise TypeError(
@@ -166,7 +169,8 @@ class Worker(_native.Door):
                 heritage = self._setup.heritage
                 if self._life.spawner is None or heritage.is_by_name:
                     heritage.add_definitions(vars(sys.modules["__main__"]).values())
-                self._life.start(self._setup)
+                heritage.note_originals()
+                self._life.start(self._setup, self._packer)
 
     def close(self, *, cancel: bool = False) -> None:
         """Waits for the tasks, or cancels them, and ends the children. Arrays stay valid.
@@ -174,12 +178,14 @@ class Worker(_native.Door):
         Unless it cancels, it raises the first failure that no future or `drain` has reported.
         """
         try:
-            self._life.end(wait=not cancel, cancel=cancel)
+            has_finished = self._life.end(wait=not cancel, cancel=cancel)
         finally:
-            failures = self._take_failures(math.inf)
-        for future in failures:
-            if not (cancel or future._is_seen or future.cancelled()) and self._core.is_ours():
-                future.result()
+            unreported = self._core.take_failures()[1]
+        if not cancel and self._core.is_ours():
+            if unreported is not None:
+                unreported.result()
+            if not has_finished:
+                raise Error(UNFINISHED)
 
     def __enter__(self) -> Self:
         try:
@@ -215,7 +221,8 @@ class Worker(_native.Door):
 
         If it is `readonly`, it and its views are `In` wherever they go, with no mark.
         """
-        source = np.asarray(data, dtype)
+        is_foreign = _arrays.has_dlpack(data) and not hasattr(data, "__array__")
+        source = np.asarray(np.from_dlpack(data) if is_foreign else data, dtype)  # type: ignore[arg-type]
         copy = self.array(source.shape, source.dtype)
         copy[...] = source
         copy.flags.writeable = not readonly
@@ -224,7 +231,8 @@ class Worker(_native.Door):
     def register(self, function: F, /) -> F:
         """Before the start, lets forked children inherit `function`, so that it is never pickled.
 
-        Only a function that holds something large or unpicklable needs this. It can decorate.
+        Nothing then looks at its variables: it sees the child's own, and their arrays order nothing.
+        Only a function that uses something large or unpicklable needs this. It can decorate.
         """
         if not callable(function):
             raise TypeError(f"a task's function must be callable, not {type(function).__name__}")
@@ -233,6 +241,7 @@ class Worker(_native.Door):
         with self._life.lock:
             if not self._core.is_started and self._life.spawner is None:
                 self._setup.heritage.add(function)
+                self._setup.heritage.registered.add(id(function))
         return function
 
     def load(self, library: str | os.PathLike[str], symbol: str) -> NativeFunction:
@@ -246,21 +255,49 @@ class Worker(_native.Door):
         written. After `timeout` seconds it raises `TimeoutError`, and forgets nothing.
         """
         self.start()
-        last = self._core.drain(timeout)
-        if last is None:
+        drained = self._core.drain(timeout)
+        if drained is None:
             raise TimeoutError(f"tasks were still unfinished after {timeout} s")
-        for future in self._take_failures(last):
-            if not future.cancelled():
-                future.result()
+        first, _ = drained[2]
+        if first is not None:
+            first.result()
 
-    def _take_failures(self, last: float) -> list[Future[Any]]:
-        """Those up to the serial `last`, in submit order."""
-        failures = self._core.failures
-        with self._life.lock:
-            # Other threads only append.
-            taken = failures[:]
-            failures[: len(taken)] = [future for future in taken if future._serial > last]
-        return sorted((it for it in taken if it._serial <= last), key=lambda it: it._serial)
+    def job(self) -> Job:
+        """A new set of tasks with a wait, a cancel and a first failure of its own."""
+        self.start()
+        return Job(self)
+
+    def actor(
+        self,
+        factory: Callable[..., object],
+        /,
+        *args: Any,
+        on: Place = "sub",
+        worker_index: int | None = None,
+        host_index: int | None = None,
+        **kwargs: Any,
+    ) -> Actor:
+        """Makes `factory(*args, **kwargs)` in one child, where it stays. Its methods are tasks.
+
+        By default actors take the sub workers, or the chips, in turn.
+        """
+        count = sum(kind == WORKER_TYPES.get(on) for kind, _ in self._life.children)
+        if not count:
+            raise ValueError(f"an actor lives in a child, and the worker has none for on={on!r}")
+        if self._life.replaces_children:
+            raise ValueError(
+                "an actor cannot outlive its child, which `max_tasks_per_child` replaces"
+            )
+        given = {
+            "on": on != "sub",
+            "worker_index": worker_index is not None,
+            "host_index": host_index is not None,
+        }
+        self._packer.check_options(factory, [name for name in given if given[name]], len(args))
+        index = next(self._actors) % count if worker_index is None else worker_index
+        return Actor(
+            self, {"on": on, "worker_index": index, "host_index": host_index}, factory, args, kwargs
+        )
 
     def cancel(self, future: Future[Any]) -> None:
         """Cancels a task or a launch, and those that need its output. It does not wait.
@@ -284,8 +321,8 @@ class Worker(_native.Door):
         try:
             yield graph
         finally:
-            plan = self._core.capture_end()
-        graph._plan = plan
+            captured = self._core.capture_end()
+        graph._captured = captured
 
     @contextmanager
     def trace(
@@ -328,7 +365,8 @@ class Worker(_native.Door):
     def host_info(self, host_index: int) -> HostInfo:
         """What a host has done so far."""
         self.start()
-        return HostInfo(*self._core.host_info(host_index))
+        name, pid, counts = self._core.host_info(host_index)
+        return HostInfo(name, pid, *counts)
 
     def set_residence(self, array: NDArray[Any], residence: Residence) -> None:
         """Says what this program does between tasks with a contiguous part of an arena array.
@@ -338,13 +376,13 @@ class Worker(_native.Door):
         """
         if residence not in _hosts.RESIDENCES:
             raise ValueError(f"`residence` is {residence!r}; it must be one of {_hosts.RESIDENCES}")
-        if type(array) is not np.ndarray or not _arrays.is_shared(array, self._core):
+        if type(array) is not np.ndarray or not self._core.owns(_arrays.address_of(array)):
             raise TypeError("only an array from this worker's `array` or `share` has a residence")
         if not (array.flags.c_contiguous or array.flags.f_contiguous):
             raise ValueError("only a contiguous array has a residence")
         self.start()
         code = _hosts.RESIDENCES.index(residence)
-        self._core.set_residence(array.ctypes.data, array.nbytes, code)
+        self._core.set_residence(_arrays.address_of(array), array.nbytes, code)
 
 
 class _InnerWorker(Worker):
@@ -352,10 +390,9 @@ class _InnerWorker(Worker):
 
     def __init__(self, life: Life) -> None:
         core = life.core.inner()
-        _native.Door.__init__(self, core)
-        self._life = life
-        self._setup = _child.Setup(_pickling.of_hosts[life.core], None, ())
-        self._route = Router(core, self._setup.heritage).route
+        self._connect(core)
+        self._life, self._actors = life, itertools.count()
+        self._packer = Packer(core, _pickling.of_hosts[core.handle()])
         life.inner_cores.append(core)
 
     def start(self) -> None:
@@ -365,22 +402,22 @@ class _InnerWorker(Worker):
         raise RuntimeError("a host's worker ends with the topmost one")
 
 
-_workers: weakref.WeakValueDictionary[_native.Core, Worker] = weakref.WeakValueDictionary()
+# By their handles.
+_workers: weakref.WeakValueDictionary[int, Worker] = weakref.WeakValueDictionary()
 _making_inner = threading.Lock()
 
 
 def current_worker() -> Worker:
     """The worker that runs the calling "thread" or "dist" task, to submit nested tasks to."""
-    running = _native.running_core()
+    running = _native.running_worker()
     if running is None:
         raise RuntimeError("this thread is not running a 'thread' or 'dist' task")
-    core = running[0]
-    if core.level < 4:
-        worker = _workers.get(core)
+    if running[0] not in _pickling.of_hosts:
+        worker = _workers.get(running[0])
     else:
         with _making_inner:
             worker = inner_workers.get(running)
-            if worker is None and core in _pickling.of_hosts and (life := life_of(core)):
+            if worker is None and (life := life_of(running[0])):
                 worker = inner_workers[running] = _InnerWorker(life)
     if worker is None:
         raise RuntimeError("the worker has been dropped or closed")

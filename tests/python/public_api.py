@@ -24,9 +24,10 @@ LIST = Path(__file__).with_name("public_api.txt")
 NOT_CONSTRUCTED = {
     *("Communicator", "Future", "Graph", "HostInfo", "NativeFunction", "TaskContext", "CaseResult"),
     *("Buffer", "Context", "Fault", "Kernel", "Overrun", "Stream", "RunFailed"),
-    *("DistSubmitOutput", "DistSubmitResult", "Counters"),
+    *("DistSubmitOutput", "DistSubmitResult", "Counters", "Actor", "Event", "Job"),
 }
 PASS_ON_KEYWORDS = {"distworker.Worker.submit", "distworker.Executor.submit"}
+PASS_ON_KEYWORDS |= {"distworker.Job.submit", "distworker.Worker.map", "distworker.Worker.actor"}
 PROTOCOLS = {"__enter__", "__exit__", "__len__", "__iter__", "__getitem__", "__call__", "__ptr__"}
 
 

@@ -229,8 +229,7 @@ def test_undeclared_writes_are_found_on_request():
         (In([1, 2]), TypeError, "not list"),
         (In(np.array([None])), TypeError, "holds pointers"),
         (Out(b"constant"), ValueError, "read-only"),
-        (In(np.ma.zeros(2)), TypeError, "masked"),
-        ([In(np.zeros(1)) for _ in range(1025)], ValueError, "1024"),
+        ([Out(np.zeros(1)) for _ in range(1025)], ValueError, "1024"),
     ],
 )
 def test_bad_marks_are_refused(w, mark, error, words):

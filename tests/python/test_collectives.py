@@ -49,6 +49,10 @@ def mistakes():
         comm.all_reduce(np.ones(1, ">f4"))
     with pytest.raises(ValueError, match="`root` is -1"):
         comm.broadcast(np.ones(1), root=-1)
+    # A mistake of one member alone is told to the other, and the communicator goes on.
+    with pytest.raises(ValueError, match="not contiguous"):
+        comm.all_reduce(np.ones(4)[::2] if comm.rank else np.ones(2))
+    assert comm.all_reduce(np.ones(1)) == 2
     if comm.rank == 0:
         with pytest.raises(distworker.WorkerDied, match="rank 1 has left"):
             comm.barrier()

@@ -60,12 +60,12 @@ def test_the_worker_goes_on_after_a_caught_ctrl_c(run):
 
 def test_forks_go_through_pythons_hooks_beside_a_busy_thread(run):
     program = run(
-        "marks = []",
-        "os.register_at_fork(after_in_child=lambda: marks.append(1))",
+        "forks = 0",
+        "os.register_at_fork(after_in_child=lambda: globals().update(forks=forks + 1))",
         "def spin():",
         "    while True: __import__('json').dumps([1])",
         "threading.Thread(target=spin, daemon=True).start()",
-        "def look(): return len(marks), threading.active_count()",
+        "def look(): return forks, threading.active_count()",
         "with Worker(num_sub_workers=2, max_tasks_per_child=1) as w:",
         "    print({w.submit(look).result() for _ in range(5)})",
     )
@@ -99,21 +99,51 @@ def test_a_fork_of_the_host_leaves_the_worker_alone(run):
 
 
 @pytest.mark.parametrize("task", ["time.sleep, 600", "spin, on='thread'"])
-def test_exit_without_close_does_not_hang(run, task):
+def test_an_uncaught_exception_cancels_the_tasks(run, task):
     program = run(
         "def spin():",
         "    while True: time.sleep(0.001)",
         "w = Worker(num_sub_workers=1, grace_ms=50)",
         f"future = w.submit({task})",
         "while not future.running(): time.sleep(0.01)",
-        "future.add_done_callback(int); sys.exit(3)",
+        "future.add_done_callback(int); raise KeyError",
     )
-    program.finish(3)
+    program.finish(1)
 
 
-def test_exit_without_close_lets_short_tasks_finish(run):
-    program = run("w = Worker(num_sub_workers=1, grace_ms=60_000)", "w.submit(print, 'done')")
-    assert program.finish() == "done\n"
+@pytest.mark.parametrize("on", ["sub", "thread"])
+def test_a_normal_exit_finishes_what_was_submitted(run, on):
+    program = run(
+        "w = Worker(num_sub_workers=1, grace_ms=20)",
+        f"first = w.submit(time.sleep, 0.3, on={on!r})",
+        "first.add_done_callback(lambda _: w.submit(print, 'done'))",
+        "sys.exit(3)",
+    )
+    assert program.finish(3) == "done\n"
+
+
+def test_the_exit_gives_up_what_can_never_end_and_says_so(run):
+    program = run(
+        "w = Worker(num_sub_workers=1, grace_ms=20)",
+        "w.submit(print, 'never', after=w.event())",
+        "w.submit(int, 'x')",
+        "sys.exit(3)",
+    )
+    assert program.finish(3) == ""
+    assert "events that nobody completed" in program.errors and "invalid literal" in program.errors
+
+
+def test_under_a_limit_on_file_size_and_after_setuid(run):
+    program = run(
+        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 30, 1 << 30))",
+        # As `setuid` does, this closes the process's files in /proc to its children.
+        "import ctypes; ctypes.CDLL(None).prctl(4, 0)",
+        "vars(os).pop('memfd_create', None)",
+        "for spawn in False, True:",
+        "    with Worker(num_sub_workers=1, spawn=spawn) as w:",
+        "        print(w.submit(np.negative, np.ones(1 << 20)).result().sum())",
+    )
+    assert program.finish() == "-1048576.0\n" * 2
 
 
 def resources():

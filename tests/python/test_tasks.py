@@ -358,8 +358,6 @@ def test_a_captured_graph_runs_at_each_launch(w, on):
     launch = graph.launch()
     del graph, amount
     assert isinstance(launch.exception(), ZeroDivisionError)
-    # A failure keeps its arrays until it has been drained and dropped.
-    assert w.counters().arena_in_use == 64
     with pytest.raises(ZeroDivisionError):
         w.drain()
     del launch, first

@@ -43,6 +43,15 @@ unsafe extern "C" {
         user: *mut c_void,
     ) -> DistStatus;
 
+    pub fn dist_job_create(
+        worker: Handle,
+        config: *const c_void,
+        out: &mut *mut DistJob,
+    ) -> DistStatus;
+    pub fn dist_job_wait(job: *mut DistJob, timeout_ms: u64) -> DistStatus;
+    pub fn dist_job_cancel(job: *mut DistJob) -> DistStatus;
+    pub fn dist_job_destroy(job: *mut DistJob);
+
     pub fn dist_call_comm(call: *const Call, out: &mut Handle) -> DistStatus;
     pub fn dist_call_result_alloc(call: &Call, bytes: usize, out: &mut *mut c_void) -> DistStatus;
     pub fn dist_call_result_set(call: &Call, data: *const c_void, bytes: usize) -> DistStatus;

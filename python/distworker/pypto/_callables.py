@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-from array import array
 from collections.abc import Iterable
 from typing import Self
 
@@ -16,8 +15,8 @@ _NAME, _NAME_LENGTH, _FUNC_IDS, _OFFSETS, _CHILD_COUNT, _STORAGE = 72, 136, 140,
 _MOST_CHILDREN = 32
 
 
-def _codes(signature: Iterable[ArgDirection]) -> bytes:
-    return array("i", map(ArgDirection, signature)).tobytes()
+def _codes(signature: Iterable[ArgDirection]) -> list[int]:
+    return list(map(ArgDirection, signature))
 
 
 class _Callable:

@@ -112,7 +112,7 @@ class DistWorker:
             else:
                 _executors[key := next(_keys)] = member
                 _native.add_executor(worker._core, _dispatch, key)
-        self._running = worker.__enter__(), _native.Ledger(worker, worker._core, None)
+        self._running = worker.__enter__(), _native.Ledger(worker, None)
 
     def _started(self) -> tuple[Worker, _native.Ledger]:
         if not self._running:

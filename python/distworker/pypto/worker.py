@@ -93,7 +93,7 @@ class Worker:
         if known is None:
             made = Worker(worker._core.level)
             made._worker, made._functions = worker, functions[:-1]
-            made._ledger = _native.Ledger(worker, worker._core, tuple(functions))
+            made._ledger = _native.Ledger(worker, tuple(functions))
             known = vars(worker).setdefault("_pypto", made)
         return known
 
@@ -137,7 +137,7 @@ class Worker:
                 worker.register(call)
         self._worker = worker.__enter__()
         if self.level != 2:
-            self._ledger = _native.Ledger(worker, worker._core, tuple(self._all_calls))
+            self._ledger = _native.Ledger(worker, tuple(self._all_calls))
 
     def run(
         self,
@@ -218,7 +218,7 @@ class Worker:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._worker and self._worker._core.outer:
+        if self._worker and self._worker._core.is_inner:
             self._worker.close()
         worker, self._worker, self._ledger = self._worker, None, None
         if worker:

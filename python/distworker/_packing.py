@@ -1,0 +1,508 @@
+"""A call on its way to a child: its values, the arrays in them, and the variables that it needs.
+
+A function travels without its globals, and uses those of its module in the child. Each variable that
+it may reach travels beside it, as a `Binding` with a digest of its value. `_unpacking.py` says when a
+child takes that value.
+"""
+
+import enum
+import hashlib
+import logging
+import pathlib
+import pickle
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _arrays, _code, _local, _native, _pickling
+from ._arrays import Array, Reduction
+from ._code import Guard, Variable
+from ._native import In, InOut, Mark, Out, Task, Token
+
+# The largest text that counts as a constant, and the longest tuple.
+_MAX_TEXT = 16384
+_MAX_ITEMS = 64
+# A variable of this size is worth a warning, since it is copied for every task.
+_LARGE = 128 << 20
+_CONSTANT_TYPES = (
+    type,
+    ModuleType,
+    np.ufunc,
+    np.number,
+    re.Pattern,
+    pathlib.PurePath,
+    enum.Enum,
+    logging.Logger,
+)
+
+# In a child, the globals of the user's modules that it has had no reason to import.
+_private_modules: dict[str, ModuleType] = {}
+
+
+def find_module(name: str, may_import: bool) -> ModuleType:
+    if may_import:
+        __import__(name)
+    return sys.modules.get(name) or _private_modules.setdefault(name, ModuleType(name))
+
+
+def _make_function(code: Any, module: str, is_library: bool, closure: Any) -> FunctionType:
+    return FunctionType(code, vars(find_module(module, is_library)), closure=closure)
+
+
+def _set_attributes(owner: object, attributes: dict[str, object]) -> None:
+    for name, value in attributes.items():
+        setattr(owner, name, value)
+
+
+def _make_cell() -> CellType:
+    return CellType()
+
+
+def _make_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
+def _middle(_before: None, value: Any, _after: None) -> Any:
+    return value
+
+
+def _rebuild(make: Callable[..., Any], memory: Array, dtype: Any, more: tuple[Any, ...]) -> Any:
+    return make(memory if dtype is None else memory.view(dtype), *more)
+
+
+class _Switch(NamedTuple):
+    """Changes the access of the arrays that are pickled after it."""
+
+    access: type[Mark] | None
+
+
+class _CallPickler(_pickling.Pickler):
+    """Leaves out each array with a mark, each token and each future."""
+
+    def __init__(self, sender: "Sender", is_variable: bool) -> None:
+        super().__init__(sender.heritage)
+        self._sender, self._is_variable = sender, is_variable
+        # That of the mark around the object which is being pickled.
+        self._access: type[Mark] | None = None
+        # The user's functions, classes and modules that it has met.
+        self.reached: list[Any] = []
+        self.object_arrays: list[Array] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is np.ndarray and not value.dtype.hasobject:
+            return self._reduce_array(value, self._access_of(value), np.asarray, ())
+        if (
+            kind is FunctionType
+            or issubclass(kind, type | ModuleType)
+            or _pickling.is_cached(value)
+        ):
+            return self._reduce_definition(value)
+        if kind is CellType:
+            return self._reduce_cell(value)
+        if kind is _Switch:
+            self._access = value.access
+            return _pickling.same, (None,)
+        if isinstance(value, Mark):
+            return self._reduce_mark(value)
+        if kind is Token:
+            return _pickling.same, (self.leave_out(value),)
+        if isinstance(value, Task):
+            return self._reduce_future(value)
+        if isinstance(value, np.ndarray) and value.dtype.hasobject:
+            self.object_arrays.append(value)
+            make, args, state = value.__reduce__()  # type: ignore[misc]
+            return make, args, state, None, None, _arrays.set_object_state
+        if kind is Connection:
+            if self._is_variable:
+                raise TypeError("a pipe's end can be an argument, but not a variable")
+            return ForkingPickler._extra_reducers[kind](value)  # type: ignore[attr-defined]
+        return _arrays.reduce_wrapper(value) or super().reducer_override(value)
+
+    def _access_of(self, array: Array) -> type[Mark]:
+        if not array.flags.writeable:
+            return In
+        return self._access or (InOut if self._sender.owns(_arrays.address_of(array)) else In)
+
+    def _reduce_array(
+        self, array: Array, access: type[Mark], make: Callable[..., Any], more: tuple[Any, ...]
+    ) -> Any:
+        if array.itemsize == 0:
+            return np.empty, (array.shape, array.dtype)
+        dtype = None if _arrays.has_builtin_dtype(array) else array.dtype
+        return _rebuild, (make, self.leave_out(access(array)), dtype, more)  # type: ignore[call-arg]
+
+    def _reduce_mark(self, mark: Mark) -> Reduction:
+        access, target = type(mark), mark.target
+        if access is _native.PerRank or isinstance(target, Mark):
+            raise TypeError("PerRank must be a whole argument, and a mark is for an array")
+        if type(target) is Token:
+            return _pickling.same, (self.leave_out(mark),)
+        array = _arrays.as_array(target, is_marked=True)
+        if array is not None and (type(target) is np.ndarray or not isinstance(target, np.ndarray)):
+            return self._reduce_array(array, access, *_arrays.reduce_marked(target, array))  # type: ignore[no-any-return]
+        if access is not In and array is not None and not array.flags.writeable:
+            raise ValueError("a read-only array cannot be Out or InOut")
+        _local.check_mark(mark)
+        # An object has more than the elements of one array, so it cannot be written in full.
+        is_bare = array is not None and isinstance(target, np.memmap | np.recarray)
+        parts = (
+            _Switch(InOut if access is Out and not is_bare else access),
+            target,
+            _Switch(self._access),
+        )
+        is_masked = (
+            access is not In and hasattr(target, "_mask") and isinstance(target, np.ma.MaskedArray)
+        )
+        return (_watched_middle if is_masked else _middle), parts
+
+    def _reduce_future(self, future: Any) -> Reduction:
+        if self._is_variable:
+            raise TypeError("a future can be an argument, but not a variable")
+        if future._has_value():
+            return _pickling.same, (future.result(),)
+        return _pickling.same, (self.leave_out(future),)
+
+    def _reduce_cell(self, cell: CellType) -> Reduction:
+        contents = _code.contents_of(cell)
+        if isinstance(contents, Task):
+            raise TypeError("a child cannot use a future of a closure; pass it as an argument")
+        state = {} if contents is ... else {"cell_contents": contents}
+        return _make_cell, (), state, None, None, _set_attributes
+
+    def _reduce_definition(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            if _code.is_users(value):
+                self.reached.append(value)
+            return super().reducer_override(value)
+        is_function = type(value) is FunctionType
+        is_users = _code.is_defined_by_user(value) or (
+            is_function and _code.is_users_function(value)
+        )
+        if is_users and id(value) not in self.heritage.registered:
+            self.reached.append(value)
+        if issubclass(type(value), type) or self.heritage.is_referable(value):
+            return super().reducer_override(value)
+        if not is_function:
+            return (
+                (_make_cached, (value.__wrapped__, value.cache_parameters()))
+                if is_users
+                else NotImplemented
+            )
+        module = _code.module_of(value)
+        if module is None:
+            return super().reducer_override(value)
+        names = (
+            "__name__",
+            "__qualname__",
+            "__module__",
+            "__doc__",
+            "__defaults__",
+            "__kwdefaults__",
+            "__dict__",
+        )
+        state = {name: getattr(value, name) for name in names}
+        if sys.version_info < (3, 14):  # Later ones would evaluate them for this.
+            state["__annotations__"] = value.__annotations__
+        args = value.__code__, module.__name__, not _code.is_users(module), value.__closure__
+        return _make_function, args, state, None, None, _set_attributes
+
+
+def _watched_middle(_before: None, value: Any, _after: None) -> Any:
+    return _arrays.watch_mask(value)
+
+
+class Piece(NamedTuple):
+    """One value, pickled."""
+
+    data: bytes
+    # What stands outside the pickle: marks of arrays, tokens and futures.
+    items: list[Any]
+    reached: list[Any]
+    # The same for two values that a child need not tell apart.
+    digest: bytes
+
+
+class Binding(NamedTuple):
+    """A variable as it is at `submit`."""
+
+    name: str | int
+    # Whether it names the object that it did when the worker started.
+    is_original: bool
+    digest: bytes
+    # Its pickle, or why it has none.
+    data: bytes | str
+    num_items: int
+
+
+class Envelope(NamedTuple):
+    """A call's pickle, where that needs more than its values."""
+
+    # The name of a module and whether to import it, or the pickle of a class or a function, with
+    # its number of items; and the variables of that.
+    owners: list[tuple[str | bytes, int, list[Binding]]]
+    values: bytes
+    # By their places, the items that a task had no room for.
+    spilled: dict[int, bytes]
+
+
+@dataclass
+class Survey:
+    """The variables that a call may reach."""
+
+    # By the id of their owner.
+    owners: dict[int, tuple[Any, dict[str | int, tuple[Binding, list[Any]]]]] = field(
+        default_factory=dict
+    )
+    # The modules that a child has to import, because something is found there by name.
+    imported: set[str] = field(default_factory=set)
+    guards: list[Guard] = field(default_factory=list)
+
+
+class Sender:
+    """Pickles the calls of one worker."""
+
+    def __init__(self, heritage: _pickling.Heritage, owns: Callable[[int], bool]) -> None:
+        self.heritage, self.owns = heritage, owns
+        # By the ids of their parts, the pickles of constants, and those parts.
+        self._constants: dict[tuple[int, ...], tuple[Piece, list[object]]] = {}
+
+    def dump(
+        self, value: object, *, is_variable: bool = True, object_arrays: list[Array] | None = None
+    ) -> Piece:
+        pickler = _CallPickler(self, is_variable)
+        data = pickler.dumps(value)
+        if object_arrays is not None:
+            object_arrays += pickler.object_arrays
+        # A buffer of another library's, such as Arrow's, is only read.
+        items = [In(it) if type(it) is np.ndarray else it for it in pickler.items]
+        digest = hashlib.blake2b(data if is_variable else b"", digest_size=16)
+        for array in (it.target for it in items if is_variable and isinstance(it, Mark)):
+            if isinstance(array, np.ndarray):
+                digest.update(
+                    repr((_arrays.address_of(array), array.shape, array.strides)).encode()
+                )
+        return Piece(data, items, pickler.reached, digest.digest())
+
+    def constant(self, value: object, guards: list[Guard]) -> Piece | None:
+        """The pickle of `value`, unless that could change while the `guards` hold."""
+        parts: list[object] = []
+        if not self._take_apart(value, parts, guards):
+            return None
+        key = tuple(map(id, parts))
+        known = self._constants.get(key)
+        if known is None:
+            known = self.dump(value), parts
+            if known[0].items:
+                return None
+            if len(self._constants) >= _code.MAX_ENTRIES:
+                self._constants.clear()
+            self._constants[key] = known
+        return known[0]
+
+    def _take_apart(self, value: Any, parts: list[object], guards: list[Guard]) -> bool:
+        """Lists all that the pickle of `value` depends on. False if some of it is mutable."""
+        kind = type(value)
+        if kind is FunctionType and not self.heritage.is_referable(value):
+            inner = self._parts_of_function(value, parts, guards)
+        elif kind is tuple or kind is frozenset:
+            parts += kind, len(value)
+            inner = list(value) if len(value) <= _MAX_ITEMS else None
+        elif kind in (staticmethod, classmethod, property):
+            parts.append(value)
+            inner = _code.functions_in(value)
+        else:
+            parts.append(value)
+            if kind in _code.IMMUTABLE:
+                return kind not in (str, bytes) or len(value) <= _MAX_TEXT
+            is_builtin = kind is BuiltinFunctionType and isinstance(
+                value.__self__, ModuleType | None
+            )
+            return (
+                is_builtin
+                or issubclass(kind, _CONSTANT_TYPES)
+                or (callable(value) and self.heritage.is_referable(value))
+            )
+        return inner is not None and all(self._take_apart(it, parts, guards) for it in inner)
+
+    def _parts_of_function(
+        self, function: FunctionType, parts: list[object], guards: list[Guard]
+    ) -> list[Any] | None:
+        code, module = function.__code__, _code.module_of(function)
+        usage = _code.usage_of(code)
+        # A copy that assigns to a variable of its own cannot run twice.
+        if usage.assigned_cells or (
+            module is None and (usage.assigned_globals or usage.is_dynamic)
+        ):
+            return None
+        # Functions that call each other, or two closures of one definition.
+        if any(part is code for part in parts):
+            return None
+        parts += (
+            code,
+            module,
+            function.__name__,
+            function.__qualname__,
+            function.__module__,
+            function.__doc__,
+        )
+        parts += (
+            len(function.__defaults__ or ()),
+            *(function.__kwdefaults__ or ()),
+            None,
+            *vars(function),
+            None,
+        )
+        _code.guard_function(function, guards)
+        values = _code.captured_by(function)
+        if module is None:
+            variables = _code.globals_of(function, guards)
+            parts += (it.name for it in variables)
+            values += (it.value for it in variables)
+        return values
+
+    def _variables_of(
+        self, definition: Any, reached: list[Any], guards: list[Guard]
+    ) -> Iterable[Variable]:
+        """Adds to `reached` what is no variable of `definition`, but may name some."""
+        if issubclass(type(definition), type):
+            reached += filter(_code.is_defined_by_user, definition.__mro__[1:])
+            for variable in _code.attributes_of(definition, guards):
+                functions = _code.functions_in(variable.value)
+                # The pickle of a method that calls `super` has its whole class.
+                has_class = any(
+                    "__class__" in getattr(getattr(it, "__code__", None), "co_freevars", ())
+                    for it in functions
+                )
+                if has_class or (functions and not self._take_apart(variable.value, [], [])):
+                    reached += functions
+                else:
+                    yield variable
+        elif type(definition) is FunctionType and _code.is_users_function(definition):
+            _code.guard_function(definition, guards)
+            yield from (it for it in _code.globals_of(definition, guards) if it.owner is not None)
+            if self.heritage.is_referable(definition):
+                yield from _code.own_variables(definition)
+            else:
+                reached += (it for it in _code.captured_by(definition) if type(it) is FunctionType)
+        elif (wrapped := getattr(definition, "__dict__", {}).get("__wrapped__")) is not None:
+            reached.append(wrapped)
+
+    def survey(self, reached: list[Any], *, only_constants: bool = False) -> Survey | None:
+        """Follows `reached` to every variable. None if it wants `only_constants` and meets another."""
+        survey, reached, seen = Survey(), list(reached), set()
+        while reached:
+            definition = reached.pop()
+            if id(definition) in seen or id(definition) in self.heritage.registered:
+                continue
+            seen.add(id(definition))
+            if isinstance(definition, ModuleType):
+                survey.imported.add(definition.__name__)
+                continue
+            if id(definition) not in self.heritage.keys and self.heritage.is_referable(definition):
+                survey.imported.add(definition.__module__)
+            for variable in self._variables_of(definition, reached, survey.guards):
+                if not self._add(variable, survey, reached, only_constants):
+                    return None
+        return survey
+
+    def _add(
+        self, variable: Variable, survey: Survey, reached: list[Any], only_constants: bool
+    ) -> bool:
+        owner, name, value = variable
+        if name in survey.owners.get(id(owner), (None, ()))[1]:
+            return True
+        is_original = self.heritage.is_original(owner, name, value)
+        if (
+            is_original
+            and self.heritage.has_ranks
+            and (isinstance(owner, ModuleType) or self.heritage.is_referable(owner))
+        ):
+            # Each rank has run the script, and has a value of its own.
+            if isinstance(value, FunctionType | type) and _code.is_defined_by_user(value):
+                reached.append(value)
+            return True
+        try:
+            piece = self.constant(value, survey.guards)
+            if piece is None and only_constants:
+                return False
+            piece = piece or self.dump(value)
+            binding, items = (
+                Binding(name, is_original, piece.digest, piece.data, len(piece.items)),
+                piece.items,
+            )
+            reached += piece.reached
+        except Exception as error:  # noqa: BLE001 - pickling runs any code, and the child may have its own
+            reason = f"{type(error).__name__}: {error}"
+            binding, items = Binding(name, is_original, b"%d" % id(value), reason, 0), []
+        copied = len(binding.data) + sum(self._staged_bytes(it) for it in items)
+        if copied >= _LARGE:
+            warnings.warn(
+                f"the variable {name!r} is large, and is copied for each task that may use it. Put "
+                "an array in the arena with Worker.share, or give the function to Worker.register",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        survey.owners.setdefault(id(owner), (owner, {}))[1][name] = binding, items
+        return True
+
+    def _staged_bytes(self, item: object) -> int:
+        array = getattr(item, "target", None)
+        return (
+            array.nbytes
+            if isinstance(array, np.ndarray) and not self.owns(_arrays.address_of(array))
+            else 0
+        )
+
+    def seal(self, piece: Piece, survey: Survey) -> tuple[Envelope, list[Any]]:
+        """A call with its variables, and all their items in the order in which a child takes them."""
+        owners: list[tuple[str | bytes, int, list[Binding]]] = []
+        items: list[Any] = []
+        for owner, variables in survey.owners.values():
+            bindings = [binding for binding, _ in variables.values()]
+            if isinstance(owner, ModuleType):
+                name = "__main__" if owner is sys.modules["__main__"] else owner.__name__
+                owners.append(
+                    (name, name in survey.imported or not _code.is_users(owner), bindings)
+                )
+            else:
+                whole = self.constant(owner, []) or self.dump(owner)
+                owners.append((whole.data, len(whole.items), bindings))
+                items += whole.items
+            items += (item for _, its_items in variables.values() for item in its_items)
+        return Envelope(owners, piece.data, {}), items + piece.items
+
+
+def definitions_in(values: list[Any]) -> list[Any]:
+    """The user's functions and classes behind `values`, found without pickling those."""
+    found = []
+    for value in values:
+        while isinstance(value, partial):
+            value = value.func
+        found += (
+            (value.__func__, type(value.__self__))
+            if isinstance(value, MethodType)
+            else (value, type(value))
+        )
+    return [
+        it for it in found if isinstance(it, FunctionType | type) and _code.is_defined_by_user(it)
+    ]
+
+
+def dump_envelope(envelope: Envelope) -> bytes:
+    """The pickle of a dict, or of the values alone if the call has nothing else."""
+    if not envelope.owners and not envelope.spilled:
+        return envelope.values
+    owners = [
+        (owner, count, [tuple(it) for it in bindings]) for owner, count, bindings in envelope.owners
+    ]
+    return pickle.dumps({**envelope._asdict(), "owners": owners}, 5)

@@ -1,0 +1,237 @@
+"""A call's arrival in a child.
+
+A child has variables of its own, which its initializer and its tasks may change. It takes the
+submitter's value of one only when that has changed since the child last heard of it. The first time,
+it compares the value with its own, so that an inherited object that is still right stays itself.
+"""
+
+import hashlib
+import itertools
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _arrays, _code, _local, _native, _pickling
+from ._packing import Binding, Envelope, Sender, find_module
+
+# The id of a variable's owner, and its name.
+_Key: TypeAlias = tuple[int, str | int]
+
+# By their keys, the functions that the native module need not load again.
+known_functions: dict[int, Any] = {}
+# The digest of the last value that the submitter has sent, and the owner.
+_heard: dict[_Key, tuple[bytes, object]] = {}
+# The globals that the initializer has assigned to.
+_initialized: set[_Key] = set()
+# The handles of the workers with hosts that this process has started.
+submitted_here: set[int] = set()
+
+
+def forget_parent() -> None:
+    """Drops what a fork has inherited from a child of another worker."""
+    for table in known_functions, _heard, _initialized, submitted_here:
+        table.clear()
+
+
+def keep_fork_hooks_work(heritage: _pickling.Heritage) -> None:
+    """What the hooks of `os.register_at_fork` have assigned counts as the initializer's work."""
+    _initialized.update((id(module), name) for module, name in heritage.rebound_globals())
+
+
+def _read(owner: Any, name: str | int) -> Any:
+    """`...` if it is not bound."""
+    if isinstance(name, int):
+        return _code.contents_of(owner.__closure__[name])
+    return getattr(owner, name) if name.endswith("defaults__") else vars(owner).get(name, ...)
+
+
+def _write(owner: Any, name: str | int, value: object) -> None:
+    if isinstance(name, int):
+        owner, name = owner.__closure__[name], "cell_contents"
+    if value is ...:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, value)
+
+
+def _digest(value: object, *, with_elements: bool = False) -> bytes | None:
+    if value is ...:
+        return None
+    with suppress(Exception):
+        piece = Sender(_pickling.current(), lambda address: False).dump(value)
+        digest = hashlib.blake2b(piece.digest)
+        for item in piece.items if with_elements else ():
+            if isinstance(getattr(item, "target", None), np.ndarray):
+                digest.update(_arrays.bytes_of(item.target)[0].data)
+        return digest.digest() if with_elements else piece.digest
+    return None
+
+
+class _Arrival:
+    """The variables of one call."""
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = iter(items)
+        # The variables that hold the task's own arrays, with their former and their present values.
+        self.borrowed: list[tuple[Any, Binding, object, object]] = []
+        # On a thread of a host, the globals that this task alone sees. In a child, None.
+        running = _native.running_worker()
+        self.overrides: dict[_Key, Any] | None = {} if running else None
+        self.is_at_home = running is not None and running[0] in submitted_here
+        self.bindings: list[tuple[Any, Binding]] = []
+
+    def _take(self, count: int) -> list[Any]:
+        return list(itertools.islice(self.items, count))
+
+    def open(self, loaded: Any) -> list[Any]:
+        """Gives the call's values."""
+        if isinstance(loaded, dict):
+            envelope = Envelope(**loaded)
+            self.items = _with_spilled(self.items, envelope.spilled)
+            for place, count, bindings in envelope.owners:
+                if isinstance(place, str):
+                    owner = find_module(place, bool(count))
+                else:
+                    owner = pickle.loads(place, buffers=self._take(count))
+                for binding in map(Binding._make, bindings):
+                    self.bindings.append((owner, binding))
+                    self._bind(owner, binding, self._take(binding.num_items))
+            loaded = pickle.loads(envelope.values, buffers=self.items)
+        if self.overrides is None:
+            return list(loaded)
+        freezer = _local.Freezer(_pickling.current().registered, self.overrides)
+        return [freezer.freeze(value) for value in loaded]
+
+    def _bind(self, owner: Any, binding: Binding, items: list[Any]) -> None:
+        name, is_original, digest, data, _ = binding
+        key, own = (id(owner), name), _read(owner, name)
+        heard = _heard.get(key, (None,))[0]
+        if heard == digest or (heard is None and is_original and key in _initialized):
+            return
+        if isinstance(data, str):
+            if own is ... or not (is_original or self.is_at_home):
+                raise TypeError(
+                    f"the task needs the variable {name!r}, which has no pickle. {data}"
+                )
+            return
+        is_right = heard is None and not items and _digest(own) == digest
+        if self.overrides is not None:
+            if not is_right:
+                value = self.overrides[id(vars(owner)), name] = pickle.loads(data, buffers=items)
+                # Methods see the real variables, which at home are the submitter's.
+                if (
+                    not self.is_at_home
+                    and not items
+                    and (own is ... or not isinstance(owner, ModuleType))
+                ):
+                    _write(owner, name, value)
+            return
+        if not is_right:
+            value = pickle.loads(data, buffers=items)
+            _write(owner, name, value)
+            if items:
+                return self.borrowed.append((owner, binding, own, value))
+            # Those that were loaded earlier may need the former value.
+            known_functions.clear()
+        _heard[key] = digest, owner
+
+    def give_back(self) -> None:
+        """Unbinds the task's arrays, unless the task has assigned to their variable."""
+        for owner, binding, former, value in self.borrowed:
+            if _read(owner, binding.name) is value:
+                _write(owner, binding.name, former)
+            else:
+                _heard[id(owner), binding.name] = binding.digest, owner
+        self.borrowed.clear()
+
+
+def _with_spilled(items: Iterator[Any], spilled: dict[int, bytes]) -> Iterator[Any]:
+    for place in itertools.count() if spilled else ():
+        if place in spilled:
+            value = pickle.loads(spilled[place])
+            yield _arrays.read_only(value) if type(value) is np.ndarray else value
+        elif (item := next(items, ...)) is not ...:
+            yield item
+        else:
+            return
+    yield from items
+
+
+def _guarded(
+    arrival: _Arrival,
+    checks: list[Callable[[], str | None]],
+    function: Any,
+    args: Any,
+    keywords: Any,
+) -> Any:
+    try:
+        result = function(*args, **(keywords or {}))
+    finally:
+        arrival.give_back()
+    for problem in filter(None, (check() for check in checks)):
+        error = ValueError(f"the task has {problem}, and that cannot come back from a child")
+        error.add_note(_arrays.HOW_TO_WRITE)
+        raise error
+    return result
+
+
+def load_call(data: Any, items: list[Any]) -> tuple[list[Any], Callable[..., Any] | None]:
+    """Gives the values of a call, and what to make the call through, if it needs watching."""
+    arrival = _Arrival(items)
+    try:
+        values = arrival.open(pickle.loads(data, buffers=arrival.items))
+    except BaseException:
+        arrival.give_back()
+        raise
+    finally:
+        checks = _arrays.take_checks()
+    return values, partial(_guarded, arrival, checks) if checks or arrival.borrowed else None
+
+
+def load_function(key: int, data: bytes) -> Any:
+    function = load_call(data, [])[0][0]
+    if len(known_functions) >= _code.MAX_ENTRIES:
+        known_functions.clear()
+    known_functions[key] = function
+    return function
+
+
+def initialize(data: bytes, items: list[Any], inherited: tuple[Any, ...] | None) -> None:
+    """Runs an initializer, and notes which variables it has changed.
+
+    `data` is a call with its variables. The values are the initializer and its arguments, unless a
+    fork has `inherited` those.
+    """
+    arrival, loaded = _Arrival(items), pickle.loads(data, buffers=items)
+    if inherited is None:
+        inherited = tuple(arrival.open(loaded))
+    elif isinstance(loaded, dict):
+        for place, count, bindings in Envelope(**loaded).owners:
+            with suppress(Exception):
+                owner = find_module(place, False) if isinstance(place, str) else pickle.loads(place)
+                arrival.bindings += ((owner, Binding._make(it)) for it in bindings)
+    _arrays.take_checks()
+
+    def digests() -> list[bytes | None]:
+        return [
+            _digest(_read(owner, it.name), with_elements=True) for owner, it in arrival.bindings
+        ]
+
+    modules = {it for it in sys.modules.values() if _code.is_users(it)}
+    modules |= {owner for owner, _ in arrival.bindings if isinstance(owner, ModuleType)}
+    before, variables = digests(), {module: dict(vars(module)) for module in modules}
+    inherited[0](*inherited[1:])
+    for (owner, binding), old, new in zip(arrival.bindings, before, digests(), strict=True):
+        if old != new:
+            _heard[id(owner), binding.name] = binding.digest, owner
+    for module, old_values in variables.items():
+        changed = (
+            name for name, value in vars(module).items() if old_values.get(name, ...) is not value
+        )
+        _initialized.update((id(module), name) for name in changed)

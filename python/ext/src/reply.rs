@@ -1,0 +1,211 @@
+//! A Python task's outcome, in the result buffer that the engine keeps for it.
+//!
+//! The buffer has an `Outcome`; then the parts that it lists, each aligned; and then `Pins`, if there
+//! are any. A task that returns None and pins nothing leaves no buffer.
+
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::slice;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList};
+use serde::{Deserialize, Serialize};
+use sys::{Call, DistResult};
+
+use crate::interpreter::without_gil;
+use crate::loans::{Loans, Pins};
+use crate::memory::{Bytes, Memory, Owner};
+use crate::message::{Plain, decode, encode, overwritten};
+use crate::package::{check, package};
+
+const PART_ALIGNMENT: usize = 64;
+/// A copy of this size is made without the GIL.
+const LARGE: usize = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+enum Outcome<'a> {
+    Plain(#[serde(borrow)] Plain<'a>),
+    /// The lengths of a pickle, and of its out-of-band buffers.
+    Pickled(Vec<usize>),
+    /// What `dump_error` has made of an exception.
+    Error(#[serde(with = "serde_bytes")] &'a [u8]),
+}
+
+/// Where parts of these lengths lie, after `start` bytes.
+fn places(start: usize, lengths: &[usize]) -> impl Iterator<Item = Range<usize>> {
+    lengths.iter().scan(start, |end, &length| {
+        let start = end.checked_next_multiple_of(PART_ALIGNMENT)?;
+        *end = start.checked_add(length)?;
+        Some(start..*end)
+    })
+}
+
+fn set(py: Python<'_>, call: &Call, bytes: &[u8]) -> PyResult<()> {
+    // SAFETY: the call is running, and the bytes are copied.
+    check(py, unsafe { sys::dist_call_result_set(call, bytes.as_ptr().cast(), bytes.len()) })
+}
+
+/// Ends `loans`, and replies with `outcome`, which is encoded already.
+fn send(py: Python<'_>, call: &Call, mut outcome: Vec<u8>, loans: &mut Loans<'_>) -> PyResult<()> {
+    loans.reserve_pins();
+    if let Some(pins) = loans.finish(py)? {
+        if outcome.is_empty() {
+            outcome = encode(&Outcome::Plain(Plain::None), outcome);
+        }
+        outcome = encode(&pins, outcome);
+    }
+    if outcome.is_empty() { Ok(()) } else { set(py, call, &outcome) }
+}
+
+/// Replies with what a task has returned, and ends its loans.
+pub fn send_value(call: &Call, value: Bound<'_, PyAny>, loans: &mut Loans<'_>) -> PyResult<()> {
+    let py = value.py();
+    if value.is_none() {
+        return send(py, call, Vec::new(), loans);
+    }
+    if let Some(plain) = Plain::of(&value) {
+        return send(py, call, encode(&Outcome::Plain(plain), Vec::with_capacity(96)), loans);
+    }
+    let parts = package().dump_result.bind(py).call1((value,))?;
+    let buffers = parts.try_iter()?.map(|part| Bytes::of(&part?)).collect::<PyResult<Vec<_>>>()?;
+    drop(parts);
+    let lengths: Vec<_> = buffers.iter().map(|buffer| buffer.len()).collect();
+    let outcome = encode(&Outcome::Pickled(lengths.clone()), Vec::new());
+    let end = places(outcome.len(), &lengths).last().map_or(outcome.len(), |place| place.end);
+    let (bytes, mut start) = (end + loans.reserve_pins(), ptr::null_mut());
+    // SAFETY: the call is running.
+    check(py, unsafe { sys::dist_call_result_alloc(call, bytes, &mut start) })?;
+    // SAFETY: the engine has given so many bytes of shared memory, which only this task uses.
+    let reply = unsafe { slice::from_raw_parts_mut(start.cast::<u8>(), bytes) };
+    reply[..outcome.len()].copy_from_slice(&outcome);
+    let mut previous = outcome.len();
+    for (place, buffer) in places(outcome.len(), &lengths).zip(buffers) {
+        // The memory has held other results, which must not travel with this one.
+        reply[previous..place.start].fill(0);
+        previous = place.end;
+        let (target, source) = (&mut reply[place], &*buffer);
+        match source.len() {
+            LARGE.. => without_gil(py, || target.copy_from_slice(source)),
+            _ => target.copy_from_slice(source),
+        }
+    }
+    // Only now has the result let go of the arguments that it was a view of. Zeros mean no pins.
+    reply[end..].fill(0);
+    if let Some(pins) = loans.finish(py)? {
+        let pins = encode(&pins, Vec::new());
+        reply[end..][..pins.len()].copy_from_slice(&pins);
+    }
+    Ok(())
+}
+
+/// Replies with an exception, and ends the task's loans.
+pub fn send_error(call: &Call, error: Bound<'_, PyAny>, loans: &mut Loans<'_>) -> PyResult<()> {
+    let py = error.py();
+    let report = package().dump_error.bind(py).call1((error,));
+    let outcome = report.and_then(|report| {
+        Ok(encode(&Outcome::Error(report.cast::<PyBytes>()?.as_bytes()), Vec::new()))
+    });
+    send(py, call, outcome.unwrap_or_default(), loans)
+}
+
+/// A reference to the result of one task, or of one member of a group.
+pub struct ResultRef(NonNull<DistResult>);
+
+// SAFETY: any thread may use a `DistResult`, and several at once.
+unsafe impl Send for ResultRef {}
+// SAFETY: as above.
+unsafe impl Sync for ResultRef {}
+
+impl ResultRef {
+    /// Takes over a reference.
+    ///
+    /// # Safety
+    /// `result` is null, or the caller owns a reference to it.
+    pub unsafe fn adopt(result: *mut DistResult) -> Option<Self> {
+        NonNull::new(result).map(Self)
+    }
+
+    /// # Safety
+    /// `result` is null or live.
+    pub unsafe fn retain(result: *mut DistResult) -> Option<Self> {
+        // SAFETY: by the contract.
+        NonNull::new(result).inspect(|it| unsafe { sys::dist_result_retain(it.as_ptr()) }).map(Self)
+    }
+
+    pub fn as_ptr(&self) -> *mut DistResult {
+        self.0.as_ptr()
+    }
+
+    /// Empty before the task has ended.
+    pub fn bytes(&self) -> &[u8] {
+        let (mut start, mut bytes) = (ptr::null_mut(), 0);
+        // SAFETY: the result is live, and its bytes are until the last reference goes.
+        unsafe {
+            sys::dist_result_data(self.as_ptr(), &mut start, &mut bytes);
+            if bytes == 0 { &[] } else { slice::from_raw_parts(start.cast(), bytes) }
+        }
+    }
+}
+
+impl Drop for ResultRef {
+    fn drop(&mut self) {
+        // SAFETY: this gives up the reference that `self` owns.
+        unsafe { sys::dist_result_release(self.as_ptr()) };
+    }
+}
+
+/// The result of a task in shared memory, to be an argument of another.
+#[pyclass(frozen, module = "distworker._native")]
+pub struct StoredResult {
+    pub members: Vec<ResultRef>,
+    pub is_group: bool,
+}
+
+/// A reply, taken apart.
+pub struct Reply<'a> {
+    bytes: &'a [u8],
+    outcome: Outcome<'a>,
+    parts: Vec<Range<usize>>,
+    pub pins: Option<Pins>,
+}
+
+impl<'a> Reply<'a> {
+    pub fn parse(bytes: &'a [u8]) -> PyResult<Self> {
+        let (outcome, mut rest) =
+            if bytes.is_empty() { (Outcome::Plain(Plain::None), bytes) } else { decode(bytes)? };
+        let mut parts = Vec::new();
+        if let Outcome::Pickled(lengths) = &outcome {
+            parts.extend(places(bytes.len() - rest.len(), lengths));
+            rest = parts.last().and_then(|last| bytes.get(last.end..)).ok_or_else(overwritten)?;
+        }
+        let pins = if rest.is_empty() { None } else { Some(decode(rest)?.0) };
+        Ok(Self { bytes, outcome, parts, pins })
+    }
+
+    pub fn error(&self) -> Option<&'a [u8]> {
+        if let Outcome::Error(report) = self.outcome { Some(report) } else { None }
+    }
+
+    pub fn plain(&self) -> Option<&Plain<'a>> {
+        if let Outcome::Plain(plain) = &self.outcome { Some(plain) } else { None }
+    }
+
+    /// What the task has returned. Its arrays are copies if `copies` is set, and otherwise read-only
+    /// views of the reply, which `owner` holds.
+    pub fn value<'py>(
+        &self,
+        py: Python<'py>,
+        owner: Option<Owner>,
+        copies: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if let Some(plain) = self.plain() {
+            return plain.to_python(py);
+        }
+        let start = self.bytes.as_ptr().expose_provenance();
+        let parts = self
+            .parts
+            .iter()
+            .map(|part| Memory::new(start + part.start..start + part.end, true, owner.clone()));
+        package().load_result.bind(py).call1((PyList::new(py, parts)?, copies))
+    }
+}

@@ -1,0 +1,513 @@
+//! `Submitter`: the base of `Worker` and `Job`. It has `submit`, so that no Python frame surrounds it.
+
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::{mem, ptr};
+
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyList, PyTuple, PyType};
+use pyo3::{ffi, intern};
+use sys::DistStatus::{self, DIST_NOT_READY, DIST_OK};
+use sys::DistTaskFlags::{DIST_TASK_LAUNCH_RESULT, DIST_TASK_LEAVE_DATA, DIST_TASK_NO_WAIT};
+use sys::DistWorkerType::{DIST_WORKER_CHIP, DIST_WORKER_SUB, DIST_WORKER_THREAD};
+use sys::limits::MAX_PARAMS_BYTES;
+use sys::{DistTask, DistTaskId};
+
+use crate::arguments::Arguments;
+use crate::future::{Identity, LocalCall, Task, blank_members};
+use crate::graph::CapturedGraph;
+use crate::interpreter::without_gil;
+use crate::job::JobHandle;
+use crate::marks::{Mark, per_rank, unmark};
+use crate::message::{Call, Header, Item, Pickle, Plain, Value, encode};
+use crate::options::Options;
+use crate::package::{error_of, package};
+use crate::reply::StoredResult;
+use crate::routes::{Route, Way, packer};
+use crate::running;
+use crate::worker::Core;
+
+/// A call as the caller made it, without the options.
+pub struct Request<'a, 'py> {
+    pub function: &'a Bound<'py, PyAny>,
+    pub args: &'a Bound<'py, PyTuple>,
+    pub keywords: Option<&'a Bound<'py, PyDict>>,
+    /// Whether arrays are pickled like any other value.
+    pub is_by_value: bool,
+}
+
+/// A task, an event or a launch on its way to the engine.
+pub struct Submission<'a, 'py> {
+    core: &'a Bound<'py, Core>,
+    job: Option<&'a JobHandle>,
+    pub future: Bound<'py, Task>,
+    pub options: Options,
+    pub arguments: Arguments<'a>,
+    pub is_captured: bool,
+    /// Whether a drain, or its job's wait, reports its failure.
+    is_listed: bool,
+}
+
+impl<'a, 'py> Submission<'a, 'py> {
+    pub fn new(
+        core: &'a Bound<'py, Core>,
+        job: Option<&'a JobHandle>,
+        options: Options,
+    ) -> PyResult<Self> {
+        let (py, worker) = (core.py(), &core.get().handle);
+        worker.check_open()?;
+        core.get().settle(py);
+        if worker.leaves_data() {
+            core.get().bring_home_if_due(py)?;
+        }
+        let (future, is_captured) =
+            (Task::create(package().future.bind(py))?, core.get().captures.is_open(py));
+        let is_listed = job.is_some() || !worker.is_inside();
+        Ok(Self {
+            core,
+            job,
+            future,
+            options,
+            arguments: Arguments::new(worker),
+            is_captured,
+            is_listed,
+        })
+    }
+
+    /// Makes the call of the C API, with room for `num_results`. If it `may_wait` for the window, or
+    /// has much to copy, the GIL is released meanwhile.
+    pub fn finish(
+        mut self,
+        num_results: u32,
+        may_wait: bool,
+        call: impl Fn(&DistTask, &mut DistTaskId) -> DistStatus,
+    ) -> PyResult<Bound<'py, Task>> {
+        let (py, core, future) = (self.core.py(), self.core.get(), self.future.get());
+        let (worker, task) = (&core.handle, &mut self.options.task);
+        worker.check_open()?;
+        future.state.get(py).held = mem::take(&mut self.arguments.held);
+        (task.args, task.num_args) = (self.arguments.list.as_mut_ptr(), self.arguments.list.len());
+        (task.after, task.num_after) = (self.options.after.as_ptr(), self.options.after.len());
+        let (serial, num_results) =
+            if self.is_captured { (0, 0) } else { (core.next_serial(py), num_results) };
+        let results = (0..num_results).map(|_| AtomicPtr::default()).collect();
+        let identity = future.identity.get_or_init(|| Identity {
+            origin: worker.id,
+            serial,
+            inbox: core.inbox.clone(),
+            results,
+        });
+        if num_results != 0 {
+            task.results = identity.results.as_ptr().cast_mut().cast();
+        }
+        task.job = self.job.map_or(ptr::null_mut(), JobHandle::raw);
+        if worker.is_inside() {
+            running::note_nested_task();
+        }
+        if self.is_listed {
+            future.state.get(py).failures =
+                Arc::downgrade(self.job.map_or(&core.failures, |job| &job.failures));
+        }
+        if !self.is_captured {
+            Core::enlist(self.core, &self.future, task);
+        }
+
+        let (mut status, mut id) = (DIST_NOT_READY, 0);
+        if !may_wait && !self.arguments.has_large {
+            task.flags |= DIST_TASK_NO_WAIT as u32;
+            status = call(task, &mut id);
+            task.flags &= !(DIST_TASK_NO_WAIT as u32);
+        }
+        if status == DIST_NOT_READY {
+            status = without_gil(py, || call(task, &mut id));
+        }
+        if status != DIST_OK {
+            core.discharge(&self.future);
+            return Err(error_of(py, status));
+        }
+        future.id.store(id, Relaxed);
+        if self.is_captured {
+            core.captures.add(&self.future, &self.arguments.list);
+        }
+        Ok(self.future)
+    }
+
+    /// Submits the task, with these parameters.
+    fn send(mut self, callable_id: i32, params: &[u8]) -> PyResult<Bound<'py, Task>> {
+        let (worker, task) = (&self.core.get().handle, &mut self.options.task);
+        (task.callable_id, task.params, task.params_bytes) =
+            (callable_id, params.as_ptr().cast(), params.len());
+        if !self.is_captured && worker.leaves_data() {
+            task.flags |= DIST_TASK_LEAVE_DATA as u32;
+        }
+        let members = task.group_size.max(1);
+        // SAFETY: the worker is live, and the future holds the memory of the arguments until the end.
+        self.finish(members, false, |task, id| unsafe {
+            sys::dist_worker_submit(worker.raw(), task, id)
+        })
+    }
+
+    fn header(&self) -> Header {
+        let worker = &self.core.get().handle;
+        Header {
+            submitter: worker.id,
+            level: worker.level,
+            is_captured: self.is_captured.into(),
+            ..Header::default()
+        }
+    }
+
+    /// A native function is given the arrays as they come, and one `bytes` as its parameters.
+    fn send_native(
+        mut self,
+        callable_id: i32,
+        request: &Request<'_, 'py>,
+    ) -> PyResult<Bound<'py, Task>> {
+        const REFUSAL: &str =
+            "a native function takes arrays and tokens, and then at most one bytes";
+        if request.keywords.is_some() {
+            return Err(PyTypeError::new_err(REFUSAL));
+        }
+        let params = request.args.iter().last().and_then(|last| last.cast_into::<PyBytes>().ok());
+        for value in request.args.iter().take(request.args.len() - usize::from(params.is_some())) {
+            self.arguments.add_bare(&value, REFUSAL)?;
+        }
+        self.send(callable_id, params.as_ref().map_or(&[], |bytes| bytes.as_bytes()))
+    }
+
+    fn send_local(mut self, callable_id: i32, call: LocalCall) -> PyResult<Bound<'py, Task>> {
+        let (py, future, group_size) =
+            (self.core.py(), self.future.get(), self.options.task.group_size);
+        let members = (group_size != 0 && !self.is_captured)
+            .then(|| blank_members(py, group_size))
+            .transpose()?;
+        let mut state = future.state.get(py);
+        (state.call, state.value, state.is_group) = (Some(call), members, group_size != 0);
+        drop(state);
+        let holder = ptr::from_ref(future).expose_provenance();
+        let header = Header { reporter: holder, holder, ..self.header() };
+        self.arguments.has_large = false;
+        self.send(callable_id, header.as_bytes())
+    }
+
+    /// What a thread is given for `value`, if that takes no Python to find out.
+    fn simple_local(&mut self, value: Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        if Plain::of(&value).is_some() {
+            return Ok(Some(value));
+        }
+        let (target, access) = unmark(&value);
+        Ok(match self.arguments.add_simple(&value)? {
+            Some(Item::Array(array)) if array.is_readonly && access.is_some() => {
+                Some(package().read_only.bind(value.py()).call1((target,))?)
+            }
+            found => found.map(|_| target.clone()),
+        })
+    }
+
+    fn local_call(
+        &mut self,
+        submitter: &Bound<'py, PyAny>,
+        route: &Route,
+        request: &Request<'_, 'py>,
+    ) -> PyResult<LocalCall> {
+        let (py, before) = (submitter.py(), self.arguments.list.len());
+        if let (Way::Local(function), None) = (&route.way, request.keywords) {
+            let args = request.args.iter().map(|value| self.simple_local(value).transpose());
+            if let Some(args) = args.collect::<Option<PyResult<Vec<_>>>>() {
+                let args = PyTuple::new(py, args?)?.unbind();
+                return Ok(LocalCall {
+                    function: function.clone_ref(py),
+                    args,
+                    keywords: None,
+                    exports: false,
+                });
+            }
+            self.arguments.list.truncate(before);
+        }
+        let call = (request.function, request.args, request.keywords, self.is_captured);
+        let prepared = packer(submitter)?.call_method1(intern!(py, "prepare_local"), call)?;
+        let (function, args, keywords, found): (_, _, _, Bound<'_, PyList>) = prepared.extract()?;
+        for item in found {
+            if item.is_instance_of::<Task>() {
+                self.options.follow(&self.core.get().handle, &item)?;
+            } else {
+                self.arguments.add_found(&item)?;
+            }
+        }
+        Ok(LocalCall { function, args, keywords, exports: false })
+    }
+
+    fn message_value<'v>(
+        &mut self,
+        value: &'v Bound<'py, PyAny>,
+        is_by_value: bool,
+        pickled: &mut Vec<&'v Bound<'py, PyAny>>,
+    ) -> PyResult<Value<'v>> {
+        if let Some(plain) = Plain::of(value) {
+            return Ok(Value::Plain(plain));
+        }
+        if !is_by_value {
+            if let Some(items) = per_rank(value) {
+                return Ok(Value::PerRank(Box::new(self.message_value(items, false, pickled)?)));
+            }
+            if let Some(item) = self.arguments.add_simple(value)? {
+                return Ok(Value::Item(item));
+            }
+        }
+        pickled.push(value);
+        Ok(Value::Pickled)
+    }
+
+    fn send_message(
+        mut self,
+        submitter: &Bound<'py, PyAny>,
+        route: &Route,
+        request: &Request<'_, 'py>,
+    ) -> PyResult<Bound<'py, Task>> {
+        let py = submitter.py();
+        let mut pickled = Vec::new();
+        let function = if let Way::Known(known) = &route.way {
+            Value::Known(known.as_bytes(py))
+        } else {
+            pickled.push(request.function);
+            Value::Pickled
+        };
+        let positional: smallvec::SmallVec<[_; 8]> = request.args.iter().collect();
+        let named: Vec<_> = request.keywords.into_iter().flatten().collect();
+        let mut convert = |value| self.message_value(value, request.is_by_value, &mut pickled);
+        let args = positional.iter().map(&mut convert).collect::<PyResult<_>>()?;
+        let keywords = named
+            .iter()
+            .map(|(name, value)| Ok((convert(name)?, convert(value)?)))
+            .collect::<PyResult<_>>()?;
+
+        let packed: Option<(Bound<'_, PyBytes>, Bound<'_, PyList>)> = if pickled.is_empty() {
+            None
+        } else {
+            let room = sys::limits::MAX_ARGS.saturating_sub(
+                self.arguments.list.len() + self.options.task.group_size as usize + 3,
+            );
+            let what = (submitter, pickled, room, self.is_captured);
+            Some(packer(submitter)?.call_method1(intern!(py, "pack"), what)?.extract()?)
+        };
+        let mut pickle = None;
+        if let Some((bytes, found)) = &packed {
+            let items = found
+                .iter()
+                .map(|item| self.arguments.add_found(&item))
+                .collect::<PyResult<_>>()?;
+            let is_small = bytes.as_bytes().len() <= MAX_PARAMS_BYTES / 2;
+            let place = if is_small {
+                Pickle::Inline(bytes.as_bytes())
+            } else {
+                Pickle::Argument(self.arguments.add_bytes(bytes))
+            };
+            pickle = Some((place, items));
+        }
+        let mut params = Vec::with_capacity(256);
+        params.extend(self.header().as_bytes());
+        params = encode(&Call { function, args, keywords, pickle }, params);
+        if params.len() > MAX_PARAMS_BYTES {
+            self.arguments.add_bytes(&PyBytes::new(py, &params.split_off(size_of::<Header>())));
+        }
+        if self.is_captured {
+            self.options.task.flags |= DIST_TASK_LAUNCH_RESULT as u32;
+        }
+        self.future.get().state.get(py).is_group = self.options.task.group_size != 0;
+        self.send(route.callable_id, &params)
+    }
+}
+
+/// A `PerRank` needs an item for each member.
+fn check_per_rank(items: &Bound<'_, PyAny>, group_size: u32) -> PyResult<()> {
+    let items = items.cast::<Mark>().map_or(items, |_| unmark(items).0);
+    // SAFETY: it only looks at the object's type.
+    if unsafe { ffi::PySequence_Check(items.as_ptr()) } == 0 {
+        let kind = items.get_type().name()?;
+        return Err(PyTypeError::new_err(format!(
+            "PerRank takes a sequence or an array, not {kind}"
+        )));
+    }
+    match (items.len()?, group_size.max(1) as usize) {
+        (count, members) if count == members => Ok(()),
+        (count, members) => Err(PyValueError::new_err(format!(
+            "PerRank has {count} items, but `group_size` is {members}"
+        ))),
+    }
+}
+
+#[pyclass(frozen, subclass, module = "distworker._native")]
+#[derive(Default)]
+pub struct Submitter(OnceLock<(Py<Core>, Option<Py<JobHandle>>)>);
+
+impl Submitter {
+    pub fn core<'a, 'py>(this: &'a Bound<'py, Self>) -> PyResult<&'a Bound<'py, Core>> {
+        let (core, _) = this
+            .get()
+            .0
+            .get()
+            .ok_or_else(|| PyRuntimeError::new_err("Worker.__init__ has not run"))?;
+        Ok(core.bind(this.py()))
+    }
+
+    /// Starts the worker unless it runs, and begins a submission.
+    fn begin<'a, 'py>(
+        this: &'a Bound<'py, Self>,
+        options: Options,
+    ) -> PyResult<Submission<'a, 'py>> {
+        let core = Self::core(this)?;
+        if !core.get().is_started() {
+            this.call_method0(intern!(this.py(), "start"))?;
+        }
+        Submission::new(core, this.get().0.get().and_then(|it| it.1.as_ref()).map(Py::get), options)
+    }
+
+    /// `ordering` has arguments that the function is not given.
+    pub fn submit_request<'py>(
+        this: &Bound<'py, Self>,
+        request: &Request<'_, 'py>,
+        options: Options,
+        ordering: impl IntoIterator<Item = sys::Arg>,
+    ) -> PyResult<Bound<'py, Task>> {
+        let mut submission = Self::begin(this, options)?;
+        submission.arguments.list.extend(ordering);
+        submission.is_listed &= !request.is_by_value;
+        let (core, place) = (submission.core.get(), submission.options.task.worker_type);
+        let is_local = (place == DIST_WORKER_THREAD as i32 && core.handle.level < 4)
+            || (place == DIST_WORKER_CHIP as i32 && core.handle.level == 2);
+        let route = core.routes.find(this, request.function, is_local)?;
+        route.check_options(this, &submission.options, request.args.len())?;
+        if let Way::Native = route.way {
+            submission.send_native(route.callable_id, request)
+        } else if is_local {
+            let call = submission.local_call(this, &route, request)?;
+            submission.send_local(route.callable_id, call)
+        } else {
+            submission.send_message(this, &route, request)
+        }
+    }
+
+    fn options(this: &Bound<'_, Self>, keywords: &Bound<'_, PyDict>) -> PyResult<Options> {
+        let mut options = Options::default();
+        options.take(&Self::core(this)?.get().handle, Some(keywords))?;
+        Ok(options)
+    }
+}
+
+#[pymethods]
+impl Submitter {
+    #[new]
+    #[pyo3(signature = (*_args, **_keywords))]
+    fn new(_args: &Bound<'_, PyTuple>, _keywords: Option<&Bound<'_, PyDict>>) -> Self {
+        Self::default()
+    }
+
+    /// Says where its tasks go.
+    #[pyo3(signature = (core, job = None, /))]
+    fn _connect(&self, core: Py<Core>, job: Option<Py<JobHandle>>) -> PyResult<()> {
+        self.0
+            .set((core, job))
+            .map_err(|_| PyRuntimeError::new_err("Worker.__init__ has run already"))
+    }
+
+    #[getter]
+    fn _core<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Core>> {
+        Self::core(this).cloned()
+    }
+
+    /// Runs `fn(*args, **kwargs)` after the earlier tasks that use the same bytes, and gives its
+    /// future.
+    ///
+    /// Arrays are marked `In`, `Out` or `InOut`; one without a mark is read, and written unless it
+    /// is read-only. A future stands for its result. `on` is 'sub', 'chip', 'thread' or 'dist'.
+    /// `options` is reserved, and no later version takes any other keyword from `fn`.
+    /// It waits only while `window` tasks are unfinished.
+    #[pyo3(
+        signature = (function, /, *args, **keywords),
+        text_signature = "($self, fn, /, *args, on=None, worker_index=None, group_size=None, after=None, \
+            priority=None, timeout_ms=None, max_retries=None, host_index=None, options=None, **kwargs)"
+    )]
+    fn submit<'py>(
+        this: &Bound<'py, Self>,
+        function: &Bound<'py, PyAny>,
+        args: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, Task>> {
+        let core = Self::core(this)?.get();
+        let mut options = Options::on(core.default_type);
+        let keywords = options.take(&core.handle, keywords)?;
+        for value in args.iter().chain(keywords.iter().flatten().map(|pair| pair.1)) {
+            per_rank(&value)
+                .map_or(Ok(()), |items| check_per_rank(items, options.task.group_size))?;
+        }
+        let request = Request { function, args, keywords: keywords.as_ref(), is_by_value: false };
+        Self::submit_request(this, &request, options, [])
+    }
+
+    /// For `Executor`: no keyword is an option, no argument orders the task, and only its future
+    /// reports its failure.
+    #[pyo3(signature = (keywords, function, /, *args))]
+    fn _submit_by_value<'py>(
+        this: &Bound<'py, Self>,
+        keywords: &Bound<'py, PyDict>,
+        function: &Bound<'py, PyAny>,
+        args: &Bound<'py, PyTuple>,
+    ) -> PyResult<Bound<'py, Task>> {
+        let request = Request { function, args, keywords: Some(keywords), is_by_value: true };
+        Self::submit_request(this, &request, Options::on(DIST_WORKER_SUB as i32), [])
+    }
+
+    /// Has a thread put what `function` returns in shared memory, once `future` has succeeded.
+    #[pyo3(signature = (function, future, /))]
+    fn _export<'py>(
+        this: &Bound<'py, Self>,
+        function: Bound<'py, PyAny>,
+        future: &Bound<'py, PyAny>,
+    ) -> PyResult<Option<StoredResult>> {
+        let (py, core) = (this.py(), Self::core(this)?.get());
+        let mut submission = Self::begin(this, Options::on(DIST_WORKER_THREAD as i32))?;
+        submission.options.follow(&core.handle, future)?;
+        let callable_id = core.routes.find(this, &function, true)?.callable_id;
+        let call = LocalCall {
+            function: function.unbind(),
+            args: PyTuple::empty(py).unbind(),
+            keywords: None,
+            exports: true,
+        };
+        Ok(submission.send_local(callable_id, call)?.get()._stored(py))
+    }
+
+    #[pyo3(signature = (class, arrays, options, /))]
+    fn _submit_event<'py>(
+        this: &Bound<'py, Self>,
+        class: &Bound<'py, PyType>,
+        arrays: &Bound<'py, PyTuple>,
+        options: &Bound<'py, PyDict>,
+    ) -> PyResult<Bound<'py, Task>> {
+        let mut submission = Self::begin(this, Self::options(this, options)?)?;
+        arrays.iter().try_for_each(|it| {
+            submission.arguments.add_bare(&it, "an event takes arrays and tokens")
+        })?;
+        submission.future = Task::create(class)?;
+        submission.future.get().state.get(this.py()).is_open = true;
+        let worker = &submission.core.get().handle;
+        // SAFETY: the worker is live, and the future holds the memory of the arguments until the end.
+        submission.finish(0, true, |event, id| unsafe {
+            sys::dist_worker_submit_event(worker.raw(), event, id)
+        })
+    }
+
+    #[pyo3(signature = (graph, options, /))]
+    fn _launch<'py>(
+        this: &Bound<'py, Self>,
+        graph: &Bound<'py, CapturedGraph>,
+        options: &Bound<'py, PyDict>,
+    ) -> PyResult<Bound<'py, Task>> {
+        CapturedGraph::launch(
+            graph,
+            Self::core(this)?,
+            Self::begin(this, Self::options(this, options)?)?,
+        )
+    }
+}

@@ -1,0 +1,382 @@
+"""A program gives what it would if each `submit` were a plain call, or an error that says why not."""
+
+import dataclasses
+import functools
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import weakref
+
+import distworker
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from conftest import eventually
+from distworker import In, InOut, Out, Worker
+
+PLACES = pytest.mark.parametrize("on", ["sub", "thread"])
+STARTS = pytest.mark.parametrize("spawn", [False, True])
+# Below and above the size at which a child maps an argument, and does not copy it.
+SIZES = pytest.mark.parametrize("size", [100, 100_000])
+KEPT = {}
+
+
+def keep(value):
+    KEPT["value"] = value
+
+
+def kept_mean(*_):
+    return float(KEPT["value"].mean())
+
+
+def fill(target, value):
+    target[...] = value
+
+
+def echo(value):
+    return value
+
+
+@pytest.fixture
+def one():
+    with Worker(num_sub_workers=1) as worker:
+        yield worker
+
+
+@SIZES
+@pytest.mark.parametrize("source", ["plain", "result", "returned view"])
+def test_a_kept_argument_is_not_overwritten(one, size, source):
+    ones = one.submit(np.ones, size) if source == "result" else np.ones(size)
+    one.submit((lambda x: (keep(x), x[1:])) if source == "returned view" else keep, ones).result()
+    del ones
+    for value in 3, 4:
+        others = one.submit(np.full, size, 5.0), np.full(size, float(value))
+        assert one.submit(kept_mean, *others).result() == 1
+
+
+def test_a_kept_arena_array_is_shared_until_the_child_lets_go(one):
+    a = one.share(np.ones(1000))
+    one.submit(keep, a[10:]).result()
+    a[:] = 2
+    del a
+    others = [one.share(np.full(1000, 9.0)) for _ in range(4)]
+    assert one.submit(kept_mean).result() == 2
+    del others
+    assert one.counters().arena_in_use == 8000
+    one.submit(keep, None).result()
+    assert one.counters().arena_in_use == 0
+
+    one.submit(keep, one.array(8)).result()
+    one.submit(signal.raise_signal, signal.SIGKILL).exception()
+    eventually(lambda: one.counters().arena_in_use == 0)
+
+
+def test_what_a_captured_task_keeps_outlives_the_graph(one):
+    with one.capture() as graph:
+        one.submit(keep, In(one.share(np.ones(1000))))
+    graph.launch().result()
+    del graph
+    gc.collect()
+    others = [one.share(np.full(1000, 9.0)) for _ in range(4)]
+    assert one.submit(kept_mean, others).result() == 1
+
+
+@dataclasses.dataclass
+class Batch:
+    data: np.ndarray
+
+    def total(self):
+        return self.data.sum()
+
+
+def closure_over(a):
+    return lambda: a.sum()
+
+
+HOLDERS = {
+    "list": lambda a: (lambda v: v[0].sum(), [a]),
+    "dataclass": lambda a: (lambda v: v.data.sum(), Batch(a)),
+    "method": lambda a: (Batch(a).total,),
+    "closure": lambda a: (closure_over(a),),
+    "partial": lambda a: (functools.partial(np.sum, a),),
+    "masked": lambda a: (np.sum, np.ma.masked_array(a)),
+    "memoryview": lambda a: (lambda v: v[0].sum(), [np.asarray(memoryview(a))]),
+    "arrow": lambda a: (lambda v: sum(v.to_pylist()), pa.array(a)),
+    "pandas": lambda a: (lambda v: v["x"].sum(), pd.DataFrame({"x": a}, copy=False)),
+    "many": lambda a: (lambda v: sum(v).sum(), [a] + [np.zeros(3) for _ in range(1500)]),
+}
+
+
+@PLACES
+@pytest.mark.parametrize("holder", HOLDERS.values(), ids=HOLDERS)
+def test_an_array_orders_a_task_wherever_it_is(w, on, holder):
+    for a in np.zeros(3), w.array(3):
+        call, gate = holder(a), w.event()
+        w.submit(fill, Out(a), 2, after=gate)
+        # The call with many arrays may wait in `submit`.
+        threading.Timer(0.05, gate.set_result, [None]).start()
+        assert w.submit(*call, on=on).result() == 6
+
+
+def test_an_array_of_objects_waits_for_a_thread_that_writes_it(w):
+    a = np.array([None, None])
+    w.submit(lambda x: (time.sleep(0.05), fill(x, "set")), a, on="thread")
+    assert w.submit(list, a).result() == ["set", "set"]
+
+
+def test_a_write_that_cannot_come_back_is_an_error(w):
+    calls = [
+        (lambda v: fill(v[0], 1), [np.zeros(2)]),
+        (lambda v: fill(v, 1), np.array([None, None])),
+        (lambda v: fill(v, np.ma.masked), np.ma.masked_array(np.zeros(2))),
+        (lambda v: fill(v, 1), w.submit(lambda: (time.sleep(0.1), np.zeros(2))[1])),
+    ]
+    for future in [w.submit(*call) for call in calls]:
+        with pytest.raises(ValueError, match="marked `Out` or `InOut`"):
+            future.result()
+
+
+@PLACES
+def test_writes_come_back(w, on, tmp_path):
+    mapped = np.memmap(tmp_path / "file", float, "w+", shape=2)
+    masked = np.ma.masked_array(np.zeros(2), [False, False])
+    batch, arena = Batch(np.zeros(2)), w.array(2)
+    w.submit(fill, mapped, 1, on=on)
+    w.submit(lambda m: (fill(m, 2), m.__setitem__(0, np.ma.masked)), masked, on=on)
+    w.submit(lambda b: fill(b.data, 3), InOut(batch), on=on)
+    w.submit(lambda v: fill(v[0], 4), [np.asarray(memoryview(arena))], on=on)
+    w.drain()
+    assert np.fromfile(tmp_path / "file").tolist() == [1, 1] and masked.tolist() == [None, 2]
+    assert batch.data.tolist() == [3, 3] and arena.tolist() == [4, 4]
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("mark", [echo, In, InOut, lambda a: [a]])
+def test_subclasses_and_dtypes_survive(w, mark):
+    def describe(a):
+        a = a[0] if type(a) is list else a
+        dtype = a.dtype
+        return (
+            type(a),
+            repr(a),
+            getattr(a, "unit", None),
+            dtype.char,
+            dtype.metadata,
+            dtype.isalignedstruct,
+        )
+
+    tagged = np.ones(2).view(Tagged)
+    tagged.unit = "m"
+    fields = {"names": ["a", "b"], "formats": ["u1", "f8"], "offsets": [0, 8]}
+    dtypes = [
+        "l",
+        "q",
+        float,
+        np.dtype(float, metadata={"k": 1}),
+        fields,
+        np.dtype(fields, align=True),
+        "M8[s]",
+    ]
+    arrays = [np.matrix([[1, 2]]), tagged, np.rec.array([(1, 2.0)]), np.ma.masked_equal([1, 2], 2)]
+    for a in arrays + [np.zeros((2, 3), dtype).T[::2] for dtype in dtypes]:
+        assert w.submit(describe, mark(a)).result() == describe(a)
+        assert describe(w.submit(echo, mark(a)).result()) == describe(a)
+
+
+@PLACES
+def test_a_result_is_the_callers_own(w, on):
+    a = w.share(np.ones(4))
+    futures = [w.submit(it, In(a), on=on) for it in (lambda x: x[:2], lambda x: Batch(x[:2]))]
+    w.submit(fill, a, 9).result()
+    for result in futures[0].result(), futures[1].result().data:
+        assert result.flags.writeable and result.tolist() == [1, 1]
+    with pytest.raises(ValueError, match="read-only"):
+        w.submit(fill, In(a), 0, on=on).result()
+
+
+@PLACES
+def test_captured_arguments_stay_as_they_were(w, on):
+    def note(out, numbers):
+        numbers.append(1)
+        out += sum(numbers)
+
+    out, numbers = w.array(1), [1]
+    with w.capture() as graph:
+        w.submit(note, out, numbers, on=on)
+    numbers.append(100)
+    graph.launch(), graph.launch().result()
+    assert out[0] == 4
+
+
+def test_a_thread_sees_its_closure_as_it_was_at_submit(w):
+    gate, count = w.event(), 0
+
+    def bump():
+        nonlocal count
+        count += 1
+
+    futures = [w.submit(lambda: i, on="thread", after=gate) for i in range(3)]  # noqa: B023
+    # What a task assigns to is shared, so a later task sees it.
+    shared = w.submit(lambda: count, on="thread", after=w.submit(bump, on="thread", after=gate))
+    gate.set_result(None)
+    assert [it.result() for it in futures] == [0, 1, 2] and shared.result() == count == 1
+
+
+def test_a_keyword_that_the_function_takes_too_is_refused(w):
+    def job(x, priority=0):
+        return priority
+
+    for function in job, functools.partial(job), functools.wraps(job)(lambda *a, **k: job(*a, **k)):
+        for _ in range(2):
+            with pytest.raises(TypeError, match="`priority` is a keyword of submit"):
+                w.submit(function, 1, priority=5)
+            assert w.submit(function, 1, 7, priority=5).result() == 7
+    assert w.submit(functools.partial(job, priority=3), 1, priority=5).result() == 3
+    with pytest.raises(TypeError, match="`on`"):
+        w.submit(pd.merge, None, None, on="thread")
+
+
+def test_a_pipes_end_is_passed_and_not_its_number(w):
+    ours, theirs = multiprocessing.Pipe()
+    w.submit(lambda end: end.send("hello"), theirs).result()
+    assert ours.poll(20) and ours.recv() == "hello"
+
+
+@STARTS
+def test_variables_are_as_at_submit_or_as_the_initializer_has_set_them(script, tmp_path, spawn):
+    (tmp_path / "settings.py").write_text("RATE = 1\ndef rate(): return RATE\n")
+    program = f"""
+        import bz2, functools, importlib, pathlib, sys, threading, xml.dom.minidom, zlib
+        import numpy as np
+        import settings
+        from distworker import Worker
+        sys.dont_write_bytecode = True
+        OFFSET, SCALE, codec, TABLE, CACHE, NOTHING = 0, 1, zlib, {{"k": 1}}, {{}}, object()
+        DATA = np.zeros(2)
+        class Model:
+            scale, weights = 1, None
+            def apply(self): return self.scale * SCALE, self.weights
+        def prepare(value, shared):
+            globals()["OFFSET"] = CACHE["value"] = Model.weights = value
+            CACHE["shared"] = shared
+        def helper(): return SCALE
+        @functools.lru_cache
+        def cached(): return SCALE
+        def look(model):
+            return (
+                OFFSET, helper(), codec.__name__, TABLE["k"], CACHE["value"], DATA.sum(), model.apply(),
+                settings.RATE, settings.rate(), xml.dom.minidom.__name__[-3:], CACHE["shared"].sum(),
+            )
+        w = Worker(num_sub_workers=1, spawn={spawn})
+        shared = w.array(1)
+        w._setup.initializer, w._setup.initargs = prepare, (100, shared)
+        with w:
+            print(*w.submit(look, Model()).result(), w.submit(lambda: OFFSET + cached()).result())
+            future = w.submit(Model)
+            SCALE, codec, TABLE["k"], DATA[:], Model.scale, settings.RATE, shared[0] = 2, bz2, 3, 4, 5, 6, 7
+            assert type(future.result()) is Model and Model.scale == 5
+            print(*w.submit(look, Model()).result())
+            def helper(): return "new"
+            @functools.lru_cache
+            def cached(): return 1000
+            pathlib.Path("settings.py").write_text("RATE = 8\\ndef rate(): return -RATE\\n\\n")
+            importlib.reload(settings)
+            OFFSET = 9
+            print(*w.submit(look, Model()).result(), w.submit(lambda: OFFSET + cached()).result())
+            TABLE = threading.Lock()
+            print(w.submit(look, Model()).exception())
+    """
+    assert script(program).finish().splitlines() == [
+        "100 1 zlib 1 100 0.0 (1, 100) 1 1 dom 0.0 101",
+        "100 2 bz2 3 100 8.0 (10, 100) 6 6 dom 7.0",
+        "9 new bz2 3 100 8.0 (10, 100) 8 -8 dom 7.0 1009",
+        (
+            "the task needs the variable 'TABLE', which has no pickle. "
+            "TypeError: cannot pickle '_thread.lock' object"
+        ),
+    ]
+
+
+def test_an_inherited_object_that_has_not_changed_stays_itself(script):
+    program = """
+        import threading
+        from distworker import Worker
+        NOTHING, LOCK = object(), threading.Lock()
+        def look(value=NOTHING):
+            with LOCK:
+                return value is NOTHING
+        with Worker(num_sub_workers=1) as w:
+            print(w.submit(look).result())
+    """
+    assert script(program).finish() == "True\n"
+
+
+@STARTS
+def test_children_share_the_cpus(spawn, monkeypatch):
+    def threads():
+        import threadpoolctl
+
+        return {it["num_threads"] for it in threadpoolctl.threadpool_info()}
+
+    for name in [it for it in os.environ if it.endswith("_NUM_THREADS")]:
+        monkeypatch.delenv(name)
+    cpus = os.sched_getaffinity(0)
+    with Worker(num_sub_workers=2, spawn=spawn) as w:
+        assert max(w.submit(threads).result()) <= max(len(cpus) // 2, 1)
+
+
+def test_a_nested_failure_is_raised_once_and_a_parent_can_handle_it(w):
+    def parent(a, handles):
+        nested = distworker.current_worker().submit(lambda _: 1 / 0, InOut(a))
+        return handles and type(nested.exception())
+
+    assert w.submit(parent, w.array(4), True, on="thread").result() is ZeroDivisionError
+    w.submit(parent, w.array(4), False, on="thread")
+    with pytest.raises(distworker.TaskFailed, match="ZeroDivisionError"):
+        w.drain()
+    w.drain()
+
+
+def test_a_reported_failure_holds_no_arrays(one):
+    references = []
+    for _ in range(20):
+        read, written, later = np.ones(10), np.ones(10), np.ones(10)
+        references += map(weakref.ref, (read, written, later))
+        failing = one.submit(lambda *_: 1 / 0, In(read), Out(written))
+        follower = one.submit(np.copyto, Out(later), In(written))
+        eventually(follower.done)
+        # Until the caller has been told, what the task should have written cancels its readers.
+        assert one.submit(len, In(later)) and follower.cancelled()
+        assert isinstance(failing.exception(), ZeroDivisionError)
+        assert one.submit(len, In(written)).result() == 10
+    del read, written, later
+    assert not any(reference() is not None for reference in references)
+
+
+class Exporter:
+    """A tensor of some other library."""
+
+    def __init__(self, array):
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+
+def test_dlpack(w):
+    source, target = np.arange(4.0), np.zeros(2)
+    w.submit(lambda a, b: fill(b, a[::2] + 1), In(Exporter(source)), Out(Exporter(target))).result()
+    assert target.tolist() == [1, 3]
+    shared = w.share(Exporter(source))
+    assert shared.tolist() == [0, 1, 2, 3] and np.shares_memory(np.from_dlpack(shared), shared)
