@@ -1,7 +1,7 @@
 //! How much of the machine this process may use.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nix::sys::resource::{Resource, getrlimit};
@@ -95,6 +95,17 @@ fn numbers(file: &Path) -> Vec<u64> {
     text.split_whitespace().map_while(|word| word.parse().ok()).collect()
 }
 
+fn lists(controllers: &str, controller: &str) -> bool {
+    controllers.split(',').any(|listed| listed == controller)
+}
+
+/// Where the version 1 hierarchy with `controller` is mounted. The directory need not list its
+/// controllers as the kernel does: `cpuacct,cpu` is often at `cpu,cpuacct`, or only at `cpu`.
+fn hierarchy(mount: &Path, controller: &str) -> Option<PathBuf> {
+    let mut entries = fs::read_dir(mount).ok()?.flatten();
+    entries.find(|it| lists(&it.file_name().to_string_lossy(), controller)).map(|it| it.path())
+}
+
 /// The tightest limits of this process's control groups and their ancestors.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Quota {
@@ -127,25 +138,28 @@ impl Quota {
             let [_, controllers, group] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
                 continue;
             };
-            let has = |name| controllers.split(',').any(|controller| controller == name);
-            let (cpu_files, memory_files): (&[&str], &[&str]) = match controllers {
-                "" => (&["cpu.max"], &["memory.max"]),
-                _ if has("cpu") => (&["cpu.cfs_quota_us", "cpu.cfs_period_us"], &[]),
-                _ if has("memory") => (&[], &["memory.limit_in_bytes"]),
-                _ => continue,
+            let is_v2 = controllers.is_empty();
+            // The numbers in `files`, for the group and each of its ancestors.
+            let levels = |controller: &str, files: &[&str]| -> Vec<Vec<u64>> {
+                let root = if is_v2 { Some(mount.into()) } else { hierarchy(mount, controller) };
+                let root = root.filter(|_| is_v2 || lists(controllers, controller));
+                let ancestors = Path::new(group.trim_start_matches('/')).ancestors();
+                let directories = ancestors.filter_map(|it| Some(root.as_ref()?.join(it)));
+                let read =
+                    |at: PathBuf| files.iter().flat_map(|it| numbers(&at.join(it))).collect();
+                directories.map(read).collect()
             };
-            for ancestor in Path::new(group.trim_start_matches('/')).ancestors() {
-                let directory = mount.join(controllers).join(ancestor);
-                let read = |files: &[&str]| -> Vec<u64> {
-                    files.iter().flat_map(|file| numbers(&directory.join(file))).collect()
-                };
-                if let [time, period @ 1..=u64::MAX] = read(cpu_files)[..] {
+            let (cpu_files, memory_file): (&[&str], _) = match is_v2 {
+                true => (&["cpu.max"], "memory.max"),
+                false => (&["cpu.cfs_quota_us", "cpu.cfs_period_us"], "memory.limit_in_bytes"),
+            };
+            for level in levels("cpu", cpu_files) {
+                if let [time, period @ 1..=u64::MAX] = level[..] {
                     quota.cpus = quota.cpus.min(time.div_ceil(period));
                 }
-                if let [bytes] = read(memory_files)[..] {
-                    quota.memory = quota.memory.min(bytes);
-                }
             }
+            let limits = levels("memory", &[memory_file]).concat();
+            quota.memory = limits.into_iter().fold(quota.memory, u64::min);
         }
         quota
     }

@@ -107,8 +107,11 @@ fn the_tightest_control_group_counts() {
         fs::write(mount.join(file), text).unwrap();
     }
     let quotas = ["0::/a/b\n", "2:cpu,cpuacct:/x\n1:memory:/c\n"].map(|it| Quota::read(it, &mount));
+    let spelt_otherwise = ["2:cpuacct,cpu:/x\n1:memory:/c\n", "2:cpu:/x\n1:hugetlb,memory:/c\n"]
+        .map(|it| Quota::read(it, &mount));
     fs::remove_dir_all(&mount).unwrap();
     assert_eq!(quotas, [Quota { cpus: 3, memory: 5000 }, Quota { cpus: 2, memory: 7000 }]);
+    assert!(spelt_otherwise.iter().all(|it| *it == quotas[1]), "{spelt_otherwise:?}");
 }
 
 #[test]
