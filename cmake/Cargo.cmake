@@ -18,9 +18,25 @@ set(DISTWORKER_CARGO_TARGET "${distworker_triple}" CACHE STRING "The target trip
 
 set(distworker_cargo_options --release --locked --target-dir "${DISTWORKER_CARGO_TARGET_DIR}")
 set(distworker_cargo_output "${DISTWORKER_CARGO_TARGET_DIR}/${DISTWORKER_CARGO_TARGET}/release")
+set(distworker_linker "${CMAKE_C_COMPILER}")
+if(CMAKE_SYSROOT)
+  # A library needs the glibc that it was linked against, or a later one. A native compiler looks in
+  # the host's directories even with --sysroot, so those of the sysroot are put first.
+  set(flags "'--sysroot=${CMAKE_SYSROOT}'")
+  foreach(directory usr/lib64 lib64 usr/lib/${CMAKE_LIBRARY_ARCHITECTURE} lib/${CMAKE_LIBRARY_ARCHITECTURE})
+    string(APPEND flags " '-B${CMAKE_SYSROOT}/${directory}' '-L${CMAKE_SYSROOT}/${directory}'")
+  endforeach()
+  # The compiler's libgcc_s asks for the host's glibc. At run time it is the target's own.
+  set(distworker_linker "${PROJECT_BINARY_DIR}/sysroot-cc")
+  file(WRITE "${PROJECT_BINARY_DIR}/package/sysroot-cc"
+       "#!/bin/sh\nexec '${CMAKE_C_COMPILER}' ${flags} -Wl,--allow-shlib-undefined \"$@\"\n")
+  file(COPY "${PROJECT_BINARY_DIR}/package/sysroot-cc" DESTINATION "${PROJECT_BINARY_DIR}"
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+  list(APPEND distworker_cargo_options --config "target.'cfg(unix)'.linker='${distworker_linker}'")
+endif()
 if(DISTWORKER_CARGO_TARGET)
   list(APPEND distworker_cargo_options --target "${DISTWORKER_CARGO_TARGET}"
-       --config "target.${DISTWORKER_CARGO_TARGET}.linker='${CMAKE_C_COMPILER}'")
+       --config "target.${DISTWORKER_CARGO_TARGET}.linker='${distworker_linker}'")
 endif()
 
 # distworker_cargo_build(<target> ARGS <cargo argument>... FILES <built> <installed> ...)

@@ -6,6 +6,10 @@ find_program(MPI_C_COMPILER NAMES mpicc HINTS "$ENV{MPI_HOME}/bin" DOC "The comp
 set(source "${PROJECT_SOURCE_DIR}/dropins/mpi/transport.c")
 install(FILES "${source}" DESTINATION share/distworker/mpi)
 
+# The host's mpicc would link it against the host's glibc.
+if(CMAKE_SYSROOT AND DISTWORKER_MPI STREQUAL "AUTO")
+  set(DISTWORKER_MPI OFF)
+endif()
 if(DISTWORKER_MPI AND MPI_C_COMPILER)
   # Debian has mpicc in one package, and mpi.h in another.
   execute_process(COMMAND "${MPI_C_COMPILER}" -E "${source}" RESULT_VARIABLE is_unusable OUTPUT_QUIET ERROR_QUIET)

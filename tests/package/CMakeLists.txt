@@ -1,8 +1,8 @@
 # The installed tree, moved, and the source, as other people's builds see them. Each test is a
 # function of check.sh. tests/python/test_install.py has the wheel and the sdist.
-set(quick tree exports dependencies find_package add_subdirectory pkg_config dlopen spawn
+set(quick tree exports dependencies glibc_symbols find_package add_subdirectory pkg_config dlopen spawn
           static_symbols static_pkg_config static_in_a_library c_header cpp_header readme)
-set(slow fetch_content)
+set(slow fetch_content old_glibc)
 
 foreach(name IN LISTS quick slow)
   add_test(NAME package.${name}

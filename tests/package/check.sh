@@ -91,6 +91,63 @@ check_dependencies() {
     done
 }
 
+# Each library and program of the tree $1, with a NUL after it.
+binaries() {
+    find "$1" -type f \( -name '*.so*' -o -path '*/libexec/*' \) -print0
+}
+
+# newer_imports FILE: what it imports in a version that glibc 2.28 lacks, with `w` first if it is weak.
+newer_imports() {
+    nm -D --undefined-only --with-symbol-versions "$1" | grep -E '@GLIBC_2\.(29|[3-9][0-9])' || true
+}
+
+# Nothing calls a function that glibc 2.28 lacks, so a build against that version links and loads.
+# Later versions gave new symbol versions to these older functions.
+check_glibc_symbols() {
+    local file older='__libc_start_main|__isoc23_\w+|[fl]?stat(at)?(64)?|dl(addr1?|close|error|info|open|v?sym)'
+    older+='|pthread_(attr_[gs]et\w+|create|detach|getattr_np|join|key_\w+|kill|mutex\w+|once|rwlock\w+|setname_np'
+    older+='|[gs]etspecific|sigmask|[gs]etaffinity_np)|sem_(destroy|init|post|timedwait|trywait|wait)|shm_\w+'
+    older+='|(exp2?|log2?|pow|fmod|hypot)f?'
+    while IFS= read -r -d '' file; do
+        if newer_imports "$file" | grep -vE "^ +w | ($older)@"; then fail "$file needs a glibc after 2.28"; fi
+    done < <(binaries "$prefix")
+}
+
+# Built against a sysroot of glibc 2.28, everything loads with that version's own loader, and the CPU
+# device runs a kernel in a spawned process.
+check_old_glibc() {
+    if ! command -v micromamba >/dev/null; then
+        echo "skipped: the sysroot comes from conda-forge, and micromamba is not installed"
+        exit 77
+    fi
+    local tools=${CARGO_TARGET_DIR:-$root/target}/glibc-2.28 platform=64 file
+    [[ $(uname -m) == x86_64 ]] || platform=$(uname -m)
+    [[ -x $tools/env/bin/patchelf ]] ||
+        micromamba create -qy -p "$tools/env" -c conda-forge "sysroot_linux-$platform=2.28" libgcc patchelf
+    local sysroot loader path loaded
+    sysroot=$(echo "$tools"/env/*-conda-linux-gnu/sysroot)
+    loader=$(echo "$sysroot"/lib64/ld-linux-*)
+    path=$sysroot/lib64:$tools/env/lib
+    cmake -S "$root" -B "$tools/build" -DCMAKE_SYSROOT="$sysroot" -DDISTWORKER_STATIC=OFF
+    cmake --build "$tools/build"
+    cmake --install "$tools/build" --prefix old
+    while IFS= read -r -d '' file; do
+        same "$(newer_imports "$file")" ""
+        loaded=$(LD_TRACE_LOADED_OBJECTS=1 LD_WARN=1 LD_BIND_NOW=1 "$loader" --library-path "$path" "$file" 2>&1)
+        [[ $loaded != *undefined* && $loaded != *'not found'* ]] || fail "$file does not load: $loaded"
+    done < <(binaries old)
+    local cc=("$tools/build/sysroot-cc" -Iold/include -Iold/lib/distworker/ascend/include)
+    "${cc[@]}" hello.c -o hello -Lold/lib -ldistworker
+    "${cc[@]}" -shared -fPIC "$root/tests/device/kernels.c" -o kernels.so
+    "${cc[@]}" "$here/old_glibc.c" -o device -Lold/lib/distworker/cpu -lascendcl -lruntime
+    for file in hello device old/libexec/distworker-child; do
+        "$tools/env/bin/patchelf" --set-interpreter "$loader" "$file"
+    done
+    path+=:$PWD/old/lib:$PWD/old/lib/distworker/cpu
+    same "$(LD_LIBRARY_PATH=$path ./hello)" "$greeting"
+    same "$(LD_LIBRARY_PATH=$path ./device <kernels.so)" "glibc 2.28: 42"
+}
+
 check_find_package() {
     build -DCMAKE_PREFIX_PATH="$prefix" -DVERSION="$version"
     greets build/hello-distworker
