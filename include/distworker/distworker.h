@@ -2306,7 +2306,7 @@ enum DistStatus dist_device_stream_synchronize(DistDevice *device,
 /** Gives the device address of the current context's 512 bytes of overflow flags. */
 enum DistStatus dist_device_overflow_address(DistDevice *device, void **out);
 
-/** Sets the `DistSaturation` of later launches. */
+/** Sets the `DistSaturation` of later launches on the default stream, and on streams made later. */
 enum DistStatus dist_device_set_saturation(DistDevice *device, uint32_t mode);
 
 /**

@@ -75,6 +75,7 @@ CASE(a_capture_refuses_what_it_cannot_replay) {
 
     RT(aclmdlRICaptureBegin(a, ACL_MODEL_RI_CAPTURE_MODE_RELAXED));
     RT(aclrtRecordEvent(event, a)), RT(aclrtStreamWaitEvent(b, event)), launch(b, "increment", {cell});
+    REFUSED(aclrtSynchronizeEvent(event), EVENT_CAPTURED, "in a capture");
     REFUSED(aclmdlRICaptureEnd(b, &model), STREAM_CAPTURE_UNMATCHED, "another stream");
     REFUSED(aclmdlRICaptureEnd(a, &model), STREAM_UNJOINED, "nothing waits");
     launch(b, "increment", {cell}), RT(sync(b));
@@ -129,6 +130,48 @@ CASE(captured_tasks_are_updated_while_the_run_waits) {
     REFUSED(aclmdlRICaptureTaskUpdateEnd(updater), PARAM_INVALID, "1 tasks, not 0");
     RT(aclmdlRIDestroy(model));
     REFUSED(aclmdlRICaptureTaskUpdateBegin(updater, group), INVALID_HANDLE, "no live");
+}
+
+CASE(a_word_picks_the_branch_of_a_captured_model) {
+    aclrtStream stream = new_stream(), inner = new_stream();
+    volatile Word *cell = words(), *picked = words();
+    aclmdlRI branches[3];
+    // Captures a conditional task, with `body` for each branch, and an increment after it.
+    const auto conditional = [&](aclmdlRICondTaskType kind, uint32_t count, uint32_t initial, auto body) {
+        return capture(stream, [&] {
+            aclmdlRI model;
+            aclmdlRICondHandle condition;
+            uint64_t *word;
+            RT(aclmdlRICaptureGetInfo(stream, nullptr, &model));
+            RT(aclmdlRICondHandleCreate(model, initial, ACL_MODEL_RI_COND_HANDLE_ASSIGN_DEFAULT, &condition));
+            RT(aclmdlRICondHandleGetCondPtr(condition, &word));
+            if (!initial) RT(copy_word(word, picked, stream));
+            RT(aclmdlRIAddCondTask({condition, kind, count, branches}, stream, 0));
+            for (uint32_t i = 0; i < count; i++) {
+                RT(aclmdlRICaptureToModelRIBegin(inner, branches[i], ACL_MODEL_RI_CAPTURE_MODE_GLOBAL));
+                body(int(i), word);
+                RT(aclmdlRICaptureEnd(inner, &branches[i]));
+            }
+            launch(stream, "increment", {cell});
+        });
+    };
+    const auto result = [&](aclmdlRI model, Word value) { return *cell = 0, *picked = value, RT(run(model, stream)), Word(*cell); };
+    const auto store = [&](int branch, uint64_t *) { launch(inner, "store", {cell, 10 * (branch + 1)}); };
+    aclmdlRI model = conditional(ACL_MODEL_RI_COND_TYPE_IF, 2, 0, store);
+    CHECK(result(model, 7) == 11 && result(model, 0) == 21);
+    model = conditional(ACL_MODEL_RI_COND_TYPE_SWITCH, 3, 0, store);
+    CHECK(result(model, 0) == 11 && result(model, 2) == 31 && result(model, 3) == 1);
+    model = conditional(ACL_MODEL_RI_COND_TYPE_WHILE, 1, 5, [&](int, uint64_t *word) {
+        launch(inner, "increment", {cell});
+        RT(aclrtLaunchHostFunc(inner, [](void *left) { --*static_cast<Word *>(left); }, word));
+    });
+    CHECK(result(model, 0) == 6 && result(model, 0) == 6);
+    REFUSED(aclmdlRIDestroy(branches[0]), PARAM_INVALID, "part of");
+    RT(aclmdlRIDestroy(model));
+    REFUSED(aclmdlRIDestroy(branches[0]), INVALID_HANDLE, "no live");
+    REFUSED(run(conditional(ACL_MODEL_RI_COND_TYPE_WHILE, 1, 1, [&](int, uint64_t *) { launch(inner, "refuse"); }), stream), MODEL_EXECUTE, "gave 5");
+    RT(aclmdlRIExecuteAsync(conditional(ACL_MODEL_RI_COND_TYPE_WHILE, 1, 1, store), stream));
+    check_busy(stream), RT(aclrtStreamAbort(stream));
 }
 
 CASE(a_model_is_built_with_labels_and_switches) {

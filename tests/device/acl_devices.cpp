@@ -1,4 +1,5 @@
 // ACL: initialisation, errors, devices and contexts, by CANN's manual.
+#include <cmath>
 #include <fstream>
 
 #include "acl.hpp"
@@ -109,6 +110,8 @@ CASE(the_device_describes_itself) {
     RT(aclrtGetDeviceUtilizationRate(0, &use)), CHECK(use.memoryUtilization == 50 && use.cubeUtilization == -1);
     CHECK(aclDataTypeSize(ACL_BF16) == 2 && aclDataTypeSize(ACL_COMPLEX128) == 16 && aclDataTypeSize(ACL_STRING) == 0);
     CHECK(aclFloatToFloat16(1.625f) == 0x3e80 && aclFloat16ToFloat(0xc000) == -2.0f);
+    CHECK(aclFloatToFloat16(NAN) == 0x7bff && aclFloatToFloat16(-INFINITY) == 0xfbff && aclFloatToFloat16(1e6f) == 0x7bff);
+    CHECK(aclFloat16ToFloat(0xfc00) == -65536.0f && aclFloat16ToFloat(0x7e00) == 98304.0f);
     static_assert(sizeof(aclrtErrorInfo) == 2576 && sizeof(aclrtRandomNumTaskInfo) == 104 && sizeof version == 512 &&
                   sizeof(aclrtMemAccessDesc) == 24 && sizeof(aclrtPtrAttributes) == 28 && sizeof(aclrtMallocAttribute) == 12);
 }
@@ -142,6 +145,7 @@ CASE(peers_and_options_are_kept) {
     RT(aclrtDevicePeerAccessStatus(3, 2, &answer)), CHECK_EQ(answer, 0);
     RT(aclrtDeviceDisablePeerAccess(3));
     RT(aclrtDevicePeerAccessStatus(2, 3, &answer)), CHECK_EQ(answer, 0);
+    REFUSED(aclrtCtxGetSysParamOpt(ACL_OPT_DETERMINISTIC, &value), SYSPARAMOPT_NOT_SET, "not been set");
     RT(aclrtCtxSetSysParamOpt(ACL_OPT_DETERMINISTIC, 1));
     RT(aclrtCtxGetSysParamOpt(ACL_OPT_DETERMINISTIC, &value)), CHECK_EQ(value, 1);
 }

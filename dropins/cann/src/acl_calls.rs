@@ -6,37 +6,39 @@ macro_rules! for_each_acl_call {
         $each! {
             aclDataTypeSize aclFinalize aclFinalizeReference aclFloat16ToFloat aclFloatToFloat16
             aclGetCannAttribute aclGetCannAttributeList aclGetDeviceCapability aclGetRecentErrMsg
-            aclInit aclmdlRIBindStream aclmdlRIBuildBegin aclmdlRIBuildEnd aclmdlRICaptureBegin
-            aclmdlRICaptureEnd aclmdlRICaptureGetInfo aclmdlRICaptureTaskGrpBegin
-            aclmdlRICaptureTaskGrpEnd aclmdlRICaptureTaskUpdateBegin aclmdlRICaptureTaskUpdateEnd
-            aclmdlRICaptureThreadExchangeMode aclmdlRIDestroy aclmdlRIEndTask aclmdlRIExecuteAsync
-            aclmdlRIGetId aclmdlRIUnbindStream aclprofCreateConfig aclprofCreateStamp
-            aclprofCreateStepInfo aclprofDestroyConfig aclprofDestroyStamp aclprofDestroyStepInfo
-            aclprofFinalize aclprofGetStepTimestamp aclprofInit aclprofMark aclprofPop aclprofPush
-            aclprofRangeStart aclprofRangeStop aclprofSetConfig aclprofSetStampTraceMessage
-            aclprofStart aclprofStop aclrtActiveStream aclrtAllocatorCreateDesc
-            aclrtAllocatorDestroyDesc aclrtAllocatorGetByStream aclrtAllocatorRegister
-            aclrtAllocatorSetAllocAdviseFuncToDesc aclrtAllocatorSetAllocFuncToDesc
-            aclrtAllocatorSetFreeFuncToDesc aclrtAllocatorSetGetAddrFromBlockFuncToDesc
-            aclrtAllocatorSetObjToDesc aclrtAllocatorUnregister aclrtCheckArchCompatibility
-            aclrtCreateContext aclrtCreateEvent aclrtCreateEventExWithFlag aclrtCreateEventWithFlag
-            aclrtCreateLabel aclrtCreateLabelList aclrtCreateNotify aclrtCreateStream
-            aclrtCreateStreamConfigHandle aclrtCreateStreamV2 aclrtCreateStreamWithConfig
-            aclrtCtxGetCurrentDefaultStream aclrtCtxGetSysParamOpt aclrtCtxSetSysParamOpt
-            aclrtDestroyContext aclrtDestroyEvent aclrtDestroyLabel aclrtDestroyLabelList
-            aclrtDestroyNotify aclrtDestroyStream aclrtDestroyStreamConfigHandle
-            aclrtDestroyStreamForce aclrtDeviceCanAccessPeer aclrtDeviceDisablePeerAccess
-            aclrtDeviceEnablePeerAccess aclrtDeviceGetBareTgid aclrtDeviceGetStreamPriorityRange
-            aclrtDeviceGetUuid aclrtDevicePeerAccessStatus aclrtDeviceTaskAbort
-            aclrtEventElapsedTime aclrtEventGetTimestamp aclrtFree aclrtFreeHost aclrtFreePhysical
-            aclrtGetArgsFromExceptionInfo aclrtGetCurrentContext aclrtGetDevice
-            aclrtGetDeviceCapability aclrtGetDeviceCount aclrtGetDeviceIdFromExceptionInfo
-            aclrtGetDeviceInfo aclrtGetDeviceResLimit aclrtGetDeviceSatMode
-            aclrtGetDeviceUtilizationRate aclrtGetErrorCodeFromExceptionInfo aclrtGetErrorVerbose
-            aclrtGetLastError aclrtGetLogicDevIdByUserDevId aclrtGetMemInfo aclrtGetOverflowStatus
-            aclrtGetPrimaryCtxState aclrtGetResInCurrentThread aclrtGetRunMode aclrtGetSocName
-            aclrtGetStreamAttribute aclrtGetStreamIdFromExceptionInfo aclrtGetStreamOverflowSwitch
-            aclrtGetStreamResLimit aclrtGetTaskIdFromExceptionInfo aclrtGetThreadIdFromExceptionInfo
+            aclInit aclmdlRIAddCondTask aclmdlRIBindStream aclmdlRIBuildBegin aclmdlRIBuildEnd
+            aclmdlRICaptureBegin aclmdlRICaptureEnd aclmdlRICaptureGetInfo
+            aclmdlRICaptureTaskGrpBegin aclmdlRICaptureTaskGrpEnd aclmdlRICaptureTaskUpdateBegin
+            aclmdlRICaptureTaskUpdateEnd aclmdlRICaptureThreadExchangeMode
+            aclmdlRICaptureToModelRIBegin aclmdlRICondHandleCreate aclmdlRICondHandleGetCondPtr
+            aclmdlRIDestroy aclmdlRIEndTask aclmdlRIExecuteAsync aclmdlRIGetId aclmdlRIUnbindStream
+            aclprofCreateConfig aclprofCreateStamp aclprofCreateStepInfo aclprofDestroyConfig
+            aclprofDestroyStamp aclprofDestroyStepInfo aclprofFinalize aclprofGetStepTimestamp
+            aclprofInit aclprofMark aclprofPop aclprofPush aclprofRangeStart aclprofRangeStop
+            aclprofSetConfig aclprofSetStampTraceMessage aclprofStart aclprofStop aclrtActiveStream
+            aclrtAllocatorCreateDesc aclrtAllocatorDestroyDesc aclrtAllocatorGetByStream
+            aclrtAllocatorRegister aclrtAllocatorSetAllocAdviseFuncToDesc
+            aclrtAllocatorSetAllocFuncToDesc aclrtAllocatorSetFreeFuncToDesc
+            aclrtAllocatorSetGetAddrFromBlockFuncToDesc aclrtAllocatorSetObjToDesc
+            aclrtAllocatorUnregister aclrtCheckArchCompatibility aclrtCreateContext aclrtCreateEvent
+            aclrtCreateEventExWithFlag aclrtCreateEventWithFlag aclrtCreateLabel
+            aclrtCreateLabelList aclrtCreateNotify aclrtCreateStream aclrtCreateStreamConfigHandle
+            aclrtCreateStreamV2 aclrtCreateStreamWithConfig aclrtCtxGetCurrentDefaultStream
+            aclrtCtxGetSysParamOpt aclrtCtxSetSysParamOpt aclrtDestroyContext aclrtDestroyEvent
+            aclrtDestroyLabel aclrtDestroyLabelList aclrtDestroyNotify aclrtDestroyStream
+            aclrtDestroyStreamConfigHandle aclrtDestroyStreamForce aclrtDeviceCanAccessPeer
+            aclrtDeviceDisablePeerAccess aclrtDeviceEnablePeerAccess aclrtDeviceGetBareTgid
+            aclrtDeviceGetStreamPriorityRange aclrtDeviceGetUuid aclrtDevicePeerAccessStatus
+            aclrtDeviceTaskAbort aclrtEventElapsedTime aclrtEventGetTimestamp aclrtFree
+            aclrtFreeHost aclrtFreePhysical aclrtGetArgsFromExceptionInfo aclrtGetCurrentContext
+            aclrtGetDevice aclrtGetDeviceCapability aclrtGetDeviceCount
+            aclrtGetDeviceIdFromExceptionInfo aclrtGetDeviceInfo aclrtGetDeviceResLimit
+            aclrtGetDeviceSatMode aclrtGetDeviceUtilizationRate aclrtGetErrorCodeFromExceptionInfo
+            aclrtGetErrorVerbose aclrtGetLastError aclrtGetLogicDevIdByUserDevId aclrtGetMemInfo
+            aclrtGetOverflowStatus aclrtGetPrimaryCtxState aclrtGetResInCurrentThread
+            aclrtGetRunMode aclrtGetSocName aclrtGetStreamAttribute
+            aclrtGetStreamIdFromExceptionInfo aclrtGetStreamOverflowSwitch aclrtGetStreamResLimit
+            aclrtGetTaskIdFromExceptionInfo aclrtGetThreadIdFromExceptionInfo
             aclrtHostGetDevicePointer aclrtHostRegister aclrtHostRegisterV2 aclrtHostUnregister
             aclrtIpcGetEventHandle aclrtIpcMemClose aclrtIpcMemGetExportKey aclrtIpcMemImportByKey
             aclrtIpcMemSetImportPid aclrtIpcOpenEventHandle aclrtLaunchCallback aclrtLaunchHostFunc

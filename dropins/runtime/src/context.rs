@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::error::Result;
 use crate::memory::{self, Source};
@@ -49,7 +49,7 @@ pub struct Context {
     /// Whether its plain streams drop their tasks after a failure.
     pub stops_at_failure: AtomicBool,
     /// By `aclSysParamOpt`.
-    pub options: [AtomicI64; 4],
+    pub options: Mutex<[Option<i64>; 4]>,
     pub is_destroyed: AtomicBool,
 }
 

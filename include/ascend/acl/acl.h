@@ -306,6 +306,16 @@ typedef enum aclmdlRICaptureStatus {
   ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED = 2,
 } aclmdlRICaptureStatus;
 
+typedef enum aclmdlRICondHandleFlag {
+  ACL_MODEL_RI_COND_HANDLE_ASSIGN_DEFAULT = 1,
+} aclmdlRICondHandleFlag;
+
+typedef enum aclmdlRICondTaskType {
+  ACL_MODEL_RI_COND_TYPE_IF = 0,
+  ACL_MODEL_RI_COND_TYPE_WHILE = 1,
+  ACL_MODEL_RI_COND_TYPE_SWITCH = 2,
+} aclmdlRICondTaskType;
+
 typedef enum aclprofConfigType {
   ACL_PROF_STORAGE_LIMIT = 1,
   ACL_PROF_SYS_HARDWARE_MEM_FREQ = 3,
@@ -670,6 +680,15 @@ typedef void *aclrtLabelList;
 
 typedef void *aclrtTaskGrp;
 
+typedef void *aclmdlRICondHandle;
+
+typedef struct aclmdlRICondTaskParams {
+  aclmdlRICondHandle handle;
+  enum aclmdlRICondTaskType type;
+  uint32_t size;
+  aclmdlRI *modelRIArray;
+} aclmdlRICondTaskParams;
+
 typedef struct aclrtStreamConfigHandle {
   void *workptr;
   size_t workSize;
@@ -780,6 +799,9 @@ aclError aclrtAllocatorGetByStream(aclrtStream stream,
                                    aclrtAllocatorAllocAdviseFunc *advise,
                                    aclrtAllocatorGetAddrFromBlockFunc *get_address);
 
+/**
+ * It succeeds for a stream that is gone, too.
+ */
 aclError aclrtAllocatorUnregister(aclrtStream stream);
 
 /**
@@ -1102,7 +1124,8 @@ aclError aclrtGetResInCurrentThread(enum aclrtDevResLimitType kind, uint32_t *co
 aclError aclrtSetOpExecuteTimeOut(uint32_t seconds);
 
 /**
- * The same in microseconds. It gives what has been set, which is whole milliseconds.
+ * The same in microseconds. It gives what has been set, which is whole milliseconds, or
+ * `UINT64_MAX` for no limit.
  */
 aclError aclrtSetOpExecuteTimeOutV2(uint64_t microseconds, uint64_t *actual);
 
@@ -1278,7 +1301,7 @@ aclError aclrtMallocWithCfg(void **out,
                             struct aclrtMallocConfig *config);
 
 /**
- * As `rtMemAllocManaged`. `aclrtFree` frees it.
+ * As `rtMemAllocManaged`, rounded up to 2 MiB. `aclrtFree` frees it.
  */
 aclError aclrtMemAllocManaged(void **out, uint64_t bytes, uint32_t flags);
 
@@ -1483,6 +1506,37 @@ aclError aclmdlRICaptureTaskUpdateBegin(aclrtStream stream, aclrtTaskGrp group);
  * for an event before them.
  */
 aclError aclmdlRICaptureTaskUpdateEnd(aclrtStream stream);
+
+/**
+ * Makes the word that a conditional task of a model reads, while that is being captured. With
+ * `ACL_MODEL_RI_COND_HANDLE_ASSIGN_DEFAULT` each run of the model first sets it to `initial`.
+ */
+aclError aclmdlRICondHandleCreate(aclmdlRI model,
+                                  uint32_t initial,
+                                  enum aclmdlRICondHandleFlag flag,
+                                  aclmdlRICondHandle *condition);
+
+/**
+ * Gives the word's address in device memory.
+ */
+aclError aclmdlRICondHandleGetCondPtr(aclmdlRICondHandle condition, uint64_t **word);
+
+/**
+ * Adds a task that runs the branch which the word picks then, and fills the array with the `size`
+ * branches, for `aclmdlRICaptureToModelRIBegin`. An if runs its first unless the word is 0, and
+ * otherwise its second; a while repeats its one until the word is 0; a switch runs the one with that
+ * number. If there is no such branch, none runs.
+ */
+aclError aclmdlRIAddCondTask(struct aclmdlRICondTaskParams params,
+                             aclrtStream stream,
+                             uint32_t flags);
+
+/**
+ * As `aclmdlRICaptureBegin`, into a branch of a conditional task.
+ */
+aclError aclmdlRICaptureToModelRIBegin(aclrtStream stream,
+                                       aclmdlRI branch,
+                                       enum aclmdlRICaptureMode mode);
 
 /**
  * Makes the directory. Each `aclprofStop` writes `PROF_<process id>.json` there, for Perfetto.
@@ -1749,10 +1803,14 @@ aclError aclrtCheckArchCompatibility(const char *soc, int32_t *is_compatible);
  */
 size_t aclDataTypeSize(enum aclDataType data_type);
 
+/**
+ * As in CANN, the bits of an infinity or a NaN count as a number, from 65536 on.
+ */
 float aclFloat16ToFloat(aclFloat16 value);
 
 /**
- * Rounds to the nearest.
+ * Rounds to the nearest. As in CANN, what is too large, infinite or NaN gives the largest number with
+ * its sign.
  */
 aclFloat16 aclFloatToFloat16(float value);
 

@@ -259,7 +259,7 @@ pub unsafe extern "C" fn dist_device_overflow_address(
     unsafe { make(device, out, Device::overflow_address) }
 }
 
-/// Sets the `DistSaturation` of later launches.
+/// Sets the `DistSaturation` of later launches on the default stream, and on streams made later.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_device_set_saturation(device: *mut Device, mode: u32) -> DistStatus {
     // SAFETY: the caller passes null or a live device.

@@ -105,6 +105,15 @@ impl Pool {
         };
         let offset = *length + ALIGNMENT;
         let end = offset + (bytes as u64).next_multiple_of(ALIGNMENT);
+        // Past that limit the kernel would send a signal that ends the process.
+        let mut limit = libc::rlimit { rlim_cur: u64::MAX, rlim_max: u64::MAX };
+        // SAFETY: `limit` is a valid place for the result.
+        unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+        ensure!(
+            end <= limit.rlim_cur,
+            MEMORY_ALLOCATION,
+            "physical memory has reached RLIMIT_FSIZE"
+        );
         file.set_len(end).map_err(failed)?;
         *length = end;
         self.in_use.fetch_add(bytes as u64, Relaxed);

@@ -1,5 +1,6 @@
 //! Models: streams that record their tasks, to be replayed with control flow.
 
+mod condition;
 mod label;
 mod program;
 mod run;
@@ -9,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
+pub use self::condition::{Condition, Conditional, Control};
 pub use self::label::{ENTRY_BYTES, Label, fill_table};
 use self::program::{Program, Track};
 use crate::error::{Result, ensure, error};
@@ -39,6 +41,7 @@ pub enum Step {
     ExternalRecord(Arc<Event>),
     /// A wait for the event's latest record at that time.
     ExternalWait(Arc<Event>),
+    Conditional(Conditional<Model>),
     Activate(usize),
     Switch(Test, usize),
     Label(u32),
@@ -63,6 +66,7 @@ struct State {
     tasks: usize,
     /// The ids of the task that was recorded last, and of its stream.
     last: (u32, u32),
+    conditions: Vec<Arc<Condition>>,
 }
 
 pub struct Model {
@@ -79,8 +83,12 @@ pub struct Model {
 
 impl Model {
     pub fn new(handle: usize, context: usize, is_captured: bool) -> Self {
-        let state =
-            Mutex::new(State { stage: Stage::Recording(Vec::new()), tasks: 0, last: (0, 0) });
+        let state = Mutex::new(State {
+            stage: Stage::Recording(Vec::new()),
+            tasks: 0,
+            last: (0, 0),
+            conditions: Vec::new(),
+        });
         let (is_invalidated, executions) = Default::default();
         Self { handle, context, is_captured, is_invalidated, state, executions }
     }
@@ -202,7 +210,7 @@ impl Model {
         }
         let mut step = Some(step);
         let mut state = lock(&self.state);
-        let State { stage: Stage::Recording(tracks), tasks, last } = &mut *state else {
+        let State { stage: Stage::Recording(tracks), tasks, last, .. } = &mut *state else {
             return Err(error!(STREAM_MODEL, "the model takes no task after rtModelLoadComplete"));
         };
         ensure!(
@@ -215,10 +223,20 @@ impl Model {
         (*tasks, *last) = (*tasks + 1, (track.steps.len() as u32, track.queue.id));
         if let Some(Step::Task(task)) = &mut step {
             task.number = Some(last.0);
-            track.tasks += 1;
         }
+        track.tasks += usize::from(matches!(step, Some(Step::Task(_) | Step::Conditional(_))));
         track.steps.extend(step.take());
         Ok(())
+    }
+
+    /// Has each run start the condition anew.
+    pub fn add_condition(&self, condition: Arc<Condition>) {
+        lock(&self.state).conditions.push(condition);
+    }
+
+    /// Whether no stream has ever recorded into it.
+    pub fn is_blank(&self) -> bool {
+        matches!(&lock(&self.state).stage, Stage::Recording(tracks) if tracks.is_empty())
     }
 
     pub fn last_task(&self) -> (u32, u32) {
@@ -226,8 +244,10 @@ impl Model {
     }
 
     pub fn complete_load(&self) -> Result<()> {
-        let program = self.edit(Program::link)?;
-        lock(&self.state).stage = Stage::Loaded(Arc::new(program));
+        let mut program = self.edit(Program::link)?;
+        let mut state = lock(&self.state);
+        program.conditions = std::mem::take(&mut state.conditions);
+        state.stage = Stage::Loaded(Arc::new(program));
         Ok(())
     }
 

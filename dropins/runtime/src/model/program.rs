@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use super::Step;
+use super::{Condition, Step};
 use crate::error::{Error, Result, ensure, error};
 use crate::event::Event;
 use crate::queue::Queue;
@@ -44,6 +44,7 @@ pub struct Program {
     pub recorded: FxHashMap<usize, Arc<Event>>,
     /// The events that it records, and those that it waits for, as a plain stream would.
     pub external: [FxHashMap<usize, Arc<Event>>; 2],
+    pub conditions: Vec<Arc<Condition>>,
     pub is_running: AtomicBool,
 }
 

@@ -13,7 +13,7 @@ use cann::code;
 use rustc_hash::FxHashMap;
 
 use super::program::{Position, Program, Track};
-use super::{Step, Test, label};
+use super::{Control, Step, Test, label};
 use crate::engine::engine;
 use crate::error::{Error, Result, ensure, error};
 use crate::event::{Event, EventKind};
@@ -93,6 +93,7 @@ pub fn execute(program: Arc<Program>, count: &Arc<AtomicUsize>, queue: &Arc<Queu
             return blocker
                 .finish(Err(error!(MODEL_EXECUTE, "the model is running on another stream")));
         }
+        program.conditions.iter().for_each(|condition| condition.restart());
         let private = program.recorded.values().filter(|event| event.kind == EventKind::Captured);
         private.for_each(|event| event.flag.clear());
         let cursor = |track: &Track| {
@@ -270,8 +271,19 @@ impl Run {
         }
         let refused =
             refused.map_err(|error| self.program.tracks[index].locate(cursor.at - 1, error));
+        self.await_queue(cursor, index, refused, may_write)
+    }
+
+    /// Goes on with the track once its queue has ended, and fails then if a task was `refused`.
+    fn await_queue(
+        self: &Arc<Self>,
+        cursor: &mut Cursor,
+        index: usize,
+        refused: Result<()>,
+        may_write: bool,
+    ) -> Result<()> {
         let run = self.clone();
-        queue.then(move |reached| {
+        self.program.tracks[index].queue.then(move |reached| {
             let queue = &run.program.tracks[index].queue;
             queue.forget_all();
             run.go_on(Some(index), queue.take_error().and(reached).and(refused), may_write);
@@ -331,6 +343,18 @@ impl Run {
                     cursor.status = Status::Blocked(waiting, None);
                 }
                 None
+            }
+            Step::Conditional(conditional) => {
+                let Some(branch) = conditional.pick() else { return Ok(()) };
+                if conditional.control == Control::While {
+                    cursor.at -= 1;
+                    cursor.idle_branches += 1;
+                }
+                if branch.is_blank() {
+                    return Ok(());
+                }
+                let refused = branch.execute(&program.tracks[index].queue);
+                return self.await_queue(cursor, index, refused, true);
             }
             Step::Activate(stream) => {
                 state.cursors[index].idle_branches += 1;

@@ -10,6 +10,7 @@ use crate::channel::{Channels, Dataset, Queues, Tensor, TensorChannel};
 use crate::handles::{Boxes, Table};
 use crate::memory::ipc::Export;
 use crate::memory::physical::Physical;
+use crate::model::Condition;
 
 #[derive(Default)]
 pub struct Lifetime {
@@ -58,6 +59,9 @@ pub struct AclState {
     pub allocators: Table<Mutex<[usize; 5]>>,
     pub stream_configs: Boxes,
 
+    pub conditions: Table<Arc<Condition>>,
+    /// The model that each branch of a conditional task belongs to, by their handles.
+    pub branch_owners: Mutex<BTreeMap<usize, usize>>,
     pub task_groups: Table<TaskGroup>,
     /// The step at which a group has begun, by model and stream.
     pub open_groups: Mutex<BTreeMap<(usize, usize), usize>>,

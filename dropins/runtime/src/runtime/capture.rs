@@ -44,14 +44,29 @@ struct Capture {
 pub struct Captures(Mutex<Vec<Capture>>);
 
 impl Runtime {
-    pub fn begin_capture(&self, stream: &Arc<Stream>, mode: u32) -> Result<()> {
+    /// Captures into `branch` if that is given, and otherwise into a new model.
+    pub fn begin_capture(
+        &self,
+        stream: &Arc<Stream>,
+        branch: Option<Arc<Model>>,
+        mode: u32,
+    ) -> Result<()> {
         ensure!(!stream.is_capturing(), STREAM_CAPTURED, "the stream is being captured already");
         let is_default = *lock(&stream.context.default_stream) == stream.handle;
         ensure!(!is_default, STREAM_CAPTURE_IMPLICIT, "a default stream cannot be captured");
         let is_plain = !stream.is_persistent() && !stream.is_bound();
         ensure!(is_plain, STREAM_MODEL, "only a plain stream can be captured");
-        let model = self.models.get(self.create_model(&stream.context, true)?)?;
-        stream.record_into(&model, true).inspect_err(|_| drop(self.models.remove(model.handle)))?;
+        let is_new = branch.is_none();
+        let model = match branch {
+            Some(branch) => branch,
+            None => self.models.get(self.create_model(&stream.context, true)?)?,
+        };
+        let bound = stream.record_into(&model, true);
+        bound.inspect_err(|_| {
+            if is_new {
+                self.discard(&model)
+            }
+        })?;
         let (streams, records) = (vec![(stream.clone(), 0)], FxHashMap::default());
         lock(&self.captures.0).push(Capture {
             model,
@@ -84,7 +99,18 @@ impl Runtime {
             }
             model.complete_load().map(|()| model.handle)
         };
-        complete().inspect_err(|_| drop(self.models.remove(model.handle)))
+        complete().inspect_err(|_| self.discard(&model))
+    }
+
+    fn discard(&self, model: &Model) {
+        self.models.remove(model.handle).iter().for_each(|model| self.close_model(model));
+    }
+
+    /// The event, for a call that asks about its latest record, which a captured one is not yet.
+    pub fn event_outside_capture(&self, handle: usize) -> Result<Arc<Event>> {
+        let is_captured = lock(&self.captures.0).iter().any(|it| it.records.contains_key(&handle));
+        ensure!(!is_captured, EVENT_CAPTURED, "the event's latest record is in a capture");
+        self.events.get(handle)
     }
 
     pub(super) fn check_capture_has_ended(&self, model: usize) -> Result<()> {

@@ -18,7 +18,7 @@ use self::capture::Captures;
 use crate::binary::{Binary, Functions};
 use crate::context::{Context, Device};
 use crate::engine::{self, Failure, Worker};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::event::{Event, EventKind};
 use crate::handles::{self, Boxes, Table};
 use crate::model::{Label, Model};
@@ -27,7 +27,7 @@ use crate::report::Subscriber;
 use crate::settings::MAX_DEVICES;
 use crate::stream::Stream;
 use crate::task::Task;
-use crate::{chip, memory, transfer};
+use crate::{chip, lock, memory, transfer};
 
 /// Is told of a stream's handle after it is made, with true, and before it is destroyed.
 pub type StreamWatcher = Arc<dyn Fn(usize, bool) + Send + Sync>;
@@ -113,6 +113,8 @@ impl Runtime {
     /// Destroys a model, and unbinds the streams that are still bound to it.
     pub fn destroy_model(&self, handle: usize) -> Result<()> {
         self.check_capture_has_ended(handle)?;
+        let is_root = !lock(&self.acl.branch_owners).contains_key(&handle);
+        ensure!(is_root, PARAM_INVALID, "a branch is destroyed with the model that it is part of");
         self.models.get(handle)?.check_idle()?;
         let model = self.models.remove(handle)?;
         self.streams.find(|it| it.records_into(&model)).iter().for_each(|it| it.stop_recording());
@@ -120,8 +122,14 @@ impl Runtime {
         Ok(())
     }
 
+    /// Releases what belongs to a model that has been removed.
     fn close_model(&self, model: &Model) {
         self.acl.task_groups.remove_if(|group| group.model == model.handle);
+        self.acl.conditions.remove_if(|condition| condition.model == model.handle);
+        let is_own = |_: &usize, owner: &mut usize| *owner == model.handle;
+        let branches: Vec<_> = lock(&self.acl.branch_owners).extract_if(.., is_own).collect();
+        let branches = branches.iter().filter_map(|(branch, _)| self.models.remove(*branch).ok());
+        branches.for_each(|branch| self.close_model(&branch));
         model.close();
     }
 

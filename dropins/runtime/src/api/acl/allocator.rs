@@ -71,7 +71,7 @@ pub extern "C" fn aclrtAllocatorRegister(
         let is_whole = ![object, alloc, free, address].contains(&0);
         ensure!(is_whole, INVALID_PARAM, "the allocator or one of its functions has not been set");
         let all = [descriptor.addr(), object, alloc, free, advise, address];
-        *lock(&runtime().stream(stream.addr())?.attributes.allocator) = Some(all);
+        *lock(&runtime().streams.get(stream.addr())?.attributes.allocator) = Some(all);
         Ok(())
     })
 }
@@ -98,6 +98,14 @@ pub extern "C" fn aclrtAllocatorGetByStream(
     })
 }
 
+/// It succeeds for a stream that is gone, too.
 pub extern "C" fn aclrtAllocatorUnregister(stream: aclrtStream) -> aclError {
-    call(|| runtime().stream(stream.addr()).map(|it| *lock(&it.attributes.allocator) = None))
+    call(|| {
+        runtime()
+            .streams
+            .get(stream.addr())
+            .iter()
+            .for_each(|it| *lock(&it.attributes.allocator) = None);
+        Ok(())
+    })
 }

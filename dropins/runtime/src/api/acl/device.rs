@@ -1,20 +1,20 @@
 //! Devices and contexts.
 
 use std::ffi::c_char;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU32};
 
 use super::call::call;
 use super::types::*;
 use crate::api::args::{Enum, Out};
 use crate::api::positive_timeout;
 use crate::api::rt::device::*;
-use crate::context::{Context, CoreLimits, Device};
+use crate::context::{CoreLimits, Device};
 use crate::error::{Result, ensure, error};
 use crate::runtime::{runtime, start};
 use crate::settings::{self, settings};
 use crate::stream::Stream;
-use crate::{memory, thread};
+use crate::{lock, memory, thread};
 
 fn state_of(device: i32) -> Result<&'static Device> {
     Ok(&runtime().devices[settings::device(device.into())? as usize])
@@ -319,12 +319,15 @@ pub extern "C" fn aclrtSetOpExecuteTimeOut(seconds: u32) -> aclError {
     call(|| settings().map(|it| it.kernel_timeout_ms.store(u64::from(seconds) * 1000, Relaxed)))
 }
 
-/// The same in microseconds. It gives what has been set, which is whole milliseconds.
+/// The same in microseconds. It gives what has been set, which is whole milliseconds, or
+/// `UINT64_MAX` for no limit.
 pub extern "C" fn aclrtSetOpExecuteTimeOutV2(microseconds: u64, actual: Out<u64>) -> aclError {
     let ms = microseconds.div_ceil(1000).min(u32::MAX.into());
     call(|| {
         actual.set_with(|| {
-            settings().map(|it| it.kernel_timeout_ms.store(ms, Relaxed)).map(|()| ms * 1000)
+            settings()
+                .map(|it| it.kernel_timeout_ms.store(ms, Relaxed))
+                .map(|()| if ms == 0 { u64::MAX } else { ms * 1000 })
         })
     })
 }
@@ -371,20 +374,26 @@ pub extern "C" fn aclrtGetPrimaryCtxState(
     })
 }
 
-fn option_in(context: &Context, option: Enum<aclSysParamOpt>) -> Result<&AtomicI64> {
-    let found = context.options.get(option.0 as usize);
-    found.ok_or_else(|| error!(INVALID_PARAM, "{} is no aclSysParamOpt", option.0))
+fn index_of(option: Enum<aclSysParamOpt>) -> Result<usize> {
+    ensure!((0..4).contains(&option.0), INVALID_PARAM, "{} is no aclSysParamOpt", option.0);
+    Ok(option.0 as usize)
 }
 
 /// Keeps an option of this thread's context for operators to read. The device itself is always
 /// deterministic.
 pub extern "C" fn aclrtCtxSetSysParamOpt(option: Enum<aclSysParamOpt>, value: i64) -> aclError {
-    call(|| option_in(&*runtime().current()?, option).map(|it| it.store(value, Relaxed)))
+    call(|| {
+        lock(&runtime().current()?.options)[index_of(option)?] = Some(value);
+        Ok(())
+    })
 }
 
 pub extern "C" fn aclrtCtxGetSysParamOpt(
     option: Enum<aclSysParamOpt>,
     value: Out<i64>,
 ) -> aclError {
-    call(|| value.set(option_in(&*runtime().current()?, option)?.load(Relaxed)))
+    call(|| {
+        let kept = lock(&runtime().current()?.options)[index_of(option)?];
+        value.set(kept.ok_or_else(|| error!(SYSPARAMOPT_NOT_SET, "the option has not been set"))?)
+    })
 }

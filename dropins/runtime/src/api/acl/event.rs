@@ -131,7 +131,9 @@ pub extern "C" fn aclrtSynchronizeEvent(event: aclrtEvent) -> aclError {
 
 /// The same, for at most `timeout_ms`; -1 is no limit.
 pub extern "C" fn aclrtSynchronizeEventWithTimeout(event: aclrtEvent, timeout_ms: i32) -> aclError {
-    call(|| runtime().events.get(event.addr())?.synchronize(positive_timeout(timeout_ms)?))
+    call(|| {
+        runtime().event_outside_capture(event.addr())?.synchronize(positive_timeout(timeout_ms)?)
+    })
 }
 
 /// Tells whether the latest record has been reached.
@@ -141,7 +143,7 @@ pub extern "C" fn aclrtQueryEventStatus(
 ) -> aclError {
     use aclrtEventRecordedStatus::*;
     call(|| {
-        status.set(match runtime().events.get(event.addr())?.is_complete() {
+        status.set(match runtime().event_outside_capture(event.addr())?.is_complete() {
             true => ACL_EVENT_RECORDED_STATUS_COMPLETE,
             false => ACL_EVENT_RECORDED_STATUS_NOT_READY,
         })
@@ -152,7 +154,7 @@ pub extern "C" fn aclrtQueryEventStatus(
 pub extern "C" fn aclrtQueryEvent(event: aclrtEvent, status: Out<aclrtEventStatus>) -> aclError {
     use aclrtEventStatus::*;
     call(|| {
-        let is_complete = runtime().events.get(event.addr())?.is_complete();
+        let is_complete = runtime().event_outside_capture(event.addr())?.is_complete();
         status.set(if is_complete { ACL_EVENT_STATUS_COMPLETE } else { ACL_EVENT_STATUS_NOT_READY })
     })
 }

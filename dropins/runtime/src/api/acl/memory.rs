@@ -54,12 +54,12 @@ pub extern "C" fn aclrtMallocWithCfg(
     })
 }
 
-/// As `rtMemAllocManaged`. `aclrtFree` frees it.
+/// As `rtMemAllocManaged`, rounded up to 2 MiB. `aclrtFree` frees it.
 pub extern "C" fn aclrtMemAllocManaged(out: Out<*mut c_void>, bytes: u64, _flags: u32) -> aclError {
+    let bytes =
+        (bytes as usize).checked_next_multiple_of(memory::GRANULARITY).unwrap_or(usize::MAX);
     call(|| {
-        out.set_handle(|| {
-            memory::allocate(bytes as usize, Source::Managed, runtime().current()?.device)
-        })
+        out.set_handle(|| memory::allocate(bytes, Source::Managed, runtime().current()?.device))
     })
 }
 

@@ -1,6 +1,7 @@
 //! Models: built with control flow, or captured from streams.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::call::{acl, call};
@@ -9,11 +10,13 @@ use super::types::*;
 use crate::api::args::{Enum, Out};
 use crate::api::rt::model::*;
 use crate::error::{Result, ensure, error};
-use crate::handles::serial;
+use crate::handles::{self, serial};
 use crate::memory::{self, Source};
-use crate::model::{self, ENTRY_BYTES, Label};
+use crate::model::{self, Condition, Conditional, Control, ENTRY_BYTES, Label, Model, Step};
 use crate::runtime::{TaskGroup, runtime};
 use crate::{lock, thread};
+
+const MAX_BRANCHES: usize = 4096;
 
 /// As `rtModelCreate`.
 pub extern "C" fn aclmdlRIBuildBegin(model: Out<aclmdlRI>, _flags: u32) -> aclError {
@@ -148,7 +151,7 @@ pub extern "C" fn aclmdlRICaptureBegin(
     stream: aclrtStream,
     mode: Enum<aclmdlRICaptureMode>,
 ) -> aclError {
-    call(|| runtime().begin_capture(&runtime().own_stream(stream.addr())?, number_of(mode)?))
+    call(|| runtime().begin_capture(&runtime().own_stream(stream.addr())?, None, number_of(mode)?))
 }
 
 /// Gives the model. The tasks of the other streams must have been waited for. After a failure there
@@ -234,10 +237,7 @@ pub extern "C" fn aclmdlRICaptureTaskUpdateBegin(
         let (stream, group) =
             (runtime().own_stream(stream.addr())?, acl().task_groups.get(group.addr())?);
         let context = runtime().models.get(group.model)?.context;
-        stream.record_into(
-            &std::sync::Arc::new(model::Model::new(crate::handles::next(), context, true)),
-            true,
-        )?;
+        stream.record_into(&Arc::new(Model::new(handles::next(), context, true)), true)?;
         lock(&acl().updates).insert(stream.handle, group);
         Ok(())
     })
@@ -252,5 +252,106 @@ pub extern "C" fn aclmdlRICaptureTaskUpdateEnd(stream: aclrtStream) -> aclError 
         let (group, new) = update.ok_or_else(|| error!(PARAM_INVALID, "no update has begun"))?;
         stream.stop_recording();
         runtime().models.get(group.model)?.update(group.stream, group.steps.clone(), &new)
+    })
+}
+
+/// Makes the word that a conditional task of a model reads, while that is being captured. With
+/// `ACL_MODEL_RI_COND_HANDLE_ASSIGN_DEFAULT` each run of the model first sets it to `initial`.
+pub extern "C" fn aclmdlRICondHandleCreate(
+    model: aclmdlRI,
+    initial: u32,
+    flag: Enum<aclmdlRICondHandleFlag>,
+    condition: Out<aclmdlRICondHandle>,
+) -> aclError {
+    call(|| {
+        ensure!(
+            matches!(flag.0, 0 | 1),
+            INVALID_PARAM,
+            "the flag is {}; it must be 0 or 1",
+            flag.0
+        );
+        let model = runtime().models.get(model.addr())?;
+        let stream =
+            runtime().streams.find(|it| it.is_capturing() && it.records_into(&model)).pop();
+        let stream =
+            stream.ok_or_else(|| error!(STREAM_NOT_CAPTURED, "the model is not being captured"))?;
+        condition.set_handle(|| {
+            let initial = (flag.0 == 1).then_some(initial.into());
+            let new = Arc::new(Condition::new(model.handle, stream.context.device, initial)?);
+            model.add_condition(new.clone());
+            acl().conditions.add(|_| Ok(new))
+        })
+    })
+}
+
+/// Gives the word's address in device memory.
+pub extern "C" fn aclmdlRICondHandleGetCondPtr(
+    condition: aclmdlRICondHandle,
+    word: Out<*mut u64>,
+) -> aclError {
+    call(|| word.set_handle(|| Ok(acl().conditions.get(condition.addr())?.word.address)))
+}
+
+/// Adds a task that runs the branch which the word picks then, and fills the array with the `size`
+/// branches, for `aclmdlRICaptureToModelRIBegin`. An if runs its first unless the word is 0, and
+/// otherwise its second; a while repeats its one until the word is 0; a switch runs the one with that
+/// number. If there is no such branch, none runs.
+pub extern "C" fn aclmdlRIAddCondTask(
+    params: aclmdlRICondTaskParams,
+    stream: aclrtStream,
+    _flags: u32,
+) -> aclError {
+    use aclmdlRICondTaskType::*;
+    call(|| {
+        let kinds = [
+            ACL_MODEL_RI_COND_TYPE_IF,
+            ACL_MODEL_RI_COND_TYPE_WHILE,
+            ACL_MODEL_RI_COND_TYPE_SWITCH,
+        ];
+        let (control, most) = match params.r#type.one_of(&kinds)? {
+            ACL_MODEL_RI_COND_TYPE_IF => (Control::If, 2),
+            ACL_MODEL_RI_COND_TYPE_WHILE => (Control::While, 1),
+            ACL_MODEL_RI_COND_TYPE_SWITCH => (Control::Switch, MAX_BRANCHES),
+        };
+        let count = params.size as usize;
+        ensure!(
+            (1..=most).contains(&count),
+            INVALID_PARAM,
+            "it has 1 to {most} branches, not {count}"
+        );
+        ensure!(
+            !params.modelRIArray.is_null(),
+            INVALID_PARAM,
+            "the array for the branches is null"
+        );
+        let ((_, owner, _), stream) =
+            (capture_position(stream)?, runtime().own_stream(stream.addr())?);
+        let condition = Arc::clone(&*acl().conditions.get(params.handle.addr())?);
+        let branch = |_| {
+            let handle = runtime().create_model(&stream.context, true)?;
+            lock(&acl().branch_owners).insert(handle, owner);
+            runtime().models.get(handle)
+        };
+        let branches: Vec<_> = (0..count).map(branch).collect::<Result<_>>()?;
+        let handles: Vec<_> = branches.iter().map(|branch| branch.handle as aclmdlRI).collect();
+        params.modelRIArray.set_all(&handles, count)?;
+        stream.add(Step::Conditional(Conditional { condition, control, branches }))
+    })
+}
+
+/// As `aclmdlRICaptureBegin`, into a branch of a conditional task.
+pub extern "C" fn aclmdlRICaptureToModelRIBegin(
+    stream: aclrtStream,
+    branch: aclmdlRI,
+    mode: Enum<aclmdlRICaptureMode>,
+) -> aclError {
+    call(|| {
+        let branch = runtime().models.get(branch.addr())?;
+        ensure!(branch.is_captured && branch.is_blank(), MODEL_CAPTURED, "it is no empty branch");
+        runtime().begin_capture(
+            &runtime().own_stream(stream.addr())?,
+            Some(branch),
+            number_of(mode)?,
+        )
     })
 }

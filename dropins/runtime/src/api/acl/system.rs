@@ -241,11 +241,18 @@ pub extern "C" fn aclDataTypeSize(data_type: Enum<aclDataType>) -> usize {
     sizes.iter().find(|(_, types)| data_type.one_of(types).is_ok()).map_or(0, |(size, _)| *size)
 }
 
+/// As in CANN, the bits of an infinity or a NaN count as a number, from 65536 on.
 pub extern "C" fn aclFloat16ToFloat(value: aclFloat16) -> f32 {
-    f16::from_bits(value).into()
+    const EXPONENT_STEP: u16 = 1 << 10;
+    match f16::from_bits(value) {
+        number if number.is_finite() => number.into(),
+        _ => 2.0 * f32::from(f16::from_bits(value - EXPONENT_STEP)),
+    }
 }
 
-/// Rounds to the nearest.
+/// Rounds to the nearest. As in CANN, what is too large, infinite or NaN gives the largest number with
+/// its sign.
 pub extern "C" fn aclFloatToFloat16(value: f32) -> aclFloat16 {
-    f16::from_f32(value).to_bits()
+    let rounded = f16::from_f32(value);
+    if rounded.is_finite() { rounded } else { f16::MAX.copysign(rounded) }.to_bits()
 }

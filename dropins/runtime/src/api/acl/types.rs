@@ -18,6 +18,7 @@ pub type aclrtNotify = *mut c_void;
 pub type aclrtLabel = *mut c_void;
 pub type aclrtLabelList = *mut c_void;
 pub type aclmdlRI = *mut c_void;
+pub type aclmdlRICondHandle = *mut c_void;
 pub type aclrtTaskGrp = *mut c_void;
 pub type aclrtAllocatorDesc = *mut c_void;
 pub type aclrtAllocator = *mut c_void;
@@ -763,6 +764,28 @@ pub struct aclrtRandomNumTaskInfo {
     pub randomSeed: aclrtRandomParaInfo,
     pub randomNum: aclrtRandomParaInfo,
     pub rsv: [u8; 8],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub enum aclmdlRICondHandleFlag {
+    ACL_MODEL_RI_COND_HANDLE_ASSIGN_DEFAULT = 1,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub enum aclmdlRICondTaskType {
+    ACL_MODEL_RI_COND_TYPE_IF = 0,
+    ACL_MODEL_RI_COND_TYPE_WHILE = 1,
+    ACL_MODEL_RI_COND_TYPE_SWITCH = 2,
+}
+
+#[repr(C)]
+pub struct aclmdlRICondTaskParams {
+    pub handle: aclmdlRICondHandle,
+    pub r#type: Enum<aclmdlRICondTaskType>,
+    pub size: u32,
+    pub modelRIArray: Out<aclmdlRI>,
 }
 
 pub type aclrtCallback = Option<unsafe extern "C" fn(user: *mut c_void)>;

@@ -32,7 +32,7 @@ pub fn kind_of(flags: u32) -> EventKind {
 
 /// When the latest record of `event` was reached, in nanoseconds.
 pub fn time_of(event: rtEvent_t) -> Result<u64> {
-    let reached = runtime().events.get(event.addr())?.reached()?;
+    let reached = runtime().event_outside_capture(event.addr())?.reached()?;
     reached.ok_or_else(|| error!(EVENT_TIMESTAMP_INVALID, "a record has not been reached"))
 }
 
@@ -172,7 +172,7 @@ pub extern "C" fn rtStreamWaitEvent(stream: rtStream_t, event: rtEvent_t) -> rtE
 /// Waits for the event's latest record on a plain stream, if it has one.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtEventSynchronize(event: rtEvent_t) -> rtError_t {
-    guard("rtEventSynchronize", || runtime().events.get(event.addr())?.synchronize(None))
+    guard("rtEventSynchronize", || runtime().event_outside_capture(event.addr())?.synchronize(None))
 }
 
 /// Gives the milliseconds between two records that have been reached.
