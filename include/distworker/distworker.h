@@ -1707,7 +1707,9 @@ enum DistStatus dist_worker_capture_end(DistWorker *worker, DistGraph **out);
 /**
  * Submits the graph's tasks again, with no dependency analysis among them. The launch is one node:
  * it is ordered against other tasks by all the bytes that they touch, and if one of them fails it
- * fails, with all that it writes. Launches of one graph run in turn.
+ * fails, with all that it writes. It reads only the bytes that a task reads before any of them has
+ * written those, so poison cancels it only if it would cancel one of its tasks. Launches of one
+ * graph run in turn.
  *
  * `updates` change parameters for this launch only. Of `options`, which may be NULL, these apply:
  * `after`, `job`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. `worker_type` and
