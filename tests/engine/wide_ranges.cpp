@@ -1,6 +1,7 @@
 // Many tasks that each share bytes with many others: their memory grows with their number and not
 // with its square, and the nodes that the engine puts between them never show.
 #include <malloc.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <random>
@@ -269,6 +270,24 @@ CASE(a_dump_names_the_writers_that_a_reader_waits_for) {
     CHECK_CONTAINS(dump.c_str(), (last + std::to_string(fan.writers[0]) + ", which writes 1 bytes").c_str());
     w.complete(fan.writers[0]);
     CHECK_OK(w.drain());
+}
+
+CASE(a_trace_has_every_dependency_between_the_tasks) {
+    for (Way way : {Way::Direct, Way::Nested, Way::Captured}) {
+        Worker w;
+        char *cells = w.alloc<char>(200), summary[4096] = "";
+        CHECK_OK(dist_worker_trace_start(w, 0));
+        auto submit_all = [&] {
+            for (size_t at = 0; at < 200; at++) w.submit(checking(THREAD, cells, pieces_then_readers(at, 200), 1));
+        };
+        CHECK_OK(run_held(w, way, cells, 200, submit_all, [] {}));
+        int file = memfd_create("trace", 0);
+        CHECK_OK(dist_worker_trace_write(w, DIST_TRACE_SUMMARY, ("/proc/self/fd/" + std::to_string(file)).c_str()));
+        CHECK(pread(file, summary, sizeof summary - 1, 0) > 0);
+        close(file);
+        // Each writer follows the first task, and each reader every writer.
+        CHECK_CONTAINS(summary, "dependencies   10100\n");
+    }
 }
 
 CASE(a_task_with_retries_and_many_arguments_is_checked_exactly) {
