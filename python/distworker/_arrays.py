@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from importlib import import_module
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -176,6 +176,21 @@ def watch_mask(value: Any) -> Any:
         problem = "masked an element of an array that had no mask"
         _checks.pending.append(lambda: problem if np.ma.is_masked(value) else None)
     return value
+
+
+class WatchedBuffer(NamedTuple):
+    """A `bytearray` or an `array.array` with no mark, which a child gets as a copy."""
+
+    buffer: Any
+
+    def __reduce__(self) -> Reduction:
+        return _watch_buffer, (self.buffer,)
+
+
+def _watch_buffer(buffer: Any) -> Any:
+    before, problem = bytes(buffer), f"written a {type(buffer).__name__} that has no mark"
+    _checks.pending.append(lambda: None if bytes(buffer) == before else problem)
+    return buffer
 
 
 def set_object_state(array: Array, state: object) -> None:

@@ -14,6 +14,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from multiprocessing.connection import Connection
@@ -211,7 +212,7 @@ class _CallPickler(_pickling.Pickler):
             "__dict__",
         )
         state = {name: getattr(value, name) for name in names}
-        if sys.version_info < (3, 14):  # Later ones would evaluate them for this.
+        with suppress(NameError):  # From Python 3.14 on, they are evaluated only now.
             state["__annotations__"] = value.__annotations__
         args = value.__code__, module.__name__, not _code.is_users(module), value.__closure__
         return _make_function, args, state, None, None, _set_attributes

@@ -5,6 +5,7 @@ submitter's value of one only when that has changed since the child last heard o
 it compares the value with its own, so that an inherited object that is still right stays itself.
 """
 
+import builtins
 import hashlib
 import itertools
 import pickle
@@ -84,6 +85,7 @@ class _Arrival:
         running = _native.running_worker()
         self.overrides: dict[_Key, Any] | None = {} if running else None
         self.is_at_home = running is not None and running[0] in submitted_here
+        self.withheld: dict[object, TypeError] = {}
         self.bindings: list[tuple[Any, Binding]] = []
 
     def _take(self, count: int) -> list[Any]:
@@ -116,9 +118,7 @@ class _Arrival:
             return
         if isinstance(data, str):
             if own is ... or not (is_original or self.is_at_home):
-                raise TypeError(
-                    f"the task needs the variable {name!r}, which has no pickle. {data}"
-                )
+                self._withhold(owner, binding, own)
             return
         is_right = heard is None and not items and _digest(own) == digest
         if self.overrides is not None:
@@ -140,6 +140,21 @@ class _Arrival:
             # Those that were loaded earlier may need the former value.
             known_functions.clear()
         _heard[key] = digest, owner
+
+    def _withhold(self, owner: Any, binding: Binding, own: object) -> None:
+        """Unbinds a global that has no pickle, so that the task fails only if it does use it."""
+        name = binding.name
+        error = TypeError(
+            f"the task needs the variable {name!r}, which has no pickle. {binding.data}"
+        )
+        if not isinstance(owner, ModuleType) or hasattr(builtins, str(name)):
+            raise error
+        self.withheld[name] = error
+        if self.overrides is not None:
+            self.overrides[id(vars(owner)), name] = ...
+        elif own is not ...:
+            _write(owner, name, ...)
+            self.borrowed.append((owner, binding, own, ...))
 
     def give_back(self) -> None:
         """Unbinds the task's arrays, unless the task has assigned to their variable."""
@@ -172,6 +187,10 @@ def _guarded(
 ) -> Any:
     try:
         result = function(*args, **(keywords or {}))
+    except (NameError, AttributeError) as error:
+        if error.name in arrival.withheld:
+            raise arrival.withheld[error.name] from error
+        raise
     finally:
         arrival.give_back()
     for problem in filter(None, (check() for check in checks)):
@@ -191,11 +210,14 @@ def load_call(data: Any, items: list[Any]) -> tuple[list[Any], Callable[..., Any
         raise
     finally:
         checks = _arrays.take_checks()
-    return values, partial(_guarded, arrival, checks) if checks or arrival.borrowed else None
+    is_watched = checks or arrival.borrowed or arrival.withheld
+    return values, partial(_guarded, arrival, checks) if is_watched else None
 
 
 def load_function(key: int, data: bytes) -> Any:
-    function = load_call(data, [])[0][0]
+    (function,), guard = load_call(data, [])
+    if guard is not None:
+        return lambda *args, **keywords: guard(function, args, keywords)
     if len(known_functions) >= _code.MAX_ENTRIES:
         known_functions.clear()
     known_functions[key] = function

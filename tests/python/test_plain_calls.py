@@ -305,7 +305,7 @@ def test_variables_are_as_at_submit_or_as_the_initializer_has_set_them(script, t
     ]
 
 
-def test_an_inherited_object_that_has_not_changed_stays_itself(script):
+def test_an_inherited_object_stays_itself_and_an_unused_one_needs_no_pickle(script):
     program = """
         import threading
         from distworker import Worker
@@ -313,8 +313,11 @@ def test_an_inherited_object_that_has_not_changed_stays_itself(script):
         def look(value=NOTHING):
             with LOCK:
                 return value is NOTHING
+        class Trainer:
+            def train(self): return w.submit(self.step)
+            def step(self): return look()
         with Worker(num_sub_workers=1) as w:
-            print(w.submit(look).result())
+            print(Trainer().train().result())
     """
     assert script(program).finish() == "True\n"
 
