@@ -62,7 +62,8 @@ def libraries(prefix):
 def own_text(prefix, includes):
     """The preprocessed text of the tree's own headers, and the names of their constants."""
     lines, macros, is_own = [], [], False
-    for line in output(os.environ.get("CC", "cc"), "-E", "-dD", "-xc", "-", input=includes).splitlines():
+    preprocess = [os.environ.get("CC", "cc"), "-E", "-dD", f"-I{prefix / VENDOR}", "-xc", "-"]
+    for line in output(*preprocess, input=includes).splitlines():
         if marker := re.match(r'# \d+ "(.*)"', line):
             is_own = marker[1].startswith(str(prefix))
         elif is_own and not line.startswith("#"):
@@ -125,7 +126,7 @@ def headers(prefix):
     asked += [question for declaration in declarations(text) for question in questions(*declaration)]
     with tempfile.TemporaryDirectory() as scratch:
         source = includes + PROBE + "int main() {\n" + "\n".join(asked) + "\n}\n"
-        output(os.environ.get("CXX", "c++"), "-xc++", "-", "-o", f"{scratch}/probe", input=source)
+        output(os.environ.get("CXX", "c++"), f"-I{prefix / VENDOR}", "-xc++", "-", "-o", f"{scratch}/probe", input=source)
         return dict(line.split(": ", 1) for line in output(f"{scratch}/probe").splitlines())
 
 
