@@ -25,19 +25,23 @@ foreach(name libacl_rt.so libacl_rt_impl.so libacl_tdt_channel.so libacl_tdt_que
   install(FILES "${staged}/${name}" DESTINATION ${cpu})
 endforeach()
 
-# The name of the vendor's simulator, which programs open at run time. In a wheel a copy would be a
-# second device, so there it is an empty library that needs libruntime.so.
-set(simulator "${staged}/libruntime_camodel.so")
-if(DISTWORKER_PYTHON)
-  add_custom_command(TARGET distworker_cpu_device POST_BUILD
-    COMMAND "${CMAKE_COMMAND}" -E rm -f "${simulator}"
-    COMMAND "${CMAKE_C_COMPILER}" -shared -nostdlib -xc /dev/null -o "${simulator}"
-            "-Wl,--no-as-needed,-rpath,$ORIGIN" "-L${staged}" -lruntime
-    VERBATIM)
-else()
-  file(CREATE_LINK libruntime.so "${simulator}" SYMBOLIC)
-endif()
-install(PROGRAMS "${simulator}" DESTINATION ${cpu})
+# Gives libLIBRARY.so the name libALIAS.so, under which programs open it at run time. In a wheel a copy
+# would have a state of its own, so there the alias is an empty library that needs the other.
+function(distworker_library_alias alias library)
+  set(file "${staged}/lib${alias}.so")
+  if(DISTWORKER_PYTHON)
+    add_custom_command(TARGET distworker_cpu_device POST_BUILD
+      COMMAND "${CMAKE_COMMAND}" -E rm -f "${file}"
+      COMMAND "${CMAKE_C_COMPILER}" -shared -nostdlib -xc /dev/null -o "${file}"
+              "-Wl,--no-as-needed,-rpath,$ORIGIN" "-L${staged}" -l${library}
+      VERBATIM)
+  else()
+    file(CREATE_LINK lib${library}.so "${file}" SYMBOLIC)
+  endif()
+  install(PROGRAMS "${file}" DESTINATION ${cpu})
+endfunction()
+distworker_library_alias(runtime_camodel runtime) # the vendor's simulator
+distworker_library_alias(hcomm hccl) # where CANN 9 has the calls on communicators
 
 if(DISTWORKER_PYTHON)
   install(DIRECTORY "${staged}/" DESTINATION ${home}/lib64 USE_SOURCE_PERMISSIONS)

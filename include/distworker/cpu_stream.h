@@ -43,9 +43,14 @@ typedef struct DistCpuTask {
    */
   void (*release)(void *user);
   /**
-   * Passed to both.
+   * Passed to each of its functions.
    */
   void *user;
+  /**
+   * Called, on any thread, in the place of a run that a stream has dropped because it had failed or
+   * was stopped. It must not wait or use streams. May be NULL.
+   */
+  void (*dropped)(void *user);
 } DistCpuTask;
 
 #ifdef __cplusplus

@@ -69,8 +69,7 @@ impl Estate {
                 (config.arena_bytes.unwrap_or(own), if is_local { 0 } else { mirror });
             let (arena_bytes, staging_bytes) =
                 (config.arena_bytes.unwrap_or(each), config.staging_bytes.unwrap_or(each));
-            let result_bytes =
-                config.result_bytes.unwrap_or_else(|| Results::default_bytes(each));
+            let result_bytes = config.result_bytes.unwrap_or_else(|| Results::default_bytes(each));
             let bytes = aligned(mirror)
                 + memory_bytes(own, result_bytes)
                 + (arenas - 1) * memory_bytes(arena_bytes, result_bytes)

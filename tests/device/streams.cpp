@@ -313,7 +313,7 @@ namespace {
 
 /// A task of another library, as a collective is.
 struct Guest {
-    Count runs, releases;
+    Count runs, releases, drops;
     int32_t (*body)(Guest &, const DistCpuRun *) = [](Guest &, const DistCpuRun *) { return 0; };
     Count *shared = nullptr;
 
@@ -322,7 +322,8 @@ struct Guest {
             Guest &guest = *static_cast<Guest *>(user);
             return guest.runs.add(), guest.body(guest, run);
         };
-        const DistCpuTask task{sizeof task, "guest", run, [](void *user) { static_cast<Guest *>(user)->releases.add(); }, this};
+        const DistCpuTask task{sizeof task, "guest", run, [](void *user) { static_cast<Guest *>(user)->releases.add(); }, this,
+                               [](void *user) { static_cast<Guest *>(user)->drops.add(); }};
         return dist_cpu_stream_enqueue(stream, &task);
     }
 };
@@ -345,10 +346,12 @@ CASE(a_task_from_a_newer_header_works_unless_it_uses_a_new_field) {
     struct {
         DistCpuTask known;
         uint64_t added;
-    } task{{sizeof task, "newer", [](void *, const DistCpuRun *) { return 0; }, nullptr, nullptr}, 0};
+    } task{{sizeof task, "newer", [](void *, const DistCpuRun *) { return 0; }, nullptr, nullptr, nullptr}, 0};
     RT(rtSetDevice(0)), RT(dist_cpu_stream_enqueue(nullptr, &task.known)), RT(sync(nullptr));
     task.added = 1;
     REFUSED(dist_cpu_stream_enqueue(nullptr, &task.known), PARAM_INVALID, "newer header");
+    task.known.size = offsetof(DistCpuTask, dropped);
+    RT(dist_cpu_stream_enqueue(nullptr, &task.known)), RT(sync(nullptr));
     task.known.size = 0;
     REFUSED(dist_cpu_stream_enqueue(nullptr, &task.known), PARAM_INVALID, "size is 0");
 }
@@ -370,9 +373,26 @@ CASE(a_task_of_another_library_fails_and_stops) {
     endless.runs.await(1);
     RT(rtStreamDestroyForce(stream));
     for (Guest *guest : {&failing, &endless, &dropped}) guest->releases.await(1);
-    CHECK_EQ(dropped.runs, 0);
+    CHECK(dropped.runs == 0 && dropped.drops == 1 && failing.drops == 0 && endless.drops == 0);
     REFUSED(dropped.add_to(stream), INVALID_HANDLE, "no live stream");
     CHECK_EQ(dropped.releases, 2);
+}
+
+CASE(tasks_of_another_library_in_a_row_each_fail_alone_unless_the_stream_stops) {
+    for (bool stops : {false, true}) {
+        Count opened;
+        Guest first, failing, last;
+        first.shared = &opened;
+        first.body = [](Guest &self, const DistCpuRun *) { return self.shared->await(1), 0; };
+        failing.body = [](Guest &, const DistCpuRun *) { return ACL_ERROR_RT_IPC_ERROR; };
+        rtStream_t stream = new_stream();
+        RT(rtStreamSetMode(stream, stops));
+        RT(first.add_to(stream)), RT(failing.add_to(stream)), RT(last.add_to(stream));
+        opened.add();
+        REFUSED(sync(stream), IPC_ERROR, "task 1 of stream");
+        for (Guest *guest : {&first, &failing, &last}) guest->releases.await(1);
+        CHECK(last.runs == !stops && last.drops == stops);
+    }
 }
 
 CASE(a_model_replays_and_stops_tasks_of_other_libraries) {

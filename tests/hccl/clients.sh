@@ -8,6 +8,7 @@ source python/environment.sh
 check_exports() {
     diff <(nm -Dj --defined-only "$home/lib64/libhccl.so" | sort) \
         <(grep -E '^(HcclResult|uint32_t|const char)' "$home/include/hccl/hccl.h" | grep -oE 'Hccl\w+\(' | tr -d '(' | sort)
+    [[ $home/lib64/libhcomm.so -ef $home/lib64/libhccl.so ]]
     if ldd -r "$home/lib64/libhccl.so" 2>&1 | grep -E 'undefined|not found'; then exit 1; fi
 }
 

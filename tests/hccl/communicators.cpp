@@ -3,6 +3,8 @@
 
 constexpr HcclDataType INT = HCCL_DATA_TYPE_INT32;
 
+static HcclResult sum(int *x, HcclComm comm, rtStream_t stream) { return HcclAllReduce(x, x, 1, INT, HCCL_REDUCE_SUM, comm, stream); }
+
 static std::string name_of(HcclComm comm) {
     char name[COMM_NAME_MAX_LENGTH];
     HCCL_OK(HcclGetCommName(comm, name));
@@ -89,6 +91,33 @@ CASE(the_end_of_a_group_reports_a_rank_that_never_came) {
         HCCL_OK(HcclGetRootInfo(&root) || HcclGroupStart() || HcclCommInitRootInfo(2, &root, 0, &comm));
         HCCL_FAILS(HcclGroupEnd(), HCCL_E_TIMEOUT, "rank 1 did not come");
         HCCL_FAILS(HcclCommDestroy(comm), HCCL_E_PARA, "no live communicator");
+    });
+}
+
+CASE(resuming_mends_what_a_stopped_stream_has_broken) {
+    on_device([] {
+        int32_t devices[] = {0, 1};
+        HcclComm comms[2];
+        HCCL_OK(HcclCommInitAll(2, devices, comms));
+        int x[] = {1, 2};
+        // The send is never received, so the all-reduce behind it is dropped without having run.
+        HcclComm others[2];
+        HCCL_OK(HcclCommInitAll(2, devices, others));
+        Rank first = on_own_device(0, comms[0]);
+        HCCL_OK(HcclSend(x, 1, INT, 1, others[0], first.stream) || sum(x, comms[0], first.stream));
+        HCCL_OK(rtStreamDestroyForce(first.stream));
+        Rank second = on_own_device(1, comms[1]);
+        HCCL_OK(sum(x + 1, comms[1], second.stream));
+        HCCL_FAILS(rtStreamSynchronize(second.stream), ACL_ERROR_RT_INTERNAL_ERROR, "rank 0 has failed: its stream");
+
+        HCCL_OK(HcclCommSuspend(comms[1]));
+        HCCL_FAILS(sum(x + 1, comms[1], second.stream), HCCL_E_SUSPENDING, "suspended");
+        HcclResult error;
+        HCCL_OK(HcclCommResume(comms[1]) || HcclGetCommAsyncError(comms[1], &error) || error);
+        HCCL_OK(sum(x + 1, comms[1], second.stream));
+        first = on_own_device(0, comms[0]);
+        HCCL_OK(HcclCommResume(comms[0]) || sum(x, comms[0], first.stream));
+        CHECK(first.has(x, {3}) && second.has(x + 1, {3}));
     });
 }
 

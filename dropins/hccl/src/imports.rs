@@ -9,6 +9,7 @@ pub struct CpuTask {
     pub run: unsafe extern "C" fn(*mut c_void, *const c_void) -> i32,
     pub release: unsafe extern "C" fn(*mut c_void),
     pub user: *mut c_void,
+    pub dropped: unsafe extern "C" fn(*mut c_void),
 }
 
 unsafe extern "C" {

@@ -1,11 +1,12 @@
 //! A communicator of the engine, whose ranks may still be meeting.
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 use std::{ptr, thread};
 
-use sys::{DistCommConfig, DistCommFlags, dist_comm_destroy, dist_comm_join};
+use sys::DistCommFailure::DIST_FAIL_COMM;
+use sys::{DistCommConfig, DistCommFlags, dist_comm_destroy, dist_comm_fail, dist_comm_join};
 
 use crate::result::{Result, failure, of_engine};
 
@@ -38,6 +39,15 @@ unsafe impl Send for Handle {}
 // SAFETY: as above.
 unsafe impl Sync for Handle {}
 
+impl Handle {
+    fn abort(&self, reason: &CStr) {
+        // SAFETY: the communicator is live, and the reason is a C string.
+        unsafe {
+            dist_comm_fail(self.0, DIST_FAIL_COMM as i32, reason.as_ptr(), &Default::default())
+        };
+    }
+}
+
 impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: it is ours, and no task has it any more.
@@ -47,6 +57,8 @@ impl Drop for Handle {
 
 pub struct Link {
     outcome: OnceLock<Result<Handle>>,
+    /// Why it is to be broken once the ranks have met.
+    abort_reason: Mutex<Option<&'static CStr>>,
     pub uses_mpi: bool,
 }
 
@@ -81,13 +93,18 @@ impl Link {
         static LAST_WITH_MPI: Mutex<Weak<Link>> = Mutex::new(Weak::new());
         let uses_mpi =
             matches!(meeting.route, Route::Mpi(_)) || parent.as_ref().is_some_and(|it| it.uses_mpi);
-        let link = Arc::new(Self { outcome: OnceLock::new(), uses_mpi });
+        let link =
+            Arc::new(Self { outcome: OnceLock::new(), abort_reason: Mutex::default(), uses_mpi });
         let mut last = LAST_WITH_MPI.lock().unwrap_or_else(PoisonError::into_inner);
         let (own, before) = (link.clone(), last.upgrade().filter(|_| uses_mpi));
         let attend = move || {
             drop(before.map(|before| before.wait()));
             let outcome = meeting.attend(parent.as_deref());
             drop(parent);
+            let reason = own.abort_reason.lock().unwrap_or_else(PoisonError::into_inner);
+            if let (Ok(handle), Some(reason)) = (&outcome, *reason) {
+                handle.abort(reason);
+            }
             own.outcome.get_or_init(|| outcome);
         };
         let started = thread::Builder::new().name("dw-hccl-join".into()).spawn(attend);
@@ -96,6 +113,15 @@ impl Link {
             *last = Arc::downgrade(&link);
         }
         Ok(link)
+    }
+
+    /// Breaks the communicator, now or when the ranks have met.
+    pub fn abort(&self, reason: &'static CStr) {
+        let mut pending = self.abort_reason.lock().unwrap_or_else(PoisonError::into_inner);
+        match self.outcome.get() {
+            Some(outcome) => outcome.iter().for_each(|handle| handle.abort(reason)),
+            None => *pending = Some(reason),
+        }
     }
 
     /// The `DistComm *`, once the ranks have met. It lives as long as the link.

@@ -157,6 +157,12 @@ unsafe extern "C" fn run(user: *mut c_void, run: *const c_void) -> i32 {
     if why.code == PARA { code::PARAM_INVALID } else { code::INTERNAL_ERROR }
 }
 
+unsafe extern "C" fn dropped(user: *mut c_void) {
+    // SAFETY: `user` is the task, which lives until it is released.
+    let task = unsafe { &*user.cast::<Task>() };
+    task.comm.link().abort(c"its stream has failed or was stopped, and has dropped a call");
+}
+
 unsafe extern "C" fn release(user: *mut c_void) {
     // SAFETY: `user` is the box of the task, which is released once.
     drop(unsafe { Box::from_raw(user.cast::<Task>()) });
@@ -180,7 +186,8 @@ fn fail_unqueued(comm: &Arc<Communicator>, what: DistCommFailure, reason: &CStr)
 pub fn submit(call: &CStr, comm: Arc<Communicator>, stream: *mut c_void, work: Work) -> Result<()> {
     let what = work.failure();
     let user = Box::into_raw(Box::new(Task { comm: comm.clone(), work })).cast();
-    let task = CpuTask { size: size_of::<CpuTask>(), name: call.as_ptr(), run, release, user };
+    let (size, name) = (size_of::<CpuTask>(), call.as_ptr());
+    let task = CpuTask { size, name, run, release, user, dropped };
     // SAFETY: the task is well formed, so the device releases it whatever the result.
     let queued = of_device(unsafe { dist_cpu_stream_enqueue(stream, &task) }, RUNTIME);
     queued.inspect_err(|why| fail_unqueued(&comm, what, &why.c_reason()))

@@ -10,7 +10,7 @@
 //! |---|---|
 //! | entry points | `api` |
 //! | the process's state: all handles, and what spans several kinds of them | `runtime` |
-//! | objects | `stream`, `model`, `event`, `context`, `report`, `channel`, `task`, `builtin`, `host_task`, `launch`, `binary`, `chip`, `transfer`, `profiler`, `queue`, `flag`, `memory` |
+//! | objects | `stream`, `model`, `event`, `context`, `report`, `channel`, `task`, `builtin`, `host_task`, `launch`, `binary`, `chip`, `transfer`, `profiler`, `queue`, `batch`, `flag`, `memory` |
 //! | the engine's client | `engine` |
 //! | utilities | `protocol`, `block`, `handles`, `thread`, `settings`, `clock`, `per_process`, `error` |
 //!
@@ -23,6 +23,7 @@
 //!    cancellation, so nothing is cancelled under a lock.
 
 mod api;
+mod batch;
 mod binary;
 mod block;
 mod builtin;

@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use crate::batch::{Batch, Entry};
 use crate::engine::{Failure, Kind, Node, Token, Worker, engine};
 use crate::error::{Error, Result, error};
 use crate::lock;
@@ -21,7 +22,7 @@ use crate::settings::STREAM_DEPTH;
 enum Stop {
     Cancel,
     Abort(Weak<Blocker>),
-    /// It is a step, which ends with the node before it.
+    /// It is a step or a later task of a batch, which ends with the node before it.
     Nothing,
 }
 
@@ -33,6 +34,8 @@ struct Submissions {
     submitted: u64,
     /// Whether the next node is to take notice of a failure before it.
     is_chained: bool,
+    /// The last node, if it is that of a batch and nobody waits for it. A host task may join it.
+    open_batch: Option<(u64, Arc<Batch>)>,
 }
 
 pub struct Queue {
@@ -96,18 +99,20 @@ impl Queue {
 
     /// Lets the next node run, whatever has become of those before it.
     pub fn unchain(&self) {
-        lock(&self.submissions).is_chained = false;
+        let mut submissions = lock(&self.submissions);
+        (submissions.is_chained, submissions.open_batch) = (false, None);
     }
 
     /// For whoever knows that all nodes have ended.
     pub fn forget_all(&self) {
         let mut submissions = lock(&self.submissions);
         submissions.recent.clear();
-        submissions.is_chained = false;
+        (submissions.is_chained, submissions.open_batch) = (false, None);
     }
 
     #[inline]
     fn token(&self, submissions: &mut Submissions) -> Option<Token> {
+        submissions.open_batch = None;
         let is_chained = std::mem::replace(&mut submissions.is_chained, true);
         let needs_success = is_chained && self.stops_at_failure.load(Relaxed);
         // No mapping lies in the upper half of the address space.
@@ -121,6 +126,7 @@ impl Queue {
         while submissions.recent.len() >= 2 * STREAM_DEPTH {
             let (id, _) = submissions.recent[submissions.recent.len() - STREAM_DEPTH - 1];
             let count = submissions.submitted - STREAM_DEPTH as u64;
+            submissions.open_batch = None;
             drop(submissions);
             engine().wait(id, None)?;
             submissions = lock(&self.submissions);
@@ -196,6 +202,23 @@ impl Queue {
         self: &Arc<Self>,
         start: impl FnOnce(&Arc<Blocker>) + Send + 'static,
     ) -> Result<()> {
+        self.block_for(None, start)
+    }
+
+    /// Adds `entry` to the batch that is last in the queue, or gives it back if there is none.
+    #[inline]
+    pub fn join_batch(&self, entry: Entry) -> std::result::Result<(), Entry> {
+        let mut submissions = lock(&self.submissions);
+        let Some(&(gate, ref batch)) = submissions.open_batch.as_ref() else { return Err(entry) };
+        batch.push(entry).map(|()| submissions.note(gate, Stop::Nothing))
+    }
+
+    /// Like [`Self::block`]. If `start` runs a `batch`, the host tasks that come next may join it.
+    pub fn block_for(
+        self: &Arc<Self>,
+        batch: Option<Arc<Batch>>,
+        start: impl FnOnce(&Arc<Blocker>) + Send + 'static,
+    ) -> Result<()> {
         let blocker = Arc::new(Blocker { queue: self.clone(), state: Mutex::default() });
         let (mut submissions, held) = (lock(&self.submissions), blocker.clone());
         let trigger = self.trigger(&mut submissions, move |reached| {
@@ -205,6 +228,7 @@ impl Queue {
         let node = Node { token: self.token(&mut submissions), ..Node::new(Kind::Event, &[]) };
         let gate = engine().submit(node);
         gate.iter().for_each(|&gate| submissions.note(gate, Stop::Abort(Arc::downgrade(&blocker))));
+        submissions.open_batch = gate.clone().ok().zip(batch);
         drop(submissions);
         let mut state = lock(&blocker.state);
         state.gate = gate.clone().ok();
@@ -221,7 +245,8 @@ impl Queue {
 
     /// Whether all that has been added has ended within `timeout_ms`.
     pub fn wait(&self, timeout_ms: Option<u64>) -> Result<bool> {
-        let submissions = lock(&self.submissions);
+        let mut submissions = lock(&self.submissions);
+        submissions.open_batch = None;
         let (Some(&(last, _)), count) = (submissions.recent.back(), submissions.submitted) else {
             return Ok(true);
         };
@@ -236,7 +261,10 @@ impl Queue {
     /// Drops the tasks that have not started and stops those that have. It does not wait, but it may
     /// run callbacks.
     pub fn abort(&self) {
-        let recent = lock(&self.submissions).recent.clone();
+        let mut submissions = lock(&self.submissions);
+        submissions.open_batch = None;
+        let recent = submissions.recent.clone();
+        drop(submissions);
         engine().count_failures(recent.len());
         // Newest first, or the end of one would start the next.
         for (id, stop) in recent.iter().rev() {

@@ -2,11 +2,12 @@
 //! collectives. The comments on the public items become `distworker/cpu_stream.h`.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::mem::{self, offset_of};
 use std::sync::Mutex;
 
 use super::{guard, last_error, read, read_all, text};
 use crate::error::{Error, Result, ensure, error};
-use crate::host_task::{HostTask, Run};
+use crate::host_task::{Body, HostTask, Run};
 use crate::memory::Span;
 use crate::runtime::runtime;
 use crate::{lock, thread};
@@ -34,8 +35,11 @@ pub struct DistCpuTask {
     /// Called once, on any thread, when `run` will not be called again. It must not wait or use
     /// streams. May be NULL.
     pub release: Option<unsafe extern "C" fn(user: *mut c_void)>,
-    /// Passed to both.
+    /// Passed to each of its functions.
     pub user: *mut c_void,
+    /// Called, on any thread, in the place of a run that a stream has dropped because it had failed or
+    /// was stopped. It must not wait or use streams. May be NULL.
+    pub dropped: Option<unsafe extern "C" fn(user: *mut c_void)>,
 }
 
 /// A task that has been queued, and has yet to be released.
@@ -46,13 +50,18 @@ unsafe impl Send for Queued {}
 // SAFETY: as above.
 unsafe impl Sync for Queued {}
 
-impl Queued {
+impl Body for Queued {
     fn run(&self, run: Run) -> Result<()> {
         let run = DistCpuRun { run, reason: Mutex::default() };
         // SAFETY: the task's owner vouched for it.
         let code = self.0.run.map_or(0, |function| unsafe { function(self.0.user, &run) });
         let reason = || lock(&run.reason).take().unwrap_or_else(|| format!("it returned {code}"));
         if code == 0 { Ok(()) } else { Err(Error { code, reason: reason().into() }) }
+    }
+
+    fn dropped(&self) {
+        // SAFETY: the task's owner vouched for it.
+        self.0.dropped.inspect(|function| unsafe { function(self.0.user) });
     }
 }
 
@@ -76,18 +85,20 @@ pub unsafe extern "C" fn dist_cpu_stream_enqueue(
     // SAFETY: the caller passes null or live pointers.
     guard("dist_cpu_stream_enqueue", || unsafe {
         let size = read(task.cast::<usize>(), "the task")?;
-        let known = size_of::<DistCpuTask>();
-        ensure!((known..=4096).contains(&size), PARAM_INVALID, "the task's size is {size}");
-        let newer = read_all(task.add(1).cast::<u8>(), size - known, "the task")?;
+        let oldest = offset_of!(DistCpuTask, dropped);
+        let is_known = size == oldest || (size_of::<DistCpuTask>()..=4096).contains(&size);
+        ensure!(is_known, PARAM_INVALID, "the task's size is {size}");
+        let (given, known) = (task.cast::<u8>(), size.min(size_of::<DistCpuTask>()));
+        let newer = read_all(given.add(known), size - known, "the task")?;
         let is_unused = newer.iter().all(|&byte| byte == 0);
         ensure!(is_unused, PARAM_INVALID, "the task sets a field from a newer header");
-        let task = read(task, "the task")?;
+        // Zero is a value of every field.
+        let mut task: DistCpuTask = mem::zeroed();
+        given.copy_to_nonoverlapping((&raw mut task).cast(), known);
         task.run.ok_or_else(|| error!(PARAM_INVALID, "the task's function is null"))?;
         let name = text(task.name, "the task's name")?.to_string_lossy().into_owned();
-        let task = Queued(task);
-        runtime()
-            .stream(stream.addr())?
-            .run_on_host(HostTask::new(name, Vec::new(), move |run| task.run(run)))
+        let task = HostTask::with_body(name, Vec::new(), Queued(task));
+        runtime().stream(stream.addr())?.run_on_host(task)
     }) as i32
 }
 
