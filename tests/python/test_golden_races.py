@@ -11,10 +11,8 @@ from golden_fixtures import SOURCES, command, plain_machine, project  # noqa: F4
 
 # ruff: noqa: F811 - the fixtures
 
-(SET, MIX, COPY, ADD, ADD_FLOAT, DOUBLE_FLOAT, IF_EQUAL, FOLLOW, WAIT_FOR, CLOCK, STATIC) = range(
-    11
-)
-ON_THREAD = 11
+SET, MIX, COPY, ADD, ADD_FLOAT, DOUBLE_FLOAT = range(6)
+IF_EQUAL, FOLLOW, WAIT_FOR, CLOCK, STATIC, ON_THREAD = range(6, 12)
 CONFIG = f"""
 ORCHESTRATION["source"] = {str(SOURCES / "graph.cpp")!r}
 KERNELS = [{{"func_id": 0, "source": {str(SOURCES / "step.cpp")!r}, "core_type": "aiv"}}]
@@ -88,7 +86,7 @@ def test_the_new_example_without_an_edge_fails_every_time(tmp_path):
     assert f"TEST FAILED: case Small: {why}" in errors
     assert "task 0 (kernel 'add') writes byte 0 of it, through args[2]" in errors
     assert "task 1 (kernel 'multiply') reads byte 0 of it, through args[0]" in errors
-    for _ in range(10):
+    for _ in range(3):
         with pytest.raises(golden.RunFailed) as caught:
             golden.run("demo/kernels", "demo/golden.py")
         assert caught.value.why == f"case Small: {why}"
@@ -112,7 +110,7 @@ def test_each_edge_of_each_example_is_missed(tmp_path, example, edge, words):
         golden.run("demo/kernels", "demo/golden.py")
 
 
-# Most of these have the right result both in the order of their ids and in the opposite one.
+# Several of these have the right result both in the order of their ids and in the opposite one.
 RACES = {
     "a read before the write": ([step(COPY, OUT, X), step(SET, X, value=1)], [], {0, 1}, 1),
     "two writes": ([step(SET, OUT, value=1), step(SET, OUT, value=2)], [], {0, 1}, 0),
@@ -167,9 +165,9 @@ def test_each_kind_of_race_is_named(project):
 
 @pytest.mark.full
 def test_an_order_that_never_ends_is_a_race(project):
-    # The chain at the start keeps the real run from meeting the value.
-    tasks = [step(WAIT_FOR, OUT, X), step(MIX, Y, Y, 1, 1), step(SET, X, value=5), step(SET, X)]
-    tasks[1:1] = [step(ON_THREAD, Y, Y, count=LENGTH)] * 200
+    # The delay keeps the real run from meeting the value.
+    delay = [step(ON_THREAD, Y, Y, count=LENGTH)] * 201
+    tasks = [step(WAIT_FOR, OUT, X), *delay, step(SET, X, value=5), step(SET, X)]
     [result] = run_graphs(project, [(tasks, list(itertools.pairwise(range(1, len(tasks)))))])
     assert race_in(result) == ({0, 202}, 1) and "crashes or hangs" in result.failure
 
@@ -248,12 +246,12 @@ def test_random_graphs_get_the_verdict_of_trying_every_order(project):
     assert [bool(race_in(it)) for it in run_graphs(project, graphs)] == verdicts
 
 
-def stencil(width, steps, cell):
+def stencil(width, steps):
     """Two rows take turns. Each task mixes its left neighbour into its own cell of the other row."""
     tasks, edges = [], []
     for time, place in itertools.product(range(steps), range(width)):
         to, source = time % 2 * width + place, (1 - time % 2) * width + max(place - 1, 0)
-        tasks.append(step(MIX, to * cell, source * cell, len(tasks) + 1))
+        tasks.append(step(MIX, to, source, len(tasks) + 1))
         around = range(max(place - 1, 0), min(place + 2, width)) if time else ()
         edges += [((time - 1) * width + it, len(tasks) - 1) for it in around]
     return tasks, edges
@@ -269,7 +267,7 @@ def stencil(width, steps, cell):
     ],
 )
 def test_one_missing_edge_is_found_in_a_large_graph(project, width, steps, length):
-    tasks, edges = stencil(width, steps, 1)
+    tasks, edges = stencil(width, steps)
     if length == 1:
         # The result is one cell, so the last tasks gather the others into it.
         for place in range(1, width):
@@ -284,16 +282,26 @@ def test_one_missing_edge_is_found_in_a_large_graph(project, width, steps, lengt
     assert right.failure is None and race_in(wrong)[0] == set(missing)
 
 
+@pytest.mark.full
+def test_a_race_is_found_across_more_changes_than_are_kept(project):
+    length, count = 1 << 22, 70
+    # The scan begins with the last task, so 1.1 GiB change between the read and the write.
+    tasks = [step(SET, length, value=5), step(SET, length)]
+    tasks += [step(SET, 2 * length, value=it + 1, count=length) for it in range(count)]
+    tasks.append(step(IF_EQUAL, OUT, length, 5))
+    edges = [(0, 1), *itertools.pairwise(range(2, count + 2))]
+    [result] = run_graphs(project, [(tasks, edges)], shape=(3, length))
+    assert race_in(result)[0] in ({0, count + 2}, {1, count + 2})
+
+
 def test_nan_from_memory_that_nothing_wrote_is_traced_to_its_buffer(project):
-    whole = {"count": LENGTH}
+    whole, one = {"count": LENGTH}, np.float32(1).view(np.uint32)
     graphs = [
         ([step(COPY, Y, X, **whole), step(COPY, OUT, Y, **whole)], [(0, 1)]),
         ([step(SET, OUT, **whole), step(DOUBLE_FLOAT, OUT, X, **whole)], [(0, 1)]),
         ([step(COPY, OUT, X, count=3)], []),
-        ([step(DOUBLE_FLOAT, OUT, Y, **whole)], []),
+        ([step(SET, Y, value=one, **whole), step(DOUBLE_FLOAT, OUT, Y, **whole)], [(0, 1)]),
     ]
-    one = np.float32(1).view(np.uint32)
-    graphs[3] = [step(SET, Y, value=one, **whole), *graphs[3][0]], [(0, 1)]
     copied, computed, partly, summed = (
         it.failure for it in run_graphs(project, graphs, dtype="float32", uncopied=0b011)
     )

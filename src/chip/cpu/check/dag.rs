@@ -43,46 +43,80 @@ impl Dag {
     }
 
     pub(super) fn ancestors(&self) -> Cone<'_> {
-        Cone::new(&self.predecessors)
+        Cone::new(&self.predecessors, self.by_id.iter())
     }
 
     pub(super) fn descendants(&self) -> Cone<'_> {
-        Cone::new(&self.successors)
+        Cone::new(&self.successors, self.by_id.iter().rev())
     }
 }
 
-/// A task and all that can be reached from it. Moving to another task costs only the tasks that
-/// enter or leave, so no table of all pairs is needed.
+/// A task, the *apex*, and all that can be reached from it. Moving to another task costs only the
+/// tasks that enter or leave, so no table of all pairs is needed.
+///
+/// A walk may take turns between unlike tasks, as between a long chain and the leaves that feed it.
+/// So the latest few sets are kept, and the one that moves is one that seems near.
 pub(super) struct Cone<'a> {
     edges: &'a Edges,
-    apex: Option<usize>,
-    /// For each task, the edges to it from tasks in the cone, and one more for the apex.
-    references: Vec<u32>,
-    stack: Vec<usize>,
+    /// For each task, the length of the longest path from it.
+    depths: Vec<usize>,
+    /// The current one is first, and the one used longest ago is last.
+    sets: [Reachable; 4],
 }
 
 impl<'a> Cone<'a> {
-    fn new(edges: &'a Edges) -> Self {
-        Self { edges, apex: None, references: vec![0; edges.len()], stack: Vec::new() }
+    /// In `order`, each task comes after those that its edges lead to.
+    fn new<'b>(edges: &'a Edges, order: impl Iterator<Item = &'b usize>) -> Self {
+        let mut depths = vec![0; edges.len()];
+        for &task in order {
+            depths[task] = edges[task].iter().map(|&next| depths[next] + 1).max().unwrap_or(0);
+        }
+        let empty = |_| Reachable { apex: None, references: vec![0; edges.len()] };
+        Self { edges, depths, sets: std::array::from_fn(empty) }
     }
 
     pub(super) fn contains(&self, task: usize) -> bool {
-        self.references[task] != 0
+        self.sets[0].contains(task)
     }
 
     pub(super) fn move_to(&mut self, apex: usize) {
-        self.stack.push(apex);
-        while let Some(task) = self.stack.pop() {
+        /// Any value gives the same answers; it only affects the time.
+        const NEAR: usize = 16;
+        let (depths, neighbours) = (&self.depths, &self.edges[apex]);
+        let is_near = |set: &Reachable| {
+            set.apex.is_some_and(|it| depths[it].abs_diff(depths[apex]) <= NEAR)
+                && (neighbours.is_empty() || neighbours.iter().any(|&it| set.contains(it)))
+        };
+        let chosen = self.sets.iter().position(is_near).unwrap_or(self.sets.len() - 1);
+        self.sets[..=chosen].rotate_right(1);
+        self.sets[0].move_to(apex, self.edges);
+    }
+}
+
+struct Reachable {
+    apex: Option<usize>,
+    /// For each task, the edges to it from tasks in the set, and one more for the apex.
+    references: Vec<u32>,
+}
+
+impl Reachable {
+    fn contains(&self, task: usize) -> bool {
+        self.references[task] != 0
+    }
+
+    fn move_to(&mut self, apex: usize, edges: &Edges) {
+        let mut stack = vec![apex];
+        while let Some(task) = stack.pop() {
             self.references[task] += 1;
             if self.references[task] == 1 {
-                self.stack.extend(&self.edges[task]);
+                stack.extend(&edges[task]);
             }
         }
-        self.stack.extend(self.apex.replace(apex));
-        while let Some(task) = self.stack.pop() {
+        stack.extend(self.apex.replace(apex));
+        while let Some(task) = stack.pop() {
             self.references[task] -= 1;
             if self.references[task] == 0 {
-                self.stack.extend(&self.edges[task]);
+                stack.extend(&edges[task]);
             }
         }
     }

@@ -49,9 +49,10 @@ impl Shadow {
         for patch in &mut flips.0 {
             let writers = &self.0[&patch.page()].writers;
             let place = |offset: usize| offset.saturating_sub(patch.offset).min(writers.len());
-            for at in place(offsets.start)..place(offsets.end) {
-                if patch.bits[at] != 0 && chosen(writers[at] as usize) {
-                    patch.bits[at] = 0;
+            let span = place(offsets.start)..place(offsets.end);
+            for (bits, &writer) in patch.bits[span.clone()].iter_mut().zip(&writers[span]) {
+                if *bits != 0 && chosen(writer as usize) {
+                    *bits = 0;
                 }
             }
         }
