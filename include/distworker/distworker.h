@@ -1554,8 +1554,8 @@ bool dist_worker_should_stop(DistWorker *worker, DistTaskId event);
  * since. That reports a failure: see "Failures" above. With a `timeout_ms` of 0 it waits without
  * limit, and may run the thread tasks that this one needs. Inside a task it does not count against
  * `num_threads`, and runs only needed tasks that are nested in the caller. There it also runs, even
- * past `timeout_ms`, the needed tasks that are pinned to its thread. If it needs an event that is
- * not nested in the caller, all of those count as needed.
+ * past `timeout_ms`, what only its thread can: the pinned tasks that it needs, and those that are
+ * nested deeper in other tasks. If it needs an event from outside, all pinned tasks count as needed.
  *
  * Errors: the task's own; `DIST_NOT_READY` when the time has run out; `DIST_EXPIRED`;
  * `DIST_INVALID_ARGUMENT` for an id never issued, or, with the cycle, for a task that cannot end
@@ -1856,6 +1856,14 @@ enum DistStatus dist_job_create(DistWorker *worker,
  * before the calling task does, or after `dist_worker_destroy`.
  */
 enum DistStatus dist_job_wait(DistJob *job, uint64_t timeout_ms);
+
+/**
+ * Waits as `dist_job_wait` does with no limit, but reports nothing: the job's failures stay as they
+ * are. It suits a destructor, which has nobody to tell.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, as there.
+ */
+enum DistStatus dist_job_finish(DistJob *job);
 
 /**
  * Cancels the job's unfinished tasks as `dist_worker_cancel` does, and those that join it before

@@ -26,6 +26,7 @@
 #include "cpp/graph.hpp"
 #include "cpp/handles.hpp"
 #include "cpp/invoke.hpp"
+#include "cpp/job.hpp"
 #include "cpp/options.hpp"
 #include "cpp/views.hpp"
 #include "cpp/worker.hpp"

@@ -54,6 +54,16 @@ pub unsafe extern "C" fn dist_job_wait(job: *mut Job, timeout_ms: u64) -> DistSt
     guard(|| unsafe { borrow(job, "job") }?.wait(millis(timeout_ms)))
 }
 
+/// Waits as `dist_job_wait` does with no limit, but reports nothing: the job's failures stay as they
+/// are. It suits a destructor, which has nobody to tell.
+///
+/// Errors: `DIST_INVALID_ARGUMENT`, as there.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_job_finish(job: *mut Job) -> DistStatus {
+    // SAFETY: the caller passes null or a live job.
+    guard(|| unsafe { borrow(job, "job") }?.finish())
+}
+
 /// Cancels the job's unfinished tasks as `dist_worker_cancel` does, and those that join it before
 /// its next wait has returned. That wait gives `DIST_CANCELLED`. This call does not wait.
 ///

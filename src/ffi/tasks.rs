@@ -260,8 +260,8 @@ pub unsafe extern "C" fn dist_worker_should_stop(worker: *mut Worker, event: Dis
 /// since. That reports a failure: see "Failures" above. With a `timeout_ms` of 0 it waits without
 /// limit, and may run the thread tasks that this one needs. Inside a task it does not count against
 /// `num_threads`, and runs only needed tasks that are nested in the caller. There it also runs, even
-/// past `timeout_ms`, the needed tasks that are pinned to its thread. If it needs an event that is
-/// not nested in the caller, all of those count as needed.
+/// past `timeout_ms`, what only its thread can: the pinned tasks that it needs, and those that are
+/// nested deeper in other tasks. If it needs an event from outside, all pinned tasks count as needed.
 ///
 /// Errors: the task's own; `DIST_NOT_READY` when the time has run out; `DIST_EXPIRED`;
 /// `DIST_INVALID_ARGUMENT` for an id never issued, or, with the cycle, for a task that cannot end

@@ -80,7 +80,7 @@ TYPED_CASE(a_failure_outlasts_a_drain) {
     CHECK(failed.is_ready());
     CHECK_THROWS(DIST_TASK_FAILED, "no luck", failed.get());
     CHECK_THROWS(DIST_CANCELLED, "no luck", early.get());
-    CHECK_THROWS(DIST_TASK_FAILED, "future of a failed task", worker.async(there, square, failed).get());
+    CHECK_THROWS(DIST_CANCELLED, "no luck", worker.async(there, square, failed).get());
 
     // The heap gives the bytes of a failed future to others, which must not inherit the failure.
     for (int i = 0; i < 20; i++) CHECK_THROWS(DIST_TASK_FAILED, "no luck", worker.async(there, fail).get());

@@ -74,7 +74,7 @@ struct FutureState {
   /// Of a task in another process. For a plain value, only until that ends.
   DistResult* result = nullptr;
   std::once_flag is_loaded;
-  /// Kept here because the engine forgets a failure at the next drain.
+  /// Kept here because the future may outlive the worker.
   std::optional<Error> error;
   std::atomic<bool> has_ended{false};
 
@@ -134,7 +134,7 @@ class Future {
   /// Waits for the task, and gives its value or throws its failure, as often as it is called.
   Reference get() const& {
     if (!state().has_ended.load(std::memory_order_acquire)) wait();
-    if (state_->error) throw *state_->error;
+    if (state_->error) report();
     if constexpr (!std::is_void_v<T>) return *state_->loaded().value;
   }
 
@@ -163,9 +163,9 @@ class Future {
   [[nodiscard]] bool wait_for(Duration time) const {
     DistWorker* worker = detail::follow(state().link);
     if (worker == nullptr || state_->has_ended.load(std::memory_order_acquire)) return true;
-    return DIST_NOT_READY != (time > Duration::zero()
-                                  ? dist_worker_wait(worker, id_, detail::millis(time))
-                                  : dist_worker_poll(worker, id_));
+    bool has_ended = false;
+    check(dist_worker_has_ended(worker, id_, time > Duration::zero() ? detail::millis(time) : 0, &has_ended));
+    return has_ended;
   }
 
  private:
@@ -176,6 +176,12 @@ class Future {
   State& state() const {
     detail::require(valid(), "the future is empty or has been moved from");
     return *state_;
+  }
+
+  /// Throws the failure, which the engine has to know: a parent has then handled it.
+  [[noreturn]] void report() const {
+    if (DistWorker* worker = detail::follow(state_->link)) dist_worker_poll(worker, id_);
+    throw *state_->error;
   }
 
   void wait() const {
@@ -241,8 +247,6 @@ struct Given<FutureView<T>> {
     const Slot<T>& slot =
         is_remote ? *static_cast<const Slot<T>*>(static_cast<const void*>(view.data()))
                   : state_of(view).loaded();
-    // The engine cancels such a task unless a drain has come between the two.
-    if (!slot.value) throw Error(DIST_CANCELLED, "it takes the future of a failed task");
     return *slot.value;
   }
 };

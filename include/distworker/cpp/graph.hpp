@@ -64,8 +64,8 @@ class Graph {
  public:
   Graph() noexcept = default;
 
-  /// Submits the tasks again, as one node. Of the options, `after`, `timeout`, `notify` and
-  /// `on_complete` apply. The type of worker is ignored, and any other is refused.
+  /// Submits the tasks again, as one node. Of the options, `after`, `job`, `timeout`, `notify`
+  /// and `on_complete` apply. The type of worker is ignored, and any other is refused.
   TaskId launch(const Options& options = {}, const Updates& updates = {}) const {
     detail::require(graph_ != nullptr, "the graph is empty or has been moved from");
     std::vector<DistParamUpdate> raw;

@@ -5,6 +5,7 @@
 #define DISTWORKER_CPP_HANDLES_HPP
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -77,10 +78,11 @@ class Event {
  public:
   Event() noexcept = default;
   Event(Event&& other) noexcept
-      : link_(std::move(other.link_)), id_(std::exchange(other.id_, 0)) {}
+      : link_(std::move(other.link_)), id_(std::exchange(other.id_, 0)), stop_(std::move(other.stop_)) {}
   Event& operator=(Event other) noexcept {
     std::swap(link_, other.link_);
     std::swap(id_, other.id_);
+    std::swap(stop_, other.stop_);
     return *this;
   }
   ~Event() {
@@ -92,13 +94,26 @@ class Event {
   /// For `Options::after` and `Worker::wait`.
   TaskId id() const noexcept { return id_; }
 
-  /// Each throws if the event has been completed or cancelled, or has timed out.
+  /// Whether the work that it stands for is no longer wanted. Complete it once that has stopped.
+  bool should_stop() const noexcept { return dist_worker_should_stop(detail::follow(link_), id_); }
+  /// Has `stop` called, once and on any thread, if that comes to be so. The event then keeps its
+  /// bytes until it is completed. If `stop` throws, the program terminates.
+  void on_stop(std::function<void()> stop) {
+    detail::require(stop_ && !*stop_, "the event is empty, or has a stop callback already");
+    *stop_ = std::move(stop);
+    const auto call = [](void* user, TaskId) noexcept { (*static_cast<std::function<void()>*>(user))(); };
+    check(dist_worker_on_stop(detail::follow(link_), id_, call, stop_.get()));
+  }
+
+  /// Each throws if the event is no longer open: see `dist_worker_submit_event`.
   void complete() { finish(nullptr); }
   void fail(const std::string& why) { finish(why.c_str()); }
 
  private:
   friend class Worker;
-  Event(detail::Link link, TaskId event) noexcept : link_(std::move(link)), id_(event) {}
+  using Stop = std::shared_ptr<std::function<void()>>;
+  Event(detail::Link link, TaskId event, Stop stop) noexcept
+      : link_(std::move(link)), id_(event), stop_(std::move(stop)) {}
 
   void finish(const char* failure) {
     // Taken first: whoever waits for the event may destroy this object as soon as it ends.
@@ -109,6 +124,8 @@ class Event {
 
   detail::Link link_;
   TaskId id_ = 0;
+  /// The engine keeps it too, until the event has ended.
+  Stop stop_;
 };
 
 }  // namespace DIST_CPP_VERSION

@@ -26,6 +26,7 @@ using TaskId = DistTaskId;
 
 template <class T>
 class Future;
+class Job;
 
 /// Any `std::chrono` duration converts to this.
 using Duration = std::chrono::duration<double, std::milli>;
@@ -173,6 +174,8 @@ class Options {
   Options& group(std::uint32_t size) { return set(raw_.group_size, size); }
   /// Runs again after a failure. Only for tasks that read no byte that they write.
   Options& retries(std::uint32_t count) { return set(raw_.max_retries, count); }
+  /// Puts the task, the launch or the event in a job.
+  Options& job(const Job& job);
   /// Reports the task's end to `Worker::completions`.
   Options& notify() { return set(raw_.flags, raw_.flags | DIST_TASK_NOTIFY); }
   /// `notify` and `on_complete` do not wait for data to come home from other ranks.

@@ -19,6 +19,7 @@
 #include "future.hpp"
 #include "graph.hpp"
 #include "handles.hpp"
+#include "job.hpp"
 
 namespace distworker {
 inline namespace DIST_CPP_VERSION {
@@ -68,8 +69,9 @@ class Worker {
     }
     return *this;
   }
-  /// Gives unfinished tasks the configured grace, then cancels them, and reports nothing: `drain`
-  /// first. Declare a worker after the variables that its tasks use, so that it ends before them.
+  /// Finishes what has been submitted, and reports nothing: `drain` first. Only if an exception is
+  /// unwinding, or all that is left waits for events, does it cancel that after the configured grace.
+  /// Declare a worker after the variables that its tasks use, so that it ends before them.
   ~Worker() { close(); }
 
   /// The C handle, which this object still owns; null after a move.
@@ -240,8 +242,8 @@ class Worker {
   }
 
   /// Adds an event, which stands for work done elsewhere on the memory in `arguments`. Of the
-  /// options, `after`, `timeout`, `notify` and `on_complete` apply. The type of worker is ignored,
-  /// and any other is refused.
+  /// options, `after`, `job`, `timeout`, `notify` and `on_complete` apply. The type of worker is
+  /// ignored, and any other is refused.
   template <class... View>
   [[nodiscard]] Event event(const Options& options, const Arg<View>&... arguments) {
     std::array<DistArg, sizeof...(View)> args{{arguments.raw...}};
@@ -251,11 +253,20 @@ class Worker {
     const auto submit_event = [this](const DistTask* ready, TaskId* id) {
       return dist_worker_submit_event(get(), ready, id);
     };
-    return {state().link, detail::submit_with(task, options.callback(), nullptr, submit_event)};
+    const auto stop = std::make_shared<std::function<void()>>();
+    return {state().link, detail::submit_with(task, options.callback(), stop, submit_event), stop};
   }
   template <class... View>
   [[nodiscard]] Event event(const Arg<View>&... arguments) {
     return event(Options(), arguments...);
+  }
+
+  /// A new job. Its errors begin with `name`, if it has one.
+  [[nodiscard]] Job job(const std::string& name = {}) {
+    const DistJobConfig config{sizeof config, name.empty() ? nullptr : name.c_str()};
+    DistJob* job = nullptr;
+    check(dist_job_create(get(), &config, &job));
+    return Job(job);
   }
 
   /// Calls `body`, and records the tasks that it submits from this thread instead of running them.
@@ -402,6 +413,7 @@ class Worker {
 
     void destroy() noexcept {
       if (handle == nullptr) return;
+      if (std::uncaught_exceptions() <= exceptions) dist_worker_finish(handle, 0);
       const auto start = std::chrono::steady_clock::now();
       dist_worker_destroy(handle);
       link->store(handle = nullptr);
@@ -414,6 +426,7 @@ class Worker {
 
     const bool chips_are_remote, has_children, has_hosts, spawns;
     const Duration grace;
+    const int exceptions = std::uncaught_exceptions();
     DistWorker* handle = nullptr;
     std::int32_t trampoline = -1;
     const detail::Link link = std::make_shared<std::atomic<DistWorker*>>(nullptr);
@@ -427,7 +440,7 @@ class Worker {
     return *state_;
   }
 
-  /// Ends the engine while `state_` is still whole: tasks may use this object during the grace.
+  /// Ends the engine while `state_` is still whole: tasks may use this object meanwhile.
   void close() noexcept {
     if (state_) state_->destroy();
   }
@@ -528,7 +541,6 @@ class Worker {
     DistResult* result = nullptr;
     options.raw_.results = &result;
     const auto copy = [state = future.state_](const Call& call) {
-      if (state->error) throw Error(DIST_CANCELLED, "it takes the future of a failed task");
       detail::return_sequence(call, *state->slot.value);
     };
     submit(options.after(future), copy);
