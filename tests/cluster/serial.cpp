@@ -6,7 +6,7 @@ using namespace test;
 
 namespace {
 
-enum With { CHILDREN = 1, FAILURES = 2, CRASHES = 4, LAUNCHES = 8 };
+enum With { CHILDREN = 1, FAILURES = 2, CRASHES = 4, LAUNCHES = 8, CLIENTS = 16, LONG_TASKS = 32, KILLS = 64 };
 
 void run(int level, uint32_t hosts, uint64_t seed, uint64_t count, int with, uint32_t steps = 200) {
     Recipe recipe;
@@ -15,6 +15,9 @@ void run(int level, uint32_t hosts, uint64_t seed, uint64_t count, int with, uin
     recipe.failures = with & FAILURES;
     recipe.crashes = with & CRASHES;
     recipe.launches = with & LAUNCHES;
+    recipe.clients = with & CLIENTS ? 3 : 1;
+    recipe.has_long_tasks = with & LONG_TASKS;
+    recipe.kills = with & KILLS;
     recipe.level = level;
     recipe.hosts = hosts;
     recipe.board = is_rank() ? board : nullptr;
@@ -39,6 +42,11 @@ CASE(level_6_on_five_ranks) {
 }
 CASE(level_4_on_one_machine) { run_each_kind(4, 3, 8); }
 CASE(level_6_nested_on_one_machine) { run_each_kind(6, 8, 4); }
+CASE(several_clients_and_kills_at_level_4) { run(4, 2, 6000, 10, CLIENTS | CHILDREN | LAUNCHES | FAILURES | CRASHES | KILLS); }
+CASE(several_clients_on_ranks) {
+    if (on_ranks(3)) run(4, 3, 7000, 6, CLIENTS | CHILDREN | LAUNCHES | FAILURES);
+}
+CASE(no_ready_task_waits_behind_a_long_one_at_level_4) { run(4, 2, 8000, 5, CLIENTS | CHILDREN | LAUNCHES | FAILURES | LONG_TASKS, 100); }
 
 FULL_CASE(many_programs_on_ranks) {
     if (!on_ranks(4)) return;
@@ -46,4 +54,8 @@ FULL_CASE(many_programs_on_ranks) {
 }
 FULL_CASE(many_programs_on_one_machine) {
     for (int with = 0; with < 16; with++) run(4 + with % 3, 5, 100000 * (with + 1), 25, with, 400);
+}
+FULL_CASE(many_programs_of_several_clients) {
+    for (int with = 0; with < 16; with++) run(4 + with % 3, 4, 200000 * (with + 1), 10, with | CLIENTS | (with & CHILDREN ? KILLS : 0), 400);
+    for (int with = 1; with < 16; with += 2) run(4, 2, 300000 * with, 10, with | CLIENTS | LONG_TASKS, 100);
 }

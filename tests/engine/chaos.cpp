@@ -14,6 +14,7 @@ static void survive(uint32_t wanted_kills, uint64_t seed) {
         recipe.kills = true;
         recipe.failures = recipe.crashes = seed % 3 == 0;
         recipe.launches = seed % 4 == 0;
+        recipe.clients = seed % 5 < 3 ? 3 : 1;
         {
             Runner runner(seed, recipe);
             runner.run();

@@ -5,7 +5,7 @@ using namespace test;
 
 namespace {
 
-enum With { CHILDREN = 1, FAILURES = 2, CRASHES = 4, LAUNCHES = 8 };
+enum With { CHILDREN = 1, FAILURES = 2, CRASHES = 4, LAUNCHES = 8, CLIENTS = 16, LONG_TASKS = 32 };
 
 Recipe recipe(int with, uint32_t steps = 200) {
     Recipe recipe;
@@ -14,6 +14,8 @@ Recipe recipe(int with, uint32_t steps = 200) {
     recipe.failures = with & FAILURES;
     recipe.crashes = with & CRASHES;
     recipe.launches = with & LAUNCHES;
+    recipe.clients = with & CLIENTS ? 4 : 1;
+    recipe.has_long_tasks = with & LONG_TASKS;
     return recipe;
 }
 
@@ -28,7 +30,14 @@ CASE(crashing_tasks) { run_programs(6000, 60, recipe(CHILDREN | FAILURES | CRASH
 CASE(replay_on_threads) { run_programs(7000, 60, recipe(LAUNCHES)); }
 CASE(replay_on_mixed_workers) { run_programs(8000, 60, recipe(CHILDREN | LAUNCHES)); }
 CASE(replay_with_failures) { run_programs(9000, 60, recipe(CHILDREN | LAUNCHES | FAILURES | CRASHES)); }
+CASE(several_clients_on_threads) { run_programs(10000, 40, recipe(CLIENTS | LAUNCHES | FAILURES)); }
+CASE(several_clients_on_mixed_workers) { run_programs(11000, 30, recipe(CLIENTS | CHILDREN | LAUNCHES | FAILURES | CRASHES)); }
+CASE(no_ready_task_waits_behind_a_long_one) { run_programs(12000, 8, recipe(CLIENTS | CHILDREN | LAUNCHES | FAILURES | LONG_TASKS, 100)); }
 
 FULL_CASE(many_programs) {
     for (int with = 0; with < 16; with++) run_programs(100000 * (with + 1), 400, recipe(with, 400));
+}
+FULL_CASE(many_programs_of_several_clients) {
+    for (int with = 0; with < 16; with++) run_programs(200000 * (with + 1), 100, recipe(with | CLIENTS, 400));
+    for (int with = 1; with < 16; with += 2) run_programs(300000 * with, 20, recipe(with | CLIENTS | LONG_TASKS, 100));
 }

@@ -84,24 +84,33 @@ struct Recipe {
     int32_t level = 3;
     uint32_t hosts = 1;
     void *(*board)(size_t bytes) = nullptr;
+    /// This many threads each run a program of their own on one worker. Some of them use a job.
+    uint32_t clients = 1;
+    /// One more worker of each type is busy throughout, and groups that need it wait. A program then
+    /// ends only if no ready task waits behind those while another worker is idle.
+    bool has_long_tasks = false;
 };
 
-struct Program {
-    Recipe recipe;
+struct Machine {
     int32_t level = 3;
     uint32_t threads = 1, subs = 0, chips = 0, window = 0;
     bool helping = true;
-    std::vector<Buffer> buffers;
-    std::vector<Op> ops;
-    std::vector<Step> steps;
 
     uint32_t workers(DistWorkerType type) const { return type == THREAD ? threads : type == SUB ? subs : chips; }
     bool is_child(DistWorkerType type) const { return level >= 3 && type != THREAD; }
 };
 
+struct Program : Machine {
+    Recipe recipe;
+    std::vector<Buffer> buffers;
+    std::vector<Op> ops;
+    std::vector<Step> steps;
+};
+
 class Generator {
   public:
-    static Program make(uint64_t seed, const Recipe &recipe) { return Generator(seed, recipe).program; }
+    /// It is for the same worker as `beside`, if that is given.
+    static Program make(uint64_t seed, const Recipe &recipe, const Machine *beside = nullptr) { return Generator(seed, recipe, beside).program; }
 
   private:
     Random random;
@@ -114,9 +123,10 @@ class Generator {
     uint32_t tile_percent, read_percent, fancy_percent, sticky_percent;
     DistWorkerType last_type = THREAD;
 
-    Generator(uint64_t seed, const Recipe &recipe) : random{scramble(seed)} {
+    Generator(uint64_t seed, const Recipe &recipe, const Machine *beside) : random{scramble(seed)} {
         program.recipe = recipe;
-        choose_machine();
+        if (beside) static_cast<Machine &>(program) = *beside;
+        else choose_machine();
         tile_percent = 45 * random.below(3);
         read_percent = 30 + 20 * random.below(3);
         fancy_percent = 8 * random.below(3);
@@ -223,7 +233,7 @@ class Generator {
     }
 
     /// A task with no arguments yet.
-    Op make_task(bool may_group) {
+    Op make_task() {
         Op op;
         op.salt = random.next();
         if (!random.percent(sticky_percent)) {
@@ -233,7 +243,7 @@ class Generator {
         }
         op.type = last_type;
         uint32_t workers = program.workers(op.type);
-        if (may_group && random.percent(fancy_percent)) op.members = random.between(1, workers);
+        if (random.percent(fancy_percent)) op.members = random.between(1, workers);
         if (random.percent(fancy_percent)) op.pin = int32_t(random.below(workers - op.members + 1));
         if (random.percent(fancy_percent)) op.priority = int32_t(random.below(7)) - 3;
         if (random.percent(program.recipe.kills ? 60 : 15)) op.spin_us = random.below(200);
@@ -268,7 +278,7 @@ class Generator {
     }
 
     void add_task() {
-        Op op = make_task(true);
+        Op op = make_task();
         add_uses(op, live.size());
         if (!op.split && random.percent(8)) {
             uint32_t buffer = add_buffer(Buffer::Fresh);
@@ -284,7 +294,8 @@ class Generator {
     }
 
     void add_nested(const Op &parent) {
-        Op op = make_task(false);
+        Op op = make_task();
+        if (op.type == THREAD && op.members > 1) op.pin = -1;
         for (uint32_t i = 0; i < parent.uses.size(); i++) {
             if (random.percent(30)) continue;
             Use use = parent.uses[i];
@@ -318,7 +329,7 @@ class Generator {
         launch.inner = is_new ? random.below(12) : program.ops[launch.captured].inner;
         program.ops.push_back(launch);
         for (uint32_t i = 0; i < launch.inner; i++) {
-            Op op = is_new ? make_task(true) : program.ops[launch.captured + 1 + i];
+            Op op = is_new ? make_task() : program.ops[launch.captured + 1 + i];
             if (is_new) add_uses(op, lasting);
             if (is_new && i && random.percent(fancy_percent)) op.after.push_back(index + 1 + random.below(i));
             if (!is_new && random.percent(20)) op.salt = random.next();

@@ -1,15 +1,10 @@
-// Runs a random program on a worker, and holds what happens against the model.
+// Runs random programs on a worker, one for each of its clients.
 #pragma once
 
-#include <poll.h>
-#include <pthread.h>
-#include <signal.h>
+#include <list>
+#include <thread>
 
-#include <cstddef>
-#include <optional>
-#include <set>
-
-#include "model.hpp"
+#include "client.hpp"
 
 namespace test {
 
@@ -19,11 +14,15 @@ class Runner {
     uint32_t kills = 0;
 
     Runner(uint64_t seed, const Recipe &recipe)
-        : program(describe(seed, Generator::make(seed, recipe))), random{seed}, worker(config(program), UNSTARTED),
-          records(share<Record>(program.ops.size() + 1)), victims(share<std::atomic<int>>(2 * MOST_CHILDREN)),
-          model(program, records), ids(program.ops.size()), graphs(program.ops.size()), address(program.buffers.size()),
-          last_writer(program.buffers.size()), heap(program.buffers.size()) {
-        callable = worker.add("op", [](Call call) { return static_cast<Runner *>(call->user)->execute(call); }, this);
+        : first(describe(seed, Generator::make(seed, recipe))), worker(config(first), UNSTARTED) {
+        auto *victims = share<std::atomic<int>>(worker, recipe, 2 * MOST_CHILDREN);
+        for (uint64_t i = 0; i < recipe.clients; i++) {
+            uint64_t own = seed + (i << 32);
+            // A drain would wait for the long tasks.
+            bool uses_job = recipe.has_long_tasks || scramble(own) % 3 == 0;
+            clients.emplace_back(worker, own, i ? Generator::make(own, recipe, &first) : first, uses_job, victims);
+        }
+        if (recipe.has_long_tasks) gate = share<Gate>(worker, recipe, 1);
         DistStatus status = dist_worker_init(worker);
         has_served = status == DIST_SERVED;
         if (!has_served) CHECK_OK(status);
@@ -32,77 +31,28 @@ class Runner {
     void run() {
         if (has_served) return;
         uint64_t arena_before = worker.counters().arena_in_use;
-        for (uint32_t i = 0; i < program.buffers.size(); i++) {
-            if (program.buffers[i].origin == Buffer::Heap) heap[i].resize(program.buffers[i].bytes);
-            if (program.buffers[i].origin == Buffer::Heap) address[i] = heap[i].data();
-            if (program.buffers[i].origin == Buffer::Arena) address[i] = worker.alloc<uint8_t>(program.buffers[i].bytes);
-            last_writer[i].assign(program.buffers[i].bytes, NOBODY);
-        }
-        pthread_t outsider;
-        CHECK_EQ(pipe(events), 0);
-        CHECK_EQ(pthread_create(&outsider, nullptr, [](void *self) { return static_cast<Runner *>(self)->act_from_outside(); }, this), 0);
-        for (const Step &step : program.steps) {
-            perform(step);
-            progress++;
-        }
-        close(events[1]);
-        pthread_join(outsider, nullptr);
-        close(events[0]);
+        if (gate) start_long_tasks();
+        std::vector<std::thread> others;
+        for (auto other = ++clients.begin(); other != clients.end(); ++other) others.emplace_back([other] { other->run(); });
+        clients.front().run();
+        for (std::thread &other : others) other.join();
+        if (gate) gate->open(), worker.drain();
 
-        if (model.killed > kills) FAIL("%u kills ended %u tasks", kills, model.killed);
-        for (DistGraph *graph : graphs) dist_graph_destroy(graph);
-        for (uint32_t i = 0; i < program.buffers.size(); i++)
-            if (program.buffers[i].origin != Buffer::Heap) CHECK_OK(dist_worker_free(worker, address[i]));
+        uint32_t killed = 0;
+        for (const Client &client : clients) kills += client.kills, killed += client.killed_ops();
+        if (killed > kills) FAIL("%u kills ended %u tasks", kills, killed);
         EVENTUALLY(worker.counters().arena_in_use == arena_before && worker.counters().staging_in_use == 0);
         DistCounters counters = worker.counters();
         CHECK_EQ(counters.succeeded + counters.failed + counters.cancelled, counters.submitted);
     }
 
   private:
-    static constexpr uint32_t NOBODY = ~0u, MOST_CHILDREN = 4;
-
-    /// The op is `base + index`: a launch moves `base` to its own copies of the captured ops.
-    struct Params {
-        uint64_t base, index, salt;
-    };
-    struct PendingEvent {
-        DistTaskId id;
-        uint64_t fails;
-    };
-    /// A byte that the caller read after a wait.
-    struct Seen {
-        uint32_t buffer, at;
-        uint8_t value;
-    };
-    /// Something that has happened since the last drain, which the model has yet to judge.
-    struct Entry {
-        uint32_t op;
-        bool is_wait;
-        DistStatus status;
-        std::vector<Seen> seen;
-    };
-
-    const Program program;
-    Random random;
+    const Program first;
+    /// They outlive the worker, whose tasks they run.
+    std::list<Client> clients;
     Worker worker;
-    Record *records;
-    /// The process of each child, once it has run a task. Killing only those keeps clear of the
-    /// library's guard against children that die at every start.
-    std::atomic<int> *victims;
-    Model model;
-    int32_t callable;
+    Gate *gate = nullptr;
     bool has_served;
-    std::vector<DistTaskId> ids;
-    std::vector<DistGraph *> graphs;
-    /// Null for a buffer that is not live.
-    std::vector<uint8_t *> address;
-    std::vector<std::vector<uint32_t>> last_writer;
-    std::vector<std::vector<uint8_t>> heap;
-    std::vector<Entry> journal;
-    /// The ids that captured ops were given.
-    std::vector<DistTaskId> captured_ids = ids;
-    int events[2];
-    std::atomic<uint32_t> progress{0};
 
     static Program describe(uint64_t seed, Program program) {
         std::snprintf(context, sizeof context, "DISTWORKER_TEST_SEED=%llu (level %d, %u threads, %u subs, %u chips, window %u, helping %d)",
@@ -111,220 +61,21 @@ class Runner {
     }
 
     static Config config(const Program &program) {
-        Config config(program.threads, program.subs, program.chips);
+        uint32_t spare = program.recipe.has_long_tasks;
+        Config config(program.threads + spare, program.subs + spare, program.chips + spare);
         config.level = program.level;
-        config.window = program.window;
+        config.window = program.window ? program.window + 6 * spare : 0;
         config.flags = program.helping ? 0 : DIST_CONFIG_NO_HELPING;
-        if (program.level < 4) return config;
-        config.num_hosts = program.recipe.board ? 0 : program.recipe.hosts;
-        // Room for a few tasks, so that some programs evict all the time.
-        config.copy_bytes = program.ops.size() % 2 ? 4 << 16 : 0;
+        if (program.level > 3 && !program.recipe.board) config.num_hosts = program.recipe.hosts;
+        config.copy_bytes = copy_bytes(program);
         return config;
     }
 
-    template <class T> T *share(size_t count) {
-        return program.recipe.board ? static_cast<T *>(program.recipe.board(sizeof(T) * count)) : worker.alloc<T>(count);
-    }
-
-    bool may_fail() const { return program.recipe.failures || program.recipe.kills; }
-
-    template <class Locate>
-    Task build(uint32_t index, uint32_t base, Locate locate) const {
-        const Op &op = program.ops[index];
-        Task task(op.type, callable);
-        for (const Use &use : op.uses) task.args.push_back(tile(locate(use), use.bytes, use.rows, use.stride, use.access));
-        task.params(Params{base, index - base, op.salt}).group(op.members).priority(op.priority).retries(op.retries);
-        if (op.pin >= 0) task.pin(uint32_t(op.pin));
-        if (op.split) task.split();
-        return task;
-    }
-
-    /// Whether it stays within `copy_bytes` wherever its buffers lie: each may reach into two blocks.
-    bool fits_any_host(const Op &op) const {
-        std::set<uint32_t> buffers;
-        for (const Use &use : op.uses) buffers.insert(use.buffer);
-        return !config(program).copy_bytes || buffers.size() <= 2;
-    }
-
-    /// On hosts, some tasks name theirs, and some thread tasks become orchestrations.
-    Task build(uint32_t index, uint32_t base = 0) const {
-        const Op &op = program.ops[index];
-        Task task = build(index, base, [&](const Use &use) { return use.creates ? nullptr : address[use.buffer] + use.offset; });
-        if (program.level < 4 || op.kind != Op::Plain) return task;
-        if (scramble(op.salt) % 3 == 0 && fits_any_host(op)) task.on(scramble(op.salt + 1) % program.recipe.hosts);
-        if (op.type == THREAD && op.members == 1 && op.pin < 0 && (op.inner || op.salt % 4 == 0) && op.salt % 3) task.raw.worker_type = DIST;
-        return task;
-    }
-
-    int32_t execute(Call call) const {
-        const Params &params = *static_cast<const Params *>(call->params);
-        uint32_t index = uint32_t(params.base + params.index);
-        const Op &op = program.ops[index];
-        Record &record = records[index];
-        uint32_t earlier_runs = record.runs++;
-        CHECK_EQ(call->worker_type == DIST ? THREAD : call->worker_type, op.type);
-        CHECK_EQ(call->group_size, op.members);
-        if (op.pin >= 0) CHECK_EQ(call->worker_index, op.pin + call->rank);
-        if (program.is_child(op.type)) victims[op.type * MOST_CHILDREN + call->worker_index] = getpid();
-
-        // Members take turns from the first to the last, which gives the group one right result.
-        while (record.turn != call->rank) {
-            if (dist_call_should_stop(call)) return 0;
-            sleep_us(20);
-        }
-        if (op.spin_us)
-            for (double end = now_ms() + op.spin_us / 1e3; now_ms() < end;) {}
-        bool goes_wrong = op.members > 1 ? op.bad_attempts && call->rank == op.salt % op.members : earlier_runs < op.bad_attempts;
-        uint64_t digest = compute(call->args, call->num_args, params.salt + call->rank + goes_wrong);
-        if (goes_wrong && op.crashes) op.salt & 256 ? _exit(0) : void(raise(SIGKILL));
-        if (goes_wrong) return dist_call_fail(call, "as planned");
-        record.digest = scramble(call->rank ? record.digest.load() : 0) + digest;
-        if (op.members > 1) record.turn++;
-
-        DistTaskId last = 0;
-        for (uint32_t i = index + 1; i <= index + op.inner; i++)
-            last = worker.submit(build(i, 0, [&](const Use &use) { return call->args[use.parent_arg].ptr; }));
-        // A wait that reported a failure would handle it.
-        bool has_ended = false;
-        if (op.waits_for_inner && may_fail()) CHECK_OK(dist_worker_has_ended(worker, last, 10 * PATIENCE_MS, &has_ended));
-        else if (op.waits_for_inner) CHECK_OK(dist_worker_wait(worker, last, 0));
-        return 0;
-    }
-
-    void perform(const Step &step) {
-        switch (step.kind) {
-        case Step::Submit: return submit(step.subject);
-        case Step::Capture: return capture(step.subject);
-        case Step::Wait: return wait(step.subject, step.timed);
-        case Step::Drain: return drain(step.timed);
-        case Step::Alloc: address[step.subject] = worker.alloc<uint8_t>(program.buffers[step.subject].bytes); return;
-        case Step::Free:
-            CHECK_OK(dist_worker_free(worker, address[step.subject]));
-            address[step.subject] = nullptr;
-            return;
-        case Step::ScopeBegin: return CHECK_OK(dist_worker_scope_begin(worker));
-        case Step::ScopeEnd:
-            CHECK_OK(dist_worker_scope_end(worker));
-            for (uint32_t buffer : step.ended) address[buffer] = nullptr;
-            return;
-        }
-    }
-
-    void submit(uint32_t index) {
-        const Op &op = program.ops[index];
-        Task task = build(index);
-        if (op.kind != Op::Plain) task.params(nullptr, 0).raw = sized<DistTask>();
-        for (uint32_t earlier : op.after) task.after(ids[earlier]);
-        if (op.kind == Op::Launch) {
-            launch(index, task);
-        } else if (op.kind == Op::Event) {
-            PendingEvent event{ids[index] = worker.event(task), op.bad_attempts};
-            CHECK_EQ(write(events[1], &event, sizeof event), sizeof event);
-        } else {
-            ids[index] = worker.submit(task);
-        }
-        for (size_t i = 0; i < op.uses.size(); i++)
-            if (op.uses[i].creates) CHECK(address[op.uses[i].buffer] = static_cast<uint8_t *>(task.args[i].ptr));
-        for (uint32_t i = index; i <= index + op.inner; i++)
-            for (const Use &use : program.ops[i].uses)
-                if (use.access != DIST_IN) use.each_byte([&](uint32_t at) { last_writer[use.buffer][at] = index; });
-        journal.push_back({index, false, DIST_OK, {}});
-    }
-
-    void capture(uint32_t index) {
-        CHECK_OK(dist_worker_capture_begin(worker));
-        for (uint32_t i = index + 1; i <= index + program.ops[index].inner; i++) {
-            Task task = build(i, index);
-            for (uint32_t earlier : program.ops[i].after) task.after(captured_ids[earlier]);
-            captured_ids[i] = worker.submit(task);
-        }
-        CHECK_OK(dist_worker_capture_end(worker, &graphs[index]));
-    }
-
-    void launch(uint32_t index, const Task &options) {
-        const Op &op = program.ops[index];
-        uint64_t base = index;
-        std::vector<DistParamUpdate> updates;
-        if (index != op.captured && op.inner) updates.push_back({0, offsetof(Params, base), &base, sizeof base});
-        for (uint32_t i = 1; i <= op.inner; i++)
-            if (const uint64_t &salt = program.ops[index + i].salt; salt != program.ops[op.captured + i].salt)
-                updates.push_back({captured_ids[op.captured + i], offsetof(Params, salt), &salt, sizeof salt});
-        CHECK_OK(dist_graph_launch(graphs[op.captured], options.get(), updates.data(), updates.size(), &ids[index]));
-    }
-
-    void wait(uint32_t index, bool timed) {
-        Entry entry{index, true, dist_worker_wait(worker, ids[index], timed ? 10 * PATIENCE_MS : 0), {}};
-        for (uint32_t buffer = 0; buffer < address.size() && entry.status == DIST_OK; buffer++)
-            for (uint32_t at = 0; address[buffer] && at < program.buffers[buffer].bytes; at++)
-                if (last_writer[buffer][at] == index) entry.seen.push_back({buffer, at, address[buffer][at]});
-        journal.push_back(entry);
-        // It has ended some poison outside the arena. A wait for every other op ends all of that.
-        if (entry.status != DIST_OK) judge(timed, Buffer::Heap);
-    }
-
-    void drain(bool timed) {
-        // When the statuses are all known to be DIST_OK, the drain does the waiting.
-        if (may_fail()) judge(timed, Buffer::Heap);
-        DistStatus drained = timed ? dist_worker_drain_for(worker, 10 * PATIENCE_MS) : dist_worker_drain(worker);
-        if (!may_fail()) CHECK_OK(drained);
-        judge(timed, std::nullopt);
-        CHECK_STATUS(drained, model.drain());
-    }
-
-    /// Waits for the ops in the journal, and holds them and all bytes against the model. It then mends
-    /// the poisoned bytes, as a caller would: of all buffers, or of those with this origin.
-    void judge(bool timed, std::optional<Buffer::Origin> given_back) {
-        for (const Entry &entry : journal) {
-            DistStatus status = dist_worker_wait(worker, ids[entry.op], timed ? 10 * PATIENCE_MS : 0);
-            if (!entry.is_wait) model.advance(entry.op, status);
-            else CHECK_STATUS(entry.status, status);
-            for (const Seen &seen : entry.seen)
-                if (seen.value != model.bytes[seen.buffer][seen.at])
-                    FAIL("after the wait for op %u, byte %u of buffer %u was wrong", entry.op, seen.at, seen.buffer);
-        }
-        journal.clear();
-
-        for (uint32_t buffer = 0; buffer < address.size(); buffer++)
-            for (uint32_t at = 0; address[buffer] && at < program.buffers[buffer].bytes; at++) {
-                if (model.poison[buffer][at] && given_back && given_back != program.buffers[buffer].origin) continue;
-                if (model.poison[buffer][at]) address[buffer][at] = model.bytes[buffer][at];
-                model.poison[buffer][at] = false;
-                if (address[buffer][at] != model.bytes[buffer][at])
-                    FAIL("byte %u of buffer %u, last written by op %d, is wrong", at, buffer, int(last_writer[buffer][at]));
-            }
-    }
-
-    /// A second thread completes events, kills children, and turns a hang into a dump and a seed.
-    void *act_from_outside() {
-        uint32_t last_progress = 0;
-        for (double since = now_ms();;) {
-            pollfd readable{events[0], POLLIN, 0};
-            timespec pause = {program.recipe.kills ? 0 : 1, long(random.below(2000000))};
-            if (ppoll(&readable, 1, &pause, nullptr) > 0) {
-                PendingEvent event;
-                if (read(events[0], &event, sizeof event) == 0) return nullptr;
-                if (random.percent(50)) sleep_us(random.below(200));
-                DistStatus status = dist_worker_complete_event(worker, event.id, event.fails ? "as planned" : nullptr);
-                if (!may_fail() && status != DIST_OK) CHECK_OK(dist_worker_poll(worker, event.id));  // says why
-                if (!may_fail() || status != DIST_INVALID_ARGUMENT) CHECK_OK(status);
-            } else if (program.recipe.kills) {
-                kill_a_child();
-            }
-            if (last_progress != progress) {
-                last_progress = progress;
-                since = now_ms();
-            } else if (now_ms() > since + PATIENCE_MS) {
-                dist_worker_dump(worker, [](void *, const char *text, size_t) { std::fputs(text, stderr); }, nullptr);
-                FAIL("step %u hangs", last_progress);
-            }
-        }
-    }
-
-    void kill_a_child() {
-        DistWorkerType type = !program.chips || (program.subs && random.percent(50)) ? SUB : CHIP;
-        uint32_t index = random.below(program.workers(type));
-        int32_t victim = victims[type * MOST_CHILDREN + index].exchange(0), pid = 0;
-        if (victim && dist_worker_child_pid(worker, type, index, &pid) == DIST_OK && pid == victim) kills += kill(pid, SIGKILL) == 0;
+    /// On the first host, they take the workers that no program pins a task to.
+    void start_long_tasks() {
+        for (DistWorkerType type : {THREAD, SUB, CHIP}) worker.submit(gated(type, gate).pin(first.workers(type)));
+        gate->await(3);
+        for (DistWorkerType type : {THREAD, SUB, CHIP}) worker.submit(nop(type).group(first.workers(type) + 1).pin(0));
     }
 };
 
