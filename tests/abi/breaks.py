@@ -17,6 +17,7 @@ PREFIX = Path(sys.argv[1])
 CC = os.environ.get("CC", "cc")
 SYMBOLS = ["dist_worker_create", "dist_worker_submit", "dist_worker_drain"]
 HEADER, LIST = Path("tree/include/distworker/distworker.h"), Path("home/abi.txt")
+RELEASES = Path("home/releases.txt")
 
 
 def run(*command, **options):
@@ -154,16 +155,19 @@ def case_a_release_is_final():
     first = LIST.read_text()
     link([*SYMBOLS, "dist_worker_pause"])
     succeeds(*guard("add"))
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for command in ["init", "add home", "commit --no-gpg-sign -m release", "tag --no-sign v0.1.0"]:
-        succeeds(*git, *command.split())
-    refuses("refreeze", "v0.1.0 has been released")
+    RELEASES.write_text(f"0.1.0 abcdef0 {LIST.read_text().split()[-1]}\n")
+    refuses("refreeze", "0.1.0 (abcdef0) has been released")
     # Taking back a whole batch leaves the seals intact.
     link()
     LIST.write_text(first)
-    refuses("check", "does not begin with the list of v0.1.0")
+    refuses("check", "does not begin with the list of 0.1.0")
     edit(HEADER, "DIST_VERSION_MAJOR 0", "DIST_VERSION_MAJOR 1")
     succeeds(*guard("refreeze"))
+
+
+def case_the_project_s_own_release_is_final():
+    shutil.copyfile(HERE / "releases.txt", RELEASES)
+    refuses("refreeze", "has been released")
 
 
 def case_the_old_client_notices():
@@ -179,6 +183,7 @@ with tempfile.TemporaryDirectory() as scratch:
     for directory in [HEADER.parent, Path("tree/lib"), LIST.parent]:
         directory.mkdir(parents=True)
     shutil.copyfile(PREFIX / "include/distworker/distworker.h", HEADER)
+    RELEASES.touch()
     link()
     succeeds(*guard("refreeze"))
     globals()[f"case_{sys.argv[2]}"]()
