@@ -32,6 +32,7 @@ SECTIONS: dict[str, Callable[[Runner], Section]] = {
         promises.death,
         promises.memory,
         promises.growth,
+        promises.clients,
     )
 }
 DOCS = build.ROOT / "docs"

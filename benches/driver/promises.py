@@ -110,3 +110,22 @@ def growth(runner: Runner) -> Section:
             rows.append([f"{title}, {mode}", *times, ratios[-1]])
         targets.append(Target(title, "cost at 100,000 ÷ at 1,000", max(ratios), at_most=2))
     return Section(table(["ns a task", *(f"{size:,}" for size in sizes), "ratio"], rows), targets)
+
+
+def clients(runner: Runner) -> Section:
+    found = runner.run(command("distworker", "jobs", "threads"))
+    task, job = found["ns_per_task"], found["ns_per_job"]
+    cases = {size: [command("distworker", "blocked", "threads", size=size)] for size in (100, 1000)}
+    few, many = (result.ns for result in runner.interleave(cases, 5).values())
+    rows: list[Row] = [
+        ["a task of a chain", task],
+        ["the same in a job", found["ns_per_task_in_job"]],
+        ["creating, waiting for and ending a job", job],
+        ["resuming one of 100 blocked tasks", few],
+        ["resuming one of 1,000 blocked tasks", many],
+    ]
+    targets = [
+        Target("a job", "cost ÷ a task's", job / task, at_most=1.5),
+        Target("blocked tasks", "cost at 1,000 ÷ at 100", many / few, at_most=2),
+    ]
+    return Section(table(["", "ns"], rows), targets)

@@ -121,6 +121,7 @@ int main(int argc, char **argv) {
         "usage:   distworker_bench CASE [threads | children | chips] [workers=] [window=]\n"
         "cases:   GRAPH [arena=1] [trace=1] [allocations=1], also in the mode `replay`;\n"
         "         roundtrip [trips=] | startup [samples=] | idle [seconds=] | death [kills=] |\n"
+        "         jobs [MODE] [tasks=] [samples=] | blocked [size=] |\n"
         "         tokens [tasks=] | buffers, readers, rows [size=] [tasks=] "
         "[samples=]\n" GRAPH_USAGE);
     if (const Probe probe = find_probe(options.name))

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <ctime>
 #include <thread>
@@ -325,12 +326,73 @@ void readers(Options &options) {
     report("ns_per_task", time);
 }
 
+/// A job that is made, waited for and ended with no task, and a chain of tasks with and without one.
+void jobs(Options &options) {
+    const Pool pool(options, mode_or(options, "threads"));
+    const size_t count = options.count("tasks", 100000), samples = options.count("samples", 9);
+    options.refuse_unread();
+
+    Worker worker(pool, {increment});
+    Cell *cell = worker.allocate<Cell>(1);
+    DistArg arg = make_arg(cell, sizeof(Cell), DIST_INOUT);
+    DistTask task = worker.task(0, &arg, 1);
+    const auto in_job = [&](size_t tasks) {
+        check(dist_job_create(worker, nullptr, &task.job));
+        for (size_t i = 0; i < tasks; i++) worker.submit(task);
+        check(dist_job_wait(task.job, 0));
+        dist_job_destroy(task.job);
+    };
+    report("ns_per_task", time_per_task(samples, count, [&] {
+               for (size_t i = 0; i < count; i++) worker.submit(task);
+               worker.drain();
+           }));
+    report("ns_per_task_in_job", time_per_task(samples, count, [&] { in_job(count); }));
+    report("ns_per_job", time_per_task(samples, count, [&] {
+               for (size_t i = 0; i < count; i++) in_job(0);
+           }));
+    expect(cell->value, 2 * count * (samples + 1));
+}
+
+struct Awaited {
+    DistTaskId event;
+    std::atomic<size_t> *started;
+};
+
+int32_t await_event(const DistCall *call) {
+    ++*params_of<Awaited>(call).started;
+    return dist_worker_wait(dist_call_worker(call), params_of<Awaited>(call).event, 0);
+}
+
+/// `size` thread tasks each wait for an event of their own, and the events are completed in turn.
+void blocked(Options &options) {
+    const Pool pool(options, "threads");
+    const size_t size = options.count("size", 1000);
+    options.refuse_unread();
+
+    Worker worker(pool, {await_event});
+    std::atomic<size_t> started{0};
+    std::vector<DistTaskId> events(size), tasks(size);
+    for (size_t i = 0; i < size; i++) {
+        check(dist_worker_submit_event(worker, nullptr, &events[i]));
+        tasks[i] = worker.submit(with_params(worker.task(0, nullptr, 0), Awaited{events[i], &started}));
+    }
+    do sleep_seconds(0.05);
+    while (started < size);
+    const uint64_t start = now_ns();
+    for (size_t i = 0; i < size; i++) {
+        check(dist_worker_complete_event(worker, events[i], nullptr));
+        check(dist_worker_wait(worker, tasks[i], 0));
+    }
+    report("ns_per_task", double(now_ns() - start) / double(size));
+}
+
 }  // namespace
 
 Probe find_probe(const std::string &name) {
     const std::map<std::string, Probe> probes{
         {"roundtrip", roundtrip}, {"startup", startup}, {"idle", idle},       {"death", death},
         {"tokens", tokens},       {"buffers", buffers}, {"readers", readers}, {"rows", rows},
+        {"jobs", jobs},           {"blocked", blocked},
     };
     const auto found = probes.find(name);
     return found == probes.end() ? nullptr : found->second;

@@ -62,6 +62,8 @@ foreach(mode threads children)
 endforeach()
 smoke(distworker roundtrip trips=100)
 smoke(distworker startup samples=2)
+smoke(distworker jobs tasks=1000 samples=1)
+smoke(distworker blocked size=10)
 smoke(distworker death kills=3)
 
 foreach(peer libgomp libomp starpu tbb)
