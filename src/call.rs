@@ -313,7 +313,11 @@ unsafe extern "C" fn call_closure<F: Fn(&Call) -> Result<(), String>>(call: *con
     let cause = match panic::catch_unwind(AssertUnwindSafe(|| closure(call))) {
         Ok(Ok(())) => return 0,
         Ok(Err(cause)) => cause,
-        Err(panic) => format!("it panicked: {}", panic_text(&*panic)),
+        Err(panic) => {
+            let cause = format!("it panicked: {}", panic_text(&*panic));
+            crate::error::contain_panic(|| drop(panic));
+            cause
+        }
     };
     call.set_failure(cause.as_bytes());
     1

@@ -17,6 +17,7 @@ mod error;
 mod ffi;
 mod graph;
 mod limits;
+mod log;
 mod mailbox;
 mod mpi;
 mod os;

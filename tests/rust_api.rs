@@ -18,7 +18,7 @@ fn mix((from, to): (&[u32], &mut [u32]), salt: u32) {
 
 #[test]
 fn random_programs_give_the_serial_result() {
-    let mut worker = worker(2);
+    let worker = worker(2);
     for seed in 0..10 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut shared, mut private) = (worker.alloc::<u32>(64).unwrap(), vec![1; 64]);
@@ -80,7 +80,7 @@ fn what_would_alias_is_refused() {
 
 #[test]
 fn a_failure_cancels_its_dependants_and_every_closure_is_dropped() {
-    let (mut worker, token, mut x) = (worker(0), Arc::new(()), [0; 2]);
+    let (worker, token, mut x) = (worker(0), Arc::new(()), [0; 2]);
     let ended = worker.scope(|scope| {
         let x = scope.share(&mut x);
         let set = |token: Arc<()>| {
@@ -107,7 +107,7 @@ fn a_failure_cancels_its_dependants_and_every_closure_is_dropped() {
 
 #[test]
 fn a_scope_that_panics_still_waits() {
-    let (mut worker, count) = (worker(0), AtomicUsize::new(0));
+    let (worker, count) = (worker(0), AtomicUsize::new(0));
     let panic = catch_unwind(AssertUnwindSafe(|| {
         worker.scope::<()>(|scope| {
             scope.submit((), |()| {
@@ -129,7 +129,7 @@ fn a_child_may_die_or_hang() {
             _ => std::thread::sleep(Duration::from_secs(seconds)),
         }
     }
-    let mut worker = worker(2);
+    let worker = worker(2);
     let mut run = |sub, seconds| worker.scope(|scope| scope.submit_to(sub, (), seconds, act));
     let death = run(Sub::pinned(1), u64::MAX).unwrap_err();
     assert_eq!(death.kind(), ErrorKind::WorkerDied);
@@ -168,4 +168,91 @@ fn a_child_cannot_reach_a_buffer_through_a_static() {
     });
     ended.unwrap_err();
     assert_eq!(KEPT.lock().unwrap().as_ref().unwrap()[0], 0);
+}
+
+#[test]
+fn scopes_of_several_threads_and_of_tasks_each_get_their_own_outcome() {
+    let worker = worker(1);
+    let request = |number: u32| {
+        let mut x = [0];
+        let ended = worker.scope(|scope| {
+            let x = scope.share(&mut x);
+            scope.submit_to(Sub::any(), Out(x), number, |x, number| {
+                x[0] = number;
+                if number % 4 == 1 { Err("boom") } else { Ok(()) }
+            })?;
+            scope.submit(InOut(x), |x| x[0] += 1)
+        });
+        assert_eq!(ended.ok().map(|()| x[0]), (number % 4 != 1).then_some(number + 1));
+    };
+    std::thread::scope(|threads| {
+        (0..3).for_each(|_| _ = threads.spawn(|| (0..200).for_each(request)))
+    });
+    worker.scope(|scope| scope.submit((), |()| (0..8).for_each(request))).unwrap();
+}
+
+#[test]
+fn a_cancelled_job_runs_nothing_further_and_can_be_used_again() {
+    let (worker, runs) = (worker(0), AtomicUsize::new(0));
+    let mut job = worker.job("request").unwrap();
+    let canceller = job.canceller();
+    let ended = job.scope(|scope| {
+        canceller.cancel();
+        scope.submit((), |()| _ = runs.fetch_add(1, SeqCst))
+    });
+    assert_eq!(ended.unwrap_err().message(), "job 'request' was cancelled");
+    job.scope(|scope| scope.submit((), |()| _ = runs.fetch_add(1, SeqCst))).unwrap();
+    assert_eq!(runs.load(SeqCst), 1);
+}
+
+#[test]
+fn a_logger_or_a_drop_that_panics_does_not_end_a_scope_early() {
+    struct Bomb(u32);
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            if self.0 != 0 {
+                std::panic::panic_any(Bomb(self.0 - 1));
+            }
+        }
+    }
+    struct Logger;
+    impl log::Log for Logger {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record<'_>) {
+            let text = record.args().to_string();
+            assert!(!text.contains("for the logger") && !text.contains("callback panicked"));
+        }
+        fn flush(&self) {}
+    }
+    log::set_logger(&Logger).unwrap();
+    log::set_max_level(log::LevelFilter::Debug);
+
+    let (worker, mut data) = (worker(0), [0, 0]);
+    let ended = worker.scope(|scope| {
+        let (data, bomb) = (scope.share(&mut data), Bomb(2));
+        scope.submit(Out(data.slice(..1)), |_| Err("for the logger"))?;
+        scope.submit(In(data.slice(..1)), move |_| drop(bomb))?;
+        scope.submit((), |()| -> () { std::panic::panic_any(Bomb(1)) })?;
+        scope.submit(Out(data.slice(1..)), |last| {
+            std::thread::sleep(Duration::from_millis(50));
+            last[0] = 1;
+        })
+    });
+    assert!(ended.unwrap_err().message().contains("for the logger"));
+    assert_eq!(data[1], 1);
+}
+
+#[test]
+fn a_value_of_any_size_and_alignment_reaches_a_child() {
+    let (worker, mut to) = (worker(1), [0_u128; 2]);
+    let ended = worker.scope(|scope| {
+        let to = scope.share(&mut to);
+        scope
+            .submit_to(Sub::any(), Out(to.slice(..1)), [1_u8, 2, 3], |to, x| to[0] = x[2].into())?;
+        scope.submit_to(Sub::any(), Out(to.slice(1..)), u128::MAX, |to, x| to[0] = x)
+    });
+    ended.unwrap();
+    assert_eq!(to, [3, u128::MAX]);
 }

@@ -18,7 +18,7 @@ fn diffuse(old: &[f64], new: &mut [f64]) {
 }
 
 fn main() -> Result<()> {
-    let mut worker = Worker::builder().num_sub_workers(1).build()?;
+    let worker = Worker::builder().num_sub_workers(1).build()?;
     let (mut rod, mut spare) = (worker.alloc::<f64>(CELLS)?, worker.alloc::<f64>(CELLS)?);
     rod[BLOCK..].iter_mut().step_by(BLOCK).take(15).for_each(|cell| *cell = 100.0);
     let (mut expected, mut heat) = (rod.to_vec(), [0.0]);

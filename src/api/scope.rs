@@ -159,7 +159,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     ///
     /// ```compile_fail,E0080
     /// # use distworker::{Sub, Worker};
-    /// # let mut worker = Worker::builder().num_sub_workers(1).build().unwrap();
+    /// # let worker = Worker::builder().num_sub_workers(1).build().unwrap();
     /// let text: &'static str = String::from("not in the child").leak();
     /// worker.scope(|s| s.submit_to(Sub::any(), (), (), move |(), ()| println!("{text}")));
     /// ```

@@ -17,7 +17,7 @@ use crate::error::error;
 use crate::graph::Hold;
 use crate::spin::Backoff;
 use crate::worker::{Findings, Note, Then};
-use crate::{Engine, Error, Result};
+use crate::{Engine, Error, Result, log};
 
 /// A child on this machine is given up when this many replacements in a row fail to start.
 const STRIKES: u32 = 5;

@@ -19,7 +19,7 @@ use super::{Hub, Kin, Letter};
 use crate::clock::{self, MS};
 use crate::error::{ensure, error};
 use crate::worker::Worker;
-use crate::{Engine, Result};
+use crate::{Engine, Result, log};
 
 /// The children that have processes of their own. Dropping it sends them away.
 pub(super) struct Company {

@@ -10,7 +10,7 @@ use super::wire::{Command, Order, Outcome, Reply};
 use crate::arena::TaskResult;
 use crate::graph::Hold;
 use crate::result_cell::{Cell, Output};
-use crate::{Arg, Engine, Error, Result};
+use crate::{Arg, Engine, Error, Result, log};
 
 fn output(hold: &Hold, member: u32) -> Output<'_> {
     // SAFETY: the hold keeps the task unfinished.

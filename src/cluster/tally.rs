@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::tree::Branch;
 use crate::clock::MS;
 use crate::trace::{Excerpt, Tracer};
-use crate::{Engine, TaskId};
+use crate::{Engine, TaskId, log};
 
 /// The pace is that of about this much work, or of this many tasks.
 const MEMORY: (u64, u64) = (8 * MS, 1024);

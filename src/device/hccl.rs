@@ -12,9 +12,9 @@ use cann::{RT_MEMORY_HBM, RT_STREAM_FORCE_COPY, RT_STREAM_PERSISTENT, RT_WAIT_AC
 
 use super::runtime::Handle;
 use super::{Device, lock};
-use crate::Result;
 use crate::error::{ensure, error};
 use crate::limits::MAX_SECONDARY_STREAMS;
+use crate::{Result, log};
 
 /// The vendor's number for HCCL in its accounts of memory.
 const MODULE: u16 = 3;

@@ -32,7 +32,7 @@ use self::runtime::{Handle, Runtime};
 use self::traits::{Generation, Soc};
 pub(crate) use self::utility::Cache;
 use crate::error::{ensure, error};
-use crate::{Error, Result, os};
+use crate::{Error, Result, log, os};
 
 /// Which device to open, and how.
 #[derive(Clone, Copy, Default)]

@@ -63,14 +63,18 @@ impl PoisonCheck {
         dependencies: &mut Vec<Dependency>,
     ) {
         dependencies.retain_mut(|dependency| {
-            let verdict = || self.verdict(table, failures, dependency.on());
-            match dependency.needs().then(verdict).flatten() {
-                None => return !dependency.is_old(),
+            let writer = dependency.on();
+            if !dependency.needs() || !table.may_have_failed(writer) {
+                return !dependency.is_old();
+            }
+            // One that is only tainted may yet fail, and must then cancel this task.
+            let has_failed = failures.get(table, writer).is_some();
+            match self.verdict(table, failures, writer) {
                 Some(Verdict::Cancelled(_)) => return true,
                 Some(Verdict::Tainted(cause)) => taint(table, failures, label, order, cause),
-                Some(Verdict::Runs) => {}
+                Some(Verdict::Runs) | None => {}
             }
-            *dependency = Dependency::new(dependency.on(), false, dependency.is_old());
+            *dependency = Dependency::new(writer, !has_failed, dependency.is_old());
             !dependency.is_old()
         });
     }
@@ -78,12 +82,13 @@ impl PoisonCheck {
     /// Cancels `node` if it needs bytes from `writer`, which has ended, and those are poisoned.
     #[cold]
     pub(super) fn inherit(&self, table: &Table, failures: &Failures, node: &Node, writer: u64) {
-        // It is tainted only if the failure and its drain came during this submit.
-        if let Some(Verdict::Cancelled(cause) | Verdict::Tainted(cause)) =
-            self.verdict(table, failures, writer)
-        {
-            node.lock().cancel_for(writer, cause);
-        }
+        let cause = match self.verdict(table, failures, writer) {
+            Some(Verdict::Cancelled(cause)) => cause,
+            // The failure and its drain have both come during this submit.
+            Some(Verdict::Tainted(cause)) if failures.get(table, writer).is_some() => cause,
+            _ => return,
+        };
+        node.lock().cancel_for(writer, cause);
     }
 
     /// Cancels `node` if one of the tasks that it names in `after` has failed, however long ago.

@@ -3,11 +3,11 @@
 use super::groups::lanes_for;
 use super::lane::{Lane, State};
 use super::{Crew, Ended};
-use crate::Result;
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
 use crate::graph::{Fault, Hold};
 use crate::mailbox::Life;
+use crate::{Result, log};
 
 /// A child that dies before it is ready earns this many strikes; one that dies young and without
 /// having started a task earns one. Any other death wipes them out.

@@ -6,6 +6,7 @@ use super::Policy;
 use crate::call::Place;
 use crate::clock::{self, NEVER};
 use crate::graph::{Hold, Label};
+use crate::log;
 use crate::mailbox::{Life, Producer};
 use crate::process::{Family, MailboxRef};
 use crate::sched::Ranked;

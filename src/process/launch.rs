@@ -5,6 +5,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use super::plan::{Blueprint, ForkHooks, Plan, Start};
 use super::{hygiene, openmp, spawn, stdio, template, wire};
 use crate::error::{Error, Result, ensure};
+use crate::log;
 use crate::os::{self, Descriptor};
 
 /// A template that has been started.

@@ -14,6 +14,7 @@ use super::timeline::Timeline;
 use super::{chrome, dot, summary};
 use crate::call::Place;
 use crate::error::{Error, Result};
+use crate::log;
 
 /// The forms in which a trace is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use super::{Config, Engine, Task, Worker};
 use crate::builtin::Builtin;
 use crate::chip::Crew;
-use crate::{Result, TaskId};
+use crate::{Result, TaskId, log};
 
 impl Crew for Engine {
     unsafe fn submit_kernel(&self, params: &[u8], after: &[TaskId]) -> Result<TaskId> {

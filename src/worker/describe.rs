@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::graph::{Failure, Fault, Kind, Label, Node};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, log};
 
 impl Engine {
     pub(super) fn name(&self, Label { id, kind, callable }: Label) -> String {

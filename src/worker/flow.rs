@@ -19,7 +19,7 @@ use crate::graph::{
 use crate::pool::{Ended, HARVEST, Visitor};
 use crate::sched::{Member, Topic};
 use crate::trace::{Mark, Pen};
-use crate::{Arg, Error, ErrorKind};
+use crate::{Arg, Error, ErrorKind, log};
 
 /// How many nodes that are about to end have their edges prefetched together.
 const ABREAST: usize = 16;

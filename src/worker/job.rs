@@ -18,7 +18,7 @@ use super::wait::deadline;
 use crate::error::{ensure, error};
 use crate::graph::{Client, Node, Submitter, Table};
 use crate::limits::MAX_NAME_BYTES;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, MutexGuard};
 use crate::{Error, Result};
 
 /// The tasks that a job lists without an allocation, and before it first looks for ended ones.
@@ -175,32 +175,47 @@ impl Job {
     /// Waits until the job has no unfinished task, and gives its first failure in submit order. The
     /// job is then as new. Without a `timeout` it may run the thread tasks that the job needs.
     pub fn wait(&self, timeout: Option<Duration>) -> Result<()> {
-        let (engine, deadline) = (self.engine()?, deadline(timeout));
-        let (table, mut state) = (&engine.table, self.state.lock());
+        let (engine, state) = (self.engine()?, self.state.lock());
         let reports_before = state.reported.0;
-        loop {
-            let mut goal = AllOfJob { job: self, table, latest: state.last_unfinished(table) };
-            drop(state);
-            goal.latest.inspect(|&id| table.link(id));
-            if !engine.block(engine.context(), &mut goal, deadline, timeout.is_none())?
-                || !engine.settle(deadline)?
-            {
-                let (title, ms) = (self.title(), timeout.unwrap_or_default().as_millis());
-                return Err(error!(NotReady, "{title} had not ended after {ms} ms"));
-            }
-            state = self.state.lock();
-            // Another thread may have added a task since.
-            if state.last_unfinished(table).is_none() {
-                break;
-            }
-        }
-        state.kept = 0;
+        let mut state = self.await_tasks(&engine, state, timeout)?;
         if let Some(error) = self.take_failure(&engine) {
             state.reported = (state.reported.0 + 1, Some(error));
         }
         match &state.reported {
             (reports, Some(error)) if *reports != reports_before => Err(error.clone()),
             _ => Ok(()),
+        }
+    }
+
+    /// Waits until the job has no unfinished task, and reports nothing.
+    pub fn finish(&self) -> Result<()> {
+        self.await_tasks(&*self.engine()?, self.state.lock(), None).map(drop)
+    }
+
+    /// Gives the lock back once no task is unfinished.
+    fn await_tasks<'a>(
+        &'a self,
+        engine: &Engine,
+        mut state: MutexGuard<'a, State>,
+        timeout: Option<Duration>,
+    ) -> Result<MutexGuard<'a, State>> {
+        let (table, deadline) = (&engine.table, deadline(timeout));
+        loop {
+            let mut goal = AllOfJob { job: self, table, latest: state.last_unfinished(table) };
+            drop(state);
+            goal.latest.inspect(|&id| table.link(id));
+            let has_ended = goal.latest.is_none()
+                || engine.block(engine.context(), &mut goal, deadline, timeout.is_none())?;
+            if !has_ended || !engine.settle(deadline)? {
+                let (title, ms) = (self.title(), timeout.unwrap_or_default().as_millis());
+                return Err(error!(NotReady, "{title} had not ended after {ms} ms"));
+            }
+            state = self.state.lock();
+            // Another thread may have added a task since.
+            if state.last_unfinished(table).is_none() {
+                state.kept = 0;
+                return Ok(state);
+            }
         }
     }
 

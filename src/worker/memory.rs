@@ -11,7 +11,6 @@ use super::flow::Flow;
 use super::frame::{Context, Running, thread_key};
 use super::goal::Goal;
 use super::task::{Args, NO_CALLABLE, Task, span};
-use crate::Result;
 use crate::arena::{Buffer, Owner};
 use crate::call::{Access, Arg};
 use crate::clock::NEVER;
@@ -20,6 +19,7 @@ use crate::graph::tile::Tile;
 use crate::graph::{Kind, Node, Options, Spec};
 use crate::limits::MAX_SCOPE_DEPTH;
 use crate::sched::Topic;
+use crate::{Result, log};
 
 /// The open scopes of the threads that have any, innermost last.
 pub(super) type Scopes = FxHashMap<u64, Vec<Vec<Buffer>>>;

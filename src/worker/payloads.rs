@@ -20,7 +20,8 @@ use crate::limits::{MAX_LOADED_CALLABLES, MAX_WORKERS};
 use crate::mailbox::Verdict;
 use crate::sync::Mutex;
 use crate::{
-    Access, Arg, Call, ChipArgs, ChipCallable, Payload, Result, SingleSlot, TaskId, WorkerType, os,
+    Access, Arg, Call, ChipArgs, ChipCallable, Payload, Result, SingleSlot, TaskId, WorkerType,
+    log, os,
 };
 
 /// The arena's copy of a PTO callable. A chip knows it by the buffer's serial number.

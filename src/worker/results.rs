@@ -15,7 +15,7 @@ use crate::call::{Access, Arg};
 use crate::error::{ensure, error};
 use crate::graph::{Fault, Flag, Guard, Hold, Kind, OnComplete, TaskId};
 use crate::limits::MAX_ARGS;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, log};
 
 type Handles = SmallVec<[TaskResult; 1]>;
 

@@ -14,7 +14,7 @@ use crate::error::{ensure, error};
 use crate::graph::{Kind, Options, TaskId};
 use crate::pool::Policy;
 use crate::process::{ChildSpec, Entry, Event, Family, ForkHooks, Plan, Start, Symbol};
-use crate::{Error, ErrorKind, Result, WorkerType, os};
+use crate::{Error, ErrorKind, Result, WorkerType, log, os};
 
 /// The supervisor runs completion callbacks, which are user code.
 const SUPERVISOR_STACK_BYTES: usize = 2 << 20;

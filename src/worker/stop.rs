@@ -8,10 +8,10 @@ use super::frame::Context;
 use super::goal::All;
 use super::wait::deadline;
 use super::{Engine, Stage};
-use crate::Result;
 use crate::clock::{self, MS};
 use crate::error::{ensure, error};
 use crate::graph::{Flag, Phase};
+use crate::{Result, log};
 
 /// Between two looks at the tasks that are left.
 const GLANCE: u64 = 10 * MS;

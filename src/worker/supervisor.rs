@@ -4,6 +4,7 @@
 use super::flow::Flow;
 use super::{Engine, Stage};
 use crate::clock::{self, MS, NEVER};
+use crate::log;
 use crate::pool::Visitor;
 use crate::process::Event;
 

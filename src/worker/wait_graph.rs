@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use super::Engine;
 use super::frame::{Context, Running};
-use super::goal::Goal;
+use super::goal::{Goal, is_over};
 use crate::Result;
 use crate::error::error;
 use crate::graph::{Kind, Node, Options, Phase, Table};
@@ -250,7 +250,9 @@ impl Engine {
             let Some(mut next) = self.table.lock(id).map(|it| held_up_directly(it.node())) else {
                 continue;
             };
-            let edges = waits.edges.get(&id).into_iter().flatten();
+            // Whoever waited for a task that has been cancelled is about to go on.
+            let edges = waits.edges.get(&id).filter(|_| !is_over(&self.table, id));
+            let edges = edges.into_iter().flatten();
             next.extend(edges.filter(|edge| !edge.is_timed).map(|edge| edge.then));
             for thread in waits.threads.get(&id).into_iter().flatten() {
                 next.extend(gangs.iter().filter(|gang| gang.1.contains(thread)).map(|gang| gang.0));

@@ -84,6 +84,20 @@ TYPED_CASE(a_first_wait_never_hides_that_a_task_ran_on_a_failed_output) {
     CHECK_ERROR(w.wait(last), DIST_CANCELLED, "boom");
 }
 
+CASE(a_task_that_runs_on_a_drained_failure_and_fails_too_cancels_its_readers) {
+    Worker w;
+    int *x = w.alloc(2);
+    Count *runs = w.alloc<Count>();
+    w.submit(failing(THREAD, {out(x)}));
+    CHECK_STATUS(drain_elsewhere(w), DIST_TASK_FAILED);
+    DistTaskId start = w.event();
+    w.submit(failing(THREAD, {in(x), out(x + 1)}).after(start));
+    w.submit(counting(THREAD, runs, {in(x + 1)}));
+    w.complete(start);
+    CHECK_STATUS(drain_elsewhere(w), DIST_TASK_FAILED);
+    CHECK_EQ(*runs, 0);
+}
+
 TYPED_CASE(a_wait_gives_back_the_bytes_outside_the_arena_of_all_that_it_reports) {
     Worker w(pool(type, 2));
     int heap[6] = {}, *arena = w.alloc(2);

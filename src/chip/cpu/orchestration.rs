@@ -17,7 +17,7 @@ use crate::chip::ChipArgs;
 use crate::chip::abi::assert_layout;
 use crate::error::{ensure, error};
 use crate::limits::{MAX_CHIP_TENSORS, MAX_ORCHESTRATION_ARGS, MAX_ORCHESTRATION_TASKS};
-use crate::{Error, Result};
+use crate::{Error, Result, log};
 
 #[repr(C)]
 struct Table {

@@ -17,7 +17,6 @@ use super::sprint::Form;
 use super::submit::Inserted;
 use super::task::{Blueprint, Task};
 use super::{Engine, Root};
-use crate::Result;
 use crate::arena::{Buffer, Lease, Owner, TaskResult};
 use crate::call::Arg;
 use crate::error::{ensure, error};
@@ -26,6 +25,7 @@ use crate::graph::{Flag, Guard, Hold, Kind, Node, Phase, Rigged, Spec, TaskId};
 use crate::limits::MAX_CAPTURED_TASKS;
 use crate::result_cell::Output;
 use crate::sync::Mutex;
+use crate::{Result, log};
 
 /// How many tasks later a slot is run than it is prefetched.
 const AHEAD: usize = 4;
