@@ -626,7 +626,7 @@ typedef struct DistWorkerConfig {
   size_t copy_bytes;
   /**
    * The shared memory for the results of tasks. Its pages are committed on use. Default: the
-   * machine's memory or, under a limit on address space or file size, a quarter of the arena.
+   * machine's memory, or less where address space or the size of a file is limited.
    */
   size_t result_bytes;
 } DistWorkerConfig;

@@ -1,6 +1,7 @@
 """A task runtime: it orders tasks by the bytes they use, and runs them in processes and threads."""
 
 from . import _bridge, _native
+from . import joblib as joblib
 from ._actor import Actor
 from ._collective import Communicator, communicator
 from ._context import TaskContext, context, should_stop

@@ -197,6 +197,7 @@ def _leave_the_host_behind() -> None:
     util._finalizer_registry.clear()
     util._run_after_forkers()
     _unpacking.forget_parent()
+    _pickling.wrap_result = _pickling.same
 
 
 def _share_the_cpus(num_children: int) -> None:

@@ -191,8 +191,6 @@ class Packer:
         self, submitter: _native.Submitter, values: list[Any], room: int, is_captured: bool
     ) -> tuple[bytes, list[Any]]:
         """The pickle of a call's `values`, and at most `room` items that it has left out."""
-        if self.copies_only:
-            return _pickling.dump(values, self._heritage), []
         values = [InOut(it) if _is_whole_array(it) else it for it in values]
         object_arrays: list[_arrays.Array] = []
         piece = self.sender.dump(values, is_variable=False, object_arrays=object_arrays)

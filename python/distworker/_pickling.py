@@ -239,10 +239,14 @@ class _ResultPickler(Pickler):
         return _arrays.from_bytes, (self.leave_out(data), dtype, array.shape, is_fortran)
 
 
+# What is pickled in the place of a result. A child of an `Executor` replaces it.
+wrap_result: Callable[[Any], object] = same
+
+
 def dump_result(value: object) -> list[Any]:
     """The pickle of what a task has returned, and then its out-of-band buffers."""
     pickler = _ResultPickler(current())
-    return [pickler.dumps(value), *pickler.items]
+    return [pickler.dumps(wrap_result(value)), *pickler.items]
 
 
 def load_result(parts: list[Any], copies: bool) -> Any:

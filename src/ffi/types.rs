@@ -326,7 +326,7 @@ pub struct DistWorkerConfig {
     /// Default: half of its machine's.
     pub copy_bytes: usize,
     /// The shared memory for the results of tasks. Its pages are committed on use. Default: the
-    /// machine's memory or, under a limit on address space or file size, a quarter of the arena.
+    /// machine's memory, or less where address space or the size of a file is limited.
     pub result_bytes: usize,
 }
 

@@ -3,10 +3,13 @@
 import asyncio
 import multiprocessing
 import os
+import sys
 import threading
 import time
 from concurrent import futures
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +17,9 @@ from conftest import eventually
 from distworker import Executor
 
 
-@pytest.fixture(params=[Executor, futures.ProcessPoolExecutor], ids=["ours", "standard"])
+@pytest.fixture(
+    params=[Executor, futures.ProcessPoolExecutor], ids=["ours", "standard"]
+)
 def pool(request):
     """The same cases hold for both."""
     return request.param
@@ -30,13 +35,20 @@ def remember(value):
     remembered = value
 
 
+remembered = None
+
+
 def report(number):
     remembered.put(number)
 
 
 def test_submit_and_map(pool):
     with pool(2) as executor:
-        assert executor.submit(dict, on=1, after=2, fn=3).result() == {"on": 1, "after": 2, "fn": 3}
+        assert executor.submit(dict, on=1, after=2, fn=3).result() == {
+            "on": 1,
+            "after": 2,
+            "fn": 3,
+        }
         for size in 1, 7:
             squares = executor.map(pow, range(30), [2] * 20, chunksize=size)
             assert list(squares) == [i * i for i in range(20)]
@@ -98,6 +110,8 @@ def test_bad_settings(pool):
     for settings in {"max_workers": 0}, {"max_tasks_per_child": 0}:
         with pytest.raises(ValueError, match="must be"):
             pool(**settings)
+    with pytest.raises(ValueError, match="'fork'"):
+        pool(1, multiprocessing.get_context("fork"), max_tasks_per_child=1)
     with pytest.raises(TypeError, match="callable"):
         pool(initializer=1)
 
@@ -112,7 +126,9 @@ def test_asyncio():
 
 def test_it_survives_a_crash():
     with Executor(2) as executor:
-        calls = [executor.submit(os._exit if i % 10 == 5 else abs, i) for i in range(40)]
+        calls = [
+            executor.submit(os._exit if i % 10 == 5 else abs, i) for i in range(40)
+        ]
     for i, future in enumerate(calls):
         assert (
             isinstance(future.exception(), BrokenProcessPool)
@@ -168,6 +184,201 @@ def test_a_main_module_without_a_guard_is_told_so(script):
             print(pool.submit(int).exception())
     """
     assert "if __name__" in script(program).finish()
+
+
+METHODS = pytest.mark.parametrize("method", ["fork", "spawn"])
+
+
+def send(connection):
+    connection.send("hello")
+    ours, theirs = multiprocessing.Pipe()
+    ours.send("back")
+    return theirs
+
+
+def test_pipes_go_both_ways(pool):
+    with pool(1) as executor:
+        executor.submit(int).result()
+        ours, theirs = multiprocessing.Pipe()
+        returned = executor.submit(send, theirs).result()
+        assert ours.poll(20) and ours.recv() == "hello" and returned.recv() == "back"
+
+
+class Unloadable:
+    def __reduce__(self):
+        return sys.exit, (1,)
+
+
+def test_a_pickle_that_cannot_be_loaded_fails_only_its_future():
+    with Executor(1) as executor:
+        for future in executor.submit(id, Unloadable()), executor.submit(Unloadable):
+            with pytest.raises(BrokenProcessPool, match="could not be unpickled"):
+                future.result()
+        assert executor.submit(abs, -1).result() == 1
+
+
+@METHODS
+def test_a_child_is_a_process_of_multiprocessing(script, method):
+    program = f"""
+        import atexit, multiprocessing as mp, os, threading, time, distworker
+        from concurrent.futures import ProcessPoolExecutor
+        def keep(*things):
+            global kept
+            kept = things
+        def use(shared):
+            queue, value, pipe = kept
+            queue.put(1), pipe.send(2)
+            value.value, shared["key"] = 3, 4
+            me, parent = mp.current_process(), mp.parent_process()
+            threading.Thread(target=lambda: (time.sleep(0.1), pipe.send("thread"))).start()
+            return me.name.split("-")[0], me.pid == os.getpid(), parent.pid, parent.is_alive(), mp.get_start_method()
+        def run(pool, context):
+            queue, value, (ours, theirs) = context.Queue(), context.Value("i"), context.Pipe()
+            with context.Manager() as manager, pool(1, context, keep, (queue, value, theirs)) as executor:
+                shared = manager.dict()
+                seen = executor.submit(use, shared).result(), dict(shared)
+            return *seen, queue.get(timeout=20), ours.recv(), value.value, ours.poll(20) and ours.recv()
+        if __name__ == "__main__":
+            atexit.register(print, "host")
+            context = mp.get_context("{method}")
+            ours, standard = run(distworker.Executor, context), run(ProcessPoolExecutor, context)
+            print(ours == standard or (ours, standard), flush=True)
+            with distworker.Executor(1, context) as executor:
+                executor.submit(lambda: atexit.register(print, "child") and None)
+    """
+    assert script(program).finish() == "True\nchild\nhost\n"
+
+
+def test_the_default_start_method_counts(script):
+    program = """
+        import multiprocessing, distworker
+        def look():
+            return __name__
+        if __name__ == "__main__":
+            multiprocessing.set_start_method("spawn")
+            print(distworker.Executor(1).submit(look).result())
+    """
+    assert script(program).finish() == "__mp_main__\n"
+
+
+def test_pending_work_ends_before_exit_handlers_and_in_a_child_of_multiprocessing(
+    script,
+):
+    program = """
+        import atexit, multiprocessing, time, distworker
+        def leave_work(text):
+            global pool
+            pool = distworker.Executor(1, multiprocessing.get_context("fork"))
+            pool.submit(lambda: (time.sleep(0.2), print(text)))
+        def submit_late():
+            try:
+                pool.submit(int)
+            except RuntimeError as error:
+                print(error)
+        child = multiprocessing.get_context("fork").Process(target=leave_work, args=["child"])
+        child.start(), child.join()
+        leave_work("host")
+        atexit.register(submit_late)
+    """
+    late = "cannot schedule new futures after interpreter shutdown"
+    assert script(program).finish() == f"child\nhost\n{late}\n"
+
+
+def test_ctrl_c_ends_a_child_that_waits_for_its_thread(script):
+    program = """
+        import threading, time, distworker
+        def linger():
+            threading.Thread(target=time.sleep, args=[600]).start()
+        if __name__ == "__main__":
+            try:
+                with distworker.Executor(1) as pool:
+                    pool.submit(linger).result()
+                    print("ready", flush=True)
+            except KeyboardInterrupt:
+                print("interrupted")
+    """
+    running = script(program)
+    running.interrupt()
+    assert running.finish() == "interrupted\n"
+
+
+def test_a_cancel_kills_no_child_and_holds_nothing_up():
+    with Executor(1) as executor:
+        pid = executor.submit(os.getpid).result()
+        for _ in range(2000):
+            executor.submit(int).cancel()
+        assert executor.submit(os.getpid).result() == pid
+        running, queued = (executor.submit(time.sleep, 600) for _ in range(2))
+        eventually(running.running)
+        assert not running.cancel() and queued.cancel()
+        assert futures.wait([queued], 20).done == {queued}
+        executor.kill_workers()
+
+
+def snapshots(pid="self"):
+    """How many descriptors and mappings of large arguments the process has."""
+    names = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(OSError):
+            names.append(os.readlink(path))
+    return sum("distworker argument" in name for name in names)
+
+
+def bump(array, is_kept=False):
+    global remembered
+    before = array.sum()
+    array[1000] += 1
+    remembered = array if is_kept else remembered
+    return before
+
+
+def test_tasks_share_a_large_argument_only_while_its_bytes_are_the_same():
+    gate = multiprocessing.Event()
+    array = np.zeros(300_000)
+    with Executor(1, initializer=remember, initargs=[gate]) as executor:
+        pid = executor.submit(os.getpid).result()
+        executor.submit(wait_for_remembered)
+        sums = [
+            executor.submit(function, array)
+            for function in (np.sum, np.sum, bump, np.sum)
+        ]
+        sums += [executor.submit(bump, array, True), executor.submit(np.sum, array)]
+        assert snapshots() == 2, (
+            "one descriptor, and the mapping that it is compared through"
+        )
+        array[-1] = 5
+        sums.append(executor.submit(np.sum, array))
+        array[-1] = 6
+        gate.set()
+        assert [it.result() for it in sums] == [0, 0, 0, 0, 0, 0, 5]
+        eventually(lambda: snapshots() == 0 and snapshots(pid) == 1)
+        assert executor.submit(sum_remembered).result() == 1
+
+
+def wait_for_remembered():
+    remembered.wait(20)
+
+
+def sum_remembered():
+    return remembered.sum()
+
+
+def test_any_number_of_large_arguments_may_wait():
+    gate = multiprocessing.Event()
+    with Executor(1, initializer=remember, initargs=[gate]) as executor:
+        executor.submit(wait_for_remembered)
+        firsts = [executor.submit(np.max, np.full(1 << 20, i, "u1")) for i in range(70)]
+        assert snapshots() <= 128
+        gate.set()
+        assert [it.result() for it in firsts] == list(range(70))
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can change its user")
+def test_large_arguments_reach_a_child_that_has_changed_its_user():
+    with Executor(
+        1, multiprocessing.get_context("fork"), os.setuid, [65534]
+    ) as executor:
+        assert executor.submit(len, np.zeros(300_000)).result() == 300_000
 
 
 @pytest.mark.full

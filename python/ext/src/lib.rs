@@ -30,6 +30,7 @@ mod reply;
 mod routes;
 mod run;
 mod running;
+mod snapshot;
 mod submit;
 mod worker;
 
@@ -59,6 +60,7 @@ mod _native {
         reply::StoredResult,
         run::become_template,
         running::{describe_call, running_worker},
+        snapshot::{Snapshot, SnapshotView},
         submit::Submitter,
         worker::Core,
     };

@@ -325,6 +325,11 @@ impl Core {
         self.failures.take(py, u64::MAX)
     }
 
+    /// For `Executor`, where only its future reports a failure, and none may pile up.
+    fn dismiss_failures(&self, py: Python<'_>) {
+        self.failures.dismiss(py);
+    }
+
     /// Cancels one task, or with None all.
     #[pyo3(signature = (future, /))]
     fn cancel(&self, py: Python<'_>, future: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
@@ -345,7 +350,11 @@ impl Core {
                 |it| sys::dist_worker_cancel(worker, it.id()),
             )
         };
-        check(py, without_gil(py, cancel))
+        match without_gil(py, cancel) {
+            // Another thread has just closed the worker.
+            DIST_CANCELLED => Ok(()),
+            status => check(py, status),
+        }
     }
 
     /// The futures that are not settled, in submit order.
