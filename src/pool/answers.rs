@@ -1,7 +1,7 @@
 //! Collecting what the children have answered, and ending tasks that they will not answer.
 
-use super::lane::{Entry, State};
-use super::{Crew, Ended, HARVEST, Visitor};
+use super::child_queue::{Entry, State};
+use super::{COLLECT_BATCH, Collector, Ended, PoolState};
 use crate::Error;
 use crate::clock::{self, NEVER};
 use crate::error::error;
@@ -10,67 +10,68 @@ use crate::mailbox::Answer;
 use crate::sync::prefetch;
 
 /// How many answers later a task is ended than it is prefetched.
-const AHEAD: usize = 12;
+const PREFETCH_DISTANCE: usize = 12;
 
-impl Crew {
+impl PoolState {
     #[inline]
-    pub(super) fn collect(&mut self, visitor: Visitor, ended: &mut Ended) -> usize {
-        self.watch.note(visitor);
-        if visitor == Visitor::Waiter {
+    pub(super) fn collect(&mut self, collector: Collector, ended: &mut Ended) -> usize {
+        self.supervision.note_collection(collector);
+        if collector == Collector::Waiter {
             self.end_stream();
         }
-        let count = self.lanes.len();
-        self.first = if self.first + 1 == count { 0 } else { self.first + 1 };
-        for index in (self.first..count).chain(0..self.first) {
-            if self.lanes[index].len() != 0 {
-                self.harvest(index, HARVEST, ended);
+        let count = self.queues.len();
+        self.collect_first =
+            if self.collect_first + 1 == count { 0 } else { self.collect_first + 1 };
+        for index in (self.collect_first..count).chain(0..self.collect_first) {
+            if self.queues[index].len() != 0 {
+                self.collect_from(index, COLLECT_BATCH, ended);
             }
         }
         if !ended.is_empty() {
-            self.pump(ended);
+            self.post_queued(ended);
         }
         // Tasks that have just ended are about to make others ready, which idle children will get.
-        if ended.is_empty() || visitor == Visitor::Submitter {
-            self.share_out(false, ended);
+        if ended.is_empty() || collector == Collector::Submitter {
+            self.rebalance(false, ended);
         }
-        self.lanes.iter().map(|lane| lane.len()).sum()
+        self.queues.iter().map(|queue| queue.len()).sum()
     }
 
     /// Takes the answers of lane `index`, until `ended` has `most`.
     #[inline]
-    pub(super) fn harvest(&mut self, index: usize, most: usize, ended: &mut Ended) {
-        if matches!(self.lanes[index].state, State::Dying { ring_is_broken: true, .. }) {
+    pub(super) fn collect_from(&mut self, index: usize, most: usize, ended: &mut Ended) {
+        if matches!(self.queues[index].state, State::Dying { ring_is_broken: true, .. }) {
             return;
         }
-        let before = self.lanes[index].ring.answered();
+        let before = self.queues[index].ring.answered();
         while ended.len() < most {
-            match self.lanes[index].ring.poll() {
+            match self.queues[index].ring.poll() {
                 Answer::Done => ended.push(self.pop_answered(index, true).hold),
                 Answer::Failed(cause) => self.take_failure(index, &cause, ended),
                 Answer::Broken => return self.break_ring(index),
                 Answer::None | Answer::Waiting | Answer::Running => break,
             }
         }
-        let lane = &mut self.lanes[index];
-        if lane.ring.answered() != before {
-            lane.kill_at = NEVER;
-            if lane.len() != 0 {
-                lane.since = clock::coarse();
-            } else if lane.ring.answered() >= self.policy.max_tasks_per_child && lane.is_ready() {
-                lane.ring.quit();
-                lane.state =
-                    State::Leaving { deadline: clock::now().saturating_add(self.policy.grace) };
-                self.watch.call();
+        let queue = &mut self.queues[index];
+        if queue.ring.answered() != before {
+            queue.kill_at = NEVER;
+            if queue.len() != 0 {
+                queue.since = clock::coarse();
+            } else if queue.ring.answered() >= self.policy.max_tasks_per_child && queue.is_ready() {
+                queue.ring.quit();
+                queue.state =
+                    State::Exiting { deadline: clock::now().saturating_add(self.policy.grace) };
+                self.supervision.notify();
             }
         }
     }
 
     #[inline(always)]
     fn pop_answered(&mut self, index: usize, ok: bool) -> Entry {
-        let lane = &mut self.lanes[index];
-        let entry = lane.entries.pop_front().expect("the ring has a cell for each entry");
-        lane.entries.get(AHEAD).inspect(|later| prefetch::<Node>(&*later.hold));
-        self.busy -= u32::from(lane.entries.is_empty());
+        let queue = &mut self.queues[index];
+        let entry = queue.entries.pop_front().expect("the ring has a cell for each entry");
+        queue.entries.get(PREFETCH_DISTANCE).inspect(|later| prefetch::<Node>(&*later.hold));
+        self.busy -= u32::from(queue.entries.is_empty());
         let spec = entry.hold.spec();
         if spec.has(Spec::STAGED) {
             // It has no whereabouts to show that it has run, and must not be withdrawn now.
@@ -81,8 +82,8 @@ impl Crew {
                 &self.tracer,
                 entry.hold.id(),
                 spec.callable,
-                lane.place,
-                lane.ring.last_ticks(),
+                queue.place,
+                queue.ring.last_ticks(),
                 ok,
             );
         }
@@ -98,7 +99,7 @@ impl Crew {
         }
         self.fail(
             hold,
-            error!(TaskFailed, "failed on {}: {cause}", self.lanes[index].place),
+            error!(TaskFailed, "failed on {}: {cause}", self.queues[index].place),
             ended,
         );
     }
@@ -117,19 +118,20 @@ impl Crew {
         let is_faulted = |hold: &Hold| hold.state().has(Flag::Faulted);
         self.backlog.extract(is_faulted, ended);
         self.groups.extract(is_faulted, ended);
-        for index in 0..self.lanes.len() {
-            self.lanes[index].pinned.extract(is_faulted, ended);
+        for index in 0..self.queues.len() {
+            self.queues[index].pinned.extract(is_faulted, ended);
             // The members of a failed group have a fault too, but are given time to return.
             let is_unwanted = |entry: &Entry| entry.hold.state().has(Flag::Cancelled);
-            let lane = &self.lanes[index];
-            if let Some(at) = lane.entries.iter().position(is_unwanted).filter(|_| lane.is_ready())
+            let queue = &self.queues[index];
+            if let Some(at) =
+                queue.entries.iter().position(is_unwanted).filter(|_| queue.is_ready())
             {
                 self.shorten(index, at, ended);
-                if self.lanes[index].entries.front().is_some_and(is_unwanted) {
+                if self.queues[index].entries.front().is_some_and(is_unwanted) {
                     self.kill_running(index, "was killed because its task was cancelled", ended);
                 }
             }
         }
-        self.pump(ended);
+        self.post_queued(ended);
     }
 }

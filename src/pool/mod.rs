@@ -5,14 +5,14 @@
 //! pool's lock, in batches; the children take no lock. Tasks that are over leave in an [`Ended`],
 //! to be finished outside the lock.
 
+mod active_limit;
 mod answers;
-mod care;
-mod followers;
+mod child_queue;
 mod groups;
-mod lane;
+mod lifecycle;
+mod pipeline;
 mod placement;
-mod watch;
-mod width;
+mod supervision;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -21,11 +21,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::child_queue::ChildQueue;
+pub(crate) use self::child_queue::ChildStatus;
 use self::groups::Groups;
 pub(crate) use self::groups::STOP_GRACE;
-use self::lane::Lane;
-pub(crate) use self::lane::Sighting;
-use self::watch::Watch;
+use self::supervision::Supervision;
 use crate::Result;
 use crate::call::Place;
 use crate::graph::{Hold, Table};
@@ -35,10 +35,10 @@ use crate::sync::Mutex;
 use crate::trace::{Pen, Tracer};
 
 /// The most answers collected under one hold of the lock.
-pub(crate) const HARVEST: usize = 64;
+pub(crate) const COLLECT_BATCH: usize = 64;
 
 /// Holds on tasks that will not run again, unless they are retried.
-pub(crate) type Ended = SmallVec<[Hold; HARVEST]>;
+pub(crate) type Ended = SmallVec<[Hold; COLLECT_BATCH]>;
 
 /// Times are in nanoseconds.
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ pub(crate) struct Policy {
 
 /// Who has come for answers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Visitor {
+pub(crate) enum Collector {
     /// A caller between two submits.
     Submitter,
     /// A caller that wants a result.
@@ -60,8 +60,8 @@ pub(crate) enum Visitor {
 }
 
 /// The pool of a started worker.
-struct Crew {
-    lanes: Vec<Lane>,
+struct PoolState {
+    queues: Vec<ChildQueue>,
     /// Ready tasks that any child may run, and that are in no ring.
     backlog: Ranked<Hold>,
     groups: Groups,
@@ -72,25 +72,25 @@ struct Crew {
     /// Whether some lane may have been given up.
     has_retired: bool,
     /// The lanes that were posted to under this hold of the lock.
-    touched: Vec<usize>,
-    /// Empty between calls of `follow_all`, which counts the edges into each task here.
+    to_wake: Vec<usize>,
+    /// Empty between calls of `pipeline_all`, which counts the edges into each task here.
     edges: FxHashMap<u64, u32>,
     /// Submits in a row, with no wait between.
-    burst: u32,
+    submits_in_a_row: u32,
     /// The lane that a stream is going to, and for how many more tasks.
-    current: (usize, u32),
+    stream_target: (usize, u32),
     /// The lane that the next harvest begins with.
-    first: usize,
+    collect_first: usize,
     next_steal: u64,
-    /// See `width.rs`.
-    width: usize,
-    next_width: u64,
+    /// See `active_limit.rs`.
+    active_limit: usize,
+    adjust_at: u64,
     /// The number of lanes with a task.
     busy: u32,
     respawned: u64,
     /// By id, what the children call a function that was registered again after their start.
     first_ids: Vec<Option<u32>>,
-    watch: Watch,
+    supervision: Supervision,
     policy: Policy,
     family: Arc<Family>,
     post: Arc<PostOffice>,
@@ -99,14 +99,14 @@ struct Crew {
 }
 
 pub(crate) struct Pool {
-    crew: Mutex<Option<Crew>>,
-    /// A copy of `Crew::busy`.
+    state: Mutex<Option<PoolState>>,
+    /// A copy of `PoolState::busy`.
     busy: AtomicU32,
 }
 
 impl Pool {
     pub(crate) fn new() -> Self {
-        Self { crew: Mutex::new(None), busy: AtomicU32::new(0) }
+        Self { state: Mutex::new(None), busy: AtomicU32::new(0) }
     }
 
     /// Takes charge of children that `family` is starting, each with its index there.
@@ -118,28 +118,28 @@ impl Pool {
         post: &Arc<PostOffice>,
         tracer: &Arc<Tracer>,
     ) {
-        let lanes: Vec<_> = children
-            .map(|(child, place, mailbox)| Lane::new(child, place, mailbox, &policy))
+        let queues: Vec<_> = children
+            .map(|(child, place, mailbox)| ChildQueue::new(child, place, mailbox, &policy))
             .collect();
-        *self.crew.lock() = (!lanes.is_empty()).then(|| Crew {
-            touched: Vec::with_capacity(lanes.len()),
-            width: lanes.len(),
-            next_width: 0,
-            lanes,
+        *self.state.lock() = (!queues.is_empty()).then(|| PoolState {
+            to_wake: Vec::with_capacity(queues.len()),
+            active_limit: queues.len(),
+            adjust_at: 0,
+            queues,
             backlog: Ranked::default(),
             groups: Groups::default(),
             has_pinned: false,
             has_priorities: false,
             has_retired: false,
             edges: FxHashMap::default(),
-            burst: 0,
-            current: (0, 0),
-            first: 0,
+            submits_in_a_row: 0,
+            stream_target: (0, 0),
+            collect_first: 0,
             next_steal: 0,
             busy: 0,
             respawned: 0,
             first_ids: Vec::new(),
-            watch: Watch::default(),
+            supervision: Supervision::default(),
             policy,
             family: family.clone(),
             post: post.clone(),
@@ -150,32 +150,37 @@ impl Pool {
 
     /// Lets the children run callable `id` as `first`, which they have.
     pub(crate) fn alias(&self, id: u32, first: u32) {
-        self.with(|crew| {
-            crew.first_ids.resize(crew.first_ids.len().max(id as usize + 1), None);
-            crew.first_ids[id as usize] = Some(first);
+        self.with(|pool| {
+            pool.first_ids.resize(pool.first_ids.len().max(id as usize + 1), None);
+            pool.first_ids[id as usize] = Some(first);
         });
     }
 
     /// Tells the children to leave. The pool has no task.
-    pub(crate) fn dismiss(&self) {
-        self.with(|crew| crew.lanes.iter().for_each(|lane| lane.ring.quit()));
+    pub(crate) fn request_exit(&self) {
+        self.with(|pool| pool.queues.iter().for_each(|queue| queue.ring.quit()));
     }
 
     /// Forgets the children, which have gone, and logs the failures of their stop hooks.
     pub(crate) fn close(&self) {
-        self.crew.lock().take().iter().flat_map(|crew| &crew.lanes).for_each(Lane::log_farewell);
+        self.state
+            .lock()
+            .take()
+            .iter()
+            .flat_map(|pool| &pool.queues)
+            .for_each(ChildQueue::log_stop_failure);
     }
 
     /// Runs `change` under the lock, and then wakes whoever it has given work.
     #[inline(always)]
-    fn with<R>(&self, change: impl FnOnce(&mut Crew) -> R) -> Option<R> {
-        let mut guard = self.crew.lock();
-        let crew = guard.as_mut()?;
-        let result = change(crew);
-        crew.wake_touched();
-        self.busy.store(crew.busy, Relaxed);
-        if crew.watch.take_alarm() {
-            crew.post.bell().ring();
+    fn with<R>(&self, change: impl FnOnce(&mut PoolState) -> R) -> Option<R> {
+        let mut guard = self.state.lock();
+        let pool = guard.as_mut()?;
+        let result = change(pool);
+        pool.wake_children();
+        self.busy.store(pool.busy, Relaxed);
+        if pool.supervision.take_must_ring() {
+            pool.post.bell().ring();
         }
         Some(result)
     }
@@ -188,8 +193,8 @@ impl Pool {
 
     /// The number of children that could start a task at once.
     pub(crate) fn idle(&self) -> u32 {
-        let is_idle = |lane: &&Lane| lane.is_ready() && lane.len() == 0;
-        self.with(|crew| crew.lanes.iter().filter(is_idle).count() as u32).unwrap_or(0)
+        let is_idle = |queue: &&ChildQueue| queue.is_ready() && queue.len() == 0;
+        self.with(|pool| pool.queues.iter().filter(is_idle).count() as u32).unwrap_or(0)
     }
 
     /// Takes the last holds on ready tasks. `submitted` if they come straight from a caller.
@@ -200,10 +205,10 @@ impl Pool {
         submitted: bool,
         ended: &mut Ended,
     ) {
-        self.with(|crew| {
-            crew.burst = crew.burst.saturating_add(submitted.into());
-            ready.for_each(|hold| crew.admit(hold, ended));
-            crew.pump(ended);
+        self.with(|pool| {
+            pool.submits_in_a_row = pool.submits_in_a_row.saturating_add(submitted.into());
+            ready.for_each(|hold| pool.admit(hold, ended));
+            pool.post_queued(ended);
         });
     }
 
@@ -212,7 +217,7 @@ impl Pool {
     #[inline]
     pub(crate) fn post_new(&self, hold: Hold, submitted: bool) -> Option<Hold> {
         let mut hold = Some(hold);
-        self.with(|crew| hold = hold.take().and_then(|hold| crew.post_new(hold, submitted)));
+        self.with(|pool| hold = hold.take().and_then(|hold| pool.post_new(hold, submitted)));
         hold
     }
 
@@ -226,38 +231,42 @@ impl Pool {
         predecessors: &[u64],
     ) -> Option<Hold> {
         let mut hold = Some(hold);
-        self.with(|crew| {
-            hold = hold.take().and_then(|hold| crew.post_behind(table, hold, predecessors))
+        self.with(|pool| {
+            hold = hold.take().and_then(|hold| pool.post_behind(table, hold, predecessors))
         });
         hold
     }
 
-    /// Collects up to [`HARVEST`] answers. Gives the number of tasks that are still in rings.
+    /// Collects up to [`COLLECT_BATCH`] answers. Gives the number of tasks that are still in rings.
     #[inline]
-    pub(crate) fn collect(&self, visitor: Visitor, ended: &mut Ended) -> usize {
-        self.with(|crew| crew.collect(visitor, ended)).unwrap_or(0)
+    pub(crate) fn collect(&self, collector: Collector, ended: &mut Ended) -> usize {
+        self.with(|pool| pool.collect(collector, ended)).unwrap_or(0)
     }
 
     /// Ends the tasks that have a fault, if `needed` says so under the lock. Kills those that run.
     pub(crate) fn purge(&self, needed: impl FnOnce() -> bool, ended: &mut Ended) {
-        self.with(|crew| needed().then(|| crew.purge(ended)));
+        self.with(|pool| needed().then(|| pool.purge(ended)));
     }
 
-    /// Calls `condemn` under the lock if task `id` is out of every ring, or can be taken out. It is
+    /// Calls `cancel` under the lock if task `id` is out of every ring, or can be taken out. It is
     /// told whether it was. [`Pool::purge`] must follow.
-    pub(crate) fn withdraw(&self, id: u64, ended: &mut Ended, condemn: impl FnOnce(bool)) {
-        self.with(|crew| {
-            let find = |lane: &Lane| lane.entries.iter().rposition(|entry| entry.hold.id() == id);
-            let found =
-                crew.lanes.iter().enumerate().find_map(|(index, lane)| Some((index, find(lane)?)));
+    pub(crate) fn withdraw(&self, id: u64, ended: &mut Ended, cancel: impl FnOnce(bool)) {
+        self.with(|pool| {
+            let find =
+                |queue: &ChildQueue| queue.entries.iter().rposition(|entry| entry.hold.id() == id);
+            let found = pool
+                .queues
+                .iter()
+                .enumerate()
+                .find_map(|(index, queue)| Some((index, find(queue)?)));
             match found {
-                None => condemn(false),
+                None => cancel(false),
                 Some((index, at)) => {
-                    if at >= crew.lanes[index].fixed()
-                        && crew.lanes[index].is_ready()
-                        && crew.take_back(index, at, ended)
+                    if at >= pool.queues[index].immovable()
+                        && pool.queues[index].is_ready()
+                        && pool.take_back(index, at, ended)
                     {
-                        condemn(true);
+                        cancel(true);
                     }
                 }
             }
@@ -266,30 +275,30 @@ impl Pool {
 
     /// A caller that may have been collecting goes to sleep.
     pub(crate) fn caller_leaves(&self) {
-        self.with(Crew::caller_leaves);
+        self.with(PoolState::caller_leaves);
     }
 
     /// Does what is due at `now`, and asks the children for the bell. Gives the time of the next call.
     pub(crate) fn supervise(&self, now: u64, ended: &mut Ended) -> u64 {
-        self.with(|crew| crew.supervise(now, ended)).unwrap_or(crate::clock::NEVER)
+        self.with(|pool| pool.supervise(now, ended)).unwrap_or(crate::clock::NEVER)
     }
 
     /// Child `child` of the family is dead, `how` says in what way.
-    pub(crate) fn bury(&self, child: usize, how: &str, ended: &mut Ended) {
-        self.with(|crew| crew.bury(child, how, ended));
+    pub(crate) fn on_child_exit(&self, child: usize, how: &str, ended: &mut Ended) {
+        self.with(|pool| pool.on_child_exit(child, how, ended));
     }
 
     /// During `init`: whether every child is ready, or why one never will be. `dead` is a child
     /// that has gone, and how.
     pub(crate) fn check_start(&self, now: u64, dead: Option<(usize, &str)>) -> Result<bool> {
-        self.with(|crew| crew.check_start(now, dead)).unwrap_or(Ok(true))
+        self.with(|pool| pool.check_start(now, dead)).unwrap_or(Ok(true))
     }
 
     /// What each child is doing, and the number of replacements so far.
-    pub(crate) fn inspect(&self) -> (Vec<Sighting>, u64) {
-        let sight = |crew: &mut Crew| {
-            (crew.lanes.iter().map(|lane| lane.sighting(&crew.family)).collect(), crew.respawned)
+    pub(crate) fn inspect(&self) -> (Vec<ChildStatus>, u64) {
+        let statuses = |pool: &mut PoolState| {
+            (pool.queues.iter().map(|queue| queue.status(&pool.family)).collect(), pool.respawned)
         };
-        self.with(sight).unwrap_or_default()
+        self.with(statuses).unwrap_or_default()
     }
 }

@@ -4,45 +4,46 @@
 //! that finds its next task waiting never talks to the parent. A bad guess is mended afterwards:
 //! when a child is idle, what another has not started is taken back and placed again.
 
-use super::groups::lanes_for;
-use super::lane::{Entry, Lane};
-use super::{Crew, Ended};
+use super::child_queue::{ChildQueue, Entry};
+use super::groups::eligible_children;
+use super::{Ended, PoolState};
 use crate::clock::{self, NEVER, US};
 use crate::graph::{Flag, Hold, Node, Options, Phase, Spec, Table};
 use crate::mailbox::{CELLS, Order};
 
 /// Submits in a row, with no wait between, that make a stream.
-const STREAM: u32 = 16;
+const STREAM_THRESHOLD: u32 = 16;
 /// A stream goes to one ring for this many tasks, so that they cross in a batch.
-const RUN: u32 = 64;
+const STREAM_BATCH: u32 = 64;
 /// Rings are kept this short while tasks have priorities, as an urgent one empties them.
-const RANKED_DEPTH: usize = 16;
+const PRIORITY_DEPTH: usize = 16;
 /// How many tasks later one is posted than it is prefetched.
-const AHEAD: usize = 4;
+const PREFETCH_DISTANCE: usize = 4;
 /// Between two looks for tasks to steal, outside a stream and in one.
-const STEAL_EVERY: (u64, u64) = (20 * US, 200 * US);
+const STEAL_INTERVAL: u64 = 20 * US;
+const STREAM_STEAL_INTERVAL: u64 = 200 * US;
 
 /// Whether other tasks may be posted behind `node`, and it behind others. A staged task's results
 /// are not in place when the child answers, and a group's not when one member does.
 #[inline(always)]
-pub(super) fn can_chain(node: &Node) -> bool {
+pub(super) fn can_pipeline(node: &Node) -> bool {
     !node.spec().has(Spec::STAGED) && node.options().group_size == 1
 }
 
-impl Crew {
+impl PoolState {
     #[inline]
     pub(super) fn is_streaming(&self) -> bool {
-        self.burst >= STREAM
+        self.submits_in_a_row >= STREAM_THRESHOLD
     }
 
     pub(super) fn end_stream(&mut self) {
         if self.is_streaming() {
-            self.lanes.iter_mut().for_each(|lane| lane.ring.set_streaming(false));
+            self.queues.iter_mut().for_each(|queue| queue.ring.set_streaming(false));
         }
-        self.burst = 0;
+        self.submits_in_a_row = 0;
     }
 
-    /// Queues the task that `hold` is the last hold on. `pump` must follow.
+    /// Queues the task that `hold` is the last hold on. `post_queued` must follow.
     #[inline]
     pub(super) fn admit(&mut self, hold: Hold, ended: &mut Ended) {
         let options = *hold.options();
@@ -50,12 +51,12 @@ impl Crew {
         match options.pin {
             _ if hold.state().has(Flag::Faulted) => ended.push(hold),
             _ if options.group_size > 1 => {
-                let lanes = lanes_for(&hold, self.lanes.len());
-                self.groups.push(hold, lanes);
+                let eligible = eligible_children(&hold, self.queues.len());
+                self.groups.push(hold, eligible);
             }
-            Some(lane) => {
+            Some(pin) => {
                 self.has_pinned = true;
-                self.lanes[lane as usize].pinned.push(options.priority, hold);
+                self.queues[pin as usize].pinned.push(options.priority, hold);
             }
             None => self.backlog.push(options.priority, hold),
         }
@@ -64,111 +65,115 @@ impl Crew {
     /// Whether lane `index` takes tasks at all.
     #[inline(always)]
     pub(super) fn is_open(&self, index: usize) -> bool {
-        self.lanes[index].is_ready() && !self.is_kept_for_group(index)
+        self.queues[index].is_ready() && !self.is_kept_for_group(index)
     }
 
     #[inline(always)]
-    pub(super) fn has_room(&self, lane: &Lane) -> bool {
-        lane.len() < if self.has_priorities { RANKED_DEPTH } else { CELLS }
-            && lane.ring.answered() + (lane.len() as u64) < self.policy.max_tasks_per_child
+    pub(super) fn has_room(&self, queue: &ChildQueue) -> bool {
+        queue.len() < if self.has_priorities { PRIORITY_DEPTH } else { CELLS }
+            && queue.ring.answered() + (queue.len() as u64) < self.policy.max_tasks_per_child
     }
 
     #[inline(always)]
     fn accepts(&self, index: usize) -> bool {
-        self.is_open(index) && self.has_room(&self.lanes[index])
+        self.is_open(index) && self.has_room(&self.queues[index])
     }
 
-    fn has_idle_lane(&self) -> bool {
-        (self.busy as usize) < self.lanes.len()
-            && (0..self.width()).any(|index| self.lanes[index].len() == 0 && self.accepts(index))
+    fn has_idle_child(&self) -> bool {
+        (self.busy as usize) < self.queues.len()
+            && (0..self.active_count())
+                .any(|index| self.queues[index].len() == 0 && self.accepts(index))
     }
 
     /// Posts queued tasks for as long as rings take them.
     #[inline]
-    pub(super) fn pump(&mut self, ended: &mut Ended) {
+    pub(super) fn post_queued(&mut self, ended: &mut Ended) {
         if self.has_retired {
-            self.fail_hopeless(ended);
+            self.fail_unrunnable(ended);
         }
         if !self.groups.is_empty() {
-            self.seat_groups(ended);
+            self.start_groups(ended);
         }
         let mut last = None;
         loop {
             if self.has_pinned {
-                self.pump_pinned(ended);
+                self.post_pinned(ended);
             }
             let priority = self.backlog.peek().map(|(priority, _)| priority);
             let Some(index) = priority.and_then(|priority| self.pick(priority)) else { break };
             let hold = self.backlog.pop().expect("it was peeked at");
-            self.backlog.peek_plain(AHEAD).inspect(|later| later.prefetch_like(&hold));
+            self.backlog.peek_plain(PREFETCH_DISTANCE).inspect(|later| later.prefetch_like(&hold));
             if let Err(hold) = self.place(index, hold, ended) {
                 return self.requeue(hold, ended);
             }
             last = Some(index);
         }
         if let Some(index) = last {
-            self.follow_all(index);
+            self.pipeline_all(index);
         }
     }
 
-    fn pump_pinned(&mut self, ended: &mut Ended) {
+    fn post_pinned(&mut self, ended: &mut Ended) {
         self.has_pinned = false;
-        for index in 0..self.lanes.len() {
+        for index in 0..self.queues.len() {
             while self.is_open(index)
-                && let Some(hold) = self.lanes[index].pinned.pop()
+                && let Some(hold) = self.queues[index].pinned.pop()
             {
                 if let Err(hold) = self.place(index, hold, ended) {
                     self.requeue(hold, ended);
                     break;
                 }
             }
-            self.has_pinned |= !self.lanes[index].pinned.is_empty();
+            self.has_pinned |= !self.queues[index].pinned.is_empty();
         }
     }
 
     /// The lane for a task that may run anywhere.
     #[inline(always)]
     fn pick(&mut self, priority: i32) -> Option<usize> {
-        match self.current {
+        match self.stream_target {
             _ if self.has_priorities => self.pick_anew(priority),
             (index, left @ 1..) if self.is_streaming() && self.accepts(index) => {
-                self.current.1 = left - 1;
+                self.stream_target.1 = left - 1;
                 Some(index)
             }
-            _ if self.lanes[0].len() == 0 && !self.is_streaming() && self.accepts(0) => Some(0),
+            _ if self.queues[0].len() == 0 && !self.is_streaming() && self.accepts(0) => Some(0),
             _ => self.pick_anew(priority),
         }
     }
 
     #[inline(never)]
     fn pick_anew(&mut self, priority: i32) -> Option<usize> {
-        let shortest = |crew: &Self, count: usize| {
+        let shortest = |pool: &Self, count: usize| {
             (0..count)
-                .filter(|&index| crew.accepts(index))
-                .min_by_key(|&index| crew.lanes[index].len())
+                .filter(|&index| pool.accepts(index))
+                .min_by_key(|&index| pool.queues[index].len())
         };
         if self.has_priorities {
-            let ahead = |lane: &Lane| {
-                lane.entries
+            let ahead = |queue: &ChildQueue| {
+                queue
+                    .entries
                     .iter()
                     .skip(1)
                     .filter(|entry| entry.hold.options().priority >= priority)
                     .count()
             };
-            let yields = |lane: &Lane| self.has_room(lane) || ahead(lane) + 1 < lane.len();
-            let open = (0..self.lanes.len())
-                .filter(|&index| self.is_open(index) && yields(&self.lanes[index]));
+            let yields =
+                |queue: &ChildQueue| self.has_room(queue) || ahead(queue) + 1 < queue.len();
+            let open = (0..self.queues.len())
+                .filter(|&index| self.is_open(index) && yields(&self.queues[index]));
             return open
-                .min_by_key(|&index| ahead(&self.lanes[index]) + self.lanes[index].len().min(1));
+                .min_by_key(|&index| ahead(&self.queues[index]) + self.queues[index].len().min(1));
         }
-        let width = self.width();
+        let active = self.active_count();
         if !self.is_streaming() {
-            return shortest(self, width);
+            return shortest(self, active);
         }
         // The caller needs a CPU, so the last children get only what the others cannot take.
-        let spare = width.min(self.policy.cpus.max(2) - 1);
-        self.current = (shortest(self, spare).or_else(|| shortest(self, width))?, RUN - 1);
-        Some(self.current.0)
+        let spare = active.min(self.policy.cpus.max(2) - 1);
+        self.stream_target =
+            (shortest(self, spare).or_else(|| shortest(self, active))?, STREAM_BATCH - 1);
+        Some(self.stream_target.0)
     }
 
     /// Posts a ready task, ahead of those of lower priority, and then the chain that hangs on it.
@@ -179,25 +184,25 @@ impl Crew {
             return Ok(());
         }
         if self.has_priorities {
-            let (lane, priority) = (&self.lanes[index], hold.options().priority);
+            let (queue, priority) = (&self.queues[index], hold.options().priority);
             let stays =
-                lane.entries.iter().rposition(|entry| entry.hold.options().priority >= priority);
-            self.shorten(index, stays.map_or(lane.fixed(), |last| last + 1), ended);
+                queue.entries.iter().rposition(|entry| entry.hold.options().priority >= priority);
+            self.shorten(index, stays.map_or(queue.immovable(), |last| last + 1), ended);
         }
         if !self.accepts(index) {
             return Err(hold);
         }
         self.post(index, hold, 0, 0)?;
-        self.follow_chain(index);
+        self.pipeline_chain(index);
         Ok(())
     }
 
     /// Whether `node` may be posted to lane `index` before its predecessors have ended.
     #[inline(always)]
-    pub(super) fn may_go_early(&self, index: usize, node: &Node) -> bool {
-        let (lane, options) = (&self.lanes[index], node.options());
-        can_chain(node)
-            && node.kind().worker_type() == lane.place.worker_type
+    pub(super) fn may_post_early(&self, index: usize, node: &Node) -> bool {
+        let (queue, options) = (&self.queues[index], node.options());
+        can_pipeline(node)
+            && node.kind().worker_type() == queue.place.worker_type
             && node.kind().pool().is_some()
             && options.pin.is_none_or(|pin| pin as usize == index)
             && self.accepts(index)
@@ -215,7 +220,7 @@ impl Crew {
         if !hold.enter(Phase::Ready) {
             return Some(hold);
         }
-        self.burst = self.burst.saturating_add(submitted.into());
+        self.submits_in_a_row = self.submits_in_a_row.saturating_add(submitted.into());
         self.post_plain(index, hold, 0).err()
     }
 
@@ -227,12 +232,12 @@ impl Crew {
         predecessors: &[u64],
     ) -> Option<Hold> {
         let Some((child, _)) = table.whereabouts(predecessors[0]) else { return Some(hold) };
-        let index = (child as usize).wrapping_sub(self.lanes[0].child);
-        if index >= self.lanes.len() || !self.may_go_early(index, &hold) {
+        let index = (child as usize).wrapping_sub(self.queues[0].child);
+        if index >= self.queues.len() || !self.may_post_early(index, &hold) {
             return Some(hold);
         }
-        let lane = &self.lanes[index];
-        let tail = lane.ring.answered() + lane.len() as u64;
+        let queue = &self.queues[index];
+        let tail = queue.ring.answered() + queue.len() as u64;
         // The number of tasks behind the latest predecessor. A predecessor keeps its whereabouts
         // only while it is in the ring or has succeeded there.
         let mut gap = u32::MAX;
@@ -244,8 +249,8 @@ impl Crew {
                 _ => return Some(hold),
             }
         }
-        self.burst = self.burst.saturating_add(1);
-        let would_be_stolen = gap != 0 && !self.is_streaming() && self.has_idle_lane();
+        self.submits_in_a_row = self.submits_in_a_row.saturating_add(1);
+        let would_be_stolen = gap != 0 && !self.is_streaming() && self.has_idle_child();
         if would_be_stolen || hold.state().has(Flag::Faulted) {
             return Some(hold);
         }
@@ -282,45 +287,46 @@ impl Crew {
         free_after: u64,
     ) -> Result<(), Hold> {
         let streaming = self.is_streaming();
-        let lane = &mut self.lanes[index];
+        let queue = &mut self.queues[index];
         let (options, work) = match PLAIN {
             true => (&Options::NONE, hold.plain_work(hold.args())),
             false => (hold.options(), hold.work(rank)),
         };
         let spec = hold.spec();
-        let position = lane.ring.answered() + lane.len() as u64;
+        let position = queue.ring.answered() + queue.len() as u64;
         let (timed, traced) = (options.timeout != 0, spec.has(Spec::TRACED));
         let first_id = self.first_ids.get(spec.callable as usize).copied().flatten();
         let callable = first_id.unwrap_or(spec.callable);
-        if !lane.ring.post(Order { callable, work, timed, traced }) {
+        if !queue.ring.post(Order { callable, work, timed, traced }) {
             return Err(hold);
         }
-        if PLAIN || can_chain(&hold) {
-            hold.set_whereabouts(Some((lane.child as u32, position as u32)));
+        if PLAIN || can_pipeline(&hold) {
+            hold.set_whereabouts(Some((queue.child as u32, position as u32)));
         }
-        if lane.entries.is_empty() {
-            (lane.since, lane.shortest_timeout) = (clock::coarse(), NEVER);
+        if queue.entries.is_empty() {
+            (queue.since, queue.shortest_timeout) = (clock::coarse(), NEVER);
             self.busy += 1;
         }
         if timed {
-            lane.shortest_timeout = lane.shortest_timeout.min(options.timeout);
+            queue.shortest_timeout = queue.shortest_timeout.min(options.timeout);
         }
         let is_bound = options.pin.is_some() || options.group_size > 1;
-        lane.entries
+        queue
+            .entries
             .push_back(Entry { hold, free_after: if is_bound { NEVER } else { free_after } });
-        lane.ring.set_streaming(streaming);
-        if !std::mem::replace(&mut lane.touched, true) {
-            self.touched.push(index);
+        queue.ring.set_streaming(streaming);
+        if !std::mem::replace(&mut queue.needs_wake, true) {
+            self.to_wake.push(index);
         }
-        self.watch.call();
+        self.supervision.notify();
         Ok(())
     }
 
     #[inline]
-    pub(super) fn wake_touched(&mut self) {
-        while let Some(index) = self.touched.pop() {
-            self.lanes[index].touched = false;
-            self.lanes[index].ring.wake();
+    pub(super) fn wake_children(&mut self) {
+        while let Some(index) = self.to_wake.pop() {
+            self.queues[index].needs_wake = false;
+            self.queues[index].ring.wake();
         }
     }
 
@@ -334,9 +340,9 @@ impl Crew {
         let options = *hold.options();
         match options.pin {
             _ if !hold.enter(Phase::Ready) => ended.push(hold),
-            Some(lane) => {
+            Some(pin) => {
                 self.has_pinned = true;
-                self.lanes[lane as usize].pinned.push_front(options.priority, hold);
+                self.queues[pin as usize].pinned.push_front(options.priority, hold);
             }
             None => self.backlog.push_front(options.priority, hold),
         }
@@ -345,13 +351,13 @@ impl Crew {
     /// Takes back the newest tasks of lane `index` until `keep` are left. False if one of them
     /// could not be, because it has started or its cell is damaged.
     pub(super) fn take_back(&mut self, index: usize, keep: usize, ended: &mut Ended) -> bool {
-        while self.lanes[index].len() > keep {
-            let lane = &mut self.lanes[index];
-            if !lane.ring.take_back() {
+        while self.queues[index].len() > keep {
+            let queue = &mut self.queues[index];
+            if !queue.ring.take_back() {
                 return false;
             }
-            let entry = lane.entries.pop_back().expect("it is longer than `keep`");
-            self.busy -= u32::from(lane.entries.is_empty());
+            let entry = queue.entries.pop_back().expect("it is longer than `keep`");
+            self.busy -= u32::from(queue.entries.is_empty());
             self.requeue(entry.hold, ended);
         }
         true
@@ -361,8 +367,8 @@ impl Crew {
     pub(super) fn shorten(&mut self, index: usize, keep: usize, ended: &mut Ended) {
         if !self.take_back(index, keep, ended) {
             // The newest has started, so all before it must have been answered.
-            self.harvest(index, usize::MAX, ended);
-            if self.lanes[index].len() > 1 {
+            self.collect_from(index, usize::MAX, ended);
+            if self.queues[index].len() > 1 {
                 self.break_ring(index);
             }
         }
@@ -371,8 +377,8 @@ impl Crew {
     /// Moves tasks from a ring where they wait to an idle child. Unless `urgent`, it looks only
     /// now and then.
     #[inline]
-    pub(super) fn share_out(&mut self, urgent: bool, ended: &mut Ended) {
-        if self.lanes.iter().any(|lane| lane.len() > 1) && self.has_idle_lane() {
+    pub(super) fn rebalance(&mut self, urgent: bool, ended: &mut Ended) {
+        if self.queues.iter().any(|queue| queue.len() > 1) && self.has_idle_child() {
             self.steal(urgent, ended);
         }
     }
@@ -382,21 +388,21 @@ impl Crew {
         if now < self.next_steal && (streaming || !urgent) {
             return;
         }
-        self.next_steal = now + if streaming { STEAL_EVERY.1 } else { STEAL_EVERY.0 };
-        for index in 0..self.lanes.len() {
-            let lane = &mut self.lanes[index];
-            let answered = lane.ring.answered();
+        self.next_steal = now + if streaming { STREAM_STEAL_INTERVAL } else { STEAL_INTERVAL };
+        for index in 0..self.queues.len() {
+            let queue = &mut self.queues[index];
+            let answered = queue.ring.answered();
             // A child that keeps up with a stream is left alone.
-            let is_moving = std::mem::replace(&mut lane.seen_by_thief, answered) != answered;
-            if streaming && is_moving || !lane.is_ready() {
+            let is_moving = std::mem::replace(&mut queue.answered_at_steal, answered) != answered;
+            if streaming && is_moving || !queue.is_ready() {
                 continue;
             }
-            let mut free = (1..lane.len()).filter(|&at| lane.entries[at].free_after <= answered);
+            let mut free = (1..queue.len()).filter(|&at| queue.entries[at].free_after <= answered);
             if let Some(middle) = free.nth(free.clone().count() / 2) {
                 self.shorten(index, middle, ended);
                 self.end_stream();
-                self.pump(ended);
-                if !self.has_idle_lane() {
+                self.post_queued(ended);
+                if !self.has_idle_child() {
                     return;
                 }
             }

@@ -16,7 +16,7 @@ use crate::graph::tile::Tile;
 use crate::graph::{
     Closed, Failure, Fault, Flag, Hold, Kind, Node, OnComplete, Phase, Spec, TaskId, prefetch_edges,
 };
-use crate::pool::{Ended, HARVEST, Visitor};
+use crate::pool::{COLLECT_BATCH, Collector, Ended};
 use crate::sched::{Member, Topic};
 use crate::trace::{Mark, Pen};
 use crate::{Arg, Error, ErrorKind, log};
@@ -38,7 +38,7 @@ pub(super) struct Flow<'a> {
     owed: Option<(Hold, u32)>,
     /// Holds on nodes that will not run again.
     pub(super) ended: Ended,
-    for_pools: [SmallVec<[Hold; HARVEST]>; 2],
+    for_pools: [SmallVec<[Hold; COLLECT_BATCH]>; 2],
     /// Queued tasks that no seat of this thread could take.
     for_threads: SmallVec<[u64; 32]>,
     must_notify: bool,
@@ -546,9 +546,9 @@ impl<'a> Flow<'a> {
     }
 }
 
-/// What a visit to the pools came to.
+/// How many tasks a collection ended, and how many are still in rings.
 #[derive(Default)]
-pub(super) struct Harvest {
+pub(super) struct Collected {
     pub(super) ended: usize,
     pub(super) in_rings: usize,
 }
@@ -556,22 +556,22 @@ pub(super) struct Harvest {
 impl Engine {
     /// Collects the children's answers.
     #[inline]
-    pub(super) fn collect(&self, hand: Option<&Hand>, visitor: Visitor) -> Harvest {
-        let mut harvest = Harvest::default();
+    pub(super) fn collect(&self, hand: Option<&Hand>, collector: Collector) -> Collected {
+        let mut collected = Collected::default();
         for pool in self.pools.iter().filter(|pool| pool.busy() != 0) {
             let mut flow = Flow::new(self, hand);
-            // Bounded, so that children which keep answering cannot keep the visitor here.
+            // Bounded, so that children which keep answering cannot keep the collector here.
             for _ in 0..64 {
-                let in_rings = pool.collect(visitor, &mut flow.ended);
+                let in_rings = pool.collect(collector, &mut flow.ended);
                 let count = flow.ended.len();
-                harvest.ended += count;
+                collected.ended += count;
                 flow.finish();
-                if count < HARVEST {
-                    harvest.in_rings += in_rings;
+                if count < COLLECT_BATCH {
+                    collected.in_rings += in_rings;
                     break;
                 }
             }
         }
-        harvest
+        collected
     }
 }

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::clock::{self, MS, NEVER, US};
 use crate::error::{ensure, error};
 use crate::graph::{Hold, Node, Phase};
-use crate::pool::Visitor;
+use crate::pool::Collector;
 use crate::sched::Topic;
 use crate::spin::Spin;
 
@@ -224,9 +224,9 @@ impl Engine {
     /// One look at the children. True if they had answered.
     #[inline]
     pub(super) fn look_around(&self, hand: &Hand, spin: &mut Spin) -> bool {
-        let harvest = self.collect(Some(hand), Visitor::Waiter);
-        spin.let_batch_gather(3 * US, || harvest.in_rings > DEEP && self.has_spare_cpu());
-        harvest.ended != 0
+        let collected = self.collect(Some(hand), Collector::Waiter);
+        spin.let_batch_gather(3 * US, || collected.in_rings > DEEP && self.has_spare_cpu());
+        collected.ended != 0
     }
 
     fn block_caller(&self, goal: &mut impl Goal, deadline: u64, is_willing: bool) -> Result<bool> {

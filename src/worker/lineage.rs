@@ -11,7 +11,7 @@ use crate::builtin::Builtin;
 use crate::call::Function;
 use crate::graph::{Fault, TaskId};
 use crate::os::Region;
-use crate::pool::Visitor;
+use crate::pool::Collector;
 use crate::process::{ForkHooks, Symbol};
 use crate::trace::Tracer;
 
@@ -138,7 +138,7 @@ impl Engine {
     /// For a submitter that never waits: it has no more tasks for now, and collects what has ended.
     pub(crate) fn attend(&self) {
         self.threads.caller_leaves();
-        self.collect(None, Visitor::Waiter);
+        self.collect(None, Collector::Waiter);
     }
 
     /// It goes to sleep.

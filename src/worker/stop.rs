@@ -173,7 +173,7 @@ impl Engine {
         self.waiters.wake_all();
         self.post.bell().ring();
         self.threads.seating.set_quit(true);
-        self.pools.iter().for_each(|pool| pool.dismiss());
+        self.pools.iter().for_each(|pool| pool.request_exit());
         // It has to have gone before the children do, or it would replace them.
         staff.supervisor.filter(|_| is_quiet).map(std::thread::JoinHandle::join);
         staff.family.inspect(|family| family.shutdown(deadline));

@@ -13,7 +13,7 @@ use crate::builtin::Builtin;
 use crate::error::{ensure, error};
 use crate::graph::{Client, Domain, Fault, Flag, Hold, Kind, Label, Spec, Submitter, TaskId};
 use crate::limits::MAX_NESTING_DEPTH;
-use crate::pool::Visitor;
+use crate::pool::Collector;
 use crate::sync::MutexGuard;
 use crate::trace::Pen;
 
@@ -152,7 +152,7 @@ impl Engine {
 
     #[inline(never)]
     fn collect_between_submits(&self) {
-        self.collect(None, Visitor::Submitter);
+        self.collect(None, Collector::Submitter);
     }
 
     /// Refuses a task while too much waits for the caller's attention.

@@ -5,7 +5,7 @@ use super::flow::Flow;
 use super::{Engine, Stage};
 use crate::clock::{self, MS, NEVER};
 use crate::log;
-use crate::pool::Visitor;
+use crate::pool::Collector;
 use crate::process::Event;
 
 /// What the stall watchdog saw last.
@@ -29,16 +29,17 @@ impl Engine {
             let mut flow = Flow::new(self, None);
             for event in std::mem::take(&mut *self.news.lock()) {
                 match event {
-                    Event::Exited { index, how } => {
-                        self.pools.iter().for_each(|pool| pool.bury(index, &how, &mut flow.ended))
-                    }
+                    Event::Exited { index, how } => self
+                        .pools
+                        .iter()
+                        .for_each(|pool| pool.on_child_exit(index, &how, &mut flow.ended)),
                     Event::TemplateLost { how } => {
                         log::warn!("the template process {how}, so children will not be replaced")
                     }
                 }
             }
             flow.settle();
-            self.collect(None, Visitor::Supervisor);
+            self.collect(None, Collector::Supervisor);
             let now = clock::now();
             let mut next = self.fire_timers(now).min(self.watch_for_stall(&mut watchdog, now));
             next = next.min(self.staging.supervise(now, |staged| flow.send_staged(staged)));

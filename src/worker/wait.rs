@@ -9,7 +9,7 @@ use crate::Result;
 use crate::clock::{self, MS, NEVER};
 use crate::error::{ensure, error};
 use crate::graph::{Client, Flag, Outcome, TaskId, Waiter, expired};
-use crate::pool::Visitor;
+use crate::pool::Collector;
 use crate::sync::MutexGuard;
 
 /// How long a submitter at a full window waits for much room before it settles for any.
@@ -74,7 +74,7 @@ impl Engine {
         self.table.check_issued(id)?;
         if !self.is_known(id) && !context.is_inside() {
             self.threads.end_stream();
-            self.collect(None, Visitor::Waiter);
+            self.collect(None, Collector::Waiter);
         }
         if !self.is_known(id) {
             return Err(error!(NotReady, "task {id} has not ended"));

@@ -6,51 +6,52 @@
 
 use smallvec::SmallVec;
 
-use super::Crew;
-use super::placement::can_chain;
+use super::PoolState;
+use super::placement::can_pipeline;
 use crate::graph::{Flag, Hold, Node};
 
 /// With this many tasks at hand for a child, it can do without followers.
-const PLENTY: usize = 64;
+const ENOUGH_TASKS: usize = 64;
 /// How many of a task's newest successors are considered: in a chain, and otherwise.
-const FOLLOWERS: (usize, usize) = (4, 32);
+const CHAIN_CANDIDATES: usize = 4;
+const FAN_OUT_CANDIDATES: usize = 32;
 
-impl Crew {
+impl PoolState {
     fn is_short_of_tasks(&self, index: usize) -> bool {
-        self.lanes[index].len() + self.backlog.plain_len() / self.lanes.len() < PLENTY
+        self.queues[index].len() + self.backlog.plain_len() / self.queues.len() < ENOUGH_TASKS
     }
 
     /// Posts behind the newest task of lane `index` a successor that waits for nothing else, and
     /// so on. That takes no work from other children.
     #[inline]
-    pub(super) fn follow_chain(&mut self, index: usize) {
+    pub(super) fn pipeline_chain(&mut self, index: usize) {
         let mut may_go_on = self.is_short_of_tasks(index);
         while may_go_on {
-            let at = self.lanes[index].len() - 1;
+            let at = self.queues[index].len() - 1;
             // SAFETY: the entry holds a predecessor.
             let hold = |next| unsafe { Hold::of_successor(next, 1) };
-            let next = self.followers(index, at, FOLLOWERS.0).find_map(hold);
-            may_go_on = next.is_some_and(|next| self.post_follower(index, at, next));
+            let next = self.pipeline_candidates(index, at, CHAIN_CANDIDATES).find_map(hold);
+            may_go_on = next.is_some_and(|next| self.post_successor(index, at, next));
         }
     }
 
     /// If lane `index` is the only one in use, posts all that waits for nothing outside its ring,
     /// and so on until the ring is full.
-    pub(super) fn follow_all(&mut self, index: usize) {
-        if !self.is_short_of_tasks(index) || self.width() != 1 {
+    pub(super) fn pipeline_all(&mut self, index: usize) {
+        if !self.is_short_of_tasks(index) || self.active_count() != 1 {
             return;
         }
         let (mut edges, mut found) =
-            (std::mem::take(&mut self.edges), SmallVec::<[_; FOLLOWERS.1]>::new());
+            (std::mem::take(&mut self.edges), SmallVec::<[_; FAN_OUT_CANDIDATES]>::new());
         let mut at = 0;
-        while at < self.lanes[index].len() {
-            for next in self.followers(index, at, FOLLOWERS.1) {
+        while at < self.queues[index].len() {
+            for next in self.pipeline_candidates(index, at, FAN_OUT_CANDIDATES) {
                 let count = edges.entry(next.id()).and_modify(|count| *count += 1).or_insert(1);
                 // SAFETY: each edge was counted once, and its entry is still in the lane.
                 found.extend(unsafe { Hold::of_successor(next, *count) });
             }
             while let Some(next) = found.pop() {
-                self.post_follower(index, at, next);
+                self.post_successor(index, at, next);
             }
             at += 1;
         }
@@ -60,16 +61,21 @@ impl Crew {
 
     /// Those of the `most` newest successors of entry `at` that could go to its ring.
     #[inline]
-    fn followers(&self, index: usize, at: usize, most: usize) -> impl Iterator<Item = &Node> {
-        let node = &self.lanes[index].entries[at].hold;
-        let successors = node.successors().take(if can_chain(node) { most } else { 0 });
-        successors.filter(move |next| self.may_go_early(index, next))
+    fn pipeline_candidates(
+        &self,
+        index: usize,
+        at: usize,
+        most: usize,
+    ) -> impl Iterator<Item = &Node> {
+        let node = &self.queues[index].entries[at].hold;
+        let successors = node.successors().take(if can_pipeline(node) { most } else { 0 });
+        successors.filter(move |next| self.may_post_early(index, next))
     }
 
     /// Posts `next`, whose latest predecessor is entry `at`. False if it is left to its edges.
-    fn post_follower(&mut self, index: usize, at: usize, next: Hold) -> bool {
-        let free_after = self.lanes[index].ring.answered() + at as u64 + 1;
-        let refused = match next.state().has(Flag::Faulted) || !self.has_room(&self.lanes[index]) {
+    fn post_successor(&mut self, index: usize, at: usize, next: Hold) -> bool {
+        let free_after = self.queues[index].ring.answered() + at as u64 + 1;
+        let refused = match next.state().has(Flag::Faulted) || !self.has_room(&self.queues[index]) {
             true => Err(next),
             false => self.post(index, next, 0, free_after),
         };

@@ -32,7 +32,7 @@ pub(super) enum State {
     },
     Ready,
     /// It has had its share of tasks, and was told to leave.
-    Leaving {
+    Exiting {
         deadline: u64,
     },
     /// It was sent `SIGKILL`. Its tasks stay until it is dead and can write no more.
@@ -52,7 +52,7 @@ pub(super) enum State {
     },
 }
 
-pub(super) struct Lane {
+pub(super) struct ChildQueue {
     pub(super) ring: Producer<MailboxRef>,
     pub(super) entries: VecDeque<Entry>,
     /// Ready tasks that must run here, and that are not in the ring.
@@ -61,30 +61,30 @@ pub(super) struct Lane {
     /// Its index in the family.
     pub(super) child: usize,
     pub(super) place: Place,
-    /// Whether it is in `Crew::touched`.
-    pub(super) touched: bool,
+    /// Whether it is in `PoolState::to_wake`.
+    pub(super) needs_wake: bool,
     /// When the oldest entry became the oldest, by the coarse clock.
     pub(super) since: u64,
     /// The shortest timeout among the entries, or less.
     pub(super) shortest_timeout: u64,
     /// When the oldest entry, a member of a failed group, is to be killed.
     pub(super) kill_at: u64,
-    pub(super) born: u64,
+    pub(super) spawned_at: u64,
     /// Rises when children of this lane die without having run a task.
-    pub(super) strikes: u32,
+    pub(super) crash_score: u32,
     /// The `answered` count at the last look, by the stealing, the arming and the timeout code.
-    pub(super) seen_by_thief: u64,
-    pub(super) seen_by_watch: u64,
+    pub(super) answered_at_steal: u64,
+    pub(super) answered_at_arm: u64,
     /// That count, and whether it had a task, when the width was last set.
-    pub(super) seen_by_width: (u64, bool),
+    pub(super) seen_at_adjustment: (u64, bool),
     /// The position of a timed task that was seen running, and when it first was.
     pub(super) seen_running: (u64, u64),
-    pub(super) next_checkup: u64,
+    pub(super) next_stall_check: u64,
     pub(super) stopped_for: u64,
 }
 
 /// What a child is doing, for dumps and counters.
-pub(crate) struct Sighting {
+pub(crate) struct ChildStatus {
     pub(crate) place: Place,
     pub(crate) pid: Option<i32>,
     pub(crate) state: String,
@@ -93,7 +93,7 @@ pub(crate) struct Sighting {
     pub(crate) in_ring: usize,
 }
 
-impl Lane {
+impl ChildQueue {
     pub(super) fn new(child: usize, place: Place, mailbox: MailboxRef, policy: &Policy) -> Self {
         let now = clock::now();
         Self {
@@ -103,17 +103,17 @@ impl Lane {
             state: State::Starting { deadline: now.saturating_add(policy.init_timeout) },
             child,
             place,
-            touched: false,
+            needs_wake: false,
             since: now,
             shortest_timeout: NEVER,
             kill_at: NEVER,
-            born: now,
-            strikes: 0,
-            seen_by_thief: 0,
-            seen_by_watch: 0,
-            seen_by_width: (0, false),
+            spawned_at: now,
+            crash_score: 0,
+            answered_at_steal: 0,
+            answered_at_arm: 0,
+            seen_at_adjustment: (0, false),
             seen_running: (NEVER, 0),
-            next_checkup: 0,
+            next_stall_check: 0,
             stopped_for: 0,
         }
     }
@@ -133,32 +133,32 @@ impl Lane {
     }
 
     /// The number of entries at the front that are never taken back to be placed again.
-    pub(super) fn fixed(&self) -> usize {
+    pub(super) fn immovable(&self) -> usize {
         self.entries.front().is_some_and(Entry::is_member).into()
     }
 
     /// Logs the failure of the stop hook of a child that has gone.
-    pub(super) fn log_farewell(&self) {
-        if let (State::Ready | State::Leaving { .. }, Life::Failed(why)) =
+    pub(super) fn log_stop_failure(&self) {
+        if let (State::Ready | State::Exiting { .. }, Life::Failed(why)) =
             (&self.state, self.ring.life())
         {
             log::warn!("{} did not stop cleanly: {why}", self.place);
         }
     }
 
-    pub(super) fn sighting(&self, family: &Family) -> Sighting {
+    pub(super) fn status(&self, family: &Family) -> ChildStatus {
         let state = match &self.state {
             State::Starting { .. } => "starting".into(),
             State::Ready if self.stopped_for != 0 => "stopped by a signal".into(),
             State::Ready => "ready".into(),
-            State::Leaving { .. } => "being recycled".into(),
+            State::Exiting { .. } => "being recycled".into(),
             State::Dying { why, .. } => format!("dying: it {why}"),
             State::Down { .. } => "dead, and about to be replaced".into(),
             State::Retired { why, .. } => format!("given up: {why}"),
         };
         let running = self.entries.front().filter(|_| self.ring.is_running());
         let has_process = !matches!(self.state, State::Down { .. } | State::Retired { .. });
-        Sighting {
+        ChildStatus {
             place: self.place,
             pid: family.pid(self.child).filter(|_| has_process),
             state,
