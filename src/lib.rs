@@ -52,5 +52,5 @@ use worker::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Reside
 /// The whole of the program `distworker-child`. Not a part of the API: it may change at any time.
 #[doc(hidden)]
 pub fn child_main() -> ! {
-    process::child_main(worker::hire)
+    process::child_main(worker::start_kernel_engine)
 }

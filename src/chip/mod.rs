@@ -21,7 +21,7 @@ pub use self::abi::{ChipArgs, ContinuousTensor, DataType, Direction};
 pub(crate) use self::activity::{Activity, Board};
 pub use self::callable::{ChipCallable, CoreCallable};
 use self::cpu::{Cpu, Program};
-pub(crate) use self::cpu::{Crew, Hire, run_kernel};
+pub(crate) use self::cpu::{KernelEngine, StartEngine, run_kernel};
 use self::host_runtime::HostRuntime;
 use self::job::Job;
 pub use self::layouts::Payload;
@@ -63,8 +63,8 @@ impl Chip {
     /// Binds the device.
     pub(crate) fn open(recipe: &Recipe, device_id: i32, board: Board) -> Result<Self> {
         let backend = match recipe {
-            &Recipe::Cpu { threads, hire } => {
-                Backend::Cpu(Cpu::new(threads, hire, board), Loaded(Vec::new()))
+            &Recipe::Cpu { threads, start_engine } => {
+                Backend::Cpu(Cpu::new(threads, start_engine, board), Loaded(Vec::new()))
             }
             Recipe::Pto(files) => {
                 let mut runtime = HostRuntime::load(files)?;
@@ -77,7 +77,7 @@ impl Chip {
 
     /// Runs the job that `call` carries. `host` is the engine whose task this is, if it is in this
     /// process.
-    pub(crate) fn run(&mut self, call: &Call, host: Option<&dyn Crew>) -> Result<()> {
+    pub(crate) fn run(&mut self, call: &Call, host: Option<&dyn KernelEngine>) -> Result<()> {
         let job = Job::unpack(call)?;
         let board = self.board;
         match &mut self.backend {

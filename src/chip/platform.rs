@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::host_runtime::{HostRuntime, too_new};
-use super::{Hire, Payload};
+use super::{Payload, StartEngine};
 use crate::error::{ensure, error};
 use crate::{Result, os};
 
@@ -27,7 +27,7 @@ pub struct PtoFiles {
 /// How to make a chip.
 #[derive(Clone, Debug)]
 pub(crate) enum Recipe {
-    Cpu { threads: u32, hire: Hire },
+    Cpu { threads: u32, start_engine: StartEngine },
     Pto(PtoFiles),
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Platform<'a> {
     pub(crate) pto_files: Option<&'a PtoFiles>,
     pub(crate) num_devices: usize,
     pub(crate) num_threads: Option<u32>,
-    pub(crate) hire: Hire,
+    pub(crate) start_engine: StartEngine,
 }
 
 impl Platform<'_> {
@@ -124,7 +124,10 @@ impl Platform<'_> {
         let Some((architecture, is_simulated)) = architecture(self.name) else {
             let share = os::cpus().div_ceil(self.num_devices.max(1));
             let share = share.min(crate::limits::MAX_WORKERS as usize) as u32;
-            return Ok(Recipe::Cpu { threads: self.num_threads.unwrap_or(share), hire: self.hire });
+            return Ok(Recipe::Cpu {
+                threads: self.num_threads.unwrap_or(share),
+                start_engine: self.start_engine,
+            });
         };
         let (platform, runtime) = (self.name, self.runtime());
         let variable = || std::env::var_os(ROOT_VARIABLE).filter(|root| !root.is_empty());

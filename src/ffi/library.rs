@@ -53,7 +53,10 @@ pub extern "C" fn dist_status_name(status: i32) -> *const c_char {
 pub unsafe extern "C" fn dist_child_main(argv: *const *const c_char) {
     log_panics();
     // SAFETY: the caller passes null or such a list.
-    crate::process::guest_main(unsafe { super::worker::words(argv) }, crate::worker::hire)
+    crate::process::embedded_main(
+        unsafe { super::worker::words(argv) },
+        crate::worker::start_kernel_engine,
+    )
 }
 
 struct Sink(RwLock<(DistLogFn, usize)>);

@@ -8,7 +8,7 @@ use crate::clock::{self, NEVER};
 use crate::graph::{Hold, Label};
 use crate::log;
 use crate::mailbox::{Life, Producer};
-use crate::process::{Family, MailboxRef};
+use crate::process::{MailboxRef, ProcessTree};
 use crate::sched::Ranked;
 
 /// The parent's record of one cell of the ring.
@@ -146,7 +146,7 @@ impl ChildQueue {
         }
     }
 
-    pub(super) fn status(&self, family: &Family) -> ChildStatus {
+    pub(super) fn status(&self, processes: &ProcessTree) -> ChildStatus {
         let state = match &self.state {
             State::Starting { .. } => "starting".into(),
             State::Ready if self.stopped_for != 0 => "stopped by a signal".into(),
@@ -160,7 +160,7 @@ impl ChildQueue {
         let has_process = !matches!(self.state, State::Down { .. } | State::Retired { .. });
         ChildStatus {
             place: self.place,
-            pid: family.pid(self.child).filter(|_| has_process),
+            pid: processes.pid(self.child).filter(|_| has_process),
             state,
             running: running
                 .map(|entry| (entry.hold.label(), clock::coarse().saturating_sub(self.since))),

@@ -162,7 +162,7 @@ impl PoolState {
             ended.push(group);
             return true;
         }
-        self.post.seat_group(idle.iter().map(|&index| self.queues[index].child));
+        self.control.assign_group(idle.iter().map(|&index| self.queues[index].child));
         let members: SmallVec<[_; 16]> = (1..size).map(|_| group.share()).collect();
         for (rank, (index, hold)) in
             idle.into_iter().zip(members.into_iter().chain([group])).enumerate()

@@ -142,7 +142,7 @@ impl PoolState {
         queue.next_stall_check = now + interval;
         queue.ring.rouse();
         queue.stopped_for =
-            if self.family.is_stopped(queue.child) { queue.stopped_for + interval } else { 0 };
+            if self.processes.is_stopped(queue.child) { queue.stopped_for + interval } else { 0 };
         if queue.stopped_for > self.policy.grace {
             let why = format!(
                 "was killed after a signal had stopped it for {} ms",
@@ -166,7 +166,7 @@ impl PoolState {
         let queue = &mut self.queues[index];
         let was_ready = !matches!(queue.state, State::Starting { .. });
         queue.state = State::Dying { why, was_ready, ring_is_broken: false };
-        self.family.kill(queue.child);
+        self.processes.kill(queue.child);
         let keep = queue.immovable();
         self.take_back(index, keep, ended);
     }
@@ -177,7 +177,7 @@ impl PoolState {
         let queue = &mut self.queues[index];
         let why = "was killed because something had overwritten its mailbox".into();
         queue.state = State::Dying { why, was_ready: true, ring_is_broken: true };
-        self.family.kill(queue.child);
+        self.processes.kill(queue.child);
     }
 
     pub(super) fn on_child_exit(&mut self, child: usize, how: &str, ended: &mut Ended) {
@@ -229,14 +229,19 @@ impl PoolState {
     /// Starts a new child in lane `index`, which is empty.
     fn replace(&mut self, index: usize, now: u64) {
         let old = &mut self.queues[index];
-        let new = ChildQueue::new(old.child, old.place, self.post.fresh(old.child), &self.policy);
+        let new = ChildQueue::new(
+            old.child,
+            old.place,
+            self.control.reset_mailbox(old.child),
+            &self.policy,
+        );
         *old = ChildQueue {
             pinned: std::mem::take(&mut old.pinned),
             crash_score: old.crash_score,
             spawned_at: now,
             ..new
         };
-        match self.family.restart(old.child) {
+        match self.processes.restart(old.child) {
             Ok(()) => self.respawned += 1,
             Err(error) => self.retire(index, format!("it died, and {error}")),
         }

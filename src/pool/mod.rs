@@ -29,7 +29,7 @@ use self::supervision::Supervision;
 use crate::Result;
 use crate::call::Place;
 use crate::graph::{Hold, Table};
-use crate::process::{Family, PostOffice};
+use crate::process::{ControlRegion, ProcessTree};
 use crate::sched::Ranked;
 use crate::sync::Mutex;
 use crate::trace::{Pen, Tracer};
@@ -92,8 +92,8 @@ struct PoolState {
     first_ids: Vec<Option<u32>>,
     supervision: Supervision,
     policy: Policy,
-    family: Arc<Family>,
-    post: Arc<PostOffice>,
+    processes: Arc<ProcessTree>,
+    control: Arc<ControlRegion>,
     tracer: Arc<Tracer>,
     pen: Pen,
 }
@@ -109,13 +109,13 @@ impl Pool {
         Self { state: Mutex::new(None), busy: AtomicU32::new(0) }
     }
 
-    /// Takes charge of children that `family` is starting, each with its index there.
+    /// Takes charge of children that `processes` is starting, each with its index there.
     pub(crate) fn open(
         &self,
         children: impl Iterator<Item = (usize, Place, crate::process::MailboxRef)>,
         policy: Policy,
-        family: &Arc<Family>,
-        post: &Arc<PostOffice>,
+        processes: &Arc<ProcessTree>,
+        control: &Arc<ControlRegion>,
         tracer: &Arc<Tracer>,
     ) {
         let queues: Vec<_> = children
@@ -141,8 +141,8 @@ impl Pool {
             first_ids: Vec::new(),
             supervision: Supervision::default(),
             policy,
-            family: family.clone(),
-            post: post.clone(),
+            processes: processes.clone(),
+            control: control.clone(),
             tracer: tracer.clone(),
             pen: Pen::default(),
         });
@@ -180,7 +180,7 @@ impl Pool {
         pool.wake_children();
         self.busy.store(pool.busy, Relaxed);
         if pool.supervision.take_must_ring() {
-            pool.post.bell().ring();
+            pool.control.bell().ring();
         }
         Some(result)
     }
@@ -297,7 +297,10 @@ impl Pool {
     /// What each child is doing, and the number of replacements so far.
     pub(crate) fn inspect(&self) -> (Vec<ChildStatus>, u64) {
         let statuses = |pool: &mut PoolState| {
-            (pool.queues.iter().map(|queue| queue.status(&pool.family)).collect(), pool.respawned)
+            (
+                pool.queues.iter().map(|queue| queue.status(&pool.processes)).collect(),
+                pool.respawned,
+            )
         };
         self.with(statuses).unwrap_or_default()
     }

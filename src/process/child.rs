@@ -7,10 +7,10 @@ use std::sync::atomic::AtomicU32;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 
-use super::plan::{Blueprint, Callables};
-use super::wire::{Birth, Kind, Message};
+use super::plan::{Callables, ServerConfig};
+use super::wire::{Incarnation, Kind, Message};
 use super::write_check::WriteCheck;
-use super::{hygiene, lifeline, post, stdio, template};
+use super::{control, fork_server, isolation, lifeline, stdio};
 use crate::builtin::Builtin;
 use crate::call::{Function, Place, Work, WorkerType};
 use crate::chip::{Board, Chip};
@@ -19,20 +19,27 @@ use crate::error::{Result, error};
 use crate::mailbox::Consumer;
 use crate::os;
 
-/// Begins with signals blocked, in a fork of the process `template`. Gives the exit status.
-pub(super) fn run(blueprint: &Blueprint, birth: Birth, template: i32, socket: OwnedFd) -> i32 {
-    let mut consumer = match enlist(blueprint, birth, template, socket.as_fd()) {
+/// Begins with signals blocked, in a fork of the process `fork_server`. Gives the exit status.
+pub(super) fn run(
+    config: &ServerConfig,
+    incarnation: Incarnation,
+    server_pid: i32,
+    socket: OwnedFd,
+) -> i32 {
+    let mut consumer = match register(config, incarnation, server_pid, socket.as_fd()) {
         Ok(consumer) => consumer,
         Err(why) => {
-            let _ = Message::new(Kind::Excuse, birth).saying(why).send(socket.as_fd(), &[]);
+            let _ = Message::new(Kind::StartFailed, incarnation)
+                .with_text(why)
+                .send(socket.as_fd(), &[]);
             return 1;
         }
     };
     drop(socket);
-    blueprint.hooks.run(blueprint.hooks.child);
+    config.hooks.run(config.hooks.child);
 
     let (runner, check) =
-        match prepare(blueprint, birth.index as usize, Board(Some(consumer.activity()))) {
+        match prepare(config, incarnation.index as usize, Board(Some(consumer.activity()))) {
             Ok(prepared) => prepared,
             Err(cause) => return fail(&consumer, &cause),
         };
@@ -46,9 +53,9 @@ pub(super) fn run(blueprint: &Blueprint, birth: Birth, template: i32, socket: Ow
         ),
     };
     if served.is_err() {
-        return hygiene::BROKEN;
+        return isolation::BROKEN;
     }
-    match runner.hook(blueprint.stop_hook, "stop") {
+    match runner.hook(config.stop_hook, "stop") {
         Ok(()) => 0,
         Err(cause) => fail(&consumer, &cause),
     }
@@ -62,60 +69,61 @@ fn fail(consumer: &Consumer<'_>, cause: &str) -> i32 {
 }
 
 /// Becomes a process that the host knows of, and that dies with it.
-fn enlist(
-    blueprint: &Blueprint,
-    birth: Birth,
-    template: i32,
+fn register(
+    config: &ServerConfig,
+    incarnation: Incarnation,
+    server_pid: i32,
     socket: BorrowedFd<'_>,
 ) -> Result<Consumer<'static>> {
     // Until the lifeline is tied, only the template could kill us.
     let _ = prctl::set_pdeathsig(Signal::SIGKILL);
-    if nix::unistd::getppid().as_raw() != template {
+    if nix::unistd::getppid().as_raw() != server_pid {
         return Err(error!(WorkerDied, "the template process has died"));
     }
-    let Place { worker_type, index, .. } = blueprint.children[birth.index as usize].place;
+    let Place { worker_type, index, .. } = config.children[incarnation.index as usize].place;
     let kind = match worker_type {
         WorkerType::Chip => "chip",
         WorkerType::Sub => "sub",
         _ => "worker",
     };
-    hygiene::stand_apart(&format!("dw-{kind}-{index}"))?;
+    isolation::enter_own_group(&format!("dw-{kind}-{index}"))?;
     // SAFETY: a child unmaps nothing, and the host's references are in frames that never resume.
-    let (mailbox, bell) =
-        unsafe { post::move_in(&blueprint.post, birth.index as usize, blueprint.children.len()) }?;
-    lifeline::tie(socket, birth)?;
+    let (mailbox, bell) = unsafe {
+        control::attach_child(&config.control, incarnation.index as usize, config.children.len())
+    }?;
+    lifeline::tie(socket, incarnation)?;
     let _ = prctl::set_pdeathsig(None);
-    for signal in template::WAKERS {
-        hygiene::set_handler(signal as i32, libc::SIG_DFL);
+    for signal in fork_server::WAKE_SIGNALS {
+        isolation::set_handler(signal as i32, libc::SIG_DFL);
     }
     let _ = SigSet::empty().thread_set_mask();
-    Ok(Consumer::new(mailbox, bell, blueprint.patience))
+    Ok(Consumer::new(mailbox, bell, config.patience))
 }
 
 /// All that comes before the first task. An error is its cause in words.
 fn prepare(
-    blueprint: &Blueprint,
+    config: &ServerConfig,
     index: usize,
     board: Board,
 ) -> std::result::Result<(Runner<'_>, Option<WriteCheck>), String> {
-    let spec = &blueprint.children[index];
+    let spec = &config.children[index];
     let set_up = || -> Result<_> {
         os::pin_to_cpus(&spec.cpus)?;
-        let regions = [blueprint.arena.clone(), blueprint.staging.clone()];
+        let regions = [config.arena.clone(), config.staging.clone()];
         let post = Post {
             // SAFETY: a child unmaps nothing.
-            desks: unsafe { post::desks_at(blueprint.post.start, blueprint.children.len()) },
+            desks: unsafe { control::desks_at(config.control.start, config.children.len()) },
             index,
             // The check would blame a member for writing to the buffers of another.
-            shared: if blueprint.check_writes { [0..0, 0..0] } else { regions.clone() },
+            shared: if config.check_writes { [0..0, 0..0] } else { regions.clone() },
         };
-        let check = blueprint.check_writes.then(|| WriteCheck::new(regions)).transpose()?;
-        let recipe = blueprint.chip.as_ref().filter(|_| spec.place.worker_type == WorkerType::Chip);
+        let check = config.check_writes.then(|| WriteCheck::new(regions)).transpose()?;
+        let recipe = config.chip.as_ref().filter(|_| spec.place.worker_type == WorkerType::Chip);
         let chip = recipe.map(|recipe| Chip::open(recipe, spec.place.device_id, board));
-        Ok((Runner::new(&blueprint.callables, spec.place, post, chip.transpose()?)?, check))
+        Ok((Runner::new(&config.callables, spec.place, post, chip.transpose()?)?, check))
     };
     let (runner, check) = set_up().map_err(|why| why.to_string())?;
-    runner.hook(blueprint.start_hook, "start")?;
+    runner.hook(config.start_hook, "start")?;
     Ok((runner, check))
 }
 
@@ -155,7 +163,7 @@ impl<'a> Runner<'a> {
         };
         if os::fork_generation() != self.generation {
             // The function forked and has returned twice. The ring is the original's.
-            hygiene::exit_unflushed(outcome.is_err().into());
+            isolation::exit_unflushed(outcome.is_err().into());
         }
         outcome
     }

@@ -2,8 +2,8 @@
 
 use std::os::fd::{FromRawFd, OwnedFd};
 
-use super::plan::{Blueprint, ForkHooks, Plan, Start};
-use super::{hygiene, openmp, spawn, stdio, template, wire};
+use super::plan::{ForkHooks, Plan, ServerConfig, Start};
+use super::{fork_server, isolation, openmp, spawn, stdio, wire};
 use crate::error::{Error, Result, ensure};
 use crate::log;
 use crate::os::{self, Descriptor};
@@ -13,34 +13,37 @@ pub(super) struct Launched {
     pub(super) pid: i32,
     pub(super) socket: Descriptor,
     /// What to add to an error if it ends without a word.
-    pub(super) suspicion: String,
+    pub(super) error_hint: String,
 }
 
 pub(super) fn launch(plan: &Plan<'_>) -> Result<Launched> {
-    ensure!(plan.children.len() <= plan.post.mailboxes(), "there are more children than mailboxes");
-    let blueprint = Blueprint::of(plan);
+    ensure!(
+        plan.children.len() <= plan.control.mailboxes(),
+        "there are more children than mailboxes"
+    );
+    let config = ServerConfig::of(plan);
     let [socket, theirs] = wire::pair()?;
-    let (pid, suspicion) = match &plan.start {
+    let (pid, error_hint) = match &plan.start {
         Start::Fork(hooks) => {
             warn_of_threads();
             let runtimes = openmp::runtimes();
-            let become_template = |socket| {
+            let become_fork_server = |socket| {
                 // SAFETY: this is that thread in the fork, which never returns to the host's frames.
                 runtimes.iter().for_each(|runtime| unsafe { runtime.forget_threads() });
                 stdio::forget();
-                template::run(&blueprint, socket)
+                fork_server::run(&config, socket)
             };
-            (fork(hooks, &theirs, become_template)?, String::new())
+            (fork(hooks, &theirs, become_fork_server)?, String::new())
         }
         Start::Spawn { program, arguments } => {
             let program = spawn::find_program(program.as_deref())?;
-            spawn::send_manifest(plan, &blueprint, &socket)?;
+            spawn::send_manifest(plan, &config, &socket)?;
             let (path, version) = (program.display(), env!("CARGO_PKG_VERSION"));
-            let suspicion = format!("; is {path} the distworker-child of version {version}?");
-            (spawn::spawn(&program, arguments, &theirs)?, suspicion)
+            let error_hint = format!("; is {path} the distworker-child of version {version}?");
+            (spawn::spawn(&program, arguments, &theirs)?, error_hint)
         }
     };
-    Ok(Launched { pid, socket, suspicion })
+    Ok(Launched { pid, socket, error_hint })
 }
 
 fn warn_of_threads() {
@@ -66,7 +69,7 @@ pub(super) fn fork(
     // SAFETY: the C library keeps its allocator usable. The host's own locks are for its hooks.
     let forked = os::with_signals_blocked(|| match unsafe { os::fork_keeping(&[socket.raw()]) } {
         // SAFETY: a kept descriptor has no owner in the new process.
-        Ok(0) => hygiene::run_and_exit(|| body(unsafe { OwnedFd::from_raw_fd(socket.raw()) })),
+        Ok(0) => isolation::run_and_exit(|| body(unsafe { OwnedFd::from_raw_fd(socket.raw()) })),
         forked => forked,
     });
     hooks.run(hooks.parent);

@@ -10,14 +10,14 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
-use super::wire::{Birth, Kind, Message};
+use super::wire::{Incarnation, Kind, Message};
 use crate::error::{Error, Result};
 use crate::os::Descriptor;
 
 const F_SETSIG: i32 = 10;
 
 /// Ties the calling process, which leads its group, to the host at the other end of `socket`.
-pub(super) fn tie(socket: BorrowedFd<'_>, birth: Birth) -> Result<()> {
+pub(super) fn tie(socket: BorrowedFd<'_>, incarnation: Incarnation) -> Result<()> {
     let fail = |cause| Error::system("set up the lifeline pipe", cause);
     let (ours, hosts) = nix::unistd::pipe2(OFlag::O_CLOEXEC).map_err(fail)?;
     // As a `Descriptor`, it does not reach the processes that a task forks.
@@ -29,7 +29,7 @@ pub(super) fn tie(socket: BorrowedFd<'_>, birth: Birth) -> Result<()> {
         // SAFETY: these commands take a number, and the descriptor is ours.
         Errno::result(unsafe { libc::fcntl(ours.raw(), command, value) }).map_err(fail)?;
     }
-    let started = Message { pid, ..Message::new(Kind::Started, birth) };
+    let started = Message { pid, ..Message::new(Kind::Started, incarnation) };
     if let Err(cause) = started.send(socket, &[hosts.as_raw_fd()]) {
         // Ours first, or closing the other would kill us before we could say why.
         drop(ours);

@@ -1,4 +1,4 @@
-//! A [`Blueprint`] as bytes, for a spawned template of the same version.
+//! A [`ServerConfig`] as bytes, for a spawned template of the same version.
 
 use std::ffi::{CString, OsString};
 use std::ops::Range;
@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Blueprint, Callables, ChildSpec, ForkHooks};
+use super::plan::{Callables, ChildSpec, ForkHooks, ServerConfig};
 use super::symbol::Symbol;
-use crate::chip::{Hire, PtoFiles, Recipe};
+use crate::chip::{PtoFiles, Recipe, StartEngine};
 use crate::spin::Patience;
 
 /// Paths are `OsString`s here, since serde refuses a `PathBuf` that is not UTF-8.
@@ -34,21 +34,21 @@ enum Chip {
 }
 
 /// `library` is the host's `libdistworker.so`, if it has one.
-pub(super) fn encode(blueprint: &Blueprint, library: Option<PathBuf>) -> Vec<u8> {
-    let symbols = match &blueprint.callables {
+pub(super) fn encode(config: &ServerConfig, library: Option<PathBuf>) -> Vec<u8> {
+    let symbols = match &config.callables {
         Callables::Named(symbols) => &symbols[..],
         Callables::Inherited(_) => &[],
     };
     let symbol = |Symbol { library, name }| (library.into(), name);
     let manifest = Manifest {
         library: library.map(Into::into),
-        children: blueprint.children.clone(),
+        children: config.children.clone(),
         symbols: symbols.iter().map(|it| it.clone().map(symbol)).collect(),
-        hooks: [blueprint.start_hook, blueprint.stop_hook],
-        regions: [&blueprint.post, &blueprint.arena, &blueprint.staging].map(Range::clone),
-        patience: blueprint.patience.0,
-        check_writes: blueprint.check_writes,
-        chip: blueprint.chip.clone().map(|recipe| match recipe {
+        hooks: [config.start_hook, config.stop_hook],
+        regions: [&config.control, &config.arena, &config.staging].map(Range::clone),
+        patience: config.patience.0,
+        check_writes: config.check_writes,
+        chip: config.chip.clone().map(|recipe| match recipe {
             Recipe::Cpu { threads, .. } => Chip::Cpu { threads },
             Recipe::Pto(PtoFiles { host, aicpu, aicore, sim_context }) => Chip::Pto {
                 files: [host, aicpu, aicore].map(Into::into),
@@ -60,24 +60,27 @@ pub(super) fn encode(blueprint: &Blueprint, library: Option<PathBuf>) -> Vec<u8>
 }
 
 /// `None` if `bytes` is cut short. What follows the manifest is ignored.
-pub(super) fn decode(bytes: &[u8], hire: Hire) -> Option<(Blueprint, Option<PathBuf>)> {
+pub(super) fn decode(
+    bytes: &[u8],
+    start_engine: StartEngine,
+) -> Option<(ServerConfig, Option<PathBuf>)> {
     let manifest: Manifest = postcard::from_bytes(bytes).ok()?;
-    let ([start_hook, stop_hook], [post, arena, staging]) = (manifest.hooks, manifest.regions);
+    let ([start_hook, stop_hook], [control, arena, staging]) = (manifest.hooks, manifest.regions);
     let symbol = |(library, name): (OsString, _)| Symbol { library: library.into(), name };
     let symbols = manifest.symbols.into_iter().map(|it| it.map(symbol));
-    let blueprint = Blueprint {
+    let config = ServerConfig {
         hooks: ForkHooks::default(),
         children: manifest.children,
         callables: Callables::Named(symbols.collect()),
         start_hook,
         stop_hook,
-        post,
+        control,
         arena,
         staging,
         patience: Patience(manifest.patience),
         check_writes: manifest.check_writes,
         chip: manifest.chip.map(|chip| match chip {
-            Chip::Cpu { threads } => Recipe::Cpu { threads, hire },
+            Chip::Cpu { threads } => Recipe::Cpu { threads, start_engine },
             Chip::Pto { files, sim_context } => {
                 let [host, aicpu, aicore] = files.map(Into::into);
                 Recipe::Pto(PtoFiles {
@@ -89,5 +92,5 @@ pub(super) fn decode(bytes: &[u8], hire: Hire) -> Option<(Blueprint, Option<Path
             }
         }),
     };
-    Some((blueprint, manifest.library.map(Into::into)))
+    Some((config, manifest.library.map(Into::into)))
 }

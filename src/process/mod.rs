@@ -20,30 +20,30 @@
 //! can still write.
 
 mod child;
-mod family;
-mod hygiene;
+mod child_table;
+mod control;
+mod fork_server;
+mod isolation;
 mod launch;
 mod lifeline;
 mod manifest;
 mod openmp;
 mod plan;
-mod post;
-mod roster;
 mod spawn;
 mod stdio;
 mod symbol;
-mod template;
 #[cfg(all(test, not(loom)))]
 mod tests;
+mod tree;
 mod wire;
 mod write_check;
 
-pub(crate) use family::Family;
+pub(crate) use child_table::Event;
+pub(crate) use control::{ControlRegion, MailboxRef};
 pub use plan::ForkHooks;
-pub(crate) use plan::{ChildSpec, Entry, Plan, Start};
-pub(crate) use post::{MailboxRef, PostOffice};
-pub(crate) use roster::Event;
+pub(crate) use plan::{CallableEntry, ChildSpec, Plan, Start};
 pub(crate) use spawn::child_main;
 #[cfg(feature = "capi")]
-pub(crate) use spawn::guest_main;
+pub(crate) use spawn::embedded_main;
 pub(crate) use symbol::Symbol;
+pub(crate) use tree::ProcessTree;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PostOffice, Symbol};
+use super::{ControlRegion, Symbol};
 use crate::call::{Function, Place};
 use crate::chip::Recipe;
 use crate::os::Region;
@@ -14,7 +14,7 @@ use crate::spin::Patience;
 
 /// A callable. A spawned child knows it only by `symbol`.
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(crate) struct CallableEntry {
     pub(crate) function: Function,
     pub(crate) symbol: Option<Symbol>,
 }
@@ -67,17 +67,17 @@ pub(crate) struct ChildSpec {
     pub(crate) cpus: Vec<u32>,
 }
 
-/// What `Family::launch` is given.
+/// What `ProcessTree::launch` is given.
 pub(crate) struct Plan<'a> {
     pub(crate) start: Start,
     /// Child `i` uses mailbox `i`.
     pub(crate) children: Vec<ChildSpec>,
     /// By id.
-    pub(crate) callables: Vec<Entry>,
+    pub(crate) callables: Vec<CallableEntry>,
     /// Callables that each child runs, with no arguments, before its first task and after its last.
     pub(crate) start_hook: Option<u32>,
     pub(crate) stop_hook: Option<u32>,
-    pub(crate) post: &'a PostOffice,
+    pub(crate) control: &'a ControlRegion,
     pub(crate) arena: &'a Region,
     pub(crate) staging: &'a Region,
     pub(crate) patience: Patience,
@@ -93,13 +93,13 @@ pub(super) enum Callables {
 }
 
 /// A [`Plan`] as the template keeps it.
-pub(super) struct Blueprint {
+pub(super) struct ServerConfig {
     pub(super) hooks: ForkHooks,
     pub(super) children: Vec<ChildSpec>,
     pub(super) callables: Callables,
     pub(super) start_hook: Option<u32>,
     pub(super) stop_hook: Option<u32>,
-    pub(super) post: Range<usize>,
+    pub(super) control: Range<usize>,
     pub(super) arena: Range<usize>,
     pub(super) staging: Range<usize>,
     pub(super) patience: Patience,
@@ -107,7 +107,7 @@ pub(super) struct Blueprint {
     pub(super) chip: Option<Recipe>,
 }
 
-impl Blueprint {
+impl ServerConfig {
     pub(super) fn of(plan: &Plan<'_>) -> Self {
         let entries = plan.callables.iter();
         let (hooks, callables) = match plan.start {
@@ -125,7 +125,7 @@ impl Blueprint {
             callables,
             start_hook: plan.start_hook,
             stop_hook: plan.stop_hook,
-            post: plan.post.region().addresses(),
+            control: plan.control.region().addresses(),
             arena: plan.arena.addresses(),
             staging: plan.staging.addresses(),
             patience: plan.patience,

@@ -8,10 +8,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, mem, ptr};
 
-use super::plan::{Blueprint, Plan};
-use super::wire::{self, Birth, Kind, Message, Received};
-use super::{hygiene, manifest, symbol, template};
-use crate::chip::Hire;
+use super::plan::{Plan, ServerConfig};
+use super::wire::{self, Incarnation, Kind, Message, Received};
+use super::{fork_server, isolation, manifest, symbol};
+use crate::chip::StartEngine;
 use crate::error::{Error, Result, ensure, error};
 use crate::mailbox::Mailbox;
 use crate::os::{Descriptor, Region, library};
@@ -48,7 +48,7 @@ pub(super) fn find_program(setting: Option<&Path>) -> Result<PathBuf> {
 /// Leaves the template's first message in the socket.
 pub(super) fn send_manifest(
     plan: &Plan<'_>,
-    blueprint: &Blueprint,
+    config: &ServerConfig,
     socket: &Descriptor,
 ) -> Result<()> {
     for (id, hook) in [(plan.start_hook, "start"), (plan.stop_hook, "stop")] {
@@ -58,14 +58,14 @@ pub(super) fn send_manifest(
             "in spawn mode the {hook} hook must be a function that a shared library exports"
         );
     }
-    let bytes = manifest::encode(blueprint, library::shared_library());
+    let bytes = manifest::encode(config, library::shared_library());
     let copy = Region::new("manifest", bytes.len())?;
     // SAFETY: the region is new, and large enough.
     unsafe { copy.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-    let files = [plan.arena, plan.staging, plan.post.region(), &copy].map(Region::file);
+    let files = [plan.arena, plan.staging, plan.control.region(), &copy].map(Region::file);
     let files = files.into_iter().map(|file| Ok(file?.as_raw_fd())).collect::<Result<Vec<_>>>()?;
     let socket = socket.get().ok_or_else(|| error!(System, "the host closed a new socket"))?;
-    let sent = Message::new(Kind::Manifest, Birth::default()).send(socket, &files);
+    let sent = Message::new(Kind::Manifest, Incarnation::default()).send(socket, &files);
     sent.map_err(|cause| Error::system("pass on the shared memory", cause))
 }
 
@@ -107,22 +107,24 @@ pub(super) fn spawn(program: &Path, arguments: &[OsString], socket: &Descriptor)
 }
 
 /// The whole of `distworker-child`.
-pub(crate) fn child_main(hire: Hire) -> ! {
-    run(env::args_os().collect(), true, hire)
+pub(crate) fn child_main(start_engine: StartEngine) -> ! {
+    run(env::args_os().collect(), true, start_engine)
 }
 
 /// The same inside another program, which may have descriptors of its own.
 #[cfg(feature = "capi")]
-pub(crate) fn guest_main(words: Vec<OsString>, hire: Hire) -> ! {
-    run(words, false, hire)
+pub(crate) fn embedded_main(words: Vec<OsString>, start_engine: StartEngine) -> ! {
+    run(words, false, start_engine)
 }
 
-fn run(words: Vec<OsString>, is_alone: bool, hire: Hire) -> ! {
-    hygiene::run_and_exit(|| {
+fn run(words: Vec<OsString>, is_alone: bool, start_engine: StartEngine) -> ! {
+    isolation::run_and_exit(|| {
         let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         match &words[..] {
             [program, flag, theirs, number] if flag == FLAG => match number.parse() {
-                Ok(number) if is_socket(number) => serve(program, theirs, number, is_alone, hire),
+                Ok(number) if is_socket(number) => {
+                    serve(program, theirs, number, is_alone, start_engine)
+                }
                 _ => explain(),
             },
             [_, flag] if flag == "--version" => {
@@ -146,26 +148,32 @@ fn is_socket(number: RawFd) -> bool {
     }
 }
 
-fn serve(program: &str, hosts_version: &str, number: RawFd, is_alone: bool, hire: Hire) -> i32 {
+fn serve(
+    program: &str,
+    hosts_version: &str,
+    number: RawFd,
+    is_alone: bool,
+    start_engine: StartEngine,
+) -> i32 {
     // SAFETY: the socket is ours, and in a program of our own no other descriptor has an owner.
     let socket = unsafe {
         if is_alone {
-            hygiene::close_all_but(number);
+            isolation::close_all_but(number);
         }
         OwnedFd::from_raw_fd(number)
     };
-    let blueprint = match version() {
-        ours if ours == hosts_version => receive_manifest(socket.as_fd(), hire),
+    let config = match version() {
+        ours if ours == hosts_version => receive_manifest(socket.as_fd(), start_engine),
         ours => Err(error!(System, "{program} has version {ours}, the library {hosts_version}")),
     };
-    match blueprint {
-        Ok(blueprint) => template::run(&blueprint, socket),
-        Err(why) => template::refuse(socket.as_fd(), &why),
+    match config {
+        Ok(config) => fork_server::run(&config, socket),
+        Err(why) => fork_server::refuse(socket.as_fd(), &why),
     }
 }
 
 /// Reads the blueprint and maps the memory that it names.
-fn receive_manifest(socket: BorrowedFd<'_>, hire: Hire) -> Result<Blueprint> {
+fn receive_manifest(socket: BorrowedFd<'_>, start_engine: StartEngine) -> Result<ServerConfig> {
     let garbled = || error!(Internal, "the library sent no valid manifest");
     let Received::Message(Message { kind: Kind::Manifest, .. }, files) = wire::receive(socket)
     else {
@@ -173,14 +181,14 @@ fn receive_manifest(socket: BorrowedFd<'_>, hire: Hire) -> Result<Blueprint> {
     };
     let files = files?;
     let files: Vec<_> = files.iter().filter_map(Descriptor::get).collect();
-    let [arena, staging, post, copy] = files[..] else { return Err(garbled()) };
+    let [arena, staging, control, copy] = files[..] else { return Err(garbled()) };
     let mut bytes = Vec::new();
     let read = copy.try_clone_to_owned().and_then(|copy| File::from(copy).read_to_end(&mut bytes));
     read.map_err(|cause| Error::system("read the manifest", cause))?;
-    let (blueprint, library) = manifest::decode(&bytes, hire).ok_or_else(garbled)?;
-    Region::attach(arena, blueprint.arena.clone())?;
-    Region::attach(staging, blueprint.staging.clone())?;
-    Region::attach(post, blueprint.post.clone())?;
+    let (config, library) = manifest::decode(&bytes, start_engine).ok_or_else(garbled)?;
+    Region::attach(arena, config.arena.clone())?;
+    Region::attach(staging, config.staging.clone())?;
+    Region::attach(control, config.control.clone())?;
     library.as_deref().into_iter().for_each(symbol::preload);
-    Ok(blueprint)
+    Ok(config)
 }

@@ -81,34 +81,37 @@ fn parent_of(pid: i32) -> i32 {
     status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok()).unwrap()
 }
 
-fn from_libc(name: &std::ffi::CStr) -> Entry {
+fn from_libc(name: &std::ffi::CStr) -> CallableEntry {
     let symbol = Symbol::absolute(Path::new("libc.so.6"), name);
-    Entry { function: symbol.load().unwrap(), symbol: Some(symbol) }
+    CallableEntry { function: symbol.load().unwrap(), symbol: Some(symbol) }
 }
 
 struct Rig {
-    family: Family,
+    processes: ProcessTree,
     events: mpsc::Receiver<Event>,
     rings: Vec<Producer<MailboxRef>>,
-    post: Arc<PostOffice>,
+    control: Arc<ControlRegion>,
     arena: Region,
 }
 
 impl Rig {
     /// Two children. Callable 0 is `act`, 1 succeeds, and 2 returns the process id.
     fn launch(adjust: impl FnOnce(&mut Plan<'_>)) -> Self {
-        let post = PostOffice::new(2).unwrap();
+        let control = ControlRegion::new(2).unwrap();
         let [arena, staging] = ["arena", "staging"].map(|it| Region::new(it, 1 << 26).unwrap());
-        let rings = (0..2).map(|index| Producer::new(post.fresh(index))).collect();
+        let rings = (0..2).map(|index| Producer::new(control.reset_mailbox(index))).collect();
         let place = |index| Place { worker_type: WorkerType::Sub, index, device_id: -1, host: 0 };
-        let act = Entry { function: Function { entry: act, user: ptr::null_mut() }, symbol: None };
+        let act = CallableEntry {
+            function: Function { entry: act, user: ptr::null_mut() },
+            symbol: None,
+        };
         let mut plan = Plan {
             start: Start::Fork(ForkHooks::default()),
             children: (0..2).map(|index| ChildSpec { place: place(index), cpus: vec![] }).collect(),
             callables: vec![act, from_libc(c"sched_yield"), from_libc(c"getpid")],
             start_hook: None,
             stop_hook: None,
-            post: &post,
+            control: &control,
             arena: &arena,
             staging: &staging,
             patience: Patience(1000),
@@ -116,10 +119,10 @@ impl Rig {
             chip: None,
         };
         adjust(&mut plan);
-        let family = Family::launch(plan).unwrap();
+        let processes = ProcessTree::launch(plan).unwrap();
         let (sender, events) = mpsc::channel();
-        family.watch(Box::new(move |event| drop(sender.send(event)))).unwrap();
-        Self { family, events, rings, post, arena }
+        processes.watch(Box::new(move |event| drop(sender.send(event)))).unwrap();
+        Self { processes, events, rings, control, arena }
     }
 
     fn ready(adjust: impl FnOnce(&mut Plan<'_>)) -> Self {
@@ -133,7 +136,7 @@ impl Rig {
     }
 
     fn pid(&self, index: usize) -> i32 {
-        self.family.pid(index).unwrap()
+        self.processes.pid(index).unwrap()
     }
 
     fn post(&mut self, callable: u32, args: &[Arg], words: [usize; 3]) {
@@ -158,8 +161,8 @@ impl Rig {
     }
 
     fn restart(&mut self) {
-        self.rings[0] = Producer::new(self.post.fresh(0));
-        self.family.restart(0).unwrap();
+        self.rings[0] = Producer::new(self.control.reset_mailbox(0));
+        self.processes.restart(0).unwrap();
     }
 
     fn at(&self, offset: usize) -> usize {
@@ -191,7 +194,7 @@ fn children_run_tasks_and_leave_nothing_behind() {
     assert_eq!(rig.run(0, &[], [FORK, 0, 0]), Answer::Done);
     rig.rings[0].quit();
     rig.expect_exit(0, "exited with status 0");
-    rig.family.shutdown(clock::now() + 10 * MS);
+    rig.processes.shutdown(clock::now() + 10 * MS);
     rig.expect_exit(1, KILLED);
     assert!(rig.events.try_recv().is_err());
     assert!(pids.iter().all(|&pid| status::state(pid) == State::Gone));
@@ -200,7 +203,7 @@ fn children_run_tasks_and_leave_nothing_behind() {
 #[test]
 fn each_death_is_reported_once_and_the_child_can_be_replaced() {
     let mut rig = Rig::ready(|_| ());
-    let others_mailbox = rig.post.region().addresses().start + post::offset(1);
+    let others_mailbox = rig.control.region().addresses().start + control::offset(1);
     for (words, how) in [
         ([FILL, others_mailbox, 1], "was killed by signal 11 (SIGSEGV)"),
         ([FILL, rig.at(rig.arena.len()), 1], "was killed by signal 11 (SIGSEGV)"),
@@ -211,12 +214,12 @@ fn each_death_is_reported_once_and_the_child_can_be_replaced() {
         rig.restart();
     }
     for _ in 0..20 {
-        rig.family.kill(0);
+        rig.processes.kill(0);
         rig.expect_exit(0, KILLED);
         rig.restart();
     }
     assert_eq!(rig.run(0, &[], [ORPHAN, rig.at(0), 0]), Answer::Done);
-    rig.family.kill(0);
+    rig.processes.kill(0);
     rig.expect_exit(0, KILLED);
     await_death(rig.read(0));
 }
@@ -225,12 +228,12 @@ fn each_death_is_reported_once_and_the_child_can_be_replaced() {
 fn children_outlive_the_template() {
     let mut rig = Rig::ready(|_| ());
     status::signal(parent_of(rig.pid(0)), libc::SIGKILL);
-    assert_eq!(rig.event(), Event::TemplateLost { how: KILLED.to_owned() });
+    assert_eq!(rig.event(), Event::ForkServerLost { how: KILLED.to_owned() });
     assert_eq!(rig.run(1, &[], [0; 3]), Answer::Done);
     rig.post(0, &[], [EXIT, 0, 0]);
     assert!(matches!(rig.event(), Event::Exited { index: 0, .. }));
-    assert!(rig.family.restart(0).unwrap_err().message().contains("template"));
-    rig.family.kill(1);
+    assert!(rig.processes.restart(0).unwrap_err().message().contains("template"));
+    rig.processes.kill(1);
     rig.expect_exit(1, KILLED);
 }
 
@@ -239,11 +242,11 @@ fn a_stopped_template_delays_no_report_and_is_given_up() {
     let mut rig = Rig::ready(|_| ());
     status::signal(parent_of(rig.pid(0)), libc::SIGSTOP);
     status::signal(rig.pid(0), libc::SIGSTOP);
-    eventually(|| rig.family.is_stopped(0).then_some(()));
-    rig.family.kill(0);
+    eventually(|| rig.processes.is_stopped(0).then_some(()));
+    rig.processes.kill(0);
     rig.expect_exit(0, KILLED);
     rig.restart();
-    assert!(matches!(rig.event(), Event::TemplateLost { how } if how.contains("did not answer")));
+    assert!(matches!(rig.event(), Event::ForkServerLost { how } if how.contains("did not answer")));
     assert!(matches!(rig.event(), Event::Exited { index: 0, how } if how.contains("be started")));
 }
 
@@ -295,7 +298,7 @@ fn a_host_that_replaces_our_descriptors_is_told_of_the_loss() {
         let open = |fd: &i32| Path::new(&format!("/proc/self/fd/{fd}")).exists();
         let (quiet, _writer) = std::io::pipe().unwrap();
         let before: Vec<_> = (0..1024).filter(open).collect();
-        hygiene::set_handler(libc::SIGCHLD, libc::SIG_IGN);
+        isolation::set_handler(libc::SIGCHLD, libc::SIG_IGN);
         let rig = Rig::ready(|_| ());
         let pids = [rig.pid(0), rig.pid(1), parent_of(rig.pid(0))];
         let ours: Vec<_> = (0..1024).filter(|fd| open(fd) && !before.contains(fd)).collect();
@@ -308,7 +311,7 @@ fn a_host_that_replaces_our_descriptors_is_told_of_the_loss() {
         let is_early = |event: &str| event.starts_with("Exited") && event.contains("SIGKILL");
         let is_told = |event: &String| event.contains("the host closed") || is_early(event);
         assert!(events.iter().all(is_told), "{events:?}");
-        assert!(events.iter().any(|event| event.starts_with("TemplateLost")), "{events:?}");
+        assert!(events.iter().any(|event| event.starts_with("ForkServerLost")), "{events:?}");
         drop(rig);
         pids
     });
@@ -353,7 +356,7 @@ fn a_child_whose_lifeline_the_host_has_no_room_for_names_the_limit() {
     in_host(0, |_| {
         let mut rig = Rig::ready(|_| ());
         let pids = [rig.pid(0), rig.pid(1), parent_of(rig.pid(0))];
-        rig.family.kill(0);
+        rig.processes.kill(0);
         rig.expect_exit(0, KILLED);
         setrlimit(Resource::RLIMIT_NOFILE, 3, 3).unwrap();
         rig.restart();
@@ -378,7 +381,7 @@ fn spawned_children_find_functions_by_name() {
     assert_eq!(rig.run(2, &[], [0; 3]), Answer::Failed(format!("it returned {}", rig.pid(0))));
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", rig.pid(0))).unwrap();
     assert!(descriptors.count() <= 4, "the standard streams and the lifeline");
-    rig.family.kill(0);
+    rig.processes.kill(0);
     rig.expect_exit(0, KILLED);
     rig.restart();
     assert_eq!(rig.run(1, &[], [0; 3]), Answer::Done);
@@ -393,7 +396,9 @@ fn spawned_children_find_functions_by_name() {
 #[test]
 fn the_wrong_program_is_named() {
     let rig = Rig::launch(spawned("/bin/true".into()));
-    assert!(matches!(rig.event(), Event::TemplateLost { how } if how.contains("is /bin/true the")));
+    assert!(
+        matches!(rig.event(), Event::ForkServerLost { how } if how.contains("is /bin/true the"))
+    );
     assert!(matches!(rig.event(), Event::Exited { index: 0, .. }));
     assert!(matches!(rig.event(), Event::Exited { index: 1, .. }));
 }

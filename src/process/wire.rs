@@ -25,7 +25,7 @@ pub(super) enum Kind {
     /// From a child: its process id and its lifeline.
     Started,
     /// From a child: why it is about to leave without having started.
-    Excuse,
+    StartFailed,
     /// From the template: how a child ended.
     Exited,
     /// To a spawned template: the manifest and the shared memory.
@@ -40,12 +40,12 @@ pub(super) enum Kind {
 
 const KINDS: [Kind; 9] = {
     use Kind::*;
-    [Refusal, Hello, Started, Excuse, Exited, Manifest, Start, Kill, Close]
+    [Refusal, Hello, Started, StartFailed, Exited, Manifest, Start, Kill, Close]
 };
 
 /// One start of one child.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Birth {
+pub(super) struct Incarnation {
     pub(super) index: u32,
     /// The number of earlier starts, by which late news of those is told apart.
     pub(super) serial: u32,
@@ -54,7 +54,7 @@ pub(super) struct Birth {
 #[derive(Debug)]
 pub(super) struct Message {
     pub(super) kind: Kind,
-    pub(super) birth: Birth,
+    pub(super) incarnation: Incarnation,
     pub(super) pid: i32,
     pub(super) text: String,
 }
@@ -69,11 +69,11 @@ pub(super) enum Received {
 }
 
 impl Message {
-    pub(super) fn new(kind: Kind, birth: Birth) -> Self {
-        Self { kind, birth, pid: 0, text: String::new() }
+    pub(super) fn new(kind: Kind, incarnation: Incarnation) -> Self {
+        Self { kind, incarnation, pid: 0, text: String::new() }
     }
 
-    pub(super) fn saying(self, text: impl ToString) -> Self {
+    pub(super) fn with_text(self, text: impl ToString) -> Self {
         Self { text: text.to_string(), ..self }
     }
 
@@ -88,7 +88,8 @@ impl Message {
     }
 
     fn send_with(&self, socket: BorrowedFd<'_>, fds: &[RawFd], flags: MsgFlags) -> nix::Result<()> {
-        let header = [self.kind as u32, self.birth.index, self.birth.serial, self.pid as u32];
+        let header =
+            [self.kind as u32, self.incarnation.index, self.incarnation.serial, self.pid as u32];
         let header = header.map(u32::to_ne_bytes);
         let text = &self.text.as_bytes()[..self.text.len().min(MAX_TEXT_BYTES)];
         let parts = [IoSlice::new(header.as_flattened()), IoSlice::new(text)];
@@ -112,7 +113,7 @@ impl Message {
         let word = |at: usize| u32::from_ne_bytes(header.as_chunks().0[at]);
         Some(Self {
             kind: *KINDS.get(word(0) as usize)?,
-            birth: Birth { index: word(1), serial: word(2) },
+            incarnation: Incarnation { index: word(1), serial: word(2) },
             pid: word(3) as i32,
             text: String::from_utf8_lossy(text).into_owned(),
         })

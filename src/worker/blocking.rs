@@ -289,7 +289,7 @@ impl Engine {
                 "too many tasks are blocked in a wait; the limit is {MAX_BLOCKED_TASKS}"
             );
             if staff.threads.len() < self.threads.len() + blocked {
-                self.hire(&mut staff, Vec::new())?;
+                self.spawn_pool_thread(&mut staff, Vec::new())?;
             }
             self.blocked.fetch_add(1, Relaxed);
         }

@@ -143,7 +143,7 @@ impl Config {
             pto_files: self.pto_files.as_ref(),
             num_devices: self.device_ids.len(),
             num_threads: self.num_threads,
-            hire: super::hire,
+            start_engine: super::start_kernel_engine,
         }
     }
 

@@ -108,7 +108,7 @@ impl Engine {
         pid.ok_or_else(|| error!(NotReady, "{place} has no process at the moment"))
     }
 
-    /// The children, in the order of their indices in the family.
+    /// The children, in the order of their indices in the process tree.
     pub(super) fn child_places(&self) -> impl Iterator<Item = Place> {
         let host = self.first_host;
         let chips = self.config.device_ids.iter().take(self.children[Kind::Chip as usize]).zip(0..);

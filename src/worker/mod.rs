@@ -6,7 +6,6 @@ mod chip_process;
 mod collectives;
 mod config;
 mod courier;
-mod crew;
 mod describe;
 mod dump;
 mod events;
@@ -18,6 +17,7 @@ mod helping;
 mod hosts;
 mod inspect;
 mod job;
+mod kernel_engine;
 mod lineage;
 mod memory;
 mod notices;
@@ -51,12 +51,12 @@ use crossbeam_utils::CachePadded;
 pub use self::chip_process::ChipProcess;
 pub use self::config::Config;
 pub(crate) use self::courier::{Courier, Put};
-pub(crate) use self::crew::hire;
 #[cfg(feature = "capi")]
 pub(crate) use self::express::Plain;
 pub use self::hosts::Residence;
 pub(crate) use self::hosts::{Findings, Hosts, IdleWorkers, Note, Question, Then};
 pub use self::job::Job;
+pub(crate) use self::kernel_engine::start_kernel_engine;
 pub(crate) use self::lineage::{Heritage, Station};
 pub use self::registry::CallableId;
 pub use self::replay::{Graph, ParamUpdate};
@@ -68,7 +68,7 @@ use crate::error::error;
 use crate::graph::{Domain, Failures, Shelf, Table};
 use crate::os::Region;
 use crate::pool::Pool;
-use crate::process::{Event, Family, PostOffice};
+use crate::process::{ControlRegion, Event, ProcessTree};
 use crate::sched::{Entrance, Threads, WaitQueue};
 use crate::spin::Patience;
 use crate::sync::Mutex;
@@ -97,7 +97,7 @@ struct Root {
 /// What `init` starts and `close` ends.
 #[derive(Default)]
 struct Staff {
-    family: Option<Arc<Family>>,
+    processes: Option<Arc<ProcessTree>>,
     supervisor: Option<JoinHandle<()>>,
     threads: Vec<JoinHandle<()>>,
     /// Whether the chip of a level 2 worker has been started.
@@ -154,8 +154,8 @@ pub struct Engine {
     captures: replay::Captures,
     sprints: Mutex<sprint::Sprints>,
 
-    post: Arc<PostOffice>,
-    /// What the family has reported and the supervisor has yet to hear.
+    control: Arc<ControlRegion>,
+    /// What the process tree has reported and the supervisor has yet to hear.
     news: Arc<Mutex<Vec<Event>>>,
     timers: timers::Timers,
     notices: notices::Notices,
@@ -195,12 +195,12 @@ impl Worker {
             None => Region::new("staging", config.staging_bytes.unwrap_or_else(|| *default_bytes))?,
         };
         let on_hosts = hosts.as_ref().map_or(0, |hosts| hosts.staged_at_once());
-        let post = PostOffice::new(num_children)?;
+        let control = ControlRegion::new(num_children)?;
         let workers = [children[0], children[1], on_hosts];
-        let staging = Staging::new(staging, arena.region(), workers, post.alarm());
+        let staging = Staging::new(staging, arena.region(), workers, control.alarm());
         if config.spawn && num_children != 0 {
             // Here, since a region cannot be given its file later, however often `init` is tried.
-            for region in [arena.region(), staging.region(), post.region()] {
+            for region in [arena.region(), staging.region(), control.region()] {
                 region
                     .file()
                     .map_err(|why| why.within("spawn mode needs shared memory with a file"))?;
@@ -208,7 +208,7 @@ impl Worker {
         }
         // The threads of a worker with hosts run only the orchestrations that it is sent.
         let num_threads = if is_topmost && hosts.is_some() { 1 } else { config.threads() };
-        let (threads, entrance) = Threads::new(num_threads, cpus, post.alarm());
+        let (threads, entrance) = Threads::new(num_threads, cpus, control.alarm());
         let tracer = Arc::<Tracer>::default();
         let trace_prefix = (!config.is_internal).then(|| tracer.start_from_environment()).flatten();
         Ok(Self(Arc::new_cyclic(|this| Engine {
@@ -250,7 +250,7 @@ impl Worker {
             scopes: Mutex::default(),
             captures: replay::Captures::default(),
             sprints: Mutex::default(),
-            post,
+            control,
             news: Arc::default(),
             timers: timers::Timers::default(),
             notices: notices::Notices::default(),

@@ -13,7 +13,9 @@ use crate::clock::{self, NEVER};
 use crate::error::{ensure, error};
 use crate::graph::{Kind, Options, TaskId};
 use crate::pool::Policy;
-use crate::process::{ChildSpec, Entry, Event, Family, ForkHooks, Plan, Start, Symbol};
+use crate::process::{
+    CallableEntry, ChildSpec, Event, ForkHooks, Plan, ProcessTree, Start, Symbol,
+};
 use crate::{Error, ErrorKind, Result, WorkerType, log, os};
 
 /// The supervisor runs completion callbacks, which are user code.
@@ -142,7 +144,10 @@ impl Engine {
         // While the children start.
         let mut staff = self.staff.lock();
         for index in 0..self.threads.len() as u32 {
-            self.hire(&mut staff, setup.cpus_of(WorkerType::Thread, index).unwrap_or_default())?;
+            self.spawn_pool_thread(
+                &mut staff,
+                setup.cpus_of(WorkerType::Thread, index).unwrap_or_default(),
+            )?;
         }
         drop(staff);
         self.await_children()?;
@@ -186,7 +191,7 @@ impl Engine {
                     .then(|| callable.symbol.clone().or_else(|| Symbol::of(&callable.function)))
                     .flatten();
                 callable.is_inherited.store(!config.spawn || symbol.is_some(), Relaxed);
-                Entry { function: callable.function, symbol }
+                CallableEntry { function: callable.function, symbol }
             })
             .collect();
         self.inherited.store(callables.len(), Relaxed);
@@ -197,14 +202,15 @@ impl Engine {
             }
         }
         let places: Vec<_> = self.child_places().collect();
-        let mailboxes: Vec<_> = (0..places.len()).map(|child| self.post.fresh(child)).collect();
+        let mailboxes: Vec<_> =
+            (0..places.len()).map(|child| self.control.reset_mailbox(child)).collect();
         let spec = |&place: &crate::call::Place| ChildSpec {
             place,
             cpus: setup.cpus_of(place.worker_type, place.index).unwrap_or_default(),
         };
         let asked = std::env::var_os("DISTWORKER_CHECK_WRITES")
             .is_some_and(|value| !value.is_empty() && value != "0");
-        let family = Arc::new(Family::launch(Plan {
+        let processes = Arc::new(ProcessTree::launch(Plan {
             start: match config.spawn {
                 true => Start::Spawn {
                     program: config.child_program.clone(),
@@ -216,14 +222,14 @@ impl Engine {
             callables,
             start_hook: setup.start_hook.map(|hook| hook.0 as u32),
             stop_hook: setup.stop_hook.map(|hook| hook.0 as u32),
-            post: &self.post,
+            control: &self.control,
             arena: &self.arena.region().whole(),
             staging: self.staging.region(),
             patience: self.patience,
             check_writes: config.check_writes || asked,
             chip,
         })?);
-        self.staff.lock().family = Some(family.clone());
+        self.staff.lock().processes = Some(processes.clone());
         let policy = Policy {
             init_timeout: clock::nanos(config.init_timeout),
             grace: clock::nanos(config.grace),
@@ -236,23 +242,29 @@ impl Engine {
             .enumerate()
             .map(|(child, (place, mailbox))| (child, place, mailbox));
         for (pool, count) in self.pools.iter().zip(self.children) {
-            pool.open(children.by_ref().take(count), policy, &family, &self.post, &self.tracer);
+            pool.open(
+                children.by_ref().take(count),
+                policy,
+                &processes,
+                &self.control,
+                &self.tracer,
+            );
         }
-        let (news, post) = (self.news.clone(), self.post.clone());
-        family.watch(Box::new(move |event| {
+        let (news, control) = (self.news.clone(), self.control.clone());
+        processes.watch(Box::new(move |event| {
             news.lock().push(event);
-            post.bell().ring();
+            control.bell().ring();
         }))
     }
 
     fn await_children(&self) -> Result<()> {
         let deadline = clock::now().saturating_add(clock::nanos(self.config.init_timeout));
         loop {
-            let (rings, now) = (self.post.bell().count(), clock::now());
+            let (rings, now) = (self.control.bell().count(), clock::now());
             let news = self.news.lock();
             let dead = news.iter().find_map(|event| match event {
                 Event::Exited { index, how } => Some((*index, how.as_str())),
-                Event::TemplateLost { .. } => None,
+                Event::ForkServerLost { .. } => None,
             });
             if self.pools.iter().try_fold(true, |ready, pool| {
                 Ok::<_, Error>(pool.check_start(now, dead)? && ready)
@@ -260,12 +272,12 @@ impl Engine {
                 return Ok(());
             }
             drop(news);
-            self.post.bell().wait(rings, clock::until(deadline));
+            self.control.bell().wait(rings, clock::until(deadline));
         }
     }
 
     /// Starts one more pool thread.
-    pub(super) fn hire(&self, staff: &mut Staff, cpus: Vec<u32>) -> Result<()> {
+    pub(super) fn spawn_pool_thread(&self, staff: &mut Staff, cpus: Vec<u32>) -> Result<()> {
         let index = staff.threads.len();
         let (engine, parker) = (self.share(), Parker::new(index));
         let (report, pinned) = (!cpus.is_empty()).then(mpsc::channel).unzip();

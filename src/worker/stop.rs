@@ -171,12 +171,12 @@ impl Engine {
         // Threads that are left running keep their indices, so the worker cannot start again.
         self.stage.store(if is_quiet { stage } else { Stage::Closed } as u8, Release);
         self.waiters.wake_all();
-        self.post.bell().ring();
+        self.control.bell().ring();
         self.threads.seating.set_quit(true);
         self.pools.iter().for_each(|pool| pool.request_exit());
         // It has to have gone before the children do, or it would replace them.
         staff.supervisor.filter(|_| is_quiet).map(std::thread::JoinHandle::join);
-        staff.family.inspect(|family| family.shutdown(deadline));
+        staff.processes.inspect(|processes| processes.shutdown(deadline));
         self.pools.iter().for_each(|pool| pool.close());
         self.news.lock().clear();
         if is_quiet {

@@ -20,7 +20,7 @@ struct Watchdog {
 
 impl Engine {
     pub(super) fn supervise(&self) {
-        let (bell, mut watchdog) = (self.post.bell(), Watchdog::default());
+        let (bell, mut watchdog) = (self.control.bell(), Watchdog::default());
         loop {
             let rings = bell.count();
             if self.is(Stage::Closed) || self.is(Stage::Created) {
@@ -33,7 +33,7 @@ impl Engine {
                         .pools
                         .iter()
                         .for_each(|pool| pool.on_child_exit(index, &how, &mut flow.ended)),
-                    Event::TemplateLost { how } => {
+                    Event::ForkServerLost { how } => {
                         log::warn!("the template process {how}, so children will not be replaced")
                     }
                 }

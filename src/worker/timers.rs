@@ -43,7 +43,7 @@ impl Engine {
         if agenda.planned.is_none_or(|planned| deadline < planned) {
             agenda.planned = Some(deadline);
             drop(agenda);
-            self.post.bell().ring();
+            self.control.bell().ring();
         }
     }
 

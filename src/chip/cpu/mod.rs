@@ -28,7 +28,7 @@ use super::job::Job;
 use crate::{Call, Result, TaskId, clock};
 
 /// What runs the kernels: an engine, which lies above this module.
-pub(crate) trait Crew {
+pub(crate) trait KernelEngine {
     /// Submits a thread task that calls [`run_kernel`].
     ///
     /// # Safety
@@ -42,14 +42,14 @@ pub(crate) trait Crew {
     fn has_ended(&self, kernel: TaskId) -> bool;
 }
 
-/// Starts a crew of so many threads in a chip's process.
-pub(crate) type Hire = fn(u32) -> Result<Box<dyn AsRef<dyn Crew>>>;
+/// Starts an engine with this many threads in a chip's process.
+pub(crate) type StartEngine = fn(u32) -> Result<Box<dyn AsRef<dyn KernelEngine>>>;
 
 pub(super) struct Cpu {
     threads: u32,
-    hire: Hire,
-    /// Hired for the first callable: a chip that runs only functions has no threads.
-    crew: Option<Box<dyn AsRef<dyn Crew>>>,
+    start_engine: StartEngine,
+    /// Started for the first callable: a chip that runs only functions has no threads.
+    engine: Option<Box<dyn AsRef<dyn KernelEngine>>>,
     spares: Spares,
     /// If the golden runner has started this chip to check graphs, and not to run them.
     check: Option<check::Tolerance>,
@@ -85,40 +85,41 @@ pub(crate) fn run_kernel(call: &Call) {
 
 impl Run {
     /// Runs every task. `ids` gets those that were submitted, by task.
-    fn execute(&self, crew: &dyn Crew, order: &Order, ids: &mut [TaskId]) -> Result<()> {
+    fn execute(&self, engine: &dyn KernelEngine, order: &Order, ids: &mut [TaskId]) -> Result<()> {
         let submitted = order.tasks.iter().try_for_each(|&task| {
             let after: SmallVec<[_; 8]> = order.before(task).map(|other| ids[other]).collect();
             let params = [ptr::from_ref(self).expose_provenance(), task];
             // SAFETY: they name this run and one of its tasks.
-            ids[task] = unsafe { crew.submit_kernel(bytemuck::bytes_of(&params), &after) }?;
+            ids[task] = unsafe { engine.submit_kernel(bytemuck::bytes_of(&params), &after) }?;
             Ok(())
         });
         let latest_first = order.tasks.iter().rev().map(|&task| ids[task]).filter(|id| id.0 != 0);
-        latest_first.map(|id| crew.wait_for(id)).fold(submitted, |all, one| all.and(one))
+        latest_first.map(|id| engine.wait_for(id)).fold(submitted, |all, one| all.and(one))
     }
 }
 
 impl Cpu {
-    pub(super) fn new(threads: u32, hire: Hire, board: Board) -> Self {
+    pub(super) fn new(threads: u32, start_engine: StartEngine, board: Board) -> Self {
         // The check forks and takes signals, so only a chip with a process of its own makes it.
         let check = board.0.and_then(|_| check::Tolerance::from_environment());
-        Self { threads, hire, crew: None, spares: Spares::default(), check }
+        Self { threads, start_engine, engine: None, spares: Spares::default(), check }
     }
 
     pub(super) fn run(
         &mut self,
         program: &Arc<Program>,
         job: &Job<'_>,
-        host: Option<&dyn Crew>,
+        host: Option<&dyn KernelEngine>,
         board: Board,
     ) -> Result<()> {
         if let Some(tolerance) = self.check {
             return check::answer(program, job, tolerance, board);
         }
-        if host.is_none() && self.crew.is_none() {
-            self.crew = Some((self.hire)(self.threads)?);
+        if host.is_none() && self.engine.is_none() {
+            self.engine = Some((self.start_engine)(self.threads)?);
         }
-        let crew = host.or(self.crew.as_deref().map(AsRef::as_ref)).expect("one was just hired");
+        let engine =
+            host.or(self.engine.as_deref().map(AsRef::as_ref)).expect("one was just started");
         let tensors = job.tensors.iter().map(|arg| span(arg.ptr.cast(), arg.bytes));
         let memory = Memory::new(std::mem::take(&mut self.spares));
         let recorded = Orchestration::new(program.clone(), tensors, memory);
@@ -132,14 +133,14 @@ impl Cpu {
             }
             ids.resize(order.tasks.len(), TaskId(0));
             let began = clock::now();
-            run.execute(crew, &order, &mut ids)?;
+            run.execute(engine, &order, &mut ids)?;
             board.during(0, Doing::CopyingBack, || run.recorded.copy_back())?;
             match job.profiling {
                 true => profile::write(&run.recorded.graph, &order, &run.timings, began),
                 false => Ok(()),
             }
         })();
-        if outcome.is_ok() || ids.iter().all(|&id| id.0 == 0 || crew.has_ended(id)) {
+        if outcome.is_ok() || ids.iter().all(|&id| id.0 == 0 || engine.has_ended(id)) {
             self.spares = run.recorded.memory.release();
         } else {
             // A wait was refused, so kernels may still be using it.

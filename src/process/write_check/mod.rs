@@ -21,7 +21,7 @@ use std::slice;
 
 use libc::{MAP_FAILED, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE};
 
-use super::hygiene;
+use super::isolation;
 use crate::call::{Access, Arg, Work};
 use crate::error::{Error, Result};
 use crate::os::page_bytes;
@@ -117,7 +117,7 @@ impl WriteCheck {
         let outcome = self.watch(Work { args: &args, ..work }, task);
         if !self.regions.iter().all(Aliased::restore) {
             // Later tasks would write to private pages, and be lost.
-            hygiene::exit_unflushed(hygiene::BROKEN);
+            isolation::exit_unflushed(isolation::BROKEN);
         }
         outcome
     }
@@ -127,12 +127,12 @@ impl WriteCheck {
         work: Work<'_>,
         task: impl FnOnce() -> std::result::Result<(), String>,
     ) -> std::result::Result<(), String> {
-        let fences = self.regions.iter().map(|region| Fence::raise(region, work));
-        let fences = (fences.collect::<io::Result<Vec<_>>>())
+        let protections = self.regions.iter().map(|region| Protection::apply(region, work));
+        let protections = (protections.collect::<io::Result<Vec<_>>>())
             .map_err(|cause| Error::system("check the task's writes", cause).to_string())?;
         let (outcome, trapped) = trap::catching(task);
-        fences.iter().for_each(Fence::publish);
-        let stray = fences.iter().find_map(Fence::first_stray);
+        protections.iter().for_each(Protection::publish);
+        let stray = protections.iter().find_map(Protection::first_stray);
         let Some(stray) = stray.or(trapped.map(|address| address..address + 1)) else {
             return outcome;
         };
@@ -144,17 +144,17 @@ impl WriteCheck {
 }
 
 /// One region, set up for one task.
-struct Fence<'a> {
+struct Protection<'a> {
     region: &'a Aliased,
     /// The bytes of private pages that the task may write, and those that it may not.
     declared: Ranges,
     forbidden: Ranges,
     /// What the forbidden bytes held, end to end.
-    twin: Vec<u8>,
+    snapshot: Vec<u8>,
 }
 
-impl<'a> Fence<'a> {
-    fn raise(region: &'a Aliased, work: Work<'_>) -> io::Result<Self> {
+impl<'a> Protection<'a> {
+    fn apply(region: &'a Aliased, work: Work<'_>) -> io::Result<Self> {
         let page = page_bytes();
         let bytes_of = |wanted: fn(&Arg) -> bool| {
             let args = work.args.iter().filter(|arg| wanted(arg));
@@ -165,8 +165,8 @@ impl<'a> Fence<'a> {
         let private = match work.group_size {
             0 | 1 => {
                 let whole = writable.narrowed(page, FEWEST_SHARED_PAGES * page, MAX_RUNS);
-                let talking = bytes_of(|arg| !arg.is_data()).widened(page).coarsened(MAX_RUNS);
-                touched.without(&whole).without(&talking)
+                let no_copy = bytes_of(|arg| !arg.is_data()).widened(page).coarsened(MAX_RUNS);
+                touched.without(&whole).without(&no_copy)
             }
             _ => Ranges::default(),
         };
@@ -174,11 +174,11 @@ impl<'a> Fence<'a> {
         touched.without(&private).iter().try_for_each(|it| protect(it, PROT_READ | PROT_WRITE))?;
         private.iter().try_for_each(|pages| region.make_private(pages))?;
         let forbidden = private.without(&writable);
-        let mut twin = Vec::new();
-        twin.try_reserve_exact(forbidden.iter().map(Range::len).sum())?;
+        let mut snapshot = Vec::new();
+        snapshot.try_reserve_exact(forbidden.iter().map(Range::len).sum())?;
         // SAFETY: the bytes are private, and the task has not begun.
-        forbidden.iter().for_each(|range| twin.extend_from_slice(unsafe { bytes_at(range) }));
-        Ok(Self { region, declared: private.without(&forbidden), forbidden, twin })
+        forbidden.iter().for_each(|range| snapshot.extend_from_slice(unsafe { bytes_at(range) }));
+        Ok(Self { region, declared: private.without(&forbidden), forbidden, snapshot })
     }
 
     /// Copies what the task was allowed to write to the shared memory.
@@ -192,10 +192,10 @@ impl<'a> Fence<'a> {
 
     /// The first run of forbidden bytes that have changed.
     fn first_stray(&self) -> Option<Range<usize>> {
-        let mut twin = &self.twin[..];
+        let mut snapshot = &self.snapshot[..];
         self.forbidden.iter().find_map(|range| {
             // SAFETY: the bytes are private, and the task has ended.
-            let (now, before) = (unsafe { bytes_at(range) }, twin.split_off(..range.len())?);
+            let (now, before) = (unsafe { bytes_at(range) }, snapshot.split_off(..range.len())?);
             if now == before {
                 return None;
             }

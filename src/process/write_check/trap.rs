@@ -8,7 +8,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 
 use super::Aliased;
 use crate::os::page_bytes;
-use crate::process::hygiene;
+use crate::process::isolation;
 
 /// Threads may fault on one address together. This many faults in a row are not writes.
 const MAX_REPEATS: usize = 4096;
@@ -48,7 +48,7 @@ extern "C" fn on_fault(signal: i32, info: *mut libc::siginfo_t, _: *mut c_void) 
     // SAFETY: the kernel passes a valid record. It holds an address unless a process sent it.
     let address = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
     if !address.is_some_and(absorb) {
-        hygiene::set_handler(signal, libc::SIG_DFL);
+        isolation::set_handler(signal, libc::SIG_DFL);
         // SAFETY: the signal arrives when the handler returns, and ends the process.
         unsafe { libc::raise(signal) };
     }

@@ -9,18 +9,18 @@ use nix::errno::Errno;
 use nix::sys::socket::{Shutdown, shutdown};
 
 use super::launch::Launched;
-use super::wire::{self, Birth, Kind, Message, Received};
+use super::wire::{self, Incarnation, Kind, Message, Received};
 use crate::clock::{self, MS, NEVER, US};
 use crate::error::{Result, ensure, error};
 use crate::os::Descriptor;
 use crate::os::status::{self, Reaped, State};
 
 /// How long the template may be silent while it owes an answer. Forking a large host is slow.
-const ANSWER_PATIENCE: u64 = 5000 * MS;
+const REPLY_TIMEOUT: u64 = 5000 * MS;
 /// How long the template has to report a death before the host looks for itself.
-const REPORT_PATIENCE: u64 = 5 * MS;
+const REPORT_TIMEOUT: u64 = 5 * MS;
 /// How long a killed process, or the template's last word on one, is waited for.
-const DEATH_PATIENCE: u64 = 1000 * MS;
+const EXIT_TIMEOUT: u64 = 1000 * MS;
 const CLOSED_BY_HOST: &str = "was killed because the host closed the library's descriptors";
 
 /// What has happened to a family.
@@ -30,7 +30,7 @@ pub(crate) enum Event {
     /// about the child.
     Exited { index: usize, how: String },
     /// At most once. Running children go on. `how` continues a sentence about the template.
-    TemplateLost { how: String },
+    ForkServerLost { how: String },
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -44,15 +44,15 @@ enum Stage {
 
 /// A time since which something has been awaited. Looks at it get rarer as it gets older.
 #[derive(Clone, Copy)]
-struct Vigil {
+struct ExitPoll {
     since: u64,
     next: u64,
 }
 
-impl Vigil {
-    fn begin(first_look: u64) -> Self {
+impl ExitPoll {
+    fn begin(first_poll_delay: u64) -> Self {
         let since = clock::now();
-        Self { since, next: since + first_look }
+        Self { since, next: since + first_poll_delay }
     }
 
     fn postpone(&mut self, now: u64) {
@@ -60,7 +60,7 @@ impl Vigil {
     }
 
     fn is_overdue(self, now: u64) -> bool {
-        now >= self.since + DEATH_PATIENCE
+        now >= self.since + EXIT_TIMEOUT
     }
 }
 
@@ -70,51 +70,51 @@ struct Child {
     serial: u32,
     lifeline: Option<Descriptor>,
     /// Whether the template must start it, or say why not, in good time.
-    is_owed: bool,
-    is_doomed: bool,
+    awaits_reply: bool,
+    kill_requested: bool,
     /// Set once it may be dead. A lifeline also breaks when a task closes it or calls `exec`.
-    vigil: Option<Vigil>,
+    exit_poll: Option<ExitPoll>,
     /// A better account of its end than its wait status.
-    excuse: Option<String>,
+    exit_reason: Option<String>,
 }
 
-enum Template {
+enum ServerState {
     Serving(Descriptor),
     /// Killed, and not yet reaped.
-    Dying(Vigil),
+    Dying(ExitPoll),
     Gone,
 }
 
-pub(super) struct Roster {
-    template: Template,
-    template_pid: i32,
-    template_excuse: Option<String>,
+pub(super) struct ChildTable {
+    server: ServerState,
+    server_pid: i32,
+    server_exit_reason: Option<String>,
     /// Set until the template has said hello.
-    suspicion: Option<String>,
+    error_hint: Option<String>,
     /// When the template last spoke, or began to owe an answer.
-    heard: u64,
+    last_heard: u64,
     children: Vec<Child>,
     unsent: VecDeque<Message>,
     events: Vec<Event>,
     /// Once the family is closing: when to kill those that are left.
     deadline: Option<u64>,
     /// Once that has been done: when to stop waiting for them.
-    last_call: Option<u64>,
+    exit_deadline: Option<u64>,
 }
 
-impl Roster {
+impl ChildTable {
     pub(super) fn new(launched: Launched, children: usize) -> Self {
         Self {
-            template: Template::Serving(launched.socket),
-            template_pid: launched.pid,
-            template_excuse: None,
-            suspicion: Some(launched.suspicion),
-            heard: 0,
+            server: ServerState::Serving(launched.socket),
+            server_pid: launched.pid,
+            server_exit_reason: None,
+            error_hint: Some(launched.error_hint),
+            last_heard: 0,
             children: (0..children).map(|_| Child::default()).collect(),
             unsent: VecDeque::new(),
             events: Vec::new(),
             deadline: None,
-            last_call: None,
+            exit_deadline: None,
         }
     }
 
@@ -129,80 +129,81 @@ impl Roster {
         ensure!(self.deadline.is_none(), "the children are being shut down");
         let is_dead = self.children.get(index).is_some_and(|child| child.stage == Stage::Dead);
         ensure!(is_dead, "child {index} has not exited");
-        if !self.has_template() {
-            let how = self.template_excuse.as_deref().unwrap_or("has died");
+        if !self.has_server() {
+            let how = self.server_exit_reason.as_deref().unwrap_or("has died");
             return Err(error!(WorkerDied, "the template process, which forks children, {how}"));
         }
         let serial = self.children[index].serial.wrapping_add(1);
         self.children[index] = Child { serial, ..Child::default() };
-        self.ask_about(index, Kind::Start);
+        self.request_for(index, Kind::Start);
         Ok(())
     }
 
     pub(super) fn kill(&mut self, index: usize) {
-        let first_look = self.first_look();
+        let first_poll_delay = self.first_poll_delay();
         let Some(child) = self.children.get_mut(index) else { return };
-        let was_doomed = mem::replace(&mut child.is_doomed, true);
+        let was_requested = mem::replace(&mut child.kill_requested, true);
         match child.stage {
             Stage::Running(pid) => {
                 status::kill_with_group(pid);
-                child.vigil = Some(Vigil::begin(first_look));
+                child.exit_poll = Some(ExitPoll::begin(first_poll_delay));
             }
-            Stage::Starting if !was_doomed => self.ask_about(index, Kind::Kill),
+            Stage::Starting if !was_requested => self.request_for(index, Kind::Kill),
             _ => {}
         }
     }
 
     /// Begins the end: the children have until `deadline` to leave.
     pub(super) fn close(&mut self, deadline: u64) {
-        if self.deadline.is_none() && self.has_template() {
+        if self.deadline.is_none() && self.has_server() {
             // If it is stopped, it could not reap them.
-            status::signal(self.template_pid, libc::SIGCONT);
-            self.ask(Message::new(Kind::Close, Birth::default()));
+            status::signal(self.server_pid, libc::SIGCONT);
+            self.request(Message::new(Kind::Close, Incarnation::default()));
         }
         self.deadline = Some(self.deadline.unwrap_or(NEVER).min(deadline));
     }
 
     /// Whether nothing more will happen, or is worth waiting for.
     pub(super) fn is_over(&self) -> bool {
-        matches!(self.template, Template::Gone)
+        matches!(self.server, ServerState::Gone)
             && (self.children.iter().all(|child| child.stage == Stage::Dead)
-                || self.last_call.is_some_and(|time| clock::now() >= time + DEATH_PATIENCE))
+                || self.exit_deadline.is_some_and(|time| clock::now() >= time + EXIT_TIMEOUT))
     }
 
     pub(super) fn take_events(&mut self) -> Vec<Event> {
         mem::take(&mut self.events)
     }
 
-    fn has_template(&self) -> bool {
-        matches!(self.template, Template::Serving(_))
+    fn has_server(&self) -> bool {
+        matches!(self.server, ServerState::Serving(_))
     }
 
-    fn first_look(&self) -> u64 {
-        if self.has_template() { REPORT_PATIENCE } else { 0 }
+    fn first_poll_delay(&self) -> u64 {
+        if self.has_server() { REPORT_TIMEOUT } else { 0 }
     }
 
-    fn is_owed_answer(&self) -> bool {
-        self.children.iter().any(|child| child.is_owed && child.stage == Stage::Starting)
+    fn is_reply_pending(&self) -> bool {
+        self.children.iter().any(|child| child.awaits_reply && child.stage == Stage::Starting)
     }
 
-    fn ask_about(&mut self, index: usize, kind: Kind) {
-        if !self.is_owed_answer() {
-            self.heard = clock::now();
+    fn request_for(&mut self, index: usize, kind: Kind) {
+        if !self.is_reply_pending() {
+            self.last_heard = clock::now();
         }
         let child = &mut self.children[index];
-        child.is_owed = true;
-        let birth = Birth { index: index as u32, serial: child.serial };
-        self.ask(Message::new(kind, birth));
+        child.awaits_reply = true;
+        let incarnation = Incarnation { index: index as u32, serial: child.serial };
+        self.request(Message::new(kind, incarnation));
     }
 
-    fn ask(&mut self, request: Message) {
+    fn request(&mut self, request: Message) {
         self.unsent.push_back(request);
         self.send_requests();
     }
 
     fn send_requests(&mut self) {
-        while let (Some(request), Template::Serving(socket)) = (self.unsent.front(), &self.template)
+        while let (Some(request), ServerState::Serving(socket)) =
+            (self.unsent.front(), &self.server)
         {
             // After any other failure the request is lost, which shows as an end or as silence.
             if socket.get().is_some_and(|socket| request.try_send(socket) == Err(Errno::EAGAIN)) {
@@ -213,49 +214,49 @@ impl Roster {
     }
 
     /// Takes in every message that has come. True if there was any news.
-    pub(super) fn listen(&mut self) -> bool {
-        let mut is_news = false;
-        while let Template::Serving(socket) = &self.template {
+    pub(super) fn receive_all(&mut self) -> bool {
+        let mut has_received = false;
+        while let ServerState::Serving(socket) = &self.server {
             match socket.get().map(wire::receive) {
                 Some(Received::Nothing) => break,
-                Some(Received::Message(message, fds)) => self.hear(message, fds),
-                Some(Received::End) => self.dismiss_template(None),
+                Some(Received::Message(message, fds)) => self.handle(message, fds),
+                Some(Received::End) => self.kill_server(None),
                 None => {
-                    self.dismiss_template(Some(CLOSED_BY_HOST));
+                    self.kill_server(Some(CLOSED_BY_HOST));
                     for index in 0..self.children.len() {
-                        self.children[index].excuse = Some(CLOSED_BY_HOST.to_owned());
+                        self.children[index].exit_reason = Some(CLOSED_BY_HOST.to_owned());
                         self.kill(index);
                     }
                 }
             }
-            is_news = true;
+            has_received = true;
         }
-        is_news
+        has_received
     }
 
-    fn hear(&mut self, message: Message, fds: Result<Vec<Descriptor>>) {
-        self.heard = clock::now();
-        let Message { kind, birth, pid, text } = message;
-        let index = birth.index as usize;
+    fn handle(&mut self, message: Message, fds: Result<Vec<Descriptor>>) {
+        self.last_heard = clock::now();
+        let Message { kind, incarnation, pid, text } = message;
+        let index = incarnation.index as usize;
         let child = self.children.get_mut(index);
-        let child = child.filter(|it| it.serial == birth.serial && it.stage != Stage::Dead);
+        let child = child.filter(|it| it.serial == incarnation.serial && it.stage != Stage::Dead);
         match (kind, child) {
-            (Kind::Hello, _) => self.suspicion = None,
+            (Kind::Hello, _) => self.error_hint = None,
             (Kind::Refusal, _) => {
-                self.template_excuse = Some(format!("could not be started: {text}"));
+                self.server_exit_reason = Some(format!("could not be started: {text}"));
             }
             (Kind::Started, Some(child)) if pid > 1 => {
                 child.stage = Stage::Running(pid);
                 match fds {
                     Ok(mut fds) => child.lifeline = fds.pop(),
-                    Err(why) => child.excuse = Some(format!("could not be started: {why}")),
+                    Err(why) => child.exit_reason = Some(format!("could not be started: {why}")),
                 }
-                if child.is_doomed || child.lifeline.is_none() {
+                if child.kill_requested || child.lifeline.is_none() {
                     self.kill(index);
                 }
             }
-            (Kind::Excuse, Some(child)) => {
-                child.excuse = Some(format!("could not be started: {text}"));
+            (Kind::StartFailed, Some(child)) => {
+                child.exit_reason = Some(format!("could not be started: {text}"));
             }
             (Kind::Exited, Some(_)) => self.report(index, text),
             _ => {}
@@ -265,43 +266,44 @@ impl Roster {
     fn report(&mut self, index: usize, how: String) {
         let child = &mut self.children[index];
         let dead = Child { stage: Stage::Dead, serial: child.serial, ..Child::default() };
-        let how = mem::replace(child, dead).excuse.unwrap_or(how);
+        let how = mem::replace(child, dead).exit_reason.unwrap_or(how);
         self.events.push(Event::Exited { index, how });
     }
 
     /// Kills the template, if it is not dead, after taking in all that it has said.
-    fn dismiss_template(&mut self, why: Option<&str>) {
-        let dying = Template::Dying(Vigil::begin(0));
-        let Template::Serving(socket) = mem::replace(&mut self.template, dying) else { return };
+    fn kill_server(&mut self, why: Option<&str>) {
+        let dying = ServerState::Dying(ExitPoll::begin(0));
+        let ServerState::Serving(socket) = mem::replace(&mut self.server, dying) else { return };
         if let Some(socket) = socket.get() {
             // From here on a new child cannot hand over its lifeline, and leaves.
             let _ = shutdown(socket.as_raw_fd(), Shutdown::Both);
             while let Received::Message(message, fds) = wire::receive(socket) {
-                self.hear(message, fds);
+                self.handle(message, fds);
             }
         }
-        self.template_excuse = self.template_excuse.take().or(why.map(str::to_owned));
+        self.server_exit_reason = self.server_exit_reason.take().or(why.map(str::to_owned));
         // If the host has reaped it, the number may be another process's by now.
-        if !self.reap_template() {
-            status::kill_with_group(self.template_pid);
+        if !self.reap_server() {
+            status::kill_with_group(self.server_pid);
         }
     }
 
-    fn reap_template(&mut self) -> bool {
-        match status::reap(self.template_pid) {
+    fn reap_server(&mut self) -> bool {
+        match status::reap(self.server_pid) {
             Reaped::NotYet => return false,
-            Reaped::Status { status, .. } => self.lose_template(&status::describe(status)),
-            Reaped::NoChild => self.lose_template("has died"),
+            Reaped::Status { status, .. } => self.on_server_exit(&status::describe(status)),
+            Reaped::NoChild => self.on_server_exit("has died"),
         }
         true
     }
 
-    fn lose_template(&mut self, how: &str) {
-        self.template = Template::Gone;
-        let suspicion = self.suspicion.as_deref().unwrap_or_default();
-        let how = self.template_excuse.get_or_insert_with(|| format!("{how}{suspicion}")).clone();
+    fn on_server_exit(&mut self, how: &str) {
+        self.server = ServerState::Gone;
+        let error_hint = self.error_hint.as_deref().unwrap_or_default();
+        let how =
+            self.server_exit_reason.get_or_insert_with(|| format!("{how}{error_hint}")).clone();
         if self.deadline.is_none() {
-            self.events.push(Event::TemplateLost { how: how.clone() });
+            self.events.push(Event::ForkServerLost { how: how.clone() });
         }
         for index in 0..self.children.len() {
             if self.children[index].stage == Stage::Starting {
@@ -319,28 +321,28 @@ impl Roster {
         };
         let room = if self.unsent.is_empty() { 0 } else { libc::POLLOUT };
         let socket =
-            if let Template::Serving(socket) = &self.template { Some(socket) } else { None };
+            if let ServerState::Serving(socket) = &self.server { Some(socket) } else { None };
         set.push(entry(socket, libc::POLLIN | room));
         set.extend(self.children.iter().map(|child| entry(child.lifeline.as_ref(), 0)));
     }
 
-    /// Acts on the outcome of polling a [`Roster::poll_set`].
+    /// Acts on the outcome of polling a [`ChildTable::poll_set`].
     pub(super) fn note_polled(&mut self, set: &[libc::pollfd]) {
         for (index, polled) in set[1..].iter().enumerate() {
             // The child may have been replaced since, and its number used again.
-            let (first_look, child) = (self.first_look(), &mut self.children[index]);
+            let (first_poll_delay, child) = (self.first_poll_delay(), &mut self.children[index]);
             if polled.revents != 0 && child.lifeline.take_if(|line| is_broken(line)).is_some() {
-                child.vigil = Some(Vigil::begin(first_look));
+                child.exit_poll = Some(ExitPoll::begin(first_poll_delay));
             }
         }
     }
 
     /// Does all that is due. Gives the time at which more will be.
     pub(super) fn advance(&mut self) -> u64 {
-        self.listen();
+        self.receive_all();
         self.send_requests();
         let now = clock::now();
-        let mut next = self.advance_closing(now).min(self.advance_template(now));
+        let mut next = self.advance_closing(now).min(self.advance_server(now));
         for index in 0..self.children.len() {
             next = next.min(self.advance_child(index, now));
         }
@@ -348,69 +350,69 @@ impl Roster {
     }
 
     fn advance_closing(&mut self, now: u64) -> u64 {
-        match (self.deadline, self.last_call) {
+        match (self.deadline, self.exit_deadline) {
             (None, _) => NEVER,
             (Some(deadline), None) if now < deadline => deadline,
             (_, None) => {
                 (0..self.children.len()).for_each(|index| self.kill(index));
-                *self.last_call.insert(now + DEATH_PATIENCE)
+                *self.exit_deadline.insert(now + EXIT_TIMEOUT)
             }
             (_, Some(time)) if now < time => time,
             (_, Some(time)) => {
-                self.dismiss_template(Some("did not leave in time"));
-                if now < time + DEATH_PATIENCE { time + DEATH_PATIENCE } else { NEVER }
+                self.kill_server(Some("did not leave in time"));
+                if now < time + EXIT_TIMEOUT { time + EXIT_TIMEOUT } else { NEVER }
             }
         }
     }
 
-    fn advance_template(&mut self, now: u64) -> u64 {
-        if self.has_template() && self.is_owed_answer() {
-            if now < self.heard + ANSWER_PATIENCE {
-                return self.heard + ANSWER_PATIENCE;
+    fn advance_server(&mut self, now: u64) -> u64 {
+        if self.has_server() && self.is_reply_pending() {
+            if now < self.last_heard + REPLY_TIMEOUT {
+                return self.last_heard + REPLY_TIMEOUT;
             }
-            let seconds = ANSWER_PATIENCE / (1000 * MS);
-            self.dismiss_template(Some(&format!("did not answer for {seconds} s and was killed")));
+            let seconds = REPLY_TIMEOUT / (1000 * MS);
+            self.kill_server(Some(&format!("did not answer for {seconds} s and was killed")));
         }
-        let Template::Dying(mut vigil) = self.template else { return NEVER };
-        if self.reap_template() {
+        let ServerState::Dying(mut exit_poll) = self.server else { return NEVER };
+        if self.reap_server() {
             return NEVER;
         }
-        if vigil.is_overdue(now) {
-            self.lose_template("was killed and has not died yet");
+        if exit_poll.is_overdue(now) {
+            self.on_server_exit("was killed and has not died yet");
             return NEVER;
         }
-        vigil.postpone(now);
-        self.template = Template::Dying(vigil);
-        vigil.next
+        exit_poll.postpone(now);
+        self.server = ServerState::Dying(exit_poll);
+        exit_poll.next
     }
 
     /// Looks for a death that the template has not reported.
     fn advance_child(&mut self, index: usize, now: u64) -> u64 {
         const UNKNOWN: &str = "has died; without the template process the cause is unknown";
-        let has_template = self.has_template();
+        let has_server = self.has_server();
         let child = &mut self.children[index];
-        let (Stage::Running(pid), Some(vigil)) = (child.stage, &mut child.vigil) else {
+        let (Stage::Running(pid), Some(exit_poll)) = (child.stage, &mut child.exit_poll) else {
             return NEVER;
         };
-        if now < vigil.next {
-            return vigil.next;
+        if now < exit_poll.next {
+            return exit_poll.next;
         }
         let status = match status::state(pid) {
             State::Zombie(status) => status,
             // The template has reaped it, so its report is on the way.
-            State::Gone if !has_template || vigil.is_overdue(now) => None,
+            State::Gone if !has_server || exit_poll.is_overdue(now) => None,
             // A killed process runs nothing more, and a zombie cannot be told from the living.
-            State::Unknown if vigil.is_overdue(now) && child.is_doomed => None,
-            State::Unknown if vigil.is_overdue(now) => {
+            State::Unknown if exit_poll.is_overdue(now) && child.kill_requested => None,
+            State::Unknown if exit_poll.is_overdue(now) => {
                 self.kill(index);
                 return now;
             }
             _ => {
-                vigil.postpone(now);
-                return vigil.next;
+                exit_poll.postpone(now);
+                return exit_poll.next;
             }
         };
-        let status = status.or(child.is_doomed.then_some(libc::SIGKILL));
+        let status = status.or(child.kill_requested.then_some(libc::SIGKILL));
         status::signal(-pid, libc::SIGKILL);
         // An orphan comes to the host if that is a subreaper, or the first process of a container.
         status::reap(pid);

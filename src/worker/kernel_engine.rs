@@ -2,10 +2,10 @@
 
 use super::{Config, Engine, Task, Worker};
 use crate::builtin::Builtin;
-use crate::chip::Crew;
+use crate::chip::KernelEngine;
 use crate::{Result, TaskId, log};
 
-impl Crew for Engine {
+impl KernelEngine for Engine {
     unsafe fn submit_kernel(&self, params: &[u8], after: &[TaskId]) -> Result<TaskId> {
         // SAFETY: it has no arguments, and the caller vouches for the parameters.
         unsafe { self.submit_builtin(Builtin::Kernel, Task { params, after, ..Task::default() }) }
@@ -20,14 +20,14 @@ impl Crew for Engine {
     }
 }
 
-impl AsRef<dyn Crew> for Worker {
-    fn as_ref(&self) -> &(dyn Crew + 'static) {
+impl AsRef<dyn KernelEngine> for Worker {
+    fn as_ref(&self) -> &(dyn KernelEngine + 'static) {
         &**self
     }
 }
 
-/// The [`Hire`](crate::chip::Hire) of every chip.
-pub(crate) fn hire(threads: u32) -> Result<Box<dyn AsRef<dyn Crew>>> {
+/// The [`StartEngine`](crate::chip::Hire) of every chip.
+pub(crate) fn start_kernel_engine(threads: u32) -> Result<Box<dyn AsRef<dyn KernelEngine>>> {
     // A child never logs: the sink is the host's.
     log::set_max_level(log::LevelFilter::Off);
     let worker = Worker::new(Config::internal(threads))?;

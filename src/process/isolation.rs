@@ -57,7 +57,7 @@ pub(super) fn intercept_exit() {
 }
 
 /// Takes a name and a process group of its own, so that Ctrl-C reaches the host alone.
-pub(super) fn stand_apart(name: &str) -> Result<()> {
+pub(super) fn enter_own_group(name: &str) -> Result<()> {
     let _ = nix::sys::prctl::set_name(&CString::new(name).unwrap_or_default());
     // SAFETY: the call touches no memory.
     let outcome = Errno::result(unsafe { libc::setpgid(0, 0) });

@@ -6,9 +6,9 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem, ptr};
 
+use super::child_table::{ChildTable, Event};
 use super::launch::launch;
 use super::plan::Plan;
-use super::roster::{Event, Roster};
 use crate::clock::{self, MS};
 use crate::error::{Result, ensure};
 use crate::os::status::{self, State};
@@ -26,25 +26,25 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A template process and the children that it forks. Only `launch` and `shutdown` block. In a
 /// forked copy of the host it does nothing.
-pub(crate) struct Family {
+pub(crate) struct ProcessTree {
     shared: Arc<Mutex<Shared>>,
     monitor: Mutex<Option<JoinHandle<()>>>,
     generation: u32,
 }
 
 struct Shared {
-    roster: Roster,
+    table: ChildTable,
     /// Makes the monitor look at the roster again.
-    alarm: Descriptor,
+    wakeup: Descriptor,
 }
 
-impl Family {
+impl ProcessTree {
     /// Starts the template, which starts every child. They announce themselves in their mailboxes.
     pub(crate) fn launch(plan: Plan<'_>) -> Result<Self> {
-        let alarm = new_alarm()?;
-        let roster = Roster::new(launch(&plan)?, plan.children.len());
+        let wakeup = new_wakeup()?;
+        let table = ChildTable::new(launch(&plan)?, plan.children.len());
         Ok(Self {
-            shared: Arc::new(Mutex::new(Shared { roster, alarm })),
+            shared: Arc::new(Mutex::new(Shared { table, wakeup })),
             monitor: Mutex::new(None),
             generation: os::fork_generation(),
         })
@@ -63,22 +63,22 @@ impl Family {
 
     /// Starts child `index` again, after its `Exited`. Fails if the template is gone.
     pub(crate) fn restart(&self, index: usize) -> Result<()> {
-        self.change(|roster| roster.restart(index))?
+        self.change(|table| table.restart(index))?
     }
 
     /// Kills child `index` and its process group. Its `Exited` follows.
     pub(crate) fn kill(&self, index: usize) {
-        let _ = self.change(|roster| roster.kill(index));
+        let _ = self.change(|table| table.kill(index));
     }
 
     /// The process id of child `index`, from before it announces itself until it has exited.
     pub(crate) fn pid(&self, index: usize) -> Option<i32> {
         self.check_process().ok()?;
         let mut shared = lock(&self.shared);
-        if shared.roster.pid(index).is_none() && shared.roster.listen() {
-            shared.ring();
+        if shared.table.pid(index).is_none() && shared.table.receive_all() {
+            shared.wake_monitor();
         }
-        shared.roster.pid(index)
+        shared.table.pid(index)
     }
 
     /// Whether a signal, and not a debugger, has stopped child `index`.
@@ -89,7 +89,7 @@ impl Family {
     /// Gives the children, which have been told to quit, until `deadline`. Then kills the rest
     /// and ends the template, which takes a few seconds at worst.
     pub(crate) fn shutdown(&self, deadline: u64) {
-        if self.change(|roster| roster.close(deadline)).is_err() {
+        if self.change(|table| table.close(deadline)).is_err() {
             return;
         }
         let mut handle = lock(&self.monitor);
@@ -107,18 +107,18 @@ impl Family {
         Ok(())
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Roster) -> T) -> Result<T> {
+    fn change<T>(&self, change: impl FnOnce(&mut ChildTable) -> T) -> Result<T> {
         self.check_process()?;
         let mut shared = lock(&self.shared);
         // So that no signal goes to a process that is known to have been reaped.
-        shared.roster.listen();
-        let result = change(&mut shared.roster);
-        shared.ring();
+        shared.table.receive_all();
+        let result = change(&mut shared.table);
+        shared.wake_monitor();
         Ok(result)
     }
 }
 
-impl Drop for Family {
+impl Drop for ProcessTree {
     fn drop(&mut self) {
         if self.generation == os::fork_generation() {
             self.shutdown(0);
@@ -130,7 +130,7 @@ impl Drop for Family {
     }
 }
 
-fn new_alarm() -> Result<Descriptor> {
+fn new_wakeup() -> Result<Descriptor> {
     // SAFETY: a new descriptor has no other owner.
     Descriptor::open("create an event descriptor", || unsafe {
         match libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) {
@@ -141,15 +141,15 @@ fn new_alarm() -> Result<Descriptor> {
 }
 
 impl Shared {
-    fn ring(&self) {
-        let _ = self.alarm.get().map(|alarm| nix::unistd::write(alarm, &1u64.to_ne_bytes()));
+    fn wake_monitor(&self) {
+        let _ = self.wakeup.get().map(|wakeup| nix::unistd::write(wakeup, &1u64.to_ne_bytes()));
     }
 
     /// Clears the alarm, or replaces it if the host has closed it. Gives what to poll.
-    fn reset_alarm(&mut self) -> libc::pollfd {
-        let cleared = self.alarm.get().map(|alarm| nix::unistd::read(alarm, &mut [0; 8]));
-        let is_usable = cleared.is_some() || new_alarm().map(|new| self.alarm = new).is_ok();
-        let fd = if is_usable { self.alarm.raw() } else { -1 };
+    fn reset_wakeup(&mut self) -> libc::pollfd {
+        let cleared = self.wakeup.get().map(|wakeup| nix::unistd::read(wakeup, &mut [0; 8]));
+        let is_usable = cleared.is_some() || new_wakeup().map(|new| self.wakeup = new).is_ok();
+        let fd = if is_usable { self.wakeup.raw() } else { -1 };
         libc::pollfd { fd, events: libc::POLLIN, revents: 0 }
     }
 }
@@ -159,15 +159,15 @@ fn monitor(shared: &Mutex<Shared>, on_event: &dyn Fn(Event)) {
     let mut set = Vec::new();
     loop {
         let mut guard = lock(shared);
-        if let [_alarm, polled @ ..] = &set[..] {
-            guard.roster.note_polled(polled);
+        if let [_wakeup, polled @ ..] = &set[..] {
+            guard.table.note_polled(polled);
         }
-        let wake_at = guard.roster.advance().min(clock::now() + LONGEST_SLEEP);
-        let (events, is_over) = (guard.roster.take_events(), guard.roster.is_over());
+        let wake_at = guard.table.advance().min(clock::now() + LONGEST_SLEEP);
+        let (events, is_over) = (guard.table.take_events(), guard.table.is_over());
         if !is_over {
             set.clear();
-            set.push(guard.reset_alarm());
-            guard.roster.poll_set(&mut set);
+            set.push(guard.reset_wakeup());
+            guard.table.poll_set(&mut set);
         }
         drop(guard);
         events.into_iter().for_each(on_event);

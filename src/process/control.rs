@@ -11,7 +11,7 @@ use crate::mailbox::{Bell, Mailbox};
 use crate::os::Region;
 
 /// The bell, on pages of its own, then the mailboxes, and then a desk for each child.
-pub(crate) struct PostOffice {
+pub(crate) struct ControlRegion {
     region: Region,
     /// Whether each mailbox may hold anything but zeros.
     used: Box<[AtomicBool]>,
@@ -37,7 +37,7 @@ pub(super) unsafe fn desks_at(start: usize, n: usize) -> Desks {
     unsafe { Desks::at(start + offsets.start..start + offsets.end) }
 }
 
-impl PostOffice {
+impl ControlRegion {
     /// With `n` mailboxes.
     pub(crate) fn new(n: usize) -> Result<Arc<Self>> {
         let region = Region::new("mailboxes", desk_offsets(n).end)?;
@@ -53,22 +53,22 @@ impl PostOffice {
 
     /// A function that rings the bell.
     pub(crate) fn alarm(self: &Arc<Self>) -> Box<dyn Fn() + Send + Sync> {
-        let office = self.clone();
-        Box::new(move || office.bell().ring())
+        let control = self.clone();
+        Box::new(move || control.bell().ring())
     }
 
     /// Mailbox `index`, all zeros. No child may be using it.
-    pub(crate) fn fresh(self: &Arc<Self>, index: usize) -> MailboxRef {
+    pub(crate) fn reset_mailbox(self: &Arc<Self>, index: usize) -> MailboxRef {
         if self.used[index].swap(true, Relaxed) {
             // SAFETY: a mailbox is all atomics, so an older reference sees only a scribbled ring.
             unsafe { self.region.discard(offset(index)..offset(index + 1)) };
         }
         let mailbox = self.region.start().wrapping_add(offset(index)).cast();
-        MailboxRef { mailbox, _office: Arc::clone(self) }
+        MailboxRef { mailbox, _control: Arc::clone(self) }
     }
 
     /// Gives these `children`, which are idle, the desks of the members of a new group.
-    pub(crate) fn seat_group(&self, children: impl Iterator<Item = usize>) {
+    pub(crate) fn assign_group(&self, children: impl Iterator<Item = usize>) {
         // SAFETY: the region is this office's.
         let desks = unsafe { desks_at(self.region.start().expose_provenance(), self.mailboxes()) };
         desks.assign(self.groups.fetch_add(1, Relaxed), children);
@@ -86,7 +86,7 @@ impl PostOffice {
 /// A mailbox, which keeps its memory mapped.
 pub(crate) struct MailboxRef {
     mailbox: *const Mailbox,
-    _office: Arc<PostOffice>,
+    _control: Arc<ControlRegion>,
 }
 
 // SAFETY: it stands for a `&Mailbox`, and a mailbox is all atomics.
@@ -108,13 +108,13 @@ impl Deref for MailboxRef {
 ///
 /// # Safety
 /// The office must stay mapped for good, and this process must use no other mailbox.
-pub(super) unsafe fn move_in(
+pub(super) unsafe fn attach_child(
     addresses: &Range<usize>,
     index: usize,
     n: usize,
 ) -> Result<(&'static Mailbox, &'static Bell)> {
     let start = ptr::with_exposed_provenance_mut::<u8>(addresses.start);
-    // SAFETY: the caller's promise; the offsets are those of `PostOffice`.
+    // SAFETY: the caller's promise; the offsets are those of `ControlRegion`.
     unsafe {
         for others in [offset(0)..offset(index), offset(index + 1)..desk_offsets(n).start] {
             if !others.is_empty()
