@@ -50,7 +50,7 @@ impl Spin {
 
     /// Gives another core about the time to fetch a cache line and answer in it.
     #[inline]
-    pub(crate) fn hold_off() {
+    pub(crate) fn pause_briefly() {
         (0..4).for_each(|_| spin_loop());
     }
 
@@ -98,7 +98,8 @@ impl Default for Backoff {
 
 impl Backoff {
     /// The shortest nap and the longest.
-    const NAPS: (u64, u64) = (20 * US, 4000 * US);
+    const MIN_SLEEP: u64 = 20 * US;
+    const MAX_SLEEP: u64 = 4000 * US;
 
     /// Pauses for an instant, or gives the nanoseconds to sleep.
     pub(crate) fn next(&mut self) -> Option<u64> {
@@ -107,23 +108,23 @@ impl Backoff {
         }
         let now = clock::now();
         self.since = if self.since == 0 { now } else { self.since };
-        Some(((now - self.since) / 16).clamp(Self::NAPS.0, Self::NAPS.1))
+        Some(((now - self.since) / 16).clamp(Self::MIN_SLEEP, Self::MAX_SLEEP))
     }
 
     /// Pauses or sleeps.
     pub(crate) fn pause(&mut self) {
-        self.next().inspect(|&nap| std::thread::sleep(std::time::Duration::from_nanos(nap)));
+        self.next().inspect(|&nanos| std::thread::sleep(std::time::Duration::from_nanos(nanos)));
     }
 }
 
 /// Whether a consumer's tasks are so short that it does better to take them in batches.
 #[derive(Default)]
-pub(crate) struct Pace {
+pub(crate) struct BatchDelay {
     /// When it last found work in a stream, and how many tasks it had run by then.
     resumed: (u64, u64),
 }
 
-impl Pace {
+impl BatchDelay {
     /// Tasks that take less than this, on average, are short.
     const SHORT: u64 = 600;
     /// A batch must outweigh the few cache misses that it costs the producer.
@@ -134,8 +135,8 @@ impl Pace {
     #[inline]
     pub(crate) fn pause(&mut self, runs: u64, streaming: bool) -> u64 {
         let (since, before) = self.resumed;
-        let is_brisk = streaming && clock::now() - since < (runs - before + 2) * Self::SHORT;
-        if is_brisk { Self::BATCH } else { 0 }
+        let are_short = streaming && clock::now() - since < (runs - before + 2) * Self::SHORT;
+        if are_short { Self::BATCH } else { 0 }
     }
 
     #[inline]

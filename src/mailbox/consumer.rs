@@ -4,11 +4,11 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::codec::{self, Shape};
-use super::length::Stopwatch;
-use super::{BROKEN, Bell, Cell, INLINE_WORDS, Mailbox, Phase, QUIT, READY, word};
+use super::task_length::Stopwatch;
+use super::{BROKEN, Cell, CellState, Doorbell, INLINE_WORDS, Mailbox, QUIT, READY, word};
 use crate::call::{Arg, Work};
 use crate::clock;
-use crate::spin::{Pace, Patience, Spin};
+use crate::spin::{BatchDelay, Patience, Spin};
 use crate::sync::{fence, prefetch};
 
 /// The ring holds something that the parent did not write, or the parent has claimed the running
@@ -19,9 +19,9 @@ pub(crate) struct Damaged;
 /// The child's end of a ring.
 pub(crate) struct Consumer<'a> {
     mailbox: &'a Mailbox,
-    bell: &'a Bell,
+    doorbell: &'a Doorbell,
     patience: Patience,
-    pace: Pace,
+    batch_delay: BatchDelay,
     stopwatch: Stopwatch,
     position: u64,
     failures: u64,
@@ -31,13 +31,13 @@ pub(crate) struct Consumer<'a> {
 }
 
 impl<'a> Consumer<'a> {
-    pub(crate) fn new(mailbox: &'a Mailbox, bell: &'a Bell, patience: Patience) -> Self {
+    pub(crate) fn new(mailbox: &'a Mailbox, doorbell: &'a Doorbell, patience: Patience) -> Self {
         let (words, args) = (Vec::new(), Vec::new());
         Self {
             mailbox,
-            bell,
+            doorbell,
             patience,
-            pace: Pace::default(),
+            batch_delay: BatchDelay::default(),
             stopwatch: Stopwatch::new(),
             position: 0,
             failures: 0,
@@ -56,9 +56,9 @@ impl<'a> Consumer<'a> {
         if let Err(cause) = outcome {
             self.mailbox.set_message(cause);
         }
-        // Release "life": the message.
-        self.mailbox.0.life.store(if outcome.is_ok() { READY } else { BROKEN }, Release);
-        self.bell.ring();
+        // Release "readiness": the message.
+        self.mailbox.0.readiness.store(if outcome.is_ok() { READY } else { BROKEN }, Release);
+        self.doorbell.ring();
     }
 
     /// Runs tasks until the parent says to quit. `run` takes a callable's id, the work and the
@@ -71,7 +71,8 @@ impl<'a> Consumer<'a> {
     ) -> Result<(), Damaged> {
         loop {
             let cell = self.mailbox.cell(self.position);
-            let [posted, running] = [Phase::Posted, Phase::Running].map(|phase| self.word(phase));
+            let [posted, running] =
+                [CellState::Posted, CellState::Running].map(|phase| self.word(phase));
             if cell.state.load(Relaxed) != posted && !self.wait(cell, &mut before_sleep) {
                 return Ok(());
             }
@@ -84,21 +85,21 @@ impl<'a> Consumer<'a> {
     }
 
     #[inline]
-    fn word(&self, phase: Phase) -> u64 {
+    fn word(&self, phase: CellState) -> u64 {
         word(self.position, self.failures, phase)
     }
 
     /// Returns true once `cell` has been posted, or false to quit.
     fn wait(&mut self, cell: &Cell, before_sleep: &mut impl FnMut()) -> bool {
         let shared = &self.mailbox.0;
-        let posted = self.word(Phase::Posted);
+        let posted = self.word(CellState::Posted);
         let mut spin = Spin::new(self.patience);
         let streaming = || !cfg!(loom) && shared.streaming.load(Relaxed) != 0;
-        let span = self.pace.pause(self.position, streaming());
+        let span = self.batch_delay.pause(self.position, streaming());
         loop {
             spin.let_batch_gather(span, streaming);
             if cell.state.load(Relaxed) == posted {
-                self.pace.resume(self.position, streaming());
+                self.batch_delay.resume(self.position, streaming());
                 return true;
             }
             if shared.quit.load(Relaxed) == QUIT {
@@ -167,9 +168,9 @@ impl<'a> Consumer<'a> {
         let sampled = self.stopwatch.start();
         let outcome = run(callable, work, &cell.stop);
         if let Some(length) = sampled.map(|began| self.stopwatch.stop(began) as u32)
-            && self.mailbox.0.length.load(Relaxed) != length
+            && self.mailbox.0.task_length.load(Relaxed) != length
         {
-            self.mailbox.0.length.store(length, Relaxed);
+            self.mailbox.0.task_length.store(length, Relaxed);
         }
         if let Some(began) = began {
             cell.ticks[0].store(began, Relaxed);
@@ -183,13 +184,18 @@ impl<'a> Consumer<'a> {
         let phase = outcome.as_ref().map_or_else(
             |cause| {
                 self.mailbox.set_message(cause);
-                Phase::Failed
+                CellState::Failed
             },
-            |()| Phase::Done,
+            |()| CellState::Done,
         );
         // Release "answer": the message, and all that the task wrote.
-        (cell.state.compare_exchange(self.word(Phase::Running), self.word(phase), AcqRel, Relaxed))
-            .map_err(|_| Damaged)?;
+        (cell.state.compare_exchange(
+            self.word(CellState::Running),
+            self.word(phase),
+            AcqRel,
+            Relaxed,
+        ))
+        .map_err(|_| Damaged)?;
         self.position += 1;
         self.failures += u64::from(outcome.is_err());
         fence(SeqCst);
@@ -198,7 +204,7 @@ impl<'a> Consumer<'a> {
         if target != 0 && (self.position >= target || outcome.is_err()) {
             // Only this request is served: the parent may be making its next one.
             let _ = wake_at.compare_exchange(target, 0, Relaxed, Relaxed);
-            self.bell.ring();
+            self.doorbell.ring();
         }
         Ok(())
     }

@@ -28,15 +28,15 @@
 //! waker writes the cell, fences, and looks at the flag. One fence comes first, so either the
 //! sleeper sees the cell or the waker sees the flag. The waker changes the futex word before it
 //! wakes, so a sleeper that is between its look and its sleep does not sleep. The child's flag is
-//! `asleep`; the parent's is `wake_at`, and its futex is the [`Bell`]. A spare wake-up is harmless.
+//! `asleep`; the parent's is `wake_at`, and its futex is the [`Doorbell`]. A spare wake-up is harmless.
 
 mod codec;
 mod consumer;
-mod length;
 #[cfg(all(test, loom))]
 mod model;
 mod producer;
 mod single_slot;
+mod task_length;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
@@ -46,10 +46,10 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 pub(crate) use consumer::Consumer;
-pub(crate) use length::Length;
-pub(crate) use producer::{Answer, Life, Order, Producer};
+pub(crate) use producer::{Answer, Producer, Readiness, Request};
 pub use single_slot::SingleSlot;
-pub(crate) use single_slot::Verdict;
+pub(crate) use single_slot::SlotReply;
+pub(crate) use task_length::TaskLength;
 
 use crate::chip::Activity;
 use crate::limits::MAX_MESSAGE_BYTES;
@@ -64,7 +64,7 @@ const SPILL_WORDS: usize = if cfg!(loom) { 4 } else { 32768 };
 const MESSAGE_WORDS: usize = if cfg!(loom) { 1 } else { MAX_MESSAGE_BYTES / 8 + 32 };
 
 #[derive(Clone, Copy)]
-enum Phase {
+enum CellState {
     Empty = 1,
     Posted,
     Running,
@@ -76,7 +76,7 @@ enum Phase {
 /// The first word of the cell at `position`. The odd factor spreads the valid words apart, so
 /// that stray writes do not turn one into another.
 #[inline]
-fn word(position: u64, failures: u64, phase: Phase) -> u64 {
+fn word(position: u64, failures: u64, phase: CellState) -> u64 {
     let serial = position.wrapping_add(failures << 40);
     (serial << 3 | phase as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
@@ -110,16 +110,16 @@ pub(crate) struct Mailbox(Fields);
 struct Fields {
     /// 1 while the child sleeps or is about to.
     asleep: CachePadded<Futex>,
-    /// The child rings the bell once it has finished this many tasks; 0 means never.
+    /// The child rings the doorbell once it has finished this many tasks; 0 means never.
     wake_at: CachePadded<AtomicU64>,
     /// Not zero while the parent posts in quick succession.
     streaming: CachePadded<AtomicU32>,
-    /// The child's latest `Length`.
-    length: CachePadded<std::sync::atomic::AtomicU32>,
+    /// The child's latest `TaskLength`.
+    task_length: CachePadded<std::sync::atomic::AtomicU32>,
     /// `QUIT` once the child should leave.
     quit: AtomicU64,
     /// 0, `READY` or `BROKEN`.
-    life: AtomicU64,
+    readiness: AtomicU64,
     message_len: AtomicU64,
     message: [AtomicU64; MESSAGE_WORDS],
     cells: [Cell; CELLS],
@@ -153,18 +153,18 @@ impl Mailbox {
 }
 
 /// What the supervisor sleeps on, and the children and the host's threads ring. All zeros is a
-/// new bell.
+/// new doorbell.
 #[repr(C)]
 #[derive(Default)]
-pub(crate) struct Bell(Futex);
+pub(crate) struct Doorbell(Futex);
 
-impl Bell {
-    /// Read before looking for work, and passed to [`Bell::wait`] if there is none.
+impl Doorbell {
+    /// Read before looking for work, and passed to [`Doorbell::wait`] if there is none.
     pub(crate) fn count(&self) -> u32 {
         self.0.word.load(Acquire)
     }
 
-    /// Sleeps unless the bell has rung since `count` was read.
+    /// Sleeps unless the doorbell has rung since `count` was read.
     pub(crate) fn wait(&self, count: u32, limit: Option<Duration>) {
         self.0.wait(count, limit);
     }

@@ -11,7 +11,7 @@ use loom::sync::Arc;
 use loom::thread::{self, JoinHandle};
 
 use super::consumer::Damaged;
-use super::{Answer, Bell, CELLS, Consumer, Fields, Life, Mailbox, Order, Producer};
+use super::{Answer, CELLS, Consumer, Doorbell, Fields, Mailbox, Producer, Readiness, Request};
 use crate::call::Work;
 use crate::spin::Patience;
 
@@ -20,7 +20,7 @@ const FAILS: u32 = 9;
 
 struct World {
     mailbox: Mailbox,
-    bell: Bell,
+    doorbell: Doorbell,
     /// A task's buffer. Loom reports any two uses of it that the ring has not ordered.
     buffers: [UnsafeCell<u32>; 10],
 }
@@ -40,9 +40,9 @@ fn new_mailbox() -> Mailbox {
         wake_at: Default::default(),
         streaming: Default::default(),
         quit: Default::default(),
-        life: Default::default(),
+        readiness: Default::default(),
         message_len: Default::default(),
-        length: Default::default(),
+        task_length: Default::default(),
         message: Default::default(),
         cells: Default::default(),
         spill: Default::default(),
@@ -52,7 +52,7 @@ fn new_mailbox() -> Mailbox {
 
 fn child(world: &World) -> Outcome {
     let mut ran = Vec::new();
-    let mut consumer = Consumer::new(&world.mailbox, &world.bell, Patience(0));
+    let mut consumer = Consumer::new(&world.mailbox, &world.doorbell, Patience(0));
     let run = |id: u32, work: Work<'_>, _: &_| {
         ran.push((id, work.params.to_vec()));
         // SAFETY: loom checks that nobody else is using it.
@@ -64,7 +64,11 @@ fn child(world: &World) -> Outcome {
 }
 
 fn new_world() -> Arc<World> {
-    Arc::new(World { mailbox: new_mailbox(), bell: Bell::default(), buffers: Default::default() })
+    Arc::new(World {
+        mailbox: new_mailbox(),
+        doorbell: Doorbell::default(),
+        buffers: Default::default(),
+    })
 }
 
 fn model(preemptions: usize, test: fn(Parent<'_>)) {
@@ -81,7 +85,7 @@ fn model(preemptions: usize, test: fn(Parent<'_>)) {
 impl Parent<'_> {
     fn try_post(&mut self, callable: u32, params: &[u8]) -> bool {
         let work = Work { params, ..Work::NONE };
-        self.ring.post(Order { callable, work, timed: false, traced: false })
+        self.ring.post(Request { callable, work, timed: false, traced: false })
     }
 
     fn post(&mut self, callable: u32) {
@@ -98,10 +102,10 @@ impl Parent<'_> {
     /// Sleeps, as the supervisor does, until `count` tasks have ended. Gives the first answer.
     fn answer(&mut self, count: usize) -> Answer {
         loop {
-            let rings = self.world.bell.count();
+            let rings = self.world.doorbell.count();
             self.ring.arm(count);
             match self.ring.poll() {
-                Answer::Waiting | Answer::Running => self.world.bell.wait(rings, None),
+                Answer::Waiting | Answer::Running => self.world.doorbell.wait(rings, None),
                 answer => return answer,
             }
         }
@@ -205,17 +209,17 @@ fn a_failed_start_wakes_the_parent_and_says_why() {
         let world = new_world();
         let shared = Arc::clone(&world);
         let child = thread::spawn(move || {
-            Consumer::new(&shared.mailbox, &shared.bell, Patience(0)).announce(Err("why"));
+            Consumer::new(&shared.mailbox, &shared.doorbell, Patience(0)).announce(Err("why"));
         });
         let ring = Producer::new(&world.mailbox);
-        let life = loop {
-            let rings = world.bell.count();
-            match ring.life() {
-                Life::Starting => world.bell.wait(rings, None),
-                life => break life,
+        let readiness = loop {
+            let rings = world.doorbell.count();
+            match ring.readiness() {
+                Readiness::Starting => world.doorbell.wait(rings, None),
+                readiness => break readiness,
             }
         };
-        assert_eq!(life, Life::Failed("why".to_owned()));
+        assert_eq!(readiness, Readiness::Failed("why".to_owned()));
         child.join().unwrap();
     });
 }

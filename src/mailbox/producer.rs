@@ -5,13 +5,15 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::codec::{self, Shape};
-use super::{BROKEN, CELLS, INLINE_WORDS, Length, Mailbox, Phase, QUIT, READY, SPILL_WORDS, word};
+use super::{
+    BROKEN, CELLS, CellState, INLINE_WORDS, Mailbox, QUIT, READY, SPILL_WORDS, TaskLength, word,
+};
 use crate::call::Work;
 use crate::sync::{fence, prefetch};
 
 /// A task for a child.
 #[derive(Clone, Copy)]
-pub(crate) struct Order<'a> {
+pub(crate) struct Request<'a> {
     pub(crate) callable: u32,
     pub(crate) work: Work<'a>,
     /// The child notes when it starts: see [`Producer::started`].
@@ -37,7 +39,7 @@ pub(crate) enum Answer {
 
 /// What a child says of itself.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Life {
+pub(crate) enum Readiness {
     Starting,
     Ready,
     /// A hook failed, or the child could not set itself up.
@@ -94,14 +96,14 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
     }
 
     /// How long the child says that its latest tasks took.
-    pub(crate) fn length(&self) -> Length {
-        Length::from_word(self.mailbox.0.length.load(Relaxed))
+    pub(crate) fn task_length(&self) -> TaskLength {
+        TaskLength::from_word(self.mailbox.0.task_length.load(Relaxed))
     }
 
     /// Adds a task; false if there is no room. The child may sleep on until [`Producer::wake`].
     #[inline(always)]
-    pub(crate) fn post(&mut self, order: Order<'_>) -> bool {
-        let Work { args, params, rank, group_size } = order.work;
+    pub(crate) fn post(&mut self, request: Request<'_>) -> bool {
+        let Work { args, params, rank, group_size } = request.work;
         debug_assert!(self.len() == 0 || self.posted_after == self.failures);
         if self.len() == CELLS {
             return false;
@@ -123,22 +125,22 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
             .with(Shape::PARAMS_BYTES, params.len())
             .with(Shape::RANK, rank as usize)
             .with(Shape::GROUP_SIZE, group_size as usize)
-            .with(Shape::TIMED, order.timed.into())
-            .with(Shape::TRACED, order.traced.into());
+            .with(Shape::TIMED, request.timed.into())
+            .with(Shape::TRACED, request.traced.into());
         let (mut sum, mut at) = (shape.0, 0);
         codec::encode(args, params, |value| {
             body[at].store(value, Relaxed);
             sum = codec::mix(sum, value);
             at += 1;
         });
-        if order.timed {
+        if request.timed {
             cell.started.store(0, Relaxed);
         }
         cell.shape.store(shape.0, Relaxed);
-        cell.callable.store(codec::seal(order.callable, sum), Relaxed);
+        cell.callable.store(codec::seal(request.callable, sum), Relaxed);
         self.posted_after = self.failures;
         // Release "task": the body, and all that the task's predecessors wrote.
-        cell.state.store(word(self.tail, self.failures, Phase::Posted), Release);
+        cell.state.store(word(self.tail, self.failures, CellState::Posted), Release);
         self.tail += 1;
         let ahead = self.mailbox.cell(self.tail + 3);
         prefetch(ahead);
@@ -167,13 +169,13 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
     pub(crate) fn wake(&self) {
         fence(SeqCst);
         if self.is_asleep() {
-            self.rouse();
+            self.force_wake();
         }
     }
 
     /// Wakes the child whatever its flag says, since a stray write may have cleared that.
     #[cold]
-    pub(crate) fn rouse(&self) {
+    pub(crate) fn force_wake(&self) {
         self.mailbox.0.asleep.word.store(0, Relaxed);
         self.mailbox.0.asleep.wake_all();
     }
@@ -193,14 +195,14 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         // Acquire "answer".
         let state = self.mailbox.cell(self.head).state.load(Acquire);
         let is = |phase| state == word(self.head, self.posted_after, phase);
-        if is(Phase::Done) {
+        if is(CellState::Done) {
             self.advance();
             Answer::Done
-        } else if is(Phase::Posted) {
+        } else if is(CellState::Posted) {
             Answer::Waiting
-        } else if is(Phase::Running) || is(Phase::Killed) {
+        } else if is(CellState::Running) || is(CellState::Killed) {
             Answer::Running
-        } else if is(Phase::Failed) {
+        } else if is(CellState::Failed) {
             self.advance();
             self.failures += 1;
             Answer::Failed(self.mailbox.message())
@@ -224,23 +226,23 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
     /// Whether the first `count` tasks no longer need the child, so that `poll` has news.
     pub(crate) fn have_ended(&self, count: usize) -> bool {
         let position = self.head + count as u64 - 1;
-        ![Phase::Posted, Phase::Running, Phase::Killed]
+        ![CellState::Posted, CellState::Running, CellState::Killed]
             .into_iter()
             .any(|phase| self.is(position, phase))
     }
 
     /// Whether the child is running the oldest task.
     pub(crate) fn is_running(&self) -> bool {
-        self.len() != 0 && self.is(self.head, Phase::Running)
+        self.len() != 0 && self.is(self.head, CellState::Running)
     }
 
-    fn is(&self, position: u64, phase: Phase) -> bool {
+    fn is(&self, position: u64, phase: CellState) -> bool {
         self.mailbox.cell(position).state.load(Acquire) == word(position, self.posted_after, phase)
     }
 
     /// Removes the newest task, unless the child has started it or its cell is damaged.
     pub(crate) fn take_back(&mut self) -> bool {
-        if self.len() == 0 || !self.swap(self.tail - 1, Phase::Posted, Phase::Empty) {
+        if self.len() == 0 || !self.swap(self.tail - 1, CellState::Posted, CellState::Empty) {
             return false;
         }
         self.tail -= 1;
@@ -252,10 +254,10 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
 
     /// Claims the oldest task for killing, if it is running. The child then starts no other.
     pub(crate) fn claim_running(&mut self) -> bool {
-        self.len() != 0 && self.swap(self.head, Phase::Running, Phase::Killed)
+        self.len() != 0 && self.swap(self.head, CellState::Running, CellState::Killed)
     }
 
-    fn swap(&self, position: u64, from: Phase, to: Phase) -> bool {
+    fn swap(&self, position: u64, from: CellState, to: CellState) -> bool {
         let [from, to] = [from, to].map(|phase| word(position, self.posted_after, phase));
         self.mailbox.cell(position).state.compare_exchange(from, to, AcqRel, Acquire).is_ok()
     }
@@ -276,7 +278,7 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         self.mailbox.cell(self.head - 1).ticks.each_ref().map(|tick| tick.load(Relaxed))
     }
 
-    /// Asks for the bell once `count` more tasks have ended, or one has failed. The caller must
+    /// Asks for the doorbell once `count` more tasks have ended, or one has failed. The caller must
     /// `poll` again before it sleeps.
     pub(crate) fn arm(&mut self, count: usize) {
         self.mailbox.0.wake_at.store(self.head + count.max(1) as u64, Relaxed);
@@ -284,7 +286,7 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         fence(SeqCst);
     }
 
-    /// Spares the child the bell.
+    /// Spares the child the doorbell.
     #[inline]
     pub(crate) fn disarm(&mut self) {
         if std::mem::take(&mut self.armed) {
@@ -305,15 +307,15 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
     pub(crate) fn quit(&self) {
         self.mailbox.0.quit.store(QUIT, Relaxed);
         fence(SeqCst);
-        self.rouse();
+        self.force_wake();
     }
 
-    pub(crate) fn life(&self) -> Life {
-        // Acquire "life".
-        match self.mailbox.0.life.load(Acquire) {
-            READY => Life::Ready,
-            BROKEN => Life::Failed(self.mailbox.message()),
-            _ => Life::Starting,
+    pub(crate) fn readiness(&self) -> Readiness {
+        // Acquire "readiness".
+        match self.mailbox.0.readiness.load(Acquire) {
+            READY => Readiness::Ready,
+            BROKEN => Readiness::Failed(self.mailbox.message()),
+            _ => Readiness::Starting,
         }
     }
 }

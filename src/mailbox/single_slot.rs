@@ -33,11 +33,11 @@ const CHIP_PROFILING: usize = 24;
 const CHIP_ARGS: usize = 64;
 
 /// The peer is looked for once in this many sleeps.
-const NAPS_PER_CHECK: u32 = 32;
+const SLEEPS_PER_CHECK: u32 = 32;
 
 /// What a child answers.
 #[derive(Clone, Copy)]
-pub(crate) enum Verdict {
+pub(crate) enum SlotReply {
     Success,
     UnknownCallable,
     Failure,
@@ -113,7 +113,7 @@ impl SingleSlot {
 
     /// Waits until `look`, given the state, has an outcome.
     fn poll<T>(&self, mut look: impl FnMut(i32) -> Option<Result<T>>) -> Result<T> {
-        let (mut backoff, mut naps, mut gone) = (Backoff::default(), 0, None);
+        let (mut backoff, mut sleeps, mut gone) = (Backoff::default(), 0, None);
         loop {
             // Acquire "slot": the task, or its answer.
             if let Some(outcome) = look(self.field(0).load(Acquire)) {
@@ -125,10 +125,11 @@ impl SingleSlot {
                     "process {pid}, at the mailbox's other end, has ended"
                 ));
             }
-            let Some(nap) = backoff.next() else { continue };
-            std::thread::sleep(Duration::from_nanos(nap));
-            naps = naps % NAPS_PER_CHECK + 1;
-            gone = self.peer.filter(|&pid| naps == NAPS_PER_CHECK && os::status::has_ended(pid));
+            let Some(nanos) = backoff.next() else { continue };
+            std::thread::sleep(Duration::from_nanos(nanos));
+            sleeps = sleeps % SLEEPS_PER_CHECK + 1;
+            gone =
+                self.peer.filter(|&pid| sleeps == SLEEPS_PER_CHECK && os::status::has_ended(pid));
         }
     }
 
@@ -205,7 +206,7 @@ impl SingleSlot {
     }
 
     /// As the child, gives each task to `run` until the parent says to leave.
-    pub(crate) fn serve(&self, mut run: impl FnMut(&Payload) -> Verdict) -> Result<()> {
+    pub(crate) fn serve(&self, mut run: impl FnMut(&Payload) -> SlotReply) -> Result<()> {
         while self.poll(|state| matches!(state, READY | SHUTDOWN).then_some(Ok(state)))? == READY {
             let read = |offset| self.field(offset).load(Relaxed);
             let payload = match self.is_chip() {
@@ -220,9 +221,9 @@ impl SingleSlot {
                 false => Payload { callable_id: read(SUB_CALLABLE_ID), ..Payload::default() },
             };
             let code = match run(&payload) {
-                Verdict::Success => 0,
-                Verdict::Failure if !self.is_chip() => 2,
-                Verdict::Failure | Verdict::UnknownCallable => 1,
+                SlotReply::Success => 0,
+                SlotReply::Failure if !self.is_chip() => 2,
+                SlotReply::Failure | SlotReply::UnknownCallable => 1,
             };
             self.error().store(code, Relaxed);
             // Release "slot". A shutdown stands.

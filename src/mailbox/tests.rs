@@ -72,20 +72,20 @@ impl Task {
         let args: Vec<_> = self.args.iter().map(arg).collect();
         let (rank, group_size) = self.member;
         let work = Work { args: &args, params: &self.params, rank, group_size };
-        ring.post(Order { callable: self.callable, work, timed: true, traced: true })
+        ring.post(Request { callable: self.callable, work, timed: true, traced: true })
     }
 }
 
 struct Rig {
     memory: Region,
-    bell: Bell,
+    doorbell: Doorbell,
 }
 
 impl Rig {
     fn new() -> Self {
         Self {
             memory: Region::new("mailbox", size_of::<Mailbox>()).unwrap(),
-            bell: Bell::default(),
+            doorbell: Doorbell::default(),
         }
     }
 
@@ -95,7 +95,7 @@ impl Rig {
     }
 
     fn ends(&self) -> (Producer<&Mailbox>, Consumer<'_>) {
-        (Producer::new(self.mailbox()), Consumer::new(self.mailbox(), &self.bell, Patience(0)))
+        (Producer::new(self.mailbox()), Consumer::new(self.mailbox(), &self.doorbell, Patience(0)))
     }
 
     /// Lets the child run all that it will. It fails the tasks that `fails` picks.
@@ -125,7 +125,7 @@ impl Rig {
             4 => &cell.body[0],
             5 => &cell.body[rng.usize(..8)],
             6 => &fields.spill[rng.usize(..200)],
-            7 => rng.choice([&fields.message_len, &fields.life, &*fields.wake_at]).unwrap(),
+            7 => rng.choice([&fields.message_len, &fields.readiness, &*fields.wake_at]).unwrap(),
             // SAFETY: the word lies in the mailbox.
             _ => unsafe {
                 &*self.memory.start().cast::<AtomicU64>().add(rng.usize(..size_of::<Mailbox>() / 8))
@@ -200,9 +200,9 @@ fn a_full_ring_refuses_until_a_task_has_left() {
 fn a_long_cause_is_cut_and_not_refused() {
     let rig = Rig::new();
     let (ring, child) = rig.ends();
-    assert_eq!(ring.life(), Life::Starting);
+    assert_eq!(ring.readiness(), Readiness::Starting);
     child.announce(Err(&"x".repeat(100_000)));
-    assert_eq!(ring.life(), Life::Failed("x".repeat(MESSAGE_WORDS * 8)));
+    assert_eq!(ring.readiness(), Readiness::Failed("x".repeat(MESSAGE_WORDS * 8)));
 }
 
 #[test]
@@ -232,7 +232,7 @@ fn a_scribbled_ring_runs_no_damaged_task_and_cannot_mislead_the_parent() {
         for _ in 0..20 {
             match rng.u8(..8) {
                 0 => taken_back += usize::from(ring.take_back()),
-                1 => drop((ring.claim_running(), ring.started(), ring.life())),
+                1 => drop((ring.claim_running(), ring.started(), ring.readiness())),
                 _ => match ring.poll() {
                     Answer::Broken => broken += 1,
                     Answer::Failed(cause) => assert!(cause.chars().count() <= MESSAGE_WORDS * 8),

@@ -6,7 +6,7 @@
 
 use super::PoolState;
 use crate::clock::{NEVER, US};
-use crate::mailbox::Length;
+use crate::mailbox::TaskLength;
 
 /// A child that has not answered for this long has a long task.
 const ADJUST_INTERVAL: u64 = 250 * US;
@@ -36,18 +36,18 @@ impl PoolState {
                 let look = (queue.ring.answered(), queue.len() != 0);
                 let (answered, was_busy) = std::mem::replace(&mut queue.seen_at_adjustment, look);
                 match answered != look.0 || look.1 && queue.ring.have_ended(1) {
-                    true => Some(queue.ring.length()),
+                    true => Some(queue.ring.task_length()),
                     // Among many children, one that has not started may only lack a CPU.
                     false => (was_busy && look.1 && (is_limited || queue.ring.is_running()))
-                        .then_some(Length::Long),
+                        .then_some(TaskLength::Long),
                 }
             });
             self.active_limit = match lengths.min() {
                 None => self.active_limit,
-                Some(Length::Long) => count,
-                Some(Length::Short) => cpus,
+                Some(TaskLength::Long) => count,
+                Some(TaskLength::Short) => cpus,
                 // The caller is the bottleneck, and needs a CPU.
-                Some(Length::Tiny) => cpus.max(2) - 1,
+                Some(TaskLength::Tiny) => cpus.max(2) - 1,
             };
         }
     }

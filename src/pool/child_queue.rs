@@ -7,7 +7,7 @@ use crate::call::Place;
 use crate::clock::{self, NEVER};
 use crate::graph::{Hold, Label};
 use crate::log;
-use crate::mailbox::{Life, Producer};
+use crate::mailbox::{Producer, Readiness};
 use crate::process::{MailboxRef, ProcessTree};
 use crate::sched::Ranked;
 
@@ -139,8 +139,8 @@ impl ChildQueue {
 
     /// Logs the failure of the stop hook of a child that has gone.
     pub(super) fn log_stop_failure(&self) {
-        if let (State::Ready | State::Exiting { .. }, Life::Failed(why)) =
-            (&self.state, self.ring.life())
+        if let (State::Ready | State::Exiting { .. }, Readiness::Failed(why)) =
+            (&self.state, self.ring.readiness())
         {
             log::warn!("{} did not stop cleanly: {why}", self.place);
         }

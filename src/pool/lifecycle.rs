@@ -6,7 +6,7 @@ use super::{Ended, PoolState};
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
 use crate::graph::{Fault, Hold};
-use crate::mailbox::Life;
+use crate::mailbox::Readiness;
 use crate::{Result, log};
 
 /// A child that dies before it is ready earns this many strikes; one that dies young and without
@@ -25,8 +25,8 @@ const MAX_STALL_CHECK: u64 = 500 * MS;
 impl ChildQueue {
     /// Why a child that never became ready has gone.
     fn start_failure(&self, how: &str) -> String {
-        match self.ring.life() {
-            Life::Failed(why) => format!("could not start: {why}"),
+        match self.ring.readiness() {
+            Readiness::Failed(why) => format!("could not start: {why}"),
             _ if how.starts_with("could not") => how.into(),
             _ => format!("{how} before it was ready"),
         }
@@ -40,19 +40,19 @@ impl PoolState {
                 return Err(error!(WorkerDied, "{} {}", queue.place, queue.start_failure(how)));
             }
             let State::Starting { deadline } = queue.state else { continue };
-            match queue.ring.life() {
-                Life::Ready => queue.state = State::Ready,
-                Life::Failed(_) => {
+            match queue.ring.readiness() {
+                Readiness::Ready => queue.state = State::Ready,
+                Readiness::Failed(_) => {
                     return Err(error!(WorkerDied, "{} {}", queue.place, queue.start_failure("")));
                 }
-                Life::Starting if now >= deadline => {
+                Readiness::Starting if now >= deadline => {
                     let ms = self.policy.init_timeout / MS;
                     return Err(error!(
                         Timeout,
                         "{} was not ready after {ms} ms (`init_timeout_ms`)", queue.place
                     ));
                 }
-                Life::Starting => {}
+                Readiness::Starting => {}
             }
         }
         Ok(self.queues.iter().all(ChildQueue::is_ready))
@@ -62,7 +62,7 @@ impl PoolState {
     pub(super) fn supervise_child(&mut self, index: usize, now: u64, ended: &mut Ended) -> u64 {
         let queue = &mut self.queues[index];
         match queue.state {
-            State::Starting { .. } if queue.ring.life() == Life::Ready => {
+            State::Starting { .. } if queue.ring.readiness() == Readiness::Ready => {
                 queue.state = State::Ready;
                 now
             }
@@ -140,7 +140,7 @@ impl PoolState {
             return due;
         }
         queue.next_stall_check = now + interval;
-        queue.ring.rouse();
+        queue.ring.force_wake();
         queue.stopped_for =
             if self.processes.is_stopped(queue.child) { queue.stopped_for + interval } else { 0 };
         if queue.stopped_for > self.policy.grace {
@@ -188,7 +188,9 @@ impl PoolState {
         let (how, was_ready, is_broken) =
             match std::mem::replace(&mut queue.state, State::Down { until: now }) {
                 State::Dying { why, was_ready, ring_is_broken } => (why, was_ready, ring_is_broken),
-                State::Starting { .. } => (how.into(), queue.ring.life() == Life::Ready, false),
+                State::Starting { .. } => {
+                    (how.into(), queue.ring.readiness() == Readiness::Ready, false)
+                }
                 State::Exiting { .. } => ("was recycled".into(), true, false),
                 _ => (how.into(), true, false),
             };

@@ -180,7 +180,7 @@ impl Pool {
         pool.wake_children();
         self.busy.store(pool.busy, Relaxed);
         if pool.supervision.take_must_ring() {
-            pool.control.bell().ring();
+            pool.control.doorbell().ring();
         }
         Some(result)
     }
@@ -278,7 +278,7 @@ impl Pool {
         self.with(PoolState::caller_leaves);
     }
 
-    /// Does what is due at `now`, and asks the children for the bell. Gives the time of the next call.
+    /// Does what is due at `now`, and asks the children for the doorbell. Gives the time of the next call.
     pub(crate) fn supervise(&self, now: u64, ended: &mut Ended) -> u64 {
         self.with(|pool| pool.supervise(now, ended)).unwrap_or(crate::clock::NEVER)
     }

@@ -9,7 +9,7 @@ use super::groups::eligible_children;
 use super::{Ended, PoolState};
 use crate::clock::{self, NEVER, US};
 use crate::graph::{Flag, Hold, Node, Options, Phase, Spec, Table};
-use crate::mailbox::{CELLS, Order};
+use crate::mailbox::{CELLS, Request};
 
 /// Submits in a row, with no wait between, that make a stream.
 const STREAM_THRESHOLD: u32 = 16;
@@ -297,7 +297,7 @@ impl PoolState {
         let (timed, traced) = (options.timeout != 0, spec.has(Spec::TRACED));
         let first_id = self.first_ids.get(spec.callable as usize).copied().flatten();
         let callable = first_id.unwrap_or(spec.callable);
-        if !queue.ring.post(Order { callable, work, timed, traced }) {
+        if !queue.ring.post(Request { callable, work, timed, traced }) {
             return Err(hold);
         }
         if PLAIN || can_pipeline(&hold) {

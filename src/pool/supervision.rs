@@ -6,8 +6,8 @@
 //! | answers come in quick succession | when a ring is half empty | after a nap |
 //! | otherwise | at every answer | at the next checkup or deadline |
 //!
-//! In the last case a new task rings the bell, so that it is armed for. So there is always either
-//! a nap that will end or a bell that will ring.
+//! In the last case a new task rings the doorbell, so that it is armed for. So there is always either
+//! a nap that will end or a doorbell that will ring.
 
 use super::{Collector, Ended, PoolState};
 use crate::clock::{MS, NEVER, US};

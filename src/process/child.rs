@@ -88,7 +88,7 @@ fn register(
     };
     isolation::enter_own_group(&format!("dw-{kind}-{index}"))?;
     // SAFETY: a child unmaps nothing, and the host's references are in frames that never resume.
-    let (mailbox, bell) = unsafe {
+    let (mailbox, doorbell) = unsafe {
         control::attach_child(&config.control, incarnation.index as usize, config.children.len())
     }?;
     lifeline::tie(socket, incarnation)?;
@@ -97,7 +97,7 @@ fn register(
         isolation::set_handler(signal as i32, libc::SIG_DFL);
     }
     let _ = SigSet::empty().thread_set_mask();
-    Ok(Consumer::new(mailbox, bell, config.patience))
+    Ok(Consumer::new(mailbox, doorbell, config.patience))
 }
 
 /// All that comes before the first task. An error is its cause in words.

@@ -1,4 +1,4 @@
-//! The shared memory that holds the bell, the mailboxes and the desks of group tasks.
+//! The shared memory that holds the doorbell, the mailboxes and the desks of group tasks.
 
 use std::ops::{Deref, Range};
 use std::ptr;
@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::collective::Desks;
 use crate::error::{Error, Result};
-use crate::mailbox::{Bell, Mailbox};
+use crate::mailbox::{Doorbell, Mailbox};
 use crate::os::Region;
 
-/// The bell, on pages of its own, then the mailboxes, and then a desk for each child.
+/// The doorbell, on pages of its own, then the mailboxes, and then a desk for each child.
 pub(crate) struct ControlRegion {
     region: Region,
     /// Whether each mailbox may hold anything but zeros.
@@ -46,15 +46,15 @@ impl ControlRegion {
     }
 
     #[inline]
-    pub(crate) fn bell(&self) -> &Bell {
-        // SAFETY: the region starts with a bell, which is atomic and valid with any bytes.
+    pub(crate) fn doorbell(&self) -> &Doorbell {
+        // SAFETY: the region starts with a doorbell, which is atomic and valid with any bytes.
         unsafe { &*self.region.start().cast() }
     }
 
-    /// A function that rings the bell.
+    /// A function that rings the doorbell.
     pub(crate) fn alarm(self: &Arc<Self>) -> Box<dyn Fn() + Send + Sync> {
         let control = self.clone();
-        Box::new(move || control.bell().ring())
+        Box::new(move || control.doorbell().ring())
     }
 
     /// Mailbox `index`, all zeros. No child may be using it.
@@ -104,7 +104,7 @@ impl Deref for MailboxRef {
     }
 }
 
-/// A child's view of the office at `addresses`: the bell, the desks, and of the `n` mailboxes its own.
+/// A child's view of the office at `addresses`: the doorbell, the desks, and of the `n` mailboxes its own.
 ///
 /// # Safety
 /// The office must stay mapped for good, and this process must use no other mailbox.
@@ -112,7 +112,7 @@ pub(super) unsafe fn attach_child(
     addresses: &Range<usize>,
     index: usize,
     n: usize,
-) -> Result<(&'static Mailbox, &'static Bell)> {
+) -> Result<(&'static Mailbox, &'static Doorbell)> {
     let start = ptr::with_exposed_provenance_mut::<u8>(addresses.start);
     // SAFETY: the caller's promise; the offsets are those of `ControlRegion`.
     unsafe {

@@ -14,7 +14,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use super::*;
 use crate::call::{Access, Arg, Call, Function, Place, Work, WorkerType};
 use crate::clock::{self, MS};
-use crate::mailbox::{Answer, Life, Order, Producer};
+use crate::mailbox::{Answer, Producer, Readiness, Request};
 use crate::os::Region;
 use crate::os::status::{self, State};
 use crate::spin::Patience;
@@ -127,12 +127,15 @@ impl Rig {
 
     fn ready(adjust: impl FnOnce(&mut Plan<'_>)) -> Self {
         let rig = Self::launch(adjust);
-        assert_eq!([rig.life(0), rig.life(1)], [Life::Ready, Life::Ready]);
+        assert_eq!([rig.readiness(0), rig.readiness(1)], [Readiness::Ready, Readiness::Ready]);
         rig
     }
 
-    fn life(&self, index: usize) -> Life {
-        eventually(|| Some(self.rings[index].life()).filter(|life| *life != Life::Starting))
+    fn readiness(&self, index: usize) -> Readiness {
+        eventually(|| {
+            Some(self.rings[index].readiness())
+                .filter(|readiness| *readiness != Readiness::Starting)
+        })
     }
 
     fn pid(&self, index: usize) -> i32 {
@@ -142,7 +145,7 @@ impl Rig {
     fn post(&mut self, callable: u32, args: &[Arg], words: [usize; 3]) {
         let params = words.map(usize::to_ne_bytes);
         let work = Work { args, params: params.as_flattened(), ..Work::NONE };
-        assert!(self.rings[0].post(Order { callable, work, timed: false, traced: false }));
+        assert!(self.rings[0].post(Request { callable, work, timed: false, traced: false }));
         self.rings[0].wake();
     }
 
@@ -368,11 +371,17 @@ fn a_child_whose_lifeline_the_host_has_no_room_for_names_the_limit() {
 #[test]
 fn hooks_that_fail_say_why() {
     let rig = Rig::launch(|plan| plan.start_hook = Some(0));
-    assert_eq!(rig.life(0), Life::Failed("its start hook failed: it returned 5".to_owned()));
+    assert_eq!(
+        rig.readiness(0),
+        Readiness::Failed("its start hook failed: it returned 5".to_owned())
+    );
     let rig = Rig::ready(|plan| plan.stop_hook = Some(0));
     rig.rings[0].quit();
     rig.expect_exit(0, "exited with status 1");
-    assert_eq!(rig.life(0), Life::Failed("its stop hook failed: it returned 5".to_owned()));
+    assert_eq!(
+        rig.readiness(0),
+        Readiness::Failed("its stop hook failed: it returned 5".to_owned())
+    );
 }
 
 #[test]
@@ -390,7 +399,9 @@ fn spawned_children_find_functions_by_name() {
         spawned(env::current_exe().unwrap())(plan);
         plan.callables[1].symbol = Some(Symbol::absolute(Path::new("libc.so.6"), c"nonesuch"));
     });
-    assert!(matches!(rig.life(0), Life::Failed(why) if why.contains("undefined symbol: nonesuch")));
+    assert!(
+        matches!(rig.readiness(0), Readiness::Failed(why) if why.contains("undefined symbol: nonesuch"))
+    );
 }
 
 #[test]

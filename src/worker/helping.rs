@@ -241,7 +241,7 @@ impl Engine {
         let mut spin = Spin::new(self.patience);
         // A look at a task that was just posted would take its cell from the child that runs it.
         if self.busy_children() == 1 && goal.task().is_some() && !goal.is_reached() {
-            Spin::hold_off();
+            Spin::pause_briefly();
         }
         let needs = Needs::brief(None);
         let mut work =

@@ -17,7 +17,7 @@ use crate::chip::job::Packing;
 use crate::chip::{self, Board, Chip};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_LOADED_CALLABLES, MAX_WORKERS};
-use crate::mailbox::Verdict;
+use crate::mailbox::SlotReply;
 use crate::sync::Mutex;
 use crate::{
     Access, Arg, Call, ChipArgs, ChipCallable, Payload, Result, SingleSlot, TaskId, WorkerType,
@@ -216,10 +216,10 @@ impl Engine {
             } else if let Ok(callable) = self.callable(CallableId(payload.callable_id)) {
                 callable.function.call(Work::NONE, place, &Default::default())
             } else {
-                return Verdict::UnknownCallable;
+                return SlotReply::UnknownCallable;
             };
             let outcome = outcome.inspect_err(|why| log::warn!("a mailbox's task failed: {why}"));
-            outcome.map_or(Verdict::Failure, |()| Verdict::Success)
+            outcome.map_or(SlotReply::Failure, |()| SlotReply::Success)
         })
     }
 

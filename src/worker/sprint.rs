@@ -107,7 +107,7 @@ impl Engine {
         sprints.running.push((launch, None));
         if sprints.next.is_none() {
             sprints.next = Some(0);
-            self.control.bell().ring();
+            self.control.doorbell().ring();
         }
     }
 

@@ -253,14 +253,14 @@ impl Engine {
         let (news, control) = (self.news.clone(), self.control.clone());
         processes.watch(Box::new(move |event| {
             news.lock().push(event);
-            control.bell().ring();
+            control.doorbell().ring();
         }))
     }
 
     fn await_children(&self) -> Result<()> {
         let deadline = clock::now().saturating_add(clock::nanos(self.config.init_timeout));
         loop {
-            let (rings, now) = (self.control.bell().count(), clock::now());
+            let (rings, now) = (self.control.doorbell().count(), clock::now());
             let news = self.news.lock();
             let dead = news.iter().find_map(|event| match event {
                 Event::Exited { index, how } => Some((*index, how.as_str())),
@@ -272,7 +272,7 @@ impl Engine {
                 return Ok(());
             }
             drop(news);
-            self.control.bell().wait(rings, clock::until(deadline));
+            self.control.doorbell().wait(rings, clock::until(deadline));
         }
     }
 

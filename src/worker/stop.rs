@@ -171,7 +171,7 @@ impl Engine {
         // Threads that are left running keep their indices, so the worker cannot start again.
         self.stage.store(if is_quiet { stage } else { Stage::Closed } as u8, Release);
         self.waiters.wake_all();
-        self.control.bell().ring();
+        self.control.doorbell().ring();
         self.threads.seating.set_quit(true);
         self.pools.iter().for_each(|pool| pool.request_exit());
         // It has to have gone before the children do, or it would replace them.

@@ -1,4 +1,4 @@
-//! The one thread that stands in for absent callers and keeps time. It sleeps on the bell, which
+//! The one thread that stands in for absent callers and keeps time. It sleeps on the doorbell, which
 //! children and other threads ring, and with nothing to do it sleeps without a limit.
 
 use super::flow::Flow;
@@ -20,9 +20,9 @@ struct Watchdog {
 
 impl Engine {
     pub(super) fn supervise(&self) {
-        let (bell, mut watchdog) = (self.control.bell(), Watchdog::default());
+        let (doorbell, mut watchdog) = (self.control.doorbell(), Watchdog::default());
         loop {
-            let rings = bell.count();
+            let rings = doorbell.count();
             if self.is(Stage::Closed) || self.is(Stage::Created) {
                 return;
             }
@@ -49,7 +49,7 @@ impl Engine {
             flow.settle();
             next = next.min(self.supervise_sprints(now)).min(self.threads.supervise(now));
             if next > now {
-                bell.wait(rings, clock::until(next));
+                doorbell.wait(rings, clock::until(next));
             }
         }
     }

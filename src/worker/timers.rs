@@ -43,7 +43,7 @@ impl Engine {
         if agenda.planned.is_none_or(|planned| deadline < planned) {
             agenda.planned = Some(deadline);
             drop(agenda);
-            self.control.bell().ring();
+            self.control.doorbell().ring();
         }
     }
 
@@ -53,7 +53,7 @@ impl Engine {
             let mut agenda = self.timers.0.lock();
             let first = agenda.deadlines.first().copied();
             let Some((deadline, id)) = first.filter(|&(deadline, _)| deadline <= now) else {
-                // A plan that is still ahead is kept, so that short tasks do not each ring the bell.
+                // A plan that is still ahead is kept, so that short tasks do not each ring the doorbell.
                 let kept = agenda.planned.filter(|&planned| planned > now);
                 agenda.planned = first.map(|(deadline, _)| deadline).into_iter().chain(kept).min();
                 return agenda.planned.unwrap_or(NEVER);

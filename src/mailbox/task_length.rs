@@ -4,7 +4,7 @@ use crate::clock::{self, US};
 
 /// A class of mean running times.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Length {
+pub(crate) enum TaskLength {
     /// About what it costs the parent to post a task and collect it.
     Tiny = 2,
     /// Too short to have slept: it needs a CPU throughout.
@@ -17,11 +17,11 @@ pub(crate) enum Length {
 const TINY: u64 = 450;
 const SHORT: u64 = 20 * US;
 /// One in this many short tasks is timed. A prime, so that each task of a loop gets its turn.
-const STRIDE: u32 = 13;
+const SAMPLE_EVERY: u32 = 13;
 /// A longer time counts as this one, so that one preemption is soon forgotten.
 const LONGEST: u64 = 3 * SHORT;
 
-impl Length {
+impl TaskLength {
     /// The child may have written anything.
     pub(super) fn from_word(word: u32) -> Self {
         [Self::Tiny, Self::Short].into_iter().find(|&it| it as u32 == word).unwrap_or_default()
@@ -47,13 +47,13 @@ impl Stopwatch {
         left.is_none().then(clock::now)
     }
 
-    pub(super) fn stop(&mut self, began: u64) -> Length {
+    pub(super) fn stop(&mut self, began: u64) -> TaskLength {
         self.mean = (3 * self.mean + (clock::now() - began).min(LONGEST)) / 4;
-        self.skip = if self.mean < 2 * US { STRIDE - 1 } else { 0 };
+        self.skip = if self.mean < 2 * US { SAMPLE_EVERY - 1 } else { 0 };
         match self.mean {
-            ..TINY => Length::Tiny,
-            TINY..SHORT => Length::Short,
-            _ => Length::Long,
+            ..TINY => TaskLength::Tiny,
+            TINY..SHORT => TaskLength::Short,
+            _ => TaskLength::Long,
         }
     }
 }
