@@ -78,7 +78,7 @@ impl PoolState {
             entry.hold.mark_started();
         }
         if spec.has(Spec::TRACED) {
-            self.pen.run(
+            self.trace_writer.run(
                 &self.tracer,
                 entry.hold.id(),
                 spec.callable,

@@ -32,7 +32,7 @@ use crate::graph::{Hold, Table};
 use crate::process::{ControlRegion, ProcessTree};
 use crate::sched::Ranked;
 use crate::sync::Mutex;
-use crate::trace::{Pen, Tracer};
+use crate::trace::{TraceWriter, Tracer};
 
 /// The most answers collected under one hold of the lock.
 pub(crate) const COLLECT_BATCH: usize = 64;
@@ -95,7 +95,7 @@ struct PoolState {
     processes: Arc<ProcessTree>,
     control: Arc<ControlRegion>,
     tracer: Arc<Tracer>,
-    pen: Pen,
+    trace_writer: TraceWriter,
 }
 
 pub(crate) struct Pool {
@@ -144,7 +144,7 @@ impl Pool {
             processes: processes.clone(),
             control: control.clone(),
             tracer: tracer.clone(),
-            pen: Pen::default(),
+            trace_writer: TraceWriter::default(),
         });
     }
 

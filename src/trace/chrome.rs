@@ -182,15 +182,15 @@ fn write_slices(
             Label::Event => "event",
             Label::Launch => "launch",
         };
-        let status = span.outcome.trouble();
-        let troubled = status.map(|word| format!("{name} ({word})"));
+        let status = span.outcome.failure_word();
+        let with_status = status.map(|word| format!("{name} ({word})"));
         let slice = Entry::Slice {
             pid: PID,
             tid,
             ts: micros(span.start),
             dur: micros(span.end - span.start),
             cat: category,
-            name: troubled.as_deref().unwrap_or(name),
+            name: with_status.as_deref().unwrap_or(name),
             cname: status.and(Some("terrible")),
             args: Details {
                 status,

@@ -37,9 +37,9 @@ pub(super) fn write(
     let edges = timeline.edges.iter().map(|&ends| (ends, "solid"));
     // A child that follows a sibling already hangs from its parent through that one.
     let parent = |node: u32| timeline.nodes[node as usize].parent;
-    let followers = timeline.edges.iter().filter(|&&(from, to)| parent(from) == parent(to));
+    let sibling_edges = timeline.edges.iter().filter(|&&(from, to)| parent(from) == parent(to));
     let mut follows_sibling = vec![false; timeline.nodes.len()];
-    followers.for_each(|&(_, to)| follows_sibling[to as usize] = true);
+    sibling_edges.for_each(|&(_, to)| follows_sibling[to as usize] = true);
     let nests = timeline.nests().filter(|&(_, child)| !follows_sibling[child as usize]);
     let all = edges.chain(nests.map(|ends| (ends, "dashed")));
     let total_arrows = all.clone().count();
@@ -77,7 +77,7 @@ pub(super) fn write(
             write!(out, "\\n{}", Time(node.length))?;
         }
         let next_fill = FILLS[fills.len() % FILLS.len()];
-        match (node.outcome.trouble(), node.label) {
+        match (node.outcome.failure_word(), node.label) {
             (Some(word @ "cancelled"), _) => {
                 write!(out, r##"\n{word}", style="rounded,dashed", fontcolor="#666666""##)?;
             }

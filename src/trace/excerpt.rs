@@ -16,7 +16,7 @@ pub(crate) struct Excerpt {
 }
 
 impl Tracer {
-    /// What has been recorded so far; pens may go on meanwhile.
+    /// What has been recorded so far; writers may go on meanwhile.
     pub(crate) fn excerpt(&self, host: u32, lanes: Vec<Place>) -> Result<Excerpt> {
         Ok(Excerpt { host, lanes, recording: self.recording()? })
     }

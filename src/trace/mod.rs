@@ -19,4 +19,4 @@ pub(crate) use event::Mark;
 pub(crate) use excerpt::Excerpt;
 pub(crate) use export::Trace;
 pub use export::TraceFormat;
-pub(crate) use recorder::{Pen, Tracer};
+pub(crate) use recorder::{TraceWriter, Tracer};

@@ -1,11 +1,11 @@
 //! Keeps events while tasks run.
 //!
-//! A trace is one [`Log`]: a lazily committed array of slots. Each writer has a [`Pen`], which
+//! A trace is one [`Log`]: a lazily committed array of slots. Each writer has a [`TraceWriter`], which
 //! claims a chunk of slots with one atomic addition and fills it with plain stores. A slot is
-//! written once, its first word last, so a reader needs nothing from the pens: a slot whose first
+//! written once, its first word last, so a reader needs nothing from the writers: a slot whose first
 //! word is not zero is whole.
 //!
-//! A new trace is a new log. A pen owns a reference to the log that its chunk is in, so an event
+//! A new trace is a new log. A writer owns a reference to the log that its chunk is in, so an event
 //! that races with the change lands harmlessly in the old one.
 
 use std::sync::Arc;
@@ -25,14 +25,14 @@ use crate::limits::MAX_TRACE_EVENTS;
 use crate::sync::{Mutex, prefetch};
 
 const DEFAULT_EVENTS: usize = 4194304;
-/// The most slots that a pen claims at once.
+/// The most slots that a writer claims at once.
 const MAX_CHUNK: usize = 1024;
-/// A pen claims one slot for this many that it has filled, which bounds what idle pens waste.
+/// A writer claims one slot for this many that it has filled, which bounds what idle writers waste.
 const FILLED_PER_CLAIMED: usize = 16;
-/// Pens count their drops apart, so that a full log is not a shared counter on every task.
+/// Writers count their drops apart, so that a full log is not a shared counter on every task.
 const DROP_COUNTERS: usize = 64;
 /// How many events later a slot is written than it is prefetched.
-const AHEAD: usize = 8;
+const PREFETCH_DISTANCE: usize = 8;
 
 type Slot = [AtomicU64; 4];
 
@@ -60,9 +60,9 @@ struct Log {
     id: u64,
     memory: MmapRaw,
     began: Reading,
-    /// The slots handed to pens. It may pass the capacity.
+    /// The slots handed to writers. It may pass the capacity.
     claimed: CachePadded<AtomicUsize>,
-    pens: AtomicUsize,
+    writers: AtomicUsize,
     dropped: [CachePadded<AtomicU64>; DROP_COUNTERS],
 }
 
@@ -83,7 +83,7 @@ impl Log {
             memory,
             began: Reading::now(),
             claimed: CachePadded::default(),
-            pens: AtomicUsize::new(0),
+            writers: AtomicUsize::new(0),
             dropped: std::array::from_fn(|_| CachePadded::default()),
         })
     }
@@ -94,7 +94,7 @@ impl Log {
         unsafe { slice::from_raw_parts(self.memory.as_mut_ptr().cast(), len) }
     }
 
-    /// Gives the pages back now: an idle pen may keep the log itself for any length of time.
+    /// Gives the pages back now: an idle writer may keep the log itself for any length of time.
     fn retire(&self) {
         let _ = self.memory.advise(Advice::NoHugePage);
         // SAFETY: the slots are atomics, for which turning to zero is one more store.
@@ -182,7 +182,7 @@ pub(crate) struct Tracer {
     on: AtomicBool,
     /// The id of `log`, or zero. Changes only while `log` is locked.
     log_id: AtomicU64,
-    /// Held only for a moment: each pen takes it once in a trace.
+    /// Held only for a moment: each writer takes it once in a trace.
     log: Mutex<Option<Arc<Log>>>,
     /// Keeps a log from being retired while it is read. Taken before `log`.
     reading: Mutex<()>,
@@ -221,7 +221,7 @@ impl Tracer {
         Ok(())
     }
 
-    /// Turns [`Tracer::is_on`] off. Pens still record, for the tasks that are under way.
+    /// Turns [`Tracer::is_on`] off. Writers still record, for the tasks that are under way.
     pub(crate) fn stop(&self) {
         self.on.store(false, Relaxed);
     }
@@ -240,8 +240,8 @@ impl Tracer {
 }
 
 /// One writer's place in a trace. Task ids are not zero, and are unique within the trace.
-pub(crate) struct Pen {
-    /// The unwritten part of the chunk: empty, or slots of `log` that no other pen has.
+pub(crate) struct TraceWriter {
+    /// The unwritten part of the chunk: empty, or slots of `log` that no other writer has.
     next: *const Slot,
     end: *const Slot,
     log_id: u64,
@@ -250,17 +250,17 @@ pub(crate) struct Pen {
     drop_counter: usize,
 }
 
-// SAFETY: the pointers lead to atomics in the log that the pen keeps alive.
-unsafe impl Send for Pen {}
+// SAFETY: the pointers lead to atomics in the log that the writer keeps alive.
+unsafe impl Send for TraceWriter {}
 
-impl Default for Pen {
+impl Default for TraceWriter {
     fn default() -> Self {
         let (next, end) = (ptr::null(), ptr::null());
         Self { next, end, log_id: 0, log: None, claimed: 0, drop_counter: 0 }
     }
 }
 
-impl Pen {
+impl TraceWriter {
     /// `to` depends on `from`. Duplicates, and ends that are not traced, do no harm.
     #[inline]
     pub(crate) fn edge(&mut self, tracer: &Tracer, from: u64, to: u64) {
@@ -308,7 +308,7 @@ impl Pen {
         let slot = unsafe { &*self.next };
         self.next = self.next.wrapping_add(1);
         // Each line is new, and the next locked instruction would wait for it.
-        prefetch(self.next.wrapping_add(AHEAD));
+        prefetch(self.next.wrapping_add(PREFETCH_DISTANCE));
         let [head, a, b, c] = event.encode();
         slot[1].store(a, Relaxed);
         slot[2].store(b, Relaxed);
@@ -325,7 +325,7 @@ impl Pen {
             self.log = tracer.log.lock().clone();
             if let Some(log) = &self.log {
                 self.log_id = log.id;
-                self.drop_counter = log.pens.fetch_add(1, Relaxed) % DROP_COUNTERS;
+                self.drop_counter = log.writers.fetch_add(1, Relaxed) % DROP_COUNTERS;
             }
         }
         let Some(log) = &self.log else { return false };

@@ -51,7 +51,7 @@ fn write_totals(
     let Timeline { nodes, kept, dropped, clamped, .. } = timeline;
     let tasks = nodes.iter().filter(|node| matches!(node.label, Label::Callable(_))).count();
     let [failed, lost, cancelled] = ["failed", "lost", "cancelled"]
-        .map(|word| nodes.iter().filter(|node| node.outcome.trouble() == Some(word)).count());
+        .map(|word| nodes.iter().filter(|node| node.outcome.failure_word() == Some(word)).count());
     writeln!(out, "tasks          {tasks} ({failed} failed, {lost} lost, {cancelled} cancelled)")?;
     writeln!(out, "dependencies   {}", timeline.edges.len())?;
     writeln!(out, "events         {kept} kept, {dropped} dropped")?;

@@ -10,7 +10,7 @@ use super::critical::CriticalPath;
 use super::event::Event;
 use super::recorder::Recording;
 use super::timeline::{Outcome, Timeline};
-use super::{Mark, Pen, TraceFormat, Tracer, chrome, dot, summary};
+use super::{Mark, TraceFormat, TraceWriter, Tracer, chrome, dot, summary};
 use crate::call::{Place, WorkerType};
 use crate::limits::MAX_TRACE_EVENTS;
 use crate::{ErrorKind, clock};
@@ -95,7 +95,7 @@ fn every_kind_of_event_survives_encoding() {
 #[test]
 fn misuse_is_refused_and_changes_nothing() {
     let tracer = Tracer::default();
-    Pen::default().edge(&tracer, 1, 2);
+    TraceWriter::default().edge(&tracer, 1, 2);
     let write = |path: &str| {
         trace_of(&tracer)
             .and_then(|trace| trace.write(TraceFormat::Dot, Path::new(path)))
@@ -116,14 +116,14 @@ fn misuse_is_refused_and_changes_nothing() {
 
 #[test]
 fn stop_keeps_recording_and_start_forgets() {
-    let (tracer, mut pen) = (started(1000), Pen::default());
-    (1..100).for_each(|id| pen.edge(&tracer, id, id + 1));
+    let (tracer, mut writer) = (started(1000), TraceWriter::default());
+    (1..100).for_each(|id| writer.edge(&tracer, id, id + 1));
     tracer.stop();
     assert!(!tracer.is_on());
-    pen.nest(&tracer, 1, 2);
+    writer.nest(&tracer, 1, 2);
     assert_eq!(tracer.recording().unwrap().events.len(), 100);
     tracer.start(Some(1000)).unwrap();
-    pen.edge(&tracer, 8, 9);
+    writer.edge(&tracer, 8, 9);
     assert_eq!(tracer.recording().unwrap().events, [edge(8, 9)]);
 }
 
@@ -131,15 +131,15 @@ fn stop_keeps_recording_and_start_forgets() {
 fn every_event_is_kept_or_counted_and_idle_pens_waste_little() {
     const CAPACITY: usize = 100_000;
     let tracer = started(CAPACITY);
-    let mut idle: Vec<Pen> = (0..2000).map(|_| Pen::default()).collect();
-    for pen in &mut idle {
-        (0..33).for_each(|_| pen.edge(&tracer, 1, 2));
+    let mut idle: Vec<TraceWriter> = (0..2000).map(|_| TraceWriter::default()).collect();
+    for writer in &mut idle {
+        (0..33).for_each(|_| writer.edge(&tracer, 1, 2));
     }
     thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {
-                let mut pen = Pen::default();
-                (0..CAPACITY).for_each(|_| pen.edge(&tracer, 3, 4));
+                let mut writer = TraceWriter::default();
+                (0..CAPACITY).for_each(|_| writer.edge(&tracer, 3, 4));
             });
         }
     });
@@ -155,8 +155,10 @@ fn restarts_and_reads_never_see_a_torn_event() {
     thread::scope(|scope| {
         for _ in 0..2 {
             scope.spawn(|| {
-                let mut pen = Pen::default();
-                (1..).take_while(|_| !done.load(Relaxed)).for_each(|id| pen.edge(&tracer, id, !id));
+                let mut writer = TraceWriter::default();
+                (1..)
+                    .take_while(|_| !done.load(Relaxed))
+                    .for_each(|id| writer.edge(&tracer, id, !id));
             });
         }
         for _ in 0..50 {
@@ -174,12 +176,12 @@ fn restarts_and_reads_never_see_a_torn_event() {
 #[test]
 fn ticks_become_nanoseconds_and_nonsense_becomes_an_instant() {
     let before = clock::now();
-    let (tracer, mut pen) = (started(100), Pen::default());
+    let (tracer, mut writer) = (started(100), TraceWriter::default());
     let start = clock::ticks();
     thread::sleep(Duration::from_millis(20));
     let end = clock::ticks();
     for ticks in [[start, end], [0, end], [start, u64::MAX], [end, start], [0, u64::MAX]] {
-        pen.run(&tracer, 1, 0, thread_place(0), ticks, true);
+        writer.run(&tracer, 1, 0, thread_place(0), ticks, true);
     }
     let recording = tracer.recording().unwrap();
     let elapsed = clock::now() - before;
@@ -197,8 +199,8 @@ fn write_all_appends_to_the_prefix() {
     let directory = std::env::temp_dir().join(format!("distworker-trace-{}", std::process::id()));
     fs::create_dir_all(&directory).unwrap();
     let tracer = started(1);
-    let mut pen = Pen::default();
-    (1..=4).for_each(|id| pen.mark(&tracer, id, Mark::Event, 0));
+    let mut writer = TraceWriter::default();
+    (1..=4).for_each(|id| writer.mark(&tracer, id, Mark::Event, 0));
     trace_of(&tracer).unwrap().write_all(&directory.join("run.1")).unwrap();
     for (suffix, loss) in
         [("json", r#""dropped_events":3"#), ("dot", "3 events dropped"), ("txt", "3 dropped")]

@@ -20,7 +20,7 @@ pub(super) enum Outcome {
 
 impl Outcome {
     /// The word for an outcome that is no success.
-    pub(super) fn trouble(self) -> Option<&'static str> {
+    pub(super) fn failure_word(self) -> Option<&'static str> {
         match self {
             Self::Failed => Some("failed"),
             Self::Marked(Mark::Cancelled) => Some("cancelled"),
@@ -106,7 +106,7 @@ impl<'a> Timeline<'a> {
         drop((events, node_of));
         timeline.stretch_launches();
         timeline.spans.sort_unstable_by_key(|span| (span.start, Reverse(span.end), span.node));
-        timeline.share_lanes();
+        timeline.attribute_lane_time();
         timeline.sum_up_nodes();
         let through_joins = timeline.joins.edges(|node| timeline.extent(node)[1]);
         timeline.edges.extend(through_joins);
@@ -233,7 +233,7 @@ impl<'a> Timeline<'a> {
 
     /// Gives each instant of a worker to the run that started last among those under way: the
     /// others are waiting, and have lent it the worker.
-    fn share_lanes(&mut self) {
+    fn attribute_lane_time(&mut self) {
         #[derive(Clone, Default)]
         struct Sweep {
             now: u64,
@@ -287,7 +287,7 @@ impl<'a> Timeline<'a> {
             // A span that starts after all the earlier ones have ended is another attempt, whose
             // outcome stands. One that overlaps them is another member, and can only spoil it.
             let covered = self.spans[node.last as usize].end;
-            if span.start >= covered || span.outcome.trouble().is_some() {
+            if span.start >= covered || span.outcome.failure_word().is_some() {
                 node.outcome = span.outcome;
             }
             if span.end >= covered {

@@ -18,7 +18,7 @@ use crate::graph::{
 };
 use crate::pool::{COLLECT_BATCH, Collector, Ended};
 use crate::sched::{Member, Topic};
-use crate::trace::{Mark, Pen};
+use crate::trace::{Mark, TraceWriter};
 use crate::{Arg, Error, ErrorKind, log};
 
 /// How many nodes that are about to end have their edges prefetched together.
@@ -80,10 +80,10 @@ impl<'a> Flow<'a> {
         flow
     }
 
-    pub(super) fn with_pen(&self, write: impl FnOnce(&mut Pen)) {
+    pub(super) fn with_trace_writer(&self, write: impl FnOnce(&mut TraceWriter)) {
         match self.hand.and_then(Hand::try_seat) {
-            Some(mut seat) => write(&mut seat.local.pen),
-            None => write(&mut self.engine.pen.lock()),
+            Some(mut seat) => write(&mut seat.local.trace_writer),
+            None => write(&mut self.engine.trace_writer.lock()),
         }
     }
 
@@ -396,7 +396,9 @@ impl<'a> Flow<'a> {
             ) => Mark::Lost,
             _ => return,
         };
-        self.with_pen(|pen| pen.mark(&self.engine.tracer, node.id(), mark, node.spec().callable));
+        self.with_trace_writer(|trace_writer| {
+            trace_writer.mark(&self.engine.tracer, node.id(), mark, node.spec().callable)
+        });
     }
 
     pub(super) fn call_back(&mut self, callback: impl FnOnce()) {

@@ -72,7 +72,7 @@ use crate::process::{ControlRegion, Event, ProcessTree};
 use crate::sched::{Entrance, Threads, WaitQueue};
 use crate::spin::Patience;
 use crate::sync::Mutex;
-use crate::trace::{Pen, Tracer};
+use crate::trace::{TraceWriter, Tracer};
 use crate::{Error, Result, os};
 
 /// The owner of an [`Engine`], which has the methods. Dropping it ends the engine.
@@ -91,7 +91,7 @@ enum Stage {
 struct Root {
     domain: Domain,
     entrance: Entrance,
-    pen: Pen,
+    trace_writer: TraceWriter,
 }
 
 /// What `init` starts and `close` ends.
@@ -163,7 +163,7 @@ pub struct Engine {
 
     tracer: Arc<Tracer>,
     /// For whoever has no seat.
-    pen: Mutex<Pen>,
+    trace_writer: Mutex<TraceWriter>,
     trace_prefix: Option<PathBuf>,
     /// Nodes that users did not submit.
     uncounted: AtomicU64,
@@ -234,7 +234,7 @@ impl Worker {
             root: CachePadded::new(Mutex::new(Root {
                 domain: Domain::default(),
                 entrance,
-                pen: Pen::default(),
+                trace_writer: TraceWriter::default(),
             })),
             threads,
             pools: [(); 2].map(|()| CachePadded::new(Pool::new())),
@@ -257,7 +257,7 @@ impl Worker {
             staff: Mutex::default(),
             trace_prefix,
             tracer,
-            pen: Mutex::default(),
+            trace_writer: Mutex::default(),
             uncounted: AtomicU64::new(0),
             retried: AtomicU64::new(0),
         })))

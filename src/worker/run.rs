@@ -14,7 +14,7 @@ use crate::error::error;
 use crate::graph::{Domain, Fault, Flag, Hold, Kind, Node, Options, Phase, Spec, Start, Streak};
 use crate::limits::MAX_WORKERS;
 use crate::sched::{self, Grant, Member};
-use crate::trace::Pen;
+use crate::trace::TraceWriter;
 
 /// In a node's whereabouts, threads are numbered from here on, after the children.
 pub(super) const FIRST_THREAD: u32 = 2 * MAX_WORKERS;
@@ -30,7 +30,7 @@ const ALONE: u64 = 48;
 /// What is kept with a seat.
 #[derive(Default)]
 pub(super) struct Local {
-    pub(super) pen: Pen,
+    pub(super) trace_writer: TraceWriter,
     streak: Streak,
     #[expect(clippy::vec_box, reason = "they move in and out of task slots")]
     pub(super) domains: Vec<Box<Domain>>,
@@ -302,7 +302,7 @@ impl Engine {
         );
         if let Some(began) = began {
             let ticks = [began, clock::ticks()];
-            hand.seat().local.pen.run(
+            hand.seat().local.trace_writer.run(
                 &self.tracer,
                 hold.id(),
                 spec.callable,

@@ -15,7 +15,7 @@ use crate::graph::{Client, Domain, Fault, Flag, Hold, Kind, Label, Spec, Submitt
 use crate::limits::MAX_NESTING_DEPTH;
 use crate::pool::Collector;
 use crate::sync::MutexGuard;
-use crate::trace::Pen;
+use crate::trace::TraceWriter;
 
 /// A submitter collects the children's answers once in this many tasks.
 const COLLECT_EVERY: u64 = 32;
@@ -125,7 +125,7 @@ impl Engine {
     ) -> Result<TaskId> {
         let submitter = self.submitter_for(context, task.job)?;
         let mut guard = self.lock_root_with_room(context, submitter.client, task.never_waits)?;
-        let Root { domain, entrance, pen } = &mut *guard;
+        let Root { domain, entrance, trace_writer } = &mut *guard;
         let vacant = domain.prepare(
             &self.table,
             &self.failures,
@@ -133,7 +133,8 @@ impl Engine {
             #[inline(always)]
             |tile, stamp| self.arena.check(tile, stamp),
         )?;
-        let (id, inserted) = self.insert(domain, vacant, pen, (None, submitter), blueprint, task);
+        let (id, inserted) =
+            self.insert(domain, vacant, trace_writer, (None, submitter), blueprint, task);
         if let Inserted::Queued = inserted {
             self.threads.push_new(entrance, id);
         }
@@ -231,7 +232,7 @@ impl Engine {
             let (id, inserted) = self.insert(
                 domain,
                 vacant,
-                &mut seat.local.pen,
+                &mut seat.local.trace_writer,
                 (Some(parent), submitter),
                 blueprint,
                 task,
@@ -255,7 +256,7 @@ impl Engine {
         &self,
         domain: &mut Domain,
         mut vacant: crate::graph::Vacant,
-        pen: &mut Pen,
+        trace_writer: &mut TraceWriter,
         (parent, submitter): (Option<&Hold>, Submitter),
         Blueprint { mut spec, options }: Blueprint,
         task: &mut Task<'_>,
@@ -274,14 +275,14 @@ impl Engine {
         }
         task.after.iter().for_each(|after| domain.depend_on(after.0, true));
         let witness = traced.then_some(|earlier, join| match join {
-            Some(join) => pen.join(&self.tracer, earlier, join),
-            None => pen.edge(&self.tracer, earlier, id),
+            Some(join) => trace_writer.join(&self.tracer, earlier, join),
+            None => trace_writer.edge(&self.tracer, earlier, id),
         });
         let label = Label { id, kind: spec.kind, callable: spec.callable };
         let is_free = domain.analyse(table, failures, label, (parent, submitter), witness);
         if let Some(parent) = parent {
             if traced {
-                pen.nest(&self.tracer, parent.id(), id);
+                trace_writer.nest(&self.tracer, parent.id(), id);
             }
             vacant.nest_in(parent.share());
         }

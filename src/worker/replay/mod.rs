@@ -215,7 +215,7 @@ impl Engine {
 
         let submitter = self.submitter_for(context, task.job)?;
         let mut guard = self.lock_root_with_room(context, submitter.client, task.never_waits)?;
-        let Root { domain, pen, .. } = &mut *guard;
+        let Root { domain, trace_writer, .. } = &mut *guard;
         let mut vacant =
             domain.prepare(&self.table, &self.failures, &plan.footprint, |_, _| Ok(()))?;
         let result = task.results.first().cloned();
@@ -226,7 +226,7 @@ impl Engine {
             .replace(vacant.id())
             .inspect(|&previous| domain.depend_on(previous, false));
         let (id, inserted): (_, Inserted) =
-            self.insert(domain, vacant, pen, (None, submitter), blueprint, &mut task);
+            self.insert(domain, vacant, trace_writer, (None, submitter), blueprint, &mut task);
         self.threads.caller_submits(domain.seq());
         drop(guard);
         self.set_off(context, inserted);
@@ -260,16 +260,16 @@ impl Engine {
             }
         }
         if traced {
-            flow.with_pen(|pen| {
+            flow.with_trace_writer(|trace_writer| {
                 for (index, task) in plan.nodes.all.iter().enumerate() {
                     let id = rigged.id(index);
                     let before =
                         task.before.iter().map(|&(earlier, _)| rigged.id(earlier as usize));
                     if task.is_join() {
-                        before.for_each(|member| pen.join(&self.tracer, member, id));
+                        before.for_each(|member| trace_writer.join(&self.tracer, member, id));
                     } else {
-                        pen.nest(&self.tracer, hold.id(), id);
-                        before.for_each(|earlier| pen.edge(&self.tracer, earlier, id));
+                        trace_writer.nest(&self.tracer, hold.id(), id);
+                        before.for_each(|earlier| trace_writer.edge(&self.tracer, earlier, id));
                     }
                 }
             });
