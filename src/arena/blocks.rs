@@ -4,52 +4,56 @@
 use super::extents::{Extents, GRAIN};
 
 /// Blocks of fewer grains than this are kept.
-const SIZES: usize = 64;
+const SIZE_CLASSES: usize = 64;
 /// The most bytes in kept blocks.
-const KEPT_BYTES: usize = 4 << 20;
+const MAX_CACHED_BYTES: usize = 4 << 20;
 
 pub(super) struct Blocks {
     extents: Extents,
     /// Offsets, by the number of grains.
-    kept: [Vec<usize>; SIZES],
-    kept_bytes: usize,
+    cached: [Vec<usize>; SIZE_CLASSES],
+    cached_bytes: usize,
 }
 
 impl Blocks {
     pub(super) fn new(bytes: usize) -> Self {
-        Self { extents: Extents::new(bytes), kept: [const { Vec::new() }; SIZES], kept_bytes: 0 }
+        Self {
+            extents: Extents::new(bytes),
+            cached: [const { Vec::new() }; SIZE_CLASSES],
+            cached_bytes: 0,
+        }
     }
 
     /// Takes `bytes`, a multiple of `GRAIN`, and gives their offset.
     pub(super) fn take(&mut self, bytes: usize) -> Option<usize> {
-        if let Some(offset) = self.kept.get_mut(bytes / GRAIN).and_then(Vec::pop) {
-            self.kept_bytes -= bytes;
+        if let Some(offset) = self.cached.get_mut(bytes / GRAIN).and_then(Vec::pop) {
+            self.cached_bytes -= bytes;
             return Some(offset);
         }
         self.extents.take(bytes).or_else(|| {
-            self.let_go_of_kept();
+            self.flush_cache();
             self.extents.take(bytes)
         })
     }
 
     pub(super) fn give(&mut self, offset: usize, bytes: usize) {
-        if self.kept_bytes > KEPT_BYTES {
-            self.let_go_of_kept();
+        if self.cached_bytes > MAX_CACHED_BYTES {
+            self.flush_cache();
         }
-        match self.kept.get_mut(bytes / GRAIN) {
-            Some(kept) => {
-                kept.push(offset);
-                self.kept_bytes += bytes;
+        match self.cached.get_mut(bytes / GRAIN) {
+            Some(cached) => {
+                cached.push(offset);
+                self.cached_bytes += bytes;
             }
             None => self.extents.give(offset..offset + bytes),
         }
     }
 
-    fn let_go_of_kept(&mut self) {
-        for (grains, kept) in self.kept.iter_mut().enumerate() {
-            kept.drain(..).for_each(|offset| self.extents.give(offset..offset + grains * GRAIN));
+    fn flush_cache(&mut self) {
+        for (grains, cached) in self.cached.iter_mut().enumerate() {
+            cached.drain(..).for_each(|offset| self.extents.give(offset..offset + grains * GRAIN));
         }
-        self.kept_bytes = 0;
+        self.cached_bytes = 0;
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 /// A freed buffer of this size gives its pages back to the system. A smaller one is wiped instead,
 /// which costs less than faulting the pages in again.
-const RETURN_FROM: usize = 4 << 20;
+const DISCARD_FROM: usize = 4 << 20;
 /// After this many wiped bytes, the large free ranges give their pages back too.
 const TRIM_EVERY: usize = 256 << 20;
 
@@ -52,13 +52,13 @@ fn rounded(bytes: usize) -> Option<usize> {
     bytes.max(1).checked_next_multiple_of(GRAIN)
 }
 
-struct Books {
+struct ArenaState {
     free: Extents,
     /// By address.
     buffers: BTreeMap<usize, Entry>,
     /// Freed buffers that tasks may still use: their size and the node that will release them, or
     /// 0 if that is not known yet.
-    leaving: BTreeMap<usize, (usize, u64)>,
+    pending_release: BTreeMap<usize, (usize, u64)>,
     serial: u64,
     in_use: usize,
     wiped: usize,
@@ -66,7 +66,7 @@ struct Books {
 
 pub(crate) struct Arena {
     region: Region,
-    books: CachePadded<Mutex<Books>>,
+    state: CachePadded<Mutex<ArenaState>>,
     guarded: bool,
     /// Rises when a buffer is freed. Never 0.
     epoch: AtomicU64,
@@ -76,17 +76,17 @@ pub(crate) struct Arena {
 impl Arena {
     /// With room for `bytes` of `region`. If it is `guarded`, tasks may use only live buffers.
     pub(crate) fn new(region: Region, bytes: usize, guarded: bool) -> Self {
-        let (buffers, leaving) = Default::default();
+        let (buffers, pending_release) = Default::default();
         let free = Extents::new(bytes.next_multiple_of(GRAIN).min(region.len()));
-        let books = CachePadded::new(Mutex::new(Books {
+        let state = CachePadded::new(Mutex::new(ArenaState {
             free,
             buffers,
-            leaving,
+            pending_release,
             serial: 0,
             in_use: 0,
             wiped: 0,
         }));
-        Self { region, books, guarded, epoch: AtomicU64::new(1), releases: AtomicU64::new(0) }
+        Self { region, state, guarded, epoch: AtomicU64::new(1), releases: AtomicU64::new(0) }
     }
 
     pub(crate) fn region(&self) -> &Region {
@@ -94,7 +94,7 @@ impl Arena {
     }
 
     pub(crate) fn in_use(&self) -> usize {
-        self.books.lock().in_use
+        self.state.lock().in_use
     }
 
     /// Rises whenever memory is released.
@@ -115,7 +115,7 @@ impl Arena {
     /// Whether children see `address`: it is in the arena, or in that of a related worker.
     #[inline]
     pub(crate) fn is_shared(&self, address: usize) -> bool {
-        self.region.surroundings().contains(&address)
+        self.region.mapping_addresses().contains(&address)
     }
 
     /// Whether the `bytes` from `start` begin before the arena and reach into it.
@@ -128,28 +128,30 @@ impl Arena {
     /// `None` if there is no room now.
     pub(crate) fn try_alloc(&self, bytes: usize) -> Option<Buffer> {
         let size = rounded(bytes)?;
-        let mut books = self.books.lock();
-        let address = self.base() + books.free.take(size)?;
-        books.serial += 1;
-        books.in_use += size;
-        let serial = books.serial;
-        books.buffers.insert(address, Entry { bytes, serial, owned: true, graphs: 0 });
+        let mut state = self.state.lock();
+        let address = self.base() + state.free.take(size)?;
+        state.serial += 1;
+        state.in_use += size;
+        let serial = state.serial;
+        state.buffers.insert(address, Entry { bytes, serial, owned: true, graphs: 0 });
         Some(Buffer { address, serial })
     }
 
     /// Whether `bytes` would fit once the freed buffers are released whose node `will_end`.
     pub(crate) fn will_fit(&self, bytes: usize, will_end: impl Fn(u64) -> bool) -> bool {
-        let books = self.books.lock();
-        let mut free = books.free.clone();
-        for (address, &(size, _)) in books.leaving.iter().filter(|(_, (_, node))| will_end(*node)) {
+        let state = self.state.lock();
+        let mut free = state.free.clone();
+        for (address, &(size, _)) in
+            state.pending_release.iter().filter(|(_, (_, node))| will_end(*node))
+        {
             free.give(address - self.base()..address - self.base() + size);
         }
         rounded(bytes).is_some_and(|size| size <= free.largest())
     }
 
-    pub(crate) fn full(&self, bytes: usize) -> Error {
-        let books = self.books.lock();
-        let (size, used, largest) = (self.region.len(), books.in_use, books.free.largest());
+    pub(crate) fn out_of_memory(&self, bytes: usize) -> Error {
+        let state = self.state.lock();
+        let (size, used, largest) = (self.region.len(), state.in_use, state.free.largest());
         error!(
             OutOfMemory,
             "the arena has no room for {bytes} bytes: {used} of its {size} are in use and its \
@@ -168,7 +170,7 @@ impl Arena {
     fn check_anew(&self, tile: &Tile, stamp: &mut u64) -> Result<()> {
         let epoch = self.epoch.load(Relaxed);
         if self.guarded && self.contains(tile.start) {
-            self.books.lock().find(*tile)?;
+            self.state.lock().find(*tile)?;
         }
         *stamp = epoch;
         Ok(())
@@ -180,18 +182,18 @@ impl Arena {
         tile: Tile,
         known: impl Fn(Buffer) -> bool,
     ) -> Result<Buffer> {
-        let mut books = self.books.lock();
-        let (buffer, entry) = books.find(tile)?;
+        let mut state = self.state.lock();
+        let (buffer, entry) = state.find(tile)?;
         entry.graphs += u32::from(!known(buffer));
         Ok(buffer)
     }
 
     /// Lets go of a buffer. If nobody else keeps it, gives its bytes, for [`Arena::release`].
-    pub(crate) fn let_go(&self, owner: Owner) -> Result<Option<Tile>> {
-        let mut books = self.books.lock();
+    pub(crate) fn drop_owner(&self, owner: Owner) -> Result<Option<Tile>> {
+        let mut state = self.state.lock();
         let address = match owner {
             Owner::User(address) => {
-                let entry = books.buffers.get_mut(&address);
+                let entry = state.buffers.get_mut(&address);
                 let Some(entry) = entry else {
                     return Err(error!(
                         InvalidArgument,
@@ -206,7 +208,7 @@ impl Arena {
                 address
             }
             Owner::Scope(buffer) | Owner::Graph(buffer) => {
-                let entry = books.buffers.get_mut(&buffer.address);
+                let entry = state.buffers.get_mut(&buffer.address);
                 let Some(entry) = entry.filter(|entry| entry.serial == buffer.serial) else {
                     return Ok(None);
                 };
@@ -220,34 +222,38 @@ impl Arena {
                 buffer.address
             }
         };
-        let size = books
+        let size = state
             .buffers
             .remove(&address)
             .and_then(|entry| rounded(entry.bytes))
             .expect("it was allocated");
-        books.leaving.insert(address, (size, 0));
+        state.pending_release.insert(address, (size, 0));
         self.epoch.fetch_add(1, Relaxed);
         Ok(Some(Tile::span(address, size)))
     }
 
     /// Notes that `node` will release the buffer at `address`.
     pub(crate) fn release_later(&self, address: usize, node: u64) {
-        self.books.lock().leaving.entry(address).and_modify(|leaving| leaving.1 = node);
+        self.state
+            .lock()
+            .pending_release
+            .entry(address)
+            .and_modify(|pending_release| pending_release.1 = node);
     }
 
-    /// Makes the bytes that `let_go` gave free. No task uses them any more.
+    /// Makes the bytes that `drop_owner` gave free. No task uses them any more.
     pub(crate) fn release(&self, buffer: Tile) {
         let offset = buffer.start - self.base();
         let range = offset..offset + buffer.bytes;
         self.wipe(range.clone());
-        let mut books = self.books.lock();
-        books.leaving.remove(&buffer.start);
-        books.in_use -= buffer.bytes;
-        books.free.give(range);
-        books.wiped += if buffer.bytes < RETURN_FROM { buffer.bytes } else { 0 };
-        if books.wiped >= TRIM_EVERY {
-            books.wiped = 0;
-            books.free.at_least(RETURN_FROM).for_each(|range| self.wipe(range));
+        let mut state = self.state.lock();
+        state.pending_release.remove(&buffer.start);
+        state.in_use -= buffer.bytes;
+        state.free.give(range);
+        state.wiped += if buffer.bytes < DISCARD_FROM { buffer.bytes } else { 0 };
+        if state.wiped >= TRIM_EVERY {
+            state.wiped = 0;
+            state.free.at_least(DISCARD_FROM).for_each(|range| self.wipe(range));
         }
         self.releases.fetch_add(1, Relaxed);
     }
@@ -256,14 +262,14 @@ impl Arena {
         // SAFETY: the range is in the region, and is no live buffer's.
         unsafe {
             match range.len() {
-                RETURN_FROM.. => self.region.discard(range),
+                DISCARD_FROM.. => self.region.discard(range),
                 bytes => self.region.start().add(range.start).write_bytes(0, bytes),
             }
         }
     }
 }
 
-impl Books {
+impl ArenaState {
     fn find(&mut self, tile: Tile) -> Result<(Buffer, &mut Entry)> {
         let start = tile.start;
         let before = self.buffers.range_mut(..=start).next_back();

@@ -160,14 +160,14 @@ impl Drop for Lease {
 
 /// Why a task has not succeeded.
 #[derive(Clone)]
-pub(crate) struct Unsuccessful {
+pub(crate) struct ResultFailure {
     pub(crate) error: Error,
     /// What the tasks that take its result are told: the first failure in a chain of results.
     pub(crate) origin: Error,
 }
 
 struct Outcome {
-    failure: Option<Unsuccessful>,
+    failure: Option<ResultFailure>,
     data: Option<NonNull<[u8]>>,
     /// Its share of `Results::in_use`.
     block_bytes: usize,
@@ -253,7 +253,7 @@ impl TaskResult {
 
     /// Notes the end of its task. What the function has left counts only if it is to `keep` that.
     #[inline]
-    pub(crate) fn end(&self, failure: Option<Unsuccessful>, keep: bool) {
+    pub(crate) fn end(&self, failure: Option<ResultFailure>, keep: bool) {
         let lease = self.lease();
         let data = lease.data().filter(|_| keep);
         if data.is_none() {
@@ -273,7 +273,7 @@ impl TaskResult {
 
     /// `None` if its task has succeeded or has not ended.
     #[inline]
-    pub(crate) fn failure(&self) -> Option<&Unsuccessful> {
+    pub(crate) fn failure(&self) -> Option<&ResultFailure> {
         self.0.outcome.get()?.failure.as_ref()
     }
 

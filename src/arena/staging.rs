@@ -26,7 +26,7 @@ use crate::os::Region;
 use crate::sync::Mutex;
 
 /// Pages past this offset go back to the system after use.
-const RESIDENT: usize = 256 << 20;
+const RESIDENT_BYTES: usize = 256 << 20;
 /// A block up to this size is always cleared whole after use.
 const SMALL_BLOCK: usize = 16 << 10;
 
@@ -90,7 +90,7 @@ impl Stale {
     }
 }
 
-struct Books {
+struct StagingState {
     gates: Gates,
     stale: Stale,
 }
@@ -98,7 +98,7 @@ struct Books {
 pub(crate) struct Staging {
     region: Region,
     arena: Range<usize>,
-    books: Mutex<Books>,
+    state: Mutex<StagingState>,
 }
 
 /// # Safety
@@ -126,9 +126,11 @@ impl Staging {
         workers: [usize; 3],
         alarm: Box<dyn Fn() + Send + Sync>,
     ) -> Self {
-        let books =
-            Books { gates: Gates::new(region.len(), workers, alarm), stale: Stale::default() };
-        Self { region, arena: arena.surroundings(), books: Mutex::new(books) }
+        let state = StagingState {
+            gates: Gates::new(region.len(), workers, alarm),
+            stale: Stale::default(),
+        };
+        Self { region, arena: arena.mapping_addresses(), state: Mutex::new(state) }
     }
 
     pub(crate) fn region(&self) -> &Region {
@@ -136,7 +138,7 @@ impl Staging {
     }
 
     pub(crate) fn in_use(&self) -> usize {
-        self.books.lock().gates.in_use
+        self.state.lock().gates.in_use
     }
 
     fn layout(&self, args: &[Arg]) -> Layout {
@@ -159,7 +161,7 @@ impl Staging {
     /// Takes the last hold on a ready task. `admitted` gets the tasks whose copies have been made.
     pub(crate) fn enter(&self, hold: Hold, admitted: impl FnMut(Hold)) {
         let bytes = self.layout(hold.args()).bytes;
-        self.change(admitted, |books| books.gates.enter(hold, bytes));
+        self.change(admitted, |state| state.gates.enter(hold, bytes));
     }
 
     /// Drops the copy of the task that `hold` is the last hold on, if it has one, after copying
@@ -178,19 +180,19 @@ impl Staging {
         }
         // SAFETY: the block is this task's, and the task is over.
         let stale = unsafe { self.scrub(offset..offset + bytes, node.args(), succeeded) };
-        self.change(admitted, |books| {
-            books.stale.0.extend(stale.map(|stale| (stale.start, stale.end)));
-            books.gates.leave(node, offset, bytes);
+        self.change(admitted, |state| {
+            state.stale.0.extend(stale.map(|stale| (stale.start, stale.end)));
+            state.gates.leave(node, offset, bytes);
         });
     }
 
     /// Takes out the waiting tasks that have a fault.
     pub(crate) fn purge(&self, admitted: impl FnMut(Hold)) -> Vec<Hold> {
-        self.change(admitted, |books| books.gates.purge())
+        self.change(admitted, |state| state.gates.purge())
     }
 
     pub(crate) fn has_waiting(&self) -> bool {
-        self.books.lock().gates.has_waiting()
+        self.state.lock().gates.has_waiting()
     }
 
     /// See [`Gates::widen`].
@@ -201,22 +203,26 @@ impl Staging {
         idle: u32,
         admitted: impl FnMut(Hold),
     ) {
-        self.change(admitted, |books| books.gates.widen(target, host, idle));
+        self.change(admitted, |state| state.gates.widen(target, host, idle));
     }
 
     /// Admits the tasks whose turn has come at `now`. Gives the time of the next call.
     pub(crate) fn supervise(&self, now: u64, admitted: impl FnMut(Hold)) -> u64 {
-        self.change(admitted, |books| books.gates.advance_turns(now))
+        self.change(admitted, |state| state.gates.advance_turns(now))
     }
 
     /// Makes a change, and then the copies of the tasks that it lets in, outside the lock.
-    fn change<R>(&self, mut admitted: impl FnMut(Hold), change: impl FnOnce(&mut Books) -> R) -> R {
-        let mut books = self.books.lock();
-        let result = change(&mut books);
-        let blocks: SmallVec<[_; 4]> = (books.gates.admit().into_iter())
-            .map(|(hold, block)| (hold, block.start, books.stale.take(block)))
+    fn change<R>(
+        &self,
+        mut admitted: impl FnMut(Hold),
+        change: impl FnOnce(&mut StagingState) -> R,
+    ) -> R {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        let blocks: SmallVec<[_; 4]> = (state.gates.admit().into_iter())
+            .map(|(hold, block)| (hold, block.start, state.stale.take(block)))
             .collect();
-        drop(books);
+        drop(state);
         for (mut hold, offset, stale) in blocks {
             self.copy_in(&mut hold, offset, stale);
             admitted(hold);
@@ -262,7 +268,7 @@ impl Staging {
         args: &[Arg],
         succeeded: bool,
     ) -> Option<Range<usize>> {
-        let kept = block.start..block.end.min(RESIDENT).max(block.start);
+        let kept = block.start..block.end.min(RESIDENT_BYTES).max(block.start);
         // SAFETY: every range lies in the block.
         unsafe {
             if kept.end < block.end {

@@ -89,7 +89,7 @@ impl Region {
 
     /// The addresses of [`Region::whole`].
     #[inline]
-    pub(crate) fn surroundings(&self) -> Range<usize> {
+    pub(crate) fn mapping_addresses(&self) -> Range<usize> {
         self.mapping.addresses.clone()
     }
 

@@ -80,7 +80,7 @@ impl Engine {
             let will_fit = self.arena.will_fit(bytes, |node| !stuck.contains_key(&node));
             drop(root);
             if !will_fit || matches!(context, Context::Callback(_)) {
-                return Err(self.arena.full(bytes));
+                return Err(self.arena.out_of_memory(bytes));
             }
             self.block(context, &mut release, NEVER, context.task().is_some())?;
         }
@@ -142,7 +142,7 @@ impl Engine {
     pub(super) fn let_go(&self, running: Option<&Running<'_>>, owner: Owner) -> Result<()> {
         let (table, failures) = (&self.table, &*self.failures);
         let mut root = self.root.lock();
-        let Some(buffer) = self.arena.let_go(owner)? else { return Ok(()) };
+        let Some(buffer) = self.arena.drop_owner(owner)? else { return Ok(()) };
         let mut users = SmallVec::<[u64; 8]>::new();
         root.domain.retire_bytes(table, buffer, |user| users.push(user));
         if let Some(running) = running

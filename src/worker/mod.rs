@@ -230,7 +230,7 @@ impl Worker {
             payloads: payloads::Payloads::new(this),
             failure_hook: Mutex::default(),
             table: Table::new(),
-            failures: CachePadded::new(Failures::new(arena.region().surroundings())),
+            failures: CachePadded::new(Failures::new(arena.region().mapping_addresses())),
             root: CachePadded::new(Mutex::new(Root {
                 domain: Domain::default(),
                 entrance,

@@ -10,7 +10,7 @@ use super::Engine;
 use super::cancel::{Haunts, cancelled};
 use super::flow::Flow;
 use super::task::{Args, Task};
-use crate::arena::{Lease, TaskResult, Unsuccessful};
+use crate::arena::{Lease, ResultFailure, TaskResult};
 use crate::call::{Access, Arg};
 use crate::error::{ensure, error};
 use crate::graph::{Fault, Flag, Guard, Hold, Kind, OnComplete, TaskId};
@@ -51,7 +51,7 @@ fn end_results(results: Handles, inputs: Handles, own: Option<OnComplete>) -> On
         let failure = outcome.err().map(|error| {
             let upstream = inputs.iter().find_map(TaskResult::failure);
             let origin = upstream.map_or(error, |upstream| &upstream.origin).clone();
-            Unsuccessful { error: error.clone(), origin }
+            ResultFailure { error: error.clone(), origin }
         });
         results.iter().for_each(|result| result.end(failure.clone(), keeps_result(outcome)));
         drop((results, inputs));

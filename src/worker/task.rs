@@ -251,7 +251,7 @@ impl Engine {
                     "asks for a new buffer but cannot be written to"
                 );
             } else if arg.is_data() && !self.arena.is_shared(start) {
-                let arena = self.arena.region().surroundings();
+                let arena = self.arena.region().mapping_addresses();
                 require!(
                     start >= arena.end || end <= Some(arena.start),
                     "starts outside the arena and reaches into it"
