@@ -6,9 +6,9 @@ use crate::clock::{self, US};
 
 /// How long to spin before sleeping, in nanoseconds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Patience(pub(crate) u32);
+pub(crate) struct SpinBudget(pub(crate) u32);
 
-impl Patience {
+impl SpinBudget {
     /// A sleep and a wake-up cost about as much as the longest of these. With more workers than
     /// CPUs, whoever spins may be keeping the one it waits for off the processor.
     pub(crate) fn for_load(workers: usize, cpus: usize) -> Self {
@@ -22,7 +22,7 @@ impl Patience {
 
 /// One busy wait.
 pub(crate) struct Spin {
-    patience: u64,
+    budget: u64,
     rounds: u32,
     /// Zero until the clock has been read: the shortest waits never read it.
     began: u64,
@@ -33,8 +33,8 @@ impl Spin {
     /// Between two offers of the processor to other threads.
     const YIELD_EVERY: u64 = 3 * US;
 
-    pub(crate) fn new(patience: Patience) -> Self {
-        Self { patience: patience.0.into(), rounds: 0, began: 0, yielded: 0 }
+    pub(crate) fn new(budget: SpinBudget) -> Self {
+        Self { budget: budget.0.into(), rounds: 0, began: 0, yielded: 0 }
     }
 
     /// Pauses for an instant. False once it is time to sleep.
@@ -78,7 +78,7 @@ impl Spin {
             std::thread::yield_now();
             self.yielded = now;
         }
-        now - self.began < self.patience
+        now - self.began < self.budget
     }
 }
 
@@ -92,7 +92,7 @@ pub(crate) struct Backoff {
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self { spin: Spin::new(Patience(60_000)), since: 0 }
+        Self { spin: Spin::new(SpinBudget(60_000)), since: 0 }
     }
 }
 
@@ -146,3 +146,5 @@ impl BatchDelay {
         }
     }
 }
+
+pub(crate) use SpinBudget as Patience;

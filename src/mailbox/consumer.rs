@@ -8,7 +8,7 @@ use super::task_length::Stopwatch;
 use super::{BROKEN, Cell, CellState, Doorbell, INLINE_WORDS, Mailbox, QUIT, READY, word};
 use crate::call::{Arg, Work};
 use crate::clock;
-use crate::spin::{BatchDelay, Patience, Spin};
+use crate::spin::{BatchDelay, Spin, SpinBudget};
 use crate::sync::{fence, prefetch};
 
 /// The ring holds something that the parent did not write, or the parent has claimed the running
@@ -20,7 +20,7 @@ pub(crate) struct Damaged;
 pub(crate) struct Consumer<'a> {
     mailbox: &'a Mailbox,
     doorbell: &'a Doorbell,
-    patience: Patience,
+    spin_budget: SpinBudget,
     batch_delay: BatchDelay,
     stopwatch: Stopwatch,
     position: u64,
@@ -31,12 +31,16 @@ pub(crate) struct Consumer<'a> {
 }
 
 impl<'a> Consumer<'a> {
-    pub(crate) fn new(mailbox: &'a Mailbox, doorbell: &'a Doorbell, patience: Patience) -> Self {
+    pub(crate) fn new(
+        mailbox: &'a Mailbox,
+        doorbell: &'a Doorbell,
+        spin_budget: SpinBudget,
+    ) -> Self {
         let (words, args) = (Vec::new(), Vec::new());
         Self {
             mailbox,
             doorbell,
-            patience,
+            spin_budget,
             batch_delay: BatchDelay::default(),
             stopwatch: Stopwatch::new(),
             position: 0,
@@ -93,7 +97,7 @@ impl<'a> Consumer<'a> {
     fn wait(&mut self, cell: &Cell, before_sleep: &mut impl FnMut()) -> bool {
         let shared = &self.mailbox.0;
         let posted = self.word(CellState::Posted);
-        let mut spin = Spin::new(self.patience);
+        let mut spin = Spin::new(self.spin_budget);
         let streaming = || !cfg!(loom) && shared.streaming.load(Relaxed) != 0;
         let span = self.batch_delay.pause(self.position, streaming());
         loop {

@@ -13,7 +13,7 @@ use loom::thread::{self, JoinHandle};
 use super::consumer::Damaged;
 use super::{Answer, CELLS, Consumer, Doorbell, Fields, Mailbox, Producer, Readiness, Request};
 use crate::call::Work;
-use crate::spin::Patience;
+use crate::spin::SpinBudget;
 
 /// The callable that fails.
 const FAILS: u32 = 9;
@@ -52,7 +52,7 @@ fn new_mailbox() -> Mailbox {
 
 fn child(world: &World) -> Outcome {
     let mut ran = Vec::new();
-    let mut consumer = Consumer::new(&world.mailbox, &world.doorbell, Patience(0));
+    let mut consumer = Consumer::new(&world.mailbox, &world.doorbell, SpinBudget(0));
     let run = |id: u32, work: Work<'_>, _: &_| {
         ran.push((id, work.params.to_vec()));
         // SAFETY: loom checks that nobody else is using it.
@@ -209,7 +209,7 @@ fn a_failed_start_wakes_the_parent_and_says_why() {
         let world = new_world();
         let shared = Arc::clone(&world);
         let child = thread::spawn(move || {
-            Consumer::new(&shared.mailbox, &shared.doorbell, Patience(0)).announce(Err("why"));
+            Consumer::new(&shared.mailbox, &shared.doorbell, SpinBudget(0)).announce(Err("why"));
         });
         let ring = Producer::new(&world.mailbox);
         let readiness = loop {

@@ -11,7 +11,7 @@ use super::*;
 use crate::call::{Access, Arg, Work};
 use crate::limits::{MAX_ARG_BYTES, MAX_ARGS, MAX_PARAMS_BYTES, MAX_ROWS, MAX_WORKERS};
 use crate::os::Region;
-use crate::spin::Patience;
+use crate::spin::SpinBudget;
 
 /// All that a child is told of a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,7 +95,10 @@ impl Rig {
     }
 
     fn ends(&self) -> (Producer<&Mailbox>, Consumer<'_>) {
-        (Producer::new(self.mailbox()), Consumer::new(self.mailbox(), &self.doorbell, Patience(0)))
+        (
+            Producer::new(self.mailbox()),
+            Consumer::new(self.mailbox(), &self.doorbell, SpinBudget(0)),
+        )
     }
 
     /// Lets the child run all that it will. It fails the tasks that `fails` picks.

@@ -97,7 +97,7 @@ fn register(
         isolation::set_handler(signal as i32, libc::SIG_DFL);
     }
     let _ = SigSet::empty().thread_set_mask();
-    Ok(Consumer::new(mailbox, doorbell, config.patience))
+    Ok(Consumer::new(mailbox, doorbell, config.spin_budget))
 }
 
 /// All that comes before the first task. An error is its cause in words.

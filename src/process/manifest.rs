@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::plan::{Callables, ChildSpec, ForkHooks, ServerConfig};
 use super::symbol::Symbol;
 use crate::chip::{PtoFiles, Recipe, StartEngine};
-use crate::spin::Patience;
+use crate::spin::SpinBudget;
 
 /// Paths are `OsString`s here, since serde refuses a `PathBuf` that is not UTF-8.
 #[derive(Serialize, Deserialize)]
@@ -21,7 +21,7 @@ struct Manifest {
     hooks: [Option<u32>; 2],
     /// The mailboxes, the arena and the staging pool.
     regions: [Range<usize>; 3],
-    patience: u32,
+    spin_budget: u32,
     check_writes: bool,
     chip: Option<Chip>,
 }
@@ -46,7 +46,7 @@ pub(super) fn encode(config: &ServerConfig, library: Option<PathBuf>) -> Vec<u8>
         symbols: symbols.iter().map(|it| it.clone().map(symbol)).collect(),
         hooks: [config.start_hook, config.stop_hook],
         regions: [&config.control, &config.arena, &config.staging].map(Range::clone),
-        patience: config.patience.0,
+        spin_budget: config.spin_budget.0,
         check_writes: config.check_writes,
         chip: config.chip.clone().map(|recipe| match recipe {
             Recipe::Cpu { threads, .. } => Chip::Cpu { threads },
@@ -77,7 +77,7 @@ pub(super) fn decode(
         control,
         arena,
         staging,
-        patience: Patience(manifest.patience),
+        spin_budget: SpinBudget(manifest.spin_budget),
         check_writes: manifest.check_writes,
         chip: manifest.chip.map(|chip| match chip {
             Chip::Cpu { threads } => Recipe::Cpu { threads, start_engine },

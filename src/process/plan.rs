@@ -10,7 +10,7 @@ use super::{ControlRegion, Symbol};
 use crate::call::{Function, Place};
 use crate::chip::Recipe;
 use crate::os::Region;
-use crate::spin::Patience;
+use crate::spin::SpinBudget;
 
 /// A callable. A spawned child knows it only by `symbol`.
 #[derive(Clone)]
@@ -80,7 +80,7 @@ pub(crate) struct Plan<'a> {
     pub(crate) control: &'a ControlRegion,
     pub(crate) arena: &'a Region,
     pub(crate) staging: &'a Region,
-    pub(crate) patience: Patience,
+    pub(crate) spin_budget: SpinBudget,
     pub(crate) check_writes: bool,
     /// For the children that are chips.
     pub(crate) chip: Option<Recipe>,
@@ -102,7 +102,7 @@ pub(super) struct ServerConfig {
     pub(super) control: Range<usize>,
     pub(super) arena: Range<usize>,
     pub(super) staging: Range<usize>,
-    pub(super) patience: Patience,
+    pub(super) spin_budget: SpinBudget,
     pub(super) check_writes: bool,
     pub(super) chip: Option<Recipe>,
 }
@@ -128,7 +128,7 @@ impl ServerConfig {
             control: plan.control.region().addresses(),
             arena: plan.arena.addresses(),
             staging: plan.staging.addresses(),
-            patience: plan.patience,
+            spin_budget: plan.spin_budget,
             check_writes: plan.check_writes,
             chip: plan.chip.clone(),
         }

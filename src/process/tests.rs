@@ -17,7 +17,7 @@ use crate::clock::{self, MS};
 use crate::mailbox::{Answer, Producer, Readiness, Request};
 use crate::os::Region;
 use crate::os::status::{self, State};
-use crate::spin::Patience;
+use crate::spin::SpinBudget;
 
 const LIMIT: Duration = Duration::from_secs(30);
 
@@ -114,7 +114,7 @@ impl Rig {
             control: &control,
             arena: &arena,
             staging: &staging,
-            patience: Patience(1000),
+            spin_budget: SpinBudget(1000),
             check_writes: false,
             chip: None,
         };

@@ -19,7 +19,7 @@ use super::trail::Trail;
 use super::{Inbox, Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
 use crate::graph::Hold;
-use crate::spin::{Patience, Spin};
+use crate::spin::{Spin, SpinBudget};
 use crate::sync::Mutex;
 
 /// The most tasks taken from another queue at once. A deque that passes 64 grows, and later shrinks.
@@ -122,7 +122,7 @@ pub(crate) struct Threads<L> {
     callers: CachePadded<Callers>,
     streaming: CachePadded<AtomicBool>,
     deferral: Mutex<Deferral>,
-    pub(crate) patience: Patience,
+    pub(crate) spin_budget: SpinBudget,
 }
 
 impl<L: Default> Threads<L> {
@@ -161,7 +161,7 @@ impl<L: Default> Threads<L> {
             callers: CachePadded::default(),
             streaming: CachePadded::default(),
             deferral: Mutex::default(),
-            patience: Patience::for_load(count, cpus),
+            spin_budget: SpinBudget::for_load(count, cpus),
         };
         (threads, writer)
     }
@@ -406,7 +406,7 @@ impl<L> Threads<L> {
         let others = if counted { 0 } else { self.seating.begin_search() as usize };
         // Searchers beyond half the seats would only take the CPU of a caller.
         let needed = 2 * others < self.len() || !self.seating.caller_is_present();
-        let mut spin = Spin::new(self.patience);
+        let mut spin = Spin::new(self.spin_budget);
         loop {
             if let Some(found) = find() {
                 self.seating.end_search(|| self.has_work());

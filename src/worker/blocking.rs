@@ -224,7 +224,7 @@ impl Engine {
         let (hand, needs) = (running.hand, Needs::brief(Some(running.hold.id())));
         let pinned = self.pinned_work(running);
         let mut blocked = Blocked { engine: self, running, goal, deadline, needs, pinned };
-        let (mut spin, mut has_news) = (Spin::new(self.threads.patience), true);
+        let (mut spin, mut has_news) = (Spin::new(self.threads.spin_budget), true);
         while !blocked.goal.is_reached() {
             let awaited = || blocked.goal.task().and_then(|id| self.take_awaited(running, id));
             let mut found = may_help.then(awaited).flatten();
@@ -233,7 +233,7 @@ impl Engine {
             }
             if let Some(hold) = found.or_else(|| blocked.take_pinned()) {
                 self.run_one(hand, hold, 0);
-                (spin, has_news) = (Spin::new(self.threads.patience), true);
+                (spin, has_news) = (Spin::new(self.threads.spin_budget), true);
             } else {
                 has_news = self.look_around(hand, &mut spin);
                 if has_news

@@ -238,7 +238,7 @@ impl Engine {
             is_asking: false,
             may_ask: true,
         };
-        let mut spin = Spin::new(self.patience);
+        let mut spin = Spin::new(self.spin_budget);
         // A look at a task that was just posted would take its cell from the child that runs it.
         if self.busy_children() == 1 && goal.task().is_some() && !goal.is_reached() {
             Spin::pause_briefly();
@@ -249,7 +249,7 @@ impl Engine {
         while !work.goal.is_reached() {
             let progressed = self.look_around(&helper.hand, &mut spin) | helper.help(&mut work);
             if progressed {
-                spin = Spin::new(self.patience);
+                spin = Spin::new(self.spin_budget);
             } else if self.has_spare_cpu() && spin.again() {
                 continue;
             }

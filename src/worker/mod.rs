@@ -70,7 +70,7 @@ use crate::os::Region;
 use crate::pool::Pool;
 use crate::process::{ControlRegion, Event, ProcessTree};
 use crate::sched::{Entrance, Threads, WaitQueue};
-use crate::spin::Patience;
+use crate::spin::SpinBudget;
 use crate::sync::Mutex;
 use crate::trace::{TraceWriter, Tracer};
 use crate::{Error, Result, os};
@@ -119,7 +119,7 @@ pub struct Engine {
     cpus: usize,
     /// The numbers of chips and of sub workers that are processes.
     children: [usize; 2],
-    patience: Patience,
+    spin_budget: SpinBudget,
     fork_generation: u32,
     /// No other worker of this process has had the same.
     serial: u64,
@@ -219,7 +219,7 @@ impl Worker {
             handle: OnceLock::new(),
             cpus,
             children,
-            patience: Patience::for_load(num_children, cpus),
+            spin_budget: SpinBudget::for_load(num_children, cpus),
             fork_generation: os::fork_generation(),
             serial: frame::new_key(),
             stage: AtomicU8::new(Stage::Created as u8),

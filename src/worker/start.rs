@@ -225,7 +225,7 @@ impl Engine {
             control: &self.control,
             arena: &self.arena.region().whole(),
             staging: self.staging.region(),
-            patience: self.patience,
+            spin_budget: self.spin_budget,
             check_writes: config.check_writes || asked,
             chip,
         })?);
