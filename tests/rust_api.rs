@@ -130,7 +130,7 @@ fn a_child_may_die_or_hang() {
         }
     }
     let worker = worker(2);
-    let mut run = |sub, seconds| worker.scope(|scope| scope.submit_to(sub, (), seconds, act));
+    let run = |sub, seconds| worker.scope(|scope| scope.submit_to(sub, (), seconds, act));
     let death = run(Sub::pinned(1), u64::MAX).unwrap_err();
     assert_eq!(death.kind(), ErrorKind::WorkerDied);
     assert!(death.message().contains("sub worker 1"), "{death}");

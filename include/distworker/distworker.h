@@ -50,7 +50,7 @@
 /** A version as one number that grows with each release. */
 #define DIST_MAKE_VERSION(major, minor, patch) ((major) * 1000000u + (minor) * 1000u + (patch))
 #define DIST_VERSION_MAJOR 0
-#define DIST_VERSION_MINOR 1
+#define DIST_VERSION_MINOR 2
 #define DIST_VERSION_PATCH 0
 /** The version of this header. `dist_version` gives that of the library. */
 #define DIST_VERSION DIST_MAKE_VERSION(DIST_VERSION_MAJOR, DIST_VERSION_MINOR, DIST_VERSION_PATCH)
