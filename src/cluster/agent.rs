@@ -1,8 +1,9 @@
 //! A child worker's end of the link: it turns commands into nodes of that worker's graph.
 //!
-//! The commands come in an order that respects the dependencies, so the child finds what has to
-//! wait from the bytes, as for any caller. A transfer is two events on its bytes: it starts when the
-//! first has ended, and holds the second open until it is over.
+//! The commands come in an order that respects the dependencies, so the child finds the
+//! dependencies again from the arguments' bytes, as for any caller. A transfer is two events on its
+//! bytes. The first ends when earlier tasks are done with them, and starts the transfer. The
+//! second, its *gate*, keeps later tasks waiting until the transfer is over.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,14 +11,14 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::link::{Doorbell, Line, Pigeonhole, next_message};
-use super::mover::{Mover, Way};
-use super::parcels::Parcels;
+use super::courier::CourierSender;
+use super::link::{Channel, Doorbell, Inbox, next_message};
+use super::mover::{Direction, Mover};
 use super::results::RankResults;
-use super::tally::Tally;
+use super::stats::Stats;
 use super::tickets::Tickets;
-use super::tree::Branch;
-use super::wire::{Command, Order, Outcome, Reply};
+use super::tree::Subtree;
+use super::wire::{Command, Outcome, Reply, TaskMessage};
 use crate::clock::{NEVER, US};
 use crate::error::error;
 use crate::graph::Fault;
@@ -29,23 +30,24 @@ use crate::{Arg, CallableId, Error, OnComplete, Result, Task, TaskId, WorkerType
 /// With this many transfers open, further commands wait.
 const MOST_TRANSFERS: usize = 4096;
 /// The longest sleep while a transfer is open or a command waits.
-const BRISK: u64 = 50 * US;
+const POLL_INTERVAL: u64 = 50 * US;
 
 /// What other threads tell the agent.
-enum News {
+enum ToAgent {
     Ended(u64, bool),
     /// This task of a worker with hosts will not start.
     Released(TaskId),
-    /// The first event of this transfer has ended, and whether well.
-    Cleared(u64, bool),
-    Settled(Result<()>),
+    /// The first event of this transfer has ended, and whether it has succeeded.
+    MayStart(u64, bool),
+    WrittenBack(Result<()>),
     Found(u64, Question, Result<Findings>),
 }
 
-/// It is kept until it has succeeded or been forgotten.
-struct Job {
+/// A node that the agent has submitted for the worker above. It is kept until it has succeeded, or
+/// until `Command::Forget`.
+struct Submitted {
     id: TaskId,
-    /// Unless it only touches bytes: its type, and its callable in the worker above.
+    /// Its worker type, and its callable in the worker above; `None` for a `Command::Touch`.
     task: Option<(WorkerType, u32)>,
     /// Why the worker would not take it. An event that fails stands in for it.
     refusal: Option<Error>,
@@ -53,130 +55,134 @@ struct Job {
 
 pub(super) struct Agent {
     pub(super) worker: Worker,
-    branch: Branch,
+    subtree: Subtree,
     /// Where its mirror starts; 0 if it uses the addresses of the worker above.
     base: usize,
     mover: Option<Mover>,
-    jobs: Tickets<Job>,
-    /// The tickets of the jobs that have been cancelled, and may yet start.
+    submitted: Tickets<Submitted>,
+    /// The tickets of the tasks that have been cancelled, and may yet start.
     revoked: FxHashMap<TaskId, u64>,
-    pigeonhole: Arc<Pigeonhole<News>>,
-    /// For each `Settle`, the first transfer that it does not wait for.
-    settlements: VecDeque<u64>,
-    /// The same for each cancelled job, whose buffers a transfer may still use; with its ticket.
+    inbox: Arc<Inbox<ToAgent>>,
+    /// For each `WriteBack`, the first transfer that it does not wait for.
+    write_backs: VecDeque<u64>,
+    /// The same for each cancelled task, with its ticket. It is reported as released only after the
+    /// earlier transfers, which may still use its buffers.
     releases: VecDeque<(u64, u64)>,
-    tally: Tally,
+    stats: Stats,
     /// Idle unless the worker above is on another rank.
-    pub(super) parcels: Parcels,
+    pub(super) courier: CourierSender,
     /// `None` unless the worker above is on another rank.
     pub(super) results: Option<RankResults>,
-    /// How much of the line's input has been obeyed, and is still there.
-    obeyed: usize,
-    is_held_up: bool,
-    has_been_greeted: bool,
-    /// What `Stop` has said.
-    pub(super) farewell: Option<Result<()>>,
-    /// Room that is empty between calls.
+    /// How many bytes at the start of the channel's input are commands that have been executed.
+    executed: usize,
+    /// Whether the next command cannot be executed yet.
+    is_stalled: bool,
+    is_accepted: bool,
+    /// The status in `Stop`, once that has come.
+    pub(super) stop_status: Option<Result<()>>,
+    /// Scratch space, empty between calls.
     args: Vec<Arg>,
-    news: Vec<News>,
+    messages: Vec<ToAgent>,
 }
 
 impl Agent {
     pub(super) fn new(
         worker: Worker,
-        branch: Branch,
+        subtree: Subtree,
         base: usize,
         mover: Option<Mover>,
         bell: Doorbell,
     ) -> Self {
-        let pigeonhole = Arc::new(Pigeonhole::new(bell));
+        let inbox = Arc::new(Inbox::new(bell));
         if worker.has_hosts() {
-            let pigeonhole = pigeonhole.clone();
-            let tell = move |id| pigeonhole.put(News::Released(TaskId(id)));
+            let inbox = inbox.clone();
+            let tell = move |id| inbox.put(ToAgent::Released(TaskId(id)));
             worker.tell_hosts(Note::Above(Box::new(tell)));
         }
-        let (jobs, revoked, settlements, releases, tally, args, news) = Default::default();
+        let (submitted, revoked, write_backs, releases, stats, args, messages) = Default::default();
         Self {
             worker,
-            branch,
+            subtree,
             base,
             mover,
-            jobs,
+            submitted,
             revoked,
-            pigeonhole,
-            settlements,
+            inbox,
+            write_backs,
             releases,
-            tally,
-            parcels: Parcels::default(),
+            stats,
+            courier: CourierSender::default(),
             results: None,
-            obeyed: 0,
-            is_held_up: false,
-            has_been_greeted: false,
-            farewell: None,
+            executed: 0,
+            is_stalled: false,
+            is_accepted: false,
+            stop_status: None,
             args,
-            news,
+            messages,
         }
     }
 
-    /// Does what it can without blocking, and answers on `line`. True if it should be called again at
-    /// once.
-    pub(super) fn step(&mut self, line: &mut Line, now: u64) -> Result<bool> {
-        let mut has_moved = self.obey(line, now)?;
-        if self.tally.is_busy() {
+    /// Does what it can without blocking, and answers on `channel`. True if it should be called
+    /// again at once.
+    pub(super) fn step(&mut self, channel: &mut Channel, now: u64) -> Result<bool> {
+        let mut has_progressed = self.execute_commands(channel, now)?;
+        if self.stats.is_busy() {
             self.worker.attend();
         }
-        has_moved |= self.hear(line, now)?;
+        has_progressed |= self.read_inbox(channel, now)?;
         if let Some(mover) = &mut self.mover {
-            // If a rank below is lost, what has been cleared for sending is not there.
+            // Stop if a rank below is lost: the bytes that are ready to be sent may never have
+            // arrived from it.
             self.worker.size()?;
-            has_moved |= mover.advance(now, |gate| _ = self.worker.complete_event(gate, Ok(())))?;
+            has_progressed |=
+                mover.advance(now, |gate| _ = self.worker.complete_event(gate, Ok(())))?;
         }
         let oldest = self.mover.as_ref().map_or(u64::MAX, Mover::oldest);
-        while self.settlements.pop_front_if(|first| *first <= oldest).is_some() {
-            let pigeonhole = self.pigeonhole.clone();
-            let answer = move |result| pigeonhole.put(News::Settled(result));
+        while self.write_backs.pop_front_if(|first| *first <= oldest).is_some() {
+            let inbox = self.inbox.clone();
+            let answer = move |result| inbox.put(ToAgent::WrittenBack(result));
             if self.worker.has_copies() {
-                self.worker.tell_hosts(Note::Settle(Box::new(answer)))
+                self.worker.tell_hosts(Note::WriteBack(Box::new(answer)))
             } else {
                 answer(Ok(()))
             }
         }
         while let Some((_, ticket)) = self.releases.pop_front_if(|(first, _)| *first <= oldest) {
-            Reply::Released(ticket).write(&mut line.out);
+            Reply::Released(ticket).write(&mut channel.out);
         }
-        if !line.out.is_empty() && has_moved {
-            self.beat(line);
+        if !channel.out.is_empty() && has_progressed {
+            self.send_heartbeat(channel);
         }
-        if !has_moved && self.mover.as_ref().is_some_and(|mover| mover.is_streaming(now)) {
+        if !has_progressed && self.mover.as_ref().is_some_and(|mover| mover.is_streaming(now)) {
             std::thread::yield_now();
             return Ok(true);
         }
-        Ok(has_moved)
+        Ok(has_progressed)
     }
 
-    pub(super) fn beat(&mut self, line: &mut Line) {
+    pub(super) fn send_heartbeat(&mut self, channel: &mut Channel) {
         let now = crate::clock::now();
-        Reply::Beat(now, self.tally.pace(now)).write(&mut line.out);
-        line.beaten = now;
+        Reply::Heartbeat(now, self.stats.task_interval(now)).write(&mut channel.out);
+        channel.heartbeat_at = now;
     }
 
-    pub(super) fn has_news(&self) -> bool {
-        !self.pigeonhole.is_empty()
+    pub(super) fn has_input(&self) -> bool {
+        !self.inbox.is_empty()
     }
 
     pub(super) fn is_moving(&self) -> bool {
         self.mover.as_ref().is_some_and(|mover| mover.len() != 0)
     }
 
-    /// Whether the worker above has said anything but no to its hello.
-    pub(super) fn has_been_greeted(&self) -> bool {
-        self.has_been_greeted
+    /// Whether the worker above has accepted its hello, which any command but `Stop` shows.
+    pub(super) fn is_accepted(&self) -> bool {
+        self.is_accepted
     }
 
     /// How long it may sleep if no bell rings; `None` for ever.
     pub(super) fn poll(&self, link_must_poll: bool) -> Option<u64> {
-        if self.is_held_up || self.is_moving() {
-            Some(BRISK)
+        if self.is_stalled || self.is_moving() {
+            Some(POLL_INTERVAL)
         } else {
             link_must_poll.then_some(NEVER)
         }
@@ -185,36 +191,38 @@ impl Agent {
     /// Gives up all transfers, now and from now on, and cancels every task.
     pub(super) fn abandon(&mut self) {
         let gates = self.mover.take().map(Mover::abandon).unwrap_or_default();
-        self.jobs.iter().for_each(|(_, job)| _ = self.worker.revoke(job.id));
+        self.submitted.iter().for_each(|(_, node)| _ = self.worker.revoke(node.id));
         gates.into_iter().for_each(|gate| _ = self.worker.complete_event(gate, Ok(())));
     }
 
-    fn obey(&mut self, line: &mut Line, now: u64) -> Result<bool> {
-        if line.input.is_empty() {
+    /// Executes the commands that have come. True if there were any.
+    fn execute_commands(&mut self, channel: &mut Channel, now: u64) -> Result<bool> {
+        if channel.input.is_empty() {
             return Ok(false);
         }
-        let (mut args, mut rest) = (std::mem::take(&mut self.args), &line.input[self.obeyed..]);
-        self.is_held_up = false;
-        while self.farewell.is_none() && !self.is_held_up {
+        let (mut args, mut rest) =
+            (std::mem::take(&mut self.args), &channel.input[self.executed..]);
+        self.is_stalled = false;
+        while self.stop_status.is_none() && !self.is_stalled {
             let mut after = rest;
             let Some(body) = next_message(&mut after) else { break };
             let command = Command::read(body, self.base, &mut args);
             let command = command.ok_or_else(|| error!(Internal, "a command was garbled"))?;
-            self.has_been_greeted |= !matches!(command, Command::Stop(_));
+            self.is_accepted |= !matches!(command, Command::Stop(_));
             let is_full = self.mover.as_ref().is_some_and(|mover| mover.len() >= MOST_TRANSFERS);
             match command {
-                _ if is_full => self.is_held_up = true,
-                Command::Stop(why) => self.farewell = Some(why),
-                Command::Beat(sent) => self.tally.note_lag(line.heard, sent),
-                Command::Run(order) => self.run(order, now)?,
+                _ if is_full => self.is_stalled = true,
+                Command::Stop(why) => self.stop_status = Some(why),
+                Command::Heartbeat(sent) => self.stats.note_delay(channel.received_at, sent),
+                Command::Run(message) => self.run(message, now)?,
                 Command::Input(data) => {
                     self.results.iter_mut().for_each(|it| it.take_input(&self.worker, data))
                 }
                 Command::Touch(ticket, args) => {
                     let id = self.touch(args, Some(self.on_end(ticket)), Ok(()))?;
-                    self.jobs.insert(ticket, Job { id, task: None, refusal: None });
+                    self.submitted.insert(ticket, Submitted { id, task: None, refusal: None });
                 }
-                Command::Cancel(ticket) => match self.jobs.get(ticket).map(|job| job.id) {
+                Command::Cancel(ticket) => match self.submitted.get(ticket).map(|node| node.id) {
                     Some(id) if self.worker.revoke(id) => {
                         self.releases.push_back((self.next_transfer(), ticket))
                     }
@@ -223,68 +231,71 @@ impl Agent {
                 },
                 Command::Recall(tickets) => {
                     let tasks =
-                        tickets.iter().filter_map(|&ticket| Some(self.jobs.get(ticket)?.id));
+                        tickets.iter().filter_map(|&ticket| Some(self.submitted.get(ticket)?.id));
                     match self.worker.has_hosts() {
                         true => self.worker.tell_hosts(Note::Withdraw(tasks.collect())),
                         false => self.worker.withdraw(tasks),
                     }
                 }
-                // Its callback has been called, so its end is a moment away.
+                // The task's callback has been called, so if it has not ended yet it will in a
+                // moment, and the command is tried again.
                 Command::Forget(ticket) => {
-                    match self.jobs.get(ticket).is_none_or(|job| self.worker.forgive(job.id)) {
-                        true => _ = self.dismiss(ticket),
-                        false => self.is_held_up = true,
+                    match self.submitted.get(ticket).is_none_or(|node| self.worker.forgive(node.id))
+                    {
+                        true => _ = self.remove_submitted(ticket),
+                        false => self.is_stalled = true,
                     }
                 }
-                Command::Send(peer, tile) => self.transfer(Way::To(peer), tile)?,
-                Command::Receive(peer, tile) => self.transfer(Way::From(peer), tile)?,
-                Command::Discard(tile) => self.transfer(Way::Away, tile)?,
+                Command::Send(peer, tile) => self.transfer(Direction::To(peer), tile)?,
+                Command::Receive(peer, tile) => self.transfer(Direction::From(peer), tile)?,
+                Command::Discard(tile) => self.transfer(Direction::Discard, tile)?,
                 Command::Clear(tile) => self.clear(tile)?,
-                Command::Settle => self.settlements.push_back(self.next_transfer()),
+                Command::WriteBack => self.write_backs.push_back(self.next_transfer()),
                 Command::Reside(range, residence) if self.worker.has_copies() => {
                     self.worker.tell_hosts(Note::Reside(range, residence));
                 }
                 Command::Reside(..) => {}
                 Command::Ask(serial, question) => {
-                    let pigeonhole = self.pigeonhole.clone();
-                    let answer = move |found| pigeonhole.put(News::Found(serial, question, found));
+                    let inbox = self.inbox.clone();
+                    let answer = move |found| inbox.put(ToAgent::Found(serial, question, found));
                     match self.worker.has_hosts() {
                         true => self.worker.tell_hosts(Note::Survey(question, Box::new(answer))),
                         false => answer(Ok(Findings::default())),
                     }
                 }
-                Command::StartTrace(most) => self.tally.start_trace(&self.worker, most),
+                Command::StartTrace(most) => self.stats.start_trace(&self.worker, most),
             }
-            if !self.is_held_up {
+            if !self.is_stalled {
                 rest = after;
             }
         }
-        let before = std::mem::replace(&mut self.obeyed, line.input.len() - rest.len());
-        let has_moved = self.obeyed != before;
-        // A long backlog is not moved for every few commands.
-        if self.obeyed >= rest.len() {
-            line.input.drain(..std::mem::take(&mut self.obeyed));
+        let before = std::mem::replace(&mut self.executed, channel.input.len() - rest.len());
+        let has_progressed = self.executed != before;
+        // Remove executed commands only once they are half of the buffer, so that a long backlog is
+        // not copied again and again.
+        if self.executed >= rest.len() {
+            channel.input.drain(..std::mem::take(&mut self.executed));
         }
         self.args = args;
         self.worker.attend();
-        Ok(has_moved)
+        Ok(has_progressed)
     }
 
     fn next_transfer(&self) -> u64 {
         self.mover.as_ref().map_or(0, |mover| mover.serial)
     }
 
-    fn dismiss(&mut self, ticket: u64) -> Option<Job> {
-        let job = self.jobs.remove(ticket)?;
+    fn remove_submitted(&mut self, ticket: u64) -> Option<Submitted> {
+        let node = self.submitted.remove(ticket)?;
         if !self.revoked.is_empty() {
-            self.revoked.remove(&job.id);
+            self.revoked.remove(&node.id);
         }
-        Some(job)
+        Some(node)
     }
 
     fn on_end(&self, ticket: u64) -> OnComplete {
-        let pigeonhole = self.pigeonhole.clone();
-        OnComplete::new(move |_, outcome| pigeonhole.put(News::Ended(ticket, outcome.is_ok())))
+        let inbox = self.inbox.clone();
+        OnComplete::new(move |_, outcome| inbox.put(ToAgent::Ended(ticket, outcome.is_ok())))
     }
 
     fn event(&mut self, args: &[Arg], on_complete: Option<OnComplete>) -> Result<TaskId> {
@@ -295,7 +306,7 @@ impl Agent {
             has_cells: true,
             ..Task::default()
         };
-        self.worker.submit_event(event).inspect(|&id| self.tally.hide(&self.worker, id))
+        self.worker.submit_event(event).inspect(|&id| self.stats.hide(&self.worker, id))
     }
 
     /// Adds an event that ends with `outcome` as soon as `args` may be used in this process.
@@ -309,18 +320,19 @@ impl Agent {
         self.event(args, on_complete).inspect(|&id| _ = self.worker.complete_event(id, outcome))
     }
 
-    fn run(&mut self, order: Order<'_>, now: u64) -> Result<()> {
-        self.parcels.expect(&order);
-        let results = self.results.as_mut().filter(|_| Output::is_among(order.args));
-        let localized = results.map(|results| results.localize(&order)).transpose();
+    fn run(&mut self, message: TaskMessage<'_>, now: u64) -> Result<()> {
+        self.courier.expect(&message);
+        let results = self.results.as_mut().filter(|_| Output::is_among(message.args));
+        let localized = results.map(|results| results.localize(&message)).transpose();
         let local = localized.as_ref().ok().and_then(Option::as_ref);
-        let Order { ticket, callable, options, is_traced, args, params } = order;
+        let TaskMessage { ticket, callable, options, is_traced, args, params } = message;
         match (self.worker.tracer(), is_traced) {
             (tracer, true) if !tracer.is_on() => tracer.resume(),
             (tracer, false) if tracer.is_on() => tracer.stop(),
             _ => {}
         }
-        // An orchestration runs in this process, wherever its bytes are.
+        // An orchestration runs in this process, so its bytes must first be fetched from the hosts
+        // below.
         let is_fetched = options.target == WorkerType::Dist && self.worker.has_copies();
         let fetch = is_fetched.then(|| self.touch(args, None, Ok(()))).transpose()?;
         let task = Task {
@@ -341,14 +353,16 @@ impl Agent {
             is_relayed: true,
             ..Task::default()
         };
-        // SAFETY: the memory is the mirror, or what the submitter above keeps valid until it hears.
+        // SAFETY: the memory is the mirror, or what the submitter above keeps valid until the task
+        // is answered.
         let submit = |_| unsafe { self.worker.submit_relayed_task(task) };
         let (id, refusal) = match localized.as_ref().map_err(Error::clone).and_then(submit) {
             Ok(id) => (id, None),
             Err(why) => (self.touch(args, Some(self.on_end(ticket)), Err(""))?, Some(why)),
         };
-        self.tally.begin(now);
-        self.jobs.insert(ticket, Job { id, task: Some((options.target, callable[1])), refusal });
+        self.stats.begin(now);
+        self.submitted
+            .insert(ticket, Submitted { id, task: Some((options.target, callable[1])), refusal });
         Ok(())
     }
 
@@ -364,71 +378,75 @@ impl Agent {
         self.touch(&[Arg { flags: 0, ..tile.as_arg(false, true) }], Some(clear), Ok(())).map(drop)
     }
 
-    fn transfer(&mut self, way: Way, tile: Tile) -> Result<()> {
+    fn transfer(&mut self, direction: Direction, tile: Tile) -> Result<()> {
         let Some(serial) = self.mover.as_ref().map(|mover| mover.serial) else { return Ok(()) };
-        let (is_read, pigeonhole) = (matches!(way, Way::To(_)), self.pigeonhole.clone());
+        let (is_read, inbox) = (matches!(direction, Direction::To(_)), self.inbox.clone());
         let order_only = tile.as_arg(is_read, !is_read);
-        let cleared = OnComplete::new(move |_, outcome| {
-            pigeonhole.put(News::Cleared(serial, outcome.is_ok()))
+        let may_start = OnComplete::new(move |_, outcome| {
+            inbox.put(ToAgent::MayStart(serial, outcome.is_ok()))
         });
-        self.touch(&[Arg { flags: 0, ..order_only }], Some(cleared), Ok(()))?;
+        self.touch(&[Arg { flags: 0, ..order_only }], Some(may_start), Ok(()))?;
         let gate = self.event(&[order_only], None)?;
         // SAFETY: the two events keep tasks off the bytes, and the worker above keeps them valid.
-        self.mover.iter_mut().for_each(|mover| unsafe { mover.add(way, tile, gate) });
+        self.mover.iter_mut().for_each(|mover| unsafe { mover.add(direction, tile, gate) });
         Ok(())
     }
 
-    fn hear(&mut self, line: &mut Line, now: u64) -> Result<bool> {
-        let mut news = std::mem::take(&mut self.news);
-        self.pigeonhole.take(&mut news);
-        let has_moved = !news.is_empty();
-        for item in news.drain(..) {
+    /// Turns what other threads have put in the inbox into replies. True if there was anything.
+    fn read_inbox(&mut self, channel: &mut Channel, now: u64) -> Result<bool> {
+        let mut messages = std::mem::take(&mut self.messages);
+        self.inbox.take(&mut messages);
+        let has_progressed = !messages.is_empty();
+        for item in messages.drain(..) {
             match item {
-                News::Ended(ticket, is_ok) => {
-                    self.parcels.send(ticket, line);
-                    self.results.iter_mut().for_each(|results| results.send(ticket, line));
-                    Reply::Done(ticket, self.outcome(ticket, is_ok, now)).write(&mut line.out)
+                ToAgent::Ended(ticket, is_ok) => {
+                    self.courier.send(ticket, channel);
+                    self.results.iter_mut().for_each(|results| results.send(ticket, channel));
+                    Reply::Done(ticket, self.outcome(ticket, is_ok, now)).write(&mut channel.out)
                 }
-                News::Released(id) => {
+                ToAgent::Released(id) => {
                     let first = self.next_transfer();
                     self.releases.extend(self.revoked.remove(&id).map(|ticket| (first, ticket)));
                 }
-                News::Cleared(_, false) if self.mover.is_some() => {
+                ToAgent::MayStart(_, false) if self.mover.is_some() => {
                     // If a rank below is lost, that is the cause.
                     self.worker.size()?;
                     return Err(error!(Internal, "the bytes of a transfer could not be had"));
                 }
-                News::Cleared(serial, _) => {
+                ToAgent::MayStart(serial, _) => {
                     let mover = self.mover.iter_mut();
                     mover.for_each(|mover| {
-                        mover.clear(serial, |gate| _ = self.worker.complete_event(gate, Ok(())))
+                        mover.allow_start(serial, |gate| {
+                            _ = self.worker.complete_event(gate, Ok(()))
+                        })
                     });
                 }
-                News::Settled(result) => Reply::Settled(result).write(&mut line.out),
-                News::Found(serial, question, found) => {
+                ToAgent::WrittenBack(result) => Reply::WrittenBack(result).write(&mut channel.out),
+                ToAgent::Found(serial, question, found) => {
                     let found = found.map(|found| self.add_findings(question, found));
-                    Reply::Answer(serial, self.tally.lag, found).write(&mut line.out);
+                    Reply::Answer(serial, self.stats.min_delay, found).write(&mut channel.out);
                 }
             }
         }
-        self.news = news;
-        Ok(has_moved)
+        self.messages = messages;
+        Ok(has_progressed)
     }
 
     fn outcome(&mut self, ticket: u64, is_ok: bool, now: u64) -> Outcome {
-        let Job { id, task, refusal } = match is_ok {
-            true => self.dismiss(ticket),
-            false => {
-                self.jobs.get_mut(ticket).map(|job| Job { refusal: job.refusal.take(), ..*job })
-            }
+        let Submitted { id, task, refusal } = match is_ok {
+            true => self.remove_submitted(ticket),
+            false => self
+                .submitted
+                .get_mut(ticket)
+                .map(|node| Submitted { refusal: node.refusal.take(), ..*node }),
         }
-        .expect("a job is kept until its end has been reported");
-        // A worker with hosts has named the one that it has passed the task to.
+        .expect("a node is kept until its end has been reported");
+        // If the task was passed on to a host below, the error already names that host.
         let is_here =
             task.is_some_and(|(target, _)| target == WorkerType::Dist || !self.worker.has_hosts());
         let place = || {
             if is_here {
-                format!("on host {} ({}) ", self.branch.first, os::host_name())
+                format!("on host {} ({}) ", self.subtree.first, os::host_name())
             } else {
                 String::new()
             }
@@ -445,14 +463,14 @@ impl Agent {
         };
         if let Some((_, callable)) = task {
             let ran = (!matches!(outcome, Outcome::Returned)).then_some((ticket, callable));
-            self.tally.end(id, ran, is_here, now);
+            self.stats.end(id, ran, is_here, now);
         }
         outcome
     }
 
     /// Adds what this worker knows to what the hosts below it have `found`.
     fn add_findings(&self, question: Question, mut found: Findings) -> Findings {
-        let first = self.branch.first;
+        let first = self.subtree.first;
         if question == Question::Idle {
             // Orchestrations run on this worker's own threads, and other tasks on its hosts.
             let (mut own, dist) = (self.worker.idle_workers(), WorkerType::Dist as usize);
@@ -469,16 +487,18 @@ impl Agent {
         }
         if question == Question::Trace {
             found.traces.extend(self.worker.own_trace());
-            let unfinished =
-                self.jobs.iter().filter_map(|(ticket, job)| Some((job.id, (ticket, job.task?.1))));
-            self.tally.rename(&mut found.traces, unfinished, self.branch);
+            let unfinished = self
+                .submitted
+                .iter()
+                .filter_map(|(ticket, node)| Some((node.id, (ticket, node.task?.1))));
+            self.stats.rename(&mut found.traces, unfinished, self.subtree);
             return found;
         }
         if !self.worker.has_hosts() {
             found.hosts.push((first, self.worker.own_info()));
         }
         for (_, info) in found.hosts.iter_mut().filter(|(host, _)| *host == first) {
-            info.tasks += self.tally.tasks;
+            info.tasks += self.stats.tasks;
             info.bytes_sent += self.mover.as_ref().map_or(0, |mover| mover.bytes_sent);
             info.bytes_received += self.mover.as_ref().map_or(0, |mover| mover.bytes_received);
         }

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::directory::{Directory, HOME, Move, data};
-use super::link::Line;
-use super::tree::Branch;
+use super::link::Channel;
+use super::tree::Subtree;
 use super::wire::Command;
 use super::zones::{BLOCK, Zones};
 use crate::error::error;
@@ -20,7 +20,7 @@ use crate::{Arg, Error, Residence};
 struct Block {
     /// The arguments of unanswered tasks that reach into it.
     users: u32,
-    /// When one last did, by `Copies::clock`; 0 if it holds nothing yet.
+    /// When such a task was last answered, by `Copies::clock`; 0 if the block holds nothing yet.
     used: u64,
 }
 
@@ -28,7 +28,7 @@ struct Block {
 struct Store {
     /// By the caller's address, divided by [`BLOCK`].
     blocks: FxHashMap<usize, Block>,
-    /// How many have users, and how many there may be.
+    /// How many blocks have users, and the most blocks that the child may hold.
     busy: usize,
     cap: usize,
 }
@@ -37,18 +37,20 @@ struct Store {
 pub(super) enum Refusal {
     /// Not until another task has been answered.
     Later,
-    /// Not until a ghost has left.
-    Haunted,
+    /// Not until the child has answered for a task that was cancelled in flight, and whose bytes
+    /// this one needs there.
+    BlockedByCancelled,
     Never(Error),
 }
 
 pub(super) struct Copies {
-    branch: Branch,
+    subtree: Subtree,
     directory: Directory,
     zones: Zones,
     /// By child. That of the first stays empty.
     stores: Vec<Store>,
-    /// Whether a task waits for fresh zones, so that no other may take up the old ones.
+    /// Whether a task waits for the zones to be laid out anew. That needs every mirror to be
+    /// unused, so meanwhile no other task is given room.
     is_closing: bool,
     clock: u64,
     moves: Vec<Move>,
@@ -61,8 +63,8 @@ fn blocks(tile: Tile) -> impl Iterator<Item = usize> {
 }
 
 impl Store {
-    /// Counts `args` as users.
-    fn take(&mut self, args: &[Arg]) {
+    /// Counts `args` as users of their blocks, which cannot be evicted then.
+    fn pin(&mut self, args: &[Arg]) {
         for index in data(args).flat_map(|(_, tile)| blocks(tile)) {
             let block = self.blocks.entry(index).or_default();
             self.busy += usize::from(block.users == 0);
@@ -70,10 +72,10 @@ impl Store {
         }
     }
 
-    /// Undoes [`Store::take`]. With `now`, the task has been sent.
-    fn give(&mut self, args: &[Arg], now: Option<u64>) {
+    /// Undoes [`Store::pin`]. With `now`, the task has been sent.
+    fn unpin(&mut self, args: &[Arg], now: Option<u64>) {
         for index in data(args).flat_map(|(_, tile)| blocks(tile)) {
-            let block = self.blocks.get_mut(&index).expect("it was taken");
+            let block = self.blocks.get_mut(&index).expect("it was pinned");
             block.users -= 1;
             block.used = now.unwrap_or(block.used);
             self.busy -= usize::from(block.users == 0);
@@ -87,14 +89,14 @@ impl Store {
 impl Copies {
     /// `caps` has the `copy_bytes` of each child.
     pub(super) fn new(
-        branch: Branch,
+        subtree: Subtree,
         mirror_bytes: usize,
         caps: impl Iterator<Item = usize>,
     ) -> Self {
         let store = |bytes| Store { blocks: FxHashMap::default(), busy: 0, cap: bytes / BLOCK };
         let (directory, zones, stores) =
             (Directory::default(), Zones::new(mirror_bytes), caps.map(store).collect());
-        Self { branch, directory, zones, stores, is_closing: false, clock: 0, moves: Vec::new() }
+        Self { subtree, directory, zones, stores, is_closing: false, clock: 0, moves: Vec::new() }
     }
 
     /// The address at which `child` has the byte that the caller has at `address`, less its base.
@@ -102,12 +104,12 @@ impl Copies {
         if child == HOME { address } else { self.zones.locate(address).0 }
     }
 
-    pub(super) fn tally(&mut self, args: &[Arg], held: &mut [usize]) {
-        self.directory.tally(args, held);
+    pub(super) fn count_held(&mut self, args: &[Arg], held: &mut [usize]) {
+        self.directory.count_held(args, held);
     }
 
-    pub(super) fn is_calm(&self) -> bool {
-        self.directory.is_calm()
+    pub(super) fn is_clean(&self) -> bool {
+        self.directory.is_clean()
     }
 
     pub(super) fn bytes_of(&self, child: usize) -> usize {
@@ -119,7 +121,7 @@ impl Copies {
         &mut self,
         child: usize,
         args: &[Arg],
-        lines: &mut [Line],
+        channels: &mut [Channel],
     ) -> Result<(), Refusal> {
         if child != HOME && args.iter().any(Arg::is_data) {
             // A block that the child has not used is zero already.
@@ -127,20 +129,22 @@ impl Copies {
             let outputs = data(args).filter(|(arg, _)| !arg.reads()).map(|(_, tile)| tile);
             let stale: SmallVec<[_; 4]> =
                 outputs.filter(|&tile| blocks(tile).any(|it| used.contains_key(&it))).collect();
-            self.make_room(child, args, lines)?;
-            stale.into_iter().for_each(|tile| self.clear_missing(child, tile, &mut lines[child]));
+            self.make_room(child, args, channels)?;
+            stale
+                .into_iter()
+                .for_each(|tile| self.clear_missing(child, tile, &mut channels[child]));
         }
         self.directory.acquire(child, args, &mut self.moves);
-        self.announce(lines);
+        self.send_moves(channels);
         Ok(())
     }
 
     /// Has `child` clear the parts of an output of which it has no current copy. Whatever the task
     /// leaves unwritten there would otherwise come home with the bytes of an earlier task.
-    fn clear_missing(&mut self, child: usize, output: Tile, line: &mut Line) {
+    fn clear_missing(&mut self, child: usize, output: Tile, channel: &mut Channel) {
         for tile in self.directory.missing(child, output) {
             Command::Clear(Tile { start: self.zones.locate(tile.start).0, ..tile })
-                .write(&mut line.out);
+                .write(&mut channel.out);
         }
     }
 
@@ -155,24 +159,30 @@ impl Copies {
         inputs.for_each(|arg| self.directory.release(child, slice::from_ref(arg)));
     }
 
-    /// Notes that `child` has answered for that task. If it `was_ghost`, its inputs have been
-    /// released, and the caller may have done anything with its outputs, so they never go home.
-    pub(super) fn release(&mut self, child: usize, args: &[Arg], was_ghost: bool) {
-        match was_ghost {
+    /// Notes that `child` has answered for the task with `args`. If it `was_cancelled` in flight,
+    /// its inputs have been released already, and its outputs are never written back, since the
+    /// caller may have reused those buffers.
+    pub(super) fn release(&mut self, child: usize, args: &[Arg], was_cancelled: bool) {
+        match was_cancelled {
             true => data(args).filter(|(arg, _)| arg.writes()).for_each(|(arg, tile)| {
                 self.directory.release(child, slice::from_ref(arg));
-                self.directory.disown(tile);
+                self.directory.discard_copies(tile);
             }),
             false => self.directory.release(child, args),
         }
         if child != HOME {
             self.clock += 1;
-            self.stores[child].give(args, Some(self.clock));
+            self.stores[child].unpin(args, Some(self.clock));
         }
     }
 
-    fn make_room(&mut self, child: usize, args: &[Arg], lines: &mut [Line]) -> Result<(), Refusal> {
-        let (cap, host) = (self.stores[child].cap, self.branch.child(child).first);
+    fn make_room(
+        &mut self,
+        child: usize,
+        args: &[Arg],
+        channels: &mut [Channel],
+    ) -> Result<(), Refusal> {
+        let (cap, host) = (self.stores[child].cap, self.subtree.child(child).first);
         let too_large = || {
             let bytes = cap * BLOCK;
             Refusal::Never(error!(
@@ -196,29 +206,30 @@ impl Copies {
                     "cannot run on host {host}: its arguments span more address space than that has"
                 )
             };
-            let zones = self.zones.afresh(hulls()).ok_or_else(|| Refusal::Never(why()))?;
+            let zones = self.zones.rebuilt_for(hulls()).ok_or_else(|| Refusal::Never(why()))?;
             self.is_closing = self.stores.iter().any(|store| store.busy != 0);
             if self.is_closing {
                 return Err(Refusal::Later);
             }
-            (1..self.stores.len()).for_each(|child| self.shrink(child, 0, lines));
+            (1..self.stores.len()).for_each(|child| self.shrink(child, 0, channels));
             self.zones = zones;
         }
         let store = &mut self.stores[child];
-        store.take(args);
+        store.pin(args);
         if store.busy > cap {
-            store.give(args, None);
+            store.unpin(args, None);
             return Err(if store.busy == 0 { too_large() } else { Refusal::Later });
         }
         if store.blocks.len() > cap {
-            // Somewhat more than is needed, so that the search is seldom made.
-            self.shrink(child, cap - cap / 8, lines);
+            // Evict an eighth more than is needed, so that the search for idle blocks is seldom
+            // made.
+            self.shrink(child, cap - cap / 8, channels);
         }
         Ok(())
     }
 
     /// Evicts the blocks that `child` has used least recently, until it has `most` or none is idle.
-    fn shrink(&mut self, child: usize, most: usize, lines: &mut [Line]) {
+    fn shrink(&mut self, child: usize, most: usize, channels: &mut [Channel]) {
         let blocks = &self.stores[child].blocks;
         let mut idle: Vec<_> = blocks
             .iter()
@@ -227,10 +238,10 @@ impl Copies {
             .collect();
         idle.sort_unstable();
         idle.truncate(blocks.len().saturating_sub(most));
-        self.evict(child, idle.into_iter().map(|(_, index)| index).collect(), lines);
+        self.evict(child, idle.into_iter().map(|(_, index)| index).collect(), channels);
     }
 
-    fn evict(&mut self, child: usize, mut indices: Vec<usize>, lines: &mut [Line]) {
+    fn evict(&mut self, child: usize, mut indices: Vec<usize>, channels: &mut [Channel]) {
         indices.sort_unstable();
         indices.iter().for_each(|index| _ = self.stores[child].blocks.remove(index));
         for run in indices.chunk_by(|a, b| a + 1 == *b) {
@@ -239,15 +250,15 @@ impl Copies {
                 let (offset, zone_end) = self.zones.locate(left.start);
                 let tile = Tile::span(left.start, left.end.min(zone_end) - left.start);
                 self.directory.evict(child, tile, &mut self.moves);
-                self.announce(lines);
-                Command::Discard(Tile { start: offset, ..tile }).write(&mut lines[child].out);
+                self.send_moves(channels);
+                Command::Discard(Tile { start: offset, ..tile }).write(&mut channels[child].out);
                 left.start = tile.end();
             }
         }
     }
 
     /// Drops all that is known of a buffer that is being freed, and the blocks that lie within it.
-    pub(super) fn free(&mut self, buffer: Tile, lines: &mut [Line]) {
+    pub(super) fn free(&mut self, buffer: Tile, channels: &mut [Channel]) {
         self.directory.forget(buffer);
         let inside = buffer.start.div_ceil(BLOCK)..buffer.end() / BLOCK;
         for child in (1..self.stores.len()).filter(|_| !inside.is_empty()) {
@@ -259,7 +270,7 @@ impl Copies {
                 true => inside.clone().filter(is_idle).collect(),
                 false => blocks.keys().copied().filter(is_idle).collect(),
             };
-            self.evict(child, found, lines);
+            self.evict(child, found, channels);
         }
     }
 
@@ -268,17 +279,17 @@ impl Copies {
     }
 
     /// Brings home what the caller may now read.
-    pub(super) fn settle(&mut self, lines: &mut [Line]) {
-        self.directory.settle(&mut self.moves);
-        self.announce(lines);
+    pub(super) fn write_back(&mut self, channels: &mut [Channel]) {
+        self.directory.write_back(&mut self.moves);
+        self.send_moves(channels);
     }
 
-    /// Tells both ends of each move.
-    fn announce(&mut self, lines: &mut [Line]) {
+    /// Writes a `Send` and a `Receive` for each pending move.
+    fn send_moves(&mut self, channels: &mut [Channel]) {
         for &Move { from, to, tile } in &self.moves {
             let at = |child| Tile { start: self.translate(child, tile.start), ..tile };
-            Command::Send(self.branch.child(to).first, at(from)).write(&mut lines[from].out);
-            Command::Receive(self.branch.child(from).first, at(to)).write(&mut lines[to].out);
+            Command::Send(self.subtree.child(to).first, at(from)).write(&mut channels[from].out);
+            Command::Receive(self.subtree.child(from).first, at(to)).write(&mut channels[to].out);
         }
         self.moves.clear();
     }

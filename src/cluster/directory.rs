@@ -1,4 +1,4 @@
-//! Which children hold a current copy of which bytes, once they have obeyed all commands so far.
+//! Which children hold a current copy of which bytes, once they have executed all commands so far.
 //!
 //! The bytes that tasks have used are cut into disjoint *pieces*. Child 0 works on the caller's own
 //! memory, which is *home*; bytes that are in no piece are there and nowhere else.
@@ -34,15 +34,15 @@ struct Holder {
 #[derive(Clone)]
 struct Piece {
     tile: Tile,
-    /// Never empty, but in a free entry.
+    /// Empty only in a free entry.
     holders: SmallVec<[Holder; 2]>,
-    /// Those among the users that write.
+    /// How many of the holders' users write.
     writers: u32,
     residence: Residence,
-    /// Whether a task has used it. Bytes that only the caller has had draw no task.
+    /// Whether a task has used it. Bytes that only the caller has had do not count in placement.
     is_placed: bool,
-    /// Whether it is in `touched`.
-    is_touched: bool,
+    /// Whether it is in `dirty`.
+    is_dirty: bool,
 }
 
 impl Piece {
@@ -54,7 +54,7 @@ impl Piece {
             writers: 0,
             residence: Residence::Home,
             is_placed: false,
-            is_touched: false,
+            is_dirty: false,
         }
     }
 
@@ -72,7 +72,8 @@ impl Piece {
         state(self) == state(other) && self.holders.iter().all(|it| other.holders.contains(it))
     }
 
-    /// Gives `to` a copy. The others take turns to send one, and home does only if it is alone.
+    /// Gives `to` a copy. The holders take turns to send one, and home sends only if it is the sole
+    /// holder.
     fn copy(&mut self, to: usize, moves: &mut Vec<Move>) {
         if self.holder(to).is_none() {
             let away =
@@ -91,8 +92,8 @@ pub(super) struct Directory {
     by_tile: FxHashMap<Tile, u32>,
     spans: Spans,
     strided: Strided,
-    /// The pieces that have changed since the last `settle`, and some that have gone.
-    touched: Vec<u32>,
+    /// The pieces that have changed since the last `write_back`, and some that have gone.
+    dirty: Vec<u32>,
 }
 
 /// The arguments that stand for data, each with its bytes.
@@ -104,16 +105,16 @@ impl Directory {
     fn add(&mut self, piece: Piece) -> u32 {
         let (tile, id) = (piece.tile, self.free.pop().unwrap_or(self.pieces.len() as u32));
         match self.pieces.get_mut(id as usize) {
-            // A free entry may still be in `touched`.
-            Some(entry) => *entry = Piece { is_touched: entry.is_touched, ..piece },
-            None => self.pieces.push(Piece { is_touched: false, ..piece }),
+            // A free entry may still be in `dirty`.
+            Some(entry) => *entry = Piece { is_dirty: entry.is_dirty, ..piece },
+            None => self.pieces.push(Piece { is_dirty: false, ..piece }),
         }
         self.by_tile.insert(tile, id);
         match tile.is_contiguous() {
             true => self.spans.insert(tile.start..tile.end(), id),
             false => _ = self.strided.insert(&tile, id),
         }
-        self.touch(id);
+        self.mark_dirty(id);
         id
     }
 
@@ -129,10 +130,10 @@ impl Directory {
         piece
     }
 
-    fn touch(&mut self, id: u32) -> &mut Piece {
+    fn mark_dirty(&mut self, id: u32) -> &mut Piece {
         let piece = &mut self.pieces[id as usize];
-        if !std::mem::replace(&mut piece.is_touched, true) {
-            self.touched.push(id);
+        if !std::mem::replace(&mut piece.is_dirty, true) {
+            self.dirty.push(id);
         }
         piece
     }
@@ -170,7 +171,8 @@ impl Directory {
         if tiles.clone().map(|tile| tile.area()).sum::<usize>() == tile.area() {
             return ids;
         }
-        // Each gap with the pieces that reach into it. Cutting by the middle one keeps this short.
+        // Each entry is a gap and the pieces that reach into it. Cutting a gap by its middle piece
+        // halves that list, which keeps the search short.
         let mut gaps = vec![(tile, tiles.collect::<Vec<_>>())];
         while let Some((gap, taken)) = gaps.pop() {
             let Some(middle) = taken.get(taken.len() / 2) else {
@@ -190,7 +192,7 @@ impl Directory {
     }
 
     /// Adds to the entry of each child the bytes of the inputs among `args` that it holds.
-    pub(super) fn tally(&mut self, args: &[Arg], held: &mut [usize]) {
+    pub(super) fn count_held(&mut self, args: &[Arg], held: &mut [usize]) {
         for (_, tile) in data(args).filter(|(arg, _)| arg.reads()) {
             for id in self.cut(tile) {
                 let piece = &self.pieces[id as usize];
@@ -211,7 +213,7 @@ impl Directory {
         self.count(child, args, 1);
     }
 
-    /// Notes that `child` has answered for that task.
+    /// Notes that `child` has answered for the task with `args`.
     pub(super) fn release(&mut self, child: usize, args: &[Arg]) {
         self.count(child, args, -1);
     }
@@ -239,7 +241,7 @@ impl Directory {
         for (arg, tile) in data(args) {
             let ids = self.cut(tile);
             for &id in &ids {
-                let piece = self.touch(id);
+                let piece = self.mark_dirty(id);
                 piece.is_placed = true;
                 piece.writers =
                     piece.writers.saturating_add_signed(if arg.writes() { change } else { 0 });
@@ -253,7 +255,8 @@ impl Directory {
         }
     }
 
-    /// Keeps a range that was written in many pieces from costing each of its readers that many.
+    /// Merges adjacent pieces in the same state. Otherwise every reader of a range that was written
+    /// in many pieces would have to visit them all.
     fn merge_neighbours(&mut self, mut ids: Ids) {
         ids.sort_unstable_by_key(|&id| self.pieces[id as usize].tile.start);
         let mut last = ids[0];
@@ -270,16 +273,16 @@ impl Directory {
         }
     }
 
-    /// Whether [`Directory::settle`] has nothing to do.
-    pub(super) fn is_calm(&self) -> bool {
-        self.touched.is_empty()
+    /// Whether [`Directory::write_back`] has nothing to do.
+    pub(super) fn is_clean(&self) -> bool {
+        self.dirty.is_empty()
     }
 
     /// Brings home what the caller may now read, and forgets the copies of what it may now write.
-    pub(super) fn settle(&mut self, moves: &mut Vec<Move>) {
-        for id in std::mem::take(&mut self.touched) {
+    pub(super) fn write_back(&mut self, moves: &mut Vec<Move>) {
+        for id in std::mem::take(&mut self.dirty) {
             let piece = &mut self.pieces[id as usize];
-            piece.is_touched = false;
+            piece.is_dirty = false;
             if piece.holders.is_empty()
                 || piece.writers != 0
                 || piece.residence == Residence::Resident
@@ -302,7 +305,7 @@ impl Directory {
     }
 
     pub(super) fn set_residence(&mut self, tile: Tile, residence: Residence) {
-        self.cover(tile).into_iter().for_each(|id| self.touch(id).residence = residence);
+        self.cover(tile).into_iter().for_each(|id| self.mark_dirty(id).residence = residence);
     }
 
     /// The parts of `tile` of which `child` has no current copy.
@@ -313,10 +316,10 @@ impl Directory {
         })
     }
 
-    /// Takes what is at home for current, wherever no task uses `tile`.
-    pub(super) fn disown(&mut self, tile: Tile) {
+    /// Declares the bytes at home to be the only current copy, wherever no task uses `tile`.
+    pub(super) fn discard_copies(&mut self, tile: Tile) {
         for id in self.cut(tile) {
-            let piece = self.touch(id);
+            let piece = self.mark_dirty(id);
             if !piece.is_used() {
                 piece.holders = Piece::at(HOME, tile).holders;
             }
@@ -328,10 +331,11 @@ impl Directory {
         self.cut(tile).into_iter().for_each(|id| drop(self.remove(id)));
     }
 
-    /// Takes `tile`, which none of its tasks uses, from `child`. What only it has goes home.
+    /// Drops the copy that `child` has of `tile`, which none of its tasks uses. Bytes that only it
+    /// has are sent home first.
     pub(super) fn evict(&mut self, child: usize, tile: Tile, moves: &mut Vec<Move>) {
         for id in self.cut(tile) {
-            let piece = self.touch(id);
+            let piece = self.mark_dirty(id);
             if piece.holders.len() == 1 && piece.holder(child).is_some() {
                 piece.copy(HOME, moves);
             }
@@ -387,7 +391,7 @@ mod tests {
                     (random.usize(..4), random_tile(&mut random), Vec::new());
                 match random.u32(..20) {
                     0 => {
-                        directory.settle(&mut moves);
+                        directory.write_back(&mut moves);
                         play(moves, &mut memory);
                         assert!(
                             (0..BYTES).all(|at| resident[at] || memory[HOME][at] == truth[at]),

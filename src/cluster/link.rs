@@ -19,15 +19,15 @@ use crate::{Error, Result};
 
 /// One end of a pair of streams.
 #[derive(Default)]
-pub(super) struct Line {
+pub(super) struct Channel {
     /// Not yet given to the link.
     pub(super) out: Vec<u8>,
     pub(super) input: Vec<u8>,
-    /// When bytes last came, and when a beat last went.
-    pub(super) heard: u64,
-    pub(super) beaten: u64,
-    /// The length of `out` when it was last looked at for a beat.
-    pub(super) stamped: usize,
+    /// When bytes last came, and when a heartbeat last went.
+    pub(super) received_at: u64,
+    pub(super) heartbeat_at: u64,
+    /// The length of `out` when it was last looked at for a heartbeat.
+    pub(super) checked_len: usize,
 }
 
 /// The body of the first message of `input`, if all of it has come. It leaves `input`.
@@ -38,8 +38,8 @@ pub(super) fn next_message<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 pub(super) trait Link: Send {
-    /// Moves what it can for `lines`, one for each peer, and never blocks. True if anything moved.
-    fn exchange(&mut self, lines: &mut [Line], now: u64) -> Result<bool>;
+    /// Moves what it can for `channels`, one for each peer, and never blocks. True if anything moved.
+    fn exchange(&mut self, channels: &mut [Channel], now: u64) -> Result<bool>;
 
     /// Whether all that it was given has left.
     fn is_flushed(&self) -> bool;
@@ -48,7 +48,7 @@ pub(super) trait Link: Send {
     fn must_poll(&self) -> bool;
 
     /// Whether bytes have come, if it can tell.
-    fn has_news(&self) -> bool {
+    fn has_input(&self) -> bool {
         false
     }
 
@@ -56,59 +56,66 @@ pub(super) trait Link: Send {
     fn reset(&mut self, _peer: usize) {}
 }
 
-/// Whether all that has been written to `lines` has left.
-pub(super) fn is_sent(link: &dyn Link, lines: &mut [Line]) -> bool {
-    link.is_flushed() && lines.iter().all(|line| line.out.is_empty())
+/// Whether all that has been written to `channels` has left.
+pub(super) fn is_sent(link: &dyn Link, channels: &mut [Channel]) -> bool {
+    link.is_flushed() && channels.iter().all(|channel| channel.out.is_empty())
 }
 
-/// Watches for silence among ranks. Processes of one machine are watched by their keeper.
-pub(super) struct Vigil {
+/// Watches for silence among ranks. Processes of one machine are watched by their `LocalLauncher`.
+pub(super) struct HeartbeatMonitor {
     /// `NEVER` if no watch is kept.
     timeout: u64,
-    looked: u64,
+    checked_at: u64,
 }
 
-impl Vigil {
-    pub(super) fn new(kin: &super::Kin) -> Self {
-        let timeout =
-            if kin.session.is_some() { clock::nanos(kin.config.host_timeout) } else { NEVER };
-        Self { timeout, looked: clock::now() }
+impl HeartbeatMonitor {
+    pub(super) fn new(child_config: &super::ChildConfig) -> Self {
+        let timeout = if child_config.session.is_some() {
+            clock::nanos(child_config.config.host_timeout)
+        } else {
+            NEVER
+        };
+        Self { timeout, checked_at: clock::now() }
     }
 
-    pub(super) fn is_kept(&self) -> bool {
+    pub(super) fn is_enabled(&self) -> bool {
         self.timeout != NEVER
     }
 
-    pub(super) fn end(&mut self) {
+    pub(super) fn disable(&mut self) {
         self.timeout = NEVER;
     }
 
-    pub(super) fn is_beat_due(&self, line: &Line, now: u64) -> bool {
-        self.is_kept() && now.saturating_sub(line.beaten) >= (self.timeout / 4).min(1000 * MS)
+    pub(super) fn is_heartbeat_due(&self, channel: &Channel, now: u64) -> bool {
+        self.is_enabled()
+            && now.saturating_sub(channel.heartbeat_at) >= (self.timeout / 4).min(1000 * MS)
     }
 
-    pub(super) fn find_silent(&mut self, lines: &mut [Line], now: u64) -> Option<usize> {
-        // If this process has been away, the whole job may have been suspended.
-        if now - std::mem::replace(&mut self.looked, now) > self.timeout / 2 {
-            lines.iter_mut().for_each(|line| line.heard = line.heard.max(now));
+    pub(super) fn find_silent(&mut self, channels: &mut [Channel], now: u64) -> Option<usize> {
+        // If this process has itself not looked for a long time, the whole job may have been
+        // suspended, so the peers' silence until now does not count.
+        if now - std::mem::replace(&mut self.checked_at, now) > self.timeout / 2 {
+            channels
+                .iter_mut()
+                .for_each(|channel| channel.received_at = channel.received_at.max(now));
         }
-        lines.iter().position(|line| now.saturating_sub(line.heard) > self.timeout)
+        channels.iter().position(|channel| now.saturating_sub(channel.received_at) > self.timeout)
     }
 
-    pub(super) fn blame(&self, who: impl Display) -> Error {
+    pub(super) fn silence_error(&self, who: impl Display) -> Error {
         error!(WorkerDied, "{who} has been silent for {} ms (`host_timeout_ms`)", self.timeout / MS)
     }
 }
 
-/// What other threads leave for one that sleeps on `bell`.
-pub(super) struct Pigeonhole<T> {
+/// A queue that other threads fill for one thread, which sleeps on `bell`.
+pub(super) struct Inbox<T> {
     items: CachePadded<Mutex<Vec<T>>>,
-    /// So that looking costs the writers nothing.
+    /// Lets the reader poll without taking the lock from the writers.
     has_items: CachePadded<AtomicBool>,
     pub(super) bell: Doorbell,
 }
 
-impl<T> Pigeonhole<T> {
+impl<T> Inbox<T> {
     pub(super) fn new(bell: Doorbell) -> Self {
         Self { items: CachePadded::default(), has_items: CachePadded::default(), bell }
     }
@@ -170,49 +177,49 @@ impl Doorbell {
         self.waiters().wake();
     }
 
-    /// Spins for a moment, or sleeps until `deadline`, unless there is `news`. If it has to `poll`,
-    /// it sleeps for no longer than that, nor than `backoff` says. `leave` runs before a sleep.
-    pub(super) fn rest(
+    /// Spins for a moment, or sleeps until `deadline` unless `has_input` gives true. With `poll`, it
+    /// sleeps for no longer than that, nor than `backoff` says. `before_sleep` runs before a sleep.
+    pub(super) fn wait(
         &self,
         backoff: &mut Backoff,
         poll: Option<u64>,
         deadline: u64,
-        leave: impl FnOnce(),
-        news: impl FnOnce() -> bool,
+        before_sleep: impl FnOnce(),
+        has_input: impl FnOnce() -> bool,
     ) {
-        let Some(nap) = backoff.next() else { return };
-        leave();
-        let limit = poll.map(|most| Duration::from_nanos(nap.min(most)));
+        let Some(pause) = backoff.next() else { return };
+        before_sleep();
+        let limit = poll.map(|most| Duration::from_nanos(pause.min(most)));
         let limit = limit.into_iter().chain(clock::until(deadline)).min();
-        self.waiters().sleep(limit, || !news());
+        self.waiters().sleep(limit, || !has_input());
     }
 
-    /// Exchanges until `is_done`, which gives true, or until `deadline`.
+    /// Exchanges until `is_done` or until `deadline`. False if the time ran out.
     pub(super) fn exchange_until(
         &self,
         link: &mut dyn Link,
-        lines: &mut [Line],
+        channels: &mut [Channel],
         deadline: u64,
-        mut is_done: impl FnMut(&dyn Link, &mut [Line]) -> bool,
+        mut is_done: impl FnMut(&dyn Link, &mut [Channel]) -> bool,
     ) -> Result<bool> {
         let mut backoff = Backoff::default();
         loop {
             let now = clock::now();
-            if link.exchange(lines, now)? {
+            if link.exchange(channels, now)? {
                 backoff = Backoff::default();
             }
-            if is_done(link, lines) {
+            if is_done(link, channels) {
                 return Ok(true);
             }
             if now >= deadline {
                 return Ok(false);
             }
-            self.rest(&mut backoff, Some(NEVER), deadline, || {}, || link.has_news());
+            self.wait(&mut backoff, Some(NEVER), deadline, || {}, || link.has_input());
         }
     }
 }
 
-/// Bytes that a link has taken from a line, and has sent in part.
+/// Bytes that a link has taken from a channel, and has sent in part.
 #[derive(Default)]
 pub(super) struct Outgoing {
     bytes: Vec<u8>,
@@ -220,14 +227,14 @@ pub(super) struct Outgoing {
 }
 
 impl Outgoing {
-    /// What is left, after taking more from `line` if nothing is.
-    pub(super) fn refill(&mut self, line: &mut Line) -> &[u8] {
-        if self.is_empty() && !line.out.is_empty() {
+    /// What is left, after taking more from `channel` if nothing is.
+    pub(super) fn refill(&mut self, channel: &mut Channel) -> &[u8] {
+        if self.is_empty() && !channel.out.is_empty() {
             self.bytes.clear();
             self.bytes.shrink_to(1 << 20);
             self.sent = 0;
-            line.stamped = 0;
-            std::mem::swap(&mut self.bytes, &mut line.out);
+            channel.checked_len = 0;
+            std::mem::swap(&mut self.bytes, &mut channel.out);
         }
         &self.bytes[self.sent..]
     }

@@ -24,23 +24,23 @@ const PACK_BYTES: usize = 256 << 10;
 const WINDOW: usize = 16;
 /// One send in this many waits for the receiver. MPI ends small sends at once, so a sender could
 /// otherwise run ahead without bound, and every receive there would search what has piled up.
-const STRIDE: u64 = 16;
+const SYNC_SEND_EVERY: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Way {
+pub(super) enum Direction {
     To(u32),
     From(u32),
-    /// The bytes are given back to the system.
-    Away,
+    /// Nothing is sent: the bytes are given back to the system.
+    Discard,
 }
 
 struct Transfer {
-    way: Way,
+    direction: Direction,
     tile: Tile,
     /// The event that keeps later tasks off the bytes.
     gate: TaskId,
     /// Whether earlier tasks are done with them.
-    is_cleared: bool,
+    may_start: bool,
     /// The bytes that have been posted, and the messages that have not ended.
     posted: usize,
     messages: usize,
@@ -55,9 +55,9 @@ struct Message {
 
 #[derive(Default)]
 struct Queue {
-    /// Those that have bytes left to post.
+    /// The transfers that have bytes left to post.
     transfers: VecDeque<u64>,
-    /// Those that are under way, and all that have been posted.
+    /// The messages that are under way, and all that have ever been posted.
     messages: usize,
     posted: u64,
 }
@@ -68,7 +68,7 @@ pub(super) struct Mover {
     mirror: Option<Region>,
     /// By serial number.
     open: BTreeMap<u64, Transfer>,
-    queues: FxHashMap<Way, Queue>,
+    queues: FxHashMap<Direction, Queue>,
     /// No later receive starts before these, so that memory is released before more is used.
     discards: BTreeSet<u64>,
     messages: FxHashMap<u64, Message>,
@@ -130,7 +130,7 @@ impl Mover {
 
     /// Whether a task here may be waiting for its data.
     pub(super) fn is_receiving(&self) -> bool {
-        self.open.values().any(|transfer| matches!(transfer.way, Way::From(_)))
+        self.open.values().any(|transfer| matches!(transfer.direction, Direction::From(_)))
     }
 
     /// Every transfer before this number has ended.
@@ -141,24 +141,24 @@ impl Mover {
     /// Adds a transfer, whose number is `serial`.
     ///
     /// # Safety
-    /// From [`Mover::clear`] until `gate` is given back, `tile` is valid, and is used by nobody
-    /// else but to read what is sent. Bytes that go away are in the mirror.
-    pub(super) unsafe fn add(&mut self, way: Way, tile: Tile, gate: TaskId) {
+    /// From [`Mover::allow_start`] until `gate` is given back, `tile` is valid, and is used by nobody
+    /// else but to read what is sent. Bytes that are discarded are in the mirror.
+    pub(super) unsafe fn add(&mut self, direction: Direction, tile: Tile, gate: TaskId) {
         self.open.insert(
             self.serial,
-            Transfer { way, tile, gate, is_cleared: false, posted: 0, messages: 0 },
+            Transfer { direction, tile, gate, may_start: false, posted: 0, messages: 0 },
         );
-        match way {
-            Way::Away => _ = self.discards.insert(self.serial),
-            _ => self.queues.entry(way).or_default().transfers.push_back(self.serial),
+        match direction {
+            Direction::Discard => _ = self.discards.insert(self.serial),
+            _ => self.queues.entry(direction).or_default().transfers.push_back(self.serial),
         }
         self.serial += 1;
     }
 
     /// Lets transfer `serial` start. `ended` is given its gate, if it is over at once.
-    pub(super) fn clear(&mut self, serial: u64, ended: impl FnOnce(TaskId)) {
+    pub(super) fn allow_start(&mut self, serial: u64, ended: impl FnOnce(TaskId)) {
         let Some(transfer) = self.open.get_mut(&serial) else { return };
-        transfer.is_cleared = true;
+        transfer.may_start = true;
         if self.discards.remove(&serial) {
             let mirror = self.mirror.as_ref().expect("only copies are discarded");
             let offset = transfer.tile.start - mirror.start().addr();
@@ -180,12 +180,12 @@ impl Mover {
         }
         let has_posted = self.post(now)?;
         self.port.poll(&mut self.ended)?;
-        let has_moved = has_posted || !self.ended.is_empty();
+        let has_progressed = has_posted || !self.ended.is_empty();
         while let Some(Done { token, .. }) = self.ended.pop() {
             let Message { transfer: serial, part, mut packed } =
                 self.messages.remove(&token).expect("it was posted");
             let transfer = self.open.get_mut(&serial).expect("it has a message");
-            if let Way::From(_) = transfer.way {
+            if let Direction::From(_) = transfer.direction {
                 self.bytes_received += part.area() as u64;
                 for (run, row) in part.runs().zip(packed.chunks(part.bytes)) {
                     // SAFETY: by the contract of `add`.
@@ -198,25 +198,25 @@ impl Mover {
                 packed.clear();
                 self.spare.push(packed);
             }
-            self.queues.get_mut(&transfer.way).expect("it has a message").messages -= 1;
+            self.queues.get_mut(&transfer.direction).expect("it has a message").messages -= 1;
             transfer.messages -= 1;
             if transfer.messages == 0 && transfer.posted == transfer.tile.area() {
                 ended(transfer.gate);
                 self.open.remove(&serial);
             }
         }
-        Ok(has_moved)
+        Ok(has_progressed)
     }
 
     fn post(&mut self, now: u64) -> Result<bool> {
         let (before, discard) = (self.serial, self.discards.first().copied().unwrap_or(u64::MAX));
-        for (&way, queue) in &mut self.queues {
-            let (Way::To(peer) | Way::From(peer)) = way else { continue };
-            let is_receive = way == Way::From(peer);
+        for (&direction, queue) in &mut self.queues {
+            let (Direction::To(peer) | Direction::From(peer)) = direction else { continue };
+            let is_receive = direction == Direction::From(peer);
             while queue.messages < WINDOW
                 && let Some(&serial) =
                     queue.transfers.front().filter(|&&it| !is_receive || it < discard)
-                && let Some(transfer) = self.open.get_mut(&serial).filter(|it| it.is_cleared)
+                && let Some(transfer) = self.open.get_mut(&serial).filter(|it| it.may_start)
             {
                 let (part, token) = (part_of(&transfer.tile, transfer.posted), self.serial);
                 let (mut packed, mut data) = (Vec::new(), memory(part.start, part.bytes));
@@ -232,7 +232,8 @@ impl Mover {
                     data = ptr::slice_from_raw_parts_mut(packed.as_mut_ptr(), packed.len());
                 }
                 queue.posted += 1;
-                let send = if queue.posted % STRIDE == 0 { Act::HandOver } else { Act::Send };
+                let send =
+                    if queue.posted % SYNC_SEND_EVERY == 0 { Act::HandOver } else { Act::Send };
                 let act = if is_receive { Act::Receive } else { send };
                 self.messages.insert(token, Message { transfer: serial, part, packed });
                 // SAFETY: by the contract of `add`; `drop` sees to the life of packed rows.

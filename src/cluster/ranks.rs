@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::link::{Line, Link, Outgoing};
+use super::link::{Channel, Link, Outgoing};
 use crate::error::error;
 use crate::mpi::{Act, Done, Port, Session};
 use crate::spin::Backoff;
@@ -18,7 +18,8 @@ const MESSAGE_BYTES: usize = 1 << 18;
 pub(super) fn all_have(session: &Arc<Session>, value: u64, limit: Duration) -> Result<bool> {
     let (mut port, (rank, size)) = (Port::new(session)?, (session.rank, session.size));
     let (deadline, mut ended) = (clock::now().saturating_add(clock::nanos(limit)), Vec::new());
-    // The value and whether any other has been seen: as sent, and as received. MPI keeps it if this fails.
+    // Two pairs, the one to send and the one received: a value, and whether any other has been
+    // seen. On an error they are leaked, since MPI may still use them.
     let mut words = ManuallyDrop::new(Box::new([[value, 0]; 2]));
     for step in (0..u32::BITS).map(|bit| 1 << bit).take_while(|&step| step < size) {
         let peers =
@@ -46,21 +47,21 @@ pub(super) fn all_have(session: &Arc<Session>, value: u64, limit: Duration) -> R
 
 struct Peer {
     rank: u32,
-    /// It has room for a message, and no length.
+    /// MPI receives into its spare capacity, so its length stays 0.
     incoming: Vec<u8>,
     outgoing: Outgoing,
     /// The bytes of the send that is under way.
     sending: usize,
 }
 
-pub(super) struct Ranks {
+pub(super) struct MpiLink {
     port: Port,
     tag: i32,
     peers: Vec<Peer>,
     ended: Vec<Done>,
 }
 
-impl Ranks {
+impl MpiLink {
     pub(super) fn new(
         session: &Arc<Session>,
         tag: i32,
@@ -90,11 +91,11 @@ impl Ranks {
     }
 }
 
-impl Link for Ranks {
-    fn exchange(&mut self, lines: &mut [Line], now: u64) -> Result<bool> {
-        for ((peer, line), index) in self.peers.iter_mut().zip(&mut *lines).zip(0..) {
+impl Link for MpiLink {
+    fn exchange(&mut self, channels: &mut [Channel], now: u64) -> Result<bool> {
+        for ((peer, channel), index) in self.peers.iter_mut().zip(&mut *channels).zip(0..) {
             if peer.sending == 0
-                && let bytes @ [_, ..] = peer.outgoing.refill(line)
+                && let bytes @ [_, ..] = peer.outgoing.refill(channel)
             {
                 peer.sending = bytes.len().min(MESSAGE_BYTES);
                 let data = std::ptr::from_ref(&bytes[..peer.sending]).cast_mut();
@@ -103,22 +104,22 @@ impl Link for Ranks {
             }
         }
         self.port.poll(&mut self.ended)?;
-        let has_moved = !self.ended.is_empty();
+        let has_progressed = !self.ended.is_empty();
         while let Some(Done { token, bytes }) = self.ended.pop() {
             let index = token as usize / 2;
-            let (peer, line) = (&mut self.peers[index], &mut lines[index]);
+            let (peer, channel) = (&mut self.peers[index], &mut channels[index]);
             if token % 2 == 1 {
                 peer.outgoing.advance(std::mem::take(&mut peer.sending));
                 continue;
             }
             // SAFETY: MPI has written that many bytes there.
-            line.input.extend_from_slice(unsafe {
+            channel.input.extend_from_slice(unsafe {
                 std::slice::from_raw_parts(peer.incoming.as_ptr(), bytes as usize)
             });
-            line.heard = now;
+            channel.received_at = now;
             self.listen(index)?;
         }
-        Ok(has_moved)
+        Ok(has_progressed)
     }
 
     fn is_flushed(&self) -> bool {
@@ -130,7 +131,7 @@ impl Link for Ranks {
     }
 }
 
-impl Drop for Ranks {
+impl Drop for MpiLink {
     fn drop(&mut self) {
         if !self.port.close() {
             std::mem::forget(std::mem::take(&mut self.peers));

@@ -1,12 +1,13 @@
 //! Results between ranks. Hosts on one machine need none of this, since they share the cells.
 //!
 //! A rank submits a task with results of its own. The results that the task takes are sent ahead of
-//! its order, and those that it returns are sent back ahead of its end. A rank in between does both.
+//! its `Run`, and those that it returns are sent back ahead of its end. A rank in between does
+//! both.
 
 use rustc_hash::FxHashMap;
 
-use super::link::Line;
-use super::wire::{Command, Order, Outcome, Reply};
+use super::link::Channel;
+use super::wire::{Command, Outcome, Reply, TaskMessage};
 use crate::arena::TaskResult;
 use crate::graph::Hold;
 use crate::result_cell::{Cell, Output};
@@ -17,8 +18,8 @@ fn output(hold: &Hold, member: u32) -> Output<'_> {
     unsafe { Output::split(hold.work(member).args, member) }.1
 }
 
-/// Notes that a task is about to go to another rank, where it cannot be withdrawn. It is locked and
-/// has no fault, so it has not been.
+/// Notes that a task is about to go to another rank, where it cannot be withdrawn. The caller has
+/// locked it and found no fault, so it has not been withdrawn so far.
 #[inline]
 pub(super) fn begin(hold: &Hold) {
     if Output::is_among(hold.args()) {
@@ -28,11 +29,11 @@ pub(super) fn begin(hold: &Hold) {
 
 /// Sends the results that a task takes, in the order of its arguments.
 #[inline]
-pub(super) fn send_inputs(hold: &Hold, line: &mut Line) {
+pub(super) fn send_inputs(hold: &Hold, channel: &mut Channel) {
     for arg in hold.args().iter().filter(|arg| arg.flags == Arg::RESULT) {
         // SAFETY: the hold keeps the task unfinished, and so the result, which is complete.
         let data = unsafe { Cell::of(arg).and_then(Cell::data).map(|data| data.as_ref()) };
-        Command::Input(data).write(&mut line.out);
+        Command::Input(data).write(&mut channel.out);
     }
 }
 
@@ -68,13 +69,13 @@ impl Unstored {
 /// What an agent on another rank than the worker above keeps.
 #[derive(Default)]
 pub(super) struct RankResults {
-    /// For the next order.
+    /// The results that the next `Run` takes.
     inputs: Vec<Result<TaskResult>>,
     /// Those of unfinished tasks, by ticket.
     outputs: FxHashMap<u64, Vec<TaskResult>>,
 }
 
-/// An order's arguments and results as a caller on this rank would give them.
+/// A task's arguments and results as a caller on this rank would give them.
 pub(super) struct Localized {
     pub(super) args: Vec<Arg>,
     pub(super) results: Vec<TaskResult>,
@@ -87,31 +88,33 @@ impl RankResults {
         self.inputs.push(worker.result_of(data));
     }
 
-    /// For an order that has cells, which are those of another rank.
-    pub(super) fn localize(&mut self, order: &Order<'_>) -> Result<Localized> {
+    /// Replaces the result cells among a task's arguments, which are addresses on another rank,
+    /// with results of this rank.
+    pub(super) fn localize(&mut self, message: &TaskMessage<'_>) -> Result<Localized> {
         let inputs = self.inputs.drain(..).collect::<Result<Vec<_>>>()?;
         let mut handles = inputs.iter().map(TaskResult::as_raw);
-        let own = order.args.iter().filter(|arg| arg.flags != Arg::OUTPUT);
+        let own = message.args.iter().filter(|arg| arg.flags != Arg::OUTPUT);
         let args = own.map(|&arg| match arg.flags {
             Arg::RESULT => Arg { ptr: handles.next().unwrap_or_default(), ..arg },
             _ => arg,
         });
         let args = args.collect();
-        let returns = order.args.last().is_some_and(|output| !output.ptr.is_null());
-        let members = if returns { order.options.group_size } else { 0 };
+        let returns = message.args.last().is_some_and(|output| !output.ptr.is_null());
+        let members = if returns { message.options.group_size } else { 0 };
         let results: Vec<_> = (0..members).map(|_| TaskResult::default()).collect();
-        self.outputs.insert(order.ticket, results.clone());
+        self.outputs.insert(message.ticket, results.clone());
         Ok(Localized { args, results, _inputs: inputs })
     }
 
     /// Sends what task `ticket`, which has ended, has returned.
     #[inline]
-    pub(super) fn send(&mut self, ticket: u64, line: &mut Line) {
+    pub(super) fn send(&mut self, ticket: u64, channel: &mut Channel) {
         let results = (!self.outputs.is_empty()).then(|| self.outputs.remove(&ticket)).flatten();
         for (result, member) in results.iter().flatten().zip(0..) {
             if let Some(data) = result.data() {
                 // SAFETY: the result is complete, and nobody else has it.
-                Reply::Result(ticket, member, unsafe { data.as_ref() }.into()).write(&mut line.out);
+                Reply::Result(ticket, member, unsafe { data.as_ref() }.into())
+                    .write(&mut channel.out);
             }
         }
     }

@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use rustc_hash::FxBuildHasher;
 
-use super::Kin;
+use super::ChildConfig;
 use super::agent::Agent;
-use super::estate::Estate;
-use super::link::{Doorbell, Line, Link, Vigil};
+use super::courier::CourierSender;
+use super::link::{Channel, Doorbell, HeartbeatMonitor, Link};
+use super::mapping::SharedMapping;
 use super::mover::Mover;
-use super::parcels::Parcels;
-use super::pipes::{Duct, Pipes};
-use super::ranks::Ranks;
+use super::ranks::MpiLink;
 use super::results::RankResults;
-use super::tree::Branch;
+use super::rings::{RingLink, RingPair};
+use super::tree::Subtree;
 use super::wire::{Hello, Reply};
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
@@ -24,7 +24,7 @@ use crate::os::{self, Region};
 use crate::spin::Backoff;
 use crate::{Engine, Result};
 
-impl Kin {
+impl ChildConfig {
     pub(super) fn hello(&self, worker: &Engine, mirror_bytes: usize) -> Result<Hello> {
         Ok(Hello {
             name: os::host_name(),
@@ -36,7 +36,7 @@ impl Kin {
     }
 
     pub(super) fn callable_hashes(&self) -> impl Iterator<Item = u64> {
-        self.heritage.names().map(|name| FxBuildHasher.hash_one(name))
+        self.registrations.names().map(|name| FxBuildHasher.hash_one(name))
     }
 
     /// How long a child may take to end, its own children included.
@@ -47,10 +47,10 @@ impl Kin {
     }
 }
 
-struct Servant<'a> {
-    kin: &'a Kin,
+struct Server<'a> {
+    child_config: &'a ChildConfig,
     link: Box<dyn Link>,
-    line: Line,
+    channel: Channel,
     bell: Doorbell,
     /// The host of the worker above.
     above: u32,
@@ -58,138 +58,147 @@ struct Servant<'a> {
 
 /// Serves the worker `parent` on another rank.
 pub(super) fn as_rank(
-    kin: &Kin,
-    (branch, parent): (Branch, Branch),
-    estate: Estate,
+    child_config: &ChildConfig,
+    (subtree, parent): (Subtree, Subtree),
+    mapping: SharedMapping,
     mirror: Region,
 ) -> Result<()> {
     let (session, [messages, data]) =
-        (kin.session.as_ref().expect("a rank has a session"), parent.tags());
+        (child_config.session.as_ref().expect("a rank has a session"), parent.tags());
     let serve = || {
-        let link = Box::new(Ranks::new(session, messages, [parent.first].into_iter())?);
+        let link = Box::new(MpiLink::new(session, messages, [parent.first].into_iter())?);
         let mover = Mover::new(session, data, Some(mirror.clone()))?;
-        let servant = Servant {
-            kin,
+        let server = Server {
+            child_config,
             link,
-            line: Line::default(),
+            channel: Channel::default(),
             bell: Doorbell::new()?,
             above: parent.first,
         };
-        servant.live(branch, estate, Some((mover, mirror)))
+        server.run(subtree, mapping, Some((mover, mirror)))
     };
-    // The inner error is a refusal, after which all ranks have left in good order.
+    // The outer error is a failure of the link, after which MPI cannot be finalised. The inner one
+    // is a refusal, after which all ranks have left in good order.
     serve().inspect_err(|_| session.abandon())?
 }
 
-/// Serves the worker that this process was forked from, whose leader sleeps on `leaders_bell`.
+/// Serves the worker that this process was forked from, whose coordinator sleeps on
+/// `coordinators_bell`.
 pub(super) fn as_process(
-    kin: &Kin,
-    branch: Branch,
-    estate: Estate,
-    duct: Duct,
-    leaders_bell: Doorbell,
+    child_config: &ChildConfig,
+    subtree: Subtree,
+    mapping: SharedMapping,
+    pair: RingPair,
+    coordinators_bell: Doorbell,
 ) -> Result<()> {
-    let name = std::ffi::CString::new(format!("dw-host-{}", branch.first)).unwrap_or_default();
+    let name = std::ffi::CString::new(format!("dw-host-{}", subtree.first)).unwrap_or_default();
     let _ = nix::sys::prctl::set_name(&name);
-    let (bell, link) = (duct.childs_bell.clone(), Box::new(Pipes::to_parent(duct, leaders_bell)));
-    Servant { kin, link, line: Line::default(), bell, above: 0 }.live(branch, estate, None)?
+    let (bell, link) =
+        (pair.childs_bell.clone(), Box::new(RingLink::to_parent(pair, coordinators_bell)));
+    Server { child_config, link, channel: Channel::default(), bell, above: 0 }
+        .run(subtree, mapping, None)?
 }
 
-impl Servant<'_> {
-    fn live(
+impl Server<'_> {
+    fn run(
         mut self,
-        branch: Branch,
-        estate: Estate,
+        subtree: Subtree,
+        mapping: SharedMapping,
         copies: Option<(Mover, Region)>,
     ) -> Result<Result<()>> {
         let (mover, mirror) = copies.unzip();
         let (base, mirror_bytes) =
             mirror.map_or((0, 0), |it| (it.start().expose_provenance(), it.len()));
-        let raised = self
-            .kin
-            .raise(branch, estate)
-            .and_then(|worker| Ok((self.kin.hello(&worker, mirror_bytes)?, worker)));
-        Reply::Hello(raised.as_ref().map(|(hello, _)| hello.clone()).map_err(Clone::clone))
-            .write(&mut self.line.out);
-        let (outcome, was_welcome) = match raised {
+        let started = self
+            .child_config
+            .start_worker(subtree, mapping)
+            .and_then(|worker| Ok((self.child_config.hello(&worker, mirror_bytes)?, worker)));
+        Reply::Hello(started.as_ref().map(|(hello, _)| hello.clone()).map_err(Clone::clone))
+            .write(&mut self.channel.out);
+        let (outcome, was_accepted) = match started {
             Ok((_, worker)) => {
-                let courier = self.kin.heritage.courier().filter(|_| mover.is_some()).cloned();
+                let courier =
+                    self.child_config.registrations.courier().filter(|_| mover.is_some()).cloned();
                 let results = mover.is_some().then(RankResults::default);
-                let mut agent = Agent::new(worker, branch, base, mover, self.bell.clone());
-                (agent.parcels, agent.results) = (Parcels::new(courier), results);
+                let mut agent = Agent::new(worker, subtree, base, mover, self.bell.clone());
+                (agent.courier, agent.results) = (CourierSender::new(courier), results);
                 let served = self.serve(&mut agent);
                 if !matches!(served, Ok(Ok(()))) {
                     agent.abandon();
                 }
-                (served, agent.has_been_greeted())
+                (served, agent.is_accepted())
             }
             Err(why) => (self.await_stop().map(|()| Err(why)), false),
         };
         // The worker has gone, and its children with it.
         match outcome {
-            Ok(Err(why)) if was_welcome => {
-                // The launcher may end the job when the first rank leaves, and rank 0 reports first.
-                std::thread::sleep(self.kin.config.grace.max(Duration::from_secs(1)));
+            Ok(Err(why)) if was_accepted => {
+                // The MPI launcher may end the job when the first rank leaves, and rank 0 reports
+                // first.
+                std::thread::sleep(self.child_config.config.grace.max(Duration::from_secs(1)));
                 Err(why)
             }
-            Ok(verdict) => self.say(Reply::Bye, self.kin.time_to_stop()).map(|()| verdict),
+            Ok(status) => {
+                self.send_reply(Reply::Bye, self.child_config.time_to_stop()).map(|()| status)
+            }
             Err(why) => {
-                let _ = self.say(Reply::Hello(Err(why.clone())), 100 * MS);
+                let _ = self.send_reply(Reply::Hello(Err(why.clone())), 100 * MS);
                 Err(why)
             }
         }
     }
 
     /// How long the worker above may take to answer a hello.
-    fn time_to_greet(&self) -> u64 {
-        clock::nanos(self.kin.config.init_timeout).saturating_mul(3)
+    fn time_to_accept(&self) -> u64 {
+        clock::nanos(self.child_config.config.init_timeout).saturating_mul(3)
     }
 
-    /// Gives what `Stop` has said.
+    /// Serves until `Stop` comes, and gives the status in it.
     fn serve(&mut self, agent: &mut Agent) -> Result<Result<()>> {
-        let (mut backoff, mut vigil) = (Backoff::default(), Vigil::new(self.kin));
-        let mut leave_at = NEVER;
-        self.line.heard = clock::now().saturating_add(self.time_to_greet());
+        let (mut backoff, mut monitor) =
+            (Backoff::default(), HeartbeatMonitor::new(self.child_config));
+        let mut stop_at = NEVER;
+        self.channel.received_at = clock::now().saturating_add(self.time_to_accept());
         loop {
-            let (now, lines) = (clock::now(), slice::from_mut(&mut self.line));
-            if self.link.exchange(lines, now)? | agent.step(&mut lines[0], now)? {
+            let (now, channels) = (clock::now(), slice::from_mut(&mut self.channel));
+            if self.link.exchange(channels, now)? | agent.step(&mut channels[0], now)? {
                 backoff = Backoff::default();
                 continue;
             }
-            if let Some(farewell) = &agent.farewell {
-                leave_at = leave_at.min(now.saturating_add(self.kin.time_to_stop()));
-                if farewell.is_err() || !agent.is_moving() || now >= leave_at {
-                    return Ok(farewell.clone());
+            if let Some(stop_status) = &agent.stop_status {
+                stop_at = stop_at.min(now.saturating_add(self.child_config.time_to_stop()));
+                if stop_status.is_err() || !agent.is_moving() || now >= stop_at {
+                    return Ok(stop_status.clone());
                 }
             }
-            if vigil.find_silent(lines, now).is_some() {
-                let why = vigil.blame(format_args!("host {}", self.above));
+            if monitor.find_silent(channels, now).is_some() {
+                let why = monitor.silence_error(format_args!("host {}", self.above));
                 return Err(error!(WorkerDied, "{why}, or a completion callback has held it up"));
             }
-            if vigil.is_beat_due(&lines[0], now) {
-                agent.beat(&mut lines[0]);
+            if monitor.is_heartbeat_due(&channels[0], now) {
+                agent.send_heartbeat(&mut channels[0]);
                 continue;
             }
             let (link, worker) = (&self.link, &agent.worker);
-            self.bell.rest(
+            self.bell.wait(
                 &mut backoff,
                 agent.poll(link.must_poll()),
                 NEVER,
                 || worker.leave(),
-                || link.has_news() || agent.has_news(),
+                || link.has_input() || agent.has_input(),
             );
         }
     }
 
-    /// After a hello that says no, the only command that can come is `Stop`.
+    /// After a hello that reports an error, the only command that can come is `Stop`.
     fn await_stop(&mut self) -> Result<()> {
-        let deadline = clock::now().saturating_add(self.time_to_greet());
-        let has_come = |_: &dyn Link, lines: &mut [Line]| {
-            super::link::next_message(&mut &lines[0].input[..]).is_some()
+        let deadline = clock::now().saturating_add(self.time_to_accept());
+        let has_come = |_: &dyn Link, channels: &mut [Channel]| {
+            super::link::next_message(&mut &channels[0].input[..]).is_some()
         };
         match self.bell.exchange_until(
             &mut *self.link,
-            slice::from_mut(&mut self.line),
+            slice::from_mut(&mut self.channel),
             deadline,
             has_come,
         )? {
@@ -198,12 +207,12 @@ impl Servant<'_> {
         }
     }
 
-    fn say(&mut self, reply: Reply, limit: u64) -> Result<()> {
-        reply.write(&mut self.line.out);
+    fn send_reply(&mut self, reply: Reply, limit: u64) -> Result<()> {
+        reply.write(&mut self.channel.out);
         let deadline = clock::now().saturating_add(limit);
         match self.bell.exchange_until(
             &mut *self.link,
-            slice::from_mut(&mut self.line),
+            slice::from_mut(&mut self.channel),
             deadline,
             super::link::is_sent,
         )? {

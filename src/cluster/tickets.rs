@@ -1,5 +1,6 @@
-//! A map from tickets. Thousands are open at once, and they come and go in the order of their slots,
-//! so an array stays in step with the cache where a hash table misses it every time.
+//! A map whose keys are tickets. Thousands are open at once, and they come and go in the order of
+//! their slots. So an array by slot is read in sequence, where a hash table would miss the cache
+//! every time.
 
 use crate::graph::Table;
 

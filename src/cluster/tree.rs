@@ -4,9 +4,9 @@ use crate::error::ensure;
 use crate::limits::{MAX_HOSTS, MAX_WORKERS};
 use crate::{Config, Result};
 
-/// One worker: its level and its hosts, which are consecutive. It lives with the first of them.
+/// One worker: its level and its hosts, which are consecutive. It runs on the first of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Branch {
+pub(super) struct Subtree {
     pub(super) level: i32,
     pub(super) first: u32,
     pub(super) count: u32,
@@ -19,7 +19,7 @@ fn root(count: u32, degree: u32) -> u32 {
     (1..count).find(|&base| u64::from(base).pow(degree) >= count.into()).unwrap_or(count)
 }
 
-impl Branch {
+impl Subtree {
     /// The topmost worker, with `count` hosts.
     pub(super) fn top(config: &Config, count: u32) -> Result<Self> {
         let level = config.level;
@@ -28,9 +28,9 @@ impl Branch {
         let pods = count.div_ceil(pod);
         let supernode = config.supernode_size.unwrap_or_else(|| root(pods, 2)).min(pods);
         let top = Self { level, first: 0, count, spans: [1, pod, pod * supernode] };
-        for branch @ Self { level, .. } in top.firsts() {
+        for subtree @ Self { level, .. } in top.firsts() {
             ensure!(
-                branch.width() <= MAX_WORKERS as usize,
+                subtree.width() <= MAX_WORKERS as usize,
                 "a level {level} worker would have more children than the limit of {MAX_WORKERS}; \
                  raise `level`, or change `pod_size` or `supernode_size`"
             );
@@ -72,10 +72,11 @@ impl Branch {
         ((host / self.span()) as usize, host % self.span())
     }
 
-    /// The highest worker that lives with `host`, which is not the first, and that worker's parent.
-    pub(super) fn led_by(self, host: u32) -> (Self, Self) {
+    /// The highest worker that runs on `host`, and that worker's parent. `host` is not this
+    /// worker's first.
+    pub(super) fn highest_on(self, host: u32) -> (Self, Self) {
         let child = self.child(self.locate(host - self.first).0);
-        if child.first == host { (child, self) } else { child.led_by(host) }
+        if child.first == host { (child, self) } else { child.highest_on(host) }
     }
 
     /// The MPI tags of its messages, and of the data that moves among its children.
@@ -86,21 +87,21 @@ impl Branch {
 
 #[cfg(test)]
 mod tests {
-    use super::{Branch, Config};
+    use super::{Config, Subtree};
 
-    fn top(level: i32, count: u32, pod_size: Option<u32>) -> crate::Result<Branch> {
-        Branch::top(&Config { level, pod_size, ..Config::default() }, count)
+    fn top(level: i32, count: u32, pod_size: Option<u32>) -> crate::Result<Subtree> {
+        Subtree::top(&Config { level, pod_size, ..Config::default() }, count)
     }
 
     #[test]
     fn every_host_is_one_leaf_and_leads_one_child() {
-        fn leaves(branch: Branch, whole: Branch) -> Vec<u32> {
-            for child in branch.children().skip(1) {
-                assert_eq!(whole.led_by(child.first), (child, branch));
+        fn leaves(subtree: Subtree, whole: Subtree) -> Vec<u32> {
+            for child in subtree.children().skip(1) {
+                assert_eq!(whole.highest_on(child.first), (child, subtree));
             }
-            match branch.level {
-                3 => vec![branch.first; branch.count as usize],
-                _ => branch.children().flat_map(|child| leaves(child, whole)).collect(),
+            match subtree.level {
+                3 => vec![subtree.first; subtree.count as usize],
+                _ => subtree.children().flat_map(|child| leaves(child, whole)).collect(),
             }
         }
         for (level, count) in (4..=6).flat_map(|level| (1..70).map(move |count| (level, count))) {

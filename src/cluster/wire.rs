@@ -28,7 +28,7 @@ const BYE: u64 = 1;
 const SERDE: u64 = 4;
 
 /// A task. Its ticket is its id in the worker above.
-pub(super) struct Order<'a> {
+pub(super) struct TaskMessage<'a> {
     pub(super) ticket: u64,
     /// As the hosts know it, and as it was submitted.
     pub(super) callable: [u32; 2],
@@ -43,7 +43,7 @@ pub(super) struct Order<'a> {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Command<'a> {
     /// The sender's clock. It ends every batch, and is sent alone as a sign of life.
-    Beat(u64),
+    Heartbeat(u64),
     /// For a rank: the next result that the following `Run` takes, if its task has left one.
     Input(#[serde(borrow, with = "serde_bytes")] Option<&'a [u8]>),
     Cancel(u64),
@@ -59,7 +59,7 @@ pub(super) enum Command<'a> {
     /// Makes these bytes of the mirror zero. They are an output, and may hold another task's data.
     Clear(Tile),
     /// For the first child: answers once the earlier transfers are over, and all data is home.
-    Settle,
+    WriteBack,
     Reside(Range<usize>, Residence),
     Ask(u64, Question),
     StartTrace(Option<usize>),
@@ -68,7 +68,7 @@ pub(super) enum Command<'a> {
     #[serde(skip)]
     Stop(Result<()>),
     #[serde(skip)]
-    Run(Order<'a>),
+    Run(TaskMessage<'a>),
     /// For the first child: a ticket that ends when these bytes may be used in this process.
     #[serde(skip)]
     Touch(u64, &'a [Arg]),
@@ -98,17 +98,17 @@ pub(super) enum Outcome {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
     /// The sender's clock, and the nanoseconds between the ends of its tasks.
-    Beat(u64, u64),
+    Heartbeat(u64, u64),
     Done(u64, Outcome),
     /// This cancelled task will touch nothing.
     Released(u64),
-    Settled(Result<()>),
-    /// With the least time that a beat has seemed to take on its way there.
+    WrittenBack(Result<()>),
+    /// The answer to the `Ask` with this serial number, with the sender's `Stats::min_delay`.
     Answer(u64, i64, Result<Findings>),
     /// From a rank: what this member of the task whose `Done` follows has returned.
     Result(u64, u32, #[serde(with = "serde_bytes")] Vec<u8>),
     /// What the courier has packed for the task whose `Done` follows.
-    Parcel(#[serde(with = "serde_bytes")] Vec<u8>),
+    CourierResult(#[serde(with = "serde_bytes")] Vec<u8>),
     // These are written by hand. They come last, as serde would otherwise misnumber the rest.
     #[serde(skip)]
     Hello(Result<Hello>),
@@ -217,7 +217,7 @@ impl<'a> Command<'a> {
                 put(out, [STOP, 1 + why.kind() as u64]);
                 put_bytes(out, why.message().as_bytes());
             }
-            Self::Run(Order { ticket, callable, options, is_traced, args, params }) => {
+            Self::Run(TaskMessage { ticket, callable, options, is_traced, args, params }) => {
                 let halves = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
                 let flags = options.target as u32
                     | u32::from(options.split_args) << 8
@@ -274,7 +274,7 @@ impl<'a> Command<'a> {
                 };
                 let (callable, is_traced) =
                     ([callable as u32, (callable >> 32) as u32], flags & 1 << 9 != 0);
-                Self::Run(Order {
+                Self::Run(TaskMessage {
                     ticket,
                     callable,
                     options,
@@ -349,9 +349,9 @@ mod tests {
     fn an_error_keeps_its_kind_and_a_reply_that_is_cut_short_is_none() {
         for kind in ErrorKind::ALL {
             let mut out = Vec::new();
-            Reply::Settled(Err(Error::new(kind, "late"))).write(&mut out);
+            Reply::WrittenBack(Err(Error::new(kind, "late"))).write(&mut out);
             let body = take_bytes(&mut &out[..]).unwrap();
-            let Some(Reply::Settled(Err(why))) = Reply::read(body) else {
+            let Some(Reply::WrittenBack(Err(why))) = Reply::read(body) else {
                 panic!("it was garbled")
             };
             assert_eq!((why.kind(), why.message()), (kind, "late"));

@@ -32,7 +32,8 @@ impl Zones {
         (offset + address - zone.start, zone.end)
     }
 
-    /// Sees to it that each of `hulls` is within one zone. False if that takes a fresh start.
+    /// Puts each of `hulls` within one zone, opening zones as needed. False if the zones have to be
+    /// laid out anew for that.
     pub(super) fn admit(&mut self, hulls: impl Iterator<Item = Range<usize>>) -> bool {
         let margin = self.size / MARGIN / BLOCK * BLOCK;
         hulls.into_iter().all(|hull| {
@@ -60,8 +61,8 @@ impl Zones {
         fits
     }
 
-    /// Zones for `hulls` alone, if any will do.
-    pub(super) fn afresh(&self, hulls: impl Iterator<Item = Range<usize>>) -> Option<Self> {
+    /// New zones for `hulls` alone; `None` if they do not fit the mirror even then.
+    pub(super) fn rebuilt_for(&self, hulls: impl Iterator<Item = Range<usize>>) -> Option<Self> {
         let mut hulls: Vec<_> = hulls.collect();
         hulls.sort_unstable_by_key(|hull| hull.start);
         [self.size / MARGIN / BLOCK * BLOCK, 0].into_iter().find_map(|margin| {
@@ -89,7 +90,7 @@ mod tests {
         assert!(!zones.admit(one(far, 4 * BLOCK)), "it lies across the zone's end");
         assert_eq!((2..20).filter(|step| zones.admit(one(step * far, 1))).count(), 11);
         let many = || (1..=60).map(|step| step * far..step * far + 1);
-        assert!(zones.afresh(many()).unwrap().admit(many()));
-        assert!(zones.afresh(one(far, 65 * BLOCK)).is_none());
+        assert!(zones.rebuilt_for(many()).unwrap().admit(many()));
+        assert!(zones.rebuilt_for(one(far, 65 * BLOCK)).is_none());
     }
 }

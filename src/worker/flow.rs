@@ -281,8 +281,8 @@ impl<'a> Flow<'a> {
             drop(locked);
             return self.ended.extend(hold.put_off_if_calling());
         }
-        if engine.must_settle(&locked) {
-            locked.set(Flag::Settled, true);
+        if engine.must_write_back(&locked) {
+            locked.set(Flag::WrittenBack, true);
             drop(locked);
             return engine.tell_hosts(Note::Conclude(hold));
         }
@@ -306,7 +306,7 @@ impl<'a> Flow<'a> {
         let (callback, attachment) = match is_retried {
             true => {
                 locked.set(Flag::Resting, false);
-                locked.set(Flag::Settled, false);
+                locked.set(Flag::WrittenBack, false);
                 hold.stop_flag().store(0, Relaxed);
                 (None, None)
             }

@@ -13,7 +13,7 @@ use super::frame::Context;
 use super::goal::Goal;
 use super::registry::Callable;
 use super::task::{Blueprint, Task, check_options};
-use super::{Engine, Heritage};
+use super::{Engine, Registrations};
 use crate::builtin::Builtin;
 use crate::clock::NEVER;
 use crate::error::{ensure, error};
@@ -103,7 +103,7 @@ pub(crate) enum Note {
     /// The last hold on a node, to be ended again once the caller's buffers are current.
     Conclude(Hold),
     /// Makes the caller's buffers current.
-    Settle(Then<()>),
+    WriteBack(Then<()>),
     Reside(Range<usize>, Residence),
     Survey(Question, Then<Findings>),
     StartTrace(Option<usize>),
@@ -115,7 +115,7 @@ pub(crate) enum Note {
 /// The workers of the level below.
 pub(crate) trait Hosts: Send + Sync {
     /// Returns when all are ready. On another rank than the first it serves, and gives an error.
-    fn start(&self, engine: &Arc<Engine>, heritage: Heritage) -> Result<()>;
+    fn start(&self, engine: &Arc<Engine>, registrations: Registrations) -> Result<()>;
 
     /// Ends them, if they are started.
     fn stop(&self);
@@ -135,7 +135,7 @@ pub(crate) trait Hosts: Send + Sync {
     fn staged_at_once(&self) -> usize;
 
     /// Whether the caller's buffers are current, as far as tasks have ended.
-    fn is_settled(&self) -> bool;
+    fn is_written_back(&self) -> bool;
 
     /// The child worker that is in this process.
     fn first(&self) -> Option<Arc<Engine>>;
@@ -225,27 +225,27 @@ impl Engine {
 
     /// Whether the caller is about to hear of the end of `node`, and its buffers may be stale.
     #[inline]
-    pub(super) fn must_settle(&self, node: &Guard<'_>) -> bool {
+    pub(super) fn must_write_back(&self, node: &Guard<'_>) -> bool {
         self.hosts.as_ref().is_some_and(|hosts| {
             let options = node.node().options();
             (node.callback.is_some() || options.notify)
                 && !options.is_relayed
-                && !node.state().has(Flag::Settled)
-                && !hosts.is_settled()
+                && !node.state().has(Flag::WrittenBack)
+                && !hosts.is_written_back()
         })
     }
 
-    /// Makes the caller's buffers current. False if that is not done by `deadline`, or if it is left
-    /// undone as a callback cannot wait for it.
+    /// Makes the caller's buffers current. False if that is not done by `deadline`, or if this
+    /// thread is in a callback, which cannot wait for it.
     #[inline]
-    pub(super) fn settle(&self, deadline: u64) -> Result<bool> {
-        if self.hosts.as_ref().is_none_or(|hosts| hosts.is_settled()) {
+    pub(super) fn write_back(&self, deadline: u64) -> Result<bool> {
+        if self.hosts.as_ref().is_none_or(|hosts| hosts.is_written_back()) {
             return Ok(true);
         }
         if matches!(self.context(), Context::Callback(_)) {
             return Ok(false);
         }
-        Ok(self.ask_hosts(deadline, Note::Settle)?.is_some())
+        Ok(self.ask_hosts(deadline, Note::WriteBack)?.is_some())
     }
 
     #[inline(never)]
@@ -295,7 +295,7 @@ impl Engine {
         ensure!(start != 0 || bytes == 0, "`ptr` is NULL");
         if bytes != 0 && self.has_copies() {
             self.tell_hosts(Note::Reside(start..end, residence));
-            self.ask_hosts(NEVER, Note::Settle)?;
+            self.ask_hosts(NEVER, Note::WriteBack)?;
         }
         Ok(())
     }

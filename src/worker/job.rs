@@ -206,7 +206,7 @@ impl Job {
             goal.latest.inspect(|&id| table.link(id));
             let has_ended = goal.latest.is_none()
                 || engine.block(engine.context(), &mut goal, deadline, timeout.is_none())?;
-            if !has_ended || !engine.settle(deadline)? {
+            if !has_ended || !engine.write_back(deadline)? {
                 let (title, ms) = (self.title(), timeout.unwrap_or_default().as_millis());
                 return Err(error!(NotReady, "{title} had not ended after {ms} ms"));
             }

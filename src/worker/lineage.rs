@@ -16,10 +16,10 @@ use crate::process::{ForkHooks, Symbol};
 use crate::trace::Tracer;
 
 /// A worker's place among those above and below it.
-pub(crate) struct Station {
+pub(crate) struct Position {
     pub(crate) hosts: Option<Box<dyn Hosts>>,
-    /// See `Engine::clan` and `Engine::first_host`.
-    pub(crate) clan: u64,
+    /// See `Engine::cluster_id` and `Engine::first_host`.
+    pub(crate) cluster_id: u64,
     pub(crate) first_host: u32,
     /// Parts of the memory that the workers of one machine share. Default: mappings of its own.
     /// The first has the results, and then the arena.
@@ -28,20 +28,27 @@ pub(crate) struct Station {
     pub(crate) is_topmost: bool,
 }
 
-impl Station {
-    pub(crate) const ALONE: Self =
-        Self { hosts: None, clan: 0, first_host: 0, memory: None, staging: None, is_topmost: true };
+impl Position {
+    pub(crate) const ALONE: Self = Self {
+        hosts: None,
+        cluster_id: 0,
+        first_host: 0,
+        memory: None,
+        staging: None,
+        is_topmost: true,
+    };
 }
 
-/// What a worker has been told before `init`. The worker outlives the children that it is given to.
+/// The callables and settings that a worker was given before `init`, for its children. The worker
+/// outlives them.
 #[derive(Clone)]
-pub(crate) struct Heritage {
+pub(crate) struct Registrations {
     callables: Arc<[(String, Function, Option<Symbol>)]>,
     setup: Setup,
 }
 
-impl Heritage {
-    /// Those of the callables, by id.
+impl Registrations {
+    /// The names of the callables, by id.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.callables.iter().map(|(name, ..)| name.as_str())
     }
@@ -70,23 +77,24 @@ impl Engine {
     /// The worker below this one whose task the thread is in, or else this one.
     #[inline(never)]
     pub(super) fn acting(&self) -> &Engine {
-        let is_below = |it: &&Engine| it.clan == self.clan && it.config.level < self.config.level;
+        let is_below =
+            |it: &&Engine| it.cluster_id == self.cluster_id && it.config.level < self.config.level;
         Self::innermost().filter(is_below).unwrap_or(self)
     }
 
-    pub(super) fn bequeath(&self) -> Heritage {
+    pub(super) fn export_registrations(&self) -> Registrations {
         let callables: Arc<[_]> = (self.callables.iter())
             .inspect(|callable| callable.is_inherited.store(true, Relaxed))
             .map(|callable| (callable.name.clone(), callable.function, callable.symbol.clone()))
             .collect();
         self.inherited.store(callables.len(), Relaxed);
-        Heritage { callables, setup: self.setup.lock().clone() }
+        Registrations { callables, setup: self.setup.lock().clone() }
     }
 
     /// Takes over the callables and settings of the worker above. It has none of its own.
-    pub(crate) fn inherit(&self, heritage: &Heritage) -> Result<()> {
-        *self.setup.lock() = heritage.setup.clone();
-        heritage.callables.iter().try_for_each(|(name, function, symbol)| {
+    pub(crate) fn inherit(&self, registrations: &Registrations) -> Result<()> {
+        *self.setup.lock() = registrations.setup.clone();
+        registrations.callables.iter().try_for_each(|(name, function, symbol)| {
             self.add_callable(name, *function, symbol.clone(), None).map(drop)
         })
     }

@@ -57,7 +57,7 @@ pub use self::hosts::Residence;
 pub(crate) use self::hosts::{Findings, Hosts, IdleWorkers, Note, Question, Then};
 pub use self::job::Job;
 pub(crate) use self::kernel_engine::start_kernel_engine;
-pub(crate) use self::lineage::{Heritage, Station};
+pub(crate) use self::lineage::{Position, Registrations};
 pub use self::registry::CallableId;
 pub use self::replay::{Graph, ParamUpdate};
 pub use self::task::{Args, Task};
@@ -110,8 +110,8 @@ pub struct Engine {
     config: Config,
     /// Where its tasks go, from level 4 on.
     hosts: Option<Box<dyn Hosts>>,
-    /// What it has in common with the workers above and below it; 0 if there are none.
-    clan: u64,
+    /// The number that it shares with the workers above and below it; 0 if there are none.
+    cluster_id: u64,
     /// The number of its first host, among those of the topmost worker.
     first_host: u32,
     /// What its tasks are given to name it by.
@@ -171,10 +171,10 @@ pub struct Engine {
 }
 
 impl Worker {
-    /// Makes a worker from a checked `config`, for its `station` among others.
-    pub(crate) fn at(station: Station, config: Config) -> Result<Self> {
+    /// Makes a worker from a checked `config`, for its `position` among others.
+    pub(crate) fn at(position: Position, config: Config) -> Result<Self> {
         os::watch_forks()?;
-        let Station { hosts, clan, first_host, memory, staging, is_topmost } = station;
+        let Position { hosts, cluster_id, first_host, memory, staging, is_topmost } = position;
         let cpus = os::cpus();
         let children = match config.level {
             2 => [0, config.num_sub_workers as usize],
@@ -214,7 +214,7 @@ impl Worker {
         Ok(Self(Arc::new_cyclic(|this| Engine {
             config,
             hosts,
-            clan,
+            cluster_id,
             first_host,
             handle: OnceLock::new(),
             cpus,

@@ -138,7 +138,7 @@ impl Engine {
             self.start_children(setup, chip)?;
         }
         if let Some(hosts) = &self.hosts {
-            hosts.start(&self.share(), self.bequeath())?;
+            hosts.start(&self.share(), self.export_registrations())?;
         }
         self.start_relays()?;
         // While the children start.

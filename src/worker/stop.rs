@@ -94,7 +94,7 @@ impl Engine {
         }
         if self.was_started()
             && let Err(error) =
-                self.settle(clock::now().saturating_add(clock::nanos(self.config.host_timeout)))
+                self.write_back(clock::now().saturating_add(clock::nanos(self.config.host_timeout)))
         {
             log::warn!("results are lost: {error}");
         }

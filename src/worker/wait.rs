@@ -61,7 +61,7 @@ impl Engine {
         }
         let deadline = deadline(timeout);
         if self.block(context, &mut One(&self.table, id), deadline, timeout.is_none())?
-            && self.settle(deadline)?
+            && self.write_back(deadline)?
         {
             return Ok(());
         }
@@ -80,7 +80,7 @@ impl Engine {
             return Err(error!(NotReady, "task {id} has not ended"));
         }
         // One that has not ended is the callback's own, or was cancelled before it began.
-        if !self.settle(NEVER)? && self.table.has_ended(id) {
+        if !self.write_back(NEVER)? && self.table.has_ended(id) {
             return Err(error!(
                 NotReady,
                 "a callback cannot wait for the data of task {id} to come home"
@@ -138,7 +138,7 @@ impl Engine {
         *mark = all.seq + 1;
         let deadline = deadline(timeout);
         if !self.block(self.context(), &mut all, deadline, timeout.is_none())?
-            || !self.settle(deadline)?
+            || !self.write_back(deadline)?
         {
             let ms = timeout.unwrap_or_default().as_millis();
             return Err(error!(NotReady, "tasks were still unfinished after {ms} ms"));

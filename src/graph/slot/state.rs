@@ -48,7 +48,7 @@ pub(crate) enum Flag {
     /// It is an event whose holder has asked to be told when to stop, and will then answer.
     Stoppable = 1 << 14,
     /// What other hosts had written has come home, so its end may be reported.
-    Settled = 1 << 20,
+    WrittenBack = 1 << 20,
 }
 
 /// A copy of a state word.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use super::link::{Doorbell, Line, Link, Outgoing};
+use super::link::{Channel, Doorbell, Link, Outgoing};
 use crate::Result;
 use crate::os::Region;
 
@@ -30,7 +30,8 @@ impl Ring {
         unsafe { &*self.counts.start().cast() }
     }
 
-    /// The bytes that wait. The other side may have written anything, so it is kept in bounds.
+    /// The number of unread bytes. The other process may have written anything to the counts, so it
+    /// is kept in bounds.
     fn len(&self) -> usize {
         let Counts { written, read } = self.counts();
         // Acquire "bytes", and "room".
@@ -74,17 +75,17 @@ impl Ring {
 
 /// The memory between a worker and one child.
 #[derive(Clone)]
-pub(super) struct Duct {
+pub(super) struct RingPair {
     whole: Region,
     down: Ring,
     up: Ring,
     pub(super) childs_bell: Doorbell,
 }
 
-impl Duct {
+impl RingPair {
     const BYTES: usize = 3 * Region::ALIGNMENT + 2 * RING_BYTES;
 
-    pub(super) fn lay(count: usize) -> Result<Vec<Self>> {
+    pub(super) fn allocate(count: usize) -> Result<Vec<Self>> {
         let mut all = Region::new("links", count * Self::BYTES)?;
         let one = |_| {
             let whole = all.take(Self::BYTES);
@@ -105,53 +106,56 @@ struct End {
     outgoing: Outgoing,
 }
 
-pub(super) struct Pipes(Vec<End>);
+pub(super) struct RingLink(Vec<End>);
 
-impl Pipes {
-    pub(super) fn to_children(ducts: &[Duct]) -> Self {
-        let end = |Duct { whole, down, up, childs_bell }| End {
+impl RingLink {
+    pub(super) fn to_children(pairs: &[RingPair]) -> Self {
+        let end = |RingPair { whole, down, up, childs_bell }| End {
             whole,
             to: down,
             from: up,
             peers_bell: childs_bell,
             outgoing: Outgoing::default(),
         };
-        Self(ducts.iter().cloned().map(end).collect())
+        Self(pairs.iter().cloned().map(end).collect())
     }
 
-    pub(super) fn to_parent(Duct { whole, down, up, .. }: Duct, peers_bell: Doorbell) -> Self {
+    pub(super) fn to_parent(
+        RingPair { whole, down, up, .. }: RingPair,
+        peers_bell: Doorbell,
+    ) -> Self {
         Self(vec![End { whole, to: up, from: down, peers_bell, outgoing: Outgoing::default() }])
     }
 }
 
-impl Link for Pipes {
-    fn exchange(&mut self, lines: &mut [Line], now: u64) -> Result<bool> {
-        let mut has_moved = false;
-        for (end, line) in self.0.iter_mut().zip(lines) {
-            while let bytes @ [_, ..] = end.outgoing.refill(line)
+impl Link for RingLink {
+    fn exchange(&mut self, channels: &mut [Channel], now: u64) -> Result<bool> {
+        let mut has_progressed = false;
+        for (end, channel) in self.0.iter_mut().zip(channels) {
+            while let bytes @ [_, ..] = end.outgoing.refill(channel)
                 && let count @ 1.. = end.to.write(bytes)
             {
                 end.outgoing.advance(count);
                 end.peers_bell.ring();
-                has_moved = true;
+                has_progressed = true;
             }
-            if end.from.read(&mut line.input) {
-                (line.heard, has_moved) = (now, true);
+            if end.from.read(&mut channel.input) {
+                (channel.received_at, has_progressed) = (now, true);
             }
         }
-        Ok(has_moved)
+        Ok(has_progressed)
     }
 
     fn is_flushed(&self) -> bool {
         self.0.iter().all(|end| end.outgoing.is_empty())
     }
 
-    /// A reader rings no bell for the room that it makes.
+    /// A reader rings no bell when it makes room, so a writer with bytes left has to poll.
     fn must_poll(&self) -> bool {
         !self.is_flushed()
     }
 
-    fn has_news(&self) -> bool {
+    fn has_input(&self) -> bool {
         self.0.iter().any(|end| end.from.len() != 0)
     }
 
@@ -159,6 +163,6 @@ impl Link for Pipes {
         let end = &mut self.0[peer];
         end.outgoing = Outgoing::default();
         // SAFETY: the only other user is dead.
-        unsafe { end.whole.discard(0..Duct::BYTES) };
+        unsafe { end.whole.discard(0..RingPair::BYTES) };
     }
 }

@@ -4,32 +4,32 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::estate::Estate;
-use super::pipes::{Duct, Pipes};
-use super::tree::Branch;
-use super::{Hub, Kin, Letter, serve};
+use super::mapping::SharedMapping;
+use super::rings::{RingLink, RingPair};
+use super::tree::Subtree;
+use super::{ChildConfig, Shared, ToCoordinator, serve};
 use crate::error::error;
 use crate::worker::Worker;
 use crate::{CallableId, Config, OnComplete, Result, Task, TaskId, WorkerType};
 
-pub(super) struct Keeper {
+pub(super) struct LocalLauncher {
     worker: Worker,
     callable: CallableId,
-    hub: Arc<Hub>,
+    shared: Arc<Shared>,
     /// The latest task of each child but the first.
     tasks: Vec<Option<TaskId>>,
 }
 
-impl Keeper {
+impl LocalLauncher {
     /// Starts `children`, which are all but the first.
     pub(super) fn start(
-        kin: &Kin,
-        hub: &Arc<Hub>,
-        children: Vec<(Branch, Estate)>,
-    ) -> Result<(Self, Pipes)> {
-        let (count, ducts) = (children.len(), Duct::lay(children.len())?);
-        let link = Pipes::to_children(&ducts);
-        let Config { grace, init_timeout, .. } = kin.config;
+        child_config: &ChildConfig,
+        shared: &Arc<Shared>,
+        children: Vec<(Subtree, SharedMapping)>,
+    ) -> Result<(Self, RingLink)> {
+        let (count, pairs) = (children.len(), RingPair::allocate(children.len())?);
+        let link = RingLink::to_children(&pairs);
+        let Config { grace, init_timeout, .. } = child_config.config;
         let worker = Worker::new(Config {
             num_sub_workers: count as u32,
             staging_bytes: Some(1),
@@ -38,32 +38,34 @@ impl Keeper {
             ..Config::internal(1)
         })?;
         // SAFETY: whoever set the hooks vouched for them.
-        unsafe { worker.set_fork_hooks(kin.heritage.fork_hooks()) }?;
-        let (kin, bell) = (kin.clone(), hub.inbox.bell.clone());
+        unsafe { worker.set_fork_hooks(child_config.registrations.fork_hooks()) }?;
+        let (child_config, bell) = (child_config.clone(), shared.inbox.bell.clone());
         let callable = worker.register("host", move |call| {
-            let ((branch, estate), duct) =
-                (&children[call.worker_index as usize], &ducts[call.worker_index as usize]);
+            let ((subtree, mapping), pair) =
+                (&children[call.worker_index as usize], &pairs[call.worker_index as usize]);
             if call.params() != [0] {
                 // SAFETY: the process that used it is dead, and so are its children.
-                unsafe { estate.wipe() };
+                unsafe { mapping.wipe() };
             }
-            serve::as_process(&kin, *branch, estate.clone(), duct.clone(), bell.clone())
+            serve::as_process(&child_config, *subtree, mapping.clone(), pair.clone(), bell.clone())
                 .map_err(|why| why.to_string())
         })?;
         worker.init()?;
-        let mut keeper = Self { worker, callable, hub: hub.clone(), tasks: vec![None; count] };
-        (1..=count).try_for_each(|child| keeper.launch(child))?;
-        Ok((keeper, link))
+        let mut launcher =
+            Self { worker, callable, shared: shared.clone(), tasks: vec![None; count] };
+        (1..=count).try_for_each(|child| launcher.launch(child))?;
+        Ok((launcher, link))
     }
 
-    /// Has `child` served, by a new process if the last has died. Its end is a [`Letter::Lost`].
+    /// Starts the task that serves as `child`, in a new process if the last has died. If the task
+    /// fails, the coordinator gets a [`ToCoordinator::Lost`].
     pub(super) fn launch(&mut self, child: usize) -> Result<()> {
-        let (hub, latest) = (self.hub.clone(), &mut self.tasks[child - 1]);
+        let (shared, latest) = (self.shared.clone(), &mut self.tasks[child - 1]);
         let on_end = move |_, outcome: std::result::Result<(), &crate::Error>| {
             let Err(why) = outcome else { return };
             let place = format!("{} {}", WorkerType::Sub, child - 1);
             let how = why.message().split_once(&place).map_or(" was killed", |(_, how)| how);
-            hub.inbox.put(Letter::Lost(child, error!(WorkerDied, "{how}")));
+            shared.inbox.put(ToCoordinator::Lost(child, error!(WorkerDied, "{how}")));
         };
         latest.inspect(|&id| _ = self.worker.forgive(id));
         let task = Task {
@@ -84,7 +86,7 @@ impl Keeper {
         self.tasks[child - 1].inspect(|&id| _ = self.worker.cancel(id));
     }
 
-    /// Gives the children, which have been told to stop, until `limit`.
+    /// Waits up to `limit` for the children, which have been told to stop, and then kills them.
     pub(super) fn finish(self, limit: Duration) {
         let _ = self.worker.drain(Some(limit));
         let _ = self.worker.cancel_all();

@@ -3,11 +3,11 @@
 //! worker.
 //!
 //! ```text
-//!   hosts on one machine:   arena | staging | the estate of each child
-//!   an MPI rank:            mirror | arena | the estate of the first child
+//!   hosts on one machine:   arena | staging | the part of each child
+//!   an MPI rank:            mirror | arena | the part of the first child
 //! ```
 
-use super::tree::Branch;
+use super::tree::Subtree;
 use crate::arena::Results;
 use crate::os::{self, Region};
 use crate::{Config, Result};
@@ -16,11 +16,11 @@ use crate::{Config, Result};
 const MIRROR: usize = 1 << 42;
 const ARENAS: usize = 1 << 42;
 
-/// What is left for the workers below some worker.
+/// The part of the mapping that is left for the workers below some worker.
 #[derive(Clone)]
-pub(super) struct Estate {
+pub(super) struct SharedMapping {
     rest: Region,
-    /// Of each of them.
+    /// The sizes that each of those workers gets.
     pub(super) arena_bytes: usize,
     pub(super) result_bytes: usize,
     staging_bytes: usize,
@@ -31,9 +31,9 @@ pub(super) struct Estate {
 pub(super) struct Share {
     /// For its results and its arena.
     pub(super) memory: Region,
-    /// If it has children in other processes of this machine.
+    /// `None` unless it has children in other processes of this machine.
     pub(super) staging: Option<Region>,
-    pub(super) below: Estate,
+    pub(super) below: SharedMapping,
 }
 
 fn aligned(bytes: usize) -> usize {
@@ -45,24 +45,24 @@ fn memory_bytes(arena_bytes: usize, result_bytes: usize) -> usize {
     Results::region_bytes(result_bytes) + aligned(arena_bytes)
 }
 
-/// The number of arenas and of staging pools in the estate of `branch`.
-fn census(branch: Branch, is_local: bool) -> [usize; 2] {
+/// The number of arenas and of staging pools in the part of the mapping for `subtree`.
+fn count_regions(subtree: Subtree, is_local: bool) -> [usize; 2] {
     if !is_local {
-        return [branch.level as usize - 2, 0];
+        return [subtree.level as usize - 2, 0];
     }
-    let own = [1, usize::from(branch.width() > 1)];
-    branch.children().map(|it| census(it, true)).fold(own, |[a, b], [c, d]| [a + c, b + d])
+    let own = [1, usize::from(subtree.width() > 1)];
+    subtree.children().map(|it| count_regions(it, true)).fold(own, |[a, b], [c, d]| [a + c, b + d])
 }
 
-impl Estate {
+impl SharedMapping {
     /// Reserves the memory of `top`, and sets the sizes in its `config`. Gives its share, and for
     /// ranks a mirror.
     pub(super) fn reserve(
         config: &mut Config,
-        top: Branch,
+        top: Subtree,
         is_local: bool,
     ) -> Result<(Share, Option<Region>)> {
-        let ([arenas, pools], default) = (census(top, is_local), os::default_region_bytes());
+        let ([arenas, pools], default) = (count_regions(top, is_local), os::default_region_bytes());
         let parts = arenas + pools + usize::from(!is_local);
         let attempt = |own: usize, each: usize, mirror: usize| -> Result<_> {
             let (own, mirror) =
@@ -76,28 +76,28 @@ impl Estate {
                 + pools * aligned(staging_bytes);
             let mut rest = Region::new("arena", bytes)?;
             let mirror = (mirror != 0).then(|| rest.take(mirror));
-            let estate = Self { rest, arena_bytes, result_bytes, staging_bytes, is_local };
-            Ok((estate.share(top, memory_bytes(own, result_bytes)), own, result_bytes, mirror))
+            let mapping = Self { rest, arena_bytes, result_bytes, staging_bytes, is_local };
+            Ok((mapping.share(top, memory_bytes(own, result_bytes)), own, result_bytes, mirror))
         };
-        let roomy =
+        let at_full_size =
             (!os::is_cramped()).then(|| attempt(default, default.min(ARENAS / parts), MIRROR));
-        let (share, arena_bytes, result_bytes, mirror) = roomy
+        let (share, arena_bytes, result_bytes, mirror) = at_full_size
             .and_then(Result::ok)
             .map_or_else(|| attempt(default / parts, default / parts, default / parts), Ok)?;
         (config.arena_bytes, config.result_bytes) = (Some(arena_bytes), Some(result_bytes));
         Ok((share, mirror))
     }
 
-    fn share(mut self, branch: Branch, memory_bytes: usize) -> Share {
+    fn share(mut self, subtree: Subtree, memory_bytes: usize) -> Share {
         let memory = self.rest.take(memory_bytes);
         let staging =
-            (self.is_local && branch.width() > 1).then(|| self.rest.take(self.staging_bytes));
+            (self.is_local && subtree.width() > 1).then(|| self.rest.take(self.staging_bytes));
         Share { memory, staging, below: self }
     }
 
-    /// Splits off the estate of the next child.
-    pub(super) fn take(&mut self, child: Branch) -> Self {
-        let [arenas, pools] = census(child, self.is_local);
+    /// Splits off the part of the mapping for the next child.
+    pub(super) fn take(&mut self, child: Subtree) -> Self {
+        let [arenas, pools] = count_regions(child, self.is_local);
         let each = memory_bytes(self.arena_bytes, self.result_bytes);
         let rest = self.rest.take(arenas * each + pools * aligned(self.staging_bytes));
         Self { rest, ..*self }
@@ -112,9 +112,10 @@ impl Estate {
         unsafe { self.rest.discard(0..self.rest.len()) };
     }
 
-    /// Gives the estate of `branch` to its worker.
-    pub(super) fn settle(self, branch: Branch) -> Share {
+    /// Splits this part, which is that of `subtree`, into its worker's own memory and what is left
+    /// for its children.
+    pub(super) fn into_share(self, subtree: Subtree) -> Share {
         let bytes = memory_bytes(self.arena_bytes, self.result_bytes);
-        self.share(branch, bytes)
+        self.share(subtree, bytes)
     }
 }

@@ -1,39 +1,49 @@
-//! What an agent keeps count of for the worker above: its pace, its clock, and for a trace what its
-//! tasks are called there.
+//! What an agent measures for the worker above: how often its tasks end and how its clock differs.
+//! For a trace, it also keeps the ids that its tasks have there.
 
 use rustc_hash::FxHashMap;
 
-use super::tree::Branch;
+use super::tree::Subtree;
 use crate::clock::MS;
 use crate::trace::{Excerpt, Tracer};
 use crate::{Engine, TaskId, log};
 
-/// The pace is that of about this much work, or of this many tasks.
-const MEMORY: (u64, u64) = (8 * MS, 1024);
+/// The task interval is averaged over about this much work, or this many tasks.
+const AVERAGED_OVER: (u64, u64) = (8 * MS, 1024);
 
-pub(super) struct Tally {
-    /// Those that have run in this process or its children.
+pub(super) struct Stats {
+    /// The tasks that have run in this process or its children.
     pub(super) tasks: u64,
     open: usize,
     /// Recent nanoseconds with an open task, up to `since`, and the tasks that have run in them.
     busy: u64,
     since: u64,
     ended: u64,
-    /// The least difference between when a beat came and when it was sent, by the other's clock.
-    pub(super) lag: i64,
+    /// The least delay of a heartbeat from above: when it came by this clock, less when it was sent
+    /// by the sender's.
+    pub(super) min_delay: i64,
     /// By id, the ticket and the callable of a traced node; `None` if it is to be left out.
     names: FxHashMap<u64, Option<(u64, u32)>>,
     most_names: usize,
 }
 
-impl Default for Tally {
+impl Default for Stats {
     fn default() -> Self {
         let names = FxHashMap::default();
-        Self { tasks: 0, open: 0, busy: 0, since: 0, ended: 0, lag: i64::MAX, names, most_names: 0 }
+        Self {
+            tasks: 0,
+            open: 0,
+            busy: 0,
+            since: 0,
+            ended: 0,
+            min_delay: i64::MAX,
+            names,
+            most_names: 0,
+        }
     }
 }
 
-impl Tally {
+impl Stats {
     pub(super) fn is_busy(&self) -> bool {
         self.open != 0
     }
@@ -66,22 +76,23 @@ impl Tally {
     }
 
     /// The nanoseconds between the ends of two tasks; 0 if none has ended.
-    pub(super) fn pace(&mut self, now: u64) -> u64 {
+    pub(super) fn task_interval(&mut self, now: u64) -> u64 {
         self.catch_up(now);
-        let pace = self.busy.checked_div(self.ended).map_or(0, |pace| pace.max(1));
-        while self.ended > 1 && (self.busy > MEMORY.0 || self.ended > MEMORY.1) {
+        let task_interval =
+            self.busy.checked_div(self.ended).map_or(0, |task_interval| task_interval.max(1));
+        while self.ended > 1 && (self.busy > AVERAGED_OVER.0 || self.ended > AVERAGED_OVER.1) {
             self.ended /= 2;
-            self.busy = pace * self.ended;
+            self.busy = task_interval * self.ended;
         }
-        pace
+        task_interval
     }
 
-    pub(super) fn note_lag(&mut self, came: u64, sent: u64) {
-        self.lag = self.lag.min(came.wrapping_sub(sent) as i64);
+    pub(super) fn note_delay(&mut self, came: u64, sent: u64) {
+        self.min_delay = self.min_delay.min(came.wrapping_sub(sent) as i64);
     }
 
     pub(super) fn start_trace(&mut self, worker: &Engine, most: Option<usize>) {
-        (self.lag, self.names) = (i64::MAX, FxHashMap::default());
+        (self.min_delay, self.names) = (i64::MAX, FxHashMap::default());
         self.most_names = Tracer::capacity(most).unwrap_or(0);
         worker.trace_start(most).unwrap_or_else(|why| log::error!("a host is not traced: {why}"));
     }
@@ -99,11 +110,11 @@ impl Tally {
         &self,
         traces: &mut [Excerpt],
         unfinished: impl Iterator<Item = (TaskId, (u64, u32))>,
-        branch: Branch,
+        subtree: Subtree,
     ) {
         let unfinished: FxHashMap<_, _> =
             unfinished.map(|(TaskId(id), name)| (id, Some(name))).collect();
-        let key = (u64::from(branch.first) << 3 | branch.level as u64) << 44;
+        let key = (u64::from(subtree.first) << 3 | subtree.level as u64) << 44;
         let new = |id| match self.names.get(&id).or_else(|| unfinished.get(&id)) {
             Some(name) => name.map(|(ticket, callable)| (ticket, Some(callable))),
             None => Some(((id ^ key).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1 << 63, None)),
