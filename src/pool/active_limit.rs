@@ -1,18 +1,19 @@
-//! How many children are given tasks that may run anywhere.
+//! Limits how many children are *active*: given the tasks that may run anywhere.
 //!
-//! Short tasks gain nothing from more children than there are CPUs, and lose much: each edge between
-//! two rings then costs a sleep and a wake-up. So they go to the first few children only, for as
-//! long as those keep answering. Long tasks may be waiting for a device, and go to all.
+//! Short tasks gain nothing from more children than there are CPUs, and lose much: each edge
+//! between two rings then costs a sleep and a wake-up. So they go to the first few children only,
+//! for as long as those keep answering. Long tasks may be waiting for a device, and go to all.
 
 use super::PoolState;
 use crate::clock::{NEVER, US};
 use crate::mailbox::TaskLength;
 
-/// A child that has not answered for this long has a long task.
+/// The time between two adjustments. A busy child that has not answered for this long is taken to
+/// have a long task.
 const ADJUST_INTERVAL: u64 = 250 * US;
 
 impl PoolState {
-    /// The number of lanes, from the first, that take tasks which may run anywhere.
+    /// The number of children, counted from the first, that take tasks which may run anywhere.
     #[inline]
     pub(super) fn active_count(&self) -> usize {
         let is_limited = self.active_limit < self.queues.len()
@@ -26,7 +27,8 @@ impl PoolState {
         if self.active_limit < self.queues.len() && self.busy != 0 { self.adjust_at } else { NEVER }
     }
 
-    /// Sets the width by what the children have done since the last look.
+    /// Sets `active_limit` by the length of the tasks that the children have run since the last
+    /// call.
     pub(super) fn adjust_active_limit(&mut self, now: u64) {
         let (count, cpus) = (self.queues.len(), self.policy.cpus);
         if count >= cpus.max(2) && now >= self.adjust_at {

@@ -9,7 +9,7 @@ use crate::graph::{Fault, Flag, Hold, Node, Spec};
 use crate::mailbox::Answer;
 use crate::sync::prefetch;
 
-/// How many answers later a task is ended than it is prefetched.
+/// When a task is collected, the one this many entries behind it is prefetched.
 const PREFETCH_DISTANCE: usize = 12;
 
 impl PoolState {
@@ -37,7 +37,8 @@ impl PoolState {
         self.queues.iter().map(|queue| queue.len()).sum()
     }
 
-    /// Takes the answers of lane `index`, until `ended` has `most`.
+    /// Collects the answers of child `index`, until `ended` holds `most` tasks. A child that has
+    /// run `max_tasks_per_child` tasks is then told to exit.
     #[inline]
     pub(super) fn collect_from(&mut self, index: usize, most: usize, ended: &mut Ended) {
         if matches!(self.queues[index].state, State::Dying { ring_is_broken: true, .. }) {
@@ -74,7 +75,8 @@ impl PoolState {
         self.busy -= u32::from(queue.entries.is_empty());
         let spec = entry.hold.spec();
         if spec.has(Spec::STAGED) {
-            // It has no whereabouts to show that it has run, and must not be withdrawn now.
+            // A staged task records no ring position, so only this flag shows that it has run and
+            // must not be withdrawn.
             entry.hold.mark_started();
         }
         if spec.has(Spec::TRACED) {
@@ -93,7 +95,8 @@ impl PoolState {
     #[cold]
     fn take_failure(&mut self, index: usize, cause: &str, ended: &mut Ended) {
         let hold = self.pop_answered(index, false).hold;
-        // The child has halted, and the rest may need what this task did not write.
+        // The child stops after a failure. The tasks behind this one may need its output, so they
+        // are all taken back.
         if !self.take_back(index, 0, ended) {
             self.break_ring(index);
         }

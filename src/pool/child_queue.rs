@@ -1,4 +1,4 @@
-//! One child as its pool sees it.
+//! A pool's record of one child: its ring, the tasks in it, and the state of its process.
 
 use std::collections::VecDeque;
 
@@ -14,8 +14,8 @@ use crate::sched::Ranked;
 /// The parent's record of one cell of the ring.
 pub(super) struct Entry {
     pub(super) hold: Hold,
-    /// It could run elsewhere once the child has answered this many tasks. `NEVER` if it is bound
-    /// to this child.
+    /// Once the child has answered this many tasks, this one has no unfinished predecessor and
+    /// could be moved to another child. `NEVER` if it is pinned or a member of a group.
     pub(super) free_after: u64,
 }
 
@@ -31,7 +31,7 @@ pub(super) enum State {
         deadline: u64,
     },
     Ready,
-    /// It has had its share of tasks, and was told to leave.
+    /// It has run `max_tasks_per_child` tasks, and was told to exit.
     Exiting {
         deadline: u64,
     },
@@ -58,7 +58,7 @@ pub(super) struct ChildQueue {
     /// Ready tasks that must run here, and that are not in the ring.
     pub(super) pinned: Ranked<Hold>,
     pub(super) state: State,
-    /// Its index in the family.
+    /// The child's index in the process tree.
     pub(super) child: usize,
     pub(super) place: Place,
     /// Whether it is in `PoolState::to_wake`.
@@ -70,16 +70,20 @@ pub(super) struct ChildQueue {
     /// When the oldest entry, a member of a failed group, is to be killed.
     pub(super) kill_at: u64,
     pub(super) spawned_at: u64,
-    /// Rises when children of this lane die without having run a task.
+    /// Rises when this child and its replacements die without having run a task: see
+    /// `lifecycle.rs`.
     pub(super) crash_score: u32,
-    /// The `answered` count at the last look, by the stealing, the arming and the timeout code.
+    /// `ring.answered()` when `steal` last ran.
     pub(super) answered_at_steal: u64,
+    /// `ring.answered()` when `arm` last ran.
     pub(super) answered_at_arm: u64,
-    /// That count, and whether it had a task, when the width was last set.
+    /// `ring.answered()`, and whether the ring had a task, when `adjust_active_limit` last ran.
     pub(super) seen_at_adjustment: (u64, bool),
-    /// The position of a timed task that was seen running, and when it first was.
+    /// The ring position of a task with a timeout that was seen running, and when it was first
+    /// seen.
     pub(super) seen_running: (u64, u64),
     pub(super) next_stall_check: u64,
+    /// How long the stall checks have found the process stopped by a signal.
     pub(super) stopped_for: u64,
 }
 
@@ -132,12 +136,13 @@ impl ChildQueue {
         matches!(self.state, State::Retired { .. })
     }
 
-    /// The number of entries at the front that are never taken back to be placed again.
+    /// The number of entries at the front that are never taken back to be placed again: 1 if the
+    /// oldest is a member of a group, and otherwise 0.
     pub(super) fn immovable(&self) -> usize {
         self.entries.front().is_some_and(Entry::is_member).into()
     }
 
-    /// Logs the failure of the stop hook of a child that has gone.
+    /// Logs the failure of the stop hook of a child that has exited.
     pub(super) fn log_stop_failure(&self) {
         if let (State::Ready | State::Exiting { .. }, Readiness::Failed(why)) =
             (&self.state, self.ring.readiness())

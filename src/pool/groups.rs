@@ -15,7 +15,8 @@ use crate::sched::{Ranked, Turns};
 /// How long the members of a failed group have to return by themselves.
 pub(crate) const STOP_GRACE: u64 = 100 * MS;
 
-/// Groups that need `size` of the same `eligible`. If the first cannot start, none of them can.
+/// Waiting groups that each need `size` of the same `eligible` children. If the first cannot start,
+/// none of them can.
 struct WaitList {
     eligible: Range<usize>,
     size: usize,
@@ -26,12 +27,13 @@ struct WaitList {
 /// The ready groups that wait for children.
 #[derive(Default)]
 pub(super) struct Groups {
-    /// None is empty.
+    /// One for each combination of size and eligible children. None is empty.
     lists: Vec<WaitList>,
-    /// The memory of a queue that has run empty.
+    /// The allocation of a list that has become empty, kept for the next list.
     spare: Ranked<(u64, Hold)>,
     arrivals: u64,
-    /// Those of the most urgent group, while it has to wait.
+    /// While the most urgent group has to wait: alternates between keeping children idle for it and
+    /// letting other tasks use them.
     pub(super) turns: Option<Turns>,
 }
 
@@ -41,7 +43,7 @@ impl Groups {
         self.lists.is_empty()
     }
 
-    /// Adds a group that may run on `eligible`.
+    /// Adds a group that may run on the `eligible` children.
     pub(super) fn push(&mut self, group: Hold, eligible: Range<usize>) {
         let (size, priority) = (group.options().group_size as usize, group.options().priority);
         let list = match self.lists.iter().position(|it| it.eligible == eligible && it.size == size)
@@ -56,7 +58,7 @@ impl Groups {
         list.groups.push(priority, (self.arrivals, group));
     }
 
-    /// Puts the queues in the order of their first groups: by priority, and then by arrival.
+    /// Sorts the lists by their first groups: by priority, and then by arrival.
     fn sort(&mut self) {
         self.lists.sort_unstable_by_key(|list| {
             list.groups.peek().map(|(priority, &(arrival, _))| (Reverse(priority), arrival))
@@ -88,7 +90,7 @@ impl Groups {
         }
     }
 
-    /// Whether lane `index` is being kept idle for one of the first `count` queues.
+    /// Whether child `index` is being kept idle for a group in one of the first `count` lists.
     #[inline]
     fn keeps(&self, count: usize, index: usize) -> bool {
         self.turns.as_ref().is_some_and(Turns::holding)
@@ -96,7 +98,7 @@ impl Groups {
     }
 }
 
-/// The lanes, among `count`, that `node` may run on.
+/// The indices of the children that `node` may run on, in a pool of `count`.
 pub(super) fn eligible_children(node: &Node, count: usize) -> Range<usize> {
     let options = node.options();
     options.pin.map_or(0..count, |first| first as usize..(first + options.group_size) as usize)
@@ -125,7 +127,7 @@ impl PoolState {
         }
     }
 
-    /// Takes back the tasks that wait in the rings of the lanes that are kept for groups.
+    /// Takes back the tasks that wait in the rings of the children that are kept for groups.
     fn make_way_for_groups(&mut self, ended: &mut Ended) {
         if self.groups.turns.is_none() {
             self.groups.turns = Some(Turns::new(clock::now()));
@@ -138,7 +140,7 @@ impl PoolState {
         }
     }
 
-    /// Posts the first group of the queue at `at`, if enough children are idle.
+    /// Posts the first group of the list at `at`, if enough children are idle.
     fn try_group(&mut self, at: usize, ended: &mut Ended) -> bool {
         let WaitList { ref eligible, size, .. } = self.groups.lists[at];
         let is_idle = |&index: &usize| {
@@ -182,7 +184,7 @@ impl PoolState {
                 pool.queues[index].entries.front().is_some_and(|entry| entry.hold.id() == id)
             };
             if is_member(self) && self.queues[index].is_ready() {
-                // What is behind it goes too: the child may be about to be killed.
+                // Take back the tasks behind the member too, since the child may soon be killed.
                 self.take_back(index, 0, ended);
                 if is_member(self) {
                     let queue = &mut self.queues[index];

@@ -1,4 +1,4 @@
-//! The children's lives: start, timeouts, death and replacement.
+//! The life cycle of the children: start, timeouts, death and replacement.
 
 use super::child_queue::{ChildQueue, State};
 use super::groups::eligible_children;
@@ -9,21 +9,26 @@ use crate::graph::{Fault, Hold};
 use crate::mailbox::Readiness;
 use crate::{Result, log};
 
-/// A child that dies before it is ready earns this many strikes; one that dies young and without
-/// having started a task earns one. Any other death wipes them out.
+/// What a death before the child is ready adds to `crash_score`. Five in a row reach
+/// `RETIRE_SCORE`.
 const FAILED_START_SCORE: u32 = 4;
+/// A child that dies within this time, and without having started a task, adds one to
+/// `crash_score`. Any other death of a ready child resets the score.
 const MIN_LIFETIME: u64 = 1000 * MS;
-/// From this many strikes on a replacement is delayed, and at this many the lane is given up.
+/// From this `crash_score` on, the replacement is delayed, twice as long for each further point, so
+/// that a child that cannot start is not forked in a tight loop.
 const BACKOFF_SCORE: u32 = 8;
+/// At this `crash_score` the child is given up, and the tasks that need it fail.
 const RETIRE_SCORE: u32 = 20;
-/// A lane that was given up this long ago is tried again when a task needs it.
+/// A child that was given up this long ago is started again when a task needs it.
 const RETRY_RETIRED_AFTER: u64 = 1000 * MS;
-/// The shortest and the longest time between two checkups of a child that shows no progress.
+/// A child that shows no progress is checked every quarter of the grace period, but within these
+/// bounds.
 const MIN_STALL_CHECK: u64 = 10 * MS;
 const MAX_STALL_CHECK: u64 = 500 * MS;
 
 impl ChildQueue {
-    /// Why a child that never became ready has gone.
+    /// Explains why a child exited before it became ready.
     fn start_failure(&self, how: &str) -> String {
         match self.ring.readiness() {
             Readiness::Failed(why) => format!("could not start: {why}"),
@@ -58,7 +63,7 @@ impl PoolState {
         Ok(self.queues.iter().all(ChildQueue::is_ready))
     }
 
-    /// Does what is due for lane `index` at `now`, and gives the time of the next look.
+    /// Does what is due for child `index` at `now`. Returns the time at which to call it again.
     pub(super) fn supervise_child(&mut self, index: usize, now: u64, ended: &mut Ended) -> u64 {
         let queue = &mut self.queues[index];
         match queue.state {
@@ -86,7 +91,8 @@ impl PoolState {
         }
     }
 
-    /// Kills the running task if its time is up.
+    /// Kills the child if its running task has timed out, or belongs to a failed group and has not
+    /// returned in time. Returns the time of the next check.
     fn enforce_limits(&mut self, index: usize, now: u64, ended: &mut Ended) -> u64 {
         let queue = &mut self.queues[index];
         if now >= queue.kill_at {
@@ -109,7 +115,8 @@ impl PoolState {
             queue.seen_running = (position, now);
         }
         let seen = queue.seen_running.1;
-        // The child's own word is believed only as far as it is possible.
+        // The child may have written anything as its start time. Use it only if it lies between the
+        // child's start and the moment when the task was first seen running.
         let started = Some(queue.ring.started())
             .filter(|started| (queue.spawned_at..seen).contains(started))
             .unwrap_or(seen);
@@ -126,9 +133,10 @@ impl PoolState {
         now
     }
 
-    /// Looks in on a child that shows no progress: a stray write may have cost it a wake-up, or a
-    /// signal may have stopped it. Stopped time is counted in checkups, so that it does not pass
-    /// while the host is stopped too.
+    /// Checks a child that shows no progress. It is woken, since a stray write may have cleared its
+    /// sleep flag, and killed if a signal has kept it stopped for the grace period. The stopped
+    /// time is counted in checks, not by the clock, so that it does not grow while the host is
+    /// stopped too.
     fn check_stalled(&mut self, index: usize, now: u64, ended: &mut Ended) -> u64 {
         let interval = (self.policy.grace / 4).clamp(MIN_STALL_CHECK, MAX_STALL_CHECK);
         let queue = &mut self.queues[index];
@@ -171,7 +179,7 @@ impl PoolState {
         self.take_back(index, keep, ended);
     }
 
-    /// Kills a child whose ring cannot be believed. All its tasks fail once it is dead.
+    /// Kills a child whose ring is corrupt. All its tasks fail once it is dead.
     #[cold]
     pub(super) fn break_ring(&mut self, index: usize) {
         let queue = &mut self.queues[index];
@@ -180,6 +188,8 @@ impl PoolState {
         self.processes.kill(queue.child);
     }
 
+    /// Collects a dead child's last answers, requeues the tasks that it had not started, and fails
+    /// the rest. Then replaces it, at once or after a delay, or gives it up.
     pub(super) fn on_child_exit(&mut self, child: usize, how: &str, ended: &mut Ended) {
         let Some(index) = self.queues.iter().position(|queue| queue.child == child) else { return };
         self.queues[index].log_stop_failure();
@@ -228,7 +238,7 @@ impl PoolState {
         self.post_queued(ended);
     }
 
-    /// Starts a new child in lane `index`, which is empty.
+    /// Starts a new child for queue `index`, whose ring is empty.
     fn replace(&mut self, index: usize, now: u64) {
         let old = &mut self.queues[index];
         let new = ChildQueue::new(

@@ -1,9 +1,10 @@
 //! The children of one type, and the ready tasks that wait for them.
 //!
-//! A pool has no thread. Whoever makes a task ready posts it, and whoever is at hand collects the
-//! answers: a caller inside the library, or else the supervisor. All of that happens under the
-//! pool's lock, in batches; the children take no lock. Tasks that are over leave in an [`Ended`],
-//! to be finished outside the lock.
+//! A pool has no thread of its own. The thread that makes a task ready posts it to a child's ring.
+//! A child's *answer* is its report that a task has succeeded or failed; a caller that is inside
+//! the library collects the answers, or else the supervisor does. All of that happens under the
+//! pool's lock, in batches; the children take no lock. Tasks that are over are returned in an
+//! [`Ended`], to be finished outside the lock.
 
 mod active_limit;
 mod answers;
@@ -34,10 +35,10 @@ use crate::sched::Ranked;
 use crate::sync::Mutex;
 use crate::trace::{TraceWriter, Tracer};
 
-/// The most answers collected under one hold of the lock.
+/// The most answers that are collected before the pool's lock is released.
 pub(crate) const COLLECT_BATCH: usize = 64;
 
-/// Holds on tasks that will not run again, unless they are retried.
+/// References to tasks that will not run again, unless they are retried.
 pub(crate) type Ended = SmallVec<[Hold; COLLECT_BATCH]>;
 
 /// Times are in nanoseconds.
@@ -49,7 +50,7 @@ pub(crate) struct Policy {
     pub(crate) cpus: usize,
 }
 
-/// Who has come for answers.
+/// The kind of thread that is collecting answers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Collector {
     /// A caller between two submits.
@@ -59,36 +60,43 @@ pub(crate) enum Collector {
     Supervisor,
 }
 
-/// The pool of a started worker.
+/// Everything that the pool's lock protects. It exists while the worker is started.
 struct PoolState {
     queues: Vec<ChildQueue>,
     /// Ready tasks that any child may run, and that are in no ring.
     backlog: Ranked<Hold>,
     groups: Groups,
-    /// Whether some lane's `pinned` may hold a task.
+    /// Whether the `pinned` list of some child may hold a task.
     has_pinned: bool,
     /// Whether a task with a priority has been seen since the pool was last idle.
     has_priorities: bool,
-    /// Whether some lane may have been given up.
+    /// Whether some child may be in `State::Retired`.
     has_retired: bool,
-    /// The lanes that were posted to under this hold of the lock.
+    /// The queues that were posted to since the lock was taken. Their children are woken before it
+    /// is released.
     to_wake: Vec<usize>,
-    /// Empty between calls of `pipeline_all`, which counts the edges into each task here.
+    /// Scratch space of `pipeline_all`: by task id, how many of its predecessors were found in the
+    /// ring. Empty between calls.
     edges: FxHashMap<u64, u32>,
-    /// Submits in a row, with no wait between.
+    /// The number of submits since a caller last waited. Enough of them make a *stream*: see
+    /// `placement.rs`.
     submits_in_a_row: u32,
-    /// The lane that a stream is going to, and for how many more tasks.
+    /// The queue that a stream is being posted to, and how many more tasks it gets.
     stream_target: (usize, u32),
-    /// The lane that the next harvest begins with.
+    /// The queue that the latest collection began with. It rotates, so that one child cannot fill
+    /// every batch.
     collect_first: usize,
+    /// The earliest time of the next search for tasks to steal.
     next_steal: u64,
-    /// See `active_limit.rs`.
+    /// How many children get the tasks that may run anywhere: see `active_limit.rs`.
     active_limit: usize,
+    /// When `active_limit` is next reconsidered.
     adjust_at: u64,
-    /// The number of lanes with a task.
+    /// The number of children that have a task in their ring.
     busy: u32,
     respawned: u64,
-    /// By id, what the children call a function that was registered again after their start.
+    /// For a function that was registered again after the children started: by its new id, the id
+    /// under which they know it.
     first_ids: Vec<Option<u32>>,
     supervision: Supervision,
     policy: Policy,
@@ -109,7 +117,7 @@ impl Pool {
         Self { state: Mutex::new(None), busy: AtomicU32::new(0) }
     }
 
-    /// Takes charge of children that `processes` is starting, each with its index there.
+    /// Adopts the children that `processes` is starting. Each comes with its index in `processes`.
     pub(crate) fn open(
         &self,
         children: impl Iterator<Item = (usize, Place, crate::process::MailboxRef)>,
@@ -148,7 +156,7 @@ impl Pool {
         });
     }
 
-    /// Lets the children run callable `id` as `first`, which they have.
+    /// Makes tasks of callable `id` run as callable `first`, which the children already have.
     pub(crate) fn alias(&self, id: u32, first: u32) {
         self.with(|pool| {
             pool.first_ids.resize(pool.first_ids.len().max(id as usize + 1), None);
@@ -156,12 +164,12 @@ impl Pool {
         });
     }
 
-    /// Tells the children to leave. The pool has no task.
+    /// Tells the children to exit. The pool must have no task left.
     pub(crate) fn request_exit(&self) {
         self.with(|pool| pool.queues.iter().for_each(|queue| queue.ring.quit()));
     }
 
-    /// Forgets the children, which have gone, and logs the failures of their stop hooks.
+    /// Forgets the children, which have exited, and logs the failures of their stop hooks.
     pub(crate) fn close(&self) {
         self.state
             .lock()
@@ -171,7 +179,8 @@ impl Pool {
             .for_each(ChildQueue::log_stop_failure);
     }
 
-    /// Runs `change` under the lock, and then wakes whoever it has given work.
+    /// Runs `change` under the lock. Then wakes the children that it has posted to, and the
+    /// supervisor if that has to plan again.
     #[inline(always)]
     fn with<R>(&self, change: impl FnOnce(&mut PoolState) -> R) -> Option<R> {
         let mut guard = self.state.lock();
@@ -197,7 +206,8 @@ impl Pool {
         self.with(|pool| pool.queues.iter().filter(is_idle).count() as u32).unwrap_or(0)
     }
 
-    /// Takes the last holds on ready tasks. `submitted` if they come straight from a caller.
+    /// Queues ready tasks, given the last reference to each, and posts those that fit. `submitted`
+    /// is true if they come straight from a caller's submit.
     #[inline]
     pub(crate) fn enqueue(
         &self,
@@ -237,19 +247,21 @@ impl Pool {
         hold
     }
 
-    /// Collects up to [`COLLECT_BATCH`] answers. Gives the number of tasks that are still in rings.
+    /// Collects up to [`COLLECT_BATCH`] answers. Returns the number of tasks that are still in
+    /// rings.
     #[inline]
     pub(crate) fn collect(&self, collector: Collector, ended: &mut Ended) -> usize {
         self.with(|pool| pool.collect(collector, ended)).unwrap_or(0)
     }
 
-    /// Ends the tasks that have a fault, if `needed` says so under the lock. Kills those that run.
+    /// If `needed`, which is called under the lock, returns true: ends the queued tasks that have a
+    /// fault, and kills the children that are running a cancelled task.
     pub(crate) fn purge(&self, needed: impl FnOnce() -> bool, ended: &mut Ended) {
         self.with(|pool| needed().then(|| pool.purge(ended)));
     }
 
-    /// Calls `cancel` under the lock if task `id` is out of every ring, or can be taken out. It is
-    /// told whether it was. [`Pool::purge`] must follow.
+    /// Calls `cancel` under the lock if task `id` is in no ring, or can be taken back out of one.
+    /// Its argument is true in the second case. [`Pool::purge`] must follow.
     pub(crate) fn withdraw(&self, id: u64, ended: &mut Ended, cancel: impl FnOnce(bool)) {
         self.with(|pool| {
             let find =
@@ -273,17 +285,19 @@ impl Pool {
         });
     }
 
-    /// A caller that may have been collecting goes to sleep.
+    /// Notes that a caller stops collecting and goes to sleep, so that the supervisor takes over.
     pub(crate) fn caller_leaves(&self) {
         self.with(PoolState::caller_leaves);
     }
 
-    /// Does what is due at `now`, and asks the children for the doorbell. Gives the time of the next call.
+    /// Handles the timeouts, restarts and other work that is due at `now`, and asks the children to
+    /// ring the doorbell when they answer. Returns the time at which to call it again.
     pub(crate) fn supervise(&self, now: u64, ended: &mut Ended) -> u64 {
         self.with(|pool| pool.supervise(now, ended)).unwrap_or(crate::clock::NEVER)
     }
 
-    /// Child `child` of the family is dead, `how` says in what way.
+    /// Handles the death of the child with index `child` in the process tree. `how` says how it
+    /// died.
     pub(crate) fn on_child_exit(&self, child: usize, how: &str, ended: &mut Ended) {
         self.with(|pool| pool.on_child_exit(child, how, ended));
     }

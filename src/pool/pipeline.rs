@@ -1,8 +1,9 @@
-//! Posting tasks that are already in the graph behind their unfinished predecessors.
+//! Pipelining: posting tasks that are already in the graph behind their unfinished predecessors.
 //!
-//! A ring that runs dry costs a round trip through the parent, and perhaps two sleeps. So a short
-//! ring is topped up with tasks that wait only for what is in it. A long one is left alone: ready
-//! tasks come in about submit order, which their data usually follows too.
+//! When a ring runs empty, the next task costs a round trip through the parent, and perhaps two
+//! sleeps. So a ring with few tasks is topped up with successors whose unfinished predecessors are
+//! all in that ring. A well-filled ring is not: following chains departs from submit order, which
+//! the layout of the data usually follows, while ready tasks arrive roughly in that order.
 
 use smallvec::SmallVec;
 
@@ -10,10 +11,13 @@ use super::PoolState;
 use super::placement::can_pipeline;
 use crate::graph::{Flag, Hold, Node};
 
-/// With this many tasks at hand for a child, it can do without followers.
+/// No successors are pipelined for a child whose ring and share of the backlog hold this many
+/// tasks.
 const ENOUGH_TASKS: usize = 64;
-/// How many of a task's newest successors are considered: in a chain, and otherwise.
+/// How many of a task's newest successors `pipeline_chain` examines. It runs for every posted task,
+/// so it looks at few.
 const CHAIN_CANDIDATES: usize = 4;
+/// How many of a task's newest successors `pipeline_all` examines.
 const FAN_OUT_CANDIDATES: usize = 32;
 
 impl PoolState {
@@ -21,8 +25,8 @@ impl PoolState {
         self.queues[index].len() + self.backlog.plain_len() / self.queues.len() < ENOUGH_TASKS
     }
 
-    /// Posts behind the newest task of lane `index` a successor that waits for nothing else, and
-    /// so on. That takes no work from other children.
+    /// Posts, behind the newest task of child `index`, a successor that waits for nothing else, and
+    /// repeats that along the chain. No other child could have started those tasks sooner.
     #[inline]
     pub(super) fn pipeline_chain(&mut self, index: usize) {
         let mut may_go_on = self.is_short_of_tasks(index);
@@ -35,8 +39,8 @@ impl PoolState {
         }
     }
 
-    /// If lane `index` is the only one in use, posts all that waits for nothing outside its ring,
-    /// and so on until the ring is full.
+    /// If `index` is the only active child, posts every successor whose unfinished predecessors are
+    /// all in its ring, and their successors in turn, until the ring is full.
     pub(super) fn pipeline_all(&mut self, index: usize) {
         if !self.is_short_of_tasks(index) || self.active_count() != 1 {
             return;
@@ -47,7 +51,7 @@ impl PoolState {
         while at < self.queues[index].len() {
             for next in self.pipeline_candidates(index, at, FAN_OUT_CANDIDATES) {
                 let count = edges.entry(next.id()).and_modify(|count| *count += 1).or_insert(1);
-                // SAFETY: each edge was counted once, and its entry is still in the lane.
+                // SAFETY: each edge was counted once, and its entry is still in the queue.
                 found.extend(unsafe { Hold::of_successor(next, *count) });
             }
             while let Some(next) = found.pop() {
@@ -59,7 +63,7 @@ impl PoolState {
         self.edges = edges;
     }
 
-    /// Those of the `most` newest successors of entry `at` that could go to its ring.
+    /// Of the `most` newest successors of entry `at`, those that may be posted to the same ring.
     #[inline]
     fn pipeline_candidates(
         &self,
@@ -72,7 +76,8 @@ impl PoolState {
         successors.filter(move |next| self.may_post_early(index, next))
     }
 
-    /// Posts `next`, whose latest predecessor is entry `at`. False if it is left to its edges.
+    /// Posts `next`, whose latest predecessor is entry `at`. Returns false if it was not posted; it
+    /// then becomes ready in the usual way, when its predecessors end.
     fn post_successor(&mut self, index: usize, at: usize, next: Hold) -> bool {
         let free_after = self.queues[index].ring.answered() + at as u64 + 1;
         let refused = match next.state().has(Flag::Faulted) || !self.has_room(&self.queues[index]) {

@@ -1,8 +1,9 @@
 //! Which ring a task goes to, and when it is taken back.
 //!
 //! Tasks are posted eagerly, to the shortest ring or behind their predecessors, because a child
-//! that finds its next task waiting never talks to the parent. A bad guess is mended afterwards:
-//! when a child is idle, what another has not started is taken back and placed again.
+//! that finds its next task waiting needs no round trip to the parent. A poor placement is
+//! corrected afterwards: when a child is idle, tasks that another child has not started are taken
+//! back and placed again.
 
 use super::child_queue::{ChildQueue, Entry};
 use super::groups::eligible_children;
@@ -11,16 +12,19 @@ use crate::clock::{self, NEVER, US};
 use crate::graph::{Flag, Hold, Node, Options, Phase, Spec, Table};
 use crate::mailbox::{CELLS, Request};
 
-/// Submits in a row, with no wait between, that make a stream.
+/// This many submits with no wait between them make a *stream*, which is placed for throughput and
+/// not for latency.
 const STREAM_THRESHOLD: u32 = 16;
-/// A stream goes to one ring for this many tasks, so that they cross in a batch.
+/// A stream is posted to one ring for this many tasks, so that the child receives them as a batch.
 const STREAM_BATCH: u32 = 64;
-/// Rings are kept this short while tasks have priorities, as an urgent one empties them.
+/// The most tasks in a ring while tasks have priorities. An urgent task takes back all that are
+/// less urgent, which must stay cheap.
 const PRIORITY_DEPTH: usize = 16;
-/// How many tasks later one is posted than it is prefetched.
+/// When a task is posted, the one this many places behind it in the backlog is prefetched.
 const PREFETCH_DISTANCE: usize = 4;
-/// Between two looks for tasks to steal, outside a stream and in one.
+/// The time between two searches for tasks to steal.
 const STEAL_INTERVAL: u64 = 20 * US;
+/// The same during a stream, whose batches a steal would break up.
 const STREAM_STEAL_INTERVAL: u64 = 200 * US;
 
 /// Whether other tasks may be posted behind `node`, and it behind others. A staged task's results
@@ -43,7 +47,7 @@ impl PoolState {
         self.submits_in_a_row = 0;
     }
 
-    /// Queues the task that `hold` is the last hold on. `post_queued` must follow.
+    /// Queues a ready task, given the last reference to it. `post_queued` must follow.
     #[inline]
     pub(super) fn admit(&mut self, hold: Hold, ended: &mut Ended) {
         let options = *hold.options();
@@ -62,7 +66,7 @@ impl PoolState {
         }
     }
 
-    /// Whether lane `index` takes tasks at all.
+    /// Whether child `index` is ready, and is not being kept idle for a group.
     #[inline(always)]
     pub(super) fn is_open(&self, index: usize) -> bool {
         self.queues[index].is_ready() && !self.is_kept_for_group(index)
@@ -128,7 +132,7 @@ impl PoolState {
         }
     }
 
-    /// The lane for a task that may run anywhere.
+    /// Chooses the child for a task that may run anywhere.
     #[inline(always)]
     fn pick(&mut self, priority: i32) -> Option<usize> {
         match self.stream_target {
@@ -169,14 +173,16 @@ impl PoolState {
         if !self.is_streaming() {
             return shortest(self, active);
         }
-        // The caller needs a CPU, so the last children get only what the others cannot take.
+        // The submitter needs a CPU too, so children beyond `cpus - 1` get only what the others
+        // have no room for.
         let spare = active.min(self.policy.cpus.max(2) - 1);
         self.stream_target =
             (shortest(self, spare).or_else(|| shortest(self, active))?, STREAM_BATCH - 1);
         Some(self.stream_target.0)
     }
 
-    /// Posts a ready task, ahead of those of lower priority, and then the chain that hangs on it.
+    /// Posts a ready task, ahead of those of lower priority, and then the chain of successors that
+    /// wait only for it.
     #[inline]
     fn place(&mut self, index: usize, hold: Hold, ended: &mut Ended) -> Result<(), Hold> {
         if hold.state().has(Flag::Faulted) {
@@ -197,7 +203,7 @@ impl PoolState {
         Ok(())
     }
 
-    /// Whether `node` may be posted to lane `index` before its predecessors have ended.
+    /// Whether `node` may be posted to child `index` before its predecessors have ended.
     #[inline(always)]
     pub(super) fn may_post_early(&self, index: usize, node: &Node) -> bool {
         let (queue, options) = (&self.queues[index], node.options());
@@ -238,8 +244,8 @@ impl PoolState {
         }
         let queue = &self.queues[index];
         let tail = queue.ring.answered() + queue.len() as u64;
-        // The number of tasks behind the latest predecessor. A predecessor keeps its whereabouts
-        // only while it is in the ring or has succeeded there.
+        // The number of tasks behind the latest predecessor. A predecessor keeps its recorded ring
+        // position only while it is in the ring or has succeeded there.
         let mut gap = u32::MAX;
         for &id in predecessors {
             match table.whereabouts(id) {
@@ -257,7 +263,7 @@ impl PoolState {
         self.post(index, hold, 0, tail.saturating_sub(gap.into())).err()
     }
 
-    /// Puts member `rank` of a task in the ring of lane `index`.
+    /// Puts member `rank` of a task in the ring of child `index`.
     #[inline]
     pub(super) fn post(
         &mut self,
@@ -330,7 +336,8 @@ impl PoolState {
         }
     }
 
-    /// Puts a task that was in a ring, or nearly, back at the front of its queue or into the graph.
+    /// Returns a task that was taken back, or could not be posted, to the front of its queue. If it
+    /// has unfinished predecessors, it waits in the graph again.
     pub(super) fn requeue(&mut self, hold: Hold, ended: &mut Ended) {
         hold.set_whereabouts(None);
         if hold.options().group_size > 1 {
@@ -348,7 +355,7 @@ impl PoolState {
         }
     }
 
-    /// Takes back the newest tasks of lane `index` until `keep` are left. False if one of them
+    /// Takes back the newest tasks of child `index` until `keep` are left. False if one of them
     /// could not be, because it has started or its cell is damaged.
     pub(super) fn take_back(&mut self, index: usize, keep: usize, ended: &mut Ended) -> bool {
         while self.queues[index].len() > keep {
@@ -363,7 +370,7 @@ impl PoolState {
         true
     }
 
-    /// Leaves lane `index` with at most `keep` tasks, or with only one that is running.
+    /// Takes back tasks until child `index` has at most `keep`, or only the one that it is running.
     pub(super) fn shorten(&mut self, index: usize, keep: usize, ended: &mut Ended) {
         if !self.take_back(index, keep, ended) {
             // The newest has started, so all before it must have been answered.
@@ -374,8 +381,8 @@ impl PoolState {
         }
     }
 
-    /// Moves tasks from a ring where they wait to an idle child. Unless `urgent`, it looks only
-    /// now and then.
+    /// Moves tasks that wait in one child's ring to an idle child. It searches at most once in a
+    /// steal interval, unless it is `urgent` and there is no stream.
     #[inline]
     pub(super) fn rebalance(&mut self, urgent: bool, ended: &mut Ended) {
         if self.queues.iter().any(|queue| queue.len() > 1) && self.has_idle_child() {

@@ -1,41 +1,47 @@
-//! How closely the supervisor follows a pool.
+//! When the supervisor next visits a pool: at a ring of the doorbell, or by polling.
 //!
-//! | when | the children ring | the supervisor is back |
+//! | situation | a child rings the doorbell | the supervisor's next pass is |
 //! |---|---|---|
-//! | a caller is collecting | never | after a nap |
-//! | answers come in quick succession | when a ring is half empty | after a nap |
-//! | otherwise | at every answer | at the next checkup or deadline |
+//! | a caller is collecting | never | after a poll interval |
+//! | answers come in quick succession | when its ring is half empty | after a poll interval |
+//! | otherwise | at every answer | at the next stall check or deadline |
 //!
-//! In the last case a new task rings the doorbell, so that it is armed for. So there is always either
-//! a nap that will end or a doorbell that will ring.
+//! In the last case, posting a task rings the doorbell, so that the supervisor asks for that task's
+//! answer too. So an answer is always followed by either a poll or a ring of the doorbell.
 
 use super::{Collector, Ended, PoolState};
 use crate::clock::{MS, NEVER, US};
 
-/// A nap, and a short one for when a child is idle and may be waiting for what has been answered.
+/// The time between the supervisor's passes while it polls.
 const POLL_INTERVAL: u64 = MS;
+/// The same while a child is idle, since its next task may depend on an answer that has not been
+/// collected.
 const SHORT_POLL_INTERVAL: u64 = 250 * US;
-/// A caller that collects this often is left to it.
+/// If callers collect at least this often, the supervisor leaves the collecting to them.
 const CALLER_COLLECT_INTERVAL: u64 = 100 * US;
-/// Answers that come this often are collected in batches: while a CPU is free, and while the
-/// supervisor has to take one from a child.
+/// While a CPU is free for the supervisor, answers that come at least this often are collected in
+/// batches.
 const BATCH_INTERVAL: u64 = 250 * US;
+/// The same while no CPU is free. It is longer, since each pass then preempts a child.
 const BUSY_BATCH_INTERVAL: u64 = 2 * MS;
 
 #[derive(Default)]
 pub(super) struct Supervision {
-    /// Whether the supervisor will be back within a nap.
+    /// Whether the supervisor's next pass comes within `POLL_INTERVAL`, so that it need not be
+    /// woken.
     is_due_soon: bool,
-    /// Whether it has left the collecting to a caller.
+    /// Whether the supervisor has left the collecting to a caller.
     defers_to_caller: bool,
+    /// Whether the doorbell is to be rung before the pool's lock is released.
     must_ring: bool,
-    /// Callers' visits since `last_pass`.
+    /// How often callers have collected since `last_pass`.
     caller_collections: u64,
     last_pass: u64,
 }
 
 impl Supervision {
-    /// Something has changed that the supervisor has to plan for.
+    /// Makes sure that the supervisor comes soon, because it has a new task or deadline to plan
+    /// for.
     #[inline]
     pub(super) fn notify(&mut self) {
         self.must_ring |= !std::mem::replace(&mut self.is_due_soon, true);
@@ -87,7 +93,7 @@ impl PoolState {
             next = now;
         }
         next = next.min(self.arm(now, elapsed));
-        // Tasks posted just now have had no checkup or timeout planned.
+        // The stall checks and timeouts above did not cover the tasks that this pass has posted.
         if !self.to_wake.is_empty() {
             next = next.min(now + SHORT_POLL_INTERVAL);
         }
@@ -95,6 +101,8 @@ impl PoolState {
         next
     }
 
+    /// Tells each child after how many answers to ring the doorbell. `elapsed` is the time since
+    /// the last pass. Returns the time of the next poll, or `NEVER`.
     fn arm(&mut self, now: u64, elapsed: u64) -> u64 {
         let next_poll = now
             + if (self.busy as usize) < self.queues.len() {
