@@ -1,4 +1,5 @@
-//! The life of a child, from the fork to its exit. It never logs: the sink is the host's.
+//! A child process, from the fork to its exit. It never logs, because the log sink belongs to the
+//! host.
 
 use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -19,7 +20,8 @@ use crate::error::{Result, error};
 use crate::mailbox::Consumer;
 use crate::os;
 
-/// Begins with signals blocked, in a fork of the process `fork_server`. Gives the exit status.
+/// The child's main function. It begins with signals blocked, in a fork of the process
+/// `server_pid`, and returns the exit status.
 pub(super) fn run(
     config: &ServerConfig,
     incarnation: Incarnation,
@@ -62,20 +64,22 @@ pub(super) fn run(
 }
 
 fn fail(consumer: &Consumer<'_>, cause: &str) -> i32 {
-    // The host may kill us as soon as it knows.
+    // Flush first: the host may kill this process as soon as it sees the failure.
     stdio::flush();
     consumer.announce(Err(cause));
     1
 }
 
-/// Becomes a process that the host knows of, and that dies with it.
+/// Takes a process group, attaches to its mailbox, and hands its lifeline to the host. From then on
+/// the host knows this process, and the host's death kills it.
 fn register(
     config: &ServerConfig,
     incarnation: Incarnation,
     server_pid: i32,
     socket: BorrowedFd<'_>,
 ) -> Result<Consumer<'static>> {
-    // Until the lifeline is tied, only the template could kill us.
+    // Until the lifeline is tied, the host's death would not kill this process, so let it die with
+    // the fork server.
     let _ = prctl::set_pdeathsig(Signal::SIGKILL);
     if nix::unistd::getppid().as_raw() != server_pid {
         return Err(error!(WorkerDied, "the template process has died"));
@@ -100,7 +104,8 @@ fn register(
     Ok(Consumer::new(mailbox, doorbell, config.spin_budget))
 }
 
-/// All that comes before the first task. An error is its cause in words.
+/// Sets the CPU affinity, opens the chip, loads the callables and runs the start hook. An error is
+/// the text to report.
 fn prepare(
     config: &ServerConfig,
     index: usize,
@@ -129,7 +134,7 @@ fn prepare(
 
 /// Calls the host's functions.
 struct Runner<'a> {
-    /// By id. One of the two is empty.
+    /// The callables by id: `inherited` in fork mode, `loaded` in spawn mode. The other is empty.
     inherited: &'a [Function],
     loaded: Vec<Option<Function>>,
     place: Place,
@@ -162,7 +167,8 @@ impl<'a> Runner<'a> {
             _ => self.post.call(function, work, self.place, stop),
         };
         if os::fork_generation() != self.generation {
-            // The function forked and has returned twice. The ring is the original's.
+            // The task's function called `fork`, and this is the new process. It must not answer in
+            // the original's ring.
             isolation::exit_unflushed(outcome.is_err().into());
         }
         outcome

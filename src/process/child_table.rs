@@ -1,5 +1,5 @@
-//! What the host knows of the template and the children, and what it does about it. Nothing here
-//! blocks.
+//! The host's table of the fork server and the children: it sends requests, reads reports, and
+//! detects the deaths that nobody reports. Nothing here blocks.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -15,34 +15,39 @@ use crate::error::{Result, ensure, error};
 use crate::os::Descriptor;
 use crate::os::status::{self, Reaped, State};
 
-/// How long the template may be silent while it owes an answer. Forking a large host is slow.
+/// How long the fork server may be silent while a request is unanswered. It is generous, because
+/// forking a large host is slow.
 const REPLY_TIMEOUT: u64 = 5000 * MS;
-/// How long the template has to report a death before the host looks for itself.
+/// How long the fork server has to report a death before the host reads the child's state in
+/// `/proc`.
 const REPORT_TIMEOUT: u64 = 5 * MS;
-/// How long a killed process, or the template's last word on one, is waited for.
+/// How long the host waits for a killed process to die, or for the fork server's report of the
+/// death.
 const EXIT_TIMEOUT: u64 = 1000 * MS;
 const CLOSED_BY_HOST: &str = "was killed because the host closed the library's descriptors";
 
-/// What has happened to a family.
+/// What has happened to a process tree.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Event {
-    /// Once for every start of a child, when it can write nothing more. `how` continues a sentence
-    /// about the child.
+    /// Sent once for every start of a child, when it can write nothing more. `how` completes a
+    /// sentence whose subject is the child, such as "exited with status 3".
     Exited { index: usize, how: String },
-    /// At most once. Running children go on. `how` continues a sentence about the template.
+    /// Sent at most once. Running children go on. `how` completes a sentence whose subject is the
+    /// fork server.
     ForkServerLost { how: String },
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Stage {
-    /// Asked for, and not heard from.
+    /// Its start was requested, and it has not sent its process id yet.
     #[default]
     Starting,
     Running(i32),
     Dead,
 }
 
-/// A time since which something has been awaited. Looks at it get rarer as it gets older.
+/// The schedule for polling a process that is expected to die. The interval grows with the time
+/// since `since`.
 #[derive(Clone, Copy)]
 struct ExitPoll {
     since: u64,
@@ -69,12 +74,14 @@ struct Child {
     stage: Stage,
     serial: u32,
     lifeline: Option<Descriptor>,
-    /// Whether the template must start it, or say why not, in good time.
+    /// Whether a request about this child was sent, which the fork server must act on within
+    /// `REPLY_TIMEOUT`.
     awaits_reply: bool,
     kill_requested: bool,
-    /// Set once it may be dead. A lifeline also breaks when a task closes it or calls `exec`.
+    /// Set once the child may be dead. A broken lifeline is no proof, since it also breaks when a
+    /// task closes it or calls `exec`.
     exit_poll: Option<ExitPoll>,
-    /// A better account of its end than its wait status.
+    /// Why it ended, if that is known. It is reported in place of the wait status.
     exit_reason: Option<String>,
 }
 
@@ -89,16 +96,17 @@ pub(super) struct ChildTable {
     server: ServerState,
     server_pid: i32,
     server_exit_reason: Option<String>,
-    /// Set until the template has said hello.
+    /// What to add to the error if the fork server exits. It is cleared by its `Hello`.
     error_hint: Option<String>,
-    /// When the template last spoke, or began to owe an answer.
+    /// When the fork server's latest message came or, if later, when it was sent a request with
+    /// none pending.
     last_heard: u64,
     children: Vec<Child>,
     unsent: VecDeque<Message>,
     events: Vec<Event>,
-    /// Once the family is closing: when to kill those that are left.
+    /// Set by `close`: when to kill the children that are left.
     deadline: Option<u64>,
-    /// Once that has been done: when to stop waiting for them.
+    /// Set when they have been killed: when to stop waiting for their deaths.
     exit_deadline: Option<u64>,
 }
 
@@ -153,17 +161,18 @@ impl ChildTable {
         }
     }
 
-    /// Begins the end: the children have until `deadline` to leave.
+    /// Begins the shutdown: the children have until `deadline` to exit.
     pub(super) fn close(&mut self, deadline: u64) {
         if self.deadline.is_none() && self.has_server() {
-            // If it is stopped, it could not reap them.
+            // A stopped fork server could not reap the children, so continue it.
             status::signal(self.server_pid, libc::SIGCONT);
             self.request(Message::new(Kind::Close, Incarnation::default()));
         }
         self.deadline = Some(self.deadline.unwrap_or(NEVER).min(deadline));
     }
 
-    /// Whether nothing more will happen, or is worth waiting for.
+    /// Whether the fork server is gone, and every child has died or has been waited for long
+    /// enough.
     pub(super) fn is_over(&self) -> bool {
         matches!(self.server, ServerState::Gone)
             && (self.children.iter().all(|child| child.stage == Stage::Dead)
@@ -205,7 +214,8 @@ impl ChildTable {
         while let (Some(request), ServerState::Serving(socket)) =
             (self.unsent.front(), &self.server)
         {
-            // After any other failure the request is lost, which shows as an end or as silence.
+            // Retry later on `EAGAIN`. Any other failure drops the request, and shows up as the end
+            // of the socket or as a reply timeout.
             if socket.get().is_some_and(|socket| request.try_send(socket) == Err(Errno::EAGAIN)) {
                 return;
             }
@@ -213,7 +223,8 @@ impl ChildTable {
         }
     }
 
-    /// Takes in every message that has come. True if there was any news.
+    /// Handles every message that has arrived. Returns true if there was one, or if the socket has
+    /// ended.
     pub(super) fn receive_all(&mut self) -> bool {
         let mut has_received = false;
         while let ServerState::Serving(socket) = &self.server {
@@ -270,19 +281,19 @@ impl ChildTable {
         self.events.push(Event::Exited { index, how });
     }
 
-    /// Kills the template, if it is not dead, after taking in all that it has said.
+    /// Handles the fork server's remaining messages, and then kills it unless it is dead.
     fn kill_server(&mut self, why: Option<&str>) {
         let dying = ServerState::Dying(ExitPoll::begin(0));
         let ServerState::Serving(socket) = mem::replace(&mut self.server, dying) else { return };
         if let Some(socket) = socket.get() {
-            // From here on a new child cannot hand over its lifeline, and leaves.
+            // From here on a new child cannot hand over its lifeline, and exits.
             let _ = shutdown(socket.as_raw_fd(), Shutdown::Both);
             while let Received::Message(message, fds) = wire::receive(socket) {
                 self.handle(message, fds);
             }
         }
         self.server_exit_reason = self.server_exit_reason.take().or(why.map(str::to_owned));
-        // If the host has reaped it, the number may be another process's by now.
+        // If the host has reaped it, its process id may be another process's by now.
         if !self.reap_server() {
             status::kill_with_group(self.server_pid);
         }
@@ -329,7 +340,7 @@ impl ChildTable {
     /// Acts on the outcome of polling a [`ChildTable::poll_set`].
     pub(super) fn note_polled(&mut self, set: &[libc::pollfd]) {
         for (index, polled) in set[1..].iter().enumerate() {
-            // The child may have been replaced since, and its number used again.
+            // The child may have been replaced since, and its descriptor's number used again.
             let (first_poll_delay, child) = (self.first_poll_delay(), &mut self.children[index]);
             if polled.revents != 0 && child.lifeline.take_if(|line| is_broken(line)).is_some() {
                 child.exit_poll = Some(ExitPoll::begin(first_poll_delay));
@@ -337,7 +348,8 @@ impl ChildTable {
         }
     }
 
-    /// Does all that is due. Gives the time at which more will be.
+    /// Reads messages, sends requests and handles the timeouts that are due. Returns the time at
+    /// which to call it again.
     pub(super) fn advance(&mut self) -> u64 {
         self.receive_all();
         self.send_requests();
@@ -386,7 +398,7 @@ impl ChildTable {
         exit_poll.next
     }
 
-    /// Looks for a death that the template has not reported.
+    /// Looks for a death that the fork server has not reported.
     fn advance_child(&mut self, index: usize, now: u64) -> u64 {
         const UNKNOWN: &str = "has died; without the template process the cause is unknown";
         let has_server = self.has_server();
@@ -399,9 +411,10 @@ impl ChildTable {
         }
         let status = match status::state(pid) {
             State::Zombie(status) => status,
-            // The template has reaped it, so its report is on the way.
+            // The fork server has reaped it, so its report is on the way.
             State::Gone if !has_server || exit_poll.is_overdue(now) => None,
-            // A killed process runs nothing more, and a zombie cannot be told from the living.
+            // Without `/proc` a zombie looks like a living process. One that was killed can run
+            // nothing more, so count it as dead.
             State::Unknown if exit_poll.is_overdue(now) && child.kill_requested => None,
             State::Unknown if exit_poll.is_overdue(now) => {
                 self.kill(index);

@@ -23,14 +23,15 @@ pub(super) fn offset(index: usize) -> usize {
     Region::ALIGNMENT + index * size_of::<Mailbox>()
 }
 
-/// Where an office with `n` mailboxes has its desks. One child alone is never in a group.
+/// The offsets of the group tasks' area in a control region with `n` mailboxes. It is empty for a
+/// single child, which is never in a group.
 fn desk_offsets(n: usize) -> Range<usize> {
     let start = offset(n).next_multiple_of(Region::ALIGNMENT);
     start..start + Desks::bytes(if n > 1 { n } else { 0 })
 }
 
 /// # Safety
-/// An office with `n` mailboxes lies at `start` for as long as the result is used.
+/// A control region with `n` mailboxes lies at `start` for as long as the result is used.
 pub(super) unsafe fn desks_at(start: usize, n: usize) -> Desks {
     let offsets = desk_offsets(n);
     // SAFETY: the caller's promise.
@@ -57,10 +58,11 @@ impl ControlRegion {
         Box::new(move || control.doorbell().ring())
     }
 
-    /// Mailbox `index`, all zeros. No child may be using it.
+    /// Zeroes mailbox `index` and returns it. No child may be using it.
     pub(crate) fn reset_mailbox(self: &Arc<Self>, index: usize) -> MailboxRef {
         if self.used[index].swap(true, Relaxed) {
-            // SAFETY: a mailbox is all atomics, so an older reference sees only a scribbled ring.
+            // SAFETY: a mailbox is all atomics, so an older reference sees nothing worse than a
+            // corrupt ring.
             unsafe { self.region.discard(offset(index)..offset(index + 1)) };
         }
         let mailbox = self.region.start().wrapping_add(offset(index)).cast();
@@ -69,7 +71,7 @@ impl ControlRegion {
 
     /// Gives these `children`, which are idle, the desks of the members of a new group.
     pub(crate) fn assign_group(&self, children: impl Iterator<Item = usize>) {
-        // SAFETY: the region is this office's.
+        // SAFETY: the region is this control region's.
         let desks = unsafe { desks_at(self.region.start().expose_provenance(), self.mailboxes()) };
         desks.assign(self.groups.fetch_add(1, Relaxed), children);
     }
@@ -99,15 +101,17 @@ impl Deref for MailboxRef {
 
     #[inline]
     fn deref(&self) -> &Mailbox {
-        // SAFETY: the memory is aligned, mapped while we hold the office, and valid with any bytes.
+        // SAFETY: the memory is aligned, mapped while we hold the control region, and valid with
+        // any bytes.
         unsafe { &*self.mailbox }
     }
 }
 
-/// A child's view of the office at `addresses`: the doorbell, the desks, and of the `n` mailboxes its own.
+/// Returns a child's own mailbox and the doorbell, in the control region at `addresses`. The rest
+/// of the `n` mailboxes become inaccessible to this process.
 ///
 /// # Safety
-/// The office must stay mapped for good, and this process must use no other mailbox.
+/// The control region must stay mapped for good, and this process must use no other mailbox.
 pub(super) unsafe fn attach_child(
     addresses: &Range<usize>,
     index: usize,

@@ -1,4 +1,5 @@
-//! The process that forks the children, reaps them and tells the host.
+//! The fork server: the process that forks the children, reaps them and reports their deaths to the
+//! host.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -21,9 +22,10 @@ use crate::os::status::{self, Reaped};
 /// Blocked except in `ppoll`. `SIGCONT` comes when the thread that started us ends: it is harmless
 /// if the host lives on, and reaches us even if we are stopped.
 pub(super) const WAKE_SIGNALS: [Signal; 2] = [Signal::SIGCHLD, Signal::SIGCONT];
-/// How long a report waits for the rest of a dead child's group, which shares its memory, to die.
+/// How long the report of a child's death is held back for the rest of its process group to die,
+/// since those processes can still write to shared memory.
 const GROUP_EXIT_TIMEOUT: u64 = 100 * MS;
-/// How long killed processes are waited for at the end.
+/// How long the fork server, when it exits, waits for the processes that it has killed.
 const SHUTDOWN_TIMEOUT: u64 = 1000 * MS;
 
 /// A child that has been reaped and not yet reported.
@@ -39,11 +41,12 @@ struct ForkServer<'a> {
     living: Vec<(i32, Incarnation)>,
     pending: Vec<PendingExit>,
     closing: bool,
-    /// Whether a message was lost. The end of the socket is then the only way to tell the host.
+    /// Whether a message could not be sent. The fork server then exits, since closing the socket is
+    /// the only way left to tell the host.
     send_failed: bool,
 }
 
-/// The life of the template, which begins with signals blocked. Gives its exit status.
+/// The fork server's main function. It begins with signals blocked, and returns the exit status.
 pub(super) fn run(config: &ServerConfig, socket: OwnedFd) -> i32 {
     let host = getppid();
     if let Err(why) = isolation::enter_own_group("dw-template") {
@@ -55,7 +58,7 @@ pub(super) fn run(config: &ServerConfig, socket: OwnedFd) -> i32 {
         isolation::set_handler(signal as i32, isolation::wake_only());
     }
     let _ = SigSet::from_iter(WAKE_SIGNALS).thread_set_mask();
-    // Both only add to what the socket and the process groups do, so a refusal is no error.
+    // These two only back up the socket and the process groups, so a failure is ignored.
     let _ = prctl::set_pdeathsig(Signal::SIGCONT);
     let _ = prctl::set_child_subreaper(true);
     // Never closed: the host takes the end of the socket for the end of the process.
@@ -74,7 +77,7 @@ pub(super) fn run(config: &ServerConfig, socket: OwnedFd) -> i32 {
     0
 }
 
-/// Tells the host why there will be no template. Gives the exit status.
+/// Tells the host why the fork server cannot run. Returns the exit status.
 pub(super) fn refuse(socket: BorrowedFd<'_>, why: &Error) -> i32 {
     let _ = Message::new(Kind::Refusal, Incarnation::default()).with_text(why).send(socket, &[]);
     1
@@ -98,7 +101,8 @@ impl ForkServer<'_> {
         }
     }
 
-    /// Returns when the host is gone or has no more use for us.
+    /// Handles requests until the host has died, the shutdown is complete, or a message could not
+    /// be sent.
     fn serve(&mut self, host: Pid) {
         loop {
             self.reap();
@@ -131,7 +135,8 @@ impl ForkServer<'_> {
         }
     }
 
-    /// Reaps and reports the dead. False if we have no child left, adopted ones included.
+    /// Reaps dead children and reports them. Returns false if no child is left, adopted ones
+    /// included.
     fn reap(&mut self) -> bool {
         let has_children = loop {
             match status::reap(-1) {

@@ -1,4 +1,5 @@
-//! How a new process sheds what it inherited from the host, and how it leaves.
+//! Keeps a new process apart from the host: drops the signal handlers, exit handlers and
+//! descriptors that it inherited, and exits without running the host's code.
 
 use std::ffi::{CString, c_void};
 use std::os::fd::RawFd;
@@ -26,7 +27,8 @@ fn exit(status: i32) -> ! {
     exit_unflushed(status)
 }
 
-/// For a process whose buffered output is a copy of another's.
+/// Exits without flushing the C streams, for a process whose buffered output is a copy of
+/// another's.
 pub(super) fn exit_unflushed(status: i32) -> ! {
     // SAFETY: the call runs nothing of the program's.
     unsafe { libc::_exit(status) }

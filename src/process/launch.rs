@@ -1,4 +1,4 @@
-//! Starts the template from the host.
+//! Starts the fork server from the host.
 
 use std::os::fd::{FromRawFd, OwnedFd};
 
@@ -8,11 +8,11 @@ use crate::error::{Error, Result, ensure};
 use crate::log;
 use crate::os::{self, Descriptor};
 
-/// A template that has been started.
+/// A fork server that has been started.
 pub(super) struct Launched {
     pub(super) pid: i32,
     pub(super) socket: Descriptor,
-    /// What to add to an error if it ends without a word.
+    /// What to add to the error if it exits without having sent a message.
     pub(super) error_hint: String,
 }
 
@@ -28,7 +28,8 @@ pub(super) fn launch(plan: &Plan<'_>) -> Result<Launched> {
             warn_of_threads();
             let runtimes = openmp::runtimes();
             let become_fork_server = |socket| {
-                // SAFETY: this is that thread in the fork, which never returns to the host's frames.
+                // SAFETY: this is that thread in the fork, which never returns to the host's
+                // frames.
                 runtimes.iter().for_each(|runtime| unsafe { runtime.forget_threads() });
                 stdio::forget();
                 fork_server::run(&config, socket)

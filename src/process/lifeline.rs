@@ -31,7 +31,8 @@ pub(super) fn tie(socket: BorrowedFd<'_>, incarnation: Incarnation) -> Result<()
     }
     let started = Message { pid, ..Message::new(Kind::Started, incarnation) };
     if let Err(cause) = started.send(socket, &[hosts.as_raw_fd()]) {
-        // Ours first, or closing the other would kill us before we could say why.
+        // Close the reading end first: otherwise closing the writing end would kill this process
+        // before it could report the error.
         drop(ours);
         return Err(fail(if cause == Errno::ETOOMANYREFS { Errno::EMFILE } else { cause }));
     }

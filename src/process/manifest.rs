@@ -1,4 +1,4 @@
-//! A [`ServerConfig`] as bytes, for a spawned template of the same version.
+//! A [`ServerConfig`] as bytes, for a spawned fork server of the same version.
 
 use std::ffi::{CString, OsString};
 use std::ops::Range;

@@ -1,23 +1,25 @@
-//! Starts, watches and stops child processes. When to do so is the caller's business.
+//! Starts, watches and stops child processes. The caller decides when.
 //!
 //! ```text
-//!   host ---- socket ---- template ---- fork ----> child, child, ...
-//!     '------------------ lifeline, one each ---------'
+//!   host ---- socket ---- fork server ---- fork ----> child, child, ...
+//!     '------------------- lifeline, one each -----------'
 //! ```
 //!
-//! The host starts only the *template*, by `fork` or as the program `distworker-child`. The
-//! template has one thread and runs no task, so it can fork a clean child at any time.
+//! The host starts only the *fork server*, by `fork` or as the program `distworker-child`. That has
+//! one thread and runs no task, so it can fork a clean child at any time. Users know it as the
+//! "template process": its name is `dw-template`, and messages call it so. A *lifeline* is a pipe
+//! whose closing tells the child or the host that the other has died.
 //!
 //! | who dies | who notices | what follows |
 //! |---|---|---|
-//! | a child | the template, by `SIGCHLD` | it kills the child's process group, reaps and reports |
-//! | a child, with the template dead or stopped | the host, by the lifeline | it reports once the process is a zombie or gone |
-//! | the template | the host, by the socket | children go on, and are not replaced |
-//! | the host | the kernel, by the lifeline; the template | every child's process group is killed |
+//! | a child | the fork server, by `SIGCHLD` | it kills the child's process group, reaps and reports |
+//! | a child, with the fork server dead or stopped | the host, by the lifeline | it reports once the process is a zombie or gone |
+//! | the fork server | the host, by the socket | children go on, and are not replaced |
+//! | the host | the kernel, by the lifeline; the fork server | every child's process group is killed |
 //!
-//! A child hands its lifeline to the host before it touches its mailbox or runs a hook, and leaves
-//! if it cannot. So once the socket is shut and read to its end, the host knows every child that
-//! can still write.
+//! A child hands its lifeline to the host before it touches its mailbox or runs a hook, and exits
+//! if it cannot. So once the socket is shut down and read to its end, the host knows every child
+//! that can still write to shared memory.
 
 mod child;
 mod child_table;

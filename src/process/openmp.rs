@@ -6,8 +6,8 @@
 //! storage to what a new thread starts with, and libgomp makes a new pool when it needs one.
 //!
 //! Calling `omp_pause_resource_all` before the fork would end the host's threads, and the copies of
-//! libgomp that many Python wheels carry are too old to have it. The runtimes of LLVM and Intel need
-//! nothing, as they have fork handlers.
+//! libgomp that many Python wheels carry are too old to have it. The runtimes of LLVM and Intel
+//! need nothing, as they have fork handlers.
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::{mem, ptr, slice};

@@ -1,4 +1,4 @@
-//! What a family of children is to be.
+//! The description of a process tree: its children, their callables and their shared memory.
 
 use std::ffi::{OsString, c_void};
 use std::ops::Range;
@@ -19,8 +19,8 @@ pub(crate) struct CallableEntry {
     pub(crate) symbol: Option<Symbol>,
 }
 
-/// Functions that run around every fork, those of the template process included, so that an
-/// interpreter can keep its state sound. Spawn mode does not use them.
+/// Functions that run around every fork, those of the fork server (the template process) included,
+/// so that an interpreter can keep its state sound. Spawn mode does not use them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ForkHooks {
     /// Runs before the fork.
@@ -48,7 +48,7 @@ impl ForkHooks {
     }
 }
 
-/// How the template comes to be.
+/// How the fork server is started.
 #[derive(Clone, Debug)]
 pub(crate) enum Start {
     Fork(ForkHooks),
@@ -92,7 +92,7 @@ pub(super) enum Callables {
     Named(Vec<Option<Symbol>>),
 }
 
-/// A [`Plan`] as the template keeps it.
+/// The fork server's own copy of a [`Plan`], with addresses in place of regions.
 pub(super) struct ServerConfig {
     pub(super) hooks: ForkHooks,
     pub(super) children: Vec<ChildSpec>,

@@ -1,4 +1,4 @@
-//! Both sides of starting the template as the program `distworker-child`.
+//! Both sides of starting the fork server as the program `distworker-child`.
 
 use std::ffi::{CString, OsString, c_char};
 use std::fs::File;
@@ -45,7 +45,8 @@ pub(super) fn find_program(setting: Option<&Path>) -> Result<PathBuf> {
     Err(error!(System, "cannot find {PROGRAM}: set {VARIABLE} to its path (looked for {places})"))
 }
 
-/// Leaves the template's first message in the socket.
+/// Queues the fork server's first message in the socket: the manifest and the descriptors of the
+/// shared memory.
 pub(super) fn send_manifest(
     plan: &Plan<'_>,
     config: &ServerConfig,
@@ -106,7 +107,7 @@ pub(super) fn spawn(program: &Path, arguments: &[OsString], socket: &Descriptor)
     if code == 0 { Ok(pid) } else { Err(fail(io::Error::from_raw_os_error(code))) }
 }
 
-/// The whole of `distworker-child`.
+/// The main function of `distworker-child`.
 pub(crate) fn child_main(start_engine: StartEngine) -> ! {
     run(env::args_os().collect(), true, start_engine)
 }
@@ -172,7 +173,7 @@ fn serve(
     }
 }
 
-/// Reads the blueprint and maps the memory that it names.
+/// Reads the configuration and maps the memory that it names.
 fn receive_manifest(socket: BorrowedFd<'_>, start_engine: StartEngine) -> Result<ServerConfig> {
     let garbled = || error!(Internal, "the library sent no valid manifest");
     let Received::Message(Message { kind: Kind::Manifest, .. }, files) = wire::receive(socket)

@@ -1,4 +1,4 @@
-//! Families of real processes.
+//! Tests with trees of real processes.
 
 use std::ffi::c_void;
 use std::io::{BufRead, BufReader};

@@ -1,4 +1,4 @@
-//! The host's handle on a template and its children, and the thread that watches them.
+//! The host's handle on a fork server and its children, and the thread that watches them.
 
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -14,17 +14,17 @@ use crate::error::{Result, ensure};
 use crate::os::status::{self, State};
 use crate::os::{self, Descriptor};
 
-/// The longest sleep. If the host closes our descriptors, a `poll` that is under way does not
-/// notice, and the alarm can no longer end it.
+/// The longest sleep of the monitor thread. If the host closes the library's descriptors, a `poll`
+/// that is under way does not notice, and `wakeup` can no longer end it.
 const LONGEST_SLEEP: u64 = 2000 * MS;
-/// Events may reach the host's log sink.
+/// The monitor thread's stack, which must be large enough for the host's log sink.
 const STACK_BYTES: usize = 1 << 20;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A template process and the children that it forks. Only `launch` and `shutdown` block. In a
+/// A fork server and the children that it forks. Only `launch` and `shutdown` block. In a
 /// forked copy of the host it does nothing.
 pub(crate) struct ProcessTree {
     shared: Arc<Mutex<Shared>>,
@@ -34,12 +34,13 @@ pub(crate) struct ProcessTree {
 
 struct Shared {
     table: ChildTable,
-    /// Makes the monitor look at the roster again.
+    /// An eventfd that makes the monitor thread look at the table again.
     wakeup: Descriptor,
 }
 
 impl ProcessTree {
-    /// Starts the template, which starts every child. They announce themselves in their mailboxes.
+    /// Starts the fork server, which starts every child. Each reports in its mailbox when it is
+    /// ready.
     pub(crate) fn launch(plan: Plan<'_>) -> Result<Self> {
         let wakeup = new_wakeup()?;
         let table = ChildTable::new(launch(&plan)?, plan.children.len());
@@ -50,7 +51,7 @@ impl ProcessTree {
         })
     }
 
-    /// Starts the thread that calls `on_event`, until `shutdown` returns, with no lock held.
+    /// Starts the monitor thread. It calls `on_event` with no lock held, until `shutdown` returns.
     pub(crate) fn watch(&self, on_event: Box<dyn Fn(Event) + Send>) -> Result<()> {
         self.check_process()?;
         let mut handle = lock(&self.monitor);
@@ -61,7 +62,7 @@ impl ProcessTree {
         Ok(())
     }
 
-    /// Starts child `index` again, after its `Exited`. Fails if the template is gone.
+    /// Starts child `index` again, after its `Exited`. Fails if the fork server is gone.
     pub(crate) fn restart(&self, index: usize) -> Result<()> {
         self.change(|table| table.restart(index))?
     }
@@ -71,7 +72,8 @@ impl ProcessTree {
         let _ = self.change(|table| table.kill(index));
     }
 
-    /// The process id of child `index`, from before it announces itself until it has exited.
+    /// The process id of child `index`, from before it reports that it is ready until it has
+    /// exited.
     pub(crate) fn pid(&self, index: usize) -> Option<i32> {
         self.check_process().ok()?;
         let mut shared = lock(&self.shared);
@@ -86,8 +88,8 @@ impl ProcessTree {
         self.pid(index).is_some_and(|pid| status::state(pid) == State::Stopped)
     }
 
-    /// Gives the children, which have been told to quit, until `deadline`. Then kills the rest
-    /// and ends the template, which takes a few seconds at worst.
+    /// Waits until `deadline` for the children, which have been told to exit. Then kills the rest
+    /// and ends the fork server, which takes a few seconds at worst.
     pub(crate) fn shutdown(&self, deadline: u64) {
         if self.change(|table| table.close(deadline)).is_err() {
             return;
@@ -97,7 +99,7 @@ impl ProcessTree {
         {
             let _ = thread.join();
         }
-        // Returns at once if the thread has seen it through.
+        // This returns at once if the monitor thread has already completed the shutdown.
         monitor(&self.shared, &drop);
     }
 
@@ -110,7 +112,8 @@ impl ProcessTree {
     fn change<T>(&self, change: impl FnOnce(&mut ChildTable) -> T) -> Result<T> {
         self.check_process()?;
         let mut shared = lock(&self.shared);
-        // So that no signal goes to a process that is known to have been reaped.
+        // Read the pending exit reports first, so that no signal goes to a process id that has been
+        // reaped.
         shared.table.receive_all();
         let result = change(&mut shared.table);
         shared.wake_monitor();
@@ -123,7 +126,8 @@ impl Drop for ProcessTree {
         if self.generation == os::fork_generation() {
             self.shutdown(0);
         } else {
-            // The thread is not in this process, and may have been changing the roster.
+            // In a forked copy the monitor thread does not exist, and the fork may have caught it
+            // changing the table.
             mem::forget(mem::take(&mut self.monitor));
             mem::forget(Arc::clone(&self.shared));
         }
@@ -145,7 +149,7 @@ impl Shared {
         let _ = self.wakeup.get().map(|wakeup| nix::unistd::write(wakeup, &1u64.to_ne_bytes()));
     }
 
-    /// Clears the alarm, or replaces it if the host has closed it. Gives what to poll.
+    /// Clears `wakeup`, or replaces it if the host has closed it. Returns the entry to poll.
     fn reset_wakeup(&mut self) -> libc::pollfd {
         let cleared = self.wakeup.get().map(|wakeup| nix::unistd::read(wakeup, &mut [0; 8]));
         let is_usable = cleared.is_some() || new_wakeup().map(|new| self.wakeup = new).is_ok();
@@ -154,7 +158,7 @@ impl Shared {
     }
 }
 
-/// Keeps the roster up to date until the family has ended.
+/// Keeps the table up to date until the fork server and all children have exited.
 fn monitor(shared: &Mutex<Shared>, on_event: &dyn Fn(Event)) {
     let mut set = Vec::new();
     loop {

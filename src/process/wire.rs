@@ -1,4 +1,4 @@
-//! The messages on the socket between the host and the template.
+//! The messages on the socket between the host and the fork server.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -18,23 +18,23 @@ const MAX_DESCRIPTORS: usize = 4;
 /// The header and `Refusal` never change, so that a program of another version can say so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// From the template: why it cannot run.
+    /// From the fork server: why it cannot run.
     Refusal,
-    /// From the template: it runs.
+    /// From the fork server: it runs.
     Hello,
     /// From a child: its process id and its lifeline.
     Started,
-    /// From a child: why it is about to leave without having started.
+    /// From a child: why it is about to exit without having started.
     StartFailed,
-    /// From the template: how a child ended.
+    /// From the fork server: how a child ended.
     Exited,
-    /// To a spawned template: the manifest and the shared memory.
+    /// To a spawned fork server: the manifest and the shared memory.
     Manifest,
-    /// To the template: fork a child.
+    /// To the fork server: fork a child.
     Start,
-    /// To the template: kill a child whose id the host does not know.
+    /// To the fork server: kill a child whose id the host does not know.
     Kill,
-    /// To the template: leave after the last child.
+    /// To the fork server: exit once the last child has exited.
     Close,
 }
 
@@ -47,7 +47,8 @@ const KINDS: [Kind; 9] = {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Incarnation {
     pub(super) index: u32,
-    /// The number of earlier starts, by which late news of those is told apart.
+    /// The number of earlier starts of this child, so that a late message about one of them can be
+    /// ignored.
     pub(super) serial: u32,
 }
 
@@ -77,7 +78,7 @@ impl Message {
         Self { text: text.to_string(), ..self }
     }
 
-    /// Waits for room.
+    /// Blocks while the socket's buffer is full.
     pub(super) fn send(&self, socket: BorrowedFd<'_>, fds: &[RawFd]) -> nix::Result<()> {
         self.send_with(socket, fds, MsgFlags::empty())
     }

@@ -3,7 +3,7 @@
 //! While a task runs, the arena and the staging pool are read-only in its process, except that:
 //!
 //! - a page that holds both writable and other bytes is a private copy. Afterwards the other bytes
-//!   are compared with a twin, and only the writable ones go to the shared memory, where other
+//!   are compared with a snapshot, and only the writable ones go to the shared memory, where other
 //!   tasks may have been writing their neighbours;
 //! - a page stays shared and writable if all of it was declared, or if others may have to see it
 //!   change: those of a group's arguments and of `NO_COPY` ones, which are checked by the page.
@@ -30,7 +30,8 @@ use ranges::Ranges;
 
 /// Each run of pages costs up to two of the 65,530 mappings that a process may have.
 const MAX_RUNS: usize = 4096;
-/// Fewer wholly declared pages than this are not worth mappings of their own.
+/// A shorter run of wholly declared pages is copied like the rest, since it is not worth mappings
+/// of its own.
 const FEWEST_SHARED_PAGES: usize = 16;
 
 /// A region, and a second mapping of it that is always shared and writable.
@@ -143,13 +144,13 @@ impl WriteCheck {
     }
 }
 
-/// One region, set up for one task.
+/// The page protections of one region for one task.
 struct Protection<'a> {
     region: &'a Aliased,
     /// The bytes of private pages that the task may write, and those that it may not.
     declared: Ranges,
     forbidden: Ranges,
-    /// What the forbidden bytes held, end to end.
+    /// The contents of the forbidden bytes before the task, concatenated.
     snapshot: Vec<u8>,
 }
 

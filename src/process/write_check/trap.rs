@@ -10,7 +10,8 @@ use super::Aliased;
 use crate::os::page_bytes;
 use crate::process::isolation;
 
-/// Threads may fault on one address together. This many faults in a row are not writes.
+/// Several threads may fault on one address at once, so a repeat is allowed. After this many in a
+/// row the fault cannot be a write, and ends the process.
 const MAX_REPEATS: usize = 4096;
 
 /// The start, end and alias of each region.
