@@ -9,8 +9,9 @@ use crate::clock::{self, US};
 pub(crate) struct SpinBudget(pub(crate) u32);
 
 impl SpinBudget {
-    /// A sleep and a wake-up cost about as much as the longest of these. With more workers than
-    /// CPUs, whoever spins may be keeping the one it waits for off the processor.
+    /// The budget for `workers` that share `cpus`. It is normally 60 µs, about the cost of a sleep
+    /// and a wake-up. With one CPU, or more than two workers for each, it is 5 µs, since the
+    /// spinning thread may be keeping the one that it waits for off the processor.
     pub(crate) fn for_load(workers: usize, cpus: usize) -> Self {
         match cpus {
             _ if workers > 2 * cpus => Self(5_000),
@@ -30,7 +31,7 @@ pub(crate) struct Spin {
 }
 
 impl Spin {
-    /// Between two offers of the processor to other threads.
+    /// The time between two calls of `yield_now`, which let a thread that shares this CPU run.
     const YIELD_EVERY: u64 = 3 * US;
 
     pub(crate) fn new(budget: SpinBudget) -> Self {
@@ -54,8 +55,8 @@ impl Spin {
         (0..4).for_each(|_| spin_loop());
     }
 
-    /// Leaves a producer alone for `span`, or for as long as it is `streaming`, so that its work
-    /// arrives in a batch and not one contested cache line at a time.
+    /// Spins for `span` without reading the producer's queue, or until it is no longer `streaming`.
+    /// Its tasks then arrive as a batch, and not one contended cache line at a time.
     #[inline]
     pub(crate) fn let_batch_gather(&mut self, span: u64, streaming: impl Fn() -> bool) {
         if cfg!(loom) || span == 0 || !streaming() {
@@ -82,8 +83,8 @@ impl Spin {
     }
 }
 
-/// The waits of one who has to poll: a spin, and then naps that add a sixteenth to the time that
-/// it has waited.
+/// Back-off for a thread that has to poll. It spins first. Then each sleep is a sixteenth of the
+/// time waited so far, so that polling adds little to a wait of any length.
 pub(crate) struct Backoff {
     spin: Spin,
     /// Zero until the spin is over.
@@ -97,11 +98,11 @@ impl Default for Backoff {
 }
 
 impl Backoff {
-    /// The shortest nap and the longest.
+    /// The bounds of one sleep.
     const MIN_SLEEP: u64 = 20 * US;
     const MAX_SLEEP: u64 = 4000 * US;
 
-    /// Pauses for an instant, or gives the nanoseconds to sleep.
+    /// Spins once and returns `None`, or returns the nanoseconds to sleep.
     pub(crate) fn next(&mut self) -> Option<u64> {
         if self.since == 0 && self.spin.again() {
             return None;
@@ -117,7 +118,8 @@ impl Backoff {
     }
 }
 
-/// Whether a consumer's tasks are so short that it does better to take them in batches.
+/// Decides whether a consumer that has run out of tasks should wait for a batch to gather. It
+/// should if they arrive in a stream and are very short.
 #[derive(Default)]
 pub(crate) struct BatchDelay {
     /// When it last found work in a stream, and how many tasks it had run by then.
@@ -125,9 +127,10 @@ pub(crate) struct BatchDelay {
 }
 
 impl BatchDelay {
-    /// Tasks that take less than this, on average, are short.
+    /// Tasks that take fewer nanoseconds than this, on average, are short.
     const SHORT: u64 = 600;
-    /// A batch must outweigh the few cache misses that it costs the producer.
+    /// How long a batch gathers. It must outweigh the few cache misses that each batch costs the
+    /// producer.
     const BATCH: u64 = 20 * US;
 
     /// Notes that the consumer has no work left, after `runs` tasks in all. Gives the time for

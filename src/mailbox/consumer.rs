@@ -55,7 +55,7 @@ impl<'a> Consumer<'a> {
         &self.mailbox.0.activity
     }
 
-    /// Says that the child is ready, or why its start or its stop failed.
+    /// Reports to the parent that the child is ready, or why its start or its stop failed.
     pub(crate) fn announce(&self, outcome: Result<(), &str>) {
         if let Err(cause) = outcome {
             self.mailbox.set_message(cause);
@@ -206,7 +206,7 @@ impl<'a> Consumer<'a> {
         let wake_at = &self.mailbox.0.wake_at;
         let target = wake_at.load(Relaxed);
         if target != 0 && (self.position >= target || outcome.is_err()) {
-            // Only this request is served: the parent may be making its next one.
+            // Clear only the value that was read: the parent may already have stored its next one.
             let _ = wake_at.compare_exchange(target, 0, Relaxed, Relaxed);
             self.doorbell.ring();
         }

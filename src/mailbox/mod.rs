@@ -20,7 +20,7 @@
 //!    failure the child therefore sees no posted cell until the parent has taken back the rest.
 //! 4. Each side keeps its positions in its own memory. The parent reads no address, index or
 //!    length here that it does not clamp, and a word it does not expect means a broken ring.
-//!    The child checks a sum over each task, and would rather die than run a damaged one.
+//!    The child verifies a checksum of each task, and exits rather than run a damaged one.
 //!
 //! # Sleeping
 //!
@@ -28,7 +28,8 @@
 //! waker writes the cell, fences, and looks at the flag. One fence comes first, so either the
 //! sleeper sees the cell or the waker sees the flag. The waker changes the futex word before it
 //! wakes, so a sleeper that is between its look and its sleep does not sleep. The child's flag is
-//! `asleep`; the parent's is `wake_at`, and its futex is the [`Doorbell`]. A spare wake-up is harmless.
+//! `asleep`; the parent's is `wake_at`, and its futex is the [`Doorbell`]. A spare wake-up is
+//! harmless.
 
 mod codec;
 mod consumer;
@@ -57,9 +58,10 @@ use crate::sync::{AtomicU32, AtomicU64, Futex};
 
 /// The most tasks in one ring.
 pub(crate) const CELLS: usize = if cfg!(loom) { 2 } else { 1024 };
-/// The words of a task that fit in its cell. Longer tasks go to the spill area.
+/// The words of a task that fit in its cell, which they fill to 256 bytes. Longer tasks go to the
+/// spill area.
 const INLINE_WORDS: usize = if cfg!(loom) { 2 } else { 25 };
-/// Holds at least two tasks of the largest size.
+/// The size of the spill area, which holds at least two tasks of the largest size.
 const SPILL_WORDS: usize = if cfg!(loom) { 4 } else { 32768 };
 const MESSAGE_WORDS: usize = if cfg!(loom) { 1 } else { MAX_MESSAGE_BYTES / 8 + 32 };
 
@@ -102,7 +104,8 @@ struct Cell {
 #[repr(C, align(65536))]
 #[cfg(not(loom))]
 pub(crate) struct Mailbox(Fields);
-/// Without the alignment, which is there so that a child can unmap the others' mailboxes.
+/// The same without the alignment, whose purpose is to let a child protect the other children's
+/// mailboxes page by page.
 #[cfg(loom)]
 pub(crate) struct Mailbox(Fields);
 
@@ -116,7 +119,7 @@ struct Fields {
     streaming: CachePadded<AtomicU32>,
     /// The child's latest `TaskLength`.
     task_length: CachePadded<std::sync::atomic::AtomicU32>,
-    /// `QUIT` once the child should leave.
+    /// `QUIT` once the child should exit.
     quit: AtomicU64,
     /// 0, `READY` or `BROKEN`.
     readiness: AtomicU64,
@@ -152,8 +155,8 @@ impl Mailbox {
     }
 }
 
-/// What the supervisor sleeps on, and the children and the host's threads ring. All zeros is a
-/// new doorbell.
+/// The futex that the supervisor sleeps on. Children and the host's threads ring it to wake the
+/// supervisor. All zeros is a new doorbell.
 #[repr(C)]
 #[derive(Default)]
 pub(crate) struct Doorbell(Futex);

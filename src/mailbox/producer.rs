@@ -37,7 +37,7 @@ pub(crate) enum Answer {
     Broken,
 }
 
-/// What a child says of itself.
+/// What a child has reported about its start or its stop.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Readiness {
     Starting,
@@ -52,8 +52,10 @@ pub(crate) struct Producer<M> {
     /// The positions of the oldest task and of the next.
     head: u64,
     tail: u64,
-    /// Failures before the cells now in the ring, and before those to come.
+    /// The number of failures when the cells now in the ring were posted. It is part of their state
+    /// words.
     posted_after: u64,
+    /// The number of failures so far, which goes into the state words of the next cells.
     failures: u64,
     /// Position, first word and end of each task in the spill area, oldest first.
     spilled: VecDeque<(u64, usize, usize)>,
@@ -64,12 +66,12 @@ pub(crate) struct Producer<M> {
 }
 
 impl<M: Deref<Target = Mailbox>> Producer<M> {
-    /// What a chip is in the middle of, as the end of a sentence; mostly nothing.
+    /// What a chip is doing, as text to append to an error message. Usually empty.
     pub(crate) fn activity(&self) -> String {
         self.mailbox.0.activity.describe()
     }
 
-    /// The end of `mailbox`, which must be all zeros.
+    /// The parent's end of `mailbox`, which must be all zeros.
     pub(crate) fn new(mailbox: M) -> Self {
         Self {
             mailbox,
@@ -100,7 +102,8 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         TaskLength::from_word(self.mailbox.0.task_length.load(Relaxed))
     }
 
-    /// Adds a task; false if there is no room. The child may sleep on until [`Producer::wake`].
+    /// Adds a task, or returns false if there is no room. A sleeping child does not see it until
+    /// [`Producer::wake`].
     #[inline(always)]
     pub(crate) fn post(&mut self, request: Request<'_>) -> bool {
         let Work { args, params, rank, group_size } = request.work;
@@ -164,7 +167,7 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         Some(offset)
     }
 
-    /// Wakes the child if it sleeps. Follows a run of posts.
+    /// Wakes the child if it sleeps. Call it after a series of posts.
     #[inline]
     pub(crate) fn wake(&self) {
         fence(SeqCst);
@@ -223,7 +226,7 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         self.head += 1;
     }
 
-    /// Whether the first `count` tasks no longer need the child, so that `poll` has news.
+    /// Whether the oldest `count` tasks have all ended, so that `poll` has an answer to return.
     pub(crate) fn have_ended(&self, count: usize) -> bool {
         let position = self.head + count as u64 - 1;
         ![CellState::Posted, CellState::Running, CellState::Killed]
@@ -268,25 +271,27 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         self.stopping = true;
     }
 
-    /// When the oldest task, which is timed, says that it started; 0 if it has not said.
+    /// The start time that the child has stored for the oldest task, which must be `timed`. 0 if it
+    /// has stored none.
     pub(crate) fn started(&self) -> u64 {
         self.mailbox.cell(self.head).started.load(Relaxed)
     }
 
-    /// When the traced task that `poll` just removed says that it started and ended.
+    /// The start and end that the child has stored for the traced task that `poll` just removed.
     pub(crate) fn last_ticks(&self) -> [u64; 2] {
         self.mailbox.cell(self.head - 1).ticks.each_ref().map(|tick| tick.load(Relaxed))
     }
 
-    /// Asks for the doorbell once `count` more tasks have ended, or one has failed. The caller must
-    /// `poll` again before it sleeps.
+    /// Asks the child to ring the doorbell once `count` more tasks have ended, or one has failed.
+    /// The caller must `poll` again before it sleeps.
     pub(crate) fn arm(&mut self, count: usize) {
         self.mailbox.0.wake_at.store(self.head + count.max(1) as u64, Relaxed);
         self.armed = true;
         fence(SeqCst);
     }
 
-    /// Spares the child the doorbell.
+    /// Withdraws the request of [`Producer::arm`], so that the child makes no system call when it
+    /// answers.
     #[inline]
     pub(crate) fn disarm(&mut self) {
         if std::mem::take(&mut self.armed) {
@@ -303,7 +308,7 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         }
     }
 
-    /// Tells the child to run its stop hook and leave, once the ring is empty.
+    /// Tells the child to run its stop hook and exit, once the ring is empty.
     pub(crate) fn quit(&self) {
         self.mailbox.0.quit.store(QUIT, Relaxed);
         fence(SeqCst);

@@ -5,7 +5,7 @@
 //! | `IDLE` | the parent, once it has read the answer | the parent may fill in a task |
 //! | `READY` | the parent | the child runs it and writes the error |
 //! | `DONE` | the child | the parent reads the error |
-//! | `SHUTDOWN` | the parent | the child leaves |
+//! | `SHUTDOWN` | the parent | the child exits |
 
 use std::ffi::c_void;
 use std::ptr;
@@ -32,7 +32,8 @@ const CHIP_THREADS: usize = 20;
 const CHIP_PROFILING: usize = 24;
 const CHIP_ARGS: usize = 64;
 
-/// The peer is looked for once in this many sleeps.
+/// Whether the peer process still lives is checked once in this many sleeps, since that reads
+/// `/proc`.
 const SLEEPS_PER_CHECK: u32 = 32;
 
 /// What a child answers.
@@ -146,8 +147,8 @@ impl SingleSlot {
         })
     }
 
-    /// As the parent, has the child run `payload`. It stops waiting when `give_up` says so, which
-    /// is told whether the child has been given the payload.
+    /// As the parent, has the child run `payload`. It stops waiting when `give_up` returns true.
+    /// The argument of that says whether the child has been given the payload.
     ///
     /// # Safety
     /// The payload's `args` is null or has `args_bytes`.
@@ -178,7 +179,7 @@ impl SingleSlot {
         } else {
             self.field(SUB_CALLABLE_ID).store(payload.callable_id, Relaxed);
         }
-        // Release "slot". A shutdown stands.
+        // Release "slot". A `SHUTDOWN` is never overwritten.
         let _ = self
             .field(0)
             .try_update(Release, Relaxed, |state| (state != SHUTDOWN).then_some(READY));
@@ -195,7 +196,7 @@ impl SingleSlot {
         }
     }
 
-    /// As the parent, tells the child to leave.
+    /// As the parent, tells the child to exit.
     pub fn shut_down(&self) {
         self.field(0).store(SHUTDOWN, Release);
     }
@@ -205,7 +206,7 @@ impl SingleSlot {
         self.error().store(Self::START_FAILED, Release);
     }
 
-    /// As the child, gives each task to `run` until the parent says to leave.
+    /// As the child, gives each task to `run` until the parent says to exit.
     pub(crate) fn serve(&self, mut run: impl FnMut(&Payload) -> SlotReply) -> Result<()> {
         while self.poll(|state| matches!(state, READY | SHUTDOWN).then_some(Ok(state)))? == READY {
             let read = |offset| self.field(offset).load(Relaxed);
@@ -226,7 +227,7 @@ impl SingleSlot {
                 SlotReply::Failure | SlotReply::UnknownCallable => 1,
             };
             self.error().store(code, Relaxed);
-            // Release "slot". A shutdown stands.
+            // Release "slot". A `SHUTDOWN` is never overwritten.
             let _ = self.field(0).compare_exchange(READY, DONE, Release, Relaxed);
         }
         Ok(())

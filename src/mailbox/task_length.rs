@@ -7,22 +7,26 @@ use crate::clock::{self, US};
 pub(crate) enum TaskLength {
     /// About what it costs the parent to post a task and collect it.
     Tiny = 2,
-    /// Too short to have slept: it needs a CPU throughout.
+    /// Too short to have slept, so such tasks need a CPU for all of their time.
     Short = 1,
-    /// Or unknown.
+    /// Any longer task, or one whose length is not known.
     #[default]
     Long = 0,
 }
 
+/// The bound of [`TaskLength::Tiny`], in nanoseconds.
 const TINY: u64 = 450;
+/// The bound of [`TaskLength::Short`].
 const SHORT: u64 = 20 * US;
-/// One in this many short tasks is timed. A prime, so that each task of a loop gets its turn.
+/// While tasks take under 2 µs, only one in this many is timed, to save reading the clock. It is a
+/// prime, so that each task of a loop is timed in turn.
 const SAMPLE_EVERY: u32 = 13;
 /// A longer time counts as this one, so that one preemption is soon forgotten.
 const LONGEST: u64 = 3 * SHORT;
 
 impl TaskLength {
-    /// The child may have written anything.
+    /// Decodes the word in the mailbox. The child may have written anything, so an unknown value
+    /// means `Long`.
     pub(super) fn from_word(word: u32) -> Self {
         [Self::Tiny, Self::Short].into_iter().find(|&it| it as u32 == word).unwrap_or_default()
     }
@@ -39,7 +43,7 @@ impl Stopwatch {
         Self { mean: LONGEST, skip: 0 }
     }
 
-    /// The time, if this task is to be timed.
+    /// Returns the current time if this task is to be timed.
     #[inline(always)]
     pub(super) fn start(&mut self) -> Option<u64> {
         let left = self.skip.checked_sub(1);
