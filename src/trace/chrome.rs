@@ -204,7 +204,8 @@ fn write_slices(
     Ok(())
 }
 
-/// Each end of an arrow is put at the start of its slice, where no slice within it can be meant.
+/// Each end of an arrow is put at the start of its slice, so that a viewer cannot bind it to a
+/// slice nested in that one.
 fn write_arrows(out: &mut impl Write, timeline: &Timeline<'_>, tids: &[u32]) -> io::Result<()> {
     let node = |index: u32| &timeline.nodes[index as usize];
     let edges = timeline.edges.iter().map(|&(from, to)| ("dep", node(from).last, node(to).first));

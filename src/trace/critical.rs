@@ -13,7 +13,8 @@ use super::timeline::Timeline;
 #[derive(Default)]
 pub(super) struct CriticalPath {
     pub(super) length: u64,
-    /// Nodes in order, each with its time on the path. A parent comes before and after its children.
+    /// Nodes in order, each with its time on the path. A parent comes before and after its
+    /// children.
     pub(super) steps: Vec<(u32, u64)>,
 }
 

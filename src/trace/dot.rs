@@ -24,7 +24,8 @@ pub(super) fn write(
     timeline: &Timeline<'_>,
     path: &CriticalPath,
 ) -> io::Result<()> {
-    // The nodes that start first: a task starts after all it depends on, so they hang together.
+    // Show the nodes that start first. A task starts after all that it depends on, so their
+    // predecessors are shown too.
     let firsts = timeline.spans.iter().zip(0..);
     let firsts = firsts.filter(|&(span, index)| timeline.nodes[span.node as usize].first == index);
     let nodes: Vec<u32> = firsts.map(|(span, _)| span.node).take(MAX_NODES).collect();
@@ -35,7 +36,8 @@ pub(super) fn write(
     let steps = path.steps.windows(2).map(|pair| (pair[0].0, pair[1].0));
     let steps: FxHashSet<_> = steps.filter(both_shown).collect();
     let edges = timeline.edges.iter().map(|&ends| (ends, "solid"));
-    // A child that follows a sibling already hangs from its parent through that one.
+    // A nested task that depends on a sibling needs no arrow from its parent: it is connected
+    // through that sibling.
     let parent = |node: u32| timeline.nodes[node as usize].parent;
     let sibling_edges = timeline.edges.iter().filter(|&&(from, to)| parent(from) == parent(to));
     let mut follows_sibling = vec![false; timeline.nodes.len()];

@@ -23,7 +23,7 @@ impl Tracer {
 }
 
 impl Excerpt {
-    /// Puts it on a clock that is `ahead` nanoseconds ahead of its own.
+    /// Converts its times to a clock that is `ahead` nanoseconds ahead of its own.
     pub(crate) fn shift(&mut self, ahead: i64) {
         self.recording.began = self.recording.began.wrapping_add_signed(ahead);
     }
@@ -32,7 +32,8 @@ impl Excerpt {
     pub(crate) fn rename(&mut self, new: impl Fn(u64) -> Option<(u64, Option<u32>)>) {
         let id = |id: &mut u64| new(*id).map(|(new, _)| *id = new).is_some();
         self.recording.events.retain_mut(|event| match event {
-            // The worker above has the true edges of its tasks. Here, reused copies add others.
+            // The parent worker has recorded the true edges of its own tasks. Here, the reuse of
+            // local copies adds false ones.
             Event::Edge { to, .. } if matches!(new(*to), Some((_, Some(_)))) => false,
             Event::Edge { from: a, to: b }
             | Event::Join { member: a, join: b }

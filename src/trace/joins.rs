@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::event::Event;
 
-/// Joins stand for a number of edges that may be the square of the tasks. Past this many, a join
-/// stands only for the member that ended last. The critical path takes all members into account.
+/// The edges that joins stand for can number the square of the tasks. Past this many, each join
+/// stands only for the member that ended last. The critical path still takes all members into
+/// account.
 const MOST_EDGES: usize = 1 << 20;
 
 /// The joins of a timeline, which are numbered after its nodes.
@@ -52,7 +53,8 @@ impl Joins {
         &self.links
     }
 
-    /// The edges between nodes that the joins stand for. `end` gives the time at which a node ended.
+    /// The edges between nodes that the joins stand for. `end` gives the time at which a node
+    /// ended.
     pub(super) fn edges(&self, end: impl Fn(u32) -> u64) -> Vec<(u32, u32)> {
         let latest = |members: &mut Vec<u32>| {
             *members = members.iter().copied().max_by_key(|&node| end(node)).into_iter().collect();
@@ -61,8 +63,8 @@ impl Joins {
             .expect("the second way has no limit")
     }
 
-    /// Hands members down the links in topological order, after `select` has seen all those of a join.
-    /// `None` if that takes more than `most` steps.
+    /// Hands members down the links in topological order, after `select` has seen all those of a
+    /// join. `None` if that takes more than `most` steps.
     fn expand(&self, most: usize, select: impl Fn(&mut Vec<u32>)) -> Option<Vec<(u32, u32)>> {
         let index = |number: u32| number.checked_sub(self.numbers.start).map(|it| it as usize);
         let (mut members, mut awaited) = (vec![Vec::new(); self.len()], vec![0; self.len()]);

@@ -1,9 +1,9 @@
 //! Keeps events while tasks run.
 //!
-//! A trace is one [`Log`]: a lazily committed array of slots. Each writer has a [`TraceWriter`], which
-//! claims a chunk of slots with one atomic addition and fills it with plain stores. A slot is
-//! written once, its first word last, so a reader needs nothing from the writers: a slot whose first
-//! word is not zero is whole.
+//! A trace is one [`Log`]: a lazily committed array of slots. Whatever records events has a
+//! [`TraceWriter`], which claims a chunk of slots with one atomic addition and fills it with plain
+//! stores. A slot is written once, its first word last, so a reader needs nothing from the writers:
+//! a slot whose first word is not zero is whole.
 //!
 //! A new trace is a new log. A writer owns a reference to the log that its chunk is in, so an event
 //! that races with the change lands harmlessly in the old one.
@@ -24,14 +24,17 @@ use crate::error::{Error, Result, ensure, error};
 use crate::limits::MAX_TRACE_EVENTS;
 use crate::sync::{Mutex, prefetch};
 
+/// At 32 bytes an event, a full trace of this size takes 128 MiB.
 const DEFAULT_EVENTS: usize = 4194304;
 /// The most slots that a writer claims at once.
 const MAX_CHUNK: usize = 1024;
-/// A writer claims one slot for this many that it has filled, which bounds what idle writers waste.
+/// A writer's next chunk has one slot for this many that it has filled so far, which bounds the
+/// slots that idle writers waste.
 const FILLED_PER_CLAIMED: usize = 16;
-/// Writers count their drops apart, so that a full log is not a shared counter on every task.
+/// Writers count dropped events in separate counters, so that tasks do not contend for one cache
+/// line once the log is full.
 const DROP_COUNTERS: usize = 64;
-/// How many events later a slot is written than it is prefetched.
+/// When an event is written, the slot this many events ahead is prefetched.
 const PREFETCH_DISTANCE: usize = 8;
 
 type Slot = [AtomicU64; 4];
@@ -44,7 +47,8 @@ struct Reading {
 }
 
 impl Reading {
-    /// The tightest of a few tries, since the thread may be preempted between the two clocks.
+    /// Reads both clocks three times and keeps the quickest try, since the thread may be preempted
+    /// between the two.
     fn now() -> Self {
         let attempt = || {
             let (before, nanos, after) = (clock::ticks(), clock::now(), clock::ticks());
@@ -307,7 +311,8 @@ impl TraceWriter {
         // SAFETY: the chunk is not empty, so `next` is a slot of the log that `self.log` holds.
         let slot = unsafe { &*self.next };
         self.next = self.next.wrapping_add(1);
-        // Each line is new, and the next locked instruction would wait for it.
+        // The next slots are not in the cache, and the next locked instruction would wait for the
+        // miss.
         prefetch(self.next.wrapping_add(PREFETCH_DISTANCE));
         let [head, a, b, c] = event.encode();
         slot[1].store(a, Relaxed);

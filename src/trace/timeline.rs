@@ -1,4 +1,4 @@
-//! Turns loose events into tasks, the links between them, and what each worker did when.
+//! Turns the recorded events into tasks, the links between them, and what each worker did when.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -30,7 +30,7 @@ impl Outcome {
     }
 }
 
-/// What a node is called after.
+/// What a node's name is taken from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Label {
     Callable(u32),
@@ -42,7 +42,7 @@ pub(super) enum Label {
 pub(super) struct Span {
     pub(super) start: u64,
     pub(super) end: u64,
-    /// The time in which no later run had the same worker.
+    /// The part of the span during which no run that started later was using the same worker.
     pub(super) own: u64,
     pub(super) node: u32,
     /// An index into `Timeline::lanes`; one past its end for a mark.
@@ -59,12 +59,12 @@ pub(super) struct Node {
     pub(super) first: u32,
     /// The span that ends last.
     pub(super) last: u32,
-    /// The time that its successors must give it: members count once, retries add up.
+    /// Its length on the critical path: the members of a group count once, and retries add up.
     pub(super) length: u64,
     pub(super) parent: Option<u32>,
 }
 
-/// One worker.
+/// One worker, which the timeline shows as a lane.
 pub(super) struct Lane {
     pub(super) place: Place,
     pub(super) runs: u64,
@@ -285,7 +285,8 @@ impl<'a> Timeline<'a> {
                 continue;
             }
             // A span that starts after all the earlier ones have ended is another attempt, whose
-            // outcome stands. One that overlaps them is another member, and can only spoil it.
+            // outcome replaces the earlier one. One that overlaps them is another member of a
+            // group, whose outcome counts only if it is a failure.
             let covered = self.spans[node.last as usize].end;
             if span.start >= covered || span.outcome.failure_word().is_some() {
                 node.outcome = span.outcome;
