@@ -19,7 +19,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, Result};
 
-/// The file behind a number. All event descriptors look the same.
+/// Identifies the file that a descriptor refers to. All eventfds have the same identity.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Identity {
     device: u64,
@@ -44,8 +44,8 @@ impl Identity {
 }
 
 struct Registry {
-    /// By number: the serial of the `Descriptor` that has it, or 0 if a fork has ended that, and
-    /// its file.
+    /// By descriptor number: the serial of the `Descriptor` that owns it, and its file. A fork sets
+    /// the serial to 0 in the new process.
     entries: std::collections::BTreeMap<RawFd, (u64, Identity)>,
     serial: u64,
 }
@@ -168,7 +168,7 @@ thread_local! {
     /// The registry, while this thread is inside `fork`.
     static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, Registry>>>> =
         const { Cell::new(None) };
-    /// What the fork that this thread is making passes on.
+    /// The descriptors that stay open in the child of the fork that this thread is making.
     static KEPT: Cell<*const [RawFd]> = const { Cell::new(&[]) };
 }
 
@@ -178,8 +178,8 @@ pub(crate) fn fork_generation() -> u32 {
     GENERATION.load(Relaxed)
 }
 
-/// Installs the fork handlers. Threads that race may install them twice, which they tolerate: a
-/// lock here could be copied, held, by a fork.
+/// Installs the fork handlers. Threads that race may install them twice, which does no harm. A lock
+/// cannot be used to prevent that, since a fork could copy it while it is held.
 pub(crate) fn watch_forks() -> Result<()> {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.load(Acquire) {

@@ -5,6 +5,7 @@ use std::io;
 use memmap2::MmapOptions;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
+/// The bytes that must stay free below the limit.
 const HEADROOM: usize = 8 << 20;
 
 /// Fails if mapping `bytes` would bring the process close to its `RLIMIT_AS`.

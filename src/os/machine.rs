@@ -62,7 +62,7 @@ pub(super) fn limit(resource: Resource) -> u64 {
 
 /// The machine's memory, or what the limits on this process allow.
 pub(crate) fn default_region_bytes() -> usize {
-    /// Below this a region had better do without a file than be so small.
+    /// A lower `RLIMIT_FSIZE` does not shrink the region further: it is then mapped without a file.
     const SMALLEST_FILE: u64 = 16 << 20;
     let page = page_bytes() as u64;
     // SAFETY: the call only reads.

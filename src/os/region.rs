@@ -36,13 +36,14 @@ struct Mapping {
     _reservation: Reservation,
 }
 
-// SAFETY: a `Region` only hands out its address. Whoever dereferences that answers for it.
+// SAFETY: a `Region` only hands out its address. Whoever dereferences that is responsible for
+// synchronising.
 unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}
 
 impl Region {
-    /// Of the start and the length. No supported system has larger pages.
+    /// The alignment of a region's start and of its length. No supported system has larger pages.
     pub(crate) const ALIGNMENT: usize = 65536;
 
     /// At least `bytes` of memory. `name` shows in errors and in `/proc/PID/maps`.
@@ -156,7 +157,8 @@ impl Region {
     /// # Safety
     /// There is at least one, they lie in the region, and nothing uses them.
     unsafe fn remove(&self, pages: Range<usize>) -> bool {
-        // QEMU's user mode reports success and does nothing, so the advice is first tried on a mark.
+        // Under QEMU's user mode `MADV_REMOVE` reports success and does nothing. So first write a
+        // byte, and check that the advice clears it.
         static ADVICE_WORKS: AtomicBool = AtomicBool::new(false);
         // SAFETY: the caller's promise. The file's range is that of the same pages.
         unsafe {
@@ -248,8 +250,9 @@ impl Reservation {
         }
     }
 
-    /// A new process has its program at two thirds of the address space or at the bottom, and its
-    /// libraries and stack at the top. It finds the quarter around the middle free.
+    /// Reserves a range that a spawned process will find free too. A new process has its program at
+    /// two thirds of the address space or at the bottom, and its libraries and stack at the top, so
+    /// this picks a random place in the quarter around the middle.
     fn far_away(len: usize) -> io::Result<Self> {
         // SAFETY: the call only reads. The value is an address on the first thread's stack.
         let stack = unsafe { libc::getauxval(libc::AT_RANDOM) } as usize;

@@ -11,8 +11,8 @@ use crate::os::{fork_generation, headroom};
 
 const PREFIX: &str = "dw-";
 
-/// Threads that have been started but do not bear their name yet, below the fork generation that
-/// the count belongs to.
+/// The low 32 bits count the threads that have been started but have not set their name yet. The
+/// high bits hold the fork generation that the count belongs to.
 static NAMELESS: AtomicU64 = AtomicU64::new(0);
 
 fn count_nameless(change: i32) -> u32 {
@@ -59,7 +59,8 @@ pub(crate) fn spawn_thread(
 
 /// The number of threads, besides the calling one, that the library did not start.
 pub(crate) fn foreign_threads() -> usize {
-    // One that takes its name during the count would be taken off twice, so they are given time.
+    // A thread that sets its name during the count would be subtracted twice, so first wait up to
+    // 100 ms for all to have one.
     for _ in (0..1000).take_while(|_| count_nameless(0) != 0) {
         std::thread::sleep(std::time::Duration::from_micros(100));
     }
