@@ -11,6 +11,7 @@ from ._logging import log
 from ._pickling import dump_result, load_result
 from ._raising import dump_error, summarize
 from ._unpacking import known_functions, load_call, load_function
+from .device._errors import from_fault
 
 __all__ = [
     "Future",
@@ -18,6 +19,7 @@ __all__ = [
     "builtin_dtypes",
     "dump_error",
     "dump_result",
+    "from_fault",
     "from_status",
     "frombuffer",
     "known_functions",

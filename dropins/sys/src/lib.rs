@@ -5,6 +5,9 @@
 mod chip;
 #[path = "../../../src/ffi/collective_types.rs"]
 mod collective_types;
+mod device;
+#[path = "../../../src/ffi/device/types.rs"]
+mod device_types;
 mod embedding;
 #[path = "../../../src/mpi/launcher.rs"]
 pub mod launcher;
@@ -20,6 +23,8 @@ use std::{mem, slice};
 
 pub use self::chip::*;
 pub use self::collective_types::*;
+pub use self::device::*;
+pub use self::device_types::*;
 pub use self::embedding::*;
 pub use self::parts::*;
 pub use self::types::*;
@@ -37,6 +42,8 @@ macro_rules! sized {
     )+};
 }
 sized!(DistWorkerConfig DistTask DistCounters DistCourier DistCommConfig DistCollective DistCommWait);
+sized!(DistDeviceConfig DistDeviceInfo DistDeviceFault DistDeviceBufferConfig);
+sized!(DistKernelInfo DistLaunch DistKernelTask);
 
 /// `DistArg`, which never grows.
 #[repr(C)]

@@ -1,8 +1,8 @@
 """A device behind any `libruntime.so`: Ascend's, its simulator, or the CPU device."""
 
 from .. import _tree
-from ._abi import DeviceError, DeviceTimeout
 from ._device import Context, Device, Fault, Overrun, Stream
+from ._errors import DeviceError, DeviceTimeout
 from ._kernel import Kernel
 from ._memory import Buffer
 from ._task import KernelTask

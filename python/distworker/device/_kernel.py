@@ -1,12 +1,10 @@
 """A loaded kernel, and the arguments of its launches."""
 
-import ctypes
 import json
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
-from . import _abi
 from ._memory import Buffer, flatten
 from ._resource import Resource
 
@@ -20,31 +18,27 @@ def tiling_bytes(tiling: Any) -> bytes:
     return b"" if tiling is None else flatten(tiling)[0].tobytes()
 
 
-def _tensor(buffer: Buffer) -> Any:
+def _tensor(buffer: Buffer) -> tuple[int, tuple[int, ...]]:
     if not isinstance(buffer, Buffer):
         raise TypeError(f"a tensor list holds buffers, not {type(buffer).__name__}")
-    shape = (ctypes.c_int64 * len(buffer.shape))(*buffer.shape)
-    return _abi.Tensor(buffer.address, shape, len(shape))
+    return buffer.address, buffer.shape
 
 
-def _slot(argument: Any) -> Any:
+def _slot(argument: Any) -> int | list[tuple[int, tuple[int, ...]]]:
     if isinstance(argument, Buffer):
-        return _abi.LaunchArg(argument.address)
+        return argument.address
     if isinstance(argument, list | tuple):
-        tensors = (_abi.Tensor * len(argument))(*map(_tensor, argument))
-        return _abi.LaunchArg(0, tensors, len(tensors))
+        return list(map(_tensor, argument))
     is_integer = hasattr(argument, "__index__") and getattr(argument, "ndim", 0) == 0
     if argument is not None and not is_integer:
         kinds = "a Buffer, a list of them, an integer or None"
-        raise TypeError(f"a kernel's argument must be {kinds}, not {type(argument).__name__}")
+        raise TypeError(
+            f"a kernel's argument must be {kinds}, not {type(argument).__name__}"
+        )
     value = operator.index(argument or 0)
     if not -(1 << 63) <= value < 1 << 64:
         raise ValueError(f"the argument {value} does not fit 64 bits")
-    return _abi.LaunchArg(value)
-
-
-def _slots(arguments: Sequence[Argument]) -> Any:
-    return (_abi.LaunchArg * len(arguments))(*map(_slot, arguments))
+    return value % (1 << 64)
 
 
 class Kernel(Resource):
@@ -53,15 +47,16 @@ class Kernel(Resource):
     def __init__(self, device: "Device", number: int) -> None:
         super().__init__(device)
         self._id = number
-        info = _abi.KernelInfo()
-        device._call("kernel_info", number, ctypes.byref(info))
-        self.name: str = info.name.decode()
-        self.block_dim: int | None = info.block_dim or None
-        self.is_mix: bool = info.is_mix
-        self.has_tiling_keys: bool = info.has_tiling_keys
-        self.workspace_sizes: list[int] = info.workspaces[: info.num_workspaces]
+        name, text, workspaces, block_dim, is_mix, has_keys = (
+            device._handle.kernel_info(number)
+        )
+        self.name: str = name
+        self.block_dim: int | None = block_dim or None
+        self.is_mix: bool = is_mix
+        self.has_tiling_keys: bool = has_keys
+        self.workspace_sizes: list[int] = workspaces
         """Negative where the tiling decides."""
-        self.description: dict[str, Any] = json.loads(info.json)
+        self.description: dict[str, Any] = json.loads(text)
 
     def __repr__(self) -> str:
         return f"Kernel({self.name!r})"
@@ -82,23 +77,18 @@ class Kernel(Resource):
         An argument is a buffer, a list of them for a tensor list, an integer, or None for a null
         address. `tiling` is bytes or an array.
         """
-        data = tiling_bytes(tiling)
-        launch = _abi.Launch(
+        self.device._handle.launch(
             kernel=self._id,
             stream=0 if stream is None else stream.handle,
-            args=_slots(args),
-            num_args=len(args),
-            tiling=data,
-            tiling_bytes=len(data),
-            debug_args=_slots(debug_args),
-            num_debug_args=len(debug_args),
-            tiling_key=_abi.number("tiling_key", tiling_key, 64),
-            block_dim=_abi.number("block_dim", block_dim or 0),
-            schedule_mode=_abi.number("schedule_mode", schedule_mode),
-            local_memory_bytes=_abi.number("local_memory_bytes", local_memory_bytes),
+            args=list(map(_slot, args)),
+            tiling=tiling_bytes(tiling),
+            debug_args=list(map(_slot, debug_args)),
+            tiling_key=tiling_key,
+            block_dim=block_dim or 0,
+            schedule_mode=schedule_mode,
+            local_memory_bytes=local_memory_bytes,
         )
-        self.device._call("launch", ctypes.byref(launch))
 
     def close(self) -> None:
         """Unloads it at once: synchronise the streams that run it first."""
-        self._end("kernel_unload", self._id)
+        self._end(self.device._handle.kernel_unload, self._id)

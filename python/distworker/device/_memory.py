@@ -1,13 +1,14 @@
 """Device memory, and host data on its way there and back."""
 
 import math
+import operator
 import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _abi
+from ._paths import AnyPath
 from ._resource import Resource
 
 if TYPE_CHECKING:
@@ -25,13 +26,17 @@ def element_type(dtype: Any) -> Any:
         return dtype
     element = np.dtype(dtype)
     if element.hasobject:
-        raise TypeError(f"the dtype {element} holds pointers, and cannot be on a device")
+        raise TypeError(
+            f"the dtype {element} holds pointers, and cannot be on a device"
+        )
     return element
 
 
 def _is_packed(dtype: Any) -> bool:
     """Whether the host gives an element a byte, and the device half of one."""
-    return isinstance(dtype, np.dtype) and dtype.name.partition("_")[0].endswith(("int4", "float4"))
+    return isinstance(dtype, np.dtype) and dtype.name.partition("_")[0].endswith(
+        ("int4", "float4")
+    )
 
 
 def size_of(shape: tuple[int, ...], dtype: Any) -> int:
@@ -51,7 +56,9 @@ def flatten(data: Any) -> tuple[NDArray[np.uint8], tuple[int, ...], Any]:
             data = memoryview(data)
         except TypeError:
             kinds = "an array, a tensor or a buffer"
-            raise TypeError(f"device data must be {kinds}, not {type(data).__name__}") from None
+            raise TypeError(
+                f"device data must be {kinds}, not {type(data).__name__}"
+            ) from None
     array = np.asarray(data)
     dtype = element_type(array.dtype).newbyteorder("=")
     flat = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
@@ -65,7 +72,12 @@ class Buffer(Resource):
     """Device memory. It lives until `close`, the end of its `with`, or its device's reset or close."""
 
     def __init__(
-        self, device: "Device", address: int, shape: tuple[int, ...], dtype: Any, name: str
+        self,
+        device: "Device",
+        address: int,
+        shape: tuple[int, ...],
+        dtype: Any,
+        name: str,
     ) -> None:
         super().__init__(device)
         self.shape, self.dtype, self.name = shape, dtype, name
@@ -84,18 +96,20 @@ class Buffer(Resource):
 
     def write(self, data: Any, offset: int = 0) -> None:
         """Copies an array, a tensor, bytes or another `Buffer` to the byte `offset`."""
-        if isinstance(data, Buffer):
-            function, source, size = "copy", data.address, data.nbytes
+        source = data if isinstance(data, Buffer) else flatten(data)[0]
+        if not 0 <= offset <= self.nbytes - source.nbytes:
+            raise ValueError(
+                f"{source.nbytes} bytes at offset {offset} do not fit {self!r}"
+            )
+        to = self.address + operator.index(offset)
+        if isinstance(source, Buffer):
+            self.device._handle.copy(to, source.address, source.nbytes)
         else:
-            flat = flatten(data)[0]
-            function, source, size = "write", flat.ctypes.data, flat.nbytes
-        if not 0 <= offset <= self.nbytes - size:
-            raise ValueError(f"{size} bytes at offset {offset} do not fit {self!r}")
-        self.device._call(function, self.address + offset, source, size)
+            self.device._handle.write(to, source)
 
     def _fetch(self) -> NDArray[np.uint8]:
         flat = np.empty(self.nbytes, np.uint8)
-        self.device._call("read", flat.ctypes.data, self.address, self.nbytes)
+        self.device._handle.read(flat, self.address)
         return flat
 
     def read(self) -> bytes:
@@ -108,7 +122,9 @@ class Buffer(Resource):
             return np.asarray(self.torch().numpy())
         flat = self._fetch()
         if _is_packed(self.dtype):
-            flat = np.stack([flat & 0xF, flat >> 4], axis=1).reshape(-1)[: math.prod(self.shape)]
+            flat = np.stack([flat & 0xF, flat >> 4], axis=1).reshape(-1)[
+                : math.prod(self.shape)
+            ]
         return flat.view(self.dtype).reshape(self.shape)
 
     def torch(self) -> Any:
@@ -118,15 +134,15 @@ class Buffer(Resource):
         if not _is_torch(self.dtype):
             return torch.from_numpy(self.numpy())
         tensor = torch.empty(self.shape, dtype=self.dtype, device="cpu")
-        self.device._call("read", tensor.data_ptr(), self.address, self.nbytes)
+        self.device._handle.read(flatten(tensor)[0], self.address)
         return tensor
 
-    def save(self, path: _abi.AnyPath) -> None:
+    def save(self, path: AnyPath) -> None:
         """Downloads its bytes to a file."""
-        self.device._call("download_file", _abi.text(path), self.address, self.nbytes)
+        self.device._handle.download_file(path, self.address, self.nbytes)
 
     def close(self) -> None:
         """Frees it at once: synchronise the streams that use it first."""
         if self._is_live:
             del self.device._buffers[self._address]
-            self._end("free", self._address)
+            self._end(self.device._handle.free, self._address)

@@ -1,6 +1,7 @@
 """What buffers, kernels, streams and contexts have in common: how they end."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
@@ -18,11 +19,11 @@ class Resource(ABC):
     def _is_live(self) -> bool:
         return self._era is self.device._era
 
-    def _end(self, function: str, *arguments: Any) -> None:
+    def _end(self, release: Callable[..., None], *arguments: Any) -> None:
         """Only once, since the runtime may give the same handle to something else."""
         if self._is_live:
             self._era = None
-            self.device._call(function, *arguments)
+            release(*arguments)
 
     @abstractmethod
     def close(self) -> None: ...

@@ -1,18 +1,17 @@
 """A kernel launch as a task of a worker's graph."""
 
-import ctypes
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .. import _native
 from .._functions import NativeFunction
 from .._future import Future
-from . import _abi
 from ._kernel import tiling_bytes
+from ._paths import AnyPath, runtime_name
 
 if TYPE_CHECKING:
     from .._worker import Worker
-
-_MAX_PARAMS_BYTES = 65536
 
 
 class KernelTask:
@@ -24,19 +23,16 @@ class KernelTask:
     def __init__(
         self,
         worker: "Worker",
-        path: _abi.AnyPath,
+        path: AnyPath,
         *,
-        runtime: _abi.AnyPath | None = None,
+        runtime: AnyPath | None = None,
         soc: str | None = None,
     ) -> None:
         self._worker = worker
-        texts = {"path": Path(path), "runtime": runtime, "soc": soc}
-        self._texts = {key: _abi.text(value) for key, value in texts.items()}
+        self._kernel = os.path.abspath(path), runtime_name(runtime), soc
         # The worker has registered the function before its start, so this is only a new name.
-        name, function = _abi.text(Path(path).name), _abi.library().dist_kernel_task_run
-        number = ctypes.c_int32()
-        _abi.call("worker_register", worker._handle, name, function, None, ctypes.byref(number))
-        self._function = NativeFunction(worker, number.value)
+        number = _native.name_kernel_task(worker._core, Path(path).name)
+        self._function = NativeFunction(worker, number)
 
     def submit(
         self,
@@ -52,14 +48,7 @@ class KernelTask:
         address that it holds. The kernel's workspaces and its tiling data follow them.
         """
         data = tiling_bytes(tiling)
-        task = _abi.KernelTask(
-            tiling=data,
-            tiling_bytes=len(data),
-            tiling_key=_abi.number("tiling_key", tiling_key, 64),
-            block_dim=_abi.number("block_dim", block_dim or 0),
-            **self._texts,
+        params = _native.pack_kernel_task(
+            *self._kernel, data, tiling_key, block_dim or 0
         )
-        room, size = ctypes.create_string_buffer(_MAX_PARAMS_BYTES), ctypes.c_size_t()
-        _abi.call("kernel_task_pack", ctypes.byref(task), room, len(room), ctypes.byref(size))
-        params = ctypes.string_at(room, size.value)
         return self._worker.submit(self._function, *args, params, on="chip", **options)

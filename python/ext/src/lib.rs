@@ -13,6 +13,7 @@ mod arguments;
 mod collective;
 mod completion;
 mod config;
+mod device;
 mod failures;
 mod future;
 mod graph;
@@ -45,6 +46,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         collective::{fail_collective, run_collective, run_transfer},
+        device::DeviceHandle,
+        device::task::{name_kernel_task, pack_kernel_task},
         future::Task,
         graph::CapturedGraph,
         interpreter::set_log_level,

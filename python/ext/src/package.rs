@@ -21,6 +21,7 @@ pub struct Package {
     pub read_only: Py<PyAny>,
     pub own_result: Py<PyAny>,
     pub from_status: Py<PyAny>,
+    pub from_fault: Py<PyAny>,
     pub known_functions: Py<PyDict>,
     pub load_function: Py<PyAny>,
     pub load_call: Py<PyAny>,
