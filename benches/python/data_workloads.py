@@ -137,7 +137,8 @@ SIDES: dict[str, Callable[[int], AbstractContextManager[Runner]]] = {
 
 def measure(run: Runner, case: str, repeats: int) -> float:
     """The median of `repeats` runs, after one that warms up."""
-    times, expected = [], in_a_loop(CASES[case]())
+    times: list[float] = []
+    expected = in_a_loop(CASES[case]())
     for _ in range(1 + repeats):
         chains = CASES[case]()
         # The threads of BLAS spin for a while after the check's own work.

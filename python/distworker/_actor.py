@@ -12,6 +12,7 @@ from typing import Any, Self
 from . import _native
 from ._errors import ActorDied
 from ._future import Future
+from ._local import split_keywords
 from ._native import InOut, Token
 
 # Each actor has a token, which orders its calls. These addresses are no memory's.
@@ -20,18 +21,10 @@ _addresses = itertools.count(1 << 59, 64)
 _objects: dict[tuple[int, int], object] = {}
 
 
-def _split(
-    values: tuple[Any, ...], names: tuple[str, ...]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Keywords travel as the last values, so that none is taken for an option of `submit`."""
-    count = len(values) - len(names)
-    return values[:count], dict(zip(names, values[count:], strict=True))
-
-
 def _create(
     token: Token, pid: int, names: tuple[str, ...], factory: Callable[..., object], *values: Any
 ) -> None:
-    args, keywords = _split(values, names)
+    args, keywords = split_keywords(values, names)
     _objects[pid, token.address] = factory(*args, **keywords)
 
 
@@ -57,7 +50,7 @@ def _task_for(kind: type | None, method: str) -> Callable[..., Any]:
         method: str = method,
         kind: type | None = kind,
     ) -> Any:
-        args, keywords = _split(values, names)
+        args, keywords = split_keywords(values, names)
         return getattr(_find(pid, token), method)(*args, **keywords)
 
     call.__qualname__ = f"{kind.__qualname__ if kind else 'actor'}.{method}"
@@ -74,6 +67,7 @@ class _Place:
         self._lock = threading.Lock()
 
     def submit(self, task: Callable[..., Any], keywords: dict[str, Any], *args: Any) -> Future[Any]:
+        # Keywords travel as the last values, so that none is taken for an option of `submit`.
         start = InOut(self.token), os.getpid(), tuple(keywords)
         with self._lock:
             self.last = self.worker.submit(task, *start, *args, *keywords.values(), **self.options)

@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from . import _native
 from ._errors import from_status
@@ -28,7 +28,7 @@ def _give_up(futures: Iterable[Future[Any]]) -> None:
             future._report()
         else:
             future.cancel()
-            future.add_done_callback(_native.Task._report)
+            future.add_done_callback(lambda ended: cast(Future[Any], ended)._report())
 
 
 def _results(futures: list[Future[T]], timeout: float | None) -> Iterator[T]:

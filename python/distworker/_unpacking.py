@@ -19,7 +19,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _arrays, _code, _local, _native, _pickling
-from ._packing import Binding, Envelope, Sender, find_module
+from ._call_pickler import find_module
+from ._freezing import Freezer
+from ._packing import Binding, Envelope, Sender
 
 # The id of a variable's owner, and its name.
 _Key: TypeAlias = tuple[int, str | int]
@@ -107,7 +109,7 @@ class _Arrival:
             loaded = pickle.loads(envelope.values, buffers=self.items)
         if self.overrides is None:
             return list(loaded)
-        freezer = _local.Freezer(_pickling.current().registered, self.overrides)
+        freezer = Freezer(_pickling.current().registered, self.overrides)
         return [freezer.freeze(value) for value in loaded]
 
     def _bind(self, owner: Any, binding: Binding, items: list[Any]) -> None:
@@ -145,7 +147,7 @@ class _Arrival:
         """Unbinds a global that has no pickle, so that the task fails only if it does use it."""
         name = binding.name
         error = TypeError(
-            f"the task needs the variable {name!r}, which has no pickle. {binding.data}"
+            f"the task needs the variable {name!r}, which has no pickle. {binding.data!s}"
         )
         if not isinstance(owner, ModuleType) or hasattr(builtins, str(name)):
             raise error
@@ -194,9 +196,9 @@ def _guarded(
     finally:
         arrival.give_back()
     for problem in filter(None, (check() for check in checks)):
-        error = ValueError(f"the task has {problem}, and that cannot come back from a child")
-        error.add_note(_arrays.HOW_TO_WRITE)
-        raise error
+        lost = ValueError(f"the task has {problem}, and that cannot come back from a child")
+        lost.add_note(_arrays.HOW_TO_WRITE)
+        raise lost
     return result
 
 

@@ -22,7 +22,7 @@ const LARGE: usize = 1 << 20;
 
 pub struct Arguments<'a> {
     worker: &'a Handle,
-    pub list: SmallVec<[Arg; 4]>,
+    pub list: SmallVec<[Arg; 2]>,
     /// What keeps them valid until the task has ended.
     pub held: Held,
     pub has_large: bool,

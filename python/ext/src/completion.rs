@@ -27,7 +27,7 @@ use crate::handle::{Allocation, lock};
 use crate::interpreter::{text_of, without_gil};
 use crate::loans::Pins;
 use crate::package::error_of;
-use crate::reply::{Reply, ResultRef};
+use crate::reply::Reply;
 use crate::worker::Core;
 
 /// Unasked, data is brought home this often, or after this many times what that took.
@@ -88,8 +88,10 @@ unsafe extern "C" fn on_complete(
     let Some(identity) = task.identity.get() else { return };
     let (inbox, serial) = (identity.inbox.clone(), identity.serial);
     let mut notes = lock(&inbox.notes);
+    if notes.ends.is_empty() {
+        inbox.has_ends.store(true, SeqCst);
+    }
     notes.ends.push(End { serial, id, status, message });
-    inbox.has_ends.store(true, SeqCst);
     drop(notes);
     if inbox.watched.load(SeqCst) != 0 {
         inbox.announce();
@@ -201,7 +203,7 @@ impl Core {
             .outcome_of(py, task, end)
             .unwrap_or_else(|it| Outcome::Error(it.into_value(py).into_any()));
         if !exports && !matches!(outcome, Outcome::Stored) {
-            task.take_results();
+            task.release_results();
         }
 
         // What is taken here is dropped at the end, so no other thread sees a half-settled task.
@@ -229,10 +231,10 @@ impl Core {
     }
 
     fn outcome_of(&self, py: Python<'_>, task: &Task, end: End) -> PyResult<Outcome> {
-        let results: smallvec::SmallVec<[ResultRef; 1]> = task.results(py).collect();
         let mut replies = smallvec::SmallVec::<[Reply<'_>; 1]>::new();
-        for result in &results {
-            let mut reply = Reply::parse(result.bytes())?;
+        // SAFETY: nothing releases the results of a task before it has been settled.
+        for bytes in unsafe { task.reply_bytes() } {
+            let mut reply = Reply::parse(bytes)?;
             reply.pins.take().into_iter().for_each(|pins| self.pin(py, task, pins));
             replies.push(reply);
         }

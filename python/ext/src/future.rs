@@ -17,8 +17,8 @@ use crate::completion::{Inbox, on_stop};
 use crate::failures::Failures;
 use crate::handle::Handle;
 use crate::interpreter::{GilCell, check_signals, without_gil};
-use crate::package::{check, error_of};
-use crate::reply::{Reply, ResultRef, StoredResult};
+use crate::package::{check, error_of, package};
+use crate::reply::{Reply, ResultRef, StoredResult, bytes_of};
 use crate::worker::Core;
 
 /// The objects that keep a task's arguments valid.
@@ -133,7 +133,7 @@ impl Task {
     /// A blank instance of `distworker.Future` or a subclass. The standard library's `__init__` is not
     /// run.
     pub fn create<'py>(class: &Bound<'py, PyType>) -> PyResult<Bound<'py, Self>> {
-        assert!(class.is_subclass_of::<Self>()?);
+        assert!(class.is(&package().future) || class.is_subclass_of::<Self>()?);
         let (py, class) = (class.py(), class.as_type_ptr());
         // SAFETY: the class derives from `Task`, so it has this slot, which gives an instance.
         unsafe {
@@ -173,13 +173,24 @@ impl Task {
         self.slots().iter().filter_map(|slot| unsafe { ResultRef::retain(slot.load(Relaxed)) })
     }
 
+    /// What each member has replied.
+    ///
+    /// # Safety
+    /// Its results are not released while the bytes are in use.
+    pub unsafe fn reply_bytes(&self) -> impl Iterator<Item = &[u8]> {
+        let results = self.slots().iter().map(|slot| slot.load(Relaxed)).filter(|it| !it.is_null());
+        // SAFETY: a slot that is not null owns a reference, which by the contract stays.
+        results.map(|result| unsafe { bytes_of(result) })
+    }
+
     /// The caller has the GIL, or the only reference to the task.
-    pub fn take_results(&self) -> SmallVec<[ResultRef; 1]> {
-        // SAFETY: a slot is null or owns a reference, which the swap takes from it.
-        self.slots()
-            .iter()
-            .filter_map(|slot| unsafe { ResultRef::adopt(slot.swap(ptr::null_mut(), Relaxed)) })
-            .collect()
+    pub fn release_results(&self) {
+        for slot in self.slots() {
+            let result = slot.load(Relaxed);
+            slot.store(ptr::null_mut(), Relaxed);
+            // SAFETY: the slot was null or owned a reference, and no other thread uses it.
+            drop(unsafe { ResultRef::adopt(result) });
+        }
     }
 
     pub fn local_call(&self, py: Python<'_>) -> PyResult<LocalCall> {
@@ -317,7 +328,7 @@ impl Task {
         // Threads may race to here, and the first one's copy stands.
         if matches!(self.state.get(py).outcome, Outcome::Stored) {
             self.state.get(py).outcome = outcome;
-            self.take_results();
+            self.release_results();
         }
         Ok(())
     }
@@ -523,7 +534,7 @@ impl Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
-        self.take_results();
+        self.release_results();
     }
 }
 

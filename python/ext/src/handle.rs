@@ -171,9 +171,8 @@ impl Drop for Allocation {
             return lock(&handle.to_free).push(start);
         }
         // SAFETY: the worker is live, and nothing refers to the buffer.
-        if handle.is_closed()
-            || unsafe { sys::dist_worker_free(handle.raw(), start) } == DIST_CANCELLED
-        {
+        let free = || unsafe { sys::dist_worker_free(handle.raw(), start) };
+        if handle.is_closed() || free() == DIST_CANCELLED {
             // A closed worker frees nothing, and another array may keep its arena mapped for long.
             let page = memory::page_bytes();
             let (first, end) = (start.next_multiple_of(page), self.range.end / page * page);

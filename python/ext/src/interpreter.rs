@@ -7,6 +7,7 @@ use std::{mem, ptr, thread};
 
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{ffi, intern};
 
@@ -64,10 +65,14 @@ pub fn count_forks() -> PyResult<()> {
 
 /// Flushes `sys.stdout` and `sys.stderr`, and ignores their errors.
 pub fn flush_streams(py: Python<'_>) {
-    for name in [c"stdout", c"stderr"] {
-        // SAFETY: it gives a borrowed reference, or null with no exception.
-        let stream =
-            unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PySys_GetObject(name.as_ptr())) };
+    // `PySys_GetObject` would make and hash each name anew, which costs more than the flush.
+    static SYS: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    let Ok(sys) = SYS.get_or_try_init(py, || py.import("sys").map(|sys| sys.dict().unbind()))
+    else {
+        return;
+    };
+    for name in [intern!(py, "stdout"), intern!(py, "stderr")] {
+        let stream = sys.bind(py).get_item(name).ok().flatten();
         stream.and_then(|stream| stream.call_method0(intern!(py, "flush")).ok());
     }
 }

@@ -5,6 +5,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString, PyTuple};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::memory::Bytes;
 use crate::package::package;
@@ -183,9 +184,35 @@ impl<'a> Plain<'a> {
     }
 }
 
-/// Appends `value` to `bytes`.
-pub fn encode(value: &impl Serialize, bytes: Vec<u8>) -> Vec<u8> {
-    postcard::to_extend(value, bytes).expect("a vector takes any length, and each length is known")
+/// A message that is being written. Most need no allocation.
+#[derive(Default)]
+pub struct Encoded(pub SmallVec<[u8; 256]>);
+
+impl Encoded {
+    pub fn append(&mut self, value: &impl Serialize) {
+        postcard::serialize_with_flavor(value, self)
+            .expect("it takes any length, and each length is known");
+    }
+}
+
+impl postcard::ser_flavors::Flavor for &mut Encoded {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 /// Gives the value at the start of `bytes`, and what follows it.

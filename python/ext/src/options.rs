@@ -96,10 +96,10 @@ impl Options {
                 task.flags |= DIST_TASK_PINNED as u32;
             }
             "host_index" => {
-                task.host = to_count(value, name, MAX_HOSTS as u32)?;
+                task.host = to_count(value, name, MAX_HOSTS)?;
                 task.flags |= DIST_TASK_ON_HOST as u32;
             }
-            "group_size" => task.group_size = to_count(value, name, MAX_WORKERS as u32)?,
+            "group_size" => task.group_size = to_count(value, name, MAX_WORKERS)?,
             "priority" => task.priority = to_i32(value, name)?,
             "timeout_ms" => task.timeout_ms = to_count(value, name, u64::MAX)?,
             "max_retries" => task.max_retries = to_count(value, name, u32::MAX)?,

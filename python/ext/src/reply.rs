@@ -15,7 +15,7 @@ use sys::{Call, DistResult};
 use crate::interpreter::without_gil;
 use crate::loans::{Loans, Pins};
 use crate::memory::{Bytes, Memory, Owner};
-use crate::message::{Plain, decode, encode, overwritten};
+use crate::message::{Encoded, Plain, decode, overwritten};
 use crate::package::{check, package};
 
 const PART_ALIGNMENT: usize = 64;
@@ -40,37 +40,39 @@ fn places(start: usize, lengths: &[usize]) -> impl Iterator<Item = Range<usize>>
     })
 }
 
-fn set(py: Python<'_>, call: &Call, bytes: &[u8]) -> PyResult<()> {
-    // SAFETY: the call is running, and the bytes are copied.
-    check(py, unsafe { sys::dist_call_result_set(call, bytes.as_ptr().cast(), bytes.len()) })
-}
-
-/// Ends `loans`, and replies with `outcome`, which is encoded already.
-fn send(py: Python<'_>, call: &Call, mut outcome: Vec<u8>, loans: &mut Loans<'_>) -> PyResult<()> {
+/// Ends `loans`, and replies with the outcome that `reply` has, if any.
+fn send(py: Python<'_>, call: &Call, reply: &mut Encoded, loans: &mut Loans<'_>) -> PyResult<()> {
     loans.reserve_pins();
     if let Some(pins) = loans.finish(py)? {
-        if outcome.is_empty() {
-            outcome = encode(&Outcome::Plain(Plain::None), outcome);
+        if reply.0.is_empty() {
+            reply.append(&Outcome::Plain(Plain::None));
         }
-        outcome = encode(&pins, outcome);
+        reply.append(&pins);
     }
-    if outcome.is_empty() { Ok(()) } else { set(py, call, &outcome) }
+    match &reply.0[..] {
+        [] => Ok(()),
+        // SAFETY: the call is running, and the bytes are copied.
+        bytes => check(py, unsafe {
+            sys::dist_call_result_set(call, bytes.as_ptr().cast(), bytes.len())
+        }),
+    }
 }
 
 /// Replies with what a task has returned, and ends its loans.
 pub fn send_value(call: &Call, value: Bound<'_, PyAny>, loans: &mut Loans<'_>) -> PyResult<()> {
-    let py = value.py();
-    if value.is_none() {
-        return send(py, call, Vec::new(), loans);
-    }
+    let (py, mut outcome) = (value.py(), Encoded::default());
     if let Some(plain) = Plain::of(&value) {
-        return send(py, call, encode(&Outcome::Plain(plain), Vec::with_capacity(96)), loans);
+        if !value.is_none() {
+            outcome.append(&Outcome::Plain(plain));
+        }
+        return send(py, call, &mut outcome, loans);
     }
     let parts = package().dump_result.bind(py).call1((value,))?;
     let buffers = parts.try_iter()?.map(|part| Bytes::of(&part?)).collect::<PyResult<Vec<_>>>()?;
     drop(parts);
     let lengths: Vec<_> = buffers.iter().map(|buffer| buffer.len()).collect();
-    let outcome = encode(&Outcome::Pickled(lengths.clone()), Vec::new());
+    outcome.append(&Outcome::Pickled(lengths.clone()));
+    let outcome = outcome.0;
     let end = places(outcome.len(), &lengths).last().map_or(outcome.len(), |place| place.end);
     let (bytes, mut start) = (end + loans.reserve_pins(), ptr::null_mut());
     // SAFETY: the call is running.
@@ -92,20 +94,19 @@ pub fn send_value(call: &Call, value: Bound<'_, PyAny>, loans: &mut Loans<'_>) -
     // Only now has the result let go of the arguments that it was a view of. Zeros mean no pins.
     reply[end..].fill(0);
     if let Some(pins) = loans.finish(py)? {
-        let pins = encode(&pins, Vec::new());
-        reply[end..][..pins.len()].copy_from_slice(&pins);
+        postcard::to_slice(&pins, &mut reply[end..]).expect("`reserve_pins` has made room");
     }
     Ok(())
 }
 
 /// Replies with an exception, and ends the task's loans.
 pub fn send_error(call: &Call, error: Bound<'_, PyAny>, loans: &mut Loans<'_>) -> PyResult<()> {
-    let py = error.py();
+    let (py, mut outcome) = (error.py(), Encoded::default());
     let report = package().dump_error.bind(py).call1((error,));
-    let outcome = report.and_then(|report| {
-        Ok(encode(&Outcome::Error(report.cast::<PyBytes>()?.as_bytes()), Vec::new()))
-    });
-    send(py, call, outcome.unwrap_or_default(), loans)
+    if let Some(report) = report.ok().and_then(|report| report.cast_into::<PyBytes>().ok()) {
+        outcome.append(&Outcome::Error(report.as_bytes()));
+    }
+    send(py, call, &mut outcome, loans)
 }
 
 /// A reference to the result of one task, or of one member of a group.
@@ -136,14 +137,22 @@ impl ResultRef {
         self.0.as_ptr()
     }
 
-    /// Empty before the task has ended.
     pub fn bytes(&self) -> &[u8] {
-        let (mut start, mut bytes) = (ptr::null_mut(), 0);
-        // SAFETY: the result is live, and its bytes are until the last reference goes.
-        unsafe {
-            sys::dist_result_data(self.as_ptr(), &mut start, &mut bytes);
-            if bytes == 0 { &[] } else { slice::from_raw_parts(start.cast(), bytes) }
-        }
+        // SAFETY: `self` holds the result.
+        unsafe { bytes_of(self.as_ptr()) }
+    }
+}
+
+/// Empty before the task has ended.
+///
+/// # Safety
+/// `result` stays live for `'a`.
+pub unsafe fn bytes_of<'a>(result: *const DistResult) -> &'a [u8] {
+    let (mut start, mut bytes) = (ptr::null_mut(), 0);
+    // SAFETY: by the contract. The bytes are valid until the last reference goes.
+    unsafe {
+        sys::dist_result_data(result, &mut start, &mut bytes);
+        if bytes == 0 { &[] } else { slice::from_raw_parts(start.cast(), bytes) }
     }
 }
 

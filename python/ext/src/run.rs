@@ -154,8 +154,8 @@ fn call_from<'py>(
     message: &[u8],
     loans: &mut Loans<'_>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    // SAFETY: the arguments that hold a message or a pickle are one row, which nobody writes.
     let bytes_of = |argument: Option<&sys::Arg>| {
+        // SAFETY: the arguments that hold a message or a pickle are one row, which nobody writes.
         argument.map(|it| unsafe { slice::from_raw_parts(it.ptr.cast::<u8>(), it.bytes) })
     };
     let message = if message.is_empty() {

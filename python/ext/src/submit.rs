@@ -20,7 +20,7 @@ use crate::graph::CapturedGraph;
 use crate::interpreter::without_gil;
 use crate::job::JobHandle;
 use crate::marks::{Mark, per_rank, unmark};
-use crate::message::{Call, Header, Item, Pickle, Plain, Value, encode};
+use crate::message::{Call, Encoded, Header, Item, Pickle, Plain, Value};
 use crate::options::Options;
 use crate::package::{error_of, package};
 use crate::reply::StoredResult;
@@ -31,11 +31,13 @@ use crate::worker::Core;
 /// A call as the caller made it, without the options.
 pub struct Request<'a, 'py> {
     pub function: &'a Bound<'py, PyAny>,
-    pub args: &'a Bound<'py, PyTuple>,
+    pub args: &'a [Bound<'py, PyAny>],
     pub keywords: Option<&'a Bound<'py, PyDict>>,
     /// Whether arrays are pickled like any other value.
     pub is_by_value: bool,
 }
+
+type Values<'py> = smallvec::SmallVec<[Bound<'py, PyAny>; 4]>;
 
 /// A task, an event or a launch on its way to the engine.
 pub struct Submission<'a, 'py> {
@@ -78,7 +80,7 @@ impl<'a, 'py> Submission<'a, 'py> {
     /// Makes the call of the C API, with room for `num_results`. If it `may_wait` for the window, or
     /// has much to copy, the GIL is released meanwhile.
     pub fn finish(
-        mut self,
+        &mut self,
         num_results: u32,
         may_wait: bool,
         call: impl Fn(&DistTask, &mut DistTaskId) -> DistStatus,
@@ -130,11 +132,11 @@ impl<'a, 'py> Submission<'a, 'py> {
         if self.is_captured {
             core.captures.add(&self.future, &self.arguments.list);
         }
-        Ok(self.future)
+        Ok(self.future.clone())
     }
 
     /// Submits the task, with these parameters.
-    fn send(mut self, callable_id: i32, params: &[u8]) -> PyResult<Bound<'py, Task>> {
+    fn send(&mut self, callable_id: i32, params: &[u8]) -> PyResult<Bound<'py, Task>> {
         let (worker, task) = (&self.core.get().handle, &mut self.options.task);
         (task.callable_id, task.params, task.params_bytes) =
             (callable_id, params.as_ptr().cast(), params.len());
@@ -160,7 +162,7 @@ impl<'a, 'py> Submission<'a, 'py> {
 
     /// A native function is given the arrays as they come, and one `bytes` as its parameters.
     fn send_native(
-        mut self,
+        &mut self,
         callable_id: i32,
         request: &Request<'_, 'py>,
     ) -> PyResult<Bound<'py, Task>> {
@@ -169,14 +171,14 @@ impl<'a, 'py> Submission<'a, 'py> {
         if request.keywords.is_some() {
             return Err(PyTypeError::new_err(REFUSAL));
         }
-        let params = request.args.iter().last().and_then(|last| last.cast_into::<PyBytes>().ok());
+        let params = request.args.last().and_then(|last| last.cast::<PyBytes>().ok());
         for value in request.args.iter().take(request.args.len() - usize::from(params.is_some())) {
-            self.arguments.add_bare(&value, REFUSAL)?;
+            self.arguments.add_bare(value, REFUSAL)?;
         }
-        self.send(callable_id, params.as_ref().map_or(&[], |bytes| bytes.as_bytes()))
+        self.send(callable_id, params.map_or(&[], |bytes| bytes.as_bytes()))
     }
 
-    fn send_local(mut self, callable_id: i32, call: LocalCall) -> PyResult<Bound<'py, Task>> {
+    fn send_local(&mut self, callable_id: i32, call: LocalCall) -> PyResult<Bound<'py, Task>> {
         let (py, future, group_size) =
             (self.core.py(), self.future.get(), self.options.task.group_size);
         let members = (group_size != 0 && !self.is_captured)
@@ -205,6 +207,26 @@ impl<'a, 'py> Submission<'a, 'py> {
         })
     }
 
+    /// The same for a whole call.
+    fn simple_local_call(
+        &mut self,
+        function: &Py<PyAny>,
+        request: &Request<'_, 'py>,
+    ) -> PyResult<Option<LocalCall>> {
+        let (py, mut args) = (self.core.py(), Values::new());
+        for value in request.args {
+            let Some(value) = self.simple_local(value.clone())? else { return Ok(None) };
+            args.push(value);
+        }
+        let mut keywords = None;
+        for (name, value) in request.keywords.into_iter().flatten() {
+            let Some(value) = self.simple_local(value)? else { return Ok(None) };
+            keywords.get_or_insert_with(|| PyDict::new(py)).set_item(name, value)?;
+        }
+        let (args, keywords) = (PyTuple::new(py, args)?.unbind(), keywords.map(Bound::unbind));
+        Ok(Some(LocalCall { function: function.clone_ref(py), args, keywords, exports: false }))
+    }
+
     fn local_call(
         &mut self,
         submitter: &Bound<'py, PyAny>,
@@ -212,20 +234,14 @@ impl<'a, 'py> Submission<'a, 'py> {
         request: &Request<'_, 'py>,
     ) -> PyResult<LocalCall> {
         let (py, before) = (submitter.py(), self.arguments.list.len());
-        if let (Way::Local(function), None) = (&route.way, request.keywords) {
-            let args = request.args.iter().map(|value| self.simple_local(value).transpose());
-            if let Some(args) = args.collect::<Option<PyResult<Vec<_>>>>() {
-                let args = PyTuple::new(py, args?)?.unbind();
-                return Ok(LocalCall {
-                    function: function.clone_ref(py),
-                    args,
-                    keywords: None,
-                    exports: false,
-                });
-            }
-            self.arguments.list.truncate(before);
+        if let Way::Local(function) = &route.way
+            && let Some(call) = self.simple_local_call(function, request)?
+        {
+            return Ok(call);
         }
-        let call = (request.function, request.args, request.keywords, self.is_captured);
+        self.arguments.list.truncate(before);
+        let call =
+            (request.function, PyTuple::new(py, request.args)?, request.keywords, self.is_captured);
         let prepared = packer(submitter)?.call_method1(intern!(py, "prepare_local"), call)?;
         let (function, args, keywords, found): (_, _, _, Bound<'_, PyList>) = prepared.extract()?;
         for item in found {
@@ -260,7 +276,7 @@ impl<'a, 'py> Submission<'a, 'py> {
     }
 
     fn send_message(
-        mut self,
+        &mut self,
         submitter: &Bound<'py, PyAny>,
         route: &Route,
         request: &Request<'_, 'py>,
@@ -273,10 +289,9 @@ impl<'a, 'py> Submission<'a, 'py> {
             pickled.push(request.function);
             Value::Pickled
         };
-        let positional: smallvec::SmallVec<[_; 8]> = request.args.iter().collect();
         let named: Vec<_> = request.keywords.into_iter().flatten().collect();
         let mut convert = |value| self.message_value(value, request.is_by_value, &mut pickled);
-        let args = positional.iter().map(&mut convert).collect::<PyResult<_>>()?;
+        let args = request.args.iter().map(&mut convert).collect::<PyResult<_>>()?;
         let keywords = named
             .iter()
             .map(|(name, value)| Ok((convert(name)?, convert(value)?)))
@@ -305,17 +320,18 @@ impl<'a, 'py> Submission<'a, 'py> {
             };
             pickle = Some((place, items));
         }
-        let mut params = Vec::with_capacity(256);
-        params.extend(self.header().as_bytes());
-        params = encode(&Call { function, args, keywords, pickle }, params);
-        if params.len() > MAX_PARAMS_BYTES {
-            self.arguments.add_bytes(&PyBytes::new(py, &params.split_off(size_of::<Header>())));
+        let mut params = Encoded::default();
+        params.0.extend_from_slice(self.header().as_bytes());
+        params.append(&Call { function, args, keywords, pickle });
+        if params.0.len() > MAX_PARAMS_BYTES {
+            self.arguments.add_bytes(&PyBytes::new(py, &params.0[size_of::<Header>()..]));
+            params.0.truncate(size_of::<Header>());
         }
         if self.is_captured {
             self.options.task.flags |= DIST_TASK_LAUNCH_RESULT as u32;
         }
         self.future.get().state.get(py).is_group = self.options.task.group_size != 0;
-        self.send(route.callable_id, &params)
+        self.send(route.callable_id, &params.0)
     }
 }
 
@@ -371,7 +387,7 @@ impl Submitter {
         ordering: impl IntoIterator<Item = sys::Arg>,
     ) -> PyResult<Bound<'py, Task>> {
         let mut submission = Self::begin(this, options)?;
-        submission.arguments.list.extend(ordering);
+        ordering.into_iter().for_each(|arg| submission.arguments.list.push(arg));
         submission.is_listed &= !request.is_by_value;
         let (core, place) = (submission.core.get(), submission.options.task.worker_type);
         let is_local = (place == DIST_WORKER_THREAD as i32 && core.handle.level < 4)
@@ -424,23 +440,27 @@ impl Submitter {
     /// `options` is reserved, and no later version takes any other keyword from `fn`.
     /// It waits only while `window` tasks are unfinished.
     #[pyo3(
-        signature = (function, /, *args, **keywords),
+        signature = (*values, **keywords),
         text_signature = "($self, fn, /, *args, on=None, worker_index=None, group_size=None, after=None, \
             priority=None, timeout_ms=None, max_retries=None, host_index=None, options=None, **kwargs)"
     )]
+    // With this signature PyO3 passes on Python's own tuple and dict, and makes no copies.
     fn submit<'py>(
         this: &Bound<'py, Self>,
-        function: &Bound<'py, PyAny>,
-        args: &Bound<'py, PyTuple>,
+        values: &Bound<'py, PyTuple>,
         keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, Task>> {
-        let core = Self::core(this)?.get();
+        let (core, values) = (Self::core(this)?.get(), values.iter().collect::<Values<'_>>());
+        let (function, args) = values
+            .split_first()
+            .ok_or_else(|| PyTypeError::new_err("submit needs a function as its first argument"))?;
         let mut options = Options::on(core.default_type);
         let keywords = options.take(&core.handle, keywords)?;
-        for value in args.iter().chain(keywords.iter().flatten().map(|pair| pair.1)) {
-            per_rank(&value)
-                .map_or(Ok(()), |items| check_per_rank(items, options.task.group_size))?;
-        }
+        let check = |value: &Bound<'_, PyAny>| {
+            per_rank(value).map_or(Ok(()), |items| check_per_rank(items, options.task.group_size))
+        };
+        args.iter().try_for_each(check)?;
+        keywords.iter().flatten().try_for_each(|(_, value)| check(&value))?;
         let request = Request { function, args, keywords: keywords.as_ref(), is_by_value: false };
         Self::submit_request(this, &request, options, [])
     }
@@ -454,7 +474,9 @@ impl Submitter {
         function: &Bound<'py, PyAny>,
         args: &Bound<'py, PyTuple>,
     ) -> PyResult<Bound<'py, Task>> {
-        let request = Request { function, args, keywords: Some(keywords), is_by_value: true };
+        let args: Values<'_> = args.iter().collect();
+        let request =
+            Request { function, args: &args, keywords: Some(keywords), is_by_value: true };
         Self::submit_request(this, &request, Options::on(DIST_WORKER_SUB as i32), [])
     }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::PyList;
 use sys::Arg;
 use sys::DistAccess::DIST_OUT;
 use sys::DistArgFlags::DIST_ARG_NO_COPY;
@@ -146,12 +146,12 @@ impl Ledger {
                 ))
             })?;
         let (function, values) = match options.task.worker_type == DIST_WORKER_DIST as i32 {
-            true => (on_lower, PyTuple::new(py, [payload.getattr(intern!(py, "args"))?])?),
-            false => (on_sub, PyTuple::empty(py)),
+            true => (on_lower, Some(payload.getattr(intern!(py, "args"))?)),
+            false => (on_sub, None),
         };
         let request = Request {
             function: function.bind(py),
-            args: &values,
+            args: values.as_slice(),
             keywords: None,
             is_by_value: false,
         };

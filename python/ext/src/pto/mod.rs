@@ -203,7 +203,7 @@ fn read_payload(payload: &Bound<'_, PyAny>, worker_type: i32) -> PyResult<Payloa
 
 fn submit_payloads<'py>(
     core: &Core,
-    submission: Submission<'_, 'py>,
+    mut submission: Submission<'_, 'py>,
     payloads: &[Payload],
 ) -> PyResult<Bound<'py, Task>> {
     let worker = core.handle.raw();

@@ -1,0 +1,183 @@
+"""Finds the arrays in objects without pickling those, as a task on a thread needs."""
+
+import copy
+import gc
+import itertools
+import pickle
+from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from types import (
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    ModuleType,
+    TracebackType,
+)
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _arrays, _code, _native
+from ._arrays import Array
+from ._code import Guard
+from ._context import rank_and_size
+from ._freezing import note_assignments
+from ._native import In, InOut, Mark, Out, PerRank, Task, Token
+
+_ATOMS = _code.IMMUTABLE | {ModuleType, CodeType, FrameType, GeneratorType, TracebackType}
+# What an object of these packages holds belongs to other threads.
+_OPAQUE = frozenset(
+    (
+        "threading",
+        "_thread",
+        "queue",
+        "_queue",
+        "logging",
+        "asyncio",
+        "concurrent",
+        "multiprocessing",
+        "weakref",
+        "distworker",
+    )
+)
+
+
+class Pending(NamedTuple):
+    """Stands for the value of a future until the task runs."""
+
+    future: Any
+
+
+class Search:
+    """Finds the arrays, marks, tokens and futures in objects, and can replace them."""
+
+    def __init__(self, registered: Container[int] = (), *, enters_code: bool = True) -> None:
+        self._registered, self._enters_code = registered, enters_code
+        self._seen: dict[int, object] = {}
+        self._parents: dict[int, list[int]] = {}
+        # Each with the mark around it, if any.
+        self.arrays: list[tuple[Any, type[Mark] | None]] = []
+        # The marks, futures and placeholders that are no variables of a function.
+        self.replaceable: list[Any] = []
+        self.tokens: list[Token | Mark] = []
+        self.guards: list[Guard] = []
+        # Whether it has met nothing that could change while the guards hold.
+        self.is_constant = True
+
+    def visit(self, root: object) -> "Search":
+        # An object, the id of the one that holds it, the mark around it, and whether it is a variable.
+        stack: list[tuple[Any, int, type[Mark] | None, bool]] = [(root, 0, None, False)]
+        while stack:
+            value, parent, access, is_variable = stack.pop()
+            if type(value) in _ATOMS or id(value) in self._registered:
+                continue
+            self._parents.setdefault(id(value), []).append(parent)
+            if id(value) in self._seen:
+                continue
+            self._seen[id(value)] = value
+            if isinstance(value, FunctionType | type):
+                stack += ((it, 0, access, True) for it in self._variables_of(value))
+            elif isinstance(value, Mark | Task | Pending):
+                self.is_constant = False
+                if not is_variable:
+                    self.replaceable.append(value)
+                if isinstance(value, Mark):
+                    stack += (
+                        (it, id(value), type(value), is_variable) for it in self._inside_mark(value)
+                    )
+            else:
+                parts = self._parts_of(value, access)
+                stack += (
+                    (it, id(value), access, is_variable) for it in parts if type(it) not in _ATOMS
+                )
+        return self
+
+    def _variables_of(self, definition: Any) -> list[Any]:
+        if not self._enters_code:
+            return []
+        if isinstance(definition, type):
+            if not _code.is_defined_by_user(definition):
+                return []
+            attributes = [it.value for it in _code.attributes_of(definition, self.guards)]
+            return [*definition.__bases__, *attributes]
+        if not _code.is_users_function(definition):
+            is_wrapper = _code.is_defined_by_user(definition) or not _code.has_its_name(definition)
+            return _code.captured_by(definition) if is_wrapper else []
+        note_assignments(definition)
+        _code.guard_function(definition, self.guards)
+        return [it.value for it in _code.globals_of(definition, self.guards)] + _code.captured_by(
+            definition
+        )
+
+    def _inside_mark(self, mark: Mark) -> list[Any]:
+        access, target = type(mark), mark.target
+        if access is PerRank or isinstance(target, Mark):
+            raise TypeError("PerRank must be a whole argument, and a mark is for an array")
+        if type(target) is Token:
+            self.tokens.append(mark)
+            return []
+        array = _arrays.as_array(target, is_marked=True)
+        if array is None:
+            check_mark(mark)
+            return [target]
+        if access is not In and not array.flags.writeable:
+            raise ValueError("a read-only array cannot be Out or InOut")
+        self.arrays.append((array, access))
+        return (
+            list(getattr(target, "__dict__", {}).values()) if isinstance(target, np.ndarray) else []
+        )
+
+    def _parts_of(self, value: Any, access: type[Mark] | None) -> Iterable[Any]:
+        kind = type(value)
+        if kind is tuple or kind is frozenset:
+            return value  # type: ignore[no-any-return]
+        if kind.__module__ == "builtins" and kind.__name__ == "builtin_function_or_method":
+            return [value.__self__]
+        if isinstance(
+            value, ModuleType | np.ufunc | np.generic | staticmethod | classmethod | property
+        ):
+            return _code.functions_in(value)
+        self.is_constant = False
+        package = str(kind.__module__).partition(".")[0]
+        if kind is Token:
+            self.tokens.append(value)
+        elif isinstance(value, np.ndarray) or (
+            _arrays.is_tensor(value) and _arrays.is_dense(value)
+        ):
+            self.arrays.append((value, access and (In if access is In else InOut)))
+            objects = (
+                value.ravel().tolist()
+                if isinstance(value, np.ndarray) and value.dtype == object
+                else []
+            )
+            return [*objects, *getattr(value, "__dict__", {}).values()]
+        elif package == "pyarrow":
+            buffers: list[pickle.PickleBuffer] = []
+            with suppress(Exception):
+                pickle.dumps(value, 5, buffer_callback=buffers.append)
+            self.arrays += ((np.asarray(buffer.raw()), In) for buffer in buffers)
+        elif package not in _OPAQUE and not isinstance(value, _native.Submitter):
+            return gc.get_referents(value)
+        return []
+
+    def replace(self, root: Any, replacements: dict[int, Any]) -> Any:
+        """`root` with other objects for those with these ids. Only what leads to one is copied."""
+        memo, stack = dict(self._seen), list(replacements)
+        while stack:
+            if memo.pop(current := stack.pop(), ...) is not ...:
+                stack += self._parents[current]
+        return copy.deepcopy(root, memo | replacements) if replacements else root
+
+
+def check_mark(mark: Mark) -> None:
+    """A mark on an object with no array in it is a mistake."""
+    found = Search(enters_code=False).visit(mark.target)
+    if not found.arrays and not found.tokens:
+        kinds = "an array, a tensor, a buffer, a Token or an object that holds arrays"
+        raise TypeError(f"In, Out and InOut take {kinds}, not {type(mark.target).__name__}")
+
+
