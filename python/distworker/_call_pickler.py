@@ -1,29 +1,19 @@
 """The pickler of a call's values, and the functions that its pickles call in a child."""
 
-import enum
-import hashlib
-import logging
-import pathlib
-import pickle
-import re
 import sys
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from . import _arrays, _code, _search, _native, _pickling
+from . import _arrays, _code, _native, _pickling, _search
 from ._arrays import Array, Reduction
-from ._code import Guard, Variable
 from ._native import In, InOut, Mark, Out, Task, Token
-
 
 # In a child, the globals of the user's modules that it has had no reason to import.
 _private_modules: dict[str, ModuleType] = {}
@@ -69,7 +59,9 @@ class _Switch(NamedTuple):
 class CallPickler(_pickling.Pickler):
     """Leaves out each array with a mark, each token and each future."""
 
-    def __init__(self, heritage: _pickling.Heritage, owns: Callable[[int], bool], is_variable: bool) -> None:
+    def __init__(
+        self, heritage: _pickling.Heritage, owns: Callable[[int], bool], is_variable: bool
+    ) -> None:
         super().__init__(heritage)
         self._owns, self._is_variable = owns, is_variable
         # That of the mark around the object which is being pickled.
@@ -200,5 +192,3 @@ class CallPickler(_pickling.Pickler):
 
 def _watched_middle(_before: None, value: Any, _after: None) -> Any:
     return _arrays.watch_mask(value)
-
-

@@ -1,31 +1,15 @@
 """Copies of functions that see their variables as those were at `submit`, for threads."""
 
-import copy
-import gc
-import itertools
-import pickle
-from collections.abc import Callable, Container, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Container
 from functools import partial
 from types import (
     CellType,
-    CodeType,
-    FrameType,
     FunctionType,
-    GeneratorType,
     MethodType,
-    ModuleType,
-    TracebackType,
 )
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from . import _arrays, _code, _native
-from ._arrays import Array
-from ._code import Guard
-from ._context import rank_and_size
-from ._native import In, InOut, Mark, Out, PerRank, Task, Token
+from . import _code
 
 # The variables that some task on a thread assigns to, by the name of their module, their own name,
 # and whether they are cells. Every task has to see the real ones.
@@ -99,5 +83,3 @@ class Freezer:
 
     def freeze_variable(self, value: Any) -> Any:
         return self.freeze(value) if type(value) is FunctionType else value
-
-

@@ -1,20 +1,22 @@
 """`Packer`: the part of `submit` that takes Python, for calls that the native module cannot send alone."""
 
+import array
 import hashlib
 import inspect
 import itertools
 import math
-from collections.abc import Callable
+import weakref
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _code, _local, _native, _packing, _pickling
+from . import _arrays, _code, _freezing, _local, _native, _packing, _pickling
 from ._code import Guard
 from ._future import Event
-from ._native import In, InOut, Mark, Task
+from ._native import In, InOut, Mark, Task, Token
+from ._search import Search
 
 # The largest pickle of a function that a child is asked to remember.
 _MAX_KNOWN_BYTES = 16384
@@ -70,13 +72,18 @@ def _parameters_of(function: Any) -> dict[str, float]:
     }
 
 
-def _is_whole_array(value: object) -> bool:
+def _is_whole_array(value: Any) -> bool:
     """Whether it is read and written if it is an argument with no mark."""
     if _arrays.is_tensor(value):
-        return (
-            type(value).__name__ == "Tensor" and not value.requires_grad and _arrays.is_dense(value)
-        )  # type: ignore[attr-defined]
+        is_plain = type(value).__name__ == "Tensor" and not value.requires_grad
+        return is_plain and _arrays.is_dense(value)
     return isinstance(value, np.ndarray) and not value.dtype.hasobject and value.flags.writeable
+
+
+def _as_argument(value: object) -> object:
+    if type(value) in (bytearray, array.array):
+        return _arrays.WatchedBuffer(value)
+    return InOut(value) if _is_whole_array(value) else value
 
 
 class Packer:
@@ -114,16 +121,16 @@ class Packer:
     def _local_route(self, function: Any) -> tuple[object, list[Guard]]:
         if isinstance(function, MethodType | partial):
             return None, []
-        found = _local.Search(self._heritage.registered).visit(function)
+        found = Search(self._heritage.registered).visit(function)
         self._note_assignments()
-        return _local.Freezer(self._heritage.registered).freeze(
-            function
-        ) if found.is_constant else None, found.guards
+        if not found.is_constant:
+            return None, []
+        return _freezing.Freezer(self._heritage.registered).freeze(function), found.guards
 
     def _note_assignments(self) -> None:
         """A function that was copied earlier may name a variable that tasks have begun to share."""
-        if self._num_assigned != len(_local.assigned):
-            self._num_assigned = len(_local.assigned)
+        if self._num_assigned != len(_freezing.assigned):
+            self._num_assigned = len(_freezing.assigned)
             self._core.forget_routes()
 
     def _remote_route(self, function: Any) -> tuple[bytes | None, list[Guard]]:
@@ -140,10 +147,8 @@ class Packer:
             if piece is None or survey is None:
                 return None, []
             envelope, items = self.sender.seal(piece, survey)
-            data, guards = (
-                None if items else _packing.dump_envelope(envelope),
-                guards + survey.guards,
-            )
+            data = None if items else _packing.dump_envelope(envelope)
+            guards += survey.guards
         if data is None or len(data) > _MAX_KNOWN_BYTES:
             return None, []
         return hashlib.blake2b(data, digest_size=8).digest() + data, guards
@@ -191,11 +196,12 @@ class Packer:
         self, submitter: _native.Submitter, values: list[Any], room: int, is_captured: bool
     ) -> tuple[bytes, list[Any]]:
         """The pickle of a call's `values`, and at most `room` items that it has left out."""
-        values = [InOut(it) if _is_whole_array(it) else it for it in values]
+        values = list(map(_as_argument, values))
         object_arrays: list[_arrays.Array] = []
         piece = self.sender.dump(values, is_variable=False, object_arrays=object_arrays)
         if object_arrays and self._has_shared_objects and not is_captured:
-            _await_writers(submitter, [In(it) for it in object_arrays], self._hull)
+            bounds = map(_arrays.bounds_of, object_arrays)
+            _await_writers(submitter, [In(Token(low, high - low)) for low, high in bounds])
             piece = self.sender.dump(values, is_variable=False)
         survey = self.sender.survey(piece.reached)
         assert survey is not None
@@ -203,54 +209,43 @@ class Packer:
 
         # What cannot be an argument of the task is waited for, and copied now.
         is_crowded = len(items) > room
-        spilled = {
-            at: it for at, it in enumerate(items) if self._is_spilled(it, is_crowded, is_captured)
-        }
+        arguments = [self._argument_for(submitter, it, is_crowded, is_captured) for it in items]
+        spilled = {at: items[at] for at, argument in enumerate(arguments) if argument is None}
         if not is_captured:
-            _await_writers(
-                submitter, [it for it in spilled.values() if isinstance(it, Mark)], _pickling.same
-            )
+            _await_writers(submitter, [it for it in spilled.values() if isinstance(it, Mark)])
         for at, item in spilled.items():
             value = _arrays.as_memory(item.target) if isinstance(item, Mark) else item.result()
             envelope.spilled[at] = _pickling.dump(value, self._heritage)
-        kept = (it for at, it in enumerate(items) if at not in spilled)
-        return _packing.dump_envelope(envelope), [
-            _stored(submitter, it) if isinstance(it, Task) else it for it in kept
-        ]
+        return _packing.dump_envelope(envelope), [it for it in arguments if it is not None]
 
-    @staticmethod
-    def _hull(mark: Mark) -> Mark:
-        low, high = _arrays.bounds_of(mark.target)
-        return In(_native.Token(low, high - low))
-
-    def _is_spilled(self, item: Any, is_crowded: bool, is_captured: bool) -> bool:
-        if isinstance(item, Task):
-            has_no_export = self._core.level > 3 and item._stored() is None
-            return is_crowded or is_captured or has_no_export or not item._belongs_to(self._core)
-        return is_crowded and type(item) is In and isinstance(item.target, np.ndarray)
+    def _argument_for(
+        self, submitter: _native.Submitter, item: Any, is_crowded: bool, is_captured: bool
+    ) -> object:
+        """What the native module is given for an item. None if it has to be copied instead."""
+        if not isinstance(item, Task):
+            is_read = type(item) is In and isinstance(item.target, np.ndarray)
+            return None if is_crowded and is_read else item
+        if is_crowded or is_captured or not item._belongs_to(self._core):
+            return None
+        # From level 4 on, no thread task has this process's objects.
+        return item._stored() or (_export(submitter, item) if self._core.level < 4 else None)
 
 
-def _stored(submitter: _native.Submitter, future: Any) -> _native.StoredResult | None:
-    """The result of `future` in shared memory. If a thread has it, another task puts it there."""
-    stored: _native.StoredResult | None = future._stored() or vars(future).get("_exported")
-    if stored is None:
-        stored = vars(future)["_exported"] = submitter._export(
-            partial(_share_result, future), future
-        )
+def _export(submitter: _native.Submitter, future: Any) -> _native.StoredResult | None:
+    """Has a task put the result of a thread in shared memory.
+
+    That task belongs to the job of `submitter`, and may be cancelled with it, so no other job uses it.
+    """
+    owner, stored = vars(future).get("_exported", (lambda: None, None))
+    if owner() is not submitter:
+        stored = submitter._export(future.result, future)
+        vars(future)["_exported"] = weakref.ref(submitter), stored
     return stored
 
 
-def _share_result(future: Any) -> Any:
-    return future.result()
-
-
-def _await_writers(
-    submitter: _native.Submitter, marks: list[Any], convert: Callable[[Any], Any]
-) -> None:
+def _await_writers(submitter: _native.Submitter, marks: list[Mark]) -> None:
     """Waits for the earlier tasks that write these arrays."""
     for start in range(0, len(marks), _native.MAX_ARGS):
-        event = submitter._submit_event(
-            Event, tuple(map(convert, marks[start : start + _native.MAX_ARGS])), {}
-        )
-        event._complete(None, None)
+        event = submitter._submit_event(Event, tuple(marks[start : start + _native.MAX_ARGS]), {})
+        event.set_result(None)
         event.result()

@@ -125,6 +125,7 @@ class Job(Submitter):
         if waited is None:
             raise TimeoutError(f"the job's tasks were still unfinished after {timeout} s")
         status, message, (first, _) = waited
+        self._handle.take_cancel()
         if first is not None:
             first.result()
         if status:
@@ -137,7 +138,8 @@ class Job(Submitter):
     def close(self, *, cancel: bool = False) -> None:
         """Waits for the tasks, or cancels them and waits for that.
 
-        Unless it cancels, it raises the first failure that no future or `wait` has reported.
+        Unless it cancels, it raises the first failure that no future or `wait` has reported, or
+        `CancelledError` if a task needed the output of one that has failed outside the job.
         """
         if self._core.is_closed:
             return
@@ -148,8 +150,12 @@ class Job(Submitter):
         except BaseException:
             self.cancel()
             raise
-        if waited is not None and (unreported := waited[2][1]) is not None and not cancel:
+        assert waited is not None
+        (status, message, (first, unreported)), was_cancelled = waited, self._handle.take_cancel()
+        if unreported is not None and not cancel:
             unreported.result()
+        if status and first is None and not was_cancelled:
+            raise from_status(status, message)
 
     def __enter__(self) -> Self:
         return self

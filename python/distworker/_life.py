@@ -14,9 +14,7 @@ from ._errors import Served
 from ._functions import Packer
 from ._future import await_callbacks, finish_callbacks, has_callbacks
 
-UNFINISHED = (
-    "the last tasks were cancelled, since they waited for events that nobody completed"
-)
+UNFINISHED = "the last tasks were cancelled, since they waited for events that nobody completed"
 
 
 class Life:
@@ -42,14 +40,10 @@ class Life:
                 "a spawned child has started a worker while it imported the main module; "
                 "put that code under `if __name__ == '__main__':`"
             )
-        with _child.providing(
-            setup, self.core, packer, self.spawner if self.children else None
-        ):
+        with _child.providing(setup, self.core, packer, self.spawner if self.children else None):
             if self.core.level > 3:
                 self._start_hosts(setup)
-            elif self.children and (
-                self.spawner is not None or setup.initializer is not None
-            ):
+            elif self.children and (self.spawner is not None or setup.initializer is not None):
                 self._start_slowly()
             else:
                 self.core.init()
@@ -83,9 +77,7 @@ class Life:
             started.result()
         finally:
             while not started.done():
-                for pid in filter(
-                    None, (self.core.child_pid(*it) for it in self.children)
-                ):
+                for pid in filter(None, (self.core.child_pid(*it) for it in self.children)):
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
                 futures.wait([started], 0.01)
@@ -124,7 +116,8 @@ class Life:
         with self.lock:
             was_open, handle = not self.core.is_closed, self.core.handle()
             self.core.close()
-            if was_open and _pickling.of_hosts.pop(handle, None):
+            if was_open and handle in _pickling.of_hosts:
+                del _pickling.of_hosts[handle]
                 _unpacking.submitted_here.discard(handle)
                 _unpacking.known_functions.clear()
             for core in self.inner_cores:
@@ -139,9 +132,7 @@ class Life:
                 or has_callbacks(self.core)
                 or (self.ends_slowly and self.core.is_started)
             ):
-                threading.Thread(
-                    target=self._end_later, name="dw-close", daemon=True
-                ).start()
+                threading.Thread(target=self._end_later, name="dw-close", daemon=True).start()
             else:
                 self.end()
         self.core.take_failures()
@@ -167,9 +158,7 @@ def life_of(handle: int) -> Life | None:
 def _end_all() -> None:
     """A normal exit finishes what was submitted. One that an exception has caused cancels it."""
     # At a prompt, the last exception is one that the user has gone on from.
-    is_unwinding = getattr(sys, "last_value", None) is not None and not hasattr(
-        sys, "ps1"
-    )
+    is_unwinding = getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
     is_interrupted = is_unwinding and isinstance(sys.last_value, KeyboardInterrupt)
     for life in [it for it in _lives if it.core.is_ours()]:
         cancels = is_interrupted or is_unwinding
@@ -178,9 +167,7 @@ def _end_all() -> None:
                 _logging.LOGGER.error(UNFINISHED)
             if (unreported := life.core.take_failures()[1]) is not None and not cancels:
                 error = unreported.exception()
-                _logging.LOGGER.error(
-                    "a task has failed, and nobody was told", exc_info=error
-                )
+                _logging.LOGGER.error("a task has failed, and nobody was told", exc_info=error)
         except KeyboardInterrupt:
             is_interrupted = True
     _native.set_log_level(0)

@@ -2,33 +2,19 @@
 child would not see change: the variables of its function, its results, and a capture's arguments."""
 
 import copy
-import gc
 import itertools
-import pickle
-from collections.abc import Callable, Container, Iterable, Sequence
-from contextlib import suppress
-from functools import partial
-from types import (
-    CellType,
-    CodeType,
-    FrameType,
-    FunctionType,
-    GeneratorType,
-    MethodType,
-    ModuleType,
-    TracebackType,
-)
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Sequence
+from typing import Any
 
 import numpy as np
 
-from . import _arrays, _code, _native
+from . import _arrays, _native
 from ._arrays import Array
-from ._code import Guard
 from ._context import rank_and_size
-from ._freezing import Freezer, assigned
-from ._search import Pending, Search
+from ._freezing import Freezer
 from ._native import In, InOut, Mark, Out, PerRank, Task, Token
+from ._search import Pending, Search
+
 
 def _memory_of(value: Any) -> Array:
     array = (
@@ -47,9 +33,7 @@ def _map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
     except TypeError:  # It holds marks, which mean nothing here.
         return value
     changed = ((array, change(array)) for array, _ in found.arrays)
-    return found.replace(
-        value, {id(old): new for old, new in changed if new is not old}
-    )
+    return found.replace(value, {id(old): new for old, new in changed if new is not old})
 
 
 def own_result(value: Any, arguments: list[Any]) -> Any:
@@ -82,13 +66,17 @@ def _snapshot(value: Any) -> Any:
         return value
 
 
-def split_keywords(values: Sequence[Any], names: Sequence[str]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def split_keywords(
+    values: Sequence[Any], names: Sequence[str]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments of a call whose last `values` are the keywords with these `names`."""
     count = len(values) - len(names)
     return tuple(values[:count]), dict(zip(names, values[count:], strict=True))
 
 
-def _call_later(function: Any, values: list[Any], names: tuple[str, ...], dealt: set[int], is_captured: bool) -> Any:
+def _call_later(
+    function: Any, values: list[Any], names: tuple[str, ...], dealt: set[int], is_captured: bool
+) -> Any:
     """Makes a call whose arguments are known only now."""
     values = [it[rank_and_size()[0]] if at in dealt else it for at, it in enumerate(values)]
     if is_captured:

@@ -14,21 +14,18 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from multiprocessing.connection import Connection
-from multiprocessing.reduction import ForkingPickler
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple, cast
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _code, _local, _native, _pickling
-from ._arrays import Array, Reduction
+from . import _arrays, _code, _pickling
+from ._arrays import Array
 from ._call_pickler import CallPickler
 from ._code import Guard, Variable
-from ._native import In, InOut, Mark, Out, Task, Token
+from ._native import In, Mark
 
 # The largest text that counts as a constant, and the longest tuple.
 _MAX_TEXT = 16384

@@ -182,8 +182,8 @@ class Pickler(cloudpickle.Pickler):
     def __init__(self, heritage: Heritage, *, is_in_band: bool = False) -> None:
         self._file, self.heritage = io.BytesIO(), heritage
         self.items: list[Any] = []
-        items, stand_ins = self.items, {}
-        self._stand_ins: dict[pickle.PickleBuffer, object] = stand_ins
+        self._stand_ins: dict[pickle.PickleBuffer, object] = {}
+        items, stand_ins = self.items, self._stand_ins
 
         # It is no method, since a cycle would keep the pickled objects alive.
         def take_out(buffer: pickle.PickleBuffer) -> None:

@@ -2,18 +2,14 @@
 
 import copy
 import gc
-import itertools
 import pickle
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable
 from contextlib import suppress
-from functools import partial
 from types import (
-    CellType,
     CodeType,
     FrameType,
     FunctionType,
     GeneratorType,
-    MethodType,
     ModuleType,
     TracebackType,
 )
@@ -22,11 +18,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _arrays, _code, _native
-from ._arrays import Array
 from ._code import Guard
-from ._context import rank_and_size
 from ._freezing import note_assignments
-from ._native import In, InOut, Mark, Out, PerRank, Task, Token
+from ._native import In, InOut, Mark, PerRank, Task, Token
 
 _ATOMS = _code.IMMUTABLE | {ModuleType, CodeType, FrameType, GeneratorType, TracebackType}
 # What an object of these packages holds belongs to other threads.
@@ -179,5 +173,3 @@ def check_mark(mark: Mark) -> None:
     if not found.arrays and not found.tokens:
         kinds = "an array, a tensor, a buffer, a Token or an object that holds arrays"
         raise TypeError(f"In, Out and InOut take {kinds}, not {type(mark.target).__name__}")
-
-

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _arrays, _code, _local, _native, _pickling
+from . import _arrays, _code, _native, _pickling
 from ._call_pickler import find_module
 from ._freezing import Freezer
 from ._packing import Binding, Envelope, Sender

@@ -157,6 +157,16 @@ def test_a_job_has_its_own_failures(w, on):
         job.submit(int, "y", on=on)
 
 
+def test_a_job_that_needs_a_failed_task_of_another_says_so(w):
+    a, other, gate = w.array(1), w.job(), w.event()
+    other.submit(lambda _: 1 / 0, Out(a), after=gate)
+    with w.job() as job:
+        assert job.submit(int, after=gate).cancel()
+    with pytest.raises(CancelledError, match="ZeroDivisionError"), w.job() as job:
+        job.submit(len, In(a))
+        gate.set_result(None)
+
+
 def test_a_job_is_cancelled_with_its_launches_and_events(w):
     total = w.array(1)
     with w.capture() as graph:

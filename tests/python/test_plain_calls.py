@@ -132,6 +132,7 @@ def test_a_write_that_cannot_come_back_is_an_error(w):
     calls = [
         (lambda v: fill(v[0], 1), [np.zeros(2)]),
         (lambda v: fill(v, 1), np.array([None, None])),
+        (bytearray.reverse, bytearray(b"ab")),
         (lambda v: fill(v, np.ma.masked), np.ma.masked_array(np.zeros(2))),
         (lambda v: fill(v, 1), w.submit(lambda: (time.sleep(0.1), np.zeros(2))[1])),
     ]

@@ -79,3 +79,18 @@ def test_children_do_not_repeat_random_numbers(run):
         "with Worker(num_sub_workers=2, max_tasks_per_child=1) as w:",
         "    print(len({w.submit(torch.rand, 1).result().item() for _ in range(4)}))",
     )
+
+
+def test_tensors_inside_other_objects(run):
+    assert "[6.0] [6.0]\nthe task has written a tensor\n[0.0] True\n" == run(
+        "model = torch.nn.Linear(1, 1, bias=False)",
+        "def clear(model):",
+        "    with torch.no_grad(): model.weight.zero_()",
+        "with Worker(num_sub_workers=2) as w:",
+        "    w.submit(lambda x: (time.sleep(0.1), x.fill_(3)), Out(model.weight))",
+        "    x = torch.full((1,), 2.0)",
+        "    print(*(w.submit(model, x, on=on).result().tolist() for on in ('sub', 'thread')))",
+        "    print(str(w.submit(clear, model).exception())[:29])",
+        "    w.submit(clear, InOut(model)).result()",
+        "    print(model.weight[0].tolist(), w.submit(lambda it: it, model).result().weight.requires_grad)",
+    )

@@ -216,10 +216,13 @@ impl Core {
         if status != DIST_OK {
             state.to_report = Some(Arc::downgrade(&self.handle));
             let is_error = status != DIST_CANCELLED;
-            if let Some(failures) = state.failures.upgrade()
-                && (is_error || !state.held.written.is_empty())
-            {
-                failures.add(future, is_error, is_error || state.is_cancelled_by_caller);
+            if let Some(failures) = state.failures.upgrade() {
+                if state.is_cancelled_by_caller {
+                    failures.note_cancel(py);
+                }
+                if is_error || !state.held.written.is_empty() {
+                    failures.add(future, is_error, is_error || state.is_cancelled_by_caller);
+                }
             }
         }
         if state.is_watched {

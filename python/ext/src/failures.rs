@@ -26,6 +26,8 @@ struct List {
     unreported_causes: usize,
     /// A drain raises the first failure, even one that its future has raised.
     first_reported: Option<Py<Task>>,
+    /// Whether the caller has cancelled one of the tasks.
+    has_caller_cancelled: bool,
 }
 
 #[derive(Default)]
@@ -46,6 +48,15 @@ impl Failures {
         list.unreported_causes += usize::from(is_cause);
         list.unreported
             .insert(task.get().serial(), Entry { task: task.clone().unbind(), is_error, is_cause });
+    }
+
+    pub fn note_cancel(&self, py: Python<'_>) {
+        self.0.get(py).has_caller_cancelled = true;
+    }
+
+    /// Whether `note_cancel` has been called since this was.
+    pub fn take_cancel(&self, py: Python<'_>) -> bool {
+        mem::take(&mut self.0.get(py).has_caller_cancelled)
     }
 
     pub fn is_empty(&self, py: Python<'_>) -> bool {

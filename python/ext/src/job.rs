@@ -49,12 +49,18 @@ impl JobHandle {
         self.core.get().wait_for_all(py, &self.failures, timeout, wait)
     }
 
+    /// Whether the caller has cancelled the job, or one of its tasks, since the last call.
+    fn take_cancel(&self, py: Python<'_>) -> bool {
+        self.failures.take_cancel(py)
+    }
+
     fn cancel(&self, py: Python<'_>) -> PyResult<()> {
         let worker = &self.core.get().handle;
         if worker.is_ours() && worker.is_closed() {
             return Ok(());
         }
         worker.check_open()?;
+        self.failures.note_cancel(py);
         // SAFETY: the job is live.
         check(py, without_gil(py, || unsafe { sys::dist_job_cancel(self.raw()) }))
     }

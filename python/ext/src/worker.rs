@@ -474,9 +474,10 @@ impl Core {
     #[pyo3(signature = (host, /))]
     fn host_info(&self, host: &Bound<'_, PyAny>) -> PyResult<(String, i32, [u64; 6])> {
         let (py, worker) = (host.py(), self.open()?);
-        let host = to_count(host, "host", sys::limits::MAX_HOSTS as u32)?;
+        let host = to_count(host, "host", sys::limits::MAX_HOSTS)?;
         // SAFETY: zero is a value of every field.
-        let mut info = DistHostInfo { size: size_of::<DistHostInfo>(), ..unsafe { mem::zeroed() } };
+        let zeros: DistHostInfo = unsafe { mem::zeroed() };
+        let mut info = DistHostInfo { size: size_of::<DistHostInfo>(), ..zeros };
         // SAFETY: the worker is live.
         check(
             py,
@@ -494,11 +495,8 @@ impl Core {
             ..
         } = info;
         // SAFETY: the name ends with a NUL.
-        Ok((
-            unsafe { text_of(name.as_ptr()) },
-            pid,
-            [tasks, running, respawned, bytes_sent, bytes_received, copy_bytes],
-        ))
+        let name = unsafe { text_of(name.as_ptr()) };
+        Ok((name, pid, [tasks, running, respawned, bytes_sent, bytes_received, copy_bytes]))
     }
 
     #[pyo3(signature = (address, nbytes, residence, /))]
