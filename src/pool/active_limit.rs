@@ -1,4 +1,4 @@
-//! Limits how many children are *active*: given the tasks that may run anywhere.
+//! Limits how many children are *active*, that is, are given the tasks that may run anywhere.
 //!
 //! Short tasks gain nothing from more children than there are CPUs, and lose much: each edge
 //! between two rings then costs a sleep and a wake-up. So they go to the first few children only,

@@ -21,7 +21,7 @@ const BACKOFF_SCORE: u32 = 8;
 /// At this `crash_score` the child is given up, and the tasks that need it fail.
 const RETIRE_SCORE: u32 = 20;
 /// A child that was given up this long ago is started again when a task needs it.
-const RETRY_RETIRED_AFTER: u64 = 1000 * MS;
+const RETRY_AFTER: u64 = 1000 * MS;
 /// A child that shows no progress is checked every quarter of the grace period, but within these
 /// bounds.
 const MIN_STALL_CHECK: u64 = 10 * MS;
@@ -274,7 +274,7 @@ impl PoolState {
         let is_wanted = !self.backlog.is_empty() || !self.groups.is_empty();
         for index in 0..self.queues.len() {
             let queue = &self.queues[index];
-            if matches!(queue.state, State::Retired { since, .. } if now > since + RETRY_RETIRED_AFTER)
+            if matches!(queue.state, State::Retired { since, .. } if now > since + RETRY_AFTER)
                 && (is_wanted || !queue.pinned.is_empty())
             {
                 self.replace(index, now);
@@ -305,7 +305,7 @@ impl PoolState {
                         _ => None,
                     }
                 });
-            self.fail(hold, error.expect("one of its lanes is retired"), ended);
+            self.fail(hold, error.expect("one of its children is retired"), ended);
         }
     }
 }

@@ -71,7 +71,7 @@ impl ControlRegion {
 
     /// Gives these `children`, which are idle, the desks of the members of a new group.
     pub(crate) fn assign_group(&self, children: impl Iterator<Item = usize>) {
-        // SAFETY: the region is this control region's.
+        // SAFETY: `self.region` was made for this many mailboxes.
         let desks = unsafe { desks_at(self.region.start().expose_provenance(), self.mailboxes()) };
         desks.assign(self.groups.fetch_add(1, Relaxed), children);
     }

@@ -26,7 +26,7 @@ impl AsRef<dyn KernelEngine> for Worker {
     }
 }
 
-/// The [`StartEngine`](crate::chip::Hire) of every chip.
+/// The [`StartEngine`](crate::chip::StartEngine) of every chip.
 pub(crate) fn start_kernel_engine(threads: u32) -> Result<Box<dyn AsRef<dyn KernelEngine>>> {
     // A child never logs: the sink is the host's.
     log::set_max_level(log::LevelFilter::Off);
