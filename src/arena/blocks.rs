@@ -1,11 +1,12 @@
-//! Free ranges for blocks that come and go with each task. Small ones are kept by size for the next
-//! task, which spares it the trees of [`Extents`] and their allocations.
+//! The allocator of the staging pool, whose blocks are allocated and freed with each task. Small
+//! freed blocks are cached by size, which saves the next task the tree searches and allocations of
+//! [`Extents`].
 
 use super::extents::{Extents, GRAIN};
 
-/// Blocks of fewer grains than this are kept.
+/// Blocks of fewer grains than this are cached.
 const SIZE_CLASSES: usize = 64;
-/// The most bytes in kept blocks.
+/// Past this many bytes the cache is flushed, so that its blocks can merge with their neighbours.
 const MAX_CACHED_BYTES: usize = 4 << 20;
 
 pub(super) struct Blocks {

@@ -15,21 +15,22 @@ use crate::os::Region;
 use crate::sync::Mutex;
 use crate::{Error, Result};
 
-/// A freed buffer of this size gives its pages back to the system. A smaller one is wiped instead,
-/// which costs less than faulting the pages in again.
+/// A freed buffer of at least this size gives its pages back to the system. A smaller one is
+/// overwritten with zeros instead, which costs less than faulting the pages in again.
 const DISCARD_FROM: usize = 4 << 20;
-/// After this many wiped bytes, the large free ranges give their pages back too.
+/// After this many bytes of small buffers have been freed, the large free ranges give their pages
+/// back too. Otherwise the pages of small buffers would never be returned.
 const TRIM_EVERY: usize = 256 << 20;
 
 /// A buffer, told apart from later ones at the same address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Buffer {
     pub(crate) address: usize,
-    /// No other buffer of the arena has had it.
+    /// Unique among all buffers that the arena has ever had.
     pub(crate) serial: u64,
 }
 
-/// Who lets go of a buffer.
+/// The owner that is giving up a buffer.
 #[derive(Clone, Copy)]
 pub(crate) enum Owner {
     /// A call of `free`, with what it was given.
@@ -41,7 +42,7 @@ pub(crate) enum Owner {
 }
 
 struct Entry {
-    /// As asked for.
+    /// The size that was requested, before rounding.
     bytes: usize,
     serial: u64,
     owned: bool,
@@ -137,7 +138,8 @@ impl Arena {
         Some(Buffer { address, serial })
     }
 
-    /// Whether `bytes` would fit once the freed buffers are released whose node `will_end`.
+    /// Whether `bytes` would fit after the release of every freed buffer for whose releasing node
+    /// `will_end` returns true.
     pub(crate) fn will_fit(&self, bytes: usize, will_end: impl Fn(u64) -> bool) -> bool {
         let state = self.state.lock();
         let mut free = state.free.clone();
@@ -159,8 +161,9 @@ impl Arena {
         )
     }
 
-    /// Refuses a tile that starts in the arena but is not inside one live buffer. `stamp`, kept
-    /// with the tile, saves the search until a buffer is next freed.
+    /// Refuses a tile that starts in the arena but is not inside one live buffer. The caller keeps
+    /// `stamp` with the tile. It records the `epoch` of the last check, so that the search is
+    /// skipped until a buffer is next freed.
     #[inline(always)]
     pub(crate) fn check(&self, tile: &Tile, stamp: &mut u64) -> Result<()> {
         if *stamp == self.epoch.load(Relaxed) { Ok(()) } else { self.check_anew(tile, stamp) }
@@ -176,7 +179,8 @@ impl Arena {
         Ok(())
     }
 
-    /// Keeps the buffer that holds `tile` for a graph, unless `known` says that it has been.
+    /// Makes a graph an owner of the buffer that holds `tile`, unless `known` says that it already
+    /// is one.
     pub(crate) fn keep_for_graph(
         &self,
         tile: Tile,
@@ -188,7 +192,8 @@ impl Arena {
         Ok(buffer)
     }
 
-    /// Lets go of a buffer. If nobody else keeps it, gives its bytes, for [`Arena::release`].
+    /// Removes one owner of a buffer. If that was the last, returns its bytes, to be passed to
+    /// [`Arena::release`] once no task uses them.
     pub(crate) fn drop_owner(&self, owner: Owner) -> Result<Option<Tile>> {
         let mut state = self.state.lock();
         let address = match owner {
@@ -241,7 +246,7 @@ impl Arena {
             .and_modify(|pending_release| pending_release.1 = node);
     }
 
-    /// Makes the bytes that `drop_owner` gave free. No task uses them any more.
+    /// Zeroes and frees the bytes that `drop_owner` returned. No task may use them any more.
     pub(crate) fn release(&self, buffer: Tile) {
         let offset = buffer.start - self.base();
         let range = offset..offset + buffer.bytes;

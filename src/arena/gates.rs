@@ -1,11 +1,13 @@
 //! Decides when a ready task gets its block of the staging pool.
 //!
-//! So that a thousand ready tasks do not all hold a copy, each passes a *gate*, which admits enough
-//! to keep its workers busy. Tasks share a gate only if they need the same workers and about as
-//! much room. So if the first at a gate cannot start, none behind it could.
+//! A thousand ready tasks must not all hold a staged copy. So each waits at a *gate*: an admission
+//! queue that lets in only enough tasks to keep its workers busy. Tasks share a gate only if they
+//! need the same workers and about as much room. So if the first at a gate cannot start, none
+//! behind it could.
 //!
-//! When the pool is full, the gates queue for room. Smaller tasks may pass the first gate's, but
-//! only in [`Turns`], so that they cannot keep the pool occupied for ever.
+//! When the pool is full, the gates queue for room. Smaller tasks of later gates may overtake the
+//! task that waits at the first gate, but only during the periods that [`Turns`] allows, so that
+//! they cannot starve it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -17,13 +19,14 @@ use crate::clock::{self, NEVER};
 use crate::graph::{Flag, Hold, Node};
 use crate::sched::{Ranked, Turns};
 
-/// The bytes that a gate admits beyond two tasks for each of its workers.
+/// A gate always admits two tasks for each of its workers. It admits more while its tasks' blocks
+/// total at most this many bytes.
 const BUDGET: usize = 8 << 20;
 /// Tasks that take less than one part in this many of the pool count as equally large.
 const SMALL: usize = 1024;
-/// Up to this many gates are kept while they are unused.
+/// An unused gate is kept for its next task, unless there are more gates than this.
 const KEPT_GATES: usize = 256;
-/// The number of workers on hosts follows those of the two pools of children.
+/// The `Key::pool` of tasks that run on other hosts. 0 and 1 are the two pools of children.
 const HOSTS: usize = 2;
 
 /// Tasks that have been admitted, each with the offsets of its block.
@@ -44,17 +47,17 @@ struct Key {
 
 #[derive(Default)]
 struct Gate {
-    /// With the bytes that each needs.
+    /// The tasks that have not been admitted, each with the bytes that it needs.
     waiting: Ranked<(Hold, usize)>,
     /// The tasks that have been admitted and have not left, and their bytes.
     tasks: usize,
     bytes: usize,
-    /// How many may be admitted in any case, until the next leaves.
+    /// A higher limit on `tasks`, set by [`Gates::widen`]. It lasts until the next task leaves.
     widened_to: usize,
 }
 
 impl Gate {
-    /// The bytes of the first task, if it lacks nothing but room in the pool.
+    /// The bytes that the first waiting task needs, if the gate's limits allow it in.
     fn next(&self, workers: usize) -> Option<usize> {
         let (_, &(_, bytes)) = self.waiting.peek()?;
         (self.tasks < self.widened_to.max(2 * workers) || self.bytes + bytes <= BUDGET)
@@ -66,14 +69,14 @@ pub(super) struct Gates {
     gates: BTreeMap<Key, Gate>,
     /// The gates that wait for room, in the order in which they get it.
     queue: Vec<Key>,
-    /// Those of the first in the queue, once another has wanted to pass it.
+    /// Says when the first gate in `queue` may be overtaken. Set once another gate has tried to.
     turns: Option<Turns>,
-    /// Has the supervisor call [`Gates::advance_turns`].
+    /// Wakes the supervisor, so that it calls [`Gates::advance_turns`].
     alarm: Box<dyn Fn() + Send + Sync>,
     free: Blocks,
     pool_bytes: usize,
     pub(super) in_use: usize,
-    /// By `Key::pool`.
+    /// The number of workers, by `Key::pool`.
     workers: [usize; 3],
 }
 
@@ -87,7 +90,7 @@ impl Gates {
         Self { gates, queue, turns: None, alarm, free, pool_bytes, in_use: 0, workers }
     }
 
-    /// The gate of `node`, which the next [`Gates::admit`] looks at.
+    /// Returns the gate of `node`, and queues it for the next [`Gates::admit`].
     fn gate_of(&mut self, node: &Node, bytes: usize) -> &mut Gate {
         let options = node.options();
         let key = Key {
@@ -135,8 +138,9 @@ impl Gates {
         self.gates.values().any(|gate| !gate.waiting.is_empty())
     }
 
-    /// Lets further tasks in for `idle` workers of type `target`, on `host` if that is known. A task
-    /// on a host keeps its copy, but not its worker, while it waits for the tasks nested in it.
+    /// Lets further tasks in for `idle` workers of type `target`, on `host` if that is known. A
+    /// task on a host keeps its copy, but not its worker, while it waits for the tasks nested in
+    /// it.
     pub(super) fn widen(&mut self, target: u8, host: Option<u16>, idle: u32) {
         for (key, gate) in &mut self.gates {
             let is_there = key.pin.is_none() && (key.host.is_none() || key.host == host);
@@ -154,7 +158,7 @@ impl Gates {
         self.turns.as_mut().map_or(NEVER, |turns| turns.advance(now))
     }
 
-    /// Gives blocks to the tasks that may have one. It follows every change.
+    /// Allocates blocks for the tasks that can now be admitted. Call it after every change.
     pub(super) fn admit(&mut self) -> Admitted {
         let (mut admitted, mut at) = (Admitted::new(), 0);
         for _ in 0..self.queue.len() {

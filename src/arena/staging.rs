@@ -4,10 +4,10 @@
 //! so that the bytes which the task does not write keep their values, as they do on a thread.
 //!
 //! The rest of a block, which is padding and the gaps between the rows of tiles, is zero, so that
-//! no task sees what another has left. Gaps may be far larger than the rows, so they are not cleared
-//! on the way in. Instead a task's bytes are cleared on the way out, and free memory is zero. Only
-//! a large block without gaps is left as it is, and noted as *stale*: its next user is likely to
-//! overwrite all of it anyway.
+//! no task sees what another has left. Gaps may be far larger than the rows, so they are not
+//! cleared on the way in. Instead a task's bytes are cleared on the way out, and free memory is
+//! zero. Only a large block without gaps is left as it is, and noted as *stale*: its next user is
+//! likely to overwrite all of it anyway.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -25,15 +25,16 @@ use crate::graph::tile::Tile;
 use crate::os::Region;
 use crate::sync::Mutex;
 
-/// Pages past this offset go back to the system after use.
+/// Pages past this offset go back to the system after use. Those before it stay mapped, so that
+/// most copies cause no page fault.
 const RESIDENT_BYTES: usize = 256 << 20;
 /// A block up to this size is always cleared whole after use.
 const SMALL_BLOCK: usize = 16 << 10;
 
-/// Where each staged argument goes. Arguments whose hulls overlap share one copy, so they still
-/// alias. Strides, and addresses modulo `GRAIN`, are kept.
+/// Where each staged argument goes. Arguments whose hulls (from the first byte to the last) overlap
+/// share one copy, so they still alias. Strides, and addresses modulo `GRAIN`, are kept.
 struct Layout {
-    /// The argument's index, and its bytes as offsets in the block. By their first byte.
+    /// The argument's index, and its bytes as offsets in the block. Sorted by the first byte.
     places: SmallVec<[(usize, Tile); 8]>,
     bytes: usize,
 }
@@ -63,7 +64,7 @@ impl Layout {
     }
 }
 
-/// The free ranges that may hold anything but zeros: by first offset, the end.
+/// The free ranges that may hold bytes other than zero, as a map from start offset to end offset.
 #[derive(Default)]
 struct Stale(BTreeMap<usize, usize>);
 
@@ -158,14 +159,15 @@ impl Staging {
         Ok(())
     }
 
-    /// Takes the last hold on a ready task. `admitted` gets the tasks whose copies have been made.
+    /// Queues a ready task for staging, given the last reference to it. `admitted` is called with
+    /// each task whose copy has been made.
     pub(crate) fn enter(&self, hold: Hold, admitted: impl FnMut(Hold)) {
         let bytes = self.layout(hold.args()).bytes;
         self.change(admitted, |state| state.gates.enter(hold, bytes));
     }
 
-    /// Drops the copy of the task that `hold` is the last hold on, if it has one, after copying
-    /// what it wrote back if it `succeeded`. That may admit others.
+    /// Frees a task's staged copy, if it has one, given the last reference to the task. If it
+    /// `succeeded`, its outputs are copied back first. The freed room may admit other tasks.
     pub(crate) fn leave(&self, hold: &mut Hold, succeeded: bool, admitted: impl FnMut(Hold)) {
         let (node, staged) = hold.staged_mut();
         let (offset, bytes) = std::mem::take(&mut staged.block);
@@ -211,7 +213,8 @@ impl Staging {
         self.change(admitted, |state| state.gates.advance_turns(now))
     }
 
-    /// Makes a change, and then the copies of the tasks that it lets in, outside the lock.
+    /// Runs `change` under the lock. Then, outside the lock, copies in the tasks that can now be
+    /// admitted.
     fn change<R>(
         &self,
         mut admitted: impl FnMut(Hold),
@@ -258,7 +261,8 @@ impl Staging {
         }
     }
 
-    /// Clears the `block` of a task with `args`, and gives the part that it leaves stale instead.
+    /// Clears the `block` of a task with `args`. Returns the part that is left stale instead, if
+    /// any.
     ///
     /// # Safety
     /// Nothing uses the block.
