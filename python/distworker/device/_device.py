@@ -187,9 +187,7 @@ class Device:
         sizes: Any = shape if np.iterable(shape) else [shape]
         dimensions = tuple(_size("shape", size) for size in sizes)
         element = element_type(dtype)
-        address = self._handle.alloc(
-            size_of(dimensions, element), name, bool(guarded), memory_type
-        )
+        address = self._handle.alloc(size_of(dimensions, element), name, bool(guarded), memory_type)
         return Buffer(self, address, dimensions, element, name)
 
     def upload(self, data: Any, *, guarded: bool = False, name: str = "") -> Buffer:
@@ -198,9 +196,7 @@ class Device:
         address = self._handle.upload(flat, name, bool(guarded))
         return Buffer(self, address, shape, dtype, name)
 
-    def upload_file(
-        self, path: AnyPath, *, guarded: bool = False, name: str = ""
-    ) -> Buffer:
+    def upload_file(self, path: AnyPath, *, guarded: bool = False, name: str = "") -> Buffer:
         """A copy of a file's bytes."""
         address, size = self._handle.upload_file(path, name, bool(guarded))
         return Buffer(self, address, (size,), np.dtype(np.uint8), name)
@@ -234,9 +230,7 @@ class Device:
         """Runs the kernel `warmup` of `directory`, and waits for it."""
         self._handle.warm_up(directory)
 
-    def clear(
-        self, directory: AnyPath, buffer: Literal["l1", "ub"], value: Any
-    ) -> None:
+    def clear(self, directory: AnyPath, buffer: Literal["l1", "ub"], value: Any) -> None:
         """Fills a buffer inside the cores with `value`, a NumPy scalar or its bytes."""
         if buffer not in ("l1", "ub"):
             raise ValueError(f"`buffer` is {buffer!r}; it must be 'l1' or 'ub'")
@@ -255,9 +249,7 @@ class Device:
         """Whether an overflow gives the largest finite value, and not infinity or NaN."""
         self._handle.set_saturation(bool(saturate))
 
-    def set_stack_limits(
-        self, *, warp: int | None = None, divergence: int | None = None
-    ) -> None:
+    def set_stack_limits(self, *, warp: int | None = None, divergence: int | None = None) -> None:
         """Sets the bytes of an Ascend950's SIMT stacks."""
         self._handle.set_stack_limits(warp, divergence)
 

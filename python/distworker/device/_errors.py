@@ -26,15 +26,8 @@ class DeviceTimeout(DeviceError, TimeoutError):
     __module__ = "distworker.device"
 
 
-def from_fault(
-    message: str, code: int, name: str, fault_class: str, call: str
-) -> DeviceError:
+def from_fault(message: str, code: int, name: str, fault_class: str, call: str) -> DeviceError:
     """The exception for the text of `dist_last_error` and a `DistDeviceFault`."""
     error = (DeviceTimeout if code == _STREAM_SYNC_TIMEOUT else DeviceError)(message)
-    error.code, error.name, error.fault_class, error.call = (
-        code,
-        name,
-        fault_class,
-        call,
-    )
+    error.code, error.name, error.fault_class, error.call = (code, name, fault_class, call)
     return error

@@ -32,9 +32,7 @@ def _slot(argument: Any) -> int | list[tuple[int, tuple[int, ...]]]:
     is_integer = hasattr(argument, "__index__") and getattr(argument, "ndim", 0) == 0
     if argument is not None and not is_integer:
         kinds = "a Buffer, a list of them, an integer or None"
-        raise TypeError(
-            f"a kernel's argument must be {kinds}, not {type(argument).__name__}"
-        )
+        raise TypeError(f"a kernel's argument must be {kinds}, not {type(argument).__name__}")
     value = operator.index(argument or 0)
     if not -(1 << 63) <= value < 1 << 64:
         raise ValueError(f"the argument {value} does not fit 64 bits")
@@ -47,9 +45,7 @@ class Kernel(Resource):
     def __init__(self, device: "Device", number: int) -> None:
         super().__init__(device)
         self._id = number
-        name, text, workspaces, block_dim, is_mix, has_keys = (
-            device._handle.kernel_info(number)
-        )
+        name, text, workspaces, block_dim, is_mix, has_keys = device._handle.kernel_info(number)
         self.name: str = name
         self.block_dim: int | None = block_dim or None
         self.is_mix: bool = is_mix

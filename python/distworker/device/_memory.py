@@ -26,17 +26,13 @@ def element_type(dtype: Any) -> Any:
         return dtype
     element = np.dtype(dtype)
     if element.hasobject:
-        raise TypeError(
-            f"the dtype {element} holds pointers, and cannot be on a device"
-        )
+        raise TypeError(f"the dtype {element} holds pointers, and cannot be on a device")
     return element
 
 
 def _is_packed(dtype: Any) -> bool:
     """Whether the host gives an element a byte, and the device half of one."""
-    return isinstance(dtype, np.dtype) and dtype.name.partition("_")[0].endswith(
-        ("int4", "float4")
-    )
+    return isinstance(dtype, np.dtype) and dtype.name.partition("_")[0].endswith(("int4", "float4"))
 
 
 def size_of(shape: tuple[int, ...], dtype: Any) -> int:
@@ -56,9 +52,7 @@ def flatten(data: Any) -> tuple[NDArray[np.uint8], tuple[int, ...], Any]:
             data = memoryview(data)
         except TypeError:
             kinds = "an array, a tensor or a buffer"
-            raise TypeError(
-                f"device data must be {kinds}, not {type(data).__name__}"
-            ) from None
+            raise TypeError(f"device data must be {kinds}, not {type(data).__name__}") from None
     array = np.asarray(data)
     dtype = element_type(array.dtype).newbyteorder("=")
     flat = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
@@ -72,12 +66,7 @@ class Buffer(Resource):
     """Device memory. It lives until `close`, the end of its `with`, or its device's reset or close."""
 
     def __init__(
-        self,
-        device: "Device",
-        address: int,
-        shape: tuple[int, ...],
-        dtype: Any,
-        name: str,
+        self, device: "Device", address: int, shape: tuple[int, ...], dtype: Any, name: str
     ) -> None:
         super().__init__(device)
         self.shape, self.dtype, self.name = shape, dtype, name
@@ -98,9 +87,7 @@ class Buffer(Resource):
         """Copies an array, a tensor, bytes or another `Buffer` to the byte `offset`."""
         source = data if isinstance(data, Buffer) else flatten(data)[0]
         if not 0 <= offset <= self.nbytes - source.nbytes:
-            raise ValueError(
-                f"{source.nbytes} bytes at offset {offset} do not fit {self!r}"
-            )
+            raise ValueError(f"{source.nbytes} bytes at offset {offset} do not fit {self!r}")
         to = self.address + operator.index(offset)
         if isinstance(source, Buffer):
             self.device._handle.copy(to, source.address, source.nbytes)
@@ -122,9 +109,7 @@ class Buffer(Resource):
             return np.asarray(self.torch().numpy())
         flat = self._fetch()
         if _is_packed(self.dtype):
-            flat = np.stack([flat & 0xF, flat >> 4], axis=1).reshape(-1)[
-                : math.prod(self.shape)
-            ]
+            flat = np.stack([flat & 0xF, flat >> 4], axis=1).reshape(-1)[: math.prod(self.shape)]
         return flat.view(self.dtype).reshape(self.shape)
 
     def torch(self) -> Any:

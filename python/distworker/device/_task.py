@@ -48,7 +48,5 @@ class KernelTask:
         address that it holds. The kernel's workspaces and its tiling data follow them.
         """
         data = tiling_bytes(tiling)
-        params = _native.pack_kernel_task(
-            *self._kernel, data, tiling_key, block_dim or 0
-        )
+        params = _native.pack_kernel_task(*self._kernel, data, tiling_key, block_dim or 0)
         return self._worker.submit(self._function, *args, params, on="chip", **options)
