@@ -211,11 +211,12 @@ impl Store {
         if bytes <= MAX_INLINE_RESULT_BYTES {
             return Ok(NonNull::from(&cell.inline).cast());
         }
-        for which in usize::from(bytes > SMALL_BYTES)..GRAINS.len() {
-            let offset = |grain| self.layout.heaps[which].start + grain * GRAINS[which];
+        for (which, &grain_bytes) in
+            GRAINS.iter().enumerate().skip(usize::from(bytes > SMALL_BYTES))
+        {
+            let offset = |grain| self.layout.heaps[which].start + grain * grain_bytes;
             let note = |grain| cell.offset.store(offset(grain), Relaxed);
-            if let Some(grain) =
-                self.heap(which).take(index + 1, bytes.div_ceil(GRAINS[which]), note)
+            if let Some(grain) = self.heap(which).take(index + 1, bytes.div_ceil(grain_bytes), note)
             {
                 // SAFETY: the block lies in the store.
                 let start = unsafe { self.start.add(offset(grain)) };
@@ -250,9 +251,11 @@ impl Cell {
     /// `arg` belongs to an unfinished task, or to one whose store is otherwise kept for `'a`.
     #[inline]
     pub(crate) unsafe fn of<'a>(arg: &Arg) -> Option<&'a Self> {
+        if arg.flags & (Arg::RESULT | Arg::OUTPUT) == 0 {
+            return None;
+        }
         // SAFETY: the engine gives these flags only to the addresses of cells, and to NULL.
-        (arg.flags & (Arg::RESULT | Arg::OUTPUT) != 0)
-            .then(|| unsafe { arg.ptr.cast::<Self>().as_ref() })?
+        unsafe { arg.ptr.cast::<Self>().as_ref() }
     }
 
     /// This cell as an argument with `flag`.

@@ -10,5 +10,5 @@ mod results;
 mod staging;
 
 pub(crate) use buffers::{Arena, Buffer, Owner};
-pub(crate) use results::{Lease, ResultFailure, Results, TaskResult};
+pub(crate) use results::{Lease, Results, TaskResult, keeps_result};
 pub(crate) use staging::Staging;

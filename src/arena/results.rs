@@ -8,15 +8,21 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
+use crossbeam_utils::CachePadded;
+
 use crate::error::error;
+use crate::graph::{Listener, OnComplete};
 use crate::os::{self, Region};
 use crate::result_cell::{Cell, Layout, Store};
-use crate::sync::Mutex;
-use crate::{Error, Result, TaskId};
+use crate::sync::{Mutex, prefetch};
+use crate::{Error, ErrorKind, Result, TaskId};
 
 /// The pages of a freed block stay mapped within this many bytes from the start of the large heap,
 /// where the next results go. The others go back to the system.
 const WARM_BYTES: usize = 512 << 20;
+
+/// How many results later a cell is used than it is prefetched.
+const AHEAD: usize = 2;
 
 #[derive(Default)]
 struct FreeCells {
@@ -30,9 +36,10 @@ struct FreeCells {
 pub(crate) struct Results {
     store: Store,
     region: Region,
-    free: Mutex<FreeCells>,
+    /// Apart from `store`, which the thread that ends tasks reads.
+    free: CachePadded<Mutex<FreeCells>>,
     /// The bytes of the blocks of results whose tasks have ended.
-    in_use: AtomicUsize,
+    in_use: CachePadded<AtomicUsize>,
     fork_generation: u32,
 }
 
@@ -91,7 +98,10 @@ impl Results {
                 ));
             }
         };
+        // A child has had its line last.
+        let later = free.used_before.iter().nth_back(AHEAD).copied();
         drop(free);
+        later.into_iter().for_each(|later| prefetch(self.store.cell(later)));
         self.store.reset(index, link(index).into());
         Ok(Lease { results: self.clone(), index })
     }
@@ -184,6 +194,44 @@ struct Record {
     /// 0 until `submit` has returned.
     task: AtomicU64,
     outcome: OnceLock<Outcome>,
+    /// See [`TaskResult::end_before`].
+    next: Mutex<Option<OnComplete>>,
+}
+
+type TaskOutcome<'a> = std::result::Result<(), &'a Error>;
+
+/// Whether a task that has ended like this keeps what its function has returned.
+pub(crate) fn keeps_result(outcome: TaskOutcome<'_>) -> bool {
+    outcome.err().is_none_or(|error| error.kind() == ErrorKind::TaskFailed)
+}
+
+impl Record {
+    #[inline]
+    fn end(&self, outcome: TaskOutcome<'_>, upstream: Option<&ResultFailure>) {
+        let failure = outcome.err().map(|error| ResultFailure {
+            error: error.clone(),
+            origin: upstream.map_or(error, |upstream| &upstream.origin).clone(),
+        });
+        let lease = self.lease.get().expect("its task was submitted");
+        let data = lease.data().filter(|_| keeps_result(outcome));
+        if data.is_none() {
+            lease.clear();
+        }
+        let block_bytes = lease.block_bytes();
+        if block_bytes != 0 {
+            lease.results.in_use.fetch_add(block_bytes, Relaxed);
+        }
+        let _ = self.outcome.set(Outcome { failure, data, block_bytes });
+    }
+}
+
+impl Listener for Record {
+    fn task_has_ended(self: Arc<Self>, task: TaskId, outcome: TaskOutcome<'_>) {
+        let next = self.next.lock().take();
+        self.end(outcome, None);
+        drop(self);
+        next.into_iter().for_each(|next| next.call(task, outcome));
+    }
 }
 
 impl Drop for Record {
@@ -251,19 +299,16 @@ impl TaskResult {
         TaskId(self.0.task.load(Acquire))
     }
 
-    /// Notes the end of its task. What the function has left counts only if it is to `keep` that.
+    /// Notes the end of its task. `upstream` is the failure of a result that the task took.
+    pub(crate) fn end(&self, outcome: TaskOutcome<'_>, upstream: Option<&ResultFailure>) {
+        self.0.end(outcome, upstream);
+    }
+
+    /// The callback for a task that has only this result and takes none. It runs `next` afterwards.
     #[inline]
-    pub(crate) fn end(&self, failure: Option<ResultFailure>, keep: bool) {
-        let lease = self.lease();
-        let data = lease.data().filter(|_| keep);
-        if data.is_none() {
-            lease.clear();
-        }
-        let block_bytes = lease.block_bytes();
-        if block_bytes != 0 {
-            lease.results.in_use.fetch_add(block_bytes, Relaxed);
-        }
-        let _ = self.0.outcome.set(Outcome { failure, data, block_bytes });
+    pub(crate) fn end_before(&self, next: Option<OnComplete>) -> OnComplete {
+        *self.0.next.lock() = next;
+        OnComplete::of_listener(self.0.clone())
     }
 
     #[inline]

@@ -27,7 +27,8 @@ pub(super) unsafe fn with_new_results<R>(
     let count = if task.results.is_null() { 0 } else { task.group_size.max(1) as usize };
     let out = checked_array(task.results, count, MAX_WORKERS as usize, "results")?;
     let out = out.cast::<*mut DistResult>();
-    let results: SmallVec<[_; 1]> = (0..count).map(|_| TaskResult::default()).collect();
+    let mut results = SmallVec::<[_; 1]>::new();
+    (0..count).for_each(|_| results.push(TaskResult::default()));
     // SAFETY: by the contract. A task that was refused has shown its handles to nobody.
     unsafe {
         for (member, result) in results.iter().enumerate() {

@@ -81,14 +81,23 @@ pub(super) unsafe fn with_task(
 
 #[inline]
 fn callback(task: &DistTask) -> Option<OnComplete> {
-    let (function, user) = (task.on_complete?, task.on_complete_user as usize);
-    Some(OnComplete::new(move |id, outcome| {
+    let words = [task.on_complete? as usize, task.on_complete_user.expose_provenance()];
+    let call = |[function, user]: [usize; 2],
+                id: TaskId,
+                outcome: std::result::Result<(), &crate::Error>| {
         let message = outcome.err().map(|error| c_string(error.message()));
         let status = outcome.map_or_else(status_of, |()| DistStatus::DIST_OK);
         let message = message.as_ref().map_or(ptr::null(), |message| message.as_ptr());
-        // SAFETY: whoever submitted the task vouched for its callback.
-        unsafe { function(user as *mut _, id.0, status, message) }
-    }))
+        let (function, user) =
+            (ptr::with_exposed_provenance::<()>(function), ptr::with_exposed_provenance_mut(user));
+        // SAFETY: it is the address from above, and whoever submitted the task vouched for it.
+        unsafe {
+            let function =
+                std::mem::transmute::<*const (), super::types::DistCompletionFn>(function);
+            function.into_iter().for_each(|function| function(user, id.0, status, message));
+        }
+    };
+    Some(OnComplete::of_function(call, words))
 }
 
 /// Adds a task to the graph. The result is that of running all tasks one by one in submit order.
@@ -251,6 +260,7 @@ pub unsafe extern "C" fn dist_worker_should_stop(worker: *mut Worker, event: Dis
     let mut should_stop = true;
     // SAFETY: the caller passes null or a live worker.
     guard(|| {
+        // SAFETY: the caller passes null or a live worker.
         unsafe { borrow(worker, "worker") }.map(|it| should_stop = it.should_stop(TaskId(event)))
     });
     should_stop

@@ -23,6 +23,6 @@ pub(crate) use slot::{
     Closed, Flag, Guard, Hold, MOST_PACKED, Node, Packed, Phase, Rigged, Start, Streak, Vacant,
     prefetch_edges,
 };
-pub(crate) use spec::{Kind, Label, Options, Order, Spec};
+pub(crate) use spec::{Kind, Label, Listener, Options, Order, Spec};
 pub use spec::{OnComplete, TaskId};
 pub(crate) use table::Table;

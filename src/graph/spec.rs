@@ -1,6 +1,7 @@
 //! What is fixed about a node when it is submitted.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::{Client, Node};
 use crate::{Error, WorkerType};
@@ -11,14 +12,48 @@ use crate::{Error, WorkerType};
 pub struct TaskId(pub u64);
 
 type Callback = dyn FnOnce(TaskId, Result<(), &Error>) + Send;
+type CallbackFn = fn([usize; 2], TaskId, Result<(), &Error>);
+
+/// An object that is told of the end of one task.
+pub(crate) trait Listener: Send + Sync {
+    fn task_has_ended(self: Arc<Self>, task: TaskId, outcome: Result<(), &Error>);
+}
 
 /// Runs once when a task has ended, on whichever thread ends it.
-pub struct OnComplete(pub(crate) Box<Callback>);
+pub struct OnComplete(Form);
+
+/// A box is freed on another thread than made it, which costs about as much as an empty task. So the
+/// commonest callbacks have none.
+enum Form {
+    Boxed(Box<Callback>),
+    Function(CallbackFn, [usize; 2]),
+    Listener(Arc<dyn Listener>),
+}
 
 impl OnComplete {
     /// `callback` is given the task and its outcome. It must be quick, and cannot wait for tasks.
     pub fn new(callback: impl FnOnce(TaskId, Result<(), &Error>) + Send + 'static) -> Self {
-        Self(Box::new(callback))
+        Self(Form::Boxed(Box::new(callback)))
+    }
+
+    /// The same for a `function` that is given `words` first.
+    #[inline]
+    pub(crate) fn of_function(function: CallbackFn, words: [usize; 2]) -> Self {
+        Self(Form::Function(function, words))
+    }
+
+    #[inline]
+    pub(crate) fn of_listener(listener: Arc<dyn Listener>) -> Self {
+        Self(Form::Listener(listener))
+    }
+
+    #[inline]
+    pub(crate) fn call(self, task: TaskId, outcome: Result<(), &Error>) {
+        match self.0 {
+            Form::Boxed(callback) => callback(task, outcome),
+            Form::Function(function, words) => function(words, task, outcome),
+            Form::Listener(listener) => listener.task_has_ended(task, outcome),
+        }
     }
 }
 

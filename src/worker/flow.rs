@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::events::Reach;
 use super::frame::{Context, Frames};
+use super::results::prefetch_cell;
 use super::run::Hand;
 use super::{Engine, Note};
 use crate::error::contain_panic;
@@ -276,6 +277,7 @@ impl<'a> Flow<'a> {
     fn conclude(&mut self, mut hold: Hold) {
         let (engine, spec, id) = (self.engine, hold.spec(), hold.id());
         engine.table.prefetch_all_after(&hold);
+        prefetch_cell(&hold);
         let mut locked = hold.lock();
         if locked.state().has(Flag::Calling) {
             drop(locked);
@@ -377,7 +379,7 @@ impl<'a> Flow<'a> {
     ) {
         let error = failure.map(|failure| self.engine.describe(failure.label, &failure.fault));
         if let Some(callback) = callback {
-            self.call_back(|| (callback.0)(TaskId(id), error.as_ref().map_or(Ok(()), Err)));
+            self.call_back(|| callback.call(TaskId(id), error.as_ref().map_or(Ok(()), Err)));
         }
         if notify {
             self.engine.notices.push(TaskId(id), error);
@@ -529,6 +531,7 @@ impl<'a> Flow<'a> {
             if last < cold && last >= ABREAST - 1 {
                 cold = last + 1 - ABREAST;
                 prefetch_edges(&self.ended[cold..]);
+                self.ended[cold..].iter().for_each(|hold| prefetch_cell(hold));
             }
             let hold = self.ended.pop().expect("it has a last");
             self.end(hold);

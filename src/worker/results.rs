@@ -10,12 +10,14 @@ use super::Engine;
 use super::cancel::{Haunts, cancelled};
 use super::flow::Flow;
 use super::task::{Args, Task};
-use crate::arena::{Lease, ResultFailure, TaskResult};
+use crate::arena::{Lease, TaskResult, keeps_result};
 use crate::call::{Access, Arg};
 use crate::error::{ensure, error};
-use crate::graph::{Fault, Flag, Guard, Hold, Kind, OnComplete, TaskId};
+use crate::graph::{Fault, Flag, Guard, Hold, Kind, Node, OnComplete, Spec, TaskId};
 use crate::limits::MAX_ARGS;
-use crate::{Error, ErrorKind, Result, log};
+use crate::result_cell::Output;
+use crate::sync::prefetch;
+use crate::{Result, log};
 
 type Handles = SmallVec<[TaskResult; 1]>;
 
@@ -40,24 +42,31 @@ impl Task<'_> {
     }
 }
 
-/// Whether a task that has ended like this keeps what its function has returned.
-fn keeps_result(outcome: std::result::Result<(), &Error>) -> bool {
-    outcome.err().is_none_or(|error| error.kind() == ErrorKind::TaskFailed)
+/// Asks for the cell that the end of `node` is about to read, which a child has written.
+#[inline]
+pub(super) fn prefetch_cell(node: &Node) {
+    let spec = node.spec();
+    if spec.has(Spec::CALLS_BACK) && spec.kind.pool().is_some() && Output::is_among(node.args()) {
+        node.args().last().into_iter().for_each(|output| prefetch(output.ptr));
+    }
 }
 
 /// The callback that ends `results`, lets go of `inputs`, and then runs the caller's own.
-fn end_results(results: Handles, inputs: Handles, own: Option<OnComplete>) -> OnComplete {
+#[inline]
+fn end_results(
+    results: &[TaskResult],
+    inputs: &[TaskResult],
+    own: Option<OnComplete>,
+) -> OnComplete {
+    if let ([only], []) = (results, inputs) {
+        return only.end_before(own);
+    }
+    let (results, inputs) = (Handles::from(results), Handles::from(inputs));
     OnComplete::new(move |id, outcome| {
-        let failure = outcome.err().map(|error| {
-            let upstream = inputs.iter().find_map(TaskResult::failure);
-            let origin = upstream.map_or(error, |upstream| &upstream.origin).clone();
-            ResultFailure { error: error.clone(), origin }
-        });
-        results.iter().for_each(|result| result.end(failure.clone(), keeps_result(outcome)));
+        let upstream = inputs.iter().find_map(TaskResult::failure);
+        results.iter().for_each(|result| result.end(outcome, upstream));
         drop((results, inputs));
-        if let Some(own) = own {
-            (own.0)(id, outcome);
-        }
+        own.into_iter().for_each(|own| own.call(id, outcome));
     })
 }
 
@@ -103,7 +112,7 @@ impl Engine {
             // The results are at home by the task's end, and nobody else is told of that.
             task.leaves_data |= task.on_complete.is_none() && !task.notify;
             let own = task.on_complete.take();
-            task.on_complete = Some(end_results(task.results.into(), inputs.clone(), own));
+            task.on_complete = Some(end_results(task.results, &inputs, own));
             self.bind(task.results)?
         };
         let (results, own_count) = (task.results, args.len());
@@ -194,8 +203,7 @@ impl Engine {
         self.bind(std::slice::from_ref(&result))?;
         launch.has_cells = true;
         let shared = shared.clone();
-        let end =
-            end_results(launch.results[..1].into(), Handles::new(), launch.on_complete.take());
+        let end = end_results(&launch.results[..1], &[], launch.on_complete.take());
         launch.on_complete = Some(OnComplete::new(move |id, outcome| {
             // A launch that has not started may end while an earlier one is using `shared`.
             let has_run = result.lease().cell().has_started() && keeps_result(outcome);
@@ -205,7 +213,7 @@ impl Engine {
                 copied.unwrap_or_else(|why| log::error!("the result of a launch is lost: {why}"));
             }
             drop((result, shared));
-            (end.0)(id, outcome);
+            end.call(id, outcome);
         }));
         Ok(())
     }
@@ -215,7 +223,7 @@ impl Engine {
         let result = TaskResult::default();
         result.bind(self.results.lease(|index| index)?);
         data.map(|data| result.lease().set(data)).transpose()?;
-        result.end(None, true);
+        result.end(Ok(()), None);
         Ok(result)
     }
 
