@@ -1,6 +1,7 @@
 //! Shared memory that has the same address in every process: the arena, which holds the users'
-//! buffers, and the staging pool, which holds copies of other memory. The books of both are kept in
-//! the parent's own memory, out of a child's reach. The results of tasks lie beside the arena.
+//! buffers, and the staging pool, which holds copies of other memory. The allocators of both keep
+//! their state in the parent's own memory, out of a child's reach. The results of tasks lie beside
+//! the arena.
 
 mod blocks;
 mod buffers;

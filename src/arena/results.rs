@@ -26,9 +26,9 @@ const AHEAD: usize = 2;
 
 #[derive(Default)]
 struct FreeCells {
-    /// The latest last, since its cache lines are the warmest.
+    /// A stack, so that the cell whose cache lines are the warmest is used next.
     used_before: Vec<u32>,
-    /// Those from here on have never been used.
+    /// The cells from this index on have never been used.
     fresh: u32,
 }
 
@@ -49,8 +49,9 @@ impl Results {
         Layout::new(capacity).bytes()
     }
 
-    /// The default `result_bytes`, where other regions have `default` bytes. A program that has sized
-    /// those to fit a small address space, such as Valgrind's, still has room for them.
+    /// The default `result_bytes`, given the `default` size of the other regions. It shrinks in a
+    /// small address space, such as Valgrind's, so that regions which a program has sized to fit
+    /// there still do.
     pub(crate) fn default_bytes(default: usize) -> usize {
         const SMALL: usize = 64 << 20;
         let mut bytes = if os::is_cramped() { default / 4 } else { default };
@@ -80,7 +81,7 @@ impl Results {
         self.in_use.load(Relaxed)
     }
 
-    /// A new cell. `link` makes its link, as `Cell` has it, from its index.
+    /// Allocates a cell. `link` computes the cell's link field (see `Cell`) from its index.
     #[inline]
     pub(crate) fn lease(self: &Arc<Self>, link: impl FnOnce(u32) -> u32) -> Result<Lease> {
         let (mut free, limit) = (self.free.lock(), self.store.layout.cells);
@@ -107,7 +108,8 @@ impl Results {
     }
 }
 
-/// One cell, and the block that it names. No task uses them any more when it is dropped.
+/// Ownership of one cell and of the block that it points to. Dropping it frees both, so no task may
+/// use them by then.
 pub(crate) struct Lease {
     results: Arc<Results>,
     pub(crate) index: u32,
@@ -134,7 +136,7 @@ impl Lease {
         Ok(())
     }
 
-    /// Makes the cell that the tasks of a launch share new. No task is using it.
+    /// Resets the cell that the tasks of a launch share. No task may be using it.
     pub(crate) fn renew(&self) {
         self.clear();
         self.results.store.reset(self.index, 0);
@@ -160,7 +162,8 @@ impl Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        // The memory of a forked copy is that of the original, which still has the cell.
+        // A forked copy of the host shares this memory with the original, which still owns the
+        // cell.
         if self.results.fork_generation == os::fork_generation() {
             self.clear();
             self.results.free.lock().used_before.push(self.index);
@@ -245,8 +248,9 @@ impl Drop for Record {
     }
 }
 
-/// A counted reference to the result of one member of a task. A new one belongs to no task, until it
-/// is submitted with one. The task, and each that takes the result, keeps a reference until its end.
+/// A counted reference to the result of one member of a task. A new one belongs to no task, until
+/// it is submitted with one. The task, and each that takes the result, keeps a reference until its
+/// end.
 #[derive(Clone, Default)]
 pub(crate) struct TaskResult(Arc<Record>);
 
@@ -275,7 +279,7 @@ impl TaskResult {
         ManuallyDrop::new(Self(unsafe { Arc::from_raw(raw.cast()) }))
     }
 
-    /// Gives a new one its cell.
+    /// Attaches a cell to a result that has none yet.
     #[inline]
     pub(crate) fn bind(&self, lease: Lease) {
         assert!(self.0.lease.set(lease).is_ok(), "a result has one task");
@@ -299,7 +303,7 @@ impl TaskResult {
         TaskId(self.0.task.load(Acquire))
     }
 
-    /// Notes the end of its task. `upstream` is the failure of a result that the task took.
+    /// Records the outcome of its task. What the function returned is freed, unless `keep` is true.
     pub(crate) fn end(&self, outcome: TaskOutcome<'_>, upstream: Option<&ResultFailure>) {
         self.0.end(outcome, upstream);
     }
