@@ -1,8 +1,8 @@
 """imports.py CHECKOUT: imports point down the table of modules in docs/architecture.md.
 
 Every directory of src/ has a row. The single files of src/ lie below the last. A name that lib.rs
-re-exports counts as the module that it comes from. The CPU device has its table in its lib.rs, with
-every module in it.
+re-exports counts as the module that it comes from. The CPU device and the dataflow runtime each have
+a table in their lib.rs, with every module in it.
 """
 
 import re
@@ -86,8 +86,9 @@ if __name__ == "__main__":
     table = (checkout / "docs/architecture.md").read_text().partition("| `src/` |")[2]
     order = re.findall(r"(?m)^\| `(\w+)` \|", table.partition("\n\n")[0])
     found = list(complaints(order, sources_in(checkout / "src")))
-    device = sources_in(checkout / "dropins/runtime/src")
-    layers = re.findall(r"(?m)^//! \|.*", device[Path("lib.rs")])
-    order = re.findall(r"`(\w+)`", "".join(layers))
-    found += [f"dropins/runtime: {it}" for it in complaints(order, device, ranks_files=True)]
+    for dropin in "dropins/runtime", "dropins/dfr":
+        sources = sources_in(checkout / dropin / "src")
+        layers = re.findall(r"(?m)^//! \|.*", sources[Path("lib.rs")])
+        order = re.findall(r"`(\w+)`", "".join(layers))
+        found += [f"{dropin}: {it}" for it in complaints(order, sources, ranks_files=True)]
     sys.exit("\n".join(found) or None)

@@ -4,89 +4,45 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicI64, AtomicU64};
-use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use crossbeam_utils::CachePadded;
-
+use crate::call_state::CallState;
 use crate::functions::Function;
-use crate::future::{Block, Handle, Origin, Spent};
-use crate::ranks::root::Tour;
-use crate::ranks::{self, serve};
+use crate::future::{FreeList, Handle, Origin};
+use crate::ranks::root::DistributedCall;
 use crate::report::{self, require};
-use crate::runtime::{self, Runtime, lock};
-use crate::{fork, loans, machine, settings, task};
+use crate::runtime::{self, Runtime};
+use crate::sync::lock;
+use crate::{loans, machine, ranks, settings, task};
 
-/// Spent blocks are fetched once in this many tasks at most, so that they come in batches.
+/// The blocks that tasks have freed are fetched at most once in this many tasks, so that they come
+/// in batches.
 const FETCH_EVERY: i64 = 64;
-/// How many futures before it is freed each is fetched from the cache of the core that wrote it.
+/// When a call frees its futures, it prefetches this many ahead, since they are in the cache of the
+/// core that wrote them.
 const AHEAD: usize = 4;
-
-/// The part of a call that other threads reach, through its tasks and futures.
-pub(crate) struct Phase {
-    generation: u32,
-    held: Mutex<Vec<Handle>>,
-    ends: CachePadded<Ends>,
-}
-
-/// What a task writes as it ends.
-#[derive(Default)]
-struct Ends {
-    /// Each task subtracts one. The caller adds their number only when it waits for them, so that
-    /// creating a task does not touch this. Whoever then brings it to zero is the last.
-    balance: AtomicI64,
-    /// What the caller waits for.
-    event: AtomicU64,
-    spent: Spent,
-}
-
-impl Phase {
-    fn new() -> *mut Self {
-        let (held, ends) = Default::default();
-        Box::into_raw(Box::new(Self { generation: fork::generation(), held, ends }))
-    }
-
-    /// Whether it began before a fork. Its tasks may then never end, so it is never freed.
-    #[inline]
-    fn is_inherited(&self) -> bool {
-        self.generation != fork::generation()
-    }
-
-    #[inline]
-    pub(crate) fn recycle(&self, block: Block) {
-        self.ends.spent.push(block);
-    }
-
-    /// # Safety
-    /// This is the last thing that a task of the phase does, as the phase may then be freed.
-    #[inline]
-    pub(crate) unsafe fn end_task(phase: *const Self, runtime: &Runtime) {
-        // SAFETY: the caller waits until the balance is zero and, if it was not at once, the event.
-        let ends = unsafe { &(*phase).ends };
-        if ends.balance.fetch_sub(1, AcqRel) == 1 {
-            runtime.worker.complete_event(ends.event.load(Relaxed));
-        }
-    }
-}
+/// How long `exit` waits for tasks, so as to write their trace.
+const EXIT_TIMEOUT_MS: u64 = 1000;
 
 /// The part of a call that only its thread uses.
 pub(crate) struct Circuit {
-    /// Null for the stand-in that serves a task outside any call.
-    phase: *mut Phase,
+    /// Null in the temporary `Circuit` of a task that is created outside any call.
+    call_state: *mut CallState,
     outer: *mut Circuit,
-    /// From its first task on.
+    /// `None` until its first task.
     runtime: Option<Arc<Runtime>>,
     latest: Option<Function>,
-    /// The tasks that are not yet in the phase's balance.
-    unsettled: i64,
-    spare: Spent,
+    /// The tasks that are not yet in the call state's balance.
+    uncounted: i64,
+    spare: FreeList,
     began: Option<Instant>,
-    /// If its tasks may run on other ranks.
-    pub(crate) tour: Option<Box<Tour>>,
-    /// On another rank under a JIT: it has no tasks, and serves the root's call at its stop.
-    is_hollow: bool,
+    /// `None` unless its tasks may run on other ranks.
+    pub(crate) distributed: Option<Box<DistributedCall>>,
+    /// True on another rank than the root under a JIT. The call then has no tasks, and its stop
+    /// serves the root's call.
+    serves_root: bool,
 }
 
 thread_local! {
@@ -105,20 +61,31 @@ unsafe fn open<'a>() -> impl Iterator<Item = &'a mut Circuit> {
         // SAFETY: a call is in the chain from `start` to `stop`.
         let circuit = unsafe { next.as_mut() }?;
         next = circuit.outer;
-        // SAFETY: a call in the chain has a phase.
-        if unsafe { (*circuit.phase).is_inherited() } {
-            std::mem::forget((circuit.runtime.take(), circuit.tour.take()));
-            circuit.is_hollow = false;
-            (circuit.phase, circuit.unsettled) = (Phase::new(), 0);
+        // SAFETY: a call in the chain has a call state.
+        if unsafe { (*circuit.call_state).is_inherited() } {
+            std::mem::forget((circuit.runtime.take(), circuit.distributed.take()));
+            circuit.serves_root = false;
+            (circuit.call_state, circuit.uncounted) = (CallState::new(), 0);
         }
         Some(circuit)
     })
 }
 
 impl Circuit {
-    fn new(phase: *mut Phase, outer: *mut Self) -> Self {
-        let (runtime, latest, unsettled, spare, began, tour, is_hollow) = Default::default();
-        Self { phase, outer, runtime, latest, unsettled, spare, began, tour, is_hollow }
+    fn new(call_state: *mut CallState, outer: *mut Self) -> Self {
+        let (runtime, latest, uncounted, spare, began, distributed, serves_root) =
+            Default::default();
+        Self {
+            call_state,
+            outer,
+            runtime,
+            latest,
+            uncounted,
+            spare,
+            began,
+            distributed,
+            serves_root,
+        }
     }
 
     /// Calls `body`, which must run no user code, with the call that a new task belongs to.
@@ -131,40 +98,44 @@ impl Circuit {
         }
     }
 
-    /// Counts a task of `work`, which has to be submitted to the result.
+    /// Counts a task of `work`, and gives the runtime that it must be submitted to.
     #[inline]
     pub(crate) fn add_task(&mut self, work: *const c_void) -> (*const Runtime, Function) {
         let runtime = self.runtime.get_or_insert_with(|| {
-            let runtime = runtime::started();
+            let runtime = started_runtime();
             runtime.functions.forget_unloaded();
             self.latest = None;
             runtime
         });
         let known = self.latest.filter(|function| function.address == work.addr());
-        let function = known.unwrap_or_else(|| runtime.functions.get(runtime, work));
+        // SAFETY: `run` takes the runtime as its `user`, and that outlives its worker.
+        let register = |name: &str| unsafe {
+            runtime.worker.register(name, task::run, Arc::as_ptr(runtime).cast())
+        };
+        let function = known.unwrap_or_else(|| runtime.functions.get(work, register));
         self.latest = Some(function);
-        self.unsettled += 1;
+        self.uncounted += 1;
         (Arc::as_ptr(runtime), function)
     }
 
-    pub(crate) fn phase(&self) -> *const Phase {
-        self.phase
+    pub(crate) fn call_state(&self) -> *const CallState {
+        self.call_state
     }
 
     /// A new output, which the call holds until it is dropped.
     #[inline]
     pub(crate) fn add_output(&mut self, size: usize, kind: usize, origin: Origin) -> Handle {
-        // SAFETY: the phase lives until `stop`.
-        let Some(phase) = (unsafe { self.phase.as_ref() }) else {
+        // SAFETY: the call state lives until `stop`.
+        let Some(call_state) = (unsafe { self.call_state.as_ref() }) else {
             return Handle::output(size, kind, origin, None);
         };
         let mut spare = self.spare.pop();
-        if spare.is_none() && self.unsettled % FETCH_EVERY == 0 {
-            self.spare = phase.ends.spent.take_all();
+        if spare.is_none() && self.uncounted % FETCH_EVERY == 0 {
+            self.spare = call_state.completions.free_list.take_all();
             spare = self.spare.pop();
         }
         let future = Handle::output(size, kind, origin, spare);
-        let mut held = lock(&phase.held);
+        let mut held = lock(&call_state.held);
         require!(held.len() < u32::MAX as usize, "a circuit call holds {} futures", held.len());
         future.index.store(held.len() as u32, Relaxed);
         held.push(future);
@@ -172,16 +143,16 @@ impl Circuit {
     }
 
     /// Waits for the call's tasks, and lets go of the runtime.
-    fn settle(&mut self) {
+    fn wait_for_tasks(&mut self) {
         let Some(runtime) = self.runtime.take() else { return };
-        // SAFETY: the phase lives until `stop`.
-        let ends = unsafe { &(*self.phase).ends };
-        let count = std::mem::take(&mut self.unsettled);
+        // SAFETY: the call state lives until `stop`.
+        let completions = unsafe { &(*self.call_state).completions };
+        let count = std::mem::take(&mut self.uncounted);
         runtime.cores.end_burst();
-        if ends.balance.compare_exchange(-count, 0, Acquire, Relaxed).is_err() {
+        if completions.balance.compare_exchange(-count, 0, Acquire, Relaxed).is_err() {
             let event = runtime.worker.open_event();
-            ends.event.store(event, Relaxed);
-            match ends.balance.fetch_add(count, AcqRel) + count {
+            completions.event.store(event, Relaxed);
+            match completions.balance.fetch_add(count, AcqRel) + count {
                 0 => runtime.worker.complete_event(event),
                 _ => task::wait(&runtime, event),
             }
@@ -189,23 +160,33 @@ impl Circuit {
     }
 }
 
-/// On a rank other than the root, an outermost call that `has_tasks` does not return unless `is_jit`.
+/// The runtime, started if need be.
+fn started_runtime() -> Arc<Runtime> {
+    extern "C" fn at_exit() {
+        terminate(EXIT_TIMEOUT_MS);
+    }
+    runtime::started(at_exit)
+}
+
+/// Opens a call. On a rank other than the root, an outermost call that `has_tasks` serves the root
+/// until that is done and then exits the process, unless `is_jit`.
 pub(crate) fn start(has_tasks: bool, is_jit: bool) {
-    let (mut tour, mut is_hollow) = (None, false);
+    let (mut distributed, mut serves_root) = (None, false);
     if OPEN.get().is_null() {
-        loans::recall();
+        loans::free_all();
         match ranks::rank().filter(|_| has_tasks && task::worker_index().is_none()) {
             None => {}
-            Some(0) => tour = Tour::begin(),
-            Some(_) if is_jit => is_hollow = true,
+            Some(0) => distributed = DistributedCall::begin(started_runtime),
+            Some(_) if is_jit => serves_root = true,
             Some(_) => {
-                serve::calls(u64::MAX);
+                ranks::serve_calls(u64::MAX);
                 std::process::exit(0);
             }
         }
     }
     let began = settings::is_timed().then(Instant::now);
-    let circuit = Circuit { began, tour, is_hollow, ..Circuit::new(Phase::new(), OPEN.get()) };
+    let circuit =
+        Circuit { began, distributed, serves_root, ..Circuit::new(CallState::new(), OPEN.get()) };
     OPEN.set(Box::into_raw(Box::new(circuit)));
 }
 
@@ -216,18 +197,18 @@ pub(crate) fn stop() {
         return;
     };
     OPEN.set(circuit.outer);
-    let tasks = circuit.unsettled;
-    circuit.settle();
-    circuit.tour = None;
-    if circuit.is_hollow {
-        serve::calls(1);
+    let tasks = circuit.uncounted;
+    circuit.wait_for_tasks();
+    circuit.distributed = None;
+    if circuit.serves_root {
+        ranks::serve_calls(1);
     }
     // SAFETY: its tasks have ended, and the futures that point to it are about to go.
-    let phase = unsafe { Box::from_raw(circuit.phase) };
-    let held = std::mem::take(&mut *lock(&phase.held));
+    let call_state = unsafe { Box::from_raw(circuit.call_state) };
+    let held = std::mem::take(&mut *lock(&call_state.held));
     for (index, future) in held.iter().enumerate() {
-        held.get(index + 2 * AHEAD).inspect(|later| machine::warm(later.address().addr()));
-        held.get(index + AHEAD).inspect(|later| later.warm_block());
+        held.get(index + 2 * AHEAD).inspect(|later| machine::prefetch(later.address().addr()));
+        held.get(index + AHEAD).inspect(|later| later.prefetch_block());
         future.set_stopped();
         // SAFETY: the list stands for the caller's reference.
         unsafe { future.release() };
@@ -247,10 +228,10 @@ pub(crate) fn stop() {
 /// The caller has it, and does not use it again.
 #[inline]
 pub(crate) unsafe fn drop_future(future: Handle) {
-    // SAFETY: a phase lives for as long as it lists a future.
-    let phase = unsafe { future.set_dropped().as_ref() };
-    if let Some(phase) = phase.filter(|phase| !phase.is_inherited()) {
-        let mut held = lock(&phase.held);
+    // SAFETY: a call state lives for as long as it lists a future.
+    let call_state = unsafe { future.set_dropped().cast::<CallState>().as_ref() };
+    if let Some(call_state) = call_state.filter(|call_state| !call_state.is_inherited()) {
+        let mut held = lock(&call_state.held);
         let index = future.index.load(Relaxed);
         held.swap_remove(index as usize);
         held.get(index as usize).inspect(|moved| moved.index.store(index, Relaxed));
@@ -260,10 +241,10 @@ pub(crate) unsafe fn drop_future(future: Handle) {
 }
 
 /// Ends the threads until the next task, unless they are in use: see [`runtime::shut_down`].
-pub(crate) fn terminate(patience_ms: u64) {
+pub(crate) fn terminate(timeout_ms: u64) {
     if task::worker_index().is_none() {
         // SAFETY: outside a task, waiting runs no user code on this thread.
         let own = || unsafe { open() }.filter(|circuit| circuit.runtime.is_some());
-        runtime::shut_down(own().count(), patience_ms, || own().for_each(Circuit::settle));
+        runtime::shut_down(own().count(), timeout_ms, || own().for_each(Circuit::wait_for_tasks));
     }
 }

@@ -1,7 +1,7 @@
 //! How tasks share the CPUs with their OpenMP loops.
 //!
-//! There is a task thread per CPU, and a task that may open regions takes cores from a common
-//! stock for its team. Tasks at one depth of a graph are independent, so the CPUs are divided by the
+//! There is a task thread per CPU, and a task that may open regions takes cores from a common pool
+//! for its team. Tasks at one depth of a graph are independent, so the CPUs are divided by the
 //! unfinished tasks at that depth, or by those that threads have taken up if they are more: a lone
 //! task gets the machine, and one of many gets a core.
 
@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use crate::openmp::OpenMp;
-use crate::runtime::lock;
 use crate::settings::Settings;
+use crate::sync::lock;
 
-/// The first task of a burst looks lonelier than it is. So it takes more than one core only once
-/// the caller waits, or after this long.
+/// The first task of a burst seems to be alone only because the others have not been created yet.
+/// So it takes more than one core only once the caller waits, or after this long.
 const BURST: Duration = Duration::from_millis(1);
 
 pub(crate) struct Cores {
@@ -25,12 +25,12 @@ pub(crate) struct Cores {
     is_shared: AtomicBool,
     /// Held by whoever waits for cores, so that small teams cannot starve a large one.
     turn: Mutex<()>,
-    stock: Mutex<Stock>,
+    pool: Mutex<CorePool>,
     /// Only the holder of the turn waits on it.
     changed: Condvar,
 }
 
-struct Stock {
+struct CorePool {
     free: u32,
     /// The tasks that have cores or wait for them.
     claimants: u32,
@@ -44,27 +44,28 @@ struct Stock {
 #[derive(Clone, Copy)]
 pub(crate) struct Team {
     cores: u32,
-    /// If it is counted in `widths`.
+    /// The task's depth, if it is counted in `widths`.
     depth: Option<u32>,
 }
 
 impl Cores {
     pub(crate) fn new(settings: Settings) -> Self {
         let (is_shared, turn, changed, widths) = Default::default();
-        let stock = Mutex::new(Stock { free: settings.cpus, claimants: 0, burst: None, widths });
-        Self { settings, is_shared, turn, stock, changed }
+        let pool = Mutex::new(CorePool { free: settings.cpus, claimants: 0, burst: None, widths });
+        Self { settings, is_shared, turn, pool, changed }
     }
 
     /// Counts a task that will `begin` with an OpenMP runtime.
-    pub(crate) fn announce(&self, depth: u32) {
+    pub(crate) fn add_task(&self, depth: u32) {
         // With a given number of task threads the shares are fixed, and nobody waits.
         if self.settings.task_threads.is_none() {
             self.is_shared.store(true, Relaxed);
-            let mut stock = lock(&self.stock);
-            stock.burst.get_or_insert_with(Instant::now);
-            let width = stock.widths.entry(depth).or_default();
+            let mut pool = lock(&self.pool);
+            pool.burst.get_or_insert_with(Instant::now);
+            let width = pool.widths.entry(depth).or_default();
             *width += 1;
-            // The share has come down to one core.
+            // With this many tasks the share is one core, so the task that waits for the burst to
+            // end can start.
             if *width == self.settings.cpus / 2 + 1 {
                 self.changed.notify_one();
             }
@@ -73,7 +74,7 @@ impl Cores {
 
     /// Notes that a caller has created all the tasks that it can for now.
     pub(crate) fn end_burst(&self) {
-        if self.is_shared.load(Relaxed) && lock(&self.stock).burst.take().is_some() {
+        if self.is_shared.load(Relaxed) && lock(&self.pool).burst.take().is_some() {
             self.changed.notify_one();
         }
     }
@@ -95,9 +96,9 @@ impl Cores {
         let cores = match (task_threads, openmp_threads) {
             (Some(threads), _) => (cpus / threads).max(1),
             (None, Some(given)) => self.take(|_| (given.min(cpus), given.min(cpus))),
-            // Half a share now is better than idle cores.
-            (None, None) => self.take(|stock| {
-                let share = (cpus / stock.widths[&depth].max(stock.claimants)).max(1);
+            // Start with half a share, if no more is free, rather than leave those cores idle.
+            (None, None) => self.take(|pool| {
+                let share = (cpus / pool.widths[&depth].max(pool.claimants)).max(1);
                 (share.div_ceil(2), share)
             }),
         };
@@ -105,36 +106,36 @@ impl Cores {
         task_threads.is_none().then_some(Team { cores, depth: Some(depth) })
     }
 
-    /// Takes from the least to the most that are `wanted`.
-    fn take(&self, wanted: impl Fn(&Stock) -> (u32, u32)) -> u32 {
-        lock(&self.stock).claimants += 1;
+    /// Waits until the least number of cores that is `wanted` is free, and takes up to the most.
+    fn take(&self, wanted: impl Fn(&CorePool) -> (u32, u32)) -> u32 {
+        lock(&self.pool).claimants += 1;
         self.changed.notify_one();
         let _turn = lock(&self.turn);
-        let mut stock = lock(&self.stock);
+        let mut pool = lock(&self.pool);
         loop {
-            let (least, most) = wanted(&stock);
-            let burst = stock.burst.filter(|_| least < most);
+            let (least, most) = wanted(&pool);
+            let burst = pool.burst.filter(|_| least < most);
             if let Some(rest) = burst.and_then(|began| BURST.checked_sub(began.elapsed())) {
-                let waited = self.changed.wait_timeout(stock, rest);
-                stock = waited.unwrap_or_else(PoisonError::into_inner).0;
-            } else if stock.free < least {
-                stock = self.changed.wait(stock).unwrap_or_else(PoisonError::into_inner);
+                let waited = self.changed.wait_timeout(pool, rest);
+                pool = waited.unwrap_or_else(PoisonError::into_inner).0;
+            } else if pool.free < least {
+                pool = self.changed.wait(pool).unwrap_or_else(PoisonError::into_inner);
             } else {
-                let cores = stock.free.min(most);
-                stock.free -= cores;
+                let cores = pool.free.min(most);
+                pool.free -= cores;
                 return cores;
             }
         }
     }
 
     pub(crate) fn end(&self, team: &Team) {
-        let mut stock = lock(&self.stock);
-        stock.free += team.cores;
-        stock.claimants -= 1;
+        let mut pool = lock(&self.pool);
+        pool.free += team.cores;
+        pool.claimants -= 1;
         if let Some(depth) = team.depth {
-            match stock.widths.get_mut(&depth) {
+            match pool.widths.get_mut(&depth) {
                 Some(width @ 2..) => *width -= 1,
-                _ => drop(stock.widths.remove(&depth)),
+                _ => drop(pool.widths.remove(&depth)),
             }
         }
         self.changed.notify_one();

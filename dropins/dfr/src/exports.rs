@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use smallvec::SmallVec;
 use sys::DistStatus;
 
+use crate::create::{MAX_VALUES, create_task};
 use crate::future::Handle;
 use crate::machine::{self, Words, variadic};
-use crate::ranks::{self, context, names, serve};
+use crate::ranks::{self, context, names};
 use crate::report::{self, require};
-use crate::task::{self, MAX_VALUES, Value};
+use crate::task::{self, Value};
 use crate::{circuit, loans, openmp};
 
 static IS_JIT: AtomicBool = AtomicBool::new(false);
@@ -90,7 +91,7 @@ unsafe extern "C" fn create<const GROUPS: bool>(
     unsafe {
         read::<GROUPS>(&mut words, num_outputs, "outputs", &mut outputs);
         read::<GROUPS>(&mut words, num_inputs, "inputs", &mut inputs);
-        task::create(work, context, &outputs, &inputs);
+        create_task(work, context, &outputs, &inputs);
     }
 }
 
@@ -125,7 +126,7 @@ extern "C" fn _dfr_register_work_function(work: *const c_void) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn dist_dfr_set_context_hooks(hooks: *const context::Given) -> DistStatus {
+unsafe extern "C" fn dist_dfr_set_context_hooks(hooks: *const context::RawHooks) -> DistStatus {
     // SAFETY: the caller passes null or a live struct, and vouches for its hooks.
     match unsafe { context::set_hooks(hooks) } {
         Ok(()) => DistStatus::DIST_OK,
@@ -238,6 +239,6 @@ extern "C" fn run_remote_scheduler() {
         circuit::start(true, false);
         circuit::stop();
     } else {
-        serve::calls(1);
+        ranks::serve_calls(1);
     }
 }

@@ -1,16 +1,17 @@
 //! Work functions: a name and a callable for each, and whether it may open OpenMP regions.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::Mutex;
 use std::{mem, ptr};
 
 use rustc_hash::FxHashMap;
 use sys::limits::MAX_NAME_BYTES;
 
-use crate::openmp::{Module, OpenMp};
-use crate::runtime::{Runtime, lock};
-use crate::{fork, loans, task};
+use crate::loader::{count_unloads, locate};
+use crate::loans;
+use crate::openmp::OpenMp;
+use crate::sync::lock;
 
 /// Further work functions share one name, so that a host never runs out of callables.
 const MOST_NAMES: usize = 1 << 19;
@@ -30,24 +31,11 @@ pub(crate) struct Functions(Mutex<Known>);
 #[derive(Default)]
 struct Known {
     callables: HashMap<String, i32>,
-    /// The loader's count of unloads. The two maps of addresses are good only while it stands.
+    /// The loader's count of unloaded libraries. The two maps by address are valid only while it is
+    /// unchanged.
     unloads: u64,
     functions: FxHashMap<usize, Function>,
     modules: FxHashMap<usize, Option<&'static OpenMp>>,
-}
-
-/// What the loader knows of an address.
-///
-/// # Safety
-/// The code stays loaded while the result is used.
-pub(crate) unsafe fn locate<'a>(address: *const c_void) -> (libc::Dl_info, Option<&'a Module>) {
-    const LINKMAP: c_int = 2;
-    // SAFETY: zeros are a valid `Dl_info`, and the call writes only its two results.
-    unsafe {
-        let (mut info, mut module) = (mem::zeroed(), ptr::null_mut());
-        let is_found = libc::dladdr1(address, &mut info, &mut module, LINKMAP) != 0;
-        (info, module.cast::<Module>().as_ref().filter(|_| is_found))
-    }
 }
 
 /// The symbol, or else the file and the offset, which `addr2line` takes.
@@ -68,21 +56,9 @@ fn name(address: usize, info: &libc::Dl_info) -> String {
     name
 }
 
-fn count_unloads() -> u64 {
-    unsafe extern "C" fn read(info: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
-        // SAFETY: the loader gives a live `info`, and `to` is the `u64` below.
-        unsafe { to.cast::<u64>().write((*info).dlpi_subs) };
-        1
-    }
-    let mut unloads = 0_u64;
-    // A child that is forked during this call would find the loader's lock taken for good.
-    // SAFETY: the callback is given what it expects.
-    fork::excluded(|| unsafe { libc::dl_iterate_phdr(Some(read), (&raw mut unloads).cast()) });
-    unloads
-}
-
 impl Functions {
-    /// Hosts close circuits unannounced, and the next may come to lie at the same address.
+    /// Forgets all addresses if a library has been unloaded. Hosts close circuits without telling
+    /// us, and the next one may be loaded at the same address.
     pub(crate) fn forget_unloaded(&self) {
         let unloads = count_unloads();
         let mut known = lock(&self.0);
@@ -92,14 +68,15 @@ impl Functions {
         }
     }
 
-    pub(crate) fn get(&self, runtime: &Runtime, work: *const c_void) -> Function {
+    /// `register` makes the callable for a name that has none yet.
+    pub(crate) fn get(&self, work: *const c_void, register: impl FnOnce(&str) -> i32) -> Function {
         let known = lock(&self.0).functions.get(&work.addr()).copied();
-        known.unwrap_or_else(|| self.add(runtime, work))
+        known.unwrap_or_else(|| self.add(work, register))
     }
 
     /// The loader is never called under the lock: a library's constructor may be running a circuit.
     #[cold]
-    fn add(&self, runtime: &Runtime, work: *const c_void) -> Function {
+    fn add(&self, work: *const c_void, register: impl FnOnce(&str) -> i32) -> Function {
         // SAFETY: the function is about to be run, so it is loaded.
         let (info, module) = unsafe { locate(work) };
         let key = module.map(|module| ptr::from_ref(module).addr());
@@ -113,10 +90,7 @@ impl Functions {
         if known.callables.len() >= MOST_NAMES && !known.callables.contains_key(&name) {
             name = "work function".into();
         }
-        let callable = *known.callables.entry(name).or_insert_with_key(|name| {
-            // SAFETY: `run` takes the runtime as its `user`, and that outlives its worker.
-            unsafe { runtime.worker.register(name, task::run, ptr::from_ref(runtime).cast()) }
-        });
+        let callable = *known.callables.entry(name).or_insert_with_key(|name| register(name));
         let function = Function { address: work.addr(), callable, openmp, lends };
         known.functions.insert(function.address, function);
         function

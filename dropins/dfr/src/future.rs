@@ -9,9 +9,8 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use crate::circuit::Phase;
 use crate::loans;
-use crate::machine::warm;
+use crate::machine::prefetch;
 use crate::report::{fatal, require};
 
 const CELL_ALIGNMENT: usize = 512;
@@ -48,7 +47,8 @@ pub(crate) struct Future {
     pub(crate) cell: *mut c_void,
     /// The task that writes the cell, in the runtime `epoch`.
     pub(crate) task: AtomicU64,
-    /// While the caller holds it: the `Phase` that lists it, if any. Once spent: the next spent one.
+    /// While the caller holds it: the `CallState` that lists it, if any. Once freed: the next block
+    /// of its `FreeList`.
     link: AtomicPtr<()>,
     /// Its place in that list.
     pub(crate) index: AtomicU32,
@@ -90,10 +90,11 @@ impl Block {
         // SAFETY: any size may be asked for.
         let start = unsafe { libc::malloc(bytes) };
         require!(!start.is_null(), "no memory for an output of {room} bytes");
-        // Blocks mostly come one after another, too far apart for the processor to see that.
+        // Prefetch where the block after the next is likely to be. `malloc` mostly gives
+        // consecutive blocks, but they are too far apart for the hardware prefetcher.
         let later = start.addr() + 2 * (bytes + 8).next_multiple_of(16);
-        warm(later - 8);
-        warm(later.next_multiple_of(CELL_ALIGNMENT) + room);
+        prefetch(later - 8);
+        prefetch(later.next_multiple_of(CELL_ALIGNMENT) + room);
         let slack = start.addr().wrapping_neg() % CELL_ALIGNMENT;
         // SAFETY: `malloc` aligns to 8 at least, so the cell and the future are within the block.
         unsafe {
@@ -120,10 +121,10 @@ impl Drop for Block {
 /// Blocks on their way back to the thread that allocated them, for its next outputs. Freeing them
 /// where the tasks run would have the two threads fight over the lock in `malloc`.
 #[derive(Default)]
-pub(crate) struct Spent(AtomicPtr<()>);
+pub(crate) struct FreeList(AtomicPtr<()>);
 
-impl Spent {
-    /// Release "spent": the last uses of the block.
+impl FreeList {
+    /// Release "free list": the last uses of the block.
     #[inline]
     pub(crate) fn push(&self, block: Block) {
         let handle = std::mem::ManuallyDrop::new(block).0;
@@ -133,7 +134,7 @@ impl Spent {
         });
     }
 
-    /// Acquire "spent".
+    /// Acquire "free list".
     pub(crate) fn take_all(&self) -> Self {
         Self(self.0.swap(ptr::null_mut(), Acquire).into())
     }
@@ -142,12 +143,12 @@ impl Spent {
     pub(crate) fn pop(&mut self) -> Option<Block> {
         let first = Handle(NonNull::new(self.0.get_mut().cast())?);
         *self.0.get_mut() = first.link.load(Relaxed);
-        warm(self.0.get_mut().addr());
+        prefetch(self.0.get_mut().addr());
         Some(Block(first))
     }
 }
 
-impl Drop for Spent {
+impl Drop for FreeList {
     fn drop(&mut self) {
         while self.pop().is_some() {}
     }
@@ -186,9 +187,9 @@ impl Future {
         }
     }
 
-    /// Notes that the caller has dropped it, and gives the phase that lists it.
+    /// Notes that the caller has dropped it, and gives the call state that lists it.
     #[inline]
-    pub(crate) fn set_dropped(&self) -> *const Phase {
+    pub(crate) fn set_dropped(&self) -> *const () {
         require!(
             self.mark.load(Relaxed) == HELD,
             "_dfr_deallocate_future: it was dropped before, or its circuit call has stopped"
@@ -197,10 +198,10 @@ impl Future {
         if self.data == Data::OwnedOutput {
             self.is_awaited.store(false, Relaxed);
         }
-        self.link.load(Relaxed).cast()
+        self.link.load(Relaxed)
     }
 
-    /// Notes that its phase is gone. Another call's task may keep the future for longer.
+    /// Notes that its call state is gone. Another call's task may keep the future for longer.
     #[inline]
     pub(crate) fn set_stopped(&self) {
         self.mark.store(DROPPED, Relaxed);
@@ -215,7 +216,8 @@ impl Future {
 /// Where an output comes from.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin {
-    pub(crate) phase: *const Phase,
+    /// The `CallState` that will list it, or null. This module only stores the address.
+    pub(crate) call_state: *const (),
     pub(crate) epoch: u32,
     pub(crate) depth: u32,
     pub(crate) lends: bool,
@@ -247,7 +249,7 @@ impl Handle {
         let handle = std::mem::ManuallyDrop::new(block).0;
         let future = Future {
             references: 2.into(),
-            link: AtomicPtr::new(origin.phase.cast_mut().cast()),
+            link: AtomicPtr::new(origin.call_state.cast_mut()),
             epoch: origin.epoch,
             depth: origin.depth,
             slack: handle.slack,
@@ -279,10 +281,10 @@ impl Handle {
         Self(future)
     }
 
-    /// Asks for the line that freeing its block will need.
+    /// Prefetches the header that `free` will read for its block.
     #[inline]
-    pub(crate) fn warm_block(self) {
-        warm(self.cell.addr() - usize::from(self.slack) - 8);
+    pub(crate) fn prefetch_block(self) {
+        prefetch(self.cell.addr() - usize::from(self.slack) - 8);
     }
 
     pub(crate) fn address(self) -> *mut c_void {

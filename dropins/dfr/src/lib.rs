@@ -4,14 +4,28 @@
 //! crate adds what the engine does not know: who owns a value ([`future`]), which circuit call it
 //! belongs to ([`circuit`]), and how many cores its OpenMP loops may take ([`cores`]). Under an
 //! MPI launcher, [`ranks`] passes tasks on to a worker of level 4.
+//!
+//! Each module imports only from those after it in this table.
+//!
+//! | layer | modules |
+//! |---|---|
+//! | entry points | `exports` |
+//! | calls and tasks | `create`, `circuit`, `ranks`, `task`, `call_state` |
+//! | the process's state | `runtime` |
+//! | objects | `future`, `functions`, `cores`, `loans` |
+//! | the engine's client | `engine` |
+//! | utilities | `settings`, `openmp`, `loader`, `machine`, `fork`, `sync`, `report` |
 
+mod call_state;
 mod circuit;
 mod cores;
+mod create;
 mod engine;
 mod exports;
 mod fork;
 mod functions;
 mod future;
+mod loader;
 mod loans;
 mod machine;
 mod openmp;
@@ -19,4 +33,5 @@ mod ranks;
 mod report;
 mod runtime;
 mod settings;
+mod sync;
 mod task;

@@ -1,4 +1,4 @@
-//! Awaited tensors of circuits that Concrete's own host runs.
+//! Frees the awaited tensors of circuits that Concrete's own host runs.
 //!
 //! A compiled circuit never frees a tensor that it awaits, and nothing tells whether that is its
 //! result, which the host frees, or an intermediate, which would leak. But that host copies a
@@ -33,11 +33,12 @@ thread_local! {
 /// # Safety
 /// `data` is from `malloc`, and nobody else will free it.
 pub(crate) unsafe fn add(data: *mut c_void) {
-    // A thread that has lost its variables is ending. It leaks the data, which is still in use.
+    // If the thread-local list is already destroyed, the thread is ending. The data is still in
+    // use, so it is leaked.
     let _ = LOANS.try_with(|loans| loans.borrow_mut().push(Loan(data)));
 }
 
 /// Frees what this thread's earlier calls have lent.
-pub(crate) fn recall() {
+pub(crate) fn free_all() {
     let _ = LOANS.try_with(RefCell::take);
 }

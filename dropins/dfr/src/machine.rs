@@ -96,14 +96,18 @@ pub(crate) unsafe fn call(function: *const c_void, arguments: &mut Arguments) {
     while arguments.len() < REGISTERS || !arguments.len().is_multiple_of(2) {
         arguments.push(std::ptr::null_mut());
     }
-    // SAFETY: the count is as `spread` needs it, and the caller vouches for the rest.
-    unsafe { spread(function, arguments.as_ptr(), arguments.len()) }
+    // SAFETY: the count is as `call_with_words` needs it, and the caller vouches for the rest.
+    unsafe { call_with_words(function, arguments.as_ptr(), arguments.len()) }
 }
 
 /// `count` is even, and at least `REGISTERS`. The stack grows a word or two at a time, so it
 /// cannot jump its guard page.
 #[unsafe(naked)]
-unsafe extern "C" fn spread(function: *const c_void, words: *const *mut c_void, count: usize) {
+unsafe extern "C" fn call_with_words(
+    function: *const c_void,
+    words: *const *mut c_void,
+    count: usize,
+) {
     #[cfg(target_arch = "x86_64")]
     naked_asm!(
         ".cfi_startproc",
@@ -166,9 +170,9 @@ unsafe extern "C" fn spread(function: *const c_void, words: *const *mut c_void, 
     );
 }
 
-/// Asks for the cache line at `address`, which may be any, to write to it.
+/// Prefetches the cache line at `address` for writing. The address need not be valid.
 #[inline]
-pub(crate) fn warm(address: usize) {
+pub(crate) fn prefetch(address: usize) {
     // SAFETY: it is a hint, and cannot fault.
     unsafe {
         #[cfg(target_arch = "x86_64")]

@@ -51,7 +51,8 @@ impl Settings {
         if variable("HPX_CONFIG_FILE").is_some() {
             warn(format_args!("HPX_CONFIG_FILE is ignored, as HPX is not in use"));
         }
-        // Only checked: a context is always sent with the first task that has it.
+        // The value is only validated. It has no effect, as a context is always sent with the first
+        // task that has it.
         switch("DFR_LAZY_KEY_TRANSFER");
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
@@ -72,7 +73,7 @@ impl Settings {
         self.set_team(openmp, (self.cpus / self.threads()).max(1));
     }
 
-    /// Sets the team of this thread, as far as the user has not.
+    /// Sets the size and the spin time of this thread's team, unless the user has set them.
     pub(crate) fn set_team(&self, openmp: &OpenMp, cores: u32) {
         if self.openmp_threads.is_none() {
             openmp.set_team_size(cores);

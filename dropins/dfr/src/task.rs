@@ -1,25 +1,20 @@
-//! A task: how it is created, what the engine runs for it, and waiting for one.
+//! A task: its parameters, what the engine runs for it, and waiting for one.
 
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{mem, ptr, slice};
+use std::{ptr, slice};
 
-use smallvec::SmallVec;
-use sys::limits::{MAX_AFTER, MAX_PARAMS_BYTES};
+use sys::limits::MAX_PARAMS_BYTES;
 use sys::{Call, DistTaskId};
 
-use crate::circuit::{Circuit, Phase};
+use crate::call_state::CallState;
 use crate::cores::Team;
-use crate::future::{Handle, Origin};
+use crate::future::Handle;
 use crate::openmp::OpenMp;
-use crate::ranks::shipment::{self, Shipment};
-use crate::report::{fatal, require};
+use crate::report::fatal;
 use crate::runtime::{self, Runtime};
 use crate::{fork, machine};
-
-/// The most inputs of one task, and the most outputs. They are passed on its stack.
-pub(crate) const MAX_VALUES: usize = MAX_AFTER;
 
 /// An input or an output, as the circuit describes it.
 #[derive(Clone, Copy)]
@@ -36,30 +31,31 @@ pub(crate) struct Value {
 /// that, the address of a boxed slice of them follows.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Job {
+pub(crate) struct TaskParams {
     pub(crate) work: *const c_void,
     pub(crate) context: *mut c_void,
-    phase: *const Phase,
+    pub(crate) call_state: *const CallState,
     pub(crate) openmp: Option<&'static OpenMp>,
-    depth: u32,
+    pub(crate) depth: u32,
     pub(crate) outputs: u32,
-    futures: usize,
+    pub(crate) futures: usize,
 }
 
-impl Job {
+impl TaskParams {
     /// Makes its outputs ready, and gives up its references.
     ///
     /// # Safety
     /// It has run, with these `futures`, and this is the last that is done for it.
     #[inline]
     pub(crate) unsafe fn finish(&self, futures: &[Handle], runtime: &Runtime) {
-        // SAFETY: `create` counted a reference to each future, and the phase outlives its tasks.
+        // SAFETY: `create` counted a reference to each future, and the call state outlives its
+        // tasks.
         unsafe {
             // Inputs go first, so that whoever sees an output ready finds them freed.
             let (outputs, inputs) = futures.split_at(self.outputs as usize);
             let release = |future: &Handle| {
-                if let Some((block, phase)) = future.release().zip(self.phase.as_ref()) {
-                    phase.recycle(block);
+                if let Some((block, call_state)) = future.release().zip(self.call_state.as_ref()) {
+                    call_state.recycle(block);
                 }
             };
             inputs.iter().for_each(release);
@@ -67,93 +63,18 @@ impl Job {
                 output.set_ready();
                 release(output);
             }
-            if !self.phase.is_null() {
-                Phase::end_task(self.phase, runtime);
+            if !self.call_state.is_null() {
+                CallState::end_task(self.call_state, runtime);
             }
         }
     }
 }
 
-const JOB_WORDS: usize = size_of::<Job>() / 8;
-const MOST_INLINE: usize = MAX_PARAMS_BYTES / 8 - JOB_WORDS;
-
-/// # Safety
-/// The arguments are as `_dfr_create_async_task` takes them.
-#[inline]
-pub(crate) unsafe fn create(
-    work: *const c_void,
-    context: *mut c_void,
-    outputs: &[Value],
-    inputs: &[Value],
-) {
-    require!(!work.is_null(), "a task's work function is NULL");
-    Circuit::with_current(|circuit| {
-        let (runtime, function) = circuit.add_task(work);
-        // SAFETY: the call keeps the runtime.
-        let runtime = unsafe { &*runtime };
-        let mut words = SmallVec::<[*mut c_void; 24]>::new();
-        words.resize(JOB_WORDS + outputs.len(), ptr::null_mut());
-        let (mut after, mut depth) = (SmallVec::<[DistTaskId; 8]>::new(), 0);
-        // Inputs first: a slot may be the variable that one of them came from.
-        for input in inputs {
-            // SAFETY: the caller has a reference, and the task takes its own.
-            let future = unsafe { Handle::checked(input.address, "a task's input") };
-            future.retain();
-            depth = depth.max(future.depth);
-            // Even if it has ended, so that a trace shows the edge.
-            if future.epoch == runtime.epoch {
-                after.push(future.task.load(Relaxed));
-            } else if !future.is_ready() {
-                stranded();
-            }
-            words.push(future.address());
-        }
-        let (phase, epoch, lends) = (circuit.phase(), runtime.epoch, function.lends);
-        let origin = Origin { phase, epoch, lends, depth: depth.saturating_add(1) };
-        for (output, word) in outputs.iter().zip(&mut words[JOB_WORDS..]) {
-            require!(!output.address.is_null(), "the slot for a task's output is NULL");
-            *word = circuit.add_output(output.size, output.kind, origin).address();
-        }
-        let job = Job {
-            work,
-            context,
-            phase,
-            openmp: function.openmp,
-            depth: origin.depth,
-            outputs: outputs.len() as u32,
-            futures: words.len() - JOB_WORDS,
-        };
-        // SAFETY: these are the arguments of a task, and its inputs have been checked.
-        let route = circuit.tour.as_mut().and_then(|tour| unsafe {
-            tour.route(work, context).filter(|it| shipment::can_carry(it, outputs, inputs))
-        });
-        if job.openmp.is_some() && route.is_none() {
-            runtime.cores.announce(job.depth);
-        }
-        // SAFETY: the parameters are as `Job` says. The caller's references keep the outputs alive.
-        unsafe {
-            words.as_mut_ptr().cast::<Job>().write(job);
-            let id = if let Some(route) = route {
-                let futures =
-                    slice::from_raw_parts(words[JOB_WORDS..].as_ptr().cast(), job.futures);
-                Shipment::book(route, runtime, job, futures, outputs.iter().chain(inputs), &after)
-            } else if job.futures <= MOST_INLINE {
-                runtime.worker.submit(function.callable, &words, &after)
-            } else {
-                let boxed = Box::into_raw(Box::<[_]>::from(&words[JOB_WORDS..]));
-                let params = [&words[..JOB_WORDS], &[boxed.cast()]].concat();
-                runtime.worker.submit(function.callable, &params, &after)
-            };
-            for (output, &future) in outputs.iter().zip(&words[JOB_WORDS..]) {
-                mem::transmute::<*mut c_void, Handle>(future).task.store(id, Relaxed);
-                output.address.cast::<*mut c_void>().write_unaligned(future);
-            }
-        }
-    })
-}
+pub(crate) const PARAMS_WORDS: usize = size_of::<TaskParams>() / 8;
+pub(crate) const MOST_INLINE: usize = MAX_PARAMS_BYTES / 8 - PARAMS_WORDS;
 
 #[cold]
-fn stranded() -> ! {
+pub(crate) fn abort_unfinished_at_fork() -> ! {
     fatal!("a future was unfinished when this process was forked, so it will never be ready here")
 }
 
@@ -167,6 +88,8 @@ struct Running<'a> {
 
 thread_local! {
     static RUNNING: Cell<*const Running<'static>> = const { Cell::new(ptr::null()) };
+    /// The index of this thread, while it runs a remote task.
+    pub(crate) static WORKER_INDEX: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
 /// The innermost task on this thread. The reference must not outlive the current call.
@@ -178,37 +101,41 @@ fn running<'a>() -> Option<&'a Running<'a>> {
 
 /// The index of the thread, inside a task.
 pub(crate) fn worker_index() -> Option<u32> {
-    running().map(|running| running.worker_index).or_else(|| shipment::WORKER_INDEX.get())
+    running().map(|running| running.worker_index).or_else(|| WORKER_INDEX.get())
 }
 
 /// The `DistTaskFn` of every work function. Its `user` is the runtime.
 pub(crate) unsafe extern "C" fn run(call: *const Call) -> i32 {
     // SAFETY: `create` made the parameters, and counted a reference to each future for this task.
-    // The runtime outlives its worker, and the phase its tasks.
+    // The runtime outlives its worker, and the call state its tasks.
     unsafe {
         let runtime = &*(*call).user.cast::<Runtime>();
-        let params = (*call).params().as_ptr().cast::<Job>();
-        let (job, tail) = (params.read(), params.add(1));
-        let boxed = (job.futures > MOST_INLINE).then(|| {
-            Box::from_raw(ptr::slice_from_raw_parts_mut(*tail.cast::<*mut Handle>(), job.futures))
+        let params = (*call).params().as_ptr().cast::<TaskParams>();
+        let (task_params, tail) = (params.read(), params.add(1));
+        let boxed = (task_params.futures > MOST_INLINE).then(|| {
+            Box::from_raw(ptr::slice_from_raw_parts_mut(
+                *tail.cast::<*mut Handle>(),
+                task_params.futures,
+            ))
         });
-        let futures =
-            boxed.as_deref().unwrap_or_else(|| slice::from_raw_parts(tail.cast(), job.futures));
+        let futures = boxed
+            .as_deref()
+            .unwrap_or_else(|| slice::from_raw_parts(tail.cast(), task_params.futures));
         let mut arguments: machine::Arguments = futures.iter().map(|future| future.cell).collect();
-        if !job.context.is_null() {
-            arguments.push(job.context);
+        if !task_params.context.is_null() {
+            arguments.push(task_params.context);
         }
 
-        let team = runtime.cores.begin(job.openmp, job.depth);
+        let team = runtime.cores.begin(task_params.openmp, task_params.depth);
         let worker_index = (*call).worker_index;
         let running = Running { runtime, generation: fork::generation(), worker_index, team };
         RUNNING.with(|current| {
             let outer = current.replace(ptr::from_ref(&running).cast());
-            machine::call(job.work, &mut arguments);
+            machine::call(task_params.work, &mut arguments);
             current.set(outer);
         });
         team.inspect(|team| runtime.cores.end(team));
-        job.finish(futures, runtime);
+        task_params.finish(futures, runtime);
     }
     0
 }
@@ -232,7 +159,7 @@ pub(crate) fn get(future: Handle) -> *mut c_void {
             }
             // A runtime ends only after its tasks.
             _ if future.is_ready() => {}
-            _ => stranded(),
+            _ => abort_unfinished_at_fork(),
         };
         match running() {
             Some(running) => wait_in(Some(running.runtime)),

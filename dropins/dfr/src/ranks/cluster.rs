@@ -6,19 +6,39 @@ use std::ptr;
 use sys::DistStatus::{DIST_SERVED, DIST_TASK_FAILED};
 use sys::*;
 
-use super::serve::{self, Order};
-use super::shipment;
 use crate::engine::check;
 use crate::runtime::STACK_BYTES;
 use crate::settings::Settings;
+
+/// What the root tells each rank. Calls are counted from 1.
+#[derive(Clone, Copy)]
+#[repr(C, u64)]
+pub(super) enum Command {
+    /// It is answered once the rank's host program has come to this call.
+    Enter(u64),
+    /// The task's argument is the call's context.
+    SetContext,
+    /// The calls up to this one are over.
+    Leave(u64),
+}
+
+/// The functions that the worker calls. Every rank gives the same.
+pub(super) struct Callbacks {
+    /// Runs a remote task, and packs and unpacks its outputs.
+    pub(super) run: TaskFn,
+    pub(super) courier: DistCourier,
+    /// Executes a [`Command`].
+    pub(super) execute: TaskFn,
+}
 
 /// Every failure is fatal, but for that of a task.
 pub(super) struct Cluster {
     handle: Handle,
     pub(super) settings: Settings,
-    /// The callables of a shipment and of an [`Order`].
+    /// The callables of a remote task and of a [`Command`].
     pub(super) work: i32,
-    obey: i32,
+    execute: i32,
+    run: TaskFn,
 }
 
 // SAFETY: every call of the C API is safe from any thread.
@@ -28,7 +48,7 @@ unsafe impl Sync for Cluster {}
 
 impl Cluster {
     /// Joins the other ranks. On any but the root it serves until that leaves, and gives `None`.
-    pub(super) fn join(settings: Settings) -> Option<Self> {
+    pub(super) fn join(settings: Settings, callbacks: Callbacks) -> Option<Self> {
         use DistConfigFlags::{DIST_CONFIG_MPI, DIST_CONFIG_NO_HELPING};
         let config = DistWorkerConfig {
             level: 4,
@@ -42,11 +62,10 @@ impl Cluster {
         let (mut handle, doing) = (ptr::null_mut(), "join the other ranks");
         // SAFETY: the configuration points to nothing.
         check(unsafe { dist_worker_create(&config, &mut handle) }, doing);
-        let mut this = Self { handle, settings, work: 0, obey: 0 };
+        let mut this = Self { handle, settings, work: 0, execute: 0, run: callbacks.run };
         this.work = this.name("work function");
-        this.obey = this.register("circuit call", serve::obey);
-        let (pack, unpack) = (Some(shipment::pack as _), Some(shipment::unpack as _));
-        let courier = DistCourier { callable_id: this.work, pack, unpack, ..Default::default() };
+        this.execute = this.register("circuit call", callbacks.execute);
+        let courier = DistCourier { callable_id: this.work, ..callbacks.courier };
         // SAFETY: the handle is live, and the hooks are made for the tasks of `work`.
         let status = unsafe {
             check(dist_worker_set_courier(handle, &courier), doing);
@@ -65,9 +84,9 @@ impl Cluster {
         id
     }
 
-    /// Another name for `work`, which traces show.
+    /// Registers `work` under another name, which traces show.
     pub(super) fn name(&self, name: &str) -> i32 {
-        self.register(name, shipment::run)
+        self.register(name, self.run)
     }
 
     /// # Safety
@@ -78,25 +97,25 @@ impl Cluster {
         check(unsafe { dist_worker_submit(self.handle, &task, &mut 0) }, "send a task to a rank");
     }
 
-    /// Has every other rank obey, and waits for that and for all earlier tasks. An error says why
-    /// one has not.
-    pub(super) fn tell_all(&self, order: Order, data: &[u8]) -> Result<(), String> {
+    /// Has every other rank execute `command`, and waits for that and for all earlier tasks. An error
+    /// says why a rank could not.
+    pub(super) fn broadcast(&self, command: Command, data: &[u8]) -> Result<(), String> {
         let mut hosts = 0;
         // SAFETY: the handle is live.
         check(unsafe { dist_worker_num_hosts(self.handle, &mut hosts) }, "reach the other ranks");
         let mut arg = Arg::input(data);
         for host in 1..hosts {
             let task = DistTask {
-                callable_id: self.obey,
+                callable_id: self.execute,
                 args: (&raw mut arg).cast(),
                 num_args: 1,
-                params: ptr::from_ref(&order).cast(),
-                params_bytes: size_of::<Order>(),
+                params: ptr::from_ref(&command).cast(),
+                params_bytes: size_of::<Command>(),
                 flags: DistTaskFlags::DIST_TASK_ON_HOST as u32,
                 host,
                 ..Default::default()
             };
-            // SAFETY: `obey` takes an order and one input, and the drain comes before they go.
+            // SAFETY: `execute` takes a command and one input, and the drain comes before they go.
             unsafe { self.submit(task) };
         }
         // SAFETY: the handle is live.

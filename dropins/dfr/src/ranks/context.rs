@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use sys::DistBytesFn;
 
-use crate::runtime::lock;
+use crate::sync::lock;
 
 type Serialize = unsafe extern "C" fn(*mut c_void, *mut c_void, DistBytesFn, *mut c_void);
 type Rebuild = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
@@ -14,7 +14,7 @@ type Destroy = unsafe extern "C" fn(*mut c_void, *mut c_void);
 
 /// `DistDfrContextHooks`.
 #[repr(C)]
-pub(crate) struct Given {
+pub(crate) struct RawHooks {
     size: usize,
     serialize: Option<Serialize>,
     rebuild: Option<Rebuild>,
@@ -33,14 +33,15 @@ struct Hooks {
 impl Hooks {
     /// # Safety
     /// `given` points to a struct that begins with its size.
-    unsafe fn read(given: *const Given) -> Result<Self, String> {
+    unsafe fn read(given: *const RawHooks) -> Result<Self, String> {
         // SAFETY: by the contract.
-        let (size, known) = (unsafe { given.cast::<usize>().read_unaligned() }, size_of::<Given>());
+        let (size, known) =
+            (unsafe { given.cast::<usize>().read_unaligned() }, size_of::<RawHooks>());
         if !(known..=4096).contains(&size) {
             return Err(format!("`size` is {size}; set it to the size of the struct, {known}"));
         }
-        // SAFETY: the struct has `size` bytes, which are at least those of a `Given`.
-        let (Given { serialize, rebuild, destroy, user, .. }, newer) = unsafe {
+        // SAFETY: the struct has `size` bytes, which are at least those of a `RawHooks`.
+        let (RawHooks { serialize, rebuild, destroy, user, .. }, newer) = unsafe {
             (given.read_unaligned(), slice::from_raw_parts(given.add(1).cast::<u8>(), size - known))
         };
         if newer.iter().any(|&byte| byte != 0) {
@@ -59,7 +60,7 @@ static HOOKS: Mutex<Option<Hooks>> = Mutex::new(None);
 
 /// # Safety
 /// `given` is null, or it and its hooks keep to `distworker/dfr.h`.
-pub(crate) unsafe fn set_hooks(given: *const Given) -> Result<(), String> {
+pub(crate) unsafe fn set_hooks(given: *const RawHooks) -> Result<(), String> {
     // SAFETY: by the contract.
     let hooks = (!given.is_null()).then(|| unsafe { Hooks::read(given) }).transpose()?;
     crate::fork::excluded(|| *lock(&HOOKS) = hooks);
@@ -90,9 +91,9 @@ pub(super) unsafe fn serialize(context: *mut c_void) -> Option<Vec<u8>> {
 }
 
 /// A context on a rank other than the root.
-pub(super) struct Rebuilt(usize, Hooks);
+pub(super) struct RebuiltContext(usize, Hooks);
 
-impl Rebuilt {
+impl RebuiltContext {
     pub(super) fn from(bytes: &[u8]) -> Result<Self, String> {
         let hooks = hooks().ok_or("it has not called dist_dfr_set_context_hooks")?;
         // SAFETY: whoever set the hooks vouched for them.
@@ -107,7 +108,7 @@ impl Rebuilt {
     }
 }
 
-impl Drop for Rebuilt {
+impl Drop for RebuiltContext {
     fn drop(&mut self) {
         // SAFETY: the hook's partner has made the context, and no task uses it any more.
         self.1.destroy.inspect(|destroy| unsafe { destroy(self.1.user as _, self.get()) });

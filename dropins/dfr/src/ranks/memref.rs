@@ -7,7 +7,7 @@ use crate::future::{ALIGNED, ALLOCATED, DESCRIPTOR_BYTES, MEMREF};
 use crate::report::{fatal, require};
 
 const OFFSET: usize = 2;
-/// That of the data which a work function allocates.
+/// The alignment of the data that a work function allocates.
 const ALIGNMENT: usize = 64;
 
 /// The size of a cell, and the type word.
@@ -22,8 +22,9 @@ impl Shape {
         self.kind & 0xff == MEMREF
     }
 
-    /// A scalar can, and a memref whose elements have a known size.
-    pub(super) fn can_travel(self) -> bool {
+    /// Whether it can be sent to another rank: a scalar can, and so can a memref whose elements
+    /// have a known size.
+    pub(super) fn can_be_sent(self) -> bool {
         let is_whole = self.size.checked_sub(DESCRIPTOR_BYTES).is_some_and(|rest| rest % 16 == 0);
         self.kind & 0xff == 0 || self.is_memref() && self.kind >> 8 != 0 && is_whole
     }
@@ -31,7 +32,7 @@ impl Shape {
     /// The elements before the one at `offset`, which negative strides reach, and the bytes of all.
     ///
     /// # Safety
-    /// `cell` is a descriptor of this shape, which can travel.
+    /// `cell` is a descriptor of this shape, which can be sent.
     unsafe fn extent(self, cell: *const c_void) -> (usize, usize) {
         // SAFETY: by the contract.
         let words = unsafe { slice::from_raw_parts(cell.cast::<isize>(), self.size / 8) };

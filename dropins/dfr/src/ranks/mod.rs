@@ -1,21 +1,26 @@
 //! Circuit calls over MPI ranks, on a worker of level 4.
 //!
 //! The root's own worker still keeps the order of the tasks, since the size of a tensor is known
-//! only when its task has run. A task whose inputs are ready becomes a [`shipment`]: a task of the
-//! level 4 worker, which places it and moves its inputs. Its outputs come back by that worker's
+//! only when its task has run. A task whose inputs are ready becomes a [`remote_task`]: a task of
+//! the level 4 worker, which places it and moves its inputs. Its outputs come back by that worker's
 //! courier. The [`root`] opens and closes each call on the ranks that [`serve`] it.
 
 mod cluster;
 pub(crate) mod context;
 mod memref;
 pub(crate) mod names;
+pub(crate) mod remote_task;
 pub(crate) mod root;
-pub(crate) mod serve;
-pub(crate) mod shipment;
+mod serve;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::{fork, settings};
+use sys::DistCourier;
+
+use self::cluster::{Callbacks, Cluster};
+pub(crate) use self::serve::serve_calls;
+use crate::fork;
+use crate::settings::{self, Settings};
 
 /// This process's rank, if it is one of several. A forked child is on its own.
 #[inline]
@@ -29,17 +34,25 @@ pub(crate) fn rank() -> Option<u32> {
     Some(KNOWN.load(Relaxed)).filter(|&rank| rank != ALONE && fork::generation() == 0)
 }
 
+/// Joins the other ranks: see [`Cluster::join`].
+fn join(settings: Settings) -> Option<Cluster> {
+    let (pack, unpack) = (Some(remote_task::pack as _), Some(remote_task::unpack as _));
+    let courier = DistCourier { pack, unpack, ..Default::default() };
+    Cluster::join(settings, Callbacks { run: remote_task::run, courier, execute: serve::execute })
+}
+
 /// Leaves the other ranks for good. It does nothing in an open call.
 pub(crate) extern "C" fn leave() {
     match rank() {
         _ if crate::task::worker_index().is_some() => {}
-        Some(0) => root::dismiss(),
-        Some(_) => serve::retire(),
+        Some(0) => root::stop_ranks(),
+        Some(_) => serve::stop_serving(),
         None => {}
     }
 }
 
-/// MPI has started, and has its own handler, which must run after ours.
+/// Has `leave` run at exit. Call it after MPI has started: exit handlers run in reverse order, and
+/// MPI's must run after this one.
 fn leave_at_exit() {
     // SAFETY: the function stays mapped.
     unsafe { libc::atexit(leave) };

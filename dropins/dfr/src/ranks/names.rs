@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use libc::{RTLD_LAZY, RTLD_NOLOAD, dlclose, dlopen, dlsym};
 
 use crate::fork;
-use crate::functions::locate;
-use crate::runtime::lock;
+use crate::loader::locate;
+use crate::sync::lock;
 
 /// From `_dfr_register_lib`. It may have been closed since, so it is only compared.
 pub(crate) static CIRCUIT: AtomicUsize = AtomicUsize::new(0);
@@ -27,7 +27,8 @@ pub(super) fn forget_registered() {
     lock(&REGISTERED).clear();
 }
 
-/// The count is a part of it, so that ranks which have registered other functions find none.
+/// The name of a function that has no symbol. It includes the count, so that a rank which has
+/// registered a different number of functions finds none.
 fn numbered(index: usize, count: usize) -> String {
     format!("work function {} of {count}", index + 1)
 }
@@ -56,7 +57,7 @@ impl Modules {
         )
     }
 
-    /// That of the registered circuit, or else the only one there is.
+    /// The address of `name` in the registered circuit, or else in the only module that has it.
     fn symbol(&self, name: &CStr) -> Option<usize> {
         let look = |&handle: &usize| {
             // SAFETY: the handle is open.

@@ -1,5 +1,6 @@
-//! The root's side of a circuit call. One call at a time is a [`Tour`], which uses the other ranks.
-//! Those that overlap it stay on the root, but are counted, so that the ranks keep in step.
+//! The root's side of a circuit call. One call at a time is a [`DistributedCall`], which uses the
+//! other ranks. Those that overlap it stay on the root, but are counted, so that the ranks keep in
+//! step.
 
 use std::collections::HashMap;
 use std::ffi::c_void;
@@ -9,16 +10,16 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 use sys::limits::{MAX_CALLABLES, MAX_NAME_BYTES};
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Command};
 use super::context;
 use super::names::{self, Modules};
-use super::serve::Order;
 use crate::report::warn;
-use crate::runtime::{self, Runtime, lock};
+use crate::runtime::Runtime;
 use crate::settings::Settings;
+use crate::sync::lock;
 
-/// What outlives a tour.
-struct Company {
+/// What is kept from one distributed call to the next.
+struct Session {
     cluster: Arc<Cluster>,
     callables: HashMap<String, i32>,
     has_warned: bool,
@@ -26,12 +27,12 @@ struct Company {
 
 enum Stage {
     Unstarted,
-    Resting(Company),
-    Touring,
-    Over,
+    Idle(Session),
+    InUse,
+    Stopped,
 }
 
-/// With the number of calls so far.
+/// The state of the cluster, and the number of calls so far.
 static STATE: Mutex<(Stage, u64)> = Mutex::new((Stage::Unstarted, 0));
 
 /// How the other ranks know a work function.
@@ -43,47 +44,48 @@ pub(crate) struct Route {
     pub(super) is_closed: AtomicBool,
 }
 
-pub(crate) struct Tour {
+pub(crate) struct DistributedCall {
     /// `None` only while it is dropped.
-    company: Option<Company>,
-    /// It stays until the callbacks of the shipments have returned.
+    session: Option<Session>,
+    /// It stays until the callbacks of the remote tasks have returned.
     _runtime: Arc<Runtime>,
     modules: Option<Modules>,
     /// By address.
     routes: FxHashMap<usize, Option<Arc<Route>>>,
-    /// The first that a task has had, and whether the ranks have it.
+    /// The first context that a task has had, and whether the other ranks have rebuilt it.
     context: Option<(*mut c_void, bool)>,
 }
 
-impl Tour {
+impl DistributedCall {
     /// Counts a call, and waits until the other ranks have come to it.
-    pub(crate) fn begin() -> Option<Box<Self>> {
+    pub(crate) fn begin(started_runtime: fn() -> Arc<Runtime>) -> Option<Box<Self>> {
         let mut state = lock(&STATE);
         state.1 += 1;
-        if matches!(state.0, Stage::Touring | Stage::Over) {
+        if matches!(state.0, Stage::InUse | Stage::Stopped) {
             return None;
         }
-        let (former, number) = (std::mem::replace(&mut state.0, Stage::Touring), state.1);
+        let (former, number) = (std::mem::replace(&mut state.0, Stage::InUse), state.1);
         drop(state);
-        let company = match former {
-            Stage::Resting(company) => company,
+        let session = match former {
+            Stage::Idle(session) => session,
             _ => {
-                let cluster = Cluster::join(Settings::read()).expect("rank 0 does not serve");
+                let cluster = super::join(Settings::read()).expect("rank 0 does not serve");
                 super::leave_at_exit();
-                Company { cluster: cluster.into(), callables: HashMap::new(), has_warned: false }
+                Session { cluster: cluster.into(), callables: HashMap::new(), has_warned: false }
             }
         };
-        if let Err(why) = company.cluster.tell_all(Order::Enter(number), &[]) {
+        if let Err(why) = session.cluster.broadcast(Command::Enter(number), &[]) {
             warn(format_args!("from now on all tasks stay on the root: {why}"));
-            lock(&STATE).0 = Stage::Over;
+            lock(&STATE).0 = Stage::Stopped;
             return None;
         }
         let (modules, routes, context) = Default::default();
-        let (company, _runtime) = (Some(company), runtime::started());
-        Some(Box::new(Self { company, _runtime, modules, routes, context }))
+        let (session, _runtime) = (Some(session), started_runtime());
+        Some(Box::new(Self { session, _runtime, modules, routes, context }))
     }
 
-    /// `None` if such a task has to stay on the root.
+    /// How to send a task of `work` with `context` to other ranks; `None` if it has to stay on the
+    /// root.
     ///
     /// # Safety
     /// The arguments are those of a task.
@@ -92,11 +94,11 @@ impl Tour {
         work: *const c_void,
         context: *mut c_void,
     ) -> Option<Arc<Route>> {
-        let Company { cluster, callables, has_warned } = self.company.as_mut()?;
+        let Session { cluster, callables, has_warned } = self.session.as_mut()?;
         let mut share = || {
             // SAFETY: by the contract.
             let Some(bytes) = (unsafe { context::serialize(context) }) else { return false };
-            let told = cluster.tell_all(Order::Adopt, &bytes);
+            let told = cluster.broadcast(Command::SetContext, &bytes);
             if let Err(why) = &told
                 && !std::mem::replace(has_warned, true)
             {
@@ -124,28 +126,28 @@ impl Tour {
     }
 }
 
-/// Its tasks have ended.
-impl Drop for Tour {
+/// Ends the call on the other ranks. Its tasks have ended by now.
+impl Drop for DistributedCall {
     fn drop(&mut self) {
-        let company = self.company.take().expect("it is dropped once");
+        let session = self.session.take().expect("it is dropped once");
         names::forget_registered();
         loop {
             let calls = lock(&STATE).1;
-            // No rank refuses this order.
-            let _ = company.cluster.tell_all(Order::Leave(calls), &[]);
+            // No rank refuses this command.
+            let _ = session.cluster.broadcast(Command::Leave(calls), &[]);
             if let mut state = lock(&STATE)
                 && state.1 == calls
             {
-                return state.0 = Stage::Resting(company);
+                return state.0 = Stage::Idle(session);
             }
         }
     }
 }
 
-/// Sends the other ranks away, unless they are in use.
-pub(super) fn dismiss() {
+/// Stops the other ranks, unless a call is using them.
+pub(super) fn stop_ranks() {
     let mut state = lock(&STATE);
-    if matches!(state.0, Stage::Resting(_)) {
-        state.0 = Stage::Over;
+    if matches!(state.0, Stage::Idle(_)) {
+        state.0 = Stage::Stopped;
     }
 }

@@ -9,29 +9,17 @@ use std::{ptr, thread};
 
 use sys::Call;
 
-use super::cluster::Cluster;
-use super::context::Rebuilt;
+use super::cluster::Command;
+use super::context::RebuiltContext;
 use super::names::{self, Modules};
-use crate::functions::locate;
+use crate::loader::locate;
 use crate::openmp::OpenMp;
 use crate::report::fatal;
-use crate::runtime::lock;
 use crate::settings::Settings;
+use crate::sync::lock;
 
 /// How long the root waits for a rank to come to a call.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// What the root tells each rank. Calls are counted from 1.
-#[derive(Clone, Copy)]
-#[repr(C, u64)]
-pub(super) enum Order {
-    /// It is obeyed once the host has come to this call.
-    Enter(u64),
-    /// The task's argument is the call's context.
-    Adopt,
-    /// The calls up to this one are over.
-    Leave(u64),
-}
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Server {
@@ -49,11 +37,11 @@ struct State {
     arrived: u64,
     ended: u64,
     /// The host will come to no further call.
-    is_retired: bool,
-    /// These three are those of the current call.
+    has_stopped: bool,
+    /// This field and the next two belong to the current call.
     modules: Option<Modules>,
     functions: HashMap<String, (usize, Option<&'static OpenMp>)>,
-    context: Option<Rebuilt>,
+    context: Option<RebuiltContext>,
 }
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
@@ -70,7 +58,7 @@ fn wait_until(is_done: impl Fn(&State) -> bool) -> MutexGuard<'static, State> {
 }
 
 /// Serves up to `count` more calls of the root. It returns at once if that has left.
-pub(crate) fn calls(count: u64) {
+pub(crate) fn serve_calls(count: u64) {
     let (mut last, mut is_first) = (0, false);
     change(|state| {
         state.arrived = state.arrived.saturating_add(count);
@@ -80,7 +68,7 @@ pub(crate) fn calls(count: u64) {
     if is_first {
         let settings = *SETTINGS.get_or_init(Settings::read);
         let serve = move || {
-            Cluster::join(settings);
+            super::join(settings);
             change(|state| state.server = Server::Ended);
         };
         let spawned = thread::Builder::new().name("dfr-rank".into()).spawn(serve);
@@ -92,26 +80,26 @@ pub(crate) fn calls(count: u64) {
 }
 
 /// Takes no further call, and waits until the root has left.
-pub(super) fn retire() {
-    change(|state| state.is_retired = true);
+pub(super) fn stop_serving() {
+    change(|state| state.has_stopped = true);
     drop(wait_until(|state| matches!(state.server, Server::Unstarted | Server::Ended)));
 }
 
-/// The `DistTaskFn` of an [`Order`].
-pub(super) unsafe extern "C" fn obey(call: *const Call) -> i32 {
-    // SAFETY: `Cluster::tell_all` has made the task, with the same version of this library.
-    let (call, order) = unsafe { (&*call, (*call).params().as_ptr().cast::<Order>().read()) };
-    call.finish(match order {
-        Order::Enter(number) => enter(number),
+/// The `DistTaskFn` of a [`Command`].
+pub(super) unsafe extern "C" fn execute(call: *const Call) -> i32 {
+    // SAFETY: `Cluster::broadcast` has made the task, with the same version of this library.
+    let (call, command) = unsafe { (&*call, (*call).params().as_ptr().cast::<Command>().read()) };
+    call.finish(match command {
+        Command::Enter(number) => enter(number),
         // SAFETY: the argument is an input.
-        Order::Adopt => Rebuilt::from(unsafe { call.args()[0].bytes() })
+        Command::SetContext => RebuiltContext::from(unsafe { call.args()[0].bytes() })
             .map(|context| lock(&STATE).context = Some(context)),
-        Order::Leave(number) => {
+        Command::Leave(number) => {
             let mut state = lock(&STATE);
-            let spent = (state.context.take(), state.modules.take());
+            let finished = (state.context.take(), state.modules.take());
             state.functions.clear();
             drop(state);
-            drop(spent);
+            drop(finished);
             names::forget_registered();
             change(|state| state.ended = number);
             Ok(())
@@ -121,24 +109,24 @@ pub(super) unsafe extern "C" fn obey(call: *const Call) -> i32 {
 
 fn enter(number: u64) -> Result<(), String> {
     change(|state| state.server = Server::Serving);
-    let is_awaited = |state: &mut State| state.arrived < number && !state.is_retired;
-    let waited = CHANGED.wait_timeout_while(lock(&STATE), PATIENCE, is_awaited);
+    let is_awaited = |state: &mut State| state.arrived < number && !state.has_stopped;
+    let waited = CHANGED.wait_timeout_while(lock(&STATE), ARRIVAL_TIMEOUT, is_awaited);
     match waited.unwrap_or_else(PoisonError::into_inner).0 {
         state if state.arrived >= number => Ok(()),
-        state if state.is_retired => Err(format!("its program has ended before call {number}")),
-        _ => Err(format!("it had not come to call {number} after {} s", PATIENCE.as_secs())),
+        state if state.has_stopped => Err(format!("its program has ended before call {number}")),
+        _ => Err(format!("it had not come to call {number} after {} s", ARRIVAL_TIMEOUT.as_secs())),
     }
 }
 
 /// A work function of the current call, as this rank has it.
-pub(super) struct Local {
+pub(super) struct LocalFunction {
     pub(super) work: *const c_void,
     pub(super) openmp: Option<&'static OpenMp>,
     pub(super) context: *mut c_void,
     pub(super) settings: Settings,
 }
 
-pub(super) fn find(name: &str) -> Option<Local> {
+pub(super) fn find(name: &str) -> Option<LocalFunction> {
     let mut state = lock(&STATE);
     if !state.functions.contains_key(name) {
         let work = state.modules.get_or_insert_with(Modules::open).find(name)?;
@@ -147,6 +135,6 @@ pub(super) fn find(name: &str) -> Option<Local> {
         state.functions.insert(name.into(), (work, openmp));
     }
     let ((work, openmp), settings) = (state.functions[name], *SETTINGS.get()?);
-    let context = state.context.as_ref().map_or(ptr::null_mut(), Rebuilt::get);
-    Some(Local { work: ptr::with_exposed_provenance(work), openmp, context, settings })
+    let context = state.context.as_ref().map_or(ptr::null_mut(), RebuiltContext::get);
+    Some(LocalFunction { work: ptr::with_exposed_provenance(work), openmp, context, settings })
 }

@@ -1,14 +1,14 @@
 //! A task that may run on any rank.
 //!
-//! Its parameters are words: the address of the shipment on the root, whether it has a context, the
-//! numbers of its outputs and inputs, each one's [`Shape`], the function's name, and the cells of
-//! the inputs. The data of each memref among those is an argument. What comes back is that address,
-//! and then each output's cell and data. Bytes go as their count, and then padded to whole words.
+//! Its parameters are words: the address of the remote task on the root, whether it has a context,
+//! the numbers of its outputs and inputs, each one's [`Shape`], the function's name, and the cells
+//! of the inputs. The data of each memref among those is an argument. What comes back is that
+//! address, and then each output's cell and data. Bytes go as their count, and then padded to whole
+//! words.
 //!
 //! A rank that lacks the function sends nothing back, and the task is run again on the root. It does
 //! not fail there, as the engine keeps only so many failures until the call's end drains them.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -21,20 +21,16 @@ use sys::{Arg, Call, DistBytesFn, DistStatus, DistTask, DistTaskFlags, DistTaskI
 
 use super::memref::Shape;
 use super::root::Route;
-use super::serve::{self, Local};
+use super::serve::{self, LocalFunction};
 use crate::future::Handle;
 use crate::machine;
 use crate::report::{require, warn};
-use crate::runtime::{Runtime, lock};
-use crate::task::{Job, Value};
+use crate::runtime::Runtime;
+use crate::sync::lock;
+use crate::task::{TaskParams, Value, WORKER_INDEX};
 
-/// By the address of the shipment, the outputs that wait for the courier.
-static PARCELS: LazyLock<Mutex<HashMap<usize, Vec<u8>>>> = LazyLock::new(Mutex::default);
-
-thread_local! {
-    /// The index of this thread, while it runs a shipment.
-    pub(crate) static WORKER_INDEX: Cell<Option<u32>> = const { Cell::new(None) };
-}
+/// By the address of the remote task, the outputs that wait for the courier.
+static PACKED_OUTPUTS: LazyLock<Mutex<HashMap<usize, Vec<u8>>>> = LazyLock::new(Mutex::default);
 
 #[derive(Default)]
 struct Writer(Vec<u8>);
@@ -76,12 +72,12 @@ unsafe fn bytes_of<'a>(cell: *const c_void, size: usize) -> &'a [u8] {
     if size == 0 { &[] } else { unsafe { slice::from_raw_parts(cell.cast(), size) } }
 }
 
-/// It belongs to whichever callback comes next.
-pub(crate) struct Shipment {
+/// A task that the level 4 worker runs. It is boxed, and the next callback to run owns the box.
+pub(crate) struct RemoteTask {
     route: Arc<Route>,
-    /// The tour keeps it.
+    /// The `DistributedCall` keeps it alive.
     runtime: *const Runtime,
-    job: Job,
+    task_params: TaskParams,
     /// Outputs first.
     futures: Box<[Handle]>,
     shapes: Box<[Shape]>,
@@ -95,14 +91,14 @@ pub(crate) struct Shipment {
 ///
 /// # Safety
 /// The inputs are futures.
-pub(crate) unsafe fn can_carry(route: &Route, outputs: &[Value], inputs: &[Value]) -> bool {
+pub(crate) unsafe fn fits(route: &Route, outputs: &[Value], inputs: &[Value]) -> bool {
     let shapes = || outputs.iter().chain(inputs).map(shape_of);
     let cells =
         inputs.iter().fold(0_usize, |sum, it| sum.saturating_add(it.size).saturating_add(16));
     // SAFETY: by the contract.
     let has_cell =
         |input: &Value| !unsafe { Handle::checked(input.address, "an input") }.cell.is_null();
-    shapes().all(Shape::can_travel)
+    shapes().all(Shape::can_be_sent)
         && inputs.iter().all(has_cell)
         && inputs.iter().filter(|it| shape_of(it).is_memref()).count() <= MAX_ARGS
         && cells.saturating_add(48 + 16 * shapes().count() + route.name.len()) <= MAX_PARAMS_BYTES
@@ -112,40 +108,42 @@ fn shape_of(&Value { size, kind, .. }: &Value) -> Shape {
     Shape { size, kind }
 }
 
-impl Shipment {
+impl RemoteTask {
     /// Has the task sent `after` these, and gives the id of its end.
     ///
     /// # Safety
-    /// The task has a reference to each future, which `values` describe, and is counted in its phase.
-    pub(crate) unsafe fn book<'a>(
+    /// The task has a reference to each future, which `values` describe, and is counted in its call
+    /// state.
+    pub(crate) unsafe fn schedule<'a>(
         route: Arc<Route>,
         runtime: &Runtime,
-        job: Job,
+        task_params: TaskParams,
         futures: &[Handle],
         values: impl Iterator<Item = &'a Value>,
         after: &[DistTaskId],
     ) -> DistTaskId {
-        unsafe extern "C" fn on_turn(user: *mut c_void, _: u64, _: DistStatus, _: *const c_char) {
-            // SAFETY: `user` is the shipment below, and its inputs are ready.
-            unsafe { Shipment::send(user.cast()) }
+        unsafe extern "C" fn on_ready(user: *mut c_void, _: u64, _: DistStatus, _: *const c_char) {
+            // SAFETY: `user` is the remote task below, and its inputs are ready.
+            unsafe { RemoteTask::send(user.cast()) }
         }
         let (end, shapes) = (runtime.worker.open_event(), values.map(shape_of).collect());
         let (futures, has_run) = (futures.into(), AtomicBool::new(false));
-        let this = Box::new(Self { route, runtime, job, futures, shapes, end, has_run });
-        // SAFETY: the callback takes the shipment over.
-        unsafe { runtime.worker.call_after(after, Some(on_turn), Box::into_raw(this).cast()) };
+        let this = Box::new(Self { route, runtime, task_params, futures, shapes, end, has_run });
+        // SAFETY: the callback takes the remote task over.
+        unsafe { runtime.worker.call_after(after, Some(on_ready), Box::into_raw(this).cast()) };
         end
     }
 
     /// # Safety
-    /// `address` is a shipment whose inputs are ready. It may be gone before this returns.
+    /// `address` is a remote task whose inputs are ready. It may be gone before this returns.
     unsafe fn send(address: *mut Self) {
         // SAFETY: by the contract. The task's references keep the cells and their data.
         unsafe {
-            let Self { route, job, futures, shapes, .. } = &*address;
-            let (route, outputs) = (route.clone(), job.outputs as usize);
+            let Self { route, task_params, futures, shapes, .. } = &*address;
+            let (route, outputs) = (route.clone(), task_params.outputs as usize);
             let (mut params, mut args) = (Writer::default(), Vec::new());
-            let head = [address.expose_provenance(), job.context.addr(), outputs, shapes.len()];
+            let head =
+                [address.expose_provenance(), task_params.context.addr(), outputs, shapes.len()];
             let words = shapes.iter().flat_map(|shape| [shape.size, shape.kind]);
             head.into_iter().chain(words).for_each(|word| params.word(word));
             params.bytes(route.name.as_bytes());
@@ -168,16 +166,17 @@ impl Shipment {
         }
     }
 
-    /// No rank has a copy of the inputs any more, so they may be freed.
+    /// The completion callback. No rank has a copy of the inputs any more, so they may be freed.
     unsafe extern "C" fn on_end(user: *mut c_void, _: u64, status: DistStatus, why: *const c_char) {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-        // SAFETY: `user` is the shipment, and a failure comes with its text.
+        // SAFETY: `user` is the remote task, and a failure comes with its text.
         unsafe {
             require!(status == DIST_OK, "{}", CStr::from_ptr(why).to_string_lossy());
             let Self { route, has_run, .. } = &*user.cast::<Self>();
             if has_run.load(Relaxed) {
-                let Self { runtime, job, futures, end, .. } = *Box::from_raw(user.cast::<Self>());
-                job.finish(&futures, &*runtime);
+                let Self { runtime, task_params, futures, end, .. } =
+                    *Box::from_raw(user.cast::<Self>());
+                task_params.finish(&futures, &*runtime);
                 return (*runtime).worker.complete_event(end);
             }
             route.is_closed.store(true, Relaxed);
@@ -192,7 +191,7 @@ impl Shipment {
 
 /// # Safety
 /// `cells` are what the function takes, but for its context.
-unsafe fn call(local: Local, mut cells: machine::Arguments, worker_index: u32) {
+unsafe fn call(local: LocalFunction, mut cells: machine::Arguments, worker_index: u32) {
     if !local.context.is_null() {
         cells.push(local.context);
     }
@@ -203,19 +202,19 @@ unsafe fn call(local: Local, mut cells: machine::Arguments, worker_index: u32) {
     WORKER_INDEX.set(None);
 }
 
-/// The `DistTaskFn` of a shipment.
+/// The `DistTaskFn` of a remote task.
 pub(super) unsafe extern "C" fn run(task: *const Call) -> i32 {
-    // SAFETY: `send` has made the task. On the root its first word is the shipment.
+    // SAFETY: `send` has made the task. On the root its first word is the remote task.
     unsafe {
         let task = &*task;
         if task.host != 0 {
-            run_abroad(task);
+            run_on_other_rank(task);
             return 0;
         }
-        let Shipment { route, job, futures, has_run, .. } =
+        let RemoteTask { route, task_params, futures, has_run, .. } =
             &*ptr::with_exposed_provenance(Reader(task.params()).word());
-        let Job { work, openmp, context, .. } = *job;
-        let local = Local { work, openmp, context, settings: route.cluster.settings };
+        let TaskParams { work, openmp, context, .. } = *task_params;
+        let local = LocalFunction { work, openmp, context, settings: route.cluster.settings };
         call(local, futures.iter().map(|future| future.cell).collect(), task.worker_index);
         has_run.store(true, Relaxed);
     }
@@ -225,11 +224,11 @@ pub(super) unsafe extern "C" fn run(task: *const Call) -> i32 {
 /// A part of a cell, which is aligned as those of outputs are on the root.
 #[derive(Clone)]
 #[repr(align(512))]
-struct Line(#[expect(dead_code, reason = "it is reached through a pointer")] [u8; 512]);
+struct CellChunk(#[expect(dead_code, reason = "it is reached through a pointer")] [u8; 512]);
 
 /// # Safety
 /// `send` has made the task.
-unsafe fn run_abroad(task: &Call) {
+unsafe fn run_on_other_rank(task: &Call) {
     let mut params = Reader(task.params());
     let [address, context, outputs, count] = [(); 4].map(|()| params.word());
     let shapes: Vec<_> =
@@ -239,11 +238,11 @@ unsafe fn run_abroad(task: &Call) {
     if context == 0 {
         local.context = ptr::null_mut();
     }
-    let room = |shape: &Shape| vec![Line([0; 512]); shape.size.div_ceil(512).max(1)];
+    let room = |shape: &Shape| vec![CellChunk([0; 512]); shape.size.div_ceil(512).max(1)];
     let mut rooms: Vec<_> = shapes.iter().map(room).collect();
     let cells: machine::Arguments = rooms.iter_mut().map(|it| it.as_mut_ptr().cast()).collect();
-    let (mut args, mut parcel) = (task.args().iter(), Writer::default());
-    parcel.word(address);
+    let (mut args, mut packed) = (task.args().iter(), Writer::default());
+    packed.word(address);
     // SAFETY: each cell has the size of its shape, and each input is the root's with a copy of its
     // data. By the ABI, an output's data is fresh and from `malloc`.
     unsafe {
@@ -255,14 +254,14 @@ unsafe fn run_abroad(task: &Call) {
         }
         call(local, cells.clone(), task.worker_index);
         for (&cell, shape) in cells.iter().zip(&shapes).take(outputs) {
-            parcel.bytes(bytes_of(cell, shape.size));
+            packed.bytes(bytes_of(cell, shape.size));
             if shape.is_memref() {
-                parcel.bytes(shape.data(cell));
+                packed.bytes(shape.data(cell));
                 libc::free(cell.cast::<*mut c_void>().read());
             }
         }
     }
-    lock(&PARCELS).insert(address, parcel.0);
+    lock(&PACKED_OUTPUTS).insert(address, packed.0);
 }
 
 pub(super) unsafe extern "C" fn pack(
@@ -272,25 +271,25 @@ pub(super) unsafe extern "C" fn pack(
     put: DistBytesFn,
     sink: *mut c_void,
 ) {
-    // SAFETY: these are the parameters of a shipment, and `put` goes with `sink`.
+    // SAFETY: these are the parameters of a remote task, and `put` goes with `sink`.
     unsafe {
-        let parcel = lock(&PARCELS).remove(&Reader(bytes_of(params, bytes)).word());
-        parcel.zip(put).inspect(|(parcel, put)| put(sink, parcel.as_ptr().cast(), parcel.len()));
+        let packed = lock(&PACKED_OUTPUTS).remove(&Reader(bytes_of(params, bytes)).word());
+        packed.zip(put).inspect(|(packed, put)| put(sink, packed.as_ptr().cast(), packed.len()));
     }
 }
 
-pub(super) unsafe extern "C" fn unpack(_: *mut c_void, parcel: *const c_void, bytes: usize) {
-    // SAFETY: `run_abroad` has made the parcel, for a shipment whose end has yet to be heard of. So
-    // nobody else uses the cells of its outputs.
+pub(super) unsafe extern "C" fn unpack(_: *mut c_void, packed: *const c_void, bytes: usize) {
+    // SAFETY: `run_on_other_rank` has packed these bytes, for a remote task whose end has yet to be
+    // heard of. So nobody else uses the cells of its outputs.
     unsafe {
-        let mut parcel = Reader(bytes_of(parcel, bytes));
-        let Shipment { job, futures, shapes, has_run, .. } =
-            &*ptr::with_exposed_provenance(parcel.word());
+        let mut packed = Reader(bytes_of(packed, bytes));
+        let RemoteTask { task_params, futures, shapes, has_run, .. } =
+            &*ptr::with_exposed_provenance(packed.word());
         has_run.store(true, Relaxed);
-        for (future, shape) in futures.iter().zip(shapes).take(job.outputs as usize) {
-            ptr::copy_nonoverlapping(parcel.bytes().as_ptr(), future.cell.cast(), shape.size);
+        for (future, shape) in futures.iter().zip(shapes).take(task_params.outputs as usize) {
+            ptr::copy_nonoverlapping(packed.bytes().as_ptr(), future.cell.cast(), shape.size);
             if shape.is_memref() {
-                shape.give_copy(future.cell, parcel.bytes());
+                shape.give_copy(future.cell, packed.bytes());
             }
         }
     }
