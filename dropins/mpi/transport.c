@@ -62,14 +62,17 @@ static struct {
 
 static const char *const NO_MEMORY = "out of memory";
 
-static const char *explain(int code, const char *call) {
+static const char *describe(int code, const char *call) {
     static _Thread_local char text[MPI_MAX_ERROR_STRING + 64];
     char words[MPI_MAX_ERROR_STRING] = "";
     int length;
-    if (code == MPI_SUCCESS) return NULL;
     MPI_Error_string(code, words, &length);
     snprintf(text, sizeof text, "%s: %s", call, words);
     return text;
+}
+
+static inline const char *explain(int code, const char *call) {
+    return code == MPI_SUCCESS ? NULL : describe(code, call);
 }
 
 static void await(sem_t *signal) {
@@ -217,25 +220,48 @@ static const char *enter(void) {
 /* A handover is a send that ends only once the peer has begun to receive it. */
 enum { SEND, RECEIVE, HAND_OVER };
 
-static const char *port_post(Port *port, int32_t act, int32_t peer, int32_t tag, void *data,
-                             int32_t bytes, uint64_t token) {
-    if (port->count == port->room) {
-        size_t room = 2 * (size_t)port->room + 16;
-        if (!grow(&port->requests, room * sizeof(MPI_Request)) || !grow(&port->errands, room * sizeof(Errand)) ||
-            !grow(&port->indices, room * sizeof(int)) || !grow(&port->statuses, room * sizeof(MPI_Status)) ||
-            !grow(&port->done, room * sizeof(Done)))
-            return NO_MEMORY;
-        port->room = (int)room;
-    }
+typedef struct {
+    int32_t act, peer, tag, bytes;
+    void *data;
+    uint64_t token;
+} Message;
+
+static bool make_room(Port *port, int more) {
+    if (port->count + more <= port->room) return true;
+    size_t room = 2 * (size_t)port->room + more + 15;
+    if (!grow(&port->requests, room * sizeof(MPI_Request)) || !grow(&port->errands, room * sizeof(Errand)) ||
+        !grow(&port->indices, room * sizeof(int)) || !grow(&port->statuses, room * sizeof(MPI_Status)) ||
+        !grow(&port->done, room * sizeof(Done)))
+        return false;
+    port->room = (int)room;
+    return true;
+}
+
+static inline const char *begin(Port *port, Message it) {
     MPI_Request *request = &port->requests[port->count];
-    if (peer < 0) peer = MPI_ANY_SOURCE;
-    const char *why = enter();
+    int peer = it.peer < 0 ? MPI_ANY_SOURCE : it.peer;
+    const char *why =
+        it.act == RECEIVE ? explain(MPI_Irecv(it.data, it.bytes, MPI_BYTE, peer, it.tag, port->comm, request), "MPI_Irecv")
+        : it.act == SEND  ? explain(MPI_Isend(it.data, it.bytes, MPI_BYTE, peer, it.tag, port->comm, request), "MPI_Isend")
+                          : explain(MPI_Issend(it.data, it.bytes, MPI_BYTE, peer, it.tag, port->comm, request), "MPI_Issend");
+    if (!why) port->errands[port->count++] = (Errand){it.token, it.act == RECEIVE};
+    return why;
+}
+
+/* Posts `messages`. Then it tests the open requests, newest first, until all have ended or `tests` tests
+ * have been in vain. Those that end here are forgotten, and `open` gives how many are left. */
+static const char *port_post(Port *port, const Message *messages, int32_t count, int32_t tests, int32_t *open) {
+    const char *why = make_room(port, count) ? enter() : NO_MEMORY;
     if (why) return why;
-    why = act == RECEIVE ? explain(MPI_Irecv(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Irecv")
-          : act == SEND  ? explain(MPI_Isend(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Isend")
-                         : explain(MPI_Issend(data, bytes, MPI_BYTE, peer, tag, port->comm, request), "MPI_Issend");
+    for (int i = 0; !why && i < count; i++) why = begin(port, messages[i]);
+    while (!why && port->count && tests) {
+        int has_ended = 0;
+        why = explain(MPI_Test(&port->requests[port->count - 1], &has_ended, MPI_STATUS_IGNORE), "MPI_Test");
+        if (has_ended) port->count--;
+        else tests--;
+    }
     pthread_mutex_unlock(&lock);
-    if (!why) port->errands[port->count++] = (Errand){token, act == RECEIVE};
+    *open = port->count;
     return why;
 }
 
@@ -298,7 +324,7 @@ __attribute__((visibility("default"))) const struct {
     const char *(*session_test)(Session *, int32_t *);
     void (*session_close)(Session *);
     Port *(*port_open)(Session *);
-    const char *(*port_post)(Port *, int32_t, int32_t, int32_t, void *, int32_t, uint64_t);
+    const char *(*port_post)(Port *, const Message *, int32_t, int32_t, int32_t *);
     const char *(*port_poll)(Port *, const Done **, size_t *);
     bool (*port_close)(Port *);
     void (*session_bar_finalising)(Session *, bool);

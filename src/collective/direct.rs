@@ -98,6 +98,7 @@ impl Reach {
         let holds = |it: &Range<usize>| it.contains(&start) && bytes <= it.end - start;
         match self {
             Self::All => true,
+            Self::Nothing => false,
             Self::Only(ranges) => bytes == 0 || ranges.iter().any(holds),
         }
     }
@@ -110,6 +111,9 @@ impl Turn<'_> {
     /// As for [`Turn::run`].
     pub(super) unsafe fn try_direct(&mut self) -> Result<bool> {
         let (comm, shape) = (self.comm, self.call.shape);
+        if matches!(comm.reach, Reach::Nothing) {
+            return Ok(false);
+        }
         let own = comm.own();
         let addresses = [self.call.send.expose_provenance(), self.call.recv.expose_provenance()];
         let lengths = shape.lengths(comm.rank, comm.size);

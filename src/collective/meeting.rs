@@ -283,7 +283,7 @@ impl Comm {
         let desks = desks_in(&mapping);
         let own = desks.get(meeting.rank).process();
         let is_one_process = own.1 != 0 && desks.iter().all(|desk| desk.process() == own);
-        let reach = if is_one_process { Reach::All } else { Reach::Only([0..0, 0..0]) };
+        let reach = if is_one_process { Reach::All } else { Reach::Nothing };
         let mut comm = Self::new(meeting.rank, Tag::FIRST, desks.first(meeting.size), reach);
         comm.mapping = Some(mapping);
         Ok(comm)

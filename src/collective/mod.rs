@@ -55,6 +55,8 @@ enum Reach {
     /// The ranks are threads of one process.
     All,
     Only([Range<usize>; 2]),
+    /// The ranks are unrelated processes, so no step is spent on comparing their buffers.
+    Nothing,
 }
 
 /// One rank's end of a communicator.

@@ -136,9 +136,15 @@ impl Comm {
         is_late: &dyn Fn(usize) -> bool,
     ) -> Result<()> {
         let mut spin = Spin::new(PATIENCE);
-        while spin.again() {
-            if advance().map_err(|why| self.give_up(why))? {
-                return Ok(());
+        loop {
+            // What one poll of MPI receives, only the next reports, so they come in pairs.
+            for _ in 0..2 {
+                if advance().map_err(|why| self.give_up(why))? {
+                    return Ok(());
+                }
+            }
+            if !spin.again() {
+                break;
             }
         }
         let failure = Cell::new(None);

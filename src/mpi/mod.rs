@@ -35,7 +35,7 @@ struct Table {
     session_test: unsafe extern "C" fn(*mut c_void, *mut i32) -> Why,
     session_close: unsafe extern "C" fn(*mut c_void),
     port_open: unsafe extern "C" fn(*mut c_void) -> *mut c_void,
-    port_post: unsafe extern "C" fn(*mut c_void, Act, i32, i32, *mut u8, i32, u64) -> Why,
+    port_post: unsafe extern "C" fn(*mut c_void, *const Message, i32, i32, *mut i32) -> Why,
     port_poll: unsafe extern "C" fn(*mut c_void, *mut *const Done, *mut usize) -> Why,
     port_close: unsafe extern "C" fn(*mut c_void) -> bool,
     session_bar_finalising: unsafe extern "C" fn(*mut c_void, bool),
@@ -48,6 +48,36 @@ pub(crate) enum Act {
     Receive,
     /// A send that ends only once the peer has begun to receive it.
     HandOver,
+}
+
+/// A send or a receive that is to be posted.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Message {
+    act: Act,
+    peer: u32,
+    tag: i32,
+    bytes: i32,
+    data: *mut u8,
+    token: u64,
+}
+
+impl Message {
+    pub(crate) fn new(act: Act, peer: u32, tag: i32, data: *mut [u8], token: u64) -> Self {
+        let mut message = Self { act, peer, tag, bytes: 0, data: data.cast(), token };
+        message.set_bytes(data.len());
+        message
+    }
+
+    #[inline]
+    pub(crate) fn set_bytes(&mut self, bytes: usize) {
+        assert!(bytes <= Port::LARGEST);
+        self.bytes = bytes as i32;
+    }
+
+    pub(crate) fn token(&self) -> u64 {
+        self.token
+    }
 }
 
 /// A request that has ended.
@@ -289,10 +319,24 @@ impl Port {
         data: *mut [u8],
         token: u64,
     ) -> Result<()> {
-        assert!(data.len() <= Self::LARGEST && !self.raw.is_null());
-        let (post, bytes) = (self.session.table.port_post, data.len() as i32);
+        // SAFETY: by the contract.
+        unsafe { self.post_all(&[Message::new(act, peer, tag, data, token)], 0) }.map(drop)
+    }
+
+    /// Posts `messages`, and then waits for the port's requests, newest first, until `tests` tests have
+    /// been in vain. Gives how many are left, which are the oldest. [`Port::poll`] reports only those.
+    ///
+    /// # Safety
+    /// The data of each is left to MPI until it has ended, or until [`Port::close`] has given true.
+    #[inline]
+    pub(crate) unsafe fn post_all(&mut self, messages: &[Message], tests: i32) -> Result<usize> {
+        assert!(!self.raw.is_null());
+        let (post, mut open) = (self.session.table.port_post, 0);
         // SAFETY: the port is open; the rest is by the contract.
-        unsafe { check(post(self.raw, act, peer as i32, tag, data.cast(), bytes, token)) }
+        let why =
+            unsafe { post(self.raw, messages.as_ptr(), messages.len() as i32, tests, &mut open) };
+        // SAFETY: the plug-in gives null or a string.
+        if why.is_null() { Ok(open as usize) } else { unsafe { check(why) }.map(|()| 0) }
     }
 
     /// Lets MPI make progress, and adds the requests that have ended to `ended`.

@@ -6,7 +6,7 @@ include_directories("${home}/include")
 dist_add_cases(hccl_library PREFIX hccl SOURCES communicators.cpp library.cpp servers.cpp tables.cpp)
 target_compile_definitions(hccl_library PRIVATE MPI_SETTINGS="${CMAKE_CURRENT_LIST_DIR}/../support/mpi.sh"
   PLUGIN="${DISTWORKER_PREFIX}/lib/distworker/libdistworker_mpi.so")
-target_link_options(hccl_library PRIVATE -Wl,--export-dynamic-symbol=MPI_Isend)
+target_link_options(hccl_library PRIVATE -Wl,--export-dynamic-symbol=MPI_Isend -Wl,--export-dynamic-symbol=dist_comm_run)
 target_link_libraries(hccl_library PRIVATE "${home}/lib64/libhccl.so" "${home}/lib64/libruntime.so")
 
 add_library(hccl_fake MODULE fake_runtime.c)

@@ -1,4 +1,8 @@
 // Sub-communicators, groups of calls, recovery and settings.
+#include <dlfcn.h>
+
+#include <atomic>
+
 #include "ranks.hpp"
 
 constexpr HcclDataType INT = HCCL_DATA_TYPE_INT32;
@@ -118,6 +122,34 @@ CASE(resuming_mends_what_a_stopped_stream_has_broken) {
         first = on_own_device(0, comms[0]);
         HCCL_OK(HcclCommResume(comms[0]) || sum(x, comms[0], first.stream));
         CHECK(first.has(x, {3}) && second.has(x + 1, {3}));
+    });
+}
+
+static std::atomic<uint64_t> last_timeout_ms;
+
+/// Shows what libhccl.so asks of the engine.
+extern "C" DistStatus dist_comm_run(DistComm *comm, const DistCollective *call, const DistCommWait *wait) {
+    last_timeout_ms = wait->timeout_ms;
+    return reinterpret_cast<decltype(&dist_comm_run)>(dlsym(RTLD_NEXT, "dist_comm_run"))(comm, call, wait);
+}
+
+CASE(a_task_waits_as_long_as_in_hccl) {
+    on_device([] {
+        auto timeout_with = [](int32_t seconds) {
+            HcclRootInfo root;
+            HcclCommConfig config;
+            HcclComm comm;
+            HcclCommConfigInit(&config), config.hcclExecTimeOut = seconds;
+            HCCL_OK(rtSetDevice(0) || HcclGetRootInfo(&root) || HcclCommInitRootInfoConfig(1, &root, 0, &config, &comm));
+            HCCL_OK(HcclBarrier(comm, nullptr) || rtStreamSynchronize(nullptr));
+            return last_timeout_ms.load();
+        };
+        unsetenv("HCCL_EXEC_TIMEOUT"), unsetenv("DISTWORKER_COLLECTIVE_TIMEOUT_MS");
+        CHECK_EQ(timeout_with(HCCL_COMM_EXECTIMEOUT_CONFIG_NOT_SET), 1836000);
+        setenv("HCCL_EXEC_TIMEOUT", "5", 1);
+        CHECK_EQ(timeout_with(HCCL_COMM_EXECTIMEOUT_CONFIG_NOT_SET), 5000);
+        CHECK_EQ(timeout_with(7), 7000);
+        CHECK_EQ(timeout_with(0), UINT64_MAX);
     });
 }
 

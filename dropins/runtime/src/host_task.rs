@@ -137,7 +137,7 @@ impl HostTask {
         self: Arc<Self>,
         queue: &Arc<Queue>,
         times: usize,
-        ended: impl FnOnce(Result<()>) -> Result<()> + Send + 'static,
+        ended: impl FnOnce(Arc<Self>, Result<()>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let pending = Pending(Some(self));
         let entry: Entry = Box::new(move |call| {
@@ -145,7 +145,7 @@ impl HostTask {
             let run = || thread::in_callback(|| task.body.run(Run(call)));
             // SAFETY: `ended` holds the times.
             let outcome = unsafe { profiler::timed(times, run) };
-            if Run(call).should_stop() { Err(aborted()) } else { ended(outcome) }
+            if Run(call).should_stop() { Err(aborted()) } else { ended(task, outcome) }
         });
         queue.join_batch(entry).or_else(|entry| start_batch(queue, entry))
     }

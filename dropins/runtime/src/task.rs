@@ -144,19 +144,25 @@ impl Task {
     /// Adds a task that is no node to `queue`.
     fn run_beside(self, queue: &Arc<Queue>) -> Result<()> {
         let (times, own) = (self.times(), queue.clone());
-        match self.work.clone() {
-            Work::Host(host) => host.run_on(queue, times, move |outcome| {
-                self.profile(&own);
-                outcome.map_err(|error| self.report(&own, error))
-            }),
-            _ => queue.then(move |reached| {
+        let Work::Host(host) = self.work else {
+            return queue.then(move |reached| {
                 if reached.is_ok() {
                     // SAFETY: the task holds its times.
                     unsafe { profiler::timed(times, || ()) };
                     self.profile(&own);
                 }
-            }),
-        }
+            });
+        };
+        // A task has room for a launch, so only its parts wait in the queue.
+        let (number, origin, buffer) = (self.number, self.origin, self.times);
+        host.run_on(queue, times, move |host, outcome| {
+            if outcome.is_ok() && buffer.is_none() {
+                return outcome;
+            }
+            let task = Self { work: Work::Host(host), number, origin, times: buffer };
+            task.profile(&own);
+            outcome.map_err(|error| task.report(&own, error))
+        })
     }
 
     /// Takes note of the end of its node.

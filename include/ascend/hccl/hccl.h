@@ -13,9 +13,19 @@
 #ifndef DISTWORKER_HCCL_HCCL_H
 #define DISTWORKER_HCCL_HCCL_H
 
-#include <acl/acl.h>
-#include <hccl/hccl_types.h>
 #include <string.h>
+
+/* Those on the include path come first: a caller that has the vendor's must not get ours as well. */
+#if __has_include(<acl/acl.h>)
+#include <acl/acl.h>
+#else
+#include "../acl/acl.h"
+#endif
+#if __has_include(<hccl/hccl_types.h>)
+#include <hccl/hccl_types.h>
+#else
+#include "hccl_types.h"
+#endif
 
 #ifdef __cplusplus
 extern "C" {

@@ -20,7 +20,7 @@ use crate::Result;
 use crate::collective::direct::share;
 use crate::collective::kernels::{copy, reduce};
 use crate::collective::{Collective, Comm, Pattern, Terms};
-use crate::mpi::{Act, Done, Port};
+use crate::mpi::{Act, Message, Port};
 
 /// A packed shape, with which every message begins.
 pub(super) type Header = [u64; 2];
@@ -28,18 +28,19 @@ pub(super) type Header = [u64; 2];
 /// Up to this many bytes from all other ranks together, one round beats two of half the size.
 const SMALL_BYTES: usize = 32 << 10;
 /// The most bytes of one slice, and of all slices of a chunk.
-const SLICE_BYTES: usize = 128 << 10;
+const SLICE_BYTES: usize = 256 << 10;
 const CHUNK_BYTES: usize = 8 << 20;
 /// The data of a message is aligned to this, and its header lies just before.
 const LINE_BYTES: usize = 64;
 
-struct Requests {
-    port: Port,
-    ended: Vec<Done>,
-}
+/// The tests of MPI that a round makes under one lock: a few microseconds' worth.
+const QUICK_TESTS: i32 = 128;
 
 pub(super) struct Flat {
-    requests: RefCell<Requests>,
+    port: Port,
+    /// Those of a round, once there has been one: a send to each peer, and then a receive from each, so
+    /// that the receives are posted while the sends travel.
+    messages: Vec<Message>,
     /// For each rank, a buffer for what it sends and one for what it is sent. It has no length.
     memory: ManuallyDrop<Vec<u8>>,
     slice_bytes: usize,
@@ -53,7 +54,7 @@ unsafe impl Send for Flat {}
 
 impl Drop for Flat {
     fn drop(&mut self) {
-        if self.requests.get_mut().port.close() {
+        if self.port.close() {
             // SAFETY: MPI has let go of it, and it is not used again.
             unsafe { ManuallyDrop::drop(&mut self.memory) }
         }
@@ -61,7 +62,6 @@ impl Drop for Flat {
 }
 
 /// One rank's call.
-#[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub(super) comm: &'a Comm,
     pub(super) span: &'a Span,
@@ -85,7 +85,8 @@ impl Context<'_> {
 impl Flat {
     pub(super) fn new(port: Port, ranks: usize) -> Result<Self> {
         let mut flat = Self {
-            requests: RefCell::new(Requests { port, ended: Vec::new() }),
+            port,
+            messages: Vec::new(),
             memory: ManuallyDrop::default(),
             slice_bytes: SLICE_BYTES.min(CHUNK_BYTES / ranks).next_multiple_of(128),
             sources: Vec::new(),
@@ -127,58 +128,76 @@ impl Flat {
     /// The parts lie in `send`, and fit the buffers.
     #[inline]
     unsafe fn round(
-        &self,
-        context: Context<'_>,
+        &mut self,
+        context: &Context<'_>,
         kept: usize,
         part: impl Fn(usize) -> Range<usize>,
     ) -> Result<()> {
-        let Context { comm, span, call, terms, header } = context;
-        let message = |peer, is_send, bytes: usize| {
-            let start = self.header(peer, is_send).cast::<u8>();
-            ptr::slice_from_raw_parts_mut(start, size_of::<Header>() + bytes)
-        };
-        let mut requests = self.requests.borrow_mut();
-        requests.ended.clear();
+        if self.messages.is_empty() {
+            self.make_messages(context);
+        }
         // SAFETY: by the contract. The buffers are next touched when the round has ended, and after a
         // failure never.
-        unsafe {
-            for peer in context.peers() {
+        let open = unsafe {
+            for (index, peer) in context.peers().enumerate() {
                 let (part, buffer) = (part(peer), self.buffer(peer, true));
-                self.header(peer, true).write(header);
-                copy(call.send.wrapping_add(part.start), buffer.add(kept), part.len());
-                let data = message(peer, true, kept + part.len());
-                span.post(&mut requests.port, Act::Send, peer, Channel::Collective, data, peer)?;
+                self.header(peer, true).write(context.header);
+                copy(context.call.send.wrapping_add(part.start), buffer.add(kept), part.len());
+                self.messages[index].set_bytes(size_of::<Header>() + kept + part.len());
             }
-            // These are posted while the messages travel.
+            self.port.post_all(&self.messages, QUICK_TESTS)?
+        };
+        if open == 0 { Ok(()) } else { self.wait(context, open) }
+    }
+
+    #[cold]
+    fn make_messages(&mut self, context: &Context<'_>) {
+        for act in [Act::Send, Act::Receive] {
             for peer in context.peers() {
-                let room = message(peer, false, 2 * self.slice_bytes);
-                span.post(&mut requests.port, Act::Receive, peer, Channel::Collective, room, peer)?;
+                let start = self.header(peer, act == Act::Send).cast::<u8>();
+                let room = ptr::slice_from_raw_parts_mut(
+                    start,
+                    size_of::<Header>() + 2 * self.slice_bytes,
+                );
+                self.messages.push(context.span.message(
+                    act,
+                    peer,
+                    Channel::Collective,
+                    room,
+                    peer,
+                ));
             }
         }
-        drop(requests);
+    }
+
+    /// Waits for the first `open` messages.
+    #[inline(never)]
+    fn wait(&mut self, context: &Context<'_>, open: usize) -> Result<()> {
+        let Context { comm, span, call, terms, .. } = *context;
+        let (port, ended) = (RefCell::new(&mut self.port), RefCell::new(Vec::new()));
         let has_ended = || {
-            let Requests { port, ended } = &mut *self.requests.borrow_mut();
-            port.poll(ended)?;
+            port.borrow_mut().poll(&mut ended.borrow_mut())?;
             span.notices.check_collective(&call.shape.pattern)?;
-            Ok(ended.len() == 2 * (span.size() - 1))
+            Ok(ended.borrow().len() == open)
         };
         let awaited = || {
-            let mut open = vec![2; span.size()];
-            self.requests.borrow().ended.iter().for_each(|done| open[done.token as usize] -= 1);
-            context.peers().filter(|&it| open[it] != 0).map(|it| format!("rank {it}")).collect()
+            let mut left = vec![0; span.size()];
+            self.messages[..open].iter().for_each(|it| left[it.token() as usize] += 1);
+            ended.borrow().iter().for_each(|it| left[it.token as usize] -= 1);
+            context.peers().filter(|&it| left[it] != 0).map(|it| format!("rank {it}")).collect()
         };
         comm.wait_for_hosts(terms, &call.shape.pattern, has_ended, &awaited, &|_| false)
     }
 
-    fn is_small(&self, context: Context<'_>) -> bool {
+    fn is_small(&self, context: &Context<'_>) -> bool {
         context.bytes() * (context.span.size() - 1) <= SMALL_BYTES
     }
 
     /// The bytes of chunk `index` that `rank` reduces; none past the last chunk.
-    fn slice(&self, context: Context<'_>, index: usize, rank: usize) -> Range<usize> {
+    fn slice(context: &Context<'_>, slice_bytes: usize, index: usize, rank: usize) -> Range<usize> {
         let (bytes, ranks) = (context.bytes(), context.span.size());
-        let start = bytes.min(index * ranks * self.slice_bytes);
-        let slice = share((bytes - start).min(ranks * self.slice_bytes), rank, ranks);
+        let start = bytes.min(index * ranks * slice_bytes);
+        let slice = share((bytes - start).min(ranks * slice_bytes), rank, ranks);
         start + slice.start..start + slice.end
     }
 
@@ -187,10 +206,10 @@ impl Flat {
     /// # Safety
     /// The call has been prepared, and its buffers are valid.
     #[inline]
-    pub(super) unsafe fn begin(&self, context: Context<'_>) -> Result<bool> {
-        let part = |peer| match self.is_small(context) {
-            true => 0..context.bytes(),
-            false => self.slice(context, 0, peer),
+    pub(super) unsafe fn begin(&mut self, context: &Context<'_>) -> Result<bool> {
+        let (is_small, slice_bytes) = (self.is_small(context), self.slice_bytes);
+        let part = |peer| {
+            if is_small { 0..context.bytes() } else { Self::slice(context, slice_bytes, 0, peer) }
         };
         // SAFETY: by the contract; neither kind of part is larger than two slices.
         unsafe { self.round(context, 0, part) }?;
@@ -202,7 +221,7 @@ impl Flat {
     /// # Safety
     /// As for [`Flat::finish_all_reduce`], and the targets have room.
     #[inline]
-    unsafe fn reduce(&mut self, context: Context<'_>, offset: usize, bytes: Range<usize>) {
+    unsafe fn reduce(&mut self, context: &Context<'_>, offset: usize, bytes: Range<usize>) {
         let Collective { shape, send, recv, .. } = *context.call;
         self.sources.clear();
         for rank in 0..context.span.size() {
@@ -222,8 +241,9 @@ impl Flat {
     /// # Safety
     /// As for [`Flat::begin`], which has given true.
     #[inline]
-    pub(super) unsafe fn finish_all_reduce(&mut self, context: Context<'_>) -> Result<()> {
-        let (rank, recv) = (context.span.rank, context.call.recv);
+    pub(super) unsafe fn finish_all_reduce(&mut self, context: &Context<'_>) -> Result<()> {
+        let (rank, recv, slice_bytes) = (context.span.rank, context.call.recv, self.slice_bytes);
+        let slice = |index, rank| Self::slice(context, slice_bytes, index, rank);
         // SAFETY: by the contract; all ranks cut the data alike.
         unsafe {
             if self.is_small(context) {
@@ -231,15 +251,15 @@ impl Flat {
                 return Ok(());
             }
             for index in 0..context.bytes().div_ceil(context.span.size() * self.slice_bytes) {
-                let own = self.slice(context, index, rank);
+                let own = slice(index, rank);
                 for peer in context.peers() {
                     self.targets.push(self.buffer(peer, true));
                 }
                 // The inputs follow the results of the chunk before, whose slices were all full.
                 self.reduce(context, if index == 0 { 0 } else { self.slice_bytes }, own.clone());
-                self.round(context, own.len(), |peer| self.slice(context, index + 1, peer))?;
+                self.round(context, own.len(), |peer| slice(index + 1, peer))?;
                 for peer in context.peers() {
-                    let result = self.slice(context, index, peer);
+                    let result = slice(index, peer);
                     copy(self.buffer(peer, false), recv.add(result.start), result.len());
                 }
             }

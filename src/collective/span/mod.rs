@@ -25,7 +25,7 @@ pub(super) use self::wires::{Message, Wires};
 use super::Comm;
 use crate::Result;
 use crate::error::error;
-use crate::mpi::{Act, Port, Session};
+use crate::mpi::{self, Act, Session};
 
 /// The kinds of message, each of which has a tag. Tag 0 is for making communicators.
 #[derive(Clone, Copy)]
@@ -127,24 +127,18 @@ impl Span {
         if place.host == host { rank } else { members[place.index % members.len()] }
     }
 
-    /// Posts a message to or from the rank `peer`.
-    ///
-    /// # Safety
-    /// As for [`Port::post`].
-    #[inline]
-    unsafe fn post(
+    /// A message to or from the rank `peer`.
+    fn message(
         &self,
-        port: &mut Port,
         act: Act,
         peer: usize,
         channel: Channel,
         data: *mut [u8],
         token: usize,
-    ) -> Result<()> {
+    ) -> mpi::Message {
         let receiver = if act == Act::Receive { self.rank } else { peer };
         let tag = self.places[receiver].address.tag(channel);
-        // SAFETY: by the contract.
-        unsafe { port.post(act, self.places[peer].address.process, tag, data, token as u64) }
+        mpi::Message::new(act, self.places[peer].address.process, tag, data, token as u64)
     }
 }
 

@@ -91,7 +91,7 @@ impl<'a> Relay<'a> {
     ) -> Result<()> {
         let context = Context { comm, span, call, terms, header: header(call, span) };
         // SAFETY: by the contract.
-        let outcome = unsafe { Self::take_part(context, "", step) };
+        let outcome = unsafe { Self::take_part(&context, "", step) };
         let verdict = outcome.map_err(|why| comm.give_up(why))?;
         span.notices.count_collective();
         verdict
@@ -111,7 +111,7 @@ impl<'a> Relay<'a> {
         let call = &Collective { shape, send, recv, send_parts: &[], recv_parts: &[] };
         let context = Context { comm, span, call, terms, header: REFUSED };
         // SAFETY: a barrier has no buffers.
-        match unsafe { Relay::take_part(context, reason, step) } {
+        match unsafe { Relay::take_part(&context, reason, step) } {
             Ok(_) => span.notices.count_collective(),
             Err(why) => drop(comm.give_up(why)),
         }
@@ -123,11 +123,11 @@ impl<'a> Relay<'a> {
     /// As for [`Relay::run`].
     #[inline]
     unsafe fn take_part(
-        context: Context<'a>,
+        context: &Context<'a>,
         reason: &str,
         step: &'a mut u64,
     ) -> Result<Result<()>> {
-        let Context { comm, span, call, terms, header } = context;
+        let Context { span, call, header, .. } = *context;
         let mut headers = Vec::new();
         if let Some(flat) = &span.flat {
             let mut flat = flat.lock().unwrap_or_else(PoisonError::into_inner);
@@ -142,6 +142,22 @@ impl<'a> Relay<'a> {
             let of = |rank| if rank == span.rank { header } else { flat.header_of(rank) };
             headers.extend((0..span.size()).flat_map(of));
         }
+        // SAFETY: by the contract.
+        unsafe { Self::compare_and_deliver(context, headers, reason, step) }
+    }
+
+    /// The general path. `headers` has those of all ranks, if the flat round has brought them.
+    ///
+    /// # Safety
+    /// As for [`Relay::run`].
+    #[inline(never)]
+    unsafe fn compare_and_deliver(
+        context: &Context<'a>,
+        mut headers: Vec<u64>,
+        reason: &str,
+        step: &'a mut u64,
+    ) -> Result<Result<()>> {
+        let Context { comm, span, call, terms, header } = *context;
         let wires = RefCell::new(Wires::new(comm, span)?);
         let mut relay = Self { comm, span, call, step, terms, wires };
         if span.flat.is_none() {

@@ -103,7 +103,7 @@ impl Depot {
             }
             let room = ptr::slice_from_raw_parts_mut(room, bytes);
             let act = if let Errand::Send(_) = errand { Act::Send } else { Act::Receive };
-            span.post(&mut self.port, act, key.0, channel, room, token)
+            self.port.post_all(&[span.message(act, key.0, channel, room, token)], 0).map(drop)
         }
     }
 }
