@@ -149,5 +149,3 @@ impl BatchDelay {
         }
     }
 }
-
-pub(crate) use SpinBudget as Patience;

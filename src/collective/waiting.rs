@@ -13,11 +13,11 @@ use std::time::Duration;
 use super::desk::{Desk, State};
 use super::{Comm, Reach};
 use crate::error::error;
-use crate::spin::{Backoff, Patience, Spin};
+use crate::spin::{Backoff, Spin, SpinBudget};
 use crate::{Error, ErrorKind, Result, clock};
 
 /// About what a sleep and a wake-up cost. A spin offers its processor to others as it goes.
-const PATIENCE: Patience = Patience(60_000);
+const SPIN_BUDGET: SpinBudget = SpinBudget(60_000);
 /// Between two looks for what rings no bell: a request to stop, or a death.
 const NAP: Duration = Duration::from_millis(20);
 /// How long after its own deadline a rank still listens to one that knows better who is missing.
@@ -115,7 +115,7 @@ impl Comm {
         is_ready: impl Fn() -> bool,
         is_late: &dyn Fn(usize) -> bool,
     ) -> Result<()> {
-        let mut spin = Spin::new(PATIENCE);
+        let mut spin = Spin::new(SPIN_BUDGET);
         while !is_ready() {
             if !spin.again() {
                 return self.sleep(terms, what, &is_ready, is_late, None);
@@ -135,7 +135,7 @@ impl Comm {
         far: &dyn Fn() -> Vec<String>,
         is_late: &dyn Fn(usize) -> bool,
     ) -> Result<()> {
-        let mut spin = Spin::new(PATIENCE);
+        let mut spin = Spin::new(SPIN_BUDGET);
         loop {
             // What one poll of MPI receives, only the next reports, so they come in pairs.
             for _ in 0..2 {
