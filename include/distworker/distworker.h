@@ -1555,7 +1555,8 @@ bool dist_worker_should_stop(DistWorker *worker, DistTaskId event);
  * limit, and may run the thread tasks that this one needs. Inside a task it does not count against
  * `num_threads`, and runs only needed tasks that are nested in the caller. There it also runs, even
  * past `timeout_ms`, what only its thread can: the pinned tasks that it needs, and those that are
- * nested deeper in other tasks. If it needs an event from outside, all pinned tasks count as needed.
+ * nested deeper in other tasks. If it needs an event, any pinned task might be the one to complete
+ * that, and counts as needed: at once, or for an event that the caller has nested, after 0.5 s.
  *
  * Errors: the task's own; `DIST_NOT_READY` when the time has run out; `DIST_EXPIRED`;
  * `DIST_INVALID_ARGUMENT` for an id never issued, or, with the cycle, for a task that cannot end
@@ -1571,7 +1572,7 @@ enum DistStatus dist_worker_poll(DistWorker *worker, DistTaskId task);
 
 /**
  * Sets `*ended` to whether a task has ended, however it did. It waits for up to `wait_ms`, and with
- * 0 not at all. Unlike a wait or a poll, it reports no failure.
+ * 0 not at all. Unlike a wait or a poll, it reports no failure, so it suits a thread that only watches.
  *
  * Errors: `DIST_INVALID_ARGUMENT`, as for `dist_worker_wait`.
  */
@@ -1608,10 +1609,11 @@ enum DistStatus dist_worker_drain_until(DistWorker *worker, uint64_t *mark, uint
  * before `dist_worker_destroy`. It reports no failure. With a `timeout_ms` of 0 it has no limit.
  *
  * Errors: `DIST_NOT_READY` when the time has run out; `DIST_CANCELLED`, with nothing changed, if
- * for `grace_ms` all that is left has waited for events that have no timeout;
- * `DIST_INVALID_ARGUMENT` inside a task or a callback.
+ * for `grace_ms` all that is left has waited for events, none of which is nested or has a timeout or
+ * a stop callback; `DIST_INVALID_ARGUMENT` inside a task or a callback.
  */
-enum DistStatus dist_worker_finish(DistWorker *worker, uint64_t timeout_ms);
+enum DistStatus dist_worker_finish(DistWorker *worker,
+                                   uint64_t timeout_ms);
 
 /**
  * Makes the calls that block outside any task interruptible: waits, drains, a submit at a full

@@ -271,7 +271,8 @@ pub unsafe extern "C" fn dist_worker_should_stop(worker: *mut Worker, event: Dis
 /// limit, and may run the thread tasks that this one needs. Inside a task it does not count against
 /// `num_threads`, and runs only needed tasks that are nested in the caller. There it also runs, even
 /// past `timeout_ms`, what only its thread can: the pinned tasks that it needs, and those that are
-/// nested deeper in other tasks. If it needs an event from outside, all pinned tasks count as needed.
+/// nested deeper in other tasks. If it needs an event, any pinned task might be the one to complete
+/// that, and counts as needed: at once, or for an event that the caller has nested, after 0.5 s.
 ///
 /// Errors: the task's own; `DIST_NOT_READY` when the time has run out; `DIST_EXPIRED`;
 /// `DIST_INVALID_ARGUMENT` for an id never issued, or, with the cycle, for a task that cannot end
@@ -295,7 +296,7 @@ pub unsafe extern "C" fn dist_worker_poll(worker: *mut Worker, task: DistTaskId)
 }
 
 /// Sets `*ended` to whether a task has ended, however it did. It waits for up to `wait_ms`, and with
-/// 0 not at all. Unlike a wait or a poll, it reports no failure.
+/// 0 not at all. Unlike a wait or a poll, it reports no failure, so it suits a thread that only watches.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, as for `dist_worker_wait`.
 #[unsafe(no_mangle)]
@@ -356,8 +357,8 @@ pub unsafe extern "C" fn dist_worker_drain_until(
 /// before `dist_worker_destroy`. It reports no failure. With a `timeout_ms` of 0 it has no limit.
 ///
 /// Errors: `DIST_NOT_READY` when the time has run out; `DIST_CANCELLED`, with nothing changed, if
-/// for `grace_ms` all that is left has waited for events that have no timeout;
-/// `DIST_INVALID_ARGUMENT` inside a task or a callback.
+/// for `grace_ms` all that is left has waited for events, none of which is nested or has a timeout or
+/// a stop callback; `DIST_INVALID_ARGUMENT` inside a task or a callback.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_finish(worker: *mut Worker, timeout_ms: u64) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.

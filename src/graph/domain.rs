@@ -297,7 +297,7 @@ impl Domain {
         }
         // Only a task from outside can be tainted, which is what needs the order.
         let task = (label, self.next_order(None));
-        self.poison.screen(table, failures, task, &mut self.dependencies);
+        self.poison.screen(table, failures, &self.tracker, task, &mut self.dependencies);
     }
 
     #[inline(never)]
@@ -406,7 +406,8 @@ impl Domain {
             let (dependency, linked) = (dependencies[at], linker.linked());
             if linker.follow(table, dependency) {
                 dependencies[linked] = dependency;
-            } else if dependency.needs() && failures.has_poison() {
+            }
+            if dependency.needs() && failures.has_poison() {
                 self.poison.inherit(table, failures, linker.node(), dependency.on());
             }
         }

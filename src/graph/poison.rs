@@ -14,34 +14,69 @@ use crate::error::error;
 #[derive(Default)]
 pub(super) struct PoisonCheck {
     pub(super) submitter: Submitter,
-    /// The last writers of the arena bytes that the task reads. They are looked up only while that
-    /// can matter; without them every byte counts as the arena's, which errs towards cancelling.
-    arena_writers: Option<FxHashSet<u64>>,
+    /// It is kept only while a failure poisons its arena bytes but not its others. Without it every
+    /// byte counts as the arena's, which errs towards cancelling.
+    arena_reads: Option<ArenaReads>,
+}
+
+/// Who has last written the arena bytes that the task reads.
+#[derive(Default)]
+struct ArenaReads {
+    writers: FxHashSet<u64>,
+    /// Tiles that have yet to be looked up. That takes time for each of their writers, so it is put
+    /// off until it matters, unless the task itself is about to replace those writers.
+    pending: Vec<Tile>,
+}
+
+impl ArenaReads {
+    fn look_up(&mut self, tracker: &Tracker, tile: Tile) {
+        tracker.writers(tile, |writer| _ = self.writers.insert(writer.id));
+    }
+
+    fn look_up_pending(&mut self, tracker: &Tracker) {
+        std::mem::take(&mut self.pending).into_iter().for_each(|tile| self.look_up(tracker, tile));
+    }
+
+    fn may_come_from(&self, writer: u64) -> bool {
+        !self.pending.is_empty() || self.writers.contains(&writer)
+    }
 }
 
 impl PoisonCheck {
     /// Comes before the task's `args` are entered in `tracker`.
     #[inline(always)]
     pub(super) fn begin(&mut self, failures: &Failures, tracker: &Tracker, args: &[Arg]) {
-        if failures.has_partial_poison() || self.arena_writers.is_some() {
-            self.find_arena_writers(failures, tracker, args);
+        if failures.has_partial_poison() || self.arena_reads.is_some() {
+            self.note_arena_reads(failures, tracker, args);
         }
     }
 
     #[cold]
-    fn find_arena_writers(&mut self, failures: &Failures, tracker: &Tracker, args: &[Arg]) {
-        self.arena_writers = failures.has_partial_poison().then(|| {
-            let mut writers = FxHashSet::default();
-            let reads = args.iter().filter(|arg| arg.reads() && failures.is_in_arena(arg));
-            for tile in reads.filter_map(Tile::of) {
-                tracker.writers(tile, |writer| _ = writers.insert(writer.id));
+    fn note_arena_reads(&mut self, failures: &Failures, tracker: &Tracker, args: &[Arg]) {
+        self.arena_reads = failures.has_partial_poison().then(|| {
+            let in_arena = |wanted: fn(&Arg) -> bool| {
+                args.iter()
+                    .filter(move |arg| wanted(arg) && failures.is_in_arena(arg))
+                    .filter_map(Tile::of)
+            };
+            let written = in_arena(Arg::writes).map(|tile| tile.start..tile.end());
+            let written = written.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+            let mut reads = ArenaReads::default();
+            for tile in in_arena(Arg::reads) {
+                match written
+                    .as_ref()
+                    .is_some_and(|it| it.start < tile.end() && tile.start < it.end)
+                {
+                    true => reads.look_up(tracker, tile),
+                    false => reads.pending.push(tile),
+                }
             }
-            writers
+            reads
         });
     }
 
     fn verdict(&self, table: &Table, failures: &Failures, writer: u64) -> Option<Verdict> {
-        let in_arena = self.arena_writers.as_ref().is_none_or(|writers| writers.contains(&writer));
+        let in_arena = self.arena_reads.as_ref().is_none_or(|reads| reads.may_come_from(writer));
         failures.verdict_on_bytes(table, writer, self.submitter, in_arena)
     }
 
@@ -56,9 +91,10 @@ impl PoisonCheck {
     /// Leaves only the order of those `dependencies` whose failure does not cancel this task, and
     /// drops those that have ended and cancel nothing.
     pub(super) fn screen(
-        &self,
+        &mut self,
         table: &Table,
         failures: &Failures,
+        tracker: &Tracker,
         (label, order): (Label, Order),
         dependencies: &mut Vec<Dependency>,
     ) {
@@ -66,6 +102,9 @@ impl PoisonCheck {
             let writer = dependency.on();
             if !dependency.needs() || !table.may_have_failed(writer) {
                 return !dependency.is_old();
+            }
+            if let Some(reads) = self.arena_reads.as_mut().filter(|_| failures.is_partial(writer)) {
+                reads.look_up_pending(tracker);
             }
             // One that is only tainted may yet fail, and must then cancel this task.
             let has_failed = failures.get(table, writer).is_some();
@@ -79,7 +118,7 @@ impl PoisonCheck {
         });
     }
 
-    /// Cancels `node` if it needs bytes from `writer`, which has ended, and those are poisoned.
+    /// Cancels `node` if it needs bytes from `writer`, and those are poisoned already.
     #[cold]
     pub(super) fn inherit(&self, table: &Table, failures: &Failures, node: &Node, writer: u64) {
         let cause = match self.verdict(table, failures, writer) {

@@ -107,7 +107,9 @@ impl<G: Goal> Blocked<'_, G> {
         if pinned.found.is_empty() && !pinned.inbox.is_empty() {
             let now = clock::now();
             if now >= pinned.next_search.min(self.deadline) {
-                pinned.found = engine.needed_among(running, goal, pinned.inbox.peek(usize::MAX));
+                let (tasks, has_stalled) =
+                    (pinned.inbox.peek(usize::MAX), pinned.pause == SEARCH_PAUSES.1);
+                pinned.found = engine.needed_among(running, goal, tasks, has_stalled);
                 pinned.found.reverse();
                 pinned.pause = (2 * pinned.pause).min(SEARCH_PAUSES.1);
                 pinned.next_search = NEVER;

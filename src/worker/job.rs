@@ -120,11 +120,29 @@ impl Engine {
             never_waits: false,
         })
     }
+}
 
-    /// Adds the new task `id`, which was submitted for `submitter`, to its job, if it has one.
+/// A job that is locked while a task is being published in it. So a wait or a cancel finds every
+/// task that may have started, and the submitter has let go of the job before that task can end.
+pub(super) struct Joining<'a>(&'a Job, MutexGuard<'a, State>);
+
+impl<'a> Joining<'a> {
+    /// `None` unless the task of `submitter` joins `job` by itself.
     #[inline(always)]
-    pub(super) fn add_to_job(&self, job: Option<&Job>, submitter: Submitter, id: u64) {
-        job.filter(|job| job.client == submitter.client).inspect(|job| job.add(self, id));
+    pub(super) fn begin(job: Option<&'a Job>, submitter: Submitter) -> Option<Self> {
+        job.filter(|job| job.client == submitter.client).map(|job| Self(job, job.state.lock()))
+    }
+
+    /// Lists the task, which has been published. True if the job is cancelled.
+    #[inline(never)]
+    pub(super) fn finish(self, table: &Table, id: u64) -> bool {
+        let Self(job, mut state) = self;
+        if state.tasks.len() >= (2 * state.kept).max(FEW) {
+            state.tasks.retain(|id| !is_over(table, *id));
+            state.kept = state.tasks.len();
+        }
+        state.tasks.push(id);
+        job.is_cancelled()
     }
 }
 
@@ -137,21 +155,6 @@ impl Job {
     #[inline]
     pub(super) fn is_cancelled(&self) -> bool {
         self.is_cancelled.load(Relaxed)
-    }
-
-    #[inline(never)]
-    fn add(&self, engine: &Engine, id: u64) {
-        let mut state = self.state.lock();
-        if state.tasks.len() >= (2 * state.kept).max(FEW) {
-            state.tasks.retain(|id| !is_over(&engine.table, *id));
-            state.kept = state.tasks.len();
-        }
-        state.tasks.push(id);
-        let is_cancelled = self.is_cancelled();
-        drop(state);
-        if is_cancelled {
-            engine.cancel_each(&[id], Reach::Indirect);
-        }
     }
 
     fn engine(&self) -> Result<std::sync::Arc<Engine>> {
@@ -221,7 +224,8 @@ impl Job {
 
     /// Ends the job's failures and its cancellation, and gives what its wait reports.
     fn take_failure(&self, engine: &Engine) -> Option<Error> {
-        let first = engine.failures.end_job(self.client, true);
+        let waiter = engine.context().task().map(|running| running.hold.id());
+        let first = engine.failures.end_job(self.client, waiter);
         let first = first.map(|first| engine.describe(first.label, &first.fault));
         if !self.is_cancelled() {
             return first
@@ -257,7 +261,7 @@ impl Drop for Job {
         if state.last_unfinished(&engine.table).is_some() {
             engine.failures.orphan(&engine.table, state.tasks.iter().copied());
         }
-        engine.failures.end_job(self.client, false);
+        engine.failures.end_job(self.client, None);
     }
 }
 

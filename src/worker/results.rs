@@ -30,16 +30,6 @@ impl Task<'_> {
                 || self.shares_launch_result
                 || self.args.iter().any(|arg| arg.flags & Arg::RESULT != 0))
     }
-
-    /// Cancels the node of this task, which has just been linked, if the task of a result that it
-    /// takes did not succeed. The graph may have forgotten that; if the task has not ended, the edge
-    /// will tell.
-    #[inline]
-    pub(super) fn check_inputs(&self, node: &Hold) {
-        if let Some(failure) = self.inputs.iter().find_map(TaskResult::failure) {
-            node.lock().fail(Fault::Upstream(failure.origin.clone()));
-        }
-    }
 }
 
 /// Asks for the cell that the end of `node` is about to read, which a child has written.
@@ -71,6 +61,19 @@ fn end_results(
 }
 
 impl Engine {
+    /// Cancels the `node` of `task`, which has just been linked, if the task of a result that it takes
+    /// did not succeed. The graph may have forgotten that; if that task has not ended, the edge will tell.
+    #[inline]
+    pub(super) fn check_inputs(&self, task: &Task<'_>, node: &Hold) {
+        for input in task.inputs {
+            let Some(cause) = input.failure().map(|it| it.origin.clone()) else { continue };
+            match input.belongs_to(&self.results) {
+                true => node.lock().cancel_for(input.task().0, cause),
+                false => node.lock().fail(Fault::Upstream(cause)),
+            }
+        }
+    }
+
     /// [`Engine::submit`] for a task that [`Task::needs_cells`].
     ///
     /// # Safety

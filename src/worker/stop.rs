@@ -37,7 +37,8 @@ impl Engine {
     }
 
     /// Waits until no task is left, those submitted meanwhile included, and reports no failure. It
-    /// gives up if for a whole grace period all that is left has waited for events.
+    /// gives up if for a whole grace period all that is left has waited for events that nothing is
+    /// known to be working on.
     pub fn finish(&self, timeout: Option<Duration>) -> Result<()> {
         self.check_usable()?;
         ensure!(
@@ -52,12 +53,15 @@ impl Engine {
                 continue;
             }
             let now = clock::now();
-            let stalled = self.count_if_all_await_events().filter(|_| self.timers.is_empty());
+            let stalled = self.count_if_all_await_events().filter(|_| !self.has_work_in_flight());
             let seen = stalled.map(|count| (count, self.table.issued()));
             if seen.is_none() || std::mem::replace(&mut last_seen, seen) != seen {
                 since = now;
             } else if now - since >= grace {
                 let ms = grace / MS;
+                log::warn!(
+                    "the tasks that are left have waited {ms} ms for events that nobody completes"
+                );
                 return Err(error!(
                     Cancelled,
                     "all that is left has waited {ms} ms for events that nobody completes"
@@ -142,6 +146,17 @@ impl Engine {
                 return;
             }
         }
+    }
+
+    /// Whether a timeout is due, or an event stands for work that has been started: a task has
+    /// submitted it, or its holder has asked to be told when to stop.
+    fn has_work_in_flight(&self) -> bool {
+        let mut nodes = self.table.unfinished().filter_map(|id| self.table.lock(id));
+        !self.timers.is_empty()
+            || nodes.any(|it| {
+                it.signal.is_some()
+                    && (it.node().parent().is_some() || it.state().has(Flag::Stoppable))
+            })
     }
 
     /// The number of unfinished nodes, if an event is open and none of them can move without one.

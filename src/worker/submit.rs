@@ -6,6 +6,7 @@ use super::cancel::cancelled;
 use super::events::Reach;
 use super::flow::Flow;
 use super::frame::{Context, Running};
+use super::job::Joining;
 use super::task::{Args, Blueprint, Task};
 use super::{Engine, Job, Note, Root};
 use crate::Result;
@@ -133,8 +134,10 @@ impl Engine {
             #[inline(always)]
             |tile, stamp| self.arena.check(tile, stamp),
         )?;
+        let joining = Joining::begin(task.job, submitter);
         let (id, inserted) =
             self.insert(domain, vacant, trace_writer, (None, submitter), blueprint, task);
+        let is_cancelled = joining.is_some_and(|joining| joining.finish(&self.table, id));
         if let Inserted::Queued = inserted {
             self.threads.push_new(entrance, id);
         }
@@ -144,7 +147,9 @@ impl Engine {
         }
         drop(guard);
         self.set_off(context, inserted);
-        self.add_to_job(task.job, submitter, id);
+        if is_cancelled {
+            self.cancel_each(&[id], Reach::Indirect);
+        }
         if is_time_to_collect && !context.is_inside() {
             self.collect_between_submits();
         }
@@ -221,6 +226,7 @@ impl Engine {
             );
         }
         let submitter = self.submitter_for(Context::Task(running), task.job)?;
+        let is_cancelled;
         let (id, inserted) = {
             let (mut domain, mut seat) = (running.domain.borrow_mut(), running.hand.seat());
             let domain = domain.get_or_insert_with(|| {
@@ -229,6 +235,7 @@ impl Engine {
             });
             // Not checked against the arena: a buffer that has been freed still serves its tasks.
             let vacant = domain.prepare(&self.table, &self.failures, &task.args, |_, _| Ok(()))?;
+            let joining = Joining::begin(task.job, submitter);
             let (id, inserted) = self.insert(
                 domain,
                 vacant,
@@ -237,14 +244,14 @@ impl Engine {
                 blueprint,
                 task,
             );
+            is_cancelled = joining.is_some_and(|joining| joining.finish(&self.table, id));
             if let Inserted::Queued = inserted {
                 seat.push(id);
             }
             (id, inserted)
         };
         self.set_off(Context::Task(running), inserted);
-        self.add_to_job(task.job, submitter, id);
-        if parent.stop_flag().load(SeqCst) != 0 {
+        if is_cancelled || parent.stop_flag().load(SeqCst) != 0 {
             self.cancel_each(&[id], Reach::Indirect);
         }
         Ok(TaskId(id))
@@ -315,7 +322,7 @@ impl Engine {
                 Some(Err(faulted)) => (id, Inserted::Held(faulted)),
             };
         }
-        task.check_inputs(&hold);
+        self.check_inputs(task, &hold);
         let count = domain.predecessors().len();
         let may_go_early = (1..=MOST_AHEAD).contains(&count)
             && match spec.kind {

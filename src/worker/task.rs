@@ -316,7 +316,7 @@ impl Engine {
             options.pin.get_or_insert(0);
         }
         let mut blueprint = Blueprint::new(kind, task.callable.0 as u32, options);
-        // A plain thread task may be queued before `Task::check_inputs` could cancel it.
+        // A plain thread task may be queued before `Engine::check_inputs` could cancel it.
         let is_unusual =
             kind == Kind::Orchestration || kind == Kind::Thread && !task.inputs.is_empty();
         blueprint.spec.traits |= if is_unusual { Spec::OPTIONS } else { 0 };

@@ -41,6 +41,8 @@ pub(super) struct Waits {
     edges: FxHashMap<u64, SmallVec<[Edge; 1]>>,
     /// The pool threads of the waiting tasks. A group may have several.
     threads: FxHashMap<u64, SmallVec<[usize; 1]>>,
+    /// For each task, the number of edges that lead to it or to a task that is nested in it.
+    entered: FxHashMap<u64, usize>,
     /// The tasks that wait for room in the arena.
     allocating: Vec<u64>,
 }
@@ -63,6 +65,8 @@ pub(super) struct Registration<'a> {
     graph: &'a WaitGraph,
     task: u64,
     edges: SmallVec<[Edge; 1]>,
+    /// Its share of `Waits::entered`.
+    entered: Vec<u64>,
     thread: Option<usize>,
     is_allocating: bool,
 }
@@ -85,6 +89,12 @@ impl Drop for Registration<'_> {
         let waits = &mut *self.graph.waits.lock();
         self.edges.iter().for_each(|&edge| remove_one(&mut waits.edges, edge.first, edge));
         self.thread.inspect(|&thread| remove_one(&mut waits.threads, self.task, thread));
+        for id in &self.entered {
+            if let Entry::Occupied(mut count) = waits.entered.entry(*id) {
+                *count.get_mut() -= 1;
+                (*count.get() == 0).then(|| count.remove());
+            }
+        }
         if self.is_allocating {
             let at = waits.allocating.iter().position(|&task| task == self.task);
             at.map(|at| waits.allocating.swap_remove(at));
@@ -180,9 +190,12 @@ impl Engine {
         let edges: SmallVec<[_; 1]> =
             stacked.chain(awaited.map(|first| Edge { first, then: task, is_timed })).collect();
         edges.iter().for_each(|&edge| waits.edges.entry(edge.first).or_default().push(edge));
+        let targets = stack().filter(|task| edges.iter().any(|edge| edge.then == task.id()));
+        let entered: Vec<_> = targets.flat_map(|task| task.lineage().map(Node::id)).collect();
+        entered.iter().for_each(|&id| *waits.entered.entry(id).or_default() += 1);
         let thread = running.hand.thread;
         thread.inspect(|&thread| waits.threads.entry(task).or_default().push(thread));
-        Registration { graph: &self.wait_graph, task, edges, thread, is_allocating: false }
+        Registration { graph: &self.wait_graph, task, edges, entered, thread, is_allocating: false }
     }
 
     /// Notes that `running` goes to sleep until task `id` has ended, or refuses that with the cycle.
@@ -193,7 +206,9 @@ impl Engine {
         is_timed: bool,
     ) -> Result<Registration<'_>> {
         let mut waits = self.wait_graph.waits.lock();
-        if waits.edges.is_empty() && self.descends(id, running.hold.id()) {
+        // A cycle through a nested task needs an edge that leads back into this one.
+        let task = running.hold.id();
+        if !waits.entered.contains_key(&task) && self.descends(id, task) {
             let registration = self.add_edges(&mut waits, running, None, is_timed);
             return Ok(registration);
         }
@@ -302,21 +317,22 @@ impl Engine {
         )
     }
 
-    /// Those of `tasks` that the `goal` of `running` needs, by any kind of edge. It needs them all if
-    /// it needs an open event of somebody else, since any task might be the one to complete that.
+    /// Those of `tasks` that the `goal` of `running` needs, by any kind of edge. If it needs an open
+    /// event, any task might be the one to complete that, so they all count. An event that is nested in
+    /// `running` is more likely a device's: then only its other nested tasks count, unless the wait
+    /// `has_stalled`.
     pub(super) fn needed_among(
         &self,
         running: &Running<'_>,
         goal: &impl Goal,
         mut tasks: Vec<u64>,
+        has_stalled: bool,
     ) -> Vec<u64> {
         let waiter = running.hold.id();
         self.link_all();
-        let is_foreign_event = |&id: &u64| {
-            let event = self.table.lock(id).filter(|node| node.signal.is_some());
-            event.is_some_and(|event| !is_nested_in(event.node(), waiter))
-        };
-        let events: Vec<_> = self.table.unfinished().filter(is_foreign_event).collect();
+        let is_open = |&id: &u64| self.table.lock(id).is_some_and(|node| node.signal.is_some());
+        let (own_events, other_events): (Vec<_>, Vec<_>) =
+            self.table.unfinished().filter(is_open).partition(|&id| self.descends(id, waiter));
         let waits = self.wait_graph.waits.lock();
         let mut needs = Needs { budget: usize::MAX, ..Needs::brief(Some(waiter)) };
         let more = |id, next: &mut Ids| {
@@ -326,8 +342,9 @@ impl Engine {
             next.extend(inboxes.flat_map(|inbox| inbox.peek(usize::MAX)));
         };
         let mut is_needed = |id: &u64| needs.search(&self.table, goal, *id, more);
-        if !events.iter().any(&mut is_needed) {
-            tasks.retain(is_needed);
+        let needs_own_event = own_events.iter().any(&mut is_needed);
+        if !(needs_own_event && has_stalled || other_events.iter().any(&mut is_needed)) {
+            tasks.retain(|id| is_needed(id) || needs_own_event && self.descends(*id, waiter));
         }
         tasks
     }

@@ -2,6 +2,7 @@
 #include <malloc.h>
 
 #include "common.hpp"
+#include "results.hpp"
 
 namespace {
 
@@ -82,6 +83,54 @@ TYPED_CASE(a_first_wait_never_hides_that_a_task_ran_on_a_failed_output) {
     DistTaskId last = w.submit(copy(type, x + 1, x + 2)), unrelated = w.submit(store(type, x + 3, 1));
     CHECK_OK(w.wait(unrelated));
     CHECK_ERROR(w.wait(last), DIST_CANCELLED, "boom");
+}
+
+CASE(a_wait_for_another_task_does_not_hide_it_either) {
+    Worker w;
+    int *x = w.alloc(2);
+    Gate *gate = w.gate();
+    w.submit(failing(THREAD, {out(x)}));
+    CHECK_STATUS(drain_elsewhere(w), DIST_TASK_FAILED);
+    w.submit(gated(THREAD, gate, {in(x), out(x + 1)}));
+    CHECK_OK(w.run(nop(THREAD)));
+    DistTaskId reader = w.submit(nop(THREAD, {in(x + 1)}));
+    gate->open();
+    CHECK_ERROR(w.wait(reader), DIST_CANCELLED, "boom");
+}
+
+CASE(a_producer_that_goes_on_after_a_failure_makes_no_outcome_expire) {
+    Worker w;
+    int *x = w.alloc();
+    DistTaskId failed = w.submit(failing(THREAD, {inout(x)}));
+    CHECK_STATUS(drain_elsewhere(w), DIST_TASK_FAILED);
+    DistTaskId early = w.submit(increment(THREAD, x));
+    for (int i = 1; i < 3 * DIST_MAX_OUTCOME_AGE; i++) w.submit(increment(THREAD, x));
+    Thread([&] {
+        CHECK_OK(w.drain());
+        CHECK_OK(w.run(nop(THREAD).after(early)));
+        CHECK_ERROR(w.wait(failed), DIST_TASK_FAILED, "boom");
+    }).join();
+    CHECK_EQ(*x, 3 * DIST_MAX_OUTCOME_AGE);
+}
+
+CASE(a_wait_reports_the_same_failures_whether_or_not_another_has_drained) {
+    Worker w;
+    int heap[3] = {};
+    CHECK_OK(w.run(nop(THREAD)));
+    w.submit(failing(THREAD, {out(heap)}));
+    CHECK_STATUS(drain_elsewhere(w), DIST_TASK_FAILED);
+    w.submit(copy(THREAD, heap, heap + 1));
+    CHECK_STATUS(w.run(copy(THREAD, heap, heap + 2)), DIST_CANCELLED);
+    CHECK_OK(w.run(nop(THREAD, {in(heap, 3)})));
+}
+
+CASE(a_wait_for_the_taker_of_a_result_reports_its_producer) {
+    Worker w;
+    int heap = 0;
+    Result result(w, failing(THREAD, {out(&heap)}));
+    EVENTUALLY(dist_result_is_ready(result.raw));
+    CHECK_ERROR(w.run(nop(THREAD, {result})), DIST_CANCELLED, "boom");
+    CHECK_OK(w.run(nop(THREAD, {in(&heap)})));
 }
 
 CASE(a_task_that_runs_on_a_drained_failure_and_fails_too_cancels_its_readers) {

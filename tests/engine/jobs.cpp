@@ -153,6 +153,34 @@ TYPED_CASE(inside_a_task_its_wait_handles_the_failure_and_its_end_does_not) {
     }
 }
 
+CASE(a_wait_from_outside_does_not_handle_a_failure_for_its_parent) {
+    Worker w;
+    Handle h = w;
+    Job owner(w);
+    DistJob *job = owner;
+    Gate *gate = w.gate();
+    DistTaskId parent = w.submit(Task(THREAD, {}, [=](Call) { h.submit(failing(THREAD).job(job)), gate->pass(); }));
+    gate->await();
+    CHECK_STATUS(owner.wait(), DIST_TASK_FAILED);
+    gate->open();
+    CHECK_ERROR(w.wait(parent), DIST_TASK_FAILED, "boom");
+}
+
+CASE(the_callback_of_its_last_task_may_end_it) {
+    Worker w;
+    DistTaskId failed = w.submit(failing(THREAD));
+    CHECK_STATUS(w.drain(), DIST_TASK_FAILED);
+    for (int i = 0; i < 2000; i++) {
+        DistJob *job;
+        CHECK_OK(dist_job_create(w, nullptr, &job));
+        auto end = [](void *job, DistTaskId, DistStatus, const char *) { dist_job_destroy(static_cast<DistJob *>(job)); };
+        Task task = nop(THREAD).job(job).on_complete(end, job);
+        w.submit(i % 2 ? task.after(failed) : task);
+    }
+    CHECK_OK(dist_worker_finish(w, PATIENCE_MS));
+    CHECK_EQ(w.counters().cancelled, 1000);
+}
+
 CASE(a_task_of_the_job_may_handle_a_failure_in_it_but_not_wait_for_it) {
     Worker w;
     Handle h = w;

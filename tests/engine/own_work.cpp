@@ -118,6 +118,22 @@ CASE(any_wait_runs_the_needed_tasks_that_are_pinned_to_its_thread) {
     }
 }
 
+CASE(a_wait_for_its_own_event_runs_the_pinned_task_that_completes_it) {
+    Worker w(Config(2));
+    Handle h = w;
+    auto *event = w.alloc<std::atomic<DistTaskId>>();
+    auto completer = [=] { return Task(THREAD, {}, [=](Call) { h.complete(event->exchange(0)); }).pin(0); };
+    for (bool is_nested : {true, false}) {
+        w.submit(Task(THREAD, {}, [=](Call) {
+            DistTaskId own = *event = h.event();
+            if (is_nested) h.submit(completer());
+            CHECK_OK(dist_worker_wait(h, own, 0));
+        }).pin(0));
+        if (!is_nested) w.submit(completer());
+        CHECK_OK(w.drain());
+    }
+}
+
 CASE(tasks_that_wait_for_what_is_pinned_to_each_other_s_thread_both_end) {
     Worker w(Config(2));
     Handle h = w;
@@ -265,6 +281,13 @@ CASE(finish_outlasts_the_grace_and_gives_up_only_on_events_that_stay_open) {
     CHECK_OK(dist_worker_finish(w, 0));
     CHECK_EQ(*x, 1);
     CHECK_ERROR(w.drain(), DIST_TASK_FAILED, "boom");
+
+    Handle h = w;
+    auto *on_device = w.alloc<std::atomic<DistTaskId>>();
+    w.submit(Task(THREAD, {}, [=](Call) { *on_device = h.event(); }));
+    CHECK_STATUS(dist_worker_finish(w, 300), DIST_NOT_READY);
+    EVENTUALLY(*on_device);
+    w.complete(*on_device);
 
     DistTaskId event = w.event(Task(CHIP, 0, {inout(x)}));
     w.submit(increment(THREAD, x));

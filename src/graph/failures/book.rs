@@ -22,16 +22,41 @@ pub(super) struct Book {
     by_client: FxHashMap<Client, BTreeSet<Rank>>,
     /// Those that will fail each parent, with their first causes.
     by_parent: FxHashMap<u64, BTreeMap<Rank, Error>>,
-    /// Those that have been reported, oldest first. It may hold ids that were removed.
-    reported: VecDeque<u64>,
-    /// How many of those the last trim had to keep although they were old.
-    pinned: usize,
+    /// Those that have been reported, and apart from them the tainted ones, which must not make the
+    /// outcome of a real failure expire.
+    reported: Aging,
+    tainted: Aging,
     /// Unfinished tasks whose job is gone, and how many were left when the ended were last removed.
     orphans: (FxHashSet<u64>, usize),
     pub(super) expired: Expired,
     pub(super) counts: Counts,
     pub(super) failed: u64,
     pub(super) cancelled: u64,
+}
+
+/// Records that may be dropped when they are old.
+#[derive(Default)]
+struct Aging {
+    /// Oldest first. It may hold ids that were removed.
+    ids: VecDeque<u64>,
+    /// How many of them the last trim had to keep although they were old.
+    kept: usize,
+}
+
+impl Aging {
+    /// It grows by half between two trims, which makes their cost constant for each failure.
+    fn is_overfull(&self) -> bool {
+        self.ids.len() > (MAX_OUTCOME_AGE + self.kept) * 3 / 2
+    }
+
+    /// Removes the old ones that are not `needed`, and gives them.
+    fn trim(&mut self, needed: impl Fn(&u64) -> bool) -> Vec<u64> {
+        let old = self.ids.drain(..self.ids.len().saturating_sub(MAX_OUTCOME_AGE));
+        let (kept, gone): (Vec<_>, _) = old.partition(needed);
+        kept.iter().rev().for_each(|&id| self.ids.push_front(id));
+        self.kept = kept.len();
+        gone
+    }
 }
 
 /// Removes and gives the ranks of the root tasks up to `seq`.
@@ -62,7 +87,7 @@ impl Book {
             None => {}
         }
         if record.is_tainted {
-            self.reported.push_back(id);
+            self.tainted.ids.push_back(id);
         } else if record.failure.fault.kind() == ErrorKind::Cancelled {
             self.cancelled += 1;
         } else {
@@ -97,8 +122,16 @@ impl Book {
                 Some(cause) if cause.seen_at >= Some(order.seq) => {
                     seen = cause.seen_at.map(|seq| (seq, cause.is_told));
                 }
-                // Of a drained cause, its client hears through this record.
-                Some(cause) if !cause.is_drained => cause.downstream.push(new.failure.label.id),
+                Some(cause) if !cause.is_closed => {
+                    let mut list = take(&mut cause.downstream);
+                    // A cause may outlive any number of them.
+                    if list.len() == list.capacity() {
+                        list.retain(|id| self.records.contains_key(id));
+                        list.reserve(list.len());
+                    }
+                    list.push(new.failure.label.id);
+                    self.records.get_mut(id).expect("it was found").downstream = list;
+                }
                 _ => {}
             }
         }
@@ -115,7 +148,7 @@ impl Book {
             record.is_drained && (record.is_told || record.client() == Client::NONE);
         self.counts.add(record, 1);
         if record.is_reported() && !was_reported {
-            self.reported.push_back(id);
+            self.reported.ids.push_back(id);
         }
         if record.is_closed {
             record.downstream = Vec::new();
@@ -203,11 +236,11 @@ impl Book {
         first
     }
 
-    pub(super) fn end_job(&mut self, job: Client, reported: bool) -> Option<Failure> {
+    pub(super) fn end_job(&mut self, job: Client, waiter: Option<u64>) -> Option<Failure> {
         let ranks = self.by_client.remove(&job)?;
         let first = ranks.first().map(|&rank| self.failure_at(rank));
         for (.., id) in ranks {
-            if reported {
+            if self.records[&id].parent == waiter {
                 self.excuse(id);
             }
             self.close(id);
@@ -240,27 +273,28 @@ impl Book {
         causes.into_iter().next().map(|((_, seq, _), cause)| Fault::Nested { seq, cause })
     }
 
-    /// It grows by half between two trims, which makes their cost constant for each failure.
     pub(super) fn is_overfull(&self) -> bool {
-        self.reported.len() > (MAX_OUTCOME_AGE + self.pinned) * 3 / 2
+        self.reported.is_overfull() || self.tainted.is_overfull()
     }
 
-    /// Drops all but the latest `kept` reported failures, unless they are still needed.
-    pub(super) fn trim(&mut self, kept: usize, last_writers: &FxHashSet<u64>) {
-        let old: Vec<_> = self.reported.drain(..self.reported.len().saturating_sub(kept)).collect();
-        self.pinned = 0;
-        for id in old.into_iter().rev() {
-            let Some(record) = self.get(id).filter(|record| record.is_reported()) else { continue };
-            let is_needed = record.is_live
-                || record.is_poisoning() && last_writers.contains(&id)
-                || self.undrained.first() == Some(&record.rank());
-            if is_needed {
-                self.reported.push_front(id);
-                self.pinned += 1;
-            } else {
-                self.remove(id);
+    /// Drops the old records that have been reported, unless they are still needed.
+    pub(super) fn trim(&mut self, last_writers: &FxHashSet<u64>) {
+        let Self { records, undrained, reported, tainted, .. } = self;
+        let is_needed = |id: &u64| {
+            records.get(id).is_some_and(|record| {
+                record.is_live
+                    || !record.is_reported()
+                    || record.is_poisoning() && last_writers.contains(id)
+                    || undrained.first() == Some(&record.rank())
+            })
+        };
+        for id in [reported.trim(is_needed), tainted.trim(is_needed)].concat() {
+            // A thread that has submitted so many tasks without a wait is a producer, for which a
+            // tainted task has succeeded.
+            if self.get(id).is_some_and(|record| !record.is_tainted) {
                 self.expired.add(id);
             }
+            self.remove(id);
         }
         self.records.shrink_to(2 * self.records.len());
     }

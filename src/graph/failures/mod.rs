@@ -147,6 +147,10 @@ impl Failures {
             && self.book.lock().get(id).is_some_and(Record::is_poisoning)
     }
 
+    pub(super) fn is_partial(&self, id: u64) -> bool {
+        self.book.lock().get(id).is_some_and(Record::is_partial)
+    }
+
     /// What follows for a new task that reads bytes whose last writer is `id`. `in_arena` says
     /// whether some of those bytes lie in the arena.
     pub(super) fn verdict_on_bytes(
@@ -203,10 +207,10 @@ impl Failures {
         table.has_had_failures().then(|| self.change(|book| book.drain(drainer, seq)))?
     }
 
-    /// Ends the failures of a job and their poison, and gives the first. They count as `reported`
-    /// to the tasks that they are nested in, or not.
-    pub(crate) fn end_job(&self, job: Client, reported: bool) -> Option<Failure> {
-        self.has(HAS_FAILED_JOBS).then(|| self.change(|book| book.end_job(job, reported)))?
+    /// Ends the failures of a job and their poison, and gives the first. If they are reported to
+    /// a task, `waiter`, it has handled those that are nested in it.
+    pub(crate) fn end_job(&self, job: Client, waiter: Option<u64>) -> Option<Failure> {
+        self.has(HAS_FAILED_JOBS).then(|| self.change(|book| book.end_job(job, waiter)))?
     }
 
     /// Sees to it that the failures of `tasks`, whose job is gone, end at once.
@@ -246,7 +250,7 @@ impl Failures {
     pub(super) fn trim(&self, last_writers: impl FnOnce() -> FxHashSet<u64>) {
         if self.book.lock().is_overfull() {
             let last_writers = last_writers();
-            self.change(|book| book.trim(MAX_OUTCOME_AGE, &last_writers));
+            self.change(|book| book.trim(&last_writers));
         }
     }
 

@@ -53,10 +53,9 @@ impl Counts {
     /// Adds `record` to the counts `times` times.
     pub(super) fn add(&mut self, record: &Record, times: isize) {
         let is_job = record.client().is_job();
-        let is_partial = record.seen_at.is_some() && record.writes_arena && record.writes_heap;
         for (count, applies) in [
             (&mut self.poisoning, record.is_live || record.is_poisoning()),
-            (&mut self.partial, is_partial && !record.is_closed),
+            (&mut self.partial, record.is_partial()),
             (&mut self.unreported, !is_job && !record.is_reported()),
             (&mut self.in_jobs, is_job && !record.is_reported()),
         ] {
@@ -110,6 +109,11 @@ impl Record {
         self.is_closed || !awaits_job_or_parent && (self.is_drained || self.seen_at.is_some())
     }
 
+    /// Whether it poisons its bytes in the arena, and has others that it does not poison.
+    pub(super) fn is_partial(&self) -> bool {
+        self.seen_at.is_some() && self.writes_arena && self.writes_heap && !self.is_closed
+    }
+
     /// Whether it could cancel any new task by its bytes.
     pub(super) fn is_poisoning(&self) -> bool {
         let keeps_heap = self.seen_at.is_none() || self.client().is_job();
@@ -121,7 +125,7 @@ impl Record {
         // After a wait the caller may have freed its own memory, and `malloc` given it to anyone.
         let is_given_back = self.seen_at.is_some()
             && !(is_own && self.client().is_job())
-            && !(self.writes_arena && in_arena);
+            && !(self.writes_arena && (in_arena || !self.writes_heap));
         let cause = || self.failure.origin.clone();
         match self.is_drained {
             _ if self.is_closed || is_given_back => Verdict::Runs,

@@ -11,8 +11,10 @@ use std::sync::{Arc, Weak};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::recording::{Nodes, Recorded, Recording};
+use super::events::Reach;
 use super::flow::Flow;
 use super::frame::{Context, thread_key};
+use super::job::Joining;
 use super::sprint::Form;
 use super::submit::Inserted;
 use super::task::{Blueprint, Task};
@@ -225,12 +227,16 @@ impl Engine {
             .lock()
             .replace(vacant.id())
             .inspect(|&previous| domain.depend_on(previous, false));
+        let joining = Joining::begin(task.job, submitter);
         let (id, inserted): (_, Inserted) =
             self.insert(domain, vacant, trace_writer, (None, submitter), blueprint, &mut task);
+        let is_cancelled = joining.is_some_and(|joining| joining.finish(&self.table, id));
         self.threads.caller_submits(domain.seq());
         drop(guard);
         self.set_off(context, inserted);
-        self.add_to_job(task.job, submitter, id);
+        if is_cancelled {
+            self.cancel_each(&[id], Reach::Indirect);
+        }
         Ok(TaskId(id))
     }
 
