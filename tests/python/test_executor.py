@@ -334,7 +334,7 @@ def bump(array, is_kept=False):
 
 def test_tasks_share_a_large_argument_only_while_its_bytes_are_the_same():
     gate = multiprocessing.Event()
-    array = np.zeros(300_000)
+    array = np.zeros(1_200_001)
     with Executor(1, initializer=remember, initargs=[gate]) as executor:
         pid = executor.submit(os.getpid).result()
         executor.submit(wait_for_remembered)
@@ -343,9 +343,7 @@ def test_tasks_share_a_large_argument_only_while_its_bytes_are_the_same():
             for function in (np.sum, np.sum, bump, np.sum)
         ]
         sums += [executor.submit(bump, array, True), executor.submit(np.sum, array)]
-        assert snapshots() == 2, (
-            "one descriptor, and the mapping that it is compared through"
-        )
+        assert snapshots() == 2, "one descriptor and one mapping"
         array[-1] = 5
         sums.append(executor.submit(np.sum, array))
         array[-1] = 6

@@ -4,12 +4,12 @@
 //! can write to its own view, and what a task keeps stays valid.
 
 use std::fs::File;
-use std::io::{self, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::{io, thread};
 
-use memmap2::{Advice, Mmap, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 use pyo3::prelude::*;
 
 use crate::interpreter::without_gil;
@@ -19,8 +19,7 @@ use crate::memory::{Bytes, Memory, page_bytes};
 #[pyclass(frozen, weakref, module = "distworker._native")]
 pub struct Snapshot {
     file: File,
-    /// Made for the first comparison.
-    view: OnceLock<Mmap>,
+    view: MmapMut,
 }
 
 fn create_file() -> io::Result<File> {
@@ -42,14 +41,46 @@ fn create_file() -> io::Result<File> {
     }
 }
 
+/// Fills `file` with `bytes`. Most of the time goes to getting new pages, so several threads do it.
+fn fill(file: &File, bytes: &[u8]) -> io::Result<MmapMut> {
+    const MOST_THREADS: usize = 4;
+    const LEAST_SHARE: usize = 4 << 20;
+    fn copy(to: &mut [u8], from: &[u8]) -> io::Result<()> {
+        // SAFETY: the advice changes no byte. It maps all pages at once, or says that it cannot.
+        let code =
+            unsafe { libc::madvise(to.as_mut_ptr().cast(), to.len(), libc::MADV_POPULATE_WRITE) };
+        match (code, io::Error::last_os_error()) {
+            // A kernel before 5.14 does not know it.
+            (-1, cause) if cause.raw_os_error() != Some(libc::EINVAL) => return Err(cause),
+            _ => to.copy_from_slice(from),
+        }
+        Ok(())
+    }
+    file.set_len(bytes.len() as u64)?;
+    // SAFETY: the file is new, and nobody else has it.
+    let mut view = unsafe { MmapMut::map_mut(file) }?;
+    let threads = thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MOST_THREADS));
+    let share = bytes.len().div_ceil(threads).next_multiple_of(LEAST_SHARE).max(LEAST_SHARE);
+    let mut parts = view.chunks_mut(share).zip(bytes.chunks(share));
+    thread::scope(|scope| {
+        let own = parts.next();
+        let helpers =
+            parts.map(|(to, from)| thread::Builder::new().spawn_scoped(scope, || copy(to, from)));
+        let helpers = helpers.collect::<io::Result<Vec<_>>>()?;
+        own.map_or(Ok(()), |(to, from)| copy(to, from))?;
+        helpers.into_iter().try_for_each(|helper| helper.join().expect("a copy does not panic"))
+    })?;
+    Ok(view)
+}
+
 #[pymethods]
 impl Snapshot {
     #[new]
     #[pyo3(signature = (data, /))]
     fn new(data: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let (bytes, mut file) = (Bytes::of(data)?, create_file()?);
-        without_gil(data.py(), || file.write_all(&bytes))?;
-        Ok(Self { file, view: OnceLock::new() })
+        let (bytes, file) = (Bytes::of(data)?, create_file()?);
+        let view = without_gil(data.py(), || fill(&file, &bytes))?;
+        Ok(Self { file, view })
     }
 
     /// Where another process opens it, while this object lives.
@@ -62,13 +93,7 @@ impl Snapshot {
     #[pyo3(signature = (data, /))]
     fn equals(&self, data: &Bound<'_, PyAny>) -> PyResult<bool> {
         let bytes = Bytes::of(data)?;
-        without_gil(data.py(), || {
-            if self.view.get().is_none() {
-                // SAFETY: nobody changes the file.
-                let _ = self.view.set(unsafe { Mmap::map(&self.file) }?);
-            }
-            Ok(self.view.get().is_some_and(|view| **view == *bytes))
-        })
+        Ok(without_gil(data.py(), || *self.view == *bytes))
     }
 }
 
