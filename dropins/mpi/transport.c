@@ -32,14 +32,14 @@ typedef struct {
 typedef struct {
     uint64_t token;
     bool is_receive;
-} Errand;
+} Pending;
 
 /* The requests of one thread. The arrays have `room` entries, of which `count` are open. */
 typedef struct {
     MPI_Comm comm;
     int count, room;
     MPI_Request *requests;
-    Errand *errands;
+    Pending *pending;
     int *indices;
     MPI_Status *statuses;
     Done *done;
@@ -229,7 +229,7 @@ typedef struct {
 static bool make_room(Port *port, int more) {
     if (port->count + more <= port->room) return true;
     size_t room = 2 * (size_t)port->room + more + 15;
-    if (!grow(&port->requests, room * sizeof(MPI_Request)) || !grow(&port->errands, room * sizeof(Errand)) ||
+    if (!grow(&port->requests, room * sizeof(MPI_Request)) || !grow(&port->pending, room * sizeof(Pending)) ||
         !grow(&port->indices, room * sizeof(int)) || !grow(&port->statuses, room * sizeof(MPI_Status)) ||
         !grow(&port->done, room * sizeof(Done)))
         return false;
@@ -244,7 +244,7 @@ static inline const char *begin(Port *port, Message it) {
         it.act == RECEIVE ? explain(MPI_Irecv(it.data, it.bytes, MPI_BYTE, peer, it.tag, port->comm, request), "MPI_Irecv")
         : it.act == SEND  ? explain(MPI_Isend(it.data, it.bytes, MPI_BYTE, peer, it.tag, port->comm, request), "MPI_Isend")
                           : explain(MPI_Issend(it.data, it.bytes, MPI_BYTE, peer, it.tag, port->comm, request), "MPI_Issend");
-    if (!why) port->errands[port->count++] = (Errand){it.token, it.act == RECEIVE};
+    if (!why) port->pending[port->count++] = (Pending){it.token, it.act == RECEIVE};
     return why;
 }
 
@@ -275,17 +275,17 @@ static const char *port_poll(Port *port, const Done **done, size_t *count) {
     if (why) return why;
     why = explain(MPI_Testsome(port->count, port->requests, &ended, port->indices, port->statuses), "MPI_Testsome");
     for (int i = 0; !why && i < ended; i++) {
-        Errand errand = port->errands[port->indices[i]];
+        Pending pending = port->pending[port->indices[i]];
         int bytes = 0;
-        if (errand.is_receive) MPI_Get_count(&port->statuses[i], MPI_BYTE, &bytes);
-        port->done[(*count)++] = (Done){errand.token, (uint64_t)bytes};
+        if (pending.is_receive) MPI_Get_count(&port->statuses[i], MPI_BYTE, &bytes);
+        port->done[(*count)++] = (Done){pending.token, (uint64_t)bytes};
     }
     pthread_mutex_unlock(&lock);
     if (!*count) return why;
     for (int i = 0; i < port->count; i++) {
         if (port->requests[i] == MPI_REQUEST_NULL) continue;
         port->requests[kept] = port->requests[i];
-        port->errands[kept++] = port->errands[i];
+        port->pending[kept++] = port->pending[i];
     }
     port->count = kept;
     return why;
@@ -296,13 +296,13 @@ static bool port_close(Port *port) {
     int is_done = !port->count;
     if (!is_done && !enter()) {
         for (int i = 0; i < port->count; i++)
-            if (port->errands[i].is_receive && port->requests[i] != MPI_REQUEST_NULL) MPI_Cancel(&port->requests[i]);
+            if (port->pending[i].is_receive && port->requests[i] != MPI_REQUEST_NULL) MPI_Cancel(&port->requests[i]);
         for (int attempt = 0; attempt < 100 && !is_done; attempt++)
             if (MPI_Testall(port->count, port->requests, &is_done, port->statuses) != MPI_SUCCESS) break;
         pthread_mutex_unlock(&lock);
     }
     free(port->requests);
-    free(port->errands);
+    free(port->pending);
     free(port->indices);
     free(port->statuses);
     free(port->done);

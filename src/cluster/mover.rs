@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::graph::tile::Tile;
-use crate::mpi::{Act, Done, Port, Session};
+use crate::mpi::{Done, Operation, Port, Session};
 use crate::os::Region;
 use crate::{Result, TaskId};
 
@@ -232,12 +232,15 @@ impl Mover {
                     data = ptr::slice_from_raw_parts_mut(packed.as_mut_ptr(), packed.len());
                 }
                 queue.posted += 1;
-                let send =
-                    if queue.posted % SYNC_SEND_EVERY == 0 { Act::HandOver } else { Act::Send };
-                let act = if is_receive { Act::Receive } else { send };
+                let send = if queue.posted % SYNC_SEND_EVERY == 0 {
+                    Operation::SynchronousSend
+                } else {
+                    Operation::Send
+                };
+                let operation = if is_receive { Operation::Receive } else { send };
                 self.messages.insert(token, Message { transfer: serial, part, packed });
                 // SAFETY: by the contract of `add`; `drop` sees to the life of packed rows.
-                unsafe { self.port.post(act, peer, self.tag, data, token) }?;
+                unsafe { self.port.post(operation, peer, self.tag, data, token) }?;
                 self.serial += 1;
                 self.due = self.due.max(now) + part.area() as u64;
                 transfer.posted += part.area();

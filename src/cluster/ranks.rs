@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::link::{Channel, Link, Outgoing};
 use crate::error::error;
-use crate::mpi::{Act, Done, Port, Session};
+use crate::mpi::{Done, Operation, Port, Session};
 use crate::spin::Backoff;
 use crate::{Result, clock};
 
@@ -22,11 +22,13 @@ pub(super) fn all_have(session: &Arc<Session>, value: u64, limit: Duration) -> R
     // seen. On an error they are leaked, since MPI may still use them.
     let mut words = ManuallyDrop::new(Box::new([[value, 0]; 2]));
     for step in (0..u32::BITS).map(|bit| 1 << bit).take_while(|&step| step < size) {
-        let peers =
-            [(Act::Send, (rank + step) % size), (Act::Receive, (rank + size - step) % size)];
-        for ((act, peer), words) in peers.into_iter().zip(words.iter_mut()) {
+        let peers = [
+            (Operation::Send, (rank + step) % size),
+            (Operation::Receive, (rank + size - step) % size),
+        ];
+        for ((operation, peer), words) in peers.into_iter().zip(words.iter_mut()) {
             // SAFETY: the words are left alone until both requests have ended, or for ever.
-            unsafe { port.post(act, peer, 0, bytemuck::bytes_of_mut(words), 0) }?;
+            unsafe { port.post(operation, peer, 0, bytemuck::bytes_of_mut(words), 0) }?;
         }
         let mut backoff = Backoff::default();
         while port.poll(&mut ended).map(|()| ended.len() < 2)? {
@@ -87,7 +89,7 @@ impl MpiLink {
         let peer = &mut self.peers[index];
         let room = std::ptr::slice_from_raw_parts_mut(peer.incoming.as_mut_ptr(), MESSAGE_BYTES);
         // SAFETY: the buffer is next touched when the receive has ended, and `drop` sees to its life.
-        unsafe { self.port.post(Act::Receive, peer.rank, self.tag, room, 2 * index as u64) }
+        unsafe { self.port.post(Operation::Receive, peer.rank, self.tag, room, 2 * index as u64) }
     }
 }
 
@@ -100,7 +102,9 @@ impl Link for MpiLink {
                 peer.sending = bytes.len().min(MESSAGE_BYTES);
                 let data = std::ptr::from_ref(&bytes[..peer.sending]).cast_mut();
                 // SAFETY: as in `listen`. A send only reads.
-                unsafe { self.port.post(Act::Send, peer.rank, self.tag, data, 2 * index + 1) }?;
+                unsafe {
+                    self.port.post(Operation::Send, peer.rank, self.tag, data, 2 * index + 1)
+                }?;
             }
         }
         self.port.poll(&mut self.ended)?;

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use smallvec::SmallVec;
 
 use super::kernels::{copy, reduce};
-use super::rounds::Turn;
-use super::shape::{overlap, span};
+use super::rounds::LocalCall;
+use super::shape::{address_range, overlap};
 use super::{Buffers, Pattern, Reach, Shape};
 use crate::Result;
 use crate::error::ensure;
@@ -72,7 +72,10 @@ pub(crate) fn check_all(shape: &Shape, all: &[Buffers]) -> Result<()> {
     let spans = all.iter().enumerate().map(|(rank, buffers)| {
         let [send, recv] = shape.lengths(rank, all.len());
         let spans = || {
-            Ok([span(buffers.send.addr(), send, "send")?, span(buffers.recv.addr(), recv, "recv")?])
+            Ok([
+                address_range(buffers.send.addr(), send, "send")?,
+                address_range(buffers.recv.addr(), recv, "recv")?,
+            ])
         };
         spans().map_err(|why: crate::Error| why.within(format_args!("rank {rank}")))
     });
@@ -104,11 +107,11 @@ impl Reach {
     }
 }
 
-impl Turn<'_> {
+impl LocalCall<'_> {
     /// Takes a step to compare buffers. If all can be reached, it does the collective on them.
     ///
     /// # Safety
-    /// As for [`Turn::run`].
+    /// As for [`LocalCall::run`].
     pub(super) unsafe fn try_direct(&mut self) -> Result<bool> {
         let (comm, shape) = (self.comm, self.call.shape);
         if matches!(comm.reach, Reach::Nothing) {
@@ -120,7 +123,7 @@ impl Turn<'_> {
         for ((shown, start), bytes) in own.buffers.iter().zip(addresses).zip(lengths) {
             let start = if bytes == 0 { 0 } else { start };
             let start = if comm.reach.covers(start, bytes) { start } else { PRIVATE };
-            // An unchanged line stays in the others' caches.
+            // Store only on a change, so that the cache line stays in the other ranks' caches.
             if shown.load(Relaxed) != start {
                 shown.store(start, Relaxed);
             }
@@ -129,18 +132,18 @@ impl Turn<'_> {
         let outcome = unsafe { self.share_out() };
         if outcome.is_err() {
             // The caller may change or free its buffers.
-            comm.see_visitors_out();
+            comm.wait_for_peer_access();
         }
         outcome
     }
 
     /// # Safety
-    /// As for [`Turn::run`], and this rank's desk shows its buffers.
+    /// As for [`LocalCall::run`], and this rank's slot shows its buffers.
     unsafe fn share_out(&mut self) -> Result<bool> {
         let (comm, shape) = (self.comm, self.call.shape);
         self.step()?;
         let shown =
-            self.by_rank(|rank| comm.desk(rank).buffers.each_ref().map(|it| it.load(Acquire)));
+            self.by_rank(|rank| comm.slot(rank).buffers.each_ref().map(|it| it.load(Acquire)));
         if shown.iter().flatten().any(|&address| address == PRIVATE) {
             return Ok(false);
         }
@@ -148,9 +151,10 @@ impl Turn<'_> {
             send: pointer::<std::ffi::c_void>(shown[rank][0]),
             recv: pointer(shown[rank][1]),
         });
-        // Its check also shows that no desk had passed to another group when its buffers were read.
-        // SAFETY: each rank keeps its buffers until the next step, or until none is visiting.
-        comm.visit(&self.what, || unsafe {
+        // The check in `access_peers` also shows that no rank slot had passed to another group when
+        // its buffers were read. SAFETY: each rank keeps its buffers until the next step, or until
+        // no peer is in `Comm::access_peers`.
+        comm.access_peers(&self.what, || unsafe {
             match shape.pattern {
                 Pattern::AllReduce | Pattern::Reduce => {
                     run_share(&shape, &all, comm.rank, comm.size)

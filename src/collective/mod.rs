@@ -1,28 +1,29 @@
 //! Collectives over shared memory within a host, and MPI between hosts.
 //!
-//! Each rank has a [`desk`] that the others read. A collective is a series of *steps*: every rank
-//! fills one of its two slots, stamps it, and waits for the stamps of all the others. Whoever has
-//! seen all stamps of a step knows that the slots of the step before have been read, so two slots
-//! are enough. The first step also carries each rank's [`Shape`], so ranks that disagree all find
-//! out in the same step, and stay in step.
+//! Each rank has a [`rank_slot`] in shared memory, which the others read. A collective is a series
+//! of *steps*: every rank fills one of the two step buffers in its slot, stamps it with the step's
+//! number, and waits for the stamps of all the others. Whoever has seen all stamps of a step knows
+//! that the buffers of the step before have been read, so two are enough. The first step also
+//! carries each rank's [`Shape`], so ranks that disagree all find out in the same step, and stay in
+//! step.
 //!
-//! - [`rounds`] passes the data through the slots, which works for any memory;
+//! - [`rounds`] passes the data through the step buffers, which works for any memory;
 //! - [`direct`] works on the ranks' own buffers, where all of them can reach all;
 //! - [`pairs`] is for sends and receives, which take no step;
-//! - [`waiting`] is the one place where a rank waits, and says for whom if that is in vain;
+//! - [`waiting`] is the one place where a rank waits, and names the late ranks if it times out;
 //! - [`refusal`] tells the others of a bad call;
-//! - [`group`] and [`meeting`] are the two ways in which ranks come by their desks;
-//! - [`span`] joins the desks of several hosts;
+//! - [`group`] and [`rendezvous`] are the two ways in which ranks get their slots;
+//! - [`span`] joins the rank slots of several hosts;
 //! - [`stages`] divides a node of the graph among hosts.
 
 mod abi;
-mod desk;
 mod direct;
 mod group;
 mod kernels;
-mod meeting;
 mod pairs;
+mod rank_slot;
 mod refusal;
+mod rendezvous;
 mod rounds;
 mod shape;
 mod span;
@@ -37,15 +38,15 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
 pub use self::abi::{Buffers, Part};
-pub(crate) use self::desk::Desks;
-use self::desk::{Desk, State, Tag};
 pub(crate) use self::direct::{check_all, run_share};
-pub(crate) use self::group::{Parties, Post};
+pub(crate) use self::group::{ChildSlot, ThreadGroups};
 pub use self::kernels::{Element, Op};
 pub use self::pairs::Transfer;
+pub(crate) use self::rank_slot::RankSlots;
+use self::rank_slot::{RankSlot, State, Tag};
 pub use self::shape::{Collective, Pattern, Shape};
-use self::span::{Relay, Span};
-pub(crate) use self::stages::{Stages, run_errand};
+use self::span::{HierarchicalCall, Span};
+pub(crate) use self::stages::{Stages, run_stage_task};
 pub use self::waiting::Terms;
 use crate::Result;
 
@@ -64,38 +65,38 @@ pub struct Comm {
     /// Both count only the ranks of this host.
     rank: usize,
     size: usize,
-    /// If there are other hosts.
+    /// `None` unless there are other hosts.
     span: Option<Box<Span>>,
     tag: Tag,
     /// By rank. Empty if this is the only one.
-    desks: Box<[*const Desk]>,
+    slots: Box<[*const RankSlot]>,
     reach: Reach,
     timeout: Duration,
     /// The last step. It is locked for the whole of a collective.
     step: Mutex<u64>,
     /// By peer, whether a receive from it and a send to it are under way.
-    lines: Box<[[AtomicBool; 2]]>,
-    /// The memory of the desks, if it is the communicator's own.
+    queue_locks: Box<[[AtomicBool; 2]]>,
+    /// The memory of the rank slots, if it is the communicator's own.
     mapping: Option<memmap2::MmapRaw>,
-    /// The stop flag of the task that it belongs to, and outlives it; null if it was joined.
+    /// The stop flag of the task that it belongs to, which outlives it; null if it was joined.
     stop: *const AtomicU32,
 }
 
-// SAFETY: the desks are shared memory, which is made to be used by many threads.
+// SAFETY: the rank slots are shared memory, which is made to be used by many threads.
 unsafe impl Send for Comm {}
 // SAFETY: as above.
 unsafe impl Sync for Comm {}
 
 impl Comm {
-    /// The `desks` must outlive it.
-    fn new(rank: usize, tag: Tag, desks: Box<[*const Desk]>, reach: Reach) -> Self {
+    /// The `slots` must outlive it.
+    fn new(rank: usize, tag: Tag, slots: Box<[*const RankSlot]>, reach: Reach) -> Self {
         let comm = Self {
             rank,
-            size: desks.len().max(1),
+            size: slots.len().max(1),
             span: None,
             tag,
-            lines: desks.iter().map(|_| Default::default()).collect(),
-            desks,
+            queue_locks: slots.iter().map(|_| Default::default()).collect(),
+            slots,
             reach,
             timeout: waiting::default_timeout(),
             step: Mutex::new(0),
@@ -103,7 +104,7 @@ impl Comm {
             stop: std::ptr::null(),
         };
         if comm.size > 1 {
-            comm.own().sign();
+            comm.own().record_pid();
         }
         comm
     }
@@ -123,14 +124,14 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn desk(&self, rank: usize) -> &Desk {
-        // SAFETY: by the contract of `new`; a desk is valid with any bytes.
-        unsafe { &*self.desks[rank] }
+    fn slot(&self, rank: usize) -> &RankSlot {
+        // SAFETY: by the contract of `new`; a rank slot is valid with any bytes.
+        unsafe { &*self.slots[rank] }
     }
 
     #[inline(always)]
-    fn own(&self) -> &Desk {
-        self.desk(self.rank)
+    fn own(&self) -> &RankSlot {
+        self.slot(self.rank)
     }
 
     #[inline(always)]
@@ -151,24 +152,24 @@ impl Comm {
             return unsafe { rounds::alone(&collective) };
         }
         let pattern = collective.shape.pattern;
-        let mut step = self.take_turn(terms, &pattern)?;
+        let mut step = self.lock_step(terms, &pattern)?;
         if let Some(span) = &self.span {
             // SAFETY: as above.
-            return unsafe { Relay::run(self, span, &collective, &mut step, terms) };
+            return unsafe { HierarchicalCall::run(self, span, &collective, &mut step, terms) };
         }
         let _call = self.enter();
         // SAFETY: as above.
         let outcome =
-            unsafe { rounds::Turn::new(self, &collective, &mut step, terms, pattern).run() };
-        // Release "read": this rank has done with the others' slots.
+            unsafe { rounds::LocalCall::new(self, &collective, &mut step, terms, pattern).run() };
+        // Release "read": this rank has done with the others' step buffers.
         self.own().read.store(*step, Release);
         outcome
     }
 
     /// Locks the last step. Another thread may be in a collective of this rank, and this one must
-    /// still heed its terms.
+    /// still keep to its own timeout and stop request while it waits.
     #[inline]
-    fn take_turn(&self, terms: Terms<'_>, what: &dyn Display) -> Result<MutexGuard<'_, u64>> {
+    fn lock_step(&self, terms: Terms<'_>, what: &dyn Display) -> Result<MutexGuard<'_, u64>> {
         let held = std::cell::Cell::new(None);
         let take = || {
             held.set(Some(match self.step.try_lock() {
@@ -184,8 +185,9 @@ impl Comm {
     }
 
     /// Counts this thread as in a call. It must then check that a peer is present before it reads
-    /// the peer's desk. A member that leaves does the reverse, in [`Comm::linger`], so either the
-    /// call sees that the member has gone or the member sees the call and keeps its desk.
+    /// the peer's slot. A member that leaves does the reverse, in [`Comm::wait_for_readers`], so
+    /// either the call sees that the member has gone or the member sees the call and keeps its
+    /// slot.
     #[inline]
     fn enter(&self) -> InCall<'_> {
         self.own().calls.fetch_add(1, SeqCst);
@@ -193,7 +195,7 @@ impl Comm {
     }
 }
 
-struct InCall<'a>(&'a Desk);
+struct InCall<'a>(&'a RankSlot);
 
 impl Drop for InCall<'_> {
     #[inline]
@@ -204,8 +206,9 @@ impl Drop for InCall<'_> {
 
 impl Drop for Comm {
     fn drop(&mut self) {
-        // A forked copy does not speak for the rank, to its host or to MPI.
-        if self.mapping.is_some() && self.own().is_signed_by_this_process() {
+        // A forked copy is not the rank, so it must tell neither this host's ranks nor MPI that the
+        // rank has left.
+        if self.mapping.is_some() && self.own().is_in_this_process() {
             self.own().leave(self.tag, State::Left);
             self.ring_all();
         } else {

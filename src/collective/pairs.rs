@@ -5,10 +5,10 @@ use std::cell::{Cell, RefCell};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::desk::{OUTBOX_BYTES, State};
 use super::kernels::copy;
-use super::shape::{check_extent, lower, span};
-use super::span::{Message, Wires};
+use super::rank_slot::{OUTBOX_BYTES, State};
+use super::shape::{address_range, check_extent, lower};
+use super::span::{Message, MpiMessages};
 use super::{Comm, Element, Terms};
 use crate::error::{ensure, error};
 use crate::{Error, Result};
@@ -68,26 +68,26 @@ pub(super) fn name(is_send: bool) -> &'static str {
 }
 
 /// The messages of one call between two ranks, in one direction.
-struct Line<'a> {
+struct PairQueue<'a> {
     comm: &'a Comm,
-    /// The other rank's desk.
+    /// The other rank's slot.
     peer: usize,
     is_send: bool,
     left: Cell<&'a [&'a Transfer]>,
     /// The pieces of the first message that have been put or taken.
     pieces: Cell<usize>,
-    /// Whether this call has the line, which another thread may want too.
+    /// Whether this call holds the queue's lock, which another thread may want too.
     is_held: Cell<bool>,
 }
 
-impl Line<'_> {
+impl PairQueue<'_> {
     /// The state of the cell for piece `index`, its bytes, and the room in them after the label.
     fn cell(&self, index: usize) -> (&AtomicU64, *mut Label, usize) {
         let Self { comm, peer, .. } = *self;
         let (from, to) = if self.is_send { (comm.rank, peer) } else { (peer, comm.rank) };
-        let (desk, bytes) = (comm.desk(from), OUTBOX_BYTES / 2 / comm.size / 32 * 32);
-        let start = desk.outbox.at((2 * to + index % 2) * bytes);
-        (&desk.cells[to][index % 2], start.cast(), bytes - size_of::<Label>())
+        let (slot, bytes) = (comm.slot(from), OUTBOX_BYTES / 2 / comm.size / 32 * 32);
+        let start = slot.outbox.at((2 * to + index % 2) * bytes);
+        (&slot.cells[to][index % 2], start.cast(), bytes - size_of::<Label>())
     }
 
     fn is(&self, index: usize, state: u32) -> bool {
@@ -101,7 +101,7 @@ impl Line<'_> {
     fn can_advance(&self) -> bool {
         let Some(message) = self.left.get().first() else { return false };
         if !self.is_held.get() {
-            let claim = &self.comm.lines[self.peer][usize::from(self.is_send)];
+            let claim = &self.comm.queue_locks[self.peer][usize::from(self.is_send)];
             self.is_held.set(!claim.swap(true, Acquire));
         }
         match self.pieces.get() {
@@ -114,8 +114,8 @@ impl Line<'_> {
         }
     }
 
-    /// The desk of an end that has closed its exchanges, unless the peer has already done what is
-    /// needed to go on with a message that has begun.
+    /// The rank slot of an end that has closed its exchanges, unless the peer has already done what
+    /// is needed to go on with a message that has begun.
     fn closer(&self) -> Option<usize> {
         let closer = [self.comm.rank, self.peer].into_iter().find(|&it| self.comm.has_closed(it));
         closer.filter(|_| self.pieces.get() == 0 || !self.can_advance())
@@ -149,7 +149,8 @@ impl Line<'_> {
                     copy(data, buffer, bytes)
                 }
                 let next = if is_refused { tag.with(REFUSED) } else { 0 };
-                // Not a store: a sender that has failed may have passed its desk on.
+                // This is not a plain store, since a sender that has failed may have passed its
+                // slot to another communicator.
                 let _ = state.compare_exchange(tag.with(FULL), next, Release, Relaxed);
                 if is_refused {
                     return end(Err(disagreement((message.peer as usize, sent), own)));
@@ -171,7 +172,7 @@ impl Line<'_> {
 
     fn release(&self) {
         if self.is_held.replace(false) {
-            self.comm.lines[self.peer][usize::from(self.is_send)].store(false, Release);
+            self.comm.queue_locks[self.peer][usize::from(self.is_send)].store(false, Release);
         }
     }
 }
@@ -187,7 +188,7 @@ impl Comm {
                 let (peer, size) = (it.peer, self.size());
                 ensure!(peer < size, "`peer` is {peer}, but there are {size} ranks");
                 check_extent(it.count, it.element, "`count`")?;
-                span(it.buffer.addr(), it.bytes(), "buffer")
+                address_range(it.buffer.addr(), it.bytes(), "buffer")
             };
             let checked = check().map_err(|why| why.within(format_args!("transfer {index}")));
             checked.inspect_err(|why| self.refuse_exchanges(why.message()))?;
@@ -203,59 +204,67 @@ impl Comm {
         let _call = self.enter();
 
         others.sort_by_key(|it| (it.peer, it.is_send));
-        let (mut lines, mut far) = (Vec::new(), Vec::new());
+        let (mut queues, mut remote) = (Vec::new(), Vec::new());
         for messages in others.chunk_by(|a, b| (a.peer, a.is_send) == (b.peer, b.is_send)) {
             let Some(peer) = self.index_of(messages[0].peer as usize) else {
-                far.extend_from_slice(messages);
+                remote.extend_from_slice(messages);
                 continue;
             };
             let (is_send, left) = (messages[0].is_send, Cell::new(messages));
-            // A rank that has gone may have left a cell full, but no longer stands by it.
-            if self.desk(peer).state(self.tag) != State::Present && !self.has_closed(peer) {
-                return Err(self.give_up(self.absence(peer, &name(is_send))));
+            // A rank that has gone may have left a cell full, but its contents can no longer be
+            // trusted.
+            if self.slot(peer).state(self.tag) != State::Present && !self.has_closed(peer) {
+                return Err(self.give_up(self.absence_error(peer, &name(is_send))));
             }
             let (pieces, is_held) = Default::default();
-            lines.push(Line { comm: self, peer, is_send, left, pieces, is_held });
+            queues.push(PairQueue { comm: self, peer, is_send, left, pieces, is_held });
         }
-        let span = self.span.as_deref().filter(|_| !far.is_empty());
-        let wires = span.map(|span| Wires::new(self, span)).transpose();
-        let wires = wires.map_err(|why| self.give_up(why))?;
-        let wires = wires.map(|mut wires| {
+        let span = self.span.as_deref().filter(|_| !remote.is_empty());
+        let mpi_messages = span.map(|span| MpiMessages::new(self, span)).transpose();
+        let mpi_messages = mpi_messages.map_err(|why| self.give_up(why))?;
+        let mpi_messages = mpi_messages.map(|mut mpi_messages| {
             // SAFETY: by the contract.
-            far.iter().for_each(|it| unsafe { wires.add(it.message()) });
-            RefCell::new(wires)
+            remote.iter().for_each(|it| unsafe { mpi_messages.add(it.message()) });
+            RefCell::new(mpi_messages)
         });
-        let open = || lines.iter().filter(|line| !line.left.get().is_empty());
-        let is_ready = || open().any(|line| line.can_advance() || line.closer().is_some());
-        let is_late = |rank| open().any(|line| line.peer == rank && !line.can_advance());
+        let open = || queues.iter().filter(|queue| !queue.left.get().is_empty());
+        let is_ready = || open().any(|queue| queue.can_advance() || queue.closer().is_some());
+        let is_late = |rank| open().any(|queue| queue.peer == rank && !queue.can_advance());
         loop {
-            let far = wires.as_ref().and_then(|wires| wires.borrow().awaited().next());
-            let is_send = open().next().map(|line| line.is_send).or(far.map(|it| it.1));
+            let remote = mpi_messages
+                .as_ref()
+                .and_then(|mpi_messages| mpi_messages.borrow().awaited().next());
+            let is_send = open().next().map(|queue| queue.is_send).or(remote.map(|it| it.1));
             let Some(what) = is_send.map(name) else { break };
-            if let Some(wires) = wires.as_ref().filter(|_| far.is_some()) {
-                let advance = || Ok(wires.borrow_mut().advance()? || is_ready());
-                let far = || wires.borrow().awaited_names(|rank| format!("rank {rank}"));
-                self.wait_for_hosts(terms, &what, advance, &far, &is_late)?;
+            if let Some(mpi_messages) = mpi_messages.as_ref().filter(|_| remote.is_some()) {
+                let advance = || Ok(mpi_messages.borrow_mut().advance()? || is_ready());
+                let remote = || mpi_messages.borrow().awaited_names(|rank| format!("rank {rank}"));
+                self.wait_for_hosts(terms, &what, advance, &remote, &is_late)?;
             } else {
                 self.wait(terms, &what, is_ready, &is_late)?;
             }
-            for line in open() {
-                // A line that another thread has let go after a closure is in no state to be used.
-                let can_advance = line.can_advance();
-                if let Some(closer) = line.closer() {
-                    line.left.set(&[]);
-                    outcome = outcome.and(Err(self.closure(closer)));
+            for queue in open() {
+                // If another thread has unlocked the queue because an end closed its exchanges, its
+                // cells may be half used, so check for that after taking the lock.
+                let can_advance = queue.can_advance();
+                if let Some(closer) = queue.closer() {
+                    queue.left.set(&[]);
+                    outcome = outcome.and(Err(self.closed_error(closer)));
                 } else if can_advance {
                     // SAFETY: by the contract.
-                    outcome = outcome.and(unsafe { line.advance() });
+                    outcome = outcome.and(unsafe { queue.advance() });
                 }
-                if line.left.get().is_empty() {
-                    line.release();
+                if queue.left.get().is_empty() {
+                    queue.release();
                 }
             }
             self.ring_all();
         }
-        outcome.and(wires.and_then(|wires| wires.into_inner().refusal.take()).map_or(Ok(()), Err))
+        outcome.and(
+            mpi_messages
+                .and_then(|mpi_messages| mpi_messages.into_inner().refusal.take())
+                .map_or(Ok(()), Err),
+        )
     }
 
     /// The messages of a rank to itself.

@@ -1,16 +1,17 @@
 //! How a rank that cannot do its part tells the others, so that none of them waits for it.
 //!
-//! A bad call of a collective still counts as that rank's call. The rank skips two steps, which keeps
-//! the parity of the slots, and publishes the last step that it has skipped. A peer that waits for one
-//! of those steps fails its own call and skips alike, so all ranks stay in step and the bad call waits
-//! for nobody. Over several hosts, the bad call takes part in the round that compares the calls.
+//! A bad call of a collective still counts as that rank's call. The rank skips two steps, which
+//! keeps the parity of the step buffers, and publishes the last step that it has skipped. A peer
+//! that waits for one of those steps fails its own call and skips alike, so all ranks stay in step
+//! and the bad call waits for nobody. Over several hosts, the bad call takes part in the round that
+//! compares the calls.
 //!
 //! A bad exchange may not even name its peers, and messages match only by their order. So it *closes*
 //! the rank's exchanges: every later message to or from the rank fails. Collectives go on.
 
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
-use super::span::Relay;
+use super::span::HierarchicalCall;
 use super::{Comm, Terms};
 use crate::Error;
 use crate::error::error;
@@ -34,9 +35,9 @@ impl Comm {
             return;
         }
         // If this fails the communicator is broken, which the others are told instead.
-        let Ok(mut step) = self.take_turn(terms, &"bad call") else { return };
+        let Ok(mut step) = self.lock_step(terms, &"bad call") else { return };
         if let Some(span) = &self.span {
-            return Relay::refuse(self, span, reason, &mut step, terms);
+            return HierarchicalCall::refuse(self, span, reason, &mut step, terms);
         }
         *step += 2;
         self.own().refusal.set(reason);
@@ -48,8 +49,8 @@ impl Comm {
     #[inline]
     pub(super) fn refuser_of(&self, step: u64) -> Option<usize> {
         self.peers().find(|&rank| {
-            let desk = self.desk(rank);
-            desk.skipped.load(Acquire) >= step && desk.holder().0 == self.tag
+            let slot = self.slot(rank);
+            slot.skipped.load(Acquire) >= step && slot.holder().0 == self.tag
         })
     }
 
@@ -59,22 +60,23 @@ impl Comm {
         if self.size() == 1 || self.has_closed(self.rank) {
             return;
         }
-        self.own().closure.set(reason);
+        self.own().close_reason.set(reason);
         self.own().is_closed.store(1, SeqCst);
         self.ring_all();
         self.span.as_ref().inspect(|span| span.notices.close_exchanges(reason));
     }
 
-    /// Whether the rank with desk `index` has closed its exchanges.
+    /// Whether the rank with slot `index` has closed its exchanges.
     #[inline]
     pub(super) fn has_closed(&self, index: usize) -> bool {
-        let desk = self.desk(index);
-        desk.is_closed.load(SeqCst) != 0 && desk.holder().0 == self.tag
+        let slot = self.slot(index);
+        slot.is_closed.load(SeqCst) != 0 && slot.holder().0 == self.tag
     }
 
-    /// Why it has.
-    pub(super) fn closure(&self, index: usize) -> Error {
-        bad_exchange(self.rank_at(index), &self.desk(index).closure.get())
+    /// The error for a message to or from the rank with slot `index`, which has closed its
+    /// exchanges.
+    pub(super) fn closed_error(&self, index: usize) -> Error {
+        bad_exchange(self.rank_at(index), &self.slot(index).close_reason.get())
     }
 
     /// Breaks the communicator: every call that waits for this rank fails with `reason`.

@@ -1,12 +1,12 @@
-//! One rank's turn in a collective: its steps, and data that passes through the slots.
+//! One rank's part in a collective: its steps, and data that passes through the step buffers.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use smallvec::SmallVec;
 
-use super::desk::{SLOT_BYTES, Slot};
 use super::kernels::{copy, reduce};
+use super::rank_slot::{STEP_BUFFER_BYTES, StepBuffer};
 use super::refusal::bad_collective;
 use super::shape::disagreement;
 use super::{Collective, Comm, Pattern, Terms};
@@ -18,7 +18,7 @@ const SMALL_BYTES: usize = 2048;
 /// Up to this many, two ranks do best to reduce everything twice, in a single step.
 const PAIR_BYTES: usize = 8 << 10;
 
-pub(super) struct Turn<'a> {
+pub(super) struct LocalCall<'a> {
     pub(super) comm: &'a Comm,
     pub(super) call: &'a Collective<'a>,
     step: &'a mut u64,
@@ -26,7 +26,7 @@ pub(super) struct Turn<'a> {
     /// What errors call it: it may be a part of a collective over several hosts.
     pub(super) what: Pattern,
     /// The packed shape, until a step has compared it.
-    unproven: Option<[u64; 2]>,
+    unchecked_shape: Option<[u64; 2]>,
 }
 
 /// At most `most` bytes of `part`, after the first `skip`.
@@ -52,7 +52,7 @@ pub(super) fn check_lengths(
 /// The collective of a communicator with one rank.
 ///
 /// # Safety
-/// As for [`Turn::run`].
+/// As for [`LocalCall::run`].
 pub(super) unsafe fn alone(call: &Collective<'_>) -> Result<()> {
     let (from, to) = (call.outgoing(0, 0), call.incoming(0, 0));
     check_lengths(call, [0, 0], [from.len(), to.len()])?;
@@ -61,7 +61,7 @@ pub(super) unsafe fn alone(call: &Collective<'_>) -> Result<()> {
     Ok(())
 }
 
-impl<'a> Turn<'a> {
+impl<'a> LocalCall<'a> {
     #[inline]
     pub(super) fn new(
         comm: &'a Comm,
@@ -70,41 +70,50 @@ impl<'a> Turn<'a> {
         terms: Terms<'a>,
         what: Pattern,
     ) -> Self {
-        Self { comm, call, step, terms, what, unproven: Some(call.shape.pack(call.is_uneven())) }
+        Self {
+            comm,
+            call,
+            step,
+            terms,
+            what,
+            unchecked_shape: Some(call.shape.pack(call.is_uneven())),
+        }
     }
 
-    /// The slot that `rank` had in the last step.
+    /// The step buffer that `rank` had in the last step.
     #[inline(always)]
-    fn slot(&self, rank: usize) -> &'a Slot {
-        &self.comm.desk(rank).slots[*self.step as usize % 2]
+    fn step_buffer(&self, rank: usize) -> &'a StepBuffer {
+        &self.comm.slot(rank).step_buffers[*self.step as usize % 2]
     }
 
-    /// This rank's slot for the next.
+    /// This rank's step buffer for the next step.
     #[inline(always)]
-    fn next_slot(&self) -> &'a Slot {
-        &self.comm.own().slots[(*self.step as usize + 1) % 2]
+    fn next_step_buffer(&self) -> &'a StepBuffer {
+        &self.comm.own().step_buffers[(*self.step as usize + 1) % 2]
     }
 
-    /// Stamps the next slot, and waits for those of the others.
+    /// Stamps the next step buffer, and waits for those of the others.
     #[inline]
     pub(super) fn step(&mut self) -> Result<()> {
-        let (comm, own, unproven) = (self.comm, self.next_slot(), self.unproven.take());
+        let (comm, own, unchecked_shape) =
+            (self.comm, self.next_step_buffer(), self.unchecked_shape.take());
         *self.step += 1;
         let (step, stamp) = (*self.step, comm.tag.with(*self.step as u32));
-        // A rank that has gone may have left a stamp behind, but no longer stands by its slot.
-        if let Some(absent) = unproven.and_then(|_| comm.absentee()) {
+        // A rank that has gone may have left a stamp behind, but its step buffer can no longer be
+        // trusted.
+        if let Some(absent) = unchecked_shape.and_then(|_| comm.absent_peer()) {
             return Err(match comm.refuser_of(step) {
                 Some(rank) => self.skip_with(rank),
-                None => comm.give_up(comm.absence(absent, &self.what)),
+                None => comm.give_up(comm.absence_error(absent, &self.what)),
             });
         }
         own.shape
             .iter()
-            .zip(unproven.unwrap_or_default())
+            .zip(unchecked_shape.unwrap_or_default())
             .for_each(|(to, it)| to.store(it, Relaxed));
         own.stamp.store(stamp, Release);
         comm.ring_all();
-        let is_late = |rank: usize| self.slot(rank).stamp.load(Acquire) != stamp;
+        let is_late = |rank: usize| self.step_buffer(rank).stamp.load(Acquire) != stamp;
         let is_ready = || !comm.peers().any(is_late) || comm.refuser_of(step).is_some();
         match &comm.span {
             None => comm.wait(self.terms, &self.what, is_ready, &is_late)?,
@@ -114,13 +123,15 @@ impl<'a> Turn<'a> {
                 comm.wait_for_hosts(self.terms, &self.what, advance, &Vec::new, &is_late)?
             }
         }
-        // If it is a later step that was skipped, the refuser has seen all the stamps of this one.
+        // If it is a later step that was skipped, the rank that skipped it has seen all the stamps
+        // of this one.
         if let Some(rank) = comm.refuser_of(step).filter(|_| comm.peers().any(is_late)) {
             return Err(self.skip_with(rank));
         }
 
-        let shape = |rank: usize| self.slot(rank).shape.each_ref().map(|it| it.load(Relaxed));
-        if unproven.is_some_and(|own| comm.peers().any(|rank| shape(rank) != own)) {
+        let shape =
+            |rank: usize| self.step_buffer(rank).shape.each_ref().map(|it| it.load(Relaxed));
+        if unchecked_shape.is_some_and(|own| comm.peers().any(|rank| shape(rank) != own)) {
             let odd = (1..comm.size).find(|&rank| shape(rank) != shape(0)).unwrap_or(1);
             return Err(disagreement(shape(0), odd, shape(odd)));
         }
@@ -131,7 +142,7 @@ impl<'a> Turn<'a> {
     #[cold]
     fn skip_with(&mut self, rank: usize) -> Error {
         *self.step += 1;
-        bad_collective(rank, &self.comm.desk(rank).refusal.get())
+        bad_collective(rank, &self.comm.slot(rank).refusal.get())
     }
 
     /// # Safety
@@ -155,20 +166,23 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// A step in which each rank shows how much it gives to and expects of each. All check all, so
-    /// that all fail alike. Gives the most.
+    /// A step in which each rank shows how much it gives to and expects of each. Every rank checks
+    /// every pair, so that all fail alike. Gives the longest part.
     fn compare_parts(&mut self) -> Result<usize> {
         let (rank, size) = (self.comm.rank, self.comm.size);
-        let table = |slot: &Slot| slot.data(SLOT_BYTES).cast::<[usize; 2]>();
+        let table =
+            |step_buffer: &StepBuffer| step_buffer.data(STEP_BUFFER_BYTES).cast::<[usize; 2]>();
         for peer in 0..size {
             let lengths =
                 [self.call.outgoing(rank, peer).len(), self.call.incoming(rank, peer).len()];
-            // SAFETY: the slot is this rank's to fill, is aligned, and has room for every rank.
-            unsafe { table(self.next_slot()).add(peer).write(lengths) };
+            // SAFETY: the step buffer is this rank's to fill, is aligned, and has room for every
+            // rank.
+            unsafe { table(self.next_step_buffer()).add(peer).write(lengths) };
         }
         self.step()?;
-        // SAFETY: the step has made the slots readable.
-        let entry = |rank: usize, peer: usize| unsafe { table(self.slot(rank)).add(peer).read() };
+        // SAFETY: the step has made the step buffers readable.
+        let entry =
+            |rank: usize, peer: usize| unsafe { table(self.step_buffer(rank)).add(peer).read() };
         let mut longest = 0;
         for (from, to) in (0..size).flat_map(|from| (0..size).map(move |to| (from, to))) {
             check_lengths(self.call, [from, to], [entry(from, to)[0], entry(to, from)[1]])?;
@@ -180,21 +194,21 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// The bytes of a slot that are for one rank, if each has its own.
+    /// The bytes of a step buffer that are for one rank, if each has its own.
     fn share(&self) -> usize {
-        SLOT_BYTES / self.comm.size / 64 * 64
+        STEP_BUFFER_BYTES / self.comm.size / 64 * 64
     }
 
     /// Passes parts of up to `longest` bytes, a piece of each in a step.
     ///
     /// # Safety
-    /// As for [`Turn::run`].
+    /// As for [`LocalCall::run`].
     #[inline]
     unsafe fn pass(&mut self, longest: usize) -> Result<()> {
         let (call, rank, size) = (self.call, self.comm.rank, self.comm.size);
         let shape = call.shape;
         let scatters = shape.pattern.scatters();
-        let width = longest.min(if scatters { self.share() } else { SLOT_BYTES });
+        let width = longest.min(if scatters { self.share() } else { STEP_BUFFER_BYTES });
         let (stride, total) = if scatters { (width, width * size) } else { (0, width) };
         let mut done = 0;
         loop {
@@ -202,18 +216,21 @@ impl<'a> Turn<'a> {
             let incoming = |from: usize| piece(call.incoming(rank, from), done, width);
             let send = |piece: &Range<usize>| call.send.wrapping_add(piece.start);
             let recv = |piece: &Range<usize>| call.recv.wrapping_add(piece.start);
-            let own = self.next_slot().data(total);
+            let own = self.next_step_buffer().data(total);
             for to in self.comm.peers().take(if scatters { size } else { 1 }) {
                 let piece = outgoing(to);
-                // SAFETY: the piece lies in `send`, and fits its place in the slot.
+                // SAFETY: the piece lies in `send`, and fits its place in the step buffer.
                 unsafe { copy(send(&piece), own.add(to * stride), piece.len()) };
             }
             self.step()?;
             let source = |from: usize| match from == rank {
                 true => send(&outgoing(rank)),
-                false => self.slot(from).data(total).wrapping_add(rank * stride).cast_const(),
+                false => {
+                    self.step_buffer(from).data(total).wrapping_add(rank * stride).cast_const()
+                }
             };
-            // SAFETY: the ranks have agreed on the lengths, and the step has made the slots readable.
+            // SAFETY: the ranks have agreed on the lengths, and the step has made the step buffers
+            // readable.
             unsafe {
                 if shape.pattern.reduces() {
                     let (sources, piece) = (self.by_rank(source), incoming(rank));
@@ -236,40 +253,42 @@ impl<'a> Turn<'a> {
         (0..self.comm.size).map(one).collect()
     }
 
-    /// An all-reduce in which each rank reduces a share of each slotful. It writes the result over
-    /// what it has read in the others' slots: one cache line then makes both trips, which is twice as
-    /// fast as two lines making one each.
+    /// An all-reduce in which each rank reduces a share of each step buffer's worth. It writes the
+    /// result over what it has read in the others' step buffers: one cache line then makes both
+    /// trips, which is twice as fast as two lines making one each.
     ///
     /// # Safety
-    /// As for [`Turn::run`].
+    /// As for [`LocalCall::run`].
     unsafe fn reduce_in_shares(&mut self) -> Result<()> {
         let Collective { shape, send, recv, .. } = *self.call;
         let (comm, width) = (self.comm, self.share());
-        let place = |slot: &Slot, rank: usize| slot.data(SLOT_BYTES).wrapping_add(rank * width);
+        let place = |step_buffer: &StepBuffer, rank: usize| {
+            step_buffer.data(STEP_BUFFER_BYTES).wrapping_add(rank * width)
+        };
         for done in (0..shape.bytes()).step_by(width * comm.size) {
             let share = |rank: usize| piece(0..shape.bytes(), done + rank * width, width);
             let own = share(comm.rank);
-            // SAFETY: each share lies in both buffers and fits its place; between the two steps,
-            // a rank's place in every slot is its own.
+            // SAFETY: each share lies in both buffers and fits its place; between the two steps, a
+            // rank's place in every step buffer is its own.
             unsafe {
                 for (to, share) in comm.peers().map(|to| (to, share(to))) {
-                    copy(send.add(share.start), place(self.next_slot(), to), share.len());
+                    copy(send.add(share.start), place(self.next_step_buffer(), to), share.len());
                 }
                 self.step()?;
                 let places = |in_own: *mut u8| {
                     self.by_rank(|rank| match rank == comm.rank {
                         true => in_own.add(own.start),
-                        false => place(self.slot(rank), comm.rank),
+                        false => place(self.step_buffer(rank), comm.rank),
                     })
                 };
                 let (sources, targets) = (places(send.cast_mut()), places(recv));
                 let sources: SmallVec<[_; 16]> = sources.iter().map(|it| it.cast_const()).collect();
-                comm.visit(&self.what, || {
+                comm.access_peers(&self.what, || {
                     reduce((shape.element, shape.op), &sources, &targets, own.len())
                 })?;
                 self.step()?;
                 for (from, share) in comm.peers().map(|from| (from, share(from))) {
-                    copy(place(self.next_slot(), from), recv.add(share.start), share.len());
+                    copy(place(self.next_step_buffer(), from), recv.add(share.start), share.len());
                 }
             }
         }

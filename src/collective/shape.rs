@@ -225,7 +225,7 @@ pub(super) fn overlap(a: Range<usize>, b: Range<usize>) -> bool {
 
 /// The addresses of a buffer.
 #[inline]
-pub(super) fn span(start: usize, bytes: usize, name: &str) -> Result<Range<usize>> {
+pub(super) fn address_range(start: usize, bytes: usize, name: &str) -> Result<Range<usize>> {
     ensure!(start != 0 || bytes == 0, "`{name}` is NULL");
     ensure!(start.checked_add(bytes).is_some(), "`{name}` wraps around");
     Ok(start..start + bytes)
@@ -291,8 +291,8 @@ impl Collective<'_> {
         } else {
             self.shape.lengths(rank, ranks)
         };
-        let send = span(self.send.addr(), lengths[0], "send")?;
-        let recv = span(self.recv.addr(), lengths[1], "recv")?;
+        let send = address_range(self.send.addr(), lengths[0], "send")?;
+        let recv = address_range(self.recv.addr(), lengths[1], "recv")?;
         let mut copy = Vec::new();
         let is_in_place = !is_uneven && self.shape.is_in_place(rank, send.start, recv.start);
         if !is_in_place && overlap(send.clone(), recv) {

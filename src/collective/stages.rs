@@ -1,5 +1,6 @@
-//! A node whose ranks are on several hosts, as *errands* that each run on one host. Done one after
-//! the other they give its result; their bytes say which may run at once, and what has to travel.
+//! Divides a node whose ranks are on several hosts into *stage tasks*, each of which runs on one
+//! host. Run one after the other they give the node's result. Their arguments' bytes say which may
+//! run at once, and what has to move between hosts.
 
 use std::ops::Range;
 
@@ -15,7 +16,7 @@ use crate::{Access, Arg, Result};
 /// An all-reduce is shared out among as many hosts as get this many bytes each.
 const SLICE_BYTES: usize = 32 << 10;
 
-pub(crate) struct Errand {
+pub(crate) struct StageTask {
     pub(crate) host: u32,
     /// Reductions that do not depend on each other: the sources of each, and then its targets. One
     /// with a single source is a copy.
@@ -34,10 +35,10 @@ pub(crate) struct Stages<'a> {
     hosts: Vec<Host>,
 }
 
-/// Errands under construction.
+/// The stage tasks so far.
 #[derive(Default)]
 struct List {
-    errands: Vec<Errand>,
+    tasks: Vec<StageTask>,
     /// Those before this are of earlier stages.
     first: usize,
 }
@@ -53,19 +54,19 @@ impl List {
             return;
         }
         let args = sources.iter().map(|it| arg(it, Access::In)).chain(targets.iter().copied());
-        match self.errands[self.first..].last_mut() {
+        match self.tasks[self.first..].last_mut() {
             Some(last)
                 if last.host == host
                     && last.args.len() + sources.len() + targets.len() <= MAX_ARGS =>
             {
                 last.args.extend(args)
             }
-            _ => self.errands.push(Errand { host, args: args.collect() }),
+            _ => self.tasks.push(StageTask { host, args: args.collect() }),
         }
     }
 
     fn end_stage(&mut self) {
-        self.first = self.errands.len();
+        self.first = self.tasks.len();
     }
 }
 
@@ -106,17 +107,17 @@ impl<'a> Stages<'a> {
         }
     }
 
-    pub(crate) fn errands(&self, scratch: *mut u8) -> Vec<Errand> {
+    pub(crate) fn tasks(&self, scratch: *mut u8) -> Vec<StageTask> {
         let mut list = List::default();
         if !self.shape.pattern.reduces() {
             self.hosts.iter().for_each(|host| self.fetch(host, &mut list));
-            return list.errands;
+            return list.tasks;
         }
         let totals = self.reduce_within_hosts(scratch, &mut list);
         list.end_stage();
         if self.shape.pattern == Pattern::AllReduce {
             self.reduce_in_slices(&totals, &mut list);
-            return list.errands;
+            return list.tasks;
         }
         for Host { number, ranks } in &self.hosts {
             for &to in ranks.iter().filter(|&&to| self.shape.gets(to)) {
@@ -125,7 +126,7 @@ impl<'a> Stages<'a> {
                 list.add(*number, &parts, &[self.recv(to)], 0..self.shape.bytes());
             }
         }
-        list.errands
+        list.tasks
     }
 
     /// Copies to the ranks of `host` what each rank has for them.
@@ -179,22 +180,25 @@ impl<'a> Stages<'a> {
     }
 }
 
-/// Does part `index` of `parts` of an errand. The parts may run at once.
+/// Does part `index` of `parts` of a stage task. The parts may run at once.
 ///
 /// # Safety
-/// `args` are those of an [`Errand`], and are valid.
-pub(crate) unsafe fn run_errand(
+/// `args` are those of a [`StageTask`], and are valid.
+pub(crate) unsafe fn run_stage_task(
     shape: &Shape,
     args: &[Arg],
     index: usize,
     parts: usize,
 ) -> Result<()> {
-    for job in args.chunk_by(|last, next| last.reads() || next.writes()) {
-        ensure!(job.iter().all(|it| it.bytes == job[0].bytes), "its buffers differ in length");
-        let own = share(job[0].bytes, index, parts);
+    for reduction in args.chunk_by(|last, next| last.reads() || next.writes()) {
+        ensure!(
+            reduction.iter().all(|it| it.bytes == reduction[0].bytes),
+            "its buffers differ in length"
+        );
+        let own = share(reduction[0].bytes, index, parts);
         let start = |arg: &Arg| arg.ptr.cast::<u8>().wrapping_add(own.start);
-        let sources = job.iter().filter(|it| it.reads()).map(|it| start(it).cast_const());
-        let targets: Vec<_> = job.iter().filter(|it| it.writes()).map(start).collect();
+        let sources = reduction.iter().filter(|it| it.reads()).map(|it| start(it).cast_const());
+        let targets: Vec<_> = reduction.iter().filter(|it| it.writes()).map(start).collect();
         // SAFETY: by the contract; a target is a source or overlaps nothing, as the node was checked.
         unsafe {
             reduce((shape.element, shape.op), &sources.collect::<Vec<_>>(), &targets, own.len())

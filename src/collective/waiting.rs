@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
-use super::desk::{Desk, State};
+use super::rank_slot::{RankSlot, State};
 use super::{Comm, Reach};
 use crate::error::error;
 use crate::spin::{Backoff, Spin, SpinBudget};
@@ -18,13 +18,14 @@ use crate::{Error, ErrorKind, Result, clock};
 
 /// About what a sleep and a wake-up cost. A spin offers its processor to others as it goes.
 const SPIN_BUDGET: SpinBudget = SpinBudget(60_000);
-/// Between two looks for what rings no bell: a request to stop, or a death.
-const NAP: Duration = Duration::from_millis(20);
-/// How long after its own deadline a rank still listens to one that knows better who is missing.
-pub(super) const COURTESY: Duration = Duration::from_secs(1);
+/// The time between two checks for what rings no doorbell: a request to stop, or a death.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How long after its own deadline a rank still waits for one that knows better who is missing, so
+/// as to report that rank's error.
+pub(super) const GRACE: Duration = Duration::from_secs(1);
 /// The most ranks that an error names.
 const NAMED: usize = 8;
-/// The first byte of an excuse is an index into this, from `'0'`.
+/// The first byte of a failure's text is an index into this, from `'0'`.
 const KINDS: [ErrorKind; 3] = [ErrorKind::WorkerDied, ErrorKind::Timeout, ErrorKind::Cancelled];
 
 /// When a rank gives up waiting.
@@ -48,23 +49,27 @@ pub(super) fn list(names: impl Iterator<Item = String>) -> String {
     if names.len() > NAMED { format!("{shown} and {} more", names.len() - NAMED) } else { shown }
 }
 
-/// The excuse of a rank that gives up.
+/// The text in which a rank that gives up tells the others why.
 pub(super) fn encode(why: &Error) -> String {
     let kind = KINDS.iter().position(|&kind| kind == why.kind()).unwrap_or(0);
     format!("{kind}{why}")
 }
 
 /// The reverse. Any text gives some error.
-pub(super) fn decode(excuse: &str) -> Error {
-    let kind = excuse.bytes().next().and_then(|at| KINDS.get(usize::from(at ^ b'0')));
-    Error::new(kind.copied().unwrap_or(ErrorKind::WorkerDied), excuse.get(1..).unwrap_or_default())
+pub(super) fn decode(failure_text: &str) -> Error {
+    let kind = failure_text.bytes().next().and_then(|at| KINDS.get(usize::from(at ^ b'0')));
+    Error::new(
+        kind.copied().unwrap_or(ErrorKind::WorkerDied),
+        failure_text.get(1..).unwrap_or_default(),
+    )
 }
 
 pub(super) fn has_left(rank: usize, what: &dyn Display) -> Error {
     error!(WorkerDied, "rank {rank} has left without taking part in the {what}")
 }
 
-/// For peers that are about to finish and wait for nothing themselves, and so ring no bell.
+/// Polls, for peers that are about to finish without ringing a doorbell. They wait for nothing
+/// themselves, so it is brief.
 fn poll_while(is_busy: impl Fn() -> bool) {
     let mut backoff = Backoff::default();
     while is_busy() {
@@ -94,14 +99,15 @@ fn health(pid: u32) -> Health {
 }
 
 impl Comm {
-    /// Follows whatever a peer may be waiting for.
+    /// Wakes the peers that sleep. Call it after publishing anything that a peer may be waiting
+    /// for.
     #[inline]
     pub(super) fn ring_all(&self) {
         fence(SeqCst);
-        for desk in self.peers().map(|rank| self.desk(rank)) {
-            if desk.sleepers.load(Relaxed) != 0 {
-                desk.bell.word.fetch_add(1, Release);
-                desk.bell.wake_all();
+        for slot in self.peers().map(|rank| self.slot(rank)) {
+            if slot.sleepers.load(Relaxed) != 0 {
+                slot.doorbell.word.fetch_add(1, Release);
+                slot.doorbell.wake_all();
             }
         }
     }
@@ -125,14 +131,14 @@ impl Comm {
     }
 
     /// Like [`Comm::wait`], for a call that involves other hosts: `advance` lets MPI make progress, and
-    /// gives whether the wait is over. `far` names those on other hosts that it waits for.
+    /// gives whether the wait is over. `remote` names those on other hosts that it waits for.
     #[inline]
     pub(super) fn wait_for_hosts(
         &self,
         terms: Terms<'_>,
         what: &dyn Display,
         advance: impl Fn() -> Result<bool>,
-        far: &dyn Fn() -> Vec<String>,
+        remote: &dyn Fn() -> Vec<String>,
         is_late: &dyn Fn(usize) -> bool,
     ) -> Result<()> {
         let mut spin = Spin::new(SPIN_BUDGET);
@@ -152,11 +158,12 @@ impl Comm {
             let heard = self.span.as_ref().map_or(Ok(()), |span| span.notices.poll());
             heard.and_then(|()| advance()).map_err(|why| failure.set(Some(why))).unwrap_or(true)
         };
-        self.sleep(terms, what, &is_over, is_late, Some(far))?;
+        self.sleep(terms, what, &is_over, is_late, Some(remote))?;
         failure.take().map_or(Ok(()), |why| Err(self.give_up(why)))
     }
 
-    /// Those on other hosts, which `far` names, ring no bell, so it has to poll.
+    /// The slow part of a wait. Ranks on other hosts, which `remote` names, ring no doorbell, so with
+    /// `remote` it polls.
     #[cold]
     fn sleep(
         &self,
@@ -164,17 +171,17 @@ impl Comm {
         what: &dyn Display,
         is_ready: &dyn Fn() -> bool,
         is_late: &dyn Fn(usize) -> bool,
-        far: Option<&dyn Fn() -> Vec<String>>,
+        remote: Option<&dyn Fn() -> Vec<String>>,
     ) -> Result<()> {
         let (own, timeout) = (self.own(), terms.timeout.unwrap_or(self.timeout));
         let (began, mut backoff) = (clock::now(), Backoff::default());
         own.sleepers.fetch_add(1, SeqCst);
         let outcome = loop {
-            let rings = own.bell.word.load(Acquire);
+            let rings = own.doorbell.word.load(Acquire);
             fence(SeqCst);
             let waited = Duration::from_nanos(clock::now() - began);
             let problem = self.check_whole().and_then(|()| {
-                self.check_peers(what, is_late, waited >= NAP)?;
+                self.check_peers(what, is_late, waited >= POLL_INTERVAL)?;
                 if self.is_task_stopped()
                     || terms.should_stop.is_some_and(|should_stop| should_stop())
                 {
@@ -187,7 +194,12 @@ impl Comm {
                 if waited < timeout {
                     Ok(())
                 } else {
-                    Err(self.lateness(what, is_late, far.map_or(Vec::new(), |far| far()), timeout))
+                    Err(self.timeout_error(
+                        what,
+                        is_late,
+                        remote.map_or(Vec::new(), |remote| remote()),
+                        timeout,
+                    ))
                 }
             });
             if is_ready() {
@@ -196,42 +208,43 @@ impl Comm {
             if problem.is_err() {
                 break problem;
             }
-            let nap = far.map_or(Some(NAP), |_| backoff.next().map(Duration::from_nanos));
-            if let Some(nap) = nap {
-                own.bell.wait(rings, Some(nap.min(timeout - waited)));
+            let pause =
+                remote.map_or(Some(POLL_INTERVAL), |_| backoff.next().map(Duration::from_nanos));
+            if let Some(pause) = pause {
+                own.doorbell.wait(rings, Some(pause.min(timeout - waited)));
             }
         };
         own.sleepers.fetch_sub(1, Relaxed);
         outcome.map_err(|why| self.give_up(why))
     }
 
-    /// For a member that has left: waits until no other rank can be using its desk, or until its task
-    /// is to stop. After a failed call it cannot tell what the others have yet to read, so it waits
-    /// for all their calls.
-    pub(super) fn linger(&self) {
+    /// For a member that has left: waits until no other rank can be using its slot, or until its
+    /// task is to stop. After a failed call it cannot tell what the others have yet to read, so it
+    /// waits for all their calls.
+    pub(super) fn wait_for_readers(&self) {
         self.ring_all();
         let has_failed = self.own().state(self.tag) == State::Broken || self.has_closed(self.rank);
         let last = self.own().read.load(Relaxed);
-        let may_be_reading = |desk: &Desk| {
-            desk.calls.load(SeqCst) != 0
-                && (has_failed || desk.read.load(Acquire) < last)
-                && desk.holder().0 == self.tag
+        let may_be_reading = |slot: &RankSlot| {
+            slot.calls.load(SeqCst) != 0
+                && (has_failed || slot.read.load(Acquire) < last)
+                && slot.holder().0 == self.tag
         };
-        let is_in_use = || self.peers().any(|rank| may_be_reading(self.desk(rank)));
+        let is_in_use = || self.peers().any(|rank| may_be_reading(self.slot(rank)));
         poll_while(|| !self.is_task_stopped() && is_in_use());
     }
 
     /// After a failure, waits until no other rank is using this one's buffers. A process may die in
     /// the middle of that, but the task is then stopped.
-    pub(super) fn see_visitors_out(&self) {
+    pub(super) fn wait_for_peer_access(&self) {
         let are_threads = matches!(self.reach, Reach::All);
-        poll_while(|| self.may_have_visitors() && (are_threads || !self.is_task_stopped()));
+        poll_while(|| self.may_be_accessed() && (are_threads || !self.is_task_stopped()));
     }
 
     /// A peer that has left or given up.
     #[inline]
-    pub(super) fn absentee(&self) -> Option<usize> {
-        self.peers().find(|&rank| self.desk(rank).state(self.tag) != State::Present)
+    pub(super) fn absent_peer(&self) -> Option<usize> {
+        self.peers().find(|&rank| self.slot(rank).state(self.tag) != State::Present)
     }
 
     fn is_task_stopped(&self) -> bool {
@@ -241,26 +254,26 @@ impl Comm {
 
     /// The process of `rank`, if this one knows it by the same number.
     fn pid_of(&self, rank: usize) -> Option<u32> {
-        let ((pid, space), own_space) = (self.desk(rank).process(), self.own().process().1);
+        let ((pid, space), own_space) = (self.slot(rank).process(), self.own().process().1);
         let is_comparable = space == own_space && (space != 0 || self.mapping.is_none());
         (pid != 0 && is_comparable).then_some(pid)
     }
 
-    /// Fails if a rank has given up, or a late one can never come. That one is asked last whether
-    /// it is late, since it may have done its part and then gone.
+    /// Fails if a rank has given up, or a late one can never come. A rank that is gone is checked
+    /// for lateness once more, since it may have done its part just before it went.
     fn check_peers(
         &self,
         what: &dyn Display,
         is_late: &dyn Fn(usize) -> bool,
         looks_for_dead: bool,
     ) -> Result<()> {
-        if let Some(rank) = self.peers().find(|&it| self.desk(it).state(self.tag) == State::Broken)
+        if let Some(rank) = self.peers().find(|&it| self.slot(it).state(self.tag) == State::Broken)
         {
-            return Err(self.absence(rank, what));
+            return Err(self.absence_error(rank, what));
         }
         for rank in self.peers().filter(|&rank| is_late(rank)) {
-            if self.desk(rank).state(self.tag) != State::Present && is_late(rank) {
-                return Err(self.absence(rank, what));
+            if self.slot(rank).state(self.tag) != State::Present && is_late(rank) {
+                return Err(self.absence_error(rank, what));
             }
             // The engine tells of the death of a group's member, and knows its cause.
             if let Some(pid) =
@@ -275,21 +288,21 @@ impl Comm {
         Ok(())
     }
 
-    /// Why `rank`, which is not present, is not.
+    /// The error for a call that needs `rank`, which has left or given up.
     #[cold]
-    pub(super) fn absence(&self, rank: usize, what: &dyn Display) -> Error {
-        match self.desk(rank).state(self.tag) {
+    pub(super) fn absence_error(&self, rank: usize, what: &dyn Display) -> Error {
+        match self.slot(rank).state(self.tag) {
             State::Left => has_left(self.rank_at(rank), what),
-            _ => decode(&self.desk(rank).excuse.get()),
+            _ => decode(&self.slot(rank).failure_text.get()),
         }
     }
 
-    fn lateness(
+    fn timeout_error(
         &self,
         what: &dyn Display,
         is_late: &dyn Fn(usize) -> bool,
-        far: Vec<String>,
-        span: Duration,
+        remote: Vec<String>,
+        timeout: Duration,
     ) -> Error {
         let late = self.peers().filter(|&index| is_late(index)).map(|index| {
             let rank = self.rank_at(index);
@@ -297,42 +310,43 @@ impl Comm {
                 Some(pid) if health(pid) == Health::Stopped => {
                     format!("rank {rank} (pid {pid}, stopped by a signal)")
                 }
-                _ if self.desk(index).sleepers.load(Relaxed) != 0 => {
+                _ if self.slot(index).sleepers.load(Relaxed) != 0 => {
                     format!("rank {rank} (waiting in another call)")
                 }
                 _ => format!("rank {rank}"),
             }
         });
-        let (rank, ms) = (self.rank(), span.as_millis());
-        let late = Some(list(late.chain(far))).filter(|late| !late.is_empty());
+        let (rank, ms) = (self.rank(), timeout.as_millis());
+        let late = Some(list(late.chain(remote))).filter(|late| !late.is_empty());
         let late = late.as_deref().unwrap_or("another thread's call on the communicator");
         error!(Timeout, "rank {rank} has waited {ms} ms in its {what} for {late}")
     }
 
-    /// Runs `touch`, which writes memory of the other ranks and waits for nothing, unless one of them
-    /// has gone. One that goes meanwhile sees that it [may have visitors](Comm::may_have_visitors).
+    /// Runs `touch`, which writes memory of the other ranks and waits for nothing, unless one of
+    /// them has gone. A rank that gives up meanwhile sees the access in
+    /// [`Comm::may_be_accessed`], and waits for its end.
     #[inline]
-    pub(super) fn visit(&self, what: &dyn Display, touch: impl FnOnce()) -> Result<()> {
+    pub(super) fn access_peers(&self, what: &dyn Display, touch: impl FnOnce()) -> Result<()> {
         self.own().busy.store(1, SeqCst);
-        let absent = self.absentee();
+        let absent = self.absent_peer();
         if absent.is_none() {
             touch();
         }
         self.own().busy.store(0, Release);
-        absent.map_or(Ok(()), |rank| Err(self.give_up(self.absence(rank, what))))
+        absent.map_or(Ok(()), |rank| Err(self.give_up(self.absence_error(rank, what))))
     }
 
-    /// Whether this rank has given up while another is still in [`Comm::visit`].
-    fn may_have_visitors(&self) -> bool {
-        let is_busy = |desk: &Desk| desk.holder().0 == self.tag && desk.busy.load(SeqCst) != 0;
-        self.own().state(self.tag) == State::Broken && self.peers().any(|it| is_busy(self.desk(it)))
+    /// Whether this rank has given up while another is still in [`Comm::access_peers`].
+    fn may_be_accessed(&self) -> bool {
+        let is_busy = |slot: &RankSlot| slot.holder().0 == self.tag && slot.busy.load(SeqCst) != 0;
+        self.own().state(self.tag) == State::Broken && self.peers().any(|it| is_busy(self.slot(it)))
     }
 
     /// Breaks the communicator.
     #[cold]
     pub(super) fn give_up(&self, why: Error) -> Error {
         if self.own().state(self.tag) == State::Present {
-            self.own().excuse.set(&encode(&why));
+            self.own().failure_text.set(&encode(&why));
             self.own().leave(self.tag, State::Broken);
             self.ring_all();
             self.span.as_ref().inspect(|span| span.notices.give_up(&why));
@@ -343,9 +357,9 @@ impl Comm {
     /// Gives the reason, if this rank has given up a wait.
     #[inline]
     pub fn check_whole(&self) -> Result<()> {
-        if self.desks.is_empty() || self.own().state(self.tag) == State::Present {
+        if self.slots.is_empty() || self.own().state(self.tag) == State::Present {
             return Ok(());
         }
-        Err(self.absence(self.rank, &"call").within("the communicator is broken"))
+        Err(self.absence_error(self.rank, &"call").within("the communicator is broken"))
     }
 }

@@ -19,9 +19,9 @@ use crate::{Result, clock, os};
 
 const FILE: &str = "distworker/libdistworker_mpi.so";
 const VARIABLE: &str = "DISTWORKER_MPI_PLUGIN";
-/// Of the thread that waits for MPI to start.
+/// The stack of the thread that waits for MPI to start.
 const STACK_BYTES: usize = 8 << 20;
-/// How long that thread is given, past its limit, to say itself who is missing.
+/// How long that thread is given, past its limit, to report its own error, which says more.
 const SLACK: Duration = Duration::from_secs(1);
 
 /// Null, or the cause of a failure.
@@ -43,18 +43,18 @@ struct Table {
 
 #[repr(i32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Act {
+pub(crate) enum Operation {
     Send,
     Receive,
     /// A send that ends only once the peer has begun to receive it.
-    HandOver,
+    SynchronousSend,
 }
 
 /// A send or a receive that is to be posted.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(crate) struct Message {
-    act: Act,
+    operation: Operation,
     peer: u32,
     tag: i32,
     bytes: i32,
@@ -63,8 +63,14 @@ pub(crate) struct Message {
 }
 
 impl Message {
-    pub(crate) fn new(act: Act, peer: u32, tag: i32, data: *mut [u8], token: u64) -> Self {
-        let mut message = Self { act, peer, tag, bytes: 0, data: data.cast(), token };
+    pub(crate) fn new(
+        operation: Operation,
+        peer: u32,
+        tag: i32,
+        data: *mut [u8],
+        token: u64,
+    ) -> Self {
+        let mut message = Self { operation, peer, tag, bytes: 0, data: data.cast(), token };
         message.set_bytes(data.len());
         message
     }
@@ -85,7 +91,7 @@ impl Message {
 #[derive(Clone, Copy)]
 pub(crate) struct Done {
     pub(crate) token: u64,
-    /// Those that a receive has got.
+    /// The bytes that a receive has got.
     pub(crate) bytes: u64,
 }
 
@@ -268,7 +274,8 @@ impl Session {
         unsafe { (self.table.session_bar_finalising)(self.raw, true) }
     }
 
-    /// For a session that has no message under way between calls: the process may end with it open.
+    /// Lets MPI be finalised while the session is still open. It is for a session that has no
+    /// message under way between calls.
     pub(crate) fn let_finalise(&self) {
         // SAFETY: the session is open.
         unsafe { (self.table.session_bar_finalising)(self.raw, false) }
@@ -313,18 +320,19 @@ impl Port {
     #[inline]
     pub(crate) unsafe fn post(
         &mut self,
-        act: Act,
+        operation: Operation,
         peer: u32,
         tag: i32,
         data: *mut [u8],
         token: u64,
     ) -> Result<()> {
         // SAFETY: by the contract.
-        unsafe { self.post_all(&[Message::new(act, peer, tag, data, token)], 0) }.map(drop)
+        unsafe { self.post_all(&[Message::new(operation, peer, tag, data, token)], 0) }.map(drop)
     }
 
-    /// Posts `messages`, and then waits for the port's requests, newest first, until `tests` tests have
-    /// been in vain. Gives how many are left, which are the oldest. [`Port::poll`] reports only those.
+    /// Posts `messages`, and then waits for the port's requests, newest first, until `tests` tests
+    /// have found nothing. Gives how many are left, which are the oldest. [`Port::poll`] reports
+    /// only those.
     ///
     /// # Safety
     /// The data of each is left to MPI until it has ended, or until [`Port::close`] has given true.

@@ -151,7 +151,8 @@ impl PoolState {
                 && !self.groups.keeps(at, index)
         };
         let idle: SmallVec<[_; 16]> = eligible.clone().filter(is_idle).take(size).collect();
-        // A member of a failed group may still be writing to the desk of one that has returned.
+        // A member of a failed group may still be writing to the rank slot of one that has
+        // returned.
         let is_stopping =
             |entry: &Entry| entry.is_member() && entry.hold.state().has(Flag::Faulted);
         if idle.len() < size

@@ -15,7 +15,7 @@ use super::{control, fork_server, isolation, lifeline, stdio};
 use crate::builtin::Builtin;
 use crate::call::{Function, Place, Work, WorkerType};
 use crate::chip::{Board, Chip};
-use crate::collective::Post;
+use crate::collective::ChildSlot;
 use crate::error::{Result, error};
 use crate::mailbox::Consumer;
 use crate::os;
@@ -115,9 +115,9 @@ fn prepare(
     let set_up = || -> Result<_> {
         os::pin_to_cpus(&spec.cpus)?;
         let regions = [config.arena.clone(), config.staging.clone()];
-        let post = Post {
+        let rank_slot = ChildSlot {
             // SAFETY: a child unmaps nothing.
-            desks: unsafe { control::desks_at(config.control.start, config.children.len()) },
+            slots: unsafe { control::rank_slots_at(config.control.start, config.children.len()) },
             index,
             // The check would blame a member for writing to the buffers of another.
             shared: if config.check_writes { [0..0, 0..0] } else { regions.clone() },
@@ -125,7 +125,7 @@ fn prepare(
         let check = config.check_writes.then(|| WriteCheck::new(regions)).transpose()?;
         let recipe = config.chip.as_ref().filter(|_| spec.place.worker_type == WorkerType::Chip);
         let chip = recipe.map(|recipe| Chip::open(recipe, spec.place.device_id, board));
-        Ok((Runner::new(&config.callables, spec.place, post, chip.transpose()?)?, check))
+        Ok((Runner::new(&config.callables, spec.place, rank_slot, chip.transpose()?)?, check))
     };
     let (runner, check) = set_up().map_err(|why| why.to_string())?;
     runner.hook(config.start_hook, "start")?;
@@ -138,14 +138,19 @@ struct Runner<'a> {
     inherited: &'a [Function],
     loaded: Vec<Option<Function>>,
     place: Place,
-    post: Post,
+    rank_slot: ChildSlot,
     generation: u32,
     /// Its device is released when the runner is dropped.
     chip: Option<RefCell<Chip>>,
 }
 
 impl<'a> Runner<'a> {
-    fn new(callables: &'a Callables, place: Place, post: Post, chip: Option<Chip>) -> Result<Self> {
+    fn new(
+        callables: &'a Callables,
+        place: Place,
+        rank_slot: ChildSlot,
+        chip: Option<Chip>,
+    ) -> Result<Self> {
         let (inherited, symbols) = match callables {
             Callables::Inherited(functions) => (&functions[..], &[][..]),
             Callables::Named(symbols) => (&[][..], &symbols[..]),
@@ -153,7 +158,7 @@ impl<'a> Runner<'a> {
         let loaded = symbols.iter().map(|it| it.as_ref().map(|it| it.load()).transpose());
         let loaded = loaded.collect::<Result<_>>()?;
         let chip = chip.map(RefCell::new);
-        Ok(Self { inherited, loaded, place, post, generation: os::fork_generation(), chip })
+        Ok(Self { inherited, loaded, place, rank_slot, generation: os::fork_generation(), chip })
     }
 
     #[inline]
@@ -164,7 +169,7 @@ impl<'a> Runner<'a> {
         };
         let outcome = match work.group_size {
             0 | 1 => function.call(work, self.place, stop),
-            _ => self.post.call(function, work, self.place, stop),
+            _ => self.rank_slot.call(function, work, self.place, stop),
         };
         if os::fork_generation() != self.generation {
             // The task's function called `fork`, and this is the new process. It must not answer in

@@ -1,21 +1,21 @@
-//! The shared memory that holds the doorbell, the mailboxes and the desks of group tasks.
+//! The shared memory that holds the doorbell, the mailboxes and the rank slots of group tasks.
 
 use std::ops::{Deref, Range};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use crate::collective::Desks;
+use crate::collective::RankSlots;
 use crate::error::{Error, Result};
 use crate::mailbox::{Doorbell, Mailbox};
 use crate::os::Region;
 
-/// The doorbell, on pages of its own, then the mailboxes, and then a desk for each child.
+/// The doorbell, on pages of its own, then the mailboxes, and then a rank slot for each child.
 pub(crate) struct ControlRegion {
     region: Region,
     /// Whether each mailbox may hold anything but zeros.
     used: Box<[AtomicBool]>,
-    /// How many groups have been given desks.
+    /// How many groups have been given rank slots.
     groups: AtomicU64,
 }
 
@@ -25,23 +25,23 @@ pub(super) fn offset(index: usize) -> usize {
 
 /// The offsets of the group tasks' area in a control region with `n` mailboxes. It is empty for a
 /// single child, which is never in a group.
-fn desk_offsets(n: usize) -> Range<usize> {
+fn rank_slot_offsets(n: usize) -> Range<usize> {
     let start = offset(n).next_multiple_of(Region::ALIGNMENT);
-    start..start + Desks::bytes(if n > 1 { n } else { 0 })
+    start..start + RankSlots::bytes(if n > 1 { n } else { 0 })
 }
 
 /// # Safety
 /// A control region with `n` mailboxes lies at `start` for as long as the result is used.
-pub(super) unsafe fn desks_at(start: usize, n: usize) -> Desks {
-    let offsets = desk_offsets(n);
+pub(super) unsafe fn rank_slots_at(start: usize, n: usize) -> RankSlots {
+    let offsets = rank_slot_offsets(n);
     // SAFETY: the caller's promise.
-    unsafe { Desks::at(start + offsets.start..start + offsets.end) }
+    unsafe { RankSlots::at(start + offsets.start..start + offsets.end) }
 }
 
 impl ControlRegion {
     /// With `n` mailboxes.
     pub(crate) fn new(n: usize) -> Result<Arc<Self>> {
-        let region = Region::new("mailboxes", desk_offsets(n).end)?;
+        let region = Region::new("mailboxes", rank_slot_offsets(n).end)?;
         let used = (0..n).map(|_| AtomicBool::new(false)).collect();
         Ok(Arc::new(Self { region, used, groups: AtomicU64::new(0) }))
     }
@@ -69,11 +69,12 @@ impl ControlRegion {
         MailboxRef { mailbox, _control: Arc::clone(self) }
     }
 
-    /// Gives these `children`, which are idle, the desks of the members of a new group.
+    /// Gives these `children`, which are idle, the rank slots of the members of a new group.
     pub(crate) fn assign_group(&self, children: impl Iterator<Item = usize>) {
         // SAFETY: `self.region` was made for this many mailboxes.
-        let desks = unsafe { desks_at(self.region.start().expose_provenance(), self.mailboxes()) };
-        desks.assign(self.groups.fetch_add(1, Relaxed), children);
+        let rank_slots =
+            unsafe { rank_slots_at(self.region.start().expose_provenance(), self.mailboxes()) };
+        rank_slots.assign(self.groups.fetch_add(1, Relaxed), children);
     }
 
     pub(super) fn mailboxes(&self) -> usize {
@@ -120,7 +121,7 @@ pub(super) unsafe fn attach_child(
     let start = ptr::with_exposed_provenance_mut::<u8>(addresses.start);
     // SAFETY: the caller's promise; the offsets are those of `ControlRegion`.
     unsafe {
-        for others in [offset(0)..offset(index), offset(index + 1)..desk_offsets(n).start] {
+        for others in [offset(0)..offset(index), offset(index + 1)..rank_slot_offsets(n).start] {
             if !others.is_empty()
                 && libc::mprotect(start.add(others.start).cast(), others.len(), libc::PROT_NONE)
                     != 0

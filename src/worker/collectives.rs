@@ -13,7 +13,7 @@ use crate::{Access, Arg, Call, Result, TaskId, WorkerType};
 /// A further thread is worth holding for this many bytes of results.
 const BYTES_PER_THREAD: usize = 2 << 20;
 
-/// The parameters of the task: its packed shape, and the number of ranks. For an errand they are
+/// The parameters of the task: its packed shape, and the number of ranks. For a stage task they are
 /// the first word of the shape, its complement, and 0.
 type Params = [u64; 3];
 
@@ -87,8 +87,8 @@ impl Engine {
         Ok((written / BYTES_PER_THREAD).min(threads as usize).max(1) as u32)
     }
 
-    /// As a launch, the errands are one node. Where there can be no launch, a last task stands for
-    /// them.
+    /// As a launch, the stage tasks are one node. Where there can be no launch, a last task stands
+    /// for them.
     ///
     /// # Safety
     /// As for [`Engine::submit_collective`].
@@ -102,10 +102,10 @@ impl Engine {
         if context.is_inside() || self.captures.is_on(context) {
             // SAFETY: by the contract.
             return unsafe {
-                let after = &self.submit_errands(shape, stages, &options)?;
+                let after = &self.submit_stage_tasks(shape, stages, &options)?;
                 let Task { args, priority, notify, on_complete, .. } = options;
                 let last = Task { priority, notify, on_complete, after, ..Task::default() };
-                self.submit_errand(shape, 0, &[], Task { args: Args::Shared(&args), ..last })
+                self.submit_stage_task(shape, 0, &[], Task { args: Args::Shared(&args), ..last })
             };
         }
         self.capture_begin()?;
@@ -113,9 +113,9 @@ impl Engine {
         // SAFETY: by the contract.
         unsafe {
             let recorded =
-                self.submit_errands(shape, stages, &Task { args, priority, ..Task::default() });
+                self.submit_stage_tasks(shape, stages, &Task { args, priority, ..Task::default() });
             let graph = self.capture_end();
-            // The errands have the arguments and the priority.
+            // The stage tasks have the arguments and the priority.
             let options = Task { args: Args::Shared(&[]), priority: 0, ..options };
             recorded.and(graph)?.launch(options, &[])
         }
@@ -125,7 +125,7 @@ impl Engine {
     ///
     /// # Safety
     /// As for [`Engine::submit_collective`].
-    unsafe fn submit_errands(
+    unsafe fn submit_stage_tasks(
         &self,
         shape: &Shape,
         stages: &Stages<'_>,
@@ -136,18 +136,18 @@ impl Engine {
         let first = (!options.args.is_empty()).then(|| {
             let task = Task { args: Args::Shared(&options.args), ..like(after) };
             // SAFETY: by the contract.
-            unsafe { self.submit_errand(shape, 0, &[], task) }
+            unsafe { self.submit_stage_task(shape, 0, &[], task) }
         });
         let first = first.transpose()?;
         let after = if first.is_some() { first.as_slice() } else { after };
         let scratch = Some(stages.scratch_bytes()).filter(|&bytes| bytes != 0);
         let scratch = scratch.map(|bytes| self.allocate(bytes)).transpose();
         let scratch = scratch.map_err(|why| why.within("room for the hosts' results"))?;
-        let errands =
-            stages.errands(with_exposed_provenance_mut(scratch.map_or(0, |it| it.address)));
+        let stage_tasks =
+            stages.tasks(with_exposed_provenance_mut(scratch.map_or(0, |it| it.address)));
         // SAFETY: by the contract; the scratch is released after its tasks.
-        let ids = errands.iter().map(|errand| unsafe {
-            self.submit_errand(shape, errand.host, &errand.args, like(after))
+        let ids = stage_tasks.iter().map(|stage_task| unsafe {
+            self.submit_stage_task(shape, stage_task.host, &stage_task.args, like(after))
         });
         let ids = ids.chain(first.map(Ok)).collect();
         self.free_scope(self.context().task(), scratch);
@@ -158,7 +158,7 @@ impl Engine {
     ///
     /// # Safety
     /// As for [`Engine::submit_collective`].
-    unsafe fn submit_errand(
+    unsafe fn submit_stage_task(
         &self,
         shape: &Shape,
         host: u32,
@@ -188,7 +188,7 @@ pub(super) fn run(call: &Call) -> Result<()> {
     if (count, size) == (!word, 0) {
         // SAFETY: the buffers are the task's arguments.
         return unsafe {
-            collective::run_errand(&Shape::unpack([word, 0]), call.args(), index, parts)
+            collective::run_stage_task(&Shape::unpack([word, 0]), call.args(), index, parts)
         };
     }
     let (shape, pairs) = (Shape::unpack([word, count]), call.args().as_chunks::<2>().0);

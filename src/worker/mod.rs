@@ -63,7 +63,7 @@ pub use self::replay::{Graph, ParamUpdate};
 pub use self::task::{Args, Task};
 pub(crate) use self::withdraw::taken_back;
 use crate::arena::{Arena, Results, Staging};
-use crate::collective::Parties;
+use crate::collective::ThreadGroups;
 use crate::error::error;
 use crate::graph::{Domain, Failures, Shelf, Table};
 use crate::os::Region;
@@ -141,7 +141,7 @@ pub struct Engine {
     waiters: CachePadded<WaitQueue>,
     wait_graph: wait_graph::WaitGraph,
     interrupt_hook: OnceLock<helping::InterruptHook>,
-    parties: Parties,
+    thread_groups: ThreadGroups,
     /// The pool threads that are blocked inside a task.
     blocked: AtomicUsize,
     /// Whether a group of threads has ever been pinned.
@@ -241,7 +241,7 @@ impl Worker {
             waiters: CachePadded::default(),
             wait_graph: wait_graph::WaitGraph::default(),
             interrupt_hook: OnceLock::new(),
-            parties: Parties::default(),
+            thread_groups: ThreadGroups::default(),
             blocked: AtomicUsize::new(0),
             has_pinned_gangs: AtomicBool::new(false),
             arena,

@@ -297,7 +297,7 @@ impl Engine {
             #[inline(always)]
             || match work.group_size {
                 1 => function.call(work, place, hold.stop_flag()),
-                _ => self.parties.call(function, work, place, hold.stop_flag()),
+                _ => self.thread_groups.call(function, work, place, hold.stop_flag()),
             },
         );
         if let Some(began) = began {

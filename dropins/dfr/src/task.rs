@@ -48,7 +48,7 @@ impl TaskParams {
     /// It has run, with these `futures`, and this is the last that is done for it.
     #[inline]
     pub(crate) unsafe fn finish(&self, futures: &[Handle], runtime: &Runtime) {
-        // SAFETY: `create` counted a reference to each future, and the call state outlives its
+        // SAFETY: `create_task` counted a reference to each future, and the call state outlives its
         // tasks.
         unsafe {
             // Inputs go first, so that whoever sees an output ready finds them freed.
@@ -106,8 +106,8 @@ pub(crate) fn worker_index() -> Option<u32> {
 
 /// The `DistTaskFn` of every work function. Its `user` is the runtime.
 pub(crate) unsafe extern "C" fn run(call: *const Call) -> i32 {
-    // SAFETY: `create` made the parameters, and counted a reference to each future for this task.
-    // The runtime outlives its worker, and the call state its tasks.
+    // SAFETY: `create_task` made the parameters, and counted a reference to each future for this
+    // task. The runtime outlives its worker, and the call state its tasks.
     unsafe {
         let runtime = &*(*call).user.cast::<Runtime>();
         let params = (*call).params().as_ptr().cast::<TaskParams>();

@@ -20,7 +20,7 @@ use crate::Result;
 use crate::collective::direct::share;
 use crate::collective::kernels::{copy, reduce};
 use crate::collective::{Collective, Comm, Pattern, Terms};
-use crate::mpi::{Act, Message, Port};
+use crate::mpi::{Message, Operation, Port};
 
 /// A packed shape, with which every message begins.
 pub(super) type Header = [u64; 2];
@@ -152,15 +152,15 @@ impl Flat {
 
     #[cold]
     fn make_messages(&mut self, context: &Context<'_>) {
-        for act in [Act::Send, Act::Receive] {
+        for operation in [Operation::Send, Operation::Receive] {
             for peer in context.peers() {
-                let start = self.header(peer, act == Act::Send).cast::<u8>();
+                let start = self.header(peer, operation == Operation::Send).cast::<u8>();
                 let room = ptr::slice_from_raw_parts_mut(
                     start,
                     size_of::<Header>() + 2 * self.slice_bytes,
                 );
                 self.messages.push(context.span.message(
-                    act,
+                    operation,
                     peer,
                     Channel::Collective,
                     room,

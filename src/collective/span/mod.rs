@@ -1,31 +1,32 @@
 //! A communicator whose ranks are MPI processes on several hosts.
 //!
-//! Its [`Comm`] has desks only for the ranks of its own host, and its [`Span`] says where the others
-//! are. Ranks of one host never speak through MPI, and MPI never sees a caller's buffer.
+//! Its [`Comm`] has rank slots only for the ranks of its own host, and its [`Span`] says where the
+//! others are. Ranks of one host never communicate through MPI, and MPI never sees a caller's
+//! buffer.
 //!
-//! - [`roll`] finds out who is where;
-//! - [`relay`] makes a collective of those within a host and of messages between hosts;
+//! - [`rank_table`] finds out which rank is on which host;
+//! - [`hierarchical`] makes a collective of those within a host and of messages between hosts;
 //! - [`flat`] is its fast path where each host has one rank;
-//! - [`wires`] carries these messages, and a caller's own;
+//! - [`mpi_messages`] carries these messages, and a caller's own;
 //! - [`notices`] tells the other hosts of a rank that will not do its part.
 
 mod flat;
+mod hierarchical;
+mod mpi_messages;
 mod notices;
-mod relay;
-mod roll;
-mod wires;
+mod rank_table;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::flat::Flat;
+pub(super) use self::hierarchical::HierarchicalCall;
+pub(super) use self::mpi_messages::{Message, MpiMessages};
 use self::notices::Notices;
-pub(super) use self::relay::Relay;
-pub(super) use self::wires::{Message, Wires};
 use super::Comm;
 use crate::Result;
 use crate::error::error;
-use crate::mpi::{self, Act, Session};
+use crate::mpi::{self, Operation, Session};
 
 /// The kinds of message, each of which has a tag. Tag 0 is for making communicators.
 #[derive(Clone, Copy)]
@@ -58,7 +59,7 @@ impl Address {
 #[derive(Clone, Copy, Default)]
 struct Place {
     host: usize,
-    /// Its desk there.
+    /// Its slot there.
     index: usize,
     address: Address,
 }
@@ -70,10 +71,10 @@ pub(super) struct Span {
     /// The ranks of each host, in order. Hosts are in the order of their first ranks.
     hosts: Box<[Vec<usize>]>,
     /// By rank, whether a receive from it and a send to it are under way.
-    lines: Box<[[AtomicBool; 2]]>,
+    queue_locks: Box<[[AtomicBool; 2]]>,
     session: Arc<Session>,
-    stock: Mutex<Stock>,
-    /// If each host has one rank.
+    cache: Mutex<BufferCache>,
+    /// `None` unless each host has one rank.
     flat: Option<Mutex<Flat>>,
     pub(super) notices: Arc<Notices>,
 }
@@ -86,8 +87,8 @@ impl Drop for Span {
 
 /// Memory that is kept from one call to the next, as fresh pages cost more than copying.
 #[derive(Default)]
-struct Stock {
-    /// For parcels.
+struct BufferCache {
+    /// For bounce buffers.
     rooms: Vec<Vec<u8>>,
     /// For the results of single hosts.
     scratch: Vec<u8>,
@@ -104,8 +105,8 @@ impl Span {
         self.places.len()
     }
 
-    fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
+    fn cache(&self) -> MutexGuard<'_, BufferCache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn host(&self) -> usize {
@@ -122,7 +123,7 @@ impl Span {
     }
 
     /// The rank of `host` that exchanges data with `rank`, which on its own host is itself.
-    fn deputy(&self, rank: usize, host: usize) -> usize {
+    fn proxy(&self, rank: usize, host: usize) -> usize {
         let (place, members) = (self.places[rank], &self.hosts[host]);
         if place.host == host { rank } else { members[place.index % members.len()] }
     }
@@ -130,25 +131,25 @@ impl Span {
     /// A message to or from the rank `peer`.
     fn message(
         &self,
-        act: Act,
+        operation: Operation,
         peer: usize,
         channel: Channel,
         data: *mut [u8],
         token: usize,
     ) -> mpi::Message {
-        let receiver = if act == Act::Receive { self.rank } else { peer };
+        let receiver = if operation == Operation::Receive { self.rank } else { peer };
         let tag = self.places[receiver].address.tag(channel);
-        mpi::Message::new(act, self.places[peer].address.process, tag, data, token as u64)
+        mpi::Message::new(operation, self.places[peer].address.process, tag, data, token as u64)
     }
 }
 
 impl Comm {
-    /// The rank that has desk `index`.
+    /// The rank that has slot `index`.
     pub(super) fn rank_at(&self, index: usize) -> usize {
         self.span.as_ref().map_or(index, |span| span.members()[index])
     }
 
-    /// The desk of `rank`, unless that is on another host.
+    /// The slot of `rank`, unless that is on another host.
     pub(super) fn index_of(&self, rank: usize) -> Option<usize> {
         let Some(span) = &self.span else { return Some(rank) };
         Some(span.places[rank]).filter(|place| place.host == span.host()).map(|place| place.index)

@@ -1,4 +1,4 @@
-//! What a rank tells the ranks of other hosts, which cannot see its desk: that it has closed its
+//! What a rank tells the ranks of other hosts, which cannot see its slot: that it has closed its
 //! exchanges, that it has left, or that it has given up.
 //!
 //! A notice may overtake data, so it says how many collectives and messages its sender has finished.
@@ -16,15 +16,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::{Address, Channel};
-use crate::collective::desk::TEXT_BYTES;
 use crate::collective::pairs;
+use crate::collective::rank_slot::TEXT_BYTES;
 use crate::collective::refusal::bad_exchange;
 use crate::collective::waiting::{decode, default_timeout, encode, has_left};
-use crate::mpi::{self, Act, Done, Port, Session};
+use crate::mpi::{self, Done, Operation, Port, Session};
 use crate::spin::Backoff;
 use crate::{Error, Result, clock};
 
-/// How long a rank stays to see its notices off. MPI may need further calls to send them.
+/// How long a rank waits for its notices to be sent. MPI may need further calls to send them.
 const SEND_LIMIT: Duration = Duration::from_millis(100);
 
 /// The kinds of notice. All but the first are last ones.
@@ -61,7 +61,7 @@ impl Notice {
         match (self.kind, text.trim_end_matches('\0')) {
             (CLOSED, reason) => bad_exchange(self.from as usize, reason),
             (LEFT, _) => has_left(self.from as usize, what),
-            (_, excuse) => decode(excuse),
+            (_, failure_text) => decode(failure_text),
         }
     }
 }
@@ -72,7 +72,7 @@ struct Buffers {
     outgoing: Vec<Vec<Notice>>,
 }
 
-struct Mailbox {
+struct NoticeState {
     port: Port,
     buffers: ManuallyDrop<Buffers>,
     is_listening: bool,
@@ -81,10 +81,10 @@ struct Mailbox {
     has_sent_last: bool,
     /// The ranks whose last notice has not come.
     awaited: usize,
-    heard: Vec<Notice>,
+    received_notices: Vec<Notice>,
 }
 
-impl Drop for Mailbox {
+impl Drop for NoticeState {
     fn drop(&mut self) {
         if self.port.close() {
             // SAFETY: MPI has let go of them, and they are not used again.
@@ -103,8 +103,8 @@ pub(in crate::collective) struct Notices {
     collectives: AtomicU64,
     /// By rank, the messages that it has finished receiving from that rank, and sending to it.
     messages: Box<[[AtomicU64; 2]]>,
-    has_heard: AtomicBool,
-    mailbox: Mutex<Mailbox>,
+    has_received: AtomicBool,
+    state: Mutex<NoticeState>,
 }
 
 /// All that have yet to send or receive a last notice.
@@ -113,9 +113,9 @@ static OPEN: Mutex<Vec<Arc<Notices>>> = Mutex::new(Vec::new());
 /// Drops those that have nothing more to do.
 fn sweep(open: &mut Vec<Arc<Notices>>) {
     open.retain(|notices| {
-        let Ok(mut mailbox) = notices.mailbox.try_lock() else { return true };
-        let is_settled = |it: &Mailbox| it.awaited == 0 && it.sending == 0;
-        !mailbox.has_sent_last || (notices.pump(&mut mailbox).is_ok() && !is_settled(&mailbox))
+        let Ok(mut state) = notices.state.try_lock() else { return true };
+        let is_finished = |it: &NoticeState| it.awaited == 0 && it.sending == 0;
+        !state.has_sent_last || (notices.progress(&mut state).is_ok() && !is_finished(&state))
     });
 }
 
@@ -125,7 +125,7 @@ fn before_finalising() {
     // A thread that holds one of these locks may be waiting for MPI, which this thread holds.
     let Ok(mut open) = OPEN.try_lock() else { return };
     open.retain(|notices| {
-        notices.mailbox.try_lock().map(|mut it| notices.send(&mut it, LEFT, "")).is_ok()
+        notices.state.try_lock().map(|mut it| notices.send(&mut it, LEFT, "")).is_ok()
     });
     let deadline = clock::now().saturating_add(clock::nanos(default_timeout()));
     let mut backoff = Backoff::default();
@@ -144,14 +144,14 @@ impl Notices {
         others: Vec<(usize, Address)>,
     ) -> Result<Arc<Self>> {
         let buffers = Buffers { incoming: Box::new(Notice::EMPTY), outgoing: Vec::new() };
-        let mailbox = Mailbox {
+        let state = NoticeState {
             port: Port::new(session)?,
             buffers: ManuallyDrop::new(buffers),
             is_listening: false,
             sending: 0,
             has_sent_last: false,
             awaited: others.len(),
-            heard: Vec::new(),
+            received_notices: Vec::new(),
         };
         let notices = Arc::new(Self {
             session: session.clone(),
@@ -160,19 +160,19 @@ impl Notices {
             others,
             collectives: AtomicU64::new(0),
             messages: (0..size).map(|_| Default::default()).collect(),
-            has_heard: AtomicBool::new(false),
-            mailbox: Mutex::new(mailbox),
+            has_received: AtomicBool::new(false),
+            state: Mutex::new(state),
         });
         mpi::call_before_finalising(before_finalising);
         OPEN.lock().unwrap_or_else(PoisonError::into_inner).push(notices.clone());
         Ok(notices)
     }
 
-    fn mailbox(&self) -> MutexGuard<'_, Mailbox> {
-        self.mailbox.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, NoticeState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Only the thread whose turn it is calls this.
+    /// Only the thread that has locked `Comm::step` calls this.
     #[inline]
     pub(super) fn count_collective(&self) {
         self.collectives.store(self.collectives.load(Relaxed) + 1, Relaxed);
@@ -183,26 +183,26 @@ impl Notices {
     }
 
     pub(in crate::collective) fn close_exchanges(&self, reason: &str) {
-        self.send(&mut self.mailbox(), CLOSED, reason);
+        self.send(&mut self.state(), CLOSED, reason);
     }
 
     /// Messages may be left under way, so MPI cannot be finalised after this.
     pub(in crate::collective) fn give_up(&self, why: &Error) {
         self.session.abandon();
-        self.send(&mut self.mailbox(), BROKEN, &encode(why));
+        self.send(&mut self.state(), BROKEN, &encode(why));
     }
 
     pub(super) fn leave(&self) {
-        self.send(&mut self.mailbox(), LEFT, "");
+        self.send(&mut self.state(), LEFT, "");
         sweep(&mut OPEN.lock().unwrap_or_else(PoisonError::into_inner));
     }
 
     /// If MPI itself fails here, the other ranks are left to their timeouts.
-    fn send(&self, mailbox: &mut Mailbox, kind: u64, text: &str) {
-        if mailbox.has_sent_last {
+    fn send(&self, state: &mut NoticeState, kind: u64, text: &str) {
+        if state.has_sent_last {
             return;
         }
-        mailbox.has_sent_last = kind != CLOSED;
+        state.has_sent_last = kind != CLOSED;
         self.keep_session_unless_clean(kind);
         let (from, collectives) = (self.rank as u64, self.collectives.load(Relaxed));
         let text = std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(0));
@@ -210,16 +210,16 @@ impl Notices {
             let [received, sent] = self.messages[peer].each_ref().map(|it| it.load(Relaxed));
             Notice { from, kind, collectives, messages: [sent, received], text }
         });
-        let outgoing = mailbox.buffers.outgoing.push_mut(notices.collect());
+        let outgoing = state.buffers.outgoing.push_mut(notices.collect());
         for (notice, (_, to)) in outgoing.iter_mut().zip(&self.others) {
             let tag = to.tag(Channel::Notice);
-            // SAFETY: the mailbox keeps the notice for as long as MPI may read it.
+            // SAFETY: the `NoticeState` keeps the notice for as long as MPI may read it.
             let posted =
-                unsafe { mailbox.port.post(Act::Send, to.process, tag, notice.bytes(), SENT) };
-            mailbox.sending += usize::from(posted.is_ok());
+                unsafe { state.port.post(Operation::Send, to.process, tag, notice.bytes(), SENT) };
+            state.sending += usize::from(posted.is_ok());
         }
         let (deadline, mut backoff) = (clock::now() + clock::nanos(SEND_LIMIT), Backoff::default());
-        while self.pump(mailbox).is_ok() && mailbox.sending != 0 && clock::now() < deadline {
+        while self.progress(state).is_ok() && state.sending != 0 && clock::now() < deadline {
             backoff.pause();
         }
     }
@@ -232,37 +232,40 @@ impl Notices {
     }
 
     /// Lets the sends make progress, and takes the notices that have come.
-    fn pump(&self, mailbox: &mut Mailbox) -> Result<()> {
+    fn progress(&self, state: &mut NoticeState) -> Result<()> {
         let mut ended = Vec::new();
         loop {
-            if !mailbox.is_listening && mailbox.awaited != 0 {
-                let (tag, room) = (self.own.tag(Channel::Notice), mailbox.buffers.incoming.bytes());
-                // SAFETY: the mailbox keeps the room, and reads it only when the receive has ended.
-                unsafe { mailbox.port.post(Act::Receive, Port::ANY_PEER, tag, room, RECEIVED) }?;
-                mailbox.is_listening = true;
+            if !state.is_listening && state.awaited != 0 {
+                let (tag, room) = (self.own.tag(Channel::Notice), state.buffers.incoming.bytes());
+                // SAFETY: the `NoticeState` keeps the room, and reads it only when the receive has
+                // ended.
+                unsafe {
+                    state.port.post(Operation::Receive, Port::ANY_PEER, tag, room, RECEIVED)
+                }?;
+                state.is_listening = true;
             }
-            mailbox.port.poll(&mut ended)?;
+            state.port.poll(&mut ended)?;
             if ended.is_empty() {
                 return Ok(());
             }
             for Done { token, .. } in ended.drain(..) {
                 if token == SENT {
-                    mailbox.sending -= 1;
+                    state.sending -= 1;
                     continue;
                 }
-                let notice = *mailbox.buffers.incoming;
+                let notice = *state.buffers.incoming;
                 self.keep_session_unless_clean(notice.kind);
-                mailbox.is_listening = false;
-                mailbox.awaited -= usize::from(notice.kind != CLOSED);
-                mailbox.heard.push(notice);
-                self.has_heard.store(true, Release);
+                state.is_listening = false;
+                state.awaited -= usize::from(notice.kind != CLOSED);
+                state.received_notices.push(notice);
+                self.has_received.store(true, Release);
             }
         }
     }
 
     /// Takes the notices that have come.
     pub(in crate::collective) fn poll(&self) -> Result<()> {
-        self.pump(&mut self.mailbox())
+        self.progress(&mut self.state())
     }
 
     /// Fails if a rank is known to have gone without finishing the present collective, `what`.
@@ -271,24 +274,27 @@ impl Notices {
         &self,
         what: &dyn std::fmt::Display,
     ) -> Result<()> {
-        if !self.has_heard.load(Acquire) {
+        if !self.has_received.load(Acquire) {
             return Ok(());
         }
-        let (finished, mailbox) = (self.collectives.load(Relaxed), self.mailbox());
-        let fatal = mailbox.heard.iter().find(|it| it.kind != CLOSED && it.collectives <= finished);
+        let (finished, state) = (self.collectives.load(Relaxed), self.state());
+        let fatal = state
+            .received_notices
+            .iter()
+            .find(|it| it.kind != CLOSED && it.collectives <= finished);
         fatal.map_or(Ok(()), |notice| Err(notice.error(what)))
     }
 
     /// Why `peer` will never finish the present message, if that is known. It is an error if the peer
     /// has gone, and a value if it has only closed its exchanges.
     pub(super) fn check_message(&self, peer: usize, is_send: bool) -> Result<Option<Error>> {
-        if !self.has_heard.load(Acquire) {
+        if !self.has_received.load(Acquire) {
             return Ok(None);
         }
         let side = usize::from(is_send);
-        let (finished, mailbox) = (self.messages[peer][side].load(Relaxed), self.mailbox());
+        let (finished, state) = (self.messages[peer][side].load(Relaxed), self.state());
         let is_fatal = |it: &&Notice| it.from == peer as u64 && it.messages[side] <= finished;
-        let Some(notice) = mailbox.heard.iter().find(is_fatal) else { return Ok(None) };
+        let Some(notice) = state.received_notices.iter().find(is_fatal) else { return Ok(None) };
         let why = notice.error(&pairs::name(is_send));
         if notice.kind == CLOSED { Ok(Some(why)) } else { Err(why) }
     }

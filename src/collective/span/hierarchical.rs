@@ -1,10 +1,12 @@
-//! One rank's turn in a collective over several hosts.
+//! One rank's part in a collective over several hosts.
 //!
 //! The ranks first agree on what it is. Its data is then cut into *segments*, each with an owner,
-//! which has a *deputy* on every other host. Two moves make most collectives:
+//! which has a *proxy* on every other host. Two operations make most collectives:
 //!
-//! - *fold*: each host reduces a segment to the deputy, and the owner reduces what the deputies send;
-//! - *spread*: the owner sends a segment to the deputies, and each broadcasts it to its host.
+//! - *reduce to the owner*: each host reduces a segment to the proxy, and the owner reduces what
+//!   the proxies send;
+//! - *broadcast from the owner*: the owner sends a segment to the proxies, and each broadcasts it
+//!   to its host.
 //!
 //! So a segment crosses once to or from each host. What is for one rank alone goes straight to it.
 
@@ -14,15 +16,15 @@ use std::ptr;
 use std::sync::PoisonError;
 
 use super::flat::{Context, Header};
-use super::roll::digest;
-use super::{Message, Span, Wires, reserve};
+use super::rank_table::digest;
+use super::{Message, MpiMessages, Span, reserve};
 use crate::Result;
-use crate::collective::desk::TEXT_BYTES;
 use crate::collective::kernels::{copy, reduce};
+use crate::collective::rank_slot::TEXT_BYTES;
 use crate::collective::refusal::bad_collective;
-use crate::collective::rounds::{self, Turn, check_lengths, piece};
+use crate::collective::rounds::{self, LocalCall, check_lengths, piece};
 use crate::collective::shape::{UNEVEN, disagreement};
-use crate::collective::waiting::COURTESY;
+use crate::collective::waiting::GRACE;
 use crate::collective::{Collective, Comm, Element, Op, Part, Pattern, Shape, Terms};
 
 /// About the bytes of all segments together that one round takes on.
@@ -49,13 +51,13 @@ impl Segment {
     }
 }
 
-pub(in crate::collective) struct Relay<'a> {
+pub(in crate::collective) struct HierarchicalCall<'a> {
     comm: &'a Comm,
     span: &'a Span,
     call: &'a Collective<'a>,
     step: &'a mut u64,
     terms: Terms<'a>,
-    wires: RefCell<Wires<'a>>,
+    mpi_messages: RefCell<MpiMessages<'a>>,
 }
 
 /// The bytes that `rank` gives to `peer`, and expects of it.
@@ -78,7 +80,7 @@ fn header(call: &Collective<'_>, span: &Span) -> Header {
     [word, nets.fold(0, u64::wrapping_add)]
 }
 
-impl<'a> Relay<'a> {
+impl<'a> HierarchicalCall<'a> {
     /// # Safety
     /// The call has been prepared, and its buffers are valid.
     #[inline]
@@ -111,16 +113,17 @@ impl<'a> Relay<'a> {
         let call = &Collective { shape, send, recv, send_parts: &[], recv_parts: &[] };
         let context = Context { comm, span, call, terms, header: REFUSED };
         // SAFETY: a barrier has no buffers.
-        match unsafe { Relay::take_part(&context, reason, step) } {
+        match unsafe { HierarchicalCall::take_part(&context, reason, step) } {
             Ok(_) => span.notices.count_collective(),
             Err(why) => drop(comm.give_up(why)),
         }
     }
 
-    /// After the outer error this rank is out of step; the inner one is that of all ranks.
+    /// After the outer error this rank is out of step with the others. The inner error is one that
+    /// all ranks get alike, and leaves them in step.
     ///
     /// # Safety
-    /// As for [`Relay::run`].
+    /// As for [`HierarchicalCall::run`].
     #[inline]
     unsafe fn take_part(
         context: &Context<'a>,
@@ -149,7 +152,7 @@ impl<'a> Relay<'a> {
     /// The general path. `headers` has those of all ranks, if the flat round has brought them.
     ///
     /// # Safety
-    /// As for [`Relay::run`].
+    /// As for [`HierarchicalCall::run`].
     #[inline(never)]
     unsafe fn compare_and_deliver(
         context: &Context<'a>,
@@ -158,14 +161,14 @@ impl<'a> Relay<'a> {
         step: &'a mut u64,
     ) -> Result<Result<()>> {
         let Context { comm, span, call, terms, header } = *context;
-        let wires = RefCell::new(Wires::new(comm, span)?);
-        let mut relay = Self { comm, span, call, step, terms, wires };
+        let mpi_messages = RefCell::new(MpiMessages::new(comm, span)?);
+        let mut this = Self { comm, span, call, step, terms, mpi_messages };
         if span.flat.is_none() {
-            headers = relay.tell_all(&header)?;
+            headers = this.all_gather_words(&header)?;
         }
-        match relay.compare(headers.as_chunks().0, reason)? {
+        match this.compare(headers.as_chunks().0, reason)? {
             // SAFETY: by the contract.
-            Ok(()) => unsafe { relay.deliver() }.map(Ok),
+            Ok(()) => unsafe { this.deliver() }.map(Ok),
             refusal => Ok(refusal),
         }
     }
@@ -175,26 +178,28 @@ impl<'a> Relay<'a> {
     ///
     /// # Safety
     /// As for [`Comm::run`], and the buffers overlap only in place.
-    unsafe fn within_host(&mut self, call: &Collective<'_>, is_patient: bool) -> Result<()> {
+    unsafe fn within_host(&mut self, call: &Collective<'_>, has_grace: bool) -> Result<()> {
         let timeout = self.terms.timeout.unwrap_or(self.comm.timeout);
-        let timeout = if is_patient { timeout.saturating_add(COURTESY) } else { timeout };
+        let timeout = if has_grace { timeout.saturating_add(GRACE) } else { timeout };
         let terms = Terms { timeout: Some(timeout), ..self.terms };
         // SAFETY: by the contract.
         unsafe {
             match self.comm.size {
                 1 => rounds::alone(call),
-                _ => Turn::new(self.comm, call, self.step, terms, self.call.shape.pattern).run(),
+                _ => {
+                    LocalCall::new(self.comm, call, self.step, terms, self.call.shape.pattern).run()
+                }
             }
         }
     }
 
-    /// Reduces `segment` to the owner's deputy on this host, or else broadcasts it from there.
+    /// Reduces `segment` to the owner's proxy on this host, or else broadcasts it from there.
     ///
     /// # Safety
-    /// As for [`Relay::within_host`].
-    unsafe fn with_deputy(&mut self, pattern: Pattern, segment: Segment) -> Result<()> {
+    /// As for [`HierarchicalCall::within_host`].
+    unsafe fn with_proxy(&mut self, pattern: Pattern, segment: Segment) -> Result<()> {
         let Segment { owner, send, recv, bytes } = segment;
-        let root = self.span.places[self.span.deputy(owner, self.span.host())].index as u32;
+        let root = self.span.places[self.span.proxy(owner, self.span.host())].index as u32;
         let element = if pattern.reduces() { self.call.shape.element } else { Element::Uint8 };
         let count = (bytes / element.bytes()) as u64;
         let shape = Shape { pattern, element, root, count, ..self.call.shape };
@@ -204,14 +209,15 @@ impl<'a> Relay<'a> {
     }
 
     /// # Safety
-    /// `data` is valid for `bytes` until the next [`Relay::flush`] has returned.
+    /// `data` is valid for `bytes` until the next [`HierarchicalCall::flush`] has returned.
     unsafe fn post(&self, is_send: bool, peer: usize, data: *const u8, bytes: usize) {
         let message = Message { peer, is_send, data: data.cast_mut(), bytes, label: None };
-        // SAFETY: by the contract. After a failure the wires do not advance again.
-        unsafe { self.wires.borrow_mut().add(message) }
+        // SAFETY: by the contract. After a failure the messages do not advance again.
+        unsafe { self.mpi_messages.borrow_mut().add(message) }
     }
 
-    /// Waits for all that has been posted. A peer may be late for another rank of its host.
+    /// Waits for all that has been posted. A peer may be late because it waits for another rank of
+    /// its host, so the error names the host.
     fn flush(&self) -> Result<()> {
         let name = |rank: usize| match self.span.hosts[self.span.places[rank].host].len() {
             1 => format!("rank {rank}"),
@@ -220,17 +226,17 @@ impl<'a> Relay<'a> {
         let what = &self.call.shape.pattern;
         let advance = || {
             self.span.notices.check_collective(what)?;
-            self.wires.borrow_mut().advance()
+            self.mpi_messages.borrow_mut().advance()
         };
-        let far = || self.wires.borrow().awaited_names(name);
-        while self.wires.borrow().awaited().next().is_some() {
-            self.comm.wait_for_hosts(self.terms, what, advance, &far, &|_| false)?;
+        let remote = || self.mpi_messages.borrow().awaited_names(name);
+        while self.mpi_messages.borrow().awaited().next().is_some() {
+            self.comm.wait_for_hosts(self.terms, what, advance, &remote, &|_| false)?;
         }
         Ok(())
     }
 
     /// The words of every rank, by rank. All give as many.
-    fn tell_all(&mut self, own: &[u64]) -> Result<Vec<u64>> {
+    fn all_gather_words(&mut self, own: &[u64]) -> Result<Vec<u64>> {
         let (span, words, bytes) = (self.span, own.len(), size_of_val(own));
         let mut by_host = vec![0u64; words * span.size()];
         let all = by_host.as_mut_ptr().cast::<u8>();
@@ -255,21 +261,21 @@ impl<'a> Relay<'a> {
             }
             self.flush()?;
             let all = Segment { owner: first, send: all, recv: all, bytes: bytes * span.size() };
-            self.with_deputy(Pattern::Broadcast, all)?;
+            self.with_proxy(Pattern::Broadcast, all)?;
         }
         let row = |it: &super::Place| &by_host[(starts[it.host] + it.index) * words..][..words];
         Ok(span.places.iter().flat_map(row).copied().collect())
     }
 
-    /// Compares the `headers` of all ranks. Only after a bad call, or if the balances leave something,
-    /// does that take a further round. `reason` is this rank's, if it has made a bad call.
+    /// Compares the `headers` of all ranks. Only after a bad call, or if the balances do not add up
+    /// to zero, does that take a further round. `reason` is this rank's, if it has made a bad call.
     fn compare(&mut self, headers: &[Header], reason: &str) -> Result<Result<()>> {
         let (call, rank, size) = (self.call, self.span.rank, self.span.size());
         if let Some(refuser) = headers.iter().position(|&header| header == REFUSED) {
             let mut own = [0u64; TEXT_BYTES / 8];
             let room = bytemuck::bytes_of_mut(&mut own);
             room.iter_mut().zip(reason.bytes()).for_each(|(to, byte)| *to = byte);
-            let all = self.tell_all(&own)?;
+            let all = self.all_gather_words(&own)?;
             let text = bytemuck::cast_slice(&all[refuser * own.len()..][..own.len()]);
             let text = String::from_utf8_lossy(text);
             return Ok(Err(bad_collective(refuser, text.trim_end_matches('\0'))));
@@ -286,7 +292,7 @@ impl<'a> Relay<'a> {
         }
         let own = (0..size).flat_map(|peer| lengths(call, rank, peer));
         let own: Vec<u64> = own.map(|bytes| bytes as u64).collect();
-        let all = self.tell_all(&own)?;
+        let all = self.all_gather_words(&own)?;
         let entry =
             |rank: usize, peer: usize, side: usize| all[2 * (rank * size + peer) + side] as usize;
         Ok((0..size).flat_map(|from| (0..size).map(move |to| (from, to))).try_for_each(
@@ -295,7 +301,7 @@ impl<'a> Relay<'a> {
     }
 
     /// # Safety
-    /// As for [`Relay::run`], and the ranks have agreed.
+    /// As for [`HierarchicalCall::run`], and the ranks have agreed.
     unsafe fn deliver(&mut self) -> Result<()> {
         let (call, span) = (self.call, self.span);
         let (Collective { shape, send, recv, .. }, rank) = (*call, span.rank);
@@ -304,7 +310,7 @@ impl<'a> Relay<'a> {
         let segments: Vec<Segment> = match shape.pattern {
             Pattern::Barrier => return Ok(()),
             // SAFETY: by the contract.
-            Pattern::Scatter | Pattern::AllToAll => return unsafe { self.deal() },
+            Pattern::Scatter | Pattern::AllToAll => return unsafe { self.exchange_directly() },
             Pattern::Reduce | Pattern::Broadcast => vec![whole],
             Pattern::ReduceScatter => {
                 let parts = ranks.map(|owner| (owner, call.outgoing(rank, owner)));
@@ -334,11 +340,11 @@ impl<'a> Relay<'a> {
             // SAFETY: each segment lies in the buffers of those ranks that use it.
             unsafe {
                 if shape.pattern.reduces() {
-                    self.fold(&round)?;
+                    self.reduce_to_owners(&round)?;
                     round.iter_mut().for_each(|it| it.send = it.recv);
                 }
                 if !matches!(shape.pattern, Pattern::Reduce | Pattern::ReduceScatter) {
-                    self.spread(&round)?;
+                    self.broadcast_from_owners(&round)?;
                 }
             }
         }
@@ -349,15 +355,15 @@ impl<'a> Relay<'a> {
     ///
     /// # Safety
     /// Every rank has each `send`, and the owner its `recv`.
-    unsafe fn fold(&mut self, segments: &[Segment]) -> Result<()> {
+    unsafe fn reduce_to_owners(&mut self, segments: &[Segment]) -> Result<()> {
         let (span, hosts) = (self.span, self.span.hosts.len());
-        // A deputy needs room for its host's result, and the owner for that of each host.
-        let room = |it: &Segment| match span.deputy(it.owner, span.host()) == span.rank {
+        // A proxy needs room for its host's result, and the owner for that of each host.
+        let room = |it: &Segment| match span.proxy(it.owner, span.host()) == span.rank {
             true if it.owner == span.rank => it.bytes * hosts,
             true => it.bytes,
             false => 0,
         };
-        let mut scratch = std::mem::take(&mut span.stock().scratch);
+        let mut scratch = std::mem::take(&mut span.cache().scratch);
         reserve(&mut scratch, segments.iter().map(room).sum())?;
         let (mut next, mut owned) = (scratch.as_mut_ptr(), Vec::new());
         // SAFETY: by the contract; the places in the scratch are apart, and outlive the flush.
@@ -367,10 +373,10 @@ impl<'a> Relay<'a> {
                 next = next.wrapping_add(room(segment));
                 let of = move |host: usize| start.wrapping_add(host * bytes);
                 let recv = if owner == span.rank { of(span.host()) } else { start };
-                self.with_deputy(Pattern::Reduce, Segment { recv, ..*segment })?;
+                self.with_proxy(Pattern::Reduce, Segment { recv, ..*segment })?;
                 if owner == span.rank {
                     for host in span.other_hosts() {
-                        self.post(false, span.deputy(owner, host), of(host), bytes);
+                        self.post(false, span.proxy(owner, host), of(host), bytes);
                     }
                     owned.push((segment, of));
                 } else if room(segment) != 0 {
@@ -384,7 +390,7 @@ impl<'a> Relay<'a> {
                 reduce((element, op), &sources, &[segment.recv], segment.bytes);
             }
         }
-        span.stock().scratch = scratch;
+        span.cache().scratch = scratch;
         Ok(())
     }
 
@@ -392,7 +398,7 @@ impl<'a> Relay<'a> {
     ///
     /// # Safety
     /// The owner has its `send`, and every rank each `recv`.
-    unsafe fn spread(&mut self, segments: &[Segment]) -> Result<()> {
+    unsafe fn broadcast_from_owners(&mut self, segments: &[Segment]) -> Result<()> {
         let span = self.span;
         // SAFETY: by the contract.
         unsafe {
@@ -400,15 +406,15 @@ impl<'a> Relay<'a> {
                 if owner == span.rank {
                     copy(send, recv, bytes);
                     for host in span.other_hosts() {
-                        self.post(true, span.deputy(owner, host), recv, bytes);
+                        self.post(true, span.proxy(owner, host), recv, bytes);
                     }
-                } else if span.deputy(owner, span.host()) == span.rank {
+                } else if span.proxy(owner, span.host()) == span.rank {
                     self.post(false, owner, recv, bytes);
                 }
             }
             self.flush()?;
             segments.iter().try_for_each(|it| {
-                self.with_deputy(Pattern::Broadcast, Segment { send: it.recv, ..*it })
+                self.with_proxy(Pattern::Broadcast, Segment { send: it.recv, ..*it })
             })
         }
     }
@@ -416,8 +422,8 @@ impl<'a> Relay<'a> {
     /// A scatter or an all-to-all.
     ///
     /// # Safety
-    /// As for [`Relay::deliver`].
-    unsafe fn deal(&mut self) -> Result<()> {
+    /// As for [`HierarchicalCall::deliver`].
+    unsafe fn exchange_directly(&mut self) -> Result<()> {
         let (call, span, rank) = (self.call, self.span, self.span.rank);
         let part =
             |bytes: Range<usize>| Part { offset: bytes.start as u64, count: bytes.len() as u64 };

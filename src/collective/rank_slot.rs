@@ -1,7 +1,8 @@
-//! What a rank shows to the others. Any bytes are a valid desk, and no length is taken from one.
+//! A rank's slot: the shared memory in which it publishes its state and data to the other ranks.
+//! Any bytes are a valid slot, and no length is taken from one.
 //!
-//! When a desk passes to another communicator, only its counters are reset. Each word of its slots and
-//! cells carries the [`Tag`] of the communicator that wrote it.
+//! When a rank slot passes to another communicator, only its counters are reset. Each word of its
+//! step buffers and cells carries the [`Tag`] of the communicator that wrote it.
 
 use std::cell::UnsafeCell;
 use std::ops::Range;
@@ -14,21 +15,22 @@ use crossbeam_utils::CachePadded;
 use crate::limits::MAX_RANKS;
 use crate::sync::Futex;
 
-pub(super) const SLOT_BYTES: usize = 128 << 10;
+pub(super) const STEP_BUFFER_BYTES: usize = 128 << 10;
 pub(super) const OUTBOX_BYTES: usize = 192 << 10;
-/// So much data shares the cache line of its stamp.
+/// Data of up to this many bytes shares the cache line of its stamp.
 const INLINE_BYTES: usize = 40;
 /// The room for the reason of a failure.
 pub(super) const TEXT_BYTES: usize = 512;
 
-/// Tells one communicator from the others that have had its desks, in the upper half of a word.
+/// Tells one communicator from the others that have had its slots, in the upper half of a word.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Tag(u32);
 
 impl Tag {
     pub(super) const FIRST: Self = Self(1);
 
-    /// Never that of zeroed memory.
+    /// The tag of communicator `number`. It is never 0, so zeroed memory belongs to no
+    /// communicator.
     pub(super) fn numbered(number: u64) -> Self {
         Self((number % u64::from(u32::MAX)) as u32 + 1)
     }
@@ -43,7 +45,7 @@ impl Tag {
 pub(super) enum State {
     Present,
     Left,
-    /// It has given up a wait, and has left an excuse.
+    /// It has given up a wait, and has left its reason in `failure_text`.
     Broken,
 }
 
@@ -75,14 +77,14 @@ impl Text {
 }
 
 #[repr(C, align(128))]
-pub(super) struct Slot {
-    /// The tag and the step. Release "stamp": the rest of the slot.
+pub(super) struct StepBuffer {
+    /// The tag and the step. Release "stamp": the rest of the step buffer.
     pub(super) stamp: AtomicU64,
     pub(super) shape: [AtomicU64; 2],
-    data: Bytes<{ INLINE_BYTES + SLOT_BYTES }>,
+    data: Bytes<{ INLINE_BYTES + STEP_BUFFER_BYTES }>,
 }
 
-impl Slot {
+impl StepBuffer {
     /// Where a step of `bytes` in all has its data.
     #[inline(always)]
     pub(super) fn data(&self, bytes: usize) -> *mut u8 {
@@ -91,46 +93,46 @@ impl Slot {
 }
 
 #[repr(C)]
-pub(super) struct Desk {
+pub(super) struct RankSlot {
     /// The tag, the rank and the [`State`].
-    seat: AtomicU64,
+    membership: AtomicU64,
     /// The rank's process, and the namespace in which it has that number.
     pid: AtomicU32,
     pid_space: AtomicU64,
-    /// How many of its threads are asleep on `bell`, or about to be.
+    /// How many of its threads are asleep on `doorbell`, or about to be.
     pub(super) sleepers: AtomicU32,
-    pub(super) bell: Futex,
+    pub(super) doorbell: Futex,
     /// The last step that it has skipped for a bad call. Release: `refusal`.
     pub(super) skipped: AtomicU64,
-    /// Not zero once it has closed its exchanges. Release: `closure`.
+    /// Not zero once it has closed its exchanges. Release: `close_reason`.
     pub(super) is_closed: AtomicU32,
-    /// A random number that all desks of a joined communicator have.
+    /// A random number that all rank slots of a joined communicator have.
     pub(super) nonce: AtomicU64,
-    /// The last step whose slots it has finished reading.
+    /// The last step whose step buffers it has finished reading.
     pub(super) read: CachePadded<AtomicU64>,
-    /// How many of its threads are in a call, and so may read the others' desks.
+    /// How many of its threads are in a call, and so may read the others' slots.
     pub(super) calls: CachePadded<AtomicU32>,
-    /// Not zero while it touches the buffers or slots of other ranks.
+    /// Not zero while it touches the buffers or step buffers of other ranks.
     pub(super) busy: CachePadded<AtomicU32>,
     /// Its send and receive buffers, for a direct collective.
     pub(super) buffers: CachePadded<[AtomicUsize; 2]>,
-    /// Why it has given up, skipped a collective, and closed its exchanges.
-    pub(super) excuse: Text,
+    /// The reasons why it has given up, skipped a collective, and closed its exchanges.
+    pub(super) failure_text: Text,
     pub(super) refusal: Text,
-    pub(super) closure: Text,
+    pub(super) close_reason: Text,
     /// By receiver, the states of two cells of the outbox.
     pub(super) cells: [[AtomicU64; 2]; MAX_RANKS as usize],
-    pub(super) slots: [Slot; 2],
+    pub(super) step_buffers: [StepBuffer; 2],
     pub(super) outbox: Bytes<OUTBOX_BYTES>,
 }
 
-/// Zero if it cannot be told.
+/// The identity of this process's PID namespace; 0 if it cannot be read.
 pub(super) fn pid_space() -> u64 {
     std::fs::metadata("/proc/self/ns/pid").map_or(0, |space| space.ino())
 }
 
-impl Desk {
-    /// Gives the desk to `rank` of a new communicator.
+impl RankSlot {
+    /// Gives the rank slot to `rank` of a new communicator.
     pub(super) fn assign(&self, tag: Tag, rank: usize) {
         self.pid.store(0, Relaxed);
         self.sleepers.store(0, Relaxed);
@@ -139,19 +141,19 @@ impl Desk {
         self.read.store(0, Relaxed);
         self.calls.store(0, Relaxed);
         self.busy.store(0, Relaxed);
-        self.seat.store(tag.with((rank as u32) << 8 | State::Present as u32), SeqCst);
+        self.membership.store(tag.with((rank as u32) << 8 | State::Present as u32), SeqCst);
     }
 
     pub(super) fn holder(&self) -> (Tag, usize) {
-        let seat = self.seat.load(Acquire);
-        (Tag((seat >> 32) as u32), (seat as u32 >> 8) as usize)
+        let membership = self.membership.load(Acquire);
+        (Tag((membership >> 32) as u32), (membership as u32 >> 8) as usize)
     }
 
     #[inline]
     pub(super) fn state(&self, tag: Tag) -> State {
-        match self.seat.load(SeqCst) & !0xFFFF_FF00 {
-            seat if seat == tag.with(State::Present as u32) => State::Present,
-            seat if seat == tag.with(State::Broken as u32) => State::Broken,
+        match self.membership.load(SeqCst) & !0xFFFF_FF00 {
+            membership if membership == tag.with(State::Present as u32) => State::Present,
+            membership if membership == tag.with(State::Broken as u32) => State::Broken,
             _ => State::Left,
         }
     }
@@ -159,14 +161,15 @@ impl Desk {
     /// Ends the state `Present`.
     pub(super) fn leave(&self, tag: Tag, state: State) {
         let present = tag.with((self.holder().1 as u32) << 8 | State::Present as u32);
-        let _ = self.seat.compare_exchange(present, present | state as u64, SeqCst, Relaxed);
+        let _ = self.membership.compare_exchange(present, present | state as u64, SeqCst, Relaxed);
     }
 
-    pub(super) fn sign(&self) {
+    /// Notes that the rank is in this process.
+    pub(super) fn record_pid(&self) {
         self.pid.store(std::process::id(), Release);
     }
 
-    pub(super) fn is_signed_by_this_process(&self) -> bool {
+    pub(super) fn is_in_this_process(&self) -> bool {
         self.pid.load(Relaxed) == std::process::id()
     }
 
@@ -182,40 +185,40 @@ impl Desk {
     }
 }
 
-/// Desks side by side.
+/// An array of rank slots.
 #[derive(Clone, Copy)]
-pub(crate) struct Desks {
+pub(crate) struct RankSlots {
     start: usize,
     count: usize,
 }
 
-impl Desks {
+impl RankSlots {
     /// The room that `count` of them take.
     pub(crate) const fn bytes(count: usize) -> usize {
-        count * size_of::<Desk>()
+        count * size_of::<RankSlot>()
     }
 
     /// # Safety
     /// `addresses` are aligned to 128, were zero at first, and outlive every use of the result.
     pub(crate) unsafe fn at(addresses: Range<usize>) -> Self {
-        Self { start: addresses.start, count: addresses.len() / size_of::<Desk>() }
+        Self { start: addresses.start, count: addresses.len() / size_of::<RankSlot>() }
     }
 
-    pub(super) fn get(&self, index: usize) -> &Desk {
+    pub(super) fn get(&self, index: usize) -> &RankSlot {
         assert!(index < self.count);
         // SAFETY: by the contract of `at`.
-        unsafe { &*std::ptr::with_exposed_provenance::<Desk>(self.start).add(index) }
+        unsafe { &*std::ptr::with_exposed_provenance::<RankSlot>(self.start).add(index) }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Desk> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &RankSlot> {
         (0..self.count).map(|index| self.get(index))
     }
 
-    pub(super) fn first(&self, count: usize) -> Box<[*const Desk]> {
+    pub(super) fn first(&self, count: usize) -> Box<[*const RankSlot]> {
         self.iter().take(count).map(std::ptr::from_ref).collect()
     }
 
-    /// Makes the desks at `places` the ranks of communicator `number`. Their owners are idle.
+    /// Makes the rank slots at `places` the ranks of communicator `number`. Their owners are idle.
     pub(crate) fn assign(&self, number: u64, places: impl Iterator<Item = usize>) {
         let tag = Tag::numbered(number);
         places.enumerate().for_each(|(rank, place)| self.get(place).assign(tag, rank));

@@ -1,5 +1,6 @@
 //! How MPI processes come to be a communicator. Each tells the first process who it is, and gets
-//! the roll of all, which all then check alike. The ranks of each host go on to a meeting.
+//! the rank table, which has an entry for each. All then check it alike. The ranks of each host go
+//! on to a rendezvous.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::mem::ManuallyDrop;
@@ -11,10 +12,10 @@ use rustc_hash::FxHashMap;
 
 use super::{Address, Channel, Flat, Notices, Place, Span};
 use crate::collective::Comm;
-use crate::collective::meeting::{self, check_seat};
+use crate::collective::rendezvous::{self, check_join_args};
 use crate::collective::waiting::default_timeout;
 use crate::error::{ensure, error};
-use crate::mpi::{Act, Port, Session, launcher};
+use crate::mpi::{Operation, Port, Session, launcher};
 use crate::spin::Backoff;
 use crate::{Result, clock};
 
@@ -28,7 +29,7 @@ pub(super) fn digest(value: impl Hash) -> u64 {
 }
 
 /// The entries of all `processes`, of which this is one, in their order.
-fn call(
+fn gather_table(
     session: &Arc<Session>,
     processes: &[u32],
     own: Entry,
@@ -37,19 +38,19 @@ fn call(
     let (mut port, deadline) =
         (Port::new(session)?, clock::now().saturating_add(clock::nanos(limit)));
     let is_first = session.rank == processes[0];
-    // MPI keeps it if this fails.
-    let mut roll = ManuallyDrop::new(vec![own; processes.len()]);
-    let (start, count) = (roll.as_mut_ptr(), roll.len());
+    // On an error it is leaked, since MPI may still use it.
+    let mut table = ManuallyDrop::new(vec![own; processes.len()]);
+    let (start, count) = (table.as_mut_ptr(), table.len());
     let own_index = processes.iter().position(|&it| it == session.rank).unwrap_or(0);
     for is_gathering in [true, false] {
         let peers = if is_first { 1..count } else { 0..1 };
-        let act = if is_first == is_gathering { Act::Receive } else { Act::Send };
+        let operation = if is_first == is_gathering { Operation::Receive } else { Operation::Send };
         for peer in peers.clone() {
             let (first, count) = if is_gathering { (peer.max(own_index), 1) } else { (0, count) };
             let (first, bytes) = (start.wrapping_add(first).cast(), count * size_of::<Entry>());
             let data = std::ptr::slice_from_raw_parts_mut(first, bytes);
-            // SAFETY: the roll is left alone until the requests have ended, or for ever.
-            unsafe { port.post(act, processes[peer], 0, data, 0) }?;
+            // SAFETY: the table is left alone until the requests have ended, or for ever.
+            unsafe { port.post(operation, processes[peer], 0, data, 0) }?;
         }
         let (mut ended, mut backoff) = (Vec::new(), Backoff::default());
         while port.poll(&mut ended).map(|()| ended.len() < peers.len())? {
@@ -60,23 +61,23 @@ fn call(
             backoff.pause();
         }
     }
-    Ok(ManuallyDrop::into_inner(roll))
+    Ok(ManuallyDrop::into_inner(table))
 }
 
 /// The process of each rank.
-fn check(roll: &[Entry]) -> Result<Vec<usize>> {
-    let mut processes = vec![None; roll.len()];
-    for (process, &[version, name, rank, size, ..]) in roll.iter().enumerate() {
-        ensure!(version == roll[0][0], "rank {rank} has another version of the library");
+fn check(table: &[Entry]) -> Result<Vec<usize>> {
+    let mut processes = vec![None; table.len()];
+    for (process, &[version, name, rank, size, ..]) in table.iter().enumerate() {
+        ensure!(version == table[0][0], "rank {rank} has another version of the library");
         ensure!(
-            size == roll.len() as u64 && rank < size,
+            size == table.len() as u64 && rank < size,
             "rank {rank} is one of {size} ranks, but MPI has {} processes; start one for each rank",
-            roll.len()
+            table.len()
         );
         ensure!(
-            name == roll[0][1],
+            name == table[0][1],
             "rank {} and rank {rank} are joining communicators of different names or members",
-            roll[0][2]
+            table[0][2]
         );
         if let Some(first) = processes[rank as usize].replace(process) {
             return Err(error!(
@@ -114,11 +115,11 @@ impl Span {
             flat: flat.transpose()?.map(Mutex::new),
             notices: Notices::open(session, (rank, own.address), size, others)?,
             rank,
-            lines: places.iter().map(|_| Default::default()).collect(),
+            queue_locks: places.iter().map(|_| Default::default()).collect(),
             places,
             hosts: hosts.into(),
             session: session.clone(),
-            stock: Default::default(),
+            cache: Default::default(),
         })))
     }
 
@@ -139,10 +140,10 @@ impl Span {
         // In an order that does not depend on the caller's, so that ranks that disagree find out.
         let mut processes: Vec<u32> = places.iter().map(|place| place.address.process).collect();
         processes.sort_unstable();
-        let roll = call(&self.session, &processes, own, limit);
-        let roll = roll.inspect_err(|_| self.session.abandon())?;
-        let ranks = check(&roll)?.into_iter().map(|index| {
-            (roll[index][4], Address { process: processes[index], tags: roll[index][5] as i32 })
+        let table = gather_table(&self.session, &processes, own, limit);
+        let table = table.inspect_err(|_| self.session.abandon())?;
+        let ranks = check(&table)?.into_iter().map(|index| {
+            (table[index][4], Address { process: processes[index], tags: table[index][5] as i32 })
         });
         Self::new(&self.session, rank, ranks)
     }
@@ -159,26 +160,27 @@ impl Comm {
         mpi_comm: i32,
         timeout: Option<Duration>,
     ) -> Result<Self> {
-        check_seat(name, rank, size)?;
+        check_join_args(name, rank, size)?;
         let limit = timeout.unwrap_or_else(default_timeout);
         let session = Session::open(mpi_comm, limit)?;
         let own = [
-            digest((env!("CARGO_PKG_VERSION"), meeting::LAYOUT)),
+            digest((env!("CARGO_PKG_VERSION"), rendezvous::LAYOUT)),
             digest(name),
             rank.into(),
             size.into(),
-            digest((host, launcher::machine(), meeting::user())),
-            meeting::nonce(),
+            digest((host, launcher::machine(), rendezvous::user())),
+            rendezvous::nonce(),
         ];
         let everyone: Vec<u32> = (0..session.size).collect();
-        let roll = call(&session, &everyone, own, limit).inspect_err(|_| session.abandon())?;
-        let processes = check(&roll)?;
+        let table =
+            gather_table(&session, &everyone, own, limit).inspect_err(|_| session.abandon())?;
+        let processes = check(&table)?;
         let ranks =
-            processes.iter().map(|&it| (roll[it][4], Address { process: it as u32, tags: 0 }));
+            processes.iter().map(|&it| (table[it][4], Address { process: it as u32, tags: 0 }));
         let span = Span::new(&session, rank as usize, ranks)?;
         session.let_finalise();
         let first = span.as_ref().map_or(0, |span| span.members()[0]);
-        Self::meet_host(roll[processes[first]][5], span, rank, size, limit)
+        Self::rendezvous_on_host(table[processes[first]][5], span, rank, size, limit)
     }
 
     /// Waits until the `ranks` of this communicator have called it with the same `name` and `ranks`,
@@ -190,7 +192,7 @@ impl Comm {
         ranks: &[u32],
         timeout: Option<Duration>,
     ) -> Result<Self> {
-        check_seat(name, rank, ranks.len() as u32)?;
+        check_join_args(name, rank, ranks.len() as u32)?;
         ensure!(self.is_joined(), "`parent` is a task's communicator, and not one that was joined");
         let mut is_listed = vec![false; self.size() as usize];
         for &member in ranks {
@@ -212,24 +214,24 @@ impl Comm {
             .span
             .as_ref()
             .map_or(Ok(None), |it| it.subset(key, rank as usize, ranks, limit))?;
-        let venue = digest((self.own().nonce.load(Relaxed), key));
-        Self::meet_host(venue, span, rank, ranks.len() as u32, limit)
+        let key_on_host = digest((self.own().nonce.load(Relaxed), key));
+        Self::rendezvous_on_host(key_on_host, span, rank, ranks.len() as u32, limit)
     }
 
-    /// Meets the ranks of this host, which all have the same `venue`.
-    fn meet_host(
-        venue: u64,
+    /// Meets the ranks of this host, which all have the same `key_on_host`.
+    fn rendezvous_on_host(
+        key_on_host: u64,
         span: Option<Box<Span>>,
         rank: u32,
         size: u32,
         limit: Duration,
     ) -> Result<Self> {
-        let name = format!("host-{venue:016x}");
+        let name = format!("host-{key_on_host:016x}");
         let Some(span) = span else {
-            return Self::meet(name.as_bytes(), rank as usize, size as usize, limit);
+            return Self::rendezvous(name.as_bytes(), rank as usize, size as usize, limit);
         };
         let (index, members) = (span.places[span.rank].index, span.members().len());
-        let mut comm = Self::meet(name.as_bytes(), index, members, limit)
+        let mut comm = Self::rendezvous(name.as_bytes(), index, members, limit)
             .map_err(|why| why.within(format_args!("on the host of rank {rank}")))?;
         comm.span = Some(span);
         Ok(comm)

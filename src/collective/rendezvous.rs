@@ -1,8 +1,9 @@
-//! How unrelated threads and processes of one user come by their desks.
+//! The rendezvous by which unrelated threads and processes of one user get their rank slots.
 //!
-//! They meet at an abstract Unix socket. Whichever rank binds it first is the *host*: it waits for a
-//! [`Hello`] from each of the others, frees the name, and sends all of them a verdict and a memory
-//! file. If the host dies, the rest begin again. Neither socket nor file outlives its processes.
+//! They meet at an abstract Unix socket. Whichever rank binds it first is the *server*: it waits
+//! for a [`Hello`] from each of the others, frees the name, and sends all of them a verdict and a
+//! memory file. If the server dies, the rest begin again. Neither socket nor file outlives its
+//! processes.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice, IoSliceMut, Read};
@@ -16,8 +17,8 @@ use memmap2::{MmapOptions, MmapRaw};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, sockopt};
 
-use super::desk::{self, Desks, Tag};
-use super::waiting::{COURTESY, default_timeout, list};
+use super::rank_slot::{self, RankSlots, Tag};
+use super::waiting::{GRACE, default_timeout, list};
 use super::{Comm, Reach};
 use crate::clock::{self, MS};
 use crate::error::{ensure, error};
@@ -25,17 +26,17 @@ use crate::limits::{MAX_COMM_NAME_BYTES, MAX_RANKS};
 use crate::os::Region;
 use crate::{Error, ErrorKind, Result};
 
-/// The layout of a desk, the rank, the number of ranks, the nanoseconds that the rank will still
-/// wait, its pid, and the namespace of that.
+/// The layout of a rank slot, the rank, the number of ranks, the nanoseconds that the rank will
+/// still wait, its pid, and the namespace of that.
 type Hello = [u64; 6];
 
-pub(super) const LAYOUT: u64 = 2 << 32 | Desks::bytes(1) as u64;
+pub(super) const LAYOUT: u64 = 2 << 32 | RankSlots::bytes(1) as u64;
 /// A verdict is one of these bytes, and after a failure its text.
 const AGREED: u8 = b'+';
 const LATE: u8 = b't';
 const REFUSED: u8 = b'-';
 
-struct Meeting {
+struct Rendezvous {
     address: SocketAddr,
     rank: usize,
     size: usize,
@@ -65,40 +66,41 @@ fn readable(files: &[&dyn AsFd], deadline: u64) -> Vec<bool> {
     entries.iter().map(|entry| !has_failed && entry.any().unwrap_or(true)).collect()
 }
 
-fn tell(guest: &UnixStream, verdict: &[u8], files: &[RawFd]) {
+fn send_verdict(client: &UnixStream, verdict: &[u8], files: &[RawFd]) {
     let rights = [ControlMessage::ScmRights(files)];
     let rights = &rights[..files.len().min(1)];
     let text = [IoSlice::new(verdict)];
-    // One that has died since its hello is found out in the first collective.
-    let _ = socket::sendmsg::<()>(guest.as_raw_fd(), &text, rights, MsgFlags::MSG_NOSIGNAL, None);
+    // An error is ignored: a rank that has died since its hello is found out in the first
+    // collective.
+    let _ = socket::sendmsg::<()>(client.as_raw_fd(), &text, rights, MsgFlags::MSG_NOSIGNAL, None);
 }
 
 fn map(file: RawFd, size: usize) -> Result<MmapRaw> {
-    let mapping = MmapOptions::new().len(Desks::bytes(size)).map_raw(file);
+    let mapping = MmapOptions::new().len(RankSlots::bytes(size)).map_raw(file);
     mapping.map_err(|cause| Error::system("map the memory of a communicator", cause))
 }
 
-fn desks_in(mapping: &MmapRaw) -> Desks {
+fn slots_in(mapping: &MmapRaw) -> RankSlots {
     let start = mapping.as_mut_ptr().expose_provenance();
     // SAFETY: the file was new, and the communicator keeps the mapping.
-    unsafe { Desks::at(start..start + mapping.len()) }
+    unsafe { RankSlots::at(start..start + mapping.len()) }
 }
 
-impl Meeting {
+impl Rendezvous {
     fn hello(&self) -> Hello {
         let (left, pid) = (self.deadline.saturating_sub(clock::now()), std::process::id());
-        [LAYOUT, self.rank as u64, self.size as u64, left, pid.into(), desk::pid_space()]
+        [LAYOUT, self.rank as u64, self.size as u64, left, pid.into(), rank_slot::pid_space()]
     }
 
-    fn attend(&self) -> Result<MmapRaw> {
+    fn run(&self) -> Result<MmapRaw> {
         loop {
             match UnixListener::bind_addr(&self.address) {
-                Ok(listener) => return self.host(listener),
+                Ok(listener) => return self.run_as_server(listener),
                 Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {}
                 Err(cause) => return Err(Error::system("open the ranks' socket", cause)),
             }
             if let Ok(stream) = UnixStream::connect_addr(&self.address)
-                && let Some(mapping) = self.visit(&stream)?
+                && let Some(mapping) = self.run_as_client(&stream)?
             {
                 return Ok(mapping);
             }
@@ -109,19 +111,23 @@ impl Meeting {
         }
     }
 
-    /// `None` if the host has gone without a verdict.
-    fn visit(&self, host: &UnixStream) -> Result<Option<MmapRaw>> {
-        ensure!(is_same_user(host), "a process of another user holds the ranks' socket");
-        if socket::send(host.as_raw_fd(), bytemuck::bytes_of(&self.hello()), MsgFlags::MSG_NOSIGNAL)
-            .is_err()
+    /// `None` if the server has gone without a verdict.
+    fn run_as_client(&self, server: &UnixStream) -> Result<Option<MmapRaw>> {
+        ensure!(is_same_user(server), "a process of another user holds the ranks' socket");
+        if socket::send(
+            server.as_raw_fd(),
+            bytemuck::bytes_of(&self.hello()),
+            MsgFlags::MSG_NOSIGNAL,
+        )
+        .is_err()
         {
             return Ok(None);
         }
-        let deadline = self.deadline.saturating_add(clock::nanos(COURTESY));
-        while !readable(&[host], deadline)[0] {
+        let deadline = self.deadline.saturating_add(clock::nanos(GRACE));
+        while !readable(&[server], deadline)[0] {
             if clock::now() >= deadline {
                 let pid =
-                    socket::getsockopt(host, sockopt::PeerCredentials).map_or(0, |it| it.pid());
+                    socket::getsockopt(server, sockopt::PeerCredentials).map_or(0, |it| it.pid());
                 return Err(error!(
                     Timeout,
                     "the rank that came first (pid {pid}) does not answer"
@@ -130,7 +136,8 @@ impl Meeting {
         }
         let (mut text, mut room) = ([0; 1024], nix::cmsg_space!(RawFd));
         let (mut parts, flags) = ([IoSliceMut::new(&mut text)], MsgFlags::MSG_CMSG_CLOEXEC);
-        let Ok(reply) = socket::recvmsg::<()>(host.as_raw_fd(), &mut parts, Some(&mut room), flags)
+        let Ok(reply) =
+            socket::recvmsg::<()>(server.as_raw_fd(), &mut parts, Some(&mut room), flags)
         else {
             return Ok(None);
         };
@@ -154,37 +161,38 @@ impl Meeting {
         }
     }
 
-    fn host(&self, listener: UnixListener) -> Result<MmapRaw> {
-        let mut guests = Vec::new();
-        let gathered = self.gather(&listener, &mut guests);
-        // Before anyone is told, so that the name can serve the next meeting.
+    fn run_as_server(&self, listener: UnixListener) -> Result<MmapRaw> {
+        let mut clients = Vec::new();
+        let gathered = self.gather(&listener, &mut clients);
+        // Free the name before any rank gets its verdict, since that rank may begin the next
+        // rendezvous under it at once.
         drop(listener);
         let outcome = gathered.and_then(|()| {
-            let region = Region::new("communicator", Desks::bytes(self.size))?;
+            let region = Region::new("communicator", RankSlots::bytes(self.size))?;
             let file = region.file()?.as_raw_fd();
             let mapping = map(file, self.size)?;
-            let desks = desks_in(&mapping);
-            desks.assign(0, 0..self.size);
+            let slots = slots_in(&mapping);
+            slots.assign(0, 0..self.size);
             let nonce = nonce();
-            desks.iter().for_each(|desk| desk.nonce.store(nonce, Relaxed));
-            let hellos = guests.iter().filter_map(|guest| guest.1).chain([self.hello()]);
-            hellos.for_each(|it| desks.get(it[1] as usize).set_process(it[4] as u32, it[5]));
-            let ranks = guests.iter().filter(|guest| guest.1.is_some());
-            ranks.for_each(|guest| tell(&guest.0, &[AGREED], &[file]));
+            slots.iter().for_each(|slot| slot.nonce.store(nonce, Relaxed));
+            let hellos = clients.iter().filter_map(|client| client.1).chain([self.hello()]);
+            hellos.for_each(|it| slots.get(it[1] as usize).set_process(it[4] as u32, it[5]));
+            let ranks = clients.iter().filter(|client| client.1.is_some());
+            ranks.for_each(|client| send_verdict(&client.0, &[AGREED], &[file]));
             Ok(mapping)
         });
         outcome.inspect_err(|why| {
             let kind = if why.kind() == ErrorKind::Timeout { LATE } else { REFUSED };
             let verdict = [&[kind], why.message().as_bytes()].concat();
-            guests.iter().for_each(|guest| tell(&guest.0, &verdict, &[]));
+            clients.iter().for_each(|client| send_verdict(&client.0, &verdict, &[]));
         })
     }
 
-    /// Accepts `guests` until each rank has said hello.
+    /// Accepts `clients` until each rank has said hello.
     fn gather(
         &self,
         listener: &UnixListener,
-        guests: &mut Vec<(UnixStream, Option<Hello>)>,
+        clients: &mut Vec<(UnixStream, Option<Hello>)>,
     ) -> Result<()> {
         let failed = |cause| Error::system("accept a rank", cause);
         listener.set_nonblocking(true).map_err(failed)?;
@@ -198,15 +206,16 @@ impl Meeting {
                 let ms = (clock::now() - began) / MS;
                 return Err(error!(Timeout, "of {size} ranks, {missing} did not come in {ms} ms"));
             }
-            let files = guests.iter().map(|guest| &guest.0 as &dyn AsFd);
+            let files = clients.iter().map(|client| &client.0 as &dyn AsFd);
             let ready =
                 readable(&files.chain([listener as &dyn AsFd]).collect::<Vec<_>>(), deadline);
-            // Those that have gone come first, since another may be taking their place.
-            let mut order: Vec<_> = (0..guests.len()).filter(|&at| ready[at]).collect();
-            order.sort_by_key(|&at| guests[at].1.is_none());
+            // Handle closed connections first, since a new hello may be for a rank that one of them
+            // had.
+            let mut order: Vec<_> = (0..clients.len()).filter(|&at| ready[at]).collect();
+            order.sort_by_key(|&at| clients[at].1.is_none());
             let mut gone = Vec::new();
             for at in order {
-                let ((stream, known), mut hello) = (&mut guests[at], Hello::default());
+                let ((stream, known), mut hello) = (&mut clients[at], Hello::default());
                 if known.is_some() || stream.read_exact(bytemuck::bytes_of_mut(&mut hello)).is_err()
                 {
                     known.take().inspect(|hello| is_here[hello[1] as usize] = false);
@@ -217,11 +226,11 @@ impl Meeting {
                 (*known, is_here[hello[1] as usize]) = (Some(hello), true);
                 deadline = deadline.min(clock::now().saturating_add(hello[3]));
             }
-            guests.retain(|guest| !gone.contains(&guest.0.as_raw_fd()));
+            clients.retain(|client| !gone.contains(&client.0.as_raw_fd()));
             match listener.accept() {
                 Ok((stream, _)) if is_same_user(&stream) => {
                     stream.set_nonblocking(true).map_err(failed)?;
-                    guests.push((stream, None));
+                    clients.push((stream, None));
                 }
                 Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => {
                     return Err(failed(cause));
@@ -245,7 +254,7 @@ impl Meeting {
     }
 }
 
-pub(super) fn check_seat(name: &[u8], rank: u32, size: u32) -> Result<()> {
+pub(super) fn check_join_args(name: &[u8], rank: u32, size: u32) -> Result<()> {
     ensure!(
         (1..=MAX_RANKS).contains(&size),
         "there are {size} ranks; the limit is 1 to {MAX_RANKS}"
@@ -262,29 +271,39 @@ pub(super) fn check_seat(name: &[u8], rank: u32, size: u32) -> Result<()> {
 impl Comm {
     /// Waits until `size` ranks of this user have called it with the same `name`.
     pub fn join(name: &[u8], rank: u32, size: u32, timeout: Option<Duration>) -> Result<Self> {
-        check_seat(name, rank, size)?;
+        check_join_args(name, rank, size)?;
         if size == 1 {
             return Ok(Self::alone());
         }
-        Self::meet(name, rank as usize, size as usize, timeout.unwrap_or_else(default_timeout))
+        Self::rendezvous(
+            name,
+            rank as usize,
+            size as usize,
+            timeout.unwrap_or_else(default_timeout),
+        )
     }
 
-    /// Like [`Comm::join`], but a single rank too gets a desk.
-    pub(super) fn meet(name: &[u8], rank: usize, size: usize, limit: Duration) -> Result<Self> {
+    /// Like [`Comm::join`], but a single rank too gets a rank slot.
+    pub(super) fn rendezvous(
+        name: &[u8],
+        rank: usize,
+        size: usize,
+        limit: Duration,
+    ) -> Result<Self> {
         let address = [format!("distworker/{}/", user()).as_bytes(), name].concat();
-        let meeting = Meeting {
+        let rendezvous = Rendezvous {
             address: SocketAddr::from_abstract_name(address)
                 .map_err(|cause| Error::system("name the ranks' socket", cause))?,
             rank,
             size,
             deadline: clock::now().saturating_add(clock::nanos(limit)),
         };
-        let mapping = meeting.attend()?;
-        let desks = desks_in(&mapping);
-        let own = desks.get(meeting.rank).process();
-        let is_one_process = own.1 != 0 && desks.iter().all(|desk| desk.process() == own);
+        let mapping = rendezvous.run()?;
+        let slots = slots_in(&mapping);
+        let own = slots.get(rendezvous.rank).process();
+        let is_one_process = own.1 != 0 && slots.iter().all(|slot| slot.process() == own);
         let reach = if is_one_process { Reach::All } else { Reach::Nothing };
-        let mut comm = Self::new(meeting.rank, Tag::FIRST, desks.first(meeting.size), reach);
+        let mut comm = Self::new(rendezvous.rank, Tag::FIRST, slots.first(rendezvous.size), reach);
         comm.mapping = Some(mapping);
         Ok(comm)
     }

@@ -1,8 +1,8 @@
 //! The messages of one call to and from other hosts.
 //!
-//! They travel in *parcels*, which are copies: MPI cannot be made to let go of a buffer when a peer
-//! is late, and the caller must get its own back. For a message with a label, each end first sends
-//! the other its label, so that both learn of a disagreement, and no data moves after one.
+//! They travel in *bounce buffers*, which are copies: MPI cannot be made to let go of a buffer when
+//! a peer is late, and the caller must get its own back. For a message with a label, each end first
+//! sends the other its label, so that both learn of a disagreement, and no data moves after one.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ptr;
@@ -12,10 +12,10 @@ use super::{Channel, Span, reserve};
 use crate::collective::Comm;
 use crate::collective::kernels::copy;
 use crate::collective::pairs::{Label, disagreement};
-use crate::mpi::{Act, Done, Port};
+use crate::mpi::{Done, Operation, Port};
 use crate::{Error, Result};
 
-/// The parcels that a wire has under way, so that copying one overlaps moving the other.
+/// The bounce buffers that a queue has under way, so that copying one overlaps moving the other.
 const DEPTH: usize = 2;
 
 pub(in crate::collective) struct Message {
@@ -28,7 +28,7 @@ pub(in crate::collective) struct Message {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Stage {
+enum Progress {
     #[default]
     Fresh,
     Labels,
@@ -38,15 +38,15 @@ enum Stage {
 
 /// The messages between this rank and one other, in one direction.
 #[derive(Default)]
-struct Wire {
+struct MpiQueue {
     left: VecDeque<Message>,
-    /// Of the first.
-    stage: Stage,
-    /// Its parcels that MPI has.
+    /// How far the first message is.
+    progress: Progress,
+    /// Its bounce buffers that MPI has.
     open: usize,
     /// The other end's label.
     answer: Label,
-    /// Whether this call has the line, which another thread may want too.
+    /// Whether this call holds the queue's lock, which another thread may want too.
     is_held: bool,
 }
 
@@ -54,87 +54,88 @@ struct Wire {
 type Key = (usize, bool);
 
 #[derive(Clone, Copy)]
-enum Errand {
+enum Action {
     Send(*const u8),
     Receive(*mut u8),
     ReceiveLabel,
 }
 
-struct Parcel {
+struct BounceBuffer {
     /// It has room for `bytes`, and no length.
     room: Vec<u8>,
     bytes: usize,
     key: Key,
-    errand: Errand,
+    action: Action,
 }
 
-/// The parcels, by token.
-struct Depot {
+/// The bounce buffers, by token.
+struct BouncePool {
     port: Port,
-    parcels: Vec<Parcel>,
+    buffers: Vec<BounceBuffer>,
     spare: Vec<usize>,
 }
 
-impl Depot {
+impl BouncePool {
     /// # Safety
-    /// What `errand` points to is valid for `bytes`: now if it sends, and else until it has ended.
+    /// What `action` points to is valid for `bytes`: now if it sends, and else until it has ended.
     unsafe fn post(
         &mut self,
         span: &Span,
         key: Key,
         channel: Channel,
-        errand: Errand,
+        action: Action,
         bytes: usize,
     ) -> Result<()> {
         let token = self.spare.pop().unwrap_or_else(|| {
-            let room = span.stock().rooms.pop().unwrap_or_default();
-            self.parcels.push(Parcel { room, bytes, key, errand });
-            self.parcels.len() - 1
+            let room = span.cache().rooms.pop().unwrap_or_default();
+            self.buffers.push(BounceBuffer { room, bytes, key, action });
+            self.buffers.len() - 1
         });
-        let parcel = &mut self.parcels[token];
-        (parcel.bytes, parcel.key, parcel.errand) = (bytes, key, errand);
-        reserve(&mut parcel.room, bytes)?;
-        let room = parcel.room.as_mut_ptr();
+        let buffer = &mut self.buffers[token];
+        (buffer.bytes, buffer.key, buffer.action) = (bytes, key, action);
+        reserve(&mut buffer.room, bytes)?;
+        let room = buffer.room.as_mut_ptr();
         // SAFETY: by the contract; the room is next touched when the request has ended, and `drop`
         // sees to its life.
         unsafe {
-            if let Errand::Send(data) = errand {
+            if let Action::Send(data) = action {
                 copy(data, room, bytes);
             }
             let room = ptr::slice_from_raw_parts_mut(room, bytes);
-            let act = if let Errand::Send(_) = errand { Act::Send } else { Act::Receive };
-            self.port.post_all(&[span.message(act, key.0, channel, room, token)], 0).map(drop)
+            let operation =
+                if let Action::Send(_) = action { Operation::Send } else { Operation::Receive };
+            self.port.post_all(&[span.message(operation, key.0, channel, room, token)], 0).map(drop)
         }
     }
 }
 
-impl Drop for Depot {
+impl Drop for BouncePool {
     fn drop(&mut self) {
         if !self.port.close() {
-            std::mem::forget(std::mem::take(&mut self.parcels));
+            std::mem::forget(std::mem::take(&mut self.buffers));
         }
     }
 }
 
-pub(in crate::collective) struct Wires<'a> {
+pub(in crate::collective) struct MpiMessages<'a> {
     comm: &'a Comm,
     span: &'a Span,
     /// Those that have messages left.
-    open: BTreeMap<Key, Wire>,
-    depot: Depot,
+    open: BTreeMap<Key, MpiQueue>,
+    pool: BouncePool,
     ended: Vec<Done>,
     /// The first disagreement, or closed exchange.
     pub(in crate::collective) refusal: Option<Error>,
 }
 
-impl<'a> Wires<'a> {
+impl<'a> MpiMessages<'a> {
     pub(in crate::collective) fn new(comm: &'a Comm, span: &'a Span) -> Result<Self> {
-        let depot = Depot { port: Port::new(&span.session)?, parcels: vec![], spare: vec![] };
-        Ok(Self { comm, span, open: BTreeMap::new(), depot, ended: Vec::new(), refusal: None })
+        let pool = BouncePool { port: Port::new(&span.session)?, buffers: vec![], spare: vec![] };
+        Ok(Self { comm, span, open: BTreeMap::new(), pool, ended: Vec::new(), refusal: None })
     }
 
     /// # Safety
-    /// Its data is valid, and left to these wires, until they are done or dropped.
+    /// Its data is valid, and left to this, until it is done or dropped.
     pub(in crate::collective) unsafe fn add(&mut self, message: Message) {
         self.open.entry((message.peer, message.is_send)).or_default().left.push_back(message);
     }
@@ -156,62 +157,64 @@ impl<'a> Wires<'a> {
 
     /// Does what can be done without waiting. False if that was nothing.
     pub(in crate::collective) fn advance(&mut self) -> Result<bool> {
-        self.depot.port.poll(&mut self.ended)?;
-        let mut has_moved = !self.ended.is_empty();
+        self.pool.port.poll(&mut self.ended)?;
+        let mut has_progressed = !self.ended.is_empty();
         for Done { token, .. } in self.ended.drain(..) {
-            let Parcel { room, bytes, key, errand } = &self.depot.parcels[token as usize];
-            // Only a wire that was closed leaves parcels behind.
-            let Some(wire) = self.open.get_mut(key) else { continue };
-            wire.open -= 1;
+            let BounceBuffer { room, bytes, key, action } = &self.pool.buffers[token as usize];
+            // Only a queue that was closed leaves bounce buffers behind.
+            let Some(queue) = self.open.get_mut(key) else { continue };
+            queue.open -= 1;
             // SAFETY: MPI has filled the room; the target is valid by the contract of `add`.
             unsafe {
-                match *errand {
-                    Errand::Send(_) => {}
-                    Errand::Receive(target) => copy(room.as_ptr(), target, *bytes),
-                    Errand::ReceiveLabel => wire.answer = ptr::read_unaligned(room.as_ptr().cast()),
+                match *action {
+                    Action::Send(_) => {}
+                    Action::Receive(target) => copy(room.as_ptr(), target, *bytes),
+                    Action::ReceiveLabel => {
+                        queue.answer = ptr::read_unaligned(room.as_ptr().cast())
+                    }
                 }
             }
-            self.depot.spare.push(token as usize);
+            self.pool.spare.push(token as usize);
         }
-        for (&key, wire) in &mut self.open {
-            while wire.step(self.comm, self.span, key, &mut self.depot, &mut self.refusal)? {
-                has_moved = true;
+        for (&key, queue) in &mut self.open {
+            while queue.step(self.comm, self.span, key, &mut self.pool, &mut self.refusal)? {
+                has_progressed = true;
             }
         }
-        self.open.retain(|_, wire| !wire.left.is_empty());
-        Ok(has_moved)
+        self.open.retain(|_, queue| !queue.left.is_empty());
+        Ok(has_progressed)
     }
 }
 
-impl Drop for Wires<'_> {
+impl Drop for MpiMessages<'_> {
     fn drop(&mut self) {
-        let Depot { parcels, spare, .. } = &mut self.depot;
-        let rooms = spare.iter().rev().map(|&token| std::mem::take(&mut parcels[token].room));
-        self.span.stock().rooms.extend(rooms);
+        let BouncePool { buffers, spare, .. } = &mut self.pool;
+        let rooms = spare.iter().rev().map(|&token| std::mem::take(&mut buffers[token].room));
+        self.span.cache().rooms.extend(rooms);
     }
 }
 
-impl Wire {
+impl MpiQueue {
     /// False if it has to wait, or is done.
     fn step(
         &mut self,
         comm: &Comm,
         span: &Span,
         key @ (peer, is_send): Key,
-        depot: &mut Depot,
+        pool: &mut BouncePool,
         refusal: &mut Option<Error>,
     ) -> Result<bool> {
-        let line = &span.lines[peer][usize::from(is_send)];
+        let lock = &span.queue_locks[peer][usize::from(is_send)];
         let Some(&Message { data, bytes, label, .. }) = self.left.front() else {
             if std::mem::take(&mut self.is_held) {
-                line.store(false, Release);
+                lock.store(false, Release);
             }
             return Ok(false);
         };
         if label.is_some() {
-            self.is_held = self.is_held || !line.swap(true, Acquire);
+            self.is_held = self.is_held || !lock.swap(true, Acquire);
             let closure = match comm.has_closed(comm.rank) {
-                true => Some(comm.closure(comm.rank)),
+                true => Some(comm.closed_error(comm.rank)),
                 false => span.notices.check_message(peer, is_send)?,
             };
             if let Some(why) = closure {
@@ -223,38 +226,38 @@ impl Wire {
                 return Ok(false);
             }
         }
-        match (self.stage, label) {
-            (Stage::Fresh, Some(label)) => {
+        match (self.progress, label) {
+            (Progress::Fresh, Some(label)) => {
                 let channels = [Channel::Offer, Channel::Request];
-                let (said, heard) =
+                let (own_channel, peers_channel) =
                     (channels[usize::from(!is_send)], channels[usize::from(is_send)]);
-                let own = Errand::Send(label.as_ptr().cast());
-                // SAFETY: the label is here, and the answer goes to the wire.
+                let own = Action::Send(label.as_ptr().cast());
+                // SAFETY: the label is here, and the answer goes to the queue.
                 unsafe {
-                    depot.post(span, key, heard, Errand::ReceiveLabel, size_of::<Label>())?;
-                    depot.post(span, key, said, own, size_of::<Label>())?;
+                    pool.post(span, key, peers_channel, Action::ReceiveLabel, size_of::<Label>())?;
+                    pool.post(span, key, own_channel, own, size_of::<Label>())?;
                 }
-                (self.stage, self.open) = (Stage::Labels, 2);
+                (self.progress, self.open) = (Progress::Labels, 2);
             }
-            (Stage::Data(posted), _) if posted < bytes && self.open < DEPTH => {
-                // Both ends cut alike, and all wires together hold at most 128 MiB.
+            (Progress::Data(posted), _) if posted < bytes && self.open < DEPTH => {
+                // Both ends cut alike, and all queues together hold at most 128 MiB.
                 let most = ((32 << 20) / span.size()).min(256 << 10);
                 let (data, bytes) = (data.wrapping_add(posted), (bytes - posted).min(most));
-                let errand = if is_send { Errand::Send(data) } else { Errand::Receive(data) };
+                let action = if is_send { Action::Send(data) } else { Action::Receive(data) };
                 let channel = if label.is_some() { Channel::Offer } else { Channel::Collective };
                 // SAFETY: by the contract of `add`.
-                unsafe { depot.post(span, key, channel, errand, bytes) }?;
-                (self.stage, self.open) = (Stage::Data(posted + bytes), self.open + 1);
+                unsafe { pool.post(span, key, channel, action, bytes) }?;
+                (self.progress, self.open) = (Progress::Data(posted + bytes), self.open + 1);
             }
             _ if self.open != 0 => return Ok(false),
-            (Stage::Labels, Some(label)) if label != self.answer => {
+            (Progress::Labels, Some(label)) if label != self.answer => {
                 let (own, other) = ((span.rank, label), (peer, self.answer));
                 let (from, to) = if is_send { (own, other) } else { (other, own) };
                 refusal.get_or_insert_with(|| disagreement(from, to));
                 self.end(span, key);
             }
-            (Stage::Fresh | Stage::Labels, _) => self.stage = Stage::Data(0),
-            (Stage::Data(_), _) => self.end(span, key),
+            (Progress::Fresh | Progress::Labels, _) => self.progress = Progress::Data(0),
+            (Progress::Data(_), _) => self.end(span, key),
         }
         Ok(true)
     }
@@ -263,6 +266,6 @@ impl Wire {
         if self.left.pop_front().is_some_and(|message| message.label.is_some()) {
             span.notices.count_message(peer, is_send);
         }
-        self.stage = Stage::Fresh;
+        self.progress = Progress::Fresh;
     }
 }
