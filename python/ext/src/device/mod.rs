@@ -9,7 +9,7 @@ pub mod task;
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::slice;
+use std::{ptr, slice};
 
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
@@ -254,24 +254,19 @@ impl DeviceHandle {
     fn check_guards(&self, py: Python<'_>) -> PyResult<()> {
         // SAFETY: the device is live, and no overrun is asked for.
         self.0.call(py, |device| unsafe {
-            sys::dist_device_check_guards(device, std::ptr::null_mut(), 0, &mut 0)
+            sys::dist_device_check_guards(device, ptr::null_mut(), 0, &mut 0)
         })
     }
 
     /// The address and the excess of up to `most` of the buffers for which `check_guards` raises.
     fn overruns(&self, py: Python<'_>, most: usize) -> PyResult<Vec<(usize, usize)>> {
         let mut found = Vec::<DistOverrun>::with_capacity(most);
-        // SAFETY: the device is live, and `found` has room for `most`.
         let count = self.0.make(py, |device, count| {
-            match unsafe { sys::dist_device_check_guards(device, found.as_mut_ptr(), most, count) }
-            {
-                DIST_DEVICE_ERROR
-                    if faults::last_fault().fault_class == DIST_FAULT_OVERRUN as u32 =>
-                {
-                    DIST_OK
-                }
-                status => status,
-            }
+            let room = found.as_mut_ptr();
+            // SAFETY: the device is live, and there is room for `most`.
+            let status = unsafe { sys::dist_device_check_guards(device, room, most, count) };
+            let is_overrun = || faults::last_fault().fault_class == DIST_FAULT_OVERRUN as u32;
+            if status == DIST_DEVICE_ERROR && is_overrun() { DIST_OK } else { status }
         })?;
         // SAFETY: the call has written so many.
         unsafe { found.set_len(most.min(count)) };
