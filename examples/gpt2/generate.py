@@ -72,11 +72,8 @@ def run(options: argparse.Namespace) -> None:
 
     outputs = {}
     for chips in options.chips:
-        # A chip is one core: NumPy would start a thread for each CPU in every process.
-        with Worker(
-            num_devices=chips, num_sub_workers=1, initializer=threadpool_limits, initargs=[1]
-        ) as w:
-            stream = ShardedModel(w, model, chips).generate(*request)
+        with ShardedModel(model, chips) as sharded:
+            w, stream = sharded.worker, sharded.generate(*request)
             if options.kill:
                 stream = killing(stream, options.tokens // 2, w, chips - 1)
             with w.trace(*options.trace) if options.trace else nullcontext():

@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 Array: TypeAlias = NDArray[Any]
+
+CACHE_LINE = 64
 
 
 class Norm(NamedTuple):
@@ -51,6 +53,22 @@ class Model:
     final_norm: Norm
 
 
+class Storage:
+    """One allocation with room for all of `matrices`.
+
+    NumPy asks for huge pages only for a large array, and weights are read quicker from those.
+    """
+
+    def __init__(self, matrices: Sequence[Array]) -> None:
+        room = np.empty(sum(it.nbytes for it in matrices) + CACHE_LINE, np.uint8)
+        self._free = room[-room.ctypes.data % CACHE_LINE :]
+
+    def copy(self, matrix: Array, order: Literal["C", "F"] = "C") -> Array:
+        copy: Array = np.ndarray(matrix.shape, matrix.dtype, self._free, order=order)
+        copy[...], self._free = matrix, self._free[matrix.nbytes :]
+        return copy
+
+
 def load(directory: Path) -> Model:
     """Reads `config.json` and `model.safetensors`."""
     config = json.loads((directory / "config.json").read_text())
@@ -60,6 +78,12 @@ def load(directory: Path) -> Model:
         name.removeprefix("transformer."): tensor.astype(np.float32, copy=False)
         for name, tensor in load_file(directory / "model.safetensors").items()
     }
+    matrices = {name: tensor for name, tensor in tensors.items() if tensor.ndim == 2}
+    storage = Storage(list(matrices.values()))
+    for name, matrix in matrices.items():
+        # BLAS is quickest over long runs of memory, and its threads each take a part of the output.
+        is_by_columns = name.endswith(("wte.weight", "c_proj.weight"))
+        tensors[name] = storage.copy(matrix, "F" if is_by_columns else "C")
 
     def linear(name: str) -> Linear:
         return Linear(tensors[f"{name}.weight"], tensors[f"{name}.bias"])

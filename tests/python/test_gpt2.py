@@ -8,9 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from distworker import Worker
 from safetensors.numpy import save_file
-from threadpoolctl import threadpool_limits
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 EXAMPLE = Path(__file__).parents[2] / "examples/gpt2"
@@ -66,12 +64,11 @@ def test_the_cache_changes_no_token(tiny):
 @pytest.mark.parametrize("chips", [1, 2, 3])
 def test_the_chips_give_the_tokens_of_plain_numpy(tiny, chips):
     model = plain.load(tiny)
-    with Worker(
-        num_devices=chips, num_sub_workers=1, initializer=threadpool_limits, initargs=[1]
-    ) as w:
-        sharded = ShardedModel(w, model, chips)
-        # The weights are there once: only the biases of the sums have a copy for each chip.
-        assert w.counters().arena_in_use < 1.02 * (tiny / "model.safetensors").stat().st_size
+    with ShardedModel(model, chips) as sharded:
+        # The chips' matrices add up to the model's, with none of them twice.
+        sizes = [it.weight.size for own in sharded.layers for layer in own for it in layer]
+        norms = 2 * LAYERS * WIDTH
+        assert sum(sizes) - chips * norms == 12 * LAYERS * WIDTH**2
         for sampler in plain.Sampler(), plain.Sampler(temperature=2, seed=7):
             expected = list(plain.generate(model, PROMPT, 36, sampler))
             assert list(sharded.generate(PROMPT, 36, sampler)) == expected
@@ -88,7 +85,7 @@ def test_a_killed_chip_changes_no_token(tiny, tmp_path):
     rates = re.findall(r"(?m)^(.*): [\d.]+ tokens/s$", output)
     assert rates == ["1 chip", "NumPy on 1 thread", "2 chips", "NumPy on 2 threads"]
     names = [event.get("name") for event in json.loads(trace.read_text())["traceEvents"]]
-    assert names.count("sample") == 30 and names.count("block") >= 30 * LAYERS * 2
+    assert names.count("sample") == 30 and names.count("ShardedModel.forward") >= 30 * 2
 
 
 def test_what_cannot_run_is_refused(tiny):
