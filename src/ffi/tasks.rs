@@ -258,7 +258,6 @@ pub unsafe extern "C" fn dist_worker_on_stop(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_should_stop(worker: *mut Worker, event: DistTaskId) -> bool {
     let mut should_stop = true;
-    // SAFETY: the caller passes null or a live worker.
     guard(|| {
         // SAFETY: the caller passes null or a live worker.
         unsafe { borrow(worker, "worker") }.map(|it| should_stop = it.should_stop(TaskId(event)))
