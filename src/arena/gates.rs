@@ -6,7 +6,7 @@
 //! behind it could.
 //!
 //! When the pool is full, the gates queue for room. Smaller tasks of later gates may overtake the
-//! task that waits at the first gate, but only during the periods that [`Turns`] allows, so that
+//! task that waits at the first gate, but only during the periods that [`Reservation`] allows, so that
 //! they cannot starve it.
 
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use super::blocks::Blocks;
 use crate::clock::{self, NEVER};
 use crate::graph::{Flag, Hold, Node};
-use crate::sched::{Ranked, Turns};
+use crate::sched::{Ranked, Reservation};
 
 /// A gate always admits two tasks for each of its workers. It admits more while its tasks' blocks
 /// total at most this many bytes.
@@ -70,8 +70,8 @@ pub(super) struct Gates {
     /// The gates that wait for room, in the order in which they get it.
     queue: Vec<Key>,
     /// Says when the first gate in `queue` may be overtaken. Set once another gate has tried to.
-    turns: Option<Turns>,
-    /// Wakes the supervisor, so that it calls [`Gates::advance_turns`].
+    reservation: Option<Reservation>,
+    /// Wakes the supervisor, so that it calls [`Gates::advance_reservation`].
     alarm: Box<dyn Fn() + Send + Sync>,
     free: Blocks,
     pool_bytes: usize,
@@ -87,7 +87,7 @@ impl Gates {
         alarm: Box<dyn Fn() + Send + Sync>,
     ) -> Self {
         let (gates, queue, free) = (BTreeMap::new(), Vec::new(), Blocks::new(pool_bytes));
-        Self { gates, queue, turns: None, alarm, free, pool_bytes, in_use: 0, workers }
+        Self { gates, queue, reservation: None, alarm, free, pool_bytes, in_use: 0, workers }
     }
 
     /// Returns the gate of `node`, and queues it for the next [`Gates::admit`].
@@ -154,8 +154,8 @@ impl Gates {
     }
 
     /// Moves the turns on to `now`, and gives the time of their next change.
-    pub(super) fn advance_turns(&mut self, now: u64) -> u64 {
-        self.turns.as_mut().map_or(NEVER, |turns| turns.advance(now))
+    pub(super) fn advance_reservation(&mut self, now: u64) -> u64 {
+        self.reservation.as_mut().map_or(NEVER, |reservation| reservation.advance(now))
     }
 
     /// Allocates blocks for the tasks that can now be admitted. Call it after every change.
@@ -165,12 +165,12 @@ impl Gates {
             let (key, before) = (self.queue[at], admitted.len());
             let gate = self.gates.get_mut(&key).expect("a gate is kept while it is queued");
             let workers = if key.pin.is_some() { 1 } else { self.workers[key.pool] };
-            let begin_turns = || {
+            let begin_reservation = || {
                 (self.alarm)();
-                Turns::new(clock::now())
+                Reservation::new(clock::now())
             };
             while let Some(bytes) = gate.next(workers)
-                && (at == 0 || !self.turns.get_or_insert_with(begin_turns).holding())
+                && (at == 0 || !self.reservation.get_or_insert_with(begin_reservation).holding())
                 && let Some(offset) = self.free.take(bytes)
             {
                 (gate.tasks, gate.bytes) = (gate.tasks + 1, gate.bytes + bytes);
@@ -184,7 +184,7 @@ impl Gates {
             }
             self.queue.remove(at);
             if at == 0 {
-                self.turns = None;
+                self.reservation = None;
             }
             if lacks_room {
                 self.queue.push(key);

@@ -210,7 +210,7 @@ impl Staging {
 
     /// Admits the tasks whose turn has come at `now`. Gives the time of the next call.
     pub(crate) fn supervise(&self, now: u64, admitted: impl FnMut(Hold)) -> u64 {
-        self.change(admitted, |state| state.gates.advance_turns(now))
+        self.change(admitted, |state| state.gates.advance_reservation(now))
     }
 
     /// Runs `change` under the lock. Then, outside the lock, copies in the tasks that can now be

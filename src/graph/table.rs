@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot, take_extras, take_slot};
-use super::{Flag, Guard, Hold, Node, Phase, Shelf, Start, Streak, Vacant};
+use super::{AppendVec, EndedRange, Flag, Guard, Hold, Node, Phase, Start, Vacant};
 use crate::Result;
 use crate::error::ensure;
 use crate::limits::MAX_LIVE_TASKS;
@@ -13,7 +13,7 @@ use crate::sync::Mutex;
 const _: () = assert!(MAX_LIVE_TASKS == 1 << INDEX_BITS);
 
 pub(crate) struct Table {
-    slots: Shelf<Slot>,
+    slots: AppendVec<Slot>,
     has_had_failures: AtomicBool,
     /// How many of the nodes so far have been joins.
     joins: AtomicU64,
@@ -23,7 +23,7 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn new() -> Self {
-        let slots = Shelf::new(MAX_LIVE_TASKS, "unfinished tasks");
+        let slots = AppendVec::new(MAX_LIVE_TASKS, "unfinished tasks");
         Self {
             slots,
             has_had_failures: AtomicBool::new(false),
@@ -90,9 +90,9 @@ impl Table {
 
     /// [`Table::claim`] for an id from a queue, which may be `Unlinked`.
     #[inline(always)]
-    pub(crate) fn start(&self, id: u64, streak: &Streak) -> Start {
+    pub(crate) fn start(&self, id: u64, ended_range: &EndedRange) -> Start {
         let Some(slot) = self.slot(id) else { return Start::Stale };
-        slot.start(id, self, streak)
+        slot.start(id, self, ended_range)
     }
 
     /// Gives `id` its edges, if it is `Unlinked`.

@@ -10,7 +10,7 @@ use super::child_queue::Entry;
 use super::{Ended, PoolState};
 use crate::clock::{self, MS};
 use crate::graph::{Flag, Hold, Node, Phase};
-use crate::sched::{Ranked, Turns};
+use crate::sched::{Ranked, Reservation};
 
 /// How long the members of a failed group have to return by themselves.
 pub(crate) const STOP_GRACE: u64 = 100 * MS;
@@ -34,7 +34,7 @@ pub(super) struct Groups {
     arrivals: u64,
     /// While the most urgent group has to wait: alternates between keeping children idle for it and
     /// letting other tasks use them.
-    pub(super) turns: Option<Turns>,
+    pub(super) reservation: Option<Reservation>,
 }
 
 impl Groups {
@@ -86,14 +86,14 @@ impl Groups {
         });
         out.extend(gone.into_iter().map(|(_, group)| group));
         if self.is_empty() {
-            self.turns = None;
+            self.reservation = None;
         }
     }
 
     /// Whether child `index` is being kept idle for a group in one of the first `count` lists.
     #[inline]
     fn keeps(&self, count: usize, index: usize) -> bool {
-        self.turns.as_ref().is_some_and(Turns::holding)
+        self.reservation.as_ref().is_some_and(Reservation::holding)
             && self.lists.iter().take(count).any(|list| list.eligible.contains(&index))
     }
 }
@@ -120,7 +120,7 @@ impl PoolState {
                 started = (0..self.groups.lists.len()).find(|&at| self.try_group(at, ended));
             }
             match started {
-                Some(0) => self.groups.turns = None,
+                Some(0) => self.groups.reservation = None,
                 Some(_) => {}
                 None => return,
             }
@@ -129,8 +129,8 @@ impl PoolState {
 
     /// Takes back the tasks that wait in the rings of the children that are kept for groups.
     fn make_way_for_groups(&mut self, ended: &mut Ended) {
-        if self.groups.turns.is_none() {
-            self.groups.turns = Some(Turns::new(clock::now()));
+        if self.groups.reservation.is_none() {
+            self.groups.reservation = Some(Reservation::new(clock::now()));
             self.supervision.notify();
         }
         for index in 0..self.queues.len() {

@@ -79,17 +79,18 @@ impl PoolState {
         if !self.supervision.defers_to_caller {
             self.end_stream();
         }
-        let mut next = self.groups.turns.as_mut().map_or(NEVER, |turns| turns.advance(now));
+        let mut next =
+            self.groups.reservation.as_mut().map_or(NEVER, |reservation| reservation.advance(now));
         for index in 0..self.queues.len() {
             next = next.min(self.supervise_child(index, now, ended));
         }
-        let had_turns = self.groups.turns.is_some();
+        let had_reservation = self.groups.reservation.is_some();
         self.adjust_active_limit(now);
         self.post_queued(ended);
         self.rebalance(true, ended);
         next = next.min(self.next_adjustment());
         self.has_priorities &= self.busy != 0;
-        if !had_turns && self.groups.turns.is_some() {
+        if !had_reservation && self.groups.reservation.is_some() {
             next = now;
         }
         next = next.min(self.arm(now, elapsed));

@@ -1,23 +1,23 @@
 //! Where ready tasks wait, and how threads find them, sleep and wake.
 
-mod entrance;
+mod backoff;
 mod gangs;
 mod inbox;
+mod injector;
 #[cfg(all(test, loom))]
 mod model;
+mod permits;
 mod ranked;
-mod seating;
+mod reservation;
 mod threads;
-mod trail;
-mod turns;
 mod wait_queue;
 mod waiters;
 
-pub(crate) use entrance::Entrance;
 pub(crate) use inbox::Inbox;
+pub(crate) use injector::InjectorWriter;
+pub(crate) use permits::{Grant, Parker};
 pub(crate) use ranked::Ranked;
-pub(crate) use seating::{Grant, Parker};
-pub(crate) use threads::{Member, Seat, Threads};
-pub(crate) use turns::Turns;
+pub(crate) use reservation::Reservation;
+pub(crate) use threads::{Member, Permit, Threads};
 pub(crate) use wait_queue::{Topic, WaitQueue};
 pub(crate) use waiters::Waiters;

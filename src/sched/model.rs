@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread::{JoinHandle, spawn};
 
-use super::seating::Seating;
+use super::permits::Permits;
 use super::{Grant, Parker, Topic, WaitQueue};
 use crate::sync::AtomicU32;
 
 /// Queues reduced to counts. Relaxed, so that the protocol's own fences have to do all the work.
 struct World {
-    seating: Seating<(), ()>,
+    permits: Permits<(), ()>,
     queued: AtomicU32,
     pinned: AtomicU32,
     done: AtomicU32,
@@ -29,7 +29,7 @@ impl World {
 
     fn push(&self) {
         self.queued.fetch_add(1, Relaxed);
-        self.seating.notify();
+        self.permits.notify();
     }
 
     fn finish(&self) {
@@ -47,41 +47,41 @@ impl World {
     /// The loop of a pool thread, with a search of one look.
     fn serve(&self, index: usize) {
         let parker = Parker::new(index);
-        let mut seat = None;
+        let mut permit = None;
         loop {
             let has_pinned = || index == 0 && self.pinned.load(Relaxed) != 0;
-            self.seating.park(&parker, seat.replace(()), has_pinned, || self.has_work());
+            self.permits.park(&parker, permit.replace(()), has_pinned, || self.has_work());
             match parker.sleep() {
                 Grant::Quit => return,
                 Grant::Member(..) => self.finish(),
-                Grant::Seat(()) if take(&self.pinned) => self.finish(),
+                Grant::Permit(()) if take(&self.pinned) => self.finish(),
                 // It had found the task by itself before it was summoned.
-                Grant::Seat(()) => {}
+                Grant::Permit(()) => {}
                 Grant::Search(()) if take(&self.queued) => {
-                    self.seating.end_search(|| self.has_work());
+                    self.permits.end_search(|| self.has_work());
                     self.finish();
                 }
-                Grant::Search(()) => self.seating.abandon_search(),
+                Grant::Search(()) => self.permits.abandon_search(),
             }
         }
     }
 }
 
-fn model(seats: usize, cpus: usize, preemptions: usize, caller: fn(&World)) {
+fn model(num_permits: usize, cpus: usize, preemptions: usize, caller: fn(&World)) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(preemptions);
     builder.max_branches = 10_000;
     builder.check(move || {
         let (queued, pinned, done, waiters) = Default::default();
-        let seating = Seating::new(vec![(); seats], cpus, Box::new(|| ()));
-        let world = Arc::new(World { seating, queued, pinned, done, waiters });
+        let permits = Permits::new(vec![(); num_permits], cpus, Box::new(|| ()));
+        let world = Arc::new(World { permits, queued, pinned, done, waiters });
         let start = |index| {
             let world = world.clone();
             spawn(move || world.serve(index))
         };
-        let threads: Vec<JoinHandle<()>> = (0..seats).map(start).collect();
+        let threads: Vec<JoinHandle<()>> = (0..num_permits).map(start).collect();
         caller(&world);
-        world.seating.set_quit(true);
+        world.permits.set_quit(true);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
     });
 }
@@ -107,9 +107,9 @@ fn a_task_queued_while_another_thread_searches_is_run() {
 #[test]
 fn a_seat_that_a_caller_gives_back_is_used() {
     model(1, 8, 3, |world| {
-        let seat = world.seating.borrow(false);
+        let permit = world.permits.borrow(false);
         world.push();
-        seat.into_iter().for_each(|()| world.seating.give_back((), || world.has_work()));
+        permit.into_iter().for_each(|()| world.permits.give_back((), || world.has_work()));
         world.wait_for(1);
     });
 }
@@ -117,12 +117,12 @@ fn a_seat_that_a_caller_gives_back_is_used() {
 #[test]
 fn a_deferred_wake_up_happens_when_the_caller_leaves() {
     model(2, 2, 1, |world| {
-        world.seating.caller_arrives();
-        world.seating.claim();
+        world.permits.caller_arrives();
+        world.permits.claim();
         world.push();
-        world.seating.caller_leaves(|| world.has_work());
+        world.permits.caller_leaves(|| world.has_work());
         world.wait_for(1);
-        world.seating.give_back((), || world.has_work());
+        world.permits.give_back((), || world.has_work());
     });
 }
 
@@ -130,7 +130,7 @@ fn a_deferred_wake_up_happens_when_the_caller_leaves() {
 fn a_pinned_task_finds_its_thread() {
     model(1, 8, 3, |world| {
         world.pinned.fetch_add(1, Relaxed);
-        world.seating.summon(0);
+        world.permits.summon(0);
         world.push();
         world.wait_for(2);
     });
@@ -139,7 +139,7 @@ fn a_pinned_task_finds_its_thread() {
 #[test]
 fn a_gang_starts_and_the_task_behind_it_too() {
     model(2, 8, 1, |world| {
-        world.seating.add_gang(vec![(), ()], None, 0, || world.has_work());
+        world.permits.add_gang(vec![(), ()], None, 0, || world.has_work());
         world.push();
         world.wait_for(3);
     });

@@ -12,10 +12,10 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use crossbeam_deque::{Steal, Stealer, Worker};
 use crossbeam_utils::CachePadded;
 
-use super::entrance::{Entrance, Ring};
+use super::backoff::Backoff;
 use super::inbox::EMPTY;
-use super::seating::Seating;
-use super::trail::Trail;
+use super::injector::{Injector, InjectorWriter};
+use super::permits::Permits;
 use super::{Inbox, Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
 use crate::graph::Hold;
@@ -39,7 +39,7 @@ const BRISK: u64 = 25 * US;
 
 /// The right to run tasks. `L` is what its holder keeps with it.
 #[repr(align(128))]
-pub(crate) struct Seat<L> {
+pub(crate) struct Permit<L> {
     pub(crate) index: u32,
     pub(crate) local: L,
     /// Whether it has taken a task too early since its last visit to the entrance.
@@ -47,13 +47,13 @@ pub(crate) struct Seat<L> {
     deque: Worker<u64>,
     runs: u64,
     /// `SLOW_GROWTH` times the tasks that it takes from the entrance at once.
-    appetite: usize,
+    scaled_batch_size: usize,
     /// Whether it has taken some since its last round.
-    has_entered: bool,
+    took_injected: bool,
     victim: usize,
-    /// The length of its deque at which [`Seat::prune`] next does anything.
+    /// The length of its deque at which [`Permit::prune`] next does anything.
     prune_at: usize,
-    trail: Trail,
+    backoff: Backoff,
 }
 
 /// One thread's share of a group task.
@@ -98,7 +98,7 @@ struct Callers {
     /// The `seq` of the latest task.
     head: AtomicU64,
     run_of_submits: AtomicU64,
-    seated: AtomicU64,
+    with_permit: AtomicU64,
 }
 
 /// What the supervisor saw at its last tick.
@@ -110,11 +110,11 @@ struct Deferral {
     runs: u64,
 }
 
-type Seats<L> = Seating<Box<Seat<L>>, Member>;
+type ThreadPermits<L> = Permits<Box<Permit<L>>, Member>;
 
 pub(crate) struct Threads<L> {
-    pub(crate) seating: Seats<L>,
-    entrance: Ring,
+    pub(crate) permits: ThreadPermits<L>,
+    injector: Injector,
     deques: Box<[Stealer<u64>]>,
     shared: CachePadded<Shared>,
     inboxes: Box<[CachePadded<Inbox>]>,
@@ -131,29 +131,29 @@ impl<L: Default> Threads<L> {
         count: usize,
         cpus: usize,
         alarm: Box<dyn Fn() + Send + Sync>,
-    ) -> (Self, Entrance) {
-        let seat = |index| {
+    ) -> (Self, InjectorWriter) {
+        let permit = |index| {
             let (local, deque) = (L::default(), Worker::new_lifo());
-            Box::new(Seat {
+            Box::new(Permit {
                 index: index as u32,
                 local,
                 is_ahead: false,
                 deque,
                 runs: 0,
-                appetite: SLOW_GROWTH,
-                has_entered: false,
+                scaled_batch_size: SLOW_GROWTH,
+                took_injected: false,
                 victim: index,
                 prune_at: BATCH,
-                trail: Trail::default(),
+                backoff: Backoff::default(),
             })
         };
-        let mut seats: Vec<_> = (0..count).map(seat).collect();
-        let deques = seats.iter().map(|seat| seat.deque.stealer()).collect();
-        seats.reverse();
-        let (entrance, writer) = Ring::new();
+        let mut all_permits: Vec<_> = (0..count).map(permit).collect();
+        let deques = all_permits.iter().map(|permit| permit.deque.stealer()).collect();
+        all_permits.reverse();
+        let (injector, writer) = Injector::new();
         let threads = Self {
-            seating: Seating::new(seats, cpus, alarm),
-            entrance,
+            permits: Permits::new(all_permits, cpus, alarm),
+            injector,
             deques,
             shared: Shared::new(),
             inboxes: (0..count).map(|_| CachePadded::default()).collect(),
@@ -167,8 +167,8 @@ impl<L: Default> Threads<L> {
     }
 }
 
-impl<L> Seat<L> {
-    /// `Seating::notify` must follow.
+impl<L> Permit<L> {
+    /// `Permits::notify` must follow.
     #[inline]
     pub(crate) fn push(&self, id: u64) {
         self.deque.push(id);
@@ -181,7 +181,7 @@ impl<L> Seat<L> {
     }
 
     /// Now and then drops the ids that are not `queued` any more. A task that waits for a nested one
-    /// starts it by its id, and leaves that in the deque. After true, `Seating::notify` must follow.
+    /// starts it by its id, and leaves that in the deque. After true, `Permits::notify` must follow.
     #[inline]
     pub(crate) fn prune(&mut self, queued: impl Fn(u64) -> bool) -> bool {
         self.deque.len() >= self.prune_at && {
@@ -195,10 +195,10 @@ impl<L> Seat<L> {
     }
 }
 
-/// Moves up to `most` tasks from `source` to `seat`, and gives the first.
-fn steal<L>(source: &Stealer<u64>, seat: &Seat<L>, most: usize) -> Option<u64> {
+/// Moves up to `most` tasks from `source` to `permit`, and gives the first.
+fn steal<L>(source: &Stealer<u64>, permit: &Permit<L>, most: usize) -> Option<u64> {
     while !source.is_empty() {
-        match source.steal_batch_with_limit_and_pop(&seat.deque, most) {
+        match source.steal_batch_with_limit_and_pop(&permit.deque, most) {
             Steal::Retry => std::hint::spin_loop(),
             outcome => return outcome.success(),
         }
@@ -211,31 +211,31 @@ impl<L> Threads<L> {
         self.deques.len()
     }
 
-    /// `Seating::notify` must follow.
+    /// `Permits::notify` must follow.
     pub(crate) fn push_shared(&self, priority: i32, ids: impl IntoIterator<Item = u64>) {
         self.shared.change(|queue| ids.into_iter().for_each(|id| queue.push(priority, id)));
     }
 
-    /// Gives a task that `seat` has just taken its place back. `Seating::notify` must follow.
-    pub(crate) fn put_back(&self, seat: &Seat<L>, priority: i32, id: u64) {
+    /// Gives a task that `permit` has just taken its place back. `Permits::notify` must follow.
+    pub(crate) fn put_back(&self, permit: &Permit<L>, priority: i32, id: u64) {
         match priority {
-            0 => seat.push(id),
+            0 => permit.push(id),
             _ => self.shared.change(|queue| queue.push_front(priority, id)),
         }
     }
 
-    /// Queues a task from outside. `Seating::notify` must follow.
+    /// Queues a task from outside. `Permits::notify` must follow.
     #[inline(always)]
-    pub(crate) fn push_new(&self, writer: &mut Entrance, id: u64) {
-        while !self.entrance.push(writer, id) {
-            self.make_way();
+    pub(crate) fn push_new(&self, writer: &mut InjectorWriter, id: u64) {
+        while !self.injector.push(writer, id) {
+            self.spill_injector();
         }
     }
 
     /// Moves the oldest tasks of a full entrance to the shared queue, which is served first.
     #[cold]
-    fn make_way(&self) {
-        self.push_shared(0, self.entrance.take(&mut [0; 8 * BATCH]).iter().copied());
+    fn spill_injector(&self) {
+        self.push_shared(0, self.injector.take(&mut [0; 8 * BATCH]).iter().copied());
     }
 
     /// Whether a task that any thread may run waits with a higher priority than this.
@@ -246,13 +246,13 @@ impl<L> Threads<L> {
     /// Queues a task that is nested `depth` deep for one thread.
     pub(crate) fn push_pinned(&self, thread: usize, priority: i32, depth: u32, id: u64) {
         self.inboxes[thread].push(priority, depth as usize, id);
-        self.seating.summon(thread);
+        self.permits.summon(thread);
     }
 
     /// Whether a task waits that any thread could run.
     pub(crate) fn has_work(&self) -> bool {
         self.shared.top() != EMPTY
-            || !self.entrance.is_empty()
+            || !self.injector.is_empty()
             || self.deques.iter().any(|deque| !deque.is_empty())
     }
 
@@ -266,20 +266,20 @@ impl<L> Threads<L> {
         self.inbox(thread).is_some_and(|inbox| !inbox.is_empty())
     }
 
-    /// Counts a task that `seat` has run. True if it may go on to one that this made ready, with
+    /// Counts a task that `permit` has run. True if it may go on to one that this made ready, with
     /// nothing more urgent waiting.
     #[inline]
-    pub(crate) fn count_run(&self, seat: &mut Seat<L>, thread: Option<usize>) -> bool {
-        self.count_runs(seat, 1);
-        !seat.runs.is_multiple_of(FAIRNESS)
+    pub(crate) fn count_run(&self, permit: &mut Permit<L>, thread: Option<usize>) -> bool {
+        self.count_runs(permit, 1);
+        !permit.runs.is_multiple_of(FAIRNESS)
             && !self.has_urgent_work(thread)
-            && !self.seating.is_wanted()
+            && !self.permits.is_wanted()
     }
 
     #[inline]
-    pub(crate) fn count_runs(&self, seat: &mut Seat<L>, count: u64) {
-        seat.runs += count;
-        self.runs[seat.index as usize].store(seat.runs, Relaxed);
+    pub(crate) fn count_runs(&self, permit: &mut Permit<L>, count: u64) {
+        permit.runs += count;
+        self.runs[permit.index as usize].store(permit.runs, Relaxed);
     }
 
     /// Whether a task waits that `thread` should run before an ordinary one.
@@ -293,7 +293,7 @@ impl<L> Threads<L> {
     #[inline(always)]
     pub(crate) fn keep_distance(
         &self,
-        seat: &mut Seat<L>,
+        permit: &mut Permit<L>,
         thread: Option<usize>,
         serial: u32,
     ) -> bool {
@@ -301,20 +301,25 @@ impl<L> Threads<L> {
         if thread.is_none() || !streaming() {
             return false;
         }
-        if !seat.trail.is_clear(serial) {
+        if !permit.backoff.is_clear(serial) {
             let wanted =
-                || streaming() && !self.has_urgent_work(thread) && !self.seating.is_wanted();
-            seat.trail.look(serial, seat.runs, || self.callers.head.load(Relaxed) as u32, wanted);
+                || streaming() && !self.has_urgent_work(thread) && !self.permits.is_wanted();
+            permit.backoff.look(
+                serial,
+                permit.runs,
+                || self.callers.head.load(Relaxed) as u32,
+                wanted,
+            );
         }
-        seat.trail.is_close
+        permit.backoff.is_close
     }
 
-    /// The next task for `seat`, which the pool thread `thread` or a caller holds. `prefetch` is
+    /// The next task for `permit`, which the pool thread `thread` or a caller holds. `prefetch` is
     /// given each of a batch from the entrance.
     #[inline]
     pub(crate) fn find(
         &self,
-        seat: &mut Seat<L>,
+        permit: &mut Permit<L>,
         thread: Option<usize>,
         prefetch: impl Fn(u64),
     ) -> Option<u64> {
@@ -327,24 +332,25 @@ impl<L> Threads<L> {
         if let Some(id) = self.shared.pop(1) {
             return Some(id);
         }
-        if seat.runs.is_multiple_of(FAIRNESS)
-            && let Some(id) = self.make_round(seat)
+        if permit.runs.is_multiple_of(FAIRNESS)
+            && let Some(id) = self.poll_other_queues(permit)
         {
             return Some(id);
         }
-        seat.pop()
-            .or_else(|| self.find_elsewhere(seat, prefetch))
+        permit
+            .pop()
+            .or_else(|| self.find_elsewhere(permit, prefetch))
             .or_else(|| self.find_last(thread))
     }
 
-    /// A task from a queue that `seat` would otherwise neglect.
+    /// A task from a queue that `permit` would otherwise neglect.
     #[inline(never)]
-    fn make_round(&self, seat: &mut Seat<L>) -> Option<u64> {
-        seat.runs += 1;
-        let has_entered = std::mem::take(&mut seat.has_entered);
-        (self.take_shared(seat, 1))
-            .or_else(|| (!has_entered).then_some(&self.entrance)?.take(&mut [0]).first().copied())
-            .or_else(|| self.steal_from_seats(seat, 1))
+    fn poll_other_queues(&self, permit: &mut Permit<L>) -> Option<u64> {
+        permit.runs += 1;
+        let took_injected = std::mem::take(&mut permit.took_injected);
+        (self.take_shared(permit, 1))
+            .or_else(|| (!took_injected).then_some(&self.injector)?.take(&mut [0]).first().copied())
+            .or_else(|| self.steal_from_others(permit, 1))
     }
 
     /// A task of negative priority.
@@ -354,66 +360,75 @@ impl<L> Threads<L> {
     }
 
     #[inline(never)]
-    fn find_elsewhere(&self, seat: &mut Seat<L>, prefetch: impl Fn(u64)) -> Option<u64> {
-        let id = self.take_shared(seat, BATCH).or_else(|| match seat.is_ahead {
+    fn find_elsewhere(&self, permit: &mut Permit<L>, prefetch: impl Fn(u64)) -> Option<u64> {
+        let id = self.take_shared(permit, BATCH).or_else(|| match permit.is_ahead {
             // The other seats have the older tasks, which those at the entrance are waiting for.
-            true => self.steal_from_seats(seat, BATCH).or_else(|| self.enter(seat, prefetch)),
-            false => self.enter(seat, prefetch).or_else(|| self.steal_from_seats(seat, BATCH)),
+            true => self
+                .steal_from_others(permit, BATCH)
+                .or_else(|| self.take_injected(permit, prefetch)),
+            false => self
+                .take_injected(permit, prefetch)
+                .or_else(|| self.steal_from_others(permit, BATCH)),
         })?;
         // The batch was in no queue for a moment, so a thread may have parked past it.
-        if !seat.deque.is_empty() {
-            self.seating.notify();
+        if !permit.deque.is_empty() {
+            self.permits.notify();
         }
         Some(id)
     }
 
-    fn take_shared(&self, seat: &Seat<L>, most: usize) -> Option<u64> {
+    fn take_shared(&self, permit: &Permit<L>, most: usize) -> Option<u64> {
         if self.shared.top() < 0 {
             return None;
         }
         self.shared.change(|queue| {
             let first = queue.pop()?;
-            queue.drain_plain(most - 1).rev().for_each(|id| seat.push(id));
+            queue.drain_plain(most - 1).rev().for_each(|id| permit.push(id));
             Some(first)
         })
     }
 
     /// Takes from the entrance. The batch grows for as long as its tasks turn out to be ready.
-    fn enter(&self, seat: &mut Seat<L>, prefetch: impl Fn(u64)) -> Option<u64> {
-        let appetite = if seat.is_ahead { seat.appetite / 2 } else { seat.appetite + 1 };
-        let appetite = appetite.clamp(SLOW_GROWTH, BATCH * SLOW_GROWTH);
-        let room = &mut [0; BATCH];
-        let ids = self.entrance.take(&mut room[..appetite.div_ceil(SLOW_GROWTH)]);
+    fn take_injected(&self, permit: &mut Permit<L>, prefetch: impl Fn(u64)) -> Option<u64> {
+        let scaled_batch_size = if permit.is_ahead {
+            permit.scaled_batch_size / 2
+        } else {
+            permit.scaled_batch_size + 1
+        };
+        let scaled_batch_size = scaled_batch_size.clamp(SLOW_GROWTH, BATCH * SLOW_GROWTH);
+        let buffer = &mut [0; BATCH];
+        let ids = self.injector.take(&mut buffer[..scaled_batch_size.div_ceil(SLOW_GROWTH)]);
         let (&id, rest) = ids.split_first()?;
         ids.iter().copied().for_each(prefetch);
-        rest.iter().rev().for_each(|&id| seat.push(id));
-        (seat.appetite, seat.is_ahead, seat.has_entered) = (appetite, false, true);
+        rest.iter().rev().for_each(|&id| permit.push(id));
+        (permit.scaled_batch_size, permit.is_ahead, permit.took_injected) =
+            (scaled_batch_size, false, true);
         Some(id)
     }
 
-    fn steal_from_seats(&self, seat: &mut Seat<L>, most: usize) -> Option<u64> {
+    fn steal_from_others(&self, permit: &mut Permit<L>, most: usize) -> Option<u64> {
         // Each is the first in its turn.
         let count = self.deques.len();
-        seat.victim = if seat.victim + 1 == count { 0 } else { seat.victim + 1 };
-        let others = (seat.victim..count).chain(0..seat.victim);
-        let mut others = others.filter(|&index| index != seat.index as usize);
-        others.find_map(|index| steal(&self.deques[index], seat, most))
+        permit.victim = if permit.victim + 1 == count { 0 } else { permit.victim + 1 };
+        let others = (permit.victim..count).chain(0..permit.victim);
+        let mut others = others.filter(|&index| index != permit.index as usize);
+        others.find_map(|index| steal(&self.deques[index], permit, most))
     }
 
     /// Tries `find` for a while. `counted` if the thread was woken to do so. After `None` it must
     /// park.
     pub(crate) fn search<T>(&self, counted: bool, find: impl Fn() -> Option<T>) -> Option<T> {
-        let others = if counted { 0 } else { self.seating.begin_search() as usize };
+        let others = if counted { 0 } else { self.permits.begin_search() as usize };
         // Searchers beyond half the seats would only take the CPU of a caller.
-        let needed = 2 * others < self.len() || !self.seating.caller_is_present();
+        let needed = 2 * others < self.len() || !self.permits.caller_is_present();
         let mut spin = Spin::new(self.spin_budget);
         loop {
             if let Some(found) = find() {
-                self.seating.end_search(|| self.has_work());
+                self.permits.end_search(|| self.has_work());
                 return Some(found);
             }
-            if !needed || self.seating.is_wanted() || !spin.again() {
-                self.seating.abandon_search();
+            if !needed || self.permits.is_wanted() || !spin.again() {
+                self.permits.abandon_search();
                 return None;
             }
         }
@@ -421,19 +436,19 @@ impl<L> Threads<L> {
 
     pub(crate) fn park(
         &self,
-        parker: &Arc<Parker<Box<Seat<L>>, Member>>,
-        seat: Option<Box<Seat<L>>>,
+        parker: &Arc<Parker<Box<Permit<L>>, Member>>,
+        permit: Option<Box<Permit<L>>>,
     ) {
-        self.seating.park(
+        self.permits.park(
             parker,
-            seat,
+            permit,
             || self.has_pinned_work(Some(parker.index)),
             || self.has_work(),
         );
     }
 
-    pub(crate) fn give_back(&self, seat: Box<Seat<L>>) {
-        self.seating.give_back(seat, || self.has_work());
+    pub(crate) fn give_back(&self, permit: Box<Permit<L>>) {
+        self.permits.give_back(permit, || self.has_work());
     }
 
     /// Notes the submit of task `seq`, from outside.
@@ -446,13 +461,13 @@ impl<L> Threads<L> {
         if run == STREAM {
             self.streaming.store(true, Relaxed);
         }
-        self.seating.caller_arrives();
+        self.permits.caller_arrives();
     }
 
     /// Whether tasks come in a stream, and one more would wake no thread.
     #[inline]
     pub(crate) fn is_saturated(&self) -> bool {
-        self.streaming.load(Relaxed) && !self.seating.has_spare()
+        self.streaming.load(Relaxed) && !self.permits.has_spare()
     }
 
     /// Notes that a caller wants results now, so that nobody should wait for a batch.
@@ -465,18 +480,18 @@ impl<L> Threads<L> {
     }
 
     /// Notes that a caller has taken a seat, or left it.
-    pub(crate) fn caller_is_seated(&self, seated: bool) {
-        self.callers.seated.fetch_add(if seated { 1 } else { u64::MAX }, Relaxed);
+    pub(crate) fn caller_has_permit(&self, with_permit: bool) {
+        self.callers.with_permit.fetch_add(if with_permit { 1 } else { u64::MAX }, Relaxed);
     }
 
     pub(crate) fn caller_leaves(&self) {
         self.end_stream();
-        self.seating.caller_leaves(|| self.has_work());
+        self.permits.caller_leaves(|| self.has_work());
     }
 
     /// Does what is due at `now`, and gives the time of the next call.
     pub(crate) fn supervise(&self, now: u64) -> u64 {
-        self.end_deferral(now).min(self.seating.advance_turns(now, || self.has_work()))
+        self.end_deferral(now).min(self.permits.advance_reservation(now, || self.has_work()))
     }
 
     /// A wake-up stays deferred only while a caller is at work and the tasks are so short that one
@@ -490,15 +505,15 @@ impl<L> Threads<L> {
         let runs = self.runs.iter().map(|runs| runs.load(Relaxed)).sum();
         let mut span = DEFERRAL.0;
         if last.span != 0 {
-            let at_work = head != last.head || self.callers.seated.load(Relaxed) != 0;
+            let at_work = head != last.head || self.callers.with_permit.load(Relaxed) != 0;
             if at_work && runs - last.runs >= (now - last.began) / BRISK {
                 span = (2 * last.span).min(DEFERRAL.1);
             } else {
                 self.caller_leaves();
             }
-            self.seating.tick(|| self.has_work());
+            self.permits.tick(|| self.has_work());
         }
-        let span = if self.seating.is_ticking() { span } else { 0 };
+        let span = if self.permits.is_ticking() { span } else { 0 };
         *last = Deferral { began: now, span, head, runs };
         if span == 0 { NEVER } else { now + span }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use super::Engine;
-use super::flow::task_depth;
+use super::completion_batch::task_depth;
 use super::frame::Running;
 use super::goal::Goal;
 use super::wait_graph::{Needs, is_nested_in};
@@ -57,11 +57,11 @@ impl<G: Goal> Blocked<'_, G> {
     /// Starts a needed task from the top of the seat's deque, where the nested ones are. Those
     /// cannot be waiting for the blocked task, and their depth bounds the stack.
     fn take_nested(&mut self) -> Option<Hold> {
-        let (engine, seat) = (self.engine, self.running.hand.seat());
+        let (engine, permit) = (self.engine, self.running.thread_cx.permit());
         let (mut passed, mut found) = (SmallVec::<[u64; MOST_LOOKED_AT]>::new(), None);
         while found.is_none()
             && passed.len() < MOST_LOOKED_AT
-            && let Some(id) = seat.pop()
+            && let Some(id) = permit.pop()
         {
             if !engine.is_queued(id) {
                 continue;
@@ -76,9 +76,9 @@ impl<G: Goal> Blocked<'_, G> {
                 break;
             }
         }
-        passed.iter().rev().for_each(|&id| seat.push(id));
+        passed.iter().rev().for_each(|&id| permit.push(id));
         if !passed.is_empty() {
-            engine.threads.seating.notify();
+            engine.threads.permits.notify();
         }
         found
     }
@@ -147,7 +147,7 @@ impl<G: Goal> Blocked<'_, G> {
         if self.is_late() {
             return Ok(());
         }
-        engine.without_seat(running, || {
+        engine.without_permit(running, || {
             while !self.goal.is_reached() && !self.look_for_pinned() && !self.is_late() {
                 if self.goal.task() != awaited {
                     awaited = self.goal.task();
@@ -189,8 +189,8 @@ impl Engine {
             is_nested_in(node, running.hold.id()) && options.pin.is_none() && options.priority == 0;
         drop(task);
         let hold = is_ours.then(|| self.table.claim(id))??;
-        if running.hand.seat().prune(|id| self.is_queued(id)) {
-            self.threads.seating.notify();
+        if running.thread_cx.permit().prune(|id| self.is_queued(id)) {
+            self.threads.permits.notify();
         }
         Some(hold)
     }
@@ -207,7 +207,7 @@ impl Engine {
         // The usual wait of a recursive program.
         while may_help && let Some(hold) = goal.task().and_then(|id| self.take_awaited(running, id))
         {
-            self.run_one(running.hand, hold, 0);
+            self.run_one(running.thread_cx, hold, 0);
             if goal.is_reached() {
                 return Ok(true);
             }
@@ -223,7 +223,7 @@ impl Engine {
         deadline: u64,
         may_help: bool,
     ) -> Result<bool> {
-        let (hand, needs) = (running.hand, Needs::brief(Some(running.hold.id())));
+        let (thread_cx, needs) = (running.thread_cx, Needs::brief(Some(running.hold.id())));
         let pinned = self.pinned_work(running);
         let mut blocked = Blocked { engine: self, running, goal, deadline, needs, pinned };
         let (mut spin, mut has_news) = (Spin::new(self.threads.spin_budget), true);
@@ -234,12 +234,12 @@ impl Engine {
                 found = blocked.take_nested();
             }
             if let Some(hold) = found.or_else(|| blocked.take_pinned()) {
-                self.run_one(hand, hold, 0);
+                self.run_one(thread_cx, hold, 0);
                 (spin, has_news) = (Spin::new(self.threads.spin_budget), true);
             } else {
-                has_news = self.look_around(hand, &mut spin);
+                has_news = self.look_around(thread_cx, &mut spin);
                 if has_news
-                    || !self.threads.seating.is_wanted() && self.has_spare_cpu() && spin.again()
+                    || !self.threads.permits.is_wanted() && self.has_spare_cpu() && spin.again()
                 {
                     if !has_news || !blocked.is_late() {
                         continue;
@@ -247,7 +247,10 @@ impl Engine {
                 } else {
                     blocked.sleep()?;
                     // Even if the time is up: a loop of short waits has to make progress too.
-                    blocked.take_pinned().into_iter().for_each(|hold| self.run_one(hand, hold, 0));
+                    blocked
+                        .take_pinned()
+                        .into_iter()
+                        .for_each(|hold| self.run_one(thread_cx, hold, 0));
                 }
             }
             if blocked.is_late() {
@@ -260,7 +263,8 @@ impl Engine {
     /// `None` if `running` must not run pinned tasks: it keeps its thread to itself, or the stack is
     /// as deep as nesting alone could make it twice over.
     fn pinned_work(&self, running: &Running<'_>) -> Option<PinnedWork<'_>> {
-        let (thread, inbox) = running.hand.thread.zip(self.threads.inbox(running.hand.thread))?;
+        let (thread, inbox) =
+            running.thread_cx.thread.zip(self.threads.inbox(running.thread_cx.thread))?;
         let callable = self.callable_of_node(running.hold.spec().callable);
         let stacked = self.contexts().count().saturating_sub(running.hold.order().depth as usize);
         let may_run = !callable.is_some_and(|callable| callable.keeps_thread)
@@ -277,30 +281,30 @@ impl Engine {
     }
 
     /// Lends the task's seat while it does `sleep`, with a thread to sit in it.
-    fn without_seat(
+    fn without_permit(
         &self,
         running: &Running<'_>,
         sleep: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let is_pool_thread = running.hand.thread.is_some();
+        let is_pool_thread = running.thread_cx.thread.is_some();
         if is_pool_thread {
-            let mut staff = self.staff.lock();
+            let mut services = self.services.lock();
             let blocked = self.blocked.load(Relaxed) + 1;
             ensure!(
                 blocked <= MAX_BLOCKED_TASKS,
                 "too many tasks are blocked in a wait; the limit is {MAX_BLOCKED_TASKS}"
             );
-            if staff.threads.len() < self.threads.len() + blocked {
-                self.spawn_pool_thread(&mut staff, Vec::new())?;
+            if services.threads.len() < self.threads.len() + blocked {
+                self.spawn_pool_thread(&mut services, Vec::new())?;
             }
             self.blocked.fetch_add(1, Relaxed);
         }
         let is_alone = running.hold.options().group_size == 1;
         running.hold.lock().set(Flag::Resting, is_alone);
-        self.threads.give_back(running.hand.seat.take().expect("a running task has a seat"));
+        self.threads.give_back(running.thread_cx.permit.take().expect("a running task has a seat"));
         self.threads.caller_leaves();
         let slept = sleep();
-        running.hand.seat.replace(Some(self.threads.seating.claim()));
+        running.thread_cx.permit.replace(Some(self.threads.permits.claim()));
         running.hold.lock().set(Flag::Resting, false);
         self.blocked.fetch_sub(is_pool_thread.into(), Relaxed);
         slept

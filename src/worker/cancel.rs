@@ -5,8 +5,8 @@ use std::sync::atomic::fence;
 
 use rustc_hash::FxHashSet;
 
+use super::completion_batch::CompletionBatch;
 use super::events::{self, Reach, Stop};
-use super::flow::Flow;
 use super::{Engine, Note};
 use crate::error::error;
 use crate::graph::{Fault, Flag, Kind, Phase, Spec, TaskId};
@@ -17,7 +17,7 @@ const MOST_EARLY_CALLBACKS: usize = 128;
 
 /// Where interrupted nodes may be waiting.
 #[derive(Default)]
-pub(super) struct Haunts {
+pub(super) struct WaitSites {
     pub(super) pools: [Vec<u64>; 2],
     pub(super) hosts: Vec<u64>,
     pub(super) staging: bool,
@@ -85,47 +85,47 @@ impl Engine {
         error: &Error,
         reach: Reach,
     ) {
-        let (mut flow, mut haunts) = (Flow::here(self), Haunts::default());
+        let (mut batch, mut sites) = (CompletionBatch::here(self), WaitSites::default());
         ids.into_iter()
-            .for_each(|id| self.mark_interrupted(id, error, reach, &mut flow, &mut haunts));
+            .for_each(|id| self.mark_interrupted(id, error, reach, &mut batch, &mut sites));
         let cancelled = cancelled();
         // A task goes on nesting until it is marked, which may be after the search has passed.
-        while !haunts.parents.is_empty() {
-            for id in self.nested_in(&std::mem::take(&mut haunts.parents)) {
-                self.mark_interrupted(id, &cancelled, Reach::Indirect, &mut flow, &mut haunts);
+        while !sites.parents.is_empty() {
+            for id in self.nested_in(&std::mem::take(&mut sites.parents)) {
+                self.mark_interrupted(id, &cancelled, Reach::Indirect, &mut batch, &mut sites);
             }
         }
-        self.clear_out(haunts, flow);
+        self.end_interrupted(sites, batch);
     }
 
     /// Ends the nodes that have been given a fault, wherever they wait.
-    pub(super) fn clear_out(&self, haunts: Haunts, mut flow: Flow<'_>) {
+    pub(super) fn end_interrupted(&self, sites: WaitSites, mut batch: CompletionBatch<'_>) {
         // A pool checks for a fault when it takes or posts a task, under its lock. So under that
         // lock each of these is either in the pool or never will be.
-        for (pool, ids) in self.pools.iter().zip(&haunts.pools).filter(|(_, ids)| !ids.is_empty()) {
+        for (pool, ids) in self.pools.iter().zip(&sites.pools).filter(|(_, ids)| !ids.is_empty()) {
             let is_there = |&id: &u64| {
                 self.table.state(id).is_some_and(|state| state.phase() != Phase::Waiting)
                     || self.table.whereabouts(id).is_some()
             };
-            pool.purge(|| ids.iter().any(is_there), &mut flow.ended);
+            pool.purge(|| ids.iter().any(is_there), &mut batch.ended);
         }
-        if !haunts.hosts.is_empty() {
-            self.tell_hosts(Note::Interrupted(haunts.hosts));
+        if !sites.hosts.is_empty() {
+            self.tell_hosts(Note::Interrupted(sites.hosts));
         }
-        if haunts.staging {
-            let purged = self.staging.purge(|staged| flow.send_staged(staged));
-            flow.ended.extend(purged);
+        if sites.staging {
+            let purged = self.staging.purge(|staged| batch.send_staged(staged));
+            batch.ended.extend(purged);
         }
-        if haunts.gangs {
+        if sites.gangs {
             let threads = &self.threads;
-            let members = threads.seating.purge_gangs(
+            let members = threads.permits.purge_gangs(
                 |member| member.hold.state().has(Flag::Faulted),
                 || threads.has_work(),
             );
-            flow.ended.extend(members.into_iter().map(|member| member.hold));
+            batch.ended.extend(members.into_iter().map(|member| member.hold));
         }
-        haunts.events.into_iter().for_each(|stop| stop.carry_out(self, &mut flow));
-        flow.finish();
+        sites.events.into_iter().for_each(|stop| stop.carry_out(self, &mut batch));
+        batch.finish();
     }
 
     fn mark_interrupted(
@@ -133,8 +133,8 @@ impl Engine {
         id: u64,
         error: &Error,
         reach: Reach,
-        flow: &mut Flow<'_>,
-        haunts: &mut Haunts,
+        batch: &mut CompletionBatch<'_>,
+        sites: &mut WaitSites,
     ) {
         let Some(mut locked) = self.table.lock(id) else { return };
         let (node, state) = (locked.node(), locked.state());
@@ -147,18 +147,18 @@ impl Engine {
         if error.kind() == crate::ErrorKind::Cancelled {
             locked.set(Flag::Cancelled, true);
         }
-        haunts.events.extend(events::stop(&mut locked, reach));
+        sites.events.extend(events::stop(&mut locked, reach));
         drop(locked);
         match spec.kind.pool() {
-            Some(pool) => haunts.pools[pool].push(id),
-            None if spec.kind == Kind::Hosted => haunts.hosts.push(id),
-            None => haunts.gangs |= is_group,
+            Some(pool) => sites.pools[pool].push(id),
+            None if spec.kind == Kind::Hosted => sites.hosts.push(id),
+            None => sites.gangs |= is_group,
         }
-        haunts.staging |= spec.has(Spec::STAGED) && state.phase() == Phase::Ready;
+        sites.staging |= spec.has(Spec::STAGED) && state.phase() == Phase::Ready;
         if state.has(Flag::Nests) {
-            haunts.parents.insert(id);
+            sites.parents.insert(id);
         }
-        flow.ended.extend(self.table.claim(id));
+        batch.ended.extend(self.table.claim(id));
     }
 
     /// A cancelled node has to stay in the graph until its predecessors have ended, since later
@@ -184,14 +184,14 @@ impl Engine {
         locked.set(Flag::Known, true);
         locked.set(Flag::Calling, true);
         drop(locked);
-        let mut flow = Flow::here(self);
-        flow.report(id, Some(&failure), callback, notify);
+        let mut batch = CompletionBatch::here(self);
+        batch.report(id, Some(&failure), callback, notify);
         let mut locked = self.table.lock(id).expect("a node does not end while it is `Calling`");
         locked.set(Flag::Calling, false);
         locked.set(Flag::Released, true);
-        flow.ended.extend(locked.put_off.take());
+        batch.ended.extend(locked.put_off.take());
         drop(locked);
         self.waiters.wake_for_task(id);
-        flow.finish();
+        batch.finish();
     }
 }

@@ -6,7 +6,7 @@
 //! learns of it as of any cancelled node: the outcome is given at once.
 
 use super::Engine;
-use super::flow::Flow;
+use super::completion_batch::CompletionBatch;
 use crate::error::error;
 use crate::graph::tile::Tile;
 use crate::graph::{Fault, Flag, Guard, Hold, Node, TaskId};
@@ -33,12 +33,12 @@ pub(super) struct Stop {
 }
 
 impl Stop {
-    pub(super) fn carry_out(self, engine: &Engine, flow: &mut Flow<'_>) {
-        self.tell.into_iter().for_each(|tell| flow.call_back(tell));
+    pub(super) fn carry_out(self, engine: &Engine, batch: &mut CompletionBatch<'_>) {
+        self.tell.into_iter().for_each(|tell| batch.call_back(tell));
         if self.stays_open {
             engine.release_waiters_of(self.hold.id());
         }
-        flow.advance(self.hold);
+        batch.advance(self.hold);
     }
 }
 
@@ -76,9 +76,9 @@ impl Engine {
         let due = is_due.then(|| stop(&mut event, Reach::Indirect)).flatten();
         drop(event);
         if let Some(stop) = due {
-            let mut flow = Flow::here(self);
-            stop.carry_out(self, &mut flow);
-            flow.finish();
+            let mut batch = CompletionBatch::here(self);
+            stop.carry_out(self, &mut batch);
+            batch.finish();
         }
     }
 
@@ -101,9 +101,9 @@ impl Engine {
         }
         let signal = event.signal.take().expect("it is open");
         drop(event);
-        let mut flow = Flow::here(self);
-        flow.advance(signal);
-        flow.finish();
+        let mut batch = CompletionBatch::here(self);
+        batch.advance(signal);
+        batch.finish();
         Ok(())
     }
 

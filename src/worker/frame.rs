@@ -6,14 +6,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Engine;
-use super::run::Hand;
+use super::run::ThreadContext;
 use crate::arena::Buffer;
 use crate::graph::{Client, Domain, Hold, Submitter};
 
 /// A thread task that is running on this thread.
 pub(super) struct Running<'a> {
     pub(super) hold: &'a Hold,
-    pub(super) hand: &'a Hand,
+    pub(super) thread_cx: &'a ThreadContext,
     /// The tasks nested in it, if it has submitted any.
     pub(super) domain: RefCell<Option<Box<Domain>>>,
     pub(super) scopes: RefCell<Vec<Vec<Buffer>>>,

@@ -119,13 +119,13 @@ impl Goal for All<'_> {
 }
 
 /// Room in the window for a task of `client`: the end of any of some `tasks`.
-pub(super) struct Room<'a> {
+pub(super) struct WindowSpace<'a> {
     pub(super) table: &'a Table,
     pub(super) tasks: &'a [u64],
     pub(super) client: Client,
 }
 
-impl Goal for Room<'_> {
+impl Goal for WindowSpace<'_> {
     #[inline]
     fn is_reached(&mut self) -> bool {
         self.tasks.iter().any(|&id| self.table.has_ended(id))

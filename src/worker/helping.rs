@@ -4,7 +4,7 @@
 use super::Engine;
 use super::frame::Context;
 use super::goal::Goal;
-use super::run::{Hand, Policy};
+use super::run::{Policy, ThreadContext};
 use super::wait_graph::Needs;
 use crate::Result;
 use crate::clock::{self, MS, NEVER, US};
@@ -73,7 +73,7 @@ impl<G: Goal> OwnWork<'_, G> {
 /// A caller that may run tasks.
 struct Helper<'a> {
     engine: &'a Engine,
-    hand: Hand,
+    thread_cx: ThreadContext,
     /// False once it has had to give its seat to someone else.
     is_willing: bool,
     is_asking: bool,
@@ -81,37 +81,37 @@ struct Helper<'a> {
 }
 
 impl Helper<'_> {
-    fn is_seated(&self) -> bool {
-        self.hand.seat.borrow().is_some()
+    fn has_permit(&self) -> bool {
+        self.thread_cx.permit.borrow().is_some()
     }
 
-    fn sit_down(&mut self) -> bool {
+    fn acquire_permit(&mut self) -> bool {
         let threads = &self.engine.threads;
-        if self.is_seated() {
+        if self.has_permit() {
             return true;
         }
-        let Some(seat) = threads.seating.borrow(self.is_asking) else {
+        let Some(permit) = threads.permits.borrow(self.is_asking) else {
             // A pool thread would otherwise share a CPU with this one, turn after turn.
             if std::mem::take(&mut self.may_ask) {
                 self.is_asking = true;
-                threads.seating.ask(true, || threads.has_work());
+                threads.permits.ask(true, || threads.has_work());
             }
             return false;
         };
         self.is_asking = false;
-        self.hand.seat.replace(Some(seat));
-        threads.caller_is_seated(true);
+        self.thread_cx.permit.replace(Some(permit));
+        threads.caller_has_permit(true);
         true
     }
 
-    fn stand_up(&mut self) {
+    fn release_permit(&mut self) {
         let threads = &self.engine.threads;
         if std::mem::take(&mut self.is_asking) {
-            threads.seating.ask(false, || threads.has_work());
+            threads.permits.ask(false, || threads.has_work());
         }
-        if let Some(seat) = self.hand.seat.take() {
-            threads.caller_is_seated(false);
-            threads.give_back(seat);
+        if let Some(permit) = self.thread_cx.permit.take() {
+            threads.caller_has_permit(false);
+            threads.give_back(permit);
         }
     }
 
@@ -120,30 +120,30 @@ impl Helper<'_> {
         let engine = self.engine;
         if !work.has_met_other_work
             && work.goal.may_need_queued_tasks()
-            && (self.is_seated() || engine.threads.has_work())
-            && self.sit_down()
-            && let Some(hold) = engine.find(&self.hand)
+            && (self.has_permit() || engine.threads.has_work())
+            && self.acquire_permit()
+            && let Some(hold) = engine.find(&self.thread_cx)
         {
             if work.wants(&hold) {
                 return Some(hold);
             }
-            engine.put_back(&self.hand, hold);
+            engine.put_back(&self.thread_cx, hold);
         }
-        engine.table.claim(work.awaited_task().filter(|_| self.sit_down())?)
+        engine.table.claim(work.awaited_task().filter(|_| self.acquire_permit())?)
     }
 
     /// Runs what `work` calls for. False if there was nothing.
     fn help(&mut self, work: &mut OwnWork<'_, impl Goal>) -> bool {
         let engine = self.engine;
-        if self.is_seated() && engine.threads.seating.is_wanted() {
-            self.stand_up();
+        if self.has_permit() && engine.threads.permits.is_wanted() {
+            self.release_permit();
             self.is_willing = false;
         }
         let found = self.is_willing.then(|| self.find(work)).flatten();
-        let has_helped = found.map(|hold| engine.work(&self.hand, hold, work)).is_some();
+        let has_helped = found.map(|hold| engine.work(&self.thread_cx, hold, work)).is_some();
         // Other work is waiting, which a pool thread can run in this seat.
-        if work.has_met_other_work && self.is_seated() {
-            self.stand_up();
+        if work.has_met_other_work && self.has_permit() {
+            self.release_permit();
             engine.threads.caller_leaves();
         }
         has_helped
@@ -152,7 +152,7 @@ impl Helper<'_> {
 
 impl Drop for Helper<'_> {
     fn drop(&mut self) {
-        self.stand_up();
+        self.release_permit();
     }
 }
 
@@ -223,8 +223,8 @@ impl Engine {
 
     /// One look at the children. True if they had answered.
     #[inline]
-    pub(super) fn look_around(&self, hand: &Hand, spin: &mut Spin) -> bool {
-        let collected = self.collect(Some(hand), Collector::Waiter);
+    pub(super) fn look_around(&self, thread_cx: &ThreadContext, spin: &mut Spin) -> bool {
+        let collected = self.collect(Some(thread_cx), Collector::Waiter);
         spin.let_batch_gather(3 * US, || collected.in_rings > DEEP && self.has_spare_cpu());
         collected.ended != 0
     }
@@ -233,7 +233,7 @@ impl Engine {
         self.threads.end_stream();
         let mut helper = Helper {
             engine: self,
-            hand: Hand::new(None),
+            thread_cx: ThreadContext::new(None),
             is_willing,
             is_asking: false,
             may_ask: true,
@@ -247,7 +247,8 @@ impl Engine {
         let mut work =
             OwnWork { engine: self, goal, deadline, needs, runs: 0, has_met_other_work: false };
         while !work.goal.is_reached() {
-            let progressed = self.look_around(&helper.hand, &mut spin) | helper.help(&mut work);
+            let progressed =
+                self.look_around(&helper.thread_cx, &mut spin) | helper.help(&mut work);
             if progressed {
                 spin = Spin::new(self.spin_budget);
             } else if self.has_spare_cpu() && spin.again() {
@@ -257,7 +258,7 @@ impl Engine {
                 return Ok(false);
             }
             if !progressed {
-                helper.stand_up();
+                helper.release_permit();
                 self.threads.caller_leaves();
                 self.sleep(work.goal, deadline, None, || false)?;
             }

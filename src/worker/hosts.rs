@@ -8,11 +8,11 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::flow::Flow;
+use super::completion_batch::CompletionBatch;
 use super::frame::Context;
 use super::goal::Goal;
 use super::registry::Callable;
-use super::task::{Blueprint, Task, check_options};
+use super::task::{CheckedTask, Task, check_options};
 use super::{Engine, Registrations};
 use crate::builtin::Builtin;
 use crate::clock::NEVER;
@@ -176,7 +176,7 @@ impl Engine {
         callable: &Callable,
         task: &Task<'_>,
         is_foreign: bool,
-    ) -> Result<Blueprint> {
+    ) -> Result<CheckedTask> {
         let hosts = self.hosts.as_ref().expect("the caller has looked");
         let ((count, workers), id) = (hosts.size()?, task.callable.0 as u32);
         match Builtin::of(id) {
@@ -215,12 +215,12 @@ impl Engine {
             }
             None => check_options(task, &options, workers[kind] as usize)?,
         }
-        let mut blueprint = Blueprint::new(Kind::Hosted, id, options);
+        let mut checked = CheckedTask::new(Kind::Hosted, id, options);
         if is_foreign && hosts.staged_at_once() != 0 {
             self.staging.check(&task.args)?;
-            blueprint.spec.set(Spec::STAGED, true);
+            checked.spec.set(Spec::STAGED, true);
         }
-        Ok(blueprint)
+        Ok(checked)
     }
 
     /// Whether the caller is about to hear of the end of `node`, and its buffers may be stale.
@@ -357,10 +357,10 @@ impl Engine {
         ended: impl Iterator<Item = Hold>,
         holds: impl Iterator<Item = Hold>,
     ) {
-        let mut flow = Flow::new(self, None);
-        flow.ended.extend(ended);
-        flow.settle();
-        holds.for_each(|hold| flow.advance(hold));
-        flow.settle();
+        let mut batch = CompletionBatch::new(self, None);
+        batch.ended.extend(ended);
+        batch.flush();
+        holds.for_each(|hold| batch.advance(hold));
+        batch.flush();
     }
 }

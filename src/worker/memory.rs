@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Engine;
-use super::flow::Flow;
+use super::completion_batch::CompletionBatch;
 use super::frame::{Context, Running, thread_key};
 use super::goal::Goal;
 use super::task::{Args, NO_CALLABLE, Task, span};
@@ -171,9 +171,9 @@ impl Engine {
         self.uncounted.fetch_add(1, Relaxed);
         let hold = domain.publish(table, failures, vacant, None);
         drop(root);
-        let mut flow = Flow::new(self, running.map(|running| running.hand));
-        flow.advance(hold);
-        flow.finish();
+        let mut batch = CompletionBatch::new(self, running.map(|running| running.thread_cx));
+        batch.advance(hold);
+        batch.finish();
         Ok(())
     }
 

@@ -4,30 +4,30 @@ mod blocking;
 mod cancel;
 mod chip_process;
 mod collectives;
+mod completion_batch;
+mod completion_queue;
 mod config;
 mod courier;
 mod describe;
 mod dump;
 mod events;
-mod express;
-mod flow;
+mod fast_path;
 mod frame;
 mod goal;
 mod helping;
 mod hosts;
+mod inline_replay;
 mod inspect;
 mod job;
 mod kernel_engine;
 mod lineage;
 mod memory;
-mod notices;
 mod payloads;
 mod registry;
 mod relay;
 mod replay;
 mod results;
 mod run;
-mod sprint;
 mod start;
 mod stop;
 mod submit;
@@ -52,7 +52,7 @@ pub use self::chip_process::ChipProcess;
 pub use self::config::Config;
 pub(crate) use self::courier::{Courier, Put};
 #[cfg(feature = "capi")]
-pub(crate) use self::express::Plain;
+pub(crate) use self::fast_path::Plain;
 pub use self::hosts::Residence;
 pub(crate) use self::hosts::{Findings, Hosts, IdleWorkers, Note, Question, Then};
 pub use self::job::Job;
@@ -65,11 +65,11 @@ pub(crate) use self::withdraw::taken_back;
 use crate::arena::{Arena, Results, Staging};
 use crate::collective::ThreadGroups;
 use crate::error::error;
-use crate::graph::{Domain, Failures, Shelf, Table};
+use crate::graph::{AppendVec, Domain, Failures, Table};
 use crate::os::Region;
 use crate::pool::Pool;
 use crate::process::{ControlRegion, Event, ProcessTree};
-use crate::sched::{Entrance, Threads, WaitQueue};
+use crate::sched::{InjectorWriter, Threads, WaitQueue};
 use crate::spin::SpinBudget;
 use crate::sync::Mutex;
 use crate::trace::{TraceWriter, Tracer};
@@ -90,13 +90,13 @@ enum Stage {
 /// What callers outside any task share, under one lock.
 struct Root {
     domain: Domain,
-    entrance: Entrance,
+    injector: InjectorWriter,
     trace_writer: TraceWriter,
 }
 
 /// What `init` starts and `close` ends.
 #[derive(Default)]
-struct Staff {
+struct Services {
     processes: Option<Arc<ProcessTree>>,
     supervisor: Option<JoinHandle<()>>,
     threads: Vec<JoinHandle<()>>,
@@ -126,7 +126,7 @@ pub struct Engine {
     stage: AtomicU8,
     this: Weak<Engine>,
 
-    callables: Shelf<registry::Callable>,
+    callables: AppendVec<registry::Callable>,
     /// How many of them the children know.
     inherited: AtomicUsize,
     setup: Mutex<start::Setup>,
@@ -152,14 +152,14 @@ pub struct Engine {
     results: Arc<Results>,
     scopes: Mutex<memory::Scopes>,
     captures: replay::Captures,
-    sprints: Mutex<sprint::Sprints>,
+    inline_replays: Mutex<inline_replay::InlineReplays>,
 
     control: Arc<ControlRegion>,
     /// What the process tree has reported and the supervisor has yet to hear.
     news: Arc<Mutex<Vec<Event>>>,
     timers: timers::Timers,
-    notices: notices::Notices,
-    staff: Mutex<Staff>,
+    completion_queue: completion_queue::CompletionQueue,
+    services: Mutex<Services>,
 
     tracer: Arc<Tracer>,
     /// For whoever has no seat.
@@ -208,7 +208,7 @@ impl Worker {
         }
         // The threads of a worker with hosts run only the orchestrations that it is sent.
         let num_threads = if is_topmost && hosts.is_some() { 1 } else { config.threads() };
-        let (threads, entrance) = Threads::new(num_threads, cpus, control.alarm());
+        let (threads, injector) = Threads::new(num_threads, cpus, control.alarm());
         let tracer = Arc::<Tracer>::default();
         let trace_prefix = (!config.is_internal).then(|| tracer.start_from_environment()).flatten();
         Ok(Self(Arc::new_cyclic(|this| Engine {
@@ -224,7 +224,7 @@ impl Worker {
             serial: frame::new_key(),
             stage: AtomicU8::new(Stage::Created as u8),
             this: this.clone(),
-            callables: Shelf::new(crate::limits::MAX_CALLABLES, "callables"),
+            callables: AppendVec::new(crate::limits::MAX_CALLABLES, "callables"),
             inherited: AtomicUsize::new(0),
             setup: Mutex::default(),
             payloads: payloads::Payloads::new(this),
@@ -233,7 +233,7 @@ impl Worker {
             failures: CachePadded::new(Failures::new(arena.region().mapping_addresses())),
             root: CachePadded::new(Mutex::new(Root {
                 domain: Domain::default(),
-                entrance,
+                injector,
                 trace_writer: TraceWriter::default(),
             })),
             threads,
@@ -249,12 +249,12 @@ impl Worker {
             results,
             scopes: Mutex::default(),
             captures: replay::Captures::default(),
-            sprints: Mutex::default(),
+            inline_replays: Mutex::default(),
             control,
             news: Arc::default(),
             timers: timers::Timers::default(),
-            notices: notices::Notices::default(),
-            staff: Mutex::default(),
+            completion_queue: completion_queue::CompletionQueue::default(),
+            services: Mutex::default(),
             trace_prefix,
             tracer,
             trace_writer: Mutex::default(),

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Engine;
-use super::cancel::{Haunts, cancelled};
-use super::flow::Flow;
+use super::cancel::{WaitSites, cancelled};
+use super::completion_batch::CompletionBatch;
 use super::task::{Args, Task};
 use crate::arena::{Lease, TaskResult, keeps_result};
 use crate::call::{Access, Arg};
@@ -252,9 +252,9 @@ impl Engine {
         }
         // A cancel would kill a child that has just taken the task from its ring. Left there, it
         // fails when its turn comes.
-        let mut haunts = Haunts::default();
-        kind.pool().into_iter().for_each(|pool| haunts.pools[pool].push(id));
-        self.clear_out(haunts, Flow::here(self));
+        let mut sites = WaitSites::default();
+        kind.pool().into_iter().for_each(|pool| sites.pools[pool].push(id));
+        self.end_interrupted(sites, CompletionBatch::here(self));
         self.release_waiters_of(id);
         Ok(true)
     }

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Engine;
-use super::flow::Flow;
+use super::completion_batch::CompletionBatch;
 use super::frame::{Context, Frames, Running};
 use crate::call::{Place, Work};
 use crate::clock;
 use crate::error::error;
-use crate::graph::{Domain, Fault, Flag, Hold, Kind, Node, Options, Phase, Spec, Start, Streak};
+use crate::graph::{
+    Domain, EndedRange, Fault, Flag, Hold, Kind, Node, Options, Phase, Spec, Start,
+};
 use crate::limits::MAX_WORKERS;
 use crate::sched::{self, Grant, Member};
 use crate::trace::TraceWriter;
@@ -31,37 +33,37 @@ const ALONE: u64 = 48;
 #[derive(Default)]
 pub(super) struct Local {
     pub(super) trace_writer: TraceWriter,
-    streak: Streak,
+    ended_range: EndedRange,
     #[expect(clippy::vec_box, reason = "they move in and out of task slots")]
     pub(super) domains: Vec<Box<Domain>>,
 }
 
-pub(super) type Seat = sched::Seat<Local>;
-pub(super) type Parker = sched::Parker<Box<Seat>, Member>;
+pub(super) type Permit = sched::Permit<Local>;
+pub(super) type Parker = sched::Parker<Box<Permit>, Member>;
 
 /// A thread that runs tasks, and the seat that it has at the moment. The seat is never borrowed
 /// while user code runs.
-pub(super) struct Hand {
-    pub(super) seat: RefCell<Option<Box<Seat>>>,
+pub(super) struct ThreadContext {
+    pub(super) permit: RefCell<Option<Box<Permit>>>,
     /// Its index, if it is a pool thread.
     pub(super) thread: Option<usize>,
     pub(super) frames: Frames,
 }
 
-impl Hand {
+impl ThreadContext {
     pub(super) fn new(thread: Option<usize>) -> Self {
-        Self { seat: RefCell::new(None), thread, frames: Frames::here() }
+        Self { permit: RefCell::new(None), thread, frames: Frames::here() }
     }
 
     #[inline]
-    pub(super) fn try_seat(&self) -> Option<RefMut<'_, Seat>> {
-        RefMut::filter_map(self.seat.borrow_mut(), |seat| seat.as_deref_mut()).ok()
+    pub(super) fn try_permit(&self) -> Option<RefMut<'_, Permit>> {
+        RefMut::filter_map(self.permit.borrow_mut(), |permit| permit.as_deref_mut()).ok()
     }
 
     #[inline]
-    pub(super) fn seat(&self) -> RefMut<'_, Seat> {
-        RefMut::map(self.seat.borrow_mut(), |seat| {
-            seat.as_deref_mut().expect("a thread that runs a task has a seat")
+    pub(super) fn permit(&self) -> RefMut<'_, Permit> {
+        RefMut::map(self.permit.borrow_mut(), |permit| {
+            permit.as_deref_mut().expect("a thread that runs a task has a seat")
         })
     }
 }
@@ -91,48 +93,51 @@ impl Policy for Anything {
 impl Engine {
     /// The life of a pool thread, which has been entered as parked.
     pub(super) fn serve(&self, parker: &Arc<Parker>) {
-        let (hand, threads) = (Hand::new(Some(parker.index)), &self.threads);
+        let (thread_cx, threads) = (ThreadContext::new(Some(parker.index)), &self.threads);
         loop {
-            let (seat, mut is_counted, member) = match parker.sleep() {
+            let (permit, mut is_counted, member) = match parker.sleep() {
                 Grant::Quit => return,
-                Grant::Search(seat) => (seat, true, None),
-                Grant::Seat(seat) => (seat, false, None),
-                Grant::Member(seat, member) => (seat, false, Some(member)),
+                Grant::Search(permit) => (permit, true, None),
+                Grant::Permit(permit) => (permit, false, None),
+                Grant::Member(permit, member) => (permit, false, Some(member)),
             };
-            hand.seat.replace(Some(seat));
+            thread_cx.permit.replace(Some(permit));
             if let Some(Member { hold, rank }) = member {
                 hold.mark_started();
-                self.run_one(&hand, hold, rank);
+                self.run_one(&thread_cx, hold, rank);
             }
             // A thread that has claimed a seat runs one task before it offers the seat again.
-            let mut may_stay =
-                !threads.seating.is_wanted() || is_counted || threads.has_pinned_work(hand.thread);
+            let mut may_stay = !threads.permits.is_wanted()
+                || is_counted
+                || threads.has_pinned_work(thread_cx.thread);
             while may_stay {
                 let is_counted = std::mem::take(&mut is_counted);
-                let Some(hold) = threads.search(is_counted, || self.find(&hand)) else { break };
-                self.work(&hand, hold, &mut Anything);
-                may_stay = !threads.seating.is_wanted();
+                let Some(hold) = threads.search(is_counted, || self.find(&thread_cx)) else {
+                    break;
+                };
+                self.work(&thread_cx, hold, &mut Anything);
+                may_stay = !threads.permits.is_wanted();
             }
-            threads.park(parker, hand.seat.take());
+            threads.park(parker, thread_cx.permit.take());
         }
     }
 
-    /// The next task in the queues for `hand`, started. There may be one even after `None`.
+    /// The next task in the queues for `thread_cx`, started. There may be one even after `None`.
     #[inline(always)]
-    pub(super) fn find(&self, hand: &Hand) -> Option<Hold> {
-        let (mut seat, mut early) = (hand.seat(), 0);
+    pub(super) fn find(&self, thread_cx: &ThreadContext) -> Option<Hold> {
+        let (mut permit, mut early) = (thread_cx.permit(), 0);
         while early < MOST_EARLY {
             // A thread that is alone prefetches as it goes.
-            let is_alone = seat.local.streak.len() >= ALONE;
+            let is_alone = permit.local.ended_range.len() >= ALONE;
             let prefetch = move |id| {
                 if !is_alone {
                     self.table.prefetch_queued(id);
                 }
             };
-            let id = self.threads.find(&mut seat, hand.thread, prefetch)?;
-            match self.table.start(id, &seat.local.streak) {
+            let id = self.threads.find(&mut permit, thread_cx.thread, prefetch)?;
+            match self.table.start(id, &permit.local.ended_range) {
                 Start::Started(hold) => return Some(hold),
-                Start::Early => (early, seat.is_ahead) = (early + 1, true),
+                Start::Early => (early, permit.is_ahead) = (early + 1, true),
                 Start::Stale => {}
             }
         }
@@ -142,118 +147,142 @@ impl Engine {
     /// Runs `first`, and then further tasks until there are none, the seat is wanted or `policy`
     /// says so.
     #[inline]
-    pub(super) fn work(&self, hand: &Hand, first: Hold, policy: &mut impl Policy) {
-        let mut flow = Flow::for_run_loop(self, hand);
+    pub(super) fn work(&self, thread_cx: &ThreadContext, first: Hold, policy: &mut impl Policy) {
+        let mut batch = CompletionBatch::for_run_loop(self, thread_cx);
         let mut hold = first;
         loop {
-            let ended = self.execute(&mut flow, hand, hold, 0);
+            let ended = self.execute(&mut batch, thread_cx, hold, 0);
             let may_go_on = {
-                let mut seat = hand.seat();
-                seat.local.streak.extend(ended);
-                self.threads.count_run(&mut seat, hand.thread)
+                let mut permit = thread_cx.permit();
+                permit.local.ended_range.extend(ended);
+                self.threads.count_run(&mut permit, thread_cx.thread)
             };
-            if policy.is_done() || !may_go_on && self.threads.seating.is_wanted() {
+            if policy.is_done() || !may_go_on && self.threads.permits.is_wanted() {
                 break;
             }
-            let Some(next) = self.choose(&mut flow, hand, may_go_on) else { break };
+            let Some(next) = self.choose(&mut batch, thread_cx, may_go_on) else { break };
             if !policy.wants(&next) {
-                self.put_back(hand, next);
+                self.put_back(thread_cx, next);
                 break;
             }
-            flow.pay_unless_parent_of(Some(&next));
-            if let Some(other) = flow.next.take() {
-                flow.queue(other);
-                flow.settle();
+            batch.release_parent_unless_of(Some(&next));
+            if let Some(other) = batch.next.take() {
+                batch.queue(other);
+                batch.flush();
             }
             hold = next;
         }
         loop {
-            flow.pay_unless_parent_of(None);
-            let Some(left) = flow.next.take() else { return };
-            flow.queue(left);
-            flow.settle();
+            batch.release_parent_unless_of(None);
+            let Some(left) = batch.next.take() else { return };
+            batch.queue(left);
+            batch.flush();
         }
     }
 
-    /// Leaves a task that `hand` has started, but not run, to another thread.
+    /// Leaves a task that `thread_cx` has started, but not run, to another thread.
     #[cold]
-    pub(super) fn put_back(&self, hand: &Hand, hold: Hold) {
+    pub(super) fn put_back(&self, thread_cx: &ThreadContext, hold: Hold) {
         let priority = hold.options().priority;
         match hold.enqueue() {
-            Ok(id) => self.threads.put_back(&hand.seat(), priority, id),
+            Ok(id) => self.threads.put_back(&thread_cx.permit(), priority, id),
             // It has a fault, so its function is not called.
-            Err(faulted) => self.run_one(hand, faulted, 0),
+            Err(faulted) => self.run_one(thread_cx, faulted, 0),
         }
-        self.threads.seating.notify();
+        self.threads.permits.notify();
     }
 
     #[inline(always)]
-    fn choose(&self, flow: &mut Flow<'_>, hand: &Hand, may_go_on: bool) -> Option<Hold> {
+    fn choose(
+        &self,
+        batch: &mut CompletionBatch<'_>,
+        thread_cx: &ThreadContext,
+        may_go_on: bool,
+    ) -> Option<Hold> {
         loop {
-            if let Some(next) = flow.next.take() {
+            if let Some(next) = batch.next.take() {
                 if may_go_on {
                     next.mark_started();
                     return Some(next);
                 }
-                flow.queue(next);
-                flow.settle();
-            } else if let Some(found) = self.find(hand) {
+                batch.queue(next);
+                batch.flush();
+            } else if let Some(found) = self.find(thread_cx) {
                 return Some(found);
             } else {
-                flow.pay_unless_parent_of(None);
-                flow.next.as_ref()?;
+                batch.release_parent_unless_of(None);
+                batch.next.as_ref()?;
             }
         }
     }
 
     /// Runs one started task, or member, and queues what that makes ready.
-    pub(super) fn run_one(&self, hand: &Hand, hold: Hold, rank: u32) {
-        let mut flow = Flow::new(self, Some(hand));
-        self.execute(&mut flow, hand, hold, rank);
+    pub(super) fn run_one(&self, thread_cx: &ThreadContext, hold: Hold, rank: u32) {
+        let mut batch = CompletionBatch::new(self, Some(thread_cx));
+        self.execute(&mut batch, thread_cx, hold, rank);
     }
 
     /// Gives the task's `Node::serial` if it has certainly ended, or else 0.
     #[inline(always)]
-    fn execute(&self, flow: &mut Flow<'_>, hand: &Hand, hold: Hold, rank: u32) -> u64 {
+    fn execute(
+        &self,
+        batch: &mut CompletionBatch<'_>,
+        thread_cx: &ThreadContext,
+        hold: Hold,
+        rank: u32,
+    ) -> u64 {
         debug_assert_eq!(hold.state().phase(), Phase::Running);
-        if hold.spec().has(Spec::OPTIONS | Spec::CALLS_BACK | Spec::SPRINTS)
+        if hold.spec().has(Spec::OPTIONS | Spec::CALLS_BACK | Spec::INLINE_REPLAY)
             || hold.state().has(Flag::Faulted)
         {
-            self.execute_unusual(flow, hand, hold, rank);
+            self.execute_unusual(batch, thread_cx, hold, rank);
             return 0;
         }
-        let (serial, mut seat) = (hold.serial(), hand.seat());
+        let (serial, mut permit) = (hold.serial(), thread_cx.permit());
         // Among threads that share a stream, a later task is as likely to be another's.
-        if serial == 0 || seat.local.streak.len() >= ALONE {
+        if serial == 0 || permit.local.ended_range.len() >= ALONE {
             self.table.prefetch_after(&hold);
         }
         // Close behind the submitter, the successors' slots may still be in its hands.
-        if !self.threads.keep_distance(&mut seat, hand.thread, serial as u32) {
+        if !self.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32) {
             hold.prefetch_successors();
         }
-        drop(seat);
-        self.call_plain(hand, &hold, clock::coarse_ms());
-        if flow.end_plain(hold) { serial } else { 0 }
+        drop(permit);
+        self.call_plain(thread_cx, &hold, clock::coarse_ms());
+        if batch.end_plain(hold) { serial } else { 0 }
     }
 
     /// Calls the function of a thread task that has no option, at the millisecond `now`.
     #[inline(always)]
-    pub(super) fn call_plain(&self, hand: &Hand, hold: &Hold, now: u32) {
+    pub(super) fn call_plain(&self, thread_cx: &ThreadContext, hold: &Hold, now: u32) {
         let spec = Spec { kind: Kind::Thread, ..hold.spec() };
-        let room = &mut [MaybeUninit::uninit(); _];
-        self.call(hand, hold, spec, &Options::NONE, hold.plain_work(hold.args_in(room)), now);
+        let buffer = &mut [MaybeUninit::uninit(); _];
+        self.call(
+            thread_cx,
+            hold,
+            spec,
+            &Options::NONE,
+            hold.plain_work(hold.args_in(buffer)),
+            now,
+        );
     }
 
     #[inline(never)]
-    fn execute_unusual(&self, flow: &mut Flow<'_>, hand: &Hand, hold: Hold, rank: u32) {
-        if hold.spec().has(Spec::SPRINTS) {
-            return self.sprint(flow, hand, hold);
+    fn execute_unusual(
+        &self,
+        batch: &mut CompletionBatch<'_>,
+        thread_cx: &ThreadContext,
+        hold: Hold,
+        rank: u32,
+    ) {
+        if hold.spec().has(Spec::INLINE_REPLAY) {
+            return self.replay_inline(batch, thread_cx, hold);
         }
         self.table.prefetch_all_after(&hold);
         // The members of a group all start, since they may wait for each other.
         if !hold.state().has(Flag::Faulted) || hold.options().group_size > 1 {
             self.call(
-                hand,
+                thread_cx,
                 &hold,
                 hold.spec(),
                 hold.options(),
@@ -261,14 +290,14 @@ impl Engine {
                 clock::coarse_ms(),
             );
         }
-        flow.end(hold);
-        flow.settle();
+        batch.end(hold);
+        batch.flush();
     }
 
     #[inline(always)]
     fn call(
         &self,
-        hand: &Hand,
+        thread_cx: &ThreadContext,
         hold: &Hold,
         spec: Spec,
         options: &Options,
@@ -276,7 +305,7 @@ impl Engine {
         now: u32,
     ) {
         let rank = work.rank;
-        let index = options.pin.map_or_else(|| hand.seat().index, |first| first + rank);
+        let index = options.pin.map_or_else(|| thread_cx.permit().index, |first| first + rank);
         let place = self.place(spec.kind, index);
         hold.set_whereabouts(Some((FIRST_THREAD + index, now)));
         if options.timeout != 0 && rank == 0 {
@@ -286,12 +315,12 @@ impl Engine {
         // It owns memory only if `wind_up` is called, which takes that.
         let mut running = ManuallyDrop::new(Running {
             hold,
-            hand,
+            thread_cx,
             domain: RefCell::default(),
             scopes: RefCell::default(),
         });
         let began = spec.has(Spec::TRACED).then(clock::ticks);
-        let outcome = hand.frames.enter(
+        let outcome = thread_cx.frames.enter(
             self,
             Context::Task(&running),
             #[inline(always)]
@@ -302,7 +331,7 @@ impl Engine {
         );
         if let Some(began) = began {
             let ticks = [began, clock::ticks()];
-            hand.seat().local.trace_writer.run(
+            thread_cx.permit().local.trace_writer.run(
                 &self.tracer,
                 hold.id(),
                 spec.callable,
@@ -353,12 +382,14 @@ impl Engine {
     }
 
     /// Keeps the domain of a task that has ended for another, or dissolves it.
-    pub(super) fn recycle(&self, mut domain: Box<Domain>, hand: Option<&Hand>) {
-        match hand.and_then(Hand::try_seat).filter(|seat| seat.local.domains.len() < SPARE_DOMAINS)
+    pub(super) fn recycle(&self, mut domain: Box<Domain>, thread_cx: Option<&ThreadContext>) {
+        match thread_cx
+            .and_then(ThreadContext::try_permit)
+            .filter(|permit| permit.local.domains.len() < SPARE_DOMAINS)
         {
-            Some(mut seat) => {
+            Some(mut permit) => {
                 domain.reset(&self.table);
-                seat.local.domains.push(domain);
+                permit.local.domains.push(domain);
             }
             None => domain.dissolve(&self.table),
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::frame::Context;
 use super::run::Parker;
-use super::task::{Blueprint, Task};
-use super::{CallableId, Courier, Engine, Staff, Stage};
+use super::task::{CheckedTask, Task};
+use super::{CallableId, Courier, Engine, Services, Stage};
 use crate::chip::Recipe;
 use crate::clock::{self, NEVER};
 use crate::error::{ensure, error};
@@ -121,7 +121,7 @@ impl Engine {
                 self.children[Kind::Chip as usize],
                 self.children[Kind::Sub as usize]
             ),
-            Err(_) => self.dismiss_staff(Stage::Created, 0),
+            Err(_) => self.stop_services(Stage::Created, 0),
         }
         if self.config.exit_when_served
             && started.as_ref().is_err_and(|end| end.kind() == ErrorKind::Served)
@@ -142,17 +142,17 @@ impl Engine {
         }
         self.start_relays()?;
         // While the children start.
-        let mut staff = self.staff.lock();
+        let mut services = self.services.lock();
         for index in 0..self.threads.len() as u32 {
             self.spawn_pool_thread(
-                &mut staff,
+                &mut services,
                 setup.cpus_of(WorkerType::Thread, index).unwrap_or_default(),
             )?;
         }
-        drop(staff);
+        drop(services);
         self.await_children()?;
         let engine = self.share();
-        self.staff.lock().supervisor =
+        self.services.lock().supervisor =
             Some(os::spawn_thread("dw-supervisor", SUPERVISOR_STACK_BYTES, move || {
                 engine.supervise()
             })?);
@@ -172,7 +172,7 @@ impl Engine {
                 }
                 _ => error!(WorkerDied, "the chip could not start: its start hook, {error}"),
             })?;
-            self.staff.lock().has_local_chip = true;
+            self.services.lock().has_local_chip = true;
         }
         self.stage.store(Stage::Running as u8, Release);
         Ok(())
@@ -229,7 +229,7 @@ impl Engine {
             check_writes: config.check_writes || asked,
             chip,
         })?);
-        self.staff.lock().processes = Some(processes.clone());
+        self.services.lock().processes = Some(processes.clone());
         let policy = Policy {
             init_timeout: clock::nanos(config.init_timeout),
             grace: clock::nanos(config.grace),
@@ -277,12 +277,12 @@ impl Engine {
     }
 
     /// Starts one more pool thread.
-    pub(super) fn spawn_pool_thread(&self, staff: &mut Staff, cpus: Vec<u32>) -> Result<()> {
-        let index = staff.threads.len();
+    pub(super) fn spawn_pool_thread(&self, services: &mut Services, cpus: Vec<u32>) -> Result<()> {
+        let index = services.threads.len();
         let (engine, parker) = (self.share(), Parker::new(index));
         let (report, pinned) = (!cpus.is_empty()).then(mpsc::channel).unzip();
         let own = parker.clone();
-        staff.threads.push(os::spawn_thread(
+        services.threads.push(os::spawn_thread(
             &format!("dw-thread-{index}"),
             self.config.thread_stack_bytes,
             move || {
@@ -297,13 +297,13 @@ impl Engine {
 
     /// Runs a hook of a level 2 worker's chip on that chip's thread. No other task is unfinished.
     pub(super) fn run_local_hook(&self, hook: CallableId, limit: Duration) -> Result<()> {
-        let blueprint = Blueprint::new(
+        let checked = CheckedTask::new(
             Kind::LocalChip,
             hook.0 as u32,
             Options { pin: Some(0), ..Options::NONE },
         );
         self.uncounted.fetch_add(1, Relaxed);
-        let id = self.add(Context::Guest, blueprint, &mut Task::default())?;
+        let id = self.add(Context::Guest, checked, &mut Task::default())?;
         let outcome = self.wait(id, Some(limit));
         self.failures.forget(id.0);
         outcome.map_err(|error| match error.kind() {

@@ -14,7 +14,7 @@ use crate::graph::{Flag, Phase};
 use crate::{Result, log};
 
 /// Between two looks at the tasks that are left.
-const GLANCE: u64 = 10 * MS;
+const POLL_INTERVAL: u64 = 10 * MS;
 
 impl Engine {
     /// Whether this thread may end the worker. If not, that is logged.
@@ -48,7 +48,7 @@ impl Engine {
         let (deadline, grace) = (deadline(timeout), clock::nanos(self.config.grace));
         let (mut last_seen, mut since) = (None, 0);
         while !self.is_quiet() {
-            let until = deadline.min(clock::now() + 5 * GLANCE);
+            let until = deadline.min(clock::now() + 5 * POLL_INTERVAL);
             if self.block(self.context(), &mut All::new(self), until, false)? {
                 continue;
             }
@@ -94,7 +94,7 @@ impl Engine {
         };
         if !self.is_quiet() && cancel() {
             // Long enough for killed children to die, however short the grace.
-            self.outwait(grace.max(100 * GLANCE), cancel);
+            self.outwait(grace.max(100 * POLL_INTERVAL), cancel);
         }
         if self.was_started()
             && let Err(error) =
@@ -106,7 +106,7 @@ impl Engine {
             .setup
             .lock()
             .stop_hook
-            .filter(|_| self.staff.lock().has_local_chip && self.is_quiet());
+            .filter(|_| self.services.lock().has_local_chip && self.is_quiet());
         if let Some(Err(error)) = stop_hook.map(|hook| self.run_local_hook(hook, self.config.grace))
         {
             log::warn!("the chip did not stop cleanly: {error}");
@@ -123,7 +123,7 @@ impl Engine {
             let written = self.trace_so_far().and_then(|trace| trace.write_all(prefix));
             written.unwrap_or_else(|error| log::error!("{error}"));
         }
-        self.dismiss_staff(Stage::Closed, clock::now().saturating_add(grace));
+        self.stop_services(Stage::Closed, clock::now().saturating_add(grace));
         log::info!("stopped");
     }
 
@@ -139,7 +139,7 @@ impl Engine {
             let ended = self.block(
                 Context::Guest,
                 &mut All::new(self),
-                deadline.min(clock::now() + GLANCE),
+                deadline.min(clock::now() + POLL_INTERVAL),
                 false,
             );
             if !matches!(ended, Ok(true)) && !worthwhile() {
@@ -173,7 +173,7 @@ impl Engine {
     }
 
     /// Ends the threads, and the children, which have until `deadline`. The worker is then `stage`.
-    pub(super) fn dismiss_staff(&self, stage: Stage, deadline: u64) {
+    pub(super) fn stop_services(&self, stage: Stage, deadline: u64) {
         if self.is_quiet()
             && let Err(error) = self.switch_local_chip(false)
         {
@@ -181,22 +181,22 @@ impl Engine {
         }
         self.payloads.relays.stop();
         self.hosts.iter().for_each(|hosts| hosts.stop());
-        let staff = std::mem::take(&mut *self.staff.lock());
+        let services = std::mem::take(&mut *self.services.lock());
         let is_quiet = self.is_quiet();
         // Threads that are left running keep their indices, so the worker cannot start again.
         self.stage.store(if is_quiet { stage } else { Stage::Closed } as u8, Release);
         self.waiters.wake_all();
         self.control.doorbell().ring();
-        self.threads.seating.set_quit(true);
+        self.threads.permits.set_quit(true);
         self.pools.iter().for_each(|pool| pool.request_exit());
         // It has to have gone before the children do, or it would replace them.
-        staff.supervisor.filter(|_| is_quiet).map(std::thread::JoinHandle::join);
-        staff.processes.inspect(|processes| processes.shutdown(deadline));
+        services.supervisor.filter(|_| is_quiet).map(std::thread::JoinHandle::join);
+        services.processes.inspect(|processes| processes.shutdown(deadline));
         self.pools.iter().for_each(|pool| pool.close());
         self.news.lock().clear();
         if is_quiet {
-            staff.threads.into_iter().for_each(|thread| drop(thread.join()));
-            self.threads.seating.set_quit(false);
+            services.threads.into_iter().for_each(|thread| drop(thread.join()));
+            self.threads.permits.set_quit(false);
         }
     }
 }

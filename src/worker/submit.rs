@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::cancel::cancelled;
+use super::completion_batch::CompletionBatch;
 use super::events::Reach;
-use super::flow::Flow;
 use super::frame::{Context, Running};
 use super::job::Joining;
-use super::task::{Args, Blueprint, Task};
+use super::task::{Args, CheckedTask, Task};
 use super::{Engine, Job, Note, Root};
 use crate::Result;
 use crate::builtin::Builtin;
@@ -79,14 +79,14 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn submit_planned(&self, blueprint: Blueprint, mut task: Task<'_>) -> Result<TaskId> {
+    fn submit_planned(&self, checked: CheckedTask, mut task: Task<'_>) -> Result<TaskId> {
         let context = self.context();
         if self.captures.is_on(context) {
-            self.capture(blueprint, task)
+            self.capture(checked, task)
         } else if let Args::Mutable(_) = task.args {
-            self.submit_with_buffers(context, blueprint, task)
+            self.submit_with_buffers(context, checked, task)
         } else {
-            self.add(context, blueprint, &mut task)
+            self.add(context, checked, &mut task)
         }
     }
 
@@ -94,11 +94,11 @@ impl Engine {
     fn submit_with_buffers(
         &self,
         context: Context<'_>,
-        blueprint: Blueprint,
+        checked: CheckedTask,
         mut task: Task<'_>,
     ) -> Result<TaskId> {
         let (id, buffers) =
-            self.with_new_buffers(&mut task, |task| self.add(context, blueprint, task))?;
+            self.with_new_buffers(&mut task, |task| self.add(context, checked, task))?;
         self.adopt_into_scope(context, &buffers);
         Ok(id)
     }
@@ -106,27 +106,27 @@ impl Engine {
     pub(super) fn add(
         &self,
         context: Context<'_>,
-        blueprint: Blueprint,
+        checked: CheckedTask,
         task: &mut Task<'_>,
     ) -> Result<TaskId> {
         self.check_backlogs(task)?;
         if let Context::Task(running) = context {
-            return self.add_nested(running, blueprint, task);
+            return self.add_nested(running, checked, task);
         }
         task.after.iter().try_for_each(|id| self.table.check_issued(id.0))?;
-        self.add_root(context, blueprint, task)
+        self.add_root(context, checked, task)
     }
 
     #[inline(always)]
     pub(super) fn add_root(
         &self,
         context: Context<'_>,
-        blueprint: Blueprint,
+        checked: CheckedTask,
         task: &mut Task<'_>,
     ) -> Result<TaskId> {
         let submitter = self.submitter_for(context, task.job)?;
-        let mut guard = self.lock_root_with_room(context, submitter.client, task.never_waits)?;
-        let Root { domain, entrance, trace_writer } = &mut *guard;
+        let mut guard = self.lock_root_with_space(context, submitter.client, task.never_waits)?;
+        let Root { domain, injector, trace_writer } = &mut *guard;
         let vacant = domain.prepare(
             &self.table,
             &self.failures,
@@ -136,17 +136,17 @@ impl Engine {
         )?;
         let joining = Joining::begin(task.job, submitter);
         let (id, inserted) =
-            self.insert(domain, vacant, trace_writer, (None, submitter), blueprint, task);
+            self.insert(domain, vacant, trace_writer, (None, submitter), checked, task);
         let is_cancelled = joining.is_some_and(|joining| joining.finish(&self.table, id));
         if let Inserted::Queued = inserted {
-            self.threads.push_new(entrance, id);
+            self.threads.push_new(injector, id);
         }
         let is_time_to_collect = domain.seq().is_multiple_of(COLLECT_EVERY);
         if !context.is_inside() {
             self.threads.caller_submits(domain.seq());
         }
         drop(guard);
-        self.set_off(context, inserted);
+        self.dispatch_new(context, inserted);
         if is_cancelled {
             self.cancel_each(&[id], Reach::Indirect);
         }
@@ -170,12 +170,12 @@ impl Engine {
                 self.failures.check_backlog(task.job.map_or(Client::NONE, Job::client))?;
             }
         }
-        if task.notify { self.notices.check_room() } else { Ok(()) }
+        if task.notify { self.completion_queue.check_capacity() } else { Ok(()) }
     }
 
     /// Tasks and callbacks never wait for the window: it may be waiting for them.
     #[inline(always)]
-    pub(super) fn lock_root_with_room(
+    pub(super) fn lock_root_with_space(
         &self,
         context: Context<'_>,
         client: Client,
@@ -185,12 +185,19 @@ impl Engine {
         if root.domain.len() < self.config.window as usize || context.is_inside() {
             return Ok(root);
         }
-        if never_waits { self.find_room(root) } else { self.make_room(context, client, root) }
+        if never_waits {
+            self.try_free_window_space(root)
+        } else {
+            self.wait_for_window_space(context, client, root)
+        }
     }
 
     /// Forgets the oldest tasks if they have ended, and refuses if that makes no room.
     #[cold]
-    fn find_room<'a>(&self, mut root: MutexGuard<'a, Root>) -> Result<MutexGuard<'a, Root>> {
+    fn try_free_window_space<'a>(
+        &self,
+        mut root: MutexGuard<'a, Root>,
+    ) -> Result<MutexGuard<'a, Root>> {
         root.domain.reap(&self.table);
         match root.domain.len() < self.config.window as usize {
             true => Ok(root),
@@ -202,7 +209,7 @@ impl Engine {
     fn add_nested(
         &self,
         running: &Running<'_>,
-        blueprint: Blueprint,
+        checked: CheckedTask,
         task: &mut Task<'_>,
     ) -> Result<TaskId> {
         let parent = running.hold;
@@ -210,9 +217,9 @@ impl Engine {
             parent.order().depth < MAX_NESTING_DEPTH,
             "tasks are nested too deep; the limit is {MAX_NESTING_DEPTH}"
         );
-        let options = &blueprint.options;
+        let options = &checked.options;
         ensure!(
-            blueprint.spec.kind != Kind::Thread || options.group_size == 1 || options.pin.is_none(),
+            checked.spec.kind != Kind::Thread || options.group_size == 1 || options.pin.is_none(),
             "a nested group of threads cannot be pinned: its parent may be on one of them"
         );
         for &TaskId(id) in task.after {
@@ -228,10 +235,11 @@ impl Engine {
         let submitter = self.submitter_for(Context::Task(running), task.job)?;
         let is_cancelled;
         let (id, inserted) = {
-            let (mut domain, mut seat) = (running.domain.borrow_mut(), running.hand.seat());
+            let (mut domain, mut permit) =
+                (running.domain.borrow_mut(), running.thread_cx.permit());
             let domain = domain.get_or_insert_with(|| {
                 parent.lock().set(Flag::Nests, true);
-                seat.local.domains.pop().unwrap_or_default()
+                permit.local.domains.pop().unwrap_or_default()
             });
             // Not checked against the arena: a buffer that has been freed still serves its tasks.
             let vacant = domain.prepare(&self.table, &self.failures, &task.args, |_, _| Ok(()))?;
@@ -239,18 +247,18 @@ impl Engine {
             let (id, inserted) = self.insert(
                 domain,
                 vacant,
-                &mut seat.local.trace_writer,
+                &mut permit.local.trace_writer,
                 (Some(parent), submitter),
-                blueprint,
+                checked,
                 task,
             );
             is_cancelled = joining.is_some_and(|joining| joining.finish(&self.table, id));
             if let Inserted::Queued = inserted {
-                seat.push(id);
+                permit.push(id);
             }
             (id, inserted)
         };
-        self.set_off(Context::Task(running), inserted);
+        self.dispatch_new(Context::Task(running), inserted);
         if is_cancelled || parent.stop_flag().load(SeqCst) != 0 {
             self.cancel_each(&[id], Reach::Indirect);
         }
@@ -265,7 +273,7 @@ impl Engine {
         mut vacant: crate::graph::Vacant,
         trace_writer: &mut TraceWriter,
         (parent, submitter): (Option<&Hold>, Submitter),
-        Blueprint { mut spec, options }: Blueprint,
+        CheckedTask { mut spec, options }: CheckedTask,
         task: &mut Task<'_>,
     ) -> (u64, Inserted) {
         let (table, failures, id) = (&self.table, &*self.failures, vacant.id());
@@ -343,9 +351,9 @@ impl Engine {
 
     /// Lets a new node go. No domain is locked.
     #[inline(always)]
-    pub(super) fn set_off(&self, context: Context<'_>, inserted: Inserted) {
+    pub(super) fn dispatch_new(&self, context: Context<'_>, inserted: Inserted) {
         let held = match inserted {
-            Inserted::Queued => return self.threads.seating.notify(),
+            Inserted::Queued => return self.threads.permits.notify(),
             Inserted::Waiting => return,
             Inserted::Held(hold) => Some(hold),
             Inserted::Behind(hold, ahead, count) if hold.kind() == Kind::Hosted => {
@@ -374,10 +382,10 @@ impl Engine {
 
     #[inline(never)]
     fn start_new(&self, context: Context<'_>, last: Hold) {
-        let mut flow = Flow::new(self, context.task().map(|running| running.hand));
-        flow.submitted = !context.is_inside();
-        flow.ready(last);
-        flow.finish();
+        let mut batch = CompletionBatch::new(self, context.task().map(|running| running.thread_cx));
+        batch.submitted = !context.is_inside();
+        batch.ready(last);
+        batch.finish();
     }
 
     /// Gives every task its edges. The root must not be locked.

@@ -1,7 +1,7 @@
 //! The one thread that stands in for absent callers and keeps time. It sleeps on the doorbell, which
 //! children and other threads ring, and with nothing to do it sleeps without a limit.
 
-use super::flow::Flow;
+use super::completion_batch::CompletionBatch;
 use super::{Engine, Stage};
 use crate::clock::{self, MS, NEVER};
 use crate::log;
@@ -26,28 +26,28 @@ impl Engine {
             if self.is(Stage::Closed) || self.is(Stage::Created) {
                 return;
             }
-            let mut flow = Flow::new(self, None);
+            let mut batch = CompletionBatch::new(self, None);
             for event in std::mem::take(&mut *self.news.lock()) {
                 match event {
                     Event::Exited { index, how } => self
                         .pools
                         .iter()
-                        .for_each(|pool| pool.on_child_exit(index, &how, &mut flow.ended)),
+                        .for_each(|pool| pool.on_child_exit(index, &how, &mut batch.ended)),
                     Event::ForkServerLost { how } => {
                         log::warn!("the template process {how}, so children will not be replaced")
                     }
                 }
             }
-            flow.settle();
+            batch.flush();
             self.collect(None, Collector::Supervisor);
             let now = clock::now();
             let mut next = self.fire_timers(now).min(self.watch_for_stall(&mut watchdog, now));
-            next = next.min(self.staging.supervise(now, |staged| flow.send_staged(staged)));
+            next = next.min(self.staging.supervise(now, |staged| batch.send_staged(staged)));
             for pool in &self.pools {
-                next = next.min(pool.supervise(now, &mut flow.ended));
+                next = next.min(pool.supervise(now, &mut batch.ended));
             }
-            flow.settle();
-            next = next.min(self.supervise_sprints(now)).min(self.threads.supervise(now));
+            batch.flush();
+            next = next.min(self.supervise_inline_replays(now)).min(self.threads.supervise(now));
             if next > now {
                 doorbell.wait(rings, clock::until(next));
             }

@@ -129,12 +129,12 @@ impl Default for Task<'_> {
 
 /// What the checks make of a task.
 #[derive(Clone, Copy)]
-pub(super) struct Blueprint {
+pub(super) struct CheckedTask {
     pub(super) spec: Spec,
     pub(super) options: Options,
 }
 
-impl Blueprint {
+impl CheckedTask {
     #[inline(always)]
     pub(super) fn new(kind: Kind, callable: u32, options: Options) -> Self {
         let mut spec = Spec { callable, kind, traits: 0 };
@@ -263,7 +263,7 @@ impl Engine {
     }
 
     /// Checks an event or a launch.
-    pub(super) fn plan_node(&self, kind: Kind, task: &Task<'_>) -> Result<Blueprint> {
+    pub(super) fn plan_node(&self, kind: Kind, task: &Task<'_>) -> Result<CheckedTask> {
         let priority = ("`priority`", task.priority != 0);
         match kind {
             Kind::Launch => {
@@ -272,7 +272,7 @@ impl Engine {
             _ => task.check_applies_to("an event", &[priority]),
         }?;
         self.check_node(task)?;
-        Ok(Blueprint::new(
+        Ok(CheckedTask::new(
             kind,
             NO_CALLABLE,
             Options {
@@ -286,12 +286,12 @@ impl Engine {
 
     /// Checks a task, and refuses one that no worker could ever run.
     #[inline]
-    pub(super) fn plan_task(&self, task: &Task<'_>) -> Result<Blueprint> {
+    pub(super) fn plan_task(&self, task: &Task<'_>) -> Result<CheckedTask> {
         self.plan_call(self.callable(task.callable)?, task)
     }
 
     #[inline(always)]
-    pub(super) fn plan_call(&self, callable: &Callable, task: &Task<'_>) -> Result<Blueprint> {
+    pub(super) fn plan_call(&self, callable: &Callable, task: &Task<'_>) -> Result<CheckedTask> {
         let is_foreign = self.check_node(task)?;
         let (kind, workers) = match task.worker_type {
             WorkerType::Dist if task.is_relayed => (Kind::Orchestration, self.threads.len()),
@@ -315,12 +315,12 @@ impl Engine {
         if kind == Kind::LocalChip {
             options.pin.get_or_insert(0);
         }
-        let mut blueprint = Blueprint::new(kind, task.callable.0 as u32, options);
+        let mut checked = CheckedTask::new(kind, task.callable.0 as u32, options);
         // A plain thread task may be queued before `Engine::check_inputs` could cancel it.
         let is_unusual =
             kind == Kind::Orchestration || kind == Kind::Thread && !task.inputs.is_empty();
-        blueprint.spec.traits |= if is_unusual { Spec::OPTIONS } else { 0 };
-        if blueprint.spec.has(Spec::OPTIONS) || workers == 0 {
+        checked.spec.traits |= if is_unusual { Spec::OPTIONS } else { 0 };
+        if checked.spec.has(Spec::OPTIONS) || workers == 0 {
             check_options(task, &options, workers)?;
             if kind == Kind::Thread && options.group_size > 1 && options.pin.is_some() {
                 self.has_pinned_gangs.store(true, Relaxed);
@@ -332,10 +332,10 @@ impl Engine {
             }
             if is_foreign {
                 self.staging.check(&task.args)?;
-                blueprint.spec.set(Spec::STAGED, true);
+                checked.spec.set(Spec::STAGED, true);
             }
         }
-        Ok(blueprint)
+        Ok(checked)
     }
 
     #[cold]

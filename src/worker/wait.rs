@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::frame::{Context, thread_key};
-use super::goal::{All, One, Room};
+use super::goal::{All, One, WindowSpace};
 use super::{Engine, Root};
 use crate::Result;
 use crate::clock::{self, MS, NEVER};
@@ -13,7 +13,7 @@ use crate::pool::Collector;
 use crate::sync::MutexGuard;
 
 /// How long a submitter at a full window waits for much room before it settles for any.
-const PATIENCE_FOR_ROOM: u64 = 5 * MS;
+const WINDOW_SPACE_WAIT: u64 = 5 * MS;
 
 pub(super) fn deadline(timeout: Option<Duration>) -> u64 {
     timeout
@@ -151,7 +151,7 @@ impl Engine {
 
     /// Runs tasks of `client`, or waits, until the window has room, and gives the lock back.
     #[cold]
-    pub(super) fn make_room<'a>(
+    pub(super) fn wait_for_window_space<'a>(
         &'a self,
         context: Context<'_>,
         client: Client,
@@ -174,9 +174,9 @@ impl Engine {
                 true => root.domain.ids().collect(),
             };
             drop(root);
-            let deadline = if is_stuck { NEVER } else { clock::now() + PATIENCE_FOR_ROOM };
-            let mut room = Room { table: &self.table, tasks: &tasks, client };
-            is_stuck = !self.block(context, &mut room, deadline, true)?;
+            let deadline = if is_stuck { NEVER } else { clock::now() + WINDOW_SPACE_WAIT };
+            let mut space = WindowSpace { table: &self.table, tasks: &tasks, client };
+            is_stuck = !self.block(context, &mut space, deadline, true)?;
             self.check_running()?;
             root = self.root.lock();
             root.domain.reap(&self.table);

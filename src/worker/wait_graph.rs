@@ -193,7 +193,7 @@ impl Engine {
         let targets = stack().filter(|task| edges.iter().any(|edge| edge.then == task.id()));
         let entered: Vec<_> = targets.flat_map(|task| task.lineage().map(Node::id)).collect();
         entered.iter().for_each(|&id| *waits.entered.entry(id).or_default() += 1);
-        let thread = running.hand.thread;
+        let thread = running.thread_cx.thread;
         thread.inspect(|&thread| waits.threads.entry(task).or_default().push(thread));
         Registration { graph: &self.wait_graph, task, edges, entered, thread, is_allocating: false }
     }

@@ -1,9 +1,9 @@
 //! Giving tasks back to the worker above, which has a better place for them or wants them no more.
 
 use super::Engine;
-use super::cancel::{Haunts, cancelled};
+use super::cancel::{WaitSites, cancelled};
+use super::completion_batch::CompletionBatch;
 use super::events::Reach;
-use super::flow::Flow;
 use crate::error::error;
 use crate::graph::{Fault, Flag, Guard, Kind, Phase, Spec, TaskId};
 
@@ -21,17 +21,17 @@ impl Engine {
     /// Stages further tasks for `idle` workers of type `target`, which are on `host` if that is
     /// known. False if none was waiting.
     pub(crate) fn stage_more(&self, target: u8, host: Option<u16>, idle: u32) -> bool {
-        let (mut flow, mut is_any) = (Flow::new(self, None), false);
+        let (mut batch, mut is_any) = (CompletionBatch::new(self, None), false);
         self.staging.widen(target, host, idle, |staged| {
             is_any = true;
-            flow.send_staged(staged);
+            batch.send_staged(staged);
         });
         is_any
     }
 
     /// By type, the workers of its own that could start a task at once.
     pub(crate) fn idle_workers(&self) -> [u32; 4] {
-        let threads = self.threads.seating.free_seats() as u32;
+        let threads = self.threads.permits.free_permits() as u32;
         [self.pools[0].idle(), self.pools[1].idle(), threads, threads]
     }
 
@@ -39,7 +39,7 @@ impl Engine {
     /// and with each one come all that follow it, so that none runs without its predecessor.
     /// None of them is with a host.
     pub(crate) fn withdraw(&self, tasks: impl Iterator<Item = TaskId>) {
-        let (mut flow, mut haunts) = (Flow::new(self, None), Haunts::default());
+        let (mut batch, mut sites) = (CompletionBatch::new(self, None), WaitSites::default());
         self.link_all();
         let fault = taken_back();
         for TaskId(id) in tasks {
@@ -51,26 +51,26 @@ impl Engine {
             };
             match spec.kind.pool() {
                 Some(pool) => {
-                    self.pools[pool].withdraw(id, &mut flow.ended, condemn);
-                    haunts.pools[pool].push(id);
+                    self.pools[pool].withdraw(id, &mut batch.ended, condemn);
+                    sites.pools[pool].push(id);
                 }
                 None if is_group && spec.kind != Kind::Hosted => {
                     // Members that have been given their threads start even with a fault.
-                    let (threads, seating) = (&self.threads, &self.threads.seating);
+                    let (threads, permits) = (&self.threads, &self.threads.permits);
                     let members =
-                        seating.purge_gangs(|it| it.hold.id() == id, || threads.has_work());
+                        permits.purge_gangs(|it| it.hold.id() == id, || threads.has_work());
                     condemn(!members.is_empty());
-                    flow.ended.extend(members.into_iter().map(|member| member.hold));
+                    batch.ended.extend(members.into_iter().map(|member| member.hold));
                 }
                 None => condemn(false),
             }
             if self.table.state(id).is_some_and(|state| state.has(Flag::Faulted)) {
-                haunts.hosts.extend((spec.kind == Kind::Hosted).then_some(id));
-                haunts.staging |= spec.has(Spec::STAGED);
-                flow.ended.extend(self.table.claim(id));
+                sites.hosts.extend((spec.kind == Kind::Hosted).then_some(id));
+                sites.staging |= spec.has(Spec::STAGED);
+                batch.ended.extend(self.table.claim(id));
             }
         }
-        self.clear_out(haunts, flow);
+        self.end_interrupted(sites, batch);
     }
 
     /// Cancels a task, and leaves its callback to its end. True if it will touch nothing.

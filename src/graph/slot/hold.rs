@@ -154,7 +154,7 @@ impl Hold {
     #[inline(always)]
     pub(crate) fn try_close(self) -> Result<Closed, Hold> {
         let plain = |state: State| {
-            !state.has(Flag::Faulted) && !state.has(Flag::Nests) && !state.has(Flag::Spread)
+            !state.has(Flag::Faulted) && !state.has(Flag::Nests) && !state.has(Flag::FellBack)
         };
         match self.slot().update(|state| plain(state).then_some(state.0 | LOCKED)) {
             Some(state) => Ok(self.close_locked(state)),

@@ -19,10 +19,10 @@
 //! 7. `staged` is written only through the last hold, and read through any.
 
 mod hold;
+mod instantiated;
+mod lazy_edges;
 mod packed;
-mod rigged;
 mod state;
-mod unlinked;
 mod vacant;
 
 use std::any::Any;
@@ -38,13 +38,13 @@ use crossbeam_utils::Backoff;
 use smallvec::SmallVec;
 
 pub(crate) use self::hold::{Closed, Hold};
+pub(crate) use self::instantiated::InstantiatedGraph;
+pub(super) use self::lazy_edges::MOST_UNLINKED;
+pub(crate) use self::lazy_edges::{EndedRange, Start};
 pub(crate) use self::packed::{MOST_PACKED, Packed};
-pub(crate) use self::rigged::Rigged;
 use self::state::LOCKED;
 pub(crate) use self::state::{Flag, Phase, State};
 pub(super) use self::state::{ID_BITS, INDEX_BITS, LOW};
-pub(super) use self::unlinked::MOST_UNLINKED;
-pub(crate) use self::unlinked::{Start, Streak};
 pub(crate) use self::vacant::Vacant;
 use super::tracker::MOST_CAUSES;
 use super::{Domain, Fault, Kind, Label, OnComplete, Options, Order, Spec};

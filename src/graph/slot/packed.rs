@@ -72,20 +72,20 @@ impl Node {
         }
     }
 
-    /// Its arguments, which are put in `room` if they are packed.
+    /// Its arguments, which are put in `buffer` if they are packed.
     #[inline(always)]
-    pub(crate) fn args_in<'a>(&'a self, room: &'a mut Unpacked) -> &'a [Arg] {
+    pub(crate) fn args_in<'a>(&'a self, buffer: &'a mut Unpacked) -> &'a [Arg] {
         if !self.spec().has(Spec::PACKED) {
             return self.args();
         }
         let (start, count) = self.arg_memory();
-        let room = &mut room[..count];
-        // SAFETY: `Vacant::fill` wrote that many there (rule 2), and each goes into `room`.
+        let buffer = &mut buffer[..count];
+        // SAFETY: `Vacant::fill` wrote that many there (rule 2), and each goes into `buffer`.
         unsafe {
-            for (at, place) in room.iter_mut().enumerate() {
+            for (at, place) in buffer.iter_mut().enumerate() {
                 place.write(start.cast::<Packed>().add(at).read().unpack());
             }
-            room.assume_init_ref()
+            buffer.assume_init_ref()
         }
     }
 }

@@ -19,7 +19,7 @@ pub(crate) enum Phase {
     Queued,
     /// It has started. When its last hold goes, it ends.
     Running,
-    /// In a queue of the threads, with its predecessors only noted: see `unlinked.rs`.
+    /// In a queue of the threads, with its predecessors only noted: see `lazy_edges.rs`.
     Unlinked,
 }
 
@@ -44,7 +44,7 @@ pub(crate) enum Flag {
     /// Its callback runs ahead of its end, which has to be put off until that has returned.
     Calling = 1 << 12,
     /// It was part of a sprint, which has ended at it.
-    Spread = 1 << 13,
+    FellBack = 1 << 13,
     /// It is an event whose holder has asked to be told when to stop, and will then answer.
     Stoppable = 1 << 14,
     /// What other hosts had written has come home, so its end may be reported.

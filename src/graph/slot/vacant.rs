@@ -195,14 +195,14 @@ pub(in crate::graph) struct Linker {
     hold: Hold,
     memory: *mut Edge,
     /// The edges that there is memory and a hold for.
-    room: usize,
+    capacity: usize,
     linked: usize,
 }
 
 impl Linker {
     #[inline(always)]
-    pub(super) fn new(hold: Hold, memory: *mut Edge, room: usize) -> Self {
-        Self { hold, memory, room, linked: 0 }
+    pub(super) fn new(hold: Hold, memory: *mut Edge, capacity: usize) -> Self {
+        Self { hold, memory, capacity, linked: 0 }
     }
 
     pub(in crate::graph) fn node(&self) -> &Node {
@@ -217,7 +217,7 @@ impl Linker {
     /// Adds the edge for `dependency`. False if its task has ended.
     #[inline(always)]
     pub(in crate::graph) fn follow(&mut self, table: &Table, dependency: Dependency) -> bool {
-        assert!(self.linked < self.room);
+        assert!(self.linked < self.capacity);
         let (id, needs) = (dependency.on(), dependency.needs());
         let slot = table.slot(id).expect("the id was issued");
         let Some(_locked) = slot.lock(id) else { return false };
@@ -230,7 +230,7 @@ impl Linker {
     /// Lets go of the holds that no edge has taken, but for the caller's.
     #[inline(always)]
     pub(in crate::graph) fn finish(self) -> Hold {
-        match (self.linked, self.room - self.linked) {
+        match (self.linked, self.capacity - self.linked) {
             (_, 0) => {}
             (0, _) => self.hold.slot().holds.store(1, Relaxed),
             (_, unused) => self.hold.shed(unused as u32),

@@ -80,14 +80,14 @@ impl Tracker {
         // SAFETY: that many have been written.
         unsafe { footprint.entries.set_len(next.offset_from_unsigned(start)) };
         if !footprint.is_direct {
-            footprint.is_direct = self.settle(footprint);
+            footprint.is_direct = self.resolve_new_shapes(footprint);
         }
         Ok(())
     }
 
     /// Finds the pieces of new shapes. True if every shape then has one.
     #[inline(never)]
-    fn settle(&mut self, footprint: &mut Footprint) -> bool {
+    fn resolve_new_shapes(&mut self, footprint: &mut Footprint) -> bool {
         for entry in footprint.entries.iter().filter(|entry| entry.link == Link::NONE) {
             let shape = &mut self.shapes[entry.shape];
             if shape.links.len() > 1 || !self.pieces.resolve(&shape.tile, &mut shape.links) {

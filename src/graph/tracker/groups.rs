@@ -109,7 +109,7 @@ pub(super) struct Group {
     /// Above that of each part. A piece has level 0.
     level: u8,
     /// When cuts have made more parts than this, it is split.
-    room: usize,
+    capacity: usize,
     credit: u8,
     /// The reads of all its bytes since one of them was written, up to `READS_BEFORE_JOIN`.
     reads: usize,
@@ -123,8 +123,8 @@ impl Part {
 
     fn of(tile: Tile, parts: Vec<Part>) -> Self {
         let level = 1 + parts.iter().map(Part::level).max().unwrap_or(0);
-        let room = (parts.len() + FAN_OUT.get()).max(parts.len() * 3 / 2);
-        let group = Group { parts, level, room, credit: CREDIT, reads: 0, summary: None };
+        let capacity = (parts.len() + FAN_OUT.get()).max(parts.len() * 3 / 2);
+        let group = Group { parts, level, capacity, credit: CREDIT, reads: 0, summary: None };
         Self { tile, history: History::default(), group: Some(Box::new(group)) }
     }
 
@@ -206,7 +206,7 @@ impl Group {
                     was_of_use |= how == Use::Read;
                     part.group.take_if(|_| how != Use::Read);
                 }
-                (Some(group), _) if group.parts.len() <= group.room => {
+                (Some(group), _) if group.parts.len() <= group.capacity => {
                     was_of_use |= group.use_some(&mut part.history, tile, how, visit);
                 }
                 _ => {
@@ -285,7 +285,7 @@ impl Group {
 
     /// Whether a topmost group should be dissolved before another task uses some of it.
     pub fn is_worn(&self) -> bool {
-        self.credit == 0 || self.parts.len() > self.room
+        self.credit == 0 || self.parts.len() > self.capacity
     }
 
     /// Its parts, which take over the readers in its `history`.

@@ -13,8 +13,8 @@
 //! The edges are sufficient only transitively, so a task must not count as finished, even if it is
 //! cancelled, before the tasks that it follows.
 
+mod dropped_shapes;
 mod footprint;
-mod ghosts;
 mod groups;
 mod history;
 mod pieces;
@@ -26,8 +26,8 @@ mod tests;
 mod tile_set;
 
 use super::tile::Tile;
+use dropped_shapes::DroppedShapes;
 pub(crate) use footprint::Footprint;
-use ghosts::Ghosts;
 use groups::{Use, Visit};
 use pieces::{Pieces, WIDE};
 use shapes::{ShapeId, Shapes};
@@ -142,13 +142,13 @@ pub(crate) struct Tracker {
     /// The load above which [`Tracker::tidy`] collects.
     limit: usize,
     allowance: usize,
-    ghosts: Ghosts,
+    dropped_shapes: DroppedShapes,
 }
 
 impl Default for Tracker {
     fn default() -> Self {
-        let (shapes, pieces, ghosts) = Default::default();
-        Self { shapes, pieces, limit: ALLOWANCE.0, allowance: ALLOWANCE.0, ghosts }
+        let (shapes, pieces, dropped_shapes) = Default::default();
+        Self { shapes, pieces, limit: ALLOWANCE.0, allowance: ALLOWANCE.0, dropped_shapes }
     }
 }
 
@@ -239,7 +239,7 @@ impl Tracker {
 
     #[cold]
     fn adapt(&mut self) {
-        let returned = self.ghosts.count_returned(self.shapes.tiles());
+        let returned = self.dropped_shapes.count_returned(self.shapes.tiles());
         self.allowance = match 8 * returned > self.shapes.len() {
             true => (2 * self.limit).min(ALLOWANCE.1),
             false => (self.allowance / 2).max(ALLOWANCE.0),
@@ -249,7 +249,7 @@ impl Tracker {
 
     #[cold]
     fn collect(&mut self, progress: &impl Progress) {
-        self.ghosts.add(self.shapes.tiles());
+        self.dropped_shapes.add(self.shapes.tiles());
         let capacity = 2 * self.limit.min(ALLOWANCE.1);
         self.shapes.clear(capacity);
         self.pieces.collect(progress, capacity);
@@ -266,6 +266,7 @@ impl Tracker {
     pub fn clear(&mut self) {
         self.shapes.clear(KEPT_CAPACITY);
         self.pieces.clear(KEPT_CAPACITY);
-        (self.limit, self.allowance, self.ghosts) = (ALLOWANCE.0, ALLOWANCE.0, Ghosts::default());
+        (self.limit, self.allowance, self.dropped_shapes) =
+            (ALLOWANCE.0, ALLOWANCE.0, DroppedShapes::default());
     }
 }

@@ -11,7 +11,7 @@ use crate::graph::tile::Tile;
 
 /// The misses in a row after which the first guess is given up. A prime, so that each argument of
 /// a loop gets its turn.
-const PATIENCE: u32 = 7;
+const MOST_MISSES: u32 = 7;
 
 /// The most entries of `Shapes::recent`, which is of use only while it stays in the cache.
 const MOST_RECENT: usize = 16384;
@@ -124,7 +124,7 @@ impl Shapes {
                 self.remember(place, id);
                 self.misses += 1;
                 self.guesses[1] = id as usize + 1;
-                if self.misses == PATIENCE {
+                if self.misses == MOST_MISSES {
                     self.guesses[0] = id as usize + 1;
                     self.misses = 0;
                 }

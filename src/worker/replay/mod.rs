@@ -11,19 +11,19 @@ use std::sync::{Arc, Weak};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::recording::{Nodes, Recorded, Recording};
+use super::completion_batch::CompletionBatch;
 use super::events::Reach;
-use super::flow::Flow;
 use super::frame::{Context, thread_key};
+use super::inline_replay::ReplayTiming;
 use super::job::Joining;
-use super::sprint::Form;
 use super::submit::Inserted;
-use super::task::{Blueprint, Task};
+use super::task::{CheckedTask, Task};
 use super::{Engine, Root};
 use crate::arena::{Buffer, Lease, Owner, TaskResult};
 use crate::call::Arg;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
-use crate::graph::{Flag, Guard, Hold, Kind, Node, Phase, Rigged, Spec, TaskId};
+use crate::graph::{Flag, Guard, Hold, InstantiatedGraph, Kind, Node, Phase, Spec, TaskId};
 use crate::limits::MAX_CAPTURED_TASKS;
 use crate::result_cell::Output;
 use crate::sync::Mutex;
@@ -81,8 +81,8 @@ struct Patch {
 
 pub(super) struct Plan {
     nodes: Nodes,
-    pub(super) rigged: Rigged,
-    pub(super) form: Form,
+    pub(super) instantiated: InstantiatedGraph,
+    pub(super) timing: ReplayTiming,
     /// The tasks whose parameters the last launch changed.
     patched: Mutex<Vec<usize>>,
     footprint: Vec<Arg>,
@@ -120,8 +120,8 @@ impl Engine {
     }
 
     #[inline(never)]
-    pub(super) fn capture(&self, blueprint: Blueprint, mut task: Task<'_>) -> Result<TaskId> {
-        ensure!(blueprint.spec.kind != Kind::Event, "an event cannot be captured");
+    pub(super) fn capture(&self, checked: CheckedTask, mut task: Task<'_>) -> Result<TaskId> {
+        ensure!(checked.spec.kind != Kind::Event, "an event cannot be captured");
         ensure!(
             task.job.is_none(),
             "a captured task cannot have a `job`: give that to each launch"
@@ -154,7 +154,7 @@ impl Engine {
                     self.arena.keep_for_graph(tile, |buffer| capture.buffers.contains(&buffer))?;
                 capture.buffers.insert(buffer);
             }
-            Ok(capture.recording.record(blueprint, task))
+            Ok(capture.recording.record(checked, task))
         })?;
         // The graph is now their only owner.
         self.free_scope(None, new);
@@ -187,15 +187,15 @@ impl Engine {
             self.let_go_of_buffers(buffers);
             return Err(error);
         }
-        for (index, Recorded { blueprint, args, params, .. }) in tasks.iter().enumerate() {
+        for (index, Recorded { checked, args, params, .. }) in tasks.iter().enumerate() {
             let ahead = slots.get(index + AHEAD).map(|slot| slot.id());
-            slots[index].fill(blueprint.spec, &blueprint.options, args, params, ahead);
+            slots[index].fill(checked.spec, &checked.options, args, params, ahead);
         }
-        let rigged = Rigged::new(slots, |index| &tasks[index].before);
-        let is_plain = |node: &Recorded| node.blueprint.spec.is_plain_thread() || node.is_join();
-        let form = Form::new(tasks.len(), tasks.iter().all(is_plain));
+        let instantiated = InstantiatedGraph::new(slots, |index| &tasks[index].before);
+        let is_plain = |node: &Recorded| node.checked.spec.is_plain_thread() || node.is_join();
+        let timing = ReplayTiming::new(tasks.len(), tasks.iter().all(is_plain));
         let (patched, latest) = Default::default();
-        let plan = Plan { nodes, rigged, form, patched, footprint, latest, result };
+        let plan = Plan { nodes, instantiated, timing, patched, footprint, latest, result };
         Ok(Graph { engine: self.this.clone(), plan: Some(Arc::new(plan)), buffers })
     }
 
@@ -210,13 +210,13 @@ impl Engine {
         ensure!(context.task().is_none(), "a graph cannot be launched from inside a task");
         ensure!(!self.captures.is_on(context), "a launch cannot be captured");
         self.bind_launch(&mut task, &plan.result)?;
-        let blueprint = self.plan_node(Kind::Launch, &task)?;
+        let checked = self.plan_node(Kind::Launch, &task)?;
         self.check_backlogs(&task)?;
         task.after.iter().try_for_each(|id| self.table.check_issued(id.0))?;
         let patches = updates.iter().map(|update| plan.patch(update)).collect::<Result<_>>()?;
 
         let submitter = self.submitter_for(context, task.job)?;
-        let mut guard = self.lock_root_with_room(context, submitter.client, task.never_waits)?;
+        let mut guard = self.lock_root_with_space(context, submitter.client, task.never_waits)?;
         let Root { domain, trace_writer, .. } = &mut *guard;
         let mut vacant =
             domain.prepare(&self.table, &self.failures, &plan.footprint, |_, _| Ok(()))?;
@@ -229,11 +229,11 @@ impl Engine {
             .inspect(|&previous| domain.depend_on(previous, false));
         let joining = Joining::begin(task.job, submitter);
         let (id, inserted): (_, Inserted) =
-            self.insert(domain, vacant, trace_writer, (None, submitter), blueprint, &mut task);
+            self.insert(domain, vacant, trace_writer, (None, submitter), checked, &mut task);
         let is_cancelled = joining.is_some_and(|joining| joining.finish(&self.table, id));
         self.threads.caller_submits(domain.seq());
         drop(guard);
-        self.set_off(context, inserted);
+        self.dispatch_new(context, inserted);
         if is_cancelled {
             self.cancel_each(&[id], Reach::Indirect);
         }
@@ -241,7 +241,7 @@ impl Engine {
     }
 
     /// Makes the tasks of a launch whose turn has come live.
-    pub(super) fn start_launch(&self, hold: Hold, flow: &mut Flow<'_>) {
+    pub(super) fn start_launch(&self, hold: Hold, batch: &mut CompletionBatch<'_>) {
         let mut locked = hold.lock();
         locked.set(Flag::Nests, true);
         let launch = Launch::of(&mut locked).expect("a launch has its graph");
@@ -249,28 +249,28 @@ impl Engine {
         let is_withdrawn = launch.result.take().is_some_and(|it| !it.lease().cell().start());
         drop(locked);
         if is_withdrawn {
-            return flow.ended.push(hold);
+            return batch.ended.push(hold);
         }
         plan.result.iter().for_each(|shared| shared.renew());
         self.start_timer(&hold);
-        let (rigged, traced) = (&plan.rigged, hold.spec().has(Spec::TRACED));
+        let (instantiated, traced) = (&plan.instantiated, hold.spec().has(Spec::TRACED));
         // SAFETY: this launch follows the previous one, which ended after its tasks.
         unsafe {
             plan.apply(&patches);
-            if plan.form.begin(!traced) {
-                self.watch_sprint(hold.id());
-                flow.ready(rigged.sprint_to(0, hold.share(), Phase::Waiting));
+            if plan.timing.begin(!traced) {
+                self.watch_inline_replay(hold.id());
+                batch.ready(instantiated.start_inline(0, hold.share(), Phase::Waiting));
             } else {
                 self.table.count_joins(plan.joins_from(0));
-                rigged.launch(&hold, traced, |root| flow.ready(root));
+                instantiated.launch(&hold, traced, |root| batch.ready(root));
             }
         }
         if traced {
-            flow.with_trace_writer(|trace_writer| {
+            batch.with_trace_writer(|trace_writer| {
                 for (index, task) in plan.nodes.all.iter().enumerate() {
-                    let id = rigged.id(index);
+                    let id = instantiated.id(index);
                     let before =
-                        task.before.iter().map(|&(earlier, _)| rigged.id(earlier as usize));
+                        task.before.iter().map(|&(earlier, _)| instantiated.id(earlier as usize));
                     if task.is_join() {
                         before.for_each(|member| trace_writer.join(&self.tracer, member, id));
                     } else {
@@ -282,7 +282,7 @@ impl Engine {
         }
         drop(plan);
         self.pass_on_interruption(&hold);
-        flow.advance(hold);
+        batch.advance(hold);
     }
 
     /// Cancels the tasks of `launch` that an interruption has missed, as they were not live yet.
@@ -303,14 +303,14 @@ impl Engine {
 
     pub(super) fn end_launch(&self, attachment: Box<dyn Any + Send>) {
         let plan = attachment.downcast::<Launch>().expect("it was attached as a `Launch`").plan;
-        plan.form.end(self.threads.len());
+        plan.timing.end(self.threads.len());
         self.let_go_of_plan(plan);
     }
 
     fn let_go_of_plan(&self, plan: Arc<Plan>) {
-        if let Some(Plan { rigged, .. }) = Arc::into_inner(plan) {
+        if let Some(Plan { instantiated, .. }) = Arc::into_inner(plan) {
             // SAFETY: each launch keeps the plan until its tasks have ended.
-            self.table.take_back(unsafe { rigged.into_slots() });
+            self.table.take_back(unsafe { instantiated.into_slots() });
         }
     }
 
@@ -352,13 +352,13 @@ impl Plan {
     /// Undoes the previous launch's patches, and applies these.
     ///
     /// # Safety
-    /// As for [`Rigged::change_params`].
+    /// As for [`InstantiatedGraph::change_params`].
     unsafe fn apply(&self, patches: &[Patch]) {
         let mut patched = self.patched.lock();
         for index in patched.drain(..) {
             let undo = |params: &mut [u8]| params.copy_from_slice(&self.nodes.all[index].params);
             // SAFETY: by the contract.
-            unsafe { self.rigged.change_params(index, undo) };
+            unsafe { self.instantiated.change_params(index, undo) };
         }
         for Patch { task, offset, data } in patches {
             for index in task.map_or(0..self.nodes.all.len(), |index| index..index + 1) {
@@ -369,7 +369,7 @@ impl Plan {
                     }
                 };
                 // SAFETY: by the contract.
-                unsafe { self.rigged.change_params(index, apply) };
+                unsafe { self.instantiated.change_params(index, apply) };
             }
         }
     }

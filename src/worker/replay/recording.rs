@@ -8,11 +8,11 @@ use crate::call::Arg;
 use crate::graph::tile::Tile;
 use crate::graph::tracker::{Footprint, Joins, Progress, Source, TaskRef, TileSet, Tracker};
 use crate::graph::{Kind, Options, Spec, TaskId};
-use crate::worker::task::{Blueprint, Task};
+use crate::worker::task::{CheckedTask, Task};
 
 /// A task or a join. Its *number* is its place among both.
 pub(super) struct Recorded {
-    pub(super) blueprint: Blueprint,
+    pub(super) checked: CheckedTask,
     pub(super) args: Vec<Arg>,
     pub(super) params: Vec<u8>,
     /// The earlier nodes that it follows, by rising number, and whether it needs their output.
@@ -21,7 +21,7 @@ pub(super) struct Recorded {
 
 impl Recorded {
     pub(super) fn is_join(&self) -> bool {
-        self.blueprint.spec.kind == Kind::Join
+        self.checked.spec.kind == Kind::Join
     }
 }
 
@@ -97,7 +97,7 @@ const JOIN: u64 = 1 << 32;
 
 impl Recording {
     /// Adds `task`, whose `after` has been checked.
-    pub(super) fn record(&mut self, blueprint: Blueprint, task: &Task<'_>) -> TaskId {
+    pub(super) fn record(&mut self, checked: CheckedTask, task: &Task<'_>) -> TaskId {
         let Self { nodes, tracker, uses } = self;
         let id = nodes.task_count() as u64 + 1;
         let mut before: Vec<_> = task.after.iter().map(|after| (after.0, true)).collect();
@@ -106,7 +106,7 @@ impl Recording {
         tracker.enter(uses, TaskRef { id, seq: id }, &NothingEnds, nodes, depend);
         let before = before.into_iter().map(|(id, needs)| (nodes.resolve(id), needs)).collect();
         let (args, params) = (task.args.to_vec(), task.params.to_vec());
-        let number = nodes.push(Recorded { blueprint, args, params, before });
+        let number = nodes.push(Recorded { checked, args, params, before });
         nodes.tasks.push(number);
         TaskId(id)
     }
@@ -144,9 +144,8 @@ impl Nodes {
         needs: bool,
     ) -> Option<TaskRef> {
         let before = members.clone().map(|member| (self.resolve(member.id), needs)).collect();
-        let blueprint = Blueprint { spec: Spec::JOIN, options: Options::NONE };
-        let number =
-            self.push(Recorded { blueprint, args: Vec::new(), params: Vec::new(), before });
+        let checked = CheckedTask { spec: Spec::JOIN, options: Options::NONE };
+        let number = self.push(Recorded { checked, args: Vec::new(), params: Vec::new(), before });
         Some(TaskRef { id: JOIN + u64::from(number), seq: members.map(|it| it.seq).max()? })
     }
 }

@@ -13,13 +13,13 @@ use crate::sync::Mutex;
 use crate::{Error, Result};
 
 #[derive(Default)]
-struct Board {
+struct State {
     unread: VecDeque<(TaskId, Option<Error>)>,
     /// An eventfd that is readable exactly while something is unread. Made when first asked for.
     signal: Option<Descriptor>,
 }
 
-impl Board {
+impl State {
     fn set_readable(&self, readable: bool) {
         let Some(fd) = self.signal.as_ref().and_then(Descriptor::get) else { return };
         // It does not block, and can fail only if it is already as wanted.
@@ -32,10 +32,10 @@ impl Board {
 }
 
 #[derive(Default)]
-pub(super) struct Notices(Mutex<Board>);
+pub(super) struct CompletionQueue(Mutex<State>);
 
-impl Notices {
-    pub(super) fn check_room(&self) -> Result<()> {
+impl CompletionQueue {
+    pub(super) fn check_capacity(&self) -> Result<()> {
         let unread = self.0.lock().unread.len();
         ensure!(
             unread < MAX_UNREAD_COMPLETIONS,
@@ -45,10 +45,10 @@ impl Notices {
     }
 
     pub(super) fn push(&self, task: TaskId, error: Option<Error>) {
-        let mut board = self.0.lock();
-        board.unread.push_back((task, error));
-        if board.unread.len() == 1 {
-            board.set_readable(true);
+        let mut state = self.0.lock();
+        state.unread.push_back((task, error));
+        if state.unread.len() == 1 {
+            state.set_readable(true);
         }
     }
 }
@@ -58,11 +58,11 @@ impl Engine {
     /// something to report.
     pub fn completion_fd(&self) -> Result<RawFd> {
         self.check_usable()?;
-        let mut board = self.notices.0.lock();
-        if let Some(signal) = board.signal.as_ref().filter(|signal| signal.is_intact()) {
+        let mut state = self.completion_queue.0.lock();
+        if let Some(signal) = state.signal.as_ref().filter(|signal| signal.is_intact()) {
             return Ok(signal.raw());
         }
-        let count = u32::from(!board.unread.is_empty());
+        let count = u32::from(!state.unread.is_empty());
         // SAFETY: `eventfd` gives a new descriptor or an error.
         let signal = Descriptor::open("create an eventfd", || unsafe {
             match libc::eventfd(count, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) {
@@ -70,7 +70,7 @@ impl Engine {
                 fd => Ok(OwnedFd::from_raw_fd(fd)),
             }
         })?;
-        Ok(board.signal.insert(signal).raw())
+        Ok(state.signal.insert(signal).raw())
     }
 
     /// Gives `each` the ends of up to `most` tasks that asked to notify, oldest first.
@@ -80,13 +80,13 @@ impl Engine {
         mut each: impl FnMut(TaskId, std::result::Result<(), &Error>),
     ) -> Result<()> {
         self.check_usable()?;
-        let mut board = self.notices.0.lock();
-        let count = most.min(board.unread.len());
-        let taken: smallvec::SmallVec<[_; 32]> = board.unread.drain(..count).collect();
-        if count != 0 && board.unread.is_empty() {
-            board.set_readable(false);
+        let mut state = self.completion_queue.0.lock();
+        let count = most.min(state.unread.len());
+        let taken: smallvec::SmallVec<[_; 32]> = state.unread.drain(..count).collect();
+        if count != 0 && state.unread.is_empty() {
+            state.set_readable(false);
         }
-        drop(board);
+        drop(state);
         taken.iter().for_each(|(task, error)| each(*task, error.as_ref().map_or(Ok(()), Err)));
         Ok(())
     }

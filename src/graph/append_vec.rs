@@ -16,7 +16,7 @@ const HUGE_PAGE: usize = 2 << 20;
 
 /// Unlike the crates of this kind it keeps no flag beside each element, which would cost a task
 /// slot another cache line, and finds an element with a shift and a mask.
-pub(crate) struct Shelf<T> {
+pub(crate) struct AppendVec<T> {
     segments: Box<[AtomicPtr<T>]>,
     len: AtomicUsize,
     growing: Mutex<()>,
@@ -25,7 +25,7 @@ pub(crate) struct Shelf<T> {
     owns: PhantomData<T>,
 }
 
-impl<T: Send + Sync> Shelf<T> {
+impl<T: Send + Sync> AppendVec<T> {
     /// Room for `most` of `what`.
     pub(crate) fn new(most: usize, what: &'static str) -> Self {
         assert!(most.is_multiple_of(SEGMENT));
@@ -88,7 +88,7 @@ impl<T: Send + Sync> Shelf<T> {
     }
 }
 
-impl<T> Shelf<T> {
+impl<T> AppendVec<T> {
     /// That of the segment which begins at `first`. Large elements that outgrow one segment would
     /// outgrow the TLB too, so they get huge pages.
     fn layout(first: usize) -> Layout {
@@ -98,7 +98,7 @@ impl<T> Shelf<T> {
     }
 }
 
-impl<T> Drop for Shelf<T> {
+impl<T> Drop for AppendVec<T> {
     fn drop(&mut self) {
         let len = *self.len.get_mut();
         for (first, memory) in (0..len).step_by(SEGMENT).zip(&mut self.segments) {

@@ -7,12 +7,12 @@
 //!
 //! # No wake-up is lost
 //!
-//! Whoever queues a task calls [`Seating::notify`]: fence, then wake a thread if `wakeable` is set
+//! Whoever queues a task calls [`Permits::notify`]: fence, then wake a thread if `wakeable` is set
 //! and nobody is searching. It does nothing in two cases, and each has somebody who will look:
 //!
 //! 1. Somebody is searching. The last searcher to stop lowers the count, fences and looks at the
 //!    queues. The fences are ordered, so either it sees the task or the notifier saw the zero.
-//! 2. `wakeable` is clear. It is only ever set in `settle`, which then fences and looks likewise.
+//! 2. `wakeable` is clear. It is only ever set in `grant_and_unlock`, which then fences and looks likewise.
 //!
 //! A spare wake-up is harmless, and a task may be seen by both sides.
 //!
@@ -20,7 +20,7 @@
 //!
 //! A caller that is submitting needs a CPU, and will soon want a seat. While one is *present*, a
 //! wake-up that would take the last CPU is *deferred*: `wakeable` is cleared and the alarm rings.
-//! Whoever hears it calls [`Seating::tick`] a moment later, which is case 2 again.
+//! Whoever hears it calls [`Permits::tick`] a moment later, which is case 2 again.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
-use super::Turns;
+use super::Reservation;
 use super::gangs::{Gangs, Shape};
 use crate::clock::{self, NEVER};
 use crate::sync::{AtomicU32, Futex, Mutex, MutexGuard, fence};
@@ -38,7 +38,7 @@ pub(crate) enum Grant<S, M> {
     /// To look for work. It is counted as searching.
     Search(S),
     /// It claimed a seat.
-    Seat(S),
+    Permit(S),
     Member(S, M),
     Quit,
 }
@@ -72,14 +72,14 @@ impl<S, M> Parker<S, M> {
     }
 }
 
-struct Room<S, M> {
+struct State<S, M> {
     free: Vec<S>,
     /// The last to park is the first to be woken: its cache is the warmest.
     parked: Vec<Arc<Parker<S, M>>>,
     claimants: VecDeque<Arc<Parker<S, M>>>,
     gangs: Gangs<M>,
     /// Those of the first gang, while it has to wait.
-    turns: Option<Turns>,
+    reservation: Option<Reservation>,
     askers: usize,
     deferred: bool,
     /// Whether a `tick` is due without another alarm.
@@ -87,10 +87,12 @@ struct Room<S, M> {
     quit: bool,
 }
 
-impl<S, M> Room<S, M> {
+impl<S, M> State<S, M> {
     /// Whether free seats are kept for someone who comes before a caller.
     fn is_reserved(&self) -> bool {
-        self.quit || !self.claimants.is_empty() || self.turns.as_ref().is_some_and(Turns::holding)
+        self.quit
+            || !self.claimants.is_empty()
+            || self.reservation.as_ref().is_some_and(Reservation::holding)
     }
 
     fn is_wakeable(&self) -> bool {
@@ -109,11 +111,11 @@ impl<S, M> Room<S, M> {
         Some(self.parked.remove(at))
     }
 
-    fn seat_claimants(&mut self) {
+    fn serve_claimants(&mut self) {
         while !self.free.is_empty()
             && let Some(claimant) = self.claimants.pop_front()
         {
-            claimant.give(Grant::Seat(self.free.pop().expect("one is free")));
+            claimant.give(Grant::Permit(self.free.pop().expect("one is free")));
         }
     }
 
@@ -130,37 +132,37 @@ impl<S, M> Room<S, M> {
                 Some(first) => self.unpark(first + rank),
                 None => self.parked.pop(),
             };
-            let (parker, seat) = parker.zip(self.free.pop()).expect("it fits");
-            parker.give(Grant::Member(seat, member));
+            let (parker, permit) = parker.zip(self.free.pop()).expect("it fits");
+            parker.give(Grant::Member(permit, member));
         }
     }
 
     /// Starts the gangs that fit. Others pass the first one except while seats are kept for it.
     /// True if the first one has only now begun to wait.
-    fn seat_gangs(&mut self) -> bool {
+    fn serve_gangs(&mut self) -> bool {
         while let Some(first) = self.gangs.first(|_| true) {
             if self.fits(first) {
                 self.start_gang(first);
-                self.turns = None;
+                self.reservation = None;
                 continue;
             }
-            let Some(turns) = &self.turns else {
-                self.turns = Some(Turns::new(clock::now()));
+            let Some(reservation) = &self.reservation else {
+                self.reservation = Some(Reservation::new(clock::now()));
                 return true;
             };
-            match self.gangs.first(|shape| !turns.holding() && self.fits(shape)) {
+            match self.gangs.first(|shape| !reservation.holding() && self.fits(shape)) {
                 Some(later) => self.start_gang(later),
                 None => return false,
             }
         }
-        self.turns = None;
+        self.reservation = None;
         false
     }
 }
 
 /// Read between tasks, and written only when a seat changes hands.
 #[derive(Default)]
-struct Signs {
+struct Flags {
     wakeable: AtomicU32,
     /// Whether a wake-up would not be deferred either. Only a hint.
     spare: AtomicU32,
@@ -170,55 +172,59 @@ struct Signs {
 }
 
 /// Each `has_work` says whether any queue that all threads serve holds a task.
-pub(crate) struct Seating<S, M> {
-    room: CachePadded<Mutex<Room<S, M>>>,
-    signs: CachePadded<Signs>,
+pub(crate) struct Permits<S, M> {
+    state: CachePadded<Mutex<State<S, M>>>,
+    flags: CachePadded<Flags>,
     searching: CachePadded<AtomicU32>,
     /// With no more free seats than this, the next thread would take a present caller's CPU.
     crowded_at: usize,
     alarm: Box<dyn Fn() + Send + Sync>,
 }
 
-impl<S, M> Seating<S, M> {
+impl<S, M> Permits<S, M> {
     pub(crate) fn new(free: Vec<S>, cpus: usize, alarm: Box<dyn Fn() + Send + Sync>) -> Self {
         let crowded_at = free.len().saturating_sub(cpus.saturating_sub(1).max(1));
-        let room = Room {
+        let state = State {
             free,
             parked: Vec::new(),
             claimants: VecDeque::new(),
             gangs: Gangs::default(),
-            turns: None,
+            reservation: None,
             askers: 0,
             deferred: false,
             ticking: false,
             quit: false,
         };
-        let (signs, searching) = Default::default();
-        Self { room: CachePadded::new(Mutex::new(room)), signs, searching, crowded_at, alarm }
+        let (flags, searching) = Default::default();
+        Self { state: CachePadded::new(Mutex::new(state)), flags, searching, crowded_at, alarm }
     }
 
-    fn publish(&self, room: &Room<S, M>) {
-        let (signs, is_wakeable) = (&self.signs, room.is_wakeable());
-        for (sign, value) in [
-            (&signs.wakeable, is_wakeable),
-            (&signs.spare, is_wakeable && room.free.len() > self.crowded_at),
-            (&signs.wanted, room.is_wanted()),
+    fn publish(&self, state: &State<S, M>) {
+        let (flags, is_wakeable) = (&self.flags, state.is_wakeable());
+        for (flag, value) in [
+            (&flags.wakeable, is_wakeable),
+            (&flags.spare, is_wakeable && state.free.len() > self.crowded_at),
+            (&flags.wanted, state.is_wanted()),
         ] {
-            if sign.load(Relaxed) != u32::from(value) {
-                sign.store(value.into(), Relaxed);
+            if flag.load(Relaxed) != u32::from(value) {
+                flag.store(value.into(), Relaxed);
             }
         }
     }
 
     /// Hands out the free seats after a change, and unlocks.
-    fn settle(&self, mut room: MutexGuard<'_, Room<S, M>>, has_work: impl Fn() -> bool) {
-        room.seat_claimants();
-        let alarm = room.seat_gangs();
-        if room.quit {
-            room.parked.drain(..).for_each(|parker| parker.give(Grant::Quit));
+    fn grant_and_unlock(
+        &self,
+        mut state: MutexGuard<'_, State<S, M>>,
+        has_work: impl Fn() -> bool,
+    ) {
+        state.serve_claimants();
+        let alarm = state.serve_gangs();
+        if state.quit {
+            state.parked.drain(..).for_each(|parker| parker.give(Grant::Quit));
         }
-        self.publish(&room);
-        drop(room);
+        self.publish(&state);
+        drop(state);
         if alarm {
             (self.alarm)();
         }
@@ -227,7 +233,7 @@ impl<S, M> Seating<S, M> {
 
     fn look_again(&self, has_work: impl Fn() -> bool) {
         fence(SeqCst);
-        if self.signs.wakeable.load(Relaxed) != 0 && has_work() {
+        if self.flags.wakeable.load(Relaxed) != 0 && has_work() {
             self.wake_one();
         }
     }
@@ -236,29 +242,29 @@ impl<S, M> Seating<S, M> {
     #[inline]
     pub(crate) fn notify(&self) {
         fence(SeqCst);
-        if self.signs.wakeable.load(Relaxed) != 0 && self.searching.load(Relaxed) == 0 {
+        if self.flags.wakeable.load(Relaxed) != 0 && self.searching.load(Relaxed) == 0 {
             self.wake_one();
         }
     }
 
     #[cold]
     fn wake_one(&self) {
-        let mut room = self.room.lock();
-        if !room.is_wakeable() || self.searching.load(Relaxed) != 0 {
+        let mut state = self.state.lock();
+        if !state.is_wakeable() || self.searching.load(Relaxed) != 0 {
             return;
         }
-        if self.caller_is_present() && room.free.len() <= self.crowded_at {
-            room.deferred = true;
-            self.publish(&room);
-            if !std::mem::replace(&mut room.ticking, true) {
-                drop(room);
+        if self.caller_is_present() && state.free.len() <= self.crowded_at {
+            state.deferred = true;
+            self.publish(&state);
+            if !std::mem::replace(&mut state.ticking, true) {
+                drop(state);
                 (self.alarm)();
             }
-        } else if let Some((parker, seat)) = room.parked.pop().zip(room.free.pop()) {
+        } else if let Some((parker, permit)) = state.parked.pop().zip(state.free.pop()) {
             self.searching.fetch_add(1, Relaxed);
-            self.publish(&room);
-            drop(room);
-            parker.give(Grant::Search(seat));
+            self.publish(&state);
+            drop(state);
+            parker.give(Grant::Search(permit));
         }
     }
 
@@ -273,7 +279,7 @@ impl<S, M> Seating<S, M> {
         }
     }
 
-    /// Ends a search in vain. [`Seating::park`] must follow, and looks again.
+    /// Ends a search in vain. [`Permits::park`] must follow, and looks again.
     pub(crate) fn abandon_search(&self) {
         self.searching.fetch_sub(1, Relaxed);
     }
@@ -281,85 +287,85 @@ impl<S, M> Seating<S, M> {
     /// Whether a thread sleeps that could start on a task at once, beside a caller.
     #[inline]
     pub(crate) fn has_spare(&self) -> bool {
-        self.signs.spare.load(Relaxed) != 0
+        self.flags.spare.load(Relaxed) != 0
     }
 
     /// The number of seats that no thread has.
-    pub(crate) fn free_seats(&self) -> usize {
-        self.room.lock().free.len()
+    pub(crate) fn free_permits(&self) -> usize {
+        self.state.lock().free.len()
     }
 
     /// Whether somebody is waiting for a seat.
     #[inline]
     pub(crate) fn is_wanted(&self) -> bool {
-        self.signs.wanted.load(Relaxed) != 0
+        self.flags.wanted.load(Relaxed) != 0
     }
 
-    /// Gives up `seat`, if any, and enters the thread as parked; it then calls [`Parker::sleep`].
+    /// Gives up `permit`, if any, and enters the thread as parked; it then calls [`Parker::sleep`].
     pub(crate) fn park(
         &self,
         parker: &Arc<Parker<S, M>>,
-        seat: Option<S>,
+        permit: Option<S>,
         has_pinned_work: impl Fn() -> bool,
         has_work: impl Fn() -> bool,
     ) {
-        let mut room = self.room.lock();
-        room.free.extend(seat);
+        let mut state = self.state.lock();
+        state.free.extend(permit);
         // Looked at under the lock, as `summon` looks for the thread after it has queued the task.
-        match has_pinned_work() && !room.quit {
-            true => room.claimants.push_back(parker.clone()),
-            false => room.parked.push(parker.clone()),
+        match has_pinned_work() && !state.quit {
+            true => state.claimants.push_back(parker.clone()),
+            false => state.parked.push(parker.clone()),
         }
-        self.settle(room, has_work);
+        self.grant_and_unlock(state, has_work);
     }
 
     /// Follows the queueing of a task for thread `index` alone.
     pub(crate) fn summon(&self, index: usize) {
-        let mut room = self.room.lock();
-        if let Some(parker) = room.unpark(index) {
-            room.claimants.push_back(parker);
-            self.settle(room, || false);
+        let mut state = self.state.lock();
+        if let Some(parker) = state.unpark(index) {
+            state.claimants.push_back(parker);
+            self.grant_and_unlock(state, || false);
         }
     }
 
-    /// A free seat for a helping caller. One that has called [`Seating::ask`] says so, and is no
+    /// A free seat for a helping caller. One that has called [`Permits::ask`] says so, and is no
     /// longer asking if it gets a seat.
     pub(crate) fn borrow(&self, asked: bool) -> Option<S> {
-        let mut room = self.room.lock();
-        if room.is_reserved() {
+        let mut state = self.state.lock();
+        if state.is_reserved() {
             return None;
         }
-        let seat = room.free.pop()?;
-        room.askers -= usize::from(asked);
-        self.publish(&room);
-        Some(seat)
+        let permit = state.free.pop()?;
+        state.askers -= usize::from(asked);
+        self.publish(&state);
+        Some(permit)
     }
 
     /// Asks that a pool thread leave its seat to the caller, or withdraws that.
     pub(crate) fn ask(&self, asking: bool, has_work: impl Fn() -> bool) {
-        let mut room = self.room.lock();
-        room.askers = if asking { room.askers + 1 } else { room.askers - 1 };
-        self.settle(room, has_work);
+        let mut state = self.state.lock();
+        state.askers = if asking { state.askers + 1 } else { state.askers - 1 };
+        self.grant_and_unlock(state, has_work);
     }
 
-    pub(crate) fn give_back(&self, seat: S, has_work: impl Fn() -> bool) {
-        let mut room = self.room.lock();
-        room.free.push(seat);
-        self.settle(room, has_work);
+    pub(crate) fn give_back(&self, permit: S, has_work: impl Fn() -> bool) {
+        let mut state = self.state.lock();
+        state.free.push(permit);
+        self.grant_and_unlock(state, has_work);
     }
 
     /// Waits for a seat, ahead of all that have not started.
     pub(crate) fn claim(&self) -> S {
-        let mut room = self.room.lock();
-        if let Some(seat) = room.free.pop() {
-            self.publish(&room);
-            return seat;
+        let mut state = self.state.lock();
+        if let Some(permit) = state.free.pop() {
+            self.publish(&state);
+            return permit;
         }
         let parker = Parker::new(usize::MAX);
-        room.claimants.push_back(parker.clone());
-        self.settle(room, || false);
+        state.claimants.push_back(parker.clone());
+        self.grant_and_unlock(state, || false);
         match parker.sleep() {
-            Grant::Seat(seat) => seat,
+            Grant::Permit(permit) => permit,
             _ => unreachable!("a claimant is granted a seat"),
         }
     }
@@ -371,9 +377,9 @@ impl<S, M> Seating<S, M> {
         priority: i32,
         has_work: impl Fn() -> bool,
     ) {
-        let mut room = self.room.lock();
-        room.gangs.push(members, first, priority);
-        self.settle(room, has_work);
+        let mut state = self.state.lock();
+        state.gangs.push(members, first, priority);
+        self.grant_and_unlock(state, has_work);
     }
 
     /// Removes the waiting gangs that `unwanted` picks by a member, and gives their members.
@@ -382,56 +388,59 @@ impl<S, M> Seating<S, M> {
         unwanted: impl Fn(&M) -> bool,
         has_work: impl Fn() -> bool,
     ) -> Vec<M> {
-        let mut room = self.room.lock();
-        let gone = room.gangs.purge(unwanted);
-        self.settle(room, has_work);
+        let mut state = self.state.lock();
+        let gone = state.gangs.purge(unwanted);
+        self.grant_and_unlock(state, has_work);
         gone
     }
 
     #[inline]
     pub(crate) fn caller_is_present(&self) -> bool {
-        self.signs.present.load(Relaxed) != 0
+        self.flags.present.load(Relaxed) != 0
     }
 
     #[inline]
     pub(crate) fn caller_arrives(&self) {
         if !self.caller_is_present() {
-            self.signs.present.store(1, Relaxed);
+            self.flags.present.store(1, Relaxed);
         }
     }
 
     /// The caller is going to sleep, or has not been seen for a while.
     pub(crate) fn caller_leaves(&self, has_work: impl Fn() -> bool) {
-        let mut room = self.room.lock();
-        self.signs.present.store(0, Relaxed);
-        room.deferred = false;
-        self.settle(room, has_work);
+        let mut state = self.state.lock();
+        self.flags.present.store(0, Relaxed);
+        state.deferred = false;
+        self.grant_and_unlock(state, has_work);
     }
 
     /// Whether a wake-up has been deferred and a `tick` is due.
     pub(crate) fn is_ticking(&self) -> bool {
-        self.room.lock().ticking
+        self.state.lock().ticking
     }
 
     /// Looks at a deferred wake-up again; it may be deferred anew.
     pub(crate) fn tick(&self, has_work: impl Fn() -> bool) {
-        let mut room = self.room.lock();
-        room.ticking = std::mem::take(&mut room.deferred);
-        self.settle(room, has_work);
+        let mut state = self.state.lock();
+        state.ticking = std::mem::take(&mut state.deferred);
+        self.grant_and_unlock(state, has_work);
     }
 
     /// Moves the turns of a waiting gang on to `now`, and gives the time of their next change.
-    pub(crate) fn advance_turns(&self, now: u64, has_work: impl Fn() -> bool) -> u64 {
-        let mut room = self.room.lock();
-        let Some(next) = room.turns.as_mut().map(|turns| turns.advance(now)) else { return NEVER };
-        self.settle(room, has_work);
+    pub(crate) fn advance_reservation(&self, now: u64, has_work: impl Fn() -> bool) -> u64 {
+        let mut state = self.state.lock();
+        let Some(next) = state.reservation.as_mut().map(|reservation| reservation.advance(now))
+        else {
+            return NEVER;
+        };
+        self.grant_and_unlock(state, has_work);
         next
     }
 
     /// While set, every thread that parks is told to quit.
     pub(crate) fn set_quit(&self, quit: bool) {
-        let mut room = self.room.lock();
-        room.quit = quit;
-        self.settle(room, || false);
+        let mut state = self.state.lock();
+        state.quit = quit;
+        self.grant_and_unlock(state, || false);
     }
 }

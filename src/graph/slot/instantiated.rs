@@ -14,7 +14,7 @@ const AHEAD: usize = 8;
 /// The nodes of a captured graph, in submit order. A launch makes them live all at once, with their
 /// edges, or *sprints*: one at a time, without. The right to the slots that a sprint has not reached
 /// goes with the lock of its live node, and then to whoever closes that.
-pub(crate) struct Rigged(Vec<Part>);
+pub(crate) struct InstantiatedGraph(Vec<Part>);
 
 struct Part {
     slot: NonNull<Slot>,
@@ -27,9 +27,9 @@ struct Part {
 
 // SAFETY: its pointers lead into the slots that it has the right to, and each method that uses that
 // right says who may call it.
-unsafe impl Send for Rigged {}
+unsafe impl Send for InstantiatedGraph {}
 // SAFETY: as above.
-unsafe impl Sync for Rigged {}
+unsafe impl Sync for InstantiatedGraph {}
 
 impl Part {
     #[inline(always)]
@@ -49,21 +49,21 @@ impl Part {
         let (fixed, vacant) = unsafe { (&mut *slot.fixed.get(), Vacant::new(slot, slot.id())) };
         fixed.parent = &parent.0;
         let traits_now =
-            fixed.spec.traits & !(Spec::HOLDS_PARENT | Spec::TRACED | Spec::SPRINTS) | traits;
+            fixed.spec.traits & !(Spec::HOLDS_PARENT | Spec::TRACED | Spec::INLINE_REPLAY) | traits;
         // Loading the spec just after a store to one byte of it waits for every earlier store.
         if fixed.spec.traits != traits_now {
             std::hint::cold_path();
             fixed.spec.traits = traits_now;
         }
         let successors =
-            if traits & Spec::SPRINTS == 0 { self.successors } else { ptr::null_mut() };
+            if traits & Spec::INLINE_REPLAY == 0 { self.successors } else { ptr::null_mut() };
         slot.successors.store(successors, Relaxed);
         vacant.go_live(phase, holds, 0);
         Hold(self.slot)
     }
 }
 
-impl Rigged {
+impl InstantiatedGraph {
     /// Joins filled slots. `before` gives the earlier ones that one follows, and whether it needs
     /// their output.
     pub(crate) fn new<'a>(slots: Vec<Vacant>, before: impl Fn(usize) -> &'a [(u32, bool)]) -> Self {
@@ -149,14 +149,16 @@ impl Rigged {
     /// Makes node `number` of a sprint live. It keeps the hold on `parent`.
     ///
     /// # Safety
-    /// As for [`Rigged::launch`] if it is the first; otherwise the caller has closed the one before.
+    /// As for [`InstantiatedGraph::launch`] if it is the first; otherwise the caller has closed the one before.
     #[inline(always)]
-    pub(crate) unsafe fn sprint_to(&self, number: usize, parent: Hold, phase: Phase) -> Hold {
+    pub(crate) unsafe fn start_inline(&self, number: usize, parent: Hold, phase: Phase) -> Hold {
         if let Some(later) = self.0.get(number + AHEAD) {
             prefetch_slot(later.slot.as_ptr(), later.payload_bytes);
         }
         // SAFETY: by the contract.
-        unsafe { self.0[number].go_live(&parent, Spec::SPRINTS | Spec::HOLDS_PARENT, phase, 1) }
+        unsafe {
+            self.0[number].go_live(&parent, Spec::INLINE_REPLAY | Spec::HOLDS_PARENT, phase, 1)
+        }
     }
 
     /// Ends a sprint at its `live` node: makes the later ones live, with their edges, and gives
@@ -165,14 +167,14 @@ impl Rigged {
     ///
     /// # Safety
     /// `live` is a node of this graph.
-    pub(crate) unsafe fn spread(
+    pub(crate) unsafe fn fall_back(
         &self,
         live: &mut Guard<'_>,
         predecessors: impl Fn(usize, usize) -> u32,
     ) -> Vec<Hold> {
         let (node, mut roots) = (live.node, Vec::new());
-        if node.spec().has(Spec::SPRINTS) && !live.state().has(Flag::Spread) {
-            live.set(Flag::Spread, true);
+        if node.spec().has(Spec::INLINE_REPLAY) && !live.state().has(Flag::FellBack) {
+            live.set(Flag::FellBack, true);
             let (at, parent) =
                 (node.order().seq as usize - 1, node.parent().expect("it has a launch"));
             // SAFETY: the right to the later slots goes with the lock, and the flag ends it.

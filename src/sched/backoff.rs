@@ -15,7 +15,7 @@ const BRISK: u64 = 1500;
 
 /// What one thread knows of the stream. Tasks are named by their `Node::serial`.
 #[derive(Default)]
-pub(super) struct Trail {
+pub(super) struct Backoff {
     /// The tasks up to this one can be run without a look at the head.
     horizon: u32,
     /// The last look: the head, the time, and the tasks that this thread had run.
@@ -30,7 +30,7 @@ fn is_after(serial: u32, other: u32) -> bool {
     serial.wrapping_sub(other) as i32 > 0
 }
 
-impl Trail {
+impl Backoff {
     #[inline(always)]
     pub(super) fn is_clear(&self, serial: u32) -> bool {
         serial == 0 || !is_after(serial, self.horizon)

@@ -9,13 +9,13 @@ use crate::clock::MS;
 const FIRST: u64 = 2 * MS;
 const LONGEST: u64 = 128 * MS;
 
-pub(crate) struct Turns {
+pub(crate) struct Reservation {
     holding: bool,
     span: u64,
     ends: u64,
 }
 
-impl Turns {
+impl Reservation {
     pub(crate) fn new(now: u64) -> Self {
         Self { holding: true, span: FIRST, ends: now + FIRST }
     }

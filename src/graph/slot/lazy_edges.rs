@@ -24,12 +24,12 @@ pub(in crate::graph) const MOST_UNLINKED: usize = SPARE_EDGES;
 /// Tasks from outside that one thread has ended one after another, by their `Node::serial`. It spares
 /// that thread a look at the slots of predecessors, which the submitter may be reusing.
 #[derive(Default)]
-pub(crate) struct Streak {
+pub(crate) struct EndedRange {
     first: u64,
     end: u64,
 }
 
-impl Streak {
+impl EndedRange {
     /// Notes that the task with this `serial` has ended.
     #[inline(always)]
     pub(crate) fn extend(&mut self, serial: u64) {
@@ -104,7 +104,12 @@ impl Slot {
 
     /// Starts `id`, which was taken from a queue, if it waits for nothing.
     #[inline(always)]
-    pub(in crate::graph) fn start(&self, id: u64, table: &Table, streak: &Streak) -> Start {
+    pub(in crate::graph) fn start(
+        &self,
+        id: u64,
+        table: &Table,
+        ended_range: &EndedRange,
+    ) -> Start {
         let taken = self.update(
             #[inline(always)]
             move |state| match state.phase() {
@@ -118,7 +123,7 @@ impl Slot {
         if state.phase() == Phase::Unlinked {
             // SAFETY: the node is locked, and `Unlinked`.
             unsafe {
-                if streak.covers(self.as_node()) {
+                if ended_range.covers(self.as_node()) {
                     self.holds.store(1, Relaxed);
                     self.state.store(state.in_phase(Phase::Running), Release);
                 } else {

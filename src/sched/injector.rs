@@ -15,25 +15,25 @@ const PLACES: u64 = if cfg!(test) { 64 } else { 16384 };
 /// How many ids later a place is used than it is prefetched.
 const AHEAD: u64 = 32;
 
-pub(super) struct Ring {
+pub(super) struct Injector {
     ids: Box<[AtomicU64; PLACES as usize]>,
     head: CachePadded<AtomicU64>,
     tail: CachePadded<AtomicU64>,
 }
 
 /// The right to write to a ring.
-pub(crate) struct Entrance {
+pub(crate) struct InjectorWriter {
     tail: u64,
     /// There is room up to here, at least.
     limit: u64,
 }
 
-impl Ring {
-    pub(super) fn new() -> (Self, Entrance) {
+impl Injector {
+    pub(super) fn new() -> (Self, InjectorWriter) {
         // SAFETY: zero bytes are valid atomics. Pages are touched only as they fill.
         let ids = unsafe { Box::new_zeroed().assume_init() };
         let (head, tail) = Default::default();
-        (Self { ids, head, tail }, Entrance { tail: 0, limit: PLACES })
+        (Self { ids, head, tail }, InjectorWriter { tail: 0, limit: PLACES })
     }
 
     #[inline(always)]
@@ -47,7 +47,7 @@ impl Ring {
 
     /// False if the ring is full.
     #[inline(always)]
-    pub(super) fn push(&self, writer: &mut Entrance, id: u64) -> bool {
+    pub(super) fn push(&self, writer: &mut InjectorWriter, id: u64) -> bool {
         if writer.tail == writer.limit {
             std::hint::cold_path();
             // Acquire "taken".
@@ -97,7 +97,7 @@ mod tests {
     #[test]
     fn each_id_is_taken_once_and_in_order() {
         const COUNT: u64 = 400 * PLACES;
-        let ((ring, mut writer), is_over) = (Ring::new(), AtomicBool::new(false));
+        let ((ring, mut writer), is_over) = (Injector::new(), AtomicBool::new(false));
         let read = |most: usize| {
             let mut ids = Vec::<u64>::new();
             while !(is_over.load(Acquire) && ring.is_empty()) {

@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::frame::Context;
-use super::task::{Args, Blueprint, Task};
+use super::task::{Args, CheckedTask, Task};
 use super::{CallableId, Engine, Job, Stage};
 use crate::call::{Access, Arg};
 use crate::graph::{Kind, MOST_PACKED, Options, Packed, Spec, TaskId};
@@ -93,7 +93,7 @@ impl Engine {
         // It owns nothing.
         let mut task =
             ManuallyDrop::new(Task { args: Args::Shared(args), params, job, ..Task::default() });
-        self.add_root(Context::Outside, Blueprint { spec, options: Options::NONE }, &mut task)
+        self.add_root(Context::Outside, CheckedTask { spec, options: Options::NONE }, &mut task)
     }
 
     /// Whether the `args` of a thread task are valid, and can be packed.

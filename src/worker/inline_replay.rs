@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_utils::CachePadded;
 
 use super::Engine;
-use super::flow::Flow;
+use super::completion_batch::CompletionBatch;
 use super::replay::Plan;
-use super::run::Hand;
+use super::run::ThreadContext;
 use crate::clock::{self, MS, NEVER, US};
 use crate::graph::{Flag, Hold, Kind, Phase};
 use crate::sync::Mutex;
@@ -38,9 +38,9 @@ const LONGEST_BAN: u32 = 1024;
 const OVER: usize = usize::MAX;
 
 /// What the launches of a graph have shown about the length of its tasks.
-pub(super) struct Form {
+pub(super) struct ReplayTiming {
     tasks: usize,
-    may_sprint: bool,
+    may_run_inline: bool,
     record: Mutex<Record>,
     /// The number of the live task of a sprint, or `OVER`.
     reached: CachePadded<AtomicUsize>,
@@ -55,16 +55,16 @@ struct Record {
     ban: u32,
 }
 
-impl Form {
+impl ReplayTiming {
     /// `is_plain` if all the tasks are thread tasks with no option, or joins.
     pub(super) fn new(tasks: usize, is_plain: bool) -> Self {
         let (record, reached) = Default::default();
-        Self { tasks, may_sprint: is_plain && tasks >= FEWEST_TASKS, record, reached }
+        Self { tasks, may_run_inline: is_plain && tasks >= FEWEST_TASKS, record, reached }
     }
 
     /// Notes the start of a launch. True if it is `allowed` to sprint, and should.
     pub(super) fn begin(&self, allowed: bool) -> bool {
-        self.may_sprint && {
+        self.may_run_inline && {
             let mut record = self.record.lock();
             let is_banned = record.banned != 0;
             record.banned -= u32::from(is_banned);
@@ -75,7 +75,7 @@ impl Form {
     }
 
     pub(super) fn end(&self, threads: usize) {
-        if self.may_sprint {
+        if self.may_run_inline {
             let mut record = self.record.lock();
             let spent = (clock::now() - record.began).saturating_mul(threads as u64);
             record.is_promising = spent < self.tasks as u64 * PROMISING + SLACK;
@@ -93,7 +93,7 @@ impl Form {
 
 /// The sprints that the supervisor watches.
 #[derive(Default)]
-pub(super) struct Sprints {
+pub(super) struct InlineReplays {
     /// Each launch, and how far it was at the last tick.
     running: Vec<(u64, Option<usize>)>,
     /// The time of the next tick, if the supervisor has planned one.
@@ -101,85 +101,90 @@ pub(super) struct Sprints {
 }
 
 impl Engine {
-    pub(super) fn watch_sprint(&self, launch: u64) {
-        let mut sprints = self.sprints.lock();
-        sprints.running.retain(|&(earlier, _)| !self.table.has_ended(earlier));
-        sprints.running.push((launch, None));
-        if sprints.next.is_none() {
-            sprints.next = Some(0);
+    pub(super) fn watch_inline_replay(&self, launch: u64) {
+        let mut inline_replays = self.inline_replays.lock();
+        inline_replays.running.retain(|&(earlier, _)| !self.table.has_ended(earlier));
+        inline_replays.running.push((launch, None));
+        if inline_replays.next.is_none() {
+            inline_replays.next = Some(0);
             self.control.doorbell().ring();
         }
     }
 
     /// Spreads the sprints that are stuck. Gives the time of the next call.
-    pub(super) fn supervise_sprints(&self, now: u64) -> u64 {
-        let mut sprints = self.sprints.lock();
-        let next = sprints.next.unwrap_or(NEVER);
+    pub(super) fn supervise_inline_replays(&self, now: u64) -> u64 {
+        let mut inline_replays = self.inline_replays.lock();
+        let next = inline_replays.next.unwrap_or(NEVER);
         if now < next {
             return next;
         }
-        let mut running = std::mem::take(&mut sprints.running);
-        sprints.next = (!running.is_empty()).then_some(now + TICK);
-        let next = sprints.next.unwrap_or(NEVER);
-        drop(sprints);
+        let mut running = std::mem::take(&mut inline_replays.running);
+        inline_replays.next = (!running.is_empty()).then_some(now + TICK);
+        let next = inline_replays.next.unwrap_or(NEVER);
+        drop(inline_replays);
         running.retain_mut(|(launch, seen)| {
             self.with_plan(*launch, |plan| {
-                let reached = plan.form.reached.load(Relaxed);
+                let reached = plan.timing.reached.load(Relaxed);
                 if reached == OVER {
                     return false;
                 }
                 if seen.replace(reached).is_none_or(|seen| reached >= seen + (TICK / US) as usize) {
                     return true;
                 }
-                let mut flow = Flow::new(self, None);
-                let is_spread = self.spread(plan, plan.rigged.id(reached), &mut flow);
-                if is_spread {
-                    plan.form.judge(false);
+                let mut batch = CompletionBatch::new(self, None);
+                let fell_back = self.fall_back(plan, plan.instantiated.id(reached), &mut batch);
+                if fell_back {
+                    plan.timing.judge(false);
                 }
-                flow.settle();
-                !is_spread
+                batch.flush();
+                !fell_back
             }) == Some(true)
         });
-        self.sprints.lock().running.append(&mut running);
+        self.inline_replays.lock().running.append(&mut running);
         next
     }
 
     /// Runs a sprint from its first task, which has been started.
-    pub(super) fn sprint(&self, flow: &mut Flow<'_>, hand: &Hand, first: Hold) {
+    pub(super) fn replay_inline(
+        &self,
+        batch: &mut CompletionBatch<'_>,
+        thread_cx: &ThreadContext,
+        first: Hold,
+    ) {
         let launch = first.parent().expect("it has a launch").id();
         let last = self.with_plan(launch, |plan| {
-            let last = self.run_in_order(plan, hand, first);
-            plan.form.reached.store(OVER, Relaxed);
-            self.spread(plan, last.id(), flow);
+            let last = self.run_in_order(plan, thread_cx, first);
+            plan.timing.reached.store(OVER, Relaxed);
+            self.fall_back(plan, last.id(), batch);
             last
         });
 
-        flow.end(last.expect("its task holds the launch"));
-        flow.settle();
+        batch.end(last.expect("its task holds the launch"));
+        batch.flush();
     }
 
     /// Runs tasks for as long as nothing unusual happens. Gives the last, which has yet to be ended.
-    fn run_in_order(&self, plan: &Plan, hand: &Hand, mut hold: Hold) -> Hold {
+    fn run_in_order(&self, plan: &Plan, thread_cx: &ThreadContext, mut hold: Hold) -> Hold {
         let (began, mut now) = (clock::now(), clock::coarse_ms());
-        for next in 1..plan.form.tasks + 1 {
+        for next in 1..plan.timing.tasks + 1 {
             if hold.kind() == Kind::Join {
                 self.table.count_joins(1);
             } else if !hold.state().has(Flag::Faulted) {
-                self.call_plain(hand, &hold, now);
+                self.call_plain(thread_cx, &hold, now);
             }
-            if next == plan.form.tasks {
-                plan.form.judge(true);
+            if next == plan.timing.tasks {
+                plan.timing.judge(true);
                 break;
             }
             if next.is_multiple_of(STRIDE) {
-                self.threads.count_runs(&mut hand.seat(), STRIDE as u64);
+                self.threads.count_runs(&mut thread_cx.permit(), STRIDE as u64);
                 now = clock::coarse_ms();
                 if clock::now() - began > next as u64 * SHORT + SLACK {
-                    plan.form.judge(false);
+                    plan.timing.judge(false);
                     break;
                 }
-                let is_wanted = next.is_multiple_of(LAP) && self.threads.seating.is_wanted();
-                if is_wanted || self.threads.has_urgent_work(hand.thread) {
+                let is_wanted = next.is_multiple_of(LAP) && self.threads.permits.is_wanted();
+                if is_wanted || self.threads.has_urgent_work(thread_cx.thread) {
                     break;
                 }
             }
@@ -194,26 +199,27 @@ impl Engine {
             closed.waited.inspect(|&id| self.waiters.wake_for_task(id));
             let launch = closed.parent.expect("a task of a sprint holds its launch");
             // SAFETY: the task before was closed here, and had not been spread.
-            hold = unsafe { plan.rigged.sprint_to(next, launch, Phase::Running) };
-            plan.form.reached.store(next, Relaxed);
+            hold = unsafe { plan.instantiated.start_inline(next, launch, Phase::Running) };
+            plan.timing.reached.store(next, Relaxed);
         }
         hold
     }
 
     /// Spreads the sprint of `plan` at task `id`. False if that task has ended.
-    fn spread(&self, plan: &Plan, id: u64, flow: &mut Flow<'_>) -> bool {
+    fn fall_back(&self, plan: &Plan, id: u64, batch: &mut CompletionBatch<'_>) -> bool {
         let Some(mut live) = self.table.lock(id) else { return false };
         let launch = live.hold_parent().expect("it has a launch");
-        if !live.state().has(Flag::Spread) {
+        if !live.state().has(Flag::FellBack) {
             self.table.count_joins(plan.joins_from(live.node().order().seq as usize));
         }
         // SAFETY: `id` is a task of this plan.
-        let roots =
-            unsafe { plan.rigged.spread(&mut live, |task, from| plan.predecessors(task, from)) };
+        let roots = unsafe {
+            plan.instantiated.fall_back(&mut live, |task, from| plan.predecessors(task, from))
+        };
         drop(live);
         self.pass_on_interruption(&launch);
-        roots.into_iter().for_each(|root| flow.ready(root));
-        flow.advance(launch);
+        roots.into_iter().for_each(|root| batch.ready(root));
+        batch.advance(launch);
         true
     }
 }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::events::Reach;
 use super::frame::{Context, Frames};
 use super::results::prefetch_cell;
-use super::run::Hand;
+use super::run::ThreadContext;
 use super::{Engine, Note};
 use crate::error::contain_panic;
 use crate::graph::tile::Tile;
@@ -25,10 +25,10 @@ use crate::{Arg, Error, ErrorKind, log};
 /// How many nodes that are about to end have their edges prefetched together.
 const ABREAST: usize = 16;
 
-pub(super) struct Flow<'a> {
+pub(super) struct CompletionBatch<'a> {
     engine: &'a Engine,
-    hand: Option<&'a Hand>,
-    /// Whether this is a thread's run loop, which takes `next` and settles `owed`.
+    thread_cx: Option<&'a ThreadContext>,
+    /// Whether this is a thread's run loop, which takes `next` and settles `parent_holds`.
     is_running: bool,
     /// Whether its tasks come straight from a caller.
     pub(super) submitted: bool,
@@ -36,7 +36,7 @@ pub(super) struct Flow<'a> {
     pub(super) next: Option<Hold>,
     /// Holds on one parent that its finished children had, and how many besides this one. They
     /// are let go together, so that siblings do not fight over the parent's count.
-    owed: Option<(Hold, u32)>,
+    parent_holds: Option<(Hold, u32)>,
     /// Holds on nodes that will not run again.
     pub(super) ended: Ended,
     for_pools: [SmallVec<[Hold; COLLECT_BATCH]>; 2],
@@ -52,16 +52,16 @@ pub(super) fn task_depth(node: &Node) -> u32 {
     if is_captured { 0 } else { node.order().depth }
 }
 
-impl<'a> Flow<'a> {
+impl<'a> CompletionBatch<'a> {
     #[inline]
-    pub(super) fn new(engine: &'a Engine, hand: Option<&'a Hand>) -> Self {
+    pub(super) fn new(engine: &'a Engine, thread_cx: Option<&'a ThreadContext>) -> Self {
         Self {
             engine,
-            hand,
+            thread_cx,
             is_running: false,
             submitted: false,
             next: None,
-            owed: None,
+            parent_holds: None,
             ended: SmallVec::new(),
             for_pools: [SmallVec::new(), SmallVec::new()],
             for_threads: SmallVec::new(),
@@ -71,19 +71,19 @@ impl<'a> Flow<'a> {
 
     /// For a call of the API, from wherever it comes.
     pub(super) fn here(engine: &'a Engine) -> Self {
-        Self::new(engine, engine.context().task().map(|running| running.hand))
+        Self::new(engine, engine.context().task().map(|running| running.thread_cx))
     }
 
     #[inline]
-    pub(super) fn for_run_loop(engine: &'a Engine, hand: &'a Hand) -> Self {
-        let mut flow = Self::new(engine, Some(hand));
-        flow.is_running = true;
-        flow
+    pub(super) fn for_run_loop(engine: &'a Engine, thread_cx: &'a ThreadContext) -> Self {
+        let mut batch = Self::new(engine, Some(thread_cx));
+        batch.is_running = true;
+        batch
     }
 
     pub(super) fn with_trace_writer(&self, write: impl FnOnce(&mut TraceWriter)) {
-        match self.hand.and_then(Hand::try_seat) {
-            Some(mut seat) => write(&mut seat.local.trace_writer),
+        match self.thread_cx.and_then(ThreadContext::try_permit) {
+            Some(mut permit) => write(&mut permit.local.trace_writer),
             None => write(&mut self.engine.trace_writer.lock()),
         }
     }
@@ -138,7 +138,7 @@ impl<'a> Flow<'a> {
             }
             Kind::Event | Kind::Free | Kind::Join => self.ended.push(hold),
             Kind::Launch if hold.enter(Phase::Running) => {
-                self.in_submit_order(|flow| engine.start_launch(hold, flow))
+                self.in_submit_order(|batch| engine.start_launch(hold, batch))
             }
             Kind::Launch => self.ended.push(hold),
             _ if options.group_size > 1 && hold.enter(Phase::Ready) => {
@@ -147,7 +147,7 @@ impl<'a> Flow<'a> {
                     .collect();
                 members.push(Member { hold, rank: options.group_size - 1 });
                 let first = options.pin.map(|pin| pin as usize);
-                threads.seating.add_gang(members, first, options.priority, || threads.has_work());
+                threads.permits.add_gang(members, first, options.priority, || threads.has_work());
             }
             _ if options.pin.is_none() && options.priority == 0 => self.queue(hold),
             _ => match (task_depth(&hold), hold.enqueue(), options.pin) {
@@ -181,8 +181,8 @@ impl<'a> Flow<'a> {
         match hold.enqueue() {
             Err(faulted) => self.ended.push(faulted),
             Ok(id) => {
-                match self.hand.and_then(Hand::try_seat) {
-                    Some(seat) => seat.push(id),
+                match self.thread_cx.and_then(ThreadContext::try_permit) {
+                    Some(permit) => permit.push(id),
                     None => self.for_threads.push(id),
                 }
                 self.must_notify = true;
@@ -195,7 +195,7 @@ impl<'a> Flow<'a> {
     fn in_submit_order(&mut self, release: impl FnOnce(&mut Self)) {
         let before = [self.for_pools[0].len(), self.for_pools[1].len(), self.for_threads.len()];
         release(self);
-        if self.has_batches() {
+        if self.has_outgoing() {
             self.for_pools[0][before[0]..].reverse();
             self.for_pools[1][before[1]..].reverse();
             self.for_threads[before[2]..].reverse();
@@ -203,7 +203,7 @@ impl<'a> Flow<'a> {
     }
 
     #[inline(always)]
-    fn has_batches(&self) -> bool {
+    fn has_outgoing(&self) -> bool {
         self.for_pools[0].len() | self.for_pools[1].len() | self.for_threads.len() != 0
     }
 
@@ -244,7 +244,7 @@ impl<'a> Flow<'a> {
         self.pass_on(hold.close(), failure.as_ref().map(|(failed, cause)| (&failed[..], cause)));
     }
 
-    /// [`Flow::end`] and [`Flow::settle`] for a thread task with no option or callback. True if
+    /// [`CompletionBatch::end`] and [`CompletionBatch::flush`] for a thread task with no option or callback. True if
     /// it has certainly ended.
     #[inline(always)]
     pub(super) fn end_plain(&mut self, hold: Hold) -> bool {
@@ -253,7 +253,7 @@ impl<'a> Flow<'a> {
             Ok(closed) => closed,
             Err(unusual) => {
                 self.ended.push(unusual);
-                self.settle_now();
+                self.flush_now();
                 return false;
             }
         };
@@ -268,7 +268,7 @@ impl<'a> Flow<'a> {
         } else if let Some(parent) = closed.parent {
             self.release_parent(parent);
         }
-        self.settle();
+        self.flush();
         true
     }
 
@@ -320,7 +320,7 @@ impl<'a> Flow<'a> {
         if deadline != 0 {
             engine.timers.remove(deadline, id);
         }
-        domains.into_iter().for_each(|domain| engine.recycle(domain, self.hand));
+        domains.into_iter().for_each(|domain| engine.recycle(domain, self.thread_cx));
         if spec.has(Spec::STAGED) {
             engine.staging.leave(&mut hold, fault.is_none(), |staged| self.send_staged(staged));
         }
@@ -382,7 +382,7 @@ impl<'a> Flow<'a> {
             self.call_back(|| callback.call(TaskId(id), error.as_ref().map_or(Ok(()), Err)));
         }
         if notify {
-            self.engine.notices.push(TaskId(id), error);
+            self.engine.completion_queue.push(TaskId(id), error);
         }
     }
 
@@ -405,7 +405,7 @@ impl<'a> Flow<'a> {
 
     pub(super) fn call_back(&mut self, callback: impl FnOnce()) {
         // What is ready must not wait for user code.
-        self.send_batches();
+        self.send_outgoing();
         let deferred = RefCell::default();
         let call = || Frames::here().enter(self.engine, Context::Callback(&deferred), callback);
         if !contain_panic(call) {
@@ -421,7 +421,7 @@ impl<'a> Flow<'a> {
         if let Some(failure) = failure {
             self.pass_on_failure(&mut closed, failure);
         } else if closed.next_is(|_| true) {
-            self.in_submit_order(|flow| (&mut closed).for_each(|(next, _)| flow.advance(next)));
+            self.in_submit_order(|batch| (&mut closed).for_each(|(next, _)| batch.advance(next)));
         }
         if let Some(parent) = closed.parent {
             self.release_parent(parent);
@@ -432,14 +432,14 @@ impl<'a> Flow<'a> {
     #[cold]
     fn pass_on_failure(&mut self, closed: &mut Closed, (failed, cause): (&[u64], &Error)) {
         let mut stops = Vec::new();
-        self.in_submit_order(|flow| {
+        self.in_submit_order(|batch| {
             for (successor, needs) in closed {
                 if needs {
                     let mut locked = successor.lock();
                     locked.cancel_for_all(failed, cause);
                     stops.extend(super::events::stop(&mut locked, Reach::Indirect));
                 }
-                flow.advance(successor);
+                batch.advance(successor);
             }
         });
         stops.into_iter().for_each(|stop| stop.carry_out(self.engine, self));
@@ -450,18 +450,18 @@ impl<'a> Flow<'a> {
         if !self.is_running {
             return self.advance(parent);
         }
-        if let Some((owed, count)) = &mut self.owed {
-            match owed.absorb(parent) {
+        if let Some((parent_holds, count)) = &mut self.parent_holds {
+            match parent_holds.absorb(parent) {
                 Ok(()) => return *count += 1,
                 Err(other) => parent = other,
             }
         }
-        self.pay();
-        self.owed = Some((parent, 0));
+        self.release_parent_holds();
+        self.parent_holds = Some((parent, 0));
     }
 
-    fn pay(&mut self) {
-        if let Some((parent, count)) = self.owed.take() {
+    fn release_parent_holds(&mut self) {
+        if let Some((parent, count)) = self.parent_holds.take() {
             parent.shed(count);
             self.advance(parent);
         }
@@ -470,26 +470,28 @@ impl<'a> Flow<'a> {
     /// Lets go of the holds on a parent, unless `next`, which this thread is about to run, keeps
     /// that parent from ending anyway.
     #[inline(always)]
-    pub(super) fn pay_unless_parent_of(&mut self, next: Option<&Node>) {
-        while let Some((owed, _)) = &self.owed
-            && next.and_then(Node::parent).is_none_or(|parent| !std::ptr::eq(parent, &**owed))
+    pub(super) fn release_parent_unless_of(&mut self, next: Option<&Node>) {
+        while let Some((parent_holds, _)) = &self.parent_holds
+            && next
+                .and_then(Node::parent)
+                .is_none_or(|parent| !std::ptr::eq(parent, &**parent_holds))
         {
-            self.pay();
-            self.settle();
+            self.release_parent_holds();
+            self.flush();
         }
     }
 
     #[inline]
-    fn send_batches(&mut self) {
-        if self.has_batches() {
-            self.send_batches_now();
+    fn send_outgoing(&mut self) {
+        if self.has_outgoing() {
+            self.send_outgoing_now();
         }
         if std::mem::take(&mut self.must_notify) {
-            self.engine.threads.seating.notify();
+            self.engine.threads.permits.notify();
         }
     }
 
-    fn send_batches_now(&mut self) {
+    fn send_outgoing_now(&mut self) {
         for (pool, ready) in self.engine.pools.iter().zip(&mut self.for_pools) {
             if !ready.is_empty() {
                 pool.enqueue(ready.drain(..), self.submitted, &mut self.ended);
@@ -500,23 +502,23 @@ impl<'a> Flow<'a> {
         }
     }
 
-    /// Does all that is due, except for `next` and `owed`.
+    /// Does all that is due, except for `next` and `parent_holds`.
     #[inline(always)]
-    pub(super) fn settle(&mut self) {
-        if !self.ended.is_empty() || self.has_batches() {
-            self.settle_now();
+    pub(super) fn flush(&mut self) {
+        if !self.ended.is_empty() || self.has_outgoing() {
+            self.flush_now();
         } else if std::mem::take(&mut self.must_notify) {
-            self.engine.threads.seating.notify();
+            self.engine.threads.permits.notify();
         }
     }
 
     #[inline(never)]
-    fn settle_now(&mut self) {
+    fn flush_now(&mut self) {
         loop {
             if !self.ended.is_empty() {
                 self.end_all();
             }
-            self.send_batches();
+            self.send_outgoing();
             if self.ended.is_empty() {
                 return;
             }
@@ -541,11 +543,11 @@ impl<'a> Flow<'a> {
     /// Does all that is due, or leaves the ending of nodes to the flow whose callback this is.
     #[inline]
     pub(super) fn finish(&mut self) {
-        self.send_batches();
+        self.send_outgoing();
         if !self.ended.is_empty() {
             match self.engine.context() {
                 Context::Callback(deferred) => deferred.borrow_mut().extend(self.ended.drain(..)),
-                _ => self.settle(),
+                _ => self.flush(),
             }
         }
     }
@@ -561,16 +563,20 @@ pub(super) struct Collected {
 impl Engine {
     /// Collects the children's answers.
     #[inline]
-    pub(super) fn collect(&self, hand: Option<&Hand>, collector: Collector) -> Collected {
+    pub(super) fn collect(
+        &self,
+        thread_cx: Option<&ThreadContext>,
+        collector: Collector,
+    ) -> Collected {
         let mut collected = Collected::default();
         for pool in self.pools.iter().filter(|pool| pool.busy() != 0) {
-            let mut flow = Flow::new(self, hand);
+            let mut batch = CompletionBatch::new(self, thread_cx);
             // Bounded, so that children which keep answering cannot keep the collector here.
             for _ in 0..64 {
-                let in_rings = pool.collect(collector, &mut flow.ended);
-                let count = flow.ended.len();
+                let in_rings = pool.collect(collector, &mut batch.ended);
+                let count = batch.ended.len();
                 collected.ended += count;
-                flow.finish();
+                batch.finish();
                 if count < COLLECT_BATCH {
                     collected.in_rings += in_rings;
                     break;

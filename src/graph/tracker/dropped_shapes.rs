@@ -13,7 +13,7 @@ const PLACES: usize = 8192;
 
 /// Fingerprints, by another part of the hash. Empty until shapes have been dropped.
 #[derive(Default)]
-pub(super) struct Ghosts(Vec<u32>);
+pub(super) struct DroppedShapes(Vec<u32>);
 
 fn sample(tiles: impl Iterator<Item = Tile>) -> impl Iterator<Item = (usize, u32)> {
     let hashes = tiles.map(|tile| FxBuildHasher.hash_one((tile.start, tile.bytes)) as usize);
@@ -22,7 +22,7 @@ fn sample(tiles: impl Iterator<Item = Tile>) -> impl Iterator<Item = (usize, u32
         .map(|hash| (hash / SAMPLE % PLACES, (hash >> 32) as u32 | 1))
 }
 
-impl Ghosts {
+impl DroppedShapes {
     /// About how many of `tiles` have been dropped before.
     pub fn count_returned(&self, tiles: impl Iterator<Item = Tile>) -> usize {
         SAMPLE * sample(tiles).filter(|(place, print)| self.0.get(*place) == Some(print)).count()
