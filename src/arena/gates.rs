@@ -153,7 +153,7 @@ impl Gates {
         }
     }
 
-    /// Moves the turns on to `now`, and gives the time of their next change.
+    /// Advances the reservation to `now`. Returns the time of its next change.
     pub(super) fn advance_reservation(&mut self, now: u64) -> u64 {
         self.reservation.as_mut().map_or(NEVER, |reservation| reservation.advance(now))
     }

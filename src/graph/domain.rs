@@ -1,6 +1,7 @@
-//! Tasks that are ordered among themselves: those submitted from outside, or those nested in one
-//! task. One thread at a time uses a domain. A task that ends never touches it: the submitter
-//! finds out later, by looking at the slot.
+//! A *domain* is a dependency scope: a set of tasks that are ordered among themselves. The tasks
+//! submitted from outside form one, and so do those nested in one task. One thread at a time uses a
+//! domain. A task that ends never touches it: the submitter finds out later, by looking at the
+//! slot.
 
 use std::collections::VecDeque;
 
@@ -14,7 +15,7 @@ use super::{Failures, Hold, Label, Node, Order, Submitter, Table, TaskId, Vacant
 use crate::Result;
 use crate::call::Arg;
 
-/// How many tasks later a slot is used than it is prefetched.
+/// A slot is prefetched this many submits before it is filled.
 const AHEAD: usize = 6;
 /// How many slots are prefetched together, before they are looked at for their end.
 const REAP_CHUNK: usize = 32;
@@ -95,7 +96,8 @@ impl Domain {
         self.reaped + 1
     }
 
-    /// Follows the removal of tasks from the front of `live`, whose slots are in `free` from `first`.
+    /// Called after tasks have been removed from the front of `live`. Their slots are in `free`,
+    /// from index `first` on.
     fn note_removal(&mut self, first: usize) {
         self.free[first..].reverse();
         self.reaped = self.live.front().map_or(self.seq, |task| task.seq - 1);

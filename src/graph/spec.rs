@@ -127,7 +127,8 @@ impl Spec {
     pub(super) const HOLDS_PARENT: u8 = 16;
     /// Its arguments and parameters are on the heap.
     pub(super) const SPILLED: u8 = 32;
-    /// The later tasks of its launch are not live yet: see `InstantiatedGraph`.
+    /// It is part of an inline replay, so the later tasks of its launch are not live yet: see
+    /// `InstantiatedGraph`.
     pub(crate) const INLINE_REPLAY: u8 = 64;
     /// It is a plain thread task, whose arguments are `Packed`.
     pub(crate) const PACKED: u8 = 128;

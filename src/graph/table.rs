@@ -68,7 +68,7 @@ impl Table {
             && self.slot(id).is_some_and(|it| id <= it.last_failed.load(Relaxed))
     }
 
-    /// Comes before the record of a failure of `id`.
+    /// Must be called before a failure of `id` is recorded.
     pub(super) fn note_failure(&self, id: u64) {
         if !self.has_had_failures() {
             self.has_had_failures.store(true, Relaxed);

@@ -1,28 +1,28 @@
-//! Keeping a distance from the head of a stream.
+//! Consumer back-off: a thread that has caught up with the submitter pauses for a moment.
 //!
-//! A thread that runs the newest tasks fights the submitter for every cache line that it links an
-//! edge to, which makes both several times slower. It gets there only by having time to spare, so
-//! it loses nothing by letting the stream get ahead for a moment.
+//! A thread that runs the newest tasks contends with the submitter for the cache line of every task
+//! that the submitter links an edge to, which makes both several times slower. A thread catches up
+//! only if it has time to spare, so the pause costs no throughput.
 
 use crate::clock::{self, US};
 
 /// The newest tasks, to which the submitter is likely to link the next.
 const MARGIN: u32 = 128;
-/// How long the stream is left alone.
+/// How long a thread pauses.
 const PAUSE: u64 = 40 * US;
-/// A stream with more nanoseconds than this between two tasks is too slow to be in the way.
+/// With more nanoseconds than this between two submits, contention is too rare to be worth a pause.
 const BRISK: u64 = 1500;
 
 /// What one thread knows of the stream. Tasks are named by their `Node::serial`.
 #[derive(Default)]
 pub(super) struct Backoff {
-    /// The tasks up to this one can be run without a look at the head.
+    /// The tasks up to this one can be run without reading the head, which is the newest task.
     horizon: u32,
     /// The last look: the head, the time, and the tasks that this thread had run.
     head: u32,
     time: u64,
     runs: u64,
-    /// Whether that look found it keeping up with a brisk stream.
+    /// Whether the thread was keeping up with a fast submitter at that look.
     pub(super) is_close: bool,
 }
 
@@ -36,7 +36,9 @@ impl Backoff {
         serial == 0 || !is_after(serial, self.horizon)
     }
 
-    /// Comes before a task that is not clear. The pause ends early once it is no longer `wanted`.
+    /// Called before running a task beyond `horizon`. Measures the submitter's pace, pauses if the
+    /// thread is close behind it, and moves `horizon`. The pause ends early once `wanted` returns
+    /// false.
     #[inline(never)]
     pub(super) fn look(
         &mut self,
@@ -52,7 +54,7 @@ impl Backoff {
         (self.head, self.time, self.runs) = (newest, now, runs);
         self.is_close = is_brisk && keeps_up;
         if !self.is_close {
-            // Far enough to judge the pace again.
+            // By then enough tasks have passed to measure the pace again.
             self.horizon = newest.wrapping_add(MARGIN / 4);
             return;
         }

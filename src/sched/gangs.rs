@@ -1,9 +1,9 @@
 //! The groups of thread tasks that wait for their threads.
 //!
-//! A group has no seat until it can have them all, so groups cannot deadlock each other. Any group
-//! that fits may pass those that do not: one of those may be waiting for a thread whose task is
-//! waiting for it. Groups of one shape fit or do not fit together, so only the first of each shape is
-//! ever looked at.
+//! A group has no permit until it can have them all, so groups cannot deadlock each other. Any
+//! group that fits may pass those that do not: one of those may be waiting for a thread whose task
+//! is waiting for it. Groups of one shape fit or do not fit together, so only the first of each
+//! shape is ever looked at.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -1,4 +1,5 @@
-//! The queue from the submitter to the threads: a ring with one writer, read in batches.
+//! The injector: the queue from the submitter to the threads. It is a ring with one writer, and is
+//! read in batches.
 //!
 //! Unlike a `crossbeam_deque`, it lets both sides prefetch: the writer the ring, and a reader the
 //! slots of its batch. A reader copies ids and then moves `head` past them, which fails if another
@@ -12,7 +13,7 @@ use crossbeam_utils::CachePadded;
 use crate::sync::prefetch;
 
 const PLACES: u64 = if cfg!(test) { 64 } else { 16384 };
-/// How many ids later a place is used than it is prefetched.
+/// The writer prefetches the place that it will fill this many pushes later.
 const AHEAD: u64 = 32;
 
 pub(super) struct Injector {
@@ -21,7 +22,7 @@ pub(super) struct Injector {
     tail: CachePadded<AtomicU64>,
 }
 
-/// The right to write to a ring.
+/// The exclusive right to push to an [`Injector`].
 pub(crate) struct InjectorWriter {
     tail: u64,
     /// There is room up to here, at least.

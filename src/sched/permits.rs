@@ -1,9 +1,10 @@
 //! Who may run thread tasks, and the protocol by which threads sleep and wake.
 //!
-//! There are `num_threads` *seats*, and only a thread with a seat runs a task. Pool threads get one
-//! when they are woken; a helping caller borrows a free one; a task that blocks lends its own. A
-//! free seat goes first to a *claimant* (a task that resumes, a thread with pinned work), then to a
-//! group, then to a caller that has asked, and last to a parked thread, to look for work.
+//! There are `num_threads` *permits*, and only a thread with a permit runs a task. A pool thread
+//! gets one when it is woken; a helping caller borrows a free one; a task that blocks lends its
+//! own. A free permit goes first to a *claimant* (a task that resumes, or a thread with pinned
+//! work), then to a group of threads (a *gang*), then to a caller that has asked, and last to a
+//! parked thread, which looks for work.
 //!
 //! # No wake-up is lost
 //!
@@ -18,9 +19,10 @@
 //!
 //! # The caller's CPU
 //!
-//! A caller that is submitting needs a CPU, and will soon want a seat. While one is *present*, a
-//! wake-up that would take the last CPU is *deferred*: `wakeable` is cleared and the alarm rings.
-//! Whoever hears it calls [`Permits::tick`] a moment later, which is case 2 again.
+//! A caller that is submitting needs a CPU, and will soon want a permit. While such a caller is
+//! *present*, a wake-up that would take the last CPU is *deferred*: `wakeable` is cleared and
+//! `alarm` wakes the supervisor. The supervisor calls [`Permits::tick`] a moment later, which sets
+//! `wakeable` again as in case 2.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -33,11 +35,11 @@ use super::gangs::{Gangs, Shape};
 use crate::clock::{self, NEVER};
 use crate::sync::{AtomicU32, Futex, Mutex, MutexGuard, fence};
 
-/// Why a thread was woken. `S` is a seat, and `M` a member of a group.
+/// Why a thread was woken. `S` is a permit, and `M` a member of a group.
 pub(crate) enum Grant<S, M> {
     /// To look for work. It is counted as searching.
     Search(S),
-    /// It claimed a seat.
+    /// It was a claimant, and now has its permit.
     Permit(S),
     Member(S, M),
     Quit,
@@ -78,7 +80,7 @@ struct State<S, M> {
     parked: Vec<Arc<Parker<S, M>>>,
     claimants: VecDeque<Arc<Parker<S, M>>>,
     gangs: Gangs<M>,
-    /// Those of the first gang, while it has to wait.
+    /// Set while the first gang has to wait. It says when free permits are kept for that gang.
     reservation: Option<Reservation>,
     askers: usize,
     deferred: bool,
@@ -88,7 +90,7 @@ struct State<S, M> {
 }
 
 impl<S, M> State<S, M> {
-    /// Whether free seats are kept for someone who comes before a caller.
+    /// Whether free permits are kept for someone who comes before a caller.
     fn is_reserved(&self) -> bool {
         self.quit
             || !self.claimants.is_empty()
@@ -137,8 +139,9 @@ impl<S, M> State<S, M> {
         }
     }
 
-    /// Starts the gangs that fit. Others pass the first one except while seats are kept for it.
-    /// True if the first one has only now begun to wait.
+    /// Starts the gangs that have enough permits and parked threads. Later gangs may overtake the
+    /// first, except while `reservation` keeps the permits for it. Returns true if the first gang
+    /// has only now begun to wait, so that the supervisor must be woken to time the reservation.
     fn serve_gangs(&mut self) -> bool {
         while let Some(first) = self.gangs.first(|_| true) {
             if self.fits(first) {
@@ -160,23 +163,25 @@ impl<S, M> State<S, M> {
     }
 }
 
-/// Read between tasks, and written only when a seat changes hands.
+/// What threads read between tasks without taking the lock. It is written only when a permit
+/// changes owner.
 #[derive(Default)]
 struct Flags {
     wakeable: AtomicU32,
-    /// Whether a wake-up would not be deferred either. Only a hint.
+    /// Whether `wakeable` is set and a wake-up would not be deferred. Only a hint.
     spare: AtomicU32,
-    /// Whether a seated thread should offer its seat.
+    /// Whether somebody waits for a permit, so that a thread that has one should give it up.
     wanted: AtomicU32,
     present: AtomicU32,
 }
 
-/// Each `has_work` says whether any queue that all threads serve holds a task.
+/// The permits and the parked threads. In each method, `has_work` says whether any queue that all
+/// threads serve holds a task.
 pub(crate) struct Permits<S, M> {
     state: CachePadded<Mutex<State<S, M>>>,
     flags: CachePadded<Flags>,
     searching: CachePadded<AtomicU32>,
-    /// With no more free seats than this, the next thread would take a present caller's CPU.
+    /// With no more free permits than this, the next thread would take a present caller's CPU.
     crowded_at: usize,
     alarm: Box<dyn Fn() + Send + Sync>,
 }
@@ -212,7 +217,8 @@ impl<S, M> Permits<S, M> {
         }
     }
 
-    /// Hands out the free seats after a change, and unlocks.
+    /// Grants the free permits to claimants and gangs after a change of `state`, unlocks, and wakes
+    /// a parked thread if tasks are queued.
     fn grant_and_unlock(
         &self,
         mut state: MutexGuard<'_, State<S, M>>,
@@ -238,7 +244,7 @@ impl<S, M> Permits<S, M> {
         }
     }
 
-    /// Follows the queueing of a task.
+    /// Must be called after a task has been queued. Wakes a thread for it if none is searching.
     #[inline]
     pub(crate) fn notify(&self) {
         fence(SeqCst);
@@ -268,7 +274,7 @@ impl<S, M> Permits<S, M> {
         }
     }
 
-    /// Counts a seated thread as searching, and gives the number of the others.
+    /// Counts a thread that has a permit as searching. Returns the number of other searchers.
     pub(crate) fn begin_search(&self) -> u32 {
         self.searching.fetch_add(1, Relaxed)
     }
@@ -279,7 +285,8 @@ impl<S, M> Permits<S, M> {
         }
     }
 
-    /// Ends a search in vain. [`Permits::park`] must follow, and looks again.
+    /// Ends a search that found nothing. The thread must call [`Permits::park`] next, which looks
+    /// at the queues again.
     pub(crate) fn abandon_search(&self) {
         self.searching.fetch_sub(1, Relaxed);
     }
@@ -290,12 +297,12 @@ impl<S, M> Permits<S, M> {
         self.flags.spare.load(Relaxed) != 0
     }
 
-    /// The number of seats that no thread has.
+    /// The number of permits that no thread has.
     pub(crate) fn free_permits(&self) -> usize {
         self.state.lock().free.len()
     }
 
-    /// Whether somebody is waiting for a seat.
+    /// Whether somebody is waiting for a permit.
     #[inline]
     pub(crate) fn is_wanted(&self) -> bool {
         self.flags.wanted.load(Relaxed) != 0
@@ -311,7 +318,8 @@ impl<S, M> Permits<S, M> {
     ) {
         let mut state = self.state.lock();
         state.free.extend(permit);
-        // Looked at under the lock, as `summon` looks for the thread after it has queued the task.
+        // Checked under the lock: `summon` queues a pinned task and then looks for the thread under
+        // this lock, so one of the two sees the other.
         match has_pinned_work() && !state.quit {
             true => state.claimants.push_back(parker.clone()),
             false => state.parked.push(parker.clone()),
@@ -319,7 +327,8 @@ impl<S, M> Permits<S, M> {
         self.grant_and_unlock(state, has_work);
     }
 
-    /// Follows the queueing of a task for thread `index` alone.
+    /// Must be called after a task has been pinned to thread `index`. If that thread is parked, it
+    /// becomes a claimant.
     pub(crate) fn summon(&self, index: usize) {
         let mut state = self.state.lock();
         if let Some(parker) = state.unpark(index) {
@@ -328,8 +337,8 @@ impl<S, M> Permits<S, M> {
         }
     }
 
-    /// A free seat for a helping caller. One that has called [`Permits::ask`] says so, and is no
-    /// longer asking if it gets a seat.
+    /// Takes a free permit for a helping caller. `asked` says that the caller has a request from
+    /// [`Permits::ask`] open; getting a permit ends that request.
     pub(crate) fn borrow(&self, asked: bool) -> Option<S> {
         let mut state = self.state.lock();
         if state.is_reserved() {
@@ -341,7 +350,7 @@ impl<S, M> Permits<S, M> {
         Some(permit)
     }
 
-    /// Asks that a pool thread leave its seat to the caller, or withdraws that.
+    /// Asks that a pool thread leave its permit to the caller, or withdraws that.
     pub(crate) fn ask(&self, asking: bool, has_work: impl Fn() -> bool) {
         let mut state = self.state.lock();
         state.askers = if asking { state.askers + 1 } else { state.askers - 1 };
@@ -354,7 +363,8 @@ impl<S, M> Permits<S, M> {
         self.grant_and_unlock(state, has_work);
     }
 
-    /// Waits for a seat, ahead of all that have not started.
+    /// Waits for a permit for a task that resumes. It is served before any task that has not
+    /// started.
     pub(crate) fn claim(&self) -> S {
         let mut state = self.state.lock();
         if let Some(permit) = state.free.pop() {
@@ -366,7 +376,7 @@ impl<S, M> Permits<S, M> {
         self.grant_and_unlock(state, || false);
         match parker.sleep() {
             Grant::Permit(permit) => permit,
-            _ => unreachable!("a claimant is granted a seat"),
+            _ => unreachable!("a claimant is granted a permit"),
         }
     }
 
@@ -426,7 +436,7 @@ impl<S, M> Permits<S, M> {
         self.grant_and_unlock(state, has_work);
     }
 
-    /// Moves the turns of a waiting gang on to `now`, and gives the time of their next change.
+    /// Advances the reservation of a waiting gang to `now`. Returns the time of its next change.
     pub(crate) fn advance_reservation(&self, now: u64, has_work: impl Fn() -> bool) -> u64 {
         let mut state = self.state.lock();
         let Some(next) = state.reservation.as_mut().map(|reservation| reservation.advance(now))

@@ -1,8 +1,9 @@
 //! Fairness between a group that waits for several workers and the single tasks behind it.
 //!
 //! Keeping idle workers for the group until all are there would let one long task stall every
-//! other; never keeping them would let a stream of short tasks starve the group. So they are kept
-//! for a while, then left to the others for three times as long, and the while doubles.
+//! other; never keeping them would let a stream of short tasks starve the group. So the workers are
+//! reserved for a period, and then left to other tasks for three times as long. The period doubles
+//! each round, up to `LONGEST`.
 
 use crate::clock::MS;
 

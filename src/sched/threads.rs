@@ -1,9 +1,9 @@
 //! The queues of ready thread tasks.
 //!
-//! Each seat has a deque for the tasks that its own work makes ready; the others steal from it. The
-//! submitter has the *entrance*, from which threads take in batches, in submit order. Tasks with a priority, and
-//! those made ready by a thread without a seat, share one locked queue. Pinned tasks wait in their
-//! thread's inbox.
+//! Each permit has a deque for the tasks that its holder makes ready, and other threads steal from
+//! it. The submitter pushes to the *injector*, from which threads take batches in submit order.
+//! Tasks with a priority, and those made ready by a thread without a permit, share one locked
+//! queue. Pinned tasks wait in their thread's inbox.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,8 +24,8 @@ use crate::sync::Mutex;
 
 /// The most tasks taken from another queue at once. A deque that passes 64 grows, and later shrinks.
 const BATCH: usize = 32;
-/// A batch from the entrance grows by one task in this many visits. Each time that it grows too
-/// long, some of its tasks come early and need edges.
+/// A batch from the injector grows by one task in this many takes. Growth is slow because a batch
+/// that is too long has tasks whose predecessors are unfinished, and those need edges.
 const SLOW_GROWTH: usize = 4;
 /// A thread looks at the other queues first once in this many tasks, so that its own work cannot
 /// starve them. The number is a guess.
@@ -42,13 +42,15 @@ const BRISK: u64 = 25 * US;
 pub(crate) struct Permit<L> {
     pub(crate) index: u32,
     pub(crate) local: L,
-    /// Whether it has taken a task too early since its last visit to the entrance.
+    /// Whether, since its last batch from the injector, it has taken a task whose predecessors were
+    /// unfinished. The next batch is then halved.
     pub(crate) is_ahead: bool,
     deque: Worker<u64>,
     runs: u64,
-    /// `SLOW_GROWTH` times the tasks that it takes from the entrance at once.
+    /// `SLOW_GROWTH` times the tasks that it takes from the injector at once.
     scaled_batch_size: usize,
-    /// Whether it has taken some since its last round.
+    /// Whether it has taken a batch from the injector since the last
+    /// [`Threads::poll_other_queues`].
     took_injected: bool,
     victim: usize,
     /// The length of its deque at which [`Permit::prune`] next does anything.
@@ -180,8 +182,9 @@ impl<L> Permit<L> {
         self.deque.pop()
     }
 
-    /// Now and then drops the ids that are not `queued` any more. A task that waits for a nested one
-    /// starts it by its id, and leaves that in the deque. After true, `Permits::notify` must follow.
+    /// Drops the ids that are no longer `queued`, once the deque has grown to `prune_at`. Such ids
+    /// pile up because a task that waits for a nested task starts it directly, without popping its
+    /// id. If this returns true, `Permits::notify` must follow.
     #[inline]
     pub(crate) fn prune(&mut self, queued: impl Fn(u64) -> bool) -> bool {
         self.deque.len() >= self.prune_at && {
@@ -216,7 +219,8 @@ impl<L> Threads<L> {
         self.shared.change(|queue| ids.into_iter().for_each(|id| queue.push(priority, id)));
     }
 
-    /// Gives a task that `permit` has just taken its place back. `Permits::notify` must follow.
+    /// Returns a task that `permit` has just taken to the front of its queue. `Permits::notify`
+    /// must follow.
     pub(crate) fn put_back(&self, permit: &Permit<L>, priority: i32, id: u64) {
         match priority {
             0 => permit.push(id),
@@ -232,7 +236,7 @@ impl<L> Threads<L> {
         }
     }
 
-    /// Moves the oldest tasks of a full entrance to the shared queue, which is served first.
+    /// Moves the oldest tasks of a full injector to the shared queue, which is served first.
     #[cold]
     fn spill_injector(&self) {
         self.push_shared(0, self.injector.take(&mut [0; 8 * BATCH]).iter().copied());
@@ -288,8 +292,8 @@ impl<L> Threads<L> {
         self.shared.top() > 0 || self.has_pinned_work(thread)
     }
 
-    /// Comes before `thread` runs the task with this `serial`. True if that is a pool thread which
-    /// is close behind the submitter.
+    /// Applies the consumer back-off before `thread` runs the task with this `serial`. Returns true
+    /// if it is a pool thread that is close behind the submitter.
     #[inline(always)]
     pub(crate) fn keep_distance(
         &self,
@@ -315,7 +319,7 @@ impl<L> Threads<L> {
     }
 
     /// The next task for `permit`, which the pool thread `thread` or a caller holds. `prefetch` is
-    /// given each of a batch from the entrance.
+    /// given each of a batch from the injector.
     #[inline]
     pub(crate) fn find(
         &self,
@@ -343,7 +347,8 @@ impl<L> Threads<L> {
             .or_else(|| self.find_last(thread))
     }
 
-    /// A task from a queue that `permit` would otherwise neglect.
+    /// Takes one task from the shared queue, the injector or another deque, so that the deque of
+    /// `permit` cannot starve them.
     #[inline(never)]
     fn poll_other_queues(&self, permit: &mut Permit<L>) -> Option<u64> {
         permit.runs += 1;
@@ -362,7 +367,7 @@ impl<L> Threads<L> {
     #[inline(never)]
     fn find_elsewhere(&self, permit: &mut Permit<L>, prefetch: impl Fn(u64)) -> Option<u64> {
         let id = self.take_shared(permit, BATCH).or_else(|| match permit.is_ahead {
-            // The other seats have the older tasks, which those at the entrance are waiting for.
+            // The other deques have the older tasks, which those in the injector are waiting for.
             true => self
                 .steal_from_others(permit, BATCH)
                 .or_else(|| self.take_injected(permit, prefetch)),
@@ -370,7 +375,8 @@ impl<L> Threads<L> {
                 .take_injected(permit, prefetch)
                 .or_else(|| self.steal_from_others(permit, BATCH)),
         })?;
-        // The batch was in no queue for a moment, so a thread may have parked past it.
+        // While the batch was being moved it was in no queue, so another thread may have seen no
+        // work and parked.
         if !permit.deque.is_empty() {
             self.permits.notify();
         }
@@ -388,7 +394,7 @@ impl<L> Threads<L> {
         })
     }
 
-    /// Takes from the entrance. The batch grows for as long as its tasks turn out to be ready.
+    /// Takes from the injector. The batch grows for as long as its tasks turn out to be ready.
     fn take_injected(&self, permit: &mut Permit<L>, prefetch: impl Fn(u64)) -> Option<u64> {
         let scaled_batch_size = if permit.is_ahead {
             permit.scaled_batch_size / 2
@@ -407,7 +413,7 @@ impl<L> Threads<L> {
     }
 
     fn steal_from_others(&self, permit: &mut Permit<L>, most: usize) -> Option<u64> {
-        // Each is the first in its turn.
+        // The first victim rotates, so that no deque is always robbed first.
         let count = self.deques.len();
         permit.victim = if permit.victim + 1 == count { 0 } else { permit.victim + 1 };
         let others = (permit.victim..count).chain(0..permit.victim);
@@ -419,7 +425,7 @@ impl<L> Threads<L> {
     /// park.
     pub(crate) fn search<T>(&self, counted: bool, find: impl Fn() -> Option<T>) -> Option<T> {
         let others = if counted { 0 } else { self.permits.begin_search() as usize };
-        // Searchers beyond half the seats would only take the CPU of a caller.
+        // Searchers beyond half the permits would only take the CPU of a caller.
         let needed = 2 * others < self.len() || !self.permits.caller_is_present();
         let mut spin = Spin::new(self.spin_budget);
         loop {
@@ -464,7 +470,8 @@ impl<L> Threads<L> {
         self.permits.caller_arrives();
     }
 
-    /// Whether tasks come in a stream, and one more would wake no thread.
+    /// Whether callers are submitting a stream of tasks, and no parked thread could start one more
+    /// at once.
     #[inline]
     pub(crate) fn is_saturated(&self) -> bool {
         self.streaming.load(Relaxed) && !self.permits.has_spare()
@@ -479,7 +486,7 @@ impl<L> Threads<L> {
         }
     }
 
-    /// Notes that a caller has taken a seat, or left it.
+    /// Notes that a caller has taken a permit, or left it.
     pub(crate) fn caller_has_permit(&self, with_permit: bool) {
         self.callers.with_permit.fetch_add(if with_permit { 1 } else { u64::MAX }, Relaxed);
     }

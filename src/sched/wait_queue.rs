@@ -58,7 +58,7 @@ impl WaitQueue {
         self.wake_ranges([(topic, topic)]);
     }
 
-    /// Follows the end of a task that was being watched.
+    /// Wakes those that wait for task `id`, which was being watched and has ended.
     pub(crate) fn wake_for_task(&self, id: u64) {
         self.wake_ranges([(Topic::Task(id), Topic::Task(id)), (Topic::AnyTask, Topic::AnyTask)]);
     }

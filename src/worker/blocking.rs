@@ -1,5 +1,6 @@
-//! Waiting inside a thread task. The task first runs, on top of itself, what its goal needs: tasks
-//! that are nested in it, and tasks that are pinned to its thread. Then it lends its seat and sleeps.
+//! Waiting inside a thread task. The task first runs, on its own stack, the tasks that its goal
+//! needs: those that are nested in it, and those that are pinned to its thread. Then it lends its
+//! permit to another thread and sleeps.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -54,7 +55,7 @@ struct Blocked<'a, G> {
 }
 
 impl<G: Goal> Blocked<'_, G> {
-    /// Starts a needed task from the top of the seat's deque, where the nested ones are. Those
+    /// Starts a needed task from the top of the permit's deque, where the nested ones are. Those
     /// cannot be waiting for the blocked task, and their depth bounds the stack.
     fn take_nested(&mut self) -> Option<Hold> {
         let (engine, permit) = (self.engine, self.running.thread_cx.permit());
@@ -136,7 +137,8 @@ impl<G: Goal> Blocked<'_, G> {
         self.deadline != NEVER && clock::now() >= self.deadline
     }
 
-    /// Sleeps, without its seat, until the goal is reached, the time is up or it has a task to run.
+    /// Sleeps, without its permit, until the goal is reached, the time is up or it has a task to
+    /// run.
     fn sleep(&mut self) -> Result<()> {
         let (engine, running, is_timed) = (self.engine, self.running, self.deadline != NEVER);
         let register = |id: Option<u64>| {
@@ -260,8 +262,8 @@ impl Engine {
         Ok(true)
     }
 
-    /// `None` if `running` must not run pinned tasks: it keeps its thread to itself, or the stack is
-    /// as deep as nesting alone could make it twice over.
+    /// `None` if `running` must not run pinned tasks: it keeps its thread to itself, or the stack
+    /// is already twice as deep as nesting alone could make it.
     fn pinned_work(&self, running: &Running<'_>) -> Option<PinnedWork<'_>> {
         let (thread, inbox) =
             running.thread_cx.thread.zip(self.threads.inbox(running.thread_cx.thread))?;
@@ -280,7 +282,8 @@ impl Engine {
         })
     }
 
-    /// Lends the task's seat while it does `sleep`, with a thread to sit in it.
+    /// Gives up the task's permit for the duration of `sleep`, and sees to it that there is a
+    /// thread to use it.
     fn without_permit(
         &self,
         running: &Running<'_>,
@@ -301,7 +304,8 @@ impl Engine {
         }
         let is_alone = running.hold.options().group_size == 1;
         running.hold.lock().set(Flag::Resting, is_alone);
-        self.threads.give_back(running.thread_cx.permit.take().expect("a running task has a seat"));
+        self.threads
+            .give_back(running.thread_cx.permit.take().expect("a running task has a permit"));
         self.threads.caller_leaves();
         let slept = sleep();
         running.thread_cx.permit.replace(Some(self.threads.permits.claim()));

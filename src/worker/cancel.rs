@@ -12,10 +12,11 @@ use crate::error::error;
 use crate::graph::{Fault, Flag, Kind, Phase, Spec, TaskId};
 use crate::{Error, Result};
 
-/// Bounds the stack under callbacks that each cancel the next. Past it, one runs at its task's end.
+/// Bounds the stack when each completion callback cancels another task. Beyond this depth, a
+/// callback runs when its task ends instead of at the cancel.
 const MOST_EARLY_CALLBACKS: usize = 128;
 
-/// Where interrupted nodes may be waiting.
+/// The places where interrupted nodes may be waiting, and from which they have to be removed.
 #[derive(Default)]
 pub(super) struct WaitSites {
     pub(super) pools: [Vec<u64>; 2],

@@ -1,5 +1,7 @@
-//! What follows when a hold is let go: nodes become ready and go to their executors, or end and
-//! let go of their successors. Any thread does this for itself, with a list and no recursion.
+//! What happens when a hold is released: nodes become ready and go to their executors, or they end
+//! and release their successors. Whichever thread released the hold does this work. It collects the
+//! nodes in a [`CompletionBatch`] and loops over them, so that a long chain does not grow the
+//! stack.
 
 use std::cell::RefCell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -28,25 +30,28 @@ const ABREAST: usize = 16;
 pub(super) struct CompletionBatch<'a> {
     engine: &'a Engine,
     thread_cx: Option<&'a ThreadContext>,
-    /// Whether this is a thread's run loop, which takes `next` and settles `parent_holds`.
+    /// Whether the batch belongs to a thread's run loop. Only that loop runs `next` and releases
+    /// `parent_holds`, so other batches leave both empty.
     is_running: bool,
     /// Whether its tasks come straight from a caller.
     pub(super) submitted: bool,
     /// The task that this thread runs next, without a queue in between.
     pub(super) next: Option<Hold>,
-    /// Holds on one parent that its finished children had, and how many besides this one. They
-    /// are let go together, so that siblings do not fight over the parent's count.
+    /// A hold on the parent of the tasks that have just ended here, and the number of further holds
+    /// merged into it. They are released together, so that siblings do not contend for the parent's
+    /// counter.
     parent_holds: Option<(Hold, u32)>,
     /// Holds on nodes that will not run again.
     pub(super) ended: Ended,
     for_pools: [SmallVec<[Hold; COLLECT_BATCH]>; 2],
-    /// Queued tasks that no seat of this thread could take.
+    /// Tasks for the shared queue. They became ready while this thread had no permit, and so no
+    /// deque.
     for_threads: SmallVec<[u64; 32]>,
     must_notify: bool,
 }
 
-/// How deep `node` is nested in tasks. No task can be blocked on top of a launch, so the tasks of
-/// a launch rank with those from outside.
+/// How deep `node` is nested in tasks. A launch has no function that could block, so the tasks of a
+/// launch have depth 0, like those from outside.
 pub(super) fn task_depth(node: &Node) -> u32 {
     let is_captured = node.parent().is_some_and(|parent| parent.kind() == Kind::Launch);
     if is_captured { 0 } else { node.order().depth }
@@ -69,7 +74,7 @@ impl<'a> CompletionBatch<'a> {
         }
     }
 
-    /// For a call of the API, from wherever it comes.
+    /// A batch for an API call, which may come from inside a task or from outside.
     pub(super) fn here(engine: &'a Engine) -> Self {
         Self::new(engine, engine.context().task().map(|running| running.thread_cx))
     }
@@ -190,7 +195,8 @@ impl<'a> CompletionBatch<'a> {
         }
     }
 
-    /// Runs `release`, which makes nodes ready newest first, and turns the batches round.
+    /// Runs `release`, which makes nodes ready newest first, and reverses what it added to the
+    /// outgoing lists, so that the nodes are sent in submit order.
     #[inline]
     fn in_submit_order(&mut self, release: impl FnOnce(&mut Self)) {
         let before = [self.for_pools[0].len(), self.for_pools[1].len(), self.for_threads.len()];
@@ -216,7 +222,8 @@ impl<'a> CompletionBatch<'a> {
         let Some(mut hold) = hold.release() else { return };
         let spec = hold.spec();
         let is_plain = matches!(spec.kind, Kind::Thread | Kind::Sub | Kind::Chip);
-        // A child's pin and timeout are its pool's business, and leave nothing to clear up.
+        // The pool handles the pin and the timeout of a child's task, so those options leave
+        // nothing to clean up here.
         let is_placed_only = || spec.kind.pool().is_some() && hold.options().is_placement_only();
         if is_plain
             && !spec.has(Spec::STAGED | Spec::CALLS_BACK)
@@ -244,8 +251,8 @@ impl<'a> CompletionBatch<'a> {
         self.pass_on(hold.close(), failure.as_ref().map(|(failed, cause)| (&failed[..], cause)));
     }
 
-    /// [`CompletionBatch::end`] and [`CompletionBatch::flush`] for a thread task with no option or callback. True if
-    /// it has certainly ended.
+    /// [`CompletionBatch::end`] and [`CompletionBatch::flush`] for a thread task with no option or
+    /// callback. True if it has certainly ended.
     #[inline(always)]
     pub(super) fn end_plain(&mut self, hold: Hold) -> bool {
         let closed = if hold.is_last() { hold.try_close() } else { Err(hold) };
@@ -386,7 +393,8 @@ impl<'a> CompletionBatch<'a> {
         }
     }
 
-    /// Traces a node that has no run to show for itself.
+    /// Records a trace mark for a node that has no traced run: it was cancelled or lost, or is an
+    /// event or a launch.
     fn mark(&self, node: &Node, fault: Option<&Fault>) {
         let mark = match (node.kind(), fault.map(Fault::kind)) {
             (_, Some(ErrorKind::Cancelled)) => Mark::Cancelled,
@@ -414,8 +422,9 @@ impl<'a> CompletionBatch<'a> {
         self.ended.extend(deferred.into_inner());
     }
 
-    /// Lets go of all that a node held, and cancels what needs it if there is a `failure`: the failed
-    /// tasks, and the first cause.
+    /// Releases the successors and the parent of a node that has ended, and wakes its waiters. With
+    /// a `failure` (the failed tasks and the first cause), it cancels the successors that need the
+    /// node's output.
     #[inline]
     fn pass_on(&mut self, mut closed: Closed, failure: Option<(&[u64], &Error)>) {
         if let Some(failure) = failure {
@@ -467,8 +476,8 @@ impl<'a> CompletionBatch<'a> {
         }
     }
 
-    /// Lets go of the holds on a parent, unless `next`, which this thread is about to run, keeps
-    /// that parent from ending anyway.
+    /// Releases `parent_holds`, unless `next`, which this thread is about to run, has the same
+    /// parent and so keeps it from ending anyway.
     #[inline(always)]
     pub(super) fn release_parent_unless_of(&mut self, next: Option<&Node>) {
         while let Some((parent_holds, _)) = &self.parent_holds
@@ -502,7 +511,8 @@ impl<'a> CompletionBatch<'a> {
         }
     }
 
-    /// Does all that is due, except for `next` and `parent_holds`.
+    /// Ends the nodes in `ended` and sends the ready ones to their executors, until none is left.
+    /// It leaves `next` and `parent_holds` to the run loop.
     #[inline(always)]
     pub(super) fn flush(&mut self) {
         if !self.ended.is_empty() || self.has_outgoing() {
@@ -526,7 +536,8 @@ impl<'a> CompletionBatch<'a> {
     }
 
     fn end_all(&mut self) {
-        // A ring's answers come in order, and each is the cheaper to end for following the last.
+        // A ring's answers arrive in submit order, and ending them in that order is cheaper. The
+        // loop pops from the back, so the list is reversed first.
         self.ended.reverse();
         let mut cold = self.ended.len();
         while let Some(last) = self.ended.len().checked_sub(1) {
@@ -540,7 +551,8 @@ impl<'a> CompletionBatch<'a> {
         }
     }
 
-    /// Does all that is due, or leaves the ending of nodes to the flow whose callback this is.
+    /// Like [`CompletionBatch::flush`], but inside a completion callback it leaves the nodes in
+    /// `ended` to the batch that called the callback.
     #[inline]
     pub(super) fn finish(&mut self) {
         self.send_outgoing();

@@ -1,4 +1,4 @@
-//! The ends of tasks, queued for a host with an event loop.
+//! The outcomes of tasks that asked to notify, queued for a program with an event loop.
 
 use std::collections::VecDeque;
 use std::io;

@@ -51,7 +51,7 @@ fn keeps_bytes(event: &Node) -> bool {
     event.parent().is_some() && event.lineage().any(has_bytes)
 }
 
-/// Follows a fault of a locked node. `None` unless it is an open event.
+/// Called after a locked node has been given a fault. Returns `None` unless it is an open event.
 pub(super) fn stop(event: &mut Guard<'_>, reach: Reach) -> Option<Stop> {
     event.signal.as_ref()?;
     let stays_open = match reach {

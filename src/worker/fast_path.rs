@@ -1,5 +1,6 @@
-//! The short way in for the commonest task: one with no option, from outside any task, on bytes
-//! that need no staging. It refuses nothing. Any other task goes the long way, which names the cause.
+//! The fast path of submit, for the commonest task: it has no option, comes from outside any task,
+//! and needs no staging. This path reports no invalid task. It leaves every other task to the
+//! general path, whose errors name the cause.
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::Relaxed;
@@ -90,7 +91,7 @@ impl Engine {
 
     #[inline(always)]
     fn add_plain(&self, spec: Spec, Plain { args, params, job, .. }: Plain<'_>) -> Result<TaskId> {
-        // It owns nothing.
+        // The task owns no memory, so it need not be dropped.
         let mut task =
             ManuallyDrop::new(Task { args: Args::Shared(args), params, job, ..Task::default() });
         self.add_root(Context::Outside, CheckedTask { spec, options: Options::NONE }, &mut task)

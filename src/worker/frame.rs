@@ -134,7 +134,8 @@ impl Engine {
         }
     }
 
-    /// Notes that this thread, which is in no task or callback, looks after its own outcomes.
+    /// Notes that this thread, which is in no task or callback, has waited, and so collects the
+    /// outcomes of its own tasks.
     #[inline]
     pub(super) fn note_wait(&self) {
         WAITED_FOR.set(self.serial);

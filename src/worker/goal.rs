@@ -118,7 +118,7 @@ impl Goal for All<'_> {
     }
 }
 
-/// Room in the window for a task of `client`: the end of any of some `tasks`.
+/// Space in the window for a task of `client`. It is reached when any of `tasks` has ended.
 pub(super) struct WindowSpace<'a> {
     pub(super) table: &'a Table,
     pub(super) tasks: &'a [u64],

@@ -1,5 +1,5 @@
 //! Waiting as a caller, outside the worker's tasks. A caller collects the children's answers, may
-//! borrow a seat to run the tasks that its goal needs, spins a little, and then sleeps.
+//! borrow a permit to run the tasks that its goal needs, spins a little, and then sleeps.
 
 use super::Engine;
 use super::frame::Context;
@@ -74,7 +74,7 @@ impl<G: Goal> OwnWork<'_, G> {
 struct Helper<'a> {
     engine: &'a Engine,
     thread_cx: ThreadContext,
-    /// False once it has had to give its seat to someone else.
+    /// False once it has had to give its permit to someone else.
     is_willing: bool,
     is_asking: bool,
     may_ask: bool,
@@ -91,7 +91,8 @@ impl Helper<'_> {
             return true;
         }
         let Some(permit) = threads.permits.borrow(self.is_asking) else {
-            // A pool thread would otherwise share a CPU with this one, turn after turn.
+            // Ask a pool thread to give up its permit. It would otherwise keep sharing a CPU with
+            // this caller.
             if std::mem::take(&mut self.may_ask) {
                 self.is_asking = true;
                 threads.permits.ask(true, || threads.has_work());
@@ -141,7 +142,8 @@ impl Helper<'_> {
         }
         let found = self.is_willing.then(|| self.find(work)).flatten();
         let has_helped = found.map(|hold| engine.work(&self.thread_cx, hold, work)).is_some();
-        // Other work is waiting, which a pool thread can run in this seat.
+        // Tasks that the goal does not need are queued. Release the permit, so that a pool thread
+        // runs them.
         if work.has_met_other_work && self.has_permit() {
             self.release_permit();
             engine.threads.caller_leaves();
@@ -239,7 +241,8 @@ impl Engine {
             may_ask: true,
         };
         let mut spin = Spin::new(self.spin_budget);
-        // A look at a task that was just posted would take its cell from the child that runs it.
+        // Reading the cell of a task that was just posted would take its cache line from the child
+        // that runs it.
         if self.busy_children() == 1 && goal.task().is_some() && !goal.is_reached() {
             Spin::pause_briefly();
         }

@@ -1,9 +1,10 @@
-//! Launches whose tasks are so short that handing them to other threads costs more than it gains.
+//! Inline replay, for launches whose tasks are so short that handing them to other threads costs
+//! more than it gains.
 //!
-//! Such a launch *sprints*: one thread runs its tasks in submit order, and no edge is followed. As
-//! soon as anything else happens (a task fails, nests, is cancelled or is slow) the launch is
-//! *spread*: the remaining tasks are made live with their edges, as in any other launch. If the
-//! thread is stuck in a task, the supervisor does that, so work goes on.
+//! One thread runs the tasks of such a launch in submit order, and follows no edge. As soon as
+//! anything else happens (a task fails, nests, is cancelled or is slow) the replay *falls back*:
+//! the remaining tasks are made live with their edges, as in any other launch. If the thread is
+//! stuck in a task, the supervisor makes the replay fall back, so that other threads can go on.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,17 +23,19 @@ use crate::sync::Mutex;
 const FEWEST_TASKS: usize = 32;
 /// Tasks that take more nanoseconds than this, on average, are worth another thread.
 const SHORT: u64 = 150;
-/// A sprint is tried if the last launch cost no more than this for a task, over all threads.
+/// Inline replay is tried if the last launch took at most this many nanoseconds a task, summed over
+/// all threads.
 const PROMISING: u64 = 8 * SHORT;
-/// Allowed on top, for cold caches and interrupts.
+/// Added to each time limit, for cold caches and interrupts.
 const SLACK: u64 = 20 * US;
 /// The thread looks at the clock once in this many tasks.
 const STRIDE: usize = 32;
-/// It gives way to others that want its seat once in this many.
+/// Once in this many tasks, the thread falls back if somebody waits for a permit.
 const LAP: usize = 16384;
-/// The supervisor spreads a sprint that has not done a task a microsecond in this time.
+/// The supervisor makes a replay fall back if it has run less than one task a microsecond for this
+/// long.
 const TICK: u64 = MS;
-/// The most launches that sit out after a sprint that was too slow.
+/// The most launches that skip inline replay after one that was too slow.
 const LONGEST_BAN: u32 = 1024;
 
 const OVER: usize = usize::MAX;
@@ -42,7 +45,7 @@ pub(super) struct ReplayTiming {
     tasks: usize,
     may_run_inline: bool,
     record: Mutex<Record>,
-    /// The number of the live task of a sprint, or `OVER`.
+    /// The number of the task that an inline replay has reached, or `OVER`.
     reached: CachePadded<AtomicUsize>,
 }
 
@@ -50,7 +53,7 @@ pub(super) struct ReplayTiming {
 struct Record {
     began: u64,
     is_promising: bool,
-    /// The launches still to sit out, and the length of the next ban.
+    /// How many more launches skip inline replay, and how many will after the next slow one.
     banned: u32,
     ban: u32,
 }
@@ -62,7 +65,8 @@ impl ReplayTiming {
         Self { tasks, may_run_inline: is_plain && tasks >= FEWEST_TASKS, record, reached }
     }
 
-    /// Notes the start of a launch. True if it is `allowed` to sprint, and should.
+    /// Notes the start of a launch. Returns true if inline replay is `allowed` and is likely to
+    /// pay.
     pub(super) fn begin(&self, allowed: bool) -> bool {
         self.may_run_inline && {
             let mut record = self.record.lock();
@@ -91,7 +95,7 @@ impl ReplayTiming {
     }
 }
 
-/// The sprints that the supervisor watches.
+/// The inline replays that the supervisor watches.
 #[derive(Default)]
 pub(super) struct InlineReplays {
     /// Each launch, and how far it was at the last tick.
@@ -111,7 +115,7 @@ impl Engine {
         }
     }
 
-    /// Spreads the sprints that are stuck. Gives the time of the next call.
+    /// Makes the inline replays that are stuck fall back. Returns the time of the next call.
     pub(super) fn supervise_inline_replays(&self, now: u64) -> u64 {
         let mut inline_replays = self.inline_replays.lock();
         let next = inline_replays.next.unwrap_or(NEVER);
@@ -144,7 +148,7 @@ impl Engine {
         next
     }
 
-    /// Runs a sprint from its first task, which has been started.
+    /// Replays a launch inline from its first task, which has been started.
     pub(super) fn replay_inline(
         &self,
         batch: &mut CompletionBatch<'_>,
@@ -197,15 +201,16 @@ impl Engine {
                 Err(unusual) => return unusual,
             };
             closed.waited.inspect(|&id| self.waiters.wake_for_task(id));
-            let launch = closed.parent.expect("a task of a sprint holds its launch");
-            // SAFETY: the task before was closed here, and had not been spread.
+            let launch = closed.parent.expect("a task of an inline replay holds its launch");
+            // SAFETY: the task before was closed here, and the replay had not fallen back at it.
             hold = unsafe { plan.instantiated.start_inline(next, launch, Phase::Running) };
             plan.timing.reached.store(next, Relaxed);
         }
         hold
     }
 
-    /// Spreads the sprint of `plan` at task `id`. False if that task has ended.
+    /// Makes the inline replay of `plan` fall back at task `id`. Returns false if that task has
+    /// ended.
     fn fall_back(&self, plan: &Plan, id: u64, batch: &mut CompletionBatch<'_>) -> bool {
         let Some(mut live) = self.table.lock(id) else { return false };
         let launch = live.hold_parent().expect("it has a launch");

@@ -113,7 +113,8 @@ impl Engine {
             std::ptr::eq(job.engine.as_ptr(), self),
             "the task's `job` belongs to another worker"
         );
-        // A task in a task of the same job belongs to it through its parent, which may handle its failure.
+        // A task nested in a task of the same job belongs to the job through its parent, which may
+        // handle its failure.
         let is_implied = context.task().is_some_and(|parent| belongs_to(parent.hold, job.client));
         Ok(Submitter {
             client: if is_implied { Client::NONE } else { job.client },

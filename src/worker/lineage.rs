@@ -149,7 +149,7 @@ impl Engine {
         self.collect(None, Collector::Waiter);
     }
 
-    /// It goes to sleep.
+    /// Notes that such a submitter is going to sleep.
     pub(crate) fn leave(&self) {
         self.pools.iter().for_each(|pool| pool.caller_leaves());
     }

@@ -94,7 +94,7 @@ struct Root {
     trace_writer: TraceWriter,
 }
 
-/// What `init` starts and `close` ends.
+/// The processes and threads that `init` starts and `close` ends.
 #[derive(Default)]
 struct Services {
     processes: Option<Arc<ProcessTree>>,
@@ -114,7 +114,7 @@ pub struct Engine {
     cluster_id: u64,
     /// The number of its first host, among those of the topmost worker.
     first_host: u32,
-    /// What its tasks are given to name it by.
+    /// The worker handle that its tasks are given.
     handle: OnceLock<ManuallyDrop<Worker>>,
     cpus: usize,
     /// The numbers of chips and of sub workers that are processes.
@@ -155,14 +155,14 @@ pub struct Engine {
     inline_replays: Mutex<inline_replay::InlineReplays>,
 
     control: Arc<ControlRegion>,
-    /// What the process tree has reported and the supervisor has yet to hear.
+    /// Events of the process tree that the supervisor has not handled yet.
     news: Arc<Mutex<Vec<Event>>>,
     timers: timers::Timers,
     completion_queue: completion_queue::CompletionQueue,
     services: Mutex<Services>,
 
     tracer: Arc<Tracer>,
-    /// For whoever has no seat.
+    /// The trace writer of the threads that have no permit.
     trace_writer: Mutex<TraceWriter>,
     trace_prefix: Option<PathBuf>,
     /// Nodes that users did not submit.

@@ -35,7 +35,7 @@ enum Executor {
 #[derive(Default)]
 struct Relay {
     executors: Vec<Executor>,
-    /// From `init` on.
+    /// The inner worker whose threads serve the executors. It is set by `init`.
     worker: Option<Worker>,
 }
 

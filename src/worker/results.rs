@@ -32,7 +32,7 @@ impl Task<'_> {
     }
 }
 
-/// Asks for the cell that the end of `node` is about to read, which a child has written.
+/// Prefetches the result cell that a child has written and the end of `node` is about to read.
 #[inline]
 pub(super) fn prefetch_cell(node: &Node) {
     let spec = node.spec();

@@ -20,16 +20,17 @@ use crate::trace::TraceWriter;
 
 /// In a node's whereabouts, threads are numbered from here on, after the children.
 pub(super) const FIRST_THREAD: u32 = 2 * MAX_WORKERS;
-/// The most domains that a seat keeps for the next tasks that nest.
+/// The most domains that a permit keeps for the next tasks that nest.
 const SPARE_DOMAINS: usize = 64;
 
-/// A thread that has linked this many tasks in a row looks up, in case it is needed elsewhere.
+/// After this many tasks in a row whose predecessors were unfinished, `find` returns, so that the
+/// thread can see whether its permit is wanted.
 const MOST_EARLY: usize = 256;
 
 /// A thread that has run this many tasks of a stream in a row is likely to run the next ones too.
 const ALONE: u64 = 48;
 
-/// What is kept with a seat.
+/// The state that goes with a permit from thread to thread.
 #[derive(Default)]
 pub(super) struct Local {
     pub(super) trace_writer: TraceWriter,
@@ -41,8 +42,8 @@ pub(super) struct Local {
 pub(super) type Permit = sched::Permit<Local>;
 pub(super) type Parker = sched::Parker<Box<Permit>, Member>;
 
-/// A thread that runs tasks, and the seat that it has at the moment. The seat is never borrowed
-/// while user code runs.
+/// The context of a thread that runs tasks, with the permit that it has at the moment. The
+/// `RefCell` is never borrowed while user code runs.
 pub(super) struct ThreadContext {
     pub(super) permit: RefCell<Option<Box<Permit>>>,
     /// Its index, if it is a pool thread.
@@ -63,7 +64,7 @@ impl ThreadContext {
     #[inline]
     pub(super) fn permit(&self) -> RefMut<'_, Permit> {
         RefMut::map(self.permit.borrow_mut(), |permit| {
-            permit.as_deref_mut().expect("a thread that runs a task has a seat")
+            permit.as_deref_mut().expect("a thread that runs a task has a permit")
         })
     }
 }
@@ -75,7 +76,7 @@ pub(super) trait Policy {
     fn wants(&mut self, task: &Node) -> bool;
 }
 
-/// That of a pool thread.
+/// The policy of a pool thread, which runs any task and never stops by itself.
 struct Anything;
 
 impl Policy for Anything {
@@ -91,7 +92,7 @@ impl Policy for Anything {
 }
 
 impl Engine {
-    /// The life of a pool thread, which has been entered as parked.
+    /// The main loop of a pool thread. The thread has already been registered as parked.
     pub(super) fn serve(&self, parker: &Arc<Parker>) {
         let (thread_cx, threads) = (ThreadContext::new(Some(parker.index)), &self.threads);
         loop {
@@ -106,7 +107,7 @@ impl Engine {
                 hold.mark_started();
                 self.run_one(&thread_cx, hold, rank);
             }
-            // A thread that has claimed a seat runs one task before it offers the seat again.
+            // A thread that has claimed a permit runs one task before it offers the permit again.
             let mut may_stay = !threads.permits.is_wanted()
                 || is_counted
                 || threads.has_pinned_work(thread_cx.thread);
@@ -127,7 +128,7 @@ impl Engine {
     pub(super) fn find(&self, thread_cx: &ThreadContext) -> Option<Hold> {
         let (mut permit, mut early) = (thread_cx.permit(), 0);
         while early < MOST_EARLY {
-            // A thread that is alone prefetches as it goes.
+            // A thread that runs a stream alone prefetches in `execute` instead, a few tasks ahead.
             let is_alone = permit.local.ended_range.len() >= ALONE;
             let prefetch = move |id| {
                 if !is_alone {
@@ -144,7 +145,7 @@ impl Engine {
         None
     }
 
-    /// Runs `first`, and then further tasks until there are none, the seat is wanted or `policy`
+    /// Runs `first`, and then further tasks until there are none, the permit is wanted or `policy`
     /// says so.
     #[inline]
     pub(super) fn work(&self, thread_cx: &ThreadContext, first: Hold, policy: &mut impl Policy) {
@@ -239,11 +240,13 @@ impl Engine {
             return 0;
         }
         let (serial, mut permit) = (hold.serial(), thread_cx.permit());
-        // Among threads that share a stream, a later task is as likely to be another's.
+        // When several threads share a stream, another thread may run the later task, so
+        // prefetching it would be wasted.
         if serial == 0 || permit.local.ended_range.len() >= ALONE {
             self.table.prefetch_after(&hold);
         }
-        // Close behind the submitter, the successors' slots may still be in its hands.
+        // Close behind the submitter, it may still be writing the successors' slots, and a prefetch
+        // would take their cache lines from it.
         if !self.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32) {
             hold.prefetch_successors();
         }
@@ -358,7 +361,7 @@ impl Engine {
         Place { worker_type: kind.worker_type(), index, device_id, host: self.first_host }
     }
 
-    /// Follows a function that has failed, nested tasks or left a scope open.
+    /// Cleans up after a function that has failed, submitted nested tasks or left a scope open.
     #[inline(never)]
     fn wind_up(&self, running: &Running<'_>, place: Place, outcome: Result<(), String>) {
         for scope in running.scopes.take() {

@@ -161,7 +161,7 @@ impl Engine {
         self.collect(None, Collector::Submitter);
     }
 
-    /// Refuses a task while too much waits for the caller's attention.
+    /// Refuses a task while too much has piled up that the caller has yet to collect.
     #[inline]
     pub(super) fn check_backlogs(&self, task: &Task<'_>) -> Result<()> {
         if self.failures.is_crowded() {
@@ -349,7 +349,8 @@ impl Engine {
         (id, Inserted::Behind(hold, ids, count))
     }
 
-    /// Lets a new node go. No domain is locked.
+    /// Releases the submitter's hold on a new node, and sends the node to its executor if it is
+    /// ready. No domain may be locked.
     #[inline(always)]
     pub(super) fn dispatch_new(&self, context: Context<'_>, inserted: Inserted) {
         let held = match inserted {

@@ -1,5 +1,6 @@
-//! The one thread that stands in for absent callers and keeps time. It sleeps on the doorbell, which
-//! children and other threads ring, and with nothing to do it sleeps without a limit.
+//! The supervisor thread, which collects the children's answers when no caller does, and runs the
+//! timers. It sleeps on the doorbell, which children and other threads ring. With nothing to do it
+//! sleeps without a time limit.
 
 use super::completion_batch::CompletionBatch;
 use super::{Engine, Stage};

@@ -12,7 +12,8 @@ use crate::graph::{Client, Flag, Outcome, TaskId, Waiter, expired};
 use crate::pool::Collector;
 use crate::sync::MutexGuard;
 
-/// How long a submitter at a full window waits for much room before it settles for any.
+/// How long a submitter at a full window waits for a quarter of it to empty, before it accepts any
+/// free place.
 const WINDOW_SPACE_WAIT: u64 = 5 * MS;
 
 pub(super) fn deadline(timeout: Option<Duration>) -> u64 {
@@ -107,7 +108,8 @@ impl Engine {
         let seq = self.root.lock().domain.seq();
         let waiter = match context {
             Context::Task(running) => Some(Waiter::Task(running.hold.id(), seq)),
-            // It runs while its submitter goes on unaware.
+            // A callback runs while the submitter goes on, so what it learns does not count as
+            // reported to the submitter.
             Context::Callback(_) => None,
             Context::Outside | Context::Guest => {
                 Some(Waiter::Thread(Client::thread(thread_key()), seq))

@@ -31,7 +31,7 @@ type Ids = SmallVec<[u64; 4]>;
 struct Edge {
     first: u64,
     then: u64,
-    /// Whether it goes by itself when a time runs out.
+    /// Whether the edge belongs to a wait with a timeout, and so disappears by itself.
     is_timed: bool,
 }
 

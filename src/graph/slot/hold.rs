@@ -1,4 +1,5 @@
-//! The counted reasons why a node cannot move on, and its end. The rules are those of the parent module.
+//! Holds, which are counted references to a node, and the end of a node. The rules are those of the
+//! parent module.
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -10,7 +11,8 @@ use super::{Edge, Flag, LOW, Node, Phase, Slot, Staged, State};
 use crate::call::Work;
 use crate::graph::Spec;
 
-/// One reason why a node cannot move on: rule 3. It must not outlive the table.
+/// A counted reference that keeps a node from moving on to its next phase: rule 3. It must not
+/// outlive the table.
 #[must_use = "a hold that is dropped is a task that never ends"]
 pub(crate) struct Hold(pub(super) NonNull<Slot>);
 

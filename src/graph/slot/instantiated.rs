@@ -8,12 +8,13 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::{Edge, Flag, Guard, Hold, Node, Phase, Slot, Vacant, prefetch_slot};
 use crate::graph::{Order, Spec};
 
-/// How many nodes later a slot is made live than it is prefetched.
+/// A slot is prefetched this many nodes before it is made live.
 const AHEAD: usize = 8;
 
 /// The nodes of a captured graph, in submit order. A launch makes them live all at once, with their
-/// edges, or *sprints*: one at a time, without. The right to the slots that a sprint has not reached
-/// goes with the lock of its live node, and then to whoever closes that.
+/// edges. An inline replay makes them live one at a time, without edges. The right to the slots
+/// that an inline replay has not reached belongs to whoever has locked its live node, and then to
+/// whoever closes that node.
 pub(crate) struct InstantiatedGraph(Vec<Part>);
 
 struct Part {
@@ -146,7 +147,7 @@ impl InstantiatedGraph {
         }
     }
 
-    /// Makes node `number` of a sprint live. It keeps the hold on `parent`.
+    /// Makes node `number` of an inline replay live. The node keeps the hold on `parent`.
     ///
     /// # Safety
     /// As for [`InstantiatedGraph::launch`] if it is the first; otherwise the caller has closed the one before.
@@ -161,9 +162,9 @@ impl InstantiatedGraph {
         }
     }
 
-    /// Ends a sprint at its `live` node: makes the later ones live, with their edges, and gives
-    /// those that follow none, last first. `predecessors(number, from)` counts those of node
-    /// `number` whose own number is at least `from`.
+    /// Ends an inline replay at its `live` node: makes the later nodes live, with their edges, and
+    /// returns those that have no predecessor, last first. `predecessors(number, from)` counts the
+    /// predecessors of node `number` whose own number is at least `from`.
     ///
     /// # Safety
     /// `live` is a node of this graph.

@@ -1,13 +1,14 @@
-//! Nodes that are queued before their predecessors have ended, and get edges only if those still
-//! have not when their turn comes. The rules are those of the parent module.
+//! Lazy edges: a node is queued before its predecessors have ended, in the phase `Unlinked`, and
+//! gets edges only to those that are still unfinished when a thread takes it. The rules are those
+//! of the parent module.
 //!
 //! An edge costs a locked instruction at each end, on cache lines that the submitter and the threads
 //! take from each other. While no thread is free, a task could not start before those queued ahead
 //! of it anyway, and by then most of its predecessors have ended.
 //!
-//! An `Unlinked` node has its dependencies in the memory of its edges, and counts its edges to be
-//! in `holds`. It is linked under its lock, by anyone; so whoever has locked it and found another
-//! phase sees all its edges.
+//! An `Unlinked` node lists its dependencies in the memory that its edges will use, and `holds`
+//! already counts one for each. Anyone may link it, under its lock; so whoever has locked it and
+//! found another phase sees all its edges.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -21,8 +22,9 @@ use crate::sync::prefetch;
 /// The most dependencies of an `Unlinked` node.
 pub(in crate::graph) const MOST_UNLINKED: usize = SPARE_EDGES;
 
-/// Tasks from outside that one thread has ended one after another, by their `Node::serial`. It spares
-/// that thread a look at the slots of predecessors, which the submitter may be reusing.
+/// A range of consecutive tasks from outside, by `Node::serial`, that one thread has ended. If it
+/// covers all the predecessors of a task, the thread need not read their slots, which the submitter
+/// may be reusing.
 #[derive(Default)]
 pub(crate) struct EndedRange {
     first: u64,
@@ -45,7 +47,7 @@ impl EndedRange {
         self.end - self.first
     }
 
-    /// Whether all that the `Unlinked` node may follow is in it.
+    /// Whether every task that the `Unlinked` node may depend on is in the range.
     #[inline(always)]
     fn covers(&self, node: &Node) -> bool {
         let reach = node.fixed().reach;
@@ -57,7 +59,8 @@ impl EndedRange {
 pub(crate) enum Start {
     /// Its node is `Running`. It may have a fault.
     Started(Hold),
-    /// Its node is left to its predecessors.
+    /// Its node has unfinished predecessors. It now has edges, and the last of them to end makes it
+    /// ready.
     Early,
     Stale,
 }

@@ -365,7 +365,7 @@ impl Node {
         // SAFETY: rule 2.
         let order = unsafe { *self.0.order.get() };
         match self.parent() {
-            // A rigged node is part of one launch after another.
+            // A node of an instantiated graph is part of one launch after another.
             Some(launch) if order.root_seq == 0 => {
                 Order { root_seq: launch.order().root_seq, ..order }
             }
@@ -466,7 +466,7 @@ impl Node {
         u64::from(self.0.era.load(Relaxed)) << 32 | u64::from(self.0.since.load(Relaxed))
     }
 
-    /// Notes who has the node: a seat and the millisecond at which it started there, or a ring
+    /// Notes who has the node: a permit and the millisecond at which it started there, or a ring
     /// and its position in it.
     #[inline]
     pub(crate) fn set_whereabouts(&self, whereabouts: Option<(u32, u32)>) {

@@ -43,7 +43,7 @@ pub(crate) enum Flag {
     Resting = 1 << 11,
     /// Its callback runs ahead of its end, which has to be put off until that has returned.
     Calling = 1 << 12,
-    /// It was part of a sprint, which has ended at it.
+    /// It was part of an inline replay, which fell back to ordinary scheduling at this node.
     FellBack = 1 << 13,
     /// It is an event whose holder has asked to be told when to stop, and will then answer.
     Stoppable = 1 << 14,

@@ -16,7 +16,8 @@ use crate::sync::prefetch;
 /// With a larger payload, the dependencies of an `Unlinked` node are likely to reach a second line.
 const MANY_ARGS_BYTES: usize = 48;
 
-/// One slot in this many is looked at for large heap blocks. A prime, to miss no kind of task in a loop.
+/// One slot in this many is checked for large heap blocks. It is a prime, so that the sample does
+/// not keep skipping one kind of task in a loop.
 const SAMPLE: usize = 61;
 
 /// The right to put a node in a slot: rule 1. It must not outlive the table.

@@ -1,5 +1,6 @@
-//! Capture and replay. A capture finds the edges once and rigs them between slots of its own; a
-//! launch is one node, and when its turn comes those slots are made live again, nested in it.
+//! Capture and replay. A capture finds the edges once, and links them between slots that the graph
+//! keeps (an [`InstantiatedGraph`]). A launch is one node; when its turn comes, those slots are
+//! made live again, nested in it.
 
 mod recording;
 
@@ -29,7 +30,7 @@ use crate::result_cell::Output;
 use crate::sync::Mutex;
 use crate::{Result, log};
 
-/// How many tasks later a slot is run than it is prefetched.
+/// A slot is prefetched this many tasks before it is run.
 const AHEAD: usize = 4;
 
 /// New parameter bytes for one launch.
