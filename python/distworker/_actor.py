@@ -7,13 +7,16 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from types import FunctionType
 from typing import Any, Self
 
 from . import _native
+from ._arrays import address_of, as_array
 from ._errors import ActorDied
 from ._future import Future
 from ._local import split_keywords
-from ._native import InOut, Token
+from ._native import In, InOut, Token
+from ._search import Search
 
 # Each actor has a token, which orders its calls. These addresses are no memory's.
 _addresses = itertools.count(1 << 59, 64)
@@ -22,7 +25,12 @@ _objects: dict[tuple[int, int], object] = {}
 
 
 def _create(
-    token: Token, pid: int, names: tuple[str, ...], factory: Callable[..., object], *values: Any
+    token: Token,
+    pid: int,
+    names: tuple[str, ...],
+    _held: object,
+    factory: Callable[..., object],
+    *values: Any,
 ) -> None:
     args, keywords = split_keywords(values, names)
     _objects[pid, token.address] = factory(*args, **keywords)
@@ -40,20 +48,21 @@ def _delete(pid: int, address: int) -> None:
     _objects.pop((pid, address), None)
 
 
-def _task_for(kind: type | None, method: str) -> Callable[..., Any]:
-    # With the class among its defaults, each call brings the variables that its methods use.
+def _task_for(kind: Any, method: str) -> Callable[..., Any]:
+    # With the class, or the function that makes it, among its defaults, each call brings the variables that its methods use.
     def call(
         token: Token,
         pid: int,
         names: tuple[str, ...],
+        _held: object,
         *values: Any,
         method: str = method,
-        kind: type | None = kind,
+        kind: Any = kind,
     ) -> Any:
         args, keywords = split_keywords(values, names)
         return getattr(_find(pid, token), method)(*args, **keywords)
 
-    call.__qualname__ = f"{kind.__qualname__ if kind else 'actor'}.{method}"
+    call.__qualname__ = f"{kind.__qualname__ if isinstance(kind, type) else 'actor'}.{method}"
     return call
 
 
@@ -63,12 +72,14 @@ class _Place:
     def __init__(self, worker: _native.Submitter, options: dict[str, Any]) -> None:
         self.worker, self.options = worker, options
         self.token = Token(next(_addresses))
+        # The object may keep these arrays of the arena, so they order each of its calls.
+        self.held: tuple[Any, ...] = ()
         self.last: Future[Any] | None = None
         self._lock = threading.Lock()
 
     def submit(self, task: Callable[..., Any], keywords: dict[str, Any], *args: Any) -> Future[Any]:
         # Keywords travel as the last values, so that none is taken for an option of `submit`.
-        start = InOut(self.token), os.getpid(), tuple(keywords)
+        start = InOut(self.token), os.getpid(), tuple(keywords), self.held
         with self._lock:
             self.last = self.worker.submit(task, *start, *args, *keywords.values(), **self.options)
             return self.last
@@ -104,9 +115,18 @@ class Actor:
         if not callable(factory):
             raise TypeError(f"an actor is made by a callable, not by a {type(factory).__name__}")
         self._kind = factory if isinstance(factory, type) else None
+        is_function = isinstance(factory, FunctionType) and not factory.__closure__
+        self._function = factory if is_function else None
         self._tasks: dict[str, Callable[..., Any]] = {}
         self._place = _Place(worker, options)
         self._place.submit(_create, keywords, factory, *args)
+        found = Search(enters_code=False).visit([args, keywords]).arrays
+        arrays = ((as_array(it, is_marked=False), access) for it, access in found)
+        self._place.held = tuple(
+            In(array) if access is In else array
+            for array, access in arrays
+            if array is not None and worker._core.owns(address_of(array))
+        )
         self._release = weakref.finalize(self, self._place.release)
         self._release.atexit = False
 
@@ -128,7 +148,7 @@ class Actor:
         if not self._release.alive:
             raise RuntimeError("the actor's `with` block has ended")
         if name not in self._tasks:
-            self._tasks[name] = _task_for(self._kind, name)
+            self._tasks[name] = _task_for(self._kind or self._function, name)
         return self._place.submit(self._tasks[name], kwargs, *args)
 
     def __enter__(self) -> Self:

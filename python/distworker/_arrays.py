@@ -21,8 +21,9 @@ scalar_types = {dtype.type: index for index, dtype in enumerate(builtin_dtypes)}
 _builtin_ids = frozenset(map(id, builtin_dtypes))
 
 HOW_TO_WRITE = (
-    "A task may write an array that is a whole argument and not `In`, one in the arena, and one "
-    "that is marked `Out` or `InOut` or lies in an object that is. It may only read the others."
+    "A task may write, in place, an array that is a whole argument and not `In`, one in the arena, "
+    "and one that is marked `Out` or `InOut` or lies in an object that is. It may only read the "
+    "others, and those of a future's result."
 )
 
 
@@ -168,6 +169,10 @@ def _set_attributes(value: Any, packed: tuple[Any]) -> None:
         vars(value).update(attributes)
     for name, item in slots.items():
         setattr(value, name, item)
+
+
+def check_later(check: Callable[[], str | None]) -> None:
+    _checks.pending.append(check)
 
 
 def watch_mask(value: Any) -> Any:

@@ -136,6 +136,8 @@ class CallPickler(_pickling.Pickler):
         is_masked = (
             access is not In and hasattr(target, "_mask") and isinstance(target, np.ma.MaskedArray)
         )
+        if array is None and access is not In:
+            return _watched_object, parts
         return (_watched_middle if is_masked else _middle), parts
 
     def _reduce_future(self, future: Any) -> Reduction:
@@ -188,6 +190,31 @@ class CallPickler(_pickling.Pickler):
             state["__annotations__"] = value.__annotations__
         args = value.__code__, module.__name__, not _code.is_users(module), value.__closure__
         return _make_function, args, state, None, None, _set_attributes
+
+
+def _watched_object(_before: None, value: Any, _after: None) -> Any:
+    """Only the elements of a marked object's arrays come back, so it has to keep those arrays."""
+
+    def memory() -> list[Array]:
+        found = _search.Search(enters_code=False).visit(value).arrays
+        arrays = (_arrays.as_array(array, is_marked=False) for array, _ in found)
+        return [array for array in arrays if array is not None and array.flags.writeable]
+
+    def check() -> str | None:
+        after = set(map(_arrays.bounds_of, memory()))
+        is_whole = all(_arrays.bounds_of(array) in after for array in before)
+        return None if is_whole else "replaced an array of a marked object"
+
+    # Those that unpickling has made are no views of the task's arguments, and never came back.
+    before = [array for array in memory() if _is_lent(array)]
+    _arrays.check_later(check)
+    return value
+
+
+def _is_lent(array: Any) -> bool:
+    while array is not None and not isinstance(array, _native.Memory):
+        array = getattr(array, "base", None)
+    return array is not None
 
 
 def _watched_middle(_before: None, value: Any, _after: None) -> Any:

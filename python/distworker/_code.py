@@ -4,6 +4,7 @@ import dataclasses
 import dis
 import enum
 import os
+import re
 import sys
 import sysconfig
 from abc import ABCMeta
@@ -52,6 +53,8 @@ class Usage(NamedTuple):
     assigned_cells: frozenset[str]
     # It may reach any global, by `globals()` or `eval`.
     is_dynamic: bool
+    # The modules that it imports itself.
+    imports: frozenset[str]
 
 
 _usages: dict[int, tuple[CodeType, Usage]] = {}
@@ -67,6 +70,11 @@ def usage_of(code: CodeType) -> Usage:
         return frozenset(name for operation, name in steps if operation.endswith(operations))
 
     names = named("_GLOBAL", "LOAD_NAME", "_OR_GLOBALS").union(*(it.globals for it in inner))
+    # An expression of pandas names a variable as `@name`.
+    texts = (it for it in code.co_consts if isinstance(it, str))
+    names |= {name for text in texts for name in re.findall(r"@(\w+)", text)}
+    imports = named("IMPORT_NAME")
+    imports |= {f"{package}.{name}" for package in imports for name in named("IMPORT_FROM")}
     cells = named("STORE_DEREF", "DELETE_DEREF").union(*(it.assigned_cells for it in inner))
     usage = Usage(
         tuple(sorted(names)),
@@ -74,6 +82,7 @@ def usage_of(code: CodeType) -> Usage:
         named("STORE_GLOBAL", "DELETE_GLOBAL").union(*(it.assigned_globals for it in inner)),
         cells.intersection(code.co_freevars),
         not names.isdisjoint(("globals", "eval", "exec")),
+        imports.union(*(it.imports for it in inner)),
     )
     if len(_usages) >= MAX_ENTRIES:
         _usages.clear()
@@ -181,6 +190,21 @@ def _through(
                 yield from _through(value, usage, guards, seen)
 
 
+def constants_of(module: ModuleType, guards: list[Guard]) -> list[Variable]:
+    """The numbers and texts of a user's module, for code that may ask for any of them by name."""
+    variables = vars(module)
+    pairs = [it for it in variables.items() if type(it[1]) in IMMUTABLE and it[0][:2] != "__"]
+    guards.append((variables, None, len(variables), False))
+    guards += ((variables, name, value, False) for name, value in pairs)
+    return [Variable(module, name, value) for name, value in pairs]
+
+
+def imported_by(function: FunctionType) -> list[ModuleType]:
+    """The user's modules that it imports inside its body."""
+    modules = (sys.modules.get(name) for name in sorted(usage_of(function.__code__).imports))
+    return [module for module in modules if module is not None and is_users(module)]
+
+
 def globals_of(function: FunctionType, guards: list[Guard]) -> list[Variable]:
     """The globals that a user's function names. Their owner is None if they are no module's."""
     if not is_users_function(function):
@@ -191,8 +215,10 @@ def globals_of(function: FunctionType, guards: list[Guard]) -> list[Variable]:
         guards.append((function.__globals__, name, value, False))
         if value is not ... and name not in ("__name__", "__builtins__"):
             found.append(Variable(module, name, value))
+    if usage.is_dynamic and module is not None:
+        found += constants_of(module, guards)
     seen: set[int] = set()
-    for value in [it.value for it in found] + captured_by(function):
+    for value in [it.value for it in found] + captured_by(function) + imported_by(function):
         if isinstance(value, ModuleType):
             found += _through(value, usage, guards, seen)
     return found

@@ -206,12 +206,16 @@ class Sender:
                     "__class__" in getattr(getattr(it, "__code__", None), "co_freevars", ())
                     for it in functions
                 )
-                if has_class or (functions and not self._take_apart(variable.value, [], [])):
+                is_costly = has_class or (
+                    functions and not self._take_apart(variable.value, [], [])
+                )
+                if is_costly and self.heritage.is_original(*variable):
                     reached += functions
                 else:
                     yield variable
         elif type(definition) is FunctionType and _code.is_users_function(definition):
             _code.guard_function(definition, guards)
+            reached += _code.imported_by(definition)
             yield from (it for it in _code.globals_of(definition, guards) if it.owner is not None)
             if self.heritage.is_referable(definition):
                 yield from _code.own_variables(definition)
@@ -230,6 +234,9 @@ class Sender:
             seen.add(id(definition))
             if isinstance(definition, ModuleType):
                 survey.imported.add(definition.__name__)
+                for variable in _code.constants_of(definition, survey.guards):
+                    if not self._add(variable, survey, reached, only_constants):
+                        return None
                 continue
             if id(definition) not in self.heritage.keys and self.heritage.is_referable(definition):
                 survey.imported.add(definition.__module__)

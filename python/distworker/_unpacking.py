@@ -30,6 +30,8 @@ _Key: TypeAlias = tuple[int, str | int]
 known_functions: dict[int, Any] = {}
 # The digest of the last value that the submitter has sent, and the owner.
 _heard: dict[_Key, tuple[bytes, object]] = {}
+# Where a task has assigned to a variable that had arrays, a checksum of the submitter's arrays.
+_checksums: dict[_Key, bytes] = {}
 # The globals that the initializer has assigned to.
 _initialized: set[_Key] = set()
 # The handles of the workers with hosts that this process has started.
@@ -38,7 +40,7 @@ submitted_here: set[int] = set()
 
 def forget_parent() -> None:
     """Drops what a fork has inherited from a child of another worker."""
-    for table in known_functions, _heard, _initialized, submitted_here:
+    for table in known_functions, _heard, _checksums, _initialized, submitted_here:
         table.clear()
 
 
@@ -76,6 +78,13 @@ def _digest(value: object, *, with_elements: bool = False) -> bytes | None:
     return None
 
 
+def _checksum(items: list[Any]) -> bytes:
+    digest = hashlib.blake2b(digest_size=16)
+    for array in (it for it in items if isinstance(it, np.ndarray)):
+        digest.update(_arrays.bytes_of(array)[0].data)
+    return digest.digest()
+
+
 class _Arrival:
     """The variables of one call."""
 
@@ -87,6 +96,7 @@ class _Arrival:
         running = _native.running_worker()
         self.overrides: dict[_Key, Any] | None = {} if running else None
         self.is_at_home = running is not None and running[0] in submitted_here
+        self._arrays: dict[_Key, list[Any]] = {}
         self.withheld: dict[object, TypeError] = {}
         self.bindings: list[tuple[Any, Binding]] = []
 
@@ -116,6 +126,9 @@ class _Arrival:
         name, is_original, digest, data, _ = binding
         key, own = (id(owner), name), _read(owner, name)
         heard = _heard.get(key, (None,))[0]
+        if key in _checksums and _checksums[key] != _checksum(items):
+            del _checksums[key]
+            heard = b""
         if heard == digest or (heard is None and is_original and key in _initialized):
             return
         if isinstance(data, str):
@@ -135,9 +148,11 @@ class _Arrival:
                     _write(owner, name, value)
             return
         if not is_right:
+            _heard.pop(key, None)
             value = pickle.loads(data, buffers=items)
             _write(owner, name, value)
             if items:
+                self._arrays[key] = items
                 return self.borrowed.append((owner, binding, own, value))
             # Those that were loaded earlier may need the former value.
             known_functions.clear()
@@ -164,8 +179,11 @@ class _Arrival:
             if _read(owner, binding.name) is value:
                 _write(owner, binding.name, former)
             else:
-                _heard[id(owner), binding.name] = binding.digest, owner
+                key = id(owner), binding.name
+                _heard[key] = binding.digest, owner
+                _checksums[key] = _checksum(self._arrays.get(key, []))
         self.borrowed.clear()
+        self._arrays.clear()
 
 
 def _with_spilled(items: Iterator[Any], spilled: dict[int, bytes]) -> Iterator[Any]:

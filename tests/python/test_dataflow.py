@@ -235,6 +235,20 @@ def test_an_actor_keeps_its_state_in_one_child(spawn):
             second.subtract(1)
 
 
+def test_an_actors_arena_arrays_order_its_calls(w):
+    class Filler:
+        def __init__(self, target):
+            self.target = target
+
+        def fill(self):
+            time.sleep(0.05)
+            self.target[:] = 1
+
+    shared = w.array(3)
+    w.actor(Filler, shared).fill()
+    assert w.submit(np.sum, In(shared), on="thread").result() == 3
+
+
 def test_an_actor_whose_child_has_died_says_so(w):
     actor = w.actor(Counter, 0)
     crash = w.submit(os.kill, actor.pid(), signal.SIGKILL, worker_index=0)

@@ -133,6 +133,7 @@ def test_a_write_that_cannot_come_back_is_an_error(w):
         (lambda v: fill(v[0], 1), [np.zeros(2)]),
         (lambda v: fill(v, 1), np.array([None, None])),
         (bytearray.reverse, bytearray(b"ab")),
+        (lambda b: setattr(b, "data", b.data + 1), InOut(Batch(np.zeros(2)))),
         (lambda v: fill(v, np.ma.masked), np.ma.masked_array(np.zeros(2))),
         (lambda v: fill(v, 1), w.submit(lambda: (time.sleep(0.1), np.zeros(2))[1])),
     ]
@@ -304,6 +305,31 @@ def test_variables_are_as_at_submit_or_as_the_initializer_has_set_them(script, t
             "TypeError: cannot pickle '_thread.lock' object"
         ),
     ]
+
+
+@STARTS
+def test_variables_that_are_reached_indirectly(script, tmp_path, spawn):
+    (tmp_path / "config.py").write_text("RATE = 1\n")
+    program = f"""
+        import config, numpy as np
+        from distworker import Worker
+        K, W = 1, np.zeros(1)
+        class Model:
+            def rate(self): return 0
+        def imports():
+            from config import RATE
+            return RATE
+        def step():
+            global W
+            W = W + 1
+            return W[0]
+        with Worker(num_sub_workers=1, spawn={spawn}) as w:
+            print(w.submit(Model().rate).result(), w.submit(step).result(), w.submit(step).result())
+            config.RATE, K, W[:], Model.rate = 2, 3, 100, (lambda it: lambda self: it[0])([4])
+            calls = [imports], [getattr, config, "RATE"], [lambda: eval("K")], [Model().rate], [step]
+            print(*(w.submit(*call).result() for call in calls))
+    """
+    assert script(program).finish() == "0 1.0 2.0\n2 2 3 4 101.0\n"
 
 
 def test_an_inherited_object_stays_itself_and_an_unused_one_needs_no_pickle(script):

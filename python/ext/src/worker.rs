@@ -479,10 +479,8 @@ impl Core {
         let zeros: DistHostInfo = unsafe { mem::zeroed() };
         let mut info = DistHostInfo { size: size_of::<DistHostInfo>(), ..zeros };
         // SAFETY: the worker is live.
-        check(
-            py,
-            without_gil(py, || unsafe { sys::dist_worker_host_info(worker, host, &mut info) }),
-        )?;
+        let ask = || unsafe { sys::dist_worker_host_info(worker, host, &mut info) };
+        check(py, without_gil(py, ask))?;
         let DistHostInfo {
             name,
             pid,
