@@ -4,15 +4,18 @@
 //! A sleeper enters the queue, fences and looks; a waker makes its change, fences and looks for
 //! sleepers. One of them sees the other.
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
 use crate::sync::{AtomicU32, Futex, Mutex, fence};
 
 /// What a sleeper waits for.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Topic {
     /// The end of this task.
     Task(u64),
@@ -26,10 +29,18 @@ pub(crate) enum Topic {
     Hosts,
 }
 
+type Futexes = SmallVec<[Arc<Futex>; 2]>;
+
+#[derive(Default)]
+struct Sleepers {
+    by_topic: FxHashMap<Topic, Futexes>,
+    /// Kept so that a sleep allocates nothing. A late wake-up may end the next sleep on one early.
+    spare: Vec<Arc<Futex>>,
+}
+
 #[derive(Default)]
 pub(crate) struct WaitQueue {
-    /// By topic and address.
-    sleepers: Mutex<BTreeMap<(Topic, usize), Arc<Futex>>>,
+    sleepers: Mutex<Sleepers>,
     len: AtomicU32,
 }
 
@@ -41,9 +52,11 @@ impl WaitQueue {
         limit: Option<Duration>,
         needed: impl FnOnce() -> bool,
     ) {
-        let futex = Arc::<Futex>::default();
-        let keys = topics.map(|topic| (topic, Arc::as_ptr(&futex).addr()));
-        self.sleepers.lock().extend(keys.clone().map(|key| (key, futex.clone())));
+        let mut sleepers = self.sleepers.lock();
+        let futex = sleepers.spare.pop().unwrap_or_default();
+        futex.word.store(0, Relaxed);
+        topics.clone().for_each(|it| sleepers.by_topic.entry(it).or_default().push(futex.clone()));
+        drop(sleepers);
         self.len.fetch_add(1, Relaxed);
         fence(SeqCst);
         if needed() {
@@ -51,34 +64,35 @@ impl WaitQueue {
         }
         self.len.fetch_sub(1, Relaxed);
         let mut sleepers = self.sleepers.lock();
-        keys.for_each(|key| drop(sleepers.remove(&key)));
+        for topic in topics {
+            if let Entry::Occupied(mut others) = sleepers.by_topic.entry(topic) {
+                others.get_mut().retain(|other| !Arc::ptr_eq(other, &futex));
+                others.get().is_empty().then(|| others.remove());
+            }
+        }
+        sleepers.spare.push(futex);
     }
 
     pub(crate) fn wake(&self, topic: Topic) {
-        self.wake_ranges([(topic, topic)]);
+        self.wake_taken(|all| all.remove(&topic).unwrap_or_default());
     }
 
-    /// Wakes those that wait for task `id`, which was being watched and has ended.
+    /// Follows the end of a task that was being watched.
     pub(crate) fn wake_for_task(&self, id: u64) {
-        self.wake_ranges([(Topic::Task(id), Topic::Task(id)), (Topic::AnyTask, Topic::AnyTask)]);
+        let topics = [Topic::Task(id), Topic::AnyTask];
+        self.wake_taken(|all| topics.iter().filter_map(|it| all.remove(it)).flatten().collect());
     }
 
     pub(crate) fn wake_all(&self) {
-        self.wake_ranges([(Topic::Task(0), Topic::Hosts)]);
+        self.wake_taken(|all| all.drain().flat_map(|(_, futexes)| futexes).collect());
     }
 
-    fn wake_ranges<const N: usize>(&self, ranges: [(Topic, Topic); N]) {
+    fn wake_taken(&self, take: impl FnOnce(&mut FxHashMap<Topic, Futexes>) -> Futexes) {
         fence(SeqCst);
-        if self.len.load(Relaxed) == 0 {
-            return;
-        }
-        let sleepers = self.sleepers.lock();
-        let found =
-            ranges.iter().flat_map(|&(from, to)| sleepers.range((from, 0)..=(to, usize::MAX)));
-        let found: smallvec::SmallVec<[_; 2]> = found.map(|(_, futex)| futex.clone()).collect();
-        drop(sleepers);
-        for futex in found {
-            if futex.word.swap(1, Release) == 0 {
+        if self.len.load(Relaxed) != 0 {
+            let taken = take(&mut self.sleepers.lock().by_topic);
+            for futex in taken {
+                futex.word.store(1, Release);
                 futex.wake_all();
             }
         }
