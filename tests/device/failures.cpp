@@ -1,4 +1,6 @@
 // Kernels that crash, trap or loop, and who is told.
+#include <thread>
+
 #include "cpu.hpp"
 
 namespace {
@@ -110,6 +112,23 @@ CASE(a_stream_can_stop_at_a_failure) {
     launch(stream, "increment", {cell});
     RT(sync(stream));
     CHECK(*cell == 1 && reports == 1);
+}
+
+CASE(a_launch_that_waits_for_room_does_not_pass_a_failure) {
+    rtStream_t stream = new_stream();
+    volatile Word *cell = words();
+    void *stub = kernel("increment");
+    RT(rtStreamSetMode(stream, 1));
+    Latch latch(stream);
+    launch(stream, "refuse");
+    // With those two, this fills the stream.
+    for (int i = 0; i < 8190; i++) RT(try_launch(stream, stub, {cell}));
+    std::thread opener([&] { settle(), latch.open(); });
+    const rtError_t late = try_launch(stream, stub, {cell});
+    opener.join();
+    REFUSED(sync(stream), AICORE_TRAP_EXCEPTION, "refuse");
+    CHECK_EQ(*cell, 0);
+    CHECK_EQ(late, ACL_ERROR_RT_AICORE_TRAP_EXCEPTION);
 }
 
 FULL_CASE(failures_do_not_add_up) {

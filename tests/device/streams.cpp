@@ -395,6 +395,23 @@ CASE(tasks_of_another_library_in_a_row_each_fail_alone_unless_the_stream_stops) 
     }
 }
 
+CASE(a_long_row_of_tasks_of_another_library_leaves_the_stream_its_depth) {
+    Count all_added;
+    Guest quick, slow;
+    slow.shared = &all_added;
+    slow.body = [](Guest &self, const DistCpuRun *) { return self.shared->await(1), 0; };
+    rtStream_t stream = new_stream();
+    Latch latch(stream);
+    for (int i = 0; i < 5000; i++) RT(quick.add_to(stream));
+    RT(slow.add_to(stream));
+    latch.open();
+    // As a collective does whose other rank this thread has yet to queue, it waits for these calls.
+    for (int i = 0; i < 4095; i++) RT(quick.add_to(stream));
+    all_added.add();
+    RT(sync(stream));
+    quick.releases.await(9095), CHECK_EQ(quick.runs, 9095);
+}
+
 CASE(a_model_replays_and_stops_tasks_of_other_libraries) {
     static volatile Word *cell = words();
     Guest checker, endless;

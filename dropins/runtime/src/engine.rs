@@ -274,14 +274,18 @@ impl Worker {
     }
 
     /// Whether node `id` has ended, in whatever way, within `timeout_ms`; `None` is no limit.
+    ///
+    /// A wait reports a failure, which then no longer cancels new nodes. With a timeout of 0 it only
+    /// looks, so a thread that watches a queue changes nothing for the thread that fills it.
     pub fn wait(&self, id: u64, timeout_ms: Option<u64>) -> Result<bool> {
+        if timeout_ms == Some(0) {
+            let mut has_ended = false;
+            // SAFETY: the worker is live.
+            check(unsafe { dist_worker_has_ended(self.handle, id, 0, &mut has_ended) })?;
+            return Ok(has_ended);
+        }
         // SAFETY: the worker is live.
-        let status = unsafe {
-            match timeout_ms {
-                Some(0) => dist_worker_poll(self.handle, id),
-                _ => dist_worker_wait(self.handle, id, timeout_ms.unwrap_or(0)),
-            }
-        };
+        let status = unsafe { dist_worker_wait(self.handle, id, timeout_ms.unwrap_or(0)) };
         check(if status == DIST_INVALID_ARGUMENT { status } else { DIST_OK })?;
         Ok(status != DIST_NOT_READY)
     }

@@ -17,6 +17,9 @@ use crate::error::{Error, Result, error};
 use crate::lock;
 use crate::settings::STREAM_DEPTH;
 
+/// The most tasks of one batch. Whoever waits for one of them waits for all.
+const MAX_BATCH: usize = STREAM_DEPTH / 4;
+
 /// What it takes to stop a node.
 #[derive(Clone)]
 enum Stop {
@@ -122,13 +125,17 @@ impl Queue {
     /// Locks the order once the queue has room. A model's queue, which callbacks fill, always has.
     #[inline]
     fn lock_with_room(&self) -> Result<MutexGuard<'_, Submissions>> {
+        // The latest `STREAM_DEPTH` tasks may need what the caller does next, so the wait is for a
+        // node whose batch ends before them.
+        const LATER: usize = STREAM_DEPTH + MAX_BATCH;
         let mut submissions = lock(&self.submissions);
         while submissions.recent.len() >= 2 * STREAM_DEPTH {
-            let (id, _) = submissions.recent[submissions.recent.len() - STREAM_DEPTH - 1];
-            let count = submissions.submitted - STREAM_DEPTH as u64;
-            submissions.open_batch = None;
+            let (id, _) = submissions.recent[submissions.recent.len() - LATER - 1];
+            let count = submissions.submitted - LATER as u64;
             drop(submissions);
             engine().wait(id, None)?;
+            // A failure that the wait has reported no longer cancels a new node.
+            self.check_going()?;
             submissions = lock(&self.submissions);
             submissions.forget(count);
         }
@@ -205,11 +212,13 @@ impl Queue {
         self.block_for(None, start)
     }
 
-    /// Adds `entry` to the batch that is last in the queue, or gives it back if there is none.
+    /// Adds `entry` to the batch that is last in the queue, or gives it back if there is none with room.
     #[inline]
     pub fn join_batch(&self, entry: Entry) -> std::result::Result<(), Entry> {
         let mut submissions = lock(&self.submissions);
-        let Some(&(gate, ref batch)) = submissions.open_batch.as_ref() else { return Err(entry) };
+        let has_room = !submissions.submitted.is_multiple_of(MAX_BATCH as u64);
+        let open = submissions.open_batch.as_ref().filter(|_| has_room);
+        let Some(&(gate, ref batch)) = open else { return Err(entry) };
         batch.push(entry).map(|()| submissions.note(gate, Stop::Nothing))
     }
 
