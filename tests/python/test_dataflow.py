@@ -70,6 +70,12 @@ def test_results_that_nobody_holds_are_freed():
                 w.submit(np.max, w.submit(np.negative, w.submit(np.full, 1 << 19, i))).result()
                 == -i
             )
+        gate = w.event()
+        last = w.submit(np.ones, 1 << 18, after=gate)
+        for _ in range(30):
+            last = w.submit(np.negative, last)
+        threading.Timer(0.1, gate.set_result, [None]).start()
+        assert last.result()[0] == 1
         with pytest.raises(MemoryError, match="result_bytes"):
             w.submit(np.zeros, 4 << 20).result()
 

@@ -89,9 +89,9 @@ impl<'a> Arguments<'a> {
         Item::Token { address, nbytes }
     }
 
+    /// The caller holds `result` until the task has been submitted, and the engine does from then on.
     fn add_result(&mut self, result: &Bound<'_, StoredResult>) -> Item {
         let (first, stored) = (self.next_index(), result.get());
-        self.held.others.push(result.clone().into_any().unbind());
         self.list.extend(stored.members.iter().map(|member| Arg {
             ptr: member.as_ptr().cast(),
             flags: DIST_ARG_RESULT as u32,

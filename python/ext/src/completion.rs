@@ -86,6 +86,14 @@ unsafe extern "C" fn on_complete(
     // SAFETY: the worker holds the task until it has read this note. The engine lends the message.
     let (task, message) = unsafe { (&*user.cast::<Task>(), text_of(message)) };
     let Some(identity) = task.identity.get() else { return };
+    // A long chain must not hold every step's result until the next thread with the GIL settles it.
+    if status == DIST_OK && task.is_unwanted.load(SeqCst) {
+        let has_no_pins = |bytes| Reply::parse(bytes).is_ok_and(|reply| reply.pins.is_none());
+        // SAFETY: no other thread uses the results of an unwanted task before it is settled.
+        if unsafe { task.reply_bytes() }.all(has_no_pins) {
+            task.release_results();
+        }
+    }
     let (inbox, serial) = (identity.inbox.clone(), identity.serial);
     let mut notes = lock(&inbox.notes);
     if notes.ends.is_empty() {
@@ -114,6 +122,8 @@ pub struct Tasks {
     /// By their places in submit order.
     pub unsettled: BTreeMap<u64, Py<Task>>,
     pub submitted: u64,
+    /// Those whose results other tasks have taken since the last wait.
+    taken: Vec<u64>,
     ended: VecDeque<End>,
     /// How many ends have left that queue, and how many have had their data brought home.
     num_settled: u64,
@@ -131,6 +141,26 @@ pub struct Tasks {
 }
 
 impl Tasks {
+    pub fn note_taken(&mut self, py: Python<'_>, serial: u64) {
+        const MAX_TAKEN: usize = 4096;
+        if self.taken.len() == MAX_TAKEN {
+            self.mark_unwanted(py);
+        }
+        self.taken.push(serial);
+    }
+
+    /// Before a wait, finds those of them whose futures nothing but `unsettled` holds.
+    pub fn mark_unwanted(&mut self, py: Python<'_>) {
+        for task in self.taken.drain(..).filter_map(|serial| self.unsettled.get(&serial)) {
+            // SAFETY: the object is live, and this thread has the GIL.
+            let is_dropped = unsafe { pyo3::ffi::Py_REFCNT(task.as_ptr()) } == 1;
+            // A dropped one is not borrowed by the caller. A watched one goes to its callbacks.
+            task.get()
+                .is_unwanted
+                .store(is_dropped && !task.get().state.get(py).is_watched, SeqCst);
+        }
+    }
+
     pub fn has_due(&self) -> bool {
         self.is_announcing || !self.due.is_empty()
     }

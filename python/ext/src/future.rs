@@ -1,6 +1,6 @@
 //! `Task`: the native half of a future.
 
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 use std::{mem, ptr, thread};
@@ -101,6 +101,8 @@ pub struct Identity {
 #[derive(Default)]
 pub struct Task {
     pub id: AtomicU64,
+    /// Nobody has its future any more, so its value is needed only by the tasks that take it.
+    pub is_unwanted: AtomicBool,
     pub identity: OnceLock<Identity>,
     pub state: GilCell<State>,
 }
@@ -183,7 +185,7 @@ impl Task {
         results.map(|result| unsafe { bytes_of(result) })
     }
 
-    /// The caller has the GIL, or the only reference to the task.
+    /// The caller has the GIL, or no other thread can reach the results.
     pub fn release_results(&self) {
         for slot in self.slots() {
             let result = slot.load(Relaxed);
@@ -262,6 +264,7 @@ impl Task {
             }
             // Only a thread task that would not stop outlives its worker.
             worker.check_open()?;
+            core.tasks.get(py).mark_unwanted(py);
             // SAFETY: the worker is live.
             let wait = || unsafe {
                 sys::dist_worker_wait(worker.raw(), self.id(), timeout_ms.unwrap_or(1))
@@ -411,6 +414,9 @@ impl Task {
         let state = self.state.get(py);
         let members: Vec<_> = self.results(py).collect();
         let is_local = state.call.as_ref().is_some_and(|call| !call.exports);
+        if let (Some(core), None) = (&state.core, &state.call) {
+            core.get().tasks.get(py).note_taken(py, self.serial());
+        }
         (!is_local && !members.is_empty())
             .then_some(StoredResult { members, is_group: state.is_group })
     }

@@ -83,6 +83,7 @@ impl Core {
         self.open()?;
         let (last, timeout_ms) =
             (self.tasks.get(py).submitted, Deadline::after(timeout).timeout_ms());
+        self.tasks.get(py).mark_unwanted(py);
         match without_gil(py, || wait(timeout_ms.unwrap_or(1))) {
             DIST_NOT_READY => Ok(None),
             // These are the call's own. Any other status is that of a task.
@@ -265,6 +266,7 @@ impl Core {
     /// Waits for all tasks, or until nothing that is left can end. It reports no failure.
     fn finish(&self, py: Python<'_>) -> PyResult<bool> {
         let worker = self.open()?;
+        self.tasks.get(py).mark_unwanted(py);
         // SAFETY: the worker is live.
         match without_gil(py, || unsafe { sys::dist_worker_finish(worker, 0) }) {
             DIST_OK => self.bring_home(py).map(|()| true),
