@@ -131,6 +131,14 @@ def reduce_wrapper(value: Any) -> Reduction | None:
     return None
 
 
+def reduce_memoryview(view: memoryview) -> Reduction:
+    """Reduces it to an array over its memory. cloudpickle would make `bytes` of it."""
+    array = np.asarray(view)
+    if array.data.format.lstrip("@<") != view.format.lstrip("@<"):
+        raise TypeError(f"a memoryview of format {view.format!r} cannot be sent; cast it to 'B'")
+    return memoryview, (array,)
+
+
 def reduce_marked(target: Any, array: Array) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """What makes the task's argument from `array`, the memory of `target`, and further values."""
     if is_tensor(target):

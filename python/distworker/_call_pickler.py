@@ -50,6 +50,18 @@ def _rebuild(make: Callable[..., Any], memory: Array, dtype: Any, more: tuple[An
     return make(memory if dtype is None else memory.view(dtype), *more)
 
 
+def _is_lazy_copy(value: Any) -> bool:
+    """Whether pandas would copy some of its data before a write. No public call tells that."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(value, pandas.DataFrame | pandas.Series):
+        return False
+    if int(pandas.__version__.partition(".")[0]) < 3 and (
+        getattr(pandas.options.mode, "copy_on_write", False) is not True
+    ):
+        return False
+    return any(block.refs.has_reference() for block in value._mgr.blocks)
+
+
 class _Switch(NamedTuple):
     """Changes the access of the arrays that are pickled after it."""
 
@@ -99,6 +111,11 @@ class CallPickler(_pickling.Pickler):
             if self._is_variable:
                 raise TypeError("a pipe's end can be an argument, but not a variable")
             return ForkingPickler._extra_reducers[kind](value)  # type: ignore[attr-defined]
+        if self._access in (Out, InOut) and _is_lazy_copy(value):
+            raise ValueError(
+                f"a child cannot write a {kind.__name__} that shares its data with another pandas "
+                "object, since both would change. Mark a copy() of it, or use a thread"
+            )
         return _arrays.reduce_wrapper(value) or super().reducer_override(value)
 
     def _access_of(self, array: Array) -> type[Mark]:
@@ -167,6 +184,8 @@ class CallPickler(_pickling.Pickler):
             self.reached.append(value)
         if issubclass(type(value), type) or self.heritage.is_referable(value):
             return super().reducer_override(value)
+        if _code.is_dispatcher(value):
+            return super().reducer_override(value)
         if not is_function:
             return (
                 (_make_cached, (value.__wrapped__, value.cache_parameters()))
@@ -193,7 +212,12 @@ class CallPickler(_pickling.Pickler):
 
 
 def _watched_object(_before: None, value: Any, _after: None) -> Any:
-    """Only the elements of a marked object's arrays come back, so it has to keep those arrays."""
+    """Only the elements of a marked object's arrays come back, so all else has to stay as it is."""
+
+    def all_but_elements() -> bytes | None:
+        with suppress(Exception):  # The task may have put anything there.
+            return CallPickler(_pickling.current(), lambda address: False, True).dumps(value)
+        return None
 
     def memory() -> list[Array]:
         found = _search.Search(enters_code=False).visit(value).arrays
@@ -202,11 +226,14 @@ def _watched_object(_before: None, value: Any, _after: None) -> Any:
 
     def check() -> str | None:
         after = set(map(_arrays.bounds_of, memory()))
-        is_whole = all(_arrays.bounds_of(array) in after for array in before)
-        return None if is_whole else "replaced an array of a marked object"
+        if not all(_arrays.bounds_of(array) in after for array in before):
+            return "replaced an array of a marked object"
+        is_same = all_but_elements() == rest
+        return None if is_same else "changed an attribute or an item of a marked object"
 
     # Those that unpickling has made are no views of the task's arguments, and never came back.
     before = [array for array in memory() if _is_lent(array)]
+    rest = all_but_elements()
     _arrays.check_later(check)
     return value
 

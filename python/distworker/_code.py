@@ -9,7 +9,7 @@ import sys
 import sysconfig
 from abc import ABCMeta
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, singledispatch
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -142,6 +142,18 @@ def has_its_name(value: Any) -> bool:
     for part in name.split("."):
         found = getattr(found, part, None)
     return found is value
+
+
+_DISPATCHER_CODE = singledispatch(repr).__code__  # type: ignore[attr-defined]
+
+
+def is_dispatcher(value: object) -> bool:
+    """Whether `functools.singledispatch` has made it."""
+    return type(value) is FunctionType and value.__code__ is _DISPATCHER_CODE
+
+
+def implementations_of(dispatcher: Any) -> tuple[tuple[type, Any], ...]:
+    return tuple(dispatcher.registry.items())
 
 
 def contents_of(cell: Any) -> Any:

@@ -7,9 +7,10 @@ import weakref
 from collections import ChainMap
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
+from types import FunctionType
 from typing import Any, ClassVar
 
-from . import _native, _pickling
+from . import _native, _pickling, _pool_globals
 from ._errors import WorkerDied
 from ._functions import Packer
 from ._raising import summarize
@@ -48,6 +49,16 @@ class Pickler(_pickling.Pickler):
         _pickling.Pickler.dispatch_table,
         ForkingPickler._extra_reducers,  # type: ignore[attr-defined]
     )
+
+
+class CallPickler(Pickler):
+    """A function that it copies sees the globals that its child has set."""
+
+    def reducer_override(self, value: Any) -> Any:
+        reduction = super().reducer_override(value)
+        if type(value) is FunctionType and reduction is not NotImplemented and len(reduction) == 6:
+            return _pool_globals.reduce_function(value, reduction, self.heritage)
+        return reduction
 
 
 def _load(what: str, data: Any, buffers: list[Any]) -> Any:
@@ -119,8 +130,14 @@ def _snapshot_of(buffer: Any) -> _native.Snapshot | None:
 class CopyingPacker(Packer):
     """Every value is copied at `submit`, and a child's globals are its own."""
 
-    def __init__(self, core: _native.Core, heritage: _pickling.Heritage) -> None:
+    def __init__(
+        self,
+        core: _native.Core,
+        heritage: _pickling.Heritage,
+        pickler: type[CallPickler] = CallPickler,
+    ) -> None:
         super().__init__(core, heritage)
+        self._pickler = pickler
         self.copies_only = True
         self.uses_snapshots = True
         # What the call that is being submitted needs until its task has ended.
@@ -133,7 +150,7 @@ class CopyingPacker(Packer):
         room: int,
         is_captured: bool,
     ) -> tuple[bytes, list[Any]]:
-        pickler = Pickler(self._heritage)
+        pickler = self._pickler(self._heritage)
         data = pickler.dumps(values)
         parts = [self._part(buffer) for buffer in pickler.items]
         buffers = _Call(_open_snapshots, parts) if tuple in map(type, parts) else parts

@@ -1,12 +1,15 @@
 """joblib's backend interface on an `Executor`."""
 
+import mmap
 import multiprocessing
 import os
 from collections.abc import Callable
 from concurrent import futures
+from functools import partial
 from typing import Any
 
 import joblib
+import numpy as np
 import threadpoolctl
 from joblib._parallel_backends import (
     AutoBatchingMixin,
@@ -15,9 +18,60 @@ from joblib._parallel_backends import (
 )
 from joblib.parallel import ParallelBackendBase
 
-from ._copying import CopyingPacker
+from . import _arrays
+from ._copying import CallPickler, CopyingPacker
 from ._executor import Executor
 from ._pickling import Heritage
+
+
+def _memmap_behind(array: Any) -> Any:
+    """The `memmap` that it is a view of. None if there is none, or if that is a private copy."""
+    while array is not None:
+        base = array.obj if type(array) is memoryview else getattr(array, "base", None)
+        if isinstance(array, np.memmap) and isinstance(base, mmap.mmap):
+            return None if array.mode == "c" else array
+        array = base
+    return None
+
+
+def _map_again(
+    path: str, mode: Any, start: int, nbytes: int, layout: tuple[Any, ...], is_memmap: bool
+) -> Any:
+    shape, dtype, offset, strides = layout
+    memory = np.memmap(path, np.uint8, mode, start, nbytes)
+    array: Any = np.ndarray(shape, dtype, memory, offset, strides)
+    if is_memmap:
+        array = array.view(np.memmap)
+        array.__array_finalize__(memory)
+    return array
+
+
+class _MemmapPickler(CallPickler):
+    """A view of a `memmap` goes as its place in the file, so that a task's writes reach the host."""
+
+    def reducer_override(self, value: Any) -> Any:
+        whole = _memmap_behind(value) if isinstance(value, np.ndarray) and value.nbytes else None
+        if whole is None:
+            return super().reducer_override(value)
+        if isinstance(value, np.ma.MaskedArray):
+            # Its attributes hold the mapping itself, which has no pickle.
+            kind: Any = type(value)
+            make = partial(kind, fill_value=value.fill_value, hard_mask=value.hardmask)
+            return make, (np.asarray(value), np.ma.getmask(value))
+        if type(value) not in (np.ndarray, np.memmap):
+            return _arrays.reduce_wrapper(value) or NotImplemented
+        if whole.filename is None or not os.path.exists(whole.filename):
+            if not value.flags.writeable:
+                return NotImplemented
+            raise ValueError(
+                "a child cannot write a memmap whose file has no name or has been deleted. Keep "
+                "the file until the loop has ended, or pass a copy from np.array"
+            )
+        low, high = _arrays.bounds_of(value)
+        start = whole.offset + low - _arrays.address_of(whole)
+        layout = value.shape, value.dtype, _arrays.address_of(value) - low, value.strides
+        mode, is_memmap = "r+" if value.flags.writeable else "r", type(value) is np.memmap
+        return _map_again, (whole.filename, mode, start, high - low, layout, is_memmap)
 
 
 def _start_child(
@@ -76,7 +130,9 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         )
         # As under joblib's own backend, the main module's functions go with their present globals.
         worker = executor._worker
-        worker._packer = executor._packer = CopyingPacker(worker._core, Heritage())
+        worker._packer = executor._packer = CopyingPacker(
+            worker._core, Heritage(), _MemmapPickler
+        )
         return executor
 
     def submit(

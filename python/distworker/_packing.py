@@ -145,7 +145,7 @@ class Sender:
             inner = _code.functions_in(value)
         else:
             parts.append(value)
-            if kind in _code.IMMUTABLE:
+            if kind in _code.IMMUTABLE or value is ...:
                 return kind not in (str, bytes) or len(value) <= _MAX_TEXT
             is_builtin = kind is BuiltinFunctionType and isinstance(
                 value.__self__, ModuleType | None
@@ -199,6 +199,7 @@ class Sender:
         """Adds to `reached` what is no variable of `definition`, but may name some."""
         if issubclass(type(definition), type):
             reached += filter(_code.is_defined_by_user, definition.__mro__[1:])
+            yield from self._deleted(definition, None, guards)
             for variable in _code.attributes_of(definition, guards):
                 functions = _code.functions_in(variable.value)
                 # The pickle of a method that calls `super` has its whole class.
@@ -216,13 +217,34 @@ class Sender:
         elif type(definition) is FunctionType and _code.is_users_function(definition):
             _code.guard_function(definition, guards)
             reached += _code.imported_by(definition)
-            yield from (it for it in _code.globals_of(definition, guards) if it.owner is not None)
+            variables = [it for it in _code.globals_of(definition, guards) if it.owner is not None]
+            yield from variables
+            usage = _code.usage_of(definition.__code__)
+            if (module := _code.module_of(definition)) is not None:
+                yield from self._deleted(module, usage.globals, guards)
+            for other in (it.value for it in variables if _code.is_users(it.value)):
+                yield from self._deleted(other, sorted(usage.attributes), guards)
             if self.heritage.is_referable(definition):
                 yield from _code.own_variables(definition)
             else:
                 reached += (it for it in _code.captured_by(definition) if type(it) is FunctionType)
+        elif _code.is_dispatcher(definition):
+            registry, implementations = definition.registry, _code.implementations_of(definition)
+            guards.append((registry, None, len(registry), False))
+            guards += ((registry, kind, function, False) for kind, function in implementations)
+            reached += (it for it in registry.values() if type(it) is FunctionType)
+            if self.heritage.is_referable(definition):
+                yield Variable(definition, "registry", implementations)
         elif (wrapped := getattr(definition, "__dict__", {}).get("__wrapped__")) is not None:
             reached.append(wrapped)
+
+    def _deleted(
+        self, owner: Any, names: Iterable[str] | None, guards: list[Guard]
+    ) -> Iterable[Variable]:
+        """The variables that a child has to unbind. Their value is `...`."""
+        for name in self.heritage.deleted(owner, names):
+            guards.append((vars(owner), name, ..., False))
+            yield Variable(owner, name, ...)
 
     def survey(self, reached: list[Any], *, only_constants: bool = False) -> Survey | None:
         """Follows `reached` to every variable. None if it wants `only_constants` and meets another."""
@@ -261,6 +283,7 @@ class Sender:
             if isinstance(value, FunctionType | type) and _code.is_defined_by_user(value):
                 reached.append(value)
             return True
+        self.heritage.note_sent(owner, name)
         try:
             piece = self.constant(value, survey.guards)
             if piece is None and only_constants:

@@ -1,5 +1,6 @@
 """Values between processes: cloudpickle, except for what both sides already have."""
 
+import functools
 import io
 import pickle
 import sys
@@ -14,7 +15,7 @@ from typing import Any, TypeAlias
 import cloudpickle
 import numpy as np
 
-from . import _arrays, _code, _native
+from . import _arrays, _code, _native, _sentinels
 from ._arrays import Reduction
 
 # What names an inherited object: its id, which a fork keeps; or among ranks, its qualified name and
@@ -106,9 +107,26 @@ class Heritage:
         """Whether the variable still names the object that it did at the start."""
         return self._originals_of(owner).get(name, (0,))[0] == id(value)
 
+    def note_sent(self, owner: Any, name: str | int) -> None:
+        """Remembers that a child may have this variable, in case it is deleted."""
+        self._originals_of(owner).setdefault(name, (0, None))
+
+    def deleted(self, owner: Any, names: Iterable[str] | None = None) -> list[str]:
+        """Those of `names`, or of all, that a child may have and `owner` has no longer."""
+        known, present = self._originals_of(owner), vars(owner)
+        return [
+            name
+            for name in (list(known) if names is None else names)
+            if name not in present and name in known and isinstance(name, str)
+        ]
+
+    def modules(self) -> list[ModuleType]:
+        """The user's modules that it knows of."""
+        return [it for it in list(self._originals) if isinstance(it, ModuleType)]
+
     def rebound_globals(self) -> Iterator[tuple[ModuleType, str]]:
         """The globals that are no longer what they were at the start."""
-        for module in [it for it in self._originals if isinstance(it, ModuleType)]:
+        for module in self.modules():
             variables = list(vars(module).items())
             yield from (
                 (module, name) for name, it in variables if not self.is_original(module, name, it)
@@ -169,6 +187,16 @@ def _complete_class(kind: type, packed: tuple[Callable[[type, Any], object], Any
         _complete_classes.add(kind)
 
 
+def register_all(dispatcher: Any, implementations: Iterable[tuple[type, Any]]) -> None:
+    for kind, function in implementations:
+        dispatcher.register(kind, function)
+
+
+def _reduce_dispatcher(dispatcher: Any) -> Reduction:
+    state = _code.implementations_of(dispatcher)
+    return functools.singledispatch, (dispatcher.__wrapped__,), state, None, None, register_all
+
+
 def same(value: Any) -> Any:
     return value
 
@@ -205,6 +233,12 @@ class Pickler(cloudpickle.Pickler):
         key = self.heritage.keys.get(id(value))
         if key and self.heritage.is_referable(value):
             return NotImplemented if self.heritage.is_by_name else (_inherited, (key,))
+        if type(value) is object:
+            return _sentinels.reduce(value, self.heritage.modules(), self.heritage.is_original)
+        if type(value) is memoryview:
+            return _arrays.reduce_memoryview(value)
+        if _code.is_dispatcher(value) and not self.heritage.is_referable(value):
+            return _reduce_dispatcher(value)
         place = _GENERATORS.get(type(value).__name__)
         if place and value is getattr(sys.modules.get(place[0]), place[1], None):
             return _generator, place

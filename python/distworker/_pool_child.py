@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from multiprocessing.context import BaseContext
 from typing import Any
 
-from . import _copying, _native, _pickling
+from . import _copying, _native, _pickling, _pool_globals
 from ._context import context
 
 _process: Any = multiprocessing.process
@@ -144,8 +144,9 @@ def start(plan: Plan) -> None:
         )
         for descriptor in plan.descriptors[1:]:
             os.close(descriptor)
-        if initializer is not None:
-            initializer(*args)
+        with _pool_globals.initializing([initializer, *args]):
+            if initializer is not None:
+                initializer(*args)
     except BaseException:
         logging.getLogger("concurrent.futures").critical(
             "Exception in initializer:", exc_info=True

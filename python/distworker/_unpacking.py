@@ -53,19 +53,25 @@ def _read(owner: Any, name: str | int) -> Any:
     """`...` if it is not bound."""
     if isinstance(name, int):
         return _code.contents_of(owner.__closure__[name])
+    if name == "registry" and _code.is_dispatcher(owner):
+        return _code.implementations_of(owner)
     return getattr(owner, name) if name.endswith("defaults__") else vars(owner).get(name, ...)
 
 
-def _write(owner: Any, name: str | int, value: object) -> None:
+def _write(owner: Any, name: str | int, value: Any) -> None:
+    if value is ... and _read(owner, name) is ...:
+        return
     if isinstance(name, int):
         owner, name = owner.__closure__[name], "cell_contents"
     if value is ...:
         delattr(owner, name)
+    elif name == "registry" and _code.is_dispatcher(owner):
+        _pickling.register_all(owner, value)
     else:
         setattr(owner, name, value)
 
 
-def _digest(value: object, *, with_elements: bool = False) -> bytes | None:
+def digest_of(value: object, *, with_elements: bool = False) -> bytes | None:
     if value is ...:
         return None
     with suppress(Exception):
@@ -135,7 +141,7 @@ class _Arrival:
             if own is ... or not (is_original or self.is_at_home):
                 self._withhold(owner, binding, own)
             return
-        is_right = heard is None and not items and _digest(own) == digest
+        is_right = heard is None and not items and digest_of(own) == digest
         if self.overrides is not None:
             if not is_right:
                 value = self.overrides[id(vars(owner)), name] = pickle.loads(data, buffers=items)
@@ -262,7 +268,7 @@ def initialize(data: bytes, items: list[Any], inherited: tuple[Any, ...] | None)
 
     def digests() -> list[bytes | None]:
         return [
-            _digest(_read(owner, it.name), with_elements=True) for owner, it in arrival.bindings
+            digest_of(_read(owner, it.name), with_elements=True) for owner, it in arrival.bindings
         ]
 
     modules = {it for it in sys.modules.values() if _code.is_users(it)}

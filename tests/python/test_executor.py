@@ -385,3 +385,30 @@ def test_any_number_of_tasks_may_fail():
         for _ in range(28):
             batch = [executor.submit(int, "x") for _ in range(10_000)]
             assert isinstance(batch[-1].exception(), ValueError)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "spawn with no file"])
+def test_a_lambda_sees_the_globals_that_its_child_has_set(script, method):
+    program = f"""
+        import multiprocessing
+        from distworker import Executor
+        MODEL, CACHE, ITEMS = None, {{}}, []
+        def fill():
+            CACHE["size"] = len(ITEMS)
+        def load():
+            global MODEL, EXTRA
+            MODEL, EXTRA = "loaded", "extra"
+            fill()
+        if __name__ == "__main__":
+            if "no file" in {method!r}:
+                del __file__
+            with Executor(1, multiprocessing.get_context({method.split()[0]!r}), load) as pool:
+                print(*pool.submit(lambda: (MODEL, EXTRA, CACHE)).result())
+                def late():
+                    return MODEL, ITEMS, step
+                for step in 1, 2:
+                    ITEMS.append(step)
+                    print(*pool.submit(late).result())
+                    MODEL = "newer"
+    """
+    assert script(program).finish() == "loaded extra {'size': 0}\nloaded [1] 1\nnewer [1, 2] 2\n"

@@ -112,3 +112,31 @@ def test_a_grid_search_gives_what_it_does_alone(script):
         print(*scores(lambda *_: float(distworker.context().on == "sub"), 2))
     """
     assert script(program).finish() == "True\n1.0 1.0\n"
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda m: m, np.asarray, lambda m: m.T, lambda m: m[::-2, 1:], np.ma.masked_array],
+)
+def test_writes_to_a_memmap_reach_its_file(tmp_path, view):
+    def put(target, row):
+        target[row] += row + 1
+        return type(target)
+
+    mapped = np.memmap(tmp_path / "file", float, "w+", offset=24, shape=(4, 3))
+    expected = np.arange(12.0).reshape(4, 3)
+    mapped[:] = expected
+    kinds = Parallel()(delayed(put)(view(mapped), row) for row in range(2))
+    for row in range(2):
+        put(view(expected), row)
+    assert mapped.tolist() == expected.tolist() and set(kinds) == {type(view(mapped))}
+
+
+def test_a_memmap_that_cannot_be_shared_is_copied_or_refused(tmp_path):
+    shared = np.memmap(tmp_path / "file", float, "w+", shape=2)
+    private, read_only = (np.memmap(tmp_path / "file", float, mode) for mode in "cr")
+    private[:] = 2
+    (tmp_path / "file").unlink()
+    assert Parallel()(delayed(sum)(it) for it in (private, read_only)) == [4, 0]
+    with pytest.raises(ValueError, match="has been deleted"):
+        Parallel()([delayed(sum)(shared)])

@@ -332,6 +332,110 @@ def test_variables_that_are_reached_indirectly(script, tmp_path, spawn):
     assert script(program).finish() == "0 1.0 2.0\n2 2 3 4 101.0\n"
 
 
+@STARTS
+def test_a_child_sees_what_is_registered_with_singledispatch(script, spawn):
+    program = f"""
+        import functools
+        from distworker import Worker
+        @functools.singledispatch
+        def name(x): return "object"
+        @name.register
+        def _(x: list): return name(x[0]) + SUFFIX
+        def use(x): return name(x)
+        SUFFIX = "s"
+        with Worker(num_sub_workers=1, spawn={spawn}) as w:
+            for function in None, lambda x: "int", lambda x: "number":
+                if function:
+                    name.register(int, function)
+                print(w.submit(name, 1).result(), w.submit(use, [1]).result())
+    """
+    assert script(program).finish() == "object objects\nint ints\nnumber numbers\n"
+
+
+@STARTS
+def test_a_child_sees_a_del(script, tmp_path, spawn):
+    (tmp_path / "config.py").write_text("RATE = 1\n")
+    program = f"""
+        import config
+        from distworker import Worker
+        class Base:
+            def name(self): return "base"
+        class Model(Base):
+            def name(self): return "model"
+        def early(): return EARLY
+        def late(): return LATE
+        def rate(): return config.RATE
+        def show():
+            futures = [w.submit(it) for it in (early, late, rate, Model().name, lambda: Model().name())]
+            print(*(type(it.exception()).__name__ if it.exception() else it.result() for it in futures))
+        EARLY = 1
+        with Worker(num_sub_workers=1, spawn={spawn}) as w:
+            LATE = 2
+            show()
+            del EARLY, LATE, config.RATE, Model.name
+            show()
+            EARLY, LATE, config.RATE = 1, 2, 1
+            show()
+    """
+    assert script(program).finish().splitlines() == [
+        "1 2 1 model model",
+        "NameError NameError AttributeError base base",
+        "1 2 1 base base",
+    ]
+
+
+@STARTS
+def test_a_sentinel_keeps_its_identity(script, tmp_path, spawn):
+    (tmp_path / "config.py").write_text("UNSET = object()\ndef is_unset(x=UNSET): return x is UNSET\n")
+    program = f"""
+        import config
+        from distworker import Worker
+        MISSING = object()
+        def early(x=MISSING): return x is MISSING
+        with Worker(num_sub_workers=1, spawn={spawn}) as w:
+            def late(x=MISSING): return x is MISSING
+            calls = [[early], [late], [early, MISSING], [early, object()], [early, config.UNSET]]
+            calls += [config.is_unset], [config.is_unset, config.UNSET]
+            for _ in range(2):
+                assert [w.submit(*it).result() for it in calls] == [it[0](*it[1:]) for it in calls]
+                assert w.submit(lambda: MISSING).result() is MISSING
+                MISSING = object()
+    """
+    script(program).finish()
+
+
+@PLACES
+def test_a_memoryview_stays_one_and_orders_its_task(w, on):
+    a, gate = np.zeros((2, 2)), w.event()
+    w.submit(fill, a, 1, after=gate)
+    future = w.submit(lambda m: (type(m), m.tolist()), memoryview(a), on=on)
+    gate.set_result(None)
+    assert future.result() == (memoryview, [[1, 1], [1, 1]])
+    result = w.submit(echo, memoryview(b"ab"), on=on).result()
+    assert type(result) is memoryview and result == b"ab"
+
+
+def test_a_change_to_a_marked_object_that_cannot_come_back_is_an_error(w):
+    for change in lambda b: setattr(b, "steps", 1), lambda b: b.losses.append(1):
+        batch = Batch(np.zeros(2))
+        batch.losses = []
+        with pytest.raises(ValueError, match="changed an attribute or an item"):
+            w.submit(change, InOut(batch)).result()
+
+
+def test_a_marked_frame_is_written_unless_a_lazy_copy_would_change_too(w):
+    def put(frame):
+        frame.loc[0, "x"] = frame["y"].sum() + len(frame.groupby("name").sum())
+
+    frame = pd.DataFrame({"x": np.zeros(2), "y": [1, 2], "name": ["a", "b"]})
+    w.submit(put, InOut(frame)).result()
+    assert frame["x"].tolist() == [5, 0]
+    if int(pd.__version__.partition(".")[0]) >= 3:
+        lazy = frame.copy(deep=False)
+        with pytest.raises(ValueError, match="shares its data"):
+            w.submit(put, InOut(lazy))
+
+
 def test_an_inherited_object_stays_itself_and_an_unused_one_needs_no_pickle(script):
     program = """
         import threading
