@@ -3,7 +3,6 @@
 #![cfg_attr(not(feature = "capi"), allow(dead_code, unused_imports))]
 
 mod api;
-mod arena;
 mod builtin;
 mod call;
 mod chip;
@@ -12,24 +11,22 @@ mod cluster;
 mod collective;
 #[cfg(feature = "capi")]
 mod device;
+mod engine;
 mod error;
+mod exec;
 #[cfg(feature = "capi")]
 mod ffi;
 mod graph;
 mod limits;
 mod log;
-mod mailbox;
+mod memory;
 mod mpi;
 mod os;
-mod pool;
-mod process;
 mod result_cell;
 mod result_heap;
-mod sched;
 mod spin;
 mod sync;
 mod trace;
-mod worker;
 
 pub use api::{
     Arguments, Buffer, Builder, Canceller, Data, In, InOut, Job, Out, Outcome, PlainArguments,
@@ -43,14 +40,14 @@ use chip::{
     ChipArgs, ChipCallable, ContinuousTensor, CoreCallable, DataType, Direction, Payload, PtoFiles,
 };
 use collective::{Buffers, Collective, Comm, Element, Op, Part, Pattern, Shape, Terms, Transfer};
+use engine::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Residence, Task};
+use exec::mailbox::SingleSlot;
+use exec::process::ForkHooks;
 use graph::{OnComplete, TaskId};
-use mailbox::SingleSlot;
-use process::ForkHooks;
 use trace::TraceFormat;
-use worker::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Residence, Task};
 
 /// The whole of the program `distworker-child`. Not a part of the API: it may change at any time.
 #[doc(hidden)]
 pub fn child_main() -> ! {
-    process::child_main(worker::start_kernel_engine)
+    exec::process::child_main(engine::start_kernel_engine)
 }

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Scope, Worker};
-use crate::{Result, worker};
+use crate::{Result, engine};
 
 /// The tasks of one client, such as one request. Jobs of one worker run side by side, on any
 /// threads, and neither the failure nor the cancellation of one reaches another.
 pub struct Job<'worker> {
     pub(super) worker: &'worker Worker,
-    pub(super) tasks: Arc<worker::Job>,
+    pub(super) tasks: Arc<engine::Job>,
 }
 
 /// Cancels a [`Job`] from any thread.
 #[derive(Clone, Debug)]
-pub struct Canceller(Arc<worker::Job>);
+pub struct Canceller(Arc<engine::Job>);
 
 impl Canceller {
     /// Cancels the tasks of the job's current scope, or else of its next one, which then gives
@@ -57,7 +57,7 @@ impl Job<'_> {
 impl Worker {
     pub(super) fn run_scope<'env, R>(
         &self,
-        job: &worker::Job,
+        job: &engine::Job,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
         self.engine.check_may_wait()?;

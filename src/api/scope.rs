@@ -22,8 +22,8 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use super::{Arguments, Data, PlainArguments, Worker};
+use crate::engine::Job;
 use crate::error::ensure;
-use crate::worker::Job;
 use crate::{Arg, Call, OnComplete, Result, Task, WorkerType};
 
 /// A larger closure is boxed.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::{Buffer, Job, Scope, scope};
-use crate::{CallableId, Config, Result, worker};
+use crate::{CallableId, Config, Result, engine};
 
 /// How to make a [`Worker`].
 #[derive(Clone, Debug, Default)]
@@ -38,7 +38,7 @@ impl Builder {
 
     /// Starts the threads and the children, and returns when all are ready.
     pub fn build(self) -> Result<Worker> {
-        let engine = worker::Worker::new(self.0)?;
+        let engine = engine::Worker::new(self.0)?;
         let closure = engine.register("closure", scope::run)?;
         engine.init()?;
         Ok(Worker { engine, closure })
@@ -47,7 +47,7 @@ impl Builder {
 
 /// Threads and child processes that run tasks. Dropping it ends them.
 pub struct Worker {
-    pub(super) engine: worker::Worker,
+    pub(super) engine: engine::Worker,
     /// The one callable. A task's parameters say what it runs.
     pub(super) closure: CallableId,
 }

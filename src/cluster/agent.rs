@@ -20,11 +20,11 @@ use super::tickets::Tickets;
 use super::tree::Subtree;
 use super::wire::{Command, Outcome, Reply, TaskMessage};
 use crate::clock::{NEVER, US};
+use crate::engine::{Findings, IdleWorkers, Note, Question, Worker};
 use crate::error::error;
 use crate::graph::Fault;
 use crate::graph::tile::Tile;
 use crate::result_cell::Output;
-use crate::worker::{Findings, IdleWorkers, Note, Question, Worker};
 use crate::{Arg, CallableId, Error, OnComplete, Result, Task, TaskId, WorkerType, os};
 
 /// With this many transfers open, further commands wait.

@@ -17,8 +17,8 @@ use super::tree::Subtree;
 use super::wire::{Command, Hello, Reply};
 use super::{ChildConfig, Shared, ToCoordinator};
 use crate::clock::{self, MS};
+use crate::engine::Worker;
 use crate::error::{ensure, error};
-use crate::worker::Worker;
 use crate::{Engine, Result, log};
 
 /// The children that have processes of their own. Dropping it stops them.

@@ -14,10 +14,10 @@ use super::rebalance::POLL;
 use super::results::Unstored;
 use super::wire::{Command, Hello, Reply};
 use crate::clock::{self, MS};
+use crate::engine::{Findings, Note, Then};
 use crate::error::error;
 use crate::graph::Hold;
 use crate::spin::Backoff;
-use crate::worker::{Findings, Note, Then};
 use crate::{Engine, Error, Result, log};
 
 /// A child on this machine is given up when this many replacements in a row fail to start.

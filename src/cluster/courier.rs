@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::link::Channel;
 use super::wire::{Reply, TaskMessage};
-use crate::worker::Courier;
+use crate::engine::Courier;
 
 #[derive(Default)]
 pub(super) struct CourierSender {

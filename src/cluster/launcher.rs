@@ -8,8 +8,8 @@ use super::mapping::SharedMapping;
 use super::rings::{RingLink, RingPair};
 use super::tree::Subtree;
 use super::{ChildConfig, Shared, ToCoordinator, serve};
+use crate::engine::Worker;
 use crate::error::error;
-use crate::worker::Worker;
 use crate::{CallableId, Config, OnComplete, Result, Task, TaskId, WorkerType};
 
 pub(super) struct LocalLauncher {

@@ -8,7 +8,7 @@
 //! ```
 
 use super::tree::Subtree;
-use crate::arena::Results;
+use crate::memory::Results;
 use crate::os::{self, Region};
 use crate::{Config, Result};
 

@@ -54,12 +54,12 @@ use self::coordinator::Coordinator;
 use self::link::{Doorbell, Inbox};
 use self::mapping::{Share, SharedMapping};
 use self::tree::Subtree;
+use crate::engine::{Hosts, Note, Position, Registrations, Worker};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_WINDOW, MAX_WORKERS};
 use crate::mpi::{self, Session};
 use crate::os::{self, Region};
 use crate::sync::Mutex;
-use crate::worker::{Hosts, Note, Position, Registrations, Worker};
 use crate::{Config, Engine, Error, Result};
 
 /// The coordinator runs completion callbacks, which are user code.

@@ -18,9 +18,9 @@ use super::in_flight::SentTask;
 use super::link::Channel;
 use super::placement::{MAX_DEPTH, QueuedTask, Scheduler};
 use crate::clock::{NEVER, US};
+use crate::engine::taken_back;
 use crate::graph::tracker::TileIndex;
 use crate::graph::{Flag, Hold, Kind, Node, Options, Phase, Spec};
-use crate::worker::taken_back;
 use crate::{Arg, WorkerType};
 
 /// Tasks are pipelined to a child only if its tasks end at least this often. Slower tasks gain more

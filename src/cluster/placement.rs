@@ -20,8 +20,8 @@ use super::tree::Subtree;
 use super::wire::{Command, Hello};
 use crate::clock::{MS, NEVER, US};
 use crate::error::error;
+use crate::exec::threads::Ranked;
 use crate::graph::{Fault, Flag, Hold, Kind};
-use crate::sched::Ranked;
 use crate::{Arg, Engine, Error, WorkerType};
 
 /// The work that a child is sent ahead, and the most tasks that this may be.

@@ -15,9 +15,9 @@ use super::placement::{QueuedTask, Scheduler};
 use super::recall::STALL;
 use super::wire::Command;
 use crate::clock::{MS, NEVER, US};
+use crate::engine::{IdleWorkers, Question};
+use crate::exec::threads::Ranked;
 use crate::graph::{Kind, Node, Spec};
-use crate::sched::Ranked;
-use crate::worker::{IdleWorkers, Question};
 
 /// The serial number that every poll has, and no survey.
 pub(super) const POLL: u64 = 0;

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::link::Channel;
 use super::wire::{Command, Outcome, Reply, TaskMessage};
-use crate::arena::TaskResult;
 use crate::graph::Hold;
+use crate::memory::TaskResult;
 use crate::result_cell::{Cell, Output};
 use crate::{Arg, Engine, Error, Result, log};
 

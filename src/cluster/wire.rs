@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use crate::engine::{Findings, Question};
 use crate::error::error;
 use crate::graph::Options;
 use crate::graph::tile::Tile;
-use crate::worker::{Findings, Question};
 use crate::{Arg, Error, ErrorKind, Residence, Result, WorkerType};
 
 /// The number after the plus rises when a message changes within a version.

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 use super::boundary::optional_text;
-use crate::worker::Worker;
+use crate::engine::Worker;
 use crate::{Call, WorkerType};
 
 /// Gives the text of the failure that the task is about to report, and returns 1, so that a task

@@ -10,9 +10,9 @@ use super::tasks::with_task;
 use super::types::{DistPtoFiles, DistStatus, DistTask, DistTaskId, DistWorkerConfig};
 use super::worker::{make_worker, with_config};
 use crate::chip::DistMailbox;
+use crate::engine::Worker;
 use crate::error::error;
 use crate::limits::MAX_WORKERS;
-use crate::worker::Worker;
 use crate::{ChipProcess, Payload, PtoFiles, Result, SingleSlot, TaskFn};
 
 /// # Safety

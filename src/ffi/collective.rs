@@ -13,9 +13,9 @@ use super::collective_types::{
 use super::library::log_panics;
 use super::tasks::with_task;
 use super::types::{DistStatus, DistTask, DistTaskId};
+use crate::engine::Worker;
 use crate::error::{ensure, error};
 use crate::limits::{MAX_NODE_RANKS, MAX_RANKS, MAX_TRANSFERS};
-use crate::worker::Worker;
 use crate::{
     Buffers, Call, Collective, Comm, Element, Error, Op, Part, Pattern, Result, Shape, Task, Terms,
     Transfer,

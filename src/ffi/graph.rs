@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use super::boundary::{array, borrow, guard, guard_id, output};
 use super::tasks::with_task;
 use super::types::{DistParamUpdate, DistStatus, DistTask, DistTaskId};
+use crate::engine::Worker;
 use crate::limits::{MAX_AFTER, MAX_PARAMS_BYTES};
-use crate::worker::Worker;
 use crate::{Graph, ParamUpdate, Task, TaskId};
 
 /// Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::boundary::{borrow, fill_sized, guard, output, with_sized};
 use super::types::{DistBytesFn, DistCourier, DistHostInfo, DistPackFn, DistStatus};
+use crate::engine::{Courier, Put, Worker};
 use crate::error::{ensure, error};
-use crate::worker::{Courier, Put, Worker};
 use crate::{CallableId, Residence};
 
 /// Gives the number of hosts of a started worker: 1 below level 4. `*count` is 0 after a failure.

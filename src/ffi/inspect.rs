@@ -5,8 +5,8 @@ use std::ffi::{c_char, c_void};
 use super::boundary::{borrow, deliver, fill_sized, guard, output, path, text, worker_type};
 use super::types::{DistCounters, DistStatus, DistTextFn};
 use crate::TraceFormat;
+use crate::engine::Worker;
 use crate::error::error;
-use crate::worker::Worker;
 
 /// Fills the caller's `*counters`, whose `size` must be set. Fields that this library does not know
 /// become zero.

@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::boundary::{borrow, guard, millis, optional_text, output, with_sized};
 use super::types::DistStatus;
-use crate::worker::{Job, Worker};
+use crate::engine::{Job, Worker};
 
 /// How to make a job. Zero in a field means its default.
 #[repr(C)]

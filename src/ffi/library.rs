@@ -53,9 +53,9 @@ pub extern "C" fn dist_status_name(status: i32) -> *const c_char {
 pub unsafe extern "C" fn dist_child_main(argv: *const *const c_char) {
     log_panics();
     // SAFETY: the caller passes null or such a list.
-    crate::process::embedded_main(
+    crate::exec::process::embedded_main(
         unsafe { super::worker::words(argv) },
-        crate::worker::start_kernel_engine,
+        crate::engine::start_kernel_engine,
     )
 }
 

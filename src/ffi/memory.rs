@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::boundary::{borrow, guard, output};
 use super::types::DistStatus;
-use crate::worker::Worker;
+use crate::engine::Worker;
 
 /// Allocates `bytes` of zeroed memory, aligned to 64, that has the same address in every child. It
 /// belongs to no scope: the caller owns it until `dist_worker_free` or `dist_worker_destroy`.

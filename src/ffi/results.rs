@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 
 use super::boundary::{array, borrow, checked_array, guard, output};
 use super::types::{DistResult, DistStatus, DistTask};
-use crate::arena::TaskResult;
+use crate::engine::Worker;
 use crate::error::error;
 use crate::limits::{MAX_ARG_BYTES, MAX_WORKERS};
-use crate::worker::Worker;
+use crate::memory::TaskResult;
 use crate::{Call, Result};
 
 /// Makes the handles that `task` asks for, writes them to its `results` and lends them to `submit`.

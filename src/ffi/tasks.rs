@@ -10,9 +10,9 @@ use super::boundary::{
 };
 use super::results::with_new_results;
 use super::types::{DistCompletion, DistStatus, DistTask, DistTaskFlags, DistTaskId};
+use crate::engine::{Job, Plain, Worker};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
-use crate::worker::{Job, Plain, Worker};
 use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId};
 
 /// Converts `task` and gives it to `submit`.

@@ -10,9 +10,9 @@ use super::boundary::{
 use super::chip::convert_files;
 use super::library::log_panics;
 use super::types::{DistConfigFlags, DistFailureFn, DistStatus, DistWorkerConfig};
+use crate::engine::Worker;
 use crate::error::{ensure, error};
 use crate::limits::MAX_WORKERS;
-use crate::worker::Worker;
 use crate::{CallableId, Config, ForkHooks, Result, TaskFn};
 
 /// # Safety

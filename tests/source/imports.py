@@ -80,12 +80,25 @@ def sources_in(directory):
     return {file.relative_to(directory): file.read_text() for file in sorted(directory.rglob("*.rs"))}
 
 
+def lift(sources, parent):
+    """The sources with each directory of `parent` as a module of its own, named `parent_child`."""
+    children = {path.parts[1] for path in sources if path.parts[0] == parent and len(path.parts) > 2}
+    nested = re.compile(rf"\b{parent}::({'|'.join(children)})\b")
+    lifted = {}
+    for path, text in sources.items():
+        if path.parts[0] == parent and len(path.parts) > 2:
+            path = Path(f"{parent}_{path.parts[1]}", *path.parts[2:])
+        lifted[path] = nested.sub(rf"{parent}_\1", text)
+    return lifted
+
+
 if __name__ == "__main__":
     check_the_check()
     checkout = Path(sys.argv[1])
     table = (checkout / "docs/architecture.md").read_text().partition("| `src/` |")[2]
-    order = re.findall(r"(?m)^\| `(\w+)` \|", table.partition("\n\n")[0])
-    found = list(complaints(order, sources_in(checkout / "src")))
+    rows = re.findall(r"(?m)^\| `([\w/]+)` \|", table.partition("\n\n")[0])
+    order = [row.replace("/", "_") for row in rows]
+    found = list(complaints(order, lift(sources_in(checkout / "src"), "exec")))
     for dropin in "dropins/runtime", "dropins/dfr":
         sources = sources_in(checkout / dropin / "src")
         layers = re.findall(r"(?m)^//! \|.*", sources[Path("lib.rs")])

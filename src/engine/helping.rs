@@ -1,0 +1,295 @@
+//! Waiting as a caller, outside the worker's tasks. A caller collects the children's answers, may
+//! borrow a permit to run the tasks that its goal needs, spins a little, and then sleeps.
+
+use super::Engine;
+use super::frame::Context;
+use super::goal::Goal;
+use super::run::{Policy, ThreadContext};
+use super::wait_graph::Needs;
+use crate::Result;
+use crate::clock::{self, MS, NEVER, US};
+use crate::error::{ensure, error};
+use crate::exec::pool::Collector;
+use crate::exec::threads::Topic;
+use crate::graph::{Hold, Node, Phase};
+use crate::spin::Spin;
+
+/// With more tasks than this in the rings, a waiter collects in batches.
+const DEEP: usize = 16;
+/// A caller with a deadline looks at the clock once in this many tasks.
+const CLOCK_EVERY: u32 = 32;
+/// Between two calls of the interrupt hook. It is about as long as people do not notice.
+const HOOK_INTERVAL: u64 = 20 * MS;
+
+/// Says whether a blocked caller should give up its wait.
+pub(super) type InterruptHook = Box<dyn Fn() -> bool + Send + Sync>;
+
+/// Runs tasks only for as long as a goal needs them.
+struct OwnWork<'a, G> {
+    engine: &'a Engine,
+    goal: &'a mut G,
+    deadline: u64,
+    needs: Needs,
+    runs: u32,
+    /// Whether it has taken a task that the goal does not need. The queues then belong to others,
+    /// and it leaves them alone.
+    has_met_other_work: bool,
+}
+
+impl<G: Goal> Policy for OwnWork<'_, G> {
+    #[inline(always)]
+    fn is_done(&mut self) -> bool {
+        self.runs = self.runs.wrapping_add(1);
+        let looks = self.deadline != NEVER && self.runs.is_multiple_of(CLOCK_EVERY);
+        self.goal.is_reached() || looks && clock::now() >= self.deadline
+    }
+
+    #[inline(always)]
+    fn wants(&mut self, task: &Node) -> bool {
+        self.goal.includes(task) || self.leads_to_goal(task.id())
+    }
+}
+
+impl<G: Goal> OwnWork<'_, G> {
+    #[inline(never)]
+    fn leads_to_goal(&mut self, id: u64) -> bool {
+        let is_needed = self.needs.contains(&self.engine.table, self.goal, id);
+        self.has_met_other_work |= !is_needed;
+        is_needed
+    }
+
+    /// The awaited task itself, if it is queued for any thread and no task of a higher priority is.
+    fn awaited_task(&self) -> Option<u64> {
+        let Engine { table, threads, .. } = self.engine;
+        let is_queued = |&id: &u64| table.state(id).is_some_and(|it| it.phase() == Phase::Queued);
+        let is_next = |&id: &u64| {
+            let options = table.lock(id).map(|task| *task.node().options());
+            options.is_some_and(|it| it.pin.is_none() && !threads.has_priority_above(it.priority))
+        };
+        self.goal.task().filter(is_queued).filter(is_next)
+    }
+}
+
+/// A caller that may run tasks.
+struct Helper<'a> {
+    engine: &'a Engine,
+    thread_cx: ThreadContext,
+    /// False once it has had to give its permit to someone else.
+    is_willing: bool,
+    is_asking: bool,
+    may_ask: bool,
+}
+
+impl Helper<'_> {
+    fn has_permit(&self) -> bool {
+        self.thread_cx.permit.borrow().is_some()
+    }
+
+    fn acquire_permit(&mut self) -> bool {
+        let threads = &self.engine.threads;
+        if self.has_permit() {
+            return true;
+        }
+        let Some(permit) = threads.permits.borrow(self.is_asking) else {
+            // Ask a pool thread to give up its permit. It would otherwise keep sharing a CPU with
+            // this caller.
+            if std::mem::take(&mut self.may_ask) {
+                self.is_asking = true;
+                threads.permits.ask(true, || threads.has_work());
+            }
+            return false;
+        };
+        self.is_asking = false;
+        self.thread_cx.permit.replace(Some(permit));
+        threads.caller_has_permit(true);
+        true
+    }
+
+    fn release_permit(&mut self) {
+        let threads = &self.engine.threads;
+        if std::mem::take(&mut self.is_asking) {
+            threads.permits.ask(false, || threads.has_work());
+        }
+        if let Some(permit) = self.thread_cx.permit.take() {
+            threads.caller_has_permit(false);
+            threads.give_back(permit);
+        }
+    }
+
+    /// Starts a task that `work` wants: the next in the queues, or else the awaited one.
+    fn find(&mut self, work: &mut OwnWork<'_, impl Goal>) -> Option<Hold> {
+        let engine = self.engine;
+        if !work.has_met_other_work
+            && work.goal.may_need_queued_tasks()
+            && (self.has_permit() || engine.threads.has_work())
+            && self.acquire_permit()
+            && let Some(hold) = engine.find(&self.thread_cx)
+        {
+            if work.wants(&hold) {
+                return Some(hold);
+            }
+            engine.put_back(&self.thread_cx, hold);
+        }
+        engine.table.claim(work.awaited_task().filter(|_| self.acquire_permit())?)
+    }
+
+    /// Runs what `work` calls for. False if there was nothing.
+    fn help(&mut self, work: &mut OwnWork<'_, impl Goal>) -> bool {
+        let engine = self.engine;
+        if self.has_permit() && engine.threads.permits.is_wanted() {
+            self.release_permit();
+            self.is_willing = false;
+        }
+        let found = self.is_willing.then(|| self.find(work)).flatten();
+        let has_helped = found.map(|hold| engine.work(&self.thread_cx, hold, work)).is_some();
+        // Tasks that the goal does not need are queued. Release the permit, so that a pool thread
+        // runs them.
+        if work.has_met_other_work && self.has_permit() {
+            self.release_permit();
+            engine.threads.caller_leaves();
+        }
+        has_helped
+    }
+}
+
+impl Drop for Helper<'_> {
+    fn drop(&mut self) {
+        self.release_permit();
+    }
+}
+
+impl Engine {
+    /// Sets the function that a blocked caller asks, now and then, whether to give up. Such a
+    /// caller runs no task, since one could keep it from asking.
+    pub fn set_interrupt_hook(&self, hook: InterruptHook) -> Result<()> {
+        self.check_usable()?;
+        ensure!(self.interrupt_hook.set(hook).is_ok(), "the worker has an interrupt hook already");
+        Ok(())
+    }
+
+    pub(crate) fn check_may_wait(&self) -> Result<()> {
+        let is_callback = matches!(self.context(), Context::Callback(_));
+        ensure!(!is_callback, "a completion callback cannot wait for tasks");
+        Ok(())
+    }
+
+    /// Waits until `goal` is reached, which gives true, or until `deadline`. Unless it `may_help`,
+    /// the only tasks that it runs meanwhile are those that no other thread can.
+    pub(super) fn block(
+        &self,
+        context: Context<'_>,
+        goal: &mut impl Goal,
+        deadline: u64,
+        may_help: bool,
+    ) -> Result<bool> {
+        match (context, self.interrupt_hook.get()) {
+            _ if goal.is_reached() && context.is_inside() => Ok(true),
+            (Context::Task(running), _) => self.block_task(running, goal, deadline, may_help),
+            (Context::Callback(_), _) => self.check_may_wait().map(|()| false),
+            (Context::Outside, Some(hook)) => self.block_interruptibly(goal, deadline, hook),
+            (Context::Outside, None) => {
+                self.block_caller(goal, deadline, may_help && self.config.helping)
+            }
+            (Context::Guest, _) => self.block_caller(goal, deadline, false),
+        }
+    }
+
+    fn block_interruptibly(
+        &self,
+        goal: &mut impl Goal,
+        deadline: u64,
+        hook: &InterruptHook,
+    ) -> Result<bool> {
+        loop {
+            let until = deadline.min(clock::now() + HOOK_INTERVAL);
+            if self.block_caller(goal, until, false)? {
+                return Ok(true);
+            }
+            if hook() {
+                return Err(error!(Interrupted, "the wait was interrupted"));
+            }
+            if until == deadline {
+                return Ok(false);
+            }
+        }
+    }
+
+    fn busy_children(&self) -> usize {
+        (self.pools[0].busy() + self.pools[1].busy()) as usize
+    }
+
+    /// Whether a CPU is left for a waiter to spin on.
+    pub(super) fn has_spare_cpu(&self) -> bool {
+        self.busy_children() < self.cpus
+    }
+
+    /// One look at the children. True if they had answered.
+    #[inline]
+    pub(super) fn look_around(&self, thread_cx: &ThreadContext, spin: &mut Spin) -> bool {
+        let collected = self.collect(Some(thread_cx), Collector::Waiter);
+        spin.let_batch_gather(3 * US, || collected.in_rings > DEEP && self.has_spare_cpu());
+        collected.ended != 0
+    }
+
+    fn block_caller(&self, goal: &mut impl Goal, deadline: u64, is_willing: bool) -> Result<bool> {
+        self.threads.end_stream();
+        let mut helper = Helper {
+            engine: self,
+            thread_cx: ThreadContext::new(None),
+            is_willing,
+            is_asking: false,
+            may_ask: true,
+        };
+        let mut spin = Spin::new(self.spin_budget);
+        // Reading the cell of a task that was just posted would take its cache line from the child
+        // that runs it.
+        if self.busy_children() == 1 && goal.task().is_some() && !goal.is_reached() {
+            Spin::pause_briefly();
+        }
+        let needs = Needs::brief(None);
+        let mut work =
+            OwnWork { engine: self, goal, deadline, needs, runs: 0, has_met_other_work: false };
+        while !work.goal.is_reached() {
+            let progressed =
+                self.look_around(&helper.thread_cx, &mut spin) | helper.help(&mut work);
+            if progressed {
+                spin = Spin::new(self.spin_budget);
+            } else if self.has_spare_cpu() && spin.again() {
+                continue;
+            }
+            if deadline != NEVER && !work.goal.is_reached() && clock::now() >= deadline {
+                return Ok(false);
+            }
+            if !progressed {
+                helper.release_permit();
+                self.threads.caller_leaves();
+                self.sleep(work.goal, deadline, None, || false)?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Sleeps until `goal` may have been reached or `deadline` has come. With a `second` topic, that
+    /// wakes it too, and `has_happened` says whether it has missed that.
+    pub(super) fn sleep(
+        &self,
+        goal: &mut impl Goal,
+        deadline: u64,
+        second: Option<Topic>,
+        has_happened: impl Fn() -> bool,
+    ) -> Result<()> {
+        self.pools.iter().for_each(|pool| pool.caller_leaves());
+        let mut usable = Ok(());
+        self.waiters.sleep(
+            second.into_iter().chain([goal.topic()]),
+            clock::until(deadline),
+            || {
+                goal.watch(&self.table) && !has_happened() && {
+                    usable = self.check_usable();
+                    usable.is_ok()
+                }
+            },
+        );
+        usable
+    }
+}

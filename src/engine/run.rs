@@ -1,0 +1,400 @@
+//! Running thread tasks: the loop of a pool thread, which a helping caller shares.
+
+use std::cell::{RefCell, RefMut};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Engine;
+use super::completion_batch::CompletionBatch;
+use super::frame::{Context, Frames, Running};
+use crate::call::{Place, Work};
+use crate::clock;
+use crate::error::error;
+use crate::exec::threads::{self, Grant, Member};
+use crate::graph::{
+    Domain, EndedRange, Fault, Flag, Hold, Kind, Node, Options, Phase, Spec, Start,
+};
+use crate::limits::MAX_WORKERS;
+use crate::trace::TraceWriter;
+
+/// In a node's whereabouts, threads are numbered from here on, after the children.
+pub(super) const FIRST_THREAD: u32 = 2 * MAX_WORKERS;
+/// The most domains that a permit keeps for the next tasks that nest.
+const SPARE_DOMAINS: usize = 64;
+
+/// After this many tasks in a row whose predecessors were unfinished, `find` returns, so that the
+/// thread can see whether its permit is wanted.
+const MOST_EARLY: usize = 256;
+
+/// A thread that has run this many tasks of a stream in a row is likely to run the next ones too.
+const ALONE: u64 = 48;
+
+/// The state that goes with a permit from thread to thread.
+#[derive(Default)]
+pub(super) struct Local {
+    pub(super) trace_writer: TraceWriter,
+    ended_range: EndedRange,
+    #[expect(clippy::vec_box, reason = "they move in and out of task slots")]
+    pub(super) domains: Vec<Box<Domain>>,
+}
+
+pub(super) type Permit = threads::Permit<Local>;
+pub(super) type Parker = threads::Parker<Box<Permit>, Member>;
+
+/// The context of a thread that runs tasks, with the permit that it has at the moment. The
+/// `RefCell` is never borrowed while user code runs.
+pub(super) struct ThreadContext {
+    pub(super) permit: RefCell<Option<Box<Permit>>>,
+    /// Its index, if it is a pool thread.
+    pub(super) thread: Option<usize>,
+    pub(super) frames: Frames,
+}
+
+impl ThreadContext {
+    pub(super) fn new(thread: Option<usize>) -> Self {
+        Self { permit: RefCell::new(None), thread, frames: Frames::here() }
+    }
+
+    #[inline]
+    pub(super) fn try_permit(&self) -> Option<RefMut<'_, Permit>> {
+        RefMut::filter_map(self.permit.borrow_mut(), |permit| permit.as_deref_mut()).ok()
+    }
+
+    #[inline]
+    pub(super) fn permit(&self) -> RefMut<'_, Permit> {
+        RefMut::map(self.permit.borrow_mut(), |permit| {
+            permit.as_deref_mut().expect("a thread that runs a task has a permit")
+        })
+    }
+}
+
+/// Decides which tasks a thread runs, and for how long.
+pub(super) trait Policy {
+    /// Whether it stops after the task that it has just run.
+    fn is_done(&mut self) -> bool;
+    fn wants(&mut self, task: &Node) -> bool;
+}
+
+/// The policy of a pool thread, which runs any task and never stops by itself.
+struct Anything;
+
+impl Policy for Anything {
+    #[inline(always)]
+    fn is_done(&mut self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn wants(&mut self, _: &Node) -> bool {
+        true
+    }
+}
+
+impl Engine {
+    /// The main loop of a pool thread. The thread has already been registered as parked.
+    pub(super) fn serve(&self, parker: &Arc<Parker>) {
+        let (thread_cx, threads) = (ThreadContext::new(Some(parker.index)), &self.threads);
+        loop {
+            let (permit, mut is_counted, member) = match parker.sleep() {
+                Grant::Quit => return,
+                Grant::Search(permit) => (permit, true, None),
+                Grant::Permit(permit) => (permit, false, None),
+                Grant::Member(permit, member) => (permit, false, Some(member)),
+            };
+            thread_cx.permit.replace(Some(permit));
+            if let Some(Member { hold, rank }) = member {
+                hold.mark_started();
+                self.run_one(&thread_cx, hold, rank);
+            }
+            // A thread that has claimed a permit runs one task before it offers the permit again.
+            let mut may_stay = !threads.permits.is_wanted()
+                || is_counted
+                || threads.has_pinned_work(thread_cx.thread);
+            while may_stay {
+                let is_counted = std::mem::take(&mut is_counted);
+                let Some(hold) = threads.search(is_counted, || self.find(&thread_cx)) else {
+                    break;
+                };
+                self.work(&thread_cx, hold, &mut Anything);
+                may_stay = !threads.permits.is_wanted();
+            }
+            threads.park(parker, thread_cx.permit.take());
+        }
+    }
+
+    /// The next task in the queues for `thread_cx`, started. There may be one even after `None`.
+    #[inline(always)]
+    pub(super) fn find(&self, thread_cx: &ThreadContext) -> Option<Hold> {
+        let (mut permit, mut early) = (thread_cx.permit(), 0);
+        while early < MOST_EARLY {
+            // A thread that runs a stream alone prefetches in `execute` instead, a few tasks ahead.
+            let is_alone = permit.local.ended_range.len() >= ALONE;
+            let prefetch = move |id| {
+                if !is_alone {
+                    self.table.prefetch_queued(id);
+                }
+            };
+            let id = self.threads.find(&mut permit, thread_cx.thread, prefetch)?;
+            match self.table.start(id, &permit.local.ended_range) {
+                Start::Started(hold) => return Some(hold),
+                Start::Early => (early, permit.is_ahead) = (early + 1, true),
+                Start::Stale => {}
+            }
+        }
+        None
+    }
+
+    /// Runs `first`, and then further tasks until there are none, the permit is wanted or `policy`
+    /// says so.
+    #[inline]
+    pub(super) fn work(&self, thread_cx: &ThreadContext, first: Hold, policy: &mut impl Policy) {
+        let mut batch = CompletionBatch::for_run_loop(self, thread_cx);
+        let mut hold = first;
+        loop {
+            let ended = self.execute(&mut batch, thread_cx, hold, 0);
+            let may_go_on = {
+                let mut permit = thread_cx.permit();
+                permit.local.ended_range.extend(ended);
+                self.threads.count_run(&mut permit, thread_cx.thread)
+            };
+            if policy.is_done() || !may_go_on && self.threads.permits.is_wanted() {
+                break;
+            }
+            let Some(next) = self.choose(&mut batch, thread_cx, may_go_on) else { break };
+            if !policy.wants(&next) {
+                self.put_back(thread_cx, next);
+                break;
+            }
+            batch.release_parent_unless_of(Some(&next));
+            if let Some(other) = batch.next.take() {
+                batch.queue(other);
+                batch.flush();
+            }
+            hold = next;
+        }
+        loop {
+            batch.release_parent_unless_of(None);
+            let Some(left) = batch.next.take() else { return };
+            batch.queue(left);
+            batch.flush();
+        }
+    }
+
+    /// Leaves a task that `thread_cx` has started, but not run, to another thread.
+    #[cold]
+    pub(super) fn put_back(&self, thread_cx: &ThreadContext, hold: Hold) {
+        let priority = hold.options().priority;
+        match hold.enqueue() {
+            Ok(id) => self.threads.put_back(&thread_cx.permit(), priority, id),
+            // It has a fault, so its function is not called.
+            Err(faulted) => self.run_one(thread_cx, faulted, 0),
+        }
+        self.threads.permits.notify();
+    }
+
+    #[inline(always)]
+    fn choose(
+        &self,
+        batch: &mut CompletionBatch<'_>,
+        thread_cx: &ThreadContext,
+        may_go_on: bool,
+    ) -> Option<Hold> {
+        loop {
+            if let Some(next) = batch.next.take() {
+                if may_go_on {
+                    next.mark_started();
+                    return Some(next);
+                }
+                batch.queue(next);
+                batch.flush();
+            } else if let Some(found) = self.find(thread_cx) {
+                return Some(found);
+            } else {
+                batch.release_parent_unless_of(None);
+                batch.next.as_ref()?;
+            }
+        }
+    }
+
+    /// Runs one started task, or member, and queues what that makes ready.
+    pub(super) fn run_one(&self, thread_cx: &ThreadContext, hold: Hold, rank: u32) {
+        let mut batch = CompletionBatch::new(self, Some(thread_cx));
+        self.execute(&mut batch, thread_cx, hold, rank);
+    }
+
+    /// Gives the task's `Node::serial` if it has certainly ended, or else 0.
+    #[inline(always)]
+    fn execute(
+        &self,
+        batch: &mut CompletionBatch<'_>,
+        thread_cx: &ThreadContext,
+        hold: Hold,
+        rank: u32,
+    ) -> u64 {
+        debug_assert_eq!(hold.state().phase(), Phase::Running);
+        if hold.spec().has(Spec::OPTIONS | Spec::CALLS_BACK | Spec::INLINE_REPLAY)
+            || hold.state().has(Flag::Faulted)
+        {
+            self.execute_unusual(batch, thread_cx, hold, rank);
+            return 0;
+        }
+        let (serial, mut permit) = (hold.serial(), thread_cx.permit());
+        // When several threads share a stream, another thread may run the later task, so
+        // prefetching it would be wasted.
+        if serial == 0 || permit.local.ended_range.len() >= ALONE {
+            self.table.prefetch_after(&hold);
+        }
+        // Close behind the submitter, it may still be writing the successors' slots, and a prefetch
+        // would take their cache lines from it.
+        if !self.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32) {
+            hold.prefetch_successors();
+        }
+        drop(permit);
+        self.call_plain(thread_cx, &hold, clock::coarse_ms());
+        if batch.end_plain(hold) { serial } else { 0 }
+    }
+
+    /// Calls the function of a thread task that has no option, at the millisecond `now`.
+    #[inline(always)]
+    pub(super) fn call_plain(&self, thread_cx: &ThreadContext, hold: &Hold, now: u32) {
+        let spec = Spec { kind: Kind::Thread, ..hold.spec() };
+        let buffer = &mut [MaybeUninit::uninit(); _];
+        self.call(
+            thread_cx,
+            hold,
+            spec,
+            &Options::NONE,
+            hold.plain_work(hold.args_in(buffer)),
+            now,
+        );
+    }
+
+    #[inline(never)]
+    fn execute_unusual(
+        &self,
+        batch: &mut CompletionBatch<'_>,
+        thread_cx: &ThreadContext,
+        hold: Hold,
+        rank: u32,
+    ) {
+        if hold.spec().has(Spec::INLINE_REPLAY) {
+            return self.replay_inline(batch, thread_cx, hold);
+        }
+        self.table.prefetch_all_after(&hold);
+        // The members of a group all start, since they may wait for each other.
+        if !hold.state().has(Flag::Faulted) || hold.options().group_size > 1 {
+            self.call(
+                thread_cx,
+                &hold,
+                hold.spec(),
+                hold.options(),
+                hold.work(rank),
+                clock::coarse_ms(),
+            );
+        }
+        batch.end(hold);
+        batch.flush();
+    }
+
+    #[inline(always)]
+    fn call(
+        &self,
+        thread_cx: &ThreadContext,
+        hold: &Hold,
+        spec: Spec,
+        options: &Options,
+        work: Work<'_>,
+        now: u32,
+    ) {
+        let rank = work.rank;
+        let index = options.pin.map_or_else(|| thread_cx.permit().index, |first| first + rank);
+        let place = self.place(spec.kind, index);
+        hold.set_whereabouts(Some((FIRST_THREAD + index, now)));
+        if options.timeout != 0 && rank == 0 {
+            self.start_timer(hold);
+        }
+        let function = &self.callable_of_node(spec.callable).expect("it was registered").function;
+        // It owns memory only if `wind_up` is called, which takes that.
+        let mut running = ManuallyDrop::new(Running {
+            hold,
+            thread_cx,
+            domain: RefCell::default(),
+            scopes: RefCell::default(),
+        });
+        let began = spec.has(Spec::TRACED).then(clock::ticks);
+        let outcome = thread_cx.frames.enter(
+            self,
+            Context::Task(&running),
+            #[inline(always)]
+            || match work.group_size {
+                1 => function.call(work, place, hold.stop_flag()),
+                _ => self.thread_groups.call(function, work, place, hold.stop_flag()),
+            },
+        );
+        if let Some(began) = began {
+            let ticks = [began, clock::ticks()];
+            thread_cx.permit().local.trace_writer.run(
+                &self.tracer,
+                hold.id(),
+                spec.callable,
+                place,
+                ticks,
+                outcome.is_ok(),
+            );
+        }
+        if outcome.is_err()
+            || running.domain.get_mut().is_some()
+            || running.scopes.get_mut().capacity() != 0
+        {
+            self.wind_up(&running, place, outcome);
+        }
+    }
+
+    /// Who a task of `kind` is run by, on thread `index`.
+    #[inline(always)]
+    pub(super) fn place(&self, kind: Kind, index: u32) -> Place {
+        let device_id = match kind {
+            Kind::LocalChip => self.config.device_ids.first().copied().unwrap_or(0),
+            _ => -1,
+        };
+        Place { worker_type: kind.worker_type(), index, device_id, host: self.first_host }
+    }
+
+    /// Cleans up after a function that has failed, submitted nested tasks or left a scope open.
+    #[inline(never)]
+    fn wind_up(&self, running: &Running<'_>, place: Place, outcome: Result<(), String>) {
+        for scope in running.scopes.take() {
+            self.free_scope(Some(running), scope);
+        }
+        let fault =
+            outcome.err().map(|cause| Fault::own(error!(TaskFailed, "failed on {place}: {cause}")));
+        let mut locked = running.hold.lock();
+        locked.domains.extend(running.domain.take());
+        locked.set(Flag::Resting, running.hold.options().group_size == 1);
+        if let Some(fault) = fault {
+            locked.fail(fault);
+            running.hold.stop_flag().store(1, Relaxed);
+            let has_nested = locked.state().has(Flag::Nests);
+            drop(locked);
+            // The other members may be blocked in a wait, where they cannot see the flag.
+            if has_nested && running.hold.options().group_size > 1 {
+                self.cancel_nested(running.hold.id());
+            }
+        }
+    }
+
+    /// Keeps the domain of a task that has ended for another, or dissolves it.
+    pub(super) fn recycle(&self, mut domain: Box<Domain>, thread_cx: Option<&ThreadContext>) {
+        match thread_cx
+            .and_then(ThreadContext::try_permit)
+            .filter(|permit| permit.local.domains.len() < SPARE_DOMAINS)
+        {
+            Some(mut permit) => {
+                domain.reset(&self.table);
+                permit.local.domains.push(domain);
+            }
+            None => domain.dissolve(&self.table),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Waiting for one task, for all of them, and for room in the window.
+
+use std::time::Duration;
+
+use super::frame::{Context, thread_key};
+use super::goal::{All, One, WindowSpace};
+use super::{Engine, Root};
+use crate::Result;
+use crate::clock::{self, MS, NEVER};
+use crate::error::{ensure, error};
+use crate::exec::pool::Collector;
+use crate::graph::{Client, Flag, Outcome, TaskId, Waiter, expired};
+use crate::sync::MutexGuard;
+
+/// How long a submitter at a full window waits for a quarter of it to empty, before it accepts any
+/// free place.
+const WINDOW_SPACE_WAIT: u64 = 5 * MS;
+
+pub(super) fn deadline(timeout: Option<Duration>) -> u64 {
+    timeout
+        .map_or(NEVER, |timeout| clock::now().saturating_add(clock::nanos(timeout)).min(NEVER - 1))
+}
+
+impl Engine {
+    /// Waits for a task and reports its outcome. Without a `timeout` it may run the thread tasks that
+    /// this one needs.
+    #[inline]
+    pub fn wait(&self, TaskId(id): TaskId, timeout: Option<Duration>) -> Result<()> {
+        let context = self.context();
+        self.await_end(context, id, timeout)?;
+        self.report(context, id)
+    }
+
+    /// Reports the outcome of a task, or gives [`ErrorKind::NotReady`](crate::ErrorKind::NotReady).
+    pub fn poll(&self, TaskId(id): TaskId) -> Result<()> {
+        let context = self.context();
+        self.check_end(context, id)?;
+        self.report(context, id)
+    }
+
+    /// Whether a task has ended, however it did, after waiting for up to `timeout`. It reports nothing.
+    pub fn has_ended(&self, TaskId(id): TaskId, timeout: Option<Duration>) -> Result<bool> {
+        let ended = match timeout {
+            Some(_) => self.await_end(self.context(), id, timeout),
+            None => self.check_end(self.context(), id),
+        };
+        match ended {
+            Err(error) if error.kind() == crate::ErrorKind::NotReady => Ok(false),
+            ended => ended.map(|()| true),
+        }
+    }
+
+    #[inline]
+    fn await_end(&self, context: Context<'_>, id: u64, timeout: Option<Duration>) -> Result<()> {
+        self.check_usable()?;
+        self.table.check_issued(id)?;
+        // Its phase then says which tasks it is safe to help with.
+        self.table.link(id);
+        // A callback may ask about its own task, which ends only after it.
+        if matches!(context, Context::Callback(_)) && self.is_known(id) {
+            return self.check_end(context, id);
+        }
+        let deadline = deadline(timeout);
+        if self.block(context, &mut One(&self.table, id), deadline, timeout.is_none())?
+            && self.write_back(deadline)?
+        {
+            return Ok(());
+        }
+        let ms = timeout.unwrap_or_default().as_millis();
+        Err(error!(NotReady, "task {id} had not ended after {ms} ms"))
+    }
+
+    fn check_end(&self, context: Context<'_>, id: u64) -> Result<()> {
+        self.check_usable()?;
+        self.table.check_issued(id)?;
+        if !self.is_known(id) && !context.is_inside() {
+            self.threads.end_stream();
+            self.collect(None, Collector::Waiter);
+        }
+        if !self.is_known(id) {
+            return Err(error!(NotReady, "task {id} has not ended"));
+        }
+        // One that has not ended is the callback's own, or was cancelled before it began.
+        if !self.write_back(NEVER)? && self.table.has_ended(id) {
+            return Err(error!(
+                NotReady,
+                "a callback cannot wait for the data of task {id} to come home"
+            ));
+        }
+        Ok(())
+    }
+
+    fn is_known(&self, id: u64) -> bool {
+        self.table.state(id).is_none_or(|state| state.has(Flag::Known))
+    }
+
+    /// Tells the code that runs in `context` of the outcome of `id`, which is known.
+    #[inline]
+    fn report(&self, context: Context<'_>, id: u64) -> Result<()> {
+        if !context.is_inside() {
+            self.note_wait();
+        }
+        if self.table.may_have_failed(id) { self.report_from_records(context, id) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn report_from_records(&self, context: Context<'_>, id: u64) -> Result<()> {
+        let seq = self.root.lock().domain.seq();
+        let waiter = match context {
+            Context::Task(running) => Some(Waiter::Task(running.hold.id(), seq)),
+            // A callback runs while the submitter goes on, so what it learns does not count as
+            // reported to the submitter.
+            Context::Callback(_) => None,
+            Context::Outside | Context::Guest => {
+                Some(Waiter::Thread(Client::thread(thread_key()), seq))
+            }
+        };
+        match self.failures.report(id, waiter) {
+            Outcome::Succeeded => Ok(()),
+            Outcome::Failed(failure) => Err(self.describe(failure.label, &failure.fault)),
+            Outcome::Expired => Err(expired(id)),
+        }
+    }
+
+    /// Waits for all that has been submitted, reports the failures outside jobs, and gives the first
+    /// in submit order. Without a `timeout` it may run those thread tasks.
+    pub fn drain(&self, timeout: Option<Duration>) -> Result<()> {
+        self.drain_until(&mut 0, timeout)
+    }
+
+    /// A [`drain`](Self::drain) that can be taken up again. With a `mark` of 0 it covers all that has
+    /// been submitted, and sets `mark`; with that value it covers the same tasks and no later one.
+    pub fn drain_until(&self, mark: &mut u64, timeout: Option<Duration>) -> Result<()> {
+        self.check_running()?;
+        ensure!(
+            !self.contexts().any(Context::is_inside),
+            "drain cannot be called from inside a task or a callback: it would wait for its caller"
+        );
+        let mut all = All::until(self, mark.wrapping_sub(1));
+        *mark = all.seq + 1;
+        let deadline = deadline(timeout);
+        if !self.block(self.context(), &mut all, deadline, timeout.is_none())?
+            || !self.write_back(deadline)?
+        {
+            let ms = timeout.unwrap_or_default().as_millis();
+            return Err(error!(NotReady, "tasks were still unfinished after {ms} ms"));
+        }
+        self.note_wait();
+        let first = self.failures.drain(&self.table, Client::thread(thread_key()), all.seq);
+        self.root.lock().domain.shrink(&self.table, &self.failures);
+        first.map_or(Ok(()), |first| Err(self.describe(first.label, &first.fault)))
+    }
+
+    /// Runs tasks of `client`, or waits, until the window has room, and gives the lock back.
+    #[cold]
+    pub(super) fn wait_for_window_space<'a>(
+        &'a self,
+        context: Context<'_>,
+        client: Client,
+        mut root: MutexGuard<'a, Root>,
+    ) -> Result<MutexGuard<'a, Root>> {
+        let window = self.config.window as usize;
+        root.domain.reap(&self.table);
+        let mut is_stuck = false;
+        while root.domain.len() >= window {
+            let tasks: smallvec::SmallVec<[u64; 2]> = match is_stuck {
+                // A quarter of the window is worth a wake-up. The newest task covers a window that
+                // is full of tasks that wait for something else.
+                false => root
+                    .domain
+                    .ids()
+                    .nth(window / 4)
+                    .into_iter()
+                    .chain(root.domain.ids().next_back())
+                    .collect(),
+                true => root.domain.ids().collect(),
+            };
+            drop(root);
+            let deadline = if is_stuck { NEVER } else { clock::now() + WINDOW_SPACE_WAIT };
+            let mut space = WindowSpace { table: &self.table, tasks: &tasks, client };
+            is_stuck = !self.block(context, &mut space, deadline, true)?;
+            self.check_running()?;
+            root = self.root.lock();
+            root.domain.reap(&self.table);
+            // Tasks that end in order, only slowly, leave nothing for a sweep to find.
+            if root.domain.len() >= if is_stuck { window } else { window - window / 8 } {
+                root.domain.sweep(&self.table);
+            }
+        }
+        Ok(root)
+    }
+}

@@ -1,0 +1,135 @@
+//! The shared memory that holds the doorbell, the mailboxes and the rank slots of group tasks.
+
+use std::ops::{Deref, Range};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use crate::collective::RankSlots;
+use crate::error::{Error, Result};
+use crate::exec::mailbox::{Doorbell, Mailbox};
+use crate::os::Region;
+
+/// The doorbell, on pages of its own, then the mailboxes, and then a rank slot for each child.
+pub(crate) struct ControlRegion {
+    region: Region,
+    /// Whether each mailbox may hold anything but zeros.
+    used: Box<[AtomicBool]>,
+    /// How many groups have been given rank slots.
+    groups: AtomicU64,
+}
+
+pub(super) fn offset(index: usize) -> usize {
+    Region::ALIGNMENT + index * size_of::<Mailbox>()
+}
+
+/// The offsets of the group tasks' area in a control region with `n` mailboxes. It is empty for a
+/// single child, which is never in a group.
+fn rank_slot_offsets(n: usize) -> Range<usize> {
+    let start = offset(n).next_multiple_of(Region::ALIGNMENT);
+    start..start + RankSlots::bytes(if n > 1 { n } else { 0 })
+}
+
+/// # Safety
+/// A control region with `n` mailboxes lies at `start` for as long as the result is used.
+pub(super) unsafe fn rank_slots_at(start: usize, n: usize) -> RankSlots {
+    let offsets = rank_slot_offsets(n);
+    // SAFETY: the caller's promise.
+    unsafe { RankSlots::at(start + offsets.start..start + offsets.end) }
+}
+
+impl ControlRegion {
+    /// With `n` mailboxes.
+    pub(crate) fn new(n: usize) -> Result<Arc<Self>> {
+        let region = Region::new("mailboxes", rank_slot_offsets(n).end)?;
+        let used = (0..n).map(|_| AtomicBool::new(false)).collect();
+        Ok(Arc::new(Self { region, used, groups: AtomicU64::new(0) }))
+    }
+
+    #[inline]
+    pub(crate) fn doorbell(&self) -> &Doorbell {
+        // SAFETY: the region starts with a doorbell, which is atomic and valid with any bytes.
+        unsafe { &*self.region.start().cast() }
+    }
+
+    /// A function that rings the doorbell.
+    pub(crate) fn alarm(self: &Arc<Self>) -> Box<dyn Fn() + Send + Sync> {
+        let control = self.clone();
+        Box::new(move || control.doorbell().ring())
+    }
+
+    /// Zeroes mailbox `index` and returns it. No child may be using it.
+    pub(crate) fn reset_mailbox(self: &Arc<Self>, index: usize) -> MailboxRef {
+        if self.used[index].swap(true, Relaxed) {
+            // SAFETY: a mailbox is all atomics, so an older reference sees nothing worse than a
+            // corrupt ring.
+            unsafe { self.region.discard(offset(index)..offset(index + 1)) };
+        }
+        let mailbox = self.region.start().wrapping_add(offset(index)).cast();
+        MailboxRef { mailbox, _control: Arc::clone(self) }
+    }
+
+    /// Gives these `children`, which are idle, the rank slots of the members of a new group.
+    pub(crate) fn assign_group(&self, children: impl Iterator<Item = usize>) {
+        // SAFETY: `self.region` was made for this many mailboxes.
+        let rank_slots =
+            unsafe { rank_slots_at(self.region.start().expose_provenance(), self.mailboxes()) };
+        rank_slots.assign(self.groups.fetch_add(1, Relaxed), children);
+    }
+
+    pub(super) fn mailboxes(&self) -> usize {
+        self.used.len()
+    }
+
+    pub(crate) fn region(&self) -> &Region {
+        &self.region
+    }
+}
+
+/// A mailbox, which keeps its memory mapped.
+pub(crate) struct MailboxRef {
+    mailbox: *const Mailbox,
+    _control: Arc<ControlRegion>,
+}
+
+// SAFETY: it stands for a `&Mailbox`, and a mailbox is all atomics.
+unsafe impl Send for MailboxRef {}
+// SAFETY: as above.
+unsafe impl Sync for MailboxRef {}
+
+impl Deref for MailboxRef {
+    type Target = Mailbox;
+
+    #[inline]
+    fn deref(&self) -> &Mailbox {
+        // SAFETY: the memory is aligned, mapped while we hold the control region, and valid with
+        // any bytes.
+        unsafe { &*self.mailbox }
+    }
+}
+
+/// Returns a child's own mailbox and the doorbell, in the control region at `addresses`. The rest
+/// of the `n` mailboxes become inaccessible to this process.
+///
+/// # Safety
+/// The control region must stay mapped for good, and this process must use no other mailbox.
+pub(super) unsafe fn attach_child(
+    addresses: &Range<usize>,
+    index: usize,
+    n: usize,
+) -> Result<(&'static Mailbox, &'static Doorbell)> {
+    let start = ptr::with_exposed_provenance_mut::<u8>(addresses.start);
+    // SAFETY: the caller's promise; the offsets are those of `ControlRegion`.
+    unsafe {
+        for others in [offset(0)..offset(index), offset(index + 1)..rank_slot_offsets(n).start] {
+            if !others.is_empty()
+                && libc::mprotect(start.add(others.start).cast(), others.len(), libc::PROT_NONE)
+                    != 0
+            {
+                let cause = std::io::Error::last_os_error();
+                return Err(Error::system("protect the other mailboxes", cause));
+            }
+        }
+        Ok((&*start.add(offset(index)).cast(), &*start.cast()))
+    }
+}

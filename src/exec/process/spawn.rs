@@ -1,0 +1,195 @@
+//! Both sides of starting the fork server as the program `distworker-child`.
+
+use std::ffi::{CString, OsString, c_char};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, mem, ptr};
+
+use super::plan::{Plan, ServerConfig};
+use super::wire::{self, Incarnation, Kind, Message, Received};
+use super::{fork_server, isolation, manifest, symbol};
+use crate::chip::StartEngine;
+use crate::error::{Error, Result, ensure, error};
+use crate::exec::mailbox::Mailbox;
+use crate::os::{Descriptor, Region, library};
+
+const PROGRAM: &str = "distworker-child";
+const VARIABLE: &str = "DISTWORKER_CHILD";
+/// The first argument. The version and the socket's number follow.
+pub(super) const FLAG: &str = "--template";
+
+/// Both sides must agree on the messages, the manifest and the mailbox.
+fn version() -> String {
+    /// Raised when one of them changes within a version.
+    const PROTOCOL: u32 = 3;
+    format!("{}+{PROTOCOL}.{}", env!("CARGO_PKG_VERSION"), size_of::<Mailbox>())
+}
+
+/// The program to run: the one that was chosen, or the one installed with this library.
+pub(super) fn find_program(setting: Option<&Path>) -> Result<PathBuf> {
+    let variable = || env::var_os(VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
+    if let Some(chosen) = setting.map(Path::to_owned).or_else(variable) {
+        return Ok(chosen);
+    }
+    // The last is for a library in a directory such as `lib/x86_64-linux-gnu`.
+    let relative = ["../libexec/", "", "../../libexec/"].map(|it| it.to_owned() + PROGRAM);
+    let places = library::places(&relative.each_ref().map(String::as_str));
+    if let Some(found) = places.iter().find(|place| place.is_file()) {
+        return Ok(found.clone());
+    }
+    let places: Vec<_> = places.iter().map(|place| place.display().to_string()).collect();
+    let places = places.join(", ");
+    Err(error!(System, "cannot find {PROGRAM}: set {VARIABLE} to its path (looked for {places})"))
+}
+
+/// Queues the fork server's first message in the socket: the manifest and the descriptors of the
+/// shared memory.
+pub(super) fn send_manifest(
+    plan: &Plan<'_>,
+    config: &ServerConfig,
+    socket: &Descriptor,
+) -> Result<()> {
+    for (id, hook) in [(plan.start_hook, "start"), (plan.stop_hook, "stop")] {
+        let is_named = |id| plan.callables.get(id as usize).is_some_and(|it| it.symbol.is_some());
+        ensure!(
+            id.is_none_or(is_named),
+            "in spawn mode the {hook} hook must be a function that a shared library exports"
+        );
+    }
+    let bytes = manifest::encode(config, library::shared_library());
+    let copy = Region::new("manifest", bytes.len())?;
+    // SAFETY: the region is new, and large enough.
+    unsafe { copy.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    let files = [plan.arena, plan.staging, plan.control.region(), &copy].map(Region::file);
+    let files = files.into_iter().map(|file| Ok(file?.as_raw_fd())).collect::<Result<Vec<_>>>()?;
+    let socket = socket.get().ok_or_else(|| error!(System, "the host closed a new socket"))?;
+    let sent = Message::new(Kind::Manifest, Incarnation::default()).send(socket, &files);
+    sent.map_err(|cause| Error::system("pass on the shared memory", cause))
+}
+
+/// Runs `program` in a process group of its own, with `socket` open and signals blocked.
+pub(super) fn spawn(program: &Path, arguments: &[OsString], socket: &Descriptor) -> Result<i32> {
+    unsafe extern "C" {
+        static environ: *const *mut c_char;
+    }
+    let fail = |cause| Error::system(format_args!("run {}", program.display()), cause);
+    // Older C libraries leave close-on-exec set if the two numbers are the same.
+    let number = if socket.raw() == 3 { 4 } else { 3 };
+    let (version, digits) = (version(), number.to_string());
+    let words = [program.as_os_str()].into_iter().chain(arguments.iter().map(AsRef::as_ref));
+    let words = words.chain([FLAG.as_ref(), version.as_ref(), digits.as_ref()]);
+    let words = words.map(|word| Ok(CString::new(word.as_bytes())?));
+    let words = words.collect::<io::Result<Vec<_>>>().map_err(fail)?;
+    let argv: Vec<_> =
+        words.iter().map(|it| it.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect();
+    let mut pid = 0;
+    // SAFETY: each object is set up before its use and destroyed after; `argv` ends with null.
+    let code = unsafe {
+        let (mut actions, mut attributes, mut all) = (mem::zeroed(), mem::zeroed(), mem::zeroed());
+        libc::posix_spawn_file_actions_init(&mut actions);
+        libc::posix_spawnattr_init(&mut attributes);
+        libc::sigfillset(&mut all);
+        libc::posix_spawnattr_setsigmask(&mut attributes, &all);
+        let flags = libc::POSIX_SPAWN_SETPGROUP | libc::POSIX_SPAWN_SETSIGMASK;
+        libc::posix_spawnattr_setflags(&mut attributes, flags as _);
+        let mut code = libc::posix_spawn_file_actions_adddup2(&mut actions, socket.raw(), number);
+        if code == 0 {
+            code =
+                libc::posix_spawn(&mut pid, argv[0], &actions, &attributes, argv.as_ptr(), environ);
+        }
+        libc::posix_spawnattr_destroy(&mut attributes);
+        libc::posix_spawn_file_actions_destroy(&mut actions);
+        code
+    };
+    if code == 0 { Ok(pid) } else { Err(fail(io::Error::from_raw_os_error(code))) }
+}
+
+/// The main function of `distworker-child`.
+pub(crate) fn child_main(start_engine: StartEngine) -> ! {
+    run(env::args_os().collect(), true, start_engine)
+}
+
+/// The same inside another program, which may have descriptors of its own.
+#[cfg(feature = "capi")]
+pub(crate) fn embedded_main(words: Vec<OsString>, start_engine: StartEngine) -> ! {
+    run(words, false, start_engine)
+}
+
+fn run(words: Vec<OsString>, is_alone: bool, start_engine: StartEngine) -> ! {
+    isolation::run_and_exit(|| {
+        let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+        match &words[..] {
+            [program, flag, theirs, number] if flag == FLAG => match number.parse() {
+                Ok(number) if is_socket(number) => {
+                    serve(program, theirs, number, is_alone, start_engine)
+                }
+                _ => explain(),
+            },
+            [_, flag] if flag == "--version" => {
+                writeln!(io::stdout(), "{PROGRAM} {}", env!("CARGO_PKG_VERSION")).is_err().into()
+            }
+            _ => explain(),
+        }
+    })
+}
+
+fn explain() -> i32 {
+    let _ = writeln!(io::stderr(), "{PROGRAM} is run by the distworker library, not by hand");
+    2
+}
+
+fn is_socket(number: RawFd) -> bool {
+    // SAFETY: all zeros is a valid `stat`, and the call accepts any number.
+    unsafe {
+        let mut stat = mem::zeroed();
+        libc::fstat(number, &mut stat) == 0 && stat.st_mode & libc::S_IFMT == libc::S_IFSOCK
+    }
+}
+
+fn serve(
+    program: &str,
+    hosts_version: &str,
+    number: RawFd,
+    is_alone: bool,
+    start_engine: StartEngine,
+) -> i32 {
+    // SAFETY: the socket is ours, and in a program of our own no other descriptor has an owner.
+    let socket = unsafe {
+        if is_alone {
+            isolation::close_all_but(number);
+        }
+        OwnedFd::from_raw_fd(number)
+    };
+    let config = match version() {
+        ours if ours == hosts_version => receive_manifest(socket.as_fd(), start_engine),
+        ours => Err(error!(System, "{program} has version {ours}, the library {hosts_version}")),
+    };
+    match config {
+        Ok(config) => fork_server::run(&config, socket),
+        Err(why) => fork_server::refuse(socket.as_fd(), &why),
+    }
+}
+
+/// Reads the configuration and maps the memory that it names.
+fn receive_manifest(socket: BorrowedFd<'_>, start_engine: StartEngine) -> Result<ServerConfig> {
+    let garbled = || error!(Internal, "the library sent no valid manifest");
+    let Received::Message(Message { kind: Kind::Manifest, .. }, files) = wire::receive(socket)
+    else {
+        return Err(garbled());
+    };
+    let files = files?;
+    let files: Vec<_> = files.iter().filter_map(Descriptor::get).collect();
+    let [arena, staging, control, copy] = files[..] else { return Err(garbled()) };
+    let mut bytes = Vec::new();
+    let read = copy.try_clone_to_owned().and_then(|copy| File::from(copy).read_to_end(&mut bytes));
+    read.map_err(|cause| Error::system("read the manifest", cause))?;
+    let (config, library) = manifest::decode(&bytes, start_engine).ok_or_else(garbled)?;
+    Region::attach(arena, config.arena.clone())?;
+    Region::attach(staging, config.staging.clone())?;
+    Region::attach(control, config.control.clone())?;
+    library.as_deref().into_iter().for_each(symbol::preload);
+    Ok(config)
+}

@@ -1,0 +1,23 @@
+//! Where ready tasks wait, and how threads find them, sleep and wake.
+
+mod backoff;
+mod gangs;
+mod inbox;
+mod injector;
+#[cfg(all(test, loom))]
+mod model;
+mod permits;
+mod queues;
+mod ranked;
+mod reservation;
+mod wait_queue;
+mod waiters;
+
+pub(crate) use inbox::Inbox;
+pub(crate) use injector::InjectorWriter;
+pub(crate) use permits::{Grant, Parker};
+pub(crate) use queues::{Member, Permit, Threads};
+pub(crate) use ranked::Ranked;
+pub(crate) use reservation::Reservation;
+pub(crate) use wait_queue::{Topic, WaitQueue};
+pub(crate) use waiters::Waiters;
