@@ -7,13 +7,13 @@ use std::slice;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::directory::{Directory, HOME, Move, data};
 use super::link::Channel;
 use super::tree::Subtree;
 use super::wire::Command;
 use super::zones::{BLOCK, Zones};
 use crate::error::error;
 use crate::graph::tile::Tile;
+use crate::memory::directory::{Directory, HOME, Move, data_args};
 use crate::{Arg, Error, Residence};
 
 #[derive(Default)]
@@ -65,7 +65,7 @@ fn blocks(tile: Tile) -> impl Iterator<Item = usize> {
 impl Store {
     /// Counts `args` as users of their blocks, which cannot be evicted then.
     fn pin(&mut self, args: &[Arg]) {
-        for index in data(args).flat_map(|(_, tile)| blocks(tile)) {
+        for index in data_args(args).flat_map(|(_, tile)| blocks(tile)) {
             let block = self.blocks.entry(index).or_default();
             self.busy += usize::from(block.users == 0);
             block.users += 1;
@@ -74,7 +74,7 @@ impl Store {
 
     /// Undoes [`Store::pin`]. With `now`, the task has been sent.
     fn unpin(&mut self, args: &[Arg], now: Option<u64>) {
-        for index in data(args).flat_map(|(_, tile)| blocks(tile)) {
+        for index in data_args(args).flat_map(|(_, tile)| blocks(tile)) {
             let block = self.blocks.get_mut(&index).expect("it was pinned");
             block.users -= 1;
             block.used = now.unwrap_or(block.used);
@@ -126,7 +126,7 @@ impl Copies {
         if child != HOME && args.iter().any(Arg::is_data) {
             // A block that the child has not used is zero already.
             let used = &self.stores[child].blocks;
-            let outputs = data(args).filter(|(arg, _)| !arg.reads()).map(|(_, tile)| tile);
+            let outputs = data_args(args).filter(|(arg, _)| !arg.reads()).map(|(_, tile)| tile);
             let stale: SmallVec<[_; 4]> =
                 outputs.filter(|&tile| blocks(tile).any(|it| used.contains_key(&it))).collect();
             self.make_room(child, args, channels)?;
@@ -164,7 +164,7 @@ impl Copies {
     /// caller may have reused those buffers.
     pub(super) fn release(&mut self, child: usize, args: &[Arg], was_cancelled: bool) {
         match was_cancelled {
-            true => data(args).filter(|(arg, _)| arg.writes()).for_each(|(arg, tile)| {
+            true => data_args(args).filter(|(arg, _)| arg.writes()).for_each(|(arg, tile)| {
                 self.directory.release(child, slice::from_ref(arg));
                 self.directory.discard_copies(tile);
             }),
@@ -190,10 +190,10 @@ impl Copies {
                 "cannot run on host {host}: its arguments take more than the {bytes} of `copy_bytes`"
             ))
         };
-        if data(args).any(|(_, tile)| tile.area() / BLOCK > cap) {
+        if data_args(args).any(|(_, tile)| tile.area() / BLOCK > cap) {
             return Err(too_large());
         }
-        let hulls = || data(args).map(|(_, tile)| tile.start..tile.end());
+        let hulls = || data_args(args).map(|(_, tile)| tile.start..tile.end());
         let is_idle = || self.stores.iter().all(|store| store.busy == 0);
         if self.is_closing && !is_idle() {
             return Err(Refusal::Later);
@@ -275,6 +275,7 @@ impl Copies {
     }
 
     pub(super) fn set_residence(&mut self, bytes: Range<usize>, residence: Residence) {
+        let residence = crate::memory::directory::Residence::ALL[residence as usize];
         self.directory.set_residence(Tile::span(bytes.start, bytes.len()), residence);
     }
 

@@ -1,7 +1,6 @@
 //! Tasks that have been sent to a child and not yet answered.
 
 use super::copies::Refusal;
-use super::directory::HOME;
 use super::link::Channel;
 use super::pipeline::{Predecessors, can_pipeline};
 use super::placement::{Child, Load, QueuedTask, Scheduler};
@@ -11,6 +10,7 @@ use crate::Error;
 use crate::clock::NEVER;
 use crate::graph::tile::Tile;
 use crate::graph::{Flag, Hold, Kind, Node, Options, Spec};
+use crate::memory::directory::HOME;
 
 pub(super) struct SentTask {
     pub(super) hold: Hold,

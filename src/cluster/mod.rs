@@ -22,7 +22,6 @@ mod bootstrap;
 mod coordinator;
 mod copies;
 mod courier;
-mod directory;
 mod in_flight;
 mod launcher;
 mod link;

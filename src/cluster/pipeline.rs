@@ -13,7 +13,6 @@
 
 use smallvec::SmallVec;
 
-use super::directory::{HOME, data};
 use super::in_flight::SentTask;
 use super::link::Channel;
 use super::placement::{MAX_DEPTH, QueuedTask, Scheduler};
@@ -21,6 +20,7 @@ use crate::clock::{NEVER, US};
 use crate::engine::taken_back;
 use crate::graph::tracker::TileIndex;
 use crate::graph::{Flag, Hold, Kind, Node, Options, Phase, Spec};
+use crate::memory::directory::{HOME, data_args};
 use crate::{Arg, WorkerType};
 
 /// Tasks are pipelined to a child only if its tasks end at least this often. Slower tasks gain more
@@ -216,10 +216,11 @@ impl Scheduler {
         let Some(copies) = &mut self.copies else { return false };
         let cancelled_in_flight =
             self.cancelled_in_flight.iter().filter_map(|&ticket| self.in_flight.get(ticket));
-        let theirs =
-            cancelled_in_flight.filter(|it| it.child == child).flat_map(|it| data(it.hold.args()));
+        let theirs = cancelled_in_flight
+            .filter(|it| it.child == child)
+            .flat_map(|it| data_args(it.hold.args()));
         let theirs = TileIndex::new(theirs.map(|(_, tile)| tile));
-        data(args)
+        data_args(args)
             .any(|(arg, tile)| arg.reads() && copies.lacks(child, tile) && theirs.overlaps(&tile))
     }
 }

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::copies::{Copies, Refusal};
-use super::directory::HOME;
 use super::in_flight::SentTask;
 use super::link::Channel;
 use super::pipeline::Predecessors;
@@ -22,6 +21,7 @@ use crate::clock::{MS, NEVER, US};
 use crate::error::error;
 use crate::exec::threads::Ranked;
 use crate::graph::{Fault, Flag, Hold, Kind};
+use crate::memory::directory::HOME;
 use crate::{Arg, Engine, Error, WorkerType};
 
 /// The work that a child is sent ahead, and the most tasks that this may be.

@@ -1,33 +1,63 @@
-//! Which children hold a current copy of which bytes, once they have executed all commands so far.
+//! The directory of copies: which *places* hold a current copy of which bytes.
 //!
-//! The bytes that tasks have used are cut into disjoint *pieces*. Child 0 works on the caller's own
-//! memory, which is *home*; bytes that are in no piece are there and nowhere else.
+//! A place is a memory in which tasks run, such as that of another host, and is known here only by
+//! its number. Place 0 is *home*, the caller's own memory. The directory copies nothing itself: it
+//! gives the [`Move`]s that are needed, and describes the state once all of them have been made, in
+//! order.
+//!
+//! The bytes that tasks have used are cut into disjoint *pieces*. Bytes that are in no piece are at
+//! home and nowhere else.
+
+#[cfg(test)]
+mod tests;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
+use crate::Arg;
 use crate::graph::tile::{Side, Tile};
 use crate::graph::tracker::{Spans, Strided};
-use crate::{Arg, Residence};
 
-pub(super) const HOME: usize = 0;
+/// The place that is the caller's own memory.
+pub(crate) const HOME: usize = 0;
 
 /// When an argument has more pieces than this, neighbours in the same state are merged.
 const MERGE_ABOVE: usize = if cfg!(test) { 2 } else { 16 };
 
 type Ids = SmallVec<[u32; 4]>;
 
+/// What the caller does with a buffer between tasks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Residence {
+    /// It may read and write it. A wait brings it home, and drops the copies elsewhere.
+    #[default]
+    Home = 0,
+    /// It only reads it. A wait brings it home, and the copies stay.
+    Constant = 1,
+    /// It leaves it to the tasks. A wait moves nothing.
+    Resident = 2,
+}
+
+/// cbindgen:ignore
+impl Residence {
+    /// By discriminant.
+    pub(crate) const ALL: [Self; 3] = [Self::Home, Self::Constant, Self::Resident];
+}
+
+/// An order to copy `tile`, given by its addresses at home, from one place to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Move {
-    pub(super) from: usize,
-    pub(super) to: usize,
-    pub(super) tile: Tile,
+pub(crate) struct Move {
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    pub(crate) tile: Tile,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Holder {
-    child: u16,
-    /// The arguments of its unanswered tasks that have the bytes.
+    place: u16,
+    /// The arguments of its unfinished tasks that have the bytes.
     users: u32,
 }
 
@@ -40,26 +70,26 @@ struct Piece {
     writers: u32,
     residence: Residence,
     /// Whether a task has used it. Bytes that only the caller has had do not count in placement.
-    is_placed: bool,
+    has_been_used: bool,
     /// Whether it is in `dirty`.
     is_dirty: bool,
 }
 
 impl Piece {
-    fn at(child: usize, tile: Tile) -> Self {
-        let holders = smallvec![Holder { child: child as u16, users: 0 }];
+    fn at(place: usize, tile: Tile) -> Self {
+        let holders = smallvec![Holder { place: place as u16, users: 0 }];
         Self {
             tile,
             holders,
             writers: 0,
             residence: Residence::Home,
-            is_placed: false,
+            has_been_used: false,
             is_dirty: false,
         }
     }
 
-    fn holder(&mut self, child: usize) -> Option<&mut Holder> {
-        self.holders.iter_mut().find(|holder| usize::from(holder.child) == child)
+    fn holder(&mut self, place: usize) -> Option<&mut Holder> {
+        self.holders.iter_mut().find(|holder| usize::from(holder.place) == place)
     }
 
     fn is_used(&self) -> bool {
@@ -68,7 +98,7 @@ impl Piece {
 
     /// Whether the two differ only in their bytes.
     fn is_like(&self, other: &Self) -> bool {
-        let state = |it: &Self| (it.writers, it.residence, it.is_placed, it.holders.len());
+        let state = |it: &Self| (it.writers, it.residence, it.has_been_used, it.holders.len());
         state(self) == state(other) && self.holders.iter().all(|it| other.holders.contains(it))
     }
 
@@ -77,16 +107,16 @@ impl Piece {
     fn copy(&mut self, to: usize, moves: &mut Vec<Move>) {
         if self.holder(to).is_none() {
             let away =
-                || self.holders.iter().map(|it| usize::from(it.child)).filter(|&it| it != HOME);
+                || self.holders.iter().map(|it| usize::from(it.place)).filter(|&it| it != HOME);
             let from = away().nth(self.holders.len() / 2).or_else(|| away().next()).unwrap_or(HOME);
             moves.push(Move { from, to, tile: self.tile });
-            self.holders.push(Holder { child: to as u16, users: 0 });
+            self.holders.push(Holder { place: to as u16, users: 0 });
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Directory {
+pub(crate) struct Directory {
     pieces: Vec<Piece>,
     free: Vec<u32>,
     by_tile: FxHashMap<Tile, u32>,
@@ -97,7 +127,7 @@ pub(super) struct Directory {
 }
 
 /// The arguments that stand for data, each with its bytes.
-pub(super) fn data(args: &[Arg]) -> impl Iterator<Item = (&Arg, Tile)> + Clone {
+pub(crate) fn data_args(args: &[Arg]) -> impl Iterator<Item = (&Arg, Tile)> + Clone {
     args.iter().filter(|arg| arg.is_data()).filter_map(|arg| Some((arg, Tile::of(arg)?)))
 }
 
@@ -191,34 +221,34 @@ impl Directory {
         ids
     }
 
-    /// Adds to the entry of each child the bytes of the inputs among `args` that it holds.
-    pub(super) fn count_held(&mut self, args: &[Arg], held: &mut [usize]) {
-        for (_, tile) in data(args).filter(|(arg, _)| arg.reads()) {
+    /// Adds to the entry of each place the bytes of the inputs among `args` that it holds.
+    pub(crate) fn count_held(&mut self, args: &[Arg], held: &mut [usize]) {
+        for (_, tile) in data_args(args).filter(|(arg, _)| arg.reads()) {
             for id in self.cut(tile) {
                 let piece = &self.pieces[id as usize];
-                let holders = piece.holders.iter().filter(|_| piece.is_placed);
-                holders.for_each(|holder| held[usize::from(holder.child)] += piece.tile.area());
+                let holders = piece.holders.iter().filter(|_| piece.has_been_used);
+                holders.for_each(|holder| held[usize::from(holder.place)] += piece.tile.area());
             }
         }
     }
 
-    /// Notes that a task with `args` goes to `child`, and gives what has to move first.
-    pub(super) fn acquire(&mut self, child: usize, args: &[Arg], moves: &mut Vec<Move>) {
-        for (_, tile) in data(args).filter(|(arg, _)| arg.reads()) {
-            self.cover(tile).into_iter().for_each(|id| self.pieces[id as usize].copy(child, moves));
+    /// Notes that a task with `args` goes to `place`, and gives what has to move first.
+    pub(crate) fn acquire(&mut self, place: usize, args: &[Arg], moves: &mut Vec<Move>) {
+        for (_, tile) in data_args(args).filter(|(arg, _)| arg.reads()) {
+            self.cover(tile).into_iter().for_each(|id| self.pieces[id as usize].copy(place, moves));
         }
-        data(args)
+        data_args(args)
             .filter(|(arg, _)| arg.writes())
-            .for_each(|(_, tile)| self.overwrite(child, tile));
-        self.count(child, args, 1);
+            .for_each(|(_, tile)| self.overwrite(place, tile));
+        self.count(place, args, 1);
     }
 
-    /// Notes that `child` has answered for the task with `args`.
-    pub(super) fn release(&mut self, child: usize, args: &[Arg]) {
-        self.count(child, args, -1);
+    /// Notes that the task with `args` has ended at `place`.
+    pub(crate) fn release(&mut self, place: usize, args: &[Arg]) {
+        self.count(place, args, -1);
     }
 
-    fn overwrite(&mut self, child: usize, tile: Tile) {
+    fn overwrite(&mut self, place: usize, tile: Tile) {
         let ids = self.cover(tile);
         let residence = self.pieces[ids[0] as usize].residence;
         let is_alike = |id: &u32| {
@@ -227,25 +257,25 @@ impl Directory {
         };
         if ids.len() > 1 && ids.iter().all(is_alike) {
             ids.into_iter().for_each(|id| drop(self.remove(id)));
-            self.add(Piece { residence, ..Piece::at(child, tile) });
+            self.add(Piece { residence, ..Piece::at(place, tile) });
             return;
         }
         for id in ids {
             let piece = &mut self.pieces[id as usize];
-            let users = piece.holder(child).map_or(0, |holder| holder.users);
-            piece.holders = smallvec![Holder { child: child as u16, users }];
+            let users = piece.holder(place).map_or(0, |holder| holder.users);
+            piece.holders = smallvec![Holder { place: place as u16, users }];
         }
     }
 
-    fn count(&mut self, child: usize, args: &[Arg], change: i32) {
-        for (arg, tile) in data(args) {
+    fn count(&mut self, place: usize, args: &[Arg], change: i32) {
+        for (arg, tile) in data_args(args) {
             let ids = self.cut(tile);
             for &id in &ids {
                 let piece = self.mark_dirty(id);
-                piece.is_placed = true;
+                piece.has_been_used = true;
                 piece.writers =
                     piece.writers.saturating_add_signed(if arg.writes() { change } else { 0 });
-                if let Some(holder) = piece.holder(child) {
+                if let Some(holder) = piece.holder(place) {
                     holder.users = holder.users.saturating_add_signed(change);
                 }
             }
@@ -274,12 +304,12 @@ impl Directory {
     }
 
     /// Whether [`Directory::write_back`] has nothing to do.
-    pub(super) fn is_clean(&self) -> bool {
+    pub(crate) fn is_clean(&self) -> bool {
         self.dirty.is_empty()
     }
 
     /// Brings home what the caller may now read, and forgets the copies of what it may now write.
-    pub(super) fn write_back(&mut self, moves: &mut Vec<Move>) {
+    pub(crate) fn write_back(&mut self, moves: &mut Vec<Move>) {
         for id in std::mem::take(&mut self.dirty) {
             let piece = &mut self.pieces[id as usize];
             piece.is_dirty = false;
@@ -293,7 +323,7 @@ impl Directory {
             if piece.residence == Residence::Home {
                 piece
                     .holders
-                    .retain(|holder| usize::from(holder.child) == HOME || holder.users != 0);
+                    .retain(|holder| usize::from(holder.place) == HOME || holder.users != 0);
                 if !piece.is_used() {
                     self.remove(id);
                 }
@@ -304,20 +334,20 @@ impl Directory {
         }
     }
 
-    pub(super) fn set_residence(&mut self, tile: Tile, residence: Residence) {
+    pub(crate) fn set_residence(&mut self, tile: Tile, residence: Residence) {
         self.cover(tile).into_iter().for_each(|id| self.mark_dirty(id).residence = residence);
     }
 
-    /// The parts of `tile` of which `child` has no current copy.
-    pub(super) fn missing(&mut self, child: usize, tile: Tile) -> impl Iterator<Item = Tile> {
+    /// The parts of `tile` of which `place` has no current copy.
+    pub(crate) fn missing(&mut self, place: usize, tile: Tile) -> impl Iterator<Item = Tile> {
         self.cover(tile).into_iter().filter_map(move |id| {
             let piece = &mut self.pieces[id as usize];
-            piece.holder(child).is_none().then_some(piece.tile)
+            piece.holder(place).is_none().then_some(piece.tile)
         })
     }
 
     /// Declares the bytes at home to be the only current copy, wherever no task uses `tile`.
-    pub(super) fn discard_copies(&mut self, tile: Tile) {
+    pub(crate) fn discard_copies(&mut self, tile: Tile) {
         for id in self.cut(tile) {
             let piece = self.mark_dirty(id);
             if !piece.is_used() {
@@ -327,111 +357,19 @@ impl Directory {
     }
 
     /// Forgets `tile`, which no task uses and nobody will read.
-    pub(super) fn forget(&mut self, tile: Tile) {
+    pub(crate) fn forget(&mut self, tile: Tile) {
         self.cut(tile).into_iter().for_each(|id| drop(self.remove(id)));
     }
 
-    /// Drops the copy that `child` has of `tile`, which none of its tasks uses. Bytes that only it
+    /// Drops the copy that `place` has of `tile`, which none of its tasks uses. Bytes that only it
     /// has are sent home first.
-    pub(super) fn evict(&mut self, child: usize, tile: Tile, moves: &mut Vec<Move>) {
+    pub(crate) fn evict(&mut self, place: usize, tile: Tile, moves: &mut Vec<Move>) {
         for id in self.cut(tile) {
             let piece = self.mark_dirty(id);
-            if piece.holders.len() == 1 && piece.holder(child).is_some() {
+            if piece.holders.len() == 1 && piece.holder(place).is_some() {
                 piece.copy(HOME, moves);
             }
-            piece.holders.retain(|holder| usize::from(holder.child) != child);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{Directory, HOME, Move, Tile};
-    use crate::{Arg, Residence};
-
-    const BYTES: usize = 600;
-
-    fn random_tile(random: &mut fastrand::Rng) -> Tile {
-        let stride = [20, 20, 30][random.usize(..3)];
-        let rows = if random.bool() { 1 } else { random.usize(2..8) };
-        let bytes = random.usize(1..if rows == 1 { 200 } else { stride });
-        Tile::new(1 + random.usize(..BYTES - 1 - (rows - 1) * stride - bytes), bytes, rows, stride)
-    }
-
-    #[test]
-    fn a_prefix_that_grows_stays_in_few_pieces() {
-        let (mut directory, mut moves) = (Directory::default(), Vec::new());
-        for at in 1..1000 {
-            let (prefix, next) = (Tile::span(8, 8 * at), Tile::span(8 + 8 * at, 8));
-            let args = [prefix.as_arg(true, false), next.as_arg(false, true)]
-                .map(|arg| Arg { flags: 0, ..arg });
-            directory.acquire(at % 3, &args, &mut moves);
-            directory.release(at % 3, &args);
-            assert!(directory.by_tile.len() <= 8, "{at}");
-        }
-        assert!(moves.len() <= 3 * 1000);
-    }
-
-    /// Plays the moves on real bytes: every task sees the latest, and nothing moves in vain.
-    #[test]
-    fn each_task_finds_its_bytes_current() {
-        for seed in 0..200 {
-            let (mut random, mut directory) =
-                (fastrand::Rng::with_seed(seed), Directory::default());
-            let (mut memory, mut truth, mut resident) =
-                ([[0; BYTES]; 4], [0; BYTES], [false; BYTES]);
-            memory[1..].fill([u32::MAX; BYTES]);
-            let play = |moves: Vec<Move>, memory: &mut [[u32; BYTES]; 4]| {
-                for Move { from, to, tile } in moves {
-                    tile.runs().flatten().for_each(|at| memory[to][at] = memory[from][at]);
-                }
-            };
-            for step in 1..200 {
-                let (child, tile, mut moves) =
-                    (random.usize(..4), random_tile(&mut random), Vec::new());
-                match random.u32(..20) {
-                    0 => {
-                        directory.write_back(&mut moves);
-                        play(moves, &mut memory);
-                        assert!(
-                            (0..BYTES).all(|at| resident[at] || memory[HOME][at] == truth[at]),
-                            "{seed}"
-                        );
-                    }
-                    1 if child != HOME => {
-                        directory.evict(child, tile, &mut moves);
-                        play(moves, &mut memory);
-                        tile.runs().flatten().for_each(|at| memory[child][at] = u32::MAX);
-                    }
-                    2 => {
-                        let residence = Residence::ALL[random.usize(..3)];
-                        directory.set_residence(tile, residence);
-                        tile.runs()
-                            .flatten()
-                            .for_each(|at| resident[at] = residence == Residence::Resident);
-                    }
-                    _ => {
-                        let written = random_tile(&mut random);
-                        let args = [tile.as_arg(true, false), written.as_arg(false, true)]
-                            .map(|arg| Arg { flags: 0, ..arg });
-                        directory.acquire(child, &args, &mut moves);
-                        play(moves, &mut memory);
-                        assert!(
-                            tile.runs().flatten().all(|at| memory[child][at] == truth[at]),
-                            "{seed}"
-                        );
-                        written
-                            .runs()
-                            .flatten()
-                            .for_each(|at| (memory[child][at], truth[at]) = (step, step));
-                        directory.release(child, &args);
-                        let mut again = Vec::new();
-                        directory.acquire(child, &args[..1], &mut again);
-                        directory.release(child, &args[..1]);
-                        assert_eq!(again, [], "{seed}");
-                    }
-                }
-            }
+            piece.holders.retain(|holder| usize::from(holder.place) != place);
         }
     }
 }
