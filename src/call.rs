@@ -3,27 +3,18 @@
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ops::Deref;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::{fmt, ptr, slice};
 
+pub use abi::{Access, Arg};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::error::panic_text;
 use crate::limits::MAX_MESSAGE_BYTES;
 use crate::result_cell::{self, Output};
-
-/// How a task uses an argument.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// Reads it.
-    In = 0,
-    /// Overwrites all of it without reading.
-    Out = 1,
-    /// Reads and writes it.
-    InOut = 2,
-}
 
 /// Where a task runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +31,6 @@ pub enum WorkerType {
     Thread = 3,
 }
 
-/// cbindgen:ignore
 impl WorkerType {
     /// By discriminant.
     pub(crate) const ALL: [Self; 4] = [Self::Chip, Self::Sub, Self::Dist, Self::Thread];
@@ -57,137 +47,23 @@ impl fmt::Display for WorkerType {
     }
 }
 
-/// Bytes that a task reads or writes. Tasks are ordered by the bytes they have in common.
-///
-/// Memory from `dist_worker_alloc` reaches a child process without a copy. Other memory is copied
-/// in before the task and, if the task succeeds, out after it. The caller keeps it valid until
-/// a wait or a drain has covered the task.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct Arg {
-    /// The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here.
-    pub ptr: *mut c_void,
-    /// The length of one row. An argument of 0 bytes orders nothing.
-    pub bytes: usize,
-    /// A `DistAccess`.
-    pub access: u32,
-    /// The number of rows of a tile; 0 means 1.
-    pub rows: usize,
-    /// The distance between the starts of two rows: at least `bytes`, if there are several.
-    pub stride: usize,
-    /// `DistArgFlags`, or-ed together.
-    pub flags: u32,
-    /// Room to grow. Ignored until a flag gives it a meaning.
-    pub reserved: [u32; 3],
-}
-
-// SAFETY: an `Arg` only describes memory. Whoever dereferences `ptr` answers for that.
-unsafe impl Send for Arg {}
-// SAFETY: as above.
-unsafe impl Sync for Arg {}
-
-/// cbindgen:ignore
-impl Arg {
-    /// In `flags`: the argument orders tasks but is never read or staged.
-    pub const NO_COPY: u32 = 1;
-    /// In `flags`: `ptr` names the result of an earlier task.
-    pub(crate) const RESULT: u32 = 2;
-    /// In `flags`, and only the engine sets it: `ptr` names the task's own result.
-    pub(crate) const OUTPUT: u32 = 4;
-
-    /// `bytes` contiguous bytes at `ptr`.
-    pub const fn new(ptr: *mut c_void, bytes: usize, access: Access) -> Self {
-        Self { ptr, bytes, access: access as u32, rows: 0, stride: 0, flags: 0, reserved: [0; 3] }
-    }
-
-    /// This argument as the first of `rows` rows, `stride` bytes apart.
-    pub const fn tile(self, rows: usize, stride: usize) -> Self {
-        Self { rows, stride, ..self }
-    }
-
-    /// This argument with [`Arg::NO_COPY`].
-    pub const fn no_copy(self) -> Self {
-        Self { flags: self.flags | Self::NO_COPY, ..self }
-    }
-
-    /// Whether the engine is to allocate the buffer.
-    #[inline]
-    pub(crate) fn asks_for_buffer(&self) -> bool {
-        self.ptr.is_null() && self.bytes != 0 && !self.reads()
-    }
-
-    #[inline]
-    pub(crate) fn reads(&self) -> bool {
-        self.access != Access::Out as u32
-    }
-
-    #[inline]
-    pub(crate) fn writes(&self) -> bool {
-        self.access != Access::In as u32
-    }
-
-    /// Whether the argument stands for bytes that the engine may read and write.
-    pub(crate) fn is_data(&self) -> bool {
-        self.bytes != 0 && self.flags & Self::NO_COPY == 0
-    }
-}
-
-/// A task's function. Returns 0 for success. It must not throw or `longjmp` out.
+/// [`abi::DistTaskFn`], with the library's [`Call`].
 pub type TaskFn = Option<unsafe extern "C" fn(call: *const Call) -> i32>;
 
-/// What a running task is given. It, and all it points to but `user`, is valid until the function
-/// returns. Later versions may add fields at the end.
-#[repr(C)]
+/// What a running task is given: the C struct, with the methods that need its `internal` field.
+#[repr(transparent)]
 #[derive(Debug)]
-pub struct Call {
-    /// The size of this struct in the library.
-    pub size: usize,
-    /// The arguments, with the addresses that they have in this process.
-    pub args: *const Arg,
-    /// The length of `args`.
-    pub num_args: usize,
-    /// A copy of the parameters, aligned to 16 bytes; NULL if there are none.
-    pub params: *const c_void,
-    /// The length of `params`.
-    pub params_bytes: usize,
-    /// The pointer that was registered with the function; NULL in a spawned child.
-    pub user: *mut c_void,
-    /// This member's place in its group, from 0.
-    pub rank: u32,
-    /// The number of members; 1 for an ordinary task.
-    pub group_size: u32,
-    /// The device of the chip that runs the task; -1 for other tasks.
-    pub device_id: i32,
-    /// The `DistWorkerType` of the task.
-    pub worker_type: i32,
-    /// Which chip or sub worker runs the task. For a thread task, a number below `num_threads`
-    /// that no other running task has (it may change across a wait), or the index it is pinned to.
-    pub worker_index: u32,
-    /// Which host runs the task, among all those of the topmost worker; 0 below level 4.
-    pub host: u32,
-    /// The engine's own.
-    pub internal: *const c_void,
+pub struct Call(abi::Call);
+
+impl Deref for Call {
+    type Target = abi::Call;
+
+    fn deref(&self) -> &abi::Call {
+        &self.0
+    }
 }
 
 impl Call {
-    /// The arguments, with the addresses that they have in this process.
-    pub fn args(&self) -> &[Arg] {
-        if self.num_args == 0 {
-            return &[];
-        }
-        // SAFETY: the engine builds a `Call` from a live slice and only lends it out.
-        unsafe { slice::from_raw_parts(self.args, self.num_args) }
-    }
-
-    /// The parameters, aligned to 16 bytes.
-    pub fn params(&self) -> &[u8] {
-        if self.params_bytes == 0 {
-            return &[];
-        }
-        // SAFETY: as in `args`.
-        unsafe { slice::from_raw_parts(self.params.cast(), self.params_bytes) }
-    }
-
     /// Whether the task was cancelled, has timed out, or lost a member of its group.
     pub fn should_stop(&self) -> bool {
         self.stop_flag().load(Relaxed) != 0
@@ -227,7 +103,6 @@ impl Call {
 
 /// What `Call::internal` points to. Plain data in C layout, because in a spawned child the
 /// task reaches it through another copy of this library.
-/// cbindgen:ignore
 #[repr(C)]
 pub(crate) struct Reply {
     stop: *const AtomicU32,
@@ -309,7 +184,7 @@ unsafe impl Sync for Function {}
 
 unsafe extern "C" fn call_closure<F: Fn(&Call) -> Result<(), String>>(call: *const Call) -> i32 {
     // SAFETY: the engine passes a live call, whose `user` is the closure that was registered.
-    let (call, closure) = unsafe { (&*call, &*(*call).user.cast::<F>()) };
+    let (call, closure) = unsafe { (&*call, &*(*call).0.user.cast::<F>()) };
     let cause = match panic::catch_unwind(AssertUnwindSafe(|| closure(call))) {
         Ok(Ok(())) => return 0,
         Ok(Err(cause)) => cause,
@@ -389,7 +264,7 @@ impl Function {
         // SAFETY: `stop` is borrowed for longer than `reply` lives.
         let mut reply = unsafe { Reply::new(stop) };
         (reply.member, reply.output) = (member, output);
-        let call = Call {
+        let call = Call(abi::Call {
             size: size_of::<Call>(),
             args: work.args.as_ptr(),
             num_args: work.args.len(),
@@ -403,7 +278,7 @@ impl Function {
             worker_index: place.index,
             host: place.host,
             internal: ptr::from_ref(&reply).cast(),
-        };
+        });
         // SAFETY: whoever registered the function vouched for it, and `call` points to live data.
         match unsafe { (self.entry)(&call) } {
             0 => Ok(()),

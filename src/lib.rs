@@ -17,7 +17,6 @@ mod exec;
 #[cfg(feature = "capi")]
 mod ffi;
 mod graph;
-mod limits;
 mod log;
 mod memory;
 mod mpi;
@@ -35,10 +34,9 @@ pub use api::{
 pub use error::{Error, ErrorKind, Result};
 
 // Short names, for the crate alone.
+use abi::limits;
 use call::{Access, Arg, Call, TaskFn, WorkerType};
-use chip::{
-    ChipArgs, ChipCallable, ContinuousTensor, CoreCallable, DataType, Direction, Payload, PtoFiles,
-};
+use chip::{ChipArgs, ChipCallable, CoreCallable, DataType, Direction, Payload, PtoFiles};
 use collective::{Buffers, Collective, Comm, Element, Op, Part, Pattern, Shape, Terms, Transfer};
 use engine::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Residence, Task};
 use exec::mailbox::SingleSlot;

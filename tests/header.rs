@@ -1,9 +1,6 @@
 //! The committed C header is what cbindgen makes of the source.
 //! `UPDATE_HEADER=1 cargo test --test header` rewrites it.
 
-#[path = "device/headers.rs"]
-mod device;
-
 use std::fs;
 use std::path::Path;
 
@@ -24,14 +21,7 @@ fn compact(header: &str) -> String {
 
 fn generate(root: &Path) -> String {
     let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
-    let sources = [
-        "src/limits.rs",
-        "src/call.rs",
-        "src/chip/abi.rs",
-        "src/chip/layouts.rs",
-        "src/collective/abi.rs",
-        "src/ffi/mod.rs",
-    ];
+    let sources = ["abi/src/lib.rs", "src/ffi/mod.rs"];
     let builder = cbindgen::Builder::new().with_config(config);
     let builder = sources.iter().fold(builder, |builder, file| builder.with_src(root.join(file)));
     let mut header = Vec::new();

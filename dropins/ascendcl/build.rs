@@ -1,8 +1,5 @@
 //! Link options.
 
-#[path = "../link.rs"]
-mod link;
-
 fn main() {
     link::link("libascendcl.so", &["libruntime.so"], "$ORIGIN");
 }

@@ -1,8 +1,5 @@
 //! Link options.
 
-#[path = "../link.rs"]
-mod link;
-
 fn main() {
     // The last path is for the copy that a wheel has in `ascend/lib64`.
     let needed = ["libruntime.so", "libdistworker.so.0"];

@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use smallvec::SmallVec;
 
-use super::abi::{Direction, assert_layout};
+use super::args::{Direction, assert_layout};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_CHIP_CALLABLE_BYTES, MAX_CHIP_KERNELS, MAX_CHIP_TENSORS};
 use crate::{Result, os};
@@ -50,7 +50,7 @@ assert_layout!(Head, 72, signature @ 0, sig_count @ 64, binary_size @ 68);
 assert_layout!(CoreHeader, 128, head @ 0, resolved_addr @ 72, padding @ 80);
 assert_layout!(ChipHeader, 400, head @ 0, func_name @ 72, func_name_len @ 136);
 assert_layout!(ChipHeader, 400, child_func_ids @ 140, child_offsets @ 268, child_count @ 396);
-super::abi::plain_data!(CoreHeader, ChipHeader);
+super::args::plain_data!(CoreHeader, ChipHeader);
 
 fn check_size(bytes: usize) -> Result<()> {
     ensure!(
@@ -76,7 +76,7 @@ impl Head {
     }
 
     fn signature(&self) -> Result<Signature> {
-        let codes = super::abi::counted(&self.signature, self.sig_count, "sig_count")?;
+        let codes = super::args::counted(&self.signature, self.sig_count, "sig_count")?;
         codes.iter().map(|&code| Direction::from_code(code)).collect()
     }
 }
@@ -211,7 +211,7 @@ impl<'a> ChipCallable<'a> {
             "`func_name_len` is {name_len}, which is not where `func_name` ends"
         );
         let func_ids =
-            super::abi::counted(&header.child_func_ids, header.child_count, "child_count")?;
+            super::args::counted(&header.child_func_ids, header.child_count, "child_count")?;
         let binary = source.part(STORAGE, header.head.binary_size as usize)?;
         let (mut kernels, mut end) = (SmallVec::new(), binary.len());
         for (index, (&func_id, offset)) in func_ids.iter().zip(header.child_offsets).enumerate() {

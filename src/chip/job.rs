@@ -7,8 +7,8 @@ use std::ptr;
 use bytemuck::{bytes_of, cast_slice, pod_read_unaligned, try_cast_slice};
 use smallvec::SmallVec;
 
-use super::abi::{ChipArgs, ContinuousTensor, Direction, assert_layout, plain_data};
-use super::layouts::Payload;
+use super::args::{ArgList, Direction, assert_layout, plain_data, tensor_bytes};
+use super::{ChipArgs, ContinuousTensor, Payload};
 use crate::error::{ensure, error};
 use crate::{Access, Arg, Call, Result, os};
 
@@ -62,7 +62,8 @@ impl Packing {
         self.args.push(callable);
         let mut directions = signature.iter().filter(|&&entry| entry != Direction::Scalar);
         for (index, tensor) in tensors.iter().enumerate() {
-            let bytes = tensor.bytes().map_err(|why| why.within(format_args!("tensor {index}")))?;
+            let bytes =
+                tensor_bytes(tensor).map_err(|why| why.within(format_args!("tensor {index}")))?;
             let address = tensor.data as usize;
             ensure!(
                 bytes == 0 || in_arena(address) || os::is_mapped(address, bytes),

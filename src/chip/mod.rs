@@ -4,28 +4,27 @@
 //! into a task's parameters (`job`). The process that owns the device unpacks that and gives it to
 //! its [`Chip`].
 
-mod abi;
 mod activity;
+mod args;
 mod callable;
 mod cpu;
 mod host_runtime;
 pub(crate) mod job;
-mod layouts;
 mod platform;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
 use std::sync::Arc;
 
-pub use self::abi::{ChipArgs, ContinuousTensor, DataType, Direction};
+pub use abi::{ChipArgs, ContinuousTensor, Payload};
+
 pub(crate) use self::activity::{Activity, Board};
+pub(crate) use self::args::{ArgList, DataType, Direction, new_tensor};
 pub use self::callable::{ChipCallable, CoreCallable};
 use self::cpu::{Cpu, Program};
 pub(crate) use self::cpu::{KernelEngine, StartEngine, run_kernel};
 use self::host_runtime::HostRuntime;
 use self::job::Job;
-pub use self::layouts::Payload;
-pub(crate) use self::layouts::{DistChipKernel, DistMailbox};
 pub use self::platform::PtoFiles;
 pub(crate) use self::platform::{Platform, Recipe};
 use crate::limits::MAX_LOADED_CALLABLES;

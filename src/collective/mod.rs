@@ -16,7 +16,6 @@
 //! - [`span`] joins the rank slots of several hosts;
 //! - [`stages`] divides a node of the graph among hosts.
 
-mod abi;
 mod direct;
 mod group;
 mod kernels;
@@ -37,7 +36,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
-pub use self::abi::{Buffers, Part};
+pub use abi::{Buffers, Part};
+
 pub(crate) use self::direct::{check_all, run_share};
 pub(crate) use self::group::{ChildSlot, ThreadGroups};
 pub use self::kernels::{Element, Op};

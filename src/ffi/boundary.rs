@@ -9,7 +9,8 @@ use std::path::Path;
 use std::time::Duration;
 use std::{ptr, slice};
 
-use super::types::{DistStatus, DistTextFn};
+use abi::{DistStatus, DistTextFn};
+
 use crate::error::{ensure, error};
 use crate::{Error, ErrorKind, Result, WorkerType};
 

@@ -2,22 +2,13 @@
 
 use std::ffi::{c_char, c_void};
 
+use abi::{DistChipKernel, DistStatus};
+
 use super::boundary::{array, borrow, guard, output, text};
-use super::types::DistStatus;
-use crate::chip::DistChipKernel;
+use crate::chip::{ArgList, new_tensor};
 use crate::error::ensure;
 use crate::limits::{MAX_CHIP_CALLABLE_BYTES, MAX_CHIP_KERNELS, MAX_CHIP_TENSORS, MAX_TENSOR_DIMS};
-use crate::{ChipArgs, ChipCallable, ContinuousTensor, CoreCallable, DataType, Direction, Result};
-
-/// One entry of a PTO callable's signature. The numbers are not those of `DistAccess`.
-#[repr(C)]
-#[expect(non_camel_case_types, dead_code, reason = "they are for the header")]
-pub enum DistArgDirection {
-    DIST_DIRECTION_SCALAR = 0,
-    DIST_DIRECTION_IN = 1,
-    DIST_DIRECTION_OUT = 2,
-    DIST_DIRECTION_INOUT = 3,
-}
+use crate::{ChipArgs, ChipCallable, CoreCallable, DataType, Direction, Result};
 
 /// # Safety
 /// `codes` is null or has `count` elements.
@@ -145,7 +136,7 @@ pub unsafe extern "C" fn dist_chip_args_add_tensor(
         borrow(args, "args")?;
         let shapes = array(shapes, ndims, MAX_TENSOR_DIMS, "shapes")?;
         let data = data.expose_provenance() as u64;
-        (*args).add_tensor(ContinuousTensor::new(data, shapes, DataType::from_code(dtype)?)?)
+        (*args).add_tensor(new_tensor(data, shapes, DataType::from_code(dtype)?)?)
     })
 }
 

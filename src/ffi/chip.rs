@@ -3,13 +3,13 @@
 use std::ffi::c_void;
 use std::ptr;
 
+use abi::{DistMailbox, DistPtoFiles, DistStatus, DistTask, DistTaskId, DistWorkerConfig};
+
 use super::boundary::{
     array, borrow, guard, guard_id, optional_text, output, path, text, with_sized, worker_type,
 };
 use super::tasks::with_task;
-use super::types::{DistPtoFiles, DistStatus, DistTask, DistTaskId, DistWorkerConfig};
 use super::worker::{make_worker, with_config};
-use crate::chip::DistMailbox;
 use crate::engine::Worker;
 use crate::error::error;
 use crate::limits::MAX_WORKERS;

@@ -3,16 +3,16 @@
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
+use abi::{
+    DistCollective, DistCommConfig, DistCommFailure, DistCommFlags, DistCommWait, DistStatus,
+    DistTask, DistTaskId, DistTransfer, DistTransferFlags,
+};
+
 use super::boundary::{
     array, borrow, guard, guard_id, millis, optional_text, output, text, with_sized,
 };
-use super::collective_types::{
-    DistCollective, DistCommConfig, DistCommFailure, DistCommFlags, DistCommWait, DistTransfer,
-    DistTransferFlags,
-};
 use super::library::log_panics;
 use super::tasks::with_task;
-use super::types::{DistStatus, DistTask, DistTaskId};
 use crate::engine::Worker;
 use crate::error::{ensure, error};
 use crate::limits::{MAX_NODE_RANKS, MAX_RANKS, MAX_TRANSFERS};

@@ -4,9 +4,10 @@ use std::ptr;
 
 use smallvec::SmallVec;
 
+use abi::{DistParamUpdate, DistStatus, DistTask, DistTaskId};
+
 use super::boundary::{array, borrow, guard, guard_id, output};
 use super::tasks::with_task;
-use super::types::{DistParamUpdate, DistStatus, DistTask, DistTaskId};
 use crate::engine::Worker;
 use crate::limits::{MAX_AFTER, MAX_PARAMS_BYTES};
 use crate::{Graph, ParamUpdate, Task, TaskId};

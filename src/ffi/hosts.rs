@@ -4,8 +4,9 @@ use std::ffi::{c_char, c_void};
 use std::slice;
 use std::sync::Arc;
 
+use abi::{DistBytesFn, DistCourier, DistHostInfo, DistPackFn, DistStatus};
+
 use super::boundary::{borrow, fill_sized, guard, output, with_sized};
-use super::types::{DistBytesFn, DistCourier, DistHostInfo, DistPackFn, DistStatus};
 use crate::engine::{Courier, Put, Worker};
 use crate::error::{ensure, error};
 use crate::{CallableId, Residence};

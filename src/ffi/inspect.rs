@@ -2,8 +2,9 @@
 
 use std::ffi::{c_char, c_void};
 
+use abi::{DistCounters, DistStatus, DistTextFn};
+
 use super::boundary::{borrow, deliver, fill_sized, guard, output, path, text, worker_type};
-use super::types::{DistCounters, DistStatus, DistTextFn};
 use crate::TraceFormat;
 use crate::engine::Worker;
 use crate::error::error;

@@ -1,20 +1,11 @@
 //! Jobs.
 
-use std::ffi::c_char;
 use std::ptr;
 
-use super::boundary::{borrow, guard, millis, optional_text, output, with_sized};
-use super::types::DistStatus;
-use crate::engine::{Job, Worker};
+use abi::{DistJobConfig, DistStatus};
 
-/// How to make a job. Zero in a field means its default.
-#[repr(C)]
-pub struct DistJobConfig {
-    /// `sizeof(DistJobConfig)`.
-    pub size: usize,
-    /// What errors call the job, in at most `DIST_MAX_NAME_BYTES`. It is copied. Default: none.
-    pub name: *const c_char,
-}
+use super::boundary::{borrow, guard, millis, optional_text, output, with_sized};
+use crate::engine::{Job, Worker};
 
 /// Makes a job: a set of tasks, launches and events with one outcome, such as one request. They
 /// join it through `DistTask.job`, from any thread, and bytes order them against all other tasks as

@@ -4,8 +4,9 @@ use std::ffi::{c_char, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock};
 
+use abi::{DistLogFn, DistStatus};
+
 use super::boundary::{c_string, guard, last_error};
-use super::types::{DistLogFn, DistStatus};
 use crate::error::error;
 
 /// The version of the loaded library, in the form of `DIST_VERSION`.

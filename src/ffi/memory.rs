@@ -3,8 +3,9 @@
 use std::ffi::c_void;
 use std::ptr;
 
+use abi::DistStatus;
+
 use super::boundary::{borrow, guard, output};
-use super::types::DistStatus;
 use crate::engine::Worker;
 
 /// Allocates `bytes` of zeroed memory, aligned to 64, that has the same address in every child. It

@@ -3,8 +3,7 @@
 #![allow(clippy::missing_safety_doc, reason = "the header states the contract once")]
 
 mod boundary;
-mod collective_types;
-mod types;
+mod prototypes;
 
 // The header has the functions in this order, which the blank lines keep from rustfmt.
 mod worker;

@@ -6,8 +6,9 @@ use std::ptr;
 
 use smallvec::SmallVec;
 
+use abi::{DistResult, DistStatus, DistTask};
+
 use super::boundary::{array, borrow, checked_array, guard, output};
-use super::types::{DistResult, DistStatus, DistTask};
 use crate::engine::Worker;
 use crate::error::error;
 use crate::limits::{MAX_ARG_BYTES, MAX_WORKERS};

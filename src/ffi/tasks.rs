@@ -4,12 +4,15 @@ use std::ffi::{c_char, c_int, c_void};
 use std::mem::offset_of;
 use std::ptr;
 
+use abi::{
+    DistCompletion, DistInterruptFn, DistStatus, DistStopFn, DistTask, DistTaskFlags, DistTaskId,
+};
+
 use super::boundary::{
     array, borrow, c_string, checked_array, guard, guard_id, known_worker_type, millis,
     optional_text, output, plain_array, status_of, with_sized, worker_type,
 };
 use super::results::with_new_results;
-use super::types::{DistCompletion, DistStatus, DistTask, DistTaskFlags, DistTaskId};
 use crate::engine::{Job, Plain, Worker};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
@@ -92,8 +95,7 @@ fn callback(task: &DistTask) -> Option<OnComplete> {
             (ptr::with_exposed_provenance::<()>(function), ptr::with_exposed_provenance_mut(user));
         // SAFETY: it is the address from above, and whoever submitted the task vouched for it.
         unsafe {
-            let function =
-                std::mem::transmute::<*const (), super::types::DistCompletionFn>(function);
+            let function = std::mem::transmute::<*const (), abi::DistCompletionFn>(function);
             function.into_iter().for_each(|function| function(user, id.0, status, message));
         }
     };
@@ -227,10 +229,6 @@ pub unsafe extern "C" fn dist_worker_complete_event(
     })
 }
 
-/// Tells the holder of an event to stop the work that it stands for. The rules are those of a
-/// `DistCompletionFn`. It may complete the event.
-pub type DistStopFn = Option<unsafe extern "C" fn(user: *mut c_void, event: DistTaskId)>;
-
 /// Has `on_stop` called once if the open `event` is cancelled or times out, or at once if it has.
 /// The event then stays open until it is completed, or the worker is destroyed. The call comes before
 /// the event's `on_complete`, which may therefore free `user`.
@@ -363,9 +361,6 @@ pub unsafe extern "C" fn dist_worker_finish(worker: *mut Worker, timeout_ms: u64
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.share().finish(millis(timeout_ms)))
 }
-
-/// Says whether a blocked call should give up. No lock is held, so it may use the worker.
-pub type DistInterruptFn = Option<unsafe extern "C" fn(user: *mut c_void) -> bool>;
 
 /// Makes the calls that block outside any task interruptible: waits, drains, a submit at a full
 /// window and an allocation in a full arena. The blocked thread calls `hook` about every 20 ms, and

@@ -3,13 +3,14 @@
 use std::ffi::{OsString, c_char, c_void};
 use std::ptr;
 
+use abi::{DistConfigFlags, DistFailureFn, DistStatus, DistWorkerConfig};
+
 use super::boundary::{
     array, borrow, c_string, guard, millis, optional_text, output, path, status_of, text,
     with_sized, worker_type,
 };
 use super::chip::convert_files;
 use super::library::log_panics;
-use super::types::{DistConfigFlags, DistFailureFn, DistStatus, DistWorkerConfig};
 use crate::engine::Worker;
 use crate::error::{ensure, error};
 use crate::limits::MAX_WORKERS;

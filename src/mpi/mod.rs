@@ -1,7 +1,5 @@
 //! MPI, through the plug-in `dropins/mpi/transport.c`, which is opened when it is first needed.
 
-pub(crate) mod launcher;
-
 use std::ffi::{CStr, c_char, c_void};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,10 +10,10 @@ use std::{env, ptr, slice};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-pub(crate) use self::launcher::is_launched;
 use crate::error::{error, loader_text};
 use crate::spin::Backoff;
 use crate::{Result, clock, os};
+pub(crate) use abi::launcher::{self, is_launched};
 
 const FILE: &str = "distworker/libdistworker_mpi.so";
 const VARIABLE: &str = "DISTWORKER_MPI_PLUGIN";

@@ -14,7 +14,7 @@ use super::Program;
 use super::graph::{Graph, Node};
 use super::memory::Memory;
 use crate::chip::ChipArgs;
-use crate::chip::abi::assert_layout;
+use crate::chip::args::assert_layout;
 use crate::error::{ensure, error};
 use crate::limits::{MAX_CHIP_TENSORS, MAX_ORCHESTRATION_ARGS, MAX_ORCHESTRATION_TASKS};
 use crate::{Error, Result, log};

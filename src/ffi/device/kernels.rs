@@ -2,14 +2,15 @@
 
 use std::ffi::{c_char, c_void};
 
+use abi::{
+    DistDeviceTensor, DistKernelId, DistKernelInfo, DistKernelTask, DistLaunch, DistLaunchArg,
+    DistStatus,
+};
+
 use super::super::boundary::{
     array, checked_array, fill_sized, guard, optional_text, output, path, text, with_sized,
 };
-use super::super::types::DistStatus;
 use super::on;
-use super::types::{
-    DistDeviceTensor, DistKernelId, DistKernelInfo, DistKernelTask, DistLaunch, DistLaunchArg,
-};
 use crate::device::task::{self, Order};
 use crate::device::{Cache, Device, Launch, Slot, Tensor};
 use crate::error::{ensure, error, panic_text};

@@ -3,9 +3,9 @@
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
+use abi::{DistDeviceBufferConfig, DistOverrun, DistStatus};
+
 use super::super::boundary::{array, checked_array, optional_text, output, path, text, with_sized};
-use super::super::types::DistStatus;
-use super::types::{DistDeviceBufferConfig, DistOverrun};
 use super::{make, on};
 use crate::Result;
 use crate::device::{Device, Overrun, Placing};

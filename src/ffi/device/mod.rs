@@ -1,20 +1,20 @@
 //! A device's life, its contexts and streams, its faults and its settings.
 
 mod hccl;
-mod kernels;
-mod memory;
-mod types;
+pub(super) mod kernels;
+pub(super) mod memory;
 
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
-use self::types::{
+use abi::{
     DistDeviceConfig, DistDeviceFailureFn, DistDeviceFault, DistDeviceFlags, DistDeviceInfo,
+    DistStatus,
 };
+
 use super::boundary::{borrow, fill_sized, guard, millis, optional_text, output, with_sized};
 use super::library::log_panics;
-use super::types::DistStatus;
 use crate::Result;
 use crate::device::{Choice, Device, Fault, Listener};
 use crate::error::ensure;

@@ -13,7 +13,7 @@ use super::dag::Dag;
 use super::scan::Conflict;
 use crate::chip::activity::Doing;
 use crate::chip::job::Job;
-use crate::chip::{Board, ChipArgs, ContinuousTensor, DataType};
+use crate::chip::{ArgList, Board, ChipArgs, ContinuousTensor, DataType};
 use crate::error::error;
 use crate::{Result, os};
 

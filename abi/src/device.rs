@@ -1,6 +1,4 @@
-//! The structs and constants of the device layer.
-
-#![allow(non_camel_case_types, dead_code, reason = "C names, some used only from C")]
+//! The device layer.
 
 use std::ffi::{c_char, c_void};
 
@@ -254,4 +252,49 @@ pub struct DistKernelTask {
     pub block_dim: u32,
     /// Zero.
     pub reserved: u32,
+}
+
+/// What a store records a collective on. It is valid during the call; the streams and the workspace
+/// are until the task is destroyed.
+#[repr(C)]
+pub struct DistHcclLoad {
+    /// The size of this struct in the library.
+    pub size: usize,
+    /// The task's own stream.
+    pub stream: *mut c_void,
+    /// Streams of the model that wait until they are activated.
+    pub secondary_streams: *const *mut c_void,
+    /// The length of `secondary_streams`: all that were asked for.
+    pub num_secondary_streams: usize,
+    /// Device memory, or NULL.
+    pub workspace: *mut c_void,
+    /// Its length.
+    pub workspace_bytes: u64,
+}
+
+/// An HCCL task. The handles are the runtime's.
+#[repr(C)]
+pub struct DistHcclTaskConfig {
+    /// `sizeof(DistHcclTaskConfig)`.
+    pub size: usize,
+    /// The model that is being recorded.
+    pub model: *mut c_void,
+    /// Its streams.
+    pub streams: *const *mut c_void,
+    /// The length of `streams`.
+    pub num_streams: usize,
+    /// Which of them the task is on, if there are several.
+    pub stream_id: u32,
+    /// Of the secondary streams.
+    pub priority: i32,
+    /// How many it needs. Tasks with the same `model` and `stream_id` share them.
+    pub num_secondary_streams: i64,
+    /// The size of its workspace. It has none unless this is positive.
+    pub workspace_bytes: i64,
+    /// A workspace that stays the caller's. Default: one is allocated.
+    pub workspace: *mut c_void,
+    /// Records the collective, and returns 0 for success. It must not throw.
+    pub load: Option<unsafe extern "C" fn(store: *mut c_void, load: *const DistHcclLoad) -> u32>,
+    /// Passed to `load`.
+    pub store: *mut c_void,
 }

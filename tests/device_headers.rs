@@ -175,7 +175,7 @@ fn the_headers_of_the_cpu_device_are_current() {
         let committed = fs::read_to_string(&path).unwrap();
         assert!(
             committed == text,
-            "{name} is stale: run `UPDATE_HEADER=1 cargo test --test header`"
+            "{name} is stale: run `UPDATE_HEADER=1 cargo test --test device_headers`"
         );
     }
 }

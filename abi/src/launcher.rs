@@ -1,6 +1,5 @@
-//! What can be told of a job without starting MPI. `dropins/sys` compiles this file too.
-
-#![allow(dead_code, reason = "some of it is only for the drop-in libraries")]
+//! What the environment says about an MPI job, before MPI has started. The library and `libhccl.so`
+//! must agree on it, although it is not in the header.
 
 use std::os::unix::fs::MetadataExt;
 use std::{env, fs};

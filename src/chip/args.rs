@@ -1,14 +1,12 @@
-//! PyPTO's arguments and payloads, byte for byte.
+//! The checks on PyPTO's arguments, and their layouts.
 
-use std::ptr;
+use abi::{ChipArgs, ContinuousTensor, Payload};
 
-use super::layouts::Payload;
+use crate::Result;
 use crate::error::{ensure, error};
 use crate::limits::{MAX_CHIP_SCALARS, MAX_CHIP_TENSORS, MAX_TENSOR_DIMS};
-use crate::{Result, WorkerType};
 
 /// The type of a tensor's elements.
-/// cbindgen:ignore
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DataType {
     Float32,
@@ -48,7 +46,6 @@ impl DataType {
 }
 
 /// One entry of a callable's signature.
-/// cbindgen:ignore
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     /// A plain value.
@@ -69,66 +66,27 @@ impl Direction {
     }
 }
 
-/// PyPTO's `ContinuousTensor`: contiguous elements in the submitter's memory.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ContinuousTensor {
-    /// The address of the first element.
-    pub data: u64,
-    /// The length of each dimension.
-    pub shapes: [u32; MAX_TENSOR_DIMS],
-    /// How many of `shapes` count.
-    pub ndims: u32,
-    /// A `DistDataType`.
-    pub dtype: u8,
-    /// Zero.
-    pub reserved: [u8; 7],
+/// The tensor at the address `data`.
+pub(crate) fn new_tensor(data: u64, shapes: &[u32], dtype: DataType) -> Result<ContinuousTensor> {
+    check_dims(shapes.len())?;
+    let ndims = shapes.len() as u32;
+    let mut tensor = ContinuousTensor { data, ndims, dtype: dtype as u8, ..Default::default() };
+    tensor.shapes[..shapes.len()].copy_from_slice(shapes);
+    Ok(tensor)
 }
 
-impl ContinuousTensor {
-    /// The tensor at the address `data`.
-    pub fn new(data: u64, shapes: &[u32], dtype: DataType) -> Result<Self> {
-        check_dims(shapes.len())?;
-        let ndims = shapes.len() as u32;
-        let mut tensor = Self { data, ndims, dtype: dtype as u8, ..Self::default() };
-        tensor.shapes[..shapes.len()].copy_from_slice(shapes);
-        Ok(tensor)
-    }
-
-    /// The size of the elements together.
-    pub fn bytes(&self) -> Result<usize> {
-        check_dims(self.ndims as usize)?;
-        let element = DataType::from_code(self.dtype.into())?.bytes();
-        let shapes = &self.shapes[..self.ndims as usize];
-        let bytes = shapes.iter().try_fold(element, |bytes, &len| bytes.checked_mul(len as usize));
-        bytes.ok_or_else(|| error!(InvalidArgument, "the size of shape {shapes:?} overflows"))
-    }
+/// The size of the elements together.
+pub(super) fn tensor_bytes(tensor: &ContinuousTensor) -> Result<usize> {
+    check_dims(tensor.ndims as usize)?;
+    let element = DataType::from_code(tensor.dtype.into())?.bytes();
+    let shapes = &tensor.shapes[..tensor.ndims as usize];
+    let bytes = shapes.iter().try_fold(element, |bytes, &len| bytes.checked_mul(len as usize));
+    bytes.ok_or_else(|| error!(InvalidArgument, "the size of shape {shapes:?} overflows"))
 }
 
 fn check_dims(count: usize) -> Result<()> {
     ensure!(count <= MAX_TENSOR_DIMS, "it has {count} dimensions; the limit is {MAX_TENSOR_DIMS}");
     Ok(())
-}
-
-/// PyPTO's `ChipStorageTaskArgs`: the arguments of a PTO callable. All zeros is an empty list.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ChipArgs {
-    /// The tensors.
-    pub tensors: [ContinuousTensor; MAX_CHIP_TENSORS],
-    /// The plain values, each as 64 bits.
-    pub scalars: [u64; MAX_CHIP_SCALARS],
-    /// How many of `tensors` count.
-    pub tensor_count: i32,
-    /// How many of `scalars` count.
-    pub scalar_count: i32,
-}
-
-impl Default for ChipArgs {
-    fn default() -> Self {
-        let (tensors, scalars) = (Default::default(), [0; MAX_CHIP_SCALARS]);
-        Self { tensors, scalars, tensor_count: 0, scalar_count: 0 }
-    }
 }
 
 pub(super) fn counted<'a, T>(all: &'a [T], count: i32, name: &str) -> Result<&'a [T]> {
@@ -137,19 +95,24 @@ pub(super) fn counted<'a, T>(all: &'a [T], count: i32, name: &str) -> Result<&'a
     some.ok_or_else(|| error!(InvalidArgument, "`{name}` is {count}; it must be 0 to {most}"))
 }
 
-impl ChipArgs {
-    /// The tensors that count.
-    pub fn tensors(&self) -> Result<&[ContinuousTensor]> {
+/// Reads and fills a [`ChipArgs`], checking its counts. All tensors come before the first scalar.
+pub(crate) trait ArgList {
+    fn tensors(&self) -> Result<&[ContinuousTensor]>;
+    fn scalars(&self) -> Result<&[u64]>;
+    fn add_tensor(&mut self, tensor: ContinuousTensor) -> Result<()>;
+    fn add_scalar(&mut self, bits: u64) -> Result<()>;
+}
+
+impl ArgList for ChipArgs {
+    fn tensors(&self) -> Result<&[ContinuousTensor]> {
         counted(&self.tensors, self.tensor_count, "tensor_count")
     }
 
-    /// The scalars that count.
-    pub fn scalars(&self) -> Result<&[u64]> {
+    fn scalars(&self) -> Result<&[u64]> {
         counted(&self.scalars, self.scalar_count, "scalar_count")
     }
 
-    /// Appends a tensor. They all come before the first scalar.
-    pub fn add_tensor(&mut self, tensor: ContinuousTensor) -> Result<()> {
+    fn add_tensor(&mut self, tensor: ContinuousTensor) -> Result<()> {
         let count = self.tensors()?.len();
         ensure!(self.scalar_count == 0, "a tensor cannot be added after a scalar");
         ensure!(count < MAX_CHIP_TENSORS, "too many tensors; the limit is {MAX_CHIP_TENSORS}");
@@ -158,54 +121,12 @@ impl ChipArgs {
         Ok(())
     }
 
-    /// Appends a scalar.
-    pub fn add_scalar(&mut self, bits: u64) -> Result<()> {
+    fn add_scalar(&mut self, bits: u64) -> Result<()> {
         let count = self.scalars()?.len();
         ensure!(count < MAX_CHIP_SCALARS, "too many scalars; the limit is {MAX_CHIP_SCALARS}");
         self.scalars[count] = bits;
         self.scalar_count += 1;
         Ok(())
-    }
-}
-
-// SAFETY: a payload only holds addresses. Whoever dereferences them answers for that.
-unsafe impl Send for Payload {}
-// SAFETY: as above.
-unsafe impl Sync for Payload {}
-
-impl Default for Payload {
-    /// PyPTO's defaults.
-    fn default() -> Self {
-        Self {
-            task_slot: -1,
-            worker_type: WorkerType::Chip as i32,
-            callable: ptr::null(),
-            args: ptr::null(),
-            block_dim: 1,
-            aicpu_thread_num: 3,
-            enable_profiling: false,
-            callable_id: -1,
-        }
-    }
-}
-
-impl Payload {
-    /// `block_dim` and `aicpu_thread_num`, with their defaults.
-    pub(crate) fn launch(&self) -> (i32, i32) {
-        let or = |value, default| if value == 0 { default } else { value };
-        (or(self.block_dim, 24), or(self.aicpu_thread_num, 3))
-    }
-
-    /// Its bytes, with zeros for padding.
-    pub(crate) fn to_words(self) -> [u64; 5] {
-        let pair = |low: i32, high: i32| u64::from(low as u32) | u64::from(high as u32) << 32;
-        [
-            pair(self.task_slot, self.worker_type),
-            self.callable.expose_provenance() as u64,
-            self.args.expose_provenance() as u64,
-            pair(self.block_dim, self.aicpu_thread_num),
-            pair(self.enable_profiling.into(), self.callable_id),
-        ]
     }
 }
 
@@ -228,7 +149,6 @@ macro_rules! plain_data {
 }
 pub(super) use plain_data;
 
-plain_data!(ContinuousTensor);
 const _: () = assert!(cfg!(target_endian = "little"));
 assert_layout!(ContinuousTensor, 40, data @ 0, shapes @ 8, ndims @ 28, dtype @ 32);
 assert_layout!(ChipArgs, 1672, tensors @ 0, scalars @ 640, tensor_count @ 1664, scalar_count @ 1668);

@@ -1,10 +1,6 @@
-//! The structs and constants of collectives. `dropins/sys` compiles this file too.
-
-#![allow(non_camel_case_types, dead_code, reason = "C names, some used only from C")]
+//! Collectives.
 
 use std::ffi::{c_char, c_void};
-
-use crate::Part;
 
 /// The type of the elements of a tensor or a collective.
 #[repr(C)]
@@ -92,6 +88,26 @@ pub struct DistCommConfig {
     pub parent: *const c_void,
     /// With `parent`, and the same on every rank: by rank, the number that it has in the parent.
     pub parent_ranks: *const u32,
+}
+
+/// One rank's part of a buffer, in elements.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    /// Where it begins.
+    pub offset: u64,
+    /// Its length.
+    pub count: u64,
+}
+
+/// The buffers of one rank.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Buffers {
+    /// What it gives.
+    pub send: *const c_void,
+    /// What it gets.
+    pub recv: *mut c_void,
 }
 
 /// One rank's call of a collective. Buffers need no alignment, and may overlap. One that the

@@ -1,0 +1,136 @@
+//! The arguments of tasks.
+
+use std::ffi::c_void;
+use std::slice;
+
+/// How a task uses an argument.
+#[repr(C)]
+pub enum DistAccess {
+    /// It reads the bytes.
+    DIST_IN = 0,
+    /// It writes them, and reads none first. Those that it leaves unwritten keep their values, but
+    /// between MPI ranks they may have an earlier value of the same buffer, or zero.
+    DIST_OUT = 1,
+    /// It reads and writes them.
+    DIST_INOUT = 2,
+}
+
+/// `DistAccess`, as Rust code names it.
+/// cbindgen:ignore
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Reads it.
+    In = DistAccess::DIST_IN as isize,
+    /// Overwrites all of it without reading.
+    Out = DistAccess::DIST_OUT as isize,
+    /// Reads and writes it.
+    InOut = DistAccess::DIST_INOUT as isize,
+}
+
+/// Bits of `DistArg.flags`.
+#[repr(C)]
+pub enum DistArgFlags {
+    /// The argument orders tasks but is never read or staged: a device pointer, a token, or the
+    /// caller's own shared memory.
+    DIST_ARG_NO_COPY = 1,
+    /// `ptr` is a `DistResult`, and all other fields are zero. The task follows the one that returns
+    /// it, and is cancelled unless that succeeds, or has succeeded. Its function is given the
+    /// result's bytes as an ordinary `DIST_IN` argument. The caller may release the result at once.
+    DIST_ARG_RESULT = 2,
+}
+
+/// Bytes that a task reads or writes. Tasks are ordered by the bytes they have in common.
+///
+/// Memory from `dist_worker_alloc` reaches a child process without a copy. Other memory is copied
+/// in before the task and, if the task succeeds, out after it. The caller keeps it valid until
+/// a wait or a drain has covered the task.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arg {
+    /// The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here.
+    pub ptr: *mut c_void,
+    /// The length of one row. An argument of 0 bytes orders nothing.
+    pub bytes: usize,
+    /// A `DistAccess`.
+    pub access: u32,
+    /// The number of rows of a tile; 0 means 1.
+    pub rows: usize,
+    /// The distance between the starts of two rows: at least `bytes`, if there are several.
+    pub stride: usize,
+    /// `DistArgFlags`, or-ed together.
+    pub flags: u32,
+    /// Room to grow. Ignored until a flag gives it a meaning.
+    pub reserved: [u32; 3],
+}
+
+// SAFETY: an `Arg` only describes memory. Whoever dereferences `ptr` answers for that.
+unsafe impl Send for Arg {}
+// SAFETY: as above.
+unsafe impl Sync for Arg {}
+
+/// cbindgen:ignore
+impl Arg {
+    /// In `flags`: the argument orders tasks but is never read or staged.
+    pub const NO_COPY: u32 = DistArgFlags::DIST_ARG_NO_COPY as u32;
+    /// In `flags`: `ptr` names the result of an earlier task.
+    pub const RESULT: u32 = DistArgFlags::DIST_ARG_RESULT as u32;
+    /// In `flags`, and only the engine sets it: `ptr` names the task's own result.
+    pub const OUTPUT: u32 = 4;
+
+    /// `bytes` contiguous bytes at `ptr`.
+    #[inline]
+    pub const fn new(ptr: *mut c_void, bytes: usize, access: Access) -> Self {
+        Self { ptr, bytes, access: access as u32, rows: 0, stride: 0, flags: 0, reserved: [0; 3] }
+    }
+
+    /// An argument that reads `data`.
+    #[inline]
+    pub fn input(data: &[u8]) -> Self {
+        Self::new(data.as_ptr().cast_mut().cast(), data.len(), Access::In)
+    }
+
+    /// This argument as the first of `rows` rows, `stride` bytes apart.
+    #[inline]
+    pub const fn tile(self, rows: usize, stride: usize) -> Self {
+        Self { rows, stride, ..self }
+    }
+
+    /// This argument with [`Arg::NO_COPY`].
+    #[inline]
+    pub const fn no_copy(self) -> Self {
+        Self { flags: self.flags | Self::NO_COPY, ..self }
+    }
+
+    /// Whether the engine is to allocate the buffer.
+    #[inline]
+    pub fn asks_for_buffer(&self) -> bool {
+        self.ptr.is_null() && self.bytes != 0 && !self.reads()
+    }
+
+    #[inline]
+    pub fn reads(&self) -> bool {
+        self.access != Access::Out as u32
+    }
+
+    #[inline]
+    pub fn writes(&self) -> bool {
+        self.access != Access::In as u32
+    }
+
+    /// Whether the argument stands for bytes that the engine may read and write.
+    #[inline]
+    pub fn is_data(&self) -> bool {
+        self.bytes != 0 && self.flags & Self::NO_COPY == 0
+    }
+
+    /// # Safety
+    /// It is a running task's, and has one row, which nobody writes meanwhile.
+    #[inline]
+    pub unsafe fn bytes(&self) -> &[u8] {
+        if self.bytes == 0 {
+            return &[];
+        }
+        // SAFETY: by the contract.
+        unsafe { slice::from_raw_parts(self.ptr.cast(), self.bytes) }
+    }
+}
