@@ -85,6 +85,23 @@ impl Call {
         }
     }
 
+    /// Runs the body of a task's function, and gives its return value. An error or a panic is the
+    /// task's failure.
+    #[inline]
+    pub(crate) fn run(&self, body: impl FnOnce() -> Result<(), String>) -> i32 {
+        let cause = match panic::catch_unwind(AssertUnwindSafe(body)) {
+            Ok(Ok(())) => return 0,
+            Ok(Err(cause)) => cause,
+            Err(panic) => {
+                let cause = format!("it panicked: {}", panic_text(&*panic));
+                crate::error::contain_panic(|| drop(panic));
+                cause
+            }
+        };
+        self.set_failure(cause.as_bytes());
+        1
+    }
+
     /// Where the task leaves its result.
     pub(crate) fn output(&self) -> Output<'_> {
         self.reply().output
@@ -185,17 +202,7 @@ unsafe impl Sync for Function {}
 unsafe extern "C" fn call_closure<F: Fn(&Call) -> Result<(), String>>(call: *const Call) -> i32 {
     // SAFETY: the engine passes a live call, whose `user` is the closure that was registered.
     let (call, closure) = unsafe { (&*call, &*(*call).0.user.cast::<F>()) };
-    let cause = match panic::catch_unwind(AssertUnwindSafe(|| closure(call))) {
-        Ok(Ok(())) => return 0,
-        Ok(Err(cause)) => cause,
-        Err(panic) => {
-            let cause = format!("it panicked: {}", panic_text(&*panic));
-            crate::error::contain_panic(|| drop(panic));
-            cause
-        }
-    };
-    call.set_failure(cause.as_bytes());
-    1
+    call.run(|| closure(call))
 }
 
 impl Function {

@@ -45,7 +45,6 @@ pub enum ErrorKind {
     Interrupted,
 }
 
-/// cbindgen:ignore
 impl ErrorKind {
     /// By discriminant.
     pub(crate) const ALL: [Self; Self::Interrupted as usize + 1] = [

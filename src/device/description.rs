@@ -84,7 +84,7 @@ impl Description {
             serde_json::from_slice(text).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
         let name = name_in(&object)?;
         ensure!(!object["blockDim"].is_null(), "`blockDim` is missing");
-        // Negative is how they say that it is not known yet.
+        // Compilers write a negative number for a value that is not known yet.
         let small = |key| {
             let value = integer(&object[key], key)?;
             u32::try_from(value.max(0))

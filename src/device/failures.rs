@@ -2,14 +2,13 @@
 //! those who listen to its device.
 
 use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 use std::sync::{PoisonError, RwLock};
 
 use cann::rtExceptionInfo;
 
 use super::{Device, Fault};
-use crate::error::ensure;
+use crate::error::{contain_panic, ensure};
 use crate::{Result, os};
 
 /// Is told of a fault, and of the ids of its task and its stream.
@@ -46,9 +45,7 @@ unsafe extern "C" fn pass_on(info: *mut rtExceptionInfo) {
         |it: &&Entry| (it.device as u32, it.fork_generation) == (device, os::fork_generation());
     let outer = IS_INSIDE.replace(true);
     for entry in listeners.iter().filter(is_concerned) {
-        let tell = || (entry.listener)(Fault { code, call: c"a task" }, task, stream);
-        // The panic hook has logged it.
-        let _ = panic::catch_unwind(AssertUnwindSafe(tell));
+        contain_panic(|| (entry.listener)(Fault { code, call: c"a task" }, task, stream));
     }
     IS_INSIDE.set(outer);
 }

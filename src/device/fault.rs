@@ -6,7 +6,7 @@ use cann::code;
 
 pub(crate) use crate::error::DeviceFault as Fault;
 
-/// The call of a fault that is an overrun, and no runtime's word.
+/// The `call` of a fault that our own check of the guards has found, and not the runtime.
 pub(super) const GUARD_CHECK: &CStr = c"guard check";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use cann::{RT_DEV_BINARY_MAGIC_ELF_AICUBE, RT_DEV_BINARY_MAGIC_ELF_AICUBE_OLD, r
 
 use super::description::Description;
 use super::runtime::Handle;
-use super::traits::Generation;
+use super::soc::Generation;
 use super::{Device, regular_file_bytes};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_KERNEL_BYTES, MAX_KERNEL_JSON_BYTES};
@@ -107,7 +107,7 @@ impl Device {
                 unsafe { self.runtime.rtFunctionRegister(handle, stub, stub, symbol.as_ptr(), 0) };
             registered.inspect_err(|_| drop(self.runtime.rtDevBinaryUnRegister(handle)))?;
         }
-        self.books()
+        self.resources()
             .kernels
             .insert(id, Arc::new(Kernel { description, handle, stubs, _image: image }));
         Ok(id)
@@ -115,7 +115,7 @@ impl Device {
 
     pub(crate) fn kernel(&self, id: u64) -> Result<Arc<Kernel>> {
         self.check_usable()?;
-        self.books().kernels.get(&id).cloned().ok_or_else(|| {
+        self.resources().kernels.get(&id).cloned().ok_or_else(|| {
             error!(
                 InvalidArgument,
                 "{id} is no live kernel of this device: was it unloaded, or the device reset?"
@@ -126,7 +126,7 @@ impl Device {
     pub(crate) fn unload_kernel(&self, id: u64) -> Result<()> {
         let kernel = self.kernel(id)?;
         self.enter()?;
-        let was_there = self.books().kernels.remove(&id).is_some();
+        let was_there = self.resources().kernels.remove(&id).is_some();
         ensure!(was_there, "kernel {id} has just been unloaded");
         self.runtime.rtDevBinaryUnRegister(kernel.handle)
     }

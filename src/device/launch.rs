@@ -13,8 +13,8 @@ use cann::{rtArgsEx_t, rtHostInputInfo_t};
 
 use super::kernel::Kernel;
 use super::runtime::Handle;
-use super::traits::Generation;
-use super::{Device, Placing};
+use super::soc::Generation;
+use super::{AllocOptions, Device};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::limits::MAX_LAUNCH_BYTES;
@@ -238,8 +238,8 @@ impl Device {
     ) -> Result<()> {
         let mut bytes = block.bytes.clone();
         if block.patches().next().is_some() {
-            let copy = self.upload(&bytes, Placing::default())?;
-            self.books().streams.entry(stream).and_modify(|stream| stream.blocks.push(copy));
+            let copy = self.upload(&bytes, AllocOptions::default())?;
+            self.resources().streams.entry(stream).and_modify(|stream| stream.blocks.push(copy));
             for patch in block.patches() {
                 let address = (copy + patch.dataOffset as usize).to_ne_bytes();
                 bytes[patch.addrOffset as usize..][..8].copy_from_slice(&address);

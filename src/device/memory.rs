@@ -31,14 +31,14 @@ const BLOCK: usize = 32;
 const GUARD_BYTES: usize = 256;
 const SENTINEL: u8 = 2;
 const MOST_IN_SMALL_PAGES: usize = 2048;
-/// Whom the runtime charges for the memory: the kernel compiler's tools.
+/// The module id under which the runtime accounts for the memory: the kernel compiler's tools.
 const MODULE: u16 = 58;
 /// Files pass through a buffer of this size.
 const PIECE: usize = 8 << 20;
 
 /// How to allocate.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Placing<'a> {
+pub(crate) struct AllocOptions<'a> {
     /// For errors.
     pub(crate) name: &'a str,
     pub(crate) is_guarded: bool,
@@ -85,8 +85,8 @@ impl Buffer {
 }
 
 impl Device {
-    pub(crate) fn alloc(&self, bytes: usize, placing: Placing<'_>) -> Result<Handle> {
-        let Placing { name, is_guarded, memory_type } = placing;
+    pub(crate) fn alloc(&self, bytes: usize, options: AllocOptions<'_>) -> Result<Handle> {
+        let AllocOptions { name, is_guarded, memory_type } = options;
         ensure!(bytes <= MAX_ARG_BYTES, "`bytes` is {bytes}; the limit is {MAX_ARG_BYTES}");
         ensure!(
             name.len() <= MAX_NAME_BYTES,
@@ -113,7 +113,7 @@ impl Device {
         });
         let padding: Vec<u8> = padding.collect();
         let buffer = Buffer { allocation, bytes, padded, guard, name: name.into() };
-        self.books().buffers.insert(address, buffer);
+        self.resources().buffers.insert(address, buffer);
         let from = padding.as_ptr().expose_provenance();
         // SAFETY: the source is live, and the allocation has room.
         let filled = unsafe {
@@ -127,16 +127,20 @@ impl Device {
         filled.map(|()| address).inspect_err(|_| drop(self.free(address)))
     }
 
-    pub(crate) fn upload(&self, data: &[u8], placing: Placing<'_>) -> Result<Handle> {
-        let address = self.alloc(data.len(), placing)?;
+    pub(crate) fn upload(&self, data: &[u8], options: AllocOptions<'_>) -> Result<Handle> {
+        let address = self.alloc(data.len(), options)?;
         self.keep_if(address, self.write(address, data))
     }
 
     /// Gives the size too.
-    pub(crate) fn upload_file(&self, path: &Path, placing: Placing<'_>) -> Result<(Handle, usize)> {
+    pub(crate) fn upload_file(
+        &self,
+        path: &Path,
+        options: AllocOptions<'_>,
+    ) -> Result<(Handle, usize)> {
         let (bytes, unread) = (regular_file_bytes(path)?, |cause| Error::unread(path, cause));
         let mut file = File::open(path).map_err(unread)?;
-        let (address, mut room) = (self.alloc(bytes, placing)?, vec![0; bytes.min(PIECE)]);
+        let (address, mut room) = (self.alloc(bytes, options)?, vec![0; bytes.min(PIECE)]);
         let filled = (0..bytes).step_by(PIECE).try_for_each(|at| {
             let piece = &mut room[..PIECE.min(bytes - at)];
             file.read_exact(piece).map_err(unread).and_then(|()| self.write(address + at, piece))
@@ -151,7 +155,7 @@ impl Device {
         (0..bytes.max(1)).step_by(PIECE).try_for_each(|at| {
             let piece = &mut room[..PIECE.min(bytes - at)];
             self.read(from + at, piece)?;
-            // Only now, so that a bad address costs no file its content.
+            // The file is replaced only after the first read, so that a bad address leaves it intact.
             if file.is_none() {
                 file = Some(File::create(path).map_err(unwritten)?);
             }
@@ -162,8 +166,8 @@ impl Device {
     /// Refuses bytes that begin in a buffer and leave it. Other addresses are the runtime's to judge.
     fn check_range(&self, address: Handle, bytes: usize, may_be_padding: bool) -> Result<()> {
         ensure!(address != 0 || bytes == 0, "the device address is NULL");
-        let books = self.books();
-        let before = books.buffers.range(..=address).next_back();
+        let resources = self.resources();
+        let before = resources.buffers.range(..=address).next_back();
         let Some((&start, buffer)) = before.filter(|(start, it)| address - **start < it.padded)
         else {
             return Ok(());
@@ -225,7 +229,7 @@ impl Device {
 
     pub(crate) fn free(&self, address: Handle) -> Result<()> {
         self.enter()?;
-        let buffer = self.books().buffers.remove(&address).ok_or_else(|| {
+        let buffer = self.resources().buffers.remove(&address).ok_or_else(|| {
             error!(InvalidArgument, "{address:#x} is not the start of a live buffer of this device; was it freed already?")
         })?;
         self.runtime.rtFree(buffer.allocation)
@@ -234,16 +238,16 @@ impl Device {
     /// The guarded buffers that something has written past.
     pub(crate) fn overruns(&self) -> Result<Vec<Overrun>> {
         self.enter()?;
-        let books = self.books();
-        let guarded = books.buffers.iter().filter(|(_, buffer)| !buffer.guard.is_empty());
+        let resources = self.resources();
+        let guarded = resources.buffers.iter().filter(|(_, buffer)| !buffer.guard.is_empty());
         let guarded: Vec<_> = guarded.map(|(&address, buffer)| (address, buffer.clone())).collect();
-        drop(books);
+        drop(resources);
         let mut found = Vec::new();
         for (address, buffer) in guarded {
             let mut guard = vec![0; buffer.guard.len()];
             let read = self.read(address + buffer.guard.start, &mut guard);
             // Another thread may have freed it meanwhile.
-            if !self.books().buffers.contains_key(&address) {
+            if !self.resources().buffers.contains_key(&address) {
                 continue;
             }
             if let Some(last) = read.map(|()| guard.iter().rposition(|&byte| byte != SENTINEL))? {

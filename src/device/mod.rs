@@ -1,7 +1,8 @@
 //! A device behind any `libruntime.so`: Ascend's of any generation, its simulator, or the CPU device.
 //!
-//! The *books* list all that has been made, so that a stale handle never reaches the runtime and a
-//! reset can release the rest. No runtime call is made under their lock.
+//! [`Resources`] lists every context, stream, buffer and kernel that has been made, so that a stale
+//! handle never reaches the runtime and a reset can release them all. No runtime call is made under
+//! its lock.
 
 mod description;
 mod failures;
@@ -12,9 +13,9 @@ mod launch;
 mod memory;
 mod profiler;
 mod runtime;
+mod soc;
 mod stream;
 pub(crate) mod task;
-mod traits;
 mod utility;
 
 use std::collections::BTreeMap;
@@ -27,16 +28,16 @@ pub(crate) use self::failures::Listener;
 pub(crate) use self::fault::Fault;
 pub(crate) use self::hccl::{HcclLoad, HcclPlan, HcclTask};
 pub(crate) use self::launch::{Launch, Slot, Tensor};
-pub(crate) use self::memory::{Overrun, Placing};
+pub(crate) use self::memory::{AllocOptions, Overrun};
 use self::runtime::{Handle, Runtime};
-use self::traits::{Generation, Soc};
-pub(crate) use self::utility::Cache;
+use self::soc::{Generation, Soc};
+pub(crate) use self::utility::CoreBuffer;
 use crate::error::{ensure, error};
 use crate::{Error, Result, log, os};
 
 /// Which device to open, and how.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Choice<'a> {
+pub(crate) struct DeviceConfig<'a> {
     pub(crate) runtime: &'a CStr,
     pub(crate) soc: Option<&'a CStr>,
     pub(crate) id: i32,
@@ -46,8 +47,8 @@ pub(crate) struct Choice<'a> {
 }
 
 #[derive(Default)]
-struct Books {
-    /// Whether it counts among the users of its seat.
+struct Resources {
+    /// Whether this `Device` is counted in its `open_count`.
     is_selected: bool,
     /// Each with its default stream, if that has been made. The first is 0 when attached.
     contexts: Vec<(Handle, Handle)>,
@@ -58,7 +59,7 @@ struct Books {
 }
 
 /// How many `Device`s of this process have one device open. The last to go resets it.
-type Seat = Arc<Mutex<usize>>;
+type OpenCount = Arc<Mutex<usize>>;
 
 pub(crate) struct Device {
     pub(crate) runtime: Runtime,
@@ -69,8 +70,8 @@ pub(crate) struct Device {
     is_attached: bool,
     skips_teardown: bool,
     fork_generation: u32,
-    seat: Seat,
-    books: Mutex<Books>,
+    open_count: OpenCount,
+    resources: Mutex<Resources>,
     profiler: Mutex<profiler::Profiler>,
 }
 
@@ -78,25 +79,25 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Anything else is refused, since opening a pipe would wait.
+/// Only a regular file is accepted, since opening a pipe would block.
 fn regular_file_bytes(path: &Path) -> Result<usize> {
     let facts = path.metadata().map_err(|cause| Error::unread(path, cause))?;
     ensure!(facts.is_file(), "{} is no regular file", path.display());
     Ok(facts.len() as usize)
 }
 
-fn seat_of(runtime: &Runtime, id: i32) -> Seat {
-    static SEATS: Mutex<BTreeMap<(u32, PathBuf, i32), Seat>> = Mutex::new(BTreeMap::new());
-    lock(&SEATS).entry((os::fork_generation(), runtime.path.clone(), id)).or_default().clone()
+fn open_count_of(runtime: &Runtime, id: i32) -> OpenCount {
+    static COUNTS: Mutex<BTreeMap<(u32, PathBuf, i32), OpenCount>> = Mutex::new(BTreeMap::new());
+    lock(&COUNTS).entry((os::fork_generation(), runtime.path.clone(), id)).or_default().clone()
 }
 
 impl Device {
-    pub(crate) fn open(choice: Choice<'_>) -> Result<Box<Self>> {
-        let Choice { id, is_attached, skips_teardown, .. } = choice;
+    pub(crate) fn open(config: DeviceConfig<'_>) -> Result<Box<Self>> {
+        let DeviceConfig { id, is_attached, skips_teardown, .. } = config;
         ensure!(id >= 0, "`device_id` is {id}; a device id is not negative");
         failures::check_outside()?;
         os::watch_forks()?;
-        let runtime = Runtime::open(OsStr::from_bytes(choice.runtime.to_bytes()))?;
+        let runtime = Runtime::open(OsStr::from_bytes(config.runtime.to_bytes()))?;
         let mut device = Box::new(Self {
             path: CString::new(runtime.path.as_os_str().as_bytes()).unwrap_or_default(),
             id,
@@ -105,37 +106,37 @@ impl Device {
             is_attached,
             skips_teardown,
             fork_generation: os::fork_generation(),
-            seat: seat_of(&runtime, id),
-            books: Mutex::default(),
+            open_count: open_count_of(&runtime, id),
+            resources: Mutex::default(),
             profiler: Mutex::default(),
             runtime,
         });
         device.select()?;
         device.generation = Generation::probe(&device.runtime)?;
-        device.soc = Soc::of(&device.runtime, choice.soc);
+        device.soc = Soc::of(&device.runtime, config.soc);
         device.make_first_context()?;
         Ok(device)
     }
 
-    fn books(&self) -> MutexGuard<'_, Books> {
-        lock(&self.books)
+    fn resources(&self) -> MutexGuard<'_, Resources> {
+        lock(&self.resources)
     }
 
     fn select(&self) -> Result<()> {
         if !self.is_attached {
-            let mut users = lock(&self.seat);
+            let mut users = lock(&self.open_count);
             if *users == 0 {
                 self.runtime.rtSetDevice(self.id)?;
             }
             *users += 1;
-            self.books().is_selected = true;
+            self.resources().is_selected = true;
         }
         Ok(())
     }
 
     fn make_first_context(&self) -> Result<()> {
         if self.is_attached {
-            self.books().contexts.push((0, 0));
+            self.resources().contexts.push((0, 0));
             return Ok(());
         }
         self.create_context(0).map(drop)
@@ -152,10 +153,10 @@ impl Device {
         if context == 0 { Ok(()) } else { self.runtime.rtCtxSetCurrent(context) }
     }
 
-    /// What comes first in a call on no stream.
+    /// Begins a call that takes no stream: makes the current context this thread's.
     fn enter(&self) -> Result<()> {
         self.check_usable()?;
-        let current = self.books().current;
+        let current = self.resources().current;
         self.enter_context(current)
     }
 
@@ -165,31 +166,31 @@ impl Device {
         ensure!(mode <= 1, "`mode` is {mode}; it must be 0 or 1");
         let mut context = 0;
         self.runtime.rtCtxCreate(&mut context, mode, self.id)?;
-        let mut books = self.books();
-        books.contexts.push((context, 0));
-        books.current = context;
+        let mut resources = self.resources();
+        resources.contexts.push((context, 0));
+        resources.current = context;
         Ok(context)
     }
 
     /// 0 names the first.
     pub(crate) fn set_context(&self, context: Handle) -> Result<()> {
         self.check_usable()?;
-        let mut books = self.books();
-        books.current = books.contexts[books.place_of(context)?].0;
-        drop(books);
+        let mut resources = self.resources();
+        resources.current = resources.contexts[resources.index_of(context)?].0;
+        drop(resources);
         self.enter()
     }
 
     pub(crate) fn destroy_context(&self, context: Handle) -> Result<()> {
         self.check_usable()?;
-        let mut books = self.books();
-        let place = books.place_of(context)?;
+        let mut resources = self.resources();
+        let place = resources.index_of(context)?;
         ensure!(place != 0, "the device's first context ends only with the device");
-        books.contexts.remove(place);
-        if books.current == context {
-            books.current = books.contexts[0].0;
+        resources.contexts.remove(place);
+        if resources.current == context {
+            resources.current = resources.contexts[0].0;
         }
-        drop(books);
+        drop(resources);
         let streams = self.drop_streams(|stream| stream.context == context);
         streams.and(self.runtime.rtCtxDestroy(context)).and(self.enter())
     }
@@ -221,14 +222,14 @@ impl Device {
 
     /// Releases all that has been made, and gives the first failure. It tries every step.
     fn release(&self) -> Result<()> {
-        let is_hands_off = self.skips_teardown || self.runtime.is_lost();
+        let skips_calls = self.skips_teardown || self.runtime.is_lost();
         let mut outcomes = Vec::new();
-        if !is_hands_off {
+        if !skips_calls {
             outcomes = vec![self.drop_streams(|_| true), self.enter(), self.end_profile()];
         }
-        let Books { is_selected, contexts, buffers, kernels, .. } =
-            std::mem::take(&mut *self.books());
-        if is_hands_off {
+        let Resources { is_selected, contexts, buffers, kernels, .. } =
+            std::mem::take(&mut *self.resources());
+        if skips_calls {
             // The runtime may still read their names and images.
             std::mem::forget(kernels);
         } else {
@@ -238,9 +239,9 @@ impl Device {
             let own = contexts.iter().rev().filter(|(context, _)| *context != 0);
             outcomes.extend(own.map(|&(context, _)| self.runtime.rtCtxDestroy(context)));
         }
-        let mut users = lock(&self.seat);
+        let mut users = lock(&self.open_count);
         *users -= usize::from(is_selected);
-        if is_selected && *users == 0 && !is_hands_off {
+        if is_selected && *users == 0 && !skips_calls {
             outcomes.push(self.runtime.rtDeviceReset(self.id));
         }
         outcomes.into_iter().collect()
@@ -269,8 +270,8 @@ impl Drop for Device {
     }
 }
 
-impl Books {
-    fn place_of(&self, context: Handle) -> Result<usize> {
+impl Resources {
+    fn index_of(&self, context: Handle) -> Result<usize> {
         let found = self.contexts.iter().position(|&(known, _)| context == 0 || known == context);
         found.ok_or_else(|| {
             error!(InvalidArgument, "{context:#x} is no live context of this device")

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 const MASK: u64 = 0x1f;
 
 #[derive(Clone, Copy)]
-enum Way {
+enum Method {
     Switch,
     /// With a command that has no `cacheFlag`.
     EarlySwitch,
@@ -23,7 +23,7 @@ enum Way {
 #[derive(Default)]
 pub(super) struct Profiler {
     /// The way that has worked.
-    way: Option<Way>,
+    method: Option<Method>,
     is_on: bool,
 }
 
@@ -33,7 +33,7 @@ unsafe extern "C" fn discard(_: u32, _: u32, _: *mut c_void, _: u32) -> i32 {
 }
 
 impl Device {
-    fn switch_profiler(&self, way: Way, on: bool) -> Result<()> {
+    fn switch_profiler(&self, method: Method, on: bool) -> Result<()> {
         // SAFETY: it is all integers.
         let mut command: Box<rtProfCommandHandle_t> = Box::new(unsafe { mem::zeroed() });
         (command.profSwitch, command.devNums, command.devIdList[0]) = (MASK, 1, self.id as u32);
@@ -43,11 +43,11 @@ impl Device {
         let (runtime, devices) = (&self.runtime, command.devIdList.as_ptr());
         // SAFETY: the command is live. From `cacheFlag` on it is zeros, so it serves both forms.
         unsafe {
-            match way {
-                Way::Switch => runtime.rtProfSetProSwitch(whole, bytes),
-                Way::EarlySwitch => runtime.rtProfSetProSwitch(whole, bytes - 8),
-                Way::StartAndStop if on => runtime.rtProfilerStart(MASK, 1, devices),
-                Way::StartAndStop => runtime.rtProfilerStop(MASK, 1, devices),
+            match method {
+                Method::Switch => runtime.rtProfSetProSwitch(whole, bytes),
+                Method::EarlySwitch => runtime.rtProfSetProSwitch(whole, bytes - 8),
+                Method::StartAndStop if on => runtime.rtProfilerStart(MASK, 1, devices),
+                Method::StartAndStop => runtime.rtProfilerStop(MASK, 1, devices),
             }
         }
     }
@@ -58,12 +58,12 @@ impl Device {
         ensure!(!profiler.is_on, "the profiler has been started already");
         // SAFETY: the function does nothing. The profiler may start without it.
         let _ = unsafe { self.runtime.rtSetMsprofReporterCallback(Some(discard)) };
-        let all = [Way::Switch, Way::EarlySwitch, Way::StartAndStop];
+        let all = [Method::Switch, Method::EarlySwitch, Method::StartAndStop];
         let mut refusal: Option<Error> = None;
-        for way in profiler.way.map_or(all.to_vec(), |known| vec![known]) {
-            match self.switch_profiler(way, true) {
-                Ok(()) => *profiler = Profiler { way: Some(way), is_on: true },
-                // The runtime's word says more than a missing function.
+        for method in profiler.method.map_or(all.to_vec(), |known| vec![known]) {
+            match self.switch_profiler(method, true) {
+                Ok(()) => *profiler = Profiler { method: Some(method), is_on: true },
+                // An error code from the runtime is more use to the caller than a missing function.
                 Err(error) => {
                     refusal = refusal.filter(|it| it.device_fault().is_some()).or(Some(error))
                 }
@@ -84,7 +84,7 @@ impl Device {
     /// Stops the profiler if it is on.
     pub(super) fn end_profile(&self) -> Result<()> {
         let mut profiler = lock(&self.profiler);
-        let way = profiler.way.filter(|_| mem::take(&mut profiler.is_on));
-        way.map_or(Ok(()), |way| self.switch_profiler(way, false))
+        let method = profiler.method.filter(|_| mem::take(&mut profiler.is_on));
+        method.map_or(Ok(()), |method| self.switch_profiler(method, false))
     }
 }

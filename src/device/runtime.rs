@@ -18,14 +18,14 @@ use crate::{Error, Result};
 
 const FILE: &str = "libruntime.so";
 const SIMULATOR: &str = "libruntime_camodel.so";
-/// Only the CPU device has it.
+/// The function that explains a failure. Only the CPU device exports it.
 const CPU_REASON: &CStr = c"dist_cpu_last_error";
 
-/// One of the runtime's, or a device address.
+/// A handle of the runtime, or a device address.
 pub(crate) type Handle = usize;
 
 /// Declares the table, and a method for each function. Those that are `safe` take no memory but
-/// by reference, and handles that the device's books vouch for.
+/// by reference, and handles that are listed in the device's `Resources`.
 macro_rules! functions {
     ($($safety:ident fn $name:ident($($arg:ident: $type:ty),*);)+) => {
         struct Functions {
@@ -141,7 +141,7 @@ fn load_cpu_device() -> Result<Library> {
     load(found.ok_or_else(|| error!(System, "cannot tell where the CPU device is installed"))?, 0)
 }
 
-/// Whether `choice` is a path, and not one of the words.
+/// Whether `choice` is a path, and not a name such as "cpu".
 pub(super) fn is_path(choice: &OsStr) -> bool {
     choice.as_bytes().contains(&b'/')
 }

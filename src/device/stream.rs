@@ -19,18 +19,18 @@ pub(super) struct Stream {
 impl Device {
     pub(crate) fn create_stream(&self, priority: i32) -> Result<Handle> {
         self.check_usable()?;
-        let (context, mut stream) = (self.books().current, 0);
+        let (context, mut stream) = (self.resources().current, 0);
         self.enter_context(context)?;
         self.runtime.rtStreamCreate(&mut stream, priority)?;
-        self.books().streams.insert(stream, Stream { context, blocks: Vec::new() });
+        self.resources().streams.insert(stream, Stream { context, blocks: Vec::new() });
         Ok(stream)
     }
 
-    /// What comes first in a call on `stream`. Gives the runtime's handle.
+    /// Begins a call on `stream`: makes its context this thread's, and gives the runtime's handle.
     pub(super) fn enter_stream(&self, stream: Handle) -> Result<Handle> {
         self.check_usable()?;
         let stream = if stream == 0 { self.default_stream()? } else { stream };
-        let context = self.books().streams.get(&stream).map(|stream| stream.context);
+        let context = self.resources().streams.get(&stream).map(|stream| stream.context);
         ensure!(
             context.is_some() || self.is_attached,
             "{stream:#x} is no live stream of this device: was it destroyed, or the device reset?"
@@ -39,17 +39,18 @@ impl Device {
     }
 
     fn default_stream(&self) -> Result<Handle> {
-        let books = self.books();
-        let (context, stream) = books.contexts[books.place_of(books.current)?];
-        drop(books);
+        let resources = self.resources();
+        let (context, stream) = resources.contexts[resources.index_of(resources.current)?];
+        drop(resources);
         if stream != 0 || context == 0 {
             return Ok(stream);
         }
         let made = self.create_stream(0)?;
-        let mut books = self.books();
-        let place = books.place_of(books.streams.get(&made).map_or(context, |it| it.context))?;
+        let mut resources = self.resources();
+        let place =
+            resources.index_of(resources.streams.get(&made).map_or(context, |it| it.context))?;
         // If another thread was first, this one's stream is idle until the reset.
-        let stream = &mut books.contexts[place].1;
+        let stream = &mut resources.contexts[place].1;
         *stream = if *stream == 0 { made } else { *stream };
         Ok(*stream)
     }
@@ -57,20 +58,20 @@ impl Device {
     /// Waits for the stream's tasks, and gives the failure of any.
     pub(crate) fn synchronize(&self, stream: Handle, timeout: Option<Duration>) -> Result<()> {
         let stream = self.enter_stream(stream)?;
-        let blocks = self.books().streams.get(&stream).map(|it| it.blocks.clone());
+        let blocks = self.resources().streams.get(&stream).map(|it| it.blocks.clone());
         match timeout.map(|timeout| timeout.as_millis().clamp(1, i32::MAX as u128)) {
             Some(ms) => self.runtime.rtStreamSynchronizeWithTimeout(stream, ms as i32),
             None => self.runtime.rtStreamSynchronize(stream),
         }?;
         let mut ended = Vec::new();
-        if let Some((known, blocks)) = self.books().streams.get_mut(&stream).zip(blocks) {
+        if let Some((known, blocks)) = self.resources().streams.get_mut(&stream).zip(blocks) {
             ended.extend(known.blocks.extract_if(.., |block| blocks.contains(block)));
         }
         ended.into_iter().try_for_each(|block| self.free(block))
     }
 
-    /// The same without a limit, unless `should_stop`. Only the CPU device is known to let a wait
-    /// that has timed out be taken up again, so only there is it asked.
+    /// Waits without a limit, or until `should_stop`. That is polled only on the CPU device, the one
+    /// runtime that is known to allow another wait after one has timed out.
     pub(super) fn synchronize_until(
         &self,
         stream: Handle,
@@ -90,14 +91,14 @@ impl Device {
     /// Unless it `is_forced`, it waits for the stream's tasks.
     pub(crate) fn destroy_stream(&self, stream: Handle, is_forced: bool) -> Result<()> {
         self.check_usable()?;
-        let is_own = self.books().streams.contains_key(&stream);
+        let is_own = self.resources().streams.contains_key(&stream);
         ensure!(is_own, "{stream:#x} is no live stream of this device: was it destroyed already?");
         self.enter_stream(stream)?;
         match is_forced {
             true => self.runtime.rtStreamDestroyForce(stream),
             false => self.runtime.rtStreamDestroy(stream),
         }?;
-        let gone = self.books().streams.remove(&stream);
+        let gone = self.resources().streams.remove(&stream);
         gone.iter().flat_map(|gone| &gone.blocks).try_for_each(|&block| self.free(block))
     }
 
@@ -106,14 +107,14 @@ impl Device {
         self.destroy_stream(stream, self.runtime.has(c"rtStreamDestroyForce"))
     }
 
-    pub(super) fn drop_streams(&self, is_doomed: impl Fn(&Stream) -> bool) -> Result<()> {
-        let doomed: Vec<_> = self
-            .books()
+    pub(super) fn drop_streams(&self, is_chosen: impl Fn(&Stream) -> bool) -> Result<()> {
+        let chosen: Vec<_> = self
+            .resources()
             .streams
             .iter()
-            .filter(|(_, it)| is_doomed(it))
+            .filter(|(_, it)| is_chosen(it))
             .map(|(&it, _)| it)
             .collect();
-        doomed.into_iter().map(|stream| self.drop_stream(stream)).fold(Ok(()), Result::and)
+        chosen.into_iter().map(|stream| self.drop_stream(stream)).fold(Ok(()), Result::and)
     }
 }

@@ -9,20 +9,25 @@ use std::path::{Path, PathBuf};
 use std::slice;
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
+
 use super::kernel::files_of;
 use super::runtime::{Handle, is_path};
-use super::{Choice, Device, Launch, Overrun, Placing, Slot};
+use super::{AllocOptions, Device, DeviceConfig, Launch, Overrun, Slot};
 use crate::error::{ensure, error};
 use crate::limits::MAX_PARAMS_BYTES;
 use crate::{Arg, Call, Error, Result, WorkerType};
 
-const MAGIC: &[u8; 8] = b"kernel/1";
+const MAGIC: &[u8; 8] = b"kernel/2";
 
-pub(crate) struct Order<'a> {
-    pub(crate) path: &'a CStr,
-    pub(crate) runtime: &'a CStr,
-    /// Empty for the runtime's word.
-    pub(crate) soc: &'a CStr,
+/// The parameters of the task, which follow `MAGIC`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct KernelParams<'a> {
+    pub(crate) path: CString,
+    pub(crate) runtime: CString,
+    /// If it is empty, the runtime is asked.
+    pub(crate) soc: CString,
+    #[serde(with = "serde_bytes")]
     pub(crate) tiling: &'a [u8],
     pub(crate) tiling_key: u64,
     pub(crate) block_dim: u32,
@@ -32,43 +37,27 @@ fn os_str(text: &CStr) -> &OsStr {
     OsStr::from_bytes(text.to_bytes())
 }
 
-impl<'a> Order<'a> {
+fn absolute(path: &CStr) -> Result<CString> {
+    let found = std::path::absolute(os_str(path));
+    let found = found.map_err(|cause| Error::system("find the working directory", cause))?;
+    Ok(CString::new(found.as_os_str().as_bytes()).unwrap_or_default())
+}
+
+impl KernelParams<'_> {
     /// Its paths are made absolute, as a chip may be in another directory.
-    pub(crate) fn pack(&self) -> Result<Vec<u8>> {
+    pub(crate) fn pack(mut self) -> Result<Vec<u8>> {
         ensure!(!self.path.is_empty(), "`path` is empty");
-        let absolute = |path| {
-            std::path::absolute(path)
-                .map_err(|cause| Error::system("find the working directory", cause))
-        };
-        let runtime = os_str(self.runtime);
-        let runtime = if is_path(runtime) { absolute(runtime)? } else { runtime.into() };
-        let mut bytes =
-            [&MAGIC[..], &self.tiling_key.to_ne_bytes(), &self.block_dim.to_ne_bytes()].concat();
-        for text in
-            [absolute(os_str(self.path))?.as_os_str(), runtime.as_os_str(), os_str(self.soc)]
-        {
-            bytes.extend(text.as_bytes().iter().chain(&[0]));
+        self.path = absolute(&self.path)?;
+        if is_path(os_str(&self.runtime)) {
+            self.runtime = absolute(&self.runtime)?;
         }
-        bytes.extend_from_slice(self.tiling);
+        let bytes = postcard::to_extend(&self, MAGIC.to_vec()).expect("a vector has room");
         let size = bytes.len();
         ensure!(
             size <= MAX_PARAMS_BYTES,
             "the paths and the tiling data take {size} bytes; the limit is {MAX_PARAMS_BYTES}"
         );
         Ok(bytes)
-    }
-
-    fn unpack(bytes: &'a [u8]) -> Option<Self> {
-        let (key, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
-        let (blocks, mut rest) = rest.split_first_chunk()?;
-        let mut text = || {
-            let text = CStr::from_bytes_until_nul(rest).ok()?;
-            rest = &rest[text.count_bytes() + 1..];
-            Some(text)
-        };
-        let (path, runtime, soc) = (text()?, text()?, text()?);
-        let (tiling_key, block_dim) = (u64::from_ne_bytes(*key), u32::from_ne_bytes(*blocks));
-        Some(Self { path, runtime, soc, tiling: rest, tiling_key, block_dim })
     }
 }
 
@@ -105,12 +94,17 @@ impl Session {
     }
 
     /// Lists what it allocates in `buffers`.
-    fn run(&mut self, order: &Order<'_>, call: &Call, buffers: &mut Vec<Handle>) -> Result<()> {
-        let kernel = self.kernel(os_str(order.path).as_ref())?;
+    fn run(
+        &mut self,
+        params: &KernelParams<'_>,
+        call: &Call,
+        buffers: &mut Vec<Handle>,
+    ) -> Result<()> {
+        let kernel = self.kernel(os_str(&params.path).as_ref())?;
         let device = &*self.device;
         let mut alloc = |name: String, bytes, is_guarded| {
             device
-                .alloc(bytes, Placing { name: &name, is_guarded, memory_type: 0 })
+                .alloc(bytes, AllocOptions { name: &name, is_guarded, memory_type: 0 })
                 .inspect(|&it| buffers.push(it))
         };
         let mut addresses = Vec::new();
@@ -128,14 +122,14 @@ impl Session {
             addresses.push(address);
         }
         for (index, &bytes) in device.kernel(kernel)?.description.workspaces.iter().enumerate() {
-            // The tiling decides the size of such a one, so the caller passes it as an argument.
+            // A negative size depends on the tiling. The caller passes that workspace as an argument.
             if bytes >= 0 {
                 addresses.push(alloc(format!("workspace {index}"), bytes as usize, true)?);
             }
         }
         let slots =
             &addresses.iter().map(|&address| Slot::Value(address as u64)).collect::<Vec<_>>();
-        let Order { tiling, tiling_key, block_dim, .. } = *order;
+        let KernelParams { tiling, tiling_key, block_dim, .. } = *params;
         device.launch(&Launch {
             kernel,
             slots,
@@ -162,25 +156,29 @@ impl Session {
 /// The body of the task.
 pub(crate) fn run(call: &Call) -> Result<()> {
     ensure!(call.worker_type == WorkerType::Chip as i32, "a kernel must be a chip task");
-    let order = Order::unpack(call.params());
-    let order = order.ok_or_else(|| {
+    let params = call.params().strip_prefix(MAGIC).and_then(|it| postcard::from_bytes(it).ok());
+    let params: KernelParams<'_> = params.ok_or_else(|| {
         error!(InvalidArgument, "its parameters are not from `dist_kernel_task_pack`")
     })?;
-    let key = (order.runtime.to_owned(), order.soc.to_owned(), call.device_id);
+    let key = (params.runtime.clone(), params.soc.clone(), call.device_id);
     let known = SESSIONS.with_borrow_mut(|sessions| sessions.remove(&key));
     let mut session = match known.filter(|session| session.device.check_usable().is_ok()) {
         Some(session) => session,
         None => {
-            let soc = Some(order.soc).filter(|soc| !soc.is_empty());
-            let choice =
-                Choice { runtime: order.runtime, soc, id: call.device_id, ..Choice::default() };
+            let soc = Some(&*params.soc).filter(|soc| !soc.is_empty());
+            let choice = DeviceConfig {
+                runtime: &params.runtime,
+                soc,
+                id: call.device_id,
+                ..DeviceConfig::default()
+            };
             Session { device: Device::open(choice)?, kernels: BTreeMap::new() }
         }
     };
     let mut buffers = Vec::new();
     // After a failure the kernel may still be running, or the device need a reset: dropping the
     // session sees to both. One that has lost its heartbeat is kept, to refuse the next task.
-    let ran = session.run(&order, call, &mut buffers);
+    let ran = session.run(&params, call, &mut buffers);
     let outcome = ran.and_then(|()| buffers.into_iter().try_for_each(|it| session.device.free(it)));
     if outcome.is_ok() || session.device.runtime.is_lost() {
         SESSIONS.with_borrow_mut(|sessions| sessions.insert(key, session));

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::{Device, Launch, Placing, Slot};
+use super::{AllocOptions, Device, Launch, Slot};
 use crate::Result;
 use crate::error::{ensure, error};
 
 /// A buffer inside a core that a utility kernel can fill.
 #[derive(Clone, Copy)]
-pub(crate) enum Cache {
+pub(crate) enum CoreBuffer {
     L1,
     Unified,
 }
@@ -24,8 +24,10 @@ impl Device {
         let stream = self.create_stream(0)?;
         let run = || {
             let id = *kernel.insert(self.load_kernel(&directory.join(name))?);
-            buffer =
-                data.as_deref().map(|data| self.upload(data, Placing::default())).transpose()?;
+            buffer = data
+                .as_deref()
+                .map(|data| self.upload(data, AllocOptions::default()))
+                .transpose()?;
             let slots = &[Slot::Value(buffer.unwrap_or(0) as u64)];
             self.launch(&Launch { kernel: id, stream, slots, ..Launch::default() })?;
             self.synchronize(stream, None)?;
@@ -41,15 +43,15 @@ impl Device {
     }
 
     /// Fills `cache` with copies of `value`.
-    pub(crate) fn clear(&self, directory: &Path, cache: Cache, value: &[u8]) -> Result<()> {
+    pub(crate) fn clear(&self, directory: &Path, cache: CoreBuffer, value: &[u8]) -> Result<()> {
         let size = value.len();
         ensure!(
             size.is_power_of_two() && size <= 32,
             "the value has {size} bytes; it must have 1, 2, 4, 8, 16 or 32"
         );
         let (name, bytes) = match cache {
-            Cache::L1 => ("clear_l1", 128 << 10),
-            Cache::Unified => ("clear_ub", 32),
+            CoreBuffer::L1 => ("clear_l1", 128 << 10),
+            CoreBuffer::Unified => ("clear_ub", 32),
         };
         self.run_utility(directory, name, Some(&mut value.repeat(bytes / size)))
     }

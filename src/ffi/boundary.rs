@@ -1,7 +1,7 @@
 //! What every entry point shares: pointers in, statuses out, and no panic across.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, OsStr, c_char, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{self, AssertUnwindSafe};
@@ -9,9 +9,9 @@ use std::path::Path;
 use std::time::Duration;
 use std::{ptr, slice};
 
-use abi::{DistStatus, DistTextFn};
+use abi::DistStatus;
 
-use crate::error::{ensure, error};
+use crate::error::{contain_panic, ensure, error};
 use crate::{Error, ErrorKind, Result, WorkerType};
 
 const LAST_ERROR_BYTES: usize = 8192;
@@ -67,13 +67,37 @@ pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> DistStatus {
     }
 }
 
+#[inline]
+pub(super) fn required<T>(value: Option<T>, name: &str) -> Result<T> {
+    value.ok_or_else(|| error!(InvalidArgument, "`{name}` is NULL"))
+}
+
+/// The member of the C enum `kind` that has this `number`. `all` lists them from 0.
+#[inline]
+pub(super) fn numbered<T: Copy>(all: &[T], number: i32, field: &str, kind: &str) -> Result<T> {
+    let known = all.get(number as usize).copied();
+    known.ok_or_else(|| error!(InvalidArgument, "`{field}` is {number}, which is no {kind}"))
+}
+
+/// Refuses `flags` with a bit above `last`, the highest that this version knows.
+#[inline]
+pub(super) fn check_flags(flags: u32, last: u32) -> Result<()> {
+    ensure!(flags / 2 < last, "`flags` is {flags:#x}, which has an unknown bit");
+    Ok(())
+}
+
+/// A number from C, where 0 means the default.
+pub(super) fn nonzero<T: Default + PartialEq>(value: T) -> Option<T> {
+    (value != T::default()).then_some(value)
+}
+
 /// # Safety
 /// `pointer` is null or valid for `'a`.
 #[inline]
 pub(super) unsafe fn borrow<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
     ensure!(pointer.is_aligned(), "`{name}` is not aligned");
     // SAFETY: by the contract.
-    unsafe { pointer.as_ref() }.ok_or_else(|| error!(InvalidArgument, "`{name}` is NULL"))
+    required(unsafe { pointer.as_ref() }, name)
 }
 
 /// A place for a result, set to `empty` so that it is defined after a failure too.
@@ -88,6 +112,37 @@ pub(super) unsafe fn output<'a, T>(pointer: *mut T, name: &str, empty: T) -> Res
         pointer.write(empty);
         Ok(&mut *pointer)
     }
+}
+
+/// Runs the body of an entry point that has one result. `*out` is `empty` after a failure.
+///
+/// # Safety
+/// `out` is null or writable.
+#[inline]
+pub(super) unsafe fn guard_out<T>(
+    out: *mut T,
+    name: &str,
+    empty: T,
+    body: impl FnOnce() -> Result<T>,
+) -> DistStatus {
+    // SAFETY: by the contract.
+    guard(|| unsafe { output(out, name, empty) }.and_then(|out| body().map(|made| *out = made)))
+}
+
+/// The same for one that makes a handle, which the caller then owns.
+///
+/// # Safety
+/// `out` is null or writable.
+pub(super) unsafe fn create<T>(out: *mut *mut T, make: impl FnOnce() -> Result<T>) -> DistStatus {
+    // SAFETY: by the contract.
+    unsafe { guard_out(out, "out", ptr::null_mut(), || Ok(Box::into_raw(Box::new(make()?)))) }
+}
+
+/// # Safety
+/// `handle` is null, or comes from [`create`] and is not used again.
+pub(super) unsafe fn destroy<T>(handle: *mut T) {
+    // SAFETY: by the contract.
+    contain_panic(|| drop((!handle.is_null()).then(|| unsafe { Box::from_raw(handle) })));
 }
 
 /// Runs `body` and stores the id it gives, or 0 if it fails, unless `out` is null. `out` is written
@@ -136,7 +191,7 @@ pub(super) unsafe fn array<'a, T>(
     Ok(unsafe { &*checked_array(pointer, len, most, name)? })
 }
 
-/// A short array that [`array`] would accept, without the words for one that it would not.
+/// A short array that [`array`] would accept, with no error message to build for any other.
 ///
 /// # Safety
 /// As for [`array`].
@@ -164,7 +219,7 @@ pub(super) unsafe fn optional_text<'a>(pointer: *const c_char) -> Option<&'a CSt
 /// As for [`optional_text`].
 pub(super) unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a CStr> {
     // SAFETY: by the contract.
-    unsafe { optional_text(pointer) }.ok_or_else(|| error!(InvalidArgument, "`{name}` is NULL"))
+    required(unsafe { optional_text(pointer) }, name)
 }
 
 pub(super) fn path(text: &CStr) -> &Path {
@@ -173,22 +228,6 @@ pub(super) fn path(text: &CStr) -> &Path {
 
 pub(super) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
-}
-
-/// Gives the text from `make` to `sink`.
-///
-/// # Safety
-/// `sink` may be called with `user`.
-pub(super) unsafe fn deliver(
-    sink: DistTextFn,
-    user: *mut c_void,
-    make: impl FnOnce() -> Result<String>,
-) -> Result<()> {
-    let sink = sink.ok_or_else(|| error!(InvalidArgument, "`sink` is NULL"))?;
-    let text = c_string(&make()?);
-    // SAFETY: by the contract.
-    unsafe { sink(user, text.as_ptr(), text.count_bytes()) };
-    Ok(())
 }
 
 /// The size that a struct from any header gives for itself.
@@ -241,6 +280,20 @@ pub(super) unsafe fn with_sized<T, R>(
     })
 }
 
+/// The same where null means a struct of defaults.
+///
+/// # Safety
+/// As for [`with_sized`].
+#[inline]
+pub(super) unsafe fn with_optional<T: Default, R>(
+    pointer: *const T,
+    name: &str,
+    body: impl FnOnce(&T) -> Result<R>,
+) -> Result<R> {
+    // SAFETY: by the contract.
+    if pointer.is_null() { body(&T::default()) } else { unsafe { with_sized(pointer, name, body) } }
+}
+
 /// Fills a struct from an older or a newer header. What `fill` does not set becomes zero.
 ///
 /// # Safety
@@ -268,20 +321,7 @@ pub(super) fn millis(ms: u64) -> Option<Duration> {
     (ms != 0).then(|| Duration::from_millis(ms))
 }
 
-#[inline(always)]
-pub(super) fn known_worker_type(value: i32) -> Option<WorkerType> {
-    match value {
-        0 => Some(WorkerType::Chip),
-        1 => Some(WorkerType::Sub),
-        2 => Some(WorkerType::Dist),
-        3 => Some(WorkerType::Thread),
-        _ => None,
-    }
-}
-
 #[inline]
 pub(super) fn worker_type(value: i32) -> Result<WorkerType> {
-    known_worker_type(value).ok_or_else(|| {
-        error!(InvalidArgument, "`worker_type` is {value}, which is no DistWorkerType")
-    })
+    numbered(&WorkerType::ALL, value, "worker_type", "DistWorkerType")
 }

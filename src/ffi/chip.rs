@@ -1,17 +1,16 @@
 //! PyPTO's payloads: on a worker's chips, on a chip alone, and through single-slot mailboxes.
 
 use std::ffi::c_void;
-use std::ptr;
 
 use abi::{DistMailbox, DistPtoFiles, DistStatus, DistTask, DistTaskId, DistWorkerConfig};
 
 use super::boundary::{
-    array, borrow, guard, guard_id, optional_text, output, path, text, with_sized, worker_type,
+    array, borrow, create, destroy, guard, guard_id, nonzero, optional_text, path, required, text,
+    with_sized, worker_type,
 };
 use super::tasks::with_task;
 use super::worker::{make_worker, with_config};
 use crate::engine::Worker;
-use crate::error::error;
 use crate::limits::MAX_WORKERS;
 use crate::{ChipProcess, Payload, PtoFiles, Result, SingleSlot, TaskFn};
 
@@ -38,8 +37,7 @@ unsafe fn convert_mailbox(mailbox: *const DistMailbox) -> Result<SingleSlot> {
     // SAFETY: by the contract.
     unsafe {
         with_sized(mailbox, "mailbox", |from| {
-            let args_bytes = (from.args_bytes != 0).then_some(from.args_bytes);
-            let peer = (from.peer_pid != 0).then_some(from.peer_pid);
+            let (args_bytes, peer) = (nonzero(from.args_bytes), nonzero(from.peer_pid));
             SingleSlot::new(from.memory, worker_type(from.worker_type)?, args_bytes, peer)
         })
     }
@@ -101,7 +99,7 @@ pub unsafe extern "C" fn dist_worker_add_executor(
 ) -> DistStatus {
     // SAFETY: the caller passes null or a live worker, and vouches for its function.
     guard(|| unsafe {
-        let function = function.ok_or_else(|| error!(InvalidArgument, "`function` is NULL"))?;
+        let function = required(function, "function")?;
         borrow(worker, "worker")?.add_executor(self::worker_type(worker_type)?, function, user)
     })
 }
@@ -156,13 +154,12 @@ pub unsafe extern "C" fn dist_chip_process_create(
     out: *mut *mut ChipProcess,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers, and vouches for its hooks.
-    guard(|| unsafe {
-        let out = output(out, "out", ptr::null_mut())?;
-        let worker =
-            with_config(config, |config, hooks| make_worker(ChipProcess::config(config)?, hooks))?;
-        *out = Box::into_raw(Box::new(ChipProcess::start(worker)?));
-        Ok(())
-    })
+    unsafe {
+        create(out, || {
+            let make = |config, hooks| make_worker(ChipProcess::config(config)?, hooks);
+            ChipProcess::start(with_config(config, make)?)
+        })
+    }
 }
 
 /// Like `dist_chip_process_create`, for a child that the caller has started, behind a chip's
@@ -175,11 +172,7 @@ pub unsafe extern "C" fn dist_chip_process_attach(
     out: *mut *mut ChipProcess,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
-        let out = output(out, "out", ptr::null_mut())?;
-        *out = Box::into_raw(Box::new(ChipProcess::attach(convert_mailbox(mailbox)?)?));
-        Ok(())
-    })
+    unsafe { create(out, || ChipProcess::attach(convert_mailbox(mailbox)?)) }
 }
 
 /// Runs one PTO callable and waits for it. Calls from several threads take turns.
@@ -199,9 +192,6 @@ pub unsafe extern "C" fn dist_chip_process_run(
 /// NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_chip_process_destroy(chip: *mut ChipProcess) {
-    guard(|| {
-        // SAFETY: the caller passes null or a live chip, which it gives up.
-        drop((!chip.is_null()).then(|| unsafe { Box::from_raw(chip) }));
-        Ok(())
-    });
+    // SAFETY: the caller passes null or a live chip, which it gives up.
+    unsafe { destroy(chip) }
 }

@@ -1,6 +1,6 @@
 //! Communicators and their collectives.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 use std::ptr;
 
 use abi::{
@@ -9,23 +9,18 @@ use abi::{
 };
 
 use super::boundary::{
-    array, borrow, guard, guard_id, millis, optional_text, output, text, with_sized,
+    array, borrow, check_flags, create, destroy, guard, guard_id, millis, numbered, optional_text,
+    output, text, with_optional, with_sized,
 };
 use super::library::log_panics;
-use super::tasks::with_task;
+use super::tasks::with_options;
 use crate::engine::Worker;
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::limits::{MAX_NODE_RANKS, MAX_RANKS, MAX_TRANSFERS};
 use crate::{
-    Buffers, Call, Collective, Comm, Element, Error, Op, Part, Pattern, Result, Shape, Task, Terms,
+    Buffers, Call, Collective, Comm, Element, Error, Op, Part, Pattern, Result, Shape, Terms,
     Transfer,
 };
-
-#[inline]
-fn numbered<T: Copy>(all: &[T], number: i32, field: &str, kind: &str) -> Result<T> {
-    let known = all.get(number as usize).copied();
-    known.ok_or_else(|| error!(InvalidArgument, "`{field}` is {number}, which is no {kind}"))
-}
 
 #[inline]
 fn shape_of(from: &DistCollective) -> Result<Shape> {
@@ -38,36 +33,21 @@ fn shape_of(from: &DistCollective) -> Result<Shape> {
     })
 }
 
-/// A `DistCommWait` that has been read.
-#[derive(Default)]
-struct Wait {
-    timeout_ms: u64,
-    should_stop: Option<(unsafe extern "C" fn(*mut c_void) -> bool, *mut c_void)>,
+/// # Safety
+/// `wait` is null or valid.
+#[inline]
+unsafe fn read_wait(wait: *const DistCommWait) -> Result<DistCommWait> {
+    // SAFETY: by the contract.
+    unsafe { with_optional(wait, "wait", |from| Ok(DistCommWait { ..*from })) }
 }
 
-impl Wait {
-    /// # Safety
-    /// `wait` is null or valid, and its function may be called for as long as the result is used.
-    #[inline]
-    unsafe fn read(wait: *const DistCommWait) -> Result<Self> {
-        if wait.is_null() {
-            return Ok(Self::default());
-        }
-        // SAFETY: by the contract.
-        unsafe {
-            with_sized(wait, "wait", |from| {
-                let should_stop = from.should_stop.map(|function| (function, from.user));
-                Ok(Self { timeout_ms: from.timeout_ms, should_stop })
-            })
-        }
-    }
-
-    #[inline]
-    fn with_terms<T>(&self, body: impl FnOnce(Terms<'_>) -> T) -> T {
-        // SAFETY: by the contract of `read`.
-        let should_stop = || self.should_stop.is_some_and(|(ask, user)| unsafe { ask(user) });
-        body(Terms { timeout: millis(self.timeout_ms), should_stop: Some(&should_stop) })
-    }
+/// # Safety
+/// The function of `wait` may be called with its `user`.
+#[inline]
+unsafe fn with_terms<T>(wait: &DistCommWait, body: impl FnOnce(Terms<'_>) -> T) -> T {
+    // SAFETY: by the contract.
+    let should_stop = || wait.should_stop.is_some_and(|ask| unsafe { ask(wait.user) });
+    body(Terms { timeout: millis(wait.timeout_ms), should_stop: Some(&should_stop) })
 }
 
 /// Gives the communicator of the task's group, in which the member has `call->rank`. It is valid
@@ -104,35 +84,35 @@ pub unsafe extern "C" fn dist_comm_join(
 ) -> DistStatus {
     log_panics();
     // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
-        let out = output(out, "out", ptr::null_mut())?;
-        let comm = with_sized(config, "config", |from| {
-            let DistCommConfig { rank, num_ranks, flags, mpi_comm, .. } = *from;
-            ensure!(flags < 2, "`flags` is {flags:#x}, which has an unknown bit");
-            let (name, timeout) = (text(from.name, "name")?.to_bytes(), millis(from.timeout_ms));
-            let host = optional_text(from.host_name);
-            if let Some(parent) = from.parent.cast::<Comm>().as_ref() {
-                let is_plain = flags == 0 && mpi_comm == 0 && host.is_none();
-                ensure!(
-                    is_plain,
-                    "with `parent`, `flags`, `mpi_comm` and `host_name` must be zero"
-                );
-                let (count, most) = (num_ranks as usize, MAX_RANKS as usize);
-                let ranks = array(from.parent_ranks, count, most, "parent_ranks")?;
-                return parent.join_subset(name, rank, ranks, timeout);
-            }
-            ensure!(from.parent_ranks.is_null(), "`parent_ranks` is set without `parent`");
-            if flags & DistCommFlags::DIST_COMM_MPI as u32 != 0 {
-                let host = host.unwrap_or_default().to_bytes();
-                return Comm::join_mpi(name, host, rank, num_ranks, mpi_comm, timeout);
-            }
-            ensure!(mpi_comm == 0, "`mpi_comm` is set without DIST_COMM_MPI");
-            ensure!(host.is_none(), "`host_name` is set without DIST_COMM_MPI");
-            Comm::join(name, rank, num_ranks, timeout)
-        })?;
-        *out = Box::into_raw(Box::new(comm));
-        Ok(())
-    })
+    unsafe {
+        create(out, || {
+            with_sized(config, "config", |from| {
+                let DistCommConfig { rank, num_ranks, flags, mpi_comm, .. } = *from;
+                check_flags(flags, DistCommFlags::DIST_COMM_MPI as u32)?;
+                let (name, timeout) =
+                    (text(from.name, "name")?.to_bytes(), millis(from.timeout_ms));
+                let host = optional_text(from.host_name);
+                if let Some(parent) = from.parent.cast::<Comm>().as_ref() {
+                    let is_plain = flags == 0 && mpi_comm == 0 && host.is_none();
+                    ensure!(
+                        is_plain,
+                        "with `parent`, `flags`, `mpi_comm` and `host_name` must be zero"
+                    );
+                    let (count, most) = (num_ranks as usize, MAX_RANKS as usize);
+                    let ranks = array(from.parent_ranks, count, most, "parent_ranks")?;
+                    return parent.join_subset(name, rank, ranks, timeout);
+                }
+                ensure!(from.parent_ranks.is_null(), "`parent_ranks` is set without `parent`");
+                if flags & DistCommFlags::DIST_COMM_MPI as u32 != 0 {
+                    let host = host.unwrap_or_default().to_bytes();
+                    return Comm::join_mpi(name, host, rank, num_ranks, mpi_comm, timeout);
+                }
+                ensure!(mpi_comm == 0, "`mpi_comm` is set without DIST_COMM_MPI");
+                ensure!(host.is_none(), "`host_name` is set without DIST_COMM_MPI");
+                Comm::join(name, rank, num_ranks, timeout)
+            })
+        })
+    }
 }
 
 /// Ends a communicator that was joined, on which no call may be running. It does not wait; ranks
@@ -140,12 +120,9 @@ pub unsafe extern "C" fn dist_comm_join(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_comm_destroy(comm: *mut Comm) {
     // SAFETY: the caller passes null or a live communicator, and gives up one that it owns.
-    guard(|| unsafe {
-        if comm.as_ref().is_some_and(Comm::is_joined) {
-            drop(Box::from_raw(comm));
-        }
-        Ok(())
-    });
+    unsafe {
+        destroy(if comm.as_ref().is_some_and(Comm::is_joined) { comm } else { ptr::null_mut() })
+    }
 }
 
 /// Takes this rank's part in a collective, and returns when its buffers are its own again. All ranks
@@ -165,9 +142,8 @@ pub unsafe extern "C" fn dist_comm_run(
     // SAFETY: the caller passes null or live pointers, and vouches for its buffers.
     guard(|| unsafe {
         let comm = borrow(comm, "comm")?;
-        let wait = Wait::read(wait);
-        let wait =
-            wait.inspect_err(|why| comm.refuse_collective(why.message(), Terms::default()))?;
+        let wait = read_wait(wait)
+            .inspect_err(|why| comm.refuse_collective(why.message(), Terms::default()))?;
         let collective = with_sized(collective, "collective", |from| {
             ensure!(from.hosts.is_null(), "`hosts` is for a node; a communicator knows its own");
             let parts = |parts: *const Part, name| {
@@ -182,7 +158,7 @@ pub unsafe extern "C" fn dist_comm_run(
                 recv_parts: parts(from.recv_parts, "recv_parts")?,
             })
         });
-        wait.with_terms(|terms| {
+        with_terms(&wait, |terms| {
             let refuse = |why: &Error| comm.refuse_collective(why.message(), terms);
             comm.run(&collective.inspect_err(refuse)?, terms)
         })
@@ -207,7 +183,7 @@ pub unsafe extern "C" fn dist_comm_exchange(
     guard(|| unsafe {
         let convert =
             |&DistTransfer { buffer, count, dtype, peer, flags, reserved }: &DistTransfer| {
-                ensure!(flags < 2, "`flags` is {flags:#x}, which has an unknown bit");
+                check_flags(flags, DistTransferFlags::DIST_TRANSFER_SEND as u32)?;
                 ensure!(reserved == 0, "`reserved` is not zero");
                 let is_send = flags & DistTransferFlags::DIST_TRANSFER_SEND as u32 != 0;
                 let element = numbered(&Element::ALL, dtype, "dtype", "DistDataType")?;
@@ -216,11 +192,11 @@ pub unsafe extern "C" fn dist_comm_exchange(
         let comm = borrow(comm, "comm")?;
         let read = || {
             let transfers = array(transfers, num_transfers, MAX_TRANSFERS, "transfers")?;
-            Ok((transfers.iter().map(convert).collect::<Result<Vec<_>>>()?, Wait::read(wait)?))
+            Ok((transfers.iter().map(convert).collect::<Result<Vec<_>>>()?, read_wait(wait)?))
         };
         let (transfers, wait) =
             read().inspect_err(|why: &Error| comm.refuse_exchanges(why.message()))?;
-        wait.with_terms(|terms| comm.exchange(&transfers, terms))
+        with_terms(&wait, |terms| comm.exchange(&transfers, terms))
     })
 }
 
@@ -245,7 +221,7 @@ pub unsafe extern "C" fn dist_comm_fail(
         match numbered(&all, what, "what", "DistCommFailure")? {
             DIST_FAIL_COMM => comm.abort(&reason),
             DIST_FAIL_COLLECTIVE => {
-                Wait::read(wait)?.with_terms(|terms| comm.refuse_collective(&reason, terms))
+                with_terms(&read_wait(wait)?, |terms| comm.refuse_collective(&reason, terms))
             }
             DIST_FAIL_EXCHANGE => comm.refuse_exchanges(&reason),
         }
@@ -290,12 +266,7 @@ pub unsafe extern "C" fn dist_worker_submit_collective(
             let count = if hosts.is_null() { 0 } else { num_ranks };
             let hosts = array(hosts, count, count, "hosts")?;
             let worker = borrow(worker, "worker")?;
-            match options.is_null() {
-                true => Ok(worker.submit_collective(&shape, ranks, hosts, Task::default())?.0),
-                false => {
-                    with_task(options, |task| worker.submit_collective(&shape, ranks, hosts, task))
-                }
-            }
+            with_options(options, |task| worker.submit_collective(&shape, ranks, hosts, task))
         })
     }
 }

@@ -1,16 +1,14 @@
 //! Capture and replay.
 
-use std::ptr;
-
 use smallvec::SmallVec;
 
 use abi::{DistParamUpdate, DistStatus, DistTask, DistTaskId};
 
-use super::boundary::{array, borrow, guard, guard_id, output};
-use super::tasks::with_task;
+use super::boundary::{array, borrow, create, destroy, guard, guard_id};
+use super::tasks::with_options;
 use crate::engine::Worker;
 use crate::limits::{MAX_AFTER, MAX_PARAMS_BYTES};
-use crate::{Graph, ParamUpdate, Task, TaskId};
+use crate::{Graph, ParamUpdate, TaskId};
 
 /// Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are
 /// recorded and not run. Their ids are good only for `after` within the capture and for a
@@ -35,11 +33,7 @@ pub unsafe extern "C" fn dist_worker_capture_end(
     out: *mut *mut Graph,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
-        let out = output(out, "out", ptr::null_mut())?;
-        *out = Box::into_raw(Box::new(borrow(worker, "worker")?.capture_end()?));
-        Ok(())
-    })
+    unsafe { create(out, || borrow(worker, "worker")?.capture_end()) }
 }
 
 /// Submits the graph's tasks again, with no dependency analysis among them. The launch is one node:
@@ -75,10 +69,7 @@ pub unsafe extern "C" fn dist_graph_launch(
                     data: array(update.data.cast(), update.bytes, MAX_PARAMS_BYTES, "data")?,
                 });
             }
-            match options.is_null() {
-                true => Ok(graph.launch(Task::default(), &converted)?.0),
-                false => with_task(options, |options| graph.launch(options, &converted)),
-            }
+            with_options(options, |options| graph.launch(options, &converted))
         })
     }
 }
@@ -88,9 +79,6 @@ pub unsafe extern "C" fn dist_graph_launch(
 /// ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_graph_destroy(graph: *mut Graph) {
-    guard(|| {
-        // SAFETY: the caller passes null or a live graph, which it gives up.
-        drop((!graph.is_null()).then(|| unsafe { Box::from_raw(graph) }));
-        Ok(())
-    });
+    // SAFETY: the caller passes null or a live graph, which it gives up.
+    unsafe { destroy(graph) }
 }

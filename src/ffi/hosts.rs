@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use abi::{DistBytesFn, DistCourier, DistHostInfo, DistPackFn, DistStatus};
 
-use super::boundary::{borrow, fill_sized, guard, output, with_sized};
+use super::boundary::{borrow, fill_sized, guard, guard_out, numbered, with_sized};
 use crate::engine::{Courier, Put, Worker};
 use crate::error::{ensure, error};
 use crate::{CallableId, Residence};
@@ -17,11 +17,7 @@ use crate::{CallableId, Residence};
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_num_hosts(worker: *mut Worker, count: *mut u32) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
-        let count = output(count, "count", 0)?;
-        *count = borrow(worker, "worker")?.num_hosts()?;
-        Ok(())
-    })
+    unsafe { guard_out(count, "count", 0, || borrow(worker, "worker")?.num_hosts()) }
 }
 
 /// Fills `info`, whose `size` the caller has set, with what host `host` has done. It asks the hosts.
@@ -67,9 +63,7 @@ pub unsafe extern "C" fn dist_worker_set_residence(
     residence: i32,
 ) -> DistStatus {
     guard(|| {
-        let unknown =
-            || error!(InvalidArgument, "`residence` is {residence}, which is no DistResidence");
-        let residence = *Residence::ALL.get(residence as usize).ok_or_else(unknown)?;
+        let residence = numbered(&Residence::ALL, residence, "residence", "DistResidence")?;
         // SAFETY: the caller passes null or a live worker.
         unsafe { borrow(worker, "worker") }?.set_residence(ptr.cast(), bytes, residence)
     })
@@ -85,11 +79,9 @@ pub unsafe extern "C" fn dist_worker_has_ranks(
     has_ranks: *mut bool,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
-        let has_ranks = output(has_ranks, "has_ranks", false)?;
-        *has_ranks = borrow(worker, "worker")?.has_copies();
-        Ok(())
-    })
+    unsafe {
+        guard_out(has_ranks, "has_ranks", false, || Ok(borrow(worker, "worker")?.has_copies()))
+    }
 }
 
 struct Hooks {

@@ -4,10 +4,12 @@ use std::ffi::{c_char, c_void};
 
 use abi::{DistCounters, DistStatus, DistTextFn};
 
-use super::boundary::{borrow, deliver, fill_sized, guard, output, path, text, worker_type};
+use super::boundary::{
+    borrow, c_string, fill_sized, guard, nonzero, numbered, output, path, required, text,
+    worker_type,
+};
 use crate::TraceFormat;
 use crate::engine::Worker;
-use crate::error::error;
 
 /// Fills the caller's `*counters`, whose `size` must be set. Fields that this library does not know
 /// become zero.
@@ -72,7 +74,11 @@ pub unsafe extern "C" fn dist_worker_dump(
     user: *mut c_void,
 ) -> DistStatus {
     // SAFETY: the caller passes null or a live worker, and vouches for its sink.
-    guard(|| unsafe { deliver(sink, user, || borrow(worker, "worker")?.dump()) })
+    guard(|| unsafe {
+        let (sink, text) = (required(sink, "sink")?, c_string(&borrow(worker, "worker")?.dump()?));
+        sink(user, text.as_ptr(), text.count_bytes());
+        Ok(())
+    })
 }
 
 /// Drops any earlier trace, and traces the tasks submitted from now on. It keeps the first
@@ -86,7 +92,7 @@ pub unsafe extern "C" fn dist_worker_trace_start(
     worker: *mut Worker,
     max_events: usize,
 ) -> DistStatus {
-    let max_events = (max_events != 0).then_some(max_events);
+    let max_events = nonzero(max_events);
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.trace_start(max_events))
 }
@@ -113,17 +119,8 @@ pub unsafe extern "C" fn dist_worker_trace_write(
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
     guard(|| unsafe {
-        let format = match format {
-            0 => TraceFormat::Chrome,
-            1 => TraceFormat::Dot,
-            2 => TraceFormat::Summary,
-            _ => {
-                return Err(error!(
-                    InvalidArgument,
-                    "`format` is {format}, which is no DistTraceFormat"
-                ));
-            }
-        };
+        let all = [TraceFormat::Chrome, TraceFormat::Dot, TraceFormat::Summary];
+        let format = numbered(&all, format, "format", "DistTraceFormat")?;
         borrow(worker, "worker")?.trace_write(format, self::path(text(path, "path")?))
     })
 }

@@ -1,10 +1,10 @@
 //! Jobs.
 
-use std::ptr;
+use std::ffi::CStr;
 
 use abi::{DistJobConfig, DistStatus};
 
-use super::boundary::{borrow, guard, millis, optional_text, output, with_sized};
+use super::boundary::{borrow, create, destroy, guard, millis, optional_text, with_optional};
 use crate::engine::{Job, Worker};
 
 /// Makes a job: a set of tasks, launches and events with one outcome, such as one request. They
@@ -19,16 +19,12 @@ pub unsafe extern "C" fn dist_job_create(
     out: *mut *mut Job,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
-        let out = output(out, "out", ptr::null_mut())?;
-        let name = match config.is_null() {
-            true => ptr::null(),
-            false => with_sized(config, "config", |config| Ok(config.name))?,
-        };
-        let name = optional_text(name).map(|name| name.to_string_lossy());
-        *out = Box::into_raw(Box::new(borrow(worker, "worker")?.job(name.as_deref())?));
-        Ok(())
-    })
+    unsafe {
+        create(out, || {
+            let name = with_optional(config, "config", |config| Ok(optional_text(config.name)))?;
+            borrow(worker, "worker")?.job(name.map(CStr::to_string_lossy).as_deref())
+        })
+    }
 }
 
 /// Waits until the job has no unfinished task, and returns its first failure in submit order, as do
@@ -70,9 +66,6 @@ pub unsafe extern "C" fn dist_job_cancel(job: *mut Job) -> DistStatus {
 /// `dist_worker_destroy`. No other call on the job may run beside it. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_job_destroy(job: *mut Job) {
-    guard(|| {
-        // SAFETY: the caller passes null or a live job, which it gives up.
-        drop((!job.is_null()).then(|| unsafe { Box::from_raw(job) }));
-        Ok(())
-    });
+    // SAFETY: the caller passes null or a live job, which it gives up.
+    unsafe { destroy(job) }
 }

@@ -7,7 +7,7 @@ use std::sync::{PoisonError, RwLock};
 use abi::{DistLogFn, DistStatus};
 
 use super::boundary::{c_string, guard, last_error};
-use crate::error::error;
+use crate::error::ensure;
 
 /// The version of the loaded library, in the form of `DIST_VERSION`.
 #[unsafe(no_mangle)]
@@ -87,7 +87,7 @@ impl log::Log for Sink {
 pub(super) fn log_panics() {
     // Not a `Once`, which a fork could leave locked.
     static IS_SET: AtomicBool = AtomicBool::new(false);
-    if !cfg!(test) && !IS_SET.swap(true, Relaxed) {
+    if !IS_SET.swap(true, Relaxed) {
         std::panic::set_hook(Box::new(|panic| log::error!("{panic}")));
     }
 }
@@ -104,23 +104,14 @@ pub unsafe extern "C" fn dist_set_log_sink(
     level: i32,
 ) -> DistStatus {
     guard(|| {
-        let filter = match (sink, level) {
-            (None, _) => log::LevelFilter::Off,
-            (_, 1) => log::LevelFilter::Error,
-            (_, 2) => log::LevelFilter::Warn,
-            (_, 3) => log::LevelFilter::Info,
-            (_, 4) => log::LevelFilter::Debug,
-            _ => {
-                return Err(error!(
-                    InvalidArgument,
-                    "`level` is {level}, which is no DistLogLevel"
-                ));
-            }
-        };
+        let is_known = sink.is_none() || (1..=4).contains(&level);
+        ensure!(is_known, "`level` is {level}, which is no DistLogLevel");
+        // The `log` crate numbers its levels as `DistLogLevel` does.
+        let filter = sink.and_then(|_| log::LevelFilter::iter().nth(level as usize));
         *SINK.0.write().unwrap_or_else(PoisonError::into_inner) = (sink, user as usize);
         // It fails only when the logger is already this one, or a Rust host's own.
         let _ = log::set_logger(&SINK);
-        log::set_max_level(filter);
+        log::set_max_level(filter.unwrap_or(log::LevelFilter::Off));
         Ok(())
     })
 }

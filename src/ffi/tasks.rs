@@ -9,14 +9,14 @@ use abi::{
 };
 
 use super::boundary::{
-    array, borrow, c_string, checked_array, guard, guard_id, known_worker_type, millis,
-    optional_text, output, plain_array, status_of, with_sized, worker_type,
+    array, borrow, c_string, check_flags, checked_array, guard, guard_id, guard_out, millis,
+    optional_text, output, plain_array, required, status_of, with_sized, worker_type,
 };
 use super::results::with_new_results;
 use crate::engine::{Job, Plain, Worker};
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
-use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId};
+use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId, WorkerType};
 
 /// Converts `task` and gives it to `submit`.
 ///
@@ -33,7 +33,7 @@ pub(super) unsafe fn with_task(
         with_sized(task, "task", |from| {
             with_new_results(from, |results| {
                 let has = |flag: DistTaskFlags| from.flags & flag as u32 != 0;
-                ensure!(from.flags < 128, "`flags` is {:#x}, which has an unknown bit", from.flags);
+                check_flags(from.flags, DistTaskFlags::DIST_TASK_LAUNCH_RESULT as u32)?;
                 let pinned = has(DistTaskFlags::DIST_TASK_PINNED);
                 ensure!(
                     pinned || from.worker_index == 0,
@@ -79,6 +79,23 @@ pub(super) unsafe fn with_task(
                 Ok(submit(task)?.0)
             })
         })
+    }
+}
+
+/// The same where null means no options.
+///
+/// # Safety
+/// As for [`with_task`].
+#[inline]
+pub(super) unsafe fn with_options(
+    options: *const DistTask,
+    submit: impl FnOnce(Task<'_>) -> Result<TaskId>,
+) -> Result<u64> {
+    // SAFETY: by the contract.
+    if options.is_null() {
+        Ok(submit(Task::default())?.0)
+    } else {
+        unsafe { with_task(options, submit) }
     }
 }
 
@@ -158,7 +175,7 @@ unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Res
             return None;
         }
         plain_array(worker, 1)?.first()?.submit_plain(Plain {
-            worker_type: known_worker_type((*task).worker_type)?,
+            worker_type: *WorkerType::ALL.get((*task).worker_type as usize)?,
             callable: CallableId((*task).callable_id),
             args: plain_array((*task).args, (*task).num_args)?,
             params: plain_array((*task).params.cast(), (*task).params_bytes)?,
@@ -203,10 +220,7 @@ pub unsafe extern "C" fn dist_worker_submit_event(
         guard_id(out, || {
             let worker = borrow(worker, "worker")?;
             ensure!(!out.is_null(), "`out` is NULL");
-            match event.is_null() {
-                true => Ok(worker.submit_event(Task::default())?.0),
-                false => with_task(event, |event| worker.submit_event(event)),
-            }
+            with_options(event, |event| worker.submit_event(event))
         })
     }
 }
@@ -242,7 +256,7 @@ pub unsafe extern "C" fn dist_worker_on_stop(
     user: *mut c_void,
 ) -> DistStatus {
     guard(|| {
-        let on_stop = on_stop.ok_or_else(|| error!(InvalidArgument, "`on_stop` is NULL"))?;
+        let on_stop = required(on_stop, "on_stop")?;
         let user = user.expose_provenance();
         // SAFETY: the caller vouches for its callback.
         let tell = move || unsafe { on_stop(ptr::with_exposed_provenance_mut(user), event) };
@@ -375,7 +389,7 @@ pub unsafe extern "C" fn dist_worker_set_interrupt_hook(
     user: *mut c_void,
 ) -> DistStatus {
     guard(|| {
-        let hook = hook.ok_or_else(|| error!(InvalidArgument, "`hook` is NULL"))?;
+        let hook = required(hook, "hook")?;
         let user = user.expose_provenance();
         // SAFETY: the caller vouches for its hook.
         let ask = move || unsafe { hook(ptr::with_exposed_provenance_mut(user)) };
@@ -415,11 +429,7 @@ pub unsafe extern "C" fn dist_worker_completion_fd(
     fd: *mut c_int,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
-        let out = output(fd, "fd", -1)?;
-        *out = borrow(worker, "worker")?.completion_fd()?;
-        Ok(())
-    })
+    unsafe { guard_out(fd, "fd", -1, || borrow(worker, "worker")?.completion_fd()) }
 }
 
 /// Moves up to `capacity` ends of `DIST_TASK_NOTIFY` tasks into the caller's array `out`, oldest

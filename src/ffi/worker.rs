@@ -1,18 +1,17 @@
 //! A worker's life: create, register, init, destroy.
 
 use std::ffi::{OsString, c_char, c_void};
-use std::ptr;
 
 use abi::{DistConfigFlags, DistFailureFn, DistStatus, DistWorkerConfig};
 
 use super::boundary::{
-    array, borrow, c_string, guard, millis, optional_text, output, path, status_of, text,
-    with_sized, worker_type,
+    array, borrow, c_string, check_flags, create, guard, millis, nonzero, optional_text, output,
+    path, required, status_of, text, with_optional, worker_type,
 };
 use super::chip::convert_files;
 use super::library::log_panics;
 use crate::engine::Worker;
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::limits::MAX_WORKERS;
 use crate::{CallableId, Config, ForkHooks, Result, TaskFn};
 
@@ -28,7 +27,7 @@ pub(super) unsafe fn words(list: *const *const c_char) -> Vec<OsString> {
 /// The pointers in `from` are null or valid.
 unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
     let has = |flag: DistConfigFlags| from.flags & flag as u32 != 0;
-    ensure!(from.flags < 32, "`flags` is {:#x}, which has an unknown bit", from.flags);
+    check_flags(from.flags, DistConfigFlags::DIST_CONFIG_EXIT_WHEN_SERVED as u32)?;
     let has_mpi = has(DistConfigFlags::DIST_CONFIG_MPI);
     ensure!(has_mpi || from.mpi_comm == 0, "`mpi_comm` is set without DIST_CONFIG_MPI");
     let chips = from.num_devices;
@@ -42,8 +41,8 @@ unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
         (optional_text(from.runtime), optional_text(from.pto_root), convert_files(from.pto_files)?)
     };
     Ok(Config {
-        level: if from.level == 0 { default.level } else { from.level },
-        num_threads: (from.num_threads != 0).then_some(from.num_threads),
+        level: nonzero(from.level).unwrap_or(default.level),
+        num_threads: nonzero(from.num_threads),
         num_sub_workers: from.num_sub_workers,
         device_ids: match from.device_ids.is_null() {
             true => (0..chips as i32).collect(),
@@ -51,33 +50,30 @@ unsafe fn convert(from: &DistWorkerConfig) -> Result<Config> {
             false => unsafe { array(from.device_ids, chips, chips, "device_ids") }?.to_vec(),
         },
         platform: platform.map_or(default.platform, |name| name.to_string_lossy().into_owned()),
-        arena_bytes: (from.arena_bytes != 0).then_some(from.arena_bytes),
-        staging_bytes: (from.staging_bytes != 0).then_some(from.staging_bytes),
+        arena_bytes: nonzero(from.arena_bytes),
+        staging_bytes: nonzero(from.staging_bytes),
         helping: !has(DistConfigFlags::DIST_CONFIG_NO_HELPING),
         spawn: has(DistConfigFlags::DIST_CONFIG_SPAWN),
         check_writes: has(DistConfigFlags::DIST_CONFIG_CHECK_WRITES),
-        window: if from.window == 0 { default.window } else { from.window },
+        window: nonzero(from.window).unwrap_or(default.window),
         init_timeout: millis(from.init_timeout_ms).unwrap_or(default.init_timeout),
         grace: millis(from.grace_ms).unwrap_or(default.grace),
         stall: millis(from.stall_ms),
-        max_tasks_per_child: (from.max_tasks_per_child != 0).then_some(from.max_tasks_per_child),
-        thread_stack_bytes: match from.thread_stack_bytes {
-            0 => default.thread_stack_bytes,
-            bytes => bytes,
-        },
+        max_tasks_per_child: nonzero(from.max_tasks_per_child),
+        thread_stack_bytes: nonzero(from.thread_stack_bytes).unwrap_or(default.thread_stack_bytes),
         child_program: program.map(|program| path(program).into()),
         // SAFETY: by the contract.
         child_arguments: unsafe { words(from.child_arguments) },
         runtime: runtime.map(|name| name.to_string_lossy().into_owned()),
         pto_root: root.map(|root| path(root).into()),
         pto_files: files,
-        num_hosts: (from.num_hosts != 0).then_some(from.num_hosts),
-        pod_size: (from.pod_size != 0).then_some(from.pod_size),
-        supernode_size: (from.supernode_size != 0).then_some(from.supernode_size),
+        num_hosts: nonzero(from.num_hosts),
+        pod_size: nonzero(from.pod_size),
+        supernode_size: nonzero(from.supernode_size),
         mpi_comm: has_mpi.then_some(from.mpi_comm),
         host_timeout: millis(from.host_timeout_ms).unwrap_or(default.host_timeout),
-        result_bytes: (from.result_bytes != 0).then_some(from.result_bytes),
-        copy_bytes: (from.copy_bytes != 0).then_some(from.copy_bytes),
+        result_bytes: nonzero(from.result_bytes),
+        copy_bytes: nonzero(from.copy_bytes),
         exit_when_served: has(DistConfigFlags::DIST_CONFIG_EXIT_WHEN_SERVED),
         ..default
     })
@@ -92,12 +88,9 @@ pub(super) unsafe fn with_config<R>(
     body: impl FnOnce(Config, ForkHooks) -> Result<R>,
 ) -> Result<R> {
     log_panics();
-    if config.is_null() {
-        return body(Config::default(), ForkHooks::default());
-    }
     // SAFETY: by the contract.
     unsafe {
-        with_sized(config, "config", |config| {
+        with_optional(config, "config", |config| {
             let hooks = ForkHooks {
                 before: config.before_fork,
                 parent: config.after_fork_parent,
@@ -131,12 +124,7 @@ pub unsafe extern "C" fn dist_worker_create(
     out: *mut *mut Worker,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers, and vouches for its hooks.
-    guard(|| unsafe {
-        let out = output(out, "out", ptr::null_mut())?;
-        let worker = with_config(config, |config, hooks| make_worker(config, hooks))?;
-        *out = Box::into_raw(Box::new(worker));
-        Ok(())
-    })
+    unsafe { create(out, || with_config(config, |config, hooks| make_worker(config, hooks))) }
 }
 
 /// Makes `function` callable by tasks, and gives its id; ids count from 0. `name`, which is copied,
@@ -159,7 +147,7 @@ pub unsafe extern "C" fn dist_worker_register(
     // SAFETY: the caller passes null or live pointers, and vouches for its function.
     guard(|| unsafe {
         let out = output(callable_id, "callable_id", -1)?;
-        let function = function.ok_or_else(|| error!(InvalidArgument, "`function` is NULL"))?;
+        let function = required(function, "function")?;
         let name = text(name, "name")?.to_string_lossy();
         *out = borrow(worker, "worker")?.register_raw(&name, function, user)?.0;
         Ok(())
@@ -217,7 +205,7 @@ pub unsafe extern "C" fn dist_worker_set_failure_hook(
 ) -> DistStatus {
     // SAFETY: the caller passes null or a live worker, and vouches for the hook.
     guard(|| unsafe {
-        let hook = hook.ok_or_else(|| error!(InvalidArgument, "`hook` is NULL"))?;
+        let hook = required(hook, "hook")?;
         let user = user.expose_provenance();
         borrow(worker, "worker")?.set_failure_hook(move |task, error, params| {
             let (status, message) = (status_of(error), c_string(error.message()));

@@ -157,7 +157,7 @@ pub(crate) fn call_before_finalising(hook: fn()) {
 }
 
 extern "C" fn before_finalising() {
-    let _ = BEFORE_FINALISING.get().map(std::panic::catch_unwind);
+    BEFORE_FINALISING.get().map(crate::error::contain_panic);
 }
 
 /// Starts MPI unless it runs, and gives its largest tag. An MPI that does not understand the launcher

@@ -6,8 +6,8 @@ use abi::{DistHcclLoad, DistHcclTaskConfig, DistStatus};
 
 use super::guard_fault;
 use crate::device::{Device, HcclLoad, HcclPlan, HcclTask};
-use crate::error::{ensure, error};
-use crate::ffi::boundary::{array, borrow, with_sized};
+use crate::error::ensure;
+use crate::ffi::boundary::{array, borrow, required, with_sized};
 
 /// A collective of a model, with the secondary streams and the workspace that it holds.
 pub struct DistHcclTask(HcclTask<'static>);
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn dist_hccl_task_distribute(
     guard_fault(|| unsafe {
         ensure!(borrow(task, "task")?.is_null(), "`*task` is not NULL: is it distributed already?");
         with_sized(config, "config", |from| {
-            let load = from.load.ok_or_else(|| error!(InvalidArgument, "`load` is NULL"))?;
+            let load = required(from.load, "load")?;
             let plan = HcclPlan {
                 model: from.model.expose_provenance(),
                 streams: array(

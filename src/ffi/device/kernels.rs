@@ -7,13 +7,14 @@ use abi::{
     DistStatus,
 };
 
-use super::super::boundary::{
-    array, checked_array, fill_sized, guard, optional_text, output, path, text, with_sized,
-};
 use super::on;
-use crate::device::task::{self, Order};
-use crate::device::{Cache, Device, Launch, Slot, Tensor};
-use crate::error::{ensure, error, panic_text};
+use crate::device::task::{self, KernelParams};
+use crate::device::{CoreBuffer, Device, Launch, Slot, Tensor};
+use crate::error::ensure;
+use crate::ffi::boundary::{
+    array, checked_array, fill_sized, guard, numbered, optional_text, output, path, text,
+    with_sized,
+};
 use crate::limits::{MAX_ARGS, MAX_KERNEL_BYTES, MAX_LAUNCH_BYTES, MAX_PARAMS_BYTES};
 use crate::{Call, Result};
 
@@ -124,17 +125,14 @@ pub unsafe extern "C" fn dist_device_launch(
         on(device, |device| {
             with_sized(launch, "launch", |from| {
                 ensure!(from.reserved == 0, "`reserved` is not 0");
+                let tiling =
+                    array(from.tiling.cast(), from.tiling_bytes, MAX_LAUNCH_BYTES, "tiling")?;
                 device.launch(&Launch {
                     kernel: from.kernel,
                     stream: from.stream.addr(),
                     slots: &slots(from.args, from.num_args, "args")?,
                     debug_slots: &slots(from.debug_args, from.num_debug_args, "debug_args")?,
-                    tiling: array(
-                        from.tiling.cast(),
-                        from.tiling_bytes,
-                        MAX_LAUNCH_BYTES,
-                        "tiling",
-                    )?,
+                    tiling,
                     tiling_key: from.tiling_key,
                     block_dim: from.block_dim,
                     schedule_mode: from.schedule_mode,
@@ -170,15 +168,10 @@ pub unsafe extern "C" fn dist_device_clear_core(
     // SAFETY: the caller passes null or live pointers.
     unsafe {
         on(device, |device| {
-            let cache = [Cache::L1, Cache::Unified].get(buffer as usize).copied();
-            let cache = cache.ok_or_else(|| {
-                error!(InvalidArgument, "`buffer` is {buffer}, which is no DistCoreBuffer")
-            })?;
-            device.clear(
-                path(text(directory, "directory")?),
-                cache,
-                array(value.cast(), bytes, 32, "value")?,
-            )
+            let all = [CoreBuffer::L1, CoreBuffer::Unified];
+            let cache = numbered(&all, buffer as i32, "buffer", "DistCoreBuffer")?;
+            let value = array(value.cast(), bytes, 32, "value")?;
+            device.clear(path(text(directory, "directory")?), cache, value)
         })
     }
 }
@@ -217,15 +210,15 @@ pub unsafe extern "C" fn dist_kernel_task_pack(
         let bytes = output(bytes, "bytes", 0)?;
         let packed = with_sized(task, "task", |from| {
             ensure!(from.reserved == 0, "`reserved` is not 0");
-            let order = Order {
-                path: text(from.path, "path")?,
-                runtime: optional_text(from.runtime).unwrap_or_default(),
-                soc: optional_text(from.soc).unwrap_or_default(),
+            let task = KernelParams {
+                path: text(from.path, "path")?.into(),
+                runtime: optional_text(from.runtime).unwrap_or_default().into(),
+                soc: optional_text(from.soc).unwrap_or_default().into(),
                 tiling: array(from.tiling.cast(), from.tiling_bytes, MAX_PARAMS_BYTES, "tiling")?,
                 tiling_key: from.tiling_key,
                 block_dim: from.block_dim,
             };
-            order.pack()
+            task.pack()
         })?;
         *bytes = packed.len();
         ensure!(
@@ -250,11 +243,5 @@ pub unsafe extern "C" fn dist_kernel_task_pack(
 pub unsafe extern "C" fn dist_kernel_task_run(call: *const Call) -> i32 {
     // SAFETY: the engine passes a live call.
     let Some(call) = (unsafe { call.as_ref() }) else { return 1 };
-    let cause = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| task::run(call))) {
-        Ok(Ok(())) => return 0,
-        Ok(Err(error)) => error.to_string(),
-        Err(panic) => format!("internal error: {}", panic_text(&*panic)),
-    };
-    call.set_failure(cause.as_bytes());
-    1
+    call.run(|| task::run(call).map_err(|error| error.to_string()))
 }

@@ -3,30 +3,29 @@
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
+use abi::DistDeviceBufferFlags::DIST_DEVICE_BUFFER_GUARDED;
 use abi::{DistDeviceBufferConfig, DistOverrun, DistStatus};
 
-use super::super::boundary::{array, checked_array, optional_text, output, path, text, with_sized};
 use super::{make, on};
 use crate::Result;
-use crate::device::{Device, Overrun, Placing};
-use crate::error::ensure;
+use crate::device::{AllocOptions, Device, Overrun};
+use crate::ffi::boundary::{
+    array, check_flags, checked_array, optional_text, output, path, text, with_optional,
+};
 use crate::limits::MAX_ARG_BYTES;
 
 /// # Safety
 /// `config` and its name are null or live.
-unsafe fn with_placing<R>(
+unsafe fn with_alloc_options<R>(
     config: *const DistDeviceBufferConfig,
-    body: impl FnOnce(Placing<'_>) -> Result<R>,
+    body: impl FnOnce(AllocOptions<'_>) -> Result<R>,
 ) -> Result<R> {
-    if config.is_null() {
-        return body(Placing::default());
-    }
     // SAFETY: by the contract.
     unsafe {
-        with_sized(config, "config", |from| {
-            ensure!(from.flags < 2, "`flags` is {:#x}, which has an unknown bit", from.flags);
+        with_optional(config, "config", |from| {
+            check_flags(from.flags, DIST_DEVICE_BUFFER_GUARDED as u32)?;
             let name = &optional_text(from.name).unwrap_or_default().to_string_lossy();
-            body(Placing { name, is_guarded: from.flags != 0, memory_type: from.memory_type })
+            body(AllocOptions { name, is_guarded: from.flags != 0, memory_type: from.memory_type })
         })
     }
 }
@@ -41,7 +40,9 @@ pub unsafe extern "C" fn dist_device_alloc(
     out: *mut *mut c_void,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    unsafe { make(device, out, |device| with_placing(config, |how| device.alloc(bytes, how))) }
+    unsafe {
+        make(device, out, |device| with_alloc_options(config, |how| device.alloc(bytes, how)))
+    }
 }
 
 /// The same, with a copy of `data`.
@@ -57,7 +58,7 @@ pub unsafe extern "C" fn dist_device_upload(
     unsafe {
         make(device, out, |device| {
             let data = array(data.cast(), bytes, MAX_ARG_BYTES, "data")?;
-            with_placing(config, |how| device.upload(data, how))
+            with_alloc_options(config, |how| device.upload(data, how))
         })
     }
 }
@@ -78,7 +79,7 @@ pub unsafe extern "C" fn dist_device_upload_file(
         make(device, out, |device| {
             let (bytes, file) = (output(bytes, "bytes", 0)?, path(text(file, "file")?));
             let address;
-            (address, *bytes) = with_placing(config, |how| device.upload_file(file, how))?;
+            (address, *bytes) = with_alloc_options(config, |how| device.upload_file(file, how))?;
             Ok(address)
         })
     }

@@ -13,11 +13,12 @@ use abi::{
     DistStatus,
 };
 
-use super::boundary::{borrow, fill_sized, guard, millis, optional_text, output, with_sized};
 use super::library::log_panics;
 use crate::Result;
-use crate::device::{Choice, Device, Fault, Listener};
-use crate::error::ensure;
+use crate::device::{Device, DeviceConfig, Fault, Listener};
+use crate::ffi::boundary::{
+    borrow, check_flags, fill_sized, guard, millis, optional_text, output, with_optional,
+};
 
 thread_local! {
     static LAST_FAULT: Cell<Option<Fault>> = const { Cell::new(None) };
@@ -82,8 +83,8 @@ pub unsafe extern "C" fn dist_device_create(
     guard_fault(|| unsafe {
         let out = output(out, "out", ptr::null_mut())?;
         let open = |from: &DistDeviceConfig| {
-            ensure!(from.flags < 4, "`flags` is {:#x}, which has an unknown bit", from.flags);
-            Device::open(Choice {
+            check_flags(from.flags, DistDeviceFlags::DIST_DEVICE_NO_TEARDOWN as u32)?;
+            Device::open(DeviceConfig {
                 runtime: optional_text(from.runtime).unwrap_or_default(),
                 soc: optional_text(from.soc).filter(|name| !name.is_empty()),
                 id: from.device_id,
@@ -91,12 +92,7 @@ pub unsafe extern "C" fn dist_device_create(
                 skips_teardown: from.flags & DistDeviceFlags::DIST_DEVICE_NO_TEARDOWN as u32 != 0,
             })
         };
-        let device = if config.is_null() {
-            Device::open(Choice::default())
-        } else {
-            with_sized(config, "config", open)
-        };
-        *out = Box::into_raw(device?);
+        *out = Box::into_raw(with_optional(config, "config", open)?);
         Ok(())
     })
 }

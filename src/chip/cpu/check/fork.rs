@@ -1,7 +1,6 @@
 //! Experiments in forks of this process. They may crash or loop, and they leave its memory alone.
 
 use std::io::{BufReader, PipeReader, PipeWriter, Read, Write};
-use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 use std::{io, ptr};
 
@@ -43,7 +42,7 @@ impl Fork {
                 if prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && getppid() == parent {
                     die_quietly_on_faults();
                     // The parent learns of any failure from the end of the pipe.
-                    let _ = panic::catch_unwind(AssertUnwindSafe(|| body(&mut Sender(writer))));
+                    crate::error::contain_panic(|| drop(body(&mut Sender(writer))));
                 }
                 // SAFETY: it ends the process, and runs none of the parent's exit handlers.
                 unsafe { libc::_exit(0) }
