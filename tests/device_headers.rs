@@ -109,11 +109,19 @@ fn files(path: PathBuf) -> Vec<PathBuf> {
     files
 }
 
+/// The function that a line with `alias!` defines, and any other line as it is.
+fn expand_alias(line: &str) -> String {
+    let alias = || line.strip_prefix("alias!(")?.strip_suffix(");")?.split_once(" => ");
+    alias().map_or(line.into(), |(function, target)| {
+        format!("/// As `{target}`.\npub extern \"C\" fn {function} -> aclError {{}}")
+    })
+}
+
 /// `source` as C sees it: the wrappers of `api/args.rs` are plain types, and ACL's calls, which
 /// `libascendcl.so` reaches through a table, are exported.
 fn as_exported(source: &str) -> String {
     let lines = source.lines().filter(|line| !line.starts_with("//!") && !line.starts_with("#!["));
-    let mut text = lines.collect::<Vec<_>>().join("\n");
+    let mut text = lines.map(expand_alias).collect::<Vec<_>>().join("\n");
     for (wrapper, plain) in [("Enum<", ""), ("Out<", "*mut "), ("In<", "*const ")] {
         while let Some((before, rest)) = text.split_once(wrapper) {
             text = format!("{before}{plain}{}", rest.replacen('>', "", 1));

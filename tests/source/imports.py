@@ -1,10 +1,15 @@
 """imports.py CHECKOUT: imports point down the table of modules in docs/architecture.md.
 
 Every directory of src/ has a row. The single files of src/ lie below the last. A name that lib.rs
-re-exports counts as the module that it comes from. The CPU device and the dataflow runtime each have
-a table in their lib.rs, with every module in it.
+re-exports counts as the module that it comes from. Each drop-in library has a table in its lib.rs,
+with every module in it, and the files of one of its directories import each other in no circle.
+
+Nor do the modules of the Python package. An import inside a function counts there, but one under
+`if TYPE_CHECKING` does not, since it never runs.
 """
 
+import ast
+import graphlib
 import re
 import sys
 from pathlib import Path
@@ -61,6 +66,58 @@ def complaints(order, sources, ranks_files=False):
                 yield f"src/{path}:{line}: `{name}` comes from `{there}`, which is above `{here}`"
 
 
+def circles(imports):
+    """A complaint if there is a circle in `imports`, which has the modules that each one imports."""
+    try:
+        graphlib.TopologicalSorter(imports).prepare()
+    except graphlib.CycleError as error:
+        return ["an import circle: " + " -> ".join(map(str, reversed(error.args[1])))]
+    return []
+
+
+def sibling_imports(sources):
+    """For each Rust file but a mod.rs, the files of its own directory that it imports."""
+    imports = {}
+    for path, text in sources.items():
+        if len(path.parts) > 1 and path.name != "mod.rs":
+            code, parent = code_of(text), "::".join(path.parent.parts)
+            starts = re.finditer(rf"\b(?:super|crate::{parent})::", code)
+            names = {name for start in starts for name in heads(code[start.end() :])}
+            imports[path] = {path.with_stem(name) for name in names - {path.stem}}
+    return imports
+
+
+def imports_that_run(node):
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        yield node
+    is_for_types = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
+    for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
+        yield from imports_that_run(child)
+
+
+def python_imports(sources):
+    """For each Python file, the files that its imports run. Its own packages have run already, so
+    they count only if it takes a name from their __init__.py."""
+
+    def file_of(module):
+        found = [it for it in (module.with_suffix(".py"), module / "__init__.py") if it in sources]
+        return found[0] if found else None
+
+    imports = {path: set() for path in sources}
+    for path, text in sources.items():
+        for node in imports_that_run(ast.parse(text)):
+            for alias in node.names:
+                base = path.parents[node.level - 1] if getattr(node, "level", 0) else Path()
+                base /= (getattr(node, "module", None) or "").replace(".", "/")
+                named = base / alias.name.replace(".", "/")
+                if alias.name == "_native":
+                    continue
+                module = named if file_of(named) else base
+                packages = [it for it in module.parents if it not in path.parents]
+                imports[path] |= {file_of(it) for it in [module, *packages] if it.name} - {None}
+    return imports
+
+
 def check_the_check():
     def count(text, path="low/file.rs"):
         sources = {"lib.rs": "pub use top::{Name};", "top/mod.rs": "", "low/mod.rs": "", path: text}
@@ -74,10 +131,21 @@ def check_the_check():
     assert count("use crate::low;", "top/file.rs") == 0
     files = {Path("lib.rs"): "", Path("a.rs"): "use crate::b;", Path("b.rs"): "use crate::a;"}
     assert len(list(complaints(["a", "b"], files, ranks_files=True))) == 1
+    siblings = {Path("d/a.rs"): "use super::{b::X, Y};", Path("d/b.rs"): "crate::d::a::f()"}
+    assert circles(sibling_imports(siblings))
+
+    def has_circle(text):
+        files = {"__init__": "from .a import x", "a": "from .q import b", "q/__init__": "", "q/b": text}
+        return circles(python_imports({Path(f"p/{k}.py"): v for k, v in files.items()})) != []
+
+    for text in "from .. import a", "def f(): from ..a import x", "import p.a", "from .. import x":
+        assert has_circle(text), text
+    for text in "if TYPE_CHECKING: from ..a import x", "import os", "from .. import _native":
+        assert not has_circle(text), text
 
 
-def sources_in(directory):
-    return {file.relative_to(directory): file.read_text() for file in sorted(directory.rglob("*.rs"))}
+def sources_in(directory, pattern="**/*.rs"):
+    return {file.relative_to(directory): file.read_text() for file in sorted(directory.glob(pattern))}
 
 
 def lift(sources, parent):
@@ -99,9 +167,11 @@ if __name__ == "__main__":
     rows = re.findall(r"(?m)^\| `([\w/]+)` \|", table.partition("\n\n")[0])
     order = [row.replace("/", "_") for row in rows]
     found = list(complaints(order, lift(sources_in(checkout / "src"), "exec")))
-    for dropin in "dropins/runtime", "dropins/dfr":
+    for dropin in "dropins/runtime", "dropins/dfr", "dropins/hccl":
         sources = sources_in(checkout / dropin / "src")
         layers = re.findall(r"(?m)^//! \|.*", sources[Path("lib.rs")])
         order = re.findall(r"`(\w+)`", "".join(layers))
         found += [f"{dropin}: {it}" for it in complaints(order, sources, ranks_files=True)]
+        found += [f"{dropin}: {it}" for it in circles(sibling_imports(sources))]
+    found += circles(python_imports(sources_in(checkout / "python", "distworker/**/*.py")))
     sys.exit("\n".join(found) or None)

@@ -11,10 +11,10 @@ use std::time::Instant;
 use crate::call_state::CallState;
 use crate::functions::Function;
 use crate::future::{FreeList, Handle, Origin};
+use crate::lock;
 use crate::ranks::root::DistributedCall;
 use crate::report::{self, require};
 use crate::runtime::{self, Runtime};
-use crate::sync::lock;
 use crate::{loans, machine, ranks, settings, task};
 
 /// The blocks that tasks have freed are fetched at most once in this many tasks, so that they come
@@ -27,6 +27,7 @@ const AHEAD: usize = 4;
 const EXIT_TIMEOUT_MS: u64 = 1000;
 
 /// The part of a call that only its thread uses.
+#[derive(Default)]
 pub(crate) struct Circuit {
     /// Null in the temporary `Circuit` of a task that is created outside any call.
     call_state: *mut CallState,
@@ -72,29 +73,13 @@ unsafe fn open<'a>() -> impl Iterator<Item = &'a mut Circuit> {
 }
 
 impl Circuit {
-    fn new(call_state: *mut CallState, outer: *mut Self) -> Self {
-        let (runtime, latest, uncounted, spare, began, distributed, serves_root) =
-            Default::default();
-        Self {
-            call_state,
-            outer,
-            runtime,
-            latest,
-            uncounted,
-            spare,
-            began,
-            distributed,
-            serves_root,
-        }
-    }
-
     /// Calls `body`, which must run no user code, with the call that a new task belongs to.
     #[inline]
     pub(crate) fn with_current(body: impl FnOnce(&mut Self)) {
         // SAFETY: no reference outlives a function of this module that runs no user code.
         match unsafe { open() }.next() {
             Some(circuit) => body(circuit),
-            None => body(&mut Self::new(ptr::null_mut(), ptr::null_mut())),
+            None => body(&mut Self::default()),
         }
     }
 
@@ -185,8 +170,9 @@ pub(crate) fn start(has_tasks: bool, is_jit: bool) {
         }
     }
     let began = settings::is_timed().then(Instant::now);
+    let (call_state, outer) = (CallState::new(), OPEN.get());
     let circuit =
-        Circuit { began, distributed, serves_root, ..Circuit::new(CallState::new(), OPEN.get()) };
+        Circuit { call_state, outer, began, distributed, serves_root, ..Default::default() };
     OPEN.set(Box::into_raw(Box::new(circuit)));
 }
 

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use crate::lock;
 use crate::openmp::OpenMp;
 use crate::settings::Settings;
-use crate::sync::lock;
 
 /// The first task of a burst seems to be alone only because the others have not been created yet.
 /// So it takes more than one core only once the caller waits, or after this long.
@@ -26,7 +26,7 @@ pub(crate) struct Cores {
     /// Held by whoever waits for cores, so that small teams cannot starve a large one.
     turn: Mutex<()>,
     pool: Mutex<CorePool>,
-    /// Only the holder of the turn waits on it.
+    /// Only the thread that holds `turn` waits on it.
     changed: Condvar,
 }
 

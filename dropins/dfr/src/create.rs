@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr, slice};
 
 use smallvec::SmallVec;
-use sys::DistTaskId;
 use sys::limits::MAX_AFTER;
+use sys::{DistTask, DistTaskId};
 
 use crate::circuit::Circuit;
 use crate::future::{Handle, Origin};
@@ -72,29 +72,23 @@ pub(crate) unsafe fn create_task(
         if task_params.openmp.is_some() && route.is_none() {
             runtime.cores.add_task(task_params.depth);
         }
+        let (callable_id, num_after) = (function.callable, after.len());
+        let task = DistTask { callable_id, after: after.as_ptr(), num_after, ..Default::default() };
         // SAFETY: the parameters are as `TaskParams` says. The caller's references keep the outputs
         // alive.
         unsafe {
             words.as_mut_ptr().cast::<TaskParams>().write(task_params);
             let id = if let Some(route) = route {
-                let futures = slice::from_raw_parts(
-                    words[PARAMS_WORDS..].as_ptr().cast(),
-                    task_params.futures,
-                );
-                RemoteTask::schedule(
-                    route,
-                    runtime,
-                    task_params,
-                    futures,
-                    outputs.iter().chain(inputs),
-                    &after,
-                )
+                let first = words[PARAMS_WORDS..].as_ptr().cast();
+                let futures = slice::from_raw_parts(first, task_params.futures);
+                let values = outputs.iter().chain(inputs);
+                RemoteTask::schedule(route, runtime, task_params, futures, values, &after)
             } else if task_params.futures <= MOST_INLINE {
-                runtime.worker.submit(function.callable, &words, &after)
+                runtime.worker.submit(&words, task)
             } else {
                 let boxed = Box::into_raw(Box::<[_]>::from(&words[PARAMS_WORDS..]));
                 let params = [&words[..PARAMS_WORDS], &[boxed.cast()]].concat();
-                runtime.worker.submit(function.callable, &params, &after)
+                runtime.worker.submit(&params, task)
             };
             for (output, &future) in outputs.iter().zip(&words[PARAMS_WORDS..]) {
                 mem::transmute::<*mut c_void, Handle>(future).task.store(id, Relaxed);

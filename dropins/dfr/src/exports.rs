@@ -3,20 +3,19 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 use sys::DistStatus;
 
+use crate::circuit;
 use crate::create::{MAX_VALUES, create_task};
 use crate::future::Handle;
+use crate::host::HOST;
 use crate::machine::{self, Words, variadic};
 use crate::ranks::{self, context, names};
 use crate::report::{self, require};
 use crate::task::{self, Value};
-use crate::{circuit, loans, openmp};
-
-static IS_JIT: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _dfr_make_ready_future(cell: *mut c_void, owns_data: usize) -> *mut c_void {
@@ -188,7 +187,7 @@ unsafe extern "C" fn __wrap_main(count: c_int, arguments: *mut *mut c_char) -> c
 /// Upstream this starts the threads. Ours start at the first task.
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr17_dfr_set_requiredEb")]
 extern "C" fn set_required(is_required: bool) {
-    loans::HAS_CONCRETE_HOST.fetch_or(is_required, Relaxed);
+    HOST.is_concrete.fetch_or(is_required, Relaxed);
 }
 
 /// Upstream this starts the threads too.
@@ -197,22 +196,22 @@ extern "C" fn try_initialize() {}
 
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr12_dfr_set_jitEb")]
 extern "C" fn set_jit(is_jit: bool) {
-    IS_JIT.store(is_jit, Relaxed);
+    HOST.is_jit.store(is_jit, Relaxed);
 }
 
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr11_dfr_is_jitEv")]
 extern "C" fn is_jit() -> bool {
-    IS_JIT.load(Relaxed)
+    HOST.is_jit.load(Relaxed)
 }
 
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr16_dfr_set_use_ompEb")]
 extern "C" fn set_use_omp(uses_it: bool) {
-    openmp::IS_DECLARED.store(uses_it, Relaxed);
+    HOST.uses_openmp.store(uses_it, Relaxed);
 }
 
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr12_dfr_use_ompEv")]
 extern "C" fn use_omp() -> bool {
-    openmp::IS_DECLARED.load(Relaxed)
+    HOST.uses_openmp.load(Relaxed)
 }
 
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr17_dfr_is_root_nodeEv")]
@@ -228,8 +227,8 @@ extern "C" fn is_distributed() -> bool {
 /// With other ranks, a function is looked for there first.
 #[unsafe(export_name = "_ZN4mlir12concretelang3dfr17_dfr_register_libEPv")]
 extern "C" fn register_lib(handle: *mut c_void) {
-    names::CIRCUIT.store(handle.addr(), Relaxed);
-    loans::HAS_CONCRETE_HOST.store(true, Relaxed);
+    HOST.circuit.store(handle.addr(), Relaxed);
+    HOST.is_concrete.store(true, Relaxed);
 }
 
 /// Serves the tasks that the root sends for one call. The root sends itself none.

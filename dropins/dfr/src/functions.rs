@@ -10,8 +10,8 @@ use sys::limits::MAX_NAME_BYTES;
 
 use crate::loader::{count_unloads, locate};
 use crate::loans;
+use crate::lock;
 use crate::openmp::OpenMp;
-use crate::sync::lock;
 
 /// Further work functions share one name, so that a host never runs out of callables.
 const MOST_NAMES: usize = 1 << 19;

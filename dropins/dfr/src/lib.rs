@@ -5,6 +5,9 @@
 //! belongs to ([`circuit`]), and how many cores its OpenMP loops may take ([`cores`]). Under an
 //! MPI launcher, [`ranks`] passes tasks on to a worker of level 4.
 //!
+//! A process has a [`runtime::Runtime`] while its threads run, and a [`host::Host`] with what the host
+//! program has declared. The root rank and the other ranks each have one more struct in [`ranks`].
+//!
 //! Each module imports only from those after it in this table.
 //!
 //! | layer | modules |
@@ -14,7 +17,7 @@
 //! | the process's state | `runtime` |
 //! | objects | `future`, `functions`, `cores`, `loans` |
 //! | the engine's client | `engine` |
-//! | utilities | `settings`, `openmp`, `loader`, `machine`, `fork`, `sync`, `report` |
+//! | utilities | `settings`, `openmp`, `loader`, `machine`, `host`, `report` |
 
 mod call_state;
 mod circuit;
@@ -22,9 +25,9 @@ mod cores;
 mod create;
 mod engine;
 mod exports;
-mod fork;
 mod functions;
 mod future;
+mod host;
 mod loader;
 mod loans;
 mod machine;
@@ -33,5 +36,6 @@ mod ranks;
 mod report;
 mod runtime;
 mod settings;
-mod sync;
 mod task;
+
+use support::{fork, lock};

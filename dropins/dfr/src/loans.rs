@@ -7,14 +7,13 @@
 
 use std::cell::RefCell;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-/// Whether `_dfr_register_lib` or `_dfr_set_required` has been called, as only Concrete does.
-pub(crate) static HAS_CONCRETE_HOST: AtomicBool = AtomicBool::new(false);
+use crate::host::HOST;
 
 /// Whether the outputs of the work function `name` are lent. What a JIT has made has no name.
 pub(crate) fn apply_to(name: &str, is_from_jit: bool) -> bool {
-    HAS_CONCRETE_HOST.load(Relaxed) && (is_from_jit || name.contains("_dfr_DFT_work_function"))
+    HOST.is_concrete.load(Relaxed) && (is_from_jit || name.contains("_dfr_DFT_work_function"))
 }
 
 struct Loan(*mut c_void);

@@ -1,18 +1,15 @@
 //! Finds the OpenMP runtime that a work function may use. This library links to none.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
 
 use libc::{RTLD_DEFAULT, dlsym};
 
 use crate::fork;
+use crate::host::HOST;
 use crate::loader::{Module, locate};
-use crate::sync::lock;
-
-/// Whether the host has said that circuits contain OpenMP loops.
-pub(crate) static IS_DECLARED: AtomicBool = AtomicBool::new(false);
+use crate::lock;
 
 /// What code from LLVM and from GCC calls to open a region, or how the name of that begins.
 const ENTRIES: [&CStr; 2] = [c"__kmpc_fork_call", c"GOMP_parallel"];
@@ -29,7 +26,7 @@ pub(crate) struct OpenMp {
 
 impl OpenMp {
     /// The runtime with which the code of `module` opens regions, if it opens any. Code that a JIT
-    /// has made has no module, so for such code `IS_DECLARED` decides.
+    /// has made has no module, so for such code the host's `uses_openmp` decides.
     pub(crate) fn used_by(module: Option<&Module>) -> Option<&'static Self> {
         let entry = ENTRIES.into_iter().find_map(|name| {
             let address = match module {
@@ -37,7 +34,7 @@ impl OpenMp {
                 // SAFETY: it only looks a name up.
                 None => unsafe { dlsym(RTLD_DEFAULT, name.as_ptr()) },
             };
-            (!address.is_null() && (module.is_some() || IS_DECLARED.load(Relaxed)))
+            (!address.is_null() && (module.is_some() || HOST.uses_openmp.load(Relaxed)))
                 .then_some(address)
         })?;
         // SAFETY: `entry` is in a loaded library, which is then never closed, so that the

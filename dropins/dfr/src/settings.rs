@@ -87,10 +87,9 @@ impl Settings {
 /// The rank that `mpirun` or `srun` has given this process, if there are others to use.
 #[cold]
 pub(crate) fn launched_rank() -> Option<u32> {
-    let first = |names: [&str; 3]| names.into_iter().find_map(|it| variable(it)?.parse().ok());
-    let rank = first(["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"])?;
-    let size = first(["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]);
-    (size != Some(1) && !switch("DISTWORKER_DFR_ALONE")).then_some(rank)
+    let names = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
+    let rank = names.into_iter().find_map(|it| variable(it)?.parse().ok())?;
+    (sys::launcher::processes() != Some(1) && !switch("DISTWORKER_DFR_ALONE")).then_some(rank)
 }
 
 /// Whether each circuit call prints its time. Read once.

@@ -19,7 +19,8 @@ type Stream = *mut c_void;
 type Buffer = *mut c_void;
 
 /// The body of the entry point `call`. `check` gives the work to add to `stream`, if there is any now.
-/// After a bad call, a task that tells the other ranks takes its place; `what` says of what.
+/// After a bad call, a task that tells the other ranks takes its place. `what` says
+/// whether they are waiting in a collective or for a message.
 #[inline]
 fn enqueue_checked(
     (call, what): (&CStr, DistCommFailure),
@@ -376,7 +377,7 @@ pub struct Item {
 const SEND: u32 = 0;
 const RECEIVE: u32 = 1;
 
-/// As in HCCL, a message of no elements is none: the peer need not match it.
+/// As in HCCL, a message of no elements is skipped, and the peer need not match it.
 fn exchange(comm: &Communicator, items: &[Item]) -> Result<Batch> {
     let convert = |&Item { kind, buffer, count, data_type, peer }: &Item| {
         let element = Element::of(data_type)?;

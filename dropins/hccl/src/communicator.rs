@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::config::{Config, NAME_BYTES};
-use crate::link::{Link, Meeting};
+use crate::link::{Link, Rendezvous};
 use crate::result::{Result, ensure, failure, guard, output, padded};
 
 pub struct Communicator {
-    pub meeting: Meeting,
+    pub rendezvous: Rendezvous,
     /// Of a sub-communicator.
     parent: Option<Weak<Communicator>>,
-    /// By the name of their meeting, how many sub-communicators have been made of it.
+    /// By the name of their rendezvous, how many sub-communicators have been made of it.
     subsets: Mutex<BTreeMap<CString, u64>>,
     /// `HcclCommResume` replaces it.
     link: Mutex<Arc<Link>>,
@@ -28,13 +28,17 @@ pub struct Communicator {
 
 impl Communicator {
     /// Begins to meet the other ranks, and gives a handle without waiting for them.
-    pub fn start(meeting: Meeting, parent: Option<&Arc<Self>>, config: Config) -> Result<usize> {
+    pub fn start(
+        rendezvous: Rendezvous,
+        parent: Option<&Arc<Self>>,
+        config: Config,
+    ) -> Result<usize> {
         static NEXT: AtomicUsize = AtomicUsize::new(0x4CC1_0000_0000);
-        let config = config.or_named(meeting.name.as_bytes());
+        let config = config.or_named(rendezvous.name.as_bytes());
         let comm = Self {
             timeout_ms: config.exec_timeout_ms()?,
-            link: Mutex::new(Link::start(meeting.clone(), parent.map(|it| it.link()))?),
-            meeting,
+            link: Mutex::new(Link::start(rendezvous.clone(), parent.map(|it| it.link()))?),
+            rendezvous,
             parent: parent.map(Arc::downgrade),
             subsets: Mutex::default(),
             name: config.name,
@@ -47,11 +51,11 @@ impl Communicator {
     }
 
     pub fn rank(&self) -> u32 {
-        self.meeting.rank
+        self.rendezvous.rank
     }
 
     pub fn size(&self) -> u32 {
-        self.meeting.size
+        self.rendezvous.size
     }
 
     #[inline]
@@ -59,7 +63,7 @@ impl Communicator {
         self.link.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Makes `name` that of a new meeting, since an earlier one of the same ranks may still be going on.
+    /// Numbers `name`, since an earlier rendezvous of the same ranks may still be going on.
     pub fn number_subset(&self, name: CString) -> CString {
         let mut subsets = self.subsets.lock().unwrap_or_else(PoisonError::into_inner);
         let count = subsets.entry(name.clone()).or_default();
@@ -73,9 +77,9 @@ impl Communicator {
             let gone = || failure!(NOT_SUPPORT, "its parent has been destroyed");
             parent.upgrade().map(|parent| parent.link()).ok_or_else(gone)
         });
-        // Two meetings of one rank must not overlap. The outcome of the last no longer matters.
+        // Two rendezvous of one rank must not overlap. The outcome of the last no longer matters.
         let _ = self.link().wait();
-        let link = Link::start(self.meeting.clone(), parent.transpose()?)?;
+        let link = Link::start(self.rendezvous.clone(), parent.transpose()?)?;
         *self.link.lock().unwrap_or_else(PoisonError::into_inner) = link;
         self.failure.store(0, Relaxed);
         self.is_suspended.store(false, Relaxed);
@@ -98,7 +102,7 @@ pub fn get(handle: usize) -> Result<Arc<Communicator>> {
 pub fn destroy(handle: usize) -> Result<()> {
     let link = get(handle)?.link();
     live().remove(&handle);
-    // The program may finalise MPI next, so no meeting may be left in it.
+    // The program may finalise MPI next, so no rendezvous may be left in it.
     if link.uses_mpi {
         let _ = link.wait();
     }

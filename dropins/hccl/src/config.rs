@@ -17,7 +17,7 @@ const EXEC_TIMEOUT: u64 = 1836;
 /// `HCCL_DETERMINISTIC`, the only `HcclConfig`.
 const DETERMINISTIC: u32 = 0;
 
-/// For HCCL, no time means no limit.
+/// For HCCL, 0 seconds means no limit.
 fn to_ms(seconds: f64) -> u64 {
     if seconds == 0.0 { u64::MAX } else { (seconds * 1000.0).ceil() as u64 }
 }
@@ -115,7 +115,7 @@ pub unsafe extern "C" fn HcclGetConfig(config: u32, out: *mut i32) -> i32 {
     guard(c"HcclGetConfig", || unsafe { output(out, || Ok(determinism(config)?.load(Relaxed))) })
 }
 
-/// The fields of a config are accepted up to `hcclExecTimeOut`, whose number is one less.
+/// The number of fields of a config that are accepted. The last is `hcclExecTimeOut`, number 8.
 #[unsafe(no_mangle)]
 pub extern "C" fn HcclGetCommConfigCapability() -> u32 {
     9

@@ -75,7 +75,7 @@ pub extern "C" fn HcclGroupEnd() -> i32 {
         }
         let Group { made, mut batches, .. } = GROUP.take();
         // Batches on one stream run one after the other, so all ranks must put them in one order.
-        batches.sort_by(|a, b| a.comm.meeting.name.cmp(&b.comm.meeting.name));
+        batches.sort_by(|a, b| a.comm.rendezvous.name.cmp(&b.comm.rendezvous.name));
         let queued = batches.into_iter().map(|Pending { comm, stream, batch }| {
             task::submit(c"HcclGroupEnd", comm, stream, Work::Batch(batch))
         });

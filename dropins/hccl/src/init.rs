@@ -12,7 +12,7 @@ use sys::limits::MAX_RANKS;
 use crate::communicator::{self, Communicator, await_ranks};
 use crate::config::{Config, connect_timeout_ms, until_nul};
 use crate::imports::rtGetDeviceCount;
-use crate::link::{Meeting, Route};
+use crate::link::{Rendezvous, Route};
 use crate::result::{RUNTIME, Result, TIMEOUT, ensure, guard, of_device, output, padded, read};
 use crate::{group, rank_table};
 
@@ -24,23 +24,23 @@ const NO_SUBSET: u64 = 0xFFFF_FFFF;
 const ACROSS_MACHINES: &str =
     "ranks on several machines have to be started by mpirun, with one process for each and no more";
 
-/// Whether a launcher has started a process for each of `size` ranks, for all that it says.
+/// Whether a launcher has started a process for each of `size` ranks, as far as it tells.
 fn is_whole_job(size: u32) -> bool {
     size > 1 && launcher::is_launched() && launcher::processes().is_none_or(|all| all == size)
 }
 
-/// The meeting of the ranks that have `key`.
-fn meeting(key: impl Hash, route: Route, rank: u32, size: u32) -> Result<Meeting> {
+/// The rendezvous of the ranks that have `key`.
+fn rendezvous(key: impl Hash, route: Route, rank: u32, size: u32) -> Result<Rendezvous> {
     let mut hasher = DefaultHasher::new();
     key.hash(&mut hasher);
     let name = CString::new(format!("hccl-{:016x}", hasher.finish())).unwrap_or_default();
-    Ok(Meeting { name, route, rank, size, timeout_ms: connect_timeout_ms()? })
+    Ok(Rendezvous { name, route, rank, size, timeout_ms: connect_timeout_ms()? })
 }
 
 /// Meets the other ranks that have `key`: now, or by the end of this thread's group.
 fn join(key: impl Hash, route: Route, rank: u32, size: u32, config: Config) -> Result<usize> {
-    let meeting = meeting((key, &config.name), route, rank, size)?;
-    let handle = Communicator::start(meeting, None, config)?;
+    let rendezvous = rendezvous((key, &config.name), route, rank, size)?;
+    let handle = Communicator::start(rendezvous, None, config)?;
     if group::is_open() {
         group::add_communicator(handle);
     } else {
@@ -186,8 +186,8 @@ pub unsafe extern "C" fn HcclCommInitAll(size: u32, devices: *const i32, out: *m
         check_devices(&unsafe { read(devices, size as usize, "devices") }?)?;
         let (key, mut handles) = (fresh_key(), Vec::new());
         let started = (0..size).try_for_each(|rank| {
-            let meeting = meeting(&key, Route::ThisMachine, rank, size)?;
-            Communicator::start(meeting, None, Config::default()).map(|it| handles.push(it))
+            let rendezvous = rendezvous(&key, Route::ThisMachine, rank, size)?;
+            Communicator::start(rendezvous, None, Config::default()).map(|it| handles.push(it))
         });
         let met = started.and_then(|()| handles.iter().copied().try_for_each(await_ranks));
         met.inspect_err(|_| handles.iter().for_each(|&it| drop(communicator::destroy(it))))?;
@@ -215,11 +215,11 @@ fn by_subset(parent: usize, ranks: Vec<u32>, id: u64, rank: u32, config: Config)
         parent.rank()
     );
     // A name takes the place of the id.
-    let key = (&parent.meeting.name, &ranks, &config.name, config.name.is_empty().then_some(id));
-    let mut meeting = meeting(key, Route::Subset(ranks.clone()), rank, size)?;
-    meeting.name = parent.number_subset(meeting.name);
+    let key = (&parent.rendezvous.name, &ranks, &config.name, config.name.is_empty().then_some(id));
+    let mut rendezvous = rendezvous(key, Route::Subset(ranks.clone()), rank, size)?;
+    rendezvous.name = parent.number_subset(rendezvous.name);
     let config = config.or_named(&[&parent.name[..], format!("_sub_{id}").as_bytes()].concat());
-    Communicator::start(meeting, Some(&parent), config)
+    Communicator::start(rendezvous, Some(&parent), config)
 }
 
 #[unsafe(no_mangle)]

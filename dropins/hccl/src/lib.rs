@@ -1,5 +1,13 @@
 //! Ascend's `libhccl.so` on the CPU device. A communicator is one of `libdistworker.so`, and each
 //! collective is a task of a stream of `libruntime.so`. `include/ascend/hccl` is the manual.
+//!
+//! Each module imports only from those after it in this table.
+//!
+//! | layer | modules |
+//! |---|---|
+//! | entry points | `collectives`, `init`, `group`, `unsupported` |
+//! | objects | `task`, `communicator`, `link` |
+//! | utilities | `rank_table`, `config`, `result`, `imports` |
 
 #![allow(non_snake_case, reason = "the names are the vendor's")]
 #![allow(clippy::missing_safety_doc, reason = "the header states the contract")]

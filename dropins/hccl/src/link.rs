@@ -1,4 +1,4 @@
-//! A communicator of the engine, whose ranks may still be meeting.
+//! A communicator of the engine, whose ranks may still be joining.
 
 use std::ffi::{CStr, CString, c_void};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
@@ -20,9 +20,9 @@ pub enum Route {
     Subset(Vec<u32>),
 }
 
-/// One rank's part in a meeting.
+/// One rank's part in a rendezvous.
 #[derive(Clone)]
-pub struct Meeting {
+pub struct Rendezvous {
     /// The same on all ranks.
     pub name: CString,
     pub route: Route,
@@ -62,8 +62,8 @@ pub struct Link {
     pub uses_mpi: bool,
 }
 
-impl Meeting {
-    fn attend(&self, parent: Option<&Link>) -> Result<Handle> {
+impl Rendezvous {
+    fn join(&self, parent: Option<&Link>) -> Result<Handle> {
         let mut config = DistCommConfig {
             name: self.name.as_ptr(),
             rank: self.rank,
@@ -87,19 +87,19 @@ impl Meeting {
 }
 
 impl Link {
-    /// Attends `meeting` on a thread of its own. `parent` is for a [`Route::Subset`].
-    pub fn start(meeting: Meeting, parent: Option<Arc<Self>>) -> Result<Arc<Self>> {
-        /// Meetings through MPI match by their order, so each waits for the one before.
+    /// Joins `rendezvous` on a thread of its own. `parent` is for a [`Route::Subset`].
+    pub fn start(rendezvous: Rendezvous, parent: Option<Arc<Self>>) -> Result<Arc<Self>> {
+        /// Rendezvous through MPI match by their order, so each waits for the one before.
         static LAST_WITH_MPI: Mutex<Weak<Link>> = Mutex::new(Weak::new());
-        let uses_mpi =
-            matches!(meeting.route, Route::Mpi(_)) || parent.as_ref().is_some_and(|it| it.uses_mpi);
+        let uses_mpi = matches!(rendezvous.route, Route::Mpi(_))
+            || parent.as_ref().is_some_and(|it| it.uses_mpi);
         let link =
             Arc::new(Self { outcome: OnceLock::new(), abort_reason: Mutex::default(), uses_mpi });
         let mut last = LAST_WITH_MPI.lock().unwrap_or_else(PoisonError::into_inner);
         let (own, before) = (link.clone(), last.upgrade().filter(|_| uses_mpi));
-        let attend = move || {
+        let join = move || {
             drop(before.map(|before| before.wait()));
-            let outcome = meeting.attend(parent.as_deref());
+            let outcome = rendezvous.join(parent.as_deref());
             drop(parent);
             let reason = own.abort_reason.lock().unwrap_or_else(PoisonError::into_inner);
             if let (Ok(handle), Some(reason)) = (&outcome, *reason) {
@@ -107,7 +107,7 @@ impl Link {
             }
             own.outcome.get_or_init(|| outcome);
         };
-        let started = thread::Builder::new().name("dw-hccl-join".into()).spawn(attend);
+        let started = thread::Builder::new().name("dw-hccl-join".into()).spawn(join);
         started.map_err(|cause| failure!(SYSCALL, "cannot start a thread: {cause}"))?;
         if uses_mpi {
             *last = Arc::downgrade(&link);

@@ -171,8 +171,8 @@ unsafe extern "C" fn release(user: *mut c_void) {
 /// Tells the other ranks of a call that no stream has taken.
 #[cold]
 fn fail_unqueued(comm: &Arc<Communicator>, what: DistCommFailure, reason: &CStr) {
-    // Only the table of handles and the caller have it, unless it has tasks. The call's place among
-    // those would not be known, so the communicator is broken instead.
+    // Two references are those of the table of handles and the caller. More mean queued tasks. The
+    // failed call cannot be ordered among those, so the whole communicator is broken instead.
     let what = if Arc::strong_count(comm) <= 2 { what } else { DIST_FAIL_COMM };
     let wait = DistCommWait { timeout_ms: comm.timeout_ms, ..Default::default() };
     let link = comm.link();

@@ -10,12 +10,12 @@ use elf::ElfBytes;
 use elf::abi::{EM_AARCH64, EM_X86_64, ET_DYN, STT_FUNC};
 use elf::endian::AnyEndian;
 use rustc_hash::FxHashMap;
+use support::fork::PerProcess;
 
 use crate::engine::{Kind, Node, engine};
 use crate::error::{Result, ensure, error};
 use crate::lock;
 use crate::memory::{ArenaBuffer, mapping_table};
-use crate::per_process::PerProcess;
 use crate::protocol::{KernelLocation, LaunchHeader, bytes_of};
 
 const HOST: u16 = if cfg!(target_arch = "aarch64") { EM_AARCH64 } else { EM_X86_64 };

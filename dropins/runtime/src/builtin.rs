@@ -153,11 +153,9 @@ impl Random {
         ensure!(is_possible, PARAM_INVALID, "integers can only be uniform");
         let mut spans = vec![self.counter.clone(), self.result.clone()];
         for parameter in self.parameters.iter().chain([&self.seed, &self.count]) {
-            spans.extend(if let Parameter::At(span) = parameter {
-                Some(span.clone())
-            } else {
-                None
-            });
+            if let Parameter::At(span) = parameter {
+                spans.push(span.clone());
+            }
         }
         Ok(HostTask::new("random numbers", spans, move |_| self.generate()))
     }

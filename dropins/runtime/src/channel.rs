@@ -22,8 +22,8 @@ pub struct Channel<T> {
 
 impl<T> Channel<T> {
     fn new(capacity: usize) -> Result<Self> {
-        let is_sound = (2..=MAX_CAPACITY).contains(&capacity);
-        ensure!(is_sound, INVALID_PARAM, "the capacity is {capacity}, not 2 to {MAX_CAPACITY}");
+        let is_valid = (2..=MAX_CAPACITY).contains(&capacity);
+        ensure!(is_valid, INVALID_PARAM, "the capacity is {capacity}, not 2 to {MAX_CAPACITY}");
         let contents = Mutex::new(Contents { items: VecDeque::new(), is_stopped: false });
         Ok(Self { capacity, contents, changed: Condvar::new() })
     }

@@ -112,7 +112,8 @@ impl Loaded {
             libc::dlclose(library);
             !libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD).is_null()
         };
-        // A library that cannot be unloaded, as many in C++, must keep its name to itself.
+        // Many C++ libraries cannot be unloaded. Their descriptor stays open, since another library
+        // that got the same `/proc/self/fd` path would be taken for them.
         if stays {
             mem::forget(file);
         }

@@ -7,13 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 use std::{mem, ptr, slice};
 
+use support::fork::PerProcess;
 use sys::DistStatus::{DIST_INVALID_ARGUMENT, DIST_NOT_READY, DIST_OK, DIST_OUT_OF_MEMORY};
 use sys::DistWorkerType::{DIST_WORKER_CHIP, DIST_WORKER_THREAD};
 use sys::*;
 
 use crate::error::{Result, error};
 use crate::lock;
-use crate::per_process::PerProcess;
 use crate::settings::{STREAM_DEPTH, settings};
 
 fn check(status: DistStatus) -> Result<()> {
@@ -57,7 +57,7 @@ impl Node {
     }
 }
 
-/// How a node ended, if not well: its status and the cause.
+/// The status and the cause, if a node has not succeeded.
 pub type Failure<'a> = Option<(DistStatus, &'a str)>;
 
 /// Is given the parameters of each node that fails.
@@ -103,7 +103,7 @@ unsafe extern "C" fn on_failure(
 pub struct Worker {
     handle: Handle,
     thread_callable: i32,
-    /// The failed and cancelled nodes that the engine remembers, or more.
+    /// An upper bound on the failed and cancelled nodes that the engine remembers.
     failures: AtomicUsize,
 }
 
@@ -136,7 +136,7 @@ pub fn start(on_chip: TaskFn, on_thread: TaskFn, hook: FailureHook) -> Result<&'
     Ok(shared.get_or_init(|| worker))
 }
 
-/// That worker, for whoever has a context or anything made in one.
+/// The same worker. It has been started if the caller has a context, or any object made in one.
 pub fn engine() -> &'static Worker {
     DEVICES.0.get().expect("a context is made only after the start")
 }
@@ -254,7 +254,7 @@ impl Worker {
     }
 
     /// Runs `action` in a callback, but never inside the callback that this is called from.
-    pub fn soon(&self, action: impl FnOnce() + Send + 'static) {
+    pub fn defer(&self, action: impl FnOnce() + Send + 'static) {
         match self.submit_then(Node::new(Kind::Event, &[]), |_| action()) {
             Ok(id) => self.complete(id, true),
             Err(error) => error.log("a step of the device is lost"),

@@ -92,7 +92,7 @@ impl<T: Send + Sync> Table<T> {
     }
 }
 
-/// A small number for a handle, for those who want one.
+/// The 32-bit id of a handle, for the calls that report ids.
 pub fn serial(handle: usize) -> u32 {
     ((handle - FIRST) / 16) as u32
 }

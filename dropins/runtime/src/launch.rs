@@ -48,10 +48,11 @@ pub struct Blocks {
     pub together: bool,
 }
 
+/// Where a launch's arguments lie.
 #[derive(Clone)]
-enum Home {
-    /// Behind the header, or not held.
-    Unheld,
+enum ArgsStorage {
+    /// They follow the header, or the launch was rebuilt from its parameters and holds nothing.
+    Inline,
     Copy(#[expect(dead_code, reason = "the header has its address")] Arc<ArenaBuffer>),
     InPlace(Span),
 }
@@ -59,9 +60,9 @@ enum Home {
 #[derive(Clone)]
 pub struct Launch {
     pub kernel: Arc<Kernel>,
-    /// An [`LaunchHeader`], and perhaps the patches and the arguments.
+    /// A [`LaunchHeader`], and perhaps the patches and the arguments.
     params: SmallVec<[u8; 128]>,
-    home: Home,
+    storage: ArgsStorage,
 }
 
 impl Blocks {
@@ -145,14 +146,16 @@ impl Launch {
             .as_ref()
             .map_or(&[][..], |_| unsafe { slice::from_raw_parts(address as *const u8, bytes) });
         let stays = may_stay && patches.is_empty() && target.reads_in_place;
-        let (home, args) = match &place {
-            Some(place) if stays && place.is_on_device() => (Home::InPlace(place.clone()), address),
-            _ if bytes + size_of_val(patches) <= MOST_INLINE => (Home::Unheld, 0),
+        let (storage, args) = match &place {
+            Some(place) if stays && place.is_on_device() => {
+                (ArgsStorage::InPlace(place.clone()), address)
+            }
+            _ if bytes + size_of_val(patches) <= MOST_INLINE => (ArgsStorage::Inline, 0),
             _ => {
                 let mut copy = ArenaBuffer::copy_of(&[source])?;
                 patch(copy.as_mut(), patches);
                 let address = copy.address;
-                (Home::Copy(Arc::new(copy)), address)
+                (ArgsStorage::Copy(Arc::new(copy)), address)
             }
         };
         let (source, patches) = if args == 0 { (source, patches) } else { (&[][..], &[][..]) };
@@ -166,27 +169,27 @@ impl Launch {
             params.extend_from_slice(unsafe { bytes_of(patches) });
             params.extend_from_slice(source);
         }
-        Ok(Self { kernel, params, home })
+        Ok(Self { kernel, params, storage })
     }
 
     /// The launch that a task with these parameters was made from, if it has a tag.
-    pub fn recall(params: &[u8]) -> Option<(Self, TaskTag)> {
+    pub fn from_params(params: &[u8]) -> Option<(Self, TaskTag)> {
         let (header, _) =
             LaunchHeader::read(params).filter(|(header, _)| header.tag.thread != 0)?;
         let kernel = binary::kernel_numbered(header.serial)?;
-        Some((Self { kernel, params: params.into(), home: Home::Unheld }, header.tag))
+        Some((Self { kernel, params: params.into(), storage: ArgsStorage::Inline }, header.tag))
     }
 
     /// Whether its arguments lie in a buffer of its own.
     #[inline]
     pub fn has_buffer(&self) -> bool {
-        matches!(self.home, Home::Copy(_))
+        matches!(self.storage, ArgsStorage::Copy(_))
     }
 
     #[inline]
     pub fn node(&mut self, device: u32, tag: Option<TaskTag>, times: usize) -> Node {
         let header = self.params.as_mut_ptr().cast::<LaunchHeader>();
-        // SAFETY: they begin with a whole header: only a recalled launch has a short one.
+        // SAFETY: they begin with a whole header: only a launch that is rebuilt for an error has a short one.
         unsafe {
             (&raw mut (*header).tag).write_unaligned(tag.unwrap_or_default());
             (&raw mut (*header).times).write_unaligned(times);
@@ -213,10 +216,10 @@ impl Launch {
     pub fn check_live(&self) -> Result<()> {
         let (name, is_gone) = (&self.kernel.name, self.kernel.image.is_unregistered.load(Relaxed));
         ensure!(!is_gone, KERNEL_LOOKUP, "the binary of {name} has been unregistered");
-        if let Home::InPlace(place) = &self.home { place.check_live() } else { Ok(()) }
+        if let ArgsStorage::InPlace(place) = &self.storage { place.check_live() } else { Ok(()) }
     }
 
-    /// The device's word for how the engine says that the task ended.
+    /// Translates the engine's status and cause of a failure into the device's error.
     pub fn explain(&self, status: DistStatus, cause: &str) -> Error {
         use code::*;
         let (exception, trap, timeout) = match self.kernel.image.core {

@@ -12,7 +12,11 @@
 //! | the process's state: all handles, and what spans several kinds of them | `runtime` |
 //! | objects | `stream`, `model`, `event`, `context`, `report`, `channel`, `task`, `builtin`, `host_task`, `launch`, `binary`, `chip`, `transfer`, `profiler`, `queue`, `batch`, `flag`, `memory` |
 //! | the engine's client | `engine` |
-//! | utilities | `protocol`, `block`, `handles`, `thread`, `settings`, `clock`, `per_process`, `error` |
+//! | utilities | `protocol`, `block`, `handles`, `thread`, `settings`, `clock`, `error` |
+//!
+//! The state of a process is `runtime::Runtime`. The modules below it cannot import that, so the few
+//! that have state (`task`, `binary`, `profiler`, `memory` and `engine`) keep it in one `PerProcess`
+//! static each. A forked child starts with all of them empty.
 //!
 //! Completion callbacks run inside whichever engine call ends a node, `submit` included. Hence the
 //! rules for locks:
@@ -40,7 +44,6 @@ mod host_task;
 mod launch;
 mod memory;
 mod model;
-mod per_process;
 mod profiler;
 mod protocol;
 mod queue;
@@ -52,22 +55,4 @@ mod task;
 mod thread;
 mod transfer;
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
-
-/// After a panic, an error is more use to the host than a second panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Waits until `is_ready` holds, or for `timeout_ms`. `None` is no limit.
-fn wait_until<'a, T>(
-    changed: &Condvar,
-    guard: MutexGuard<'a, T>,
-    timeout_ms: Option<u64>,
-    is_ready: impl Fn(&T) -> bool,
-) -> MutexGuard<'a, T> {
-    let timeout = timeout_ms.map_or(Duration::MAX, Duration::from_millis);
-    let woken = changed.wait_timeout_while(guard, timeout, |state| !is_ready(state));
-    woken.unwrap_or_else(PoisonError::into_inner).0
-}
+use support::{lock, wait_until};

@@ -1,5 +1,6 @@
 //! The profiler: when each task of the chosen devices started and ended, as Chrome trace events.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -12,11 +13,12 @@ use cann::{
     MsprofReporterCallback, ReporterData,
 };
 use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
+use support::fork::PerProcess;
 
 use crate::clock::now;
 use crate::error::{Result, ensure, error, log};
 use crate::memory::ArenaBuffer;
-use crate::per_process::PerProcess;
 use crate::queue::Queue;
 use crate::settings::MAX_PROFILE_RECORDS;
 use crate::{lock, thread};
@@ -36,7 +38,7 @@ pub static PROFILER: PerProcess<Profiler> = PerProcess::new();
 #[derive(Default)]
 struct Records {
     /// The device and the event, of every profile so far.
-    events: Vec<(u32, String)>,
+    events: Vec<(u32, Box<RawValue>)>,
     /// How many of them the reporter has had.
     reported: usize,
     dropped: usize,
@@ -84,7 +86,7 @@ fn add(name: &str, [start, end]: [u64; 2], device: u32, row: u32, args: serde_js
     });
     let mut records = lock(&PROFILER.records);
     match records.events.len() < MAX_PROFILE_RECORDS {
-        true => records.events.push((device, event.to_string())),
+        true => records.events.extend(to_raw_value(&event).map(|event| (device, event))),
         false => records.dropped += 1,
     }
 }
@@ -114,14 +116,15 @@ pub fn stop(devices: u64) -> Result<()> {
     // A file has every profile of the process.
     records.events.truncate(if paths.is_empty() { 0 } else { usize::MAX });
     records.reported = records.events.len();
-    let all: Vec<_> = records.events.iter().map(|(_, event)| event.as_str()).collect();
-    let trace = format!("{{\"traceEvents\":[\n{}\n]}}\n", all.join(",\n"));
+    let all: Vec<_> = records.events.iter().map(|(_, event)| event).collect();
+    let trace = serde_json::to_vec(&BTreeMap::from([("traceEvents", all)])).unwrap_or_default();
     let dropped = std::mem::take(&mut records.dropped);
     drop(records);
     if dropped != 0 {
         log(format_args!("the profile lacks {dropped} tasks; its limit is {MAX_PROFILE_RECORDS}"));
     }
-    for (device, mut event) in new {
+    for (device, event) in new {
+        let mut event = event.to_string();
         let (data, length) = (event.as_mut_ptr(), event.len());
         let mut data =
             ReporterData { tag: [0; 32], deviceId: device as i32, dataLen: length, data };

@@ -29,13 +29,13 @@ enum Stop {
     Nothing,
 }
 
-/// Whoever holds this decides the order of the nodes.
+/// Its lock is held while a node is submitted, which fixes the order of the nodes.
 #[derive(Default)]
 struct Submissions {
     /// The latest nodes, and among them all that have not ended.
     recent: VecDeque<(u64, Stop)>,
     submitted: u64,
-    /// Whether the next node is to take notice of a failure before it.
+    /// Whether the next node is cancelled if the one before has failed, on a queue that stops at failures.
     is_chained: bool,
     /// The last node, if it is that of a batch and nobody waits for it. A host task may join it.
     open_batch: Option<(u64, Arc<Batch>)>,
@@ -88,7 +88,7 @@ impl Queue {
 
     /// The failure that has stopped the queue, if one has.
     #[inline]
-    pub fn check_going(&self) -> Result<()> {
+    pub fn check_not_stopped(&self) -> Result<()> {
         let stopped = self.stops_at_failure.load(Relaxed).then(|| lock(&self.error).clone());
         stopped.flatten().map_or(Ok(()), Err)
     }
@@ -106,7 +106,7 @@ impl Queue {
         (submissions.is_chained, submissions.open_batch) = (false, None);
     }
 
-    /// For whoever knows that all nodes have ended.
+    /// Clears the list of recent nodes. The caller knows that they have all ended.
     pub fn forget_all(&self) {
         let mut submissions = lock(&self.submissions);
         submissions.recent.clear();
@@ -135,7 +135,7 @@ impl Queue {
             drop(submissions);
             engine().wait(id, None)?;
             // A failure that the wait has reported no longer cancels a new node.
-            self.check_going()?;
+            self.check_not_stopped()?;
             submissions = lock(&self.submissions);
             submissions.forget(count);
         }
@@ -287,7 +287,8 @@ impl Queue {
         }
     }
 
-    /// Aborts a plain stream's queue, and all that is added until `reopen`. A `wait` then tells when its work has stopped.
+    /// Aborts a plain stream's queue, and all that is added until `reopen`. A `wait` then
+    /// tells when its work has stopped.
     pub fn close(self: &Arc<Self>) {
         self.is_closed.store(true, Relaxed);
         if !lock(&self.submissions).recent.is_empty() {
@@ -341,7 +342,7 @@ impl Blocker {
         gate.inspect(|&gate| engine().complete(gate, is_success));
     }
 
-    /// Says how to bring about an early `finish`.
+    /// Sets what an abort calls. `stop` must lead to a call of `finish`.
     pub fn on_abort(&self, stop: impl FnOnce(Error) + Send + 'static) {
         let mut state = lock(&self.state);
         match (state.is_finished, state.is_aborted) {

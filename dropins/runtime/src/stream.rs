@@ -31,7 +31,7 @@ pub struct Options {
     pub acl_flags: u32,
 }
 
-/// What ACL keeps with a stream, for those who ask.
+/// The attributes that ACL's calls set and get.
 #[derive(Default)]
 pub struct Attributes {
     /// By `aclrtStreamAttr`, from the overflow switch on.
@@ -53,7 +53,7 @@ pub struct Stream {
     saturation: Option<u32>,
     /// The model that takes its tasks.
     model: Mutex<Option<Arc<Model>>>,
-    /// Whether there is such a model, for those who take no lock.
+    /// Whether there is such a model, readable without the lock.
     is_recording: AtomicBool,
     /// How often it has been aborted.
     aborts: AtomicU32,
@@ -120,7 +120,7 @@ impl Stream {
     pub fn takes_tasks(&self) -> bool {
         !self.is_recording.load(Relaxed)
             && !self.is_persistent()
-            && self.queue.check_going().is_ok()
+            && self.queue.check_not_stopped().is_ok()
     }
 
     #[inline]
@@ -130,7 +130,7 @@ impl Stream {
             STREAM_MODEL,
             "a persistent stream takes tasks only while it is bound to a model"
         );
-        self.queue.check_going()
+        self.queue.check_not_stopped()
     }
 
     /// Refuses `what` during a capture, which is then spoilt.
@@ -153,9 +153,10 @@ impl Stream {
         self.run(Work::Host(Arc::new(task)))
     }
 
-    /// Adds a copy or a fill. One that uses pageable host memory is done before this returns, behind
-    /// the tasks so far, since the caller may reuse that memory at once.
-    pub fn transfer(&self, transfer: Transfer) -> Result<()> {
+    /// Adds a copy or a fill, if there is one. With pageable host memory it is done before this returns,
+    /// behind the tasks so far, since the caller may reuse that memory at once.
+    pub fn transfer(&self, transfer: impl Into<Option<Transfer>>) -> Result<()> {
+        let Some(transfer) = transfer.into() else { return Ok(()) };
         if !transfer.uses_pageable_memory() || self.is_bound() {
             return self.run(Work::Transfer(transfer));
         }
@@ -182,8 +183,8 @@ impl Stream {
     }
 
     fn check_context(&self, model: &Model) -> Result<()> {
-        let is_near = self.context.handle == model.context;
-        ensure!(is_near, MODEL_CONTEXT, "the stream and the model are in different contexts");
+        let is_same = self.context.handle == model.context;
+        ensure!(is_same, MODEL_CONTEXT, "the stream and the model are in different contexts");
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use std::mem;
 use std::sync::{Arc, Mutex};
 
 use cann::{rtArgsSizeInfo_t, rtExceptionInfo, rtTaskFailCallback};
+use support::fork::PerProcess;
 use sys::DistStatus::DIST_CANCELLED;
 
 use crate::engine::{Failure, Node};
@@ -15,7 +16,6 @@ use crate::error::{Error, Result, error};
 use crate::host_task::HostTask;
 use crate::launch::Launch;
 use crate::memory::{ArenaBuffer, Span};
-use crate::per_process::PerProcess;
 use crate::protocol::TaskTag;
 use crate::queue::Queue;
 use crate::transfer::Transfer;
@@ -23,7 +23,7 @@ use crate::{lock, profiler, thread};
 
 pub static ON_FAILURE: PerProcess<Mutex<rtTaskFailCallback>> = PerProcess::new();
 
-/// Who makes a task.
+/// The thread that has made a task, for the report of its failure.
 #[derive(Clone, Copy, Default)]
 struct Origin {
     thread: u32,
@@ -60,8 +60,8 @@ impl Task {
 
     /// The task that a node with these parameters was made from, if it was forgotten, and the id of
     /// its queue.
-    pub fn recall(params: &[u8]) -> Option<(Self, u32)> {
-        let (launch, TaskTag { queue, number, thread }) = Launch::recall(params)?;
+    pub fn from_params(params: &[u8]) -> Option<(Self, u32)> {
+        let (launch, TaskTag { queue, number, thread }) = Launch::from_params(params)?;
         let origin = Origin { thread, ..Origin::default() };
         Some((
             Self { work: Work::Kernel(launch), number: Some(number), origin, times: None },
@@ -128,7 +128,7 @@ impl Task {
         self.times.as_ref().map_or(0, |times| times.address)
     }
 
-    /// Its parameters lie in the task.
+    /// The node's parameters point into `self`.
     #[inline]
     fn node(&mut self, queue: &Queue, next: u32) -> Node {
         let (number, thread) = (*self.number.get_or_insert(next), self.origin.thread);
@@ -153,7 +153,7 @@ impl Task {
                 }
             });
         };
-        // A task has room for a launch, so only its parts wait in the queue.
+        // A `Task` is as large as a launch, so the closure that waits in the queue takes only its fields.
         let (number, origin, buffer) = (self.number, self.origin, self.times);
         host.run_on(queue, times, move |host, outcome| {
             if outcome.is_ok() && buffer.is_none() {

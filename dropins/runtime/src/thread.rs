@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 
+use support::fork;
+
 use crate::error::{Result, ensure};
-use crate::per_process;
 
 /// It has no destructor, so exit hooks can still use it.
 #[derive(Default)]
 pub struct ThreadState {
-    /// The process that filled it in: see [`per_process::generation`].
+    /// The process that filled it in: see [`fork::generation`].
     generation: Cell<Option<u32>>,
     /// The kernel's id for the thread.
     pub id: Cell<u32>,
@@ -30,7 +31,7 @@ thread_local! {
 impl ThreadState {
     #[cold]
     fn start(&self) {
-        self.generation.set(Some(per_process::watch_forks()));
+        self.generation.set(Some(fork::generation()));
         // SAFETY: the call has no preconditions. glibc has a wrapper for it only from 2.30 on.
         self.id.set(unsafe { libc::syscall(libc::SYS_gettid) } as u32);
         self.context.take();
@@ -42,7 +43,7 @@ impl ThreadState {
 #[inline]
 pub fn with<R>(visit: impl FnOnce(&ThreadState) -> R) -> R {
     STATE.with(|state| {
-        if state.generation.get() != Some(per_process::generation()) {
+        if state.generation.get() != Some(fork::generation()) {
             state.start();
         }
         visit(state)

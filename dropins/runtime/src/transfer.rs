@@ -13,7 +13,7 @@ use crate::memory::{ArenaBuffer, Span};
 use crate::profiler;
 use crate::protocol::{TaskTag, bytes_of};
 
-/// How many rows a copy has, and the distance from one to the next on each side.
+/// Operation many rows a copy has, and the distance from one to the next on each side.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Rows {
@@ -27,7 +27,7 @@ pub struct Rows {
 #[derive(Clone, Copy)]
 struct Move {
     tag: TaskTag,
-    how: How,
+    operation: Operation,
     to: usize,
     from: usize,
     /// Of each row.
@@ -38,7 +38,7 @@ struct Move {
 
 #[repr(u32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum How {
+enum Operation {
     Copy,
     /// `to` and `from` are where the addresses are.
     Indirect,
@@ -49,24 +49,24 @@ enum How {
 }
 
 impl Move {
-    fn new(how: How, to: usize, from: usize, bytes: usize) -> Self {
+    fn new(operation: Operation, to: usize, from: usize, bytes: usize) -> Self {
         let rows = Rows { count: 1, to_pitch: 0, from_pitch: 0 };
-        Self { tag: TaskTag::default(), how, to, from, bytes, rows, times: 0 }
+        Self { tag: TaskTag::default(), operation, to, from, bytes, rows, times: 0 }
     }
 
     fn run(&self) -> Result<()> {
-        let Self { how, to, from, bytes, rows, .. } = *self;
-        match how {
-            How::Copy => (0..rows.count).for_each(|row| {
+        let Self { operation, to, from, bytes, rows, .. } = *self;
+        match operation {
+            Operation::Copy => (0..rows.count).for_each(|row| {
                 let (to, from) = (to + row * rows.to_pitch, from + row * rows.from_pitch);
                 // SAFETY: device memory has been checked and is held; the caller vouched for its own.
                 unsafe { ptr::copy(from as *const u8, to as *mut u8, bytes) }
             }),
             // SAFETY: as above.
-            How::Store => unsafe { &*(to as *const AtomicU64) }.store(from as u64, Release),
+            Operation::Store => unsafe { &*(to as *const AtomicU64) }.store(from as u64, Release),
             // SAFETY: as above.
-            How::Fill => unsafe { ptr::write_bytes(to as *mut u8, from as u8, bytes) },
-            How::Indirect => {
+            Operation::Fill => unsafe { ptr::write_bytes(to as *mut u8, from as u8, bytes) },
+            Operation::Indirect => {
                 let follow = |at| Span::on_device(at, 8, "the address")?.read(0);
                 let [to, from] = [follow(to)?, follow(from)?].map(usize::from_ne_bytes);
                 return Transfer::copy(to, bytes, from, bytes, 3)?.map_or(Ok(()), |it| it.run());
@@ -102,7 +102,8 @@ impl Transfer {
     }
 
     /// `kind` is an `rtMemcpyKind_t`. The direction is found from the addresses, so a plain
-    /// kind is refused only if it names a device and neither side is the runtime's memory. `None` if there is nothing to copy.
+    /// kind is refused only if it names a device and neither side is the runtime's memory.
+    /// `None` if there is nothing to copy.
     pub fn copy(
         to: usize,
         room: usize,
@@ -115,7 +116,8 @@ impl Transfer {
             return Ok(None);
         }
         ensure!(bytes <= room, PARAM_INVALID, "{bytes} bytes do not fit a destination of {room}");
-        let (how, checked) = if kind == 5 { (How::Indirect, 8) } else { (How::Copy, bytes) };
+        let (operation, checked) =
+            if kind == 5 { (Operation::Indirect, 8) } else { (Operation::Copy, bytes) };
         let span = |is_device, address, what| match is_device {
             true => Span::on_device(address, checked, what).map(Some),
             false => Span::anywhere(address, checked, what).map(Some),
@@ -130,7 +132,7 @@ impl Transfer {
             PARAM_INVALID,
             "the kind names a device, but {to:#x} is not device memory, and nor is {from:#x}"
         );
-        let transfer = Self::new(Move::new(how, to, from, bytes), spans);
+        let transfer = Self::new(Move::new(operation, to, from, bytes), spans);
         // The extended kinds are asynchronous with any host memory.
         Ok(Some(Self { is_pageable: transfer.is_pageable && !matches!(kind, 6 | 7), ..transfer }))
     }
@@ -159,11 +161,11 @@ impl Transfer {
             span(to, rows.to_pitch, "the destination")?,
             span(from, rows.from_pitch, "the source")?,
         ];
-        Ok(Some(Self::new(Move { rows, ..Move::new(How::Copy, to, from, bytes) }, spans)))
+        Ok(Some(Self::new(Move { rows, ..Move::new(Operation::Copy, to, from, bytes) }, spans)))
     }
 
     pub fn store(word: Span, value: u64) -> Self {
-        Self::new(Move::new(How::Store, word.address, value as usize, 8), [Some(word), None])
+        Self::new(Move::new(Operation::Store, word.address, value as usize, 8), [Some(word), None])
     }
 
     pub fn fill(to: usize, room: usize, value: u8, bytes: usize) -> Result<Option<Self>> {
@@ -172,7 +174,7 @@ impl Transfer {
         }
         ensure!(bytes <= room, PARAM_INVALID, "{bytes} bytes do not fit a destination of {room}");
         let spans = [Some(Span::anywhere(to, bytes, "the destination")?), None];
-        Ok(Some(Self::new(Move::new(How::Fill, to, value.into(), bytes), spans)))
+        Ok(Some(Self::new(Move::new(Operation::Fill, to, value.into(), bytes), spans)))
     }
 
     /// Whether it uses host memory that the caller may reuse as soon as the call returns.
@@ -186,10 +188,10 @@ impl Transfer {
     }
 
     pub fn name(&self) -> &'static str {
-        match self.what.how {
-            How::Fill => "memset",
-            How::Store => "value write",
-            How::Copy | How::Indirect => "memcpy",
+        match self.what.operation {
+            Operation::Fill => "memset",
+            Operation::Store => "value write",
+            Operation::Copy | Operation::Indirect => "memcpy",
         }
     }
 

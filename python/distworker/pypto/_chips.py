@@ -10,7 +10,7 @@ from .._worker import Worker, current_worker
 from ._arguments import ChipStorageTaskArgs
 from ._callables import ChipCallable
 from ._forwarding import Forwarded
-from ._install import find_root
+from ._root import find_root
 from ._values import CallConfig, WorkerPayload
 
 _Path: TypeAlias = str | os.PathLike[str]

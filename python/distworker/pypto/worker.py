@@ -13,7 +13,7 @@ from ._arguments import ChipStorageTaskArgs
 from ._callables import ChipCallable
 from ._chips import run_callable, run_payload
 from ._forwarding import Forwarded
-from ._install import find_root
+from ._root import find_root
 from ._values import WorkerPayload, WorkerType
 
 __all__ = ["Task", "Worker"]

@@ -4,19 +4,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::{mem, process, ptr};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+pub use support::lock;
 use sys::DistStatus::{self, DIST_CANCELLED, DIST_OK};
 
 use crate::interpreter::{fork_generation, without_gil};
 use crate::{memory, running};
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub struct Handle {
     worker: usize,

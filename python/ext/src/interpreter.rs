@@ -2,14 +2,13 @@
 
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{mem, ptr, thread};
 
-use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{ffi, intern};
+pub use support::fork::generation as fork_generation;
 
 use crate::package::{check, package};
 use crate::running;
@@ -42,25 +41,6 @@ pub fn without_gil<T: Send>(py: Python<'_>, call: impl FnOnce() -> T) -> T {
     unsafe impl<F> Send for SameThread<F> {}
     let call = SameThread(call);
     py.detach(move || ({ call }.0)())
-}
-
-static FORKS: AtomicU32 = AtomicU32::new(0);
-
-/// The number of forks between the process that loaded the module and this one.
-#[inline]
-pub fn fork_generation() -> u32 {
-    FORKS.load(Relaxed)
-}
-
-pub fn count_forks() -> PyResult<()> {
-    extern "C" fn count() {
-        FORKS.fetch_add(1, Relaxed);
-    }
-    // SAFETY: the handler only adds to an atomic, and this library is never unloaded.
-    match unsafe { libc::pthread_atfork(None, None, Some(count)) } {
-        0 => Ok(()),
-        _ => Err(PyMemoryError::new_err("no room for a fork handler")),
-    }
 }
 
 /// Flushes `sys.stdout` and `sys.stderr`, and ignores their errors.

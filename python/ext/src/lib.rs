@@ -78,7 +78,6 @@ mod _native {
         module.add("CONFIG_NO_HELPING", DIST_CONFIG_NO_HELPING as u32)?;
         module.add("CONFIG_SPAWN", DIST_CONFIG_SPAWN as u32)?;
         module.add("CONFIG_CHECK_WRITES", DIST_CONFIG_CHECK_WRITES as u32)?;
-        module.add("CONFIG_MPI", DIST_CONFIG_MPI as u32)?;
-        crate::interpreter::count_forks()
+        module.add("CONFIG_MPI", DIST_CONFIG_MPI as u32)
     }
 }

@@ -1,16 +1,10 @@
 //! The host's hooks, which carry a context to another rank: `distworker/dfr.h`.
 
 use std::ffi::c_void;
-use std::sync::Mutex;
 use std::{ptr, slice};
 
-use sys::DistBytesFn;
-
-use crate::sync::lock;
-
-type Serialize = unsafe extern "C" fn(*mut c_void, *mut c_void, DistBytesFn, *mut c_void);
-type Rebuild = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
-type Destroy = unsafe extern "C" fn(*mut c_void, *mut c_void);
+use crate::host::{Destroy, HOST, Hooks, Rebuild, Serialize};
+use crate::lock;
 
 /// `DistDfrContextHooks`.
 #[repr(C)]
@@ -20,14 +14,6 @@ pub(crate) struct RawHooks {
     rebuild: Option<Rebuild>,
     destroy: Option<Destroy>,
     user: *mut c_void,
-}
-
-#[derive(Clone, Copy)]
-struct Hooks {
-    serialize: Serialize,
-    rebuild: Rebuild,
-    destroy: Option<Destroy>,
-    user: usize,
 }
 
 impl Hooks {
@@ -56,19 +42,17 @@ impl Hooks {
     }
 }
 
-static HOOKS: Mutex<Option<Hooks>> = Mutex::new(None);
-
 /// # Safety
 /// `given` is null, or it and its hooks keep to `distworker/dfr.h`.
 pub(crate) unsafe fn set_hooks(given: *const RawHooks) -> Result<(), String> {
     // SAFETY: by the contract.
     let hooks = (!given.is_null()).then(|| unsafe { Hooks::read(given) }).transpose()?;
-    crate::fork::excluded(|| *lock(&HOOKS) = hooks);
+    crate::fork::excluded(|| *lock(&HOST.context_hooks) = hooks);
     Ok(())
 }
 
 fn hooks() -> Option<Hooks> {
-    crate::fork::excluded(|| *lock(&HOOKS))
+    crate::fork::excluded(|| *lock(&HOST.context_hooks))
 }
 
 /// `None` if there are no hooks.

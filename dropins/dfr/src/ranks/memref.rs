@@ -3,6 +3,8 @@
 use std::ffi::c_void;
 use std::{ptr, slice};
 
+use serde::{Deserialize, Serialize};
+
 use crate::future::{ALIGNED, ALLOCATED, DESCRIPTOR_BYTES, MEMREF};
 use crate::report::{fatal, require};
 
@@ -11,7 +13,7 @@ const OFFSET: usize = 2;
 const ALIGNMENT: usize = 64;
 
 /// The size of a cell, and the type word.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Shape {
     pub(super) size: usize,
     pub(super) kind: usize,

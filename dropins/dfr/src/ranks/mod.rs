@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use sys::DistCourier;
 
-use self::cluster::{Callbacks, Cluster};
+use self::cluster::Cluster;
 pub(crate) use self::serve::serve_calls;
 use crate::fork;
 use crate::settings::{self, Settings};
@@ -38,7 +38,8 @@ pub(crate) fn rank() -> Option<u32> {
 fn join(settings: Settings) -> Option<Cluster> {
     let (pack, unpack) = (Some(remote_task::pack as _), Some(remote_task::unpack as _));
     let courier = DistCourier { pack, unpack, ..Default::default() };
-    Cluster::join(settings, Callbacks { run: remote_task::run, courier, execute: serve::execute })
+    // SAFETY: these are the functions that it asks for.
+    unsafe { Cluster::join(settings, remote_task::run, courier, serve::execute) }
 }
 
 /// Leaves the other ranks for good. It does nothing in an open call.

@@ -2,29 +2,24 @@
 //! registration. The root uses a name only if that leads back to the function on the root itself.
 
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{RTLD_LAZY, RTLD_NOLOAD, dlclose, dlopen, dlsym};
 
 use crate::fork;
+use crate::host::HOST;
 use crate::loader::locate;
-use crate::sync::lock;
-
-/// From `_dfr_register_lib`. It may have been closed since, so it is only compared.
-pub(crate) static CIRCUIT: AtomicUsize = AtomicUsize::new(0);
-/// From `_dfr_register_work_function`, since the last call has stopped.
-static REGISTERED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+use crate::lock;
 
 pub(crate) fn register(work: *const c_void) {
-    let mut all = lock(&REGISTERED);
+    let mut all = lock(&HOST.work_functions);
     if !all.contains(&work.addr()) {
         all.push(work.expose_provenance());
     }
 }
 
 pub(super) fn forget_registered() {
-    lock(&REGISTERED).clear();
+    lock(&HOST.work_functions).clear();
 }
 
 /// The name of a function that has no symbol. It includes the count, so that a rank which has
@@ -64,7 +59,7 @@ impl Modules {
             Some(unsafe { dlsym(handle as _, name.as_ptr()) }.expose_provenance())
                 .filter(|&it| it != 0)
         };
-        self.0.iter().find(|&&it| it == CIRCUIT.load(Relaxed)).and_then(look).or_else(|| {
+        self.0.iter().find(|&&it| it == HOST.circuit.load(Relaxed)).and_then(look).or_else(|| {
             let mut found = self.0.iter().filter_map(look);
             found.next().filter(|&first| found.all(|other| other == first))
         })
@@ -75,14 +70,14 @@ impl Modules {
         let symbol = unsafe { locate(work).0.dli_sname.as_ref().map(|it| CStr::from_ptr(it)) };
         let symbol = symbol.filter(|name| self.symbol(name) == Some(work.addr()));
         symbol.and_then(|name| name.to_str().ok()).map(String::from).or_else(|| {
-            let all = lock(&REGISTERED);
+            let all = lock(&HOST.work_functions);
             Some(numbered(all.iter().position(|&it| it == work.addr())?, all.len()))
         })
     }
 
     pub(super) fn find(&self, name: &str) -> Option<usize> {
         self.symbol(&CString::new(name).ok()?).or_else(|| {
-            let all = lock(&REGISTERED);
+            let all = lock(&HOST.work_functions);
             (0..all.len()).find(|&index| numbered(index, all.len()) == name).map(|index| all[index])
         })
     }

@@ -1,20 +1,19 @@
 //! A task that may run on any rank.
 //!
-//! Its parameters are words: the address of the remote task on the root, whether it has a context,
-//! the numbers of its outputs and inputs, each one's [`Shape`], the function's name, and the cells
-//! of the inputs. The data of each memref among those is an argument. What comes back is that
-//! address, and then each output's cell and data. Bytes go as their count, and then padded to whole
-//! words.
+//! Its parameters are a [`Request`], and the data of each memref among its inputs is an argument.
+//! What comes back is the request's `address`, and then each output's cell and data.
 //!
 //! A rank that lacks the function sends nothing back, and the task is run again on the root. It does
 //! not fail there, as the engine keeps only so many failures until the call's end drains them.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex};
 use std::{ptr, slice};
 
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
 use sys::DistStatus::DIST_OK;
 use sys::limits::{MAX_ARGS, MAX_PARAMS_BYTES};
 use sys::{Arg, Call, DistBytesFn, DistStatus, DistTask, DistTaskFlags, DistTaskId};
@@ -26,43 +25,31 @@ use crate::future::Handle;
 use crate::machine;
 use crate::report::{require, warn};
 use crate::runtime::Runtime;
-use crate::sync::lock;
 use crate::task::{TaskParams, Value, WORKER_INDEX};
 
-/// By the address of the remote task, the outputs that wait for the courier.
-static PACKED_OUTPUTS: LazyLock<Mutex<HashMap<usize, Vec<u8>>>> = LazyLock::new(Mutex::default);
-
-#[derive(Default)]
-struct Writer(Vec<u8>);
-
-impl Writer {
-    fn word(&mut self, word: usize) {
-        self.0.extend(word.to_ne_bytes());
-    }
-
-    fn bytes(&mut self, bytes: &[u8]) {
-        self.word(bytes.len());
-        self.0.extend(bytes);
-        self.0.resize(self.0.len().next_multiple_of(8), 0);
-    }
+#[derive(Serialize, Deserialize)]
+struct Request<'a> {
+    /// That of the [`RemoteTask`] on the root. It comes first, so that it can be read alone.
+    address: usize,
+    has_context: bool,
+    function: &'a str,
+    /// Outputs first.
+    shapes: Cow<'a, [Shape]>,
+    /// The cells of the inputs.
+    #[serde(borrow)]
+    inputs: Vec<&'a Bytes>,
 }
 
-/// The other side is this same library, so a message that is cut short is a panic.
-struct Reader<'a>(&'a [u8]);
+fn append(message: Vec<u8>, value: impl Serialize) -> Vec<u8> {
+    postcard::to_extend(&value, message).expect("a vector has room")
+}
 
-impl<'a> Reader<'a> {
-    fn take(&mut self, count: usize) -> &'a [u8] {
-        self.0.split_off(..count).expect("a message between ranks is whole")
-    }
-
-    fn word(&mut self) -> usize {
-        usize::from_ne_bytes(self.take(8).try_into().expect("it has 8 bytes"))
-    }
-
-    fn bytes(&mut self) -> &'a [u8] {
-        let count = self.word();
-        &self.take(count.next_multiple_of(8))[..count]
-    }
+/// Takes the next value of `message`. The other side is this same library, so a bad one is a panic.
+fn take<'a, T: Deserialize<'a>>(message: &mut &'a [u8]) -> T {
+    let value;
+    (value, *message) =
+        postcard::take_from_bytes(message).expect("a message between ranks is whole");
+    value
 }
 
 /// # Safety
@@ -93,15 +80,16 @@ pub(crate) struct RemoteTask {
 /// The inputs are futures.
 pub(crate) unsafe fn fits(route: &Route, outputs: &[Value], inputs: &[Value]) -> bool {
     let shapes = || outputs.iter().chain(inputs).map(shape_of);
+    // A number takes at most 10 bytes of a request.
     let cells =
-        inputs.iter().fold(0_usize, |sum, it| sum.saturating_add(it.size).saturating_add(16));
+        inputs.iter().fold(0_usize, |sum, it| sum.saturating_add(it.size).saturating_add(10));
     // SAFETY: by the contract.
     let has_cell =
         |input: &Value| !unsafe { Handle::checked(input.address, "an input") }.cell.is_null();
     shapes().all(Shape::can_be_sent)
         && inputs.iter().all(has_cell)
         && inputs.iter().filter(|it| shape_of(it).is_memref()).count() <= MAX_ARGS
-        && cells.saturating_add(48 + 16 * shapes().count() + route.name.len()) <= MAX_PARAMS_BYTES
+        && cells.saturating_add(48 + 20 * shapes().count() + route.name.len()) <= MAX_PARAMS_BYTES
 }
 
 fn shape_of(&Value { size, kind, .. }: &Value) -> Shape {
@@ -109,7 +97,7 @@ fn shape_of(&Value { size, kind, .. }: &Value) -> Shape {
 }
 
 impl RemoteTask {
-    /// Has the task sent `after` these, and gives the id of its end.
+    /// Arranges for the task to be sent once the tasks in `after` have ended. Gives the id of its end.
     ///
     /// # Safety
     /// The task has a reference to each future, which `values` describe, and is counted in its call
@@ -141,28 +129,30 @@ impl RemoteTask {
         unsafe {
             let Self { route, task_params, futures, shapes, .. } = &*address;
             let (route, outputs) = (route.clone(), task_params.outputs as usize);
-            let (mut params, mut args) = (Writer::default(), Vec::new());
-            let head =
-                [address.expose_provenance(), task_params.context.addr(), outputs, shapes.len()];
-            let words = shapes.iter().flat_map(|shape| [shape.size, shape.kind]);
-            head.into_iter().chain(words).for_each(|word| params.word(word));
-            params.bytes(route.name.as_bytes());
+            let (mut inputs, mut args) = (Vec::new(), Vec::new());
             for (future, shape) in futures.iter().zip(shapes).skip(outputs) {
-                params.bytes(bytes_of(future.cell, shape.size));
+                inputs.push(Bytes::new(bytes_of(future.cell, shape.size)));
                 args.extend(shape.is_memref().then(|| Arg::input(shape.data(future.cell))));
             }
-            let stays = route.is_closed.load(Relaxed);
-            route.cluster.submit(DistTask {
+            let request = Request {
+                address: address.expose_provenance(),
+                has_context: !task_params.context.is_null(),
+                function: &route.name,
+                shapes: Cow::Borrowed(shapes),
+                inputs,
+            };
+            let params = append(Vec::new(), request);
+            let stays = route.stays_on_root.load(Relaxed);
+            let task = DistTask {
                 callable_id: route.callable,
                 args: args.as_mut_ptr().cast(),
                 num_args: args.len(),
-                params: params.0.as_ptr().cast(),
-                params_bytes: params.0.len(),
                 flags: if stays { DistTaskFlags::DIST_TASK_ON_HOST as u32 } else { 0 },
                 on_complete: Some(Self::on_end),
                 on_complete_user: address.cast(),
                 ..Default::default()
-            });
+            };
+            route.cluster.worker.submit(&params, task);
         }
     }
 
@@ -179,7 +169,7 @@ impl RemoteTask {
                 task_params.finish(&futures, &*runtime);
                 return (*runtime).worker.complete_event(end);
             }
-            route.is_closed.store(true, Relaxed);
+            route.stays_on_root.store(true, Relaxed);
             if !HAS_WARNED.swap(true, Relaxed) {
                 let name = &route.name;
                 warn(format_args!("a rank has no function {name}; such tasks run on the root"));
@@ -204,7 +194,7 @@ unsafe fn call(local: LocalFunction, mut cells: machine::Arguments, worker_index
 
 /// The `DistTaskFn` of a remote task.
 pub(super) unsafe extern "C" fn run(task: *const Call) -> i32 {
-    // SAFETY: `send` has made the task. On the root its first word is the remote task.
+    // SAFETY: `send` has made the task. On the root its first number is the remote task.
     unsafe {
         let task = &*task;
         if task.host != 0 {
@@ -212,7 +202,7 @@ pub(super) unsafe extern "C" fn run(task: *const Call) -> i32 {
             return 0;
         }
         let RemoteTask { route, task_params, futures, has_run, .. } =
-            &*ptr::with_exposed_provenance(Reader(task.params()).word());
+            &*ptr::with_exposed_provenance(take(&mut task.params()));
         let TaskParams { work, openmp, context, .. } = *task_params;
         let local = LocalFunction { work, openmp, context, settings: route.cluster.settings };
         call(local, futures.iter().map(|future| future.cell).collect(), task.worker_index);
@@ -229,39 +219,35 @@ struct CellChunk(#[expect(dead_code, reason = "it is reached through a pointer")
 /// # Safety
 /// `send` has made the task.
 unsafe fn run_on_other_rank(task: &Call) {
-    let mut params = Reader(task.params());
-    let [address, context, outputs, count] = [(); 4].map(|()| params.word());
-    let shapes: Vec<_> =
-        (0..count).map(|_| Shape { size: params.word(), kind: params.word() }).collect();
-    let name = String::from_utf8_lossy(params.bytes());
-    let Some(mut local) = serve::find(&name) else { return };
-    if context == 0 {
+    let Request { address, has_context, function, shapes, inputs } = take(&mut task.params());
+    let outputs = shapes.len() - inputs.len();
+    let Some(mut local) = serve::find(function) else { return };
+    if !has_context {
         local.context = ptr::null_mut();
     }
     let room = |shape: &Shape| vec![CellChunk([0; 512]); shape.size.div_ceil(512).max(1)];
     let mut rooms: Vec<_> = shapes.iter().map(room).collect();
     let cells: machine::Arguments = rooms.iter_mut().map(|it| it.as_mut_ptr().cast()).collect();
-    let (mut args, mut packed) = (task.args().iter(), Writer::default());
-    packed.word(address);
+    let (mut args, mut packed) = (task.args().iter(), append(Vec::new(), address));
     // SAFETY: each cell has the size of its shape, and each input is the root's with a copy of its
     // data. By the ABI, an output's data is fresh and from `malloc`.
     unsafe {
-        for (&cell, shape) in cells.iter().zip(&shapes).skip(outputs) {
-            ptr::copy_nonoverlapping(params.bytes().as_ptr(), cell.cast(), shape.size);
+        for ((&cell, shape), input) in cells.iter().zip(&*shapes).skip(outputs).zip(inputs) {
+            ptr::copy_nonoverlapping(input.as_ptr(), cell.cast(), shape.size);
             if let Some(arg) = shape.is_memref().then(|| args.next()).flatten() {
                 shape.point_at(cell, arg.ptr.cast(), ptr::null_mut());
             }
         }
         call(local, cells.clone(), task.worker_index);
-        for (&cell, shape) in cells.iter().zip(&shapes).take(outputs) {
-            packed.bytes(bytes_of(cell, shape.size));
+        for (&cell, shape) in cells.iter().zip(&*shapes).take(outputs) {
+            packed = append(packed, Bytes::new(bytes_of(cell, shape.size)));
             if shape.is_memref() {
-                packed.bytes(shape.data(cell));
+                packed = append(packed, Bytes::new(shape.data(cell)));
                 libc::free(cell.cast::<*mut c_void>().read());
             }
         }
     }
-    lock(&PACKED_OUTPUTS).insert(address, packed.0);
+    serve::keep_outputs(address, packed);
 }
 
 pub(super) unsafe extern "C" fn pack(
@@ -273,7 +259,7 @@ pub(super) unsafe extern "C" fn pack(
 ) {
     // SAFETY: these are the parameters of a remote task, and `put` goes with `sink`.
     unsafe {
-        let packed = lock(&PACKED_OUTPUTS).remove(&Reader(bytes_of(params, bytes)).word());
+        let packed = serve::take_outputs(take(&mut bytes_of(params, bytes)));
         packed.zip(put).inspect(|(packed, put)| put(sink, packed.as_ptr().cast(), packed.len()));
     }
 }
@@ -282,14 +268,18 @@ pub(super) unsafe extern "C" fn unpack(_: *mut c_void, packed: *const c_void, by
     // SAFETY: `run_on_other_rank` has packed these bytes, for a remote task whose end has yet to be
     // heard of. So nobody else uses the cells of its outputs.
     unsafe {
-        let mut packed = Reader(bytes_of(packed, bytes));
+        let packed = &mut bytes_of(packed, bytes);
         let RemoteTask { task_params, futures, shapes, has_run, .. } =
-            &*ptr::with_exposed_provenance(packed.word());
+            &*ptr::with_exposed_provenance(take(packed));
         has_run.store(true, Relaxed);
         for (future, shape) in futures.iter().zip(shapes).take(task_params.outputs as usize) {
-            ptr::copy_nonoverlapping(packed.bytes().as_ptr(), future.cell.cast(), shape.size);
+            ptr::copy_nonoverlapping(
+                take::<&[u8]>(packed).as_ptr(),
+                future.cell.cast(),
+                shape.size,
+            );
             if shape.is_memref() {
-                shape.give_copy(future.cell, packed.bytes());
+                shape.give_copy(future.cell, take(packed));
             }
         }
     }

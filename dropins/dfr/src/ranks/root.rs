@@ -13,10 +13,10 @@ use sys::limits::{MAX_CALLABLES, MAX_NAME_BYTES};
 use super::cluster::{Cluster, Command};
 use super::context;
 use super::names::{self, Modules};
+use crate::lock;
 use crate::report::warn;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
-use crate::sync::lock;
 
 /// What is kept from one distributed call to the next.
 struct Session {
@@ -41,7 +41,7 @@ pub(crate) struct Route {
     pub(super) name: String,
     pub(super) callable: i32,
     /// Whether a rank has not found the function. Its tasks then stay on the root.
-    pub(super) is_closed: AtomicBool,
+    pub(super) stays_on_root: AtomicBool,
 }
 
 pub(crate) struct DistributedCall {
@@ -118,11 +118,11 @@ impl DistributedCall {
                 callables.insert(name.clone(), callable);
             }
             let callable = callables.get(&name).copied().unwrap_or(cluster.work);
-            let is_closed = AtomicBool::new(false);
-            Some(Arc::new(Route { cluster: cluster.clone(), name, callable, is_closed }))
+            let stays_on_root = AtomicBool::new(false);
+            Some(Arc::new(Route { cluster: cluster.clone(), name, callable, stays_on_root }))
         };
         let route = self.routes.entry(work.addr()).or_insert_with(make);
-        route.as_ref().filter(|route| !route.is_closed.load(Relaxed)).cloned()
+        route.as_ref().filter(|route| !route.stays_on_root.load(Relaxed)).cloned()
     }
 }
 

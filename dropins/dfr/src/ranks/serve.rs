@@ -3,8 +3,7 @@
 
 use std::collections::HashMap;
 use std::ffi::c_void;
-use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard};
 use std::{ptr, thread};
 
 use sys::Call;
@@ -13,13 +12,13 @@ use super::cluster::Command;
 use super::context::RebuiltContext;
 use super::names::{self, Modules};
 use crate::loader::locate;
+use crate::lock;
 use crate::openmp::OpenMp;
 use crate::report::fatal;
 use crate::settings::Settings;
-use crate::sync::lock;
 
 /// How long the root waits for a rank to come to a call.
-const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(60);
+const ARRIVAL_SECONDS: u64 = 60;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Server {
@@ -33,6 +32,9 @@ enum Server {
 #[derive(Default)]
 struct State {
     server: Server,
+    settings: Option<Settings>,
+    /// By the address of the remote task, the outputs that wait for the courier.
+    outputs: HashMap<usize, Vec<u8>>,
     /// The calls that the host has come to, and those that are over.
     arrived: u64,
     ended: u64,
@@ -46,7 +48,6 @@ struct State {
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 static CHANGED: Condvar = Condvar::new();
-static SETTINGS: OnceLock<Settings> = OnceLock::new();
 
 fn change(how: impl FnOnce(&mut State)) {
     how(&mut lock(&STATE));
@@ -54,7 +55,7 @@ fn change(how: impl FnOnce(&mut State)) {
 }
 
 fn wait_until(is_done: impl Fn(&State) -> bool) -> MutexGuard<'static, State> {
-    CHANGED.wait_while(lock(&STATE), |it| !is_done(it)).unwrap_or_else(PoisonError::into_inner)
+    support::wait_until(&CHANGED, lock(&STATE), None, is_done)
 }
 
 /// Serves up to `count` more calls of the root. It returns at once if that has left.
@@ -66,7 +67,7 @@ pub(crate) fn serve_calls(count: u64) {
         state.server = if is_first { Server::Joining } else { state.server };
     });
     if is_first {
-        let settings = *SETTINGS.get_or_init(Settings::read);
+        let settings = *lock(&STATE).settings.insert(Settings::read());
         let serve = move || {
             super::join(settings);
             change(|state| state.server = Server::Ended);
@@ -109,12 +110,11 @@ pub(super) unsafe extern "C" fn execute(call: *const Call) -> i32 {
 
 fn enter(number: u64) -> Result<(), String> {
     change(|state| state.server = Server::Serving);
-    let is_awaited = |state: &mut State| state.arrived < number && !state.has_stopped;
-    let waited = CHANGED.wait_timeout_while(lock(&STATE), ARRIVAL_TIMEOUT, is_awaited);
-    match waited.unwrap_or_else(PoisonError::into_inner).0 {
+    let is_decided = |state: &State| state.arrived >= number || state.has_stopped;
+    match support::wait_until(&CHANGED, lock(&STATE), Some(ARRIVAL_SECONDS * 1000), is_decided) {
         state if state.arrived >= number => Ok(()),
         state if state.has_stopped => Err(format!("its program has ended before call {number}")),
-        _ => Err(format!("it had not come to call {number} after {} s", ARRIVAL_TIMEOUT.as_secs())),
+        _ => Err(format!("it had not come to call {number} after {ARRIVAL_SECONDS} s")),
     }
 }
 
@@ -134,7 +134,15 @@ pub(super) fn find(name: &str) -> Option<LocalFunction> {
         let openmp = OpenMp::used_by(unsafe { locate(ptr::with_exposed_provenance(work)) }.1);
         state.functions.insert(name.into(), (work, openmp));
     }
-    let ((work, openmp), settings) = (state.functions[name], *SETTINGS.get()?);
+    let ((work, openmp), settings) = (state.functions[name], state.settings?);
     let context = state.context.as_ref().map_or(ptr::null_mut(), RebuiltContext::get);
     Some(LocalFunction { work: ptr::with_exposed_provenance(work), openmp, context, settings })
+}
+
+pub(super) fn keep_outputs(task: usize, packed: Vec<u8>) {
+    lock(&STATE).outputs.insert(task, packed);
+}
+
+pub(super) fn take_outputs(task: usize) -> Option<Vec<u8>> {
+    lock(&STATE).outputs.remove(&task)
 }

@@ -6,23 +6,27 @@ use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
 use std::mem;
 
-use crate::error::{Result, ensure, error};
+use cann::code::INVALID_PARAM;
+
+use crate::error::{Error, Result, ensure, error};
 
 /// No array that a call copies is larger.
 const MAX_ARRAY_BYTES: usize = 1 << 30;
 
-/// A `T *` for a result.
+/// A `T *` for a result. If it is null, the call gives the code `IF_NULL`.
 #[repr(transparent)]
-pub struct Out<T>(*mut T);
+pub struct Out<T, const IF_NULL: i32 = INVALID_PARAM>(*mut T);
 
-impl<T> Out<T> {
+impl<T, const IF_NULL: i32> Out<T, IF_NULL> {
     pub fn is_null(&self) -> bool {
         self.0.is_null()
     }
 
     /// Stores what `make` gives, having checked first that there is a place for it.
     pub fn set_with(&self, make: impl FnOnce() -> Result<T>) -> Result<()> {
-        ensure!(!self.is_null(), INVALID_PARAM, "the place for the result is null");
+        if self.is_null() {
+            return Err(Error { code: IF_NULL, reason: "the place for the result is null".into() });
+        }
         // SAFETY: the caller vouched for it.
         make().map(|value| unsafe { self.0.write_unaligned(value) })
     }
@@ -57,7 +61,7 @@ impl<T> Out<T> {
     }
 }
 
-impl<T> Out<*mut T> {
+impl<T, const IF_NULL: i32> Out<*mut T, IF_NULL> {
     /// Like [`Self::set_with`], for a handle or an address.
     pub fn set_handle(&self, make: impl FnOnce() -> Result<usize>) -> Result<()> {
         self.set_with(|| make().map(std::ptr::with_exposed_provenance_mut))
@@ -128,9 +132,19 @@ impl<T: Copy> Enum<T> {
         Self::of(unsafe { mem::transmute_copy(&value) })
     }
 
+    /// What `choices` pairs with this value.
+    pub fn pick<U: Copy>(self, choices: &[(T, U)]) -> Result<U> {
+        let found = choices.iter().find(|(choice, _)| Self::new(*choice).0 == self.0);
+        found.map(|(_, value)| *value).ok_or_else(|| self.refusal())
+    }
+
     pub fn one_of(self, choices: &[T]) -> Result<T> {
-        let name = type_name::<T>().rsplit("::").next().unwrap_or_default();
         let found = choices.iter().find(|&&choice| Self::new(choice).0 == self.0).copied();
-        found.ok_or_else(|| error!(INVALID_PARAM, "{} is no {name} that this call takes", self.0))
+        found.ok_or_else(|| self.refusal())
+    }
+
+    fn refusal(self) -> Error {
+        let name = type_name::<T>().rsplit("::").next().unwrap_or_default();
+        error!(INVALID_PARAM, "{} is no {name} that this call takes", self.0)
     }
 }

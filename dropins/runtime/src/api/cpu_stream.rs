@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem::{self, offset_of};
 use std::sync::Mutex;
 
-use super::{guard, last_error, read, read_all, text};
+use super::{guard, guard_named, last_error, read, read_all, text};
 use crate::error::{Error, Result, ensure, error};
 use crate::host_task::{Body, HostTask, Run};
 use crate::memory::Span;
@@ -83,7 +83,7 @@ pub unsafe extern "C" fn dist_cpu_stream_enqueue(
     task: *const DistCpuTask,
 ) -> i32 {
     // SAFETY: the caller passes null or live pointers.
-    guard("dist_cpu_stream_enqueue", || unsafe {
+    guard(|| unsafe {
         let size = read(task.cast::<usize>(), "the task")?;
         let oldest = offset_of!(DistCpuTask, dropped);
         let is_known = size == oldest || (size_of::<DistCpuTask>()..=4096).contains(&size);
@@ -111,7 +111,7 @@ pub extern "C" fn dist_cpu_check_memory(
     may_be_host: bool,
 ) -> i32 {
     let check = if may_be_host { Span::anywhere } else { Span::on_device };
-    guard("dist_cpu_check_memory", || check(address.addr(), bytes, "the buffer").map(drop)) as i32
+    guard(|| check(address.addr(), bytes, "the buffer").map(drop)) as i32
 }
 
 /// Whether the task should return, because its stream is being destroyed or its model has failed.
@@ -151,5 +151,6 @@ pub unsafe extern "C" fn dist_cpu_report(
     // SAFETY: the caller passes null or C strings.
     let [call, reason] = [call, reason].map(|it| unsafe { text(it, "a text") }.unwrap_or(c"?"));
     let error = Error { code, reason: reason.to_string_lossy().into() };
-    guard(&call.to_string_lossy(), || Err(error)) as i32
+    let call = call.to_string_lossy();
+    guard_named(|| &call, || Err(error)) as i32
 }

@@ -8,6 +8,7 @@ mod args;
 mod cpu_stream;
 mod rt;
 
+use std::any::type_name_of_val;
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char};
 use std::panic::{self, AssertUnwindSafe};
@@ -45,7 +46,7 @@ fn c_text(text: &str) -> [u8; 2048] {
 
 #[cold]
 fn refuse(call: &str, error: &Error) -> u64 {
-    // A caller that polls is no cause for a line.
+    // Programs poll with these codes, so they are not logged.
     if !matches!(
         error.code,
         STREAM_SYNC_TIMEOUT | EVENT_SYNC_TIMEOUT | REPORT_TIMEOUT | QUEUE_FULL | QUEUE_EMPTY
@@ -62,13 +63,20 @@ fn refuse(call: &str, error: &Error) -> u64 {
     (error.code as u32).into()
 }
 
-/// Runs the body of the entry point `call`.
+/// Runs the body of an entry point. That is a closure written in it, whose type gives the name of
+/// the entry point for the log.
 #[inline(always)]
-fn guard(call: &str, body: impl FnOnce() -> Result<()>) -> u64 {
-    guard_named(|| call, body)
+fn guard(body: impl FnOnce() -> Result<()>) -> u64 {
+    let closure = type_name_of_val(&body);
+    guard_named(|| entry_of(closure), body)
 }
 
-/// The same, with a name that is only worked out for an error.
+/// The name of the function in the path of a closure.
+fn entry_of(closure: &str) -> &str {
+    closure.rsplit("::").find(|part| !part.starts_with('{')).unwrap_or(closure)
+}
+
+/// Like [`guard`], with a name that is only worked out for an error.
 #[inline(always)]
 fn guard_named<'a>(call: impl FnOnce() -> &'a str, body: impl FnOnce() -> Result<()>) -> u64 {
     static QUIET: Once = Once::new();
@@ -78,25 +86,6 @@ fn guard_named<'a>(call: impl FnOnce() -> &'a str, body: impl FnOnce() -> Result
         Ok(Err(error)) => refuse(call(), &error),
         Err(_) => refuse(call(), &error!(INTERNAL_ERROR, "a defect in the CPU device")),
     }
-}
-
-/// Stores what `make` gives, having checked first that there is a place for it.
-///
-/// # Safety
-/// `place` is null or writable.
-unsafe fn output<T>(place: *mut T, make: impl FnOnce() -> Result<T>) -> Result<()> {
-    ensure!(!place.is_null(), PARAM_INVALID, "the place for the result is null");
-    // SAFETY: by the contract.
-    make().map(|value| unsafe { place.write_unaligned(value) })
-}
-
-/// Like [`output`], for a handle or an address.
-///
-/// # Safety
-/// As for [`output`].
-unsafe fn output_handle<T>(place: *mut *mut T, make: impl FnOnce() -> Result<usize>) -> Result<()> {
-    // SAFETY: by the contract.
-    unsafe { output(place.cast(), make) }
 }
 
 /// # Safety

@@ -49,7 +49,7 @@ pub struct MappingTable {
 }
 
 /// Maps `bytes` at `address`: from a descriptor and an offset, or else private zeros. With
-/// `MAP_FIXED` in `flags` it replaces what is there; otherwise the address is a wish.
+/// `MAP_FIXED` in `flags` it replaces what is there; otherwise the address is a hint.
 ///
 /// # Safety
 /// With `MAP_FIXED`, the addresses are the caller's own.

@@ -12,6 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use support::fork::PerProcess;
+
 pub use self::buffer::ArenaBuffer;
 use self::mapping_table::MappingTable;
 use self::physical::{Physical, Pool};
@@ -19,7 +21,6 @@ use self::reservation::Reservation;
 use crate::engine::engine;
 use crate::error::{Result, ensure, error};
 use crate::lock;
-use crate::per_process::PerProcess;
 
 /// Physical memory comes in multiples of this.
 pub const GRANULARITY: usize = 2 << 20;
@@ -57,7 +58,7 @@ struct Allocation {
     is_freed: AtomicBool,
 }
 
-/// The least range around some addresses. Its start is inverted, so that both words begin at 0.
+/// The smallest range that covers some addresses. Its start is inverted, so that both words begin at 0.
 #[derive(Default)]
 struct Bounds([AtomicUsize; 2]);
 
@@ -133,10 +134,10 @@ fn new_reservation(wanted: Option<usize>, bytes: usize) -> Result<Reservation> {
     ensure!(bytes != 0, PARAM_INVALID, "the size is 0");
     ensure!(bytes <= most, MEMORY_ALLOCATION, "a reservation has at most {most} bytes");
     let next = || state().reserved_bytes.fetch_add(bytes.next_multiple_of(GRANULARITY), Relaxed);
-    let wish = wanted.unwrap_or_else(|| RESERVABLE.start + next() % most);
-    let reservation = Reservation::new(wish, bytes, mapping_table()?)?;
-    let is_granted = wanted.is_none() || reservation.address == wish;
-    ensure!(is_granted, MEMORY_ALLOCATION, "{bytes} bytes at {wish:#x} are not free");
+    let hint = wanted.unwrap_or_else(|| RESERVABLE.start + next() % most);
+    let reservation = Reservation::new(hint, bytes, mapping_table()?)?;
+    let is_granted = wanted.is_none() || reservation.address == hint;
+    ensure!(is_granted, MEMORY_ALLOCATION, "{bytes} bytes at {hint:#x} are not free");
     Ok(reservation)
 }
 

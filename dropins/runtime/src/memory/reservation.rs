@@ -32,10 +32,10 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// Reserves `bytes` at `wish`, or wherever there is room.
-    pub fn new(wish: usize, bytes: usize, table: &'static MappingTable) -> Result<Self> {
+    /// Reserves `bytes` at `hint`, or wherever there is room.
+    pub fn new(hint: usize, bytes: usize, table: &'static MappingTable) -> Result<Self> {
         // SAFETY: it replaces nothing.
-        let address = unsafe { mapping_table::map(wish, bytes, libc::PROT_NONE, 0, None) };
+        let address = unsafe { mapping_table::map(hint, bytes, libc::PROT_NONE, 0, None) };
         let address = address.map_err(system_error("reserve the addresses"))?;
         Ok(Self { address, bytes, table, mappings: Mutex::default(), changing: Mutex::default() })
     }

@@ -105,11 +105,11 @@ pub fn execute(program: Arc<Program>, count: &Arc<AtomicUsize>, queue: &Arc<Queu
         let run = Arc::new(Run { program, blocker: blocker.clone(), state: Mutex::new(state) });
         let weak = Arc::downgrade(&run);
         blocker.on_abort(move |why| {
-            engine().soon(move || {
-                weak.upgrade().iter().for_each(|it| it.go_on(None, Err(why.clone()), false))
+            engine().defer(move || {
+                weak.upgrade().iter().for_each(|it| it.resume(None, Err(why.clone()), false))
             });
         });
-        run.go_on(None, Ok(()), false);
+        run.resume(None, Ok(()), false);
     })
 }
 
@@ -155,9 +155,9 @@ impl State {
 }
 
 impl Run {
-    /// Takes the news that `track` has done what it waited for, which `may_have_written` to memory,
-    /// and goes as far as is possible.
-    fn go_on(self: &Arc<Self>, track: Option<usize>, outcome: Result<()>, may_have_written: bool) {
+    /// Advances every track as far as it can go. It is called when the tasks or the wait of `track`
+    /// have ended; `may_have_written` says whether memory may have changed meanwhile.
+    fn resume(self: &Arc<Self>, track: Option<usize>, outcome: Result<()>, may_have_written: bool) {
         let mut state = lock(&self.state);
         if state.execution.is_none() {
             return;
@@ -181,9 +181,9 @@ impl Run {
         let outcome = error.map_or(Ok(()), |error| {
             // The next run starts clean.
             self.program.recorded.values().for_each(|event| event.flag.clear());
-            let is_quiet_end = error.code == code::END_OF_SEQUENCE;
+            let is_end_of_sequence = error.code == code::END_OF_SEQUENCE;
             Err(Error {
-                code: if is_quiet_end { error.code } else { code::MODEL_EXECUTE },
+                code: if is_end_of_sequence { error.code } else { code::MODEL_EXECUTE },
                 ..error
             })
         });
@@ -191,7 +191,7 @@ impl Run {
         self.blocker.finish(outcome);
     }
 
-    /// Stops the tracks that are busy. Each still calls `go_on`.
+    /// Stops the tracks that are busy. Each still calls `resume`.
     fn stop_tracks(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
         let busy: Vec<_> = state.cursors.iter().map(|cursor| cursor.status.clone()).collect();
         // The run must not end, and the next begin, while its queues are being aborted.
@@ -204,7 +204,7 @@ impl Run {
                 Status::Ready | Status::Stopped => {}
             }
         }
-        self.go_on(Some(busy.len()), Ok(()), false);
+        self.resume(Some(busy.len()), Ok(()), false);
     }
 
     fn advance(self: &Arc<Self>, state: &mut State) -> Result<()> {
@@ -286,7 +286,7 @@ impl Run {
         self.program.tracks[index].queue.then(move |reached| {
             let queue = &run.program.tracks[index].queue;
             queue.forget_all();
-            run.go_on(Some(index), queue.take_error().and(reached).and(refused), may_write);
+            run.resume(Some(index), queue.take_error().and(reached).and(refused), may_write);
         })?;
         cursor.status = Status::Working;
         Ok(())
@@ -318,9 +318,9 @@ impl Run {
             Step::Wait(event, _) if event.flag.try_wait(event.kind == EventKind::Notify) => None,
             Step::Wait(event, timeout_ms) => {
                 let run = self.clone();
-                let is_news = !program.recorded.contains_key(&event.handle);
+                let is_from_outside = !program.recorded.contains_key(&event.handle);
                 let waiting = event.flag.wait(event.kind == EventKind::Notify, move |outcome| {
-                    engine().soon(move || run.go_on(Some(index), outcome, is_news));
+                    engine().defer(move || run.resume(Some(index), outcome, is_from_outside));
                 });
                 if self.is_open(event) || timeout_ms.is_some() {
                     waiting.limit(event.noun(), *timeout_ms);
@@ -338,7 +338,7 @@ impl Run {
                 {
                     let run = self.clone();
                     let waiting = mark.wait(false, move |outcome| {
-                        engine().soon(move || run.go_on(Some(index), outcome, true));
+                        engine().defer(move || run.resume(Some(index), outcome, true));
                     });
                     cursor.status = Status::Blocked(waiting, None);
                 }

@@ -91,8 +91,8 @@ impl Runtime {
         drop(captures);
         streams.iter().for_each(|(stream, _)| stream.stop_recording());
         let complete = || {
-            let is_sound = !model.is_invalidated.load(Relaxed);
-            ensure!(is_sound, STREAM_CAPTURE_INVALIDATED, "a call during the capture was refused");
+            let is_valid = !model.is_invalidated.load(Relaxed);
+            ensure!(is_valid, STREAM_CAPTURE_INVALIDATED, "a call during the capture was refused");
             for (stream, awaited) in &streams[1..] {
                 let (is_joined, id) = (*awaited == model.tasks_of(stream.handle), stream.queue.id);
                 ensure!(is_joined, STREAM_UNJOINED, "nothing waits for the tasks of stream {id}");
@@ -106,7 +106,7 @@ impl Runtime {
         self.models.remove(model.handle).iter().for_each(|model| self.close_model(model));
     }
 
-    /// The event, for a call that asks about its latest record, which a captured one is not yet.
+    /// The event, for a call that asks about its latest record. A record in a capture has not run.
     pub fn event_outside_capture(&self, handle: usize) -> Result<Arc<Event>> {
         let is_captured = lock(&self.captures.0).iter().any(|it| it.records.contains_key(&handle));
         ensure!(!is_captured, EVENT_CAPTURED, "the event's latest record is in a capture");
@@ -124,8 +124,8 @@ impl Runtime {
         let _dropped: Vec<_> = lock(&self.captures.0).extract_if(.., is_own).collect();
     }
 
-    /// Refuses a copy or a fill that happens at once, if by the modes it was probably meant to be
-    /// captured.
+    /// Refuses a synchronous copy or fill during a capture, unless the capture's mode or this thread's
+    /// allows it.
     pub fn check_immediate_call(&self) -> Result<()> {
         let (mode, id) = thread::with(|thread| (thread.capture_mode.get(), thread.id.get()));
         let forbids = |it: &Capture| match it.thread == id {

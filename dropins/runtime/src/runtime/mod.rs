@@ -13,6 +13,8 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+use support::fork::PerProcess;
+
 pub use self::acl_state::{AclState, OpenRange, Route, TaskGroup};
 use self::capture::Captures;
 use crate::binary::{Binary, Functions};
@@ -22,7 +24,6 @@ use crate::error::{Result, ensure};
 use crate::event::{Event, EventKind};
 use crate::handles::{self, Boxes, Table};
 use crate::model::{Label, Model};
-use crate::per_process::PerProcess;
 use crate::report::Subscriber;
 use crate::settings::MAX_DEVICES;
 use crate::stream::Stream;
@@ -74,7 +75,7 @@ impl Default for Runtime {
             subscribers: Mutex::default(),
             captures: Captures::default(),
             // Unlike any epoch of the process that this one was forked from.
-            epoch: AtomicU64::new((u64::from(crate::per_process::generation()) << 48) + 1),
+            epoch: AtomicU64::new((u64::from(support::fork::generation()) << 48) + 1),
         }
     }
 }
@@ -93,7 +94,7 @@ pub fn start() -> Result<&'static Worker> {
 
 /// Reports the failure of the node with these parameters, if it is a task that was not kept.
 fn on_failure(params: &[u8], failure: Failure<'_>) {
-    let Some((task, id)) = Task::recall(params) else { return };
+    let Some((task, id)) = Task::from_params(params) else { return };
     let Runtime { streams, models, .. } = runtime();
     let of_stream = streams.get(handles::of_serial(id)).ok().map(|stream| stream.queue.clone());
     let of_capture = || models.find(|it| it.is_captured).iter().find_map(|it| it.queue(id));

@@ -75,9 +75,9 @@ fn element_of(data_type: Enum<aclDataType>) -> Result<Element> {
         (ACL_BF16, Element::Bf16),
         (ACL_FLOAT, Element::F32),
     ];
-    let found = all.iter().find(|(known, _)| *known as i32 == data_type.0);
-    let unknown = || error!(FEATURE_NOT_SUPPORT, "data type {} is not supported", data_type.0);
-    found.map(|(_, element)| *element).ok_or_else(unknown)
+    data_type
+        .pick(&all)
+        .map_err(|_| error!(FEATURE_NOT_SUPPORT, "data type {} is not supported", data_type.0))
 }
 
 /// Adds a task that combines each element of `from` into that of `to`: by sum, maximum or minimum.
@@ -93,16 +93,11 @@ pub extern "C" fn aclrtReduceAsync(
 ) -> aclError {
     use aclrtReduceKind::*;
     call(|| {
-        let kinds = [
-            ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM,
-            ACL_RT_MEMCPY_SDMA_AUTOMATIC_MAX,
-            ACL_RT_MEMCPY_SDMA_AUTOMATIC_MIN,
-        ];
-        let reduction = match kind.one_of(&kinds)? {
-            ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM => Reduction::Sum,
-            ACL_RT_MEMCPY_SDMA_AUTOMATIC_MAX => Reduction::Max,
-            _ => Reduction::Min,
-        };
+        let reduction = kind.pick(&[
+            (ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM, Reduction::Sum),
+            (ACL_RT_MEMCPY_SDMA_AUTOMATIC_MAX, Reduction::Max),
+            (ACL_RT_MEMCPY_SDMA_AUTOMATIC_MIN, Reduction::Min),
+        ])?;
         let to = Span::on_device(to.expose_provenance(), bytes as usize, "the destination")?;
         let from = Span::on_device(from.expose_provenance(), bytes as usize, "the source")?;
         let task = builtin::reduce(to, from, element_of(data_type)?, reduction)?;
@@ -167,8 +162,7 @@ pub extern "C" fn aclrtGetOverflowStatus(
         let stream = runtime().own_stream(stream.addr())?;
         let to = Span::on_device(to.expose_provenance(), bytes, "the status")?.address;
         let kind = cann::rtMemcpyKind_t::RT_MEMCPY_DEFAULT as u32;
-        Transfer::copy(to, bytes, stream.context.overflow, bytes, kind)?
-            .map_or(Ok(()), |it| stream.transfer(it))
+        stream.transfer(Transfer::copy(to, bytes, stream.context.overflow, bytes, kind)?)
     })
 }
 
@@ -176,7 +170,6 @@ pub extern "C" fn aclrtGetOverflowStatus(
 pub extern "C" fn aclrtResetOverflowStatus(stream: aclrtStream) -> aclError {
     call(|| {
         let stream = runtime().own_stream(stream.addr())?;
-        Transfer::fill(stream.context.overflow, STATUS_BYTES, 0, STATUS_BYTES)?
-            .map_or(Ok(()), |it| stream.transfer(it))
+        stream.transfer(Transfer::fill(stream.context.overflow, STATUS_BYTES, 0, STATUS_BYTES)?)
     })
 }

@@ -4,7 +4,7 @@ use std::any::type_name_of_val;
 use std::ptr;
 
 use super::types::aclError;
-use crate::api::guard_named;
+use crate::api::{entry_of, guard, guard_named};
 use crate::error::Result;
 use crate::runtime::{AclState, runtime};
 
@@ -15,8 +15,7 @@ pub fn acl() -> &'static AclState {
 /// Runs the body of an entry point, which is a closure written in it.
 #[inline(always)]
 pub fn call(body: impl FnOnce() -> Result<()>) -> aclError {
-    let closure = type_name_of_val(&body);
-    guard_named(|| entry_of(closure), body) as aclError
+    guard(body) as aclError
 }
 
 /// The same for one that returns a value, and `failed` after an error.
@@ -31,7 +30,13 @@ pub fn call_for_handle<T>(body: impl FnOnce() -> Result<usize>) -> *mut T {
     ptr::with_exposed_provenance_mut(call_or(0, body))
 }
 
-/// The name of the entry point in the path of a closure.
-fn entry_of(closure: &str) -> &str {
-    closure.rsplit("::").find(|part| part.starts_with("acl")).unwrap_or(closure)
+/// Defines a call of ACL that is another name for one of the runtime. Write each on one line, since
+/// `tests/device_headers.rs` declares it in the header from that.
+macro_rules! alias {
+    ($name:ident($($parameter:ident: $type:ty),*) => $target:ident) => {
+        pub extern "C" fn $name($($parameter: $type),*) -> aclError {
+            $target($($parameter),*) as aclError
+        }
+    };
 }
+pub(super) use alias;

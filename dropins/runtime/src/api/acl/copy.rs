@@ -100,7 +100,7 @@ pub extern "C" fn aclrtMemcpy2dAsync(
     call(|| {
         let stream = runtime().own_stream(stream.addr())?;
         let copy = copy_rows(to, from, width, Rows { count: height, to_pitch, from_pitch }, kind)?;
-        copy.map_or(Ok(()), |it| stream.transfer(it))
+        stream.transfer(copy)
     })
 }
 
@@ -112,8 +112,8 @@ fn batch(
     failed: &Out<usize>,
 ) -> Result<Vec<Transfer>> {
     failed.set_if_wanted(usize::MAX);
-    let is_sound = (1..=MAX_BATCH).contains(&count);
-    ensure!(is_sound, INVALID_PARAM, "a batch has 1 to {MAX_BATCH} copies, not {count}");
+    let is_valid = (1..=MAX_BATCH).contains(&count);
+    ensure!(is_valid, INVALID_PARAM, "a batch has 1 to {MAX_BATCH} copies, not {count}");
     let [to, from] = [to, from].map(|list| list.input().read_all(count, "a list of addresses"));
     let [rooms, sizes] = [rooms, sizes].map(|list| list.input().read_all(count, "a list of sizes"));
     let (to, from, rooms, sizes) = (to?, from?, rooms?, sizes?);
@@ -179,6 +179,6 @@ pub extern "C" fn aclrtMemsetAsync(
 ) -> aclError {
     call(|| {
         let stream = runtime().own_stream(stream.addr())?;
-        fill(to, room as u64, value as u32, bytes as u64)?.map_or(Ok(()), |it| stream.transfer(it))
+        stream.transfer(fill(to, room as u64, value as u32, bytes as u64)?)
     })
 }

@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::call::call;
+use super::call::{alias, call};
 use super::types::*;
 use crate::api::args::{Enum, Out};
 use crate::api::positive_timeout;
@@ -30,30 +30,16 @@ pub extern "C" fn aclrtGetDeviceCount(count: Out<u32>) -> aclError {
     call(|| count.set(settings()?.devices.len() as u32))
 }
 
-/// As `rtSetDevice`.
-pub extern "C" fn aclrtSetDevice(device: i32) -> aclError {
-    rtSetDevice(device) as aclError
-}
+alias!(aclrtSetDevice(device: i32) => rtSetDevice);
 
 /// As `rtGetDevice`.
 pub extern "C" fn aclrtGetDevice(device: Out<i32>) -> aclError {
     call(|| device.set(runtime().chosen()?.device as i32))
 }
 
-/// As `rtDeviceReset`.
-pub extern "C" fn aclrtResetDevice(device: i32) -> aclError {
-    rtDeviceReset(device) as aclError
-}
-
-/// As `rtDeviceResetForce`.
-pub extern "C" fn aclrtResetDeviceForce(device: i32) -> aclError {
-    rtDeviceResetForce(device) as aclError
-}
-
-/// As `rtDeviceSynchronize`.
-pub extern "C" fn aclrtSynchronizeDevice() -> aclError {
-    rtDeviceSynchronize() as aclError
-}
+alias!(aclrtResetDevice(device: i32) => rtDeviceReset);
+alias!(aclrtResetDeviceForce(device: i32) => rtDeviceResetForce);
+alias!(aclrtSynchronizeDevice() => rtDeviceSynchronize);
 
 /// The same, for at most `timeout_ms`; -1 is no limit.
 pub extern "C" fn aclrtSynchronizeDeviceWithTimeout(timeout_ms: i32) -> aclError {
@@ -69,10 +55,7 @@ pub extern "C" fn aclrtDeviceTaskAbort(device: i32, timeout_ms: u32) -> aclError
     })
 }
 
-/// As `rtSetDeviceSatMode`.
-pub extern "C" fn aclrtSetDeviceSatMode(mode: u32) -> aclError {
-    rtSetDeviceSatMode(mode) as aclError
-}
+alias!(aclrtSetDeviceSatMode(mode: u32) => rtSetDeviceSatMode);
 
 pub extern "C" fn aclrtGetDeviceSatMode(mode: Out<Enum<aclrtFloatOverflowMode>>) -> aclError {
     call(|| mode.set(Enum::of(runtime().current()?.device_state.saturation.load(Relaxed) as i32)))
@@ -136,12 +119,11 @@ pub extern "C" fn aclGetDeviceCapability(
 ) -> aclError {
     use {aclDeviceInfo::*, aclrtDevAttr::*};
     call(|| {
-        let all =
-            [ACL_DEVICE_INFO_AI_CORE_NUM, ACL_DEVICE_INFO_VECTOR_CORE_NUM, ACL_DEVICE_INFO_L2_SIZE];
-        let attribute = match info.one_of(&all)? {
-            ACL_DEVICE_INFO_L2_SIZE => ACL_DEV_ATTR_L2_CACHE_SIZE,
-            _ => ACL_DEV_ATTR_AICORE_CORE_NUM,
-        };
+        let attribute = info.pick(&[
+            (ACL_DEVICE_INFO_AI_CORE_NUM, ACL_DEV_ATTR_AICORE_CORE_NUM),
+            (ACL_DEVICE_INFO_VECTOR_CORE_NUM, ACL_DEV_ATTR_AICORE_CORE_NUM),
+            (ACL_DEVICE_INFO_L2_SIZE, ACL_DEV_ATTR_L2_CACHE_SIZE),
+        ])?;
         value.set(attribute_of(device, Enum::new(attribute))?)
     })
 }
@@ -342,15 +324,8 @@ pub extern "C" fn aclrtCreateContext(context: Out<aclrtContext>, device: i32) ->
     call(|| context.set_handle(|| runtime().create_context(settings::device(device.into())?)))
 }
 
-/// As `rtCtxDestroy`.
-pub extern "C" fn aclrtDestroyContext(context: aclrtContext) -> aclError {
-    rtCtxDestroy(context) as aclError
-}
-
-/// As `rtCtxSetCurrent`.
-pub extern "C" fn aclrtSetCurrentContext(context: aclrtContext) -> aclError {
-    rtCtxSetCurrent(context) as aclError
-}
+alias!(aclrtDestroyContext(context: aclrtContext) => rtCtxDestroy);
+alias!(aclrtSetCurrentContext(context: aclrtContext) => rtCtxSetCurrent);
 
 /// As `rtCtxGetCurrent`.
 pub extern "C" fn aclrtGetCurrentContext(context: Out<aclrtContext>) -> aclError {

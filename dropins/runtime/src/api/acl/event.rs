@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::call::call;
+use super::call::{alias, call};
 use super::types::*;
 use crate::api::args::Out;
 use crate::api::positive_timeout;
@@ -36,8 +36,8 @@ pub extern "C" fn aclrtCreateEventWithFlag(event: Out<aclrtEvent>, flags: u32) -
 /// processes can use it too.
 pub extern "C" fn aclrtCreateEventExWithFlag(event: Out<aclrtEvent>, flags: u32) -> aclError {
     call(|| {
-        let is_sound = flags == ACL_EVENT_IPC || flags & ACL_EVENT_IPC == 0;
-        ensure!(is_sound, PARAM_INVALID, "ACL_EVENT_IPC goes with no other flag");
+        let is_valid = flags == ACL_EVENT_IPC || flags & ACL_EVENT_IPC == 0;
+        ensure!(is_valid, PARAM_INVALID, "ACL_EVENT_IPC goes with no other flag");
         event.set_handle(|| match flags {
             ACL_EVENT_IPC => create_shared(SharedRecords::new),
             _ => create(EventKind::Reusable),
@@ -61,15 +61,8 @@ pub extern "C" fn aclrtIpcOpenEventHandle(
     call(|| event.set_handle(|| create_shared(|| SharedRecords::import(handle))))
 }
 
-/// As `rtEventDestroy`.
-pub extern "C" fn aclrtDestroyEvent(event: aclrtEvent) -> aclError {
-    rtEventDestroy(event) as aclError
-}
-
-/// As `rtEventRecord`.
-pub extern "C" fn aclrtRecordEvent(event: aclrtEvent, stream: aclrtStream) -> aclError {
-    rtEventRecord(event, stream) as aclError
-}
+alias!(aclrtDestroyEvent(event: aclrtEvent) => rtEventDestroy);
+alias!(aclrtRecordEvent(event: aclrtEvent, stream: aclrtStream) => rtEventRecord);
 
 /// Adds a step that ties a captured model to streams outside it.
 fn add_external(
@@ -99,15 +92,8 @@ pub extern "C" fn aclrtRecordEventWithFlag(
     }
 }
 
-/// As `rtEventReset`.
-pub extern "C" fn aclrtResetEvent(event: aclrtEvent, stream: aclrtStream) -> aclError {
-    rtEventReset(event, stream) as aclError
-}
-
-/// As `rtStreamWaitEvent`.
-pub extern "C" fn aclrtStreamWaitEvent(stream: aclrtStream, event: aclrtEvent) -> aclError {
-    rtStreamWaitEvent(stream, event) as aclError
-}
+alias!(aclrtResetEvent(event: aclrtEvent, stream: aclrtStream) => rtEventReset);
+alias!(aclrtStreamWaitEvent(stream: aclrtStream, event: aclrtEvent) => rtStreamWaitEvent);
 
 /// The same, with a limit unless that is 0. With `ACL_EVENT_WAIT_EXTERNAL`, during a capture: each
 /// run waits for the record that was the latest at its `aclmdlRIExecuteAsync`.
@@ -124,10 +110,7 @@ pub extern "C" fn aclrtStreamWaitEventWithFlag(
     })
 }
 
-/// As `rtEventSynchronize`.
-pub extern "C" fn aclrtSynchronizeEvent(event: aclrtEvent) -> aclError {
-    rtEventSynchronize(event) as aclError
-}
+alias!(aclrtSynchronizeEvent(event: aclrtEvent) => rtEventSynchronize);
 
 /// The same, for at most `timeout_ms`; -1 is no limit.
 pub extern "C" fn aclrtSynchronizeEventWithTimeout(event: aclrtEvent, timeout_ms: i32) -> aclError {
@@ -194,15 +177,8 @@ pub extern "C" fn aclrtCreateNotify(notify: Out<aclrtNotify>, _flags: u64) -> ac
     call(|| notify.set_handle(|| create(EventKind::Notify)))
 }
 
-/// As `rtNotifyDestroy`.
-pub extern "C" fn aclrtDestroyNotify(notify: aclrtNotify) -> aclError {
-    rtNotifyDestroy(notify) as aclError
-}
-
-/// As `rtNotifyRecord`.
-pub extern "C" fn aclrtRecordNotify(notify: aclrtNotify, stream: aclrtStream) -> aclError {
-    rtNotifyRecord(notify, stream) as aclError
-}
+alias!(aclrtDestroyNotify(notify: aclrtNotify) => rtNotifyDestroy);
+alias!(aclrtRecordNotify(notify: aclrtNotify, stream: aclrtStream) => rtNotifyRecord);
 
 /// As `rtNotifyWait`, with a limit of its own unless that is 0.
 pub extern "C" fn aclrtWaitAndResetNotify(

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::call::{acl, call};
+use super::call::{acl, alias, call};
 use super::types::aclrtMemLocationType::*;
 use super::types::*;
 use crate::api::args::{Enum, In, Out};
@@ -85,10 +85,7 @@ pub extern "C" fn aclrtMallocHostWithCfg(
     aclrtMallocHost(out, bytes as usize)
 }
 
-/// As `rtFreeHost`.
-pub extern "C" fn aclrtFreeHost(address: *mut c_void) -> aclError {
-    rtFreeHost(address) as aclError
-}
+alias!(aclrtFreeHost(address: *mut c_void) => rtFreeHost);
 
 /// As `rtMemGetInfo`, for every `aclrtMemAttr`.
 pub extern "C" fn aclrtGetMemInfo(

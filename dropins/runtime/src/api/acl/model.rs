@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::call::{acl, call};
+use super::call::{acl, alias, call};
 use super::types::aclmdlRICaptureMode::*;
 use super::types::*;
 use crate::api::args::{Enum, Out};
@@ -28,10 +28,7 @@ pub extern "C" fn aclmdlRIBindStream(model: aclmdlRI, stream: aclrtStream, flag:
     rtModelBindStream(model, stream, flag) as aclError
 }
 
-/// As `rtModelUnbindStream`.
-pub extern "C" fn aclmdlRIUnbindStream(model: aclmdlRI, stream: aclrtStream) -> aclError {
-    rtModelUnbindStream(model, stream) as aclError
-}
+alias!(aclmdlRIUnbindStream(model: aclmdlRI, stream: aclrtStream) => rtModelUnbindStream);
 
 /// Checks that the stream is the model's. A run ends when none of its streams is active.
 pub extern "C" fn aclmdlRIEndTask(model: aclmdlRI, stream: aclrtStream) -> aclError {
@@ -53,19 +50,13 @@ pub extern "C" fn aclmdlRIExecuteAsync(model: aclmdlRI, stream: aclrtStream) -> 
     rtModelExecute(model, stream, 0) as aclError
 }
 
-/// As `rtModelDestroy`.
-pub extern "C" fn aclmdlRIDestroy(model: aclmdlRI) -> aclError {
-    rtModelDestroy(model) as aclError
-}
+alias!(aclmdlRIDestroy(model: aclmdlRI) => rtModelDestroy);
 
 pub extern "C" fn aclmdlRIGetId(model: aclmdlRI, id: Out<u32>) -> aclError {
     call(|| id.set(serial(runtime().models.get(model.addr())?.handle)))
 }
 
-/// As `rtStreamActive`.
-pub extern "C" fn aclrtActiveStream(target: aclrtStream, stream: aclrtStream) -> aclError {
-    rtStreamActive(target, stream) as aclError
-}
+alias!(aclrtActiveStream(target: aclrtStream, stream: aclrtStream) => rtStreamActive);
 
 /// As `rtStreamSwitchEx`. `if_false` must be NULL.
 pub extern "C" fn aclrtSwitchStream(
@@ -94,15 +85,8 @@ pub extern "C" fn aclrtCreateLabel(label: Out<aclrtLabel>) -> aclError {
     })
 }
 
-/// As `rtLabelSet`.
-pub extern "C" fn aclrtSetLabel(label: aclrtLabel, stream: aclrtStream) -> aclError {
-    rtLabelSet(label, stream) as aclError
-}
-
-/// As `rtLabelDestroy`.
-pub extern "C" fn aclrtDestroyLabel(label: aclrtLabel) -> aclError {
-    rtLabelDestroy(label) as aclError
-}
+alias!(aclrtSetLabel(label: aclrtLabel, stream: aclrtStream) => rtLabelSet);
+alias!(aclrtDestroyLabel(label: aclrtLabel) => rtLabelDestroy);
 
 /// Makes a table for `aclrtSwitchLabelByIndex`.
 pub extern "C" fn aclrtCreateLabelList(
@@ -303,16 +287,11 @@ pub extern "C" fn aclmdlRIAddCondTask(
 ) -> aclError {
     use aclmdlRICondTaskType::*;
     call(|| {
-        let kinds = [
-            ACL_MODEL_RI_COND_TYPE_IF,
-            ACL_MODEL_RI_COND_TYPE_WHILE,
-            ACL_MODEL_RI_COND_TYPE_SWITCH,
-        ];
-        let (control, most) = match params.r#type.one_of(&kinds)? {
-            ACL_MODEL_RI_COND_TYPE_IF => (Control::If, 2),
-            ACL_MODEL_RI_COND_TYPE_WHILE => (Control::While, 1),
-            ACL_MODEL_RI_COND_TYPE_SWITCH => (Control::Switch, MAX_BRANCHES),
-        };
+        let (control, most) = params.r#type.pick(&[
+            (ACL_MODEL_RI_COND_TYPE_IF, (Control::If, 2)),
+            (ACL_MODEL_RI_COND_TYPE_WHILE, (Control::While, 1)),
+            (ACL_MODEL_RI_COND_TYPE_SWITCH, (Control::Switch, MAX_BRANCHES)),
+        ])?;
         let count = params.size as usize;
         ensure!(
             (1..=most).contains(&count),

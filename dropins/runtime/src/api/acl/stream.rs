@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::call::{acl, call, call_for_handle};
+use super::call::{acl, alias, call, call_for_handle};
 use super::types::aclrtStreamAttr::*;
 use super::types::*;
 use crate::api::args::{Enum, In, Out};
@@ -97,20 +97,9 @@ pub extern "C" fn aclrtCreateStreamV2(
     })
 }
 
-/// As `rtStreamDestroy`.
-pub extern "C" fn aclrtDestroyStream(stream: aclrtStream) -> aclError {
-    rtStreamDestroy(stream) as aclError
-}
-
-/// As `rtStreamDestroyForce`.
-pub extern "C" fn aclrtDestroyStreamForce(stream: aclrtStream) -> aclError {
-    rtStreamDestroyForce(stream) as aclError
-}
-
-/// As `rtStreamSynchronize`.
-pub extern "C" fn aclrtSynchronizeStream(stream: aclrtStream) -> aclError {
-    rtStreamSynchronize(stream) as aclError
-}
+alias!(aclrtDestroyStream(stream: aclrtStream) => rtStreamDestroy);
+alias!(aclrtDestroyStreamForce(stream: aclrtStream) => rtStreamDestroyForce);
+alias!(aclrtSynchronizeStream(stream: aclrtStream) => rtStreamSynchronize);
 
 /// As `rtStreamSynchronizeWithTimeout`.
 pub extern "C" fn aclrtSynchronizeStreamWithTimeout(
@@ -154,10 +143,7 @@ pub extern "C" fn aclrtStreamStop(stream: aclrtStream) -> aclError {
     })
 }
 
-/// As `rtStreamSetMode`.
-pub extern "C" fn aclrtSetStreamFailureMode(stream: aclrtStream, mode: u64) -> aclError {
-    rtStreamSetMode(stream, mode) as aclError
-}
+alias!(aclrtSetStreamFailureMode(stream: aclrtStream, mode: u64) => rtStreamSetMode);
 
 /// As `rtGetStreamId`.
 pub extern "C" fn aclrtStreamGetId(stream: aclrtStream, id: Out<i32>) -> aclError {

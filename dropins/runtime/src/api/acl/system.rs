@@ -220,25 +220,16 @@ pub extern "C" fn aclrtCheckArchCompatibility(
 /// The bytes of an element; 0 for a type that has no whole number of them.
 pub extern "C" fn aclDataTypeSize(data_type: Enum<aclDataType>) -> usize {
     use aclDataType::*;
-    let sizes: [(usize, &[_]); 5] = [
-        (
-            1,
-            &[
-                ACL_INT8,
-                ACL_UINT8,
-                ACL_BOOL,
-                ACL_HIFLOAT8,
-                ACL_FLOAT8_E5M2,
-                ACL_FLOAT8_E4M3FN,
-                ACL_FLOAT8_E8M0,
-            ],
-        ),
-        (2, &[ACL_FLOAT16, ACL_BF16, ACL_INT16, ACL_UINT16]),
-        (4, &[ACL_FLOAT, ACL_INT32, ACL_UINT32, ACL_COMPLEX32]),
-        (8, &[ACL_INT64, ACL_UINT64, ACL_DOUBLE, ACL_COMPLEX64]),
-        (16, &[ACL_COMPLEX128]),
-    ];
-    sizes.iter().find(|(_, types)| data_type.one_of(types).is_ok()).map_or(0, |(size, _)| *size)
+    let is = |types: &[_]| data_type.one_of(types).is_ok();
+    match () {
+        () if is(&[ACL_INT8, ACL_UINT8, ACL_BOOL]) => 1,
+        () if is(&[ACL_HIFLOAT8, ACL_FLOAT8_E5M2, ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E8M0]) => 1,
+        () if is(&[ACL_FLOAT16, ACL_BF16, ACL_INT16, ACL_UINT16]) => 2,
+        () if is(&[ACL_FLOAT, ACL_INT32, ACL_UINT32, ACL_COMPLEX32]) => 4,
+        () if is(&[ACL_INT64, ACL_UINT64, ACL_DOUBLE, ACL_COMPLEX64]) => 8,
+        () if is(&[ACL_COMPLEX128]) => 16,
+        () => 0,
+    }
 }
 
 /// As in CANN, the bits of an infinity or a NaN count as a number, from 65536 on.

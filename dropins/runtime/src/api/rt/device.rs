@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cann::*;
 
-use crate::api::{guard, output, output_handle, read, read_all};
+use super::Out;
+use crate::api::{guard, read, read_all};
 use crate::context::C2C_BYTES;
 use crate::error::{Result, ensure, error};
 use crate::profiler::{self, PROFILER};
@@ -19,9 +20,9 @@ use crate::{lock, thread};
 /// # Safety
 /// `devices` is null or has `count` elements.
 pub unsafe fn device_bits(count: i64, devices: *const u32) -> Result<u64> {
-    let is_sound = (-1..=MAX_DEVICES as i64).contains(&count);
+    let is_valid = (-1..=MAX_DEVICES as i64).contains(&count);
     ensure!(
-        is_sound,
+        is_valid,
         PARAM_INVALID,
         "the number of devices is {count}; the limit is {MAX_DEVICES}"
     );
@@ -34,16 +35,15 @@ pub unsafe fn device_bits(count: i64, devices: *const u32) -> Result<u64> {
 /// Gives `DISTWORKER_CPU_DEVICES`, or 8, unless `ASCEND_RT_VISIBLE_DEVICES` names fewer. It starts
 /// nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtGetDeviceCount(count: *mut i32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtGetDeviceCount", || unsafe { output(count, || Ok(settings()?.devices.len() as i32)) })
+pub extern "C" fn rtGetDeviceCount(count: Out<i32>) -> rtError_t {
+    guard(|| count.set_with(|| Ok(settings()?.devices.len() as i32)))
 }
 
 /// Copies `DISTWORKER_CPU_SOC`, or `Ascend910B1`, into `room` bytes at `name`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtGetSocVersion(name: *mut c_char, room: u32) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtGetSocVersion", || unsafe {
+    guard(|| unsafe {
         let soc = settings()?.soc.as_bytes_with_nul();
         let fits = !name.is_null() && soc.len() <= room as usize;
         ensure!(fits, PARAM_INVALID, "the name needs room for {} bytes", soc.len());
@@ -55,87 +55,72 @@ pub unsafe extern "C" fn rtGetSocVersion(name: *mut c_char, room: u32) -> rtErro
 /// Makes the device's default context this thread's. A thread that never chooses is on device 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtSetDevice(device: i32) -> rtError_t {
-    guard("rtSetDevice", || runtime().select_device(settings::device(device.into())?))
+    guard(|| runtime().select_device(settings::device(device.into())?))
 }
 
 /// Gives the device that this thread has chosen.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtGetDevice(device: *mut i32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtGetDevice", || unsafe { output(device, || Ok(runtime().chosen()?.device as i32)) })
+pub extern "C" fn rtGetDevice(device: Out<i32>) -> rtError_t {
+    guard(|| device.set_with(|| Ok(runtime().chosen()?.device as i32)))
 }
 
 /// Undoes one `rtSetDevice` of any thread. The last waits for the device's tasks, and releases all
 /// that is on it.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtDeviceReset(device: i32) -> rtError_t {
-    guard("rtDeviceReset", || runtime().reset_device(settings::device(device.into())?, false))
+    guard(|| runtime().reset_device(settings::device(device.into())?, false))
 }
 
 /// The same, however often the device has been set.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtDeviceResetForce(device: i32) -> rtError_t {
-    guard("rtDeviceResetForce", || runtime().reset_device(settings::device(device.into())?, true))
+    guard(|| runtime().reset_device(settings::device(device.into())?, true))
 }
 
 /// Synchronises every stream of this thread's context, and gives the first failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtDeviceSynchronize() -> rtError_t {
-    guard("rtDeviceSynchronize", || runtime().synchronize_context(None))
+    guard(|| runtime().synchronize_context(None))
 }
 
 /// Makes a context, with an `rtCtxMode_t`, and makes it this thread's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtCtxCreate(
-    context: *mut rtContext_t,
-    mode: u32,
-    device: i32,
-) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtCtxCreate", || unsafe {
+pub extern "C" fn rtCtxCreate(context: Out<rtContext_t>, mode: u32, device: i32) -> rtError_t {
+    guard(|| {
         ensure!(mode <= 1, PARAM_INVALID, "the mode is {mode}, which is no rtCtxMode_t");
-        output_handle(context, || runtime().create_context(settings::device(device.into())?))
+        context.set_handle(|| runtime().create_context(settings::device(device.into())?))
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtCtxSetCurrent(context: rtContext_t) -> rtError_t {
-    guard("rtCtxSetCurrent", || {
-        runtime().contexts.get(context.addr()).map(|it| thread::set_context(it.handle))
-    })
+    guard(|| runtime().contexts.get(context.addr()).map(|it| thread::set_context(it.handle)))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtCtxGetCurrent(context: *mut rtContext_t) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtCtxGetCurrent", || unsafe {
-        output_handle(context, || Ok(runtime().chosen()?.handle))
-    })
+pub extern "C" fn rtCtxGetCurrent(context: Out<rtContext_t>) -> rtError_t {
+    guard(|| context.set_handle(|| Ok(runtime().chosen()?.handle)))
 }
 
 /// Stops and destroys the context's streams, models and labels. Memory, binaries and events are the
 /// device's, and stay.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtCtxDestroy(context: rtContext_t) -> rtError_t {
-    guard("rtCtxDestroy", || runtime().destroy_context(context.addr()))
+    guard(|| runtime().destroy_context(context.addr()))
 }
 
 /// Gives the context's 512 bytes, which kernels get as `DistBlock.overflow`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtCtxGetOverflowAddr(address: *mut *mut c_void) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtCtxGetOverflowAddr", || unsafe {
-        output_handle(address, || Ok(runtime().current()?.overflow))
-    })
+pub extern "C" fn rtCtxGetOverflowAddr(address: Out<*mut c_void>) -> rtError_t {
+    guard(|| address.set_handle(|| Ok(runtime().current()?.overflow)))
 }
 
 /// Gives zeroed device memory through which the blocks of a mix kernel can signal.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtGetC2cCtrlAddr(address: *mut u64, bytes: *mut u32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtGetC2cCtrlAddr", || unsafe {
-        output(address, || Ok(runtime().current()?.c2c as u64))?;
-        output(bytes, || Ok(C2C_BYTES as u32))
+pub extern "C" fn rtGetC2cCtrlAddr(address: Out<u64>, bytes: Out<u32>) -> rtError_t {
+    guard(|| {
+        address.set_with(|| Ok(runtime().current()?.c2c as u64))?;
+        bytes.set(C2C_BYTES as u32)
     })
 }
 
@@ -143,7 +128,7 @@ pub unsafe extern "C" fn rtGetC2cCtrlAddr(address: *mut u64, bytes: *mut u32) ->
 /// that are made later, and on its default streams.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtSetDeviceSatMode(mode: u32) -> rtError_t {
-    guard("rtSetDeviceSatMode", || {
+    guard(|| {
         ensure!(mode <= 1, PARAM_INVALID, "the mode is {mode}, which is no rtFloatOverflowMode_t");
         runtime().current()?.device_state.saturation.store(mode, Relaxed);
         Ok(())
@@ -153,7 +138,7 @@ pub extern "C" fn rtSetDeviceSatMode(mode: u32) -> rtError_t {
 /// Sets an `rtLimitType_t` that later launches are told. Only an Ascend950 has them.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtDeviceSetLimit(device: i32, limit: u32, value: u32) -> rtError_t {
-    guard("rtDeviceSetLimit", || {
+    guard(|| {
         let (device, soc) = (settings::device(device.into())?, &settings()?.soc);
         ensure!(
             matches!(limit, 1 | 2),
@@ -172,7 +157,7 @@ pub extern "C" fn rtDeviceSetLimit(device: i32, limit: u32, value: u32) -> rtErr
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtProfSetProSwitch(command: *mut c_void, bytes: u32) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtProfSetProSwitch", || unsafe {
+    guard(|| unsafe {
         type Command = rtProfCommandHandle_t;
         let is_known = [size_of::<Command>(), size_of::<Command>() - 8].contains(&(bytes as usize));
         ensure!(is_known, PARAM_INVALID, "no rtProfCommandHandle_t has {bytes} bytes");
@@ -194,21 +179,21 @@ pub unsafe extern "C" fn rtProfSetProSwitch(command: *mut c_void, bytes: u32) ->
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtProfilerStart(_mask: u64, count: i32, devices: *mut u32) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtProfilerStart", || unsafe { device_bits(count.into(), devices).map(profiler::start) })
+    guard(|| unsafe { device_bits(count.into(), devices).map(profiler::start) })
 }
 
 /// Gives the tasks that have ended to the reporter, and writes them to `DISTWORKER_CPU_PROFILE`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtProfilerStop(_mask: u64, count: i32, devices: *mut u32) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtProfilerStop", || unsafe { profiler::stop(device_bits(count.into(), devices)?) })
+    guard(|| unsafe { profiler::stop(device_bits(count.into(), devices)?) })
 }
 
 /// Sets who is told of a profile's start and end, and given each task as a Chrome trace event in a
 /// `ReporterData`.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtSetMsprofReporterCallback(reporter: MsprofReporterCallback) -> rtError_t {
-    guard("rtSetMsprofReporterCallback", || {
+    guard(|| {
         *lock(&PROFILER.reporter) = reporter;
         Ok(())
     })

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use cann::*;
 
-use crate::api::{guard, output_handle, read, read_all, text};
+use super::Out;
+use crate::api::{guard, read, read_all, text};
 use crate::binary::{self, Kernel};
 use crate::error::{Result, ensure};
 use crate::launch::{Arguments, Blocks, Launch};
@@ -40,15 +41,9 @@ unsafe fn launch_plain(
 ) -> Result<()> {
     let (address, bytes) = (args.expose_provenance(), bytes as usize);
     let arguments = Arguments { address, bytes, patches: &[], may_stay: true };
+    let blocks = Blocks { count: blocks, ..Blocks::default() };
     // SAFETY: by the contract.
-    let launch = unsafe {
-        Launch::new(
-            kernel,
-            Blocks { count: blocks, ..Blocks::default() },
-            arguments,
-            stream.target(),
-        )
-    }?;
+    let launch = unsafe { Launch::new(kernel, blocks, arguments, stream.target()) }?;
     stream.run(Work::Kernel(launch))
 }
 
@@ -103,13 +98,8 @@ unsafe fn launch_stub(
     unsafe {
         fast_path::launch(stub, blocks, args.expose_provenance(), bytes as usize, stream)
             .unwrap_or_else(|| {
-                launch_plain(
-                    runtime().functions.kernel_of(stub)?,
-                    blocks,
-                    args,
-                    bytes,
-                    &*runtime().own_stream(stream)?,
-                )
+                let kernel = runtime().functions.kernel_of(stub)?;
+                launch_plain(kernel, blocks, args, bytes, &*runtime().own_stream(stream)?)
             })
     }
 }
@@ -144,26 +134,26 @@ unsafe fn launch_either(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtDevBinaryRegister(
     binary: *const rtDevBinary_t,
-    handle: *mut *mut c_void,
+    handle: Out<*mut c_void>,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtDevBinaryRegister", || unsafe { output_handle(handle, || register(binary, false)) })
+    guard(|| unsafe { handle.set_handle(|| register(binary, false)) })
 }
 
 /// The same, and each function `NAME_KEY` can be launched by its decimal tiling key.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtRegisterAllKernel(
     binary: *const rtDevBinary_t,
-    handle: *mut *mut c_void,
+    handle: Out<*mut c_void>,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtRegisterAllKernel", || unsafe { output_handle(handle, || register(binary, true)) })
+    guard(|| unsafe { handle.set_handle(|| register(binary, true)) })
 }
 
 /// Drops the binary's stubs and their names. Launches that are queued still run.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtDevBinaryUnRegister(handle: *mut c_void) -> rtError_t {
-    guard("rtDevBinaryUnRegister", || {
+    guard(|| {
         thread::check_outside_callback()?;
         runtime().binaries.remove(handle.addr()).map(|binary| runtime().unregister(&binary))
     })
@@ -179,26 +169,20 @@ pub unsafe extern "C" fn rtFunctionRegister(
     _mode: u32,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtFunctionRegister", || unsafe {
+    guard(|| unsafe {
         let (name, symbol) = (text(name, "the name")?, text(symbol.cast(), "the symbol")?);
-        runtime().functions.register(
-            &*runtime().binaries.get(handle.addr())?,
-            stub.addr(),
-            name,
-            symbol,
-        )
+        let binary = runtime().binaries.get(handle.addr())?;
+        runtime().functions.register(&binary, stub.addr(), name, symbol)
     })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtGetFunctionByName(
     name: *const c_char,
-    stub: *mut *mut c_void,
+    stub: Out<*mut c_void>,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtGetFunctionByName", || unsafe {
-        output_handle(stub, || runtime().functions.stub_named(text(name, "the name")?))
-    })
+    guard(|| unsafe { stub.set_handle(|| runtime().functions.stub_named(text(name, "the name")?)) })
 }
 
 /// Adds a kernel to the stream. Arguments in host memory are copied now. Those in device memory are
@@ -213,7 +197,7 @@ pub unsafe extern "C" fn rtKernelLaunch(
     stream: rtStream_t,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtKernelLaunch", || unsafe { launch_stub(stub, blocks, args, bytes, stream) })
+    guard(|| unsafe { launch_stub(stub, blocks, args, bytes, stream) })
 }
 
 /// The same. It also takes the later form, in which one `rtArgsEx_t *` replaces `args` and `bytes`.
@@ -229,15 +213,9 @@ pub unsafe extern "C" fn rtKernelLaunchWithFlag(
     _flags: u32,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtKernelLaunchWithFlag", || unsafe {
-        launch_either(
-            || runtime().functions.kernel_of(stub.addr()),
-            blocks,
-            args,
-            bytes,
-            sm,
-            stream,
-        )
+    guard(|| unsafe {
+        let kernel = || runtime().functions.kernel_of(stub.addr());
+        launch_either(kernel, blocks, args, bytes, sm, stream)
     })
 }
 
@@ -255,17 +233,11 @@ pub unsafe extern "C" fn rtCpuKernelLaunchWithFlag(
     _flags: u32,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtCpuKernelLaunchWithFlag", || unsafe {
+    guard(|| unsafe {
         let (library, symbol) =
             (text(library.cast(), "the library")?, text(symbol.cast(), "the symbol")?);
-        launch_either(
-            || runtime().functions.cpu_kernel(library, symbol),
-            blocks,
-            args,
-            bytes,
-            sm,
-            stream,
-        )
+        let kernel = || runtime().functions.cpu_kernel(library, symbol);
+        launch_either(kernel, blocks, args, bytes, sm, stream)
     })
 }
 
@@ -283,14 +255,9 @@ pub unsafe extern "C" fn rtKernelLaunchWithFlagV2(
     config: *const rtTaskCfgInfo_t,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtKernelLaunchWithFlagV2", || unsafe {
-        launch_ex(
-            runtime().functions.kernel_of(stub.addr())?,
-            blocks,
-            args,
-            &*runtime().own_stream(stream.addr())?,
-            config,
-        )
+    guard(|| unsafe {
+        let kernel = runtime().functions.kernel_of(stub.addr())?;
+        launch_ex(kernel, blocks, args, &*runtime().own_stream(stream.addr())?, config)
     })
 }
 
@@ -306,7 +273,7 @@ pub unsafe extern "C" fn rtKernelLaunchWithHandleV2(
     config: *const rtTaskCfgInfo_t,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtKernelLaunchWithHandleV2", || unsafe {
+    guard(|| unsafe {
         let kernel = runtime().binaries.get(handle.addr())?.kernel(tiling_key)?;
         launch_ex(kernel, blocks, args, &*runtime().own_stream(stream.addr())?, config)
     })
@@ -320,38 +287,30 @@ pub unsafe extern "C" fn rtCreateLaunchArgs(
     host_bytes: usize,
     _host_inputs: usize,
     data: *mut c_void,
-    handle: *mut *mut c_void,
+    handle: Out<*mut c_void>,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtCreateLaunchArgs", || unsafe {
+    guard(|| unsafe {
         let total = bytes.saturating_add(host_bytes);
         let fits = (1..=MAX_ARGS_BYTES).contains(&total);
         ensure!(fits, PARAM_INVALID, "arguments have 1 to {MAX_ARGS_BYTES} bytes, not {total}");
-        output_handle(handle, || {
-            let args = rtArgsEx_t {
-                args: data,
-                argsSize: total as u32,
-                isNoNeedH2DCopy: 1,
-                ..std::mem::zeroed()
-            };
-            Ok(runtime().launch_args.add(args))
-        })
+        let args = rtArgsEx_t { args: data, argsSize: total as u32, ..std::mem::zeroed() };
+        handle
+            .set_handle(|| Ok(runtime().launch_args.add(rtArgsEx_t { isNoNeedH2DCopy: 1, ..args })))
     })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtDestroyLaunchArgs(handle: *mut c_void) -> rtError_t {
     // SAFETY: these are the only structs that are added.
-    guard("rtDestroyLaunchArgs", || unsafe {
-        runtime().launch_args.remove(handle.cast::<rtArgsEx_t>(), "launch args")
-    })
+    guard(|| unsafe { runtime().launch_args.remove(handle.cast::<rtArgsEx_t>(), "launch args") })
 }
 
 /// Sets who is told of each failed task, on any thread, before a synchronise reports it. The
 /// callback may copy memory, but not use streams. NULL removes it.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtSetTaskFailCallback(callback: rtTaskFailCallback) -> rtError_t {
-    guard("rtSetTaskFailCallback", || {
+    guard(|| {
         *lock(&ON_FAILURE) = callback;
         Ok(())
     })
@@ -361,7 +320,7 @@ pub extern "C" fn rtSetTaskFailCallback(callback: rtTaskFailCallback) -> rtError
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtSetExceptionExtInfo(info: *const rtArgsSizeInfo_t) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtSetExceptionExtInfo", || unsafe {
+    guard(|| unsafe {
         let info = read(info, "the info")?;
         thread::with(|it| it.size_info.set((info.infoAddr.expose_provenance(), info.atomicIndex)));
         Ok(())

@@ -4,7 +4,8 @@ use std::ffi::c_void;
 
 use cann::*;
 
-use crate::api::{guard, output, output_handle};
+use super::Out;
+use crate::api::guard;
 use crate::error::{Result, error};
 use crate::memory::{self, Source, allocate, free};
 use crate::runtime::{runtime, start};
@@ -45,70 +46,58 @@ pub fn run_now(transfer: Option<Transfer>) -> Result<()> {
 
 /// Allocates device memory, aligned to 64, of any type. Older callers may omit `module`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtMalloc(
-    out: *mut *mut c_void,
+pub extern "C" fn rtMalloc(
+    out: Out<*mut c_void>,
     bytes: u64,
     _type: rtMemType_t,
     _module: u16,
 ) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtMalloc", || unsafe {
-        output_handle(out, || allocate(bytes as usize, Source::Device, runtime().current()?.device))
+    guard(|| {
+        out.set_handle(|| allocate(bytes as usize, Source::Device, runtime().current()?.device))
     })
 }
 
 /// Frees memory, with or without a context. Copies that are queued keep it until they end.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtFree(address: *mut c_void) -> rtError_t {
-    guard("rtFree", || free(address.addr(), Source::Device))
+    guard(|| free(address.addr(), Source::Device))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtMemAllocManaged(
-    out: *mut *mut c_void,
+pub extern "C" fn rtMemAllocManaged(
+    out: Out<*mut c_void>,
     bytes: u64,
     _flags: u32,
     _module: u16,
 ) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtMemAllocManaged", || unsafe {
-        output_handle(out, || {
-            allocate(bytes as usize, Source::Managed, runtime().current()?.device)
-        })
+    guard(|| {
+        out.set_handle(|| allocate(bytes as usize, Source::Managed, runtime().current()?.device))
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtMemFreeManaged(address: *mut c_void) -> rtError_t {
-    guard("rtMemFreeManaged", || free(address.addr(), Source::Managed))
+    guard(|| free(address.addr(), Source::Managed))
 }
 
 /// Allocates host memory that kernels can reach. It outlives a reset.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtMallocHost(
-    out: *mut *mut c_void,
-    bytes: u64,
-    _module: u16,
-) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtMallocHost", || unsafe {
-        output_handle(out, || start().and_then(|_| allocate(bytes as usize, Source::Host, 0)))
-    })
+pub extern "C" fn rtMallocHost(out: Out<*mut c_void>, bytes: u64, _module: u16) -> rtError_t {
+    guard(|| out.set_handle(|| start().and_then(|_| allocate(bytes as usize, Source::Host, 0))))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtFreeHost(address: *mut c_void) -> rtError_t {
-    guard("rtFreeHost", || free(address.addr(), Source::Host))
+    guard(|| free(address.addr(), Source::Host))
 }
 
 /// Gives the free and the total bytes of the memory that all devices share.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtMemGetInfo(free: *mut usize, total: *mut usize) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtMemGetInfo", || unsafe {
+pub extern "C" fn rtMemGetInfo(free: Out<usize>, total: Out<usize>) -> rtError_t {
+    guard(|| {
         let (unused, all) = runtime().current().and_then(|_| memory::usage())?;
-        output(free, || Ok(unused as usize))?;
-        output(total, || Ok(all as usize))
+        free.set(unused as usize)?;
+        total.set(all as usize)
     })
 }
 
@@ -122,7 +111,7 @@ pub unsafe extern "C" fn rtMemcpy(
     bytes: u64,
     kind: u32,
 ) -> rtError_t {
-    guard("rtMemcpy", || run_now(copy(to, room, from, bytes, kind)?))
+    guard(|| run_now(copy(to, room, from, bytes, kind)?))
 }
 
 /// The same as a task of `stream`. With host memory that is not pinned, it synchronises the stream
@@ -137,12 +126,12 @@ pub unsafe extern "C" fn rtMemcpyAsync(
     kind: u32,
     stream: rtStream_t,
 ) -> rtError_t {
-    guard("rtMemcpyAsync", || copy_on(stream, to, room, from, bytes, kind))
+    guard(|| copy_on(stream, to, room, from, bytes, kind))
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtMemset(to: *mut c_void, room: u64, value: u32, bytes: u64) -> rtError_t {
-    guard("rtMemset", || run_now(fill(to, room, value, bytes)?))
+    guard(|| run_now(fill(to, room, value, bytes)?))
 }
 
 #[unsafe(no_mangle)]
@@ -153,9 +142,9 @@ pub unsafe extern "C" fn rtMemsetAsync(
     bytes: u64,
     stream: rtStream_t,
 ) -> rtError_t {
-    guard("rtMemsetAsync", || {
+    guard(|| {
         let stream = runtime().own_stream(stream.addr())?;
-        fill(to, room, value, bytes)?.map_or(Ok(()), |it| stream.transfer(it))
+        stream.transfer(fill(to, room, value, bytes)?)
     })
 }
 
@@ -169,7 +158,5 @@ pub extern "C" fn rtMemcpyAsyncPtrV2(
     _stream: rtStream_t,
     _config: *const rtTaskCfgInfo_t,
 ) -> rtError_t {
-    guard("rtMemcpyAsyncPtrV2", || {
-        Err(error!(FEATURE_NOT_SUPPORT, "copies by descriptor are not supported"))
-    })
+    guard(|| Err(error!(FEATURE_NOT_SUPPORT, "copies by descriptor are not supported")))
 }

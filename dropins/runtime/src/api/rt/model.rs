@@ -4,8 +4,9 @@ use std::ffi::c_void;
 
 use cann::*;
 
+use super::Out;
 use super::stream::add;
-use crate::api::{guard, output, output_handle, read_all};
+use crate::api::{guard, read_all};
 use crate::error::{Result, ensure};
 use crate::handles::serial;
 use crate::memory::Span;
@@ -18,36 +19,33 @@ use crate::thread;
 fn branch(stream: rtStream_t, target: usize, step: Step) -> Result<()> {
     let stream = runtime().own_stream(stream.addr())?;
     let model_of = |it: &crate::stream::Stream| it.model().map(|model| model.handle);
-    let is_near = model_of(&*runtime().streams.get(target)?) == model_of(&stream);
-    ensure!(is_near, STREAM_MODEL, "the two streams are not bound to the same model");
+    let is_same = model_of(&*runtime().streams.get(target)?) == model_of(&stream);
+    ensure!(is_same, STREAM_MODEL, "the two streams are not bound to the same model");
     stream.add(step)
 }
 
 pub fn check_count(count: usize) -> Result<()> {
-    let is_sound = (1..=MAX_HANDLES).contains(&count);
-    ensure!(is_sound, PARAM_INVALID, "a table has 1 to {MAX_HANDLES} labels, not {count}");
+    let is_valid = (1..=MAX_HANDLES).contains(&count);
+    ensure!(is_valid, PARAM_INVALID, "a table has 1 to {MAX_HANDLES} labels, not {count}");
     Ok(())
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtModelCreate(model: *mut rtModel_t, _flags: u32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtModelCreate", || unsafe {
-        output_handle(model, || runtime().create_model(&*runtime().current()?, false))
-    })
+pub extern "C" fn rtModelCreate(model: Out<rtModel_t>, _flags: u32) -> rtError_t {
+    guard(|| model.set_handle(|| runtime().create_model(&*runtime().current()?, false)))
 }
 
 /// Unbinds the streams that are still bound. It is refused while the model executes.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtModelDestroy(model: rtModel_t) -> rtError_t {
-    guard("rtModelDestroy", || runtime().destroy_model(model.addr()))
+    guard(|| runtime().destroy_model(model.addr()))
 }
 
 /// From now on the stream records its tasks. With `RT_HEAD_STREAM` it starts with the model, and
 /// with any other flag when it is activated.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtModelBindStream(model: rtModel_t, stream: rtStream_t, flag: u32) -> rtError_t {
-    guard("rtModelBindStream", || {
+    guard(|| {
         thread::check_outside_callback()?;
         let model = runtime().models.get(model.addr())?;
         ensure!(!model.is_captured, MODEL_CAPTURED, "a captured model takes no further stream");
@@ -58,7 +56,7 @@ pub extern "C" fn rtModelBindStream(model: rtModel_t, stream: rtStream_t, flag: 
 /// Drops the stream's tasks. A loaded model cannot be executed after that.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtModelUnbindStream(model: rtModel_t, stream: rtStream_t) -> rtError_t {
-    guard("rtModelUnbindStream", || {
+    guard(|| {
         let model = runtime().models.get(model.addr())?;
         runtime().streams.get(stream.addr())?.unbind(&model)
     })
@@ -67,14 +65,14 @@ pub extern "C" fn rtModelUnbindStream(model: rtModel_t, stream: rtStream_t) -> r
 /// Ends the recording. It refuses a jump to nowhere, and a loop that has no way out.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtModelLoadComplete(model: rtModel_t) -> rtError_t {
-    guard("rtModelLoadComplete", || runtime().models.get(model.addr())?.complete_load())
+    guard(|| runtime().models.get(model.addr())?.complete_load())
 }
 
 /// Adds a run of the model to a plain stream. It ends when none of its streams is active, or with
 /// `ACL_ERROR_RT_MODEL_EXECUTE` at the first failure or when it can never finish.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtModelExecute(model: rtModel_t, stream: rtStream_t, _flags: u32) -> rtError_t {
-    guard("rtModelExecute", || {
+    guard(|| {
         let model = runtime().models.get(model.addr())?;
         runtime().own_stream(stream.addr())?.execute(&model)
     })
@@ -82,23 +80,22 @@ pub extern "C" fn rtModelExecute(model: rtModel_t, stream: rtStream_t, _flags: u
 
 /// Gives the ids of the task that was recorded last, or zeros.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtModelGetTaskId(
+pub extern "C" fn rtModelGetTaskId(
     model: rtModel_t,
-    task: *mut u32,
-    stream: *mut u32,
+    task: Out<u32>,
+    stream: Out<u32>,
 ) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtModelGetTaskId", || unsafe {
+    guard(|| {
         let last = runtime().models.get(model.addr())?.last_task();
-        output(task, || Ok(last.0))?;
-        output(stream, || Ok(last.1))
+        task.set(last.0)?;
+        stream.set(last.1)
     })
 }
 
 /// Starts `target` from its first task: at once, or if it is active, when it has stopped.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtStreamActive(target: rtStream_t, stream: rtStream_t) -> rtError_t {
-    guard("rtStreamActive", || branch(stream, target.addr(), Step::Activate(target.addr())))
+    guard(|| branch(stream, target.addr(), Step::Activate(target.addr())))
 }
 
 /// Compares two integers in device memory, of an `rtSwitchDataType_t`, by an `rtCondition_t`. If it
@@ -112,7 +109,7 @@ pub extern "C" fn rtStreamSwitchEx(
     stream: rtStream_t,
     data_type: u32,
 ) -> rtError_t {
-    guard("rtStreamSwitchEx", || {
+    guard(|| {
         ensure!(condition <= 5, PARAM_INVALID, "{condition} is no rtCondition_t");
         ensure!(data_type <= 1, PARAM_INVALID, "{data_type} is no rtSwitchDataType_t");
         let side = |at: *mut c_void, what| Span::on_device(at.addr(), 4 << data_type, what);
@@ -124,24 +121,23 @@ pub extern "C" fn rtStreamSwitchEx(
 
 /// Makes a label that will be set on `stream`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtLabelCreateEx(label: *mut rtLabel_t, stream: rtStream_t) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtLabelCreateEx", || unsafe {
+pub extern "C" fn rtLabelCreateEx(label: Out<rtLabel_t>, stream: rtStream_t) -> rtError_t {
+    guard(|| {
         let stream = runtime().stream(stream.addr())?;
         let (stream, context) = (stream.handle, stream.context.handle);
-        output_handle(label, || runtime().labels.add(|_| Ok(Label { stream, context })))
+        label.set_handle(|| runtime().labels.add(|_| Ok(Label { stream, context })))
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtLabelDestroy(label: rtLabel_t) -> rtError_t {
-    guard("rtLabelDestroy", || runtime().labels.remove(label.addr()).map(drop))
+    guard(|| runtime().labels.remove(label.addr()).map(drop))
 }
 
 /// Places the label after the tasks so far.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtLabelSet(label: rtLabel_t, stream: rtStream_t) -> rtError_t {
-    guard("rtLabelSet", || {
+    guard(|| {
         let home = runtime().labels.get(label.addr())?.stream;
         let is_own = home == 0 || home == runtime().stream(stream.addr())?.handle;
         ensure!(is_own, PARAM_INVALID, "the label was made for another stream");
@@ -152,7 +148,7 @@ pub extern "C" fn rtLabelSet(label: rtLabel_t, stream: rtStream_t) -> rtError_t 
 /// Stops this stream and goes on at the label, on its stream.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtLabelGotoEx(label: rtLabel_t, stream: rtStream_t) -> rtError_t {
-    guard("rtLabelGotoEx", || {
+    guard(|| {
         branch(stream, runtime().labels.get(label.addr())?.stream, Step::Goto(serial(label.addr())))
     })
 }
@@ -166,7 +162,7 @@ pub unsafe extern "C" fn rtLabelListCpy(
     table_bytes: u32,
 ) -> rtError_t {
     // SAFETY: the caller passes null or live pointers.
-    guard("rtLabelListCpy", || unsafe {
+    guard(|| unsafe {
         check_count(count as usize)?;
         let labels = read_all(labels.cast(), count as usize, "the list of labels")?;
         labels.iter().try_for_each(|&label| runtime().labels.get(label).map(drop))?;
@@ -182,7 +178,7 @@ pub extern "C" fn rtLabelSwitchByIndex(
     table: *mut c_void,
     stream: rtStream_t,
 ) -> rtError_t {
-    guard("rtLabelSwitchByIndex", || {
+    guard(|| {
         check_count(count as usize)?;
         let index = Span::on_device(index.addr(), 4, "the index")?;
         let table = Span::on_device(table.addr(), ENTRY_BYTES * count as usize, "the table")?;

@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cann::*;
 
-use crate::api::{guard, output, output_handle, positive_timeout};
+use super::Out;
+use crate::api::{guard, positive_timeout};
 use crate::error::{Result, error};
 use crate::event::EventKind;
 use crate::model::Step;
@@ -44,68 +45,55 @@ pub fn elapsed_ms(start: rtEvent_t, end: rtEvent_t) -> Result<f32> {
 
 /// The priority has no effect.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtStreamCreate(stream: *mut rtStream_t, _priority: i32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtStreamCreate", || unsafe {
-        output_handle(stream, || runtime().create_stream(Options::default()))
-    })
+pub extern "C" fn rtStreamCreate(stream: Out<rtStream_t>, _priority: i32) -> rtError_t {
+    guard(|| stream.set_handle(|| runtime().create_stream(Options::default())))
 }
 
 /// Flags other than `RT_STREAM_PERSISTENT` and `RT_STREAM_FORCE_COPY` have no effect.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtStreamCreateWithFlags(
-    stream: *mut rtStream_t,
+pub extern "C" fn rtStreamCreateWithFlags(
+    stream: Out<rtStream_t>,
     _priority: i32,
     flags: u32,
 ) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtStreamCreateWithFlags", || unsafe {
-        output_handle(stream, || runtime().create_stream(Options { flags, ..Options::default() }))
-    })
+    guard(|| stream.set_handle(|| runtime().create_stream(Options { flags, ..Options::default() })))
 }
 
 /// Waits for the stream's tasks, and destroys it.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtStreamDestroy(stream: rtStream_t) -> rtError_t {
-    guard("rtStreamDestroy", || runtime().destroy_stream(stream.addr(), false))
+    guard(|| runtime().destroy_stream(stream.addr(), false))
 }
 
 /// Drops the stream's tasks, kills a kernel that is running, and destroys it.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtStreamDestroyForce(stream: rtStream_t) -> rtError_t {
-    guard("rtStreamDestroyForce", || runtime().destroy_stream(stream.addr(), true))
+    guard(|| runtime().destroy_stream(stream.addr(), true))
 }
 
 /// Waits for the stream's tasks, and reports the first that failed since the last report.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtStreamSynchronize(stream: rtStream_t) -> rtError_t {
-    guard("rtStreamSynchronize", || runtime().stream(stream.addr())?.synchronize(None))
+    guard(|| runtime().stream(stream.addr())?.synchronize(None))
 }
 
 /// The same, for at most `timeout_ms`; -1 is no limit.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtStreamSynchronizeWithTimeout(stream: rtStream_t, timeout_ms: i32) -> rtError_t {
-    guard("rtStreamSynchronizeWithTimeout", || {
-        runtime().stream(stream.addr())?.synchronize(positive_timeout(timeout_ms)?)
-    })
+    guard(|| runtime().stream(stream.addr())?.synchronize(positive_timeout(timeout_ms)?))
 }
 
 /// With 0, the default, tasks go on after a failure. With 1 they are dropped, and new ones refused,
 /// until the stream has been synchronised. The mode is that of all streams of the context.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtStreamSetMode(stream: rtStream_t, mode: u64) -> rtError_t {
-    guard("rtStreamSetMode", || {
-        runtime().set_failure_mode(&*runtime().stream(stream.addr())?, mode)
-    })
+    guard(|| runtime().set_failure_mode(&*runtime().stream(stream.addr())?, mode))
 }
 
 /// Gives the id by which `rtExceptionInfo` and profiles name the stream.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtGetStreamId(stream: rtStream_t, id: *mut i32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtGetStreamId", || unsafe {
-        output(id, || Ok(runtime().stream(stream.addr())?.queue.id as i32))
-    })
+pub extern "C" fn rtGetStreamId(stream: rtStream_t, id: Out<i32>) -> rtError_t {
+    guard(|| id.set_with(|| Ok(runtime().stream(stream.addr())?.queue.id as i32)))
 }
 
 /// Adds a task that shows in a profile as `marker ID`.
@@ -116,39 +104,33 @@ pub extern "C" fn rtProfilerTrace(
     _flags: u32,
     stream: rtStream_t,
 ) -> rtError_t {
-    guard("rtProfilerTrace", || {
-        runtime().own_stream(stream.addr())?.run(Work::Marker(format!("marker {id}").into()))
-    })
+    guard(|| runtime().own_stream(stream.addr())?.run(Work::Marker(format!("marker {id}").into())))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtEventCreate(event: *mut rtEvent_t) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtEventCreate", || unsafe {
-        output_handle(event, || {
-            runtime().create_event(EventKind::Event, runtime().current()?.device)
-        })
+pub extern "C" fn rtEventCreate(event: Out<rtEvent_t>) -> rtError_t {
+    guard(|| {
+        event.set_handle(|| runtime().create_event(EventKind::Event, runtime().current()?.device))
     })
 }
 
 /// Flags other than `RT_EVENT_WITH_FLAG` and `RT_EVENT_EXTERNAL` have no effect.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtEventCreateWithFlag(event: *mut rtEvent_t, flags: u32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtEventCreateWithFlag", || unsafe {
-        output_handle(event, || runtime().create_event(kind_of(flags), runtime().current()?.device))
+pub extern "C" fn rtEventCreateWithFlag(event: Out<rtEvent_t>, flags: u32) -> rtError_t {
+    guard(|| {
+        event.set_handle(|| runtime().create_event(kind_of(flags), runtime().current()?.device))
     })
 }
 
 /// Waits that depend on a later record fail.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtEventDestroy(event: rtEvent_t) -> rtError_t {
-    guard("rtEventDestroy", || runtime().events.remove(event.addr()).map(|event| event.destroy()))
+    guard(|| runtime().events.remove(event.addr()).map(|event| event.destroy()))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtEventRecord(event: rtEvent_t, stream: rtStream_t) -> rtError_t {
-    guard("rtEventRecord", || {
+    guard(|| {
         let event = runtime().events.get(event.addr())?;
         runtime().record_event(&*runtime().own_stream(stream.addr())?, event)
     })
@@ -156,14 +138,14 @@ pub extern "C" fn rtEventRecord(event: rtEvent_t, stream: rtStream_t) -> rtError
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtEventReset(event: rtEvent_t, stream: rtStream_t) -> rtError_t {
-    guard("rtEventReset", || add(stream, Step::Reset(runtime().events.get(event.addr())?)))
+    guard(|| add(stream, Step::Reset(runtime().events.get(event.addr())?)))
 }
 
 /// Makes the stream wait for the event's latest record. In a model an event is a flag, and this
 /// waits until it is set.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtStreamWaitEvent(stream: rtStream_t, event: rtEvent_t) -> rtError_t {
-    guard("rtStreamWaitEvent", || {
+    guard(|| {
         let timeout_ms = Some(settings()?.event_timeout_ms.load(Relaxed));
         wait_event(stream, event, timeout_ms.filter(|&ms| ms != u64::MAX))
     })
@@ -172,45 +154,36 @@ pub extern "C" fn rtStreamWaitEvent(stream: rtStream_t, event: rtEvent_t) -> rtE
 /// Waits for the event's latest record on a plain stream, if it has one.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtEventSynchronize(event: rtEvent_t) -> rtError_t {
-    guard("rtEventSynchronize", || runtime().event_outside_capture(event.addr())?.synchronize(None))
+    guard(|| runtime().event_outside_capture(event.addr())?.synchronize(None))
 }
 
 /// Gives the milliseconds between two records that have been reached.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtEventElapsedTime(
-    ms: *mut f32,
-    start: rtEvent_t,
-    end: rtEvent_t,
-) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtEventElapsedTime", || unsafe { output(ms, || elapsed_ms(start, end)) })
+pub extern "C" fn rtEventElapsedTime(ms: Out<f32>, start: rtEvent_t, end: rtEvent_t) -> rtError_t {
+    guard(|| ms.set_with(|| elapsed_ms(start, end)))
 }
 
 /// Makes a flag that a record sets, and a wait waits for and clears.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtNotifyCreate(device: i32, notify: *mut rtNotify_t) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard("rtNotifyCreate", || unsafe {
+pub extern "C" fn rtNotifyCreate(device: i32, notify: Out<rtNotify_t>) -> rtError_t {
+    guard(|| {
         let device = settings::device(device.into())?;
-        output_handle(notify, || {
-            start().and_then(|_| runtime().create_event(EventKind::Notify, device))
-        })
+        notify
+            .set_handle(|| start().and_then(|_| runtime().create_event(EventKind::Notify, device)))
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtNotifyDestroy(notify: rtNotify_t) -> rtError_t {
-    guard("rtNotifyDestroy", || {
-        runtime().notifies.remove(notify.addr()).map(|notify| notify.destroy())
-    })
+    guard(|| runtime().notifies.remove(notify.addr()).map(|notify| notify.destroy()))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtNotifyRecord(notify: rtNotify_t, stream: rtStream_t) -> rtError_t {
-    guard("rtNotifyRecord", || add(stream, Step::Record(runtime().notifies.get(notify.addr())?)))
+    guard(|| add(stream, Step::Record(runtime().notifies.get(notify.addr())?)))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtNotifyWait(notify: rtNotify_t, stream: rtStream_t) -> rtError_t {
-    guard("rtNotifyWait", || add(stream, Step::Wait(runtime().notifies.get(notify.addr())?, None)))
+    guard(|| add(stream, Step::Wait(runtime().notifies.get(notify.addr())?, None)))
 }
