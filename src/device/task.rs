@@ -29,6 +29,7 @@ pub(crate) struct KernelParams<'a> {
     pub(crate) soc: CString,
     #[serde(with = "serde_bytes")]
     pub(crate) tiling: &'a [u8],
+    #[serde(with = "postcard::fixint::le")]
     pub(crate) tiling_key: u64,
     pub(crate) block_dim: u32,
 }
