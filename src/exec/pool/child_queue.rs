@@ -6,9 +6,8 @@ use super::Policy;
 use crate::call::Place;
 use crate::clock::{self, NEVER};
 use crate::exec::mailbox::{Producer, Readiness};
-use crate::exec::process::{MailboxRef, ProcessTree};
-use crate::exec::threads::Ranked;
-use crate::graph::{Hold, Label};
+use crate::exec::process::MailboxRef;
+use crate::graph::Hold;
 use crate::log;
 
 /// The parent's record of one cell of the ring.
@@ -55,46 +54,26 @@ pub(super) enum State {
 pub(super) struct ChildQueue {
     pub(super) ring: Producer<MailboxRef>,
     pub(super) entries: VecDeque<Entry>,
-    /// Ready tasks that must run here, and that are not in the ring.
-    pub(super) pinned: Ranked<Hold>,
     pub(super) state: State,
     /// The child's index in the process tree.
     pub(super) child: usize,
     pub(super) place: Place,
-    /// Whether it is in `PoolState::to_wake`.
+    /// Whether it is in `Queues::to_wake`.
     pub(super) needs_wake: bool,
+    /// Whether it is being kept idle for a group.
+    pub(super) is_reserved: bool,
     /// When the oldest entry became the oldest, by the coarse clock.
     pub(super) since: u64,
     /// The shortest timeout among the entries, or less.
     pub(super) shortest_timeout: u64,
     /// When the oldest entry, a member of a failed group, is to be killed.
     pub(super) kill_at: u64,
-    pub(super) spawned_at: u64,
-    /// Rises when this child and its replacements die without having run a task: see
-    /// `lifecycle.rs`.
-    pub(super) crash_score: u32,
-    /// `ring.answered()` when `steal` last ran.
+    /// `ring.answered()` when `steal_point` last ran.
     pub(super) answered_at_steal: u64,
-    /// `ring.answered()` when `arm` last ran.
-    pub(super) answered_at_arm: u64,
-    /// `ring.answered()`, and whether the ring had a task, when `adjust_active_limit` last ran.
+    /// `ring.answered()` at the supervisor's last pass.
+    pub(super) answered_at_pass: u64,
+    /// `ring.answered()`, and whether the ring had a task, when `ActiveLimit::adjust` last ran.
     pub(super) seen_at_adjustment: (u64, bool),
-    /// The ring position of a task with a timeout that was seen running, and when it was first
-    /// seen.
-    pub(super) seen_running: (u64, u64),
-    pub(super) next_stall_check: u64,
-    /// How long the stall checks have found the process stopped by a signal.
-    pub(super) stopped_for: u64,
-}
-
-/// What a child is doing, for dumps and counters.
-pub(crate) struct ChildStatus {
-    pub(crate) place: Place,
-    pub(crate) pid: Option<i32>,
-    pub(crate) state: String,
-    /// Its task, and that task's age in nanoseconds.
-    pub(crate) running: Option<(Label, u64)>,
-    pub(crate) in_ring: usize,
 }
 
 impl ChildQueue {
@@ -103,22 +82,17 @@ impl ChildQueue {
         Self {
             ring: Producer::new(mailbox),
             entries: VecDeque::new(),
-            pinned: Ranked::default(),
             state: State::Starting { deadline: now.saturating_add(policy.init_timeout) },
             child,
             place,
             needs_wake: false,
+            is_reserved: false,
             since: now,
             shortest_timeout: NEVER,
             kill_at: NEVER,
-            spawned_at: now,
-            crash_score: 0,
             answered_at_steal: 0,
-            answered_at_arm: 0,
+            answered_at_pass: 0,
             seen_at_adjustment: (0, false),
-            seen_running: (NEVER, 0),
-            next_stall_check: 0,
-            stopped_for: 0,
         }
     }
 
@@ -130,6 +104,18 @@ impl ChildQueue {
     #[inline]
     pub(super) fn is_ready(&self) -> bool {
         matches!(self.state, State::Ready)
+    }
+
+    /// Whether it is ready, and not reserved.
+    #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        self.is_ready() && !self.is_reserved
+    }
+
+    /// The ring position that the next task gets.
+    #[inline]
+    pub(super) fn tail(&self) -> u64 {
+        self.ring.answered() + self.len() as u64
     }
 
     pub(super) fn is_retired(&self) -> bool {
@@ -151,25 +137,15 @@ impl ChildQueue {
         }
     }
 
-    pub(super) fn status(&self, processes: &ProcessTree) -> ChildStatus {
-        let state = match &self.state {
-            State::Starting { .. } => "starting".into(),
-            State::Ready if self.stopped_for != 0 => "stopped by a signal".into(),
-            State::Ready => "ready".into(),
-            State::Exiting { .. } => "being recycled".into(),
-            State::Dying { why, .. } => format!("dying: it {why}"),
-            State::Down { .. } => "dead, and about to be replaced".into(),
-            State::Retired { why, .. } => format!("given up: {why}"),
-        };
-        let running = self.entries.front().filter(|_| self.ring.is_running());
-        let has_process = !matches!(self.state, State::Down { .. } | State::Retired { .. });
-        ChildStatus {
-            place: self.place,
-            pid: processes.pid(self.child).filter(|_| has_process),
-            state,
-            running: running
-                .map(|entry| (entry.hold.label(), clock::coarse().saturating_sub(self.since))),
-            in_ring: self.len(),
+    /// How many tasks to leave in the ring so that an idle child gets half of those that could
+    /// start elsewhere; `None` if there are none. A child that keeps up with a stream is left alone.
+    pub(super) fn steal_point(&mut self, is_streaming: bool) -> Option<usize> {
+        let answered = self.ring.answered();
+        let is_moving = std::mem::replace(&mut self.answered_at_steal, answered) != answered;
+        if is_streaming && is_moving || !self.is_ready() {
+            return None;
         }
+        let mut free = (1..self.len()).filter(|&at| self.entries[at].free_after <= answered);
+        free.nth(free.clone().count() / 2)
     }
 }

@@ -1,12 +1,17 @@
 //! The life cycle of the children: start, timeouts, death and replacement.
 
+use std::sync::Arc;
+
 use super::child_queue::{ChildQueue, State};
-use super::groups::eligible_children;
-use super::{Ended, PoolState};
+use super::groups::{Groups, eligible_children};
+use super::queues::Queues;
+use super::{Ended, Policy};
+use crate::call::Place;
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
 use crate::exec::mailbox::Readiness;
-use crate::graph::{Fault, Hold};
+use crate::exec::process::{ControlRegion, ProcessTree};
+use crate::graph::{Fault, Hold, Label};
 use crate::{Result, log};
 
 /// What a death before the child is ready adds to `crash_score`. Five in a row reach
@@ -27,28 +32,102 @@ const RETRY_AFTER: u64 = 1000 * MS;
 const MIN_STALL_CHECK: u64 = 10 * MS;
 const MAX_STALL_CHECK: u64 = 500 * MS;
 
-impl ChildQueue {
-    /// Explains why a child exited before it became ready.
-    fn start_failure(&self, how: &str) -> String {
-        match self.ring.readiness() {
-            Readiness::Failed(why) => format!("could not start: {why}"),
-            _ if how.starts_with("could not") => how.into(),
-            _ => format!("{how} before it was ready"),
-        }
+/// What a child is doing, for dumps and counters.
+pub(crate) struct ChildStatus {
+    pub(crate) place: Place,
+    pub(crate) pid: Option<i32>,
+    pub(crate) state: String,
+    /// Its task, and that task's age in nanoseconds.
+    pub(crate) running: Option<(Label, u64)>,
+    pub(crate) in_ring: usize,
+}
+
+/// What has been observed of one child's process.
+#[derive(Default)]
+struct History {
+    spawned_at: u64,
+    /// Rises when this child and its replacements die without having run a task.
+    crash_score: u32,
+    /// The ring position of a task with a timeout that was seen running, and when it first was.
+    seen_running: Option<(u64, u64)>,
+    next_stall_check: u64,
+    /// How long the stall checks have found the process stopped by a signal.
+    stopped_for: u64,
+}
+
+pub(super) struct Lifecycle {
+    children: Vec<History>,
+    /// Whether some child may be in `State::Retired`.
+    has_retired: bool,
+    respawned: u64,
+    policy: Policy,
+    processes: Arc<ProcessTree>,
+    control: Arc<ControlRegion>,
+}
+
+/// Explains why a child exited before it became ready.
+fn start_failure(queue: &ChildQueue, how: &str) -> String {
+    match queue.ring.readiness() {
+        Readiness::Failed(why) => format!("could not start: {why}"),
+        _ if how.starts_with("could not") => how.into(),
+        _ => format!("{how} before it was ready"),
     }
 }
 
-impl PoolState {
-    pub(super) fn check_start(&mut self, now: u64, dead: Option<(usize, &str)>) -> Result<bool> {
-        for queue in &mut self.queues {
+impl Lifecycle {
+    pub(super) fn new(
+        queues: &[ChildQueue],
+        policy: Policy,
+        processes: Arc<ProcessTree>,
+        control: Arc<ControlRegion>,
+    ) -> Self {
+        let history =
+            |queue: &ChildQueue| History { spawned_at: queue.since, ..History::default() };
+        let children = queues.iter().map(history).collect();
+        Self { children, has_retired: false, respawned: 0, policy, processes, control }
+    }
+
+    pub(super) fn inspect(&self, queues: &Queues) -> (Vec<ChildStatus>, u64) {
+        let status = |(queue, history): (&ChildQueue, &History)| {
+            let state = match &queue.state {
+                State::Starting { .. } => "starting".into(),
+                State::Ready if history.stopped_for != 0 => "stopped by a signal".into(),
+                State::Ready => "ready".into(),
+                State::Exiting { .. } => "being recycled".into(),
+                State::Dying { why, .. } => format!("dying: it {why}"),
+                State::Down { .. } => "dead, and about to be replaced".into(),
+                State::Retired { why, .. } => format!("given up: {why}"),
+            };
+
+            let running = queue.entries.front().filter(|_| queue.ring.is_running());
+            let age = clock::coarse().saturating_sub(queue.since);
+            let has_process = !matches!(queue.state, State::Down { .. } | State::Retired { .. });
+            ChildStatus {
+                place: queue.place,
+                pid: self.processes.pid(queue.child).filter(|_| has_process),
+                state,
+                running: running.map(|entry| (entry.hold.label(), age)),
+                in_ring: queue.len(),
+            }
+        };
+        (queues.iter().zip(&self.children).map(status).collect(), self.respawned)
+    }
+
+    pub(super) fn check_start(
+        &self,
+        queues: &mut Queues,
+        now: u64,
+        dead: Option<(usize, &str)>,
+    ) -> Result<bool> {
+        for queue in queues.iter_mut() {
             if let Some((_, how)) = dead.filter(|&(child, _)| child == queue.child) {
-                return Err(error!(WorkerDied, "{} {}", queue.place, queue.start_failure(how)));
+                return Err(error!(WorkerDied, "{} {}", queue.place, start_failure(queue, how)));
             }
             let State::Starting { deadline } = queue.state else { continue };
             match queue.ring.readiness() {
                 Readiness::Ready => queue.state = State::Ready,
                 Readiness::Failed(_) => {
-                    return Err(error!(WorkerDied, "{} {}", queue.place, queue.start_failure("")));
+                    return Err(error!(WorkerDied, "{} {}", queue.place, start_failure(queue, "")));
                 }
                 Readiness::Starting if now >= deadline => {
                     let ms = self.policy.init_timeout / MS;
@@ -60,30 +139,42 @@ impl PoolState {
                 Readiness::Starting => {}
             }
         }
-        Ok(self.queues.iter().all(ChildQueue::is_ready))
+        Ok(queues.iter().all(ChildQueue::is_ready))
     }
 
-    /// Does what is due for child `index` at `now`. Returns the time at which to call it again.
-    pub(super) fn supervise_child(&mut self, index: usize, now: u64, ended: &mut Ended) -> u64 {
-        let queue = &mut self.queues[index];
+    /// Does what is due at `now`. Returns the time at which to call it again.
+    pub(super) fn supervise(&mut self, queues: &mut Queues, now: u64, ended: &mut Ended) -> u64 {
+        (0..queues.len())
+            .map(|index| self.supervise_child(queues, index, now, ended))
+            .fold(NEVER, u64::min)
+    }
+
+    fn supervise_child(
+        &mut self,
+        queues: &mut Queues,
+        index: usize,
+        now: u64,
+        ended: &mut Ended,
+    ) -> u64 {
+        let queue = &mut queues[index];
         match queue.state {
             State::Starting { .. } if queue.ring.readiness() == Readiness::Ready => {
                 queue.state = State::Ready;
                 now
             }
             State::Starting { deadline } | State::Exiting { deadline } if now < deadline => {
-                deadline.min(self.check_stalled(index, now, ended))
+                deadline.min(self.check_stalled(queues, index, now, ended))
             }
             State::Starting { .. } | State::Exiting { .. } => {
-                self.kill(index, "was killed for taking too long to start or stop".into(), ended);
+                queues.kill(index, "was killed for taking too long to start or stop".into(), ended);
                 NEVER
             }
             State::Ready if queue.len() != 0 => {
-                let limit = self.enforce_limits(index, now, ended);
-                limit.min(self.check_stalled(index, now, ended))
+                let limit = self.enforce_limits(queues, index, now, ended);
+                limit.min(self.check_stalled(queues, index, now, ended))
             }
             State::Down { until } if now >= until => {
-                self.replace(index, now);
+                self.replace(queues, index, now);
                 now
             }
             State::Down { until } => until,
@@ -93,11 +184,17 @@ impl PoolState {
 
     /// Kills the child if its running task has timed out, or belongs to a failed group and has not
     /// returned in time. Returns the time of the next check.
-    fn enforce_limits(&mut self, index: usize, now: u64, ended: &mut Ended) -> u64 {
-        let queue = &mut self.queues[index];
+    fn enforce_limits(
+        &mut self,
+        queues: &mut Queues,
+        index: usize,
+        now: u64,
+        ended: &mut Ended,
+    ) -> u64 {
+        let queue = &mut queues[index];
         if now >= queue.kill_at {
             queue.kill_at = NEVER;
-            self.kill_running(
+            queues.kill_running(
                 index,
                 "was killed because another member of its group failed",
                 ended,
@@ -111,14 +208,13 @@ impl PoolState {
             return next;
         }
         let position = queue.ring.answered();
-        if queue.seen_running.0 != position {
-            queue.seen_running = (position, now);
-        }
-        let seen = queue.seen_running.1;
+        let history = &mut self.children[index];
+        history.seen_running.take_if(|(earlier, _)| *earlier != position);
+        let (_, seen) = *history.seen_running.get_or_insert((position, now));
         // The child may have written anything as its start time. Use it only if it lies between the
         // child's start and the moment when the task was first seen running.
         let started = Some(queue.ring.started())
-            .filter(|started| (queue.spawned_at..seen).contains(started))
+            .filter(|started| (history.spawned_at..seen).contains(started))
             .unwrap_or(seen);
         let deadline = started.saturating_add(timeout);
         if now < deadline {
@@ -126,8 +222,8 @@ impl PoolState {
         }
         let (ms, doing) = (timeout / MS, queue.ring.activity());
         let error = error!(Timeout, "timed out after {ms} ms on {}{doing}", queue.place);
-        if self.kill_running(index, "was killed because its task timed out", ended) {
-            let hold = &self.queues[index].entries[0].hold;
+        if queues.kill_running(index, "was killed because its task timed out", ended) {
+            let hold = &queues[index].entries[0].hold;
             hold.lock().fail(Fault::own(error));
         }
         now
@@ -137,64 +233,48 @@ impl PoolState {
     /// sleep flag, and killed if a signal has kept it stopped for the grace period. The stopped
     /// time is counted in checks, not by the clock, so that it does not grow while the host is
     /// stopped too.
-    fn check_stalled(&mut self, index: usize, now: u64, ended: &mut Ended) -> u64 {
+    fn check_stalled(
+        &mut self,
+        queues: &mut Queues,
+        index: usize,
+        now: u64,
+        ended: &mut Ended,
+    ) -> u64 {
         let interval = (self.policy.grace / 4).clamp(MIN_STALL_CHECK, MAX_STALL_CHECK);
-        let queue = &mut self.queues[index];
+        let (queue, history) = (&queues[index], &mut self.children[index]);
         if now < queue.since + interval {
-            queue.stopped_for = 0;
+            history.stopped_for = 0;
         }
-        let due = queue.next_stall_check.max(queue.since + interval);
+        let due = history.next_stall_check.max(queue.since + interval);
         if now < due {
             return due;
         }
-        queue.next_stall_check = now + interval;
+        history.next_stall_check = now + interval;
         queue.ring.force_wake();
-        queue.stopped_for =
-            if self.processes.is_stopped(queue.child) { queue.stopped_for + interval } else { 0 };
-        if queue.stopped_for > self.policy.grace {
+        history.stopped_for =
+            if self.processes.is_stopped(queue.child) { history.stopped_for + interval } else { 0 };
+        if history.stopped_for > self.policy.grace {
             let why = format!(
                 "was killed after a signal had stopped it for {} ms",
                 self.policy.grace / MS
             );
-            self.kill(index, why, ended);
+            queues.kill(index, why, ended);
         }
         now + interval
     }
 
-    /// Kills the child if it is still running its oldest task.
-    pub(super) fn kill_running(&mut self, index: usize, why: &str, ended: &mut Ended) -> bool {
-        let claimed = self.queues[index].is_ready() && self.queues[index].ring.claim_running();
-        if claimed {
-            self.kill(index, why.into(), ended);
-        }
-        claimed
-    }
-
-    fn kill(&mut self, index: usize, why: String, ended: &mut Ended) {
-        let queue = &mut self.queues[index];
-        let was_ready = !matches!(queue.state, State::Starting { .. });
-        queue.state = State::Dying { why, was_ready, ring_is_broken: false };
-        self.processes.kill(queue.child);
-        let keep = queue.immovable();
-        self.take_back(index, keep, ended);
-    }
-
-    /// Kills a child whose ring is corrupt. All its tasks fail once it is dead.
-    #[cold]
-    pub(super) fn break_ring(&mut self, index: usize) {
-        let queue = &mut self.queues[index];
-        let why = "was killed because something had overwritten its mailbox".into();
-        queue.state = State::Dying { why, was_ready: true, ring_is_broken: true };
-        self.processes.kill(queue.child);
-    }
-
     /// Collects a dead child's last answers, requeues the tasks that it had not started, and fails
     /// the rest. Then replaces it, at once or after a delay, or gives it up.
-    pub(super) fn on_child_exit(&mut self, child: usize, how: &str, ended: &mut Ended) {
-        let Some(index) = self.queues.iter().position(|queue| queue.child == child) else { return };
-        self.queues[index].log_stop_failure();
-        self.collect_from(index, usize::MAX, ended);
-        let (now, queue) = (clock::now(), &mut self.queues[index]);
+    pub(super) fn on_exit(
+        &mut self,
+        queues: &mut Queues,
+        index: usize,
+        how: &str,
+        ended: &mut Ended,
+    ) {
+        queues[index].log_stop_failure();
+        queues.collect_from(index, usize::MAX, ended);
+        let (now, queue) = (clock::now(), &mut queues[index]);
         let (how, was_ready, is_broken) =
             match std::mem::replace(&mut queue.state, State::Down { until: now }) {
                 State::Dying { why, was_ready, ring_is_broken } => (why, was_ready, ring_is_broken),
@@ -204,7 +284,7 @@ impl PoolState {
                 State::Exiting { .. } => ("was recycled".into(), true, false),
                 _ => (how.into(), true, false),
             };
-        let how = if was_ready { how + &queue.ring.activity() } else { queue.start_failure(&how) };
+        let how = if was_ready { how + &queue.ring.activity() } else { start_failure(queue, &how) };
         let place = queue.place;
         log::log!(
             if how == "was recycled" { log::Level::Info } else { log::Level::Warn },
@@ -212,100 +292,101 @@ impl PoolState {
         );
         if !is_broken {
             let keep = queue.immovable();
-            self.take_back(index, keep, ended);
+            queues.take_back(index, keep, ended);
         }
-        let queue = &mut self.queues[index];
-        let lost = std::mem::take(&mut queue.entries);
-        self.busy -= u32::from(!lost.is_empty());
-        let was_useful =
-            queue.ring.answered() != 0 || !lost.is_empty() || now > queue.spawned_at + MIN_LIFETIME;
-        queue.crash_score = match was_ready {
-            false => queue.crash_score + FAILED_START_SCORE,
+        let lost = queues.take_all(index);
+        let (queue, history) = (&mut queues[index], &mut self.children[index]);
+        let was_useful = queue.ring.answered() != 0
+            || !lost.is_empty()
+            || now > history.spawned_at + MIN_LIFETIME;
+        history.crash_score = match was_ready {
+            false => history.crash_score + FAILED_START_SCORE,
             true if was_useful => 0,
-            true => queue.crash_score + 1,
+            true => history.crash_score + 1,
         };
-        if queue.crash_score >= RETIRE_SCORE {
-            self.retire(index, format!("it keeps dying; the last time it {how}"));
-        } else if queue.crash_score >= BACKOFF_SCORE {
+        if history.crash_score >= RETIRE_SCORE {
+            self.retire(queue, format!("it keeps dying; the last time it {how}"));
+        } else if history.crash_score >= BACKOFF_SCORE {
             queue.state =
-                State::Down { until: now + ((MS / 4) << (queue.crash_score - BACKOFF_SCORE)) };
+                State::Down { until: now + ((MS / 4) << (history.crash_score - BACKOFF_SCORE)) };
         } else {
-            self.replace(index, now);
+            self.replace(queues, index, now);
         }
         for entry in lost {
-            self.fail(entry.hold, error!(WorkerDied, "was lost: {place} {how}"), ended);
+            queues.fail(entry.hold, error!(WorkerDied, "was lost: {place} {how}"), ended);
         }
-        self.post_queued(ended);
     }
 
     /// Starts a new child for queue `index`, whose ring is empty.
-    fn replace(&mut self, index: usize, now: u64) {
-        let old = &mut self.queues[index];
-        let new = ChildQueue::new(
-            old.child,
-            old.place,
-            self.control.reset_mailbox(old.child),
-            &self.policy,
-        );
-        *old = ChildQueue {
-            pinned: std::mem::take(&mut old.pinned),
-            crash_score: old.crash_score,
-            spawned_at: now,
-            ..new
-        };
-        match self.processes.restart(old.child) {
+    fn replace(&mut self, queues: &mut Queues, index: usize, now: u64) {
+        let (queue, crash_score) = (&mut queues[index], self.children[index].crash_score);
+        let ChildQueue { child, place, is_reserved, .. } = *queue;
+        *queue = ChildQueue::new(child, place, self.control.reset_mailbox(child), &self.policy);
+        queue.is_reserved = is_reserved;
+        self.children[index] = History { spawned_at: now, crash_score, ..History::default() };
+        match self.processes.restart(child) {
             Ok(()) => self.respawned += 1,
-            Err(error) => self.retire(index, format!("it died, and {error}")),
+            Err(error) => self.retire(queue, format!("it died, and {error}")),
         }
-        self.supervision.notify();
+        queues.needs_supervisor = true;
     }
 
-    fn retire(&mut self, index: usize, why: String) {
-        log::error!("{} is given up: {why}", self.queues[index].place);
-        self.queues[index].state = State::Retired { since: clock::now(), why };
+    fn retire(&mut self, queue: &mut ChildQueue, why: String) {
+        log::error!("{} is given up: {why}", queue.place);
+        queue.state = State::Retired { since: clock::now(), why };
         self.has_retired = true;
     }
 
     /// Fails the queued tasks that need children which were given up, unless it is time to try
     /// those again.
+    #[inline]
+    pub(super) fn fail_unrunnable(
+        &mut self,
+        queues: &mut Queues,
+        groups: &mut Groups,
+        ended: &mut Ended,
+    ) {
+        if self.has_retired {
+            self.retry_retired(queues, !groups.is_empty());
+            fail_tasks_of_retired(queues, groups, ended);
+        }
+    }
+
     #[cold]
-    pub(super) fn fail_unrunnable(&mut self, ended: &mut Ended) {
+    fn retry_retired(&mut self, queues: &mut Queues, has_groups: bool) {
         let now = clock::now();
-        let is_wanted = !self.backlog.is_empty() || !self.groups.is_empty();
-        for index in 0..self.queues.len() {
-            let queue = &self.queues[index];
-            if matches!(queue.state, State::Retired { since, .. } if now > since + RETRY_AFTER)
-                && (is_wanted || !queue.pinned.is_empty())
+        for index in 0..queues.len() {
+            let has_tasks = |child| !queues.backlog.of(child).is_empty();
+            if matches!(queues[index].state, State::Retired { since, .. } if now > since + RETRY_AFTER)
+                && (has_groups || has_tasks(None) || has_tasks(Some(index)))
             {
-                self.replace(index, now);
+                self.replace(queues, index, now);
             }
         }
-        self.has_retired = self.queues.iter().any(ChildQueue::is_retired);
-        let mut unrunnable: Vec<Hold> = Vec::new();
-        for queue in self.queues.iter_mut().filter(|queue| queue.is_retired()) {
-            queue.pinned.extract(|_| true, &mut unrunnable);
+        self.has_retired = queues.iter().any(ChildQueue::is_retired);
+    }
+}
+
+#[cold]
+fn fail_tasks_of_retired(queues: &mut Queues, groups: &mut Groups, ended: &mut Ended) {
+    let retired = |queue: &ChildQueue| match &queue.state {
+        State::Retired { why, .. } => {
+            Some(error!(WorkerDied, "cannot run: {} is given up: {why}", queue.place))
         }
-        if self.queues.iter().all(ChildQueue::is_retired) {
-            self.backlog.extract(|_| true, &mut unrunnable);
-        }
-        let eligible = |hold: &Hold| self.queues[eligible_children(hold, self.queues.len())].iter();
-        let lacks_children = |group: &Hold| {
-            let left = eligible(group).filter(|queue| !queue.is_retired()).count();
-            left < group.options().group_size as usize
-        };
-        self.groups.extract(lacks_children, &mut unrunnable);
-        for hold in unrunnable {
-            let error =
-                self.queues[eligible_children(&hold, self.queues.len())].iter().find_map(|queue| {
-                    match &queue.state {
-                        State::Retired { why, .. } => Some(error!(
-                            WorkerDied,
-                            "cannot run: {} is given up: {why}", queue.place
-                        )),
-                        _ => None,
-                    }
-                });
-            self.fail(hold, error.expect("one of its children is retired"), ended);
-        }
+        _ => None,
+    };
+    let errors: Vec<_> = queues.iter().map(retired).collect();
+    let eligible = |hold: &Hold| errors[eligible_children(hold, errors.len())].iter();
+    let lacks_children = |hold: &Hold| {
+        eligible(hold).filter(|error| error.is_none()).count() < hold.options().group_size as usize
+    };
+    // The backlog may be long, so it is searched only if it has such a task.
+    let is_stuck =
+        |child| queues.backlog.of(child).peek().is_some_and(|(_, it)| lacks_children(it));
+    let is_any_stuck = (0..queues.len()).map(Some).chain([None]).any(is_stuck);
+    let tasks = if is_any_stuck { queues.backlog.extract(lacks_children) } else { Vec::new() };
+    for hold in tasks.into_iter().chain(groups.extract(queues, lacks_children)) {
+        let error = eligible(&hold).find_map(Clone::clone).expect("one of its children is retired");
+        queues.fail(hold, error, ended);
     }
 }

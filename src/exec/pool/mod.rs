@@ -5,35 +5,46 @@
 //! the library collects the answers, or else the supervisor does. All of that happens under the
 //! pool's lock, in batches; the children take no lock. Tasks that are over are returned in an
 //! [`Ended`], to be finished outside the lock.
+//!
+//! | part | owns |
+//! |---|---|
+//! | [`Queues`] | the backlog and each child's ring: it posts, collects and takes back |
+//! | [`Placement`] | the choice of a ring, stealing, and pipelining |
+//! | [`Groups`] | the group tasks that wait for children |
+//! | [`Lifecycle`] | timeouts, deaths and replacements |
+//! | [`Supervision`] | when the supervisor comes next |
 
 mod active_limit;
-mod answers;
 mod child_queue;
 mod groups;
 mod lifecycle;
-mod pipeline;
 mod placement;
+mod queues;
+mod successors;
 mod supervision;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::child_queue::ChildQueue;
-pub(crate) use self::child_queue::ChildStatus;
 use self::groups::Groups;
-pub(crate) use self::groups::STOP_GRACE;
+pub(crate) use self::lifecycle::ChildStatus;
+use self::lifecycle::Lifecycle;
+use self::placement::Placement;
+use self::queues::Queues;
+pub(crate) use self::queues::STOP_GRACE;
 use self::supervision::Supervision;
 use crate::Result;
 use crate::call::Place;
-use crate::exec::process::{ControlRegion, ProcessTree};
-use crate::exec::threads::Ranked;
+use crate::clock::NEVER;
+use crate::exec::pipeline::is_faulted;
+use crate::exec::process::{ControlRegion, MailboxRef, ProcessTree};
 use crate::graph::{Hold, Table};
 use crate::sync::Mutex;
-use crate::trace::{TraceWriter, Tracer};
+use crate::trace::Tracer;
 
 /// The most answers that are collected before the pool's lock is released.
 pub(crate) const COLLECT_BATCH: usize = 64;
@@ -62,53 +73,80 @@ pub(crate) enum Collector {
 
 /// Everything that the pool's lock protects. It exists while the worker is started.
 struct PoolState {
-    queues: Vec<ChildQueue>,
-    /// Ready tasks that any child may run, and that are in no ring.
-    backlog: Ranked<Hold>,
+    queues: Queues,
+    placement: Placement,
     groups: Groups,
-    /// Whether the `pinned` list of some child may hold a task.
-    has_pinned: bool,
-    /// Whether a task with a priority has been seen since the pool was last idle.
-    has_priorities: bool,
-    /// Whether some child may be in `State::Retired`.
-    has_retired: bool,
-    /// The queues that were posted to since the lock was taken. Their children are woken before it
-    /// is released.
-    to_wake: Vec<usize>,
-    /// Scratch space of `pipeline_all`: by task id, how many of its predecessors were found in the
-    /// ring. Empty between calls.
-    edges: FxHashMap<u64, u32>,
-    /// The number of submits since a caller last waited. Enough of them make a *stream*: see
-    /// `placement.rs`.
-    submits_in_a_row: u32,
-    /// The queue that a stream is being posted to, and how many more tasks it gets.
-    stream_target: (usize, u32),
-    /// The queue that the latest collection began with. It rotates, so that one child cannot fill
-    /// every batch.
-    collect_first: usize,
-    /// The earliest time of the next search for tasks to steal.
-    next_steal: u64,
-    /// How many children get the tasks that may run anywhere: see `active_limit.rs`.
-    active_limit: usize,
-    /// When `active_limit` is next reconsidered.
-    adjust_at: u64,
-    /// The number of children that have a task in their ring.
-    busy: u32,
-    respawned: u64,
-    /// For a function that was registered again after the children started: by its new id, the id
-    /// under which they know it.
-    first_ids: Vec<Option<u32>>,
+    lifecycle: Lifecycle,
     supervision: Supervision,
-    policy: Policy,
-    processes: Arc<ProcessTree>,
-    control: Arc<ControlRegion>,
-    tracer: Arc<Tracer>,
-    trace_writer: TraceWriter,
+}
+
+impl PoolState {
+    /// Posts queued tasks for as long as rings take them.
+    #[inline]
+    fn post_queued(&mut self, ended: &mut Ended) {
+        self.lifecycle.fail_unrunnable(&mut self.queues, &mut self.groups, ended);
+        self.groups.start(&mut self.queues, ended);
+        self.placement.post_backlog(&mut self.queues, ended);
+    }
+
+    /// Moves tasks that wait in one child's ring to an idle child.
+    #[inline]
+    fn rebalance(&mut self, is_urgent: bool, ended: &mut Ended) {
+        if !self.placement.should_steal(&self.queues, is_urgent) {
+            return;
+        }
+        let was_streaming = self.placement.is_streaming();
+        for index in 0..self.queues.len() {
+            if let Some(keep) = self.queues[index].steal_point(was_streaming) {
+                self.queues.shorten(index, keep, ended);
+                self.placement.end_stream(&mut self.queues);
+                self.post_queued(ended);
+                if !self.placement.has_idle_child(&self.queues) {
+                    return;
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn collect(&mut self, collector: Collector, ended: &mut Ended) -> usize {
+        self.supervision.note_collection(collector);
+        if collector == Collector::Waiter {
+            self.placement.end_stream(&mut self.queues);
+        }
+        self.queues.collect(ended);
+        if !ended.is_empty() {
+            self.post_queued(ended);
+        }
+        // Tasks that have just ended are about to make others ready, which idle children will get.
+        if ended.is_empty() || collector == Collector::Submitter {
+            self.rebalance(false, ended);
+        }
+        self.queues.iter().map(ChildQueue::len).sum()
+    }
+
+    fn supervise(&mut self, now: u64, ended: &mut Ended) -> u64 {
+        if !self.supervision.begin_pass(now) {
+            self.placement.end_stream(&mut self.queues);
+        }
+        let mut next = self.groups.advance_reservation(now);
+        next = next.min(self.lifecycle.supervise(&mut self.queues, now, ended));
+        let had_reservation = self.groups.has_reservation();
+        self.placement.active_limit.adjust(&mut self.queues, now);
+        self.post_queued(ended);
+        self.rebalance(true, ended);
+        next = next.min(self.placement.active_limit.next_adjustment(&self.queues));
+        self.placement.has_priorities &= self.queues.busy() != 0;
+        if !had_reservation && self.groups.has_reservation() {
+            next = now;
+        }
+        self.supervision.end_pass(&mut self.queues, next)
+    }
 }
 
 pub(crate) struct Pool {
     state: Mutex<Option<PoolState>>,
-    /// A copy of `PoolState::busy`.
+    /// A copy of `Queues::busy`.
     busy: AtomicU32,
 }
 
@@ -120,7 +158,7 @@ impl Pool {
     /// Adopts the children that `processes` is starting. Each comes with its index in `processes`.
     pub(crate) fn open(
         &self,
-        children: impl Iterator<Item = (usize, Place, crate::exec::process::MailboxRef)>,
+        children: impl Iterator<Item = (usize, Place, MailboxRef)>,
         policy: Policy,
         processes: &Arc<ProcessTree>,
         control: &Arc<ControlRegion>,
@@ -130,38 +168,17 @@ impl Pool {
             .map(|(child, place, mailbox)| ChildQueue::new(child, place, mailbox, &policy))
             .collect();
         *self.state.lock() = (!queues.is_empty()).then(|| PoolState {
-            to_wake: Vec::with_capacity(queues.len()),
-            active_limit: queues.len(),
-            adjust_at: 0,
-            queues,
-            backlog: Ranked::default(),
-            groups: Groups::default(),
-            has_pinned: false,
-            has_priorities: false,
-            has_retired: false,
-            edges: FxHashMap::default(),
-            submits_in_a_row: 0,
-            stream_target: (0, 0),
-            collect_first: 0,
-            next_steal: 0,
-            busy: 0,
-            respawned: 0,
-            first_ids: Vec::new(),
-            supervision: Supervision::default(),
-            policy,
-            processes: processes.clone(),
-            control: control.clone(),
-            tracer: tracer.clone(),
-            trace_writer: TraceWriter::default(),
+            placement: Placement::new(queues.len(), policy.cpus),
+            groups: Groups::new(control.clone()),
+            lifecycle: Lifecycle::new(&queues, policy, processes.clone(), control.clone()),
+            supervision: Supervision::new(policy.cpus, control.clone()),
+            queues: Queues::new(queues, policy, processes.clone(), tracer.clone()),
         });
     }
 
     /// Makes tasks of callable `id` run as callable `first`, which the children already have.
     pub(crate) fn alias(&self, id: u32, first: u32) {
-        self.with(|pool| {
-            pool.first_ids.resize(pool.first_ids.len().max(id as usize + 1), None);
-            pool.first_ids[id as usize] = Some(first);
-        });
+        self.with(|pool| pool.queues.alias(id, first));
     }
 
     /// Tells the children to exit. The pool must have no task left.
@@ -171,26 +188,20 @@ impl Pool {
 
     /// Forgets the children, which have exited, and logs the failures of their stop hooks.
     pub(crate) fn close(&self) {
-        self.state
-            .lock()
-            .take()
-            .iter()
-            .flat_map(|pool| &pool.queues)
-            .for_each(ChildQueue::log_stop_failure);
+        let state = self.state.lock().take();
+        state.inspect(|pool| pool.queues.iter().for_each(ChildQueue::log_stop_failure));
     }
 
     /// Runs `change` under the lock. Then wakes the children that it has posted to, and the
     /// supervisor if that has to plan again.
-    #[inline(always)]
+    #[inline]
     fn with<R>(&self, change: impl FnOnce(&mut PoolState) -> R) -> Option<R> {
         let mut guard = self.state.lock();
         let pool = guard.as_mut()?;
         let result = change(pool);
-        pool.wake_children();
-        self.busy.store(pool.busy, Relaxed);
-        if pool.supervision.take_must_ring() {
-            pool.control.doorbell().ring();
-        }
+        pool.queues.wake_children();
+        self.busy.store(pool.queues.busy(), Relaxed);
+        pool.supervision.notify_if_needed(&mut pool.queues);
         Some(result)
     }
 
@@ -216,8 +227,15 @@ impl Pool {
         ended: &mut Ended,
     ) {
         self.with(|pool| {
-            pool.submits_in_a_row = pool.submits_in_a_row.saturating_add(submitted.into());
-            ready.for_each(|hold| pool.admit(hold, ended));
+            pool.placement.count_submit(submitted);
+            for hold in ready {
+                pool.placement.has_priorities |= hold.options().priority != 0;
+                match hold.options().group_size {
+                    _ if is_faulted(&hold) => ended.push(hold),
+                    1 => pool.queues.backlog.push(pinned_child(&hold), hold),
+                    _ => pool.groups.push(hold, pool.queues.len()),
+                }
+            }
             pool.post_queued(ended);
         });
     }
@@ -227,7 +245,11 @@ impl Pool {
     #[inline]
     pub(crate) fn post_new(&self, hold: Hold, submitted: bool) -> Option<Hold> {
         let mut hold = Some(hold);
-        self.with(|pool| hold = hold.take().and_then(|hold| pool.post_new(hold, submitted)));
+        self.with(|PoolState { placement, queues, groups, .. }| {
+            if groups.is_empty() {
+                hold = hold.take().and_then(|hold| placement.post_new(queues, hold, submitted));
+            }
+        });
         hold
     }
 
@@ -241,8 +263,10 @@ impl Pool {
         predecessors: &[u64],
     ) -> Option<Hold> {
         let mut hold = Some(hold);
-        self.with(|pool| {
-            hold = hold.take().and_then(|hold| pool.post_behind(table, hold, predecessors))
+        self.with(|PoolState { placement, queues, .. }| {
+            hold = hold
+                .take()
+                .and_then(|hold| placement.post_behind(queues, table, hold, predecessors))
         });
         hold
     }
@@ -257,65 +281,64 @@ impl Pool {
     /// If `needed`, which is called under the lock, returns true: ends the queued tasks that have a
     /// fault, and kills the children that are running a cancelled task.
     pub(crate) fn purge(&self, needed: impl FnOnce() -> bool, ended: &mut Ended) {
-        self.with(|pool| needed().then(|| pool.purge(ended)));
+        self.with(|pool| {
+            if needed() {
+                ended.extend(pool.groups.extract(&mut pool.queues, is_faulted));
+                pool.queues.purge(ended);
+                pool.post_queued(ended);
+            }
+        });
     }
 
     /// Calls `cancel` under the lock if task `id` is in no ring, or can be taken back out of one.
     /// Its argument is true in the second case. [`Pool::purge`] must follow.
     pub(crate) fn withdraw(&self, id: u64, ended: &mut Ended, cancel: impl FnOnce(bool)) {
-        self.with(|pool| {
-            let find =
-                |queue: &ChildQueue| queue.entries.iter().rposition(|entry| entry.hold.id() == id);
-            let found = pool
-                .queues
-                .iter()
-                .enumerate()
-                .find_map(|(index, queue)| Some((index, find(queue)?)));
-            match found {
-                None => cancel(false),
-                Some((index, at)) => {
-                    if at >= pool.queues[index].immovable()
-                        && pool.queues[index].is_ready()
-                        && pool.take_back(index, at, ended)
-                    {
-                        cancel(true);
-                    }
-                }
-            }
+        self.with(|pool| match pool.queues.find(id) {
+            None => cancel(false),
+            Some((index, at)) if pool.queues.withdraw(index, at, ended) => cancel(true),
+            Some(_) => {}
         });
     }
 
     /// Notes that a caller stops collecting and goes to sleep, so that the supervisor takes over.
     pub(crate) fn caller_leaves(&self) {
-        self.with(PoolState::caller_leaves);
+        self.with(|pool| {
+            pool.placement.end_stream(&mut pool.queues);
+            pool.supervision.caller_leaves(&pool.queues);
+        });
     }
 
     /// Handles the timeouts, restarts and other work that is due at `now`, and asks the children to
     /// ring the doorbell when they answer. Returns the time at which to call it again.
     pub(crate) fn supervise(&self, now: u64, ended: &mut Ended) -> u64 {
-        self.with(|pool| pool.supervise(now, ended)).unwrap_or(crate::clock::NEVER)
+        self.with(|pool| pool.supervise(now, ended)).unwrap_or(NEVER)
     }
 
     /// Handles the death of the child with index `child` in the process tree. `how` says how it
     /// died.
     pub(crate) fn on_child_exit(&self, child: usize, how: &str, ended: &mut Ended) {
-        self.with(|pool| pool.on_child_exit(child, how, ended));
+        self.with(|pool| {
+            if let Some(index) = pool.queues.index_of(child) {
+                pool.lifecycle.on_exit(&mut pool.queues, index, how, ended);
+                pool.post_queued(ended);
+            }
+        });
     }
 
     /// During `init`: whether every child is ready, or why one never will be. `dead` is a child
     /// that has gone, and how.
     pub(crate) fn check_start(&self, now: u64, dead: Option<(usize, &str)>) -> Result<bool> {
-        self.with(|pool| pool.check_start(now, dead)).unwrap_or(Ok(true))
+        self.with(|pool| pool.lifecycle.check_start(&mut pool.queues, now, dead))
+            .unwrap_or(Ok(true))
     }
 
     /// What each child is doing, and the number of replacements so far.
     pub(crate) fn inspect(&self) -> (Vec<ChildStatus>, u64) {
-        let statuses = |pool: &mut PoolState| {
-            (
-                pool.queues.iter().map(|queue| queue.status(&pool.processes)).collect(),
-                pool.respawned,
-            )
-        };
-        self.with(statuses).unwrap_or_default()
+        self.with(|pool| pool.lifecycle.inspect(&pool.queues)).unwrap_or_default()
     }
+}
+
+#[inline]
+fn pinned_child(hold: &Hold) -> Option<usize> {
+    hold.options().pin.map(|pin| pin as usize)
 }

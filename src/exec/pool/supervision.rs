@@ -9,47 +9,61 @@
 //! In the last case, posting a task rings the doorbell, so that the supervisor asks for that task's
 //! answer too. So an answer is always followed by either a poll or a ring of the doorbell.
 
-use super::{Collector, Ended, PoolState};
-use crate::clock::{MS, NEVER, US};
+use std::sync::Arc;
+
+use super::Collector;
+use super::queues::Queues;
+use crate::clock::{MS, US};
+use crate::exec::process::ControlRegion;
 
 /// The time between the supervisor's passes while it polls.
 const POLL_INTERVAL: u64 = MS;
 /// The same while a child is idle, since its next task may depend on an answer that has not been
-/// collected.
-const SHORT_POLL_INTERVAL: u64 = 250 * US;
+/// collected. Answers that come at least this often are collected in batches.
+pub(super) const SHORT_POLL_INTERVAL: u64 = 250 * US;
 /// If callers collect at least this often, the supervisor leaves the collecting to them.
 const CALLER_COLLECT_INTERVAL: u64 = 100 * US;
-/// While a CPU is free for the supervisor, answers that come at least this often are collected in
-/// batches.
-const BATCH_INTERVAL: u64 = 250 * US;
-/// The same while no CPU is free. It is longer, since each pass then preempts a child.
+/// While no CPU is free, each pass preempts a child, so answers are batched if they come this often.
 const BUSY_BATCH_INTERVAL: u64 = 2 * MS;
 
-#[derive(Default)]
 pub(super) struct Supervision {
     /// Whether the supervisor's next pass comes within `POLL_INTERVAL`, so that it need not be
     /// woken.
     is_due_soon: bool,
     /// Whether the supervisor has left the collecting to a caller.
     defers_to_caller: bool,
-    /// Whether the doorbell is to be rung before the pool's lock is released.
-    must_ring: bool,
     /// How often callers have collected since `last_pass`.
     caller_collections: u64,
+    /// When the latest pass began, and how long after the one before it.
     last_pass: u64,
+    elapsed: u64,
+    cpus: usize,
+    control: Arc<ControlRegion>,
 }
 
 impl Supervision {
-    /// Makes sure that the supervisor comes soon, because it has a new task or deadline to plan
-    /// for.
-    #[inline]
-    pub(super) fn notify(&mut self) {
-        self.must_ring |= !std::mem::replace(&mut self.is_due_soon, true);
+    pub(super) fn new(cpus: usize, control: Arc<ControlRegion>) -> Self {
+        let (is_due_soon, defers_to_caller, caller_collections, last_pass, elapsed) =
+            Default::default();
+        Self {
+            is_due_soon,
+            defers_to_caller,
+            caller_collections,
+            last_pass,
+            elapsed,
+            cpus,
+            control,
+        }
     }
 
+    /// Makes sure that the supervisor comes soon, if it has a new task or deadline to plan for.
     #[inline]
-    pub(super) fn take_must_ring(&mut self) -> bool {
-        std::mem::take(&mut self.must_ring)
+    pub(super) fn notify_if_needed(&mut self, queues: &mut Queues) {
+        if std::mem::take(&mut queues.needs_supervisor)
+            && !std::mem::replace(&mut self.is_due_soon, true)
+        {
+            self.control.doorbell().ring();
+        }
     }
 
     #[inline]
@@ -59,80 +73,54 @@ impl Supervision {
             _ => self.caller_collections += 1,
         }
     }
-}
 
-impl PoolState {
-    pub(super) fn caller_leaves(&mut self) {
-        self.end_stream();
-        self.supervision.caller_collections = 0;
-        self.supervision.must_ring |=
-            std::mem::take(&mut self.supervision.defers_to_caller) && self.busy != 0;
-        self.supervision.is_due_soon &= self.busy != 0;
+    pub(super) fn caller_leaves(&mut self, queues: &Queues) {
+        self.caller_collections = 0;
+        self.is_due_soon &= queues.busy() != 0;
+        if std::mem::take(&mut self.defers_to_caller) && queues.busy() != 0 {
+            self.control.doorbell().ring();
+        }
     }
 
-    pub(super) fn supervise(&mut self, now: u64, ended: &mut Ended) -> u64 {
-        self.supervision.is_due_soon = true;
-        let elapsed = now.saturating_sub(std::mem::replace(&mut self.supervision.last_pass, now));
-        self.supervision.defers_to_caller =
-            std::mem::take(&mut self.supervision.caller_collections)
-                > elapsed / CALLER_COLLECT_INTERVAL;
-        if !self.supervision.defers_to_caller {
-            self.end_stream();
-        }
-        let mut next =
-            self.groups.reservation.as_mut().map_or(NEVER, |reservation| reservation.advance(now));
-        for index in 0..self.queues.len() {
-            next = next.min(self.supervise_child(index, now, ended));
-        }
-        let had_reservation = self.groups.reservation.is_some();
-        self.adjust_active_limit(now);
-        self.post_queued(ended);
-        self.rebalance(true, ended);
-        next = next.min(self.next_adjustment());
-        self.has_priorities &= self.busy != 0;
-        if !had_reservation && self.groups.reservation.is_some() {
-            next = now;
-        }
-        next = next.min(self.arm(now, elapsed));
-        // The stall checks and timeouts above did not cover the tasks that this pass has posted.
-        if !self.to_wake.is_empty() {
-            next = next.min(now + SHORT_POLL_INTERVAL);
-        }
-        self.supervision.is_due_soon = next <= now + POLL_INTERVAL;
-        next
+    /// Begins a pass of the supervisor. True if callers are doing the collecting.
+    pub(super) fn begin_pass(&mut self, now: u64) -> bool {
+        self.elapsed = now.saturating_sub(std::mem::replace(&mut self.last_pass, now));
+        self.defers_to_caller =
+            std::mem::take(&mut self.caller_collections) > self.elapsed / CALLER_COLLECT_INTERVAL;
+        self.defers_to_caller
     }
 
-    /// Tells each child after how many answers to ring the doorbell. `elapsed` is the time since
-    /// the last pass. Returns the time of the next poll, or `NEVER`.
-    fn arm(&mut self, now: u64, elapsed: u64) -> u64 {
-        let next_poll = now
-            + if (self.busy as usize) < self.queues.len() {
-                SHORT_POLL_INTERVAL
-            } else {
-                POLL_INTERVAL
-            };
-        let mut next = if self.supervision.defers_to_caller { now + POLL_INTERVAL } else { NEVER };
-        let batch_interval = if (self.busy as usize) < self.policy.cpus {
-            BATCH_INTERVAL
-        } else {
-            BUSY_BATCH_INTERVAL
-        };
-        for queue in &mut self.queues {
-            let answers = queue.ring.answered()
-                - std::mem::replace(&mut queue.answered_at_arm, queue.ring.answered());
-            if self.supervision.defers_to_caller || queue.len() == 0 || !queue.is_ready() {
+    /// Tells each child after how many answers to ring the doorbell. Returns the time of the next
+    /// pass, which is no later than `next`.
+    pub(super) fn end_pass(&mut self, queues: &mut Queues, mut next: u64) -> u64 {
+        let (now, busy) = (self.last_pass, queues.busy() as usize);
+        let poll_interval = if busy < queues.len() { SHORT_POLL_INTERVAL } else { POLL_INTERVAL };
+        let batch_interval =
+            if busy < self.cpus { SHORT_POLL_INTERVAL } else { BUSY_BATCH_INTERVAL };
+        if self.defers_to_caller {
+            next = next.min(now + POLL_INTERVAL);
+        }
+        for queue in queues.iter_mut() {
+            // The stall checks and timeouts have not covered the tasks that this pass has posted.
+            if queue.needs_wake {
+                next = next.min(now + SHORT_POLL_INTERVAL);
+            }
+            let answered = queue.ring.answered();
+            let answers = answered - std::mem::replace(&mut queue.answered_at_pass, answered);
+            if self.defers_to_caller || queue.len() == 0 || !queue.is_ready() {
                 queue.ring.disarm();
                 continue;
             }
             let count =
-                if answers > elapsed / batch_interval { queue.len().div_ceil(2) } else { 1 };
+                if answers > self.elapsed / batch_interval { queue.len().div_ceil(2) } else { 1 };
             queue.ring.arm(count);
             if queue.ring.have_ended(count) {
-                next = now;
+                next = next.min(now);
             } else if count > 1 {
-                next = next.min(next_poll);
+                next = next.min(now + poll_interval);
             }
         }
+        (self.is_due_soon, queues.needs_supervisor) = (next <= now + POLL_INTERVAL, false);
         next
     }
 }
