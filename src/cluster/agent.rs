@@ -11,12 +11,11 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::courier::CourierSender;
-use super::link::{Channel, Doorbell, Inbox, next_message};
+use super::id_map::IdMap;
+use super::link::{Channel, Inbox, SharedWaiters, next_message};
 use super::mover::{Direction, Mover};
 use super::results::RankResults;
 use super::stats::Stats;
-use super::tickets::Tickets;
 use super::tree::Subtree;
 use super::wire::{Command, Outcome, Reply, TaskMessage};
 use crate::clock::{NEVER, US};
@@ -24,7 +23,6 @@ use crate::engine::{Findings, IdleWorkers, Note, Question, Worker};
 use crate::error::error;
 use crate::graph::Fault;
 use crate::graph::tile::Tile;
-use crate::result_cell::Output;
 use crate::{Arg, CallableId, Error, OnComplete, Result, Task, TaskId, WorkerType, os};
 
 /// With this many transfers open, further commands wait.
@@ -59,18 +57,16 @@ pub(super) struct Agent {
     /// Where its mirror starts; 0 if it uses the addresses of the worker above.
     base: usize,
     mover: Option<Mover>,
-    submitted: Tickets<Submitted>,
-    /// The tickets of the tasks that have been cancelled, and may yet start.
+    submitted: IdMap<Submitted>,
+    /// The remote ids of the tasks that have been cancelled, and may yet start.
     revoked: FxHashMap<TaskId, u64>,
     inbox: Arc<Inbox<ToAgent>>,
     /// For each `WriteBack`, the first transfer that it does not wait for.
     write_backs: VecDeque<u64>,
-    /// The same for each cancelled task, with its ticket. It is reported as released only after the
+    /// The same for each cancelled task, with its remote id. It is reported as released only after the
     /// earlier transfers, which may still use its buffers.
     releases: VecDeque<(u64, u64)>,
     stats: Stats,
-    /// Idle unless the worker above is on another rank.
-    pub(super) courier: CourierSender,
     /// `None` unless the worker above is on another rank.
     pub(super) results: Option<RankResults>,
     /// How many bytes at the start of the channel's input are commands that have been executed.
@@ -91,15 +87,15 @@ impl Agent {
         subtree: Subtree,
         base: usize,
         mover: Option<Mover>,
-        bell: Doorbell,
+        waiters: SharedWaiters,
     ) -> Self {
-        let inbox = Arc::new(Inbox::new(bell));
+        let inbox = Arc::new(Inbox::new(waiters));
         if worker.has_hosts() {
             let inbox = inbox.clone();
             let tell = move |id| inbox.put(ToAgent::Released(TaskId(id)));
             worker.tell_hosts(Note::Above(Box::new(tell)));
         }
-        let (submitted, revoked, write_backs, releases, stats, args, messages) = Default::default();
+        let (submitted, revoked, write_backs, releases, args, messages) = Default::default();
         Self {
             worker,
             subtree,
@@ -110,8 +106,7 @@ impl Agent {
             inbox,
             write_backs,
             releases,
-            stats,
-            courier: CourierSender::default(),
+            stats: Stats::new(),
             results: None,
             executed: 0,
             is_stalled: false,
@@ -147,8 +142,8 @@ impl Agent {
                 answer(Ok(()))
             }
         }
-        while let Some((_, ticket)) = self.releases.pop_front_if(|(first, _)| *first <= oldest) {
-            Reply::Released(ticket).write(&mut channel.out);
+        while let Some((_, remote_id)) = self.releases.pop_front_if(|(first, _)| *first <= oldest) {
+            Reply::Released(remote_id).write(&mut channel.out);
         }
         if !channel.out.is_empty() && has_progressed {
             self.send_heartbeat(channel);
@@ -179,7 +174,7 @@ impl Agent {
         self.is_accepted
     }
 
-    /// How long it may sleep if no bell rings; `None` for ever.
+    /// How long it may sleep if nobody wakes it; `None` for ever.
     pub(super) fn poll(&self, link_must_poll: bool) -> Option<u64> {
         if self.is_stalled || self.is_moving() {
             Some(POLL_INTERVAL)
@@ -218,20 +213,23 @@ impl Agent {
                 Command::Input(data) => {
                     self.results.iter_mut().for_each(|it| it.take_input(&self.worker, data))
                 }
-                Command::Touch(ticket, args) => {
-                    let id = self.touch(args, Some(self.on_end(ticket)), Ok(()))?;
-                    self.submitted.insert(ticket, Submitted { id, task: None, refusal: None });
+                Command::Touch(remote_id, args) => {
+                    let id = self.touch(args, Some(self.on_end(remote_id)), Ok(()))?;
+                    self.submitted.insert(remote_id, Submitted { id, task: None, refusal: None });
                 }
-                Command::Cancel(ticket) => match self.submitted.get(ticket).map(|node| node.id) {
-                    Some(id) if self.worker.revoke(id) => {
-                        self.releases.push_back((self.next_transfer(), ticket))
+                Command::Cancel(remote_id) => {
+                    match self.submitted.get(remote_id).map(|node| node.id) {
+                        Some(id) if self.worker.revoke(id) => {
+                            self.releases.push_back((self.next_transfer(), remote_id))
+                        }
+                        Some(id) => _ = self.revoked.insert(id, remote_id),
+                        None => {}
                     }
-                    Some(id) => _ = self.revoked.insert(id, ticket),
-                    None => {}
-                },
-                Command::Recall(tickets) => {
-                    let tasks =
-                        tickets.iter().filter_map(|&ticket| Some(self.submitted.get(ticket)?.id));
+                }
+                Command::TakeBack(remote_ids) => {
+                    let tasks = remote_ids
+                        .iter()
+                        .filter_map(|&remote_id| Some(self.submitted.get(remote_id)?.id));
                     match self.worker.has_hosts() {
                         true => self.worker.tell_hosts(Note::Withdraw(tasks.collect())),
                         false => self.worker.withdraw(tasks),
@@ -239,10 +237,13 @@ impl Agent {
                 }
                 // The task's callback has been called, so if it has not ended yet it will in a
                 // moment, and the command is tried again.
-                Command::Forget(ticket) => {
-                    match self.submitted.get(ticket).is_none_or(|node| self.worker.forgive(node.id))
+                Command::Forget(remote_id) => {
+                    match self
+                        .submitted
+                        .get(remote_id)
+                        .is_none_or(|node| self.worker.forgive(node.id))
                     {
-                        true => _ = self.remove_submitted(ticket),
+                        true => _ = self.remove_submitted(remote_id),
                         false => self.is_stalled = true,
                     }
                 }
@@ -285,17 +286,17 @@ impl Agent {
         self.mover.as_ref().map_or(0, |mover| mover.serial)
     }
 
-    fn remove_submitted(&mut self, ticket: u64) -> Option<Submitted> {
-        let node = self.submitted.remove(ticket)?;
+    fn remove_submitted(&mut self, remote_id: u64) -> Option<Submitted> {
+        let node = self.submitted.remove(remote_id)?;
         if !self.revoked.is_empty() {
             self.revoked.remove(&node.id);
         }
         Some(node)
     }
 
-    fn on_end(&self, ticket: u64) -> OnComplete {
+    fn on_end(&self, remote_id: u64) -> OnComplete {
         let inbox = self.inbox.clone();
-        OnComplete::new(move |_, outcome| inbox.put(ToAgent::Ended(ticket, outcome.is_ok())))
+        OnComplete::new(move |_, outcome| inbox.put(ToAgent::Ended(remote_id, outcome.is_ok())))
     }
 
     fn event(&mut self, args: &[Arg], on_complete: Option<OnComplete>) -> Result<TaskId> {
@@ -321,11 +322,9 @@ impl Agent {
     }
 
     fn run(&mut self, message: TaskMessage<'_>, now: u64) -> Result<()> {
-        self.courier.expect(&message);
-        let results = self.results.as_mut().filter(|_| Output::is_among(message.args));
-        let localized = results.map(|results| results.localize(&message)).transpose();
+        let localized = self.results.as_mut().map_or(Ok(None), |it| it.localize(&message));
         let local = localized.as_ref().ok().and_then(Option::as_ref);
-        let TaskMessage { ticket, callable, options, is_traced, args, params } = message;
+        let TaskMessage { remote_id, callable, options, is_traced, args, params } = message;
         match (self.worker.tracer(), is_traced) {
             (tracer, true) if !tracer.is_on() => tracer.resume(),
             (tracer, false) if tracer.is_on() => tracer.stop(),
@@ -348,7 +347,7 @@ impl Agent {
             worker_index: options.pin,
             priority: options.priority,
             timeout: (options.timeout != 0).then(|| Duration::from_nanos(options.timeout)),
-            on_complete: Some(self.on_end(ticket)),
+            on_complete: Some(self.on_end(remote_id)),
             host: options.host.filter(|_| options.target != WorkerType::Dist).map(u32::from),
             is_relayed: true,
             ..Task::default()
@@ -358,11 +357,13 @@ impl Agent {
         let submit = |_| unsafe { self.worker.submit_relayed_task(task) };
         let (id, refusal) = match localized.as_ref().map_err(Error::clone).and_then(submit) {
             Ok(id) => (id, None),
-            Err(why) => (self.touch(args, Some(self.on_end(ticket)), Err(""))?, Some(why)),
+            Err(why) => (self.touch(args, Some(self.on_end(remote_id)), Err(""))?, Some(why)),
         };
         self.stats.begin(now);
-        self.submitted
-            .insert(ticket, Submitted { id, task: Some((options.target, callable[1])), refusal });
+        self.submitted.insert(
+            remote_id,
+            Submitted { id, task: Some((options.target, callable[1])), refusal },
+        );
         Ok(())
     }
 
@@ -399,14 +400,15 @@ impl Agent {
         let has_progressed = !messages.is_empty();
         for item in messages.drain(..) {
             match item {
-                ToAgent::Ended(ticket, is_ok) => {
-                    self.courier.send(ticket, channel);
-                    self.results.iter_mut().for_each(|results| results.send(ticket, channel));
-                    Reply::Done(ticket, self.outcome(ticket, is_ok, now)).write(&mut channel.out)
+                ToAgent::Ended(remote_id, is_ok) => {
+                    self.results.iter_mut().for_each(|results| results.send(remote_id, channel));
+                    Reply::Done(remote_id, self.outcome(remote_id, is_ok, now))
+                        .write(&mut channel.out)
                 }
                 ToAgent::Released(id) => {
                     let first = self.next_transfer();
-                    self.releases.extend(self.revoked.remove(&id).map(|ticket| (first, ticket)));
+                    self.releases
+                        .extend(self.revoked.remove(&id).map(|remote_id| (first, remote_id)));
                 }
                 ToAgent::MayStart(_, false) if self.mover.is_some() => {
                     // If a rank below is lost, that is the cause.
@@ -432,37 +434,31 @@ impl Agent {
         Ok(has_progressed)
     }
 
-    fn outcome(&mut self, ticket: u64, is_ok: bool, now: u64) -> Outcome {
+    fn outcome(&mut self, remote_id: u64, is_ok: bool, now: u64) -> Outcome {
         let Submitted { id, task, refusal } = match is_ok {
-            true => self.remove_submitted(ticket),
+            true => self.remove_submitted(remote_id),
             false => self
                 .submitted
-                .get_mut(ticket)
+                .get_mut(remote_id)
                 .map(|node| Submitted { refusal: node.refusal.take(), ..*node }),
         }
         .expect("a node is kept until its end has been reported");
         // If the task was passed on to a host below, the error already names that host.
         let is_here =
             task.is_some_and(|(target, _)| target == WorkerType::Dist || !self.worker.has_hosts());
-        let place = || {
-            if is_here {
-                format!("on host {} ({}) ", self.subtree.first, os::host_name())
-            } else {
-                String::new()
-            }
+        let failed = |kind, text: String| {
+            let place =
+                is_here.then(|| format!("on host {} ({}) ", self.subtree.first, os::host_name()));
+            Outcome::Failed(Error::new(kind, place.unwrap_or_default() + &text))
         };
         let outcome = match (refusal, (!is_ok).then(|| self.worker.fault_of(id)).flatten()) {
             (_, Some(Fault::Upstream(_))) => Outcome::Returned,
-            (Some(why), _) => {
-                Outcome::Failed(Error::new(why.kind(), format!("{}was refused: {why}", place())))
-            }
-            (_, Some(fault)) => {
-                Outcome::Failed(Error::new(fault.kind(), format!("{}{fault}", place())))
-            }
+            (Some(why), _) => failed(why.kind(), format!("was refused: {why}")),
+            (_, Some(fault)) => failed(fault.kind(), fault.to_string()),
             (None, None) => Outcome::Succeeded,
         };
         if let Some((_, callable)) = task {
-            let ran = (!matches!(outcome, Outcome::Returned)).then_some((ticket, callable));
+            let ran = (!matches!(outcome, Outcome::Returned)).then_some((remote_id, callable));
             self.stats.end(id, ran, is_here, now);
         }
         outcome
@@ -490,7 +486,7 @@ impl Agent {
             let unfinished = self
                 .submitted
                 .iter()
-                .filter_map(|(ticket, node)| Some((node.id, (ticket, node.task?.1))));
+                .filter_map(|(remote_id, node)| Some((node.id, (remote_id, node.task?.1))));
             self.stats.rename(&mut found.traces, unfinished, self.subtree);
             return found;
         }

@@ -7,12 +7,12 @@ use super::agent::Agent;
 use super::coordinator::Coordinator;
 use super::copies::Copies;
 use super::launcher::LocalLauncher;
-use super::link::{Channel, Link, is_sent, next_message};
+use super::link::{Channel, IsDone, LAST_MESSAGE, Link, Turn, is_sent, next_message};
 use super::mapping::SharedMapping;
 use super::mover::Mover;
-use super::placement::Scheduler;
 use super::ranks::MpiLink;
 use super::rings::RingLink;
+use super::scheduler::Scheduler;
 use super::tree::Subtree;
 use super::wire::{Command, Hello, Reply};
 use super::{ChildConfig, Shared, ToCoordinator};
@@ -43,65 +43,45 @@ impl ChildGroup {
     ) -> Result<Self> {
         let others = subtree.children().skip(1);
         let (launcher, link): (_, Box<dyn Link>) = match &child_config.session {
-            Some(session) => (
-                None,
-                Box::new(MpiLink::new(session, subtree.tags()[0], others.map(|it| it.first))?),
-            ),
+            Some(session) => {
+                let ranks = others.map(|it| it.first);
+                (None, Box::new(MpiLink::new(session, subtree.tags()[0], ranks)?))
+            }
             None if subtree.width() == 1 => (None, Box::new(RingLink::to_children(&[]))),
             None => {
-                let (launcher, link) = LocalLauncher::start(
-                    &child_config,
-                    shared,
-                    others.map(|it| (it, mapping.take(it))).collect(),
-                )?;
+                let children = others.map(|it| (it, mapping.take(it))).collect();
+                let (launcher, link) = LocalLauncher::start(&child_config, shared, children)?;
                 (Some(launcher), Box::new(link))
             }
         };
         let channels = subtree.children().map(|_| Channel::default()).collect();
-        Ok(Self {
-            child_config,
-            shared: shared.clone(),
-            subtree,
-            link,
-            launcher,
-            channels,
-            is_told_to_stop: false,
-        })
+        let shared = shared.clone();
+        Ok(Self { child_config, shared, subtree, link, launcher, channels, is_told_to_stop: false })
     }
 
-    /// Exchanges until `is_done`, for at most `limit`. False if the time ran out.
-    fn exchange_for(
-        &mut self,
-        limit: u64,
-        is_done: impl FnMut(&dyn Link, &mut [Channel]) -> bool,
-    ) -> Result<bool> {
-        let deadline = clock::now().saturating_add(limit);
-        self.shared.inbox.bell.exchange_until(
-            &mut *self.link,
-            &mut self.channels[1..],
-            deadline,
-            is_done,
-        )
+    fn exchange_for(&mut self, limit: u64, is_done: impl IsDone) -> Result<bool> {
+        let others = &mut self.channels[1..];
+        self.shared.inbox.waiters.exchange_for(&mut *self.link, others, limit, is_done)
+    }
+
+    pub(super) fn turn(&mut self, now: u64) -> Turn<'_> {
+        Turn { now, channels: &mut self.channels }
     }
 
     /// Waits for the hellos of the other children, and gives them after the `first` child's.
     fn collect_hellos(&mut self, first: Hello) -> Result<Vec<Hello>> {
         let (shared, limit) = (self.shared.clone(), self.child_config.config.init_timeout);
-        let has_message = |channel: &Channel| next_message(&mut &channel.input[..]).is_some();
         let mut lost = None;
         // Wait a little longer than a child does for its own children, so that it can report which
         // of them is late.
         self.exchange_for(clock::nanos(limit).saturating_add(500 * MS), |_, channels| {
-            lost = shared.inbox.find(|message| {
-                if let ToCoordinator::Lost(child, how) = message {
-                    Some((*child, how.clone()))
-                } else {
-                    None
-                }
+            lost = shared.inbox.find(|message| match message {
+                ToCoordinator::Lost(child, how) => Some((*child, how.clone())),
+                _ => None,
             });
-            lost.is_some() || channels.iter().all(has_message)
+            lost.is_some() || channels.iter().all(Channel::has_message)
         })?;
-        let mut hellos = vec![first];
+        let (mut hellos, ms) = (vec![first], limit.as_millis());
         for (child, channel) in self.channels.iter_mut().enumerate().skip(1) {
             let (host, mut rest) = (self.subtree.child(child).first, &channel.input[..]);
             let hello = match (next_message(&mut rest).map(Reply::read), &lost) {
@@ -110,17 +90,10 @@ impl ChildGroup {
                 }
                 (Some(_), _) => Err(error!(Internal, "its hello was garbled")),
                 (None, Some((dead, how))) => {
-                    return Err(error!(
-                        WorkerDied,
-                        "host {}{how} before it was ready",
-                        self.subtree.child(*dead).first
-                    ));
+                    let host = self.subtree.child(*dead).first;
+                    return Err(error!(WorkerDied, "host {host}{how} before it was ready"));
                 }
-                (None, None) => Err(error!(
-                    Timeout,
-                    "it was not ready after {} ms (`init_timeout_ms`)",
-                    limit.as_millis()
-                )),
+                _ => Err(error!(Timeout, "it was not ready after {ms} ms (`init_timeout_ms`)")),
             };
             hellos.push(hello.map_err(|why| why.within(format_args!("host {host}")))?);
             channel.input.drain(..channel.input.len() - rest.len());
@@ -128,18 +101,18 @@ impl ChildGroup {
         Ok(hellos)
     }
 
-    /// Tells the children to stop, with `why`, and waits up to `limit` for that message to be sent.
-    pub(super) fn tell_to_stop(&mut self, why: Result<()>, limit: u64) {
+    /// Tells the children to stop, with `why`, and waits a moment for that message to be sent.
+    pub(super) fn tell_to_stop(&mut self, why: Result<()>) {
         if !std::mem::replace(&mut self.is_told_to_stop, true) {
             let stop = Command::Stop(why);
             self.channels[1..].iter_mut().for_each(|channel| stop.write(&mut channel.out));
-            let _ = self.exchange_for(limit, is_sent);
+            let _ = self.exchange_for(LAST_MESSAGE, is_sent);
         }
     }
 
     /// Ends all use of MPI, as a rank is lost.
     pub(super) fn abandon(&mut self, why: Result<()>) {
-        self.tell_to_stop(why, 100 * MS);
+        self.tell_to_stop(why);
         self.link = Box::new(RingLink::to_children(&[]));
         self.child_config.session.take().inspect(|session| session.abandon());
     }
@@ -147,7 +120,7 @@ impl ChildGroup {
 
 impl Drop for ChildGroup {
     fn drop(&mut self) {
-        self.tell_to_stop(Ok(()), 100 * MS);
+        self.tell_to_stop(Ok(()));
         let limit = self.child_config.time_to_stop();
         if let Some(launcher) = self.launcher.take() {
             launcher.finish(Duration::from_nanos(limit));
@@ -155,16 +128,13 @@ impl Drop for ChildGroup {
         } else if let Some(session) = self.child_config.session.clone() {
             let has_left = |channel: &Channel| {
                 let mut rest = &channel.input[..];
-                matches!(
-                    std::iter::from_fn(|| next_message(&mut rest)).last().and_then(Reply::read),
-                    Some(Reply::Bye)
-                )
+                let last = std::iter::from_fn(|| next_message(&mut rest)).last();
+                matches!(last.and_then(Reply::read), Some(Reply::Bye))
             };
-            if !matches!(
-                self.exchange_for(limit, |link, channels| is_sent(link, channels)
-                    && channels.iter().all(has_left)),
-                Ok(true)
-            ) {
+            let have_left = self.exchange_for(limit, |link, channels| {
+                is_sent(link, channels) && channels.iter().all(has_left)
+            });
+            if !have_left.unwrap_or(false) {
                 log::error!("not all ranks have left, so MPI will not be finalised");
                 session.abandon();
             }
@@ -209,18 +179,12 @@ impl Coordinator {
         let mut handshake = || -> Result<(Worker, Option<Mover>, Vec<Hello>)> {
             let child_config = &group.child_config;
             let worker = child_config.start_worker(first, own.clone());
-            let worker = worker.map_err(|why| {
-                if first.level == 3 {
-                    why.within(format_args!("host {}", first.first))
-                } else {
-                    why
-                }
+            let worker = worker.map_err(|why| match first.level {
+                3 => why.within(format_args!("host {}", first.first)),
+                _ => why,
             })?;
-            let mover = child_config
-                .session
-                .as_ref()
-                .map(|it| Mover::new(it, subtree.tags()[1], None))
-                .transpose()?;
+            let mover = |session| Mover::new(session, subtree.tags()[1], None);
+            let mover = child_config.session.as_ref().map(mover).transpose()?;
             let hello = child_config.hello(&worker, usize::MAX)?;
             Ok((worker, mover, group.collect_hellos(hello)?))
         };
@@ -234,7 +198,7 @@ impl Coordinator {
                 group.launcher.iter().for_each(|launcher| {
                     (1..subtree.width()).for_each(|child| launcher.kill(child))
                 });
-                group.tell_to_stop(Err(why.clone()), 100 * MS);
+                group.tell_to_stop(Err(why.clone()));
                 return Err(why);
             }
         };
@@ -246,8 +210,8 @@ impl Coordinator {
         let copies = mover
             .is_some()
             .then(|| Copies::new(subtree, mirror_bytes, hellos.iter().map(|it| it.copy_bytes)));
-        let agent = Agent::new(worker, first, 0, mover, shared.inbox.bell.clone());
-        let scheduler = Scheduler::new(engine.clone(), subtree, &hellos, copies);
+        let agent = Agent::new(worker, first, 0, mover, shared.inbox.waiters.clone());
+        let scheduler = Scheduler::new(engine, subtree, &hellos, copies);
         Ok(Self::new(engine.clone(), group, agent, scheduler, hellos))
     }
 }

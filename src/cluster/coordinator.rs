@@ -8,15 +8,17 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::ToCoordinator;
 use super::agent::Agent;
 use super::bootstrap::ChildGroup;
+use super::copies::Copies;
 use super::link::{Channel, HeartbeatMonitor, next_message};
-use super::placement::{Health, Scheduler};
+use super::load::Health;
 use super::rebalance::POLL;
 use super::results::Unstored;
+use super::scheduler::Scheduler;
 use super::wire::{Command, Hello, Reply};
-use crate::clock::{self, MS};
+use crate::clock;
 use crate::engine::{Findings, Note, Then};
 use crate::error::error;
-use crate::graph::Hold;
+use crate::graph::{Flag, Hold};
 use crate::spin::Backoff;
 use crate::{Engine, Error, Result, log};
 
@@ -69,7 +71,8 @@ pub(super) struct Coordinator {
     serial: u64,
     /// The `max_events` of the trace, if one has been started.
     trace: Option<Option<usize>>,
-    is_stopping: bool,
+    /// Once it is told to stop, it waits for its transfers until this time.
+    stop_at: Option<u64>,
 }
 
 impl Coordinator {
@@ -104,7 +107,7 @@ impl Coordinator {
             surveys,
             serial: 0,
             trace: None,
-            is_stopping: false,
+            stop_at: None,
         }
     }
 
@@ -117,28 +120,26 @@ impl Coordinator {
         if self.engine.tracer().is_on() {
             self.take_note(Note::StartTrace(None), 0);
         }
-        let mut stop_at = clock::NEVER;
+        let time_to_stop = self.group.child_config.time_to_stop();
         loop {
             let now = clock::now();
             let mut has_progressed = self.exchange(now).unwrap_or_else(|why| self.give_up(why));
-            self.scheduler.hand_back();
+            self.scheduler.outcomes.flush();
             shared.inbox.take(&mut messages);
             has_progressed |= !messages.is_empty();
             for message in messages.drain(..) {
                 match message {
                     ToCoordinator::Note(note) => self.take_note(note, now),
                     ToCoordinator::Lost(child, how) => self.replace(child, &how, now),
-                    ToCoordinator::Stop => {
-                        (self.is_stopping, stop_at) =
-                            (true, now.saturating_add(self.group.child_config.time_to_stop()))
-                    }
+                    ToCoordinator::Stop => self.stop_at = Some(now.saturating_add(time_to_stop)),
                 }
             }
-            let deadline = self.scheduler.dispatch(&mut self.group.channels, now);
-            has_progressed |=
-                self.start_write_back() | self.scheduler.hand_back() | self.send_heartbeats(now);
-            if self.is_stopping && (!self.agent.is_moving() || now >= stop_at) {
-                return self.group.tell_to_stop(Ok(()), 100 * MS);
+            let deadline = self.scheduler.dispatch(&mut self.group.turn(now));
+            has_progressed |= self.start_write_back(now)
+                | self.scheduler.outcomes.flush()
+                | self.send_heartbeats(now);
+            if self.stop_at.is_some_and(|at| !self.agent.is_moving() || now >= at) {
+                return self.group.tell_to_stop(Ok(()));
             }
             if has_progressed {
                 backoff = Backoff::default();
@@ -146,13 +147,8 @@ impl Coordinator {
             }
             let (link, agent) = (&self.group.link, &self.agent);
             let has_input = || !shared.inbox.is_empty() || agent.has_input() || link.has_input();
-            shared.inbox.bell.wait(
-                &mut backoff,
-                agent.poll(link.must_poll()),
-                deadline,
-                || agent.worker.leave(),
-                has_input,
-            );
+            let (poll, leave) = (agent.poll(link.must_poll()), || agent.worker.leave());
+            shared.inbox.waiters.wait(&mut backoff, poll, deadline, leave, has_input);
         }
     }
 
@@ -191,13 +187,8 @@ impl Coordinator {
         input.drain(..input.len() - rest.len());
         self.group.channels[child].input = input;
         // A child with hosts of its own may have the caller's bytes on any of them.
-        if has_answered
-            && self
-                .scheduler
-                .copies
-                .as_ref()
-                .is_some_and(|it| !it.is_clean() || self.group.subtree.level > 4)
-        {
+        let may_be_away = |it: &Copies| !it.is_clean() || self.group.subtree.level > 4;
+        if has_answered && self.scheduler.copies.as_ref().is_some_and(may_be_away) {
             self.mark_stale();
         }
         match (outcome, &self.group.launcher) {
@@ -212,108 +203,85 @@ impl Coordinator {
     }
 
     fn take_reply(&mut self, child: usize, reply: Option<Reply>, now: u64) -> Result<()> {
-        let (channels, scheduler) = (&mut self.group.channels, &mut self.scheduler);
-        let is_valid = match reply {
-            Some(Reply::Done(ticket, outcome)) => {
-                scheduler.answer(child, ticket, self.unstored.amend(ticket, outcome), channels, now)
+        let (turn, scheduler) = (&mut self.group.turn(now), &mut self.scheduler);
+        let (known, mut is_valid) = (&mut self.children[child], true);
+        match reply {
+            Some(Reply::Done(id, outcome)) => {
+                is_valid = scheduler.answer(child, id, self.unstored.amend(id, outcome), turn)
             }
-            Some(Reply::Result(ticket, member, data)) => (scheduler.in_flight.get(ticket))
-                .is_some_and(|it| {
-                    it.child == child && self.unstored.store(&it.hold, member, &data)
-                }),
-            Some(Reply::Released(ticket)) => {
-                scheduler.note_released(child, ticket);
-                true
+            Some(Reply::Result(id, member, data)) => {
+                let sent = scheduler.in_flight.at(child, id);
+                is_valid = sent.is_some_and(|it| self.unstored.store(&it.hold, member, &data));
             }
+            Some(Reply::Packed(bytes)) => {
+                let courier = self.group.child_config.registrations.courier();
+                is_valid = courier.inspect(|it| it.unpack(&bytes)).is_some();
+            }
+            Some(Reply::Released(id)) => scheduler.note_released(child, id),
             Some(Reply::Heartbeat(sent, task_interval)) => {
                 scheduler.children[child].task_interval = task_interval;
-                let min_delay = &mut self.children[child].min_delay;
-                *min_delay =
-                    (*min_delay).min(channels[child].received_at.wrapping_sub(sent) as i64);
-                true
+                let delay = turn.channels[child].received_at.wrapping_sub(sent) as i64;
+                known.min_delay = known.min_delay.min(delay);
             }
-            Some(Reply::WrittenBack(result)) => {
-                self.finish_write_back(result);
-                true
-            }
+            Some(Reply::WrittenBack(result)) => self.finish_write_back(result),
             Some(Reply::Answer(POLL, _, found)) => {
-                scheduler.note_idle(child, &found.unwrap_or_default().idle, channels, now);
-                true
+                scheduler.note_idle(child, &found.unwrap_or_default().idle, turn)
             }
-            Some(Reply::Answer(serial, min_delay, found)) => {
-                self.take_answer(child, serial, min_delay, found);
-                true
+            Some(Reply::Answer(serial, delay, found)) => {
+                self.take_answer(child, serial, delay, found)
             }
-            Some(Reply::CourierResult(bytes)) => self
-                .group
-                .child_config
-                .registrations
-                .courier()
-                .map(|it| it.unpack(&bytes))
-                .is_some(),
             Some(Reply::Hello(Ok(_))) => {
-                (scheduler.children[child].health, self.children[child].failed_starts) =
-                    (Health::Up, 0);
-                self.trace
-                    .inspect(|&most| Command::StartTrace(most).write(&mut channels[child].out));
-                true
+                (scheduler.children[child].health, known.failed_starts) = (Health::Up, 0);
+                self.trace.inspect(|&most| turn.send(child, Command::StartTrace(most)));
             }
             Some(Reply::Hello(Err(why))) => {
                 return Err(error!(WorkerDied, "{} has failed: {why}", self.name(child)));
             }
-            Some(Reply::Bye) | None => false,
-        };
-        if is_valid {
-            Ok(())
-        } else {
-            Err(error!(WorkerDied, "{} has sent a garbled message", self.name(child)))
+            Some(Reply::Bye) | None => is_valid = false,
         }
+        let garbled = || error!(WorkerDied, "{} has sent a garbled message", self.name(child));
+        is_valid.then_some(()).ok_or_else(garbled)
     }
 
     fn take_note(&mut self, note: Note, now: u64) {
-        let channels = &mut self.group.channels;
+        let (turn, scheduler) = (&mut self.group.turn(now), &mut self.scheduler);
         match note {
-            Note::Ready(hold) => self.scheduler.admit(hold, channels, now),
-            Note::Coming(id, predecessors) => {
-                self.scheduler.expect(id, predecessors, channels, now)
-            }
-            Note::Interrupted(ids) => self.scheduler.interrupt(&ids, channels),
-            Note::Withdraw(tasks) => self.scheduler.give_back(&tasks, channels),
+            Note::Ready(hold) => scheduler.admit(hold, turn),
+            Note::Coming(id, predecessors) => scheduler.expect(id, predecessors, turn),
+            Note::Interrupted(ids) => scheduler.interrupt(&ids, turn),
+            Note::Withdraw(tasks) => scheduler.give_back(tasks, turn),
             Note::Conclude(hold) => self.waiters.push(Waiter::Node(hold)),
             Note::WriteBack(then) => self.waiters.push(Waiter::Call(then)),
             Note::Reside(bytes, residence) => {
-                Command::Reside(bytes.clone(), residence).write(&mut channels[0].out);
-                self.scheduler
+                scheduler
                     .copies
                     .iter_mut()
                     .for_each(|it| it.set_residence(bytes.clone(), residence));
+                turn.send(0, Command::Reside(bytes, residence));
                 self.mark_stale();
             }
             Note::Survey(question, then) => {
                 self.serial += 1;
-                let awaited = self.scheduler.present().collect::<Vec<_>>();
-                awaited.iter().for_each(|&child| {
-                    Command::Ask(self.serial, question).write(&mut channels[child].out)
-                });
+                let (serial, found) = (self.serial, Ok(Findings::default()));
+                let awaited = self.broadcast(Command::Ask(serial, question));
                 match self.group.shared.broken.get() {
                     Some(why) => then(Err(why.clone())),
-                    None => self.surveys.push(Survey {
-                        serial: self.serial,
-                        awaited,
-                        found: Ok(Findings::default()),
-                        then,
-                    }),
+                    None => self.surveys.push(Survey { serial, awaited, found, then }),
                 }
             }
-            Note::Above(tell) => self.scheduler.above = Some(tell),
+            Note::Above(tell) => scheduler.outcomes.above = Some(tell),
             Note::StartTrace(most) => {
                 self.trace = Some(most);
                 self.children.iter_mut().for_each(|child| child.min_delay = i64::MAX);
-                self.scheduler
-                    .present()
-                    .for_each(|child| Command::StartTrace(most).write(&mut channels[child].out));
+                self.broadcast(Command::StartTrace(most));
             }
         }
+    }
+
+    /// Sends `command` to the children that are up, and gives their numbers.
+    fn broadcast(&mut self, command: Command) -> Vec<usize> {
+        let up = (0..self.children.len()).filter(|&child| self.scheduler.children[child].is_up());
+        up.inspect(|&child| command.write(&mut self.group.channels[child].out)).collect()
     }
 
     /// Ends each batch of commands for a rank with a heartbeat, and sends one by itself when it is
@@ -343,7 +311,7 @@ impl Coordinator {
 
     /// Starts a write-back for the waiters that have come since the last call, unless none is
     /// needed or one under way covers them. True if there were any.
-    fn start_write_back(&mut self) -> bool {
+    fn start_write_back(&mut self, now: u64) -> bool {
         if self.waiters.is_empty() {
             return false;
         }
@@ -353,11 +321,9 @@ impl Coordinator {
             _ if shared.is_written_back.load(Relaxed) => self.wake_waiters(waiters, &Ok(())),
             (Some((changes, earlier)), _) if *changes == self.changes => earlier.extend(waiters),
             _ => {
-                self.scheduler
-                    .copies
-                    .iter_mut()
-                    .for_each(|it| it.write_back(&mut self.group.channels));
-                Command::WriteBack.write(&mut self.group.channels[0].out);
+                let turn = &mut self.group.turn(now);
+                self.scheduler.copies.iter_mut().for_each(|it| it.write_back(turn));
+                turn.send(0, Command::WriteBack);
                 self.write_backs.push_back((self.changes, waiters));
             }
         }
@@ -376,10 +342,10 @@ impl Coordinator {
     fn wake_waiters(&mut self, waiters: Vec<Waiter>, result: &Result<()>) {
         for waiter in waiters {
             match (waiter, result) {
-                (Waiter::Node(hold), Ok(())) => self.scheduler.end(hold),
+                (Waiter::Node(hold), Ok(())) => self.scheduler.outcomes.ended.push(hold),
                 (Waiter::Node(hold), Err(why)) => {
-                    hold.lock().set(crate::graph::Flag::Sealed, false);
-                    self.scheduler.lose(hold, why);
+                    hold.lock().set(Flag::Sealed, false);
+                    self.scheduler.outcomes.lose(hold, why);
                 }
                 (Waiter::Call(then), _) => then(result.clone()),
             }
@@ -428,7 +394,7 @@ impl Coordinator {
         log::warn!("{why}");
         self.scheduler.fail_in_flight(|other| other == child, &why);
         // It will not answer a poll that is under way.
-        self.scheduler.note_idle(child, &[], &mut self.group.channels, now);
+        self.scheduler.note_idle(child, &[], &mut self.group.turn(now));
         self.surveys.iter_mut().for_each(|survey| survey.awaited.retain(|&other| other != child));
         self.finish_surveys();
         self.group.channels[child] = Channel::default();
@@ -436,7 +402,7 @@ impl Coordinator {
         let (known, launcher) = (&mut self.children[child], self.group.launcher.as_mut());
         known.failed_starts += 1;
         let is_launched = known.failed_starts <= MAX_FAILED_STARTS
-            && !self.is_stopping
+            && self.stop_at.is_none()
             && launcher.is_some_and(|it| it.launch(child).is_ok());
         known.deaths += u64::from(is_launched);
         self.scheduler.children[child].health =

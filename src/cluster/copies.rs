@@ -7,7 +7,7 @@ use std::slice;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::link::Channel;
+use super::link::Turn;
 use super::tree::Subtree;
 use super::wire::Command;
 use super::zones::{BLOCK, Zones};
@@ -39,7 +39,9 @@ pub(super) enum Refusal {
     Later,
     /// Not until the child has answered for a task that was cancelled in flight, and whose bytes
     /// this one needs there.
-    BlockedByCancelled,
+    Blocked,
+    /// It has a fault.
+    Faulted,
     Never(Error),
 }
 
@@ -53,7 +55,9 @@ pub(super) struct Copies {
     /// unused, so meanwhile no other task is given room.
     is_closing: bool,
     clock: u64,
+    /// Scratch space.
     moves: Vec<Move>,
+    args: Vec<Arg>,
 }
 
 fn blocks(tile: Tile) -> impl Iterator<Item = usize> {
@@ -94,14 +98,25 @@ impl Copies {
         caps: impl Iterator<Item = usize>,
     ) -> Self {
         let store = |bytes| Store { blocks: FxHashMap::default(), busy: 0, cap: bytes / BLOCK };
-        let (directory, zones, stores) =
-            (Directory::default(), Zones::new(mirror_bytes), caps.map(store).collect());
-        Self { subtree, directory, zones, stores, is_closing: false, clock: 0, moves: Vec::new() }
+        let (zones, stores) = (Zones::new(mirror_bytes), caps.map(store).collect());
+        let (directory, moves, args) = Default::default();
+        Self { subtree, directory, zones, stores, is_closing: false, clock: 0, moves, args }
     }
 
     /// The address at which `child` has the byte that the caller has at `address`, less its base.
-    pub(super) fn translate(&self, child: usize, address: usize) -> usize {
+    fn address_at(&self, child: usize, address: usize) -> usize {
         if child == HOME { address } else { self.zones.locate(address).0 }
+    }
+
+    /// `args` as `child` is given them.
+    pub(super) fn translate(&mut self, child: usize, args: &[Arg]) -> &[Arg] {
+        self.args.clear();
+        for &arg in args {
+            let moved =
+                |address| if arg.is_data() { self.address_at(child, address) } else { address };
+            self.args.push(Arg { ptr: arg.ptr.map_addr(moved), ..arg });
+        }
+        &self.args
     }
 
     pub(super) fn count_held(&mut self, args: &[Arg], held: &mut [usize]) {
@@ -121,7 +136,7 @@ impl Copies {
         &mut self,
         child: usize,
         args: &[Arg],
-        channels: &mut [Channel],
+        turn: &mut Turn,
     ) -> Result<(), Refusal> {
         if child != HOME && args.iter().any(Arg::is_data) {
             // A block that the child has not used is zero already.
@@ -129,22 +144,22 @@ impl Copies {
             let outputs = data_args(args).filter(|(arg, _)| !arg.reads()).map(|(_, tile)| tile);
             let stale: SmallVec<[_; 4]> =
                 outputs.filter(|&tile| blocks(tile).any(|it| used.contains_key(&it))).collect();
-            self.make_room(child, args, channels)?;
-            stale
-                .into_iter()
-                .for_each(|tile| self.clear_missing(child, tile, &mut channels[child]));
+            self.make_room(child, args, turn)?;
+            stale.into_iter().for_each(|tile| self.clear_missing(child, tile, turn));
         }
         self.directory.acquire(child, args, &mut self.moves);
-        self.send_moves(channels);
+        self.send_moves(turn);
         Ok(())
     }
 
     /// Has `child` clear the parts of an output of which it has no current copy. Whatever the task
     /// leaves unwritten there would otherwise come home with the bytes of an earlier task.
-    fn clear_missing(&mut self, child: usize, output: Tile, channel: &mut Channel) {
+    fn clear_missing(&mut self, child: usize, output: Tile, turn: &mut Turn) {
         for tile in self.directory.missing(child, output) {
-            Command::Clear(Tile { start: self.zones.locate(tile.start).0, ..tile })
-                .write(&mut channel.out);
+            turn.send(
+                child,
+                Command::Clear(Tile { start: self.zones.locate(tile.start).0, ..tile }),
+            );
         }
     }
 
@@ -176,12 +191,7 @@ impl Copies {
         }
     }
 
-    fn make_room(
-        &mut self,
-        child: usize,
-        args: &[Arg],
-        channels: &mut [Channel],
-    ) -> Result<(), Refusal> {
+    fn make_room(&mut self, child: usize, args: &[Arg], turn: &mut Turn) -> Result<(), Refusal> {
         let (cap, host) = (self.stores[child].cap, self.subtree.child(child).first);
         let too_large = || {
             let bytes = cap * BLOCK;
@@ -211,7 +221,7 @@ impl Copies {
             if self.is_closing {
                 return Err(Refusal::Later);
             }
-            (1..self.stores.len()).for_each(|child| self.shrink(child, 0, channels));
+            (1..self.stores.len()).for_each(|child| self.shrink(child, 0, turn));
             self.zones = zones;
         }
         let store = &mut self.stores[child];
@@ -223,13 +233,13 @@ impl Copies {
         if store.blocks.len() > cap {
             // Evict an eighth more than is needed, so that the search for idle blocks is seldom
             // made.
-            self.shrink(child, cap - cap / 8, channels);
+            self.shrink(child, cap - cap / 8, turn);
         }
         Ok(())
     }
 
     /// Evicts the blocks that `child` has used least recently, until it has `most` or none is idle.
-    fn shrink(&mut self, child: usize, most: usize, channels: &mut [Channel]) {
+    fn shrink(&mut self, child: usize, most: usize, turn: &mut Turn) {
         let blocks = &self.stores[child].blocks;
         let mut idle: Vec<_> = blocks
             .iter()
@@ -238,10 +248,10 @@ impl Copies {
             .collect();
         idle.sort_unstable();
         idle.truncate(blocks.len().saturating_sub(most));
-        self.evict(child, idle.into_iter().map(|(_, index)| index).collect(), channels);
+        self.evict(child, idle.into_iter().map(|(_, index)| index).collect(), turn);
     }
 
-    fn evict(&mut self, child: usize, mut indices: Vec<usize>, channels: &mut [Channel]) {
+    fn evict(&mut self, child: usize, mut indices: Vec<usize>, turn: &mut Turn) {
         indices.sort_unstable();
         indices.iter().for_each(|index| _ = self.stores[child].blocks.remove(index));
         for run in indices.chunk_by(|a, b| a + 1 == *b) {
@@ -250,15 +260,15 @@ impl Copies {
                 let (offset, zone_end) = self.zones.locate(left.start);
                 let tile = Tile::span(left.start, left.end.min(zone_end) - left.start);
                 self.directory.evict(child, tile, &mut self.moves);
-                self.send_moves(channels);
-                Command::Discard(Tile { start: offset, ..tile }).write(&mut channels[child].out);
+                self.send_moves(turn);
+                turn.send(child, Command::Discard(Tile { start: offset, ..tile }));
                 left.start = tile.end();
             }
         }
     }
 
     /// Drops all that is known of a buffer that is being freed, and the blocks that lie within it.
-    pub(super) fn free(&mut self, buffer: Tile, channels: &mut [Channel]) {
+    pub(super) fn free(&mut self, buffer: Tile, turn: &mut Turn) {
         self.directory.forget(buffer);
         let inside = buffer.start.div_ceil(BLOCK)..buffer.end() / BLOCK;
         for child in (1..self.stores.len()).filter(|_| !inside.is_empty()) {
@@ -270,7 +280,7 @@ impl Copies {
                 true => inside.clone().filter(is_idle).collect(),
                 false => blocks.keys().copied().filter(is_idle).collect(),
             };
-            self.evict(child, found, channels);
+            self.evict(child, found, turn);
         }
     }
 
@@ -280,17 +290,17 @@ impl Copies {
     }
 
     /// Brings home what the caller may now read.
-    pub(super) fn write_back(&mut self, channels: &mut [Channel]) {
+    pub(super) fn write_back(&mut self, turn: &mut Turn) {
         self.directory.write_back(&mut self.moves);
-        self.send_moves(channels);
+        self.send_moves(turn);
     }
 
     /// Writes a `Send` and a `Receive` for each pending move.
-    fn send_moves(&mut self, channels: &mut [Channel]) {
+    fn send_moves(&mut self, turn: &mut Turn) {
         for &Move { from, to, tile } in &self.moves {
-            let at = |child| Tile { start: self.translate(child, tile.start), ..tile };
-            Command::Send(self.subtree.child(to).first, at(from)).write(&mut channels[from].out);
-            Command::Receive(self.subtree.child(from).first, at(to)).write(&mut channels[to].out);
+            let at = |child| Tile { start: self.address_at(child, tile.start), ..tile };
+            turn.send(from, Command::Send(self.subtree.child(to).first, at(from)));
+            turn.send(to, Command::Receive(self.subtree.child(from).first, at(to)));
         }
         self.moves.clear();
     }

@@ -39,7 +39,7 @@ impl LocalLauncher {
         })?;
         // SAFETY: whoever set the hooks vouched for them.
         unsafe { worker.set_fork_hooks(child_config.registrations.fork_hooks()) }?;
-        let (child_config, bell) = (child_config.clone(), shared.inbox.bell.clone());
+        let (child_config, waiters) = (child_config.clone(), shared.inbox.waiters.clone());
         let callable = worker.register("host", move |call| {
             let ((subtree, mapping), pair) =
                 (&children[call.worker_index as usize], &pairs[call.worker_index as usize]);
@@ -47,8 +47,14 @@ impl LocalLauncher {
                 // SAFETY: the process that used it is dead, and so are its children.
                 unsafe { mapping.wipe() };
             }
-            serve::as_process(&child_config, *subtree, mapping.clone(), pair.clone(), bell.clone())
-                .map_err(|why| why.to_string())
+            serve::as_process(
+                &child_config,
+                *subtree,
+                mapping.clone(),
+                pair.clone(),
+                waiters.clone(),
+            )
+            .map_err(|why| why.to_string())
         })?;
         worker.init()?;
         let mut launcher =

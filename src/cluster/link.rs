@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::wire::take_bytes;
+use super::wire::{Command, take_bytes};
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
 use crate::exec::threads::Waiters;
@@ -16,6 +16,9 @@ use crate::os::Region;
 use crate::spin::Backoff;
 use crate::sync::Mutex;
 use crate::{Error, Result};
+
+/// How long the sender of a last message, `Stop` or an error, waits for it to leave.
+pub(super) const LAST_MESSAGE: u64 = 100 * MS;
 
 /// One end of a pair of streams.
 #[derive(Default)]
@@ -28,6 +31,25 @@ pub(super) struct Channel {
     pub(super) heartbeat_at: u64,
     /// The length of `out` when it was last looked at for a heartbeat.
     pub(super) checked_len: usize,
+}
+
+impl Channel {
+    pub(super) fn has_message(&self) -> bool {
+        next_message(&mut &self.input[..]).is_some()
+    }
+}
+
+/// One round of the coordinator's loop: when it began, and the channels to the children.
+pub(super) struct Turn<'a> {
+    pub(super) now: u64,
+    pub(super) channels: &'a mut [Channel],
+}
+
+impl Turn<'_> {
+    #[inline]
+    pub(super) fn send(&mut self, child: usize, command: Command) {
+        command.write(&mut self.channels[child].out);
+    }
 }
 
 /// The body of the first message of `input`, if all of it has come. It leaves `input`.
@@ -44,7 +66,7 @@ pub(super) trait Link: Send {
     /// Whether all that it was given has left.
     fn is_flushed(&self) -> bool;
 
-    /// Whether `exchange` has something to do for which no bell will ring.
+    /// Whether `exchange` has something to do for which nobody will wake this thread.
     fn must_poll(&self) -> bool;
 
     /// Whether bytes have come, if it can tell.
@@ -55,6 +77,10 @@ pub(super) trait Link: Send {
     /// Empties the streams of a peer that has died.
     fn reset(&mut self, _peer: usize) {}
 }
+
+/// A condition that ends [`SharedWaiters::exchange_for`].
+pub(super) trait IsDone: FnMut(&dyn Link, &mut [Channel]) -> bool {}
+impl<F: FnMut(&dyn Link, &mut [Channel]) -> bool> IsDone for F {}
 
 /// Whether all that has been written to `channels` has left.
 pub(super) fn is_sent(link: &dyn Link, channels: &mut [Channel]) -> bool {
@@ -107,17 +133,17 @@ impl HeartbeatMonitor {
     }
 }
 
-/// A queue that other threads fill for one thread, which sleeps on `bell`.
+/// A queue that other threads fill for one thread, which sleeps on `waiters`.
 pub(super) struct Inbox<T> {
     items: CachePadded<Mutex<Vec<T>>>,
     /// Lets the reader poll without taking the lock from the writers.
     has_items: CachePadded<AtomicBool>,
-    pub(super) bell: Doorbell,
+    pub(super) waiters: SharedWaiters,
 }
 
 impl<T> Inbox<T> {
-    pub(super) fn new(bell: Doorbell) -> Self {
-        Self { items: CachePadded::default(), has_items: CachePadded::default(), bell }
+    pub(super) fn new(waiters: SharedWaiters) -> Self {
+        Self { items: CachePadded::default(), has_items: CachePadded::default(), waiters }
     }
 
     #[inline]
@@ -127,7 +153,7 @@ impl<T> Inbox<T> {
         if items.len() == 1 {
             self.has_items.store(true, Relaxed);
             drop(items);
-            self.bell.ring();
+            self.waiters.wake();
         }
     }
 
@@ -153,11 +179,11 @@ impl<T> Inbox<T> {
     }
 }
 
-/// What a thread at the end of a link sleeps on. It may be rung from another process.
+/// What a thread at the end of a link sleeps on: [`Waiters`] that another process can wake.
 #[derive(Clone)]
-pub(super) struct Doorbell(Region);
+pub(super) struct SharedWaiters(Region);
 
-impl Doorbell {
+impl SharedWaiters {
     /// In the first bytes of `region`, which are zero.
     pub(super) fn at(region: Region) -> Self {
         assert!(region.len() >= size_of::<Waiters>());
@@ -165,7 +191,7 @@ impl Doorbell {
     }
 
     pub(super) fn new() -> Result<Self> {
-        Region::new("doorbell", 1).map(Self)
+        Region::new("waiters", 1).map(Self)
     }
 
     fn waiters(&self) -> &Waiters {
@@ -173,7 +199,7 @@ impl Doorbell {
         unsafe { &*self.0.start().cast() }
     }
 
-    pub(super) fn ring(&self) {
+    pub(super) fn wake(&self) {
         self.waiters().wake();
     }
 
@@ -194,15 +220,15 @@ impl Doorbell {
         self.waiters().sleep(limit, || !has_input());
     }
 
-    /// Exchanges until `is_done` or until `deadline`. False if the time ran out.
-    pub(super) fn exchange_until(
+    /// Exchanges until `is_done`, for at most `limit`. False if the time ran out.
+    pub(super) fn exchange_for(
         &self,
         link: &mut dyn Link,
         channels: &mut [Channel],
-        deadline: u64,
-        mut is_done: impl FnMut(&dyn Link, &mut [Channel]) -> bool,
+        limit: u64,
+        mut is_done: impl IsDone,
     ) -> Result<bool> {
-        let mut backoff = Backoff::default();
+        let (deadline, mut backoff) = (clock::now().saturating_add(limit), Backoff::default());
         loop {
             let now = clock::now();
             if link.exchange(channels, now)? {

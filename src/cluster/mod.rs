@@ -1,9 +1,8 @@
 //! Levels 4 to 6: a worker whose children are workers of the level below.
 //!
 //! The worker keeps the graph, as at any level. One thread, the [`coordinator`], takes the ready
-//! tasks, chooses a child for each ([`placement`]), orders the transfers of its data ([`copies`])
-//! and sends it ([`in_flight`], [`pipeline`]). At the other end an [`agent`] submits it to an
-//! ordinary worker.
+//! tasks. Its [`scheduler`] chooses a child for each, orders the transfers of its data and sends it.
+//! At the other end an [`agent`] submits it to an ordinary worker.
 //!
 //! ```text
 //!   graph -- coordinator --+-- agent -- child 0             in this thread, on the caller's memory
@@ -15,28 +14,29 @@
 //! all processes of this machine or all ranks.
 //!
 //! The caller's memory is called *home*. A *write-back* brings what tasks have written on other
-//! ranks there. A task's *ticket* is its id in the worker that sent it.
+//! ranks there. A task's *remote id* is its id in the worker that sent it.
 
 mod agent;
 mod bootstrap;
 mod coordinator;
 mod copies;
-mod courier;
+mod id_map;
 mod in_flight;
 mod launcher;
 mod link;
+mod load;
 mod mapping;
 mod mover;
-mod pipeline;
+mod outcomes;
 mod placement;
 mod ranks;
 mod rebalance;
-mod recall;
 mod results;
 mod rings;
+mod scheduler;
 mod serve;
 mod stats;
-mod tickets;
+mod successors;
 mod tree;
 mod wire;
 mod zones;
@@ -50,7 +50,7 @@ use std::thread::JoinHandle;
 use rustc_hash::FxBuildHasher;
 
 use self::coordinator::Coordinator;
-use self::link::{Doorbell, Inbox};
+use self::link::{Inbox, SharedWaiters};
 use self::mapping::{Share, SharedMapping};
 use self::tree::Subtree;
 use crate::engine::{Hosts, Note, Position, Registrations, Worker};
@@ -139,13 +139,8 @@ impl Worker {
         let top = Subtree::top(&config, count)?;
         let (share, mirror) = SharedMapping::reserve(&mut config, top, is_local)?;
         let topology = mirror.map_or(Topology::Known(top, None, Arc::default()), Topology::FromMpi);
-        let position = Cluster::position(
-            &config,
-            top,
-            topology,
-            NEXT_CLUSTER_ID.fetch_add(1, Relaxed),
-            share,
-        )?;
+        let cluster_id = NEXT_CLUSTER_ID.fetch_add(1, Relaxed);
+        let position = Cluster::position(&config, top, topology, cluster_id, share)?;
         Self::at(Position { is_topmost: true, ..position }, config)
     }
 }
@@ -169,16 +164,9 @@ impl ChildConfig {
             ..self.config.clone()
         };
         let topology = Topology::Known(subtree, self.session.clone(), self.early_host.clone());
-        let worker = Worker::at(
-            Cluster::position(
-                &config,
-                subtree,
-                topology,
-                self.cluster_id,
-                mapping.into_share(subtree),
-            )?,
-            config,
-        )?;
+        let share = mapping.into_share(subtree);
+        let position = Cluster::position(&config, subtree, topology, self.cluster_id, share)?;
+        let worker = Worker::at(position, config)?;
         worker.inherit(&self.registrations)?;
         worker.init().map(|()| worker)
     }
@@ -197,20 +185,13 @@ impl Cluster {
         let staged_at_once = if staging.is_some() { workers * subtree.count as usize } else { 0 };
         let hosts = (subtree.level > 3).then(|| -> Result<Box<dyn Hosts>> {
             let (inbox, (workers, broken, running)) =
-                (Inbox::new(Doorbell::new()?), Default::default());
+                (Inbox::new(SharedWaiters::new()?), Default::default());
             let shared =
                 Arc::new(Shared { inbox, is_written_back: AtomicBool::new(true), workers, broken });
             Ok(Box::new(Self { shared, topology, cluster_id, mapping, staged_at_once, running }))
         });
-        let (hosts, memory) = (hosts.transpose()?, Some(memory));
-        Ok(Position {
-            hosts,
-            cluster_id,
-            first_host: subtree.first,
-            memory,
-            staging,
-            is_topmost: false,
-        })
+        let (hosts, memory, first_host) = (hosts.transpose()?, Some(memory), subtree.first);
+        Ok(Position { hosts, cluster_id, first_host, memory, staging, is_topmost: false })
     }
 
     /// Starts the level 3 worker of `rank`. The rank does not know yet whether it will also have
@@ -261,14 +242,10 @@ impl Cluster {
 
 impl Hosts for Cluster {
     fn start(&self, engine: &Arc<Engine>, registrations: Registrations) -> Result<()> {
-        let (config, early_host) = (engine.config().clone(), Arc::default());
-        let mut child_config = ChildConfig {
-            config,
-            cluster_id: self.cluster_id,
-            registrations,
-            session: None,
-            early_host,
-        };
+        let (config, cluster_id) = (engine.config().clone(), self.cluster_id);
+        let (session, early_host) = Default::default();
+        let mut child_config =
+            ChildConfig { config, cluster_id, registrations, session, early_host };
         let subtree = match &self.topology {
             Topology::FromMpi(mirror) => self.join_ranks(&mut child_config, mirror)?,
             Topology::Known(subtree, session, early_host) => {
@@ -299,14 +276,8 @@ impl Hosts for Cluster {
     }
 
     fn size(&self) -> Result<(u32, [u32; 4])> {
-        match self.shared.broken.get() {
-            Some(why) => Err(why.clone()),
-            None => {
-                let size =
-                    self.shared.workers.get().map(|(least, hosts)| (hosts.len() as u32, *least));
-                Ok(size.unwrap_or_default())
-            }
-        }
+        let size = self.shared.workers.get().map(|(least, hosts)| (hosts.len() as u32, *least));
+        self.shared.broken.get().cloned().map_or(Ok(size.unwrap_or_default()), Err)
     }
 
     fn workers_by_host(&self) -> &[[u32; 4]] {

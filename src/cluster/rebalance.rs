@@ -1,4 +1,5 @@
-//! Finds ready tasks that wait while a worker that could run them is idle.
+//! Finds tasks that wait in one child while a worker that could run them is idle in another, and
+//! takes them back.
 //!
 //! Placement goes by what each child has been sent, which can mislead. Nested tasks occupy workers
 //! unseen, orchestrations share the threads with thread tasks, and a group that waits occupies no
@@ -10,53 +11,75 @@
 //! - A child that has no room for a task, which it has had for long, is asked to return it if
 //!   another has room. A task that is running is not returned, and is not asked for again.
 
-use super::link::Channel;
-use super::placement::{QueuedTask, Scheduler};
-use super::recall::STALL;
+use super::in_flight::InFlight;
+use super::link::Turn;
+use super::load::{Child, LOOKAHEAD, kind_of};
+use super::placement::{LATENCY, Placement};
 use super::wire::Command;
+use crate::Engine;
 use crate::clock::{MS, NEVER, US};
-use crate::engine::{IdleWorkers, Question};
-use crate::exec::threads::Ranked;
-use crate::graph::{Kind, Node, Spec};
+use crate::engine::Question;
+use crate::graph::{Kind, Spec};
 
+/// A child that has ended no task for this long gives back its backlog if another is idle.
+const STALL: u64 = 5 * MS;
 /// The serial number that every poll has, and no survey.
 pub(super) const POLL: u64 = 0;
 /// The longest time between two polls, and what each child adds to that.
 const LONGEST_INTERVAL: (u64, u64) = (32 * MS, 100 * US);
 
-/// A child's idle workers of one type, by its latest answer.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Idle {
-    /// Their number, less those that may be waiting for a task's data, or have been sent a task
-    /// since.
-    pub(super) unclaimed: u32,
-    /// The most on one host, which is the largest group that could start.
-    widest: u32,
+/// Asks child `index` to return every task that could run elsewhere and has not started.
+pub(super) fn take_back_all(
+    index: usize,
+    child: &mut Child,
+    in_flight: &mut InFlight,
+    turn: &mut Turn,
+) {
+    child.loads.iter_mut().for_each(|load| load.movable_at = NEVER);
+    let mut ids = in_flight.select(|sent| sent.child == index && sent.can_be_taken_back());
+    ids.iter().for_each(|&id| _ = in_flight.get_mut(id).map(|sent| sent.is_asked_back = true));
+    ids.reverse();
+    turn.send(index, Command::TakeBack(ids));
 }
 
-impl Idle {
-    /// The largest task that would start at once.
-    fn room(self) -> u32 {
-        self.unclaimed.min(self.widest)
+/// Called when a child has idle workers of type `kind`. Asks the others to return the tasks that
+/// they will not start soon, and gives the time at which there may be more.
+pub(super) fn steal(
+    kind: usize,
+    children: &mut [Child],
+    placement: &Placement,
+    in_flight: &mut InFlight,
+    turn: &mut Turn,
+) -> u64 {
+    let mut next = NEVER;
+    for (index, child) in children.iter_mut().enumerate() {
+        if let Some((_, queued)) = placement.backlogs[kind].of(Some(index)).peek() {
+            next = next.min(queued.movable_at.max(turn.now + LATENCY));
+        }
+        let load = &child.loads[kind];
+        let tasks = load.wanted + load.pipelined;
+        let stalls_at = if tasks > 4 * child.depth(kind) { 0 } else { load.progressed + STALL };
+        match load.movable_at.max(stalls_at) {
+            _ if tasks <= load.workers || load.occupied() < load.workers => {}
+            due if due > turn.now => next = next.min(due),
+            _ => {
+                child.task_interval = child.task_interval.max(LOOKAHEAD);
+                take_back_all(index, child, in_flight, turn);
+            }
+        }
     }
+    next
 }
 
-/// When the latest poll was sent to a child, and when the latest that it has answered was.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Polled {
-    asked: u64,
-    answered: u64,
-}
-
-/// When to look for waiting tasks.
-pub(super) struct PollSchedule {
+/// Polls the children.
+pub(super) struct Poller {
     /// `NEVER` while no task could move.
     next: u64,
     /// It doubles for as long as nothing is found.
     interval: u64,
 }
 
-impl PollSchedule {
+impl Poller {
     pub(super) const OFF: Self = Self { next: NEVER, interval: STALL };
 
     /// Starts the polls, if they are off. Called for a task that may run in any child, and for a
@@ -68,135 +91,60 @@ impl PollSchedule {
         }
     }
 
-    fn poll_soon(&mut self, now: u64) {
+    pub(super) fn poll_soon(&mut self, now: u64) {
         *self = Self { next: self.next.min(now + STALL), interval: STALL };
     }
-}
 
-/// Moves the first tasks of `queue` that `fit` to `taken`, until that has `most`.
-fn take_fitting(
-    queue: &mut Ranked<QueuedTask>,
-    fits: impl Fn(&QueuedTask) -> bool,
-    most: usize,
-    taken: &mut Vec<QueuedTask>,
-) {
-    let mut passed = Vec::new();
-    while taken.len() < most
-        && let Some(queued) = queue.pop()
-    {
-        if fits(&queued) { taken.push(queued) } else { passed.push(queued) }
-    }
-    passed
-        .into_iter()
-        .rev()
-        .for_each(|queued| queue.push_front(queued.hold.options().priority, queued));
-}
-
-impl Scheduler {
-    /// Recalls what the last poll has shown to be stuck, and polls again, if that is due. Gives the
-    /// time of the next call.
-    pub(super) fn rebalance(&mut self, channels: &mut [Channel], now: u64) -> u64 {
-        if now < self.schedule.next {
-            return self.schedule.next;
+    /// Takes back what the last poll has shown to be stuck, and polls again, if that is due. Gives
+    /// the time of the next call.
+    pub(super) fn poll(
+        &mut self,
+        engine: &Engine,
+        children: &mut [Child],
+        placement: &Placement,
+        in_flight: &mut InFlight,
+        turn: &mut Turn,
+    ) -> u64 {
+        let now = turn.now;
+        if now < self.next {
+            return self.next;
         }
         let room: [u32; 4] = std::array::from_fn(|kind| {
-            let open = self.children.iter().filter(|child| child.is_open());
-            open.map(|child| child.loads[kind].idle.room()).max().unwrap_or(0)
+            let open = children.iter().filter(|child| child.is_open());
+            open.map(|child| child.loads[kind].room()).max().unwrap_or(0)
         });
-        let mut preferred =
-            self.children.iter().flat_map(|it| &it.loads).map(|load| &load.preferred);
-        let mut can_move = preferred.any(|queue| !queue.is_empty())
-            || self.anywhere.iter().any(|it| !it.is_empty());
-        let (mut is_slow, mut is_staged) = (false, false);
-        let mut stuck = vec![false; self.children.len()];
-        for (_, sent) in self.in_flight.iter() {
-            let is_movable = sent.movable_at != NEVER && !sent.is_recalled;
+        let mut can_move = placement.backlogs.iter().any(|backlog| !backlog.is_empty());
+        let (mut is_slow, mut is_staged, mut stuck) = (false, false, vec![false; children.len()]);
+        for (_, sent) in in_flight.tasks.iter() {
+            let is_movable = sent.movable_at != NEVER && !sent.is_asked_back;
             can_move |= is_movable;
             is_slow = is_slow || sent.sent_at + STALL <= now && sent.hold.kind() == Kind::Hosted;
             is_staged = is_staged || !can_move && sent.hold.spec().has(Spec::STAGED);
-            let child = &self.children[sent.child];
-            if is_movable && sent.movable_at.max(sent.sent_at + STALL) <= child.polled.answered {
-                let (kind, size) = needs(&sent.hold);
-                stuck[sent.child] |= child.loads[kind].idle.widest < size && size <= room[kind];
+            let child = &children[sent.child];
+            if is_movable && sent.movable_at.max(sent.sent_at + STALL) <= child.answered_poll {
+                let (kind, size) = (kind_of(&sent.hold), sent.hold.options().group_size);
+                stuck[sent.child] |= child.loads[kind].most_idle < size && size <= room[kind];
             }
         }
         // The scheduler is not told of a task that waits for staging space. Such a task waits for
         // staged tasks, so polling goes on while any of those is in flight.
         if !can_move && !is_staged {
-            self.schedule = PollSchedule::OFF;
+            *self = Self::OFF;
             return NEVER;
         }
-        let longest = LONGEST_INTERVAL.0 + LONGEST_INTERVAL.1 * self.children.len() as u64;
-        let interval = self.schedule.interval;
-        self.schedule = PollSchedule { next: now + interval, interval: longest.min(2 * interval) };
-        let is_needed = is_slow && (can_move || self.engine.has_unstaged_tasks());
-        for index in self.present().filter(|_| is_needed).collect::<Vec<_>>() {
-            let polled = &mut self.children[index].polled;
+        let longest = LONGEST_INTERVAL.0 + LONGEST_INTERVAL.1 * children.len() as u64;
+        *self = Self { next: now + self.interval, interval: longest.min(2 * self.interval) };
+        let is_needed = is_slow && (can_move || engine.has_unstaged_tasks());
+        for (index, child) in children.iter_mut().enumerate().filter(|it| is_needed && it.1.is_up())
+        {
             if stuck[index] {
-                self.recall_all(index, channels);
-                self.schedule.poll_soon(now);
-            } else if polled.asked == polled.answered {
-                polled.asked = now;
-                Command::Ask(POLL, Question::Idle).write(&mut channels[index].out);
+                take_back_all(index, child, in_flight, turn);
+                self.poll_soon(now);
+            } else if child.polled_at == child.answered_poll {
+                child.polled_at = now;
+                turn.send(index, Command::Ask(POLL, Question::Idle));
             }
         }
-        self.schedule.next
+        self.next
     }
-
-    /// Takes the answer of child `index` to a poll.
-    pub(super) fn note_idle(
-        &mut self,
-        index: usize,
-        idle: &[IdleWorkers],
-        channels: &mut [Channel],
-        now: u64,
-    ) {
-        let child = &mut self.children[index];
-        child.polled.answered = child.polled.asked;
-        let has_tasks = child.loads.iter().any(|load| load.wanted + load.pipelined != 0);
-        for (kind, load) in child.loads.iter_mut().enumerate() {
-            let count = |host: &IdleWorkers| host.by_type[kind].min(load.workers);
-            load.idle = Idle {
-                unclaimed: idle.iter().filter(|host| !host.is_receiving).map(count).sum(),
-                widest: idle.iter().map(count).max().unwrap_or(0),
-            };
-            load.is_saturated = has_tasks && load.idle.widest == 0;
-        }
-        (0..self.anywhere.len()).for_each(|kind| self.feed(index, kind, channels, now));
-    }
-
-    /// Sends child `index` queued tasks that fit its idle workers of type `kind`.
-    fn feed(&mut self, index: usize, kind: usize, channels: &mut [Channel], now: u64) {
-        let child = &self.children[index];
-        let room = child.loads[kind].idle.room();
-        if room == 0 || !child.is_open() {
-            return;
-        }
-        let (most, mut tasks) = (child.depth(kind) as usize, Vec::new());
-        let fits = |queued: &QueuedTask| queued.hold.options().group_size <= room;
-        take_fitting(&mut self.children[index].loads[kind].preferred, fits, most, &mut tasks);
-        take_fitting(&mut self.anywhere[kind], fits, most, &mut tasks);
-        let may_leave = |queued: &QueuedTask| fits(queued) && queued.movable_at <= now;
-        for other in self.children.iter_mut().filter(|other| other.loads[kind].idle.room() == 0) {
-            take_fitting(&mut other.loads[kind].preferred, may_leave, most, &mut tasks);
-        }
-        // A task that names a host may be staged only if that is sure to be the idle one.
-        let host = Some(self.subtree.child(index)).filter(|it| it.count == 1);
-        let host = host.map(|it| (it.first - self.subtree.first) as u16);
-        if !tasks.is_empty() || self.engine.stage_more(kind as u8, host, room) {
-            self.schedule.poll_soon(now);
-        }
-        tasks.into_iter().for_each(|queued| self.send_or_queue(index, queued, channels, now));
-    }
-
-    /// A child that has said that it has room for `node`.
-    pub(super) fn child_with_room(&self, node: &Node) -> Option<usize> {
-        let (kind, size) = needs(node);
-        self.children.iter().position(|it| it.is_open() && it.loads[kind].idle.room() >= size)
-    }
-}
-
-/// The type of the workers that a task needs, and their number.
-fn needs(node: &Node) -> (usize, u32) {
-    (node.options().target as usize, node.options().group_size)
 }

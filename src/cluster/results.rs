@@ -2,12 +2,15 @@
 //!
 //! A rank submits a task with results of its own. The results that the task takes are sent ahead of
 //! its `Run`, and those that it returns are sent back ahead of its end. A rank in between does
-//! both.
+//! both. What the caller's [`Courier`] packs travels in the same way.
+
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::link::Channel;
 use super::wire::{Command, Outcome, Reply, TaskMessage};
+use crate::engine::Courier;
 use crate::graph::Hold;
 use crate::memory::TaskResult;
 use crate::result_cell::{Cell, Output};
@@ -37,7 +40,7 @@ pub(super) fn send_inputs(hold: &Hold, channel: &mut Channel) {
     }
 }
 
-/// By ticket, why a result that has come from a rank could not be kept.
+/// By task, why a result that has come from a rank could not be kept.
 #[derive(Default)]
 pub(super) struct Unstored(FxHashMap<u64, Error>);
 
@@ -56,10 +59,10 @@ impl Unstored {
         is_member
     }
 
-    /// The `outcome` of task `ticket`, which has not succeeded if its result is lost.
+    /// The `outcome` of task `id`, which has not succeeded if its result is lost.
     #[inline]
-    pub(super) fn amend(&mut self, ticket: u64, outcome: Outcome) -> Outcome {
-        match ((!self.0.is_empty()).then(|| self.0.remove(&ticket)).flatten(), outcome) {
+    pub(super) fn amend(&mut self, id: u64, outcome: Outcome) -> Outcome {
+        match ((!self.0.is_empty()).then(|| self.0.remove(&id)).flatten(), outcome) {
             (Some(why), Outcome::Succeeded) => Outcome::Failed(why),
             (_, outcome) => outcome,
         }
@@ -71,8 +74,11 @@ impl Unstored {
 pub(super) struct RankResults {
     /// The results that the next `Run` takes.
     inputs: Vec<Result<TaskResult>>,
-    /// Those of unfinished tasks, by ticket.
+    /// Those of unfinished tasks, by remote id.
     outputs: FxHashMap<u64, Vec<TaskResult>>,
+    courier: Option<Arc<dyn Courier>>,
+    /// The parameters of the unfinished tasks of its callable.
+    params: FxHashMap<u64, Box<[u8]>>,
 }
 
 /// A task's arguments and results as a caller on this rank would give them.
@@ -84,13 +90,23 @@ pub(super) struct Localized {
 }
 
 impl RankResults {
+    pub(super) fn new(courier: Option<Arc<dyn Courier>>) -> Self {
+        Self { courier, ..Self::default() }
+    }
+
     pub(super) fn take_input(&mut self, worker: &Engine, data: Option<&[u8]>) {
         self.inputs.push(worker.result_of(data));
     }
 
-    /// Replaces the result cells among a task's arguments, which are addresses on another rank,
-    /// with results of this rank.
-    pub(super) fn localize(&mut self, message: &TaskMessage<'_>) -> Result<Localized> {
+    /// Takes note of a task. If it has result cells among its arguments, which are addresses on
+    /// another rank, it replaces them with results of this rank.
+    pub(super) fn localize(&mut self, message: &TaskMessage<'_>) -> Result<Option<Localized>> {
+        if self.courier.as_ref().is_some_and(|it| it.callable().0 as u32 == message.callable[0]) {
+            self.params.insert(message.remote_id, message.params.into());
+        }
+        if !Output::is_among(message.args) {
+            return Ok(None);
+        }
         let inputs = self.inputs.drain(..).collect::<Result<Vec<_>>>()?;
         let mut handles = inputs.iter().map(TaskResult::as_raw);
         let own = message.args.iter().filter(|arg| arg.flags != Arg::OUTPUT);
@@ -102,19 +118,23 @@ impl RankResults {
         let returns = message.args.last().is_some_and(|output| !output.ptr.is_null());
         let members = if returns { message.options.group_size } else { 0 };
         let results: Vec<_> = (0..members).map(|_| TaskResult::default()).collect();
-        self.outputs.insert(message.ticket, results.clone());
-        Ok(Localized { args, results, _inputs: inputs })
+        self.outputs.insert(message.remote_id, results.clone());
+        Ok(Some(Localized { args, results, _inputs: inputs }))
     }
 
-    /// Sends what task `ticket`, which has ended, has returned.
+    /// Sends what task `id`, which has ended, has returned.
     #[inline]
-    pub(super) fn send(&mut self, ticket: u64, channel: &mut Channel) {
-        let results = (!self.outputs.is_empty()).then(|| self.outputs.remove(&ticket)).flatten();
+    pub(super) fn send(&mut self, id: u64, channel: &mut Channel) {
+        if let Some(courier) = &self.courier
+            && let Some(params) = self.params.remove(&id)
+        {
+            courier.pack(&params, &mut |bytes| Reply::Packed(bytes.into()).write(&mut channel.out));
+        }
+        let results = (!self.outputs.is_empty()).then(|| self.outputs.remove(&id)).flatten();
         for (result, member) in results.iter().flatten().zip(0..) {
             if let Some(data) = result.data() {
                 // SAFETY: the result is complete, and nobody else has it.
-                Reply::Result(ticket, member, unsafe { data.as_ref() }.into())
-                    .write(&mut channel.out);
+                Reply::Result(id, member, unsafe { data.as_ref() }.into()).write(&mut channel.out);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use super::link::{Channel, Doorbell, Link, Outgoing};
+use super::link::{Channel, Link, Outgoing, SharedWaiters};
 use crate::Result;
 use crate::os::Region;
 
@@ -79,7 +79,7 @@ pub(super) struct RingPair {
     whole: Region,
     down: Ring,
     up: Ring,
-    pub(super) childs_bell: Doorbell,
+    pub(super) child: SharedWaiters,
 }
 
 impl RingPair {
@@ -92,7 +92,7 @@ impl RingPair {
             let mut rest = whole.clone();
             let [down, up] =
                 [(); 2].map(|()| Ring { counts: rest.take(1), data: rest.take(RING_BYTES) });
-            Self { whole, down, up, childs_bell: Doorbell::at(rest) }
+            Self { whole, down, up, child: SharedWaiters::at(rest) }
         };
         Ok((0..count).map(one).collect())
     }
@@ -102,7 +102,7 @@ struct End {
     whole: Region,
     to: Ring,
     from: Ring,
-    peers_bell: Doorbell,
+    peer: SharedWaiters,
     outgoing: Outgoing,
 }
 
@@ -110,11 +110,11 @@ pub(super) struct RingLink(Vec<End>);
 
 impl RingLink {
     pub(super) fn to_children(pairs: &[RingPair]) -> Self {
-        let end = |RingPair { whole, down, up, childs_bell }| End {
+        let end = |RingPair { whole, down, up, child }| End {
             whole,
             to: down,
             from: up,
-            peers_bell: childs_bell,
+            peer: child,
             outgoing: Outgoing::default(),
         };
         Self(pairs.iter().cloned().map(end).collect())
@@ -122,9 +122,9 @@ impl RingLink {
 
     pub(super) fn to_parent(
         RingPair { whole, down, up, .. }: RingPair,
-        peers_bell: Doorbell,
+        peer: SharedWaiters,
     ) -> Self {
-        Self(vec![End { whole, to: up, from: down, peers_bell, outgoing: Outgoing::default() }])
+        Self(vec![End { whole, to: up, from: down, peer, outgoing: Outgoing::default() }])
     }
 }
 
@@ -136,7 +136,7 @@ impl Link for RingLink {
                 && let count @ 1.. = end.to.write(bytes)
             {
                 end.outgoing.advance(count);
-                end.peers_bell.ring();
+                end.peer.wake();
                 has_progressed = true;
             }
             if end.from.read(&mut channel.input) {
@@ -150,7 +150,7 @@ impl Link for RingLink {
         self.0.iter().all(|end| end.outgoing.is_empty())
     }
 
-    /// A reader rings no bell when it makes room, so a writer with bytes left has to poll.
+    /// A reader wakes nobody when it makes room, so a writer with bytes left has to poll.
     fn must_poll(&self) -> bool {
         !self.is_flushed()
     }

@@ -9,8 +9,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::ChildConfig;
 use super::agent::Agent;
-use super::courier::CourierSender;
-use super::link::{Channel, Doorbell, HeartbeatMonitor, Link};
+use super::link::{Channel, HeartbeatMonitor, IsDone, LAST_MESSAGE, Link, SharedWaiters, is_sent};
 use super::mapping::SharedMapping;
 use super::mover::Mover;
 use super::ranks::MpiLink;
@@ -51,7 +50,7 @@ struct Server<'a> {
     child_config: &'a ChildConfig,
     link: Box<dyn Link>,
     channel: Channel,
-    bell: Doorbell,
+    waiters: SharedWaiters,
     /// The host of the worker above.
     above: u32,
 }
@@ -72,7 +71,7 @@ pub(super) fn as_rank(
             child_config,
             link,
             channel: Channel::default(),
-            bell: Doorbell::new()?,
+            waiters: SharedWaiters::new()?,
             above: parent.first,
         };
         server.run(subtree, mapping, Some((mover, mirror)))
@@ -82,20 +81,18 @@ pub(super) fn as_rank(
     serve().inspect_err(|_| session.abandon())?
 }
 
-/// Serves the worker that this process was forked from, whose coordinator sleeps on
-/// `coordinators_bell`.
+/// Serves the worker that this process was forked from, whose coordinator sleeps on `coordinator`.
 pub(super) fn as_process(
     child_config: &ChildConfig,
     subtree: Subtree,
     mapping: SharedMapping,
     pair: RingPair,
-    coordinators_bell: Doorbell,
+    coordinator: SharedWaiters,
 ) -> Result<()> {
     let name = std::ffi::CString::new(format!("dw-host-{}", subtree.first)).unwrap_or_default();
     let _ = nix::sys::prctl::set_name(&name);
-    let (bell, link) =
-        (pair.childs_bell.clone(), Box::new(RingLink::to_parent(pair, coordinators_bell)));
-    Server { child_config, link, channel: Channel::default(), bell, above: 0 }
+    let (waiters, link) = (pair.child.clone(), Box::new(RingLink::to_parent(pair, coordinator)));
+    Server { child_config, link, channel: Channel::default(), waiters, above: 0 }
         .run(subtree, mapping, None)?
 }
 
@@ -117,11 +114,10 @@ impl Server<'_> {
             .write(&mut self.channel.out);
         let (outcome, was_accepted) = match started {
             Ok((_, worker)) => {
-                let courier =
-                    self.child_config.registrations.courier().filter(|_| mover.is_some()).cloned();
-                let results = mover.is_some().then(RankResults::default);
-                let mut agent = Agent::new(worker, subtree, base, mover, self.bell.clone());
-                (agent.courier, agent.results) = (CourierSender::new(courier), results);
+                let courier = self.child_config.registrations.courier().cloned();
+                let results = mover.is_some().then(|| RankResults::new(courier));
+                let mut agent = Agent::new(worker, subtree, base, mover, self.waiters.clone());
+                agent.results = results;
                 let served = self.serve(&mut agent);
                 if !matches!(served, Ok(Ok(()))) {
                     agent.abandon();
@@ -142,7 +138,7 @@ impl Server<'_> {
                 self.send_reply(Reply::Bye, self.child_config.time_to_stop()).map(|()| status)
             }
             Err(why) => {
-                let _ = self.send_reply(Reply::Hello(Err(why.clone())), 100 * MS);
+                let _ = self.send_reply(Reply::Hello(Err(why.clone())), LAST_MESSAGE);
                 Err(why)
             }
         }
@@ -180,7 +176,7 @@ impl Server<'_> {
                 continue;
             }
             let (link, worker) = (&self.link, &agent.worker);
-            self.bell.wait(
+            self.waiters.wait(
                 &mut backoff,
                 agent.poll(link.must_poll()),
                 NEVER,
@@ -192,16 +188,7 @@ impl Server<'_> {
 
     /// After a hello that reports an error, the only command that can come is `Stop`.
     fn await_stop(&mut self) -> Result<()> {
-        let deadline = clock::now().saturating_add(self.time_to_accept());
-        let has_come = |_: &dyn Link, channels: &mut [Channel]| {
-            super::link::next_message(&mut &channels[0].input[..]).is_some()
-        };
-        match self.bell.exchange_until(
-            &mut *self.link,
-            slice::from_mut(&mut self.channel),
-            deadline,
-            has_come,
-        )? {
+        match self.exchange_for(self.time_to_accept(), |_, it| it[0].has_message())? {
             true => Ok(()),
             false => Err(error!(Timeout, "host {} did not answer (`init_timeout_ms`)", self.above)),
         }
@@ -209,15 +196,18 @@ impl Server<'_> {
 
     fn send_reply(&mut self, reply: Reply, limit: u64) -> Result<()> {
         reply.write(&mut self.channel.out);
-        let deadline = clock::now().saturating_add(limit);
-        match self.bell.exchange_until(
-            &mut *self.link,
-            slice::from_mut(&mut self.channel),
-            deadline,
-            super::link::is_sent,
-        )? {
+        match self.exchange_for(limit, is_sent)? {
             true => Ok(()),
             false => Err(error!(WorkerDied, "host {} no longer listens", self.above)),
         }
+    }
+
+    fn exchange_for(&mut self, limit: u64, is_done: impl IsDone) -> Result<bool> {
+        self.waiters.exchange_for(
+            &mut *self.link,
+            slice::from_mut(&mut self.channel),
+            limit,
+            is_done,
+        )
     }
 }

@@ -11,6 +11,7 @@ use crate::{Engine, TaskId, log};
 /// The task interval is averaged over about this much work, or this many tasks.
 const AVERAGED_OVER: (u64, u64) = (8 * MS, 1024);
 
+#[derive(Default)]
 pub(super) struct Stats {
     /// The tasks that have run in this process or its children.
     pub(super) tasks: u64,
@@ -22,28 +23,16 @@ pub(super) struct Stats {
     /// The least delay of a heartbeat from above: when it came by this clock, less when it was sent
     /// by the sender's.
     pub(super) min_delay: i64,
-    /// By id, the ticket and the callable of a traced node; `None` if it is to be left out.
+    /// By id, the remote id and the callable of a traced node; `None` if it is to be left out.
     names: FxHashMap<u64, Option<(u64, u32)>>,
     most_names: usize,
 }
 
-impl Default for Stats {
-    fn default() -> Self {
-        let names = FxHashMap::default();
-        Self {
-            tasks: 0,
-            open: 0,
-            busy: 0,
-            since: 0,
-            ended: 0,
-            min_delay: i64::MAX,
-            names,
-            most_names: 0,
-        }
-    }
-}
-
 impl Stats {
+    pub(super) fn new() -> Self {
+        Self { min_delay: i64::MAX, ..Self::default() }
+    }
+
     pub(super) fn is_busy(&self) -> bool {
         self.open != 0
     }
@@ -58,7 +47,7 @@ impl Stats {
         self.open += 1;
     }
 
-    /// `ran` is the ticket and the callable of task `id`, unless it has been returned.
+    /// `ran` is the remote id and the callable of task `id`, unless it has been returned.
     pub(super) fn end(
         &mut self,
         TaskId(id): TaskId,
@@ -116,7 +105,7 @@ impl Stats {
             unfinished.map(|(TaskId(id), name)| (id, Some(name))).collect();
         let key = (u64::from(subtree.first) << 3 | subtree.level as u64) << 44;
         let new = |id| match self.names.get(&id).or_else(|| unfinished.get(&id)) {
-            Some(name) => name.map(|(ticket, callable)| (ticket, Some(callable))),
+            Some(name) => name.map(|(remote_id, callable)| (remote_id, Some(callable))),
             None => Some(((id ^ key).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1 << 63, None)),
         };
         traces.iter_mut().for_each(|trace| trace.rename(new));

@@ -1,7 +1,7 @@
 //! What a worker and its children tell each other. A message is its length, its kind and its body.
 //!
-//! Most bodies are serde's, in the format of postcard. Tasks are written by hand, so that their
-//! arguments are read into memory that is used again. So are `STOP`, `BYE` and the version at the
+//! Most bodies are serde's, in the format of postcard. A task's arguments are written by hand, so
+//! that they are read into memory that is used again. So are `STOP`, `BYE` and the version at the
 //! start of a `HELLO`, which never change, so that different versions can refuse each other.
 
 use std::ops::Range;
@@ -12,10 +12,10 @@ use crate::engine::{Findings, Question};
 use crate::error::error;
 use crate::graph::Options;
 use crate::graph::tile::Tile;
-use crate::{Arg, Error, ErrorKind, Residence, Result, WorkerType};
+use crate::{Arg, Error, ErrorKind, Residence, Result};
 
 /// The number after the plus rises when a message changes within a version.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+4");
 
 /// The kinds of commands.
 const STOP: u64 = 0;
@@ -27,9 +27,10 @@ const BYE: u64 = 1;
 /// The kind of every other message.
 const SERDE: u64 = 4;
 
-/// A task. Its ticket is its id in the worker above.
+/// A task.
 pub(super) struct TaskMessage<'a> {
-    pub(super) ticket: u64,
+    /// Its id in the worker above.
+    pub(super) remote_id: u64,
     /// As the hosts know it, and as it was submitted.
     pub(super) callable: [u32; 2],
     /// Its `host` is counted from the child's first.
@@ -48,7 +49,7 @@ pub(super) enum Command<'a> {
     Input(#[serde(borrow, with = "serde_bytes")] Option<&'a [u8]>),
     Cancel(u64),
     /// Gives back those of these tasks that have not started, newest first.
-    Recall(Vec<u64>),
+    TakeBack(Vec<u64>),
     /// The failure of this task has been noted, and no longer holds anything up.
     Forget(u64),
     /// With the peer's host. Those of one pair of hosts match in order.
@@ -69,7 +70,7 @@ pub(super) enum Command<'a> {
     Stop(Result<()>),
     #[serde(skip)]
     Run(TaskMessage<'a>),
-    /// For the first child: a ticket that ends when these bytes may be used in this process.
+    /// For the first child: a node that ends when these bytes may be used in this process.
     #[serde(skip)]
     Touch(u64, &'a [Arg]),
 }
@@ -108,7 +109,7 @@ pub(super) enum Reply {
     /// From a rank: what this member of the task whose `Done` follows has returned.
     Result(u64, u32, #[serde(with = "serde_bytes")] Vec<u8>),
     /// What the courier has packed for the task whose `Done` follows.
-    CourierResult(#[serde(with = "serde_bytes")] Vec<u8>),
+    Packed(#[serde(with = "serde_bytes")] Vec<u8>),
     // These are written by hand. They come last, as serde would otherwise misnumber the rest.
     #[serde(skip)]
     Hello(Result<Hello>),
@@ -129,10 +130,6 @@ impl<'de> Deserialize<'de> for Error {
             ErrorKind::ALL.get(kind).ok_or_else(|| de::Error::custom("no such kind of error"))?;
         Ok(Self::new(*kind, text))
     }
-}
-
-fn optional(value: Option<impl Into<u64>>) -> u64 {
-    value.map_or(0, |value| value.into() + 1)
 }
 
 #[inline]
@@ -162,6 +159,13 @@ pub(super) fn take_bytes<'a>(from: &mut &'a [u8]) -> Option<&'a [u8]> {
 #[inline]
 fn put_value(out: &mut Vec<u8>, value: &impl Serialize) {
     *out = postcard::to_extend(value, std::mem::take(out)).expect("it has no skipped variant");
+}
+
+#[inline]
+fn take_value<'a, T: Deserialize<'a>>(from: &mut &'a [u8]) -> Option<T> {
+    let (value, rest) = postcard::take_from_bytes(from).ok()?;
+    *from = rest;
+    Some(value)
 }
 
 /// Adds what `write` adds, behind its length.
@@ -217,28 +221,23 @@ impl<'a> Command<'a> {
                 put(out, [STOP, 1 + why.kind() as u64]);
                 put_bytes(out, why.message().as_bytes());
             }
-            Self::Run(TaskMessage { ticket, callable, options, is_traced, args, params }) => {
-                let halves = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-                let flags = options.target as u32
-                    | u32::from(options.split_args) << 8
-                    | u32::from(*is_traced) << 9;
-                put(
+            Self::Run(TaskMessage { remote_id, callable, options, is_traced, args, params }) => {
+                let Options {
+                    target, split_args, priority, group_size, host, pin, timeout, ..
+                } = options;
+                put(out, [RUN, *remote_id]);
+                put_value(
                     out,
-                    [
-                        RUN,
-                        *ticket,
-                        halves(callable[0], callable[1]),
-                        halves(flags, options.priority as u32),
-                        halves(options.group_size, optional(options.host) as u32),
-                        optional(options.pin),
-                        options.timeout,
-                    ],
+                    &(
+                        callable, is_traced, target, split_args, priority, group_size, host, pin,
+                        timeout,
+                    ),
                 );
                 put_args(out, args);
                 put_bytes(out, params);
             }
-            Self::Touch(ticket, args) => {
-                put(out, [TOUCH, *ticket]);
+            Self::Touch(remote_id, args) => {
+                put(out, [TOUCH, *remote_id]);
                 put_args(out, args);
             }
             _ => {
@@ -261,31 +260,34 @@ impl<'a> Command<'a> {
                 }
             }),
             [RUN] => {
-                let [ticket, callable, flags, group, pin, timeout] = take(from)?;
+                let [remote_id] = take(from)?;
+                let (
+                    callable,
+                    is_traced,
+                    target,
+                    split_args,
+                    priority,
+                    group_size,
+                    host,
+                    pin,
+                    timeout,
+                ) = take_value(from)?;
                 let options = Options {
-                    target: *WorkerType::ALL.get(flags as u8 as usize)?,
-                    split_args: flags & 1 << 8 != 0,
-                    priority: (flags >> 32) as i32,
-                    group_size: group as u32,
-                    host: (group >> 32).checked_sub(1).map(|host| host as u16),
-                    pin: pin.checked_sub(1).map(|pin| pin as u32),
+                    target,
+                    split_args,
+                    priority,
+                    group_size,
+                    host,
+                    pin,
                     timeout,
                     ..Options::NONE
                 };
-                let (callable, is_traced) =
-                    ([callable as u32, (callable >> 32) as u32], flags & 1 << 9 != 0);
-                Self::Run(TaskMessage {
-                    ticket,
-                    callable,
-                    options,
-                    is_traced,
-                    args: take_args(from, base, args)?,
-                    params: take_bytes(from)?,
-                })
+                let (args, params) = (take_args(from, base, args)?, take_bytes(from)?);
+                Self::Run(TaskMessage { remote_id, callable, options, is_traced, args, params })
             }
             [TOUCH] => Self::Touch(take::<1>(from)?[0], take_args(from, base, args)?),
             [SERDE] => {
-                let mut command = postcard::from_bytes(from).ok()?;
+                let mut command = take_value(from)?;
                 if let Self::Send(_, tile)
                 | Self::Receive(_, tile)
                 | Self::Discard(tile)
