@@ -38,10 +38,11 @@ use abi::limits;
 use call::{Access, Arg, Call, TaskFn, WorkerType};
 use chip::{ChipArgs, ChipCallable, CoreCallable, DataType, Direction, Payload, PtoFiles};
 use collective::{Buffers, Collective, Comm, Element, Op, Part, Pattern, Shape, Terms, Transfer};
-use engine::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Residence, Task};
+use engine::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Task};
 use exec::mailbox::SingleSlot;
 use exec::process::ForkHooks;
 use graph::{OnComplete, TaskId};
+use memory::directory::Residence;
 use trace::TraceFormat;
 
 /// The whole of the program `distworker-child`. Not a part of the API: it may change at any time.

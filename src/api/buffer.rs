@@ -33,14 +33,14 @@ impl<T: Pod> Buffer<T> {
         let bytes = len.checked_mul(size).ok_or_else(|| {
             error!(OutOfMemory, "{len} elements of {size} bytes overflow the address space")
         })?;
-        let elements = NonNull::slice_from_raw_parts(engine.alloc(bytes.max(1))?.cast(), len);
+        let elements = NonNull::slice_from_raw_parts(engine.waits.alloc(bytes.max(1))?.cast(), len);
         Ok(Self { engine, elements })
     }
 }
 
 impl<T> Buffer<T> {
     fn elements(&self) -> NonNull<[T]> {
-        assert!(!self.engine.is_forked(), "the buffer belongs to another process");
+        assert!(!self.engine.life.is_forked(), "the buffer belongs to another process");
         self.elements
     }
 }
@@ -64,7 +64,7 @@ impl<T> DerefMut for Buffer<T> {
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
         // It is refused once the worker has ended. The whole arena then goes with its last buffer.
-        let _ = self.engine.free(self.elements.as_ptr().cast());
+        let _ = self.engine.buffers.free(self.elements.as_ptr().cast());
     }
 }
 

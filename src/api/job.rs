@@ -60,7 +60,7 @@ impl Worker {
         job: &engine::Job,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
-        self.engine.check_may_wait()?;
+        self.engine.life.check_may_wait()?;
         let scope = Scope::new(self, job);
         let guard = AbortOnUnwind;
         let result = panic::catch_unwind(AssertUnwindSafe(|| body(&scope)));

@@ -199,7 +199,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         let (callable, args) = (self.worker.closure, described[..].into());
         // SAFETY: the arguments are borrowed until the scope's wait has returned.
         unsafe {
-            self.worker.engine.submit(Task {
+            self.worker.engine.submitter.submit(Task {
                 callable,
                 args,
                 params,

@@ -39,7 +39,7 @@ impl Builder {
     /// Starts the threads and the children, and returns when all are ready.
     pub fn build(self) -> Result<Worker> {
         let engine = engine::Worker::new(self.0)?;
-        let closure = engine.register("closure", scope::run)?;
+        let closure = engine.registry.register("closure", scope::run)?;
         engine.init()?;
         Ok(Worker { engine, closure })
     }

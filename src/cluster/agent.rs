@@ -93,7 +93,7 @@ impl Agent {
         if worker.has_hosts() {
             let inbox = inbox.clone();
             let tell = move |id| inbox.put(ToAgent::Released(TaskId(id)));
-            worker.tell_hosts(Note::Above(Box::new(tell)));
+            worker.executors.tell_hosts(Note::Above(Box::new(tell)));
         }
         let (submitted, revoked, write_backs, releases, args, messages) = Default::default();
         Self {
@@ -128,16 +128,16 @@ impl Agent {
         if let Some(mover) = &mut self.mover {
             // Stop if a rank below is lost: the bytes that are ready to be sent may never have
             // arrived from it.
-            self.worker.size()?;
-            has_progressed |=
-                mover.advance(now, |gate| _ = self.worker.complete_event(gate, Ok(())))?;
+            self.worker.executors.size()?;
+            has_progressed |= mover
+                .advance(now, |gate| _ = self.worker.completion.complete_event(gate, Ok(())))?;
         }
         let oldest = self.mover.as_ref().map_or(u64::MAX, Mover::oldest);
         while self.write_backs.pop_front_if(|first| *first <= oldest).is_some() {
             let inbox = self.inbox.clone();
             let answer = move |result| inbox.put(ToAgent::WrittenBack(result));
-            if self.worker.has_copies() {
-                self.worker.tell_hosts(Note::WriteBack(Box::new(answer)))
+            if self.worker.executors.has_copies() {
+                self.worker.executors.tell_hosts(Note::WriteBack(Box::new(answer)))
             } else {
                 answer(Ok(()))
             }
@@ -186,8 +186,8 @@ impl Agent {
     /// Gives up all transfers, now and from now on, and cancels every task.
     pub(super) fn abandon(&mut self) {
         let gates = self.mover.take().map(Mover::abandon).unwrap_or_default();
-        self.submitted.iter().for_each(|(_, node)| _ = self.worker.revoke(node.id));
-        gates.into_iter().for_each(|gate| _ = self.worker.complete_event(gate, Ok(())));
+        self.submitted.iter().for_each(|(_, node)| _ = self.worker.completion.revoke(node.id));
+        gates.into_iter().for_each(|gate| _ = self.worker.completion.complete_event(gate, Ok(())));
     }
 
     /// Executes the commands that have come. True if there were any.
@@ -219,7 +219,7 @@ impl Agent {
                 }
                 Command::Cancel(remote_id) => {
                     match self.submitted.get(remote_id).map(|node| node.id) {
-                        Some(id) if self.worker.revoke(id) => {
+                        Some(id) if self.worker.completion.revoke(id) => {
                             self.releases.push_back((self.next_transfer(), remote_id))
                         }
                         Some(id) => _ = self.revoked.insert(id, remote_id),
@@ -231,8 +231,8 @@ impl Agent {
                         .iter()
                         .filter_map(|&remote_id| Some(self.submitted.get(remote_id)?.id));
                     match self.worker.has_hosts() {
-                        true => self.worker.tell_hosts(Note::Withdraw(tasks.collect())),
-                        false => self.worker.withdraw(tasks),
+                        true => self.worker.executors.tell_hosts(Note::Withdraw(tasks.collect())),
+                        false => self.worker.completion.withdraw(tasks),
                     }
                 }
                 // The task's callback has been called, so if it has not ended yet it will in a
@@ -252,15 +252,18 @@ impl Agent {
                 Command::Discard(tile) => self.transfer(Direction::Discard, tile)?,
                 Command::Clear(tile) => self.clear(tile)?,
                 Command::WriteBack => self.write_backs.push_back(self.next_transfer()),
-                Command::Reside(range, residence) if self.worker.has_copies() => {
-                    self.worker.tell_hosts(Note::Reside(range, residence));
+                Command::Reside(range, residence) if self.worker.executors.has_copies() => {
+                    self.worker.executors.tell_hosts(Note::Reside(range, residence));
                 }
                 Command::Reside(..) => {}
                 Command::Ask(serial, question) => {
                     let inbox = self.inbox.clone();
                     let answer = move |found| inbox.put(ToAgent::Found(serial, question, found));
                     match self.worker.has_hosts() {
-                        true => self.worker.tell_hosts(Note::Survey(question, Box::new(answer))),
+                        true => self
+                            .worker
+                            .executors
+                            .tell_hosts(Note::Survey(question, Box::new(answer))),
                         false => answer(Ok(Findings::default())),
                     }
                 }
@@ -307,7 +310,7 @@ impl Agent {
             has_cells: true,
             ..Task::default()
         };
-        self.worker.submit_event(event).inspect(|&id| self.stats.hide(&self.worker, id))
+        self.worker.submitter.submit_event(event).inspect(|&id| self.stats.hide(&self.worker, id))
     }
 
     /// Adds an event that ends with `outcome` as soon as `args` may be used in this process.
@@ -318,7 +321,8 @@ impl Agent {
         outcome: std::result::Result<(), &str>,
     ) -> Result<TaskId> {
         // It is refused only if the event has been cancelled already.
-        self.event(args, on_complete).inspect(|&id| _ = self.worker.complete_event(id, outcome))
+        self.event(args, on_complete)
+            .inspect(|&id| _ = self.worker.completion.complete_event(id, outcome))
     }
 
     fn run(&mut self, message: TaskMessage<'_>, now: u64) -> Result<()> {
@@ -332,7 +336,7 @@ impl Agent {
         }
         // An orchestration runs in this process, so its bytes must first be fetched from the hosts
         // below.
-        let is_fetched = options.target == WorkerType::Dist && self.worker.has_copies();
+        let is_fetched = options.target == WorkerType::Dist && self.worker.executors.has_copies();
         let fetch = is_fetched.then(|| self.touch(args, None, Ok(()))).transpose()?;
         let task = Task {
             worker_type: options.target,
@@ -412,14 +416,14 @@ impl Agent {
                 }
                 ToAgent::MayStart(_, false) if self.mover.is_some() => {
                     // If a rank below is lost, that is the cause.
-                    self.worker.size()?;
+                    self.worker.executors.size()?;
                     return Err(error!(Internal, "the bytes of a transfer could not be had"));
                 }
                 ToAgent::MayStart(serial, _) => {
                     let mover = self.mover.iter_mut();
                     mover.for_each(|mover| {
                         mover.allow_start(serial, |gate| {
-                            _ = self.worker.complete_event(gate, Ok(()))
+                            _ = self.worker.completion.complete_event(gate, Ok(()))
                         })
                     });
                 }
@@ -469,7 +473,7 @@ impl Agent {
         let first = self.subtree.first;
         if question == Question::Idle {
             // Orchestrations run on this worker's own threads, and other tasks on its hosts.
-            let (mut own, dist) = (self.worker.idle_workers(), WorkerType::Dist as usize);
+            let (mut own, dist) = (self.worker.executors.idle_workers(), WorkerType::Dist as usize);
             let is_receiving = self.mover.as_ref().is_some_and(Mover::is_receiving);
             for host in &mut found.idle {
                 host.by_type[dist] = 0;
@@ -482,7 +486,7 @@ impl Agent {
             return found;
         }
         if question == Question::Trace {
-            found.traces.extend(self.worker.own_trace());
+            found.traces.extend(self.worker.inspector.own_trace());
             let unfinished = self
                 .submitted
                 .iter()
@@ -491,7 +495,7 @@ impl Agent {
             return found;
         }
         if !self.worker.has_hosts() {
-            found.hosts.push((first, self.worker.own_info()));
+            found.hosts.push((first, self.worker.inspector.own_info()));
         }
         for (_, info) in found.hosts.iter_mut().filter(|(host, _)| *host == first) {
             info.tasks += self.stats.tasks;

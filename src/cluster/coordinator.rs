@@ -147,7 +147,8 @@ impl Coordinator {
             }
             let (link, agent) = (&self.group.link, &self.agent);
             let has_input = || !shared.inbox.is_empty() || agent.has_input() || link.has_input();
-            let (poll, leave) = (agent.poll(link.must_poll()), || agent.worker.leave());
+            let (poll, leave) =
+                (agent.poll(link.must_poll()), || agent.worker.executors.caller_sleeps());
             shared.inbox.waiters.wait(&mut backoff, poll, deadline, leave, has_input);
         }
     }

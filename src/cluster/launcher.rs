@@ -40,7 +40,7 @@ impl LocalLauncher {
         // SAFETY: whoever set the hooks vouched for them.
         unsafe { worker.set_fork_hooks(child_config.registrations.fork_hooks()) }?;
         let (child_config, waiters) = (child_config.clone(), shared.inbox.waiters.clone());
-        let callable = worker.register("host", move |call| {
+        let callable = worker.registry.register("host", move |call| {
             let ((subtree, mapping), pair) =
                 (&children[call.worker_index as usize], &pairs[call.worker_index as usize]);
             if call.params() != [0] {
@@ -83,18 +83,18 @@ impl LocalLauncher {
             ..Task::default()
         };
         // SAFETY: the task has no arguments.
-        *latest = Some(unsafe { self.worker.submit(task) }?);
-        self.worker.leave();
+        *latest = Some(unsafe { self.worker.submitter.submit(task) }?);
+        self.worker.executors.caller_sleeps();
         Ok(())
     }
 
     pub(super) fn kill(&self, child: usize) {
-        self.tasks[child - 1].inspect(|&id| _ = self.worker.cancel(id));
+        self.tasks[child - 1].inspect(|&id| _ = self.worker.completion.cancel(id));
     }
 
     /// Waits up to `limit` for the children, which have been told to stop, and then kills them.
     pub(super) fn finish(self, limit: Duration) {
-        let _ = self.worker.drain(Some(limit));
-        let _ = self.worker.cancel_all();
+        let _ = self.worker.waits.drain(Some(limit));
+        let _ = self.worker.completion.cancel_all();
     }
 }

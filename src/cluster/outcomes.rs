@@ -52,8 +52,8 @@ impl Outcomes {
     pub(super) fn flush(&mut self) -> bool {
         let has_any = !(self.ended.is_empty() && self.released.is_empty());
         if has_any {
-            self.engine.take_from_hosts(self.ended.drain(..), std::iter::empty());
-            self.released.drain(..).for_each(|id| self.engine.release_waiters_of(id));
+            self.engine.completion.end_all(self.ended.drain(..));
+            self.released.drain(..).for_each(|id| self.engine.completion.release_waiters_of(id));
         }
         has_any
     }

@@ -134,7 +134,7 @@ impl Poller {
         }
         let longest = LONGEST_INTERVAL.0 + LONGEST_INTERVAL.1 * children.len() as u64;
         *self = Self { next: now + self.interval, interval: longest.min(2 * self.interval) };
-        let is_needed = is_slow && (can_move || engine.has_unstaged_tasks());
+        let is_needed = is_slow && (can_move || engine.completion.has_unstaged_tasks());
         for (index, child) in children.iter_mut().enumerate().filter(|it| is_needed && it.1.is_up())
         {
             if stuck[index] {

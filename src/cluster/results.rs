@@ -95,7 +95,7 @@ impl RankResults {
     }
 
     pub(super) fn take_input(&mut self, worker: &Engine, data: Option<&[u8]>) {
-        self.inputs.push(worker.result_of(data));
+        self.inputs.push(worker.submitter.result_of(data));
     }
 
     /// Takes note of a task. If it has result cells among its arguments, which are addresses on

@@ -150,7 +150,7 @@ impl Scheduler {
             let room = self.children[index].loads[kind].room();
             if room != 0 && self.children[index].is_open() {
                 let tasks = self.placement.take_fitting(index, kind, &self.children, turn.now);
-                if !tasks.is_empty() || self.engine.stage_more(kind as u8, host, room) {
+                if !tasks.is_empty() || self.engine.completion.stage_more(kind as u8, host, room) {
                     self.poller.poll_soon(turn.now);
                 }
                 tasks.into_iter().for_each(|queued| self.send_or_queue(index, queued, turn));
@@ -258,7 +258,7 @@ impl Scheduler {
         let host = options.host.map(|host| self.subtree.locate(host.into()).1 as u16);
         let message = TaskMessage {
             remote_id: hold.id(),
-            callable: [self.engine.known_as(spec.callable), spec.callable],
+            callable: [self.engine.registry.known_as(spec.callable), spec.callable],
             options: Options { host, ..*options },
             is_traced: spec.has(Spec::TRACED),
             args,
@@ -386,7 +386,7 @@ impl Scheduler {
             is_asked[sent.child] |= sent.is_wanted_above;
             false
         });
-        self.engine.withdraw(tasks.into_iter());
+        self.engine.completion.withdraw(tasks.into_iter());
         for (index, child) in self.children.iter_mut().enumerate().filter(|it| is_asked[it.0]) {
             rebalance::take_back_all(index, child, &mut self.in_flight, turn);
         }

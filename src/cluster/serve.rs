@@ -28,7 +28,7 @@ impl ChildConfig {
         Ok(Hello {
             name: os::host_name(),
             callables: self.callable_hashes().collect(),
-            workers: worker.workers_by_host(),
+            workers: worker.executors.workers_by_host(),
             mirror_bytes,
             copy_bytes: self.config.copy_bytes.unwrap_or_else(|| os::default_region_bytes() / 2),
         })
@@ -180,7 +180,7 @@ impl Server<'_> {
                 &mut backoff,
                 agent.poll(link.must_poll()),
                 NEVER,
-                || worker.leave(),
+                || worker.executors.caller_sleeps(),
                 || link.has_input() || agent.has_input(),
             );
         }

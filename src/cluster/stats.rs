@@ -83,7 +83,10 @@ impl Stats {
     pub(super) fn start_trace(&mut self, worker: &Engine, most: Option<usize>) {
         (self.min_delay, self.names) = (i64::MAX, FxHashMap::default());
         self.most_names = Tracer::capacity(most).unwrap_or(0);
-        worker.trace_start(most).unwrap_or_else(|why| log::error!("a host is not traced: {why}"));
+        worker
+            .inspector
+            .trace_start(most)
+            .unwrap_or_else(|why| log::error!("a host is not traced: {why}"));
     }
 
     /// Leaves the agent's own event `id` out of the trace.

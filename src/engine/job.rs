@@ -11,12 +11,13 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::Engine;
-use super::events::Reach;
-use super::frame::Context;
-use super::goal::{Goal, belongs_to, is_over};
-use super::wait::deadline;
+use super::completion::Reach;
+use super::context::Context;
+use super::lifecycle::Lifecycle;
+use super::task_graph::{belongs_to, is_over};
+use super::waits::{Goal, deadline};
 use crate::error::{ensure, error};
-use crate::graph::{Client, Node, Submitter, Table};
+use crate::graph::{Client, Node, SubmittedBy, Table};
 use crate::limits::MAX_NAME_BYTES;
 use crate::sync::{Mutex, MutexGuard};
 use crate::{Error, Result};
@@ -86,7 +87,7 @@ impl Goal for AllOfJob<'_> {
 impl Engine {
     /// Makes an empty job. Errors show its `name`.
     pub fn job(&self, name: Option<&str>) -> Result<Job> {
-        self.check_usable()?;
+        self.life.check_usable()?;
         let bytes = name.map_or(0, str::len);
         ensure!(
             bytes <= MAX_NAME_BYTES,
@@ -100,38 +101,17 @@ impl Engine {
             state: Mutex::default(),
         })
     }
-
-    /// Who submits a task of `job` in `context`.
-    #[inline(always)]
-    pub(super) fn submitter_for(
-        &self,
-        context: Context<'_>,
-        job: Option<&Job>,
-    ) -> Result<Submitter> {
-        let Some(job) = job else { return Ok(self.submitter(context)) };
-        ensure!(
-            std::ptr::eq(job.engine.as_ptr(), self),
-            "the task's `job` belongs to another worker"
-        );
-        // A task nested in a task of the same job belongs to the job through its parent, which may
-        // handle its failure.
-        let is_implied = context.task().is_some_and(|parent| belongs_to(parent.hold, job.client));
-        Ok(Submitter {
-            client: if is_implied { Client::NONE } else { job.client },
-            never_waits: false,
-        })
-    }
 }
 
 /// A job that is locked while a task is being published in it. So a wait or a cancel finds every
 /// task that may have started, and the submitter has let go of the job before that task can end.
-pub(super) struct Joining<'a>(&'a Job, MutexGuard<'a, State>);
+pub(crate) struct Joining<'a>(&'a Job, MutexGuard<'a, State>);
 
 impl<'a> Joining<'a> {
-    /// `None` unless the task of `submitter` joins `job` by itself.
+    /// `None` unless the task that is submitted `by` a client joins `job` by itself.
     #[inline(always)]
-    pub(super) fn begin(job: Option<&'a Job>, submitter: Submitter) -> Option<Self> {
-        job.filter(|job| job.client == submitter.client).map(|job| Self(job, job.state.lock()))
+    pub(super) fn begin(job: Option<&'a Job>, by: SubmittedBy) -> Option<Self> {
+        job.filter(|job| job.client == by.client).map(|job| Self(job, job.state.lock()))
     }
 
     /// Lists the task, which has been published. True if the job is cancelled.
@@ -148,6 +128,27 @@ impl<'a> Joining<'a> {
 }
 
 impl Job {
+    /// Who submits a task of `job` in `context`.
+    #[inline(always)]
+    pub(super) fn submitted_by(
+        job: Option<&Job>,
+        life: &Lifecycle,
+        context: Context<'_>,
+    ) -> Result<SubmittedBy> {
+        let Some(job) = job else { return Ok(life.submitted_by(context)) };
+        ensure!(
+            std::ptr::addr_eq(job.engine.as_ptr(), life.owner.as_ptr()),
+            "the task's `job` belongs to another worker"
+        );
+        // A task nested in a task of the same job belongs to the job through its parent, which may
+        // handle its failure.
+        let is_implied = context.task().is_some_and(|parent| belongs_to(parent.hold, job.client));
+        Ok(SubmittedBy {
+            client: if is_implied { Client::NONE } else { job.client },
+            never_waits: false,
+        })
+    }
+
     pub(super) fn client(&self) -> Client {
         self.client
     }
@@ -162,14 +163,14 @@ impl Job {
         let engine = self.engine.upgrade();
         let engine =
             engine.ok_or_else(|| error!(InvalidArgument, "the job's worker has been destroyed"))?;
-        engine.check_usable()?;
+        engine.life.check_usable()?;
         Ok(engine)
     }
 
     /// Whether none of its tasks can run in this process any more.
     pub fn is_idle(&self) -> bool {
         self.engine()
-            .map_or(true, |engine| self.state.lock().last_unfinished(&engine.table).is_none())
+            .map_or(true, |engine| self.state.lock().last_unfinished(&engine.graph.table).is_none())
     }
 
     fn title(&self) -> String {
@@ -203,14 +204,19 @@ impl Job {
         mut state: MutexGuard<'a, State>,
         timeout: Option<Duration>,
     ) -> Result<MutexGuard<'a, State>> {
-        let (table, deadline) = (&engine.table, deadline(timeout));
+        let (table, deadline) = (&engine.graph.table, deadline(timeout));
         loop {
             let mut goal = AllOfJob { job: self, table, latest: state.last_unfinished(table) };
             drop(state);
             goal.latest.inspect(|&id| table.link(id));
             let has_ended = goal.latest.is_none()
-                || engine.block(engine.context(), &mut goal, deadline, timeout.is_none())?;
-            if !has_ended || !engine.write_back(deadline)? {
+                || engine.waits.block(
+                    engine.life.context(),
+                    &mut goal,
+                    deadline,
+                    timeout.is_none(),
+                )?;
+            if !has_ended || !engine.waits.write_back(deadline)? {
                 let (title, ms) = (self.title(), timeout.unwrap_or_default().as_millis());
                 return Err(error!(NotReady, "{title} had not ended after {ms} ms"));
             }
@@ -225,9 +231,9 @@ impl Job {
 
     /// Ends the job's failures and its cancellation, and gives what its wait reports.
     fn take_failure(&self, engine: &Engine) -> Option<Error> {
-        let waiter = engine.context().task().map(|running| running.hold.id());
-        let first = engine.failures.end_job(self.client, waiter);
-        let first = first.map(|first| engine.describe(first.label, &first.fault));
+        let waiter = engine.life.context().task().map(|running| running.hold.id());
+        let first = engine.graph.failures.end_job(self.client, waiter);
+        let first = first.map(|first| engine.registry.describe(first.label, &first.fault));
         if !self.is_cancelled() {
             return first
                 .map(|error| if self.name.is_some() { error.within(self.title()) } else { error });
@@ -248,21 +254,21 @@ impl Job {
         // The latest first, so that no task is let go by the end of another before it is marked.
         let tasks: Vec<_> = state.tasks.iter().rev().copied().collect();
         drop(state);
-        engine.cancel_each(&tasks, Reach::Indirect);
+        engine.completion.cancel_each(&tasks, Reach::Indirect);
         Ok(())
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        let Some(engine) = self.engine.upgrade().filter(|it| it.check_usable().is_ok()) else {
+        let Some(engine) = self.engine.upgrade().filter(|it| it.life.check_usable().is_ok()) else {
             return;
         };
         let mut state = self.state.lock();
-        if state.last_unfinished(&engine.table).is_some() {
-            engine.failures.orphan(&engine.table, state.tasks.iter().copied());
+        if state.last_unfinished(&engine.graph.table).is_some() {
+            engine.graph.failures.orphan(&engine.graph.table, state.tasks.iter().copied());
         }
-        engine.failures.end_job(self.client, None);
+        engine.graph.failures.end_job(self.client, None);
     }
 }
 

@@ -1,28 +1,12 @@
 //! The engine as what runs the kernels of a chip of platform `cpu`.
 
-use super::{Config, Engine, Task, Worker};
-use crate::builtin::Builtin;
+use super::{Config, Worker};
 use crate::chip::KernelEngine;
-use crate::{Result, TaskId, log};
-
-impl KernelEngine for Engine {
-    unsafe fn submit_kernel(&self, params: &[u8], after: &[TaskId]) -> Result<TaskId> {
-        // SAFETY: it has no arguments, and the caller vouches for the parameters.
-        unsafe { self.submit_builtin(Builtin::Kernel, Task { params, after, ..Task::default() }) }
-    }
-
-    fn wait_for(&self, kernel: TaskId) -> Result<()> {
-        self.wait(kernel, None)
-    }
-
-    fn has_ended(&self, TaskId(id): TaskId) -> bool {
-        self.table.has_ended(id)
-    }
-}
+use crate::{Result, log};
 
 impl AsRef<dyn KernelEngine> for Worker {
     fn as_ref(&self) -> &(dyn KernelEngine + 'static) {
-        &**self
+        &self.payloads
     }
 }
 

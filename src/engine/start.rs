@@ -1,13 +1,13 @@
 //! Starting a worker: first the children, before the library has a thread, and then the threads.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
 
-use super::frame::Context;
-use super::run::Parker;
-use super::task::{CheckedTask, Task};
-use super::{CallableId, Courier, Engine, Services, Stage};
+use super::lifecycle::Stage;
+use super::supervisor::Supervisor;
+use super::{CallableId, Courier, Engine};
 use crate::chip::Recipe;
 use crate::clock::{self, NEVER};
 use crate::error::{ensure, error};
@@ -15,22 +15,33 @@ use crate::exec::pool::Policy;
 use crate::exec::process::{
     CallableEntry, ChildSpec, Event, ForkHooks, Plan, ProcessTree, Start, Symbol,
 };
-use crate::graph::{Kind, Options, TaskId};
+use crate::graph::{Kind, TaskId};
+use crate::sync::Mutex;
 use crate::{Error, ErrorKind, Result, WorkerType, log, os};
 
 /// The supervisor runs completion callbacks, which are user code.
 const SUPERVISOR_STACK_BYTES: usize = 2 << 20;
 
-pub(super) type FailureHook = dyn Fn(TaskId, &Error, &[u8]) + Send + Sync;
-
 /// What may be set between `new` and `init`.
 #[derive(Clone, Default)]
-pub(super) struct Setup {
+pub(crate) struct Setup {
     pub(super) fork_hooks: ForkHooks,
     start_hook: Option<CallableId>,
     pub(super) stop_hook: Option<CallableId>,
     pub(super) courier: Option<Arc<dyn Courier>>,
     affinities: Vec<(WorkerType, u32, Vec<u32>)>,
+}
+
+/// What `init` is given and starts, besides the pool threads, and `close` ends.
+#[derive(Default)]
+pub(crate) struct Services {
+    pub(super) setup: Mutex<Setup>,
+    pub(super) processes: Mutex<Option<Arc<ProcessTree>>>,
+    /// Events of the process tree that the supervisor has not handled yet.
+    pub(super) news: Arc<Mutex<Vec<Event>>>,
+    pub(super) supervisor: Mutex<Option<JoinHandle<()>>>,
+    /// Whether the chip of a level 2 worker has been started.
+    pub(super) has_local_chip: AtomicBool,
 }
 
 impl Setup {
@@ -45,9 +56,9 @@ impl Setup {
 
 impl Engine {
     fn change_setup<R>(&self, change: impl FnOnce(&mut Setup) -> R) -> Result<R> {
-        self.check_usable()?;
-        let mut setup = self.setup.lock();
-        ensure!(self.is(Stage::Created), "this has to be set before init");
+        self.life.check_usable()?;
+        let mut setup = self.services.setup.lock();
+        ensure!(self.life.is(Stage::Created), "this has to be set before init");
         Ok(change(&mut setup))
     }
 
@@ -65,7 +76,7 @@ impl Engine {
         start: Option<CallableId>,
         stop: Option<CallableId>,
     ) -> Result<()> {
-        start.iter().chain(&stop).try_for_each(|&id| self.callable(id).map(drop))?;
+        start.iter().chain(&stop).try_for_each(|&id| self.registry.callable(id).map(drop))?;
         self.change_setup(|setup| (setup.start_hook, setup.stop_hook) = (start, stop))
     }
 
@@ -75,11 +86,11 @@ impl Engine {
         &self,
         hook: impl Fn(TaskId, &Error, &[u8]) + Send + Sync + 'static,
     ) -> Result<()> {
-        self.change_setup(|_| *self.failure_hook.lock() = Some(Arc::new(hook)))
+        self.change_setup(|_| *self.completion.failure_hook.lock() = Some(Arc::new(hook)))
     }
 
     pub(crate) fn set_courier(&self, courier: Arc<dyn Courier>) -> Result<()> {
-        self.callable(courier.callable())?;
+        self.registry.callable(courier.callable())?;
         self.change_setup(|setup| {
             ensure!(setup.courier.is_none(), "the worker has a courier already");
             setup.courier = Some(courier);
@@ -106,20 +117,16 @@ impl Engine {
     /// Starts the children and the threads, and returns when all are ready. After a failure none of
     /// them is left.
     pub fn init(&self) -> Result<()> {
-        self.check_usable()?;
-        let is_first = self
-            .stage
-            .compare_exchange(Stage::Created as u8, Stage::Starting as u8, AcqRel, Acquire)
-            .is_ok();
-        ensure!(is_first, "the worker has been started already");
-        let setup = self.setup.lock().clone();
+        self.life.check_usable()?;
+        ensure!(self.life.begin_start(), "the worker has been started already");
+        let setup = self.services.setup.lock().clone();
         let started = self.start(&setup);
         match started {
             Ok(()) => log::info!(
                 "started {} threads, {} chips and {} sub workers",
-                self.threads.len(),
-                self.children[Kind::Chip as usize],
-                self.children[Kind::Sub as usize]
+                self.executors.threads.len(),
+                self.executors.children[Kind::Chip as usize],
+                self.executors.children[Kind::Sub as usize]
             ),
             Err(_) => self.stop_services(Stage::Created, 0),
         }
@@ -132,59 +139,49 @@ impl Engine {
     }
 
     fn start(&self, setup: &Setup) -> Result<()> {
-        let has_chips = self.config.level == 2 || self.children[Kind::Chip as usize] != 0;
+        let has_chips = self.config.level == 2 || self.executors.children[Kind::Chip as usize] != 0;
         let chip = has_chips.then(|| self.config.chip_platform().recipe()).transpose()?;
-        if self.children != [0, 0] {
+        if self.executors.children != [0, 0] {
             self.start_children(setup, chip)?;
         }
-        if let Some(hosts) = &self.hosts {
+        if let Some(hosts) = &self.executors.hosts {
             hosts.start(&self.share(), self.export_registrations())?;
         }
-        self.start_relays()?;
+        self.payloads.start_relays()?;
         // While the children start.
-        let mut services = self.services.lock();
-        for index in 0..self.threads.len() as u32 {
-            self.spawn_pool_thread(
-                &mut services,
-                setup.cpus_of(WorkerType::Thread, index).unwrap_or_default(),
-            )?;
+        for index in 0..self.executors.threads.len() as u32 {
+            let cpus = setup.cpus_of(WorkerType::Thread, index).unwrap_or_default();
+            self.runner.spawn_thread(&mut self.runner.handles.lock(), cpus)?;
         }
-        drop(services);
         self.await_children()?;
         let engine = self.share();
-        self.services.lock().supervisor =
+        *self.services.supervisor.lock() =
             Some(os::spawn_thread("dw-supervisor", SUPERVISOR_STACK_BYTES, move || {
-                engine.supervise()
+                let Engine { completion, inspector, services, config, .. } = &*engine;
+                Supervisor { completion, inspector, news: &services.news, stall: config.stall }
+                    .run()
             })?);
         if self.config.level == 2 {
-            self.switch_local_chip(true).map_err(|error| match error.kind() {
+            let explain = |step: &str, error: Error| match error.kind() {
                 ErrorKind::Timeout => {
                     error.within("the chip was not ready in time (`init_timeout_ms`)")
                 }
-                _ => error!(WorkerDied, "the chip could not start: {error}"),
-            })?;
+                _ => error!(WorkerDied, "the chip could not start: {step}{error}"),
+            };
+            self.payloads.switch_local_chip(true).map_err(|error| explain("", error))?;
             let hook = setup
                 .start_hook
-                .map_or(Ok(()), |hook| self.run_local_hook(hook, self.config.init_timeout));
-            hook.map_err(|error| match error.kind() {
-                ErrorKind::Timeout => {
-                    error.within("the chip was not ready in time (`init_timeout_ms`)")
-                }
-                _ => error!(WorkerDied, "the chip could not start: its start hook, {error}"),
-            })?;
-            self.services.lock().has_local_chip = true;
+                .map(|it| self.payloads.run_local_hook(it, self.config.init_timeout));
+            hook.transpose().map_err(|error| explain("its start hook, ", error))?;
+            self.services.has_local_chip.store(true, Relaxed);
         }
-        self.stage.store(Stage::Running as u8, Release);
+        self.life.enter(Stage::Running);
         Ok(())
-    }
-
-    fn share(&self) -> Arc<Engine> {
-        self.this.upgrade().expect("an engine is only reached through its `Arc`")
     }
 
     fn start_children(&self, setup: &Setup, chip: Option<Recipe>) -> Result<()> {
         let config = &self.config;
-        let callables: Vec<_> = (self.callables.iter())
+        let callables: Vec<_> = (self.registry.callables.iter())
             .map(|callable| {
                 let symbol = config
                     .spawn
@@ -194,16 +191,16 @@ impl Engine {
                 CallableEntry { function: callable.function, symbol }
             })
             .collect();
-        self.inherited.store(callables.len(), Relaxed);
+        self.registry.inherited.store(callables.len(), Relaxed);
         for &hook in setup.start_hook.iter().chain(&setup.stop_hook) {
-            let callable = self.callable(hook)?;
+            let callable = self.registry.callable(hook)?;
             if !callable.is_inherited.load(Relaxed) {
-                return Err(self.not_inherited(hook, &callable.name));
+                return Err(self.registry.not_inherited(hook, &callable.name));
             }
         }
-        let places: Vec<_> = self.child_places().collect();
+        let places: Vec<_> = self.executors.child_places().collect();
         let mailboxes: Vec<_> =
-            (0..places.len()).map(|child| self.control.reset_mailbox(child)).collect();
+            (0..places.len()).map(|child| self.executors.control.reset_mailbox(child)).collect();
         let spec = |&place: &crate::call::Place| ChildSpec {
             place,
             cpus: setup.cpus_of(place.worker_type, place.index).unwrap_or_default(),
@@ -222,35 +219,35 @@ impl Engine {
             callables,
             start_hook: setup.start_hook.map(|hook| hook.0 as u32),
             stop_hook: setup.stop_hook.map(|hook| hook.0 as u32),
-            control: &self.control,
-            arena: &self.arena.region().whole(),
-            staging: self.staging.region(),
-            spin_budget: self.spin_budget,
+            control: &self.executors.control,
+            arena: &self.buffers.arena.region().whole(),
+            staging: self.executors.staging.region(),
+            spin_budget: self.executors.spin_budget,
             check_writes: config.check_writes || asked,
             chip,
         })?);
-        self.services.lock().processes = Some(processes.clone());
+        *self.services.processes.lock() = Some(processes.clone());
         let policy = Policy {
             init_timeout: clock::nanos(config.init_timeout),
             grace: clock::nanos(config.grace),
             max_tasks_per_child: config.max_tasks_per_child.unwrap_or(NEVER),
-            cpus: self.cpus,
+            cpus: self.executors.cpus,
         };
         let mut children = places
             .into_iter()
             .zip(mailboxes)
             .enumerate()
             .map(|(child, (place, mailbox))| (child, place, mailbox));
-        for (pool, count) in self.pools.iter().zip(self.children) {
+        for (pool, count) in self.executors.pools.iter().zip(self.executors.children) {
             pool.open(
                 children.by_ref().take(count),
                 policy,
                 &processes,
-                &self.control,
-                &self.tracer,
+                &self.executors.control,
+                &self.graph.tracer,
             );
         }
-        let (news, control) = (self.news.clone(), self.control.clone());
+        let (news, control) = (self.services.news.clone(), self.executors.control.clone());
         processes.watch(Box::new(move |event| {
             news.lock().push(event);
             control.doorbell().ring();
@@ -260,57 +257,19 @@ impl Engine {
     fn await_children(&self) -> Result<()> {
         let deadline = clock::now().saturating_add(clock::nanos(self.config.init_timeout));
         loop {
-            let (rings, now) = (self.control.doorbell().count(), clock::now());
-            let news = self.news.lock();
+            let (rings, now) = (self.executors.control.doorbell().count(), clock::now());
+            let news = self.services.news.lock();
             let dead = news.iter().find_map(|event| match event {
                 Event::Exited { index, how } => Some((*index, how.as_str())),
                 Event::ForkServerLost { .. } => None,
             });
-            if self.pools.iter().try_fold(true, |ready, pool| {
+            if self.executors.pools.iter().try_fold(true, |ready, pool| {
                 Ok::<_, Error>(pool.check_start(now, dead)? && ready)
             })? {
                 return Ok(());
             }
             drop(news);
-            self.control.doorbell().wait(rings, clock::until(deadline));
+            self.executors.control.doorbell().wait(rings, clock::until(deadline));
         }
-    }
-
-    /// Starts one more pool thread.
-    pub(super) fn spawn_pool_thread(&self, services: &mut Services, cpus: Vec<u32>) -> Result<()> {
-        let index = services.threads.len();
-        let (engine, parker) = (self.share(), Parker::new(index));
-        let (report, pinned) = (!cpus.is_empty()).then(mpsc::channel).unzip();
-        let own = parker.clone();
-        services.threads.push(os::spawn_thread(
-            &format!("dw-thread-{index}"),
-            self.config.thread_stack_bytes,
-            move || {
-                report.map(|report| report.send(os::pin_to_cpus(&cpus)));
-                engine.serve(&own);
-            },
-        )?);
-        self.threads.park(&parker, None);
-        let pinned = pinned.and_then(|pinned| pinned.recv().ok()).unwrap_or(Ok(()));
-        pinned.map_err(|error| error.within(format_args!("thread {index}")))
-    }
-
-    /// Runs a hook of a level 2 worker's chip on that chip's thread. No other task is unfinished.
-    pub(super) fn run_local_hook(&self, hook: CallableId, limit: Duration) -> Result<()> {
-        let checked = CheckedTask::new(
-            Kind::LocalChip,
-            hook.0 as u32,
-            Options { pin: Some(0), ..Options::NONE },
-        );
-        self.uncounted.fetch_add(1, Relaxed);
-        let id = self.add(Context::Guest, checked, &mut Task::default())?;
-        let outcome = self.wait(id, Some(limit));
-        self.failures.forget(id.0);
-        outcome.map_err(|error| match error.kind() {
-            ErrorKind::NotReady => {
-                self.cancel(id).err().unwrap_or(error!(Timeout, "its hook did not return"))
-            }
-            _ => error,
-        })
     }
 }

@@ -2,12 +2,17 @@
 //! timers. It sleeps on the doorbell, which children and other threads ring. With nothing to do it
 //! sleeps without a time limit.
 
-use super::completion_batch::CompletionBatch;
-use super::{Engine, Stage};
+use std::time::Duration;
+
+use super::completion::{Completion, CompletionBatch};
+use super::executors::{ExecutorId, on_executor};
+use super::inspector::Inspector;
+use super::lifecycle::Stage;
 use crate::clock::{self, MS, NEVER};
 use crate::exec::pool::Collector;
 use crate::exec::process::Event;
 use crate::log;
+use crate::sync::Mutex;
 
 /// What the stall watchdog saw last.
 #[derive(Default)]
@@ -19,20 +24,28 @@ struct Watchdog {
     has_barked: bool,
 }
 
-impl Engine {
-    pub(super) fn supervise(&self) {
-        let (doorbell, mut watchdog) = (self.control.doorbell(), Watchdog::default());
+pub(crate) struct Supervisor<'a> {
+    pub(super) completion: &'a Completion,
+    pub(super) inspector: &'a Inspector,
+    /// The events of the process tree that it has yet to handle.
+    pub(super) news: &'a Mutex<Vec<Event>>,
+    /// `Config::stall`.
+    pub(super) stall: Option<Duration>,
+}
+
+impl Supervisor<'_> {
+    pub(super) fn run(&self) {
+        let completion @ Completion { life, executors, .. } = self.completion;
+        let (doorbell, mut watchdog) = (executors.control.doorbell(), Watchdog::default());
         loop {
             let rings = doorbell.count();
-            if self.is(Stage::Closed) || self.is(Stage::Created) {
+            if life.is(Stage::Closed) || life.is(Stage::Created) {
                 return;
             }
-            let mut batch = CompletionBatch::new(self, None);
+            let mut batch = CompletionBatch::new(completion, None);
             for event in std::mem::take(&mut *self.news.lock()) {
                 match event {
-                    Event::Exited { index, how } => self
-                        .pools
-                        .iter()
+                    Event::Exited { index, how } => (executors.pools.iter())
                         .for_each(|pool| pool.on_child_exit(index, &how, &mut batch.ended)),
                     Event::ForkServerLost { how } => {
                         log::warn!("the template process {how}, so children will not be replaced")
@@ -40,15 +53,16 @@ impl Engine {
                 }
             }
             batch.flush();
-            self.collect(None, Collector::Supervisor);
+            completion.collect(None, Collector::Supervisor);
             let now = clock::now();
-            let mut next = self.fire_timers(now).min(self.watch_for_stall(&mut watchdog, now));
-            next = next.min(self.staging.supervise(now, |staged| batch.send_staged(staged)));
-            for pool in &self.pools {
-                next = next.min(pool.supervise(now, &mut batch.ended));
+            let mut next =
+                completion.fire_timers(now).min(self.watch_for_stall(&mut watchdog, now));
+            next = next.min(completion.supervise_inline_replays(now));
+            next = next.min(executors.staging.supervise(now, |staged| batch.send(staged)));
+            for id in ExecutorId::ALL {
+                next = next.min(on_executor!(executors, id, |it| it.tick(now, &mut batch.ended)));
+                batch.flush();
             }
-            batch.flush();
-            next = next.min(self.supervise_inline_replays(now)).min(self.threads.supervise(now));
             if next > now {
                 doorbell.wait(rings, clock::until(next));
             }
@@ -57,18 +71,19 @@ impl Engine {
 
     /// Logs a dump, once, when tasks are unfinished and none has ended for too long.
     fn watch_for_stall(&self, dog: &mut Watchdog, now: u64) -> u64 {
-        let Some(limit) = self.config.stall.map(clock::nanos) else { return NEVER };
+        let Some(limit) = self.stall.map(clock::nanos) else { return NEVER };
+        let table = &self.completion.graph.table;
         if now >= dog.next {
             dog.next = now.saturating_add((limit / 4).max(MS));
-            let unfinished = self.table.unfinished().count() as u64;
-            let ended = self.table.issued().wrapping_sub(unfinished);
+            let unfinished = table.unfinished().count() as u64;
+            let ended = table.issued().wrapping_sub(unfinished);
             if std::mem::replace(&mut dog.ended, ended) != ended || unfinished == 0 {
                 (dog.since, dog.has_barked) = (None, false);
             }
             if unfinished != 0
                 && now - *dog.since.get_or_insert(now) >= limit
                 && !std::mem::replace(&mut dog.has_barked, true)
-                && let Ok(dump) = self.dump()
+                && let Ok(dump) = self.inspector.dump()
             {
                 log::warn!("stalled: no task has ended for {} ms; {}", limit / MS, dump.trim_end());
             }

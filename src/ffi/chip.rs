@@ -77,7 +77,9 @@ pub unsafe extern "C" fn dist_worker_submit_payloads(
     unsafe {
         guard_id(out, || {
             let payloads = array(payloads, num_payloads, MAX_WORKERS as usize, "payloads")?;
-            with_task(task, |task| borrow(worker, "worker")?.submit_payloads(payloads, task))
+            with_task(task, |task| {
+                borrow(worker, "worker")?.payloads.submit_payloads(payloads, task)
+            })
         })
     }
 }
@@ -100,7 +102,11 @@ pub unsafe extern "C" fn dist_worker_add_executor(
     // SAFETY: the caller passes null or a live worker, and vouches for its function.
     guard(|| unsafe {
         let function = required(function, "function")?;
-        borrow(worker, "worker")?.add_executor(self::worker_type(worker_type)?, function, user)
+        borrow(worker, "worker")?.payloads.add_executor(
+            self::worker_type(worker_type)?,
+            function,
+            user,
+        )
     })
 }
 
@@ -116,7 +122,7 @@ pub unsafe extern "C" fn dist_worker_add_mailbox(
     mailbox: *const DistMailbox,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe { borrow(worker, "worker")?.add_mailbox(convert_mailbox(mailbox)?) })
+    guard(|| unsafe { borrow(worker, "worker")?.payloads.add_mailbox(convert_mailbox(mailbox)?) })
 }
 
 /// Plays the child of `mailbox`, on this thread, until its parent shuts it down. A sub worker's

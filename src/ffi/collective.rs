@@ -266,7 +266,9 @@ pub unsafe extern "C" fn dist_worker_submit_collective(
             let count = if hosts.is_null() { 0 } else { num_ranks };
             let hosts = array(hosts, count, count, "hosts")?;
             let worker = borrow(worker, "worker")?;
-            with_options(options, |task| worker.submit_collective(&shape, ranks, hosts, task))
+            with_options(options, |task| {
+                worker.submitter.submit_collective(&shape, ranks, hosts, task)
+            })
         })
     }
 }

@@ -19,7 +19,7 @@ use crate::{Graph, ParamUpdate, TaskId};
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_capture_begin(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.capture_begin())
+    guard(|| unsafe { borrow(worker, "worker") }?.submitter.capture_begin())
 }
 
 /// Ends this thread's capture. The caller owns `*out`, which is NULL after a failure, and ends it
@@ -33,7 +33,7 @@ pub unsafe extern "C" fn dist_worker_capture_end(
     out: *mut *mut Graph,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    unsafe { create(out, || borrow(worker, "worker")?.capture_end()) }
+    unsafe { create(out, || borrow(worker, "worker")?.submitter.capture_end()) }
 }
 
 /// Submits the graph's tasks again, with no dependency analysis among them. The launch is one node:

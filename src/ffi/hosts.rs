@@ -17,7 +17,7 @@ use crate::{CallableId, Residence};
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_num_hosts(worker: *mut Worker, count: *mut u32) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    unsafe { guard_out(count, "count", 0, || borrow(worker, "worker")?.num_hosts()) }
+    unsafe { guard_out(count, "count", 0, || borrow(worker, "worker")?.inspector.num_hosts()) }
 }
 
 /// Fills `info`, whose `size` the caller has set, with what host `host` has done. It asks the hosts.
@@ -31,7 +31,7 @@ pub unsafe extern "C" fn dist_worker_host_info(
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers, and at most `size` bytes are written.
     guard(|| unsafe {
-        let all = borrow(worker, "worker")?.host_info()?;
+        let all = borrow(worker, "worker")?.inspector.host_info()?;
         let none =
             || error!(InvalidArgument, "`host` is {host}, but the worker has {} hosts", all.len());
         let found = all.get(host as usize).ok_or_else(none)?;
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn dist_worker_set_residence(
     guard(|| {
         let residence = numbered(&Residence::ALL, residence, "residence", "DistResidence")?;
         // SAFETY: the caller passes null or a live worker.
-        unsafe { borrow(worker, "worker") }?.set_residence(ptr.cast(), bytes, residence)
+        unsafe { borrow(worker, "worker") }?.waits.set_residence(ptr.cast(), bytes, residence)
     })
 }
 
@@ -80,7 +80,9 @@ pub unsafe extern "C" fn dist_worker_has_ranks(
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
     unsafe {
-        guard_out(has_ranks, "has_ranks", false, || Ok(borrow(worker, "worker")?.has_copies()))
+        guard_out(has_ranks, "has_ranks", false, || {
+            Ok(borrow(worker, "worker")?.executors.has_copies())
+        })
     }
 }
 

@@ -22,7 +22,7 @@ pub unsafe extern "C" fn dist_worker_counters(
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers, and at most `size` bytes are written.
     guard(|| unsafe {
-        let now = borrow(worker, "worker")?.counters()?;
+        let now = borrow(worker, "worker")?.inspector.counters()?;
         let filled = DistCounters {
             size: 0,
             submitted: now.submitted,
@@ -55,8 +55,9 @@ pub unsafe extern "C" fn dist_worker_child_pid(
     // SAFETY: the caller passes null or live pointers.
     guard(|| unsafe {
         let out = output(pid, "pid", 0)?;
-        *out =
-            borrow(worker, "worker")?.child_pid(self::worker_type(worker_type)?, worker_index)?;
+        *out = borrow(worker, "worker")?
+            .inspector
+            .child_pid(self::worker_type(worker_type)?, worker_index)?;
         Ok(())
     })
 }
@@ -75,7 +76,8 @@ pub unsafe extern "C" fn dist_worker_dump(
 ) -> DistStatus {
     // SAFETY: the caller passes null or a live worker, and vouches for its sink.
     guard(|| unsafe {
-        let (sink, text) = (required(sink, "sink")?, c_string(&borrow(worker, "worker")?.dump()?));
+        let (sink, text) =
+            (required(sink, "sink")?, c_string(&borrow(worker, "worker")?.inspector.dump()?));
         sink(user, text.as_ptr(), text.count_bytes());
         Ok(())
     })
@@ -94,7 +96,7 @@ pub unsafe extern "C" fn dist_worker_trace_start(
 ) -> DistStatus {
     let max_events = nonzero(max_events);
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.trace_start(max_events))
+    guard(|| unsafe { borrow(worker, "worker") }?.inspector.trace_start(max_events))
 }
 
 /// Traces no further tasks. What was recorded is kept.
@@ -103,7 +105,7 @@ pub unsafe extern "C" fn dist_worker_trace_start(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_trace_stop(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.trace_stop())
+    guard(|| unsafe { borrow(worker, "worker") }?.inspector.trace_stop())
 }
 
 /// Writes what has been recorded so far to the file `path`, in the `DistTraceFormat` `format`.
@@ -121,6 +123,6 @@ pub unsafe extern "C" fn dist_worker_trace_write(
     guard(|| unsafe {
         let all = [TraceFormat::Chrome, TraceFormat::Dot, TraceFormat::Summary];
         let format = numbered(&all, format, "format", "DistTraceFormat")?;
-        borrow(worker, "worker")?.trace_write(format, self::path(text(path, "path")?))
+        borrow(worker, "worker")?.inspector.trace_write(format, self::path(text(path, "path")?))
     })
 }

@@ -23,7 +23,7 @@ pub unsafe extern "C" fn dist_worker_alloc(
     // SAFETY: the caller passes null or live pointers.
     guard(|| unsafe {
         let out = output(out, "out", ptr::null_mut())?;
-        *out = borrow(worker, "worker")?.alloc(bytes)?.as_ptr().cast();
+        *out = borrow(worker, "worker")?.waits.alloc(bytes)?.as_ptr().cast();
         Ok(())
     })
 }
@@ -37,7 +37,7 @@ pub unsafe extern "C" fn dist_worker_alloc(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_free(worker: *mut Worker, ptr: *mut c_void) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.free(ptr.cast()))
+    guard(|| unsafe { borrow(worker, "worker") }?.buffers.free(ptr.cast()))
 }
 
 /// Opens a scope on this thread. New buffers that its `DIST_OUT` arguments ask for belong to the
@@ -47,7 +47,7 @@ pub unsafe extern "C" fn dist_worker_free(worker: *mut Worker, ptr: *mut c_void)
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_scope_begin(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.scope_begin())
+    guard(|| unsafe { borrow(worker, "worker") }?.buffers.scope_begin())
 }
 
 /// Ends this thread's innermost scope, and frees its buffers as `dist_worker_free` does. It does
@@ -57,5 +57,5 @@ pub unsafe extern "C" fn dist_worker_scope_begin(worker: *mut Worker) -> DistSta
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_scope_end(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.scope_end())
+    guard(|| unsafe { borrow(worker, "worker") }?.buffers.scope_end())
 }

@@ -184,7 +184,7 @@ pub unsafe extern "C" fn dist_worker_try_cancel(
     // SAFETY: the caller passes null or live pointers.
     guard(|| unsafe {
         let cancelled = output(cancelled, "cancelled", false)?;
-        *cancelled = borrow(worker, "worker")?.try_cancel(&*handle(result)?)?;
+        *cancelled = borrow(worker, "worker")?.submitter.try_cancel(&*handle(result)?)?;
         Ok(())
     })
 }

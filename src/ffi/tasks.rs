@@ -13,7 +13,7 @@ use super::boundary::{
     optional_text, output, plain_array, required, status_of, with_sized, worker_type,
 };
 use super::results::with_new_results;
-use crate::engine::{Job, Plain, Worker};
+use crate::engine::{Job, Worker};
 use crate::error::ensure;
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
 use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId, WorkerType};
@@ -150,7 +150,8 @@ pub unsafe extern "C" fn dist_worker_submit(
     }
 }
 
-/// Submits a task that is well formed and has no option. `None` for any other.
+/// Submits a task whose pointers are well formed and which has no option. `None` for any other. The
+/// engine's path is the same as for those, but is compiled here with the options known to be absent.
 ///
 /// # Safety
 /// As for `dist_worker_submit`.
@@ -174,13 +175,18 @@ unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Res
         if options != 0 || (*task).on_complete.is_some() || !job.is_aligned() {
             return None;
         }
-        plain_array(worker, 1)?.first()?.submit_plain(Plain {
+        let args = plain_array((*task).args, (*task).num_args)?;
+        if args.iter().any(Arg::asks_for_buffer) {
+            return None;
+        }
+        Some(plain_array(worker, 1)?.first()?.submitter.submit_inline(Task {
             worker_type: *WorkerType::ALL.get((*task).worker_type as usize)?,
             callable: CallableId((*task).callable_id),
-            args: plain_array((*task).args, (*task).num_args)?,
+            args: args.into(),
             params: plain_array((*task).params.cast(), (*task).params_bytes)?,
             job: job.as_ref(),
-        })
+            ..Task::default()
+        }))
     }
 }
 
@@ -189,7 +195,7 @@ unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Res
 #[inline(never)]
 unsafe fn submit_any(worker: *mut Worker, task: *const DistTask) -> Result<u64> {
     // SAFETY: by the contract.
-    unsafe { with_task(task, |task| borrow(worker, "worker")?.submit_any(task)) }
+    unsafe { with_task(task, |task| borrow(worker, "worker")?.submitter.submit(task)) }
 }
 
 /// Adds an event: a node that holds no worker, and ends once `dist_worker_complete_event` has been
@@ -220,7 +226,7 @@ pub unsafe extern "C" fn dist_worker_submit_event(
         guard_id(out, || {
             let worker = borrow(worker, "worker")?;
             ensure!(!out.is_null(), "`out` is NULL");
-            with_options(event, |event| worker.submit_event(event))
+            with_options(event, |event| worker.submitter.submit_event(event))
         })
     }
 }
@@ -239,6 +245,7 @@ pub unsafe extern "C" fn dist_worker_complete_event(
     guard(|| unsafe {
         let failure = optional_text(failure).map(|text| text.to_string_lossy());
         borrow(worker, "worker")?
+            .completion
             .complete_event(TaskId(event), failure.as_deref().map_or(Ok(()), Err))
     })
 }
@@ -261,7 +268,7 @@ pub unsafe extern "C" fn dist_worker_on_stop(
         // SAFETY: the caller vouches for its callback.
         let tell = move || unsafe { on_stop(ptr::with_exposed_provenance_mut(user), event) };
         // SAFETY: the caller passes null or a live worker.
-        unsafe { borrow(worker, "worker") }?.on_stop(TaskId(event), Box::new(tell))
+        unsafe { borrow(worker, "worker") }?.completion.on_stop(TaskId(event), Box::new(tell))
     })
 }
 
@@ -272,7 +279,8 @@ pub unsafe extern "C" fn dist_worker_should_stop(worker: *mut Worker, event: Dis
     let mut should_stop = true;
     guard(|| {
         // SAFETY: the caller passes null or a live worker.
-        unsafe { borrow(worker, "worker") }.map(|it| should_stop = it.should_stop(TaskId(event)))
+        unsafe { borrow(worker, "worker") }
+            .map(|it| should_stop = it.completion.should_stop(TaskId(event)))
     });
     should_stop
 }
@@ -295,7 +303,9 @@ pub unsafe extern "C" fn dist_worker_wait(
     timeout_ms: u64,
 ) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.share().wait(TaskId(task), millis(timeout_ms)))
+    guard(|| {
+        unsafe { borrow(worker, "worker") }?.share().waits.wait(TaskId(task), millis(timeout_ms))
+    })
 }
 
 /// Like `dist_worker_wait`, but returns `DIST_NOT_READY` at once if the task has not ended. It
@@ -303,7 +313,7 @@ pub unsafe extern "C" fn dist_worker_wait(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_poll(worker: *mut Worker, task: DistTaskId) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.poll(TaskId(task)))
+    guard(|| unsafe { borrow(worker, "worker") }?.waits.poll(TaskId(task)))
 }
 
 /// Sets `*ended` to whether a task has ended, however it did. It waits for up to `wait_ms`, and with
@@ -320,7 +330,8 @@ pub unsafe extern "C" fn dist_worker_has_ended(
     // SAFETY: the caller passes null or live pointers.
     guard(|| unsafe {
         let ended = output(ended, "ended", false)?;
-        *ended = borrow(worker, "worker")?.share().has_ended(TaskId(task), millis(wait_ms))?;
+        *ended =
+            borrow(worker, "worker")?.share().waits.has_ended(TaskId(task), millis(wait_ms))?;
         Ok(())
     })
 }
@@ -342,7 +353,7 @@ pub unsafe extern "C" fn dist_worker_drain(worker: *mut Worker) -> DistStatus {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_drain_for(worker: *mut Worker, timeout_ms: u64) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.share().drain(millis(timeout_ms)))
+    guard(|| unsafe { borrow(worker, "worker") }?.share().waits.drain(millis(timeout_ms)))
 }
 
 /// Like `dist_worker_drain_for`, for a loop of short waits while other threads go on submitting.
@@ -360,7 +371,7 @@ pub unsafe extern "C" fn dist_worker_drain_until(
             let former = *borrow(mark, "mark")?;
             (borrow(worker, "worker")?, output(mark, "mark", former)?)
         };
-        worker.share().drain_until(mark, millis(timeout_ms))
+        worker.share().waits.drain_until(mark, millis(timeout_ms))
     })
 }
 
@@ -394,7 +405,7 @@ pub unsafe extern "C" fn dist_worker_set_interrupt_hook(
         // SAFETY: the caller vouches for its hook.
         let ask = move || unsafe { hook(ptr::with_exposed_provenance_mut(user)) };
         // SAFETY: the caller passes null or a live worker.
-        unsafe { borrow(worker, "worker") }?.set_interrupt_hook(Box::new(ask))
+        unsafe { borrow(worker, "worker") }?.waits.set_interrupt_hook(Box::new(ask))
     })
 }
 
@@ -407,7 +418,7 @@ pub unsafe extern "C" fn dist_worker_set_interrupt_hook(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_cancel(worker: *mut Worker, task: DistTaskId) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.cancel(TaskId(task)))
+    guard(|| unsafe { borrow(worker, "worker") }?.completion.cancel(TaskId(task)))
 }
 
 /// Cancels all that has been submitted and has not ended. It does not wait.
@@ -416,7 +427,7 @@ pub unsafe extern "C" fn dist_worker_cancel(worker: *mut Worker, task: DistTaskI
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_cancel_all(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
-    guard(|| unsafe { borrow(worker, "worker") }?.cancel_all())
+    guard(|| unsafe { borrow(worker, "worker") }?.completion.cancel_all())
 }
 
 /// Gives a descriptor, for `poll` or `epoll`, that is readable while `dist_worker_completions` has
@@ -429,7 +440,7 @@ pub unsafe extern "C" fn dist_worker_completion_fd(
     fd: *mut c_int,
 ) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
-    unsafe { guard_out(fd, "fd", -1, || borrow(worker, "worker")?.completion_fd()) }
+    unsafe { guard_out(fd, "fd", -1, || borrow(worker, "worker")?.completion.completion_fd()) }
 }
 
 /// Moves up to `capacity` ends of `DIST_TASK_NOTIFY` tasks into the caller's array `out`, oldest
@@ -447,7 +458,7 @@ pub unsafe extern "C" fn dist_worker_completions(
     guard(|| unsafe {
         let count = output(count, "count", 0)?;
         checked_array(out, capacity, usize::MAX, "out")?;
-        borrow(worker, "worker")?.completions(capacity, |task, outcome| {
+        borrow(worker, "worker")?.completion.completions(capacity, |task, outcome| {
             let status = outcome.map_or_else(status_of, |()| DistStatus::DIST_OK);
             out.add(*count).write(DistCompletion { task: task.0, status, reserved: 0 });
             *count += 1;

@@ -149,7 +149,7 @@ pub unsafe extern "C" fn dist_worker_register(
         let out = output(callable_id, "callable_id", -1)?;
         let function = required(function, "function")?;
         let name = text(name, "name")?.to_string_lossy();
-        *out = borrow(worker, "worker")?.register_raw(&name, function, user)?.0;
+        *out = borrow(worker, "worker")?.registry.register_raw(&name, function, user)?.0;
         Ok(())
     })
 }
@@ -170,7 +170,7 @@ pub unsafe extern "C" fn dist_worker_register_symbol(
     guard(|| unsafe {
         let out = output(callable_id, "callable_id", -1)?;
         let (library, symbol) = (path(text(library, "library")?), text(symbol, "symbol")?);
-        *out = borrow(worker, "worker")?.register_symbol(library, symbol)?.0;
+        *out = borrow(worker, "worker")?.registry.register_symbol(library, symbol)?.0;
         Ok(())
     })
 }
@@ -283,7 +283,7 @@ pub unsafe extern "C" fn dist_worker_destroy(worker: *mut Worker) {
         if worker.as_ref().is_some_and(|worker| worker.may_close()) {
             // Tasks may still call through the handle while they finish.
             (*worker).close();
-            if (*worker).is_quiet() {
+            if (&*worker).graph.is_quiet() {
                 drop(Box::from_raw(worker));
             }
         }

@@ -31,7 +31,7 @@ impl Client {
 
 /// Who submits a task.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Submitter {
+pub(crate) struct SubmittedBy {
     pub(crate) client: Client,
     /// Whether it is a thread that has never waited for this worker, and so may be relying on
     /// another thread's drain.

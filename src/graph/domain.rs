@@ -11,7 +11,7 @@ use super::poison::PoisonCheck;
 use super::slot::MOST_UNLINKED;
 use super::tile::Tile;
 use super::tracker::{Footprint, Progress, TaskRef, Tracker};
-use super::{Failures, Hold, Label, Node, Order, Submitter, Table, TaskId, Vacant};
+use super::{Failures, Hold, Label, Node, Order, SubmittedBy, Table, TaskId, Vacant};
 use crate::Result;
 use crate::call::Arg;
 
@@ -268,7 +268,7 @@ impl Domain {
         table: &Table,
         failures: &Failures,
         label: Label,
-        (parent, submitter): (Option<&Hold>, Submitter),
+        (parent, submitter): (Option<&Hold>, SubmittedBy),
         witness: Option<impl FnMut(u64, Option<u64>)>,
     ) -> bool {
         self.poison.submitter = submitter;

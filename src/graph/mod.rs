@@ -15,13 +15,13 @@ pub(crate) mod tile;
 pub(crate) mod tracker;
 
 pub(crate) use append_vec::AppendVec;
-pub(crate) use client::{Client, Submitter};
+pub(crate) use client::{Client, SubmittedBy};
 pub(crate) use domain::Domain;
 pub(crate) use failures::{Failures, Outcome, Waiter, expired};
 pub(crate) use fault::{Failure, Fault};
 pub(crate) use slot::{
-    Closed, EndedRange, Flag, Guard, Hold, InstantiatedGraph, MOST_PACKED, Node, Packed, Phase,
-    Start, Vacant, prefetch_edges,
+    Closed, EndedRange, Flag, Guard, Hold, InstantiatedGraph, Node, Phase, Start, Vacant,
+    prefetch_edges,
 };
 pub(crate) use spec::{Kind, Label, Listener, Options, Order, Spec};
 pub use spec::{OnComplete, TaskId};

@@ -6,14 +6,14 @@ use super::dependencies::Dependency;
 use super::failures::Verdict;
 use super::tile::Tile;
 use super::tracker::Tracker;
-use super::{Failure, Failures, Fault, Label, Node, Order, Submitter, Table, TaskId};
+use super::{Failure, Failures, Fault, Label, Node, Order, SubmittedBy, Table, TaskId};
 use crate::Error;
 use crate::call::Arg;
 use crate::error::error;
 
 #[derive(Default)]
 pub(super) struct PoisonCheck {
-    pub(super) submitter: Submitter,
+    pub(super) submitter: SubmittedBy,
     /// It is kept only while a failure poisons its arena bytes but not its others. Without it every
     /// byte counts as the arena's, which errs towards cancelling.
     arena_reads: Option<ArenaReads>,

@@ -130,10 +130,10 @@ impl Spec {
     /// It is part of an inline replay, so the later tasks of its launch are not live yet: see
     /// `InstantiatedGraph`.
     pub(crate) const INLINE_REPLAY: u8 = 64;
-    /// It is a plain thread task, whose arguments are `Packed`.
-    pub(crate) const PACKED: u8 = 128;
 
-    pub(crate) const JOIN: Self = Self { callable: u32::MAX, kind: Kind::Join, traits: 0 };
+    /// The callable of a node that has none.
+    pub(crate) const NO_CALLABLE: u32 = u32::MAX;
+    pub(crate) const JOIN: Self = Self { callable: Self::NO_CALLABLE, kind: Kind::Join, traits: 0 };
 
     /// Whether it has any of `traits`.
     #[inline]

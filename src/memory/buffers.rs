@@ -119,13 +119,6 @@ impl Arena {
         self.region.mapping_addresses().contains(&address)
     }
 
-    /// Whether the `bytes` from `start` begin before the arena and reach into it.
-    #[inline]
-    pub(crate) fn is_entered_by(&self, start: usize, bytes: usize) -> bool {
-        let gap = self.base().wrapping_sub(start);
-        gap < bytes && gap != 0
-    }
-
     /// `None` if there is no room now.
     pub(crate) fn try_alloc(&self, bytes: usize) -> Option<Buffer> {
         let size = rounded(bytes)?;

@@ -2,6 +2,7 @@
 //! keeps (an [`InstantiatedGraph`]). A launch is one node; when its turn comes, those slots are
 //! made live again, nested in it.
 
+mod inline;
 mod recording;
 
 use std::any::Any;
@@ -11,15 +12,15 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(super) use self::inline::InlineReplays;
+use self::inline::ReplayTiming;
 use self::recording::{Nodes, Recorded, Recording};
-use super::completion_batch::CompletionBatch;
-use super::events::Reach;
-use super::frame::{Context, thread_key};
-use super::inline_replay::ReplayTiming;
-use super::job::Joining;
-use super::submit::Inserted;
+use super::Engine;
+use super::buffers::Buffers;
+use super::completion::{Completion, CompletionBatch};
+use super::context::{Context, thread_key};
+use super::submitter::Submitter;
 use super::task::{CheckedTask, Task};
-use super::{Engine, Root};
 use crate::call::Arg;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
@@ -55,7 +56,7 @@ struct Capture {
 
 /// The captures in progress, by thread.
 #[derive(Default)]
-pub(super) struct Captures {
+pub(crate) struct Captures {
     by_thread: Mutex<FxHashMap<u64, Capture>>,
     count: AtomicUsize,
 }
@@ -80,7 +81,7 @@ struct Patch {
     data: Vec<u8>,
 }
 
-pub(super) struct Plan {
+pub(crate) struct Plan {
     nodes: Nodes,
     pub(super) instantiated: InstantiatedGraph,
     pub(super) timing: ReplayTiming,
@@ -108,11 +109,14 @@ pub struct Graph {
     buffers: FxHashSet<Buffer>,
 }
 
-impl Engine {
+impl Submitter {
     /// Starts to record, and not run, the tasks that this thread submits.
     pub fn capture_begin(&self) -> Result<()> {
-        self.check_running()?;
-        ensure!(!self.context().is_inside(), "a capture cannot begin inside a task or a callback");
+        self.life.check_running()?;
+        ensure!(
+            !self.life.context().is_inside(),
+            "a capture cannot begin inside a task or a callback"
+        );
         let mut by_thread = self.captures.by_thread.lock();
         ensure!(!by_thread.contains_key(&thread_key()), "this thread is capturing already");
         by_thread.insert(thread_key(), Capture::default());
@@ -147,18 +151,23 @@ impl Engine {
                 );
             }
             let in_arena = || {
-                task.args.iter().filter_map(Tile::of).filter(|tile| self.arena.contains(tile.start))
+                task.args
+                    .iter()
+                    .filter_map(Tile::of)
+                    .filter(|tile| self.buffers.arena.contains(tile.start))
             };
-            in_arena().try_for_each(|tile| self.arena.check(&tile, &mut 0))?;
+            in_arena().try_for_each(|tile| self.buffers.arena.check(&tile, &mut 0))?;
             for tile in in_arena() {
-                let buffer =
-                    self.arena.keep_for_graph(tile, |buffer| capture.buffers.contains(&buffer))?;
+                let buffer = self
+                    .buffers
+                    .arena
+                    .keep_for_graph(tile, |buffer| capture.buffers.contains(&buffer))?;
                 capture.buffers.insert(buffer);
             }
             Ok(capture.recording.record(checked, task))
         })?;
         // The graph is now their only owner.
-        self.free_scope(None, new);
+        self.buffers.free_scope(None, new);
         Ok(id)
     }
 
@@ -168,24 +177,24 @@ impl Engine {
         let capture = by_thread.get_mut(&thread_key()).expect("only this thread ends its capture");
         let shared = match &mut capture.result {
             Some(shared) => shared,
-            none => none.insert(Arc::new(self.results.lease(|_| 0)?)),
+            none => none.insert(Arc::new(self.buffers.results.lease(|_| 0)?)),
         };
         Ok(Output::shared(shared.cell(), capture.recording.nodes.task_count() + 1))
     }
 
     /// Ends this thread's capture.
     pub fn capture_end(&self) -> Result<Graph> {
-        self.check_running()?;
-        ensure!(self.captures.is_on(self.context()), "this thread is not capturing");
+        self.life.check_running()?;
+        ensure!(self.captures.is_on(self.life.context()), "this thread is not capturing");
         let capture = self.captures.by_thread.lock().remove(&thread_key()).expect("it is on");
         self.captures.count.fetch_sub(1, Relaxed);
         let Capture { recording, buffers, result } = capture;
         let nodes = recording.into_nodes();
         let (tasks, footprint) = (&nodes.all, nodes.footprint());
         let mut slots = Vec::new();
-        if let Err(error) = self.table.lend(tasks.len(), &mut slots) {
-            self.table.take_back(slots.into_iter());
-            self.let_go_of_buffers(buffers);
+        if let Err(error) = self.graph.table.lend(tasks.len(), &mut slots) {
+            self.graph.table.take_back(slots.into_iter());
+            self.buffers.let_go_for_graph(buffers);
             return Err(error);
         }
         for (index, Recorded { checked, args, params, .. }) in tasks.iter().enumerate() {
@@ -197,7 +206,7 @@ impl Engine {
         let timing = ReplayTiming::new(tasks.len(), tasks.iter().all(is_plain));
         let (patched, latest) = Default::default();
         let plan = Plan { nodes, instantiated, timing, patched, footprint, latest, result };
-        Ok(Graph { engine: self.this.clone(), plan: Some(Arc::new(plan)), buffers })
+        Ok(Graph { engine: Engine::of(&self.life), plan: Some(Arc::new(plan)), buffers })
     }
 
     fn launch(
@@ -206,41 +215,25 @@ impl Engine {
         mut task: Task<'_>,
         updates: &[ParamUpdate<'_>],
     ) -> Result<TaskId> {
-        self.check_running()?;
-        let context = self.context();
+        self.life.check_running()?;
+        let context = self.life.context();
         ensure!(context.task().is_none(), "a graph cannot be launched from inside a task");
         ensure!(!self.captures.is_on(context), "a launch cannot be captured");
         self.bind_launch(&mut task, &plan.result)?;
-        let checked = self.plan_node(Kind::Launch, &task)?;
-        self.check_backlogs(&task)?;
-        task.after.iter().try_for_each(|id| self.table.check_issued(id.0))?;
+        let checked = self.check_node(Kind::Launch, &task)?;
         let patches = updates.iter().map(|update| plan.patch(update)).collect::<Result<_>>()?;
-
-        let submitter = self.submitter_for(context, task.job)?;
-        let mut guard = self.lock_root_with_space(context, submitter.client, task.never_waits)?;
-        let Root { domain, trace_writer, .. } = &mut *guard;
-        let mut vacant =
-            domain.prepare(&self.table, &self.failures, &plan.footprint, |_, _| Ok(()))?;
         let result = task.results.first().cloned();
-        result.iter().for_each(|result| result.set_task(TaskId(vacant.id())));
-        vacant.notes().attachment = Some(Box::new(Launch { plan: plan.clone(), patches, result }));
-        plan.latest
-            .lock()
-            .replace(vacant.id())
-            .inspect(|&previous| domain.depend_on(previous, false));
-        let joining = Joining::begin(task.job, submitter);
-        let (id, inserted): (_, Inserted) =
-            self.insert(domain, vacant, trace_writer, (None, submitter), checked, &mut task);
-        let is_cancelled = joining.is_some_and(|joining| joining.finish(&self.table, id));
-        self.threads.caller_submits(domain.seq());
-        drop(guard);
-        self.dispatch_new(context, inserted);
-        if is_cancelled {
-            self.cancel_each(&[id], Reach::Indirect);
-        }
-        Ok(TaskId(id))
+        self.add_node(context, checked, &mut task, Some(&plan.footprint), |domain, vacant| {
+            result.iter().for_each(|result| result.set_task(TaskId(vacant.id())));
+            vacant.notes().attachment =
+                Some(Box::new(Launch { plan: plan.clone(), patches, result }));
+            let previous = plan.latest.lock().replace(vacant.id());
+            previous.inspect(|&previous| domain.depend_on(previous, false));
+        })
     }
+}
 
+impl Completion {
     /// Makes the tasks of a launch whose turn has come live.
     pub(super) fn start_launch(&self, hold: Hold, batch: &mut CompletionBatch<'_>) {
         let mut locked = hold.lock();
@@ -262,7 +255,7 @@ impl Engine {
                 self.watch_inline_replay(hold.id());
                 batch.ready(instantiated.start_inline(0, hold.share(), Phase::Waiting));
             } else {
-                self.table.count_joins(plan.joins_from(0));
+                self.graph.table.count_joins(plan.joins_from(0));
                 instantiated.launch(&hold, traced, |root| batch.ready(root));
             }
         }
@@ -273,10 +266,11 @@ impl Engine {
                     let before =
                         task.before.iter().map(|&(earlier, _)| instantiated.id(earlier as usize));
                     if task.is_join() {
-                        before.for_each(|member| trace_writer.join(&self.tracer, member, id));
+                        before.for_each(|member| trace_writer.join(&self.graph.tracer, member, id));
                     } else {
-                        trace_writer.nest(&self.tracer, hold.id(), id);
-                        before.for_each(|earlier| trace_writer.edge(&self.tracer, earlier, id));
+                        trace_writer.nest(&self.graph.tracer, hold.id(), id);
+                        before
+                            .for_each(|earlier| trace_writer.edge(&self.graph.tracer, earlier, id));
                     }
                 }
             });
@@ -296,7 +290,7 @@ impl Engine {
 
     /// Lends `borrower` the graph of `launch`, unless that is ending.
     pub(super) fn with_plan<R>(&self, launch: u64, borrower: impl FnOnce(&Plan) -> R) -> Option<R> {
-        let plan = Launch::of(&mut self.table.lock(launch)?)?.plan.clone();
+        let plan = Launch::of(&mut self.graph.table.lock(launch)?)?.plan.clone();
         let result = borrower(&plan);
         self.let_go_of_plan(plan);
         Some(result)
@@ -304,18 +298,20 @@ impl Engine {
 
     pub(super) fn end_launch(&self, attachment: Box<dyn Any + Send>) {
         let plan = attachment.downcast::<Launch>().expect("it was attached as a `Launch`").plan;
-        plan.timing.end(self.threads.len());
+        plan.timing.end(self.executors.threads.len());
         self.let_go_of_plan(plan);
     }
 
     fn let_go_of_plan(&self, plan: Arc<Plan>) {
         if let Some(Plan { instantiated, .. }) = Arc::into_inner(plan) {
             // SAFETY: each launch keeps the plan until its tasks have ended.
-            self.table.take_back(unsafe { instantiated.into_slots() });
+            self.graph.table.take_back(unsafe { instantiated.into_slots() });
         }
     }
+}
 
-    fn let_go_of_buffers(&self, buffers: FxHashSet<Buffer>) {
+impl Buffers {
+    fn let_go_for_graph(&self, buffers: FxHashSet<Buffer>) {
         for buffer in buffers {
             self.let_go(None, Owner::Graph(buffer))
                 .unwrap_or_else(|error| log::error!("a buffer is lost: {error}"));
@@ -398,21 +394,25 @@ impl Graph {
     /// `job` and `timeout` apply, and the others are refused.
     ///
     /// # Safety
-    /// As for [`Engine::submit`], for each of the tasks.
+    /// As for `Submitter::submit`, for each of the tasks.
     pub unsafe fn launch(&self, options: Task<'_>, updates: &[ParamUpdate<'_>]) -> Result<TaskId> {
         let engine = self.engine.upgrade();
         let engine = engine
             .ok_or_else(|| error!(InvalidArgument, "the graph's worker has been destroyed"))?;
-        engine.launch(self.plan.as_ref().expect("it is taken only by `drop`"), options, updates)
+        engine.submitter.launch(
+            self.plan.as_ref().expect("it is taken only by `drop`"),
+            options,
+            updates,
+        )
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        let engine = self.engine.upgrade().filter(|engine| engine.check_usable().is_ok());
+        let engine = self.engine.upgrade().filter(|engine| engine.life.check_usable().is_ok());
         if let Some((engine, plan)) = engine.zip(self.plan.take()) {
-            engine.let_go_of_plan(plan);
-            engine.let_go_of_buffers(std::mem::take(&mut self.buffers));
+            engine.completion.let_go_of_plan(plan);
+            engine.buffers.let_go_for_graph(std::mem::take(&mut self.buffers));
         }
     }
 }

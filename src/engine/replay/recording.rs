@@ -11,7 +11,7 @@ use crate::graph::tracker::{Footprint, Joins, Progress, Source, TaskRef, TileSet
 use crate::graph::{Kind, Options, Spec, TaskId};
 
 /// A task or a join. Its *number* is its place among both.
-pub(super) struct Recorded {
+pub(crate) struct Recorded {
     pub(super) checked: CheckedTask,
     pub(super) args: Vec<Arg>,
     pub(super) params: Vec<u8>,
@@ -27,7 +27,7 @@ impl Recorded {
 
 /// In submit order, with each join before the first task that follows it.
 #[derive(Default)]
-pub(super) struct Nodes {
+pub(crate) struct Nodes {
     pub(super) all: Vec<Recorded>,
     /// The number of each task. Its id is its index here plus one.
     tasks: Vec<u32>,
@@ -84,7 +84,7 @@ impl Nodes {
 }
 
 #[derive(Default)]
-pub(super) struct Recording {
+pub(crate) struct Recording {
     pub(super) nodes: Nodes,
     /// The `seq` of a task is its id.
     tracker: Tracker,

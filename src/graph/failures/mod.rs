@@ -19,7 +19,7 @@ use self::book::Book;
 use self::record::Record;
 pub(crate) use self::record::Verdict;
 use super::tile::Tile;
-use super::{Client, Failure, Fault, Kind, Node, Submitter, Table};
+use super::{Client, Failure, Fault, Kind, Node, SubmittedBy, Table};
 use crate::call::Arg;
 use crate::error::error;
 use crate::limits::{MAX_OUTCOME_AGE, MAX_UNREPORTED_FAILURES};
@@ -107,8 +107,7 @@ impl Failures {
     /// Records the failure of `node`, unless it has one already. `upstream` are the failed tasks
     /// that have cancelled it. [`Failures::note_end`] must follow once the node has ended.
     pub(crate) fn record(&self, table: &Table, node: &Node, failure: Failure, upstream: Vec<u64>) {
-        let room = &mut [std::mem::MaybeUninit::uninit(); _];
-        let args = node.args_in(room);
+        let args = node.args();
         // A launch does not keep its bytes as arguments.
         let writes = |in_arena| {
             let is_output = |arg: &Arg| arg.writes() && Tile::of(arg).is_some();
@@ -157,7 +156,7 @@ impl Failures {
         &self,
         table: &Table,
         id: u64,
-        submitter: Submitter,
+        submitter: SubmittedBy,
         in_arena: bool,
     ) -> Option<Verdict> {
         let judge = || Some(self.book.lock().get(id)?.verdict_on_bytes(submitter, in_arena));
@@ -165,7 +164,12 @@ impl Failures {
     }
 
     /// What follows for a new task that has `id` in its `after`.
-    pub(super) fn verdict_on_after(&self, table: &Table, id: u64, submitter: Submitter) -> Verdict {
+    pub(super) fn verdict_on_after(
+        &self,
+        table: &Table,
+        id: u64,
+        submitter: SubmittedBy,
+    ) -> Verdict {
         if !table.may_have_failed(id) {
             return Verdict::Runs;
         }

@@ -1,7 +1,7 @@
 //! One failure, and the rules for whom its poison cancels.
 
 use crate::Error;
-use crate::graph::{Client, Failure, Fault, Submitter};
+use crate::graph::{Client, Failure, Fault, SubmittedBy};
 
 /// What an earlier task's failure means for a new task that needs it.
 pub(crate) enum Verdict {
@@ -120,7 +120,7 @@ impl Record {
         !self.is_closed && (self.writes_arena || self.writes_heap && keeps_heap)
     }
 
-    pub(super) fn verdict_on_bytes(&self, submitter: Submitter, in_arena: bool) -> Verdict {
+    pub(super) fn verdict_on_bytes(&self, submitter: SubmittedBy, in_arena: bool) -> Verdict {
         let is_own = submitter.client == self.client();
         // After a wait the caller may have freed its own memory, and `malloc` given it to anyone.
         let is_given_back = self.seen_at.is_some()
@@ -135,7 +135,7 @@ impl Record {
         }
     }
 
-    pub(super) fn verdict_on_after(&self, submitter: Submitter) -> Verdict {
+    pub(super) fn verdict_on_after(&self, submitter: SubmittedBy) -> Verdict {
         match self.is_tainted {
             true => self.verdict_on_bytes(submitter, true),
             false => Verdict::Cancelled(self.failure.origin.clone()),

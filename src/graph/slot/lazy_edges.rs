@@ -129,12 +129,8 @@ impl Slot {
                 if ended_range.covers(self.as_node()) {
                     self.holds.store(1, Relaxed);
                     self.state.store(state.in_phase(Phase::Running), Release);
-                } else {
-                    // Other threads are at work, and these misses overlap those on predecessors.
-                    self.as_node().prefetch_buffers();
-                    if !self.link_locked(state, table, Phase::Running) {
-                        return Start::Early;
-                    }
+                } else if !self.link_locked(state, table, Phase::Running) {
+                    return Start::Early;
                 }
             }
         }

@@ -21,7 +21,6 @@
 mod hold;
 mod instantiated;
 mod lazy_edges;
-mod packed;
 mod state;
 mod vacant;
 
@@ -41,7 +40,6 @@ pub(crate) use self::hold::{Closed, Hold};
 pub(crate) use self::instantiated::InstantiatedGraph;
 pub(super) use self::lazy_edges::MOST_UNLINKED;
 pub(crate) use self::lazy_edges::{EndedRange, Start};
-pub(crate) use self::packed::{MOST_PACKED, Packed};
 use self::state::LOCKED;
 pub(crate) use self::state::{Flag, Phase, State};
 pub(super) use self::state::{ID_BITS, INDEX_BITS, LOW};
@@ -409,27 +407,17 @@ impl Node {
         unsafe { slice::from_raw_parts(self.payload(), self.fixed().params_bytes as usize) }
     }
 
-    /// Where its arguments begin, and their number.
-    #[inline(always)]
-    fn arg_memory(&self) -> (*const u8, usize) {
-        let offset = (self.fixed().params_bytes as usize).next_multiple_of(8);
-        // SAFETY: rule 2.
-        (self.payload().wrapping_add(offset), unsafe { *self.0.num_args.get() }.into())
-    }
-
-    /// Those of a node that does not have them packed.
     #[inline]
     pub(crate) fn args(&self) -> &[Arg] {
-        assert!(!self.spec().has(Spec::PACKED));
-        let (start, count) = self.arg_memory();
+        let start = self.payload().wrapping_add(self.params().len().next_multiple_of(8));
         // SAFETY: `Vacant::fill` wrote them there, aligned; rule 2.
-        unsafe { slice::from_raw_parts(start.cast(), count) }
+        unsafe { slice::from_raw_parts(start.cast(), (*self.0.num_args.get()).into()) }
     }
 
     /// About the size of its arguments and parameters.
     #[inline(always)]
     pub(super) fn payload_bytes(&self) -> usize {
-        self.params().len() + self.spec().bytes_of_args(self.arg_memory().1)
+        self.params().len() + size_of_val(self.args())
     }
 
     /// Fetches its slot, taking its payload to be as large as that of `other`.

@@ -3,7 +3,6 @@
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::packed::Packed;
 use super::{
     Edge, Fixed, Hold, ID_BITS, INDEX_BITS, INLINE_BYTES, KEPT_BYTES, LOW, Node, Notes, Phase,
     Slot, reserve, take_slot,
@@ -84,7 +83,7 @@ impl Vacant {
     ) {
         let slot = self.slot();
         let offset = params.len().next_multiple_of(8);
-        let bytes = offset + spec.bytes_of_args(args.len());
+        let bytes = offset + size_of_val(args);
         spec.set(Spec::SPILLED, bytes > INLINE_BYTES);
         // SAFETY: rule 1; the payload has room for `bytes`, and is aligned to 16.
         unsafe {
@@ -105,7 +104,6 @@ impl Vacant {
             }
             let to = payload.add(offset).cast::<Arg>();
             match args {
-                _ if spec.has(Spec::PACKED) => Packed::write(args, to.cast()),
                 [only] => to.write(*only),
                 _ => to.copy_from_nonoverlapping(args.as_ptr(), args.len()),
             }

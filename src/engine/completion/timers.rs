@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Engine;
-use super::events::Reach;
+use super::{Completion, Reach};
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
 use crate::graph::{Kind, Node};
@@ -17,21 +16,21 @@ struct Agenda {
 }
 
 #[derive(Default)]
-pub(super) struct Timers(Mutex<Agenda>);
+pub(crate) struct Timers(Mutex<Agenda>);
 
 impl Timers {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.lock().deadlines.is_empty()
     }
 
-    pub(super) fn remove(&self, deadline: u64, id: u64) {
+    pub(crate) fn remove(&self, deadline: u64, id: u64) {
         self.0.lock().deadlines.remove(&(deadline, id));
     }
 }
 
-impl Engine {
+impl Completion {
     /// Starts the timeout of `node`, if it has one.
-    pub(super) fn start_timer(&self, node: &Node) {
+    pub(crate) fn start_timer(&self, node: &Node) {
         let timeout = node.options().timeout;
         if timeout == 0 {
             return;
@@ -43,12 +42,12 @@ impl Engine {
         if agenda.planned.is_none_or(|planned| deadline < planned) {
             agenda.planned = Some(deadline);
             drop(agenda);
-            self.control.doorbell().ring();
+            self.executors.control.doorbell().ring();
         }
     }
 
     /// Times out the nodes that are due at `now`, and gives the next deadline.
-    pub(super) fn fire_timers(&self, now: u64) -> u64 {
+    pub(crate) fn fire_timers(&self, now: u64) -> u64 {
         loop {
             let mut agenda = self.timers.0.lock();
             let first = agenda.deadlines.first().copied();
@@ -60,18 +59,20 @@ impl Engine {
             };
             agenda.deadlines.pop_first();
             drop(agenda);
-            let error =
-                self.table.lock(id).filter(|locked| locked.deadline == deadline).map(|locked| {
+            let error = self.graph.table.lock(id).filter(|locked| locked.deadline == deadline).map(
+                |locked| {
                     let node = locked.node();
                     let ms = node.options().timeout / MS;
                     match self
+                        .executors
                         .thread_of(node)
                         .filter(|_| !matches!(node.kind(), Kind::Event | Kind::Launch))
                     {
                         Some((place, _)) => error!(Timeout, "timed out after {ms} ms on {place}"),
                         None => error!(Timeout, "timed out after {ms} ms"),
                     }
-                });
+                },
+            );
             error.inspect(|error| self.interrupt([id], error, Reach::Named));
         }
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
-use super::Engine;
+use super::Completion;
 use crate::error::ensure;
 use crate::graph::TaskId;
 use crate::limits::MAX_UNREAD_COMPLETIONS;
@@ -32,10 +32,10 @@ impl State {
 }
 
 #[derive(Default)]
-pub(super) struct CompletionQueue(Mutex<State>);
+pub(crate) struct CompletionQueue(Mutex<State>);
 
 impl CompletionQueue {
-    pub(super) fn check_capacity(&self) -> Result<()> {
+    pub(crate) fn check_capacity(&self) -> Result<()> {
         let unread = self.0.lock().unread.len();
         ensure!(
             unread < MAX_UNREAD_COMPLETIONS,
@@ -44,7 +44,7 @@ impl CompletionQueue {
         Ok(())
     }
 
-    pub(super) fn push(&self, task: TaskId, error: Option<Error>) {
+    pub(crate) fn push(&self, task: TaskId, error: Option<Error>) {
         let mut state = self.0.lock();
         state.unread.push_back((task, error));
         if state.unread.len() == 1 {
@@ -53,12 +53,12 @@ impl CompletionQueue {
     }
 }
 
-impl Engine {
-    /// A descriptor, owned by the worker, that is readable while [`Engine::completions`] has
+impl Completion {
+    /// A descriptor, owned by the worker, that is readable while `Completion::completions` has
     /// something to report.
     pub fn completion_fd(&self) -> Result<RawFd> {
-        self.check_usable()?;
-        let mut state = self.completion_queue.0.lock();
+        self.life.check_usable()?;
+        let mut state = self.queue.0.lock();
         if let Some(signal) = state.signal.as_ref().filter(|signal| signal.is_intact()) {
             return Ok(signal.raw());
         }
@@ -79,8 +79,8 @@ impl Engine {
         most: usize,
         mut each: impl FnMut(TaskId, std::result::Result<(), &Error>),
     ) -> Result<()> {
-        self.check_usable()?;
-        let mut state = self.completion_queue.0.lock();
+        self.life.check_usable()?;
+        let mut state = self.queue.0.lock();
         let count = most.min(state.unread.len());
         let taken: smallvec::SmallVec<[_; 32]> = state.unread.drain(..count).collect();
         if count != 0 && state.unread.is_empty() {

@@ -1,31 +1,41 @@
 //! PyPTO's payloads as tasks, and the chip of a level 2 worker.
 
+mod relay;
+
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::registry::Callable;
-use super::relay::Relays;
-use super::{Args, CallableId, Engine, Stage, Task};
+use self::relay::Relays;
+use super::buffers::Buffers;
+use super::completion::Completion;
+use super::config::Config;
+use super::context::Context;
+use super::executors::Executors;
+use super::lifecycle::Lifecycle;
+use super::registry::CallableId;
+use super::submitter::Submitter;
+use super::task::{Args, CheckedTask, Task};
+use super::task_graph::TaskGraph;
+use super::waits::Waits;
 use crate::builtin::Builtin;
-use crate::call::{Place, Work};
 use crate::chip::job::Packing;
-use crate::chip::{self, Board, Chip};
+use crate::chip::{Board, Chip, KernelEngine};
 use crate::error::{ensure, error};
-use crate::exec::mailbox::SlotReply;
+use crate::graph::{Kind, Options};
 use crate::limits::{MAX_LOADED_CALLABLES, MAX_WORKERS};
 use crate::memory::Buffer;
 use crate::sync::Mutex;
 use crate::{
-    Access, Arg, Call, ChipArgs, ChipCallable, Payload, Result, SingleSlot, TaskId, WorkerType,
-    log, os,
+    Access, Arg, Call, ChipArgs, ChipCallable, ErrorKind, Payload, Result, TaskId, WorkerType, os,
 };
 
 /// The arena's copy of a PTO callable. A chip knows it by the buffer's serial number.
-struct Stored {
+pub(crate) struct Stored {
     buffer: Buffer,
     bytes: usize,
     /// Where the user had it last.
@@ -46,55 +56,38 @@ impl Stored {
 }
 
 /// A chip that is only ever used by tasks pinned to one thread.
-struct LocalChip(Chip);
+pub(crate) struct LocalChip(Chip);
 
 // SAFETY: the chip's pointers are to memory that it owns.
 unsafe impl Send for LocalChip {}
 
-/// What a worker keeps for payloads.
-pub(super) struct Payloads {
-    /// In the order of [`Builtin::ALL`].
-    builtins: [Callable; Builtin::ALL.len()],
+pub(crate) struct Payloads {
+    pub(super) config: Arc<Config>,
+    pub(super) life: Arc<Lifecycle>,
+    pub(super) graph: Arc<TaskGraph>,
+    pub(super) executors: Arc<Executors>,
+    pub(super) completion: Arc<Completion>,
+    pub(super) buffers: Arc<Buffers>,
+    pub(super) waits: Arc<Waits>,
+    pub(super) submitter: Arc<Submitter>,
     /// The latest is last.
-    stored: Mutex<Vec<Arc<Stored>>>,
-    local_chip: Mutex<Option<LocalChip>>,
+    pub(super) stored: Mutex<Vec<Arc<Stored>>>,
+    pub(super) local_chip: Mutex<Option<LocalChip>>,
     pub(super) relays: Relays,
 }
 
 impl Payloads {
-    pub(super) fn new(engine: &Weak<Engine>) -> Self {
-        let builtins = Builtin::ALL.map(|builtin| {
-            let engine = engine.clone();
-            Callable::builtin(builtin, move |call| {
-                if builtin == Builtin::Kernel {
-                    chip::run_kernel(call);
-                    return Ok(());
-                }
-                let engine = engine.upgrade().expect("an engine outlives its tasks");
-                engine.run_builtin(builtin, call).map_err(|why| why.to_string())
-            })
-        });
-        let (stored, local_chip, relays) = Default::default();
-        Self { builtins, stored, local_chip, relays }
-    }
-
-    pub(super) fn builtin(&self, id: u32) -> Option<&Callable> {
-        Builtin::of(id).map(|builtin| &self.builtins[builtin as usize])
-    }
-}
-
-impl Engine {
     /// Submits one task with a member for each payload. All of `options` applies but `callable`,
     /// and for a chip `params`. Its `args` order the task besides a chip's tensors.
     ///
     /// # Safety
-    /// As for [`Engine::submit`], the tensors included. A callable's code may be run.
+    /// As for `Submitter::submit`, the tensors included. A callable's code may be run.
     pub unsafe fn submit_payloads(
         &self,
         payloads: &[Payload],
         options: Task<'_>,
     ) -> Result<TaskId> {
-        self.check_running()?;
+        self.life.check_running()?;
         let (count, size) = (payloads.len(), options.group_size);
         ensure!(
             (1..=MAX_WORKERS as usize).contains(&count),
@@ -107,7 +100,7 @@ impl Engine {
         let task = Task { group_size: count as u32, ..options };
         // SAFETY: by the contract.
         unsafe {
-            if self.payloads.relays.serves(task.worker_type) {
+            if self.relays.serves(task.worker_type) {
                 return self.submit_relayed(payloads, task);
             }
             if task.worker_type == WorkerType::Chip {
@@ -116,7 +109,7 @@ impl Engine {
             let id = payloads[0].callable_id;
             let is_uniform = payloads.iter().all(|payload| payload.callable_id == id);
             ensure!(is_uniform, "the members of a group have different values of `callable_id`");
-            self.submit(Task { callable: CallableId(id), ..task })
+            self.submitter.submit(Task { callable: CallableId(id), ..task })
         }
     }
 
@@ -127,7 +120,7 @@ impl Engine {
         let mut used = SmallVec::<[_; 4]>::new();
         let packed = payloads.iter().try_for_each(|payload| {
             self.config.chip_platform().check_launch(payload)?;
-            let likely_bytes = (self.payloads.stored.lock().iter())
+            let likely_bytes = (self.stored.lock().iter())
                 .rfind(|stored| stored.seen_at.load(Relaxed) == payload.callable.addr())
                 .map_or(0, |stored| stored.bytes);
             // SAFETY: the caller passes null or live pointers.
@@ -138,14 +131,16 @@ impl Engine {
             let stored = self.store(callable.bytes())?;
             let copy = (stored.buffer.serial, stored.arg());
             used.push(stored);
-            packing.add(payload, copy, callable.signature(), args, |at| self.arena.contains(at))
+            packing.add(payload, copy, callable.signature(), args, |at| {
+                self.buffers.arena.contains(at)
+            })
         });
         let (all, params) = (&mut packing.args[..], &packing.params[..]);
         let own = std::mem::replace(&mut task.args, Args::Shared(&[]));
         let args = if let Args::Mutable(_) = own { Args::Mutable(all) } else { Args::Shared(all) };
         // SAFETY: the caller keeps the tensors valid, and a copy is freed after its tasks.
         let id = packed.and_then(|()| unsafe {
-            self.submit_builtin(Builtin::Job, Task { args, params, ..task })
+            self.submitter.submit_builtin(Builtin::Job, Task { args, params, ..task })
         });
         if let Args::Mutable(own) = own {
             own.copy_from_slice(&packing.args[..own.len()]);
@@ -156,22 +151,23 @@ impl Engine {
 
     /// The arena's copy of `blob`. Its bytes are compared, as its address may have been reused.
     fn store(&self, blob: &[u8]) -> Result<Arc<Stored>> {
-        let mut all = self.payloads.stored.lock();
+        let mut all = self.stored.lock();
         let stored = match all.iter().rposition(|stored| stored.holds(blob)) {
             Some(index) => all.remove(index),
             None => {
                 drop(all);
-                let buffer = self.allocate(blob.len()).map_err(|why| why.within("the callable"))?;
+                let buffer =
+                    self.waits.allocate(blob.len()).map_err(|why| why.within("the callable"))?;
                 let (seen_at, is_kept) = Default::default();
                 let stored = Stored { buffer, bytes: blob.len(), seen_at, is_kept };
                 // SAFETY: the buffer is new, and that large.
                 unsafe { ptr::copy(blob.as_ptr(), stored.arg().ptr.cast(), blob.len()) };
-                all = self.payloads.stored.lock();
+                all = self.stored.lock();
                 Arc::new(stored)
             }
         };
         stored.seen_at.store(blob.as_ptr().addr(), Relaxed);
-        stored.is_kept.fetch_or(self.context().task().is_some(), Relaxed);
+        stored.is_kept.fetch_or(self.life.context().task().is_some(), Relaxed);
         all.push(stored.clone());
         let oldest = (all.len() > MAX_LOADED_CALLABLES)
             .then(|| all.iter().position(|stored| !stored.is_kept.load(Relaxed)));
@@ -183,49 +179,23 @@ impl Engine {
     }
 
     fn let_go_of(&self, stored: Arc<Stored>) {
-        self.free_scope(None, Arc::into_inner(stored).map(|stored| stored.buffer));
+        self.buffers.free_scope(None, Arc::into_inner(stored).map(|stored| stored.buffer));
     }
 
     /// Runs one payload on a chip, and drains.
     ///
     /// # Safety
-    /// As for [`Engine::submit_payloads`].
+    /// As for `Payloads::submit_payloads`.
     pub(crate) unsafe fn run_on_chip(&self, payload: &Payload) -> Result<()> {
         let task = Task { worker_type: WorkerType::Chip, ..Task::default() };
         // SAFETY: by the contract.
         unsafe { self.submit_payloads(std::slice::from_ref(payload), task) }?;
-        self.drain(None)
-    }
-
-    /// Plays the child of `mailbox` until its parent shuts it down. A sub worker's callables run on
-    /// this thread; a chip's run on this worker's chip, which is started if it has not been.
-    ///
-    /// # Safety
-    /// The parent's payloads are fit for [`Engine::submit_payloads`].
-    pub unsafe fn serve_mailbox(&self, mailbox: &SingleSlot) -> Result<()> {
-        self.check_usable()?;
-        let is_chip = mailbox.worker_type() == WorkerType::Chip;
-        if is_chip && self.is(Stage::Created) {
-            self.init().inspect_err(|_| mailbox.refuse())?;
-        }
-        let place = Place { worker_type: WorkerType::Sub, index: 0, device_id: -1, host: 0 };
-        mailbox.serve(|payload| {
-            let outcome = if is_chip {
-                // SAFETY: by the contract.
-                unsafe { self.run_on_chip(payload) }.map_err(|why| why.to_string())
-            } else if let Ok(callable) = self.callable(CallableId(payload.callable_id)) {
-                callable.function.call(Work::NONE, place, &Default::default())
-            } else {
-                return SlotReply::UnknownCallable;
-            };
-            let outcome = outcome.inspect_err(|why| log::warn!("a mailbox's task failed: {why}"));
-            outcome.map_or(SlotReply::Failure, |()| SlotReply::Success)
-        })
+        self.waits.drain(None)
     }
 
     /// Starts or stops the chip of a level 2 worker, on the thread that runs its tasks.
     pub(super) fn switch_local_chip(&self, on: bool) -> Result<()> {
-        let is_on = self.payloads.local_chip.lock().is_some();
+        let is_on = self.local_chip.lock().is_some();
         let (builtin, limit) = match on {
             true => (Builtin::Open, self.config.init_timeout),
             false => (Builtin::Close, self.config.grace),
@@ -237,15 +207,37 @@ impl Engine {
         }
     }
 
-    fn run_builtin(&self, builtin: Builtin, call: &Call) -> Result<()> {
-        if builtin == Builtin::Relay {
-            return self.relay(call);
-        }
-        if builtin == Builtin::Collective {
-            return super::collectives::run(call);
-        }
+    /// Runs a hook of a level 2 worker's chip on that chip's thread. No other task is unfinished.
+    pub(super) fn run_local_hook(&self, hook: CallableId, limit: Duration) -> Result<()> {
+        let checked = CheckedTask::new(
+            Kind::LocalChip,
+            hook.0 as u32,
+            Options { pin: Some(0), ..Options::NONE },
+        );
+        self.graph.uncounted.fetch_add(1, Relaxed);
+        let id = self.submitter.add_node(
+            Context::Guest,
+            checked,
+            &mut Task::default(),
+            None,
+            |_, _| (),
+        )?;
+        let outcome = self.waits.wait(id, Some(limit));
+        self.graph.failures.forget(id.0);
+        outcome.map_err(|error| match error.kind() {
+            ErrorKind::NotReady => self
+                .completion
+                .cancel(id)
+                .err()
+                .unwrap_or(error!(Timeout, "its hook did not return")),
+            _ => error,
+        })
+    }
+
+    /// Opens the chip of a level 2 worker, runs a PTO callable on it, or closes it.
+    pub(super) fn use_local_chip(&self, builtin: Builtin, call: &Call) -> Result<()> {
         // Taken out while in use, so that nothing waits for the lock behind a run.
-        let chip = self.payloads.local_chip.lock().take();
+        let chip = self.local_chip.lock().take();
         let (chip, outcome) = match (builtin, chip) {
             (Builtin::Open, _) => {
                 let chip = Chip::open(
@@ -262,7 +254,7 @@ impl Engine {
             (Builtin::Job, None) => (None, Err(error!(InvalidArgument, "the chip is in use"))),
             _ => (None, Ok(())),
         };
-        *self.payloads.local_chip.lock() = chip;
+        *self.local_chip.lock() = chip;
         outcome
     }
 }
@@ -278,4 +270,22 @@ unsafe fn chip_args<'a>(payload: &Payload) -> Result<Option<&'a ChipArgs>> {
     );
     // SAFETY: by the contract, and any bytes are valid.
     Ok(unsafe { args.as_ref() })
+}
+
+impl KernelEngine for Payloads {
+    unsafe fn submit_kernel(&self, params: &[u8], after: &[TaskId]) -> Result<TaskId> {
+        // SAFETY: it has no arguments, and the caller vouches for the parameters.
+        unsafe {
+            self.submitter
+                .submit_builtin(Builtin::Kernel, Task { params, after, ..Task::default() })
+        }
+    }
+
+    fn wait_for(&self, kernel: TaskId) -> Result<()> {
+        self.waits.wait(kernel, None)
+    }
+
+    fn has_ended(&self, TaskId(id): TaskId) -> bool {
+        self.graph.table.has_ended(id)
+    }
 }

@@ -1,15 +1,34 @@
-//! Waiting for one task, for all of them, and for room in the window.
+//! Waiting for one task, for all of them, and for room in the window. A wait has a [`Goal`]; `caller.rs`
+//! pursues it outside the tasks, and `task.rs` inside one.
 
+mod caller;
+mod goal;
+mod hosts;
+mod memory;
+mod task;
+mod wait_graph;
+
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::frame::{Context, thread_key};
-use super::goal::{All, One, WindowSpace};
-use super::{Engine, Root};
+use self::caller::InterruptHook;
+pub(super) use self::goal::{All, Goal};
+use self::goal::{One, WindowSpace};
+use self::wait_graph::WaitGraph;
+use super::buffers::Buffers;
+use super::completion::Completion;
+use super::config::Config;
+use super::context::{Context, thread_key};
+use super::executors::Executors;
+use super::lifecycle::Lifecycle;
+use super::registry::Registry;
+use super::runner::Runner;
+use super::task_graph::{Root, TaskGraph};
 use crate::Result;
 use crate::clock::{self, MS, NEVER};
 use crate::error::{ensure, error};
 use crate::exec::pool::Collector;
-use crate::graph::{Client, Flag, Outcome, TaskId, Waiter, expired};
+use crate::graph::{Client, Outcome, TaskId, Waiter, expired};
 use crate::sync::MutexGuard;
 
 /// How long a submitter at a full window waits for a quarter of it to empty, before it accepts any
@@ -21,19 +40,32 @@ pub(super) fn deadline(timeout: Option<Duration>) -> u64 {
         .map_or(NEVER, |timeout| clock::now().saturating_add(clock::nanos(timeout)).min(NEVER - 1))
 }
 
-impl Engine {
+pub(crate) struct Waits {
+    pub(super) config: Arc<Config>,
+    pub(super) life: Arc<Lifecycle>,
+    pub(super) registry: Arc<Registry>,
+    pub(super) graph: Arc<TaskGraph>,
+    pub(super) executors: Arc<Executors>,
+    pub(super) completion: Arc<Completion>,
+    pub(super) buffers: Arc<Buffers>,
+    pub(super) runner: Arc<Runner>,
+    pub(super) wait_graph: WaitGraph,
+    pub(super) interrupt_hook: OnceLock<InterruptHook>,
+}
+
+impl Waits {
     /// Waits for a task and reports its outcome. Without a `timeout` it may run the thread tasks that
     /// this one needs.
     #[inline]
     pub fn wait(&self, TaskId(id): TaskId, timeout: Option<Duration>) -> Result<()> {
-        let context = self.context();
+        let context = self.life.context();
         self.await_end(context, id, timeout)?;
         self.report(context, id)
     }
 
     /// Reports the outcome of a task, or gives [`ErrorKind::NotReady`](crate::ErrorKind::NotReady).
     pub fn poll(&self, TaskId(id): TaskId) -> Result<()> {
-        let context = self.context();
+        let context = self.life.context();
         self.check_end(context, id)?;
         self.report(context, id)
     }
@@ -41,8 +73,8 @@ impl Engine {
     /// Whether a task has ended, however it did, after waiting for up to `timeout`. It reports nothing.
     pub fn has_ended(&self, TaskId(id): TaskId, timeout: Option<Duration>) -> Result<bool> {
         let ended = match timeout {
-            Some(_) => self.await_end(self.context(), id, timeout),
-            None => self.check_end(self.context(), id),
+            Some(_) => self.await_end(self.life.context(), id, timeout),
+            None => self.check_end(self.life.context(), id),
         };
         match ended {
             Err(error) if error.kind() == crate::ErrorKind::NotReady => Ok(false),
@@ -52,16 +84,16 @@ impl Engine {
 
     #[inline]
     fn await_end(&self, context: Context<'_>, id: u64, timeout: Option<Duration>) -> Result<()> {
-        self.check_usable()?;
-        self.table.check_issued(id)?;
+        self.life.check_usable()?;
+        self.graph.table.check_issued(id)?;
         // Its phase then says which tasks it is safe to help with.
-        self.table.link(id);
+        self.graph.table.link(id);
         // A callback may ask about its own task, which ends only after it.
-        if matches!(context, Context::Callback(_)) && self.is_known(id) {
+        if matches!(context, Context::Callback(_)) && self.graph.is_known(id) {
             return self.check_end(context, id);
         }
         let deadline = deadline(timeout);
-        if self.block(context, &mut One(&self.table, id), deadline, timeout.is_none())?
+        if self.block(context, &mut One(&self.graph.table, id), deadline, timeout.is_none())?
             && self.write_back(deadline)?
         {
             return Ok(());
@@ -71,17 +103,17 @@ impl Engine {
     }
 
     fn check_end(&self, context: Context<'_>, id: u64) -> Result<()> {
-        self.check_usable()?;
-        self.table.check_issued(id)?;
-        if !self.is_known(id) && !context.is_inside() {
-            self.threads.end_stream();
-            self.collect(None, Collector::Waiter);
+        self.life.check_usable()?;
+        self.graph.table.check_issued(id)?;
+        if !self.graph.is_known(id) && !context.is_inside() {
+            self.executors.threads.end_stream();
+            self.completion.collect(None, Collector::Waiter);
         }
-        if !self.is_known(id) {
+        if !self.graph.is_known(id) {
             return Err(error!(NotReady, "task {id} has not ended"));
         }
         // One that has not ended is the callback's own, or was cancelled before it began.
-        if !self.write_back(NEVER)? && self.table.has_ended(id) {
+        if !self.write_back(NEVER)? && self.graph.table.has_ended(id) {
             return Err(error!(
                 NotReady,
                 "a callback cannot wait for the data of task {id} to come home"
@@ -90,22 +122,22 @@ impl Engine {
         Ok(())
     }
 
-    fn is_known(&self, id: u64) -> bool {
-        self.table.state(id).is_none_or(|state| state.has(Flag::Known))
-    }
-
     /// Tells the code that runs in `context` of the outcome of `id`, which is known.
     #[inline]
     fn report(&self, context: Context<'_>, id: u64) -> Result<()> {
         if !context.is_inside() {
-            self.note_wait();
+            self.life.note_wait();
         }
-        if self.table.may_have_failed(id) { self.report_from_records(context, id) } else { Ok(()) }
+        if self.graph.table.may_have_failed(id) {
+            self.report_from_records(context, id)
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]
     fn report_from_records(&self, context: Context<'_>, id: u64) -> Result<()> {
-        let seq = self.root.lock().domain.seq();
+        let seq = self.graph.root.lock().domain.seq();
         let waiter = match context {
             Context::Task(running) => Some(Waiter::Task(running.hold.id(), seq)),
             // A callback runs while the submitter goes on, so what it learns does not count as
@@ -115,9 +147,9 @@ impl Engine {
                 Some(Waiter::Thread(Client::thread(thread_key()), seq))
             }
         };
-        match self.failures.report(id, waiter) {
+        match self.graph.failures.report(id, waiter) {
             Outcome::Succeeded => Ok(()),
-            Outcome::Failed(failure) => Err(self.describe(failure.label, &failure.fault)),
+            Outcome::Failed(failure) => Err(self.registry.describe(failure.label, &failure.fault)),
             Outcome::Expired => Err(expired(id)),
         }
     }
@@ -131,24 +163,25 @@ impl Engine {
     /// A [`drain`](Self::drain) that can be taken up again. With a `mark` of 0 it covers all that has
     /// been submitted, and sets `mark`; with that value it covers the same tasks and no later one.
     pub fn drain_until(&self, mark: &mut u64, timeout: Option<Duration>) -> Result<()> {
-        self.check_running()?;
+        self.life.check_running()?;
         ensure!(
-            !self.contexts().any(Context::is_inside),
+            !self.life.contexts().any(Context::is_inside),
             "drain cannot be called from inside a task or a callback: it would wait for its caller"
         );
-        let mut all = All::until(self, mark.wrapping_sub(1));
+        let mut all = All::until(&self.graph, mark.wrapping_sub(1));
         *mark = all.seq + 1;
         let deadline = deadline(timeout);
-        if !self.block(self.context(), &mut all, deadline, timeout.is_none())?
+        if !self.block(self.life.context(), &mut all, deadline, timeout.is_none())?
             || !self.write_back(deadline)?
         {
             let ms = timeout.unwrap_or_default().as_millis();
             return Err(error!(NotReady, "tasks were still unfinished after {ms} ms"));
         }
-        self.note_wait();
-        let first = self.failures.drain(&self.table, Client::thread(thread_key()), all.seq);
-        self.root.lock().domain.shrink(&self.table, &self.failures);
-        first.map_or(Ok(()), |first| Err(self.describe(first.label, &first.fault)))
+        self.life.note_wait();
+        let first =
+            self.graph.failures.drain(&self.graph.table, Client::thread(thread_key()), all.seq);
+        self.graph.root.lock().domain.shrink(&self.graph.table, &self.graph.failures);
+        first.map_or(Ok(()), |first| Err(self.registry.describe(first.label, &first.fault)))
     }
 
     /// Runs tasks of `client`, or waits, until the window has room, and gives the lock back.
@@ -160,7 +193,7 @@ impl Engine {
         mut root: MutexGuard<'a, Root>,
     ) -> Result<MutexGuard<'a, Root>> {
         let window = self.config.window as usize;
-        root.domain.reap(&self.table);
+        root.domain.reap(&self.graph.table);
         let mut is_stuck = false;
         while root.domain.len() >= window {
             let tasks: smallvec::SmallVec<[u64; 2]> = match is_stuck {
@@ -177,14 +210,14 @@ impl Engine {
             };
             drop(root);
             let deadline = if is_stuck { NEVER } else { clock::now() + WINDOW_SPACE_WAIT };
-            let mut space = WindowSpace { table: &self.table, tasks: &tasks, client };
+            let mut space = WindowSpace { table: &self.graph.table, tasks: &tasks, client };
             is_stuck = !self.block(context, &mut space, deadline, true)?;
-            self.check_running()?;
-            root = self.root.lock();
-            root.domain.reap(&self.table);
+            self.life.check_running()?;
+            root = self.graph.root.lock();
+            root.domain.reap(&self.graph.table);
             // Tasks that end in order, only slowly, leave nothing for a sweep to find.
             if root.domain.len() >= if is_stuck { window } else { window - window / 8 } {
-                root.domain.sweep(&self.table);
+                root.domain.sweep(&self.graph.table);
             }
         }
         Ok(root)

@@ -12,10 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Engine;
-use super::frame::{Context, Running};
-use super::goal::{Goal, is_over};
+use super::{Goal, Waits};
 use crate::Result;
+use crate::engine::context::{Context, Running};
+use crate::engine::task_graph::{is_nested_in, is_over};
 use crate::error::error;
 use crate::exec::threads::Topic;
 use crate::graph::{Kind, Node, Options, Phase, Table};
@@ -36,7 +36,7 @@ struct Edge {
 }
 
 #[derive(Default)]
-pub(super) struct Waits {
+pub(crate) struct Sleepers {
     /// By `Edge::first`.
     edges: FxHashMap<u64, SmallVec<[Edge; 1]>>,
     /// The pool threads of the waiting tasks. A group may have several.
@@ -48,8 +48,8 @@ pub(super) struct Waits {
 }
 
 #[derive(Default)]
-pub(super) struct WaitGraph {
-    waits: Mutex<Waits>,
+pub(crate) struct WaitGraph {
+    sleepers: Mutex<Sleepers>,
     version: AtomicU64,
 }
 
@@ -61,11 +61,11 @@ impl WaitGraph {
 }
 
 /// What one task has added to the graph. Dropping it takes that out again.
-pub(super) struct Registration<'a> {
+pub(crate) struct Registration<'a> {
     graph: &'a WaitGraph,
     task: u64,
     edges: SmallVec<[Edge; 1]>,
-    /// Its share of `Waits::entered`.
+    /// Its share of `Sleepers::entered`.
     entered: Vec<u64>,
     thread: Option<usize>,
     is_allocating: bool,
@@ -86,18 +86,18 @@ fn remove_one<A: smallvec::Array<Item: PartialEq>>(
 
 impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        let waits = &mut *self.graph.waits.lock();
-        self.edges.iter().for_each(|&edge| remove_one(&mut waits.edges, edge.first, edge));
-        self.thread.inspect(|&thread| remove_one(&mut waits.threads, self.task, thread));
+        let sleepers = &mut *self.graph.sleepers.lock();
+        self.edges.iter().for_each(|&edge| remove_one(&mut sleepers.edges, edge.first, edge));
+        self.thread.inspect(|&thread| remove_one(&mut sleepers.threads, self.task, thread));
         for id in &self.entered {
-            if let Entry::Occupied(mut count) = waits.entered.entry(*id) {
+            if let Entry::Occupied(mut count) = sleepers.entered.entry(*id) {
                 *count.get_mut() -= 1;
                 (*count.get() == 0).then(|| count.remove());
             }
         }
         if self.is_allocating {
-            let at = waits.allocating.iter().position(|&task| task == self.task);
-            at.map(|at| waits.allocating.swap_remove(at));
+            let at = sleepers.allocating.iter().position(|&task| task == self.task);
+            at.map(|at| sleepers.allocating.swap_remove(at));
         }
     }
 }
@@ -108,7 +108,7 @@ fn held_up_directly(node: &Node) -> Ids {
 }
 
 /// Finds out whether a goal needs a task, and remembers what it has learnt on the way.
-pub(super) struct Needs {
+pub(crate) struct Needs {
     known: FxHashMap<u64, bool>,
     /// How many more nodes it may look at. After that no further task counts as needed.
     budget: usize,
@@ -124,7 +124,7 @@ impl Needs {
     }
 
     /// Whether `goal` cannot be reached before task `id` has ended.
-    pub(super) fn contains(&mut self, table: &Table, goal: &impl Goal, id: u64) -> bool {
+    pub(crate) fn contains(&mut self, table: &Table, goal: &impl Goal, id: u64) -> bool {
         self.search(table, goal, id, |_, _| ())
     }
 
@@ -165,36 +165,30 @@ impl Needs {
     }
 }
 
-impl Engine {
-    /// Whether `id` is nested in `ancestor`, or has ended.
-    #[inline]
-    pub(super) fn descends(&self, id: u64, ancestor: u64) -> bool {
-        self.table.lock(id).is_none_or(|other| is_nested_in(other.node(), ancestor))
-    }
-
+impl Waits {
     /// Adds the edges of the innermost task on this thread, which is about to block.
     fn add_edges(
         &self,
-        waits: &mut Waits,
+        sleepers: &mut Sleepers,
         running: &Running<'_>,
         awaited: Option<u64>,
         is_timed: bool,
     ) -> Registration<'_> {
         let task = running.hold.id();
-        let stack = || self.contexts().filter_map(Context::task).map(|running| running.hold);
+        let stack = || self.life.contexts().filter_map(Context::task).map(|running| running.hold);
         let stacked =
             stack().zip(stack().skip(1)).filter(|(top, below)| !is_nested_in(top, below.id()));
         let stacked =
             stacked.map(|(top, below)| Edge { first: top.id(), then: below.id(), is_timed });
-        let awaited = awaited.filter(|&id| !self.descends(id, task));
+        let awaited = awaited.filter(|&id| !self.graph.descends(id, task));
         let edges: SmallVec<[_; 1]> =
             stacked.chain(awaited.map(|first| Edge { first, then: task, is_timed })).collect();
-        edges.iter().for_each(|&edge| waits.edges.entry(edge.first).or_default().push(edge));
+        edges.iter().for_each(|&edge| sleepers.edges.entry(edge.first).or_default().push(edge));
         let targets = stack().filter(|task| edges.iter().any(|edge| edge.then == task.id()));
         let entered: Vec<_> = targets.flat_map(|task| task.lineage().map(Node::id)).collect();
-        entered.iter().for_each(|&id| *waits.entered.entry(id).or_default() += 1);
+        entered.iter().for_each(|&id| *sleepers.entered.entry(id).or_default() += 1);
         let thread = running.thread_cx.thread;
-        thread.inspect(|&thread| waits.threads.entry(task).or_default().push(thread));
+        thread.inspect(|&thread| sleepers.threads.entry(task).or_default().push(thread));
         Registration { graph: &self.wait_graph, task, edges, entered, thread, is_allocating: false }
     }
 
@@ -205,71 +199,72 @@ impl Engine {
         id: u64,
         is_timed: bool,
     ) -> Result<Registration<'_>> {
-        let mut waits = self.wait_graph.waits.lock();
+        let mut sleepers = self.wait_graph.sleepers.lock();
         // A cycle through a nested task needs an edge that leads back into this one.
         let task = running.hold.id();
-        if !waits.entered.contains_key(&task) && self.descends(id, task) {
-            let registration = self.add_edges(&mut waits, running, None, is_timed);
+        if !sleepers.entered.contains_key(&task) && self.graph.descends(id, task) {
+            let registration = self.add_edges(&mut sleepers, running, None, is_timed);
             return Ok(registration);
         }
-        drop(waits);
-        self.link_all();
+        drop(sleepers);
+        self.graph.link_all();
         // One lock covers the edge and the search, so of two tasks that close a cycle one sees it.
-        let mut waits = self.wait_graph.waits.lock();
-        let mut registration = self.add_edges(&mut waits, running, Some(id), is_timed);
-        let own = self.contexts().filter_map(Context::task).map(|running| running.hold.id());
-        let held_up = self.held_up_by(&waits, own.collect());
+        let mut sleepers = self.wait_graph.sleepers.lock();
+        let mut registration = self.add_edges(&mut sleepers, running, Some(id), is_timed);
+        let own = self.life.contexts().filter_map(Context::task).map(|running| running.hold.id());
+        let held_up = self.held_up_by(&sleepers, own.collect());
         if held_up.contains_key(&id) {
             // At once, so that the other tasks of the cycle are not refused as well.
             registration
                 .edges
                 .drain(..)
-                .for_each(|edge| remove_one(&mut waits.edges, edge.first, edge));
-            drop(waits);
+                .for_each(|edge| remove_one(&mut sleepers.edges, edge.first, edge));
+            drop(sleepers);
             return Err(error!(
                 InvalidArgument,
                 "task {id} cannot end before the task that waits for it: {}",
                 self.describe_cycle(running, id, &held_up)
             ));
         }
-        drop(waits);
+        drop(sleepers);
         if !is_timed {
             self.wait_graph.version.fetch_add(1, Relaxed);
-            self.waiters.wake(Topic::Memory);
+            self.graph.waiters.wake(Topic::Memory);
         }
         Ok(registration)
     }
 
     /// Notes that `running` waits for room in the arena.
     pub(super) fn wait_for_memory_in(&self, running: &Running<'_>) -> Registration<'_> {
-        let mut waits = self.wait_graph.waits.lock();
-        let mut registration = self.add_edges(&mut waits, running, None, false);
-        waits.allocating.push(registration.task);
+        let mut sleepers = self.wait_graph.sleepers.lock();
+        let mut registration = self.add_edges(&mut sleepers, running, None, false);
+        sleepers.allocating.push(registration.task);
         registration.is_allocating = true;
         registration
     }
 
-    /// [`Engine::held_up_by`] the tasks that wait for room in the arena.
+    /// [`Waits::held_up_by`] the tasks that wait for room in the arena.
     pub(super) fn held_up_by_allocations(&self) -> FxHashMap<u64, Option<u64>> {
-        let waits = self.wait_graph.waits.lock();
-        self.held_up_by(&waits, waits.allocating.clone())
+        let sleepers = self.wait_graph.sleepers.lock();
+        self.held_up_by(&sleepers, sleepers.allocating.clone())
     }
 
     /// The unfinished nodes that cannot end before one of `tasks` has, each with the node that holds
     /// it up, and those tasks themselves. It follows edges, so `link_all` comes first.
-    fn held_up_by(&self, waits: &Waits, tasks: Vec<u64>) -> FxHashMap<u64, Option<u64>> {
+    fn held_up_by(&self, sleepers: &Sleepers, tasks: Vec<u64>) -> FxHashMap<u64, Option<u64>> {
         let mut found: FxHashMap<_, _> = tasks.iter().map(|&id| (id, None)).collect();
         let mut queue = std::collections::VecDeque::from(tasks);
         let gangs = std::cell::LazyCell::new(|| self.waiting_pinned_gangs());
         while let Some(id) = queue.pop_front() {
-            let Some(mut next) = self.table.lock(id).map(|it| held_up_directly(it.node())) else {
+            let Some(mut next) = self.graph.table.lock(id).map(|it| held_up_directly(it.node()))
+            else {
                 continue;
             };
             // Whoever waited for a task that has been cancelled is about to go on.
-            let edges = waits.edges.get(&id).filter(|_| !is_over(&self.table, id));
+            let edges = sleepers.edges.get(&id).filter(|_| !is_over(&self.graph.table, id));
             let edges = edges.into_iter().flatten();
             next.extend(edges.filter(|edge| !edge.is_timed).map(|edge| edge.then));
-            for thread in waits.threads.get(&id).into_iter().flatten() {
+            for thread in sleepers.threads.get(&id).into_iter().flatten() {
                 next.extend(gangs.iter().filter(|gang| gang.1.contains(thread)).map(|gang| gang.0));
             }
             for later in next {
@@ -291,9 +286,12 @@ impl Engine {
             let first = pin.filter(|_| waits && group_size > 1)? as usize;
             Some((node.id(), first..first + group_size as usize))
         };
-        let unfinished =
-            self.table.unfinished().take_while(|_| self.has_pinned_gangs.load(Relaxed));
-        unfinished.filter_map(|id| describe(self.table.lock(id)?.node())).collect()
+        let unfinished = self
+            .graph
+            .table
+            .unfinished()
+            .take_while(|_| self.executors.threads.has_pinned_gangs.load(Relaxed));
+        unfinished.filter_map(|id| describe(self.graph.table.lock(id)?.node())).collect()
     }
 
     fn describe_cycle(
@@ -303,16 +301,16 @@ impl Engine {
         held_up: &FxHashMap<u64, Option<u64>>,
     ) -> String {
         let cycle = std::iter::successors(Some(awaited), |id| held_up[id]);
-        let labels = cycle.filter_map(|id| Some(self.table.lock(id)?.node().label()));
+        let labels = cycle.filter_map(|id| Some(self.graph.table.lock(id)?.node().label()));
         let labels = labels.filter(|label| label.kind != Kind::Join);
-        let mut names: Vec<_> = labels.map(|label| self.name(label)).collect();
+        let mut names: Vec<_> = labels.map(|label| self.registry.name(label)).collect();
         if names.len() > MOST_NAMED {
             let omitted = format!("{} more tasks in turn", names.len() - MOST_NAMED);
             names.splice(MOST_NAMED - 1..names.len() - 1, [omitted]);
         }
         format!(
             "{} would wait for {}",
-            self.name(running.hold.label()),
+            self.registry.name(running.hold.label()),
             names.join(", which needs ")
         )
     }
@@ -329,28 +327,28 @@ impl Engine {
         has_stalled: bool,
     ) -> Vec<u64> {
         let waiter = running.hold.id();
-        self.link_all();
-        let is_open = |&id: &u64| self.table.lock(id).is_some_and(|node| node.signal.is_some());
-        let (own_events, other_events): (Vec<_>, Vec<_>) =
-            self.table.unfinished().filter(is_open).partition(|&id| self.descends(id, waiter));
-        let waits = self.wait_graph.waits.lock();
+        self.graph.link_all();
+        let is_open =
+            |&id: &u64| self.graph.table.lock(id).is_some_and(|node| node.signal.is_some());
+        let (own_events, other_events): (Vec<_>, Vec<_>) = self
+            .graph
+            .table
+            .unfinished()
+            .filter(is_open)
+            .partition(|&id| self.graph.descends(id, waiter));
+        let sleepers = self.wait_graph.sleepers.lock();
         let mut needs = Needs { budget: usize::MAX, ..Needs::brief(Some(waiter)) };
         let more = |id, next: &mut Ids| {
-            next.extend(waits.edges.get(&id).into_iter().flatten().map(|edge| edge.then));
-            let threads = waits.threads.get(&id).into_iter().flatten();
-            let inboxes = threads.filter_map(|&thread| self.threads.inbox(Some(thread)));
+            next.extend(sleepers.edges.get(&id).into_iter().flatten().map(|edge| edge.then));
+            let threads = sleepers.threads.get(&id).into_iter().flatten();
+            let inboxes = threads.filter_map(|&thread| self.executors.threads.inbox(Some(thread)));
             next.extend(inboxes.flat_map(|inbox| inbox.peek(usize::MAX)));
         };
-        let mut is_needed = |id: &u64| needs.search(&self.table, goal, *id, more);
+        let mut is_needed = |id: &u64| needs.search(&self.graph.table, goal, *id, more);
         let needs_own_event = own_events.iter().any(&mut is_needed);
         if !(needs_own_event && has_stalled || other_events.iter().any(&mut is_needed)) {
-            tasks.retain(|id| is_needed(id) || needs_own_event && self.descends(*id, waiter));
+            tasks.retain(|id| is_needed(id) || needs_own_event && self.graph.descends(*id, waiter));
         }
         tasks
     }
-}
-
-#[inline]
-pub(super) fn is_nested_in(node: &Node, ancestor: u64) -> bool {
-    node.lineage().skip(1).any(|outer| outer.id() == ancestor)
 }

@@ -1,17 +1,60 @@
 //! What the calling thread is in the middle of, which decides what a call means and may do.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Engine;
-use super::run::ThreadContext;
-use crate::graph::{Client, Domain, Hold, Submitter};
+use super::lifecycle::Lifecycle;
+use crate::Result;
+use crate::error::ensure;
+use crate::exec::threads::{self, Member};
+use crate::graph::{Client, Domain, EndedRange, Hold, SubmittedBy};
 use crate::memory::Buffer;
+use crate::trace::TraceWriter;
+
+/// The state that goes with a permit from thread to thread.
+#[derive(Default)]
+pub(crate) struct Local {
+    pub(super) trace_writer: TraceWriter,
+    pub(super) ended_range: EndedRange,
+    #[expect(clippy::vec_box, reason = "they move in and out of task slots")]
+    pub(super) domains: Vec<Box<Domain>>,
+}
+
+pub(super) type Permit = threads::Permit<Local>;
+
+pub(super) type Parker = threads::Parker<Box<Permit>, Member>;
+
+/// The context of a thread that runs tasks, with the permit that it has at the moment. The
+/// `RefCell` is never borrowed while user code runs.
+pub(crate) struct ThreadContext {
+    pub(super) permit: RefCell<Option<Box<Permit>>>,
+    /// Its index, if it is a pool thread.
+    pub(super) thread: Option<usize>,
+    pub(super) frames: Frames,
+}
+
+impl ThreadContext {
+    pub(super) fn new(thread: Option<usize>) -> Self {
+        Self { permit: RefCell::new(None), thread, frames: Frames::here() }
+    }
+
+    #[inline]
+    pub(super) fn try_permit(&self) -> Option<RefMut<'_, Permit>> {
+        RefMut::filter_map(self.permit.borrow_mut(), |permit| permit.as_deref_mut()).ok()
+    }
+
+    #[inline]
+    pub(super) fn permit(&self) -> RefMut<'_, Permit> {
+        RefMut::map(self.permit.borrow_mut(), |permit| {
+            permit.as_deref_mut().expect("a thread that runs a task has a permit")
+        })
+    }
+}
 
 /// A thread task that is running on this thread.
-pub(super) struct Running<'a> {
+pub(crate) struct Running<'a> {
     pub(super) hold: &'a Hold,
     pub(super) thread_cx: &'a ThreadContext,
     /// The tasks nested in it, if it has submitted any.
@@ -20,7 +63,7 @@ pub(super) struct Running<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Context<'a> {
+pub(crate) enum Context<'a> {
     /// In no task or callback of any worker.
     Outside,
     /// In one of another worker.
@@ -45,7 +88,7 @@ impl<'a> Context<'a> {
 }
 
 struct Frame<'a> {
-    engine: *const Engine,
+    life: *const Lifecycle,
     context: Context<'a>,
     outer: *const Frame<'a>,
 }
@@ -53,7 +96,7 @@ struct Frame<'a> {
 thread_local! {
     static TOP: Cell<*const Frame<'static>> = const { Cell::new(ptr::null()) };
     static KEY: Cell<u64> = const { Cell::new(0) };
-    /// The `Engine::serial` of the worker that this thread has last waited for.
+    /// The `Lifecycle::serial` of the worker that this thread has last waited for.
     static WAITED_FOR: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -73,7 +116,7 @@ pub(super) fn thread_key() -> u64 {
 }
 
 /// The frames of the thread that made this. In a shared library, finding them costs a call.
-pub(super) struct Frames(*const Cell<*const Frame<'static>>);
+pub(crate) struct Frames(*const Cell<*const Frame<'static>>);
 
 impl Frames {
     pub(super) fn here() -> Self {
@@ -84,7 +127,7 @@ impl Frames {
     #[inline(always)]
     pub(super) fn enter<R>(
         &self,
-        engine: &Engine,
+        life: &Lifecycle,
         context: Context<'_>,
         body: impl FnOnce() -> R,
     ) -> R {
@@ -97,13 +140,13 @@ impl Frames {
         }
         // SAFETY: a `Frames` cannot leave its thread, and the cell has no destructor.
         let top = unsafe { &*self.0 };
-        let frame = Frame { engine, context, outer: top.get().cast() };
+        let frame = Frame { life, context, outer: top.get().cast() };
         let _leave = Leave(top, top.replace(ptr::from_ref(&frame).cast()));
         body()
     }
 }
 
-impl Engine {
+impl Lifecycle {
     /// This thread's contexts, innermost first. They must not be kept beyond the current call.
     #[inline]
     pub(super) fn contexts(&self) -> impl Iterator<Item = Context<'_>> {
@@ -111,23 +154,23 @@ impl Engine {
         let frame = |frame: *const Frame<'_>| unsafe { frame.cast::<Frame<'_>>().as_ref() };
         let frames = std::iter::successors(frame(TOP.get()), move |inner| frame(inner.outer));
         frames.map(
-            move |frame| if ptr::eq(frame.engine, self) { frame.context } else { Context::Guest },
+            move |frame| if ptr::eq(frame.life, self) { frame.context } else { Context::Guest },
         )
     }
 
-    /// The worker whose task or callback this thread is in. It must not be kept beyond the current
+    /// That of the worker whose task or callback this thread is in. It must not be kept beyond the current
     /// call.
-    pub(super) fn innermost<'a>() -> Option<&'a Engine> {
+    pub(super) fn innermost<'a>() -> Option<&'a Lifecycle> {
         // SAFETY: as in `contexts`; an engine outlives its tasks.
-        unsafe { TOP.get().as_ref().map(|frame| &*frame.engine) }
+        unsafe { TOP.get().as_ref().map(|frame| &*frame.life) }
     }
 
     /// Who submits a task that has no job, in `context`.
     #[inline(always)]
-    pub(super) fn submitter(&self, context: Context<'_>) -> Submitter {
+    pub(super) fn submitted_by(&self, context: Context<'_>) -> SubmittedBy {
         match context.is_inside() {
-            true => Submitter::default(),
-            false => Submitter {
+            true => SubmittedBy::default(),
+            false => SubmittedBy {
                 client: Client::thread(thread_key()),
                 never_waits: WAITED_FOR.get() != self.serial,
             },
@@ -141,9 +184,15 @@ impl Engine {
         WAITED_FOR.set(self.serial);
     }
 
-    /// The innermost of [`Engine::contexts`].
+    /// The innermost of [`Lifecycle::contexts`].
     #[inline]
     pub(super) fn context(&self) -> Context<'_> {
         self.contexts().next().unwrap_or(Context::Outside)
+    }
+
+    pub(crate) fn check_may_wait(&self) -> Result<()> {
+        let is_callback = matches!(self.context(), Context::Callback(_));
+        ensure!(!is_callback, "a completion callback cannot wait for tasks");
+        Ok(())
     }
 }

@@ -5,8 +5,7 @@
 //! and there are bytes to keep, or if the holder has asked to be told. A holder that has not asked
 //! learns of it as of any cancelled node: the outcome is given at once.
 
-use super::Engine;
-use super::completion_batch::CompletionBatch;
+use super::{Completion, CompletionBatch};
 use crate::error::error;
 use crate::graph::tile::Tile;
 use crate::graph::{Fault, Flag, Guard, Hold, Node, TaskId};
@@ -15,7 +14,7 @@ use crate::{Error, Result};
 
 /// How a cancellation has reached a node.
 #[derive(Clone, Copy)]
-pub(super) enum Reach {
+pub(crate) enum Reach {
     /// By its id, or by its own timeout.
     Named,
     /// With its parent, its job, a task that it needs, or all tasks.
@@ -25,7 +24,7 @@ pub(super) enum Reach {
 }
 
 /// What is left to do for an event that has been given a fault, once it is unlocked.
-pub(super) struct Stop {
+pub(crate) struct Stop {
     /// Keeps it from ending while its holder is being told.
     hold: Hold,
     stays_open: bool,
@@ -33,10 +32,10 @@ pub(super) struct Stop {
 }
 
 impl Stop {
-    pub(super) fn carry_out(self, engine: &Engine, batch: &mut CompletionBatch<'_>) {
+    pub(super) fn carry_out(self, completion: &Completion, batch: &mut CompletionBatch<'_>) {
         self.tell.into_iter().for_each(|tell| batch.call_back(tell));
         if self.stays_open {
-            engine.release_waiters_of(self.hold.id());
+            completion.release_waiters_of(self.hold.id());
         }
         batch.advance(self.hold);
     }
@@ -44,15 +43,12 @@ impl Stop {
 
 /// Whether `event` is nested, and it or a task around it has declared bytes.
 fn keeps_bytes(event: &Node) -> bool {
-    let has_bytes = |node: &Node| {
-        let room = &mut [std::mem::MaybeUninit::uninit(); _];
-        node.args_in(room).iter().any(|arg| Tile::of(arg).is_some())
-    };
+    let has_bytes = |node: &Node| node.args().iter().any(|arg| Tile::of(arg).is_some());
     event.parent().is_some() && event.lineage().any(has_bytes)
 }
 
 /// Called after a locked node has been given a fault. Returns `None` unless it is an open event.
-pub(super) fn stop(event: &mut Guard<'_>, reach: Reach) -> Option<Stop> {
+pub(crate) fn stop(event: &mut Guard<'_>, reach: Reach) -> Option<Stop> {
     event.signal.as_ref()?;
     let stays_open = match reach {
         Reach::Named => event.state().has(Flag::Stoppable),
@@ -63,8 +59,8 @@ pub(super) fn stop(event: &mut Guard<'_>, reach: Reach) -> Option<Stop> {
     Some(Stop { hold, stays_open, tell: event.on_stop.take() })
 }
 
-impl Engine {
-    pub(super) fn open_event(&self, event: &Hold) {
+impl Completion {
+    pub(crate) fn open_event(&self, event: &Hold) {
         self.start_timer(event);
         let mut locked = event.lock();
         locked.signal = Some(event.share());
@@ -83,9 +79,9 @@ impl Engine {
     }
 
     fn lock_open_event(&self, id: u64) -> Result<Guard<'_>> {
-        self.check_usable()?;
-        self.table.check_issued(id)?;
-        self.table.lock(id).filter(|event| event.signal.is_some()).ok_or_else(|| not_open(id))
+        self.life.check_usable()?;
+        self.graph.table.check_issued(id)?;
+        self.graph.table.lock(id).filter(|event| event.signal.is_some()).ok_or_else(|| not_open(id))
     }
 
     /// Completes an event, with success or with the text of a failure.
@@ -122,7 +118,7 @@ impl Engine {
 
     /// Whether the work that `event` stands for is no longer wanted, or the event has ended.
     pub fn should_stop(&self, TaskId(id): TaskId) -> bool {
-        self.table.state(id).is_none_or(|state| state.has(Flag::Faulted))
+        self.graph.table.state(id).is_none_or(|state| state.has(Flag::Faulted))
     }
 }
 

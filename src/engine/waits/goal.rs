@@ -1,10 +1,10 @@
 //! What a thread can wait for, and which tasks that takes.
 
-use super::Engine;
+use crate::engine::task_graph::{TaskGraph, belongs_to, is_over};
 use crate::exec::threads::Topic;
 use crate::graph::{Client, Flag, Node, Table};
 
-pub(super) trait Goal {
+pub(crate) trait Goal {
     fn is_reached(&mut self) -> bool;
 
     /// The task whose end it waits for next, if there is one.
@@ -35,20 +35,8 @@ pub(super) trait Goal {
     }
 }
 
-/// Whether a wait for `id` is over: it has ended, or was cancelled and will touch nothing.
-#[inline]
-pub(super) fn is_over(table: &Table, id: u64) -> bool {
-    table.state(id).is_none_or(|state| state.has(Flag::Released))
-}
-
-/// Whether `node`, or a task that it is nested in, belongs to `client`.
-#[inline]
-pub(super) fn belongs_to(node: &Node, client: Client) -> bool {
-    node.lineage().any(|outer| outer.order().client == client)
-}
-
 /// The end of one task.
-pub(super) struct One<'a>(pub(super) &'a Table, pub(super) u64);
+pub(crate) struct One<'a>(pub(crate) &'a Table, pub(in crate::engine) u64);
 
 impl Goal for One<'_> {
     #[inline]
@@ -74,30 +62,30 @@ impl Goal for One<'_> {
 
 /// The end of all root tasks up to `seq`. It follows the latest unfinished one, which is likely to
 /// be the last to end.
-pub(super) struct All<'a> {
-    engine: &'a Engine,
-    pub(super) seq: u64,
+pub(crate) struct All<'a> {
+    graph: &'a TaskGraph,
+    pub(crate) seq: u64,
     latest: Option<u64>,
 }
 
 impl<'a> All<'a> {
     /// All that have been submitted so far.
-    pub(super) fn new(engine: &'a Engine) -> Self {
-        Self::until(engine, u64::MAX)
+    pub(crate) fn new(graph: &'a TaskGraph) -> Self {
+        Self::until(graph, u64::MAX)
     }
 
     /// Those of them up to `seq`.
-    pub(super) fn until(engine: &'a Engine, seq: u64) -> Self {
-        let domain = &mut engine.root.lock().domain;
+    pub(crate) fn until(graph: &'a TaskGraph, seq: u64) -> Self {
+        let domain = &mut graph.root.lock().domain;
         let seq = seq.min(domain.seq());
-        Self { engine, seq, latest: domain.last_unfinished(&engine.table, seq) }
+        Self { graph, seq, latest: domain.last_unfinished(&graph.table, seq) }
     }
 }
 
 impl Goal for All<'_> {
     #[inline]
     fn is_reached(&mut self) -> bool {
-        let Engine { table, root, .. } = self.engine;
+        let TaskGraph { table, root, .. } = self.graph;
         if self.latest.is_some_and(|id| table.has_ended(id)) {
             self.latest = root.lock().domain.last_unfinished(table, self.seq);
         }
@@ -119,10 +107,10 @@ impl Goal for All<'_> {
 }
 
 /// Space in the window for a task of `client`. It is reached when any of `tasks` has ended.
-pub(super) struct WindowSpace<'a> {
-    pub(super) table: &'a Table,
-    pub(super) tasks: &'a [u64],
-    pub(super) client: Client,
+pub(crate) struct WindowSpace<'a> {
+    pub(crate) table: &'a Table,
+    pub(crate) tasks: &'a [u64],
+    pub(crate) client: Client,
 }
 
 impl Goal for WindowSpace<'_> {

@@ -6,16 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::Engine;
-use super::completion_batch::task_depth;
-use super::frame::Running;
-use super::goal::Goal;
-use super::wait_graph::{Needs, is_nested_in};
+use super::wait_graph::Needs;
+use super::{Goal, Waits};
 use crate::Result;
 use crate::clock::{self, MS, NEVER};
+use crate::engine::context::Running;
+use crate::engine::task_graph::{is_nested_in, task_depth};
 use crate::error::ensure;
 use crate::exec::threads::{Inbox, Topic};
-use crate::graph::{Flag, Hold, Phase};
+use crate::graph::{Flag, Hold};
 use crate::limits::{MAX_BLOCKED_TASKS, MAX_NESTING_DEPTH};
 use crate::spin::Spin;
 
@@ -46,7 +45,7 @@ impl PinnedWork<'_> {
 }
 
 struct Blocked<'a, G> {
-    engine: &'a Engine,
+    waits: &'a Waits,
     running: &'a Running<'a>,
     goal: &'a mut G,
     deadline: u64,
@@ -58,18 +57,18 @@ impl<G: Goal> Blocked<'_, G> {
     /// Starts a needed task from the top of the permit's deque, where the nested ones are. Those
     /// cannot be waiting for the blocked task, and their depth bounds the stack.
     fn take_nested(&mut self) -> Option<Hold> {
-        let (engine, permit) = (self.engine, self.running.thread_cx.permit());
+        let (waits, permit) = (self.waits, self.running.thread_cx.permit());
         let (mut passed, mut found) = (SmallVec::<[u64; MOST_LOOKED_AT]>::new(), None);
         while found.is_none()
             && passed.len() < MOST_LOOKED_AT
             && let Some(id) = permit.pop()
         {
-            if !engine.is_queued(id) {
+            if !waits.graph.is_queued(id) {
                 continue;
             }
-            let is_nested = engine.descends(id, self.running.hold.id());
-            if is_nested && self.needs.contains(&engine.table, self.goal, id) {
-                found = engine.table.claim(id);
+            let is_nested = waits.graph.descends(id, self.running.hold.id());
+            if is_nested && self.needs.contains(&waits.graph.table, self.goal, id) {
+                found = waits.graph.table.claim(id);
                 continue;
             }
             passed.push(id);
@@ -79,27 +78,27 @@ impl<G: Goal> Blocked<'_, G> {
         }
         passed.iter().rev().for_each(|&id| permit.push(id));
         if !passed.is_empty() {
-            engine.threads.permits.notify();
+            waits.executors.threads.permits.notify();
         }
         found
     }
 
     /// Looks for needed tasks in the inbox, if there is a reason to. True if some have been found.
     fn look_for_pinned(&mut self) -> bool {
-        let (engine, goal, running) = (self.engine, &*self.goal, self.running);
+        let (waits, goal, running) = (self.waits, &*self.goal, self.running);
         let Some(pinned) = &mut self.pinned else { return false };
         if pinned.found.is_empty() && pinned.has_news() {
             pinned.arrivals = Some(pinned.inbox.arrivals());
             let is_here = |&id: &u64| {
-                let pin = engine.table.lock(id).and_then(|task| task.node().options().pin);
-                pin == Some(pinned.thread as u32) && engine.is_queued(id)
+                let pin = waits.graph.table.lock(id).and_then(|task| task.node().options().pin);
+                pin == Some(pinned.thread as u32) && waits.graph.is_queued(id)
             };
             if !pinned.inbox.is_empty() {
                 let mut needs = Needs::brief(Some(running.hold.id()));
                 let is_of_use = |&id: &u64| {
-                    !engine.is_queued(id)
-                        || needs.contains(&engine.table, goal, id)
-                        || engine.is_inner_work_of_another(running, id)
+                    !waits.graph.is_queued(id)
+                        || needs.contains(&waits.graph.table, goal, id)
+                        || waits.is_inner_work_of_another(running, id)
                 };
                 let first = || pinned.inbox.peek(MOST_LOOKED_AT).into_iter().find(is_of_use);
                 pinned.found.extend(goal.task().filter(is_here).or_else(first));
@@ -110,7 +109,7 @@ impl<G: Goal> Blocked<'_, G> {
             if now >= pinned.next_search.min(self.deadline) {
                 let (tasks, has_stalled) =
                     (pinned.inbox.peek(usize::MAX), pinned.pause == SEARCH_PAUSES.1);
-                pinned.found = engine.needed_among(running, goal, tasks, has_stalled);
+                pinned.found = waits.needed_among(running, goal, tasks, has_stalled);
                 pinned.found.reverse();
                 pinned.pause = (2 * pinned.pause).min(SEARCH_PAUSES.1);
                 pinned.next_search = NEVER;
@@ -126,7 +125,7 @@ impl<G: Goal> Blocked<'_, G> {
             let id = pinned.found.pop()?;
             pinned.inbox.remove(id);
             (pinned.arrivals, pinned.pause) = (None, SEARCH_PAUSES.0);
-            if let Some(hold) = self.engine.table.claim(id) {
+            if let Some(hold) = self.waits.graph.table.claim(id) {
                 return Some(hold);
             }
         }
@@ -140,16 +139,16 @@ impl<G: Goal> Blocked<'_, G> {
     /// Sleeps, without its permit, until the goal is reached, the time is up or it has a task to
     /// run.
     fn sleep(&mut self) -> Result<()> {
-        let (engine, running, is_timed) = (self.engine, self.running, self.deadline != NEVER);
+        let (waits, running, is_timed) = (self.waits, self.running, self.deadline != NEVER);
         let register = |id: Option<u64>| {
-            id.map(|id| engine.wait_for_task_in(running, id, is_timed)).transpose()
+            id.map(|id| waits.wait_for_task_in(running, id, is_timed)).transpose()
         };
         let mut awaited = self.goal.task();
         let mut _registration = register(awaited)?;
         if self.is_late() {
             return Ok(());
         }
-        engine.without_permit(running, || {
+        waits.without_permit(running, || {
             while !self.goal.is_reached() && !self.look_for_pinned() && !self.is_late() {
                 if self.goal.task() != awaited {
                     awaited = self.goal.task();
@@ -160,23 +159,18 @@ impl<G: Goal> Blocked<'_, G> {
                     pinned.filter(|it| !it.inbox.is_empty()).map_or(NEVER, |it| it.next_search);
                 let topic = pinned.map(|pinned| Topic::Pinned(pinned.thread));
                 let has_news = || pinned.is_some_and(PinnedWork::has_news);
-                engine.sleep(self.goal, self.deadline.min(search), topic, has_news)?;
+                waits.sleep(self.goal, self.deadline.min(search), topic, has_news)?;
             }
             Ok(())
         })
     }
 }
 
-impl Engine {
-    #[inline]
-    fn is_queued(&self, id: u64) -> bool {
-        self.table.state(id).is_some_and(|it| matches!(it.phase(), Phase::Queued | Phase::Unlinked))
-    }
-
+impl Waits {
     /// Whether task `id` is nested in some other task, and deeper than `running` is. That one may well
     /// be waiting for it, and the depth bounds the stack.
     fn is_inner_work_of_another(&self, running: &Running<'_>, id: u64) -> bool {
-        self.table.lock(id).is_some_and(|task| {
+        self.graph.table.lock(id).is_some_and(|task| {
             task_depth(task.node()) > running.hold.order().depth
                 && !is_nested_in(task.node(), running.hold.id())
         })
@@ -185,19 +179,19 @@ impl Engine {
     /// Starts the awaited task `id` if it is nested in `running`, and is in a deque.
     #[inline]
     fn take_awaited(&self, running: &Running<'_>, id: u64) -> Option<Hold> {
-        let task = self.is_queued(id).then(|| self.table.lock(id))??;
+        let task = self.graph.is_queued(id).then(|| self.graph.table.lock(id))??;
         let (node, options) = (task.node(), task.node().options());
         let is_ours =
             is_nested_in(node, running.hold.id()) && options.pin.is_none() && options.priority == 0;
         drop(task);
-        let hold = is_ours.then(|| self.table.claim(id))??;
-        if running.thread_cx.permit().prune(|id| self.is_queued(id)) {
-            self.threads.permits.notify();
+        let hold = is_ours.then(|| self.graph.table.claim(id))??;
+        if running.thread_cx.permit().prune(|id| self.graph.is_queued(id)) {
+            self.executors.threads.permits.notify();
         }
         Some(hold)
     }
 
-    /// [`Engine::block`] for a task.
+    /// [`Waits::block`] for a task.
     #[inline]
     pub(super) fn block_task(
         &self,
@@ -209,7 +203,7 @@ impl Engine {
         // The usual wait of a recursive program.
         while may_help && let Some(hold) = goal.task().and_then(|id| self.take_awaited(running, id))
         {
-            self.run_one(running.thread_cx, hold, 0);
+            self.runner.run_one(running.thread_cx, hold, 0);
             if goal.is_reached() {
                 return Ok(true);
             }
@@ -227,8 +221,8 @@ impl Engine {
     ) -> Result<bool> {
         let (thread_cx, needs) = (running.thread_cx, Needs::brief(Some(running.hold.id())));
         let pinned = self.pinned_work(running);
-        let mut blocked = Blocked { engine: self, running, goal, deadline, needs, pinned };
-        let (mut spin, mut has_news) = (Spin::new(self.threads.spin_budget), true);
+        let mut blocked = Blocked { waits: self, running, goal, deadline, needs, pinned };
+        let (mut spin, mut has_news) = (Spin::new(self.executors.threads.spin_budget), true);
         while !blocked.goal.is_reached() {
             let awaited = || blocked.goal.task().and_then(|id| self.take_awaited(running, id));
             let mut found = may_help.then(awaited).flatten();
@@ -236,12 +230,14 @@ impl Engine {
                 found = blocked.take_nested();
             }
             if let Some(hold) = found.or_else(|| blocked.take_pinned()) {
-                self.run_one(thread_cx, hold, 0);
-                (spin, has_news) = (Spin::new(self.threads.spin_budget), true);
+                self.runner.run_one(thread_cx, hold, 0);
+                (spin, has_news) = (Spin::new(self.executors.threads.spin_budget), true);
             } else {
                 has_news = self.look_around(thread_cx, &mut spin);
                 if has_news
-                    || !self.threads.permits.is_wanted() && self.has_spare_cpu() && spin.again()
+                    || !self.executors.threads.permits.is_wanted()
+                        && self.executors.has_spare_cpu()
+                        && spin.again()
                 {
                     if !has_news || !blocked.is_late() {
                         continue;
@@ -252,7 +248,7 @@ impl Engine {
                     blocked
                         .take_pinned()
                         .into_iter()
-                        .for_each(|hold| self.run_one(thread_cx, hold, 0));
+                        .for_each(|hold| self.runner.run_one(thread_cx, hold, 0));
                 }
             }
             if blocked.is_late() {
@@ -266,9 +262,10 @@ impl Engine {
     /// is already twice as deep as nesting alone could make it.
     fn pinned_work(&self, running: &Running<'_>) -> Option<PinnedWork<'_>> {
         let (thread, inbox) =
-            running.thread_cx.thread.zip(self.threads.inbox(running.thread_cx.thread))?;
-        let callable = self.callable_of_node(running.hold.spec().callable);
-        let stacked = self.contexts().count().saturating_sub(running.hold.order().depth as usize);
+            running.thread_cx.thread.zip(self.executors.threads.inbox(running.thread_cx.thread))?;
+        let callable = self.registry.callable_of_node(running.hold.spec().callable);
+        let stacked =
+            self.life.contexts().count().saturating_sub(running.hold.order().depth as usize);
         let may_run = !callable.is_some_and(|callable| callable.keeps_thread)
             && stacked < MAX_NESTING_DEPTH as usize;
         let (found, pause) = (Vec::new(), SEARCH_PAUSES.0);
@@ -291,26 +288,27 @@ impl Engine {
     ) -> Result<()> {
         let is_pool_thread = running.thread_cx.thread.is_some();
         if is_pool_thread {
-            let mut services = self.services.lock();
-            let blocked = self.blocked.load(Relaxed) + 1;
+            let mut handles = self.runner.handles.lock();
+            let blocked = self.executors.threads.blocked.load(Relaxed) + 1;
             ensure!(
                 blocked <= MAX_BLOCKED_TASKS,
                 "too many tasks are blocked in a wait; the limit is {MAX_BLOCKED_TASKS}"
             );
-            if services.threads.len() < self.threads.len() + blocked {
-                self.spawn_pool_thread(&mut services, Vec::new())?;
+            if handles.len() < self.executors.threads.len() + blocked {
+                self.runner.spawn_thread(&mut handles, Vec::new())?;
             }
-            self.blocked.fetch_add(1, Relaxed);
+            self.executors.threads.blocked.fetch_add(1, Relaxed);
         }
         let is_alone = running.hold.options().group_size == 1;
         running.hold.lock().set(Flag::Resting, is_alone);
-        self.threads
+        self.executors
+            .threads
             .give_back(running.thread_cx.permit.take().expect("a running task has a permit"));
-        self.threads.caller_leaves();
+        self.executors.threads.caller_leaves();
         let slept = sleep();
-        running.thread_cx.permit.replace(Some(self.threads.permits.claim()));
+        running.thread_cx.permit.replace(Some(self.executors.threads.permits.claim()));
         running.hold.lock().set(Flag::Resting, false);
-        self.blocked.fetch_sub(is_pool_thread.into(), Relaxed);
+        self.executors.threads.blocked.fetch_sub(is_pool_thread.into(), Relaxed);
         slept
     }
 }

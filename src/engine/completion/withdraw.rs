@@ -1,9 +1,7 @@
 //! Giving tasks back to the worker above, which has a better place for them or wants them no more.
 
-use super::Engine;
-use super::cancel::{WaitSites, cancelled};
-use super::completion_batch::CompletionBatch;
-use super::events::Reach;
+use super::{Completion, CompletionBatch, Reach, WaitSites, cancelled};
+use crate::engine::executors::{ExecutorId, on_executor};
 use crate::error::error;
 use crate::graph::{Fault, Flag, Guard, Kind, Phase, Spec, TaskId};
 
@@ -12,27 +10,22 @@ pub(crate) fn taken_back() -> Fault {
     Fault::Upstream(error!(Cancelled, "it was taken back"))
 }
 
-impl Engine {
+impl Completion {
     /// Whether ready tasks are waiting to be staged.
     pub(crate) fn has_unstaged_tasks(&self) -> bool {
-        self.staging.has_waiting()
+        self.executors.staging.has_waiting()
     }
 
     /// Stages further tasks for `idle` workers of type `target`, which are on `host` if that is
     /// known. False if none was waiting.
     pub(crate) fn stage_more(&self, target: u8, host: Option<u16>, idle: u32) -> bool {
         let (mut batch, mut is_any) = (CompletionBatch::new(self, None), false);
-        self.staging.widen(target, host, idle, |staged| {
+        self.executors.staging.widen(target, host, idle, |staged| {
             is_any = true;
-            batch.send_staged(staged);
+            batch.send(staged);
         });
+        batch.flush();
         is_any
-    }
-
-    /// By type, the workers of its own that could start a task at once.
-    pub(crate) fn idle_workers(&self) -> [u32; 4] {
-        let threads = self.threads.permits.free_permits() as u32;
-        [self.pools[0].idle(), self.pools[1].idle(), threads, threads]
     }
 
     /// Ends those of `tasks` that have not started with [`Fault::Upstream`]. They come newest first,
@@ -40,34 +33,35 @@ impl Engine {
     /// None of them is with a host.
     pub(crate) fn withdraw(&self, tasks: impl Iterator<Item = TaskId>) {
         let (mut batch, mut sites) = (CompletionBatch::new(self, None), WaitSites::default());
-        self.link_all();
+        self.graph.link_all();
         let fault = taken_back();
         for TaskId(id) in tasks {
-            let look = |task: Guard<'_>| (task.node().spec(), task.node().options().group_size > 1);
-            let Some((spec, is_group)) = self.table.lock(id).map(look) else { continue };
+            let Some(spec) = self.graph.table.lock(id).map(|task| task.node().spec()) else {
+                continue;
+            };
             let condemn = |is_taken_out| {
-                let task = self.table.lock(id).filter(|task| is_taken_out || is_idle(task));
+                let task = self.graph.table.lock(id).filter(|task| is_taken_out || is_idle(task));
                 task.into_iter().for_each(|mut task| task.fail(fault.clone()));
             };
-            match spec.kind.pool() {
-                Some(pool) => {
-                    self.pools[pool].withdraw(id, &mut batch.ended, condemn);
-                    sites.pools[pool].push(id);
-                }
-                None if is_group && spec.kind != Kind::Hosted => {
-                    // Members that have been given their threads start even with a fault.
-                    let (threads, permits) = (&self.threads, &self.threads.permits);
-                    let members =
-                        permits.purge_gangs(|it| it.hold.id() == id, || threads.has_work());
-                    condemn(!members.is_empty());
-                    batch.ended.extend(members.into_iter().map(|member| member.hold));
+            match ExecutorId::of(spec.kind) {
+                Some(its) => {
+                    on_executor!(self.executors, its, |it| it.withdraw(
+                        id,
+                        &mut batch.ended,
+                        condemn
+                    ))
                 }
                 None => condemn(false),
             }
-            if self.table.state(id).is_some_and(|state| state.has(Flag::Faulted)) {
-                sites.hosts.extend((spec.kind == Kind::Hosted).then_some(id));
+            let is_condemned =
+                self.graph.table.state(id).is_some_and(|state| state.has(Flag::Faulted));
+            // A pool may have taken back the tasks behind it, even if it could not stop this one.
+            if is_condemned || spec.kind.pool().is_some() {
+                sites.add(spec.kind, id);
+            }
+            if is_condemned {
                 sites.staging |= spec.has(Spec::STAGED);
-                batch.ended.extend(self.table.claim(id));
+                batch.ended.extend(self.graph.table.claim(id));
             }
         }
         self.end_interrupted(sites, batch);
@@ -76,7 +70,8 @@ impl Engine {
     /// Cancels a task, and leaves its callback to its end. True if it will touch nothing.
     pub(crate) fn revoke(&self, TaskId(id): TaskId) -> bool {
         self.interrupt([id], &cancelled(), Reach::Named);
-        self.table
+        self.graph
+            .table
             .lock(id)
             .is_some_and(|task| task.state().phase() == Phase::Waiting && is_idle(&task))
     }

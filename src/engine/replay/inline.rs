@@ -11,11 +11,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 
-use super::Engine;
-use super::completion_batch::CompletionBatch;
-use super::replay::Plan;
-use super::run::ThreadContext;
+use super::Plan;
 use crate::clock::{self, MS, NEVER, US};
+use crate::engine::completion::{Completion, CompletionBatch};
+use crate::engine::context::ThreadContext;
+use crate::engine::runner::Runner;
 use crate::graph::{Flag, Hold, Kind, Phase};
 use crate::sync::Mutex;
 
@@ -41,7 +41,7 @@ const LONGEST_BAN: u32 = 1024;
 const OVER: usize = usize::MAX;
 
 /// What the launches of a graph have shown about the length of its tasks.
-pub(super) struct ReplayTiming {
+pub(crate) struct ReplayTiming {
     tasks: usize,
     may_run_inline: bool,
     record: Mutex<Record>,
@@ -60,14 +60,14 @@ struct Record {
 
 impl ReplayTiming {
     /// `is_plain` if all the tasks are thread tasks with no option, or joins.
-    pub(super) fn new(tasks: usize, is_plain: bool) -> Self {
+    pub(crate) fn new(tasks: usize, is_plain: bool) -> Self {
         let (record, reached) = Default::default();
         Self { tasks, may_run_inline: is_plain && tasks >= FEWEST_TASKS, record, reached }
     }
 
     /// Notes the start of a launch. Returns true if inline replay is `allowed` and is likely to
     /// pay.
-    pub(super) fn begin(&self, allowed: bool) -> bool {
+    pub(crate) fn begin(&self, allowed: bool) -> bool {
         self.may_run_inline && {
             let mut record = self.record.lock();
             let is_banned = record.banned != 0;
@@ -78,7 +78,7 @@ impl ReplayTiming {
         }
     }
 
-    pub(super) fn end(&self, threads: usize) {
+    pub(crate) fn end(&self, threads: usize) {
         if self.may_run_inline {
             let mut record = self.record.lock();
             let spent = (clock::now() - record.began).saturating_mul(threads as u64);
@@ -97,26 +97,26 @@ impl ReplayTiming {
 
 /// The inline replays that the supervisor watches.
 #[derive(Default)]
-pub(super) struct InlineReplays {
+pub(crate) struct InlineReplays {
     /// Each launch, and how far it was at the last tick.
     running: Vec<(u64, Option<usize>)>,
     /// The time of the next tick, if the supervisor has planned one.
     next: Option<u64>,
 }
 
-impl Engine {
+impl Completion {
     pub(super) fn watch_inline_replay(&self, launch: u64) {
         let mut inline_replays = self.inline_replays.lock();
-        inline_replays.running.retain(|&(earlier, _)| !self.table.has_ended(earlier));
+        inline_replays.running.retain(|&(earlier, _)| !self.graph.table.has_ended(earlier));
         inline_replays.running.push((launch, None));
         if inline_replays.next.is_none() {
             inline_replays.next = Some(0);
-            self.control.doorbell().ring();
+            self.executors.control.doorbell().ring();
         }
     }
 
     /// Makes the inline replays that are stuck fall back. Returns the time of the next call.
-    pub(super) fn supervise_inline_replays(&self, now: u64) -> u64 {
+    pub(crate) fn supervise_inline_replays(&self, now: u64) -> u64 {
         let mut inline_replays = self.inline_replays.lock();
         let next = inline_replays.next.unwrap_or(NEVER);
         if now < next {
@@ -148,18 +148,39 @@ impl Engine {
         next
     }
 
+    /// Makes the inline replay of `plan` fall back at task `id`. Returns false if that task has
+    /// ended.
+    fn fall_back(&self, plan: &Plan, id: u64, batch: &mut CompletionBatch<'_>) -> bool {
+        let Some(mut live) = self.graph.table.lock(id) else { return false };
+        let launch = live.hold_parent().expect("it has a launch");
+        if !live.state().has(Flag::FellBack) {
+            self.graph.table.count_joins(plan.joins_from(live.node().order().seq as usize));
+        }
+        // SAFETY: `id` is a task of this plan.
+        let roots = unsafe {
+            plan.instantiated.fall_back(&mut live, |task, from| plan.predecessors(task, from))
+        };
+        drop(live);
+        self.pass_on_interruption(&launch);
+        roots.into_iter().for_each(|root| batch.ready(root));
+        batch.advance(launch);
+        true
+    }
+}
+
+impl Runner {
     /// Replays a launch inline from its first task, which has been started.
-    pub(super) fn replay_inline(
+    pub(crate) fn replay_inline(
         &self,
         batch: &mut CompletionBatch<'_>,
         thread_cx: &ThreadContext,
         first: Hold,
     ) {
         let launch = first.parent().expect("it has a launch").id();
-        let last = self.with_plan(launch, |plan| {
+        let last = self.completion.with_plan(launch, |plan| {
             let last = self.run_in_order(plan, thread_cx, first);
             plan.timing.reached.store(OVER, Relaxed);
-            self.fall_back(plan, last.id(), batch);
+            self.completion.fall_back(plan, last.id(), batch);
             last
         });
 
@@ -172,7 +193,7 @@ impl Engine {
         let (began, mut now) = (clock::now(), clock::coarse_ms());
         for next in 1..plan.timing.tasks + 1 {
             if hold.kind() == Kind::Join {
-                self.table.count_joins(1);
+                self.graph.table.count_joins(1);
             } else if !hold.state().has(Flag::Faulted) {
                 self.call_plain(thread_cx, &hold, now);
             }
@@ -181,14 +202,15 @@ impl Engine {
                 break;
             }
             if next.is_multiple_of(STRIDE) {
-                self.threads.count_runs(&mut thread_cx.permit(), STRIDE as u64);
+                self.executors.threads.count_runs(&mut thread_cx.permit(), STRIDE as u64);
                 now = clock::coarse_ms();
                 if clock::now() - began > next as u64 * SHORT + SLACK {
                     plan.timing.judge(false);
                     break;
                 }
-                let is_wanted = next.is_multiple_of(LAP) && self.threads.permits.is_wanted();
-                if is_wanted || self.threads.has_urgent_work(thread_cx.thread) {
+                let is_wanted =
+                    next.is_multiple_of(LAP) && self.executors.threads.permits.is_wanted();
+                if is_wanted || self.executors.threads.has_urgent_work(thread_cx.thread) {
                     break;
                 }
             }
@@ -200,31 +222,12 @@ impl Engine {
                 Ok(closed) => closed,
                 Err(unusual) => return unusual,
             };
-            closed.waited.inspect(|&id| self.waiters.wake_for_task(id));
+            closed.waited.inspect(|&id| self.graph.waiters.wake_for_task(id));
             let launch = closed.parent.expect("a task of an inline replay holds its launch");
             // SAFETY: the task before was closed here, and the replay had not fallen back at it.
             hold = unsafe { plan.instantiated.start_inline(next, launch, Phase::Running) };
             plan.timing.reached.store(next, Relaxed);
         }
         hold
-    }
-
-    /// Makes the inline replay of `plan` fall back at task `id`. Returns false if that task has
-    /// ended.
-    fn fall_back(&self, plan: &Plan, id: u64, batch: &mut CompletionBatch<'_>) -> bool {
-        let Some(mut live) = self.table.lock(id) else { return false };
-        let launch = live.hold_parent().expect("it has a launch");
-        if !live.state().has(Flag::FellBack) {
-            self.table.count_joins(plan.joins_from(live.node().order().seq as usize));
-        }
-        // SAFETY: `id` is a task of this plan.
-        let roots = unsafe {
-            plan.instantiated.fall_back(&mut live, |task, from| plan.predecessors(task, from))
-        };
-        drop(live);
-        self.pass_on_interruption(&launch);
-        roots.into_iter().for_each(|root| batch.ready(root));
-        batch.advance(launch);
-        true
     }
 }

@@ -6,38 +6,26 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Engine;
-use super::cancel::{WaitSites, cancelled};
-use super::completion_batch::CompletionBatch;
-use super::task::{Args, Task};
+use super::Submitter;
 use crate::call::{Access, Arg};
+use crate::engine::completion::{CompletionBatch, WaitSites, cancelled};
+use crate::engine::task::{Args, Task};
 use crate::error::{ensure, error};
-use crate::graph::{Fault, Flag, Guard, Hold, Kind, Node, OnComplete, Spec, TaskId};
+use crate::graph::{Fault, Flag, Guard, Hold, Kind, OnComplete, TaskId};
 use crate::limits::MAX_ARGS;
 use crate::memory::{Lease, TaskResult, keeps_result};
-use crate::result_cell::Output;
-use crate::sync::prefetch;
 use crate::{Result, log};
 
 type Handles = SmallVec<[TaskResult; 1]>;
 
 impl Task<'_> {
-    /// Whether it has to go through [`Engine::submit_with_results`].
+    /// Whether it has to go through `Submitter::submit_with_results`.
     #[inline]
     pub(super) fn needs_cells(&self) -> bool {
         !self.has_cells
             && (!self.results.is_empty()
                 || self.shares_launch_result
                 || self.args.iter().any(|arg| arg.flags & Arg::RESULT != 0))
-    }
-}
-
-/// Prefetches the result cell that a child has written and the end of `node` is about to read.
-#[inline]
-pub(super) fn prefetch_cell(node: &Node) {
-    let spec = node.spec();
-    if spec.has(Spec::CALLS_BACK) && spec.kind.pool().is_some() && Output::is_among(node.args()) {
-        node.args().last().into_iter().for_each(|output| prefetch(output.ptr));
     }
 }
 
@@ -60,27 +48,27 @@ fn end_results(
     })
 }
 
-impl Engine {
-    /// Cancels the `node` of `task`, which has just been linked, if the task of a result that it takes
+impl Submitter {
+    /// Cancels `node`, which has just been linked, if the task of one of its `inputs`
     /// did not succeed. The graph may have forgotten that; if that task has not ended, the edge will tell.
     #[inline]
-    pub(super) fn check_inputs(&self, task: &Task<'_>, node: &Hold) {
-        for input in task.inputs {
+    pub(super) fn check_inputs(&self, inputs: &[TaskResult], node: &Hold) {
+        for input in inputs {
             let Some(cause) = input.failure().map(|it| it.origin.clone()) else { continue };
-            match input.belongs_to(&self.results) {
+            match input.belongs_to(&self.buffers.results) {
                 true => node.lock().cancel_for(input.task().0, cause),
                 false => node.lock().fail(Fault::Upstream(cause)),
             }
         }
     }
 
-    /// [`Engine::submit`] for a task that [`Task::needs_cells`].
+    /// `Submitter::submit` for a task that [`Task::needs_cells`].
     ///
     /// # Safety
     /// As there, and each argument with `Arg::RESULT` has a live [`TaskResult::into_raw`].
     #[inline(never)]
     pub(super) unsafe fn submit_with_results(&self, mut task: Task<'_>) -> Result<TaskId> {
-        let is_captured = self.captures.is_on(self.context());
+        let is_captured = self.captures.is_on(self.life.context());
         let (mut args, mut after) = (SmallVec::<[Arg; 4]>::new(), SmallVec::<[TaskId; 4]>::new());
         let mut inputs = Handles::new();
         after.extend_from_slice(task.after);
@@ -145,7 +133,7 @@ impl Engine {
         let task =
             Task { args: with_cells, after: &after, inputs: &inputs, has_cells: true, ..task };
         // SAFETY: by the contract; the callback keeps the cells.
-        let id = unsafe { self.submit_any(task) }?;
+        let id = unsafe { self.submit(task) }?;
         if let Args::Mutable(own_args) = &mut own_args {
             let submitted = args.iter().filter(|arg| arg.flags != Arg::OUTPUT);
             let pairs = own_args.iter_mut().zip(submitted);
@@ -158,7 +146,7 @@ impl Engine {
     /// The result that argument `index` names.
     ///
     /// # Safety
-    /// As for [`Engine::submit_with_results`].
+    /// As for `Submitter::submit_with_results`.
     unsafe fn input(&self, index: usize, arg: &Arg) -> Result<TaskResult> {
         ensure!(
             arg.flags == Arg::RESULT
@@ -171,9 +159,9 @@ impl Engine {
         // SAFETY: by the contract.
         let input = unsafe { TaskResult::borrow_raw(arg.ptr) };
         // What a worker above has finished lies in memory that this one's children share too.
-        let is_shared = || self.arena.is_shared(ptr::from_ref(input.lease().cell()).addr());
+        let is_shared = || self.buffers.arena.is_shared(ptr::from_ref(input.lease().cell()).addr());
         ensure!(
-            input.belongs_to(&self.results) || input.is_ready() && is_shared(),
+            input.belongs_to(&self.buffers.results) || input.is_ready() && is_shared(),
             "argument {index} is a result of another worker"
         );
         Ok(TaskResult::clone(&input))
@@ -184,7 +172,7 @@ impl Engine {
     fn bind(&self, results: &[TaskResult]) -> Result<SmallVec<[Arg; 1]>> {
         let (mut outputs, mut first) = (SmallVec::new(), None);
         for result in results {
-            let lease = self.results.lease(|index| *first.get_or_insert(index))?;
+            let lease = self.buffers.results.lease(|index| *first.get_or_insert(index))?;
             outputs.push(lease.cell().as_arg(Arg::OUTPUT));
             result.bind(lease);
         }
@@ -196,7 +184,7 @@ impl Engine {
 
     /// Gives a launch that has `results` its cell, and the callback that fills it from `shared`,
     /// where the graph's tasks leave their result.
-    pub(super) fn bind_launch(
+    pub(crate) fn bind_launch(
         &self,
         launch: &mut Task<'_>,
         shared: &Option<Arc<Lease>>,
@@ -224,7 +212,7 @@ impl Engine {
     /// A result that is ready, and has a copy of `data`.
     pub(crate) fn result_of(&self, data: Option<&[u8]>) -> Result<TaskResult> {
         let result = TaskResult::default();
-        result.bind(self.results.lease(|index| index)?);
+        result.bind(self.buffers.results.lease(|index| index)?);
         data.map(|data| result.lease().set(data)).transpose()?;
         result.end(Ok(()), None);
         Ok(result)
@@ -232,15 +220,15 @@ impl Engine {
 
     /// Cancels the task of `result`, the first of a group's, unless it has started. It kills no child.
     pub(crate) fn try_cancel(&self, result: &TaskResult) -> Result<bool> {
-        self.check_usable()?;
-        if !result.belongs_to(&self.results) {
+        self.life.check_usable()?;
+        if !result.belongs_to(&self.buffers.results) {
             return Err(error!(InvalidArgument, "`result` is a result of another worker"));
         }
         let TaskId(id) = result.task();
-        self.table.link(id);
+        self.graph.table.link(id);
         // Under the lock, so that the failure of a task that finds itself withdrawn comes second.
         let is_open = |task: &Guard<'_>| !task.state().has(Flag::Sealed) && !result.is_ready();
-        let Some(mut task) = self.table.lock(id).filter(is_open) else { return Ok(false) };
+        let Some(mut task) = self.graph.table.lock(id).filter(is_open) else { return Ok(false) };
         if !result.lease().cell().withdraw() {
             return Ok(false);
         }
@@ -248,14 +236,14 @@ impl Engine {
         let kind = task.node().kind();
         drop(task);
         if kind.pool().is_none() && kind != Kind::Hosted {
-            return self.cancel(TaskId(id)).map(|()| true);
+            return self.completion.cancel(TaskId(id)).map(|()| true);
         }
         // A cancel would kill a child that has just taken the task from its ring. Left there, it
         // fails when its turn comes.
         let mut sites = WaitSites::default();
-        kind.pool().into_iter().for_each(|pool| sites.pools[pool].push(id));
-        self.end_interrupted(sites, CompletionBatch::here(self));
-        self.release_waiters_of(id);
+        kind.pool().inspect(|_| sites.add(kind, id));
+        self.completion.end_interrupted(sites, CompletionBatch::here(&self.completion));
+        self.completion.release_waiters_of(id);
         Ok(true)
     }
 }

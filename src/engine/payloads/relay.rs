@@ -5,16 +5,19 @@
 //! that nests an event for each member, hands the payloads on and returns. It ends with its events.
 
 use std::ffi::c_void;
-use std::sync::Weak;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Weak};
 
 use bytemuck::{cast_slice, pod_read_unaligned};
 
-use super::{CallableId, Config, Engine, Stage, Task, Worker};
+use super::Payloads;
 use crate::builtin::Builtin;
 use crate::call::{Function, Place, Work};
 use crate::clock::{self, NEVER};
+use crate::engine::completion::Completion;
+use crate::engine::lifecycle::Stage;
+use crate::engine::{CallableId, Config, Task, Worker};
 use crate::error::{ensure, error};
 use crate::exec::pool::STOP_GRACE;
 use crate::limits::{MAX_WINDOW, MAX_WORKERS};
@@ -27,21 +30,21 @@ const PAYLOAD_WORDS: usize = size_of::<Payload>() / 8;
 const ANY: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
-enum Executor {
+enum Foreign {
     Mailbox(SingleSlot),
     Function(Function),
 }
 
 #[derive(Default)]
 struct Relay {
-    executors: Vec<Executor>,
+    executors: Vec<Foreign>,
     /// The inner worker whose threads serve the executors. It is set by `init`.
     worker: Option<Worker>,
 }
 
 /// By worker type.
 #[derive(Default)]
-pub(super) struct Relays {
+pub(crate) struct Relays {
     all: Mutex<[Relay; TYPES.len()]>,
     /// A bit for each type that has executors.
     served: AtomicU32,
@@ -52,15 +55,15 @@ impl Relays {
         self.served.load(Acquire) >> worker_type as u32 & 1 != 0
     }
 
-    pub(super) fn stop(&self) {
+    pub(crate) fn stop(&self) {
         let workers = self.all.lock().each_mut().map(|relay| relay.worker.take());
         drop(workers);
     }
 }
 
-impl Executor {
+impl Foreign {
     /// Runs this member's share of `call`, whose parameters are each member's event and payload.
-    fn run(executors: &[Self], worker_type: WorkerType, outer: &Weak<Engine>, call: &Call) {
+    fn run(executors: &[Self], worker_type: WorkerType, outer: &Weak<Completion>, call: &Call) {
         let words: &[u64] = cast_slice(call.params());
         let words = &words[call.rank as usize * (1 + PAYLOAD_WORDS)..][..1 + PAYLOAD_WORDS];
         let event = TaskId(words[0]);
@@ -82,7 +85,7 @@ impl Executor {
                 // The event of the member that has failed gives the task its failure.
                 let _ = outer.complete_event(event, Ok(()));
             }
-            !is_posted || !outer.is(Stage::Running)
+            !is_posted || !outer.life.is(Stage::Running)
         };
         let outcome = match executors[call.worker_index as usize] {
             // SAFETY: the words are a payload's, for whose `args` its submitter vouched.
@@ -105,10 +108,10 @@ impl Executor {
     }
 }
 
-impl Engine {
+impl Payloads {
     /// Adds the child behind `mailbox` as a worker for payloads.
     pub fn add_mailbox(&self, mailbox: SingleSlot) -> Result<()> {
-        self.add_to_relay(mailbox.worker_type(), Executor::Mailbox(mailbox))
+        self.add_to_relay(mailbox.worker_type(), Foreign::Mailbox(mailbox))
     }
 
     /// Adds a worker for payloads that is a function. Its parameters are the [`Payload`].
@@ -121,15 +124,15 @@ impl Engine {
         entry: unsafe extern "C" fn(*const Call) -> i32,
         user: *mut c_void,
     ) -> Result<()> {
-        self.add_to_relay(worker_type, Executor::Function(Function { entry, user }))
+        self.add_to_relay(worker_type, Foreign::Function(Function { entry, user }))
     }
 
-    fn add_to_relay(&self, worker_type: WorkerType, executor: Executor) -> Result<()> {
-        self.check_usable()?;
-        let relays = &self.payloads.relays;
+    fn add_to_relay(&self, worker_type: WorkerType, executor: Foreign) -> Result<()> {
+        self.life.check_usable()?;
+        let relays = &self.relays;
         let mut all = relays.all.lock();
-        ensure!(self.is(Stage::Created), "an executor has to be added before init");
-        let has_own = self.child_places().any(|place| place.worker_type == worker_type)
+        ensure!(self.life.is(Stage::Created), "an executor has to be added before init");
+        let has_own = self.executors.child_places().any(|place| place.worker_type == worker_type)
             || worker_type == WorkerType::Chip && self.config.level == 2;
         let relay = all.get_mut(worker_type as usize).filter(|_| !has_own).ok_or_else(|| {
             error!(
@@ -146,18 +149,18 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn start_relays(&self) -> Result<()> {
-        let mut all = self.payloads.relays.all.lock();
+    pub(crate) fn start_relays(&self) -> Result<()> {
+        let mut all = self.relays.all.lock();
         for (relay, worker_type) in
             all.iter_mut().zip(TYPES).filter(|it| !it.0.executors.is_empty())
         {
-            let (executors, outer) = (relay.executors.clone(), self.this.clone());
+            let (executors, outer) = (relay.executors.clone(), Arc::downgrade(&self.completion));
             // The user's window bounds this one. By the end, all that is left here was given up.
             let config = Config::internal(executors.len() as u32);
             let worker =
                 Worker::new(Config { window: MAX_WINDOW, grace: Default::default(), ..config })?;
-            worker.register("executor", move |call| {
-                Executor::run(&executors, worker_type, &outer, call);
+            worker.registry.register("executor", move |call| {
+                Foreign::run(&executors, worker_type, &outer, call);
                 Ok(())
             })?;
             worker.init()?;
@@ -167,14 +170,14 @@ impl Engine {
     }
 
     /// # Safety
-    /// As for [`Engine::submit_payloads`].
+    /// As for `Payloads::submit_payloads`.
     pub(super) unsafe fn submit_relayed(
         &self,
         payloads: &[Payload],
         task: Task<'_>,
     ) -> Result<TaskId> {
         let worker_type = task.worker_type;
-        let count = self.payloads.relays.all.lock()[worker_type as usize].executors.len();
+        let count = self.relays.all.lock()[worker_type as usize].executors.len();
         let needed = task.worker_index.unwrap_or(0) as usize + payloads.len();
         ensure!(
             needed <= count,
@@ -192,28 +195,31 @@ impl Engine {
             ..task
         };
         // SAFETY: by the contract.
-        unsafe { self.submit_builtin(Builtin::Relay, task) }
+        unsafe { self.submitter.submit_builtin(Builtin::Relay, task) }
     }
 
     /// The function of [`Builtin::Relay`].
-    pub(super) fn relay(&self, call: &Call) -> Result<()> {
+    pub(crate) fn relay(&self, call: &Call) -> Result<()> {
         let (head, payloads) = cast_slice::<_, u64>(call.params()).split_at(3);
         let (mut words, mut events) = (Vec::new(), Vec::new());
         let mut hand_on = || {
             for payload in payloads.chunks(PAYLOAD_WORDS) {
-                let (event, engine) = (self.submit_event(Task::default())?, self.this.clone());
+                let (event, outer) = (
+                    self.submitter.submit_event(Task::default())?,
+                    Arc::downgrade(&self.completion),
+                );
                 words.push(events.push_mut(event).0);
                 // An executor cannot be asked to stop and may never answer, so this answers for it.
                 let answer =
-                    move || drop(engine.upgrade().map(|it| it.complete_event(event, Ok(()))));
-                self.on_stop(event, Box::new(answer))?;
+                    move || drop(outer.upgrade().map(|it| it.complete_event(event, Ok(()))));
+                self.completion.on_stop(event, Box::new(answer))?;
                 words.extend_from_slice(payload);
             }
-            let worker = self.payloads.relays.all.lock()[head[0] as usize]
+            let worker = self.relays.all.lock()[head[0] as usize]
                 .worker
                 .as_ref()
-                .map(Worker::share);
-            let worker = worker.ok_or_else(|| self.refusal())?;
+                .map(|worker| worker.share());
+            let worker = worker.ok_or_else(|| self.life.refusal())?;
             let task = Task {
                 callable: CallableId(0),
                 params: cast_slice(&words),
@@ -223,8 +229,9 @@ impl Engine {
                 ..Task::default()
             };
             // SAFETY: it has no arguments.
-            unsafe { worker.submit(task) }.map(drop)
+            unsafe { worker.submitter.submit(task) }.map(drop)
         };
-        hand_on().inspect_err(|_| events.iter().for_each(|&event| drop(self.cancel(event))))
+        hand_on()
+            .inspect_err(|_| events.iter().for_each(|&event| drop(self.completion.cancel(event))))
     }
 }

@@ -1,18 +1,16 @@
 //! What is stuck, and why.
 
 use std::fmt::Write;
-use std::mem::MaybeUninit;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Engine;
-use super::run::FIRST_THREAD;
+use super::Inspector;
 use crate::Result;
-use crate::call::{Arg, Place};
-use crate::clock::{self, MS};
+use crate::call::Arg;
+use crate::clock::MS;
 use crate::graph::tile::Tile;
 use crate::graph::tracker::TileIndex;
-use crate::graph::{Flag, Guard, Kind, Label, Node, Phase, Table};
+use crate::graph::{Flag, Guard, Kind, Label, Phase, Table};
 
 /// The most tasks listed that are not running, and the most reasons for each.
 const MOST_TASKS: usize = 200;
@@ -26,8 +24,8 @@ struct Snapshot {
 
 impl Snapshot {
     fn of(locked: &Guard<'_>) -> Self {
-        let (node, room) = (locked.node(), &mut [MaybeUninit::uninit(); _]);
-        Self { label: node.label(), args: node.args_in(room).to_vec() }
+        let node = locked.node();
+        Self { label: node.label(), args: node.args().to_vec() }
     }
 }
 
@@ -88,24 +86,16 @@ impl Predecessors {
     }
 }
 
-impl Engine {
-    /// The thread that `node` has started on, and how many milliseconds ago.
-    pub(super) fn thread_of(&self, node: &Node) -> Option<(Place, u32)> {
-        let (place, since) = node.whereabouts()?;
-        Some((
-            self.place(node.kind(), place.checked_sub(FIRST_THREAD)?),
-            ((clock::coarse() / MS) as u32).wrapping_sub(since),
-        ))
-    }
-
+impl Inspector {
     /// What a node is doing.
     fn activity(&self, locked: &Guard<'_>) -> String {
         let (node, state) = (locked.node(), locked.state());
         let (options, is_hosted) = (node.options(), node.kind() == Kind::Hosted);
         let kind = if is_hosted { options.target } else { node.kind().worker_type() };
-        let ring =
-            node.whereabouts().and_then(|(child, _)| self.child_places().nth(child as usize));
-        let text = match (state.phase(), self.thread_of(node), ring) {
+        let ring = node
+            .whereabouts()
+            .and_then(|(child, _)| self.executors.child_places().nth(child as usize));
+        let text = match (state.phase(), self.executors.thread_of(node), ring) {
             _ if is_hosted && let Some((_, host)) = node.whereabouts() => {
                 format!("has been sent to host {host}")
             }
@@ -133,36 +123,37 @@ impl Engine {
 
     /// Each running task with its worker and age, and each waiting task with what it waits for.
     pub fn dump(&self) -> Result<String> {
-        self.check_usable()?;
-        self.link_all();
-        let children: Vec<_> = self.pools.iter().flat_map(|pool| pool.inspect().0).collect();
+        self.life.check_usable()?;
+        self.graph.link_all();
+        let children: Vec<_> =
+            self.executors.pools.iter().flat_map(|pool| pool.inspect().0).collect();
         let in_child = |id| {
             children.iter().any(|child| child.running.is_some_and(|(label, _)| label.id == id))
         };
-        let mut tasks: Vec<_> = (self.table.unfinished().filter_map(|id| self.table.lock(id)))
-            .filter(|locked| locked.node().kind() != Kind::Join)
-            .map(|locked| {
-                (
-                    locked.state().phase() != Phase::Running,
-                    locked.node().order(),
-                    locked.node().id(),
-                )
-            })
-            .collect();
+        let mut tasks: Vec<_> = (self
+            .graph
+            .table
+            .unfinished()
+            .filter_map(|id| self.graph.table.lock(id)))
+        .filter(|locked| locked.node().kind() != Kind::Join)
+        .map(|locked| {
+            (locked.state().phase() != Phase::Running, locked.node().order(), locked.node().id())
+        })
+        .collect();
         tasks.sort_unstable_by_key(|&(waits, order, _)| {
             (waits, order.root_seq, order.depth, order.seq)
         });
         let listed = tasks.len().min(tasks.partition_point(|task| !task.0) + MOST_TASKS);
 
         let predecessors =
-            Predecessors::find(&self.table, tasks[..listed].iter().map(|task| task.2));
+            Predecessors::find(&self.graph.table, tasks[..listed].iter().map(|task| task.2));
         let places: FxHashMap<_, _> =
             tasks.iter().enumerate().map(|(at, task)| (task.2, at)).collect();
 
         let mut text = format!(
             "{} unfinished tasks; {} failures have yet to be reported\n",
             tasks.len(),
-            self.failures.unreported()
+            self.graph.failures.unreported()
         );
         let mut line = |line: std::fmt::Arguments<'_>| _ = writeln!(text, "{line}");
         for child in &children {
@@ -174,25 +165,31 @@ impl Engine {
             if let Some((label, age)) = child.running {
                 line(format_args!(
                     "  {} is running on {} for {} ms",
-                    self.name(label),
+                    self.registry.name(label),
                     child.place,
                     age / MS
                 ));
             }
         }
         for &(.., id) in tasks[..listed].iter().filter(|task| !in_child(task.2)) {
-            let Some((task, activity)) =
-                self.table.lock(id).map(|locked| (Snapshot::of(&locked), self.activity(&locked)))
+            let Some((task, activity)) = self
+                .graph
+                .table
+                .lock(id)
+                .map(|locked| (Snapshot::of(&locked), self.activity(&locked)))
             else {
                 continue;
             };
-            line(format_args!("{} {activity}", self.name(task.label)));
+            line(format_args!("{} {activity}", self.registry.name(task.label)));
             let mut awaited: Vec<_> =
                 predecessors.of(id).iter().filter_map(|id| places.get(id)).collect();
             awaited.sort_unstable();
             for &&at in awaited.iter().take(MOST_REASONS) {
-                if let Some(earlier) = self.table.lock(tasks[at].2).map(|it| Snapshot::of(&it)) {
-                    let (name, conflict) = (self.name(earlier.label), conflict(&earlier, &task));
+                if let Some(earlier) =
+                    self.graph.table.lock(tasks[at].2).map(|it| Snapshot::of(&it))
+                {
+                    let (name, conflict) =
+                        (self.registry.name(earlier.label), conflict(&earlier, &task));
                     line(format_args!("  it waits for {name}, {conflict}"));
                 }
             }

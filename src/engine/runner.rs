@@ -1,27 +1,25 @@
 //! Running thread tasks: the loop of a pool thread, which a helping caller shares.
 
-use std::cell::{RefCell, RefMut};
-use std::mem::{ManuallyDrop, MaybeUninit};
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
 
-use super::Engine;
-use super::completion_batch::CompletionBatch;
-use super::frame::{Context, Frames, Running};
+use super::buffers::Buffers;
+use super::completion::{Completion, CompletionBatch};
+use super::context::{Context, Parker, Running, ThreadContext};
+use super::executors::{Executors, FIRST_THREAD};
+use super::lifecycle::Lifecycle;
+use super::registry::Registry;
+use super::task_graph::TaskGraph;
 use crate::call::{Place, Work};
-use crate::clock;
+use crate::collective::ThreadGroups;
 use crate::error::error;
-use crate::exec::threads::{self, Grant, Member};
-use crate::graph::{
-    Domain, EndedRange, Fault, Flag, Hold, Kind, Node, Options, Phase, Spec, Start,
-};
-use crate::limits::MAX_WORKERS;
-use crate::trace::TraceWriter;
-
-/// In a node's whereabouts, threads are numbered from here on, after the children.
-pub(super) const FIRST_THREAD: u32 = 2 * MAX_WORKERS;
-/// The most domains that a permit keeps for the next tasks that nest.
-const SPARE_DOMAINS: usize = 64;
+use crate::exec::threads::{Grant, Member};
+use crate::graph::{Fault, Flag, Hold, Kind, Node, Options, Phase, Spec, Start};
+use crate::sync::Mutex;
+use crate::{clock, os};
 
 /// After this many tasks in a row whose predecessors were unfinished, `find` returns, so that the
 /// thread can see whether its permit is wanted.
@@ -30,47 +28,8 @@ const MOST_EARLY: usize = 256;
 /// A thread that has run this many tasks of a stream in a row is likely to run the next ones too.
 const ALONE: u64 = 48;
 
-/// The state that goes with a permit from thread to thread.
-#[derive(Default)]
-pub(super) struct Local {
-    pub(super) trace_writer: TraceWriter,
-    ended_range: EndedRange,
-    #[expect(clippy::vec_box, reason = "they move in and out of task slots")]
-    pub(super) domains: Vec<Box<Domain>>,
-}
-
-pub(super) type Permit = threads::Permit<Local>;
-pub(super) type Parker = threads::Parker<Box<Permit>, Member>;
-
-/// The context of a thread that runs tasks, with the permit that it has at the moment. The
-/// `RefCell` is never borrowed while user code runs.
-pub(super) struct ThreadContext {
-    pub(super) permit: RefCell<Option<Box<Permit>>>,
-    /// Its index, if it is a pool thread.
-    pub(super) thread: Option<usize>,
-    pub(super) frames: Frames,
-}
-
-impl ThreadContext {
-    pub(super) fn new(thread: Option<usize>) -> Self {
-        Self { permit: RefCell::new(None), thread, frames: Frames::here() }
-    }
-
-    #[inline]
-    pub(super) fn try_permit(&self) -> Option<RefMut<'_, Permit>> {
-        RefMut::filter_map(self.permit.borrow_mut(), |permit| permit.as_deref_mut()).ok()
-    }
-
-    #[inline]
-    pub(super) fn permit(&self) -> RefMut<'_, Permit> {
-        RefMut::map(self.permit.borrow_mut(), |permit| {
-            permit.as_deref_mut().expect("a thread that runs a task has a permit")
-        })
-    }
-}
-
 /// Decides which tasks a thread runs, and for how long.
-pub(super) trait Policy {
+pub(crate) trait Policy {
     /// Whether it stops after the task that it has just run.
     fn is_done(&mut self) -> bool;
     fn wants(&mut self, task: &Node) -> bool;
@@ -91,10 +50,49 @@ impl Policy for Anything {
     }
 }
 
-impl Engine {
+pub(crate) struct Runner {
+    pub(super) life: Arc<Lifecycle>,
+    pub(super) registry: Arc<Registry>,
+    pub(super) graph: Arc<TaskGraph>,
+    pub(super) executors: Arc<Executors>,
+    pub(super) completion: Arc<Completion>,
+    pub(super) buffers: Arc<Buffers>,
+    /// The pool threads. There are more of them than permits once tasks have blocked.
+    pub(super) handles: Mutex<Vec<JoinHandle<()>>>,
+    pub(super) stack_bytes: usize,
+    /// Where the members of a running group meet for their collectives.
+    pub(super) thread_groups: ThreadGroups,
+}
+
+impl Runner {
+    /// Adds a pool thread to `handles`, confined to `cpus` if there are any.
+    pub(super) fn spawn_thread(
+        self: &Arc<Self>,
+        handles: &mut Vec<JoinHandle<()>>,
+        cpus: Vec<u32>,
+    ) -> crate::Result<()> {
+        let index = handles.len();
+        let (runner, engine, parker) = (self.clone(), self.life.keep_alive(), Parker::new(index));
+        let (report, pinned) = (!cpus.is_empty()).then(mpsc::channel).unzip();
+        let own = parker.clone();
+        handles.push(os::spawn_thread(
+            &format!("dw-thread-{index}"),
+            self.stack_bytes,
+            move || {
+                report.map(|report| report.send(os::pin_to_cpus(&cpus)));
+                runner.serve(&own);
+                drop((runner, engine));
+            },
+        )?);
+        self.executors.threads.park(&parker, None);
+        let pinned = pinned.and_then(|pinned| pinned.recv().ok()).unwrap_or(Ok(()));
+        pinned.map_err(|error| error.within(format_args!("thread {index}")))
+    }
+
     /// The main loop of a pool thread. The thread has already been registered as parked.
-    pub(super) fn serve(&self, parker: &Arc<Parker>) {
-        let (thread_cx, threads) = (ThreadContext::new(Some(parker.index)), &self.threads);
+    fn serve(&self, parker: &Arc<Parker>) {
+        let (thread_cx, threads) =
+            (ThreadContext::new(Some(parker.index)), &self.executors.threads);
         loop {
             let (permit, mut is_counted, member) = match parker.sleep() {
                 Grant::Quit => return,
@@ -132,11 +130,11 @@ impl Engine {
             let is_alone = permit.local.ended_range.len() >= ALONE;
             let prefetch = move |id| {
                 if !is_alone {
-                    self.table.prefetch_queued(id);
+                    self.graph.table.prefetch_queued(id);
                 }
             };
-            let id = self.threads.find(&mut permit, thread_cx.thread, prefetch)?;
-            match self.table.start(id, &permit.local.ended_range) {
+            let id = self.executors.threads.find(&mut permit, thread_cx.thread, prefetch)?;
+            match self.graph.table.start(id, &permit.local.ended_range) {
                 Start::Started(hold) => return Some(hold),
                 Start::Early => (early, permit.is_ahead) = (early + 1, true),
                 Start::Stale => {}
@@ -149,16 +147,16 @@ impl Engine {
     /// says so.
     #[inline]
     pub(super) fn work(&self, thread_cx: &ThreadContext, first: Hold, policy: &mut impl Policy) {
-        let mut batch = CompletionBatch::for_run_loop(self, thread_cx);
+        let mut batch = CompletionBatch::for_run_loop(&self.completion, thread_cx);
         let mut hold = first;
         loop {
             let ended = self.execute(&mut batch, thread_cx, hold, 0);
             let may_go_on = {
                 let mut permit = thread_cx.permit();
                 permit.local.ended_range.extend(ended);
-                self.threads.count_run(&mut permit, thread_cx.thread)
+                self.executors.threads.count_run(&mut permit, thread_cx.thread)
             };
-            if policy.is_done() || !may_go_on && self.threads.permits.is_wanted() {
+            if policy.is_done() || !may_go_on && self.executors.threads.permits.is_wanted() {
                 break;
             }
             let Some(next) = self.choose(&mut batch, thread_cx, may_go_on) else { break };
@@ -186,11 +184,11 @@ impl Engine {
     pub(super) fn put_back(&self, thread_cx: &ThreadContext, hold: Hold) {
         let priority = hold.options().priority;
         match hold.enqueue() {
-            Ok(id) => self.threads.put_back(&thread_cx.permit(), priority, id),
+            Ok(id) => self.executors.threads.put_back(&thread_cx.permit(), priority, id),
             // It has a fault, so its function is not called.
             Err(faulted) => self.run_one(thread_cx, faulted, 0),
         }
-        self.threads.permits.notify();
+        self.executors.threads.permits.notify();
     }
 
     #[inline(always)]
@@ -219,7 +217,7 @@ impl Engine {
 
     /// Runs one started task, or member, and queues what that makes ready.
     pub(super) fn run_one(&self, thread_cx: &ThreadContext, hold: Hold, rank: u32) {
-        let mut batch = CompletionBatch::new(self, Some(thread_cx));
+        let mut batch = CompletionBatch::new(&self.completion, Some(thread_cx));
         self.execute(&mut batch, thread_cx, hold, rank);
     }
 
@@ -243,11 +241,11 @@ impl Engine {
         // When several threads share a stream, another thread may run the later task, so
         // prefetching it would be wasted.
         if serial == 0 || permit.local.ended_range.len() >= ALONE {
-            self.table.prefetch_after(&hold);
+            self.graph.table.prefetch_after(&hold);
         }
         // Close behind the submitter, it may still be writing the successors' slots, and a prefetch
         // would take their cache lines from it.
-        if !self.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32) {
+        if !self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32) {
             hold.prefetch_successors();
         }
         drop(permit);
@@ -259,15 +257,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn call_plain(&self, thread_cx: &ThreadContext, hold: &Hold, now: u32) {
         let spec = Spec { kind: Kind::Thread, ..hold.spec() };
-        let buffer = &mut [MaybeUninit::uninit(); _];
-        self.call(
-            thread_cx,
-            hold,
-            spec,
-            &Options::NONE,
-            hold.plain_work(hold.args_in(buffer)),
-            now,
-        );
+        self.call(thread_cx, hold, spec, &Options::NONE, hold.plain_work(hold.args()), now);
     }
 
     #[inline(never)]
@@ -281,7 +271,7 @@ impl Engine {
         if hold.spec().has(Spec::INLINE_REPLAY) {
             return self.replay_inline(batch, thread_cx, hold);
         }
-        self.table.prefetch_all_after(&hold);
+        self.graph.table.prefetch_all_after(&hold);
         // The members of a group all start, since they may wait for each other.
         if !hold.state().has(Flag::Faulted) || hold.options().group_size > 1 {
             self.call(
@@ -309,12 +299,13 @@ impl Engine {
     ) {
         let rank = work.rank;
         let index = options.pin.map_or_else(|| thread_cx.permit().index, |first| first + rank);
-        let place = self.place(spec.kind, index);
+        let place = self.executors.place(spec.kind, index);
         hold.set_whereabouts(Some((FIRST_THREAD + index, now)));
         if options.timeout != 0 && rank == 0 {
-            self.start_timer(hold);
+            self.completion.start_timer(hold);
         }
-        let function = &self.callable_of_node(spec.callable).expect("it was registered").function;
+        let function =
+            &self.registry.callable_of_node(spec.callable).expect("it was registered").function;
         // It owns memory only if `wind_up` is called, which takes that.
         let mut running = ManuallyDrop::new(Running {
             hold,
@@ -324,7 +315,7 @@ impl Engine {
         });
         let began = spec.has(Spec::TRACED).then(clock::ticks);
         let outcome = thread_cx.frames.enter(
-            self,
+            &self.life,
             Context::Task(&running),
             #[inline(always)]
             || match work.group_size {
@@ -335,7 +326,7 @@ impl Engine {
         if let Some(began) = began {
             let ticks = [began, clock::ticks()];
             thread_cx.permit().local.trace_writer.run(
-                &self.tracer,
+                &self.graph.tracer,
                 hold.id(),
                 spec.callable,
                 place,
@@ -351,21 +342,11 @@ impl Engine {
         }
     }
 
-    /// Who a task of `kind` is run by, on thread `index`.
-    #[inline(always)]
-    pub(super) fn place(&self, kind: Kind, index: u32) -> Place {
-        let device_id = match kind {
-            Kind::LocalChip => self.config.device_ids.first().copied().unwrap_or(0),
-            _ => -1,
-        };
-        Place { worker_type: kind.worker_type(), index, device_id, host: self.first_host }
-    }
-
     /// Cleans up after a function that has failed, submitted nested tasks or left a scope open.
     #[inline(never)]
     fn wind_up(&self, running: &Running<'_>, place: Place, outcome: Result<(), String>) {
         for scope in running.scopes.take() {
-            self.free_scope(Some(running), scope);
+            self.buffers.free_scope(Some(running), scope);
         }
         let fault =
             outcome.err().map(|cause| Fault::own(error!(TaskFailed, "failed on {place}: {cause}")));
@@ -379,22 +360,8 @@ impl Engine {
             drop(locked);
             // The other members may be blocked in a wait, where they cannot see the flag.
             if has_nested && running.hold.options().group_size > 1 {
-                self.cancel_nested(running.hold.id());
+                self.completion.cancel_nested(running.hold.id());
             }
-        }
-    }
-
-    /// Keeps the domain of a task that has ended for another, or dissolves it.
-    pub(super) fn recycle(&self, mut domain: Box<Domain>, thread_cx: Option<&ThreadContext>) {
-        match thread_cx
-            .and_then(ThreadContext::try_permit)
-            .filter(|permit| permit.local.domains.len() < SPARE_DOMAINS)
-        {
-            Some(mut permit) => {
-                domain.reset(&self.table);
-                permit.local.domains.push(domain);
-            }
-            None => domain.dissolve(&self.table),
         }
     }
 }

@@ -3,9 +3,10 @@
 
 use std::ptr::with_exposed_provenance_mut;
 
-use super::{Args, Engine, Task};
+use super::Submitter;
 use crate::builtin::Builtin;
 use crate::collective::{self, Buffers, Pattern, Shape, Stages};
+use crate::engine::task::{Args, Task};
 use crate::error::ensure;
 use crate::limits::MAX_NODE_RANKS;
 use crate::{Access, Arg, Call, Result, TaskId, WorkerType};
@@ -17,13 +18,13 @@ const BYTES_PER_THREAD: usize = 2 << 20;
 /// the first word of the shape, its complement, and 0.
 type Params = [u64; 3];
 
-impl Engine {
+impl Submitter {
     /// Submits a collective over the buffers of `ranks`. It runs on threads. `hosts` is empty, or has
     /// the host of each rank. Of `options`, `args` order it besides those buffers, and what says
     /// where and how often a task runs is refused.
     ///
     /// # Safety
-    /// As for [`Engine::submit`], the buffers included.
+    /// As for `Submitter::submit`, the buffers included.
     pub unsafe fn submit_collective(
         &self,
         shape: &Shape,
@@ -39,7 +40,8 @@ impl Engine {
         );
         ensure!(shape.pattern != Pattern::Barrier, "a barrier has no buffers; submit an event");
         collective::check_all(shape, ranks)?;
-        let (count, given) = (self.num_hosts()?, hosts.len());
+        self.life.check_running()?;
+        let (count, given) = (self.executors.size()?.0, hosts.len());
         ensure!(given == 0 || given == size, "`hosts` has {given} entries for {size} ranks");
         for (rank, &host) in hosts.iter().enumerate() {
             ensure!(
@@ -83,7 +85,7 @@ impl Engine {
     fn threads_for(&self, args: &[Arg]) -> Result<u32> {
         let written = args.iter().filter(|arg| arg.writes());
         let written = written.fold(0usize, |sum, arg| sum.saturating_add(arg.bytes));
-        let threads = self.size()?.1[WorkerType::Thread as usize];
+        let threads = self.executors.size()?.1[WorkerType::Thread as usize];
         Ok((written / BYTES_PER_THREAD).min(threads as usize).max(1) as u32)
     }
 
@@ -91,14 +93,14 @@ impl Engine {
     /// for them.
     ///
     /// # Safety
-    /// As for [`Engine::submit_collective`].
+    /// As for `Submitter::submit_collective`.
     unsafe fn submit_stages(
         &self,
         shape: &Shape,
         stages: &Stages<'_>,
         options: Task<'_>,
     ) -> Result<TaskId> {
-        let context = self.context();
+        let context = self.life.context();
         if context.is_inside() || self.captures.is_on(context) {
             // SAFETY: by the contract.
             return unsafe {
@@ -124,7 +126,7 @@ impl Engine {
     /// Of `options`, `args`, `after`, `priority` and `timeout` apply to each.
     ///
     /// # Safety
-    /// As for [`Engine::submit_collective`].
+    /// As for `Submitter::submit_collective`.
     unsafe fn submit_stage_tasks(
         &self,
         shape: &Shape,
@@ -141,7 +143,7 @@ impl Engine {
         let first = first.transpose()?;
         let after = if first.is_some() { first.as_slice() } else { after };
         let scratch = Some(stages.scratch_bytes()).filter(|&bytes| bytes != 0);
-        let scratch = scratch.map(|bytes| self.allocate(bytes)).transpose();
+        let scratch = scratch.map(|bytes| self.waits.allocate(bytes)).transpose();
         let scratch = scratch.map_err(|why| why.within("room for the hosts' results"))?;
         let stage_tasks =
             stages.tasks(with_exposed_provenance_mut(scratch.map_or(0, |it| it.address)));
@@ -150,14 +152,14 @@ impl Engine {
             self.submit_stage_task(shape, stage_task.host, &stage_task.args, like(after))
         });
         let ids = ids.chain(first.map(Ok)).collect();
-        self.free_scope(self.context().task(), scratch);
+        self.buffers.free_scope(self.life.context().task(), scratch);
         ids
     }
 
     /// With no `work`, it does nothing, and is ordered by the arguments of `task`.
     ///
     /// # Safety
-    /// As for [`Engine::submit_collective`].
+    /// As for `Submitter::submit_collective`.
     unsafe fn submit_stage_task(
         &self,
         shape: &Shape,
@@ -179,7 +181,7 @@ impl Engine {
 }
 
 /// One member's share of such a task. A launch may have changed its parameters.
-pub(super) fn run(call: &Call) -> Result<()> {
+pub(crate) fn run(call: &Call) -> Result<()> {
     if call.params().is_empty() {
         return Ok(());
     }

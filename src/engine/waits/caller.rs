@@ -1,13 +1,12 @@
 //! Waiting as a caller, outside the worker's tasks. A caller collects the children's answers, may
 //! borrow a permit to run the tasks that its goal needs, spins a little, and then sleeps.
 
-use super::Engine;
-use super::frame::Context;
-use super::goal::Goal;
-use super::run::{Policy, ThreadContext};
 use super::wait_graph::Needs;
+use super::{Goal, Waits};
 use crate::Result;
 use crate::clock::{self, MS, NEVER, US};
+use crate::engine::context::{Context, ThreadContext};
+use crate::engine::runner::Policy;
 use crate::error::{ensure, error};
 use crate::exec::pool::Collector;
 use crate::exec::threads::Topic;
@@ -26,7 +25,7 @@ pub(super) type InterruptHook = Box<dyn Fn() -> bool + Send + Sync>;
 
 /// Runs tasks only for as long as a goal needs them.
 struct OwnWork<'a, G> {
-    engine: &'a Engine,
+    waits: &'a Waits,
     goal: &'a mut G,
     deadline: u64,
     needs: Needs,
@@ -53,14 +52,14 @@ impl<G: Goal> Policy for OwnWork<'_, G> {
 impl<G: Goal> OwnWork<'_, G> {
     #[inline(never)]
     fn leads_to_goal(&mut self, id: u64) -> bool {
-        let is_needed = self.needs.contains(&self.engine.table, self.goal, id);
+        let is_needed = self.needs.contains(&self.waits.graph.table, self.goal, id);
         self.has_met_other_work |= !is_needed;
         is_needed
     }
 
     /// The awaited task itself, if it is queued for any thread and no task of a higher priority is.
     fn awaited_task(&self) -> Option<u64> {
-        let Engine { table, threads, .. } = self.engine;
+        let (table, threads) = (&self.waits.graph.table, &self.waits.executors.threads);
         let is_queued = |&id: &u64| table.state(id).is_some_and(|it| it.phase() == Phase::Queued);
         let is_next = |&id: &u64| {
             let options = table.lock(id).map(|task| *task.node().options());
@@ -72,7 +71,7 @@ impl<G: Goal> OwnWork<'_, G> {
 
 /// A caller that may run tasks.
 struct Helper<'a> {
-    engine: &'a Engine,
+    waits: &'a Waits,
     thread_cx: ThreadContext,
     /// False once it has had to give its permit to someone else.
     is_willing: bool,
@@ -86,7 +85,7 @@ impl Helper<'_> {
     }
 
     fn acquire_permit(&mut self) -> bool {
-        let threads = &self.engine.threads;
+        let threads = &self.waits.executors.threads;
         if self.has_permit() {
             return true;
         }
@@ -106,7 +105,7 @@ impl Helper<'_> {
     }
 
     fn release_permit(&mut self) {
-        let threads = &self.engine.threads;
+        let threads = &self.waits.executors.threads;
         if std::mem::take(&mut self.is_asking) {
             threads.permits.ask(false, || threads.has_work());
         }
@@ -118,35 +117,35 @@ impl Helper<'_> {
 
     /// Starts a task that `work` wants: the next in the queues, or else the awaited one.
     fn find(&mut self, work: &mut OwnWork<'_, impl Goal>) -> Option<Hold> {
-        let engine = self.engine;
+        let waits = self.waits;
         if !work.has_met_other_work
             && work.goal.may_need_queued_tasks()
-            && (self.has_permit() || engine.threads.has_work())
+            && (self.has_permit() || waits.executors.threads.has_work())
             && self.acquire_permit()
-            && let Some(hold) = engine.find(&self.thread_cx)
+            && let Some(hold) = waits.runner.find(&self.thread_cx)
         {
             if work.wants(&hold) {
                 return Some(hold);
             }
-            engine.put_back(&self.thread_cx, hold);
+            waits.runner.put_back(&self.thread_cx, hold);
         }
-        engine.table.claim(work.awaited_task().filter(|_| self.acquire_permit())?)
+        waits.graph.table.claim(work.awaited_task().filter(|_| self.acquire_permit())?)
     }
 
     /// Runs what `work` calls for. False if there was nothing.
     fn help(&mut self, work: &mut OwnWork<'_, impl Goal>) -> bool {
-        let engine = self.engine;
-        if self.has_permit() && engine.threads.permits.is_wanted() {
+        let waits = self.waits;
+        if self.has_permit() && waits.executors.threads.permits.is_wanted() {
             self.release_permit();
             self.is_willing = false;
         }
         let found = self.is_willing.then(|| self.find(work)).flatten();
-        let has_helped = found.map(|hold| engine.work(&self.thread_cx, hold, work)).is_some();
+        let has_helped = found.map(|hold| waits.runner.work(&self.thread_cx, hold, work)).is_some();
         // Tasks that the goal does not need are queued. Release the permit, so that a pool thread
         // runs them.
         if work.has_met_other_work && self.has_permit() {
             self.release_permit();
-            engine.threads.caller_leaves();
+            waits.executors.threads.caller_leaves();
         }
         has_helped
     }
@@ -158,24 +157,18 @@ impl Drop for Helper<'_> {
     }
 }
 
-impl Engine {
+impl Waits {
     /// Sets the function that a blocked caller asks, now and then, whether to give up. Such a
     /// caller runs no task, since one could keep it from asking.
     pub fn set_interrupt_hook(&self, hook: InterruptHook) -> Result<()> {
-        self.check_usable()?;
+        self.life.check_usable()?;
         ensure!(self.interrupt_hook.set(hook).is_ok(), "the worker has an interrupt hook already");
-        Ok(())
-    }
-
-    pub(crate) fn check_may_wait(&self) -> Result<()> {
-        let is_callback = matches!(self.context(), Context::Callback(_));
-        ensure!(!is_callback, "a completion callback cannot wait for tasks");
         Ok(())
     }
 
     /// Waits until `goal` is reached, which gives true, or until `deadline`. Unless it `may_help`,
     /// the only tasks that it runs meanwhile are those that no other thread can.
-    pub(super) fn block(
+    pub(crate) fn block(
         &self,
         context: Context<'_>,
         goal: &mut impl Goal,
@@ -185,7 +178,7 @@ impl Engine {
         match (context, self.interrupt_hook.get()) {
             _ if goal.is_reached() && context.is_inside() => Ok(true),
             (Context::Task(running), _) => self.block_task(running, goal, deadline, may_help),
-            (Context::Callback(_), _) => self.check_may_wait().map(|()| false),
+            (Context::Callback(_), _) => self.life.check_may_wait().map(|()| false),
             (Context::Outside, Some(hook)) => self.block_interruptibly(goal, deadline, hook),
             (Context::Outside, None) => {
                 self.block_caller(goal, deadline, may_help && self.config.helping)
@@ -214,47 +207,40 @@ impl Engine {
         }
     }
 
-    fn busy_children(&self) -> usize {
-        (self.pools[0].busy() + self.pools[1].busy()) as usize
-    }
-
-    /// Whether a CPU is left for a waiter to spin on.
-    pub(super) fn has_spare_cpu(&self) -> bool {
-        self.busy_children() < self.cpus
-    }
-
     /// One look at the children. True if they had answered.
     #[inline]
     pub(super) fn look_around(&self, thread_cx: &ThreadContext, spin: &mut Spin) -> bool {
-        let collected = self.collect(Some(thread_cx), Collector::Waiter);
-        spin.let_batch_gather(3 * US, || collected.in_rings > DEEP && self.has_spare_cpu());
+        let collected = self.completion.collect(Some(thread_cx), Collector::Waiter);
+        spin.let_batch_gather(3 * US, || {
+            collected.in_flight > DEEP && self.executors.has_spare_cpu()
+        });
         collected.ended != 0
     }
 
     fn block_caller(&self, goal: &mut impl Goal, deadline: u64, is_willing: bool) -> Result<bool> {
-        self.threads.end_stream();
+        self.executors.threads.end_stream();
         let mut helper = Helper {
-            engine: self,
+            waits: self,
             thread_cx: ThreadContext::new(None),
             is_willing,
             is_asking: false,
             may_ask: true,
         };
-        let mut spin = Spin::new(self.spin_budget);
+        let mut spin = Spin::new(self.executors.spin_budget);
         // Reading the cell of a task that was just posted would take its cache line from the child
         // that runs it.
-        if self.busy_children() == 1 && goal.task().is_some() && !goal.is_reached() {
+        if self.executors.busy_children() == 1 && goal.task().is_some() && !goal.is_reached() {
             Spin::pause_briefly();
         }
         let needs = Needs::brief(None);
         let mut work =
-            OwnWork { engine: self, goal, deadline, needs, runs: 0, has_met_other_work: false };
+            OwnWork { waits: self, goal, deadline, needs, runs: 0, has_met_other_work: false };
         while !work.goal.is_reached() {
             let progressed =
                 self.look_around(&helper.thread_cx, &mut spin) | helper.help(&mut work);
             if progressed {
-                spin = Spin::new(self.spin_budget);
-            } else if self.has_spare_cpu() && spin.again() {
+                spin = Spin::new(self.executors.spin_budget);
+            } else if self.executors.has_spare_cpu() && spin.again() {
                 continue;
             }
             if deadline != NEVER && !work.goal.is_reached() && clock::now() >= deadline {
@@ -262,7 +248,7 @@ impl Engine {
             }
             if !progressed {
                 helper.release_permit();
-                self.threads.caller_leaves();
+                self.executors.threads.caller_leaves();
                 self.sleep(work.goal, deadline, None, || false)?;
             }
         }
@@ -271,21 +257,21 @@ impl Engine {
 
     /// Sleeps until `goal` may have been reached or `deadline` has come. With a `second` topic, that
     /// wakes it too, and `has_happened` says whether it has missed that.
-    pub(super) fn sleep(
+    pub(crate) fn sleep(
         &self,
         goal: &mut impl Goal,
         deadline: u64,
         second: Option<Topic>,
         has_happened: impl Fn() -> bool,
     ) -> Result<()> {
-        self.pools.iter().for_each(|pool| pool.caller_leaves());
+        self.executors.caller_sleeps();
         let mut usable = Ok(());
-        self.waiters.sleep(
+        self.graph.waiters.sleep(
             second.into_iter().chain([goal.topic()]),
             clock::until(deadline),
             || {
-                goal.watch(&self.table) && !has_happened() && {
-                    usable = self.check_usable();
+                goal.watch(&self.graph.table) && !has_happened() && {
+                    usable = self.life.check_usable();
                     usable.is_ok()
                 }
             },

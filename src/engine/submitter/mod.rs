@@ -1,0 +1,194 @@
+//! The way of a task into the graph. Every task, event and launch takes it: [`Submitter::submit`]
+//! checks it (`check.rs`), and [`Submitter::add_node`] inserts it (`insert.rs`) and hands it on.
+
+mod check;
+mod collectives;
+mod insert;
+mod results;
+
+use std::ptr;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+pub(super) use self::collectives::run as run_collective;
+use super::buffers::Buffers;
+use super::completion::Completion;
+use super::config::Config;
+use super::context::Context;
+use super::executors::Executors;
+use super::job::Job;
+use super::lifecycle::Lifecycle;
+use super::registry::{CallableId, Registry};
+use super::replay::Captures;
+use super::task::{Args, CheckedTask, Task, span};
+use super::task_graph::{Root, TaskGraph};
+use super::waits::Waits;
+use crate::Result;
+use crate::builtin::Builtin;
+use crate::call::Arg;
+use crate::error::error;
+use crate::graph::{Client, Kind, TaskId};
+use crate::memory::Buffer;
+use crate::sync::MutexGuard;
+
+pub(crate) struct Submitter {
+    pub(super) config: Arc<Config>,
+    pub(super) life: Arc<Lifecycle>,
+    pub(super) registry: Arc<Registry>,
+    pub(super) graph: Arc<TaskGraph>,
+    pub(super) executors: Arc<Executors>,
+    pub(super) completion: Arc<Completion>,
+    pub(super) buffers: Arc<Buffers>,
+    pub(super) waits: Arc<Waits>,
+    pub(super) captures: Captures,
+}
+
+impl Submitter {
+    /// Adds a task to the graph, or to this thread's capture.
+    ///
+    /// # Safety
+    /// The memory that its arguments name stays valid, and is left to the tasks, until a wait or a
+    /// drain has covered it.
+    #[inline(never)]
+    pub unsafe fn submit(&self, task: Task<'_>) -> Result<TaskId> {
+        // SAFETY: by the contract.
+        unsafe { self.submit_inline(task) }
+    }
+
+    /// [`Submitter::submit`], compiled into a caller that knows the task to have no option. The
+    /// compiler then drops all that deals with options, which is why this path is `inline(always)`.
+    ///
+    /// # Safety
+    /// As there.
+    #[inline(always)]
+    pub(crate) unsafe fn submit_inline(&self, task: Task<'_>) -> Result<TaskId> {
+        self.life.check_running()?;
+        if task.needs_cells() {
+            // SAFETY: by the contract.
+            return unsafe { self.submit_with_results(task) };
+        }
+        let checked = self.check_task(self.registry.callable(task.callable)?, &task)?;
+        self.submit_checked(checked, task)
+    }
+
+    /// [`Submitter::submit`] for one of the engine's own callables.
+    ///
+    /// # Safety
+    /// As there, and the parameters are what `builtin` expects.
+    pub(crate) unsafe fn submit_builtin(&self, builtin: Builtin, task: Task<'_>) -> Result<TaskId> {
+        self.life.check_running()?;
+        let task = Task { callable: CallableId(builtin.id() as i32), ..task };
+        let callable =
+            self.registry.callable_of_node(builtin.id()).expect("the registry has them all");
+        self.submit_checked(self.check_task(callable, &task)?, task)
+    }
+
+    /// Adds a node that ends once [`Completion::complete_event`] has been called for it and what it
+    /// follows has ended. Its memory is never touched.
+    pub fn submit_event(&self, event: Task<'_>) -> Result<TaskId> {
+        self.life.check_running()?;
+        self.submit_checked(self.check_node(Kind::Event, &event)?, event)
+    }
+
+    #[inline(always)]
+    fn submit_checked(&self, checked: CheckedTask, mut task: Task<'_>) -> Result<TaskId> {
+        let context = self.life.context();
+        if self.captures.is_on(context) {
+            self.capture(checked, task)
+        } else if let Args::Mutable(_) = task.args {
+            self.submit_with_buffers(context, checked, task)
+        } else {
+            self.add_node(context, checked, &mut task, None, |_, _| ())
+        }
+    }
+
+    #[inline(never)]
+    fn submit_with_buffers(
+        &self,
+        context: Context<'_>,
+        checked: CheckedTask,
+        mut task: Task<'_>,
+    ) -> Result<TaskId> {
+        let add = |task: &mut Task<'_>| self.add_node(context, checked, task, None, |_, _| ());
+        let (id, buffers) = self.with_new_buffers(&mut task, add)?;
+        self.buffers.adopt_into_scope(context, &buffers);
+        Ok(id)
+    }
+
+    /// Allocates the buffers that `task` asks for and runs `submit`. If either fails, the task and
+    /// the arena are left as they were.
+    pub(super) fn with_new_buffers<R>(
+        &self,
+        task: &mut Task<'_>,
+        submit: impl FnOnce(&mut Task<'_>) -> Result<R>,
+    ) -> Result<(R, SmallVec<[Buffer; 4]>)> {
+        let mut buffers = SmallVec::<[Buffer; 4]>::new();
+        let allocated = match &mut task.args {
+            Args::Shared(_) => Ok(()),
+            Args::Mutable(args) => {
+                args.iter_mut().filter(|arg| arg.asks_for_buffer()).try_for_each(|arg| {
+                    buffers.push(self.waits.allocate(span(arg).expect("it was checked"))?);
+                    arg.ptr = ptr::with_exposed_provenance_mut(buffers[buffers.len() - 1].address);
+                    Ok(())
+                })
+            }
+        };
+        let error = match allocated.and_then(|()| submit(task)) {
+            Ok(result) => return Ok((result, buffers)),
+            Err(error) => error,
+        };
+        if let Args::Mutable(args) = &mut task.args {
+            let new: FxHashSet<_> = buffers.iter().map(|buffer| buffer.address).collect();
+            let is_new = |arg: &&mut Arg| new.contains(&arg.ptr.addr());
+            args.iter_mut().filter(is_new).for_each(|arg| arg.ptr = ptr::null_mut());
+        }
+        self.buffers.free_scope(None, buffers);
+        Err(error)
+    }
+
+    /// Refuses a task while too much has piled up that the caller has yet to collect.
+    #[inline]
+    pub(super) fn check_backlogs(&self, task: &Task<'_>) -> Result<()> {
+        if self.graph.failures.is_crowded() {
+            self.graph.root.lock().domain.trim_failures(&self.graph.failures);
+            if !task.is_relayed {
+                self.graph.failures.check_backlog(task.job.map_or(Client::NONE, Job::client))?;
+            }
+        }
+        if task.notify { self.completion.queue.check_capacity() } else { Ok(()) }
+    }
+
+    /// Tasks and callbacks never wait for the window: it may be waiting for them.
+    #[inline(always)]
+    pub(super) fn lock_root_with_space(
+        &self,
+        context: Context<'_>,
+        client: Client,
+        never_waits: bool,
+    ) -> Result<MutexGuard<'_, Root>> {
+        let root = self.graph.root.lock();
+        if root.domain.len() < self.config.window as usize || context.is_inside() {
+            return Ok(root);
+        }
+        if never_waits {
+            self.try_free_window_space(root)
+        } else {
+            self.waits.wait_for_window_space(context, client, root)
+        }
+    }
+
+    /// Forgets the oldest tasks if they have ended, and refuses if that makes no room.
+    #[cold]
+    fn try_free_window_space<'a>(
+        &self,
+        mut root: MutexGuard<'a, Root>,
+    ) -> Result<MutexGuard<'a, Root>> {
+        root.domain.reap(&self.graph.table);
+        match root.domain.len() < self.config.window as usize {
+            true => Ok(root),
+            false => Err(error!(NotReady, "the window of {} tasks is full", self.config.window)),
+        }
+    }
+}

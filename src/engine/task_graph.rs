@@ -1,0 +1,107 @@
+//! The nodes of one engine, their failures, and the threads that sleep until a node has ended.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, fence};
+
+use crossbeam_utils::CachePadded;
+use rustc_hash::FxHashSet;
+
+use crate::exec::threads::{InjectorWriter, WaitQueue};
+use crate::graph::{Client, Domain, Failures, Flag, Kind, Node, Phase, Table};
+use crate::sync::Mutex;
+use crate::trace::{TraceWriter, Tracer};
+
+/// What callers outside any task share, under one lock.
+pub(crate) struct Root {
+    pub(super) domain: Domain,
+    pub(super) injector: InjectorWriter,
+    pub(super) trace_writer: TraceWriter,
+}
+
+pub(crate) struct TaskGraph {
+    pub(crate) table: Table,
+    pub(super) failures: CachePadded<Failures>,
+    pub(super) root: CachePadded<Mutex<Root>>,
+    pub(super) waiters: Arc<CachePadded<WaitQueue>>,
+    pub(crate) tracer: Arc<Tracer>,
+    /// The number of nodes that users did not submit.
+    pub(super) uncounted: AtomicU64,
+}
+
+impl TaskGraph {
+    /// `arena` has the addresses of the arena's mapping.
+    pub(super) fn new(
+        arena: Range<usize>,
+        injector: InjectorWriter,
+        waiters: Arc<CachePadded<WaitQueue>>,
+    ) -> Self {
+        let (domain, trace_writer, tracer, uncounted) = Default::default();
+        let root = CachePadded::new(Mutex::new(Root { domain, injector, trace_writer }));
+        let failures = CachePadded::new(Failures::new(arena));
+        Self { table: Table::new(), failures, root, waiters, tracer, uncounted }
+    }
+
+    /// Whether no task is left that could still use the worker.
+    pub fn is_quiet(&self) -> bool {
+        self.table.unfinished().next().is_none()
+    }
+
+    /// Gives every task its edges. The root must not be locked.
+    pub(super) fn link_all(&self) {
+        self.root.lock().domain.link_all(&self.table);
+    }
+
+    /// Whether `id` is nested in `ancestor`, or has ended.
+    #[inline]
+    pub(super) fn descends(&self, id: u64, ancestor: u64) -> bool {
+        self.table.lock(id).is_none_or(|other| is_nested_in(other.node(), ancestor))
+    }
+
+    #[inline]
+    pub(super) fn is_queued(&self, id: u64) -> bool {
+        self.table.state(id).is_some_and(|it| matches!(it.phase(), Phase::Queued | Phase::Unlinked))
+    }
+
+    pub(super) fn is_known(&self, id: u64) -> bool {
+        self.table.state(id).is_none_or(|state| state.has(Flag::Known))
+    }
+
+    /// The nodes in `parents`, at any depth, that have not been cancelled.
+    pub(super) fn nested_in(&self, parents: &FxHashSet<u64>) -> Vec<u64> {
+        let is_nested = |&id: &u64| {
+            self.table.lock(id).is_some_and(|task| {
+                !task.state().has(Flag::Cancelled)
+                    && task.node().lineage().skip(1).any(|outer| parents.contains(&outer.id()))
+            })
+        };
+        // Either this sees a new node, or its submitter sees the parent's stop flag.
+        fence(SeqCst);
+        self.table.unfinished().filter(is_nested).collect()
+    }
+}
+
+#[inline]
+pub(super) fn is_nested_in(node: &Node, ancestor: u64) -> bool {
+    node.lineage().skip(1).any(|outer| outer.id() == ancestor)
+}
+
+/// How deep `node` is nested in tasks. A launch has no function that could block, so the tasks of a
+/// launch have depth 0, like those from outside.
+pub(super) fn task_depth(node: &Node) -> u32 {
+    let is_captured = node.parent().is_some_and(|parent| parent.kind() == Kind::Launch);
+    if is_captured { 0 } else { node.order().depth }
+}
+
+/// Whether a wait for `id` is over: it has ended, or was cancelled and will touch nothing.
+#[inline]
+pub(super) fn is_over(table: &Table, id: u64) -> bool {
+    table.state(id).is_none_or(|state| state.has(Flag::Released))
+}
+
+/// Whether `node`, or a task that it is nested in, belongs to `client`.
+#[inline]
+pub(super) fn belongs_to(node: &Node, client: Client) -> bool {
+    node.lineage().any(|outer| outer.order().client == client)
+}
