@@ -91,12 +91,11 @@ pub(super) unsafe fn with_options(
     options: *const DistTask,
     submit: impl FnOnce(Task<'_>) -> Result<TaskId>,
 ) -> Result<u64> {
-    // SAFETY: by the contract.
     if options.is_null() {
-        Ok(submit(Task::default())?.0)
-    } else {
-        unsafe { with_task(options, submit) }
+        return Ok(submit(Task::default())?.0);
     }
+    // SAFETY: by the contract.
+    unsafe { with_task(options, submit) }
 }
 
 #[inline]
