@@ -33,6 +33,11 @@ pub(crate) fn coarse_ms() -> u32 {
     (coarse() / MS) as u32
 }
 
+/// The deadline that is `span` from now.
+pub(crate) fn after(span: std::time::Duration) -> u64 {
+    now().saturating_add(nanos(span))
+}
+
 /// The time from now until `deadline`; `None` for [`NEVER`].
 pub(crate) fn until(deadline: u64) -> Option<std::time::Duration> {
     (deadline != NEVER).then(|| std::time::Duration::from_nanos(deadline.saturating_sub(now())))

@@ -5,7 +5,7 @@ use std::hint::spin_loop;
 use crate::clock::{self, US};
 
 /// How long to spin before sleeping, in nanoseconds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct SpinBudget(pub(crate) u32);
 
 impl SpinBudget {

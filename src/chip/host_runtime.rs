@@ -6,7 +6,7 @@ use std::path::Path;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 use memmap2::MmapMut;
 
-use super::job::Job;
+use super::job::Invocation;
 use super::{ChipArgs, PtoFiles};
 use crate::error::{error, loader_text};
 use crate::{Error, Result};
@@ -101,7 +101,7 @@ impl HostRuntime {
     }
 
     /// `callable` is a checked copy of the job's.
-    pub(super) fn run(&mut self, callable: &mut [u128], job: &Job<'_>) -> Result<()> {
+    pub(super) fn run(&mut self, callable: &mut [u128], job: &Invocation<'_>) -> Result<()> {
         let device_id = self.device_id.expect("an open chip has its device");
         // SAFETY: the device is set, and every pointer is to what the runtime expects there.
         let code = unsafe {

@@ -83,7 +83,7 @@ impl Packing {
 }
 
 /// One member's share, with the addresses of this process.
-pub(super) struct Job<'a> {
+pub(super) struct Invocation<'a> {
     /// The same number means the same callable.
     pub(super) serial: u64,
     pub(super) callable: &'a [u8],
@@ -95,7 +95,7 @@ pub(super) struct Job<'a> {
     pub(super) tensors: &'a [Arg],
 }
 
-impl<'a> Job<'a> {
+impl<'a> Invocation<'a> {
     pub(super) fn unpack(call: &'a Call) -> Result<Self> {
         Self::find(call).ok_or_else(|| error!(InvalidArgument, "the task's parameters are garbled"))
     }

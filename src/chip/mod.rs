@@ -24,7 +24,7 @@ pub use self::callable::{ChipCallable, CoreCallable};
 use self::cpu::{Cpu, Program};
 pub(crate) use self::cpu::{KernelEngine, StartEngine, run_kernel};
 use self::host_runtime::HostRuntime;
-use self::job::Job;
+use self::job::Invocation;
 pub use self::platform::PtoFiles;
 pub(crate) use self::platform::{Platform, Recipe};
 use crate::limits::MAX_LOADED_CALLABLES;
@@ -77,7 +77,7 @@ impl Chip {
     /// Runs the job that `call` carries. `host` is the engine whose task this is, if it is in this
     /// process.
     pub(crate) fn run(&mut self, call: &Call, host: Option<&dyn KernelEngine>) -> Result<()> {
-        let job = Job::unpack(call)?;
+        let job = Invocation::unpack(call)?;
         let board = self.board;
         match &mut self.backend {
             Backend::Cpu(cpu, loaded) => {

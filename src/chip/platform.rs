@@ -1,6 +1,9 @@
 //! The platforms, and where a PTO install keeps their files.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 
 use super::host_runtime::{HostRuntime, too_new};
 use super::{Payload, StartEngine};
@@ -12,7 +15,8 @@ const ROOT_VARIABLE: &str = "DISTWORKER_PTO_ROOT";
 const HOST_BUILD_GRAPH: &str = "host_build_graph";
 
 /// A PTO host runtime, file by file.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "OsStrings", into = "OsStrings")]
 pub struct PtoFiles {
     /// `libhost_runtime.so`.
     pub host: PathBuf,
@@ -24,11 +28,36 @@ pub struct PtoFiles {
     pub sim_context: Option<PathBuf>,
 }
 
+/// [`PtoFiles`] for serde, which refuses a `PathBuf` that is not UTF-8.
+type OsStrings = ([OsString; 3], Option<OsString>);
+
+impl From<PtoFiles> for OsStrings {
+    fn from(PtoFiles { host, aicpu, aicore, sim_context }: PtoFiles) -> Self {
+        ([host, aicpu, aicore].map(Into::into), sim_context.map(Into::into))
+    }
+}
+
+impl From<OsStrings> for PtoFiles {
+    fn from((files, sim_context): OsStrings) -> Self {
+        let [host, aicpu, aicore] = files.map(Into::into);
+        Self { host, aicpu, aicore, sim_context: sim_context.map(Into::into) }
+    }
+}
+
 /// How to make a chip.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Recipe {
-    Cpu { threads: u32, start_engine: StartEngine },
+    Cpu {
+        threads: u32,
+        /// A program that receives a recipe puts its own function here.
+        #[serde(skip, default = "no_engine")]
+        start_engine: StartEngine,
+    },
     Pto(PtoFiles),
+}
+
+fn no_engine() -> StartEngine {
+    |_| Err(error!(Internal, "the chip's recipe names no engine"))
 }
 
 struct Architecture {

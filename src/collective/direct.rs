@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::kernels::{copy, reduce};
 use super::rounds::LocalCall;
 use super::shape::{address_range, overlap};
-use super::{Buffers, Pattern, Reach, Shape};
+use super::{Buffers, Pattern, Shape, SharedMemory};
 use crate::Result;
 use crate::error::ensure;
 
@@ -96,7 +96,7 @@ pub(crate) fn check_all(shape: &Shape, all: &[Buffers]) -> Result<()> {
     Ok(())
 }
 
-impl Reach {
+impl SharedMemory {
     fn covers(&self, start: usize, bytes: usize) -> bool {
         let holds = |it: &Range<usize>| it.contains(&start) && bytes <= it.end - start;
         match self {
@@ -114,7 +114,7 @@ impl LocalCall<'_> {
     /// As for [`LocalCall::run`].
     pub(super) unsafe fn try_direct(&mut self) -> Result<bool> {
         let (comm, shape) = (self.comm, self.call.shape);
-        if matches!(comm.reach, Reach::Nothing) {
+        if matches!(comm.shared, SharedMemory::Nothing) {
             return Ok(false);
         }
         let own = comm.own();
@@ -122,7 +122,7 @@ impl LocalCall<'_> {
         let lengths = shape.lengths(comm.rank, comm.size);
         for ((shown, start), bytes) in own.buffers.iter().zip(addresses).zip(lengths) {
             let start = if bytes == 0 { 0 } else { start };
-            let start = if comm.reach.covers(start, bytes) { start } else { PRIVATE };
+            let start = if comm.shared.covers(start, bytes) { start } else { PRIVATE };
             // Store only on a change, so that the cache line stays in the other ranks' caches.
             if shown.load(Relaxed) != start {
                 shown.store(start, Relaxed);

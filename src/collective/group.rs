@@ -6,15 +6,16 @@
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::AtomicU32;
-use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{LazyLock, OnceLock};
 
 use memmap2::MmapMut;
 use smallvec::SmallVec;
 
 use super::rank_slot::{RankSlot, RankSlots, State, Tag};
-use super::{Comm, Reach};
+use super::{Comm, SharedMemory};
 use crate::call::{Function, Place, Work};
 use crate::error::error;
+use crate::sync::{Mutex, MutexGuard};
 use crate::{Call, Error, Result};
 
 /// Where a child has its slot.
@@ -57,15 +58,11 @@ pub(crate) struct ThreadGroups(Mutex<Registry>);
 impl ThreadGroups {
     /// The registry, and the index in it of the group of `member`.
     fn open(&self, member: &Member<'_>) -> (MutexGuard<'_, Registry>, usize) {
-        let mut registry = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut registry = self.0.lock();
         let (groups, key) = (&mut registry.groups, ptr::from_ref(member.stop).addr());
         let index = groups.iter().position(|group| group.key == key).unwrap_or_else(|| {
-            groups.push(ThreadGroup {
-                key,
-                running: member.size,
-                gone: SmallVec::new(),
-                block: None,
-            });
+            let gone = SmallVec::new();
+            groups.push(ThreadGroup { key, running: member.size, gone, block: None });
             groups.len() - 1
         });
         (registry, index)
@@ -89,7 +86,7 @@ impl ThreadGroups {
             }
         };
         let (rank, tag) = (member.rank as usize, Tag::numbered(block.uses));
-        Ok(Comm::new(rank, tag, block.slots.first(size), Reach::All))
+        Ok(Comm::new(rank, tag, block.slots.first(size), SharedMemory::All))
     }
 
     fn leave(&self, member: &Member<'_>, has_succeeded: bool) {
@@ -138,7 +135,7 @@ impl ChildSlot {
         let slots = slots.collect::<Option<Box<[*const RankSlot]>>>();
         let slots = slots.filter(|slots| ptr::eq(slots[member.rank as usize], own));
         let slots = slots.ok_or_else(|| error!(Internal, "the group's memory was overwritten"))?;
-        Ok(Comm::new(member.rank as usize, tag, slots, Reach::Only(self.shared.clone())))
+        Ok(Comm::new(member.rank as usize, tag, slots, SharedMemory::Only(self.shared.clone())))
     }
 
     /// The slot may serve another group as soon as the member has returned, so the member first
@@ -177,7 +174,7 @@ impl SlotSource<'_> {
         work: Work<'_>,
         place: Place,
         stop: &AtomicU32,
-    ) -> std::result::Result<(), String> {
+    ) -> Result<(), String> {
         let (rank, size) = (work.rank, work.group_size);
         let member = Member { source: self, rank, size, stop, comm: OnceLock::new() };
         let outcome = function.call_as(ptr::from_ref(&member).cast(), work, place, stop);
@@ -198,7 +195,7 @@ impl ThreadGroups {
         work: Work<'_>,
         place: Place,
         stop: &AtomicU32,
-    ) -> std::result::Result<(), String> {
+    ) -> Result<(), String> {
         SlotSource::Threads(self).call(function, work, place, stop)
     }
 }
@@ -211,7 +208,7 @@ impl ChildSlot {
         work: Work<'_>,
         place: Place,
         stop: &AtomicU32,
-    ) -> std::result::Result<(), String> {
+    ) -> Result<(), String> {
         SlotSource::Children(self).call(function, work, place, stop)
     }
 }

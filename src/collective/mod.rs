@@ -52,7 +52,7 @@ use crate::Result;
 
 /// The memory that every rank has at the same address.
 #[derive(Clone)]
-enum Reach {
+enum SharedMemory {
     /// The ranks are threads of one process.
     All,
     Only([Range<usize>; 2]),
@@ -70,7 +70,7 @@ pub struct Comm {
     tag: Tag,
     /// By rank. Empty if this is the only one.
     slots: Box<[*const RankSlot]>,
-    reach: Reach,
+    shared: SharedMemory,
     timeout: Duration,
     /// The last step. It is locked for the whole of a collective.
     step: Mutex<u64>,
@@ -89,7 +89,7 @@ unsafe impl Sync for Comm {}
 
 impl Comm {
     /// The `slots` must outlive it.
-    fn new(rank: usize, tag: Tag, slots: Box<[*const RankSlot]>, reach: Reach) -> Self {
+    fn new(rank: usize, tag: Tag, slots: Box<[*const RankSlot]>, shared: SharedMemory) -> Self {
         let comm = Self {
             rank,
             size: slots.len().max(1),
@@ -97,7 +97,7 @@ impl Comm {
             tag,
             queue_locks: slots.iter().map(|_| Default::default()).collect(),
             slots,
-            reach,
+            shared,
             timeout: waiting::default_timeout(),
             step: Mutex::new(0),
             mapping: None,
@@ -110,7 +110,7 @@ impl Comm {
     }
 
     fn alone() -> Self {
-        Self::new(0, Tag::FIRST, Box::default(), Reach::All)
+        Self::new(0, Tag::FIRST, Box::default(), SharedMemory::All)
     }
 
     /// This rank's number, from 0.

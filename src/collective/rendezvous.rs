@@ -19,7 +19,7 @@ use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, sock
 
 use super::rank_slot::{self, RankSlots, Tag};
 use super::waiting::{GRACE, default_timeout, list};
-use super::{Comm, Reach};
+use super::{Comm, SharedMemory};
 use crate::clock::{self, MS};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_COMM_NAME_BYTES, MAX_RANKS};
@@ -114,13 +114,8 @@ impl Rendezvous {
     /// `None` if the server has gone without a verdict.
     fn run_as_client(&self, server: &UnixStream) -> Result<Option<MmapRaw>> {
         ensure!(is_same_user(server), "a process of another user holds the ranks' socket");
-        if socket::send(
-            server.as_raw_fd(),
-            bytemuck::bytes_of(&self.hello()),
-            MsgFlags::MSG_NOSIGNAL,
-        )
-        .is_err()
-        {
+        let (socket, hello) = (server.as_raw_fd(), self.hello());
+        if socket::send(socket, bytemuck::bytes_of(&hello), MsgFlags::MSG_NOSIGNAL).is_err() {
             return Ok(None);
         }
         let deadline = self.deadline.saturating_add(clock::nanos(GRACE));
@@ -136,9 +131,7 @@ impl Rendezvous {
         }
         let (mut text, mut room) = ([0; 1024], nix::cmsg_space!(RawFd));
         let (mut parts, flags) = ([IoSliceMut::new(&mut text)], MsgFlags::MSG_CMSG_CLOEXEC);
-        let Ok(reply) =
-            socket::recvmsg::<()>(server.as_raw_fd(), &mut parts, Some(&mut room), flags)
-        else {
+        let Ok(reply) = socket::recvmsg::<()>(socket, &mut parts, Some(&mut room), flags) else {
             return Ok(None);
         };
         let file = reply.cmsgs().into_iter().flatten().find_map(|message| match message {
@@ -275,12 +268,8 @@ impl Comm {
         if size == 1 {
             return Ok(Self::alone());
         }
-        Self::rendezvous(
-            name,
-            rank as usize,
-            size as usize,
-            timeout.unwrap_or_else(default_timeout),
-        )
+        let limit = timeout.unwrap_or_else(default_timeout);
+        Self::rendezvous(name, rank as usize, size as usize, limit)
     }
 
     /// Like [`Comm::join`], but a single rank too gets a rank slot.
@@ -296,14 +285,14 @@ impl Comm {
                 .map_err(|cause| Error::system("name the ranks' socket", cause))?,
             rank,
             size,
-            deadline: clock::now().saturating_add(clock::nanos(limit)),
+            deadline: clock::after(limit),
         };
         let mapping = rendezvous.run()?;
         let slots = slots_in(&mapping);
         let own = slots.get(rendezvous.rank).process();
         let is_one_process = own.1 != 0 && slots.iter().all(|slot| slot.process() == own);
-        let reach = if is_one_process { Reach::All } else { Reach::Nothing };
-        let mut comm = Self::new(rendezvous.rank, Tag::FIRST, slots.first(rendezvous.size), reach);
+        let shared = if is_one_process { SharedMemory::All } else { SharedMemory::Nothing };
+        let mut comm = Self::new(rendezvous.rank, Tag::FIRST, slots.first(rendezvous.size), shared);
         comm.mapping = Some(mapping);
         Ok(comm)
     }

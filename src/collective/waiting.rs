@@ -11,8 +11,9 @@ use std::sync::atomic::fence;
 use std::time::Duration;
 
 use super::rank_slot::{RankSlot, State};
-use super::{Comm, Reach};
+use super::{Comm, SharedMemory};
 use crate::error::error;
+use crate::os::status;
 use crate::spin::{Backoff, Spin, SpinBudget};
 use crate::{Error, ErrorKind, Result, clock};
 
@@ -58,10 +59,8 @@ pub(super) fn encode(why: &Error) -> String {
 /// The reverse. Any text gives some error.
 pub(super) fn decode(failure_text: &str) -> Error {
     let kind = failure_text.bytes().next().and_then(|at| KINDS.get(usize::from(at ^ b'0')));
-    Error::new(
-        kind.copied().unwrap_or(ErrorKind::WorkerDied),
-        failure_text.get(1..).unwrap_or_default(),
-    )
+    let text = failure_text.get(1..).unwrap_or_default();
+    Error::new(kind.copied().unwrap_or(ErrorKind::WorkerDied), text)
 }
 
 pub(super) fn has_left(rank: usize, what: &dyn Display) -> Error {
@@ -74,27 +73,6 @@ fn poll_while(is_busy: impl Fn() -> bool) {
     let mut backoff = Backoff::default();
     while is_busy() {
         backoff.pause();
-    }
-}
-
-#[derive(PartialEq)]
-enum Health {
-    Running,
-    Stopped,
-    Dead,
-}
-
-fn health(pid: u32) -> Health {
-    let Ok(stat) = std::fs::read_to_string(format!("/proc/{pid}/stat")) else {
-        let is_gone = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), None);
-        return if is_gone == Err(nix::Error::ESRCH) { Health::Dead } else { Health::Running };
-    };
-    let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    // A process whose first thread has ended looks like a zombie, but has more threads.
-    match (fields.next(), fields.nth(16)) {
-        (Some("Z" | "X"), Some("0" | "1")) => Health::Dead,
-        (Some("T" | "t"), _) => Health::Stopped,
-        _ => Health::Running,
     }
 }
 
@@ -182,25 +160,15 @@ impl Comm {
             let waited = Duration::from_nanos(clock::now() - began);
             let problem = self.check_whole().and_then(|()| {
                 self.check_peers(what, is_late, waited >= POLL_INTERVAL)?;
-                if self.is_task_stopped()
-                    || terms.should_stop.is_some_and(|should_stop| should_stop())
-                {
-                    return Err(error!(
-                        Cancelled,
-                        "rank {} was told to stop in its {what}",
-                        self.rank()
-                    ));
+                if self.is_task_stopped() || terms.should_stop.is_some_and(|it| it()) {
+                    let rank = self.rank();
+                    return Err(error!(Cancelled, "rank {rank} was told to stop in its {what}"));
                 }
                 if waited < timeout {
-                    Ok(())
-                } else {
-                    Err(self.timeout_error(
-                        what,
-                        is_late,
-                        remote.map_or(Vec::new(), |remote| remote()),
-                        timeout,
-                    ))
+                    return Ok(());
                 }
+                let remote = remote.map_or(Vec::new(), |remote| remote());
+                Err(self.timeout_error(what, is_late, remote, timeout))
             });
             if is_ready() {
                 break Ok(());
@@ -237,7 +205,7 @@ impl Comm {
     /// After a failure, waits until no other rank is using this one's buffers. A process may die in
     /// the middle of that, but the task is then stopped.
     pub(super) fn wait_for_peer_access(&self) {
-        let are_threads = matches!(self.reach, Reach::All);
+        let are_threads = matches!(self.shared, SharedMemory::All);
         poll_while(|| self.may_be_accessed() && (are_threads || !self.is_task_stopped()));
     }
 
@@ -253,10 +221,10 @@ impl Comm {
     }
 
     /// The process of `rank`, if this one knows it by the same number.
-    fn pid_of(&self, rank: usize) -> Option<u32> {
+    fn pid_of(&self, rank: usize) -> Option<i32> {
         let ((pid, space), own_space) = (self.slot(rank).process(), self.own().process().1);
         let is_comparable = space == own_space && (space != 0 || self.mapping.is_none());
-        (pid != 0 && is_comparable).then_some(pid)
+        (pid != 0 && is_comparable).then_some(pid as i32)
     }
 
     /// Fails if a rank has given up, or a late one can never come. A rank that is gone is checked
@@ -278,7 +246,7 @@ impl Comm {
             // The engine tells of the death of a group's member, and knows its cause.
             if let Some(pid) =
                 self.pid_of(rank).filter(|_| looks_for_dead && self.mapping.is_some())
-                && health(pid) == Health::Dead
+                && status::has_ended(pid)
                 && is_late(rank)
             {
                 let rank = self.rank_at(rank);
@@ -307,7 +275,7 @@ impl Comm {
         let late = self.peers().filter(|&index| is_late(index)).map(|index| {
             let rank = self.rank_at(index);
             match self.pid_of(index) {
-                Some(pid) if health(pid) == Health::Stopped => {
+                Some(pid) if status::state(pid) == status::State::Stopped => {
                     format!("rank {rank} (pid {pid}, stopped by a signal)")
                 }
                 _ if self.slot(index).sleepers.load(Relaxed) != 0 => {

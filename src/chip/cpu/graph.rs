@@ -23,7 +23,7 @@ pub(super) struct Graph {
 }
 
 /// A graph without a cycle.
-pub(super) struct Order {
+pub(super) struct SortedGraph {
     /// Each comes after those that it follows.
     pub(super) tasks: Vec<usize>,
     /// Sorted, without repeats.
@@ -32,7 +32,7 @@ pub(super) struct Order {
     starts: Vec<usize>,
 }
 
-impl Order {
+impl SortedGraph {
     fn edges(&self, task: usize) -> &[(u32, u32)] {
         &self.edges[self.starts[task]..self.starts[task + 1]]
     }
@@ -68,7 +68,7 @@ impl Graph {
     }
 
     /// Takes the edges. Tasks keep the order of their ids as far as those allow.
-    pub(super) fn order(&mut self) -> Result<Order> {
+    pub(super) fn order(&mut self) -> Result<SortedGraph> {
         #[derive(Clone, Copy, PartialEq)]
         enum Mark {
             New,
@@ -79,7 +79,8 @@ impl Graph {
         edges.sort_unstable();
         edges.dedup();
         let starts = (0..=count).map(|task| edges.partition_point(|edge| (edge.0 as usize) < task));
-        let mut order = Order { starts: starts.collect(), tasks: Vec::with_capacity(count), edges };
+        let mut order =
+            SortedGraph { starts: starts.collect(), tasks: Vec::with_capacity(count), edges };
         let mut marks = vec![Mark::New; count];
         // Each task follows the next one here, and has had so many of its edges looked at.
         let mut path = Vec::new();

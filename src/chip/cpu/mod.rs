@@ -17,14 +17,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use self::graph::Order;
+use self::graph::SortedGraph;
 use self::memory::{Memory, Spares};
 use self::orchestration::{Orchestration, span};
 use self::profile::Timing;
 pub(super) use self::program::Program;
 use super::Board;
 use super::activity::Doing;
-use super::job::Job;
+use super::job::Invocation;
 use crate::{Call, Result, TaskId, clock};
 
 /// What runs the kernels: an engine, which lies above this module.
@@ -85,7 +85,12 @@ pub(crate) fn run_kernel(call: &Call) {
 
 impl Run {
     /// Runs every task. `ids` gets those that were submitted, by task.
-    fn execute(&self, engine: &dyn KernelEngine, order: &Order, ids: &mut [TaskId]) -> Result<()> {
+    fn execute(
+        &self,
+        engine: &dyn KernelEngine,
+        order: &SortedGraph,
+        ids: &mut [TaskId],
+    ) -> Result<()> {
         let submitted = order.tasks.iter().try_for_each(|&task| {
             let after: SmallVec<[_; 8]> = order.before(task).map(|other| ids[other]).collect();
             let params = [ptr::from_ref(self).expose_provenance(), task];
@@ -108,7 +113,7 @@ impl Cpu {
     pub(super) fn run(
         &mut self,
         program: &Arc<Program>,
-        job: &Job<'_>,
+        job: &Invocation<'_>,
         host: Option<&dyn KernelEngine>,
         board: Board,
     ) -> Result<()> {

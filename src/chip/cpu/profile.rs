@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use serde::Serialize;
 
-use super::graph::{Graph, Order};
+use super::graph::{Graph, SortedGraph};
 use crate::{Error, Result};
 
 const DIRECTORY: &str = "outputs";
@@ -66,7 +66,12 @@ fn create() -> io::Result<File> {
 }
 
 /// Times count from `began`. A task is dispatched when the last one that it follows has ended.
-pub(super) fn write(graph: &Graph, order: &Order, timings: &[Timing], began: u64) -> Result<()> {
+pub(super) fn write(
+    graph: &Graph,
+    order: &SortedGraph,
+    timings: &[Timing],
+    began: u64,
+) -> Result<()> {
     let since = |time: &AtomicU64| time.load(Relaxed) - began;
     let micros = |nanos: u64| nanos as f64 / 1e3;
     let mut fanouts = vec![Vec::new(); timings.len()];

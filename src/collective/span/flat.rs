@@ -152,20 +152,12 @@ impl Flat {
 
     #[cold]
     fn make_messages(&mut self, context: &Context<'_>) {
+        let (span, bytes) = (context.span, size_of::<Header>() + 2 * self.slice_bytes);
         for operation in [Operation::Send, Operation::Receive] {
             for peer in context.peers() {
                 let start = self.header(peer, operation == Operation::Send).cast::<u8>();
-                let room = ptr::slice_from_raw_parts_mut(
-                    start,
-                    size_of::<Header>() + 2 * self.slice_bytes,
-                );
-                self.messages.push(context.span.message(
-                    operation,
-                    peer,
-                    Channel::Collective,
-                    room,
-                    peer,
-                ));
+                let room = ptr::slice_from_raw_parts_mut(start, bytes);
+                self.messages.push(span.message(operation, peer, Channel::Collective, room, peer));
             }
         }
     }

@@ -13,7 +13,6 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::ptr;
-use std::sync::PoisonError;
 
 use super::flat::{Context, Header};
 use super::rank_table::digest;
@@ -133,7 +132,7 @@ impl<'a> HierarchicalCall<'a> {
         let Context { span, call, header, .. } = *context;
         let mut headers = Vec::new();
         if let Some(flat) = &span.flat {
-            let mut flat = flat.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut flat = flat.lock();
             // SAFETY: by the contract.
             unsafe {
                 match (flat.begin(context)? && header != REFUSED, call.shape.pattern) {
@@ -363,7 +362,7 @@ impl<'a> HierarchicalCall<'a> {
             true => it.bytes,
             false => 0,
         };
-        let mut scratch = std::mem::take(&mut span.cache().scratch);
+        let mut scratch = std::mem::take(&mut span.cache.lock().scratch);
         reserve(&mut scratch, segments.iter().map(room).sum())?;
         let (mut next, mut owned) = (scratch.as_mut_ptr(), Vec::new());
         // SAFETY: by the contract; the places in the scratch are apart, and outlive the flush.
@@ -390,7 +389,7 @@ impl<'a> HierarchicalCall<'a> {
                 reduce((element, op), &sources, &[segment.recv], segment.bytes);
             }
         }
-        span.cache().scratch = scratch;
+        span.cache.lock().scratch = scratch;
         Ok(())
     }
 

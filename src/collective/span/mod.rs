@@ -16,8 +16,8 @@ mod mpi_messages;
 mod notices;
 mod rank_table;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::flat::Flat;
 pub(super) use self::hierarchical::HierarchicalCall;
@@ -27,6 +27,7 @@ use super::Comm;
 use crate::Result;
 use crate::error::error;
 use crate::mpi::{self, Operation, Session};
+use crate::sync::Mutex;
 
 /// The kinds of message, each of which has a tag. Tag 0 is for making communicators.
 #[derive(Clone, Copy)]
@@ -103,10 +104,6 @@ fn reserve(room: &mut Vec<u8>, bytes: usize) -> Result<()> {
 impl Span {
     pub(super) fn size(&self) -> usize {
         self.places.len()
-    }
-
-    fn cache(&self) -> MutexGuard<'_, BufferCache> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn host(&self) -> usize {

@@ -87,7 +87,7 @@ impl BouncePool {
         bytes: usize,
     ) -> Result<()> {
         let token = self.spare.pop().unwrap_or_else(|| {
-            let room = span.cache().rooms.pop().unwrap_or_default();
+            let room = span.cache.lock().rooms.pop().unwrap_or_default();
             self.buffers.push(BounceBuffer { room, bytes, key, action });
             self.buffers.len() - 1
         });
@@ -190,7 +190,7 @@ impl Drop for MpiMessages<'_> {
     fn drop(&mut self) {
         let BouncePool { buffers, spare, .. } = &mut self.pool;
         let rooms = spare.iter().rev().map(|&token| std::mem::take(&mut buffers[token].room));
-        self.span.cache().rooms.extend(rooms);
+        self.span.cache.lock().rooms.extend(rooms);
     }
 }
 

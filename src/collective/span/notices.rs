@@ -127,7 +127,7 @@ fn before_finalising() {
     open.retain(|notices| {
         notices.state.try_lock().map(|mut it| notices.send(&mut it, LEFT, "")).is_ok()
     });
-    let deadline = clock::now().saturating_add(clock::nanos(default_timeout()));
+    let deadline = clock::after(default_timeout());
     let mut backoff = Backoff::default();
     while !open.is_empty() && clock::now() < deadline {
         sweep(&mut open);
@@ -218,7 +218,7 @@ impl Notices {
                 unsafe { state.port.post(Operation::Send, to.process, tag, notice.bytes(), SENT) };
             state.sending += usize::from(posted.is_ok());
         }
-        let (deadline, mut backoff) = (clock::now() + clock::nanos(SEND_LIMIT), Backoff::default());
+        let (deadline, mut backoff) = (clock::after(SEND_LIMIT), Backoff::default());
         while self.progress(state).is_ok() && state.sending != 0 && clock::now() < deadline {
             backoff.pause();
         }

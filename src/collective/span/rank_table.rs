@@ -4,8 +4,8 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -17,6 +17,7 @@ use crate::collective::waiting::default_timeout;
 use crate::error::{ensure, error};
 use crate::mpi::{Operation, Port, Session, launcher};
 use crate::spin::Backoff;
+use crate::sync::Mutex;
 use crate::{Result, clock};
 
 /// A process's version of the library, the name, its rank, the number of ranks, its host, and a
@@ -35,8 +36,7 @@ fn gather_table(
     own: Entry,
     limit: Duration,
 ) -> Result<Vec<Entry>> {
-    let (mut port, deadline) =
-        (Port::new(session)?, clock::now().saturating_add(clock::nanos(limit)));
+    let (mut port, deadline) = (Port::new(session)?, clock::after(limit));
     let is_first = session.rank == processes[0];
     // On an error it is leaked, since MPI may still use it.
     let mut table = ManuallyDrop::new(vec![own; processes.len()]);

@@ -31,20 +31,18 @@ pub(super) fn run(
     let mut consumer = match register(config, incarnation, server_pid, socket.as_fd()) {
         Ok(consumer) => consumer,
         Err(why) => {
-            let _ = Message::new(Kind::StartFailed, incarnation)
-                .with_text(why)
-                .send(socket.as_fd(), &[]);
+            let message = Message::new(Kind::StartFailed, incarnation).with_text(why);
+            let _ = message.send(socket.as_fd(), &[]);
             return 1;
         }
     };
     drop(socket);
     config.hooks.run(config.hooks.child);
 
-    let (runner, check) =
-        match prepare(config, incarnation.index as usize, Board(Some(consumer.activity()))) {
-            Ok(prepared) => prepared,
-            Err(cause) => return fail(&consumer, &cause),
-        };
+    let (runner, check) = match prepare(config, incarnation.index as usize, &consumer) {
+        Ok(prepared) => prepared,
+        Err(cause) => return fail(&consumer, &cause),
+    };
     stdio::flush();
     consumer.announce(Ok(()));
     let served = match check {
@@ -106,12 +104,12 @@ fn register(
 
 /// Sets the CPU affinity, opens the chip, loads the callables and runs the start hook. An error is
 /// the text to report.
-fn prepare(
-    config: &ServerConfig,
+fn prepare<'a>(
+    config: &'a ServerConfig,
     index: usize,
-    board: Board,
-) -> std::result::Result<(Runner<'_>, Option<WriteCheck>), String> {
-    let spec = &config.children[index];
+    consumer: &Consumer<'static>,
+) -> Result<(Runner<'a>, Option<WriteCheck>), String> {
+    let (spec, board) = (&config.children[index], Board(Some(consumer.activity())));
     let set_up = || -> Result<_> {
         os::pin_to_cpus(&spec.cpus)?;
         let regions = [config.arena.clone(), config.staging.clone()];
@@ -162,7 +160,7 @@ impl<'a> Runner<'a> {
     }
 
     #[inline]
-    fn call(&self, id: u32, work: Work<'_>, stop: &AtomicU32) -> std::result::Result<(), String> {
+    fn call(&self, id: u32, work: Work<'_>, stop: &AtomicU32) -> Result<(), String> {
         let function = self.inherited.get(id as usize);
         let Some(function) = function.or_else(|| self.loaded.get(id as usize)?.as_ref()) else {
             return self.call_builtin(id, work, stop);
@@ -180,12 +178,7 @@ impl<'a> Runner<'a> {
     }
 
     #[inline(never)]
-    fn call_builtin(
-        &self,
-        id: u32,
-        work: Work<'_>,
-        stop: &AtomicU32,
-    ) -> std::result::Result<(), String> {
+    fn call_builtin(&self, id: u32, work: Work<'_>, stop: &AtomicU32) -> Result<(), String> {
         let Some(chip) = self.chip.as_ref().filter(|_| id == Builtin::Job.id()) else {
             return Err(format!("this process does not have callable {id}"));
         };
@@ -194,7 +187,7 @@ impl<'a> Runner<'a> {
         Function::of(&run).call(work, self.place, stop)
     }
 
-    fn hook(&self, id: Option<u32>, name: &str) -> std::result::Result<(), String> {
+    fn hook(&self, id: Option<u32>, name: &str) -> Result<(), String> {
         let outcome = id.map_or(Ok(()), |id| self.call(id, Work::NONE, &AtomicU32::new(0)));
         outcome.map_err(|cause| format!("its {name} hook failed: {cause}"))
     }

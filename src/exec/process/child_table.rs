@@ -38,7 +38,7 @@ pub(crate) enum Event {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Stage {
+enum ChildState {
     /// Its start was requested, and it has not sent its process id yet.
     #[default]
     Starting,
@@ -71,7 +71,7 @@ impl ExitPoll {
 
 #[derive(Default)]
 struct Child {
-    stage: Stage,
+    state: ChildState,
     serial: u32,
     lifeline: Option<Descriptor>,
     /// Whether a request about this child was sent, which the fork server must act on within
@@ -127,15 +127,15 @@ impl ChildTable {
     }
 
     pub(super) fn pid(&self, index: usize) -> Option<i32> {
-        match self.children.get(index)?.stage {
-            Stage::Running(pid) => Some(pid),
+        match self.children.get(index)?.state {
+            ChildState::Running(pid) => Some(pid),
             _ => None,
         }
     }
 
     pub(super) fn restart(&mut self, index: usize) -> Result<()> {
         ensure!(self.deadline.is_none(), "the children are being shut down");
-        let is_dead = self.children.get(index).is_some_and(|child| child.stage == Stage::Dead);
+        let is_dead = self.children.get(index).is_some_and(|child| child.state == ChildState::Dead);
         ensure!(is_dead, "child {index} has not exited");
         if !self.has_server() {
             let how = self.server_exit_reason.as_deref().unwrap_or("has died");
@@ -151,12 +151,12 @@ impl ChildTable {
         let first_poll_delay = self.first_poll_delay();
         let Some(child) = self.children.get_mut(index) else { return };
         let was_requested = mem::replace(&mut child.kill_requested, true);
-        match child.stage {
-            Stage::Running(pid) => {
+        match child.state {
+            ChildState::Running(pid) => {
                 status::kill_with_group(pid);
                 child.exit_poll = Some(ExitPoll::begin(first_poll_delay));
             }
-            Stage::Starting if !was_requested => self.request_for(index, Kind::Kill),
+            ChildState::Starting if !was_requested => self.request_for(index, Kind::Kill),
             _ => {}
         }
     }
@@ -175,7 +175,7 @@ impl ChildTable {
     /// enough.
     pub(super) fn is_over(&self) -> bool {
         matches!(self.server, ServerState::Gone)
-            && (self.children.iter().all(|child| child.stage == Stage::Dead)
+            && (self.children.iter().all(|child| child.state == ChildState::Dead)
                 || self.exit_deadline.is_some_and(|time| clock::now() >= time + EXIT_TIMEOUT))
     }
 
@@ -192,7 +192,7 @@ impl ChildTable {
     }
 
     fn is_reply_pending(&self) -> bool {
-        self.children.iter().any(|child| child.awaits_reply && child.stage == Stage::Starting)
+        self.children.iter().any(|child| child.awaits_reply && child.state == ChildState::Starting)
     }
 
     fn request_for(&mut self, index: usize, kind: Kind) {
@@ -250,14 +250,15 @@ impl ChildTable {
         let Message { kind, incarnation, pid, text } = message;
         let index = incarnation.index as usize;
         let child = self.children.get_mut(index);
-        let child = child.filter(|it| it.serial == incarnation.serial && it.stage != Stage::Dead);
+        let child =
+            child.filter(|it| it.serial == incarnation.serial && it.state != ChildState::Dead);
         match (kind, child) {
             (Kind::Hello, _) => self.error_hint = None,
             (Kind::Refusal, _) => {
                 self.server_exit_reason = Some(format!("could not be started: {text}"));
             }
             (Kind::Started, Some(child)) if pid > 1 => {
-                child.stage = Stage::Running(pid);
+                child.state = ChildState::Running(pid);
                 match fds {
                     Ok(mut fds) => child.lifeline = fds.pop(),
                     Err(why) => child.exit_reason = Some(format!("could not be started: {why}")),
@@ -276,7 +277,7 @@ impl ChildTable {
 
     fn report(&mut self, index: usize, how: String) {
         let child = &mut self.children[index];
-        let dead = Child { stage: Stage::Dead, serial: child.serial, ..Child::default() };
+        let dead = Child { state: ChildState::Dead, serial: child.serial, ..Child::default() };
         let how = mem::replace(child, dead).exit_reason.unwrap_or(how);
         self.events.push(Event::Exited { index, how });
     }
@@ -317,7 +318,7 @@ impl ChildTable {
             self.events.push(Event::ForkServerLost { how: how.clone() });
         }
         for index in 0..self.children.len() {
-            if self.children[index].stage == Stage::Starting {
+            if self.children[index].state == ChildState::Starting {
                 self.report(index, format!("could not be started: the template process {how}"));
             }
         }
@@ -403,7 +404,8 @@ impl ChildTable {
         const UNKNOWN: &str = "has died; without the template process the cause is unknown";
         let has_server = self.has_server();
         let child = &mut self.children[index];
-        let (Stage::Running(pid), Some(exit_poll)) = (child.stage, &mut child.exit_poll) else {
+        let (ChildState::Running(pid), Some(exit_poll)) = (child.state, &mut child.exit_poll)
+        else {
             return NEVER;
         };
         if now < exit_poll.next {

@@ -28,7 +28,6 @@ mod fork_server;
 mod isolation;
 mod launch;
 mod lifeline;
-mod manifest;
 mod openmp;
 mod plan;
 mod spawn;

@@ -87,13 +87,18 @@ pub(crate) struct Plan<'a> {
 }
 
 /// The callables of a child, by id.
+#[derive(Serialize, Deserialize)]
 pub(super) enum Callables {
-    Inherited(Vec<Function>),
     Named(Vec<Option<Symbol>>),
+    #[serde(skip)]
+    Inherited(Vec<Function>),
 }
 
-/// The fork server's own copy of a [`Plan`], with addresses in place of regions.
+/// The fork server's own copy of a [`Plan`], with addresses in place of regions. A spawned fork
+/// server gets it in the *manifest*.
+#[derive(Serialize, Deserialize)]
 pub(super) struct ServerConfig {
+    #[serde(skip)]
     pub(super) hooks: ForkHooks,
     pub(super) children: Vec<ChildSpec>,
     pub(super) callables: Callables,

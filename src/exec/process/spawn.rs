@@ -10,8 +10,8 @@ use std::{env, mem, ptr};
 
 use super::plan::{Plan, ServerConfig};
 use super::wire::{self, Incarnation, Kind, Message, Received};
-use super::{fork_server, isolation, manifest, symbol};
-use crate::chip::StartEngine;
+use super::{fork_server, isolation, symbol};
+use crate::chip::{Recipe, StartEngine};
 use crate::error::{Error, Result, ensure, error};
 use crate::exec::mailbox::Mailbox;
 use crate::os::{Descriptor, Region, library};
@@ -24,7 +24,7 @@ pub(super) const FLAG: &str = "--template";
 /// Both sides must agree on the messages, the manifest and the mailbox.
 fn version() -> String {
     /// Raised when one of them changes within a version.
-    const PROTOCOL: u32 = 3;
+    const PROTOCOL: u32 = 4;
     format!("{}+{PROTOCOL}.{}", env!("CARGO_PKG_VERSION"), size_of::<Mailbox>())
 }
 
@@ -45,8 +45,8 @@ pub(super) fn find_program(setting: Option<&Path>) -> Result<PathBuf> {
     Err(error!(System, "cannot find {PROGRAM}: set {VARIABLE} to its path (looked for {places})"))
 }
 
-/// Queues the fork server's first message in the socket: the manifest and the descriptors of the
-/// shared memory.
+/// Queues the fork server's first message in the socket: the descriptors of the shared memory and of
+/// the manifest, which is `config` and the path of the host's `libdistworker.so`.
 pub(super) fn send_manifest(
     plan: &Plan<'_>,
     config: &ServerConfig,
@@ -59,7 +59,8 @@ pub(super) fn send_manifest(
             "in spawn mode the {hook} hook must be a function that a shared library exports"
         );
     }
-    let bytes = manifest::encode(config, library::shared_library());
+    let manifest = (config, library::shared_library().map(OsString::from));
+    let bytes = postcard::to_allocvec(&manifest).expect("a spawned server's callables are named");
     let copy = Region::new("manifest", bytes.len())?;
     // SAFETY: the region is new, and large enough.
     unsafe { copy.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
@@ -186,10 +187,14 @@ fn receive_manifest(socket: BorrowedFd<'_>, start_engine: StartEngine) -> Result
     let mut bytes = Vec::new();
     let read = copy.try_clone_to_owned().and_then(|copy| File::from(copy).read_to_end(&mut bytes));
     read.map_err(|cause| Error::system("read the manifest", cause))?;
-    let (config, library) = manifest::decode(&bytes, start_engine).ok_or_else(garbled)?;
+    let (mut config, library): (ServerConfig, Option<OsString>) =
+        postcard::from_bytes(&bytes).map_err(|_| garbled())?;
+    if let Some(Recipe::Cpu { start_engine: theirs, .. }) = &mut config.chip {
+        *theirs = start_engine;
+    }
     Region::attach(arena, config.arena.clone())?;
     Region::attach(staging, config.staging.clone())?;
     Region::attach(control, config.control.clone())?;
-    library.as_deref().into_iter().for_each(symbol::preload);
+    library.inspect(|library| symbol::preload(library.as_ref()));
     Ok(config)
 }

@@ -1,21 +1,23 @@
 //! Functions by library and name, which is how a spawned child finds them.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, OsString, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::ptr;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
+use serde::{Deserialize, Serialize};
 
 use crate::call::{Function, TaskFn};
 use crate::error::{Result, error};
 use crate::os::library::{file_at, is_in_program, look_up};
 
 /// A function that a shared library exports.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Symbol {
-    pub(crate) library: PathBuf,
-    pub(crate) name: CString,
+    /// No `PathBuf`, since serde refuses one that is not UTF-8.
+    library: OsString,
+    name: CString,
 }
 
 impl Symbol {
@@ -28,7 +30,7 @@ impl Symbol {
         if !is_exported || is_in_program(address) {
             return None;
         }
-        let library = file_at(address)?;
+        let library = file_at(address)?.into();
         // SAFETY: the loader's strings live as long as the library.
         Some(Self { library, name: unsafe { CStr::from_ptr(found.dli_sname) }.to_owned() })
     }
@@ -38,7 +40,7 @@ impl Symbol {
     pub(crate) fn absolute(library: &Path, name: &CStr) -> Self {
         let is_path = library.as_os_str().as_bytes().contains(&b'/');
         let absolute = is_path.then(|| std::path::absolute(library).ok()).flatten();
-        Self { library: absolute.unwrap_or_else(|| library.to_owned()), name: name.to_owned() }
+        Self { library: absolute.as_deref().unwrap_or(library).into(), name: name.to_owned() }
     }
 
     /// Loads the library, for good, and finds the function. Its `user` is null.

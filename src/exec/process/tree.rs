@@ -1,7 +1,7 @@
 //! The host's handle on a fork server and its children, and the thread that watches them.
 
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem, ptr};
@@ -13,16 +13,13 @@ use crate::clock::{self, MS};
 use crate::error::{Result, ensure};
 use crate::os::status::{self, State};
 use crate::os::{self, Descriptor};
+use crate::sync::Mutex;
 
 /// The longest sleep of the monitor thread. If the host closes the library's descriptors, a `poll`
 /// that is under way does not notice, and `wakeup` can no longer end it.
 const LONGEST_SLEEP: u64 = 2000 * MS;
 /// The monitor thread's stack, which must be large enough for the host's log sink.
 const STACK_BYTES: usize = 1 << 20;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A fork server and the children that it forks. Only `launch` and `shutdown` block. In a
 /// forked copy of the host it does nothing.
@@ -54,7 +51,7 @@ impl ProcessTree {
     /// Starts the monitor thread. It calls `on_event` with no lock held, until `shutdown` returns.
     pub(crate) fn watch(&self, on_event: Box<dyn Fn(Event) + Send>) -> Result<()> {
         self.check_process()?;
-        let mut handle = lock(&self.monitor);
+        let mut handle = self.monitor.lock();
         ensure!(handle.is_none(), "the children are being watched already");
         let shared = Arc::clone(&self.shared);
         let body = move || monitor(&shared, &on_event);
@@ -76,7 +73,7 @@ impl ProcessTree {
     /// exited.
     pub(crate) fn pid(&self, index: usize) -> Option<i32> {
         self.check_process().ok()?;
-        let mut shared = lock(&self.shared);
+        let mut shared = self.shared.lock();
         if shared.table.pid(index).is_none() && shared.table.receive_all() {
             shared.wake_monitor();
         }
@@ -94,7 +91,7 @@ impl ProcessTree {
         if self.change(|table| table.close(deadline)).is_err() {
             return;
         }
-        let mut handle = lock(&self.monitor);
+        let mut handle = self.monitor.lock();
         if let Some(thread) = handle.take().filter(|it| it.thread().id() != thread::current().id())
         {
             let _ = thread.join();
@@ -111,7 +108,7 @@ impl ProcessTree {
 
     fn change<T>(&self, change: impl FnOnce(&mut ChildTable) -> T) -> Result<T> {
         self.check_process()?;
-        let mut shared = lock(&self.shared);
+        let mut shared = self.shared.lock();
         // Read the pending exit reports first, so that no signal goes to a process id that has been
         // reaped.
         shared.table.receive_all();
@@ -162,7 +159,7 @@ impl Shared {
 fn monitor(shared: &Mutex<Shared>, on_event: &dyn Fn(Event)) {
     let mut set = Vec::new();
     loop {
-        let mut guard = lock(shared);
+        let mut guard = shared.lock();
         if let [_wakeup, polled @ ..] = &set[..] {
             guard.table.note_polled(polled);
         }

@@ -1,6 +1,6 @@
 //! The graph as the check walks it: orders of its tasks, and which tasks have a path between them.
 
-use super::super::graph::Order;
+use super::super::graph::SortedGraph;
 
 /// For each task, its neighbours in one direction.
 type Edges = Vec<Vec<usize>>;
@@ -16,7 +16,7 @@ pub(super) struct Dag {
 }
 
 impl Dag {
-    pub(super) fn new(order: Order) -> Self {
+    pub(super) fn new(order: SortedGraph) -> Self {
         let count = order.tasks.len();
         let predecessors: Edges = (0..count).map(|task| order.before(task).collect()).collect();
         let mut successors = vec![Vec::new(); count];

@@ -39,7 +39,7 @@ use self::subject::Subject;
 pub(super) use self::subject::Tolerance;
 use super::Program;
 use crate::chip::Board;
-use crate::chip::job::Job;
+use crate::chip::job::Invocation;
 use crate::error::error;
 use crate::{Error, Result};
 
@@ -49,7 +49,7 @@ const VARIABLE: &str = "DISTWORKER_GOLDEN_CHECK";
 /// Checks the job's graph. The report is JSON, which `distworker/golden/_check.py` puts in words.
 pub(super) fn answer(
     program: &Arc<Program>,
-    job: &Job<'_>,
+    job: &Invocation<'_>,
     tolerance: Tolerance,
     board: Board,
 ) -> Result<()> {

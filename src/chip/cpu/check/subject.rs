@@ -12,7 +12,7 @@ use super::super::orchestration::{Orchestration, Transfer, span};
 use super::dag::Dag;
 use super::scan::Conflict;
 use crate::chip::activity::Doing;
-use crate::chip::job::Job;
+use crate::chip::job::Invocation;
 use crate::chip::{ArgList, Board, ChipArgs, ContinuousTensor, DataType};
 use crate::error::error;
 use crate::{Result, os};
@@ -76,7 +76,7 @@ pub(super) struct Subject {
 }
 
 /// Copies the tensors into `slab`, so that those that overlap still do, and gives their addresses.
-fn copy_tensors(job: &Job<'_>, slab: &mut Slab) -> Option<Vec<Range<usize>>> {
+fn copy_tensors(job: &Invocation<'_>, slab: &mut Slab) -> Option<Vec<Range<usize>>> {
     let mut places: Vec<_> = job.tensors.iter().map(|it| span(it.ptr.cast(), it.bytes)).collect();
     let mut unplaced: Vec<_> = (0..places.len()).collect();
     unplaced.sort_by_key(|&index| places[index].start);
@@ -108,7 +108,7 @@ impl Subject {
     /// Calls the orchestration.
     pub(super) fn record(
         program: &Arc<Program>,
-        job: &Job<'_>,
+        job: &Invocation<'_>,
         tolerance: Tolerance,
         board: Board,
     ) -> Result<Self> {

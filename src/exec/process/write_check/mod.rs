@@ -107,8 +107,8 @@ impl WriteCheck {
     pub(super) fn around(
         &self,
         work: Work<'_>,
-        task: impl FnOnce() -> std::result::Result<(), String>,
-    ) -> std::result::Result<(), String> {
+        task: impl FnOnce() -> Result<(), String>,
+    ) -> Result<(), String> {
         // SAFETY: the task is unfinished until this returns.
         let (_, output) = unsafe { Output::split(work.args, work.rank) };
         // Where its result will lie is not known yet.
@@ -126,8 +126,8 @@ impl WriteCheck {
     fn watch(
         &self,
         work: Work<'_>,
-        task: impl FnOnce() -> std::result::Result<(), String>,
-    ) -> std::result::Result<(), String> {
+        task: impl FnOnce() -> Result<(), String>,
+    ) -> Result<(), String> {
         let protections = self.regions.iter().map(|region| Protection::apply(region, work));
         let protections = (protections.collect::<io::Result<Vec<_>>>())
             .map_err(|cause| Error::system("check the task's writes", cause).to_string())?;
