@@ -37,7 +37,9 @@ pub use error::{Error, ErrorKind, Result};
 use abi::limits;
 use call::{Access, Arg, Call, TaskFn, WorkerType};
 use chip::{ChipArgs, ChipCallable, CoreCallable, DataType, Direction, Payload, PtoFiles};
-use collective::{Buffers, Collective, Comm, Element, Op, Part, Pattern, Shape, Terms, Transfer};
+use collective::{
+    Buffers, Collective, Comm, Element, Op, Part, Pattern, Shape, Transfer, WaitLimits,
+};
 use engine::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Task};
 use exec::mailbox::SingleSlot;
 use exec::process::ForkHooks;

@@ -86,13 +86,13 @@ impl Activity {
 
 /// Where a chip notes its activity: nowhere, unless it has a process of its own.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Board(pub(crate) Option<&'static Activity>);
+pub(crate) struct ActivityWriter(pub(crate) Option<&'static Activity>);
 
 const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 
 /// The thread in each slot. Thread-local storage may allocate, which a signal handler must not.
 static THREADS: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; SLOTS];
-/// The board of this process, and the earlier handlers of `FAULTS`.
+/// The activity of this process, and the earlier handlers of `FAULTS`.
 static WATCH: OnceLock<(&Activity, [libc::sigaction; FAULTS.len()])> = OnceLock::new();
 
 fn this_thread() -> usize {
@@ -100,7 +100,7 @@ fn this_thread() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
-impl Board {
+impl ActivityWriter {
     #[inline]
     pub(super) fn during<R>(self, slot: usize, doing: Doing, body: impl FnOnce() -> R) -> R {
         let Some(word) = self.0.and_then(|activity| activity.0.get(slot)) else { return body() };

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub use abi::{ChipArgs, ContinuousTensor, Payload};
 
-pub(crate) use self::activity::{Activity, Board};
+pub(crate) use self::activity::{Activity, ActivityWriter};
 pub(crate) use self::args::{ArgList, DataType, Direction, new_tensor};
 pub use self::callable::{ChipCallable, CoreCallable};
 use self::cpu::{Cpu, Program};
@@ -55,15 +55,15 @@ enum Backend {
 /// A device, in the process that owns it. One thread opens, uses and drops it.
 pub(crate) struct Chip {
     backend: Backend,
-    board: Board,
+    activity: ActivityWriter,
 }
 
 impl Chip {
     /// Binds the device.
-    pub(crate) fn open(recipe: &Recipe, device_id: i32, board: Board) -> Result<Self> {
+    pub(crate) fn open(recipe: &Recipe, device_id: i32, activity: ActivityWriter) -> Result<Self> {
         let backend = match recipe {
             &Recipe::Cpu { threads, start_engine } => {
-                Backend::Cpu(Cpu::new(threads, start_engine, board), Loaded(Vec::new()))
+                Backend::Cpu(Cpu::new(threads, start_engine, activity), Loaded(Vec::new()))
             }
             Recipe::Pto(files) => {
                 let mut runtime = HostRuntime::load(files)?;
@@ -71,21 +71,21 @@ impl Chip {
                 Backend::Pto(runtime, Loaded(Vec::new()))
             }
         };
-        Ok(Self { backend, board })
+        Ok(Self { backend, activity })
     }
 
     /// Runs the job that `call` carries. `host` is the engine whose task this is, if it is in this
     /// process.
     pub(crate) fn run(&mut self, call: &Call, host: Option<&dyn KernelEngine>) -> Result<()> {
         let job = Invocation::unpack(call)?;
-        let board = self.board;
+        let activity = self.activity;
         match &mut self.backend {
             Backend::Cpu(cpu, loaded) => {
-                board.watch_for_crashes();
+                activity.watch_for_crashes();
                 let program = loaded.get(job.serial, || {
-                    Program::load(&ChipCallable::read(job.callable)?, board).map(Arc::new)
+                    Program::load(&ChipCallable::read(job.callable)?, activity).map(Arc::new)
                 })?;
-                cpu.run(program, &job, host, board)
+                cpu.run(program, &job, host, activity)
             }
             Backend::Pto(runtime, loaded) => {
                 let copy = loaded.get(job.serial, || {
@@ -97,7 +97,7 @@ impl Chip {
                     });
                     Ok(words.collect())
                 })?;
-                board.during(0, activity::Doing::HostRuntime, || runtime.run(copy, &job))
+                activity.during(0, activity::Doing::HostRuntime, || runtime.run(copy, &job))
             }
         }
     }

@@ -318,7 +318,7 @@ impl Agent {
         &mut self,
         args: &[Arg],
         on_complete: Option<OnComplete>,
-        outcome: std::result::Result<(), &str>,
+        outcome: Result<(), &str>,
     ) -> Result<TaskId> {
         // It is refused only if the event has been cancelled already.
         self.event(args, on_complete)

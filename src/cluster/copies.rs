@@ -285,7 +285,6 @@ impl Copies {
     }
 
     pub(super) fn set_residence(&mut self, bytes: Range<usize>, residence: Residence) {
-        let residence = crate::memory::directory::Residence::ALL[residence as usize];
         self.directory.set_residence(Tile::span(bytes.start, bytes.len()), residence);
     }
 

@@ -67,7 +67,7 @@ impl LocalLauncher {
     /// fails, the coordinator gets a [`ToCoordinator::Lost`].
     pub(super) fn launch(&mut self, child: usize) -> Result<()> {
         let (shared, latest) = (self.shared.clone(), &mut self.tasks[child - 1]);
-        let on_end = move |_, outcome: std::result::Result<(), &crate::Error>| {
+        let on_end = move |_, outcome: Result<(), &crate::Error>| {
             let Err(why) = outcome else { return };
             let place = format!("{} {}", WorkerType::Sub, child - 1);
             let how = why.message().split_once(&place).map_or(" was killed", |(_, how)| how);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::error;
-use crate::exec::pool::pipeline;
+use crate::exec::pipeline;
 use crate::graph::{Flag, Hold, Kind, Node};
 use crate::{Engine, Error};
 

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use super::copies::Copies;
 use super::load::{Child, kind_of};
 use crate::clock::US;
-use crate::exec::pool::pipeline::Backlog;
+use crate::exec::pipeline::Backlog;
 use crate::graph::Hold;
 
 /// What moving a task is taken to cost: this, and a nanosecond for each byte.

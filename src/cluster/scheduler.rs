@@ -27,7 +27,7 @@ use super::wire::{Command, Hello, Outcome, TaskMessage};
 use crate::clock::NEVER;
 use crate::engine::{IdleWorkers, taken_back};
 use crate::error::error;
-use crate::exec::pool::pipeline::{self, TakenBack, can_pipeline, is_faulted};
+use crate::exec::pipeline::{self, TakenBack, can_pipeline, is_faulted};
 use crate::graph::tile::Tile;
 use crate::graph::{Hold, Kind, Options, Phase, Spec};
 use crate::memory::directory::HOME;

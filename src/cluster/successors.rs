@@ -1,4 +1,4 @@
-//! Which tasks a coordinator pipelines: see [`crate::exec::pool::pipeline`].
+//! Which tasks a coordinator pipelines: see [`crate::exec::pipeline`].
 //!
 //! If a predecessor fails or is taken back, the child returns the task unstarted, and it waits in
 //! the graph again.
@@ -9,7 +9,7 @@ use super::load::{Child, MAX_DEPTH, kind_of};
 use super::tree::Subtree;
 use crate::Engine;
 use crate::clock::US;
-use crate::exec::pool::pipeline::{Predecessor, can_pipeline, common_worker};
+use crate::exec::pipeline::{Predecessor, can_pipeline, common_worker};
 use crate::graph::{Hold, Node, Phase, Spec};
 use crate::memory::directory::HOME;
 

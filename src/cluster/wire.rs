@@ -118,13 +118,13 @@ pub(super) enum Reply {
 }
 
 impl Serialize for Error {
-    fn serialize<S: Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         (self.kind() as usize, self.message()).serialize(to)
     }
 }
 
 impl<'de> Deserialize<'de> for Error {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let (kind, text) = <(usize, String)>::deserialize(from)?;
         let kind =
             ErrorKind::ALL.get(kind).ok_or_else(|| de::Error::custom("no such kind of error"))?;

@@ -47,7 +47,7 @@ use self::rank_slot::{RankSlot, State, Tag};
 pub use self::shape::{Collective, Pattern, Shape};
 use self::span::{HierarchicalCall, Span};
 pub(crate) use self::stages::{Stages, run_stage_task};
-pub use self::waiting::Terms;
+pub use self::waiting::WaitLimits;
 use crate::Result;
 
 /// The memory that every rank has at the same address.
@@ -143,24 +143,24 @@ impl Comm {
     ///
     /// # Safety
     /// The buffers are valid for what `collective` says, and nothing else uses them meanwhile.
-    pub unsafe fn run(&self, collective: &Collective<'_>, terms: Terms<'_>) -> Result<()> {
+    pub unsafe fn run(&self, collective: &Collective<'_>, limits: WaitLimits<'_>) -> Result<()> {
         let mut collective = *collective;
         let prepared = collective.prepare(self.rank() as usize, self.size() as usize);
-        let _copy = prepared.inspect_err(|why| self.refuse_collective(why.message(), terms))?;
+        let _copy = prepared.inspect_err(|why| self.refuse_collective(why.message(), limits))?;
         if self.size() == 1 {
             // SAFETY: by the contract; `prepare` has dealt with overlaps.
             return unsafe { rounds::alone(&collective) };
         }
         let pattern = collective.shape.pattern;
-        let mut step = self.lock_step(terms, &pattern)?;
+        let mut step = self.lock_step(limits, &pattern)?;
         if let Some(span) = &self.span {
             // SAFETY: as above.
-            return unsafe { HierarchicalCall::run(self, span, &collective, &mut step, terms) };
+            return unsafe { HierarchicalCall::run(self, span, &collective, &mut step, limits) };
         }
         let _call = self.enter();
         // SAFETY: as above.
         let outcome =
-            unsafe { rounds::LocalCall::new(self, &collective, &mut step, terms, pattern).run() };
+            unsafe { rounds::LocalCall::new(self, &collective, &mut step, limits, pattern).run() };
         // Release "read": this rank has done with the others' step buffers.
         self.own().read.store(*step, Release);
         outcome
@@ -169,7 +169,7 @@ impl Comm {
     /// Locks the last step. Another thread may be in a collective of this rank, and this one must
     /// still keep to its own timeout and stop request while it waits.
     #[inline]
-    fn lock_step(&self, terms: Terms<'_>, what: &dyn Display) -> Result<MutexGuard<'_, u64>> {
+    fn lock_step(&self, limits: WaitLimits<'_>, what: &dyn Display) -> Result<MutexGuard<'_, u64>> {
         let held = std::cell::Cell::new(None);
         let take = || {
             held.set(Some(match self.step.try_lock() {
@@ -179,7 +179,7 @@ impl Comm {
             }));
             true
         };
-        self.wait(terms, what, take, &|_| false)?;
+        self.wait(limits, what, take, &|_| false)?;
         self.check_whole()?;
         Ok(held.take().expect("the wait has taken it"))
     }

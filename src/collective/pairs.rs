@@ -9,7 +9,7 @@ use super::kernels::copy;
 use super::rank_slot::{OUTBOX_BYTES, State};
 use super::shape::{address_range, check_extent, lower};
 use super::span::{Message, MpiMessages};
-use super::{Comm, Element, Terms};
+use super::{Comm, Element, WaitLimits};
 use crate::error::{ensure, error};
 use crate::{Error, Result};
 
@@ -182,7 +182,7 @@ impl Comm {
     ///
     /// # Safety
     /// The buffers are valid, and nothing else writes them or reads those that receive.
-    pub unsafe fn exchange(&self, transfers: &[Transfer], terms: Terms<'_>) -> Result<()> {
+    pub unsafe fn exchange(&self, transfers: &[Transfer], limits: WaitLimits<'_>) -> Result<()> {
         for (index, it) in transfers.iter().enumerate() {
             let check = || {
                 let (peer, size) = (it.peer, self.size());
@@ -239,9 +239,9 @@ impl Comm {
             if let Some(mpi_messages) = mpi_messages.as_ref().filter(|_| remote.is_some()) {
                 let advance = || Ok(mpi_messages.borrow_mut().advance()? || is_ready());
                 let remote = || mpi_messages.borrow().awaited_names(|rank| format!("rank {rank}"));
-                self.wait_for_hosts(terms, &what, advance, &remote, &is_late)?;
+                self.wait_for_hosts(limits, &what, advance, &remote, &is_late)?;
             } else {
-                self.wait(terms, &what, is_ready, &is_late)?;
+                self.wait(limits, &what, is_ready, &is_late)?;
             }
             for queue in open() {
                 // If another thread has unlocked the queue because an end closed its exchanges, its

@@ -12,7 +12,7 @@
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use super::span::HierarchicalCall;
-use super::{Comm, Terms};
+use super::{Comm, WaitLimits};
 use crate::Error;
 use crate::error::error;
 
@@ -30,14 +30,14 @@ impl Comm {
     /// Takes the place of this rank's next collective, which then fails on every other rank with
     /// `reason`. On one host it does not wait for them.
     #[cold]
-    pub fn refuse_collective(&self, reason: &str, terms: Terms<'_>) {
+    pub fn refuse_collective(&self, reason: &str, limits: WaitLimits<'_>) {
         if self.size() == 1 {
             return;
         }
         // If this fails the communicator is broken, which the others are told instead.
-        let Ok(mut step) = self.lock_step(terms, &"bad call") else { return };
+        let Ok(mut step) = self.lock_step(limits, &"bad call") else { return };
         if let Some(span) = &self.span {
-            return HierarchicalCall::refuse(self, span, reason, &mut step, terms);
+            return HierarchicalCall::refuse(self, span, reason, &mut step, limits);
         }
         *step += 2;
         self.own().refusal.set(reason);

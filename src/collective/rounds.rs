@@ -9,7 +9,7 @@ use super::kernels::{copy, reduce};
 use super::rank_slot::{STEP_BUFFER_BYTES, StepBuffer};
 use super::refusal::bad_collective;
 use super::shape::disagreement;
-use super::{Collective, Comm, Pattern, Terms};
+use super::{Collective, Comm, Pattern, WaitLimits};
 use crate::error::{ensure, error};
 use crate::{Error, Result};
 
@@ -22,7 +22,7 @@ pub(super) struct LocalCall<'a> {
     pub(super) comm: &'a Comm,
     pub(super) call: &'a Collective<'a>,
     step: &'a mut u64,
-    terms: Terms<'a>,
+    limits: WaitLimits<'a>,
     /// What errors call it: it may be a part of a collective over several hosts.
     pub(super) what: Pattern,
     /// The packed shape, until a step has compared it.
@@ -67,14 +67,14 @@ impl<'a> LocalCall<'a> {
         comm: &'a Comm,
         call: &'a Collective<'a>,
         step: &'a mut u64,
-        terms: Terms<'a>,
+        limits: WaitLimits<'a>,
         what: Pattern,
     ) -> Self {
         Self {
             comm,
             call,
             step,
-            terms,
+            limits,
             what,
             unchecked_shape: Some(call.shape.pack(call.is_uneven())),
         }
@@ -116,11 +116,11 @@ impl<'a> LocalCall<'a> {
         let is_late = |rank: usize| self.step_buffer(rank).stamp.load(Acquire) != stamp;
         let is_ready = || !comm.peers().any(is_late) || comm.refuser_of(step).is_some();
         match &comm.span {
-            None => comm.wait(self.terms, &self.what, is_ready, &is_late)?,
+            None => comm.wait(self.limits, &self.what, is_ready, &is_late)?,
             // A rank of another host may give up meanwhile.
             Some(span) => {
                 let advance = || span.notices.check_collective(&self.what).map(|()| is_ready());
-                comm.wait_for_hosts(self.terms, &self.what, advance, &Vec::new, &is_late)?
+                comm.wait_for_hosts(self.limits, &self.what, advance, &Vec::new, &is_late)?
             }
         }
         // If it is a later step that was skipped, the rank that skipped it has seen all the stamps

@@ -31,7 +31,7 @@ const KINDS: [ErrorKind; 3] = [ErrorKind::WorkerDied, ErrorKind::Timeout, ErrorK
 
 /// When a rank gives up waiting.
 #[derive(Clone, Copy, Default)]
-pub struct Terms<'a> {
+pub struct WaitLimits<'a> {
     /// For each wait. Default: the communicator's.
     pub timeout: Option<Duration>,
     /// Asked now and then while it sleeps.
@@ -94,7 +94,7 @@ impl Comm {
     #[inline]
     pub(super) fn wait(
         &self,
-        terms: Terms<'_>,
+        limits: WaitLimits<'_>,
         what: &dyn Display,
         is_ready: impl Fn() -> bool,
         is_late: &dyn Fn(usize) -> bool,
@@ -102,7 +102,7 @@ impl Comm {
         let mut spin = Spin::new(SPIN_BUDGET);
         while !is_ready() {
             if !spin.again() {
-                return self.sleep(terms, what, &is_ready, is_late, None);
+                return self.sleep(limits, what, &is_ready, is_late, None);
             }
         }
         Ok(())
@@ -113,7 +113,7 @@ impl Comm {
     #[inline]
     pub(super) fn wait_for_hosts(
         &self,
-        terms: Terms<'_>,
+        limits: WaitLimits<'_>,
         what: &dyn Display,
         advance: impl Fn() -> Result<bool>,
         remote: &dyn Fn() -> Vec<String>,
@@ -136,7 +136,7 @@ impl Comm {
             let heard = self.span.as_ref().map_or(Ok(()), |span| span.notices.poll());
             heard.and_then(|()| advance()).map_err(|why| failure.set(Some(why))).unwrap_or(true)
         };
-        self.sleep(terms, what, &is_over, is_late, Some(remote))?;
+        self.sleep(limits, what, &is_over, is_late, Some(remote))?;
         failure.take().map_or(Ok(()), |why| Err(self.give_up(why)))
     }
 
@@ -145,13 +145,13 @@ impl Comm {
     #[cold]
     fn sleep(
         &self,
-        terms: Terms<'_>,
+        limits: WaitLimits<'_>,
         what: &dyn Display,
         is_ready: &dyn Fn() -> bool,
         is_late: &dyn Fn(usize) -> bool,
         remote: Option<&dyn Fn() -> Vec<String>>,
     ) -> Result<()> {
-        let (own, timeout) = (self.own(), terms.timeout.unwrap_or(self.timeout));
+        let (own, timeout) = (self.own(), limits.timeout.unwrap_or(self.timeout));
         let (began, mut backoff) = (clock::now(), Backoff::default());
         own.sleepers.fetch_add(1, SeqCst);
         let outcome = loop {
@@ -160,7 +160,7 @@ impl Comm {
             let waited = Duration::from_nanos(clock::now() - began);
             let problem = self.check_whole().and_then(|()| {
                 self.check_peers(what, is_late, waited >= POLL_INTERVAL)?;
-                if self.is_task_stopped() || terms.should_stop.is_some_and(|it| it()) {
+                if self.is_task_stopped() || limits.should_stop.is_some_and(|it| it()) {
                     let rank = self.rank();
                     return Err(error!(Cancelled, "rank {rank} was told to stop in its {what}"));
                 }

@@ -18,8 +18,8 @@ use crate::engine::Worker;
 use crate::error::ensure;
 use crate::limits::{MAX_NODE_RANKS, MAX_RANKS, MAX_TRANSFERS};
 use crate::{
-    Buffers, Call, Collective, Comm, Element, Error, Op, Part, Pattern, Result, Shape, Terms,
-    Transfer,
+    Buffers, Call, Collective, Comm, Element, Error, Op, Part, Pattern, Result, Shape, Transfer,
+    WaitLimits,
 };
 
 #[inline]
@@ -44,10 +44,10 @@ unsafe fn read_wait(wait: *const DistCommWait) -> Result<DistCommWait> {
 /// # Safety
 /// The function of `wait` may be called with its `user`.
 #[inline]
-unsafe fn with_terms<T>(wait: &DistCommWait, body: impl FnOnce(Terms<'_>) -> T) -> T {
+unsafe fn with_limits<T>(wait: &DistCommWait, body: impl FnOnce(WaitLimits<'_>) -> T) -> T {
     // SAFETY: by the contract.
     let should_stop = || wait.should_stop.is_some_and(|ask| unsafe { ask(wait.user) });
-    body(Terms { timeout: millis(wait.timeout_ms), should_stop: Some(&should_stop) })
+    body(WaitLimits { timeout: millis(wait.timeout_ms), should_stop: Some(&should_stop) })
 }
 
 /// Gives the communicator of the task's group, in which the member has `call->rank`. It is valid
@@ -143,7 +143,7 @@ pub unsafe extern "C" fn dist_comm_run(
     guard(|| unsafe {
         let comm = borrow(comm, "comm")?;
         let wait = read_wait(wait)
-            .inspect_err(|why| comm.refuse_collective(why.message(), Terms::default()))?;
+            .inspect_err(|why| comm.refuse_collective(why.message(), WaitLimits::default()))?;
         let collective = with_sized(collective, "collective", |from| {
             ensure!(from.hosts.is_null(), "`hosts` is for a node; a communicator knows its own");
             let parts = |parts: *const Part, name| {
@@ -158,9 +158,9 @@ pub unsafe extern "C" fn dist_comm_run(
                 recv_parts: parts(from.recv_parts, "recv_parts")?,
             })
         });
-        with_terms(&wait, |terms| {
-            let refuse = |why: &Error| comm.refuse_collective(why.message(), terms);
-            comm.run(&collective.inspect_err(refuse)?, terms)
+        with_limits(&wait, |limits| {
+            let refuse = |why: &Error| comm.refuse_collective(why.message(), limits);
+            comm.run(&collective.inspect_err(refuse)?, limits)
         })
     })
 }
@@ -196,7 +196,7 @@ pub unsafe extern "C" fn dist_comm_exchange(
         };
         let (transfers, wait) =
             read().inspect_err(|why: &Error| comm.refuse_exchanges(why.message()))?;
-        with_terms(&wait, |terms| comm.exchange(&transfers, terms))
+        with_limits(&wait, |limits| comm.exchange(&transfers, limits))
     })
 }
 
@@ -221,7 +221,7 @@ pub unsafe extern "C" fn dist_comm_fail(
         match numbered(&all, what, "what", "DistCommFailure")? {
             DIST_FAIL_COMM => comm.abort(&reason),
             DIST_FAIL_COLLECTIVE => {
-                with_terms(&read_wait(wait)?, |terms| comm.refuse_collective(&reason, terms))
+                with_limits(&read_wait(wait)?, |limits| comm.refuse_collective(&reason, limits))
             }
             DIST_FAIL_EXCHANGE => comm.refuse_exchanges(&reason),
         }

@@ -22,7 +22,7 @@ use self::memory::{Memory, Spares};
 use self::orchestration::{Orchestration, span};
 use self::profile::Timing;
 pub(super) use self::program::Program;
-use super::Board;
+use super::ActivityWriter;
 use super::activity::Doing;
 use super::job::Invocation;
 use crate::{Call, Result, TaskId, clock};
@@ -58,7 +58,7 @@ pub(super) struct Cpu {
 /// What the kernels of one run use.
 struct Run {
     recorded: Orchestration,
-    board: Board,
+    activity: ActivityWriter,
     /// By task, or empty if there is no profiling.
     timings: Vec<Timing>,
 }
@@ -74,7 +74,7 @@ pub(crate) fn run_kernel(call: &Call) {
     let doing = Doing::Kernel { func_id: node.func_id, task: task as u32 };
     let mut args = node.args;
     // SAFETY: whoever submitted the callable vouched for its code.
-    run.board.during(call.worker_index as usize + 1, doing, || unsafe {
+    run.activity.during(call.worker_index as usize + 1, doing, || unsafe {
         (node.entry)(args.as_mut_ptr().cast());
     });
     if let Some(timing) = timing {
@@ -104,9 +104,9 @@ impl Run {
 }
 
 impl Cpu {
-    pub(super) fn new(threads: u32, start_engine: StartEngine, board: Board) -> Self {
+    pub(super) fn new(threads: u32, start_engine: StartEngine, activity: ActivityWriter) -> Self {
         // The check forks and takes signals, so only a chip with a process of its own makes it.
-        let check = board.0.and_then(|_| check::Tolerance::from_environment());
+        let check = activity.0.and_then(|_| check::Tolerance::from_environment());
         Self { threads, start_engine, engine: None, spares: Spares::default(), check }
     }
 
@@ -115,10 +115,10 @@ impl Cpu {
         program: &Arc<Program>,
         job: &Invocation<'_>,
         host: Option<&dyn KernelEngine>,
-        board: Board,
+        activity: ActivityWriter,
     ) -> Result<()> {
         if let Some(tolerance) = self.check {
-            return check::answer(program, job, tolerance, board);
+            return check::answer(program, job, tolerance, activity);
         }
         if host.is_none() && self.engine.is_none() {
             self.engine = Some((self.start_engine)(self.threads)?);
@@ -128,10 +128,10 @@ impl Cpu {
         let tensors = job.tensors.iter().map(|arg| span(arg.ptr.cast(), arg.bytes));
         let memory = Memory::new(std::mem::take(&mut self.spares));
         let recorded = Orchestration::new(program.clone(), tensors, memory);
-        let mut run = Box::new(Run { recorded, board, timings: Vec::new() });
+        let mut run = Box::new(Run { recorded, activity, timings: Vec::new() });
         let mut ids = Vec::new();
         let outcome = (|| {
-            board.during(0, Doing::Orchestration, || run.recorded.call(&job.args))?;
+            activity.during(0, Doing::Orchestration, || run.recorded.call(&job.args))?;
             let order = run.recorded.graph.order()?;
             if job.profiling {
                 run.timings.resize_with(order.tasks.len(), Timing::default);
@@ -139,7 +139,7 @@ impl Cpu {
             ids.resize(order.tasks.len(), TaskId(0));
             let began = clock::now();
             run.execute(engine, &order, &mut ids)?;
-            board.during(0, Doing::CopyingBack, || run.recorded.copy_back())?;
+            activity.during(0, Doing::CopyingBack, || run.recorded.copy_back())?;
             match job.profiling {
                 true => profile::write(&run.recorded.graph, &order, &run.timings, began),
                 false => Ok(()),

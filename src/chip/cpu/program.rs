@@ -10,7 +10,7 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::chip::activity::Doing;
-use crate::chip::{Board, ChipArgs, ChipCallable};
+use crate::chip::{ActivityWriter, ChipArgs, ChipCallable};
 use crate::error::{ensure, error, loader_text};
 use crate::limits::MAX_CHIP_KERNELS;
 use crate::{Error, Result};
@@ -71,11 +71,14 @@ unsafe fn load<F: Copy>(binary: &[u8], name: &[u8], libraries: &mut Vec<Library>
 }
 
 impl Program {
-    pub(in crate::chip) fn load(callable: &ChipCallable<'_>, board: Board) -> Result<Self> {
+    pub(in crate::chip) fn load(
+        callable: &ChipCallable<'_>,
+        activity: ActivityWriter,
+    ) -> Result<Self> {
         callable.check_runnable()?;
         let (mut libraries, mut kernels) = (Vec::new(), [None; MAX_CHIP_KERNELS]);
         // SAFETY: whoever submitted the callable vouched for its code and its functions' types.
-        let orchestration = board.during(0, Doing::Loading, || unsafe {
+        let orchestration = activity.during(0, Doing::Loading, || unsafe {
             for (func_id, kernel) in callable.kernels() {
                 let entry = load(kernel.binary(), b"kernel_entry", &mut libraries);
                 let entry =

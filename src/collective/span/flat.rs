@@ -19,7 +19,7 @@ use super::{Channel, Span, reserve};
 use crate::Result;
 use crate::collective::direct::share;
 use crate::collective::kernels::{copy, reduce};
-use crate::collective::{Collective, Comm, Pattern, Terms};
+use crate::collective::{Collective, Comm, Pattern, WaitLimits};
 use crate::mpi::{Message, Operation, Port};
 
 /// A packed shape, with which every message begins.
@@ -66,7 +66,7 @@ pub(super) struct Context<'a> {
     pub(super) comm: &'a Comm,
     pub(super) span: &'a Span,
     pub(super) call: &'a Collective<'a>,
-    pub(super) terms: Terms<'a>,
+    pub(super) limits: WaitLimits<'a>,
     pub(super) header: Header,
 }
 
@@ -165,7 +165,7 @@ impl Flat {
     /// Waits for the first `open` messages.
     #[inline(never)]
     fn wait(&mut self, context: &Context<'_>, open: usize) -> Result<()> {
-        let Context { comm, span, call, terms, .. } = *context;
+        let Context { comm, span, call, limits, .. } = *context;
         let (port, ended) = (RefCell::new(&mut self.port), RefCell::new(Vec::new()));
         let has_ended = || {
             port.borrow_mut().poll(&mut ended.borrow_mut())?;
@@ -178,7 +178,7 @@ impl Flat {
             ended.borrow().iter().for_each(|it| left[it.token as usize] -= 1);
             context.peers().filter(|&it| left[it] != 0).map(|it| format!("rank {it}")).collect()
         };
-        comm.wait_for_hosts(terms, &call.shape.pattern, has_ended, &awaited, &|_| false)
+        comm.wait_for_hosts(limits, &call.shape.pattern, has_ended, &awaited, &|_| false)
     }
 
     fn is_small(&self, context: &Context<'_>) -> bool {

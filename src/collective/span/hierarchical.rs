@@ -24,7 +24,7 @@ use crate::collective::refusal::bad_collective;
 use crate::collective::rounds::{self, LocalCall, check_lengths, piece};
 use crate::collective::shape::{UNEVEN, disagreement};
 use crate::collective::waiting::GRACE;
-use crate::collective::{Collective, Comm, Element, Op, Part, Pattern, Shape, Terms};
+use crate::collective::{Collective, Comm, Element, Op, Part, Pattern, Shape, WaitLimits};
 
 /// About the bytes of all segments together that one round takes on.
 const ROUND_BYTES: usize = 4 << 20;
@@ -55,7 +55,7 @@ pub(in crate::collective) struct HierarchicalCall<'a> {
     span: &'a Span,
     call: &'a Collective<'a>,
     step: &'a mut u64,
-    terms: Terms<'a>,
+    limits: WaitLimits<'a>,
     mpi_messages: RefCell<MpiMessages<'a>>,
 }
 
@@ -88,9 +88,9 @@ impl<'a> HierarchicalCall<'a> {
         span: &'a Span,
         call: &'a Collective<'a>,
         step: &'a mut u64,
-        terms: Terms<'a>,
+        limits: WaitLimits<'a>,
     ) -> Result<()> {
-        let context = Context { comm, span, call, terms, header: header(call, span) };
+        let context = Context { comm, span, call, limits, header: header(call, span) };
         // SAFETY: by the contract.
         let outcome = unsafe { Self::take_part(&context, "", step) };
         let verdict = outcome.map_err(|why| comm.give_up(why))?;
@@ -104,13 +104,13 @@ impl<'a> HierarchicalCall<'a> {
         span: &Span,
         reason: &str,
         step: &mut u64,
-        terms: Terms<'_>,
+        limits: WaitLimits<'_>,
     ) {
         let (pattern, element) = (Pattern::Barrier, Element::Uint8);
         let shape = Shape { pattern, element, op: Op::Sum, root: 0, count: 0 };
         let (send, recv) = (ptr::null(), ptr::null_mut());
         let call = &Collective { shape, send, recv, send_parts: &[], recv_parts: &[] };
-        let context = Context { comm, span, call, terms, header: REFUSED };
+        let context = Context { comm, span, call, limits, header: REFUSED };
         // SAFETY: a barrier has no buffers.
         match unsafe { HierarchicalCall::take_part(&context, reason, step) } {
             Ok(_) => span.notices.count_collective(),
@@ -159,9 +159,9 @@ impl<'a> HierarchicalCall<'a> {
         reason: &str,
         step: &'a mut u64,
     ) -> Result<Result<()>> {
-        let Context { comm, span, call, terms, header } = *context;
+        let Context { comm, span, call, limits, header } = *context;
         let mpi_messages = RefCell::new(MpiMessages::new(comm, span)?);
-        let mut this = Self { comm, span, call, step, terms, mpi_messages };
+        let mut this = Self { comm, span, call, step, limits, mpi_messages };
         if span.flat.is_none() {
             headers = this.all_gather_words(&header)?;
         }
@@ -178,16 +178,15 @@ impl<'a> HierarchicalCall<'a> {
     /// # Safety
     /// As for [`Comm::run`], and the buffers overlap only in place.
     unsafe fn within_host(&mut self, call: &Collective<'_>, has_grace: bool) -> Result<()> {
-        let timeout = self.terms.timeout.unwrap_or(self.comm.timeout);
+        let timeout = self.limits.timeout.unwrap_or(self.comm.timeout);
         let timeout = if has_grace { timeout.saturating_add(GRACE) } else { timeout };
-        let terms = Terms { timeout: Some(timeout), ..self.terms };
+        let limits = WaitLimits { timeout: Some(timeout), ..self.limits };
         // SAFETY: by the contract.
         unsafe {
             match self.comm.size {
                 1 => rounds::alone(call),
-                _ => {
-                    LocalCall::new(self.comm, call, self.step, terms, self.call.shape.pattern).run()
-                }
+                _ => LocalCall::new(self.comm, call, self.step, limits, self.call.shape.pattern)
+                    .run(),
             }
         }
     }
@@ -229,7 +228,7 @@ impl<'a> HierarchicalCall<'a> {
         };
         let remote = || self.mpi_messages.borrow().awaited_names(name);
         while self.mpi_messages.borrow().awaited().next().is_some() {
-            self.comm.wait_for_hosts(self.terms, what, advance, &remote, &|_| false)?;
+            self.comm.wait_for_hosts(self.limits, what, advance, &remote, &|_| false)?;
         }
         Ok(())
     }

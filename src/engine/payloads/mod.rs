@@ -24,7 +24,7 @@ use super::task_graph::TaskGraph;
 use super::waits::Waits;
 use crate::builtin::Builtin;
 use crate::chip::job::Packing;
-use crate::chip::{Board, Chip, KernelEngine};
+use crate::chip::{ActivityWriter, Chip, KernelEngine};
 use crate::error::{ensure, error};
 use crate::graph::{Kind, Options};
 use crate::limits::{MAX_LOADED_CALLABLES, MAX_WORKERS};
@@ -243,7 +243,7 @@ impl Payloads {
                 let chip = Chip::open(
                     &self.config.chip_platform().recipe()?,
                     call.device_id,
-                    Board::default(),
+                    ActivityWriter::default(),
                 )?;
                 (Some(LocalChip(chip)), Ok(()))
             }

@@ -11,7 +11,7 @@ use crate::Error;
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
 use crate::exec::mailbox::{Answer, Request};
-use crate::exec::pool::pipeline::{self, Backlog, TakenBack, can_pipeline};
+use crate::exec::pipeline::{self, Backlog, TakenBack, can_pipeline};
 use crate::exec::process::ProcessTree;
 use crate::graph::{Flag, Hold, Node, Spec};
 use crate::sync::prefetch;

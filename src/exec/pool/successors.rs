@@ -1,4 +1,4 @@
-//! Which tasks a pool pipelines: see [`crate::exec::pool::pipeline`].
+//! Which tasks a pool pipelines: see [`crate::exec::pipeline`].
 //!
 //! A new task is posted behind its predecessors at once, if they are in one ring.
 //!
@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::is_faulted;
 use super::placement::{BATCH, Placement};
 use super::queues::Queues;
-use crate::exec::pool::pipeline::{Predecessor, can_pipeline, common_worker};
+use crate::exec::pipeline::{Predecessor, can_pipeline, common_worker};
 use crate::graph::{Hold, Node, Table};
 
 /// How many of a task's newest successors `pipeline_chain` examines. It runs for every posted task,

@@ -14,7 +14,7 @@ use super::write_check::WriteCheck;
 use super::{control, fork_server, isolation, lifeline, stdio};
 use crate::builtin::Builtin;
 use crate::call::{Function, Place, Work, WorkerType};
-use crate::chip::{Board, Chip};
+use crate::chip::{ActivityWriter, Chip};
 use crate::collective::ChildSlot;
 use crate::error::{Result, error};
 use crate::exec::mailbox::Consumer;
@@ -109,7 +109,7 @@ fn prepare<'a>(
     index: usize,
     consumer: &Consumer<'static>,
 ) -> Result<(Runner<'a>, Option<WriteCheck>), String> {
-    let (spec, board) = (&config.children[index], Board(Some(consumer.activity())));
+    let (spec, activity) = (&config.children[index], ActivityWriter(Some(consumer.activity())));
     let set_up = || -> Result<_> {
         os::pin_to_cpus(&spec.cpus)?;
         let regions = [config.arena.clone(), config.staging.clone()];
@@ -122,7 +122,7 @@ fn prepare<'a>(
         };
         let check = config.check_writes.then(|| WriteCheck::new(regions)).transpose()?;
         let recipe = config.chip.as_ref().filter(|_| spec.place.worker_type == WorkerType::Chip);
-        let chip = recipe.map(|recipe| Chip::open(recipe, spec.place.device_id, board));
+        let chip = recipe.map(|recipe| Chip::open(recipe, spec.place.device_id, activity));
         Ok((Runner::new(&config.callables, spec.place, rank_slot, chip.transpose()?)?, check))
     };
     let (runner, check) = set_up().map_err(|why| why.to_string())?;

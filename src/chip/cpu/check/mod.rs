@@ -38,7 +38,7 @@ use self::scan::{Event, Scan};
 use self::subject::Subject;
 pub(super) use self::subject::Tolerance;
 use super::Program;
-use crate::chip::Board;
+use crate::chip::ActivityWriter;
 use crate::chip::job::Invocation;
 use crate::error::error;
 use crate::{Error, Result};
@@ -51,10 +51,10 @@ pub(super) fn answer(
     program: &Arc<Program>,
     job: &Invocation<'_>,
     tolerance: Tolerance,
-    board: Board,
+    activity: ActivityWriter,
 ) -> Result<()> {
     discard_output().map_err(|cause| Error::system("open /dev/null", cause))?;
-    let subject = Subject::record(program, job, tolerance, board)?;
+    let subject = Subject::record(program, job, tolerance, activity)?;
     let mut report = json!({});
     match Judge::new(&subject)? {
         None => report["incomplete"] = "crashes".into(),

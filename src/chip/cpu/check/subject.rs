@@ -13,7 +13,7 @@ use super::dag::Dag;
 use super::scan::Conflict;
 use crate::chip::activity::Doing;
 use crate::chip::job::Invocation;
-use crate::chip::{ArgList, Board, ChipArgs, ContinuousTensor, DataType};
+use crate::chip::{ActivityWriter, ArgList, ChipArgs, ContinuousTensor, DataType};
 use crate::error::error;
 use crate::{Result, os};
 
@@ -110,7 +110,7 @@ impl Subject {
         program: &Arc<Program>,
         job: &Invocation<'_>,
         tolerance: Tolerance,
-        board: Board,
+        activity: ActivityWriter,
     ) -> Result<Self> {
         let mut slab = Slab::reserve()?;
         let places = copy_tensors(job, &mut slab)
@@ -122,7 +122,7 @@ impl Subject {
         job.args.scalars()?.iter().try_for_each(|&bits| args.add_scalar(bits))?;
         let memory = Memory::in_slab(slab);
         let mut recorded = Orchestration::new(program.clone(), places.iter().cloned(), memory);
-        board.during(0, Doing::Orchestration, || recorded.call(&args))?;
+        activity.during(0, Doing::Orchestration, || recorded.call(&args))?;
         let dag = Dag::new(recorded.graph.order()?);
 
         let mut outputs = Vec::new();
