@@ -1,6 +1,9 @@
-//! The short busy wait that comes before every sleep.
+//! The short busy wait that comes before every sleep, and the waits that let a batch of tasks gather.
 
 use std::hint::spin_loop;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use crossbeam_utils::CachePadded;
 
 use crate::clock::{self, US};
 
@@ -115,6 +118,40 @@ impl Backoff {
     /// Pauses or sleeps.
     pub(crate) fn pause(&mut self) {
         self.next().inspect(|&nanos| std::thread::sleep(std::time::Duration::from_nanos(nanos)));
+    }
+}
+
+/// Detects a *stream*: many submits with no wait between them. An executor serves a stream for
+/// throughput and not for latency. It is only a hint, so callers that race may lose a count.
+#[derive(Default)]
+pub(crate) struct StreamDetector {
+    submits: CachePadded<AtomicU64>,
+    /// On a line of its own, since consumers read it while `submits` changes.
+    is_streaming: CachePadded<AtomicBool>,
+}
+
+impl StreamDetector {
+    const THRESHOLD: u64 = 16;
+
+    #[inline]
+    pub(crate) fn count_submit(&self) {
+        let submits = self.submits.load(Relaxed) + 1;
+        self.submits.store(submits, Relaxed);
+        if submits == Self::THRESHOLD {
+            self.is_streaming.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_streaming(&self) -> bool {
+        self.is_streaming.load(Relaxed)
+    }
+
+    /// Starts counting again, because someone wants results now. True if there was a stream.
+    #[inline]
+    pub(crate) fn end(&self) -> bool {
+        self.submits.store(0, Relaxed);
+        self.is_streaming() && self.is_streaming.swap(false, Relaxed)
     }
 }
 

@@ -95,7 +95,7 @@ impl PoolState {
         if !self.placement.should_steal(&self.queues, is_urgent) {
             return;
         }
-        let was_streaming = self.placement.is_streaming();
+        let was_streaming = self.placement.stream.is_streaming();
         for index in 0..self.queues.len() {
             if let Some(keep) = self.queues[index].steal_point(was_streaming) {
                 self.queues.shorten(index, keep, ended);
@@ -227,7 +227,9 @@ impl Pool {
         ended: &mut Ended,
     ) {
         self.with(|pool| {
-            pool.placement.count_submit(submitted);
+            if submitted {
+                pool.placement.stream.count_submit();
+            }
             for hold in ready {
                 pool.placement.has_priorities |= hold.options().priority != 0;
                 match hold.options().group_size {

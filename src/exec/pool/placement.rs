@@ -11,10 +11,8 @@ use super::{Ended, is_faulted};
 use crate::clock::{self, US};
 use crate::exec::mailbox::CELLS;
 use crate::graph::{Hold, Phase};
+use crate::spin::StreamDetector;
 
-/// This many submits with no wait between them make a *stream*, which is placed for throughput and
-/// not for latency.
-const STREAM_THRESHOLD: u32 = 16;
 /// So many tasks keep a child busy for longer than a round trip. A stream goes to one ring for this
 /// many, so that the child receives them as a batch, and a ring with this many is not topped up.
 pub(super) const BATCH: usize = 64;
@@ -32,8 +30,7 @@ pub(super) struct Placement {
     pub(super) active_limit: ActiveLimit,
     /// Whether a task with a priority has been seen since the pool was last idle.
     pub(super) has_priorities: bool,
-    /// The number of submits since a caller last waited.
-    submits_in_a_row: u32,
+    pub(super) stream: StreamDetector,
     /// The child that a stream is being posted to, and how many more tasks it gets.
     stream_target: (usize, usize),
     /// The earliest time of the next search for tasks to steal.
@@ -46,28 +43,17 @@ impl Placement {
         Self {
             active_limit: ActiveLimit::new(children, cpus),
             has_priorities: false,
-            submits_in_a_row: 0,
+            stream: StreamDetector::default(),
             stream_target: (0, 0),
             next_steal: 0,
             edges: EdgeCounts::default(),
         }
     }
 
-    #[inline]
-    pub(super) fn count_submit(&mut self, is_submit: bool) {
-        self.submits_in_a_row = self.submits_in_a_row.saturating_add(is_submit.into());
-    }
-
-    #[inline]
-    pub(super) fn is_streaming(&self) -> bool {
-        self.submits_in_a_row >= STREAM_THRESHOLD
-    }
-
     pub(super) fn end_stream(&mut self, queues: &mut Queues) {
-        if self.is_streaming() {
+        if self.stream.end() {
             queues.iter_mut().for_each(|queue| queue.ring.set_streaming(false));
         }
-        self.submits_in_a_row = 0;
     }
 
     /// The number of children, counted from the first, that take tasks which may run anywhere.
@@ -94,7 +80,7 @@ impl Placement {
         if !queues.iter().any(|queue| queue.len() > 1) || !self.has_idle_child(queues) {
             return false;
         }
-        let (now, is_streaming) = (clock::now(), self.is_streaming());
+        let (now, is_streaming) = (clock::now(), self.stream.is_streaming());
         let is_due = now >= self.next_steal || is_urgent && !is_streaming;
         if is_due {
             self.next_steal =
@@ -113,7 +99,7 @@ impl Placement {
         free_after: u64,
     ) -> Result<(), Hold> {
         queues.post(index, hold, 0, free_after)?;
-        queues[index].ring.set_streaming(self.is_streaming());
+        queues[index].ring.set_streaming(self.stream.is_streaming());
         Ok(())
     }
 
@@ -128,7 +114,9 @@ impl Placement {
         let is_first = queues.backlog.is_empty() && !self.has_priorities;
         let index = is_first.then(|| self.pick(queues, 0)).flatten();
         let Some(index) = index.filter(|_| hold.enter(Phase::Ready)) else { return Some(hold) };
-        self.count_submit(is_submit);
+        if is_submit {
+            self.stream.count_submit();
+        }
         self.post(queues, index, hold, 0).err()
     }
 
@@ -169,11 +157,13 @@ impl Placement {
     fn pick(&mut self, queues: &Queues, priority: i32) -> Option<usize> {
         match self.stream_target {
             _ if self.has_priorities => pick_by_priority(queues, priority),
-            (index, left @ 1..) if self.is_streaming() && self.accepts(queues, index) => {
+            (index, left @ 1..) if self.stream.is_streaming() && self.accepts(queues, index) => {
                 self.stream_target.1 = left - 1;
                 Some(index)
             }
-            _ if queues[0].len() == 0 && !self.is_streaming() && self.accepts(queues, 0) => Some(0),
+            _ if queues[0].len() == 0 && !self.stream.is_streaming() && self.accepts(queues, 0) => {
+                Some(0)
+            }
             _ => self.pick_shortest(queues),
         }
     }
@@ -184,7 +174,7 @@ impl Placement {
             (0..count).filter(|&it| self.accepts(queues, it)).min_by_key(|&it| queues[it].len())
         };
         let active = self.active_count(queues);
-        if !self.is_streaming() {
+        if !self.stream.is_streaming() {
             return shortest(active);
         }
         // The children that would take the submitter's CPU get only what the others have no room for.

@@ -66,8 +66,9 @@ impl Placement {
         let Some(index) = index.filter(|&index| self.may_post_early(queues, index, &hold)) else {
             return Some(hold);
         };
-        self.count_submit(true);
-        let would_be_stolen = gap != 0 && !self.is_streaming() && self.has_idle_child(queues);
+        self.stream.count_submit();
+        let would_be_stolen =
+            gap != 0 && !self.stream.is_streaming() && self.has_idle_child(queues);
         if would_be_stolen || is_faulted(&hold) {
             return Some(hold);
         }

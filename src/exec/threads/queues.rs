@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use crossbeam_deque::{Steal, Stealer, Worker};
 use crossbeam_utils::CachePadded;
@@ -19,7 +19,7 @@ use super::permits::Permits;
 use super::{Inbox, Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
 use crate::graph::Hold;
-use crate::spin::{Spin, SpinBudget};
+use crate::spin::{Spin, SpinBudget, StreamDetector};
 use crate::sync::Mutex;
 
 /// The most tasks taken from another queue at once. A deque that passes 64 grows, and later shrinks.
@@ -30,8 +30,6 @@ const SLOW_GROWTH: usize = 4;
 /// A thread looks at the other queues first once in this many tasks, so that its own work cannot
 /// starve them. The number is a guess.
 const FAIRNESS: u64 = 256;
-/// Submits in a row, with no wait between, that make a stream.
-const STREAM: u64 = 16;
 /// The first and the longest time for which a wake-up is deferred.
 const DEFERRAL: (u64, u64) = (100 * US, MS);
 /// A wake-up stays deferred only while a task is run at least this often.
@@ -99,7 +97,6 @@ impl Shared {
 struct Callers {
     /// The `seq` of the latest task.
     head: AtomicU64,
-    run_of_submits: AtomicU64,
     with_permit: AtomicU64,
 }
 
@@ -122,7 +119,7 @@ pub(crate) struct Threads<L> {
     inboxes: Box<[CachePadded<Inbox>]>,
     runs: Box<[CachePadded<AtomicU64>]>,
     callers: CachePadded<Callers>,
-    streaming: CachePadded<AtomicBool>,
+    stream: StreamDetector,
     deferral: Mutex<Deferral>,
     pub(crate) spin_budget: SpinBudget,
 }
@@ -161,7 +158,7 @@ impl<L: Default> Threads<L> {
             inboxes: (0..count).map(|_| CachePadded::default()).collect(),
             runs: (0..count).map(|_| CachePadded::default()).collect(),
             callers: CachePadded::default(),
-            streaming: CachePadded::default(),
+            stream: StreamDetector::default(),
             deferral: Mutex::default(),
             spin_budget: SpinBudget::for_load(count, cpus),
         };
@@ -301,7 +298,7 @@ impl<L> Threads<L> {
         thread: Option<usize>,
         serial: u32,
     ) -> bool {
-        let streaming = || self.streaming.load(Relaxed);
+        let streaming = || self.stream.is_streaming();
         if thread.is_none() || !streaming() {
             return false;
         }
@@ -460,13 +457,8 @@ impl<L> Threads<L> {
     /// Notes the submit of task `seq`, from outside.
     #[inline]
     pub(crate) fn caller_submits(&self, seq: u64) {
-        let Callers { head, run_of_submits, .. } = &*self.callers;
-        head.store(seq, Relaxed);
-        let run = run_of_submits.load(Relaxed) + 1;
-        run_of_submits.store(run, Relaxed);
-        if run == STREAM {
-            self.streaming.store(true, Relaxed);
-        }
+        self.callers.head.store(seq, Relaxed);
+        self.stream.count_submit();
         self.permits.caller_arrives();
     }
 
@@ -474,16 +466,13 @@ impl<L> Threads<L> {
     /// at once.
     #[inline]
     pub(crate) fn is_saturated(&self) -> bool {
-        self.streaming.load(Relaxed) && !self.permits.has_spare()
+        self.stream.is_streaming() && !self.permits.has_spare()
     }
 
     /// Notes that a caller wants results now, so that nobody should wait for a batch.
     #[inline]
     pub(crate) fn end_stream(&self) {
-        self.callers.run_of_submits.store(0, Relaxed);
-        if self.streaming.load(Relaxed) {
-            self.streaming.store(false, Relaxed);
-        }
+        self.stream.end();
     }
 
     /// Notes that a caller has taken a permit, or left it.
