@@ -43,7 +43,7 @@ const ORPHAN: usize = 4;
 unsafe extern "C" fn act(call: *const Call) -> i32 {
     // SAFETY: the tests pass three words, and addresses that are meant to be written or to fault.
     unsafe {
-        let Some(&[what, address, len]) = (*call).params.cast::<[usize; 3]>().as_ref() else {
+        let Some(&[what, address, len]) = (&*call).params.cast::<[usize; 3]>().as_ref() else {
             return 5;
         };
         let address = ptr::with_exposed_provenance_mut::<u8>(address);
