@@ -1,7 +1,9 @@
 //! The arguments of tasks.
 
 use std::ffi::c_void;
-use std::slice;
+use std::{ptr, slice};
+
+use crate::DistShape;
 
 /// How a task uses an argument.
 #[repr(C)]
@@ -37,6 +39,9 @@ pub enum DistArgFlags {
     /// it, and is cancelled unless that succeeds, or has succeeded. Its function is given the
     /// result's bytes as an ordinary `DIST_IN` argument. The caller may release the result at once.
     DIST_ARG_RESULT = 2,
+    /// The argument is a box of a tensor: `shape` has its dimensions, `ptr` is its first element,
+    /// `bytes` is the size of one element, and `rows` and `stride` are 0.
+    DIST_ARG_BOX = 8,
 }
 
 /// Bytes that a task reads or writes. Tasks are ordered by the bytes they have in common.
@@ -49,7 +54,7 @@ pub enum DistArgFlags {
 pub struct Arg {
     /// The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here.
     pub ptr: *mut c_void,
-    /// The length of one row. An argument of 0 bytes orders nothing.
+    /// The length of one row, or of one element of a box. An argument of 0 bytes orders nothing.
     pub bytes: usize,
     /// A `DistAccess`.
     pub access: u32,
@@ -60,7 +65,10 @@ pub struct Arg {
     /// `DistArgFlags`, or-ed together.
     pub flags: u32,
     /// Room to grow. Ignored until a flag gives it a meaning.
-    pub reserved: [u32; 3],
+    pub reserved: [u32; 1],
+    /// With `DIST_ARG_BOX`, the dimensions; otherwise it is ignored. A submit copies them, and the
+    /// task is given the copy.
+    pub shape: *const DistShape,
 }
 
 // SAFETY: an `Arg` only describes memory. Whoever dereferences `ptr` answers for that.
@@ -76,11 +84,14 @@ impl Arg {
     pub const RESULT: u32 = DistArgFlags::DIST_ARG_RESULT as u32;
     /// In `flags`, and only the engine sets it: `ptr` names the task's own result.
     pub const OUTPUT: u32 = 4;
+    /// In `flags`: `shape` has the dimensions.
+    pub const BOX: u32 = DistArgFlags::DIST_ARG_BOX as u32;
 
     /// `bytes` contiguous bytes at `ptr`.
     #[inline]
     pub const fn new(ptr: *mut c_void, bytes: usize, access: Access) -> Self {
-        Self { ptr, bytes, access: access as u32, rows: 0, stride: 0, flags: 0, reserved: [0; 3] }
+        let (access, shape) = (access as u32, ptr::null());
+        Self { ptr, bytes, access, rows: 0, stride: 0, flags: 0, reserved: [0], shape }
     }
 
     /// An argument that reads `data`.
@@ -99,6 +110,12 @@ impl Arg {
     #[inline]
     pub const fn no_copy(self) -> Self {
         Self { flags: self.flags | Self::NO_COPY, ..self }
+    }
+
+    /// This argument without [`Arg::NO_COPY`].
+    #[inline]
+    pub const fn as_data(self) -> Self {
+        Self { flags: self.flags & !Self::NO_COPY, ..self }
     }
 
     /// Whether the engine is to allocate the buffer.

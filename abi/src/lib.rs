@@ -18,6 +18,7 @@ mod hosts;
 /// cbindgen:ignore
 pub mod launcher;
 pub mod limits;
+mod shape;
 mod status;
 mod task;
 mod worker;
@@ -25,7 +26,7 @@ mod worker;
 use std::ffi::{CStr, c_void};
 
 pub use self::{arg::*, call::*, chip::*, collective::*, device::*, functions::*};
-pub use self::{graph::*, hosts::*, status::*, task::*, worker::*};
+pub use self::{graph::*, hosts::*, shape::*, status::*, task::*, worker::*};
 
 /// A `DistWorker *`, `DistGraph *`, `DistComm *` or `DistDevice *`.
 pub type Handle = *mut c_void;

@@ -8,6 +8,8 @@ pub const MAX_PARAMS_BYTES: usize = 65536;
 pub const MAX_AFTER: usize = 1048576;
 /// The most rows of one argument.
 pub const MAX_ROWS: usize = 4294967295;
+/// The most dimensions of a box.
+pub const MAX_DIMS: usize = 8;
 /// The most retries of one task.
 pub const MAX_RETRIES: u32 = 1000;
 /// The largest window.

@@ -82,6 +82,9 @@ typedef struct DistChipProcess DistChipProcess;
 /** The most rows of one argument. */
 #define DIST_MAX_ROWS 4294967295
 
+/** The most dimensions of a box. */
+#define DIST_MAX_DIMS 8
+
 /** The most retries of one task. */
 #define DIST_MAX_RETRIES 1000
 
@@ -272,6 +275,11 @@ typedef enum DistArgFlags {
    * result's bytes as an ordinary `DIST_IN` argument. The caller may release the result at once.
    */
   DIST_ARG_RESULT = 2,
+  /**
+   * The argument is a box of a tensor: `shape` has its dimensions, `ptr` is its first element,
+   * `bytes` is the size of one element, and `rows` and `stride` are 0.
+   */
+  DIST_ARG_BOX = 8,
 } DistArgFlags;
 
 /** The type of the elements of a tensor or a collective. */
@@ -646,6 +654,23 @@ typedef void (*DistFailureFn)(void *user,
                               size_t params_bytes);
 
 /**
+ * The dimensions of a box: any slice of a tensor. The element at index `i`, `j`, ... lies
+ * `i * strides[0] + j * strides[1] + ...` bytes after the argument's `ptr`.
+ *
+ * The dimensions may come in any order, so a transposed tensor is a box, and may repeat elements, as
+ * a broadcast and a sliding window do. But they may not interleave: each stride must either reach
+ * past all that the shorter strides span, or continue the next shorter one without a gap.
+ */
+typedef struct DistShape {
+  /** At most `DIST_MAX_DIMS`. With none, the box is one element. Later entries are ignored. */
+  size_t num_dims;
+  /** The number of elements along each dimension. With a 0, the box orders nothing. */
+  size_t extents[DIST_MAX_DIMS];
+  /** The bytes from one element to the next along each dimension. */
+  size_t strides[DIST_MAX_DIMS];
+} DistShape;
+
+/**
  * Bytes that a task reads or writes. Tasks are ordered by the bytes they have in common.
  *
  * Memory from `dist_worker_alloc` reaches a child process without a copy. Other memory is copied
@@ -655,7 +680,7 @@ typedef void (*DistFailureFn)(void *user,
 typedef struct DistArg {
   /** The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here. */
   void *ptr;
-  /** The length of one row. An argument of 0 bytes orders nothing. */
+  /** The length of one row, or of one element of a box. An argument of 0 bytes orders nothing. */
   size_t bytes;
   /** A `DistAccess`. */
   uint32_t access;
@@ -666,7 +691,12 @@ typedef struct DistArg {
   /** `DistArgFlags`, or-ed together. */
   uint32_t flags;
   /** Room to grow. Ignored until a flag gives it a meaning. */
-  uint32_t reserved[3];
+  uint32_t reserved[1];
+  /**
+   * With `DIST_ARG_BOX`, the dimensions; otherwise it is ignored. A submit copies them, and the
+   * task is given the copy.
+   */
+  const struct DistShape *shape;
 } DistArg;
 
 /**

@@ -21,6 +21,7 @@ use super::wire::{Command, Outcome, Reply, TaskMessage};
 use crate::clock::{NEVER, US};
 use crate::engine::{Findings, IdleWorkers, Note, Question, Worker};
 use crate::error::error;
+use crate::graph::ArgList;
 use crate::graph::Fault;
 use crate::graph::tile::Tile;
 use crate::{Arg, CallableId, Error, OnComplete, Result, Task, TaskId, WorkerType, os};
@@ -77,7 +78,7 @@ pub(super) struct Agent {
     /// The status in `Stop`, once that has come.
     pub(super) stop_status: Option<Result<()>>,
     /// Scratch space, empty between calls.
-    args: Vec<Arg>,
+    args: ArgList,
     messages: Vec<ToAgent>,
 }
 
@@ -380,18 +381,19 @@ impl Agent {
                 unsafe { start.write_bytes(0, run.len()) };
             }
         });
-        self.touch(&[Arg { flags: 0, ..tile.as_arg(false, true) }], Some(clear), Ok(())).map(drop)
+        let order_only = ArgList::of_tile(&tile, false, true);
+        self.touch(&[order_only[0].as_data()], Some(clear), Ok(())).map(drop)
     }
 
     fn transfer(&mut self, direction: Direction, tile: Tile) -> Result<()> {
         let Some(serial) = self.mover.as_ref().map(|mover| mover.serial) else { return Ok(()) };
         let (is_read, inbox) = (matches!(direction, Direction::To(_)), self.inbox.clone());
-        let order_only = tile.as_arg(is_read, !is_read);
+        let order_only = ArgList::of_tile(&tile, is_read, !is_read);
         let may_start = OnComplete::new(move |_, outcome| {
             inbox.put(ToAgent::MayStart(serial, outcome.is_ok()))
         });
-        self.touch(&[Arg { flags: 0, ..order_only }], Some(may_start), Ok(()))?;
-        let gate = self.event(&[order_only], None)?;
+        self.touch(&[order_only[0].as_data()], Some(may_start), Ok(()))?;
+        let gate = self.event(&order_only, None)?;
         // SAFETY: the two events keep tasks off the bytes, and the worker above keeps them valid.
         self.mover.iter_mut().for_each(|mover| unsafe { mover.add(direction, tile, gate) });
         Ok(())

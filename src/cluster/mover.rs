@@ -5,6 +5,7 @@
 //! ones, and never for a task that may be long, so they cannot deadlock.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -48,7 +49,7 @@ struct Transfer {
 
 struct Message {
     transfer: u64,
-    part: Tile,
+    part: Part,
     /// Empty unless the rows are packed.
     packed: Vec<u8>,
 }
@@ -82,13 +83,28 @@ pub(super) struct Mover {
     pub(super) bytes_received: u64,
 }
 
-/// The message of `tile` that begins after `posted` bytes.
-fn part_of(tile: &Tile, posted: usize) -> Tile {
-    let (row, column) = (posted / tile.bytes, posted % tile.bytes);
-    let start = tile.start + row * tile.stride + column;
-    match tile.bytes {
-        bytes @ LONG_ROW.. => Tile::span(start, (bytes - column).min(PIECE_BYTES)),
-        bytes => Tile::new(start, bytes, (tile.rows - row).min(PACK_BYTES / bytes), tile.stride),
+/// The bytes of one message of a tile: a part of one run, or several whole ones.
+#[derive(Clone, Copy)]
+struct Part {
+    /// The bytes of the tile before it.
+    after: usize,
+    bytes: usize,
+}
+
+impl Part {
+    /// The message of `tile` that begins after `posted` bytes.
+    fn of(tile: &Tile, posted: usize) -> Self {
+        let bytes = match tile.bytes {
+            run @ LONG_ROW.. => (run - posted % run).min(PIECE_BYTES),
+            run => (tile.area() - posted).min(PACK_BYTES / run * run),
+        };
+        Self { after: posted, bytes }
+    }
+
+    fn runs(self, tile: &Tile) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (column, length) = (self.after % tile.bytes, self.bytes.min(tile.bytes));
+        let runs = tile.runs_after(self.after / tile.bytes).take(self.bytes / length);
+        runs.map(move |run| run.start + column..run.start + column + length)
     }
 }
 
@@ -186,13 +202,14 @@ impl Mover {
                 self.messages.remove(&token).expect("it was posted");
             let transfer = self.open.get_mut(&serial).expect("it has a message");
             if let Direction::From(_) = transfer.direction {
-                self.bytes_received += part.area() as u64;
-                for (run, row) in part.runs().zip(packed.chunks(part.bytes)) {
+                self.bytes_received += part.bytes as u64;
+                for (run, row) in part.runs(&transfer.tile).zip(packed.chunks(transfer.tile.bytes))
+                {
                     // SAFETY: by the contract of `add`.
                     unsafe { (*memory(run.start, run.len())).copy_from_slice(row) };
                 }
             } else {
-                self.bytes_sent += part.area() as u64;
+                self.bytes_sent += part.bytes as u64;
             }
             if !packed.is_empty() && self.spare.len() < 2 * WINDOW {
                 packed.clear();
@@ -218,13 +235,14 @@ impl Mover {
                     queue.transfers.front().filter(|&&it| !is_receive || it < discard)
                 && let Some(transfer) = self.open.get_mut(&serial).filter(|it| it.may_start)
             {
-                let (part, token) = (part_of(&transfer.tile, transfer.posted), self.serial);
-                let (mut packed, mut data) = (Vec::new(), memory(part.start, part.bytes));
-                if !part.is_contiguous() {
+                let (part, token) = (Part::of(&transfer.tile, transfer.posted), self.serial);
+                let first = part.runs(&transfer.tile).next().expect("a message has bytes");
+                let (mut packed, mut data) = (Vec::new(), memory(first.start, first.len()));
+                if first.len() < part.bytes {
                     packed = self.spare.pop().unwrap_or_default();
                     match is_receive {
-                        true => packed.resize(part.area(), 0),
-                        false => part.runs().for_each(|run| {
+                        true => packed.resize(part.bytes, 0),
+                        false => part.runs(&transfer.tile).for_each(|run| {
                             // SAFETY: by the contract of `add`.
                             packed.extend_from_slice(unsafe { &*memory(run.start, run.len()) })
                         }),
@@ -242,8 +260,8 @@ impl Mover {
                 // SAFETY: by the contract of `add`; `drop` sees to the life of packed rows.
                 unsafe { self.port.post(operation, peer, self.tag, data, token) }?;
                 self.serial += 1;
-                self.due = self.due.max(now) + part.area() as u64;
-                transfer.posted += part.area();
+                self.due = self.due.max(now) + part.bytes as u64;
+                transfer.posted += part.bytes;
                 transfer.messages += 1;
                 queue.messages += 1;
                 if transfer.posted == transfer.tile.area() {
@@ -270,7 +288,8 @@ impl Drop for Mover {
 
 #[cfg(test)]
 mod tests {
-    use super::{PIECE_BYTES, Tile, part_of};
+    use super::{PIECE_BYTES, Part, Tile};
+    use crate::graph::tile::tests::block;
 
     #[test]
     fn the_messages_of_a_tile_are_its_bytes_in_order() {
@@ -279,17 +298,18 @@ mod tests {
             Tile::span(7, 5 << 30),
             Tile::new(9, 24, 50_000, 800),
             Tile::new(1, 40 << 20, 3, 1 << 32),
+            block(64, &[90, 80, 70], &[1, 2, 3], &[60, 50, 40]),
         ] {
             let (mut posted, mut next) = (0, 0);
             while posted < tile.area() {
-                let part = part_of(&tile, posted);
-                assert!(part.area() <= PIECE_BYTES);
-                for run in part.runs() {
+                let part = Part::of(&tile, posted);
+                assert!(part.bytes <= PIECE_BYTES);
+                for run in part.runs(&tile) {
                     let expected = tile.run_from(next).unwrap();
                     assert!(run.start == expected.start && run.end <= expected.end);
                     next = run.end;
                 }
-                posted += part.area();
+                posted += part.bytes;
             }
             assert_eq!((posted, next), (tile.area(), tile.end()));
         }

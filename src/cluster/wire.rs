@@ -6,16 +6,18 @@
 
 use std::ops::Range;
 
+use abi::DistShape;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::engine::{Findings, Question};
 use crate::error::error;
-use crate::graph::Options;
 use crate::graph::tile::Tile;
+use crate::graph::{ArgList, Options};
+use crate::limits::MAX_DIMS;
 use crate::{Arg, Error, ErrorKind, Residence, Result};
 
 /// The number after the plus rises when a message changes within a version.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+4");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+5");
 
 /// The kinds of commands.
 const STOP: u64 = 0;
@@ -181,35 +183,42 @@ fn put_message(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
 #[inline]
 fn put_args(out: &mut Vec<u8>, args: &[Arg]) {
     put(out, [args.len() as u64]);
-    for &Arg { ptr, bytes, rows, stride, access, flags, .. } in args {
+    for arg @ &Arg { ptr, bytes, rows, stride, access, flags, .. } in args {
         let mode = u64::from(access) | u64::from(flags) << 32;
         put(out, [ptr.expose_provenance() as u64, bytes as u64, rows as u64, stride as u64, mode]);
+        // SAFETY: the arguments are those of a node, which has their shapes.
+        if let Some(shape) = unsafe { arg.box_shape() } {
+            put(out, [shape.num_dims as u64]);
+            shape.dims().for_each(|(extent, stride)| put(out, [extent as u64, stride as u64]));
+        }
     }
 }
 
 /// Those that stand for data are moved by `base`.
 #[inline]
-fn take_args<'a>(from: &mut &[u8], base: usize, args: &'a mut Vec<Arg>) -> Option<&'a [Arg]> {
+fn take_args<'a>(from: &mut &[u8], base: usize, args: &'a mut ArgList) -> Option<&'a [Arg]> {
     let [count] = take(from)?;
     args.clear();
     for _ in 0..count {
         let [start, bytes, rows, stride, mode] = take(from)?;
         let (bytes, rows, stride) = (bytes as usize, rows as usize, stride as usize);
         let (access, flags) = (mode as u32, (mode >> 32) as u32);
-        let arg = args.push_mut(Arg {
-            ptr: std::ptr::null_mut(),
-            bytes,
-            rows,
-            stride,
-            access,
-            flags,
-            reserved: [0; 3],
-        });
-        arg.ptr = std::ptr::with_exposed_provenance_mut(
-            start as usize + if arg.is_data() { base } else { 0 },
-        );
+        let mut arg = Arg { bytes, rows, stride, access, flags, ..Arg::default() };
+        let start = start as usize + if arg.is_data() { base } else { 0 };
+        arg.ptr = std::ptr::with_exposed_provenance_mut(start);
+        match arg.is_box() {
+            true => args.push(arg.boxed(&take_shape(from)?)),
+            false => args.push(arg),
+        }
     }
     Some(args)
+}
+
+fn take_shape(from: &mut &[u8]) -> Option<DistShape> {
+    let [count] = take(from).filter(|&[count]| count <= MAX_DIMS as u64)?;
+    (0..count)
+        .map(|_| take(from).map(|[extent, stride]| (extent as usize, stride as usize)))
+        .collect()
 }
 
 impl<'a> Command<'a> {
@@ -249,7 +258,7 @@ impl<'a> Command<'a> {
 
     /// The addresses of data are moved by `base`. `args` is room for a task's.
     #[inline]
-    pub(super) fn read(mut body: &'a [u8], base: usize, args: &'a mut Vec<Arg>) -> Option<Self> {
+    pub(super) fn read(mut body: &'a [u8], base: usize, args: &'a mut ArgList) -> Option<Self> {
         let from = &mut body;
         Some(match take(from)? {
             [STOP] => Self::Stop(match take(from)? {

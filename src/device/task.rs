@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::slice;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -73,10 +72,13 @@ thread_local! {
     static SESSIONS: RefCell<BTreeMap<(CString, CString, i32), Session>> = const { RefCell::new(BTreeMap::new()) };
 }
 
-/// The rows of `arg`, each with its offset in a dense copy.
-fn rows(arg: &Arg) -> impl Iterator<Item = (usize, *mut u8)> {
-    (0..arg.rows.max(1))
-        .map(|row| (row * arg.bytes, arg.ptr.cast::<u8>().wrapping_add(row * arg.stride)))
+/// The runs of an argument of the running task, each with its offset in a dense copy.
+fn runs(arg: &Arg) -> impl Iterator<Item = (usize, *mut [u8])> {
+    // SAFETY: the engine lends a task the shapes of its arguments.
+    unsafe { arg.runs() }.enumerate().map(|(index, (offset, bytes))| {
+        let start = arg.ptr.cast::<u8>().wrapping_add(offset);
+        (index * bytes, std::ptr::slice_from_raw_parts_mut(start, bytes))
+    })
 }
 
 impl Session {
@@ -114,11 +116,12 @@ impl Session {
                 addresses.push(arg.ptr.expose_provenance());
                 continue;
             }
-            let address =
-                alloc(format!("argument {index}"), arg.bytes * arg.rows.max(1), arg.writes())?;
-            for (offset, row) in rows(arg).filter(|_| arg.is_data() && arg.reads()) {
+            // SAFETY: the engine lends a task the shapes of its arguments.
+            let bytes = unsafe { arg.dims() }.fold(arg.bytes, |all, dim| all.saturating_mul(dim.0));
+            let address = alloc(format!("argument {index}"), bytes, arg.writes())?;
+            for (offset, run) in runs(arg).filter(|_| arg.is_data() && arg.reads()) {
                 // SAFETY: the engine lends a task the bytes of its arguments.
-                device.write(address + offset, unsafe { slice::from_raw_parts(row, arg.bytes) })?;
+                device.write(address + offset, unsafe { &*run })?;
             }
             addresses.push(address);
         }
@@ -144,10 +147,9 @@ impl Session {
         for (arg, address) in
             call.args().iter().zip(addresses).filter(|(arg, _)| arg.is_data() && arg.writes())
         {
-            for (offset, row) in rows(arg) {
+            for (offset, run) in runs(arg) {
                 // SAFETY: as above, and this task may write them.
-                let row = unsafe { slice::from_raw_parts_mut(row, arg.bytes) };
-                device.read(address + offset, row)?;
+                device.read(address + offset, unsafe { &mut *run })?;
             }
         }
         Ok(())

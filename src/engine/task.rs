@@ -7,7 +7,6 @@ use super::{CallableId, Job};
 use crate::call::Arg;
 use crate::error::ensure;
 use crate::graph::{Kind, OnComplete, Options, Spec, TaskId};
-use crate::limits::MAX_ARG_BYTES;
 use crate::memory::TaskResult;
 use crate::{Result, WorkerType, clock};
 
@@ -137,13 +136,6 @@ impl CheckedTask {
         spec.set(Spec::OPTIONS, options != Options::NONE);
         Self { spec, options }
     }
-}
-
-/// The bytes from the first of `arg` to its last, if that is within the limit.
-#[inline]
-pub(super) fn span(arg: &Arg) -> Option<usize> {
-    let span = arg.rows.saturating_sub(1).checked_mul(arg.stride)?.checked_add(arg.bytes)?;
-    (span <= MAX_ARG_BYTES).then_some(span)
 }
 
 impl Task<'_> {

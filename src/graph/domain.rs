@@ -10,7 +10,7 @@ use super::joins::{JoinNodes, Joiner};
 use super::poison::PoisonCheck;
 use super::slot::MOST_UNLINKED;
 use super::tile::Tile;
-use super::tracker::{Footprint, Progress, TaskRef, Tracker};
+use super::tracker::{Footprint, Outline, Progress, TaskRef, Tracker};
 use super::{Failures, Hold, Label, Node, Order, SubmittedBy, Table, TaskId, Vacant};
 use crate::Result;
 use crate::call::Arg;
@@ -205,7 +205,7 @@ impl Domain {
         table: &Table,
         failures: &Failures,
         args: &[Arg],
-        check: impl FnMut(&Tile, &mut u64) -> Result<()>,
+        check: impl FnMut(&Outline, &mut u64) -> Result<()>,
     ) -> Result<Vacant> {
         if self.tracker.is_untidy() {
             // The tracker then has fewer slots to look at, one cache miss after another.

@@ -1,6 +1,7 @@
 //! Tasks and the order among them. Nothing here starts a thread or sleeps.
 
 mod append_vec;
+mod arg_list;
 mod client;
 mod dependencies;
 mod domain;
@@ -15,6 +16,7 @@ pub(crate) mod tile;
 pub(crate) mod tracker;
 
 pub(crate) use append_vec::AppendVec;
+pub(crate) use arg_list::ArgList;
 pub(crate) use client::{Client, SubmittedBy};
 pub(crate) use domain::Domain;
 pub(crate) use failures::{Failures, Outcome, Waiter, expired};

@@ -10,7 +10,7 @@ use crossbeam_utils::CachePadded;
 
 use super::extents::{Extents, GRAIN};
 use crate::error::{ensure, error};
-use crate::graph::tile::Tile;
+use crate::graph::tile::{Hull, Tile};
 use crate::os::Region;
 use crate::sync::Mutex;
 use crate::{Error, Result};
@@ -158,15 +158,19 @@ impl Arena {
     /// `stamp` with the tile. It records the `epoch` of the last check, so that the search is
     /// skipped until a buffer is next freed.
     #[inline(always)]
-    pub(crate) fn check(&self, tile: &Tile, stamp: &mut u64) -> Result<()> {
-        if *stamp == self.epoch.load(Relaxed) { Ok(()) } else { self.check_anew(tile, stamp) }
+    pub(crate) fn check(&self, tile: &impl Hull, stamp: &mut u64) -> Result<()> {
+        if *stamp == self.epoch.load(Relaxed) {
+            Ok(())
+        } else {
+            self.check_anew(tile.hull(), stamp)
+        }
     }
 
     #[cold]
-    fn check_anew(&self, tile: &Tile, stamp: &mut u64) -> Result<()> {
+    fn check_anew(&self, hull: Range<usize>, stamp: &mut u64) -> Result<()> {
         let epoch = self.epoch.load(Relaxed);
-        if self.guarded && self.contains(tile.start) {
-            self.state.lock().find(*tile)?;
+        if self.guarded && self.contains(hull.start) {
+            self.state.lock().find(hull)?;
         }
         *stamp = epoch;
         Ok(())
@@ -180,7 +184,7 @@ impl Arena {
         known: impl Fn(Buffer) -> bool,
     ) -> Result<Buffer> {
         let mut state = self.state.lock();
-        let (buffer, entry) = state.find(tile)?;
+        let (buffer, entry) = state.find(tile.hull())?;
         entry.graphs += u32::from(!known(buffer));
         Ok(buffer)
     }
@@ -268,8 +272,7 @@ impl Arena {
 }
 
 impl ArenaState {
-    fn find(&mut self, tile: Tile) -> Result<(Buffer, &mut Entry)> {
-        let start = tile.start;
+    fn find(&mut self, Range { start, end }: Range<usize>) -> Result<(Buffer, &mut Entry)> {
         let before = self.buffers.range_mut(..=start).next_back();
         let Some((&address, entry)) =
             before.filter(|(address, entry)| start - **address < entry.bytes)
@@ -281,9 +284,9 @@ impl ArenaState {
         };
         let bytes = entry.bytes;
         ensure!(
-            tile.end() <= address + bytes,
+            end <= address + bytes,
             "the argument at {start:#x} reaches {} bytes past the end of its buffer of {bytes} bytes",
-            tile.end() - address - bytes
+            end - address - bytes
         );
         Ok((Buffer { address, serial: entry.serial }, entry))
     }

@@ -3,7 +3,7 @@
 //! A task is copied in when it is ready and [`Gates`] gives it a block. Outputs are copied in too,
 //! so that the bytes which the task does not write keep their values, as they do on a thread.
 //!
-//! The rest of a block, which is padding and the gaps between the rows of tiles, is zero, so that
+//! The rest of a block, which is padding and the gaps in tiles and boxes, is zero, so that
 //! no task sees what another has left. Gaps may be far larger than the rows, so they are not
 //! cleared on the way in. Instead a task's bytes are cleared on the way out, and free memory is
 //! zero. Only a large block without gaps is left as it is, and noted as *stale*: its next user is
@@ -21,7 +21,7 @@ use crate::Result;
 use crate::call::Arg;
 use crate::error::error;
 use crate::graph::Hold;
-use crate::graph::tile::Tile;
+use crate::graph::tile::{Hull, Tile};
 use crate::os::Region;
 use crate::sync::Mutex;
 
@@ -34,33 +34,36 @@ const SMALL_BLOCK: usize = 16 << 10;
 /// Where each staged argument goes. Arguments whose hulls (from the first byte to the last) overlap
 /// share one copy, so they still alias. Strides, and addresses modulo `GRAIN`, are kept.
 struct Layout {
-    /// The argument's index, and its bytes as offsets in the block. Sorted by the first byte.
-    places: SmallVec<[(usize, Tile); 8]>,
+    /// The argument's index, and its hull as offsets in the block. Sorted by the first byte.
+    places: SmallVec<[(usize, Range<usize>); 8]>,
     bytes: usize,
+    has_gaps: bool,
 }
 
 impl Layout {
     fn of(args: &[Arg], in_arena: impl Fn(usize) -> bool) -> Self {
         let staged =
             args.iter().enumerate().filter(|(_, arg)| arg.is_data() && !in_arena(arg.ptr.addr()));
-        let mut places: SmallVec<[_; 8]> =
-            staged.filter_map(|(index, arg)| Some((index, Tile::of(arg)?))).collect();
-        places.sort_unstable_by_key(|(_, tile)| tile.start);
+        let mut has_gaps = false;
+        let place = |(index, arg)| {
+            let tile = Tile::of(arg)?;
+            has_gaps |= !tile.is_contiguous();
+            Some((index, tile.hull()))
+        };
+        let mut places: SmallVec<[_; 8]> = staged.filter_map(place).collect();
+        places.sort_unstable_by_key(|(_, hull)| hull.start);
         // The run of overlapping hulls: its first address, its offset, and its end.
         let (mut start, mut offset, mut end, mut bytes) = (0, 0, 0, 0_usize);
-        for (_, tile) in &mut places {
-            if tile.start >= end {
-                (start, offset) = (tile.start, bytes.saturating_add(tile.start % GRAIN));
+        for (_, hull) in &mut places {
+            if hull.start >= end {
+                (start, offset) = (hull.start, bytes.saturating_add(hull.start % GRAIN));
             }
-            end = end.max(tile.end());
-            tile.start = offset.saturating_add(tile.start - start);
+            end = end.max(hull.end);
+            *hull =
+                offset.saturating_add(hull.start - start)..offset.saturating_add(hull.end - start);
             bytes = offset.saturating_add(end - start).saturating_add(GRAIN - 1) / GRAIN * GRAIN;
         }
-        Self { places, bytes }
-    }
-
-    fn has_gaps(&self) -> bool {
-        self.places.iter().any(|(_, tile)| !tile.is_contiguous())
+        Self { places, bytes, has_gaps }
     }
 }
 
@@ -106,15 +109,14 @@ pub(crate) struct Staging {
 /// Both are the same shape, valid, and not in use by a task.
 unsafe fn copy(from: &Arg, to: &Arg) {
     let Some(tile) = Tile::of(from) else { return };
-    for offset in tile.runs().map(|run| run.start - tile.start) {
-        // SAFETY: by the contract; one of the two is in the pool and the other is not.
-        unsafe {
-            ptr::copy_nonoverlapping(
-                from.ptr.byte_add(offset).cast::<u8>(),
-                to.ptr.byte_add(offset).cast(),
-                tile.bytes,
-            )
-        };
+    // SAFETY: by the contract; one of the two is in the pool and the other is not.
+    let copy_run = |offset| unsafe {
+        let (from, to) = (from.ptr.byte_add(offset), to.ptr.byte_add(offset));
+        ptr::copy_nonoverlapping(from.cast::<u8>(), to.cast(), tile.bytes);
+    };
+    match tile.is_contiguous() {
+        true => copy_run(0),
+        false => tile.runs().for_each(|run| copy_run(run.start - tile.start)),
     }
 }
 
@@ -239,22 +241,22 @@ impl Staging {
         let layout = self.layout(node.args());
         // SAFETY: every range lies in the block, which no task uses yet.
         let clear = |range| unsafe { self.clear(range) };
-        if layout.has_gaps() {
+        if layout.has_gaps {
             stale.into_iter().for_each(clear);
         } else if !stale.is_empty() {
             let mut filled = offset;
-            for (_, tile) in &layout.places {
-                clear(filled..offset + tile.start);
-                filled = filled.max(offset + tile.end());
+            for (_, hull) in &layout.places {
+                clear(filled..offset + hull.start);
+                filled = filled.max(offset + hull.end);
             }
             clear(filled..offset + layout.bytes);
         }
         staged.block = (offset, layout.bytes);
         staged.args.clear();
         staged.args.extend_from_slice(node.args());
-        for (index, tile) in layout.places {
+        for (index, hull) in layout.places {
             let (original, staged) = (&node.args()[index], &mut staged.args[index]);
-            staged.ptr = self.region.start().wrapping_add(offset + tile.start).cast();
+            staged.ptr = self.region.start().wrapping_add(offset + hull.start).cast();
             // SAFETY: the submitter keeps its memory valid, its writers have ended, and the block
             // has room for the layout.
             unsafe { copy(original, staged) };
@@ -284,11 +286,14 @@ impl Staging {
             }
             let layout = self.layout(args);
             // A task that has failed may have written between its rows.
-            if !layout.has_gaps() || !succeeded {
+            if !layout.has_gaps || !succeeded {
                 return Some(kept);
             }
-            for run in layout.places.iter().flat_map(|(_, tile)| tile.runs()) {
-                self.clear(block.start + run.start..kept.end.min(block.start + run.end));
+            for (index, hull) in layout.places {
+                let tile = Tile::of(&args[index]).expect("it has a place");
+                for run in (Tile { start: block.start + hull.start, ..tile }).runs() {
+                    self.clear(run.start..kept.end.min(run.end));
+                }
             }
         }
         None

@@ -138,7 +138,7 @@ def case_a_lawful_append():
     before = LIST.read_text()
     link([*SYMBOLS, "dist_worker_pause"])
     grow("DistTask", "uint64_t deadline_ms")
-    edit(HEADER, r"uint32_t reserved\[3\];", "uint32_t host; uint32_t reserved[2];")
+    edit(HEADER, r"uint32_t reserved\[1\];", "uint32_t host;")
     edit(HEADER, "DIST_OK = 0,", "DIST_OK = 0, DIST_PAUSED = 99,")
     edit(HEADER, r"DIST_MAX_ARGS \d+", "DIST_MAX_ARGS 1000000")
     edit(HEADER, "void dist_worker_destroy", "void dist_worker_pause(DistWorker *); void dist_worker_destroy")

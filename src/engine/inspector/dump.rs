@@ -10,7 +10,7 @@ use crate::call::Arg;
 use crate::clock::MS;
 use crate::graph::tile::Tile;
 use crate::graph::tracker::TileIndex;
-use crate::graph::{Flag, Guard, Kind, Label, Phase, Table};
+use crate::graph::{ArgList, Flag, Guard, Kind, Label, Phase, Table};
 
 /// The most tasks listed that are not running, and the most reasons for each.
 const MOST_TASKS: usize = 200;
@@ -19,13 +19,13 @@ const MOST_REASONS: usize = 4;
 /// A node's name and arguments, which outlast its lock.
 struct Snapshot {
     label: Label,
-    args: Vec<Arg>,
+    args: ArgList,
 }
 
 impl Snapshot {
     fn of(locked: &Guard<'_>) -> Self {
         let node = locked.node();
-        Self { label: node.label(), args: node.args().to_vec() }
+        Self { label: node.label(), args: node.args().into() }
     }
 }
 

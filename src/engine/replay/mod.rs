@@ -24,7 +24,9 @@ use super::task::{CheckedTask, Task};
 use crate::call::Arg;
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
-use crate::graph::{Flag, Guard, Hold, InstantiatedGraph, Kind, Node, Phase, Spec, TaskId};
+use crate::graph::{
+    ArgList, Flag, Guard, Hold, InstantiatedGraph, Kind, Node, Phase, Spec, TaskId,
+};
 use crate::limits::MAX_CAPTURED_TASKS;
 use crate::memory::{Buffer, Lease, Owner, TaskResult};
 use crate::result_cell::Output;
@@ -87,7 +89,7 @@ pub(crate) struct Plan {
     pub(super) timing: ReplayTiming,
     /// The tasks whose parameters the last launch changed.
     patched: Mutex<Vec<usize>>,
-    footprint: Vec<Arg>,
+    footprint: ArgList,
     /// The latest launch, which the next one follows. Changed under the root lock.
     latest: Mutex<Option<u64>>,
     /// As in [`Capture`].

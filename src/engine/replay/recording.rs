@@ -4,16 +4,15 @@ use std::convert::Infallible;
 
 use rustc_hash::FxHashSet;
 
-use crate::call::Arg;
 use crate::engine::task::{CheckedTask, Task};
 use crate::graph::tile::Tile;
 use crate::graph::tracker::{Footprint, Joins, Progress, Source, TaskRef, TileSet, Tracker};
-use crate::graph::{Kind, Options, Spec, TaskId};
+use crate::graph::{ArgList, Kind, Options, Spec, TaskId};
 
 /// A task or a join. Its *number* is its place among both.
 pub(crate) struct Recorded {
     pub(super) checked: CheckedTask,
-    pub(super) args: Vec<Arg>,
+    pub(super) args: ArgList,
     pub(super) params: Vec<u8>,
     /// The earlier nodes that it follows, by rising number, and whether it needs their output.
     pub(super) before: Vec<(u32, bool)>,
@@ -50,7 +49,7 @@ impl Nodes {
 
     /// Arguments that read the bytes which a task reads before any has written them, and write all
     /// that the tasks write.
-    pub(super) fn footprint(&self) -> Vec<Arg> {
+    pub(super) fn footprint(&self) -> ArgList {
         let (mut inputs, mut outputs) = (TileSet::default(), TileSet::default());
         for Recorded { args, .. } in self.all.iter().rev() {
             for tile in args.iter().filter(|arg| arg.writes()).filter_map(Tile::of) {
@@ -64,12 +63,13 @@ impl Nodes {
         }
         let inputs = inputs.into_tiles();
         let mut only_read: FxHashSet<_> = inputs.iter().collect();
-        let outputs = outputs.into_tiles().into_iter();
-        let mut args: Vec<_> =
-            outputs.map(|tile| tile.as_arg(only_read.remove(&tile), true)).collect();
-        args.extend(
-            inputs.iter().filter(|it| only_read.contains(it)).map(|it| it.as_arg(true, false)),
-        );
+        let mut args = ArgList::default();
+        for tile in outputs.into_tiles() {
+            args.push_tile(&tile, only_read.remove(&tile), true);
+        }
+        for tile in inputs.iter().filter(|it| only_read.contains(it)) {
+            args.push_tile(tile, true, false);
+        }
         args
     }
 
@@ -105,7 +105,7 @@ impl Recording {
         let depend = &mut |on: TaskRef, needs| before.push((on.id, needs));
         tracker.enter(uses, TaskRef { id, seq: id }, &NothingEnds, nodes, depend);
         let before = before.into_iter().map(|(id, needs)| (nodes.resolve(id), needs)).collect();
-        let (args, params) = (task.args.to_vec(), task.params.to_vec());
+        let (args, params) = (task.args[..].into(), task.params.to_vec());
         let number = nodes.push(Recorded { checked, args, params, before });
         nodes.tasks.push(number);
         TaskId(id)
@@ -145,7 +145,8 @@ impl Nodes {
     ) -> Option<TaskRef> {
         let before = members.clone().map(|member| (self.resolve(member.id), needs)).collect();
         let checked = CheckedTask { spec: Spec::JOIN, options: Options::NONE };
-        let number = self.push(Recorded { checked, args: Vec::new(), params: Vec::new(), before });
+        let number =
+            self.push(Recorded { checked, args: ArgList::default(), params: Vec::new(), before });
         Some(TaskRef { id: JOIN + u64::from(number), seq: members.map(|it| it.seq).max()? })
     }
 }

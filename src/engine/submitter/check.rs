@@ -6,17 +6,46 @@ use super::Submitter;
 use crate::builtin::Builtin;
 use crate::call::{Access, Arg};
 use crate::engine::registry::Callable;
-use crate::engine::task::{Args, CheckedTask, Task, span};
+use crate::engine::task::{Args, CheckedTask, Task};
 use crate::error::{ensure, error};
-use crate::graph::tile::Tile;
+use crate::graph::tile::{Dim, Tile};
 use crate::graph::tracker::TileIndex;
 use crate::graph::{Kind, Options, Spec};
-use crate::limits::{MAX_AFTER, MAX_ARG_BYTES, MAX_ARGS, MAX_PARAMS_BYTES, MAX_RETRIES, MAX_ROWS};
+use crate::limits::{
+    MAX_AFTER, MAX_ARG_BYTES, MAX_ARGS, MAX_DIMS, MAX_PARAMS_BYTES, MAX_RETRIES, MAX_ROWS,
+};
 use crate::{Error, Result, WorkerType};
 
 #[cold]
 fn bad_argument(index: usize, problem: std::fmt::Arguments<'_>) -> Error {
     error!(InvalidArgument, "argument {index} {problem}")
+}
+
+/// Checks the shape of a box. Gives the bytes from its first to its last, unless that overflows.
+#[inline(never)]
+fn check_box(index: usize, arg: &Arg) -> Result<Option<usize>> {
+    let refuse = |problem: std::fmt::Arguments<'_>| Err(bad_argument(index, problem));
+    if arg.rows | arg.stride != 0 {
+        return refuse(format_args!("has DIST_ARG_BOX, so its `rows` and `stride` must be 0"));
+    }
+    if arg.shape.is_null() || !arg.shape.is_aligned() {
+        return refuse(format_args!("has DIST_ARG_BOX, but its `shape` is NULL or misaligned"));
+    }
+    // SAFETY: whoever submits lends the shape for the call.
+    let (shape, span) = unsafe { (&*arg.shape, arg.span()) };
+    if shape.num_dims > MAX_DIMS {
+        return refuse(format_args!("has {} dimensions; the limit is {MAX_DIMS}", shape.num_dims));
+    }
+    let dims = shape.dims().map(|(count, stride)| Dim { count, stride });
+    if span.is_some_and(|span| span != 0)
+        && let Err(Dim { count, stride }) = Tile::of_dims(0, arg.bytes, dims)
+    {
+        return refuse(format_args!(
+            "is no box: its {count} elements at a stride of {stride} interleave with those at \
+             shorter strides"
+        ));
+    }
+    Ok(span)
 }
 
 impl Submitter {
@@ -36,7 +65,8 @@ impl Submitter {
             "only a task of a registered callable can take a result, and only that or a launch can \
              have one"
         );
-        let known_flags = Arg::NO_COPY | if task.has_cells { Arg::RESULT | Arg::OUTPUT } else { 0 };
+        let known_flags =
+            Arg::NO_COPY | Arg::BOX | if task.has_cells { Arg::RESULT | Arg::OUTPUT } else { 0 };
         let mut is_foreign = false;
         for (index, arg) in task.args.iter().enumerate() {
             macro_rules! require {
@@ -52,16 +82,23 @@ impl Submitter {
                 "has `access` {access}, which is no DistAccess"
             );
             require!(flags & !known_flags == 0, "has `flags` {flags:#x}, with an unknown bit");
-            if bytes == 0 {
+            let span = match rows {
+                _ if arg.is_box() => check_box(index, arg)?,
+                _ if rows <= 1 || bytes == 0 => Some(bytes),
+                _ => {
+                    require!(rows <= MAX_ROWS, "has {rows} `rows`; the limit is {MAX_ROWS}");
+                    require!(
+                        stride >= bytes,
+                        "has a `stride` of {stride}, less than its {bytes} bytes a row"
+                    );
+                    (rows - 1).checked_mul(stride).and_then(|it| it.checked_add(bytes))
+                }
+            };
+            if span == Some(0) {
                 continue;
             }
-            require!(rows <= MAX_ROWS, "has {rows} `rows`; the limit is {MAX_ROWS}");
-            require!(
-                rows <= 1 || stride >= bytes,
-                "has a `stride` of {stride}, less than its {bytes} bytes a row"
-            );
             let start = arg.ptr.addr();
-            let end = span(arg).and_then(|span| start.checked_add(span));
+            let end = span.filter(|&it| it <= MAX_ARG_BYTES).and_then(|it| start.checked_add(it));
             require!(
                 end.is_some(),
                 "overflows: its size is over the limit of {MAX_ARG_BYTES} bytes or wraps around"

@@ -22,13 +22,14 @@ use super::job::Job;
 use super::lifecycle::Lifecycle;
 use super::registry::{CallableId, Registry};
 use super::replay::Captures;
-use super::task::{Args, CheckedTask, Task, span};
+use super::task::{Args, CheckedTask, Task};
 use super::task_graph::{Root, TaskGraph};
 use super::waits::Waits;
 use crate::Result;
 use crate::builtin::Builtin;
 use crate::call::Arg;
 use crate::error::error;
+use crate::graph::tile::Tile;
 use crate::graph::{Client, Kind, TaskId};
 use crate::memory::Buffer;
 use crate::sync::MutexGuard;
@@ -129,7 +130,8 @@ impl Submitter {
             Args::Shared(_) => Ok(()),
             Args::Mutable(args) => {
                 args.iter_mut().filter(|arg| arg.asks_for_buffer()).try_for_each(|arg| {
-                    buffers.push(self.waits.allocate(span(arg).expect("it was checked"))?);
+                    let Some(tile) = Tile::of(arg) else { return Ok(()) };
+                    buffers.push(self.waits.allocate(tile.end())?);
                     arg.ptr = ptr::with_exposed_provenance_mut(buffers[buffers.len() - 1].address);
                     Ok(())
                 })

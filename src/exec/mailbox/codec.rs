@@ -1,11 +1,18 @@
 //! A task as words. A contiguous argument takes two and a tile four, so that a small task shares
-//! one cache line with its cell's state.
+//! one cache line with its cell's state. The rarer flags take one more, and the shape of a box follows as it lies
+//! in memory.
 
 use std::ptr;
 
+use abi::DistShape;
+
 use crate::call::Arg;
 
+/// Bits of an argument's second word, above its access and its common flags: what follows it.
 const TILE: u64 = 1 << 7;
+const RARE_FLAGS: u64 = 1 << 6;
+const COMMON_FLAGS: u32 = Arg::NO_COPY | Arg::RESULT | Arg::OUTPUT;
+const SHAPE_WORDS: usize = size_of::<DistShape>() / 8;
 
 /// The counts of a task, which fit in one word.
 #[derive(Clone, Copy)]
@@ -15,9 +22,9 @@ pub(super) struct Shape(pub(super) u64);
 pub(super) type Field = (u32, u32);
 
 impl Shape {
-    pub(super) const WORDS: Field = (0, 14);
-    pub(super) const PARAMS_BYTES: Field = (14, 17);
-    pub(super) const RANK: Field = (31, 11);
+    pub(super) const WORDS: Field = (0, 15);
+    pub(super) const PARAMS_BYTES: Field = (15, 17);
+    pub(super) const RANK: Field = (32, 10);
     pub(super) const GROUP_SIZE: Field = (42, 11);
     pub(super) const TIMED: Field = (53, 1);
     pub(super) const TRACED: Field = (54, 1);
@@ -55,8 +62,12 @@ fn is_tile(arg: &Arg) -> bool {
 /// The number of words that [`encode`] gives.
 #[inline(always)]
 pub(super) fn length(args: &[Arg], params: &[u8]) -> usize {
-    params.len().div_ceil(8)
-        + args.iter().map(|arg| if is_tile(arg) { 4 } else { 2 }).sum::<usize>()
+    let words = |arg: &Arg| {
+        let rare =
+            if arg.is_box() { 1 + SHAPE_WORDS } else { usize::from(arg.flags > COMMON_FLAGS) };
+        if is_tile(arg) { 4 + rare } else { 2 + rare }
+    };
+    params.len().div_ceil(8) + args.iter().map(words).sum::<usize>()
 }
 
 /// `bytes` as words, the last one padded with zeros.
@@ -77,32 +88,44 @@ pub(super) fn encode(args: &[Arg], params: &[u8], mut put: impl FnMut(u64)) {
     words(params).for_each(&mut put);
     for arg in args {
         let tile = if is_tile(arg) { TILE } else { 0 };
+        let rare = if arg.flags > COMMON_FLAGS { RARE_FLAGS } else { 0 };
+        let mode = u64::from((arg.flags & COMMON_FLAGS) << 2 | arg.access);
         put(arg.ptr.expose_provenance() as u64);
-        put((arg.bytes as u64) << 8 | tile | u64::from(arg.flags << 2 | arg.access));
+        put((arg.bytes as u64) << 8 | tile | rare | mode);
         if tile != 0 {
             put(arg.rows as u64);
             put(arg.stride as u64);
         }
+        if rare != 0 {
+            put(arg.flags.into());
+            // SAFETY: the arguments are those of a node, which has their shapes.
+            if let Some(shape) = unsafe { arg.box_shape() } {
+                let DistShape { num_dims, extents, strides } = shape.dims().collect();
+                let words = [&[num_dims][..], &extents, &strides];
+                words.into_iter().flatten().for_each(|&word| put(word as u64));
+            }
+        }
     }
 }
 
-/// Appends the arguments in `words` to `args`. `None` if the last one is cut short.
+/// Appends the arguments in `words` to `args`. Their shapes stay in `words`. `None` if the last one is
+/// cut short.
 #[inline(always)]
-pub(super) fn decode_args(words: &[u64], args: &mut Vec<Arg>) -> Option<()> {
-    let mut words = words.iter().map(|&word| word as usize);
-    while let Some(address) = words.next() {
-        let packed = words.next()?;
-        let tile = packed as u64 & TILE != 0;
-        let (rows, stride) = if tile { (words.next()?, words.next()?) } else { (0, 0) };
-        args.push(Arg {
-            ptr: ptr::with_exposed_provenance_mut(address),
-            bytes: packed >> 8,
-            access: packed as u32 & 3,
-            rows,
-            stride,
-            flags: packed as u32 >> 2 & 31,
-            reserved: [0; 3],
-        });
+pub(super) fn decode_args(mut words: &[u64], args: &mut Vec<Arg>) -> Option<()> {
+    while let Some(&address) = words.split_off_first() {
+        let mut next = || words.split_off_first().map(|&word| word as usize);
+        let packed = next()?;
+        let (rows, stride) = if packed as u64 & TILE != 0 { (next()?, next()?) } else { (0, 0) };
+        let (mut flags, mut shape) = (packed as u32 >> 2 & COMMON_FLAGS, ptr::null());
+        if packed as u64 & RARE_FLAGS != 0 {
+            flags = next()? as u32;
+            if flags & Arg::BOX != 0 {
+                shape = words.split_off(..SHAPE_WORDS)?.as_ptr().cast();
+            }
+        }
+        let ptr = ptr::with_exposed_provenance_mut(address as usize);
+        let (bytes, access) = (packed >> 8, packed as u32 & 3);
+        args.push(Arg { ptr, bytes, access, rows, stride, flags, reserved: [0], shape });
     }
     Some(())
 }

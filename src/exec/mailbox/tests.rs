@@ -33,7 +33,7 @@ impl Task {
                 rng.usize(..3),
                 rows,
                 stride,
-                rng.usize(..2),
+                rng.usize(..128) & !(Arg::BOX as usize),
             ]
         };
         Self {

@@ -1,7 +1,10 @@
 //! Putting a new node in a slot. The rules are those of the parent module.
 
 use std::ptr::{self, NonNull};
+use std::slice;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use abi::DistShape;
 
 use super::{
     Edge, Fixed, Hold, ID_BITS, INDEX_BITS, INLINE_BYTES, KEPT_BYTES, LOW, Node, Notes, Phase,
@@ -28,6 +31,25 @@ pub(crate) struct Vacant {
 
 // SAFETY: it is an exclusive right to a `Slot`, which is `Send`.
 unsafe impl Send for Vacant {}
+
+/// Points each box among `args` to a copy of its shape. One that is empty is left with no `bytes`, like
+/// every other argument that orders nothing.
+///
+/// # Safety
+/// The arguments are valid, and `room` has a place for each box.
+#[inline(never)]
+unsafe fn copy_shapes(args: &mut [Arg], room: *mut DistShape) {
+    for (at, arg) in args.iter_mut().filter(|arg| arg.is_box()).enumerate() {
+        // SAFETY: by the contract.
+        unsafe {
+            room.add(at).copy_from_nonoverlapping(arg.shape, 1);
+            arg.shape = room.add(at);
+            if (*arg.shape).dims().any(|(extent, _)| extent == 0) {
+                arg.bytes = 0;
+            }
+        }
+    }
+}
 
 impl Vacant {
     /// # Safety
@@ -83,7 +105,8 @@ impl Vacant {
     ) {
         let slot = self.slot();
         let offset = params.len().next_multiple_of(8);
-        let bytes = offset + size_of_val(args);
+        let boxes = args.iter().filter(|arg| arg.is_box()).count();
+        let bytes = offset + size_of_val(args) + boxes * size_of::<DistShape>();
         spec.set(Spec::SPILLED, bytes > INLINE_BYTES);
         // SAFETY: rule 1; the payload has room for `bytes`, and is aligned to 16.
         unsafe {
@@ -106,6 +129,9 @@ impl Vacant {
             match args {
                 [only] => to.write(*only),
                 _ => to.copy_from_nonoverlapping(args.as_ptr(), args.len()),
+            }
+            if boxes != 0 {
+                copy_shapes(slice::from_raw_parts_mut(to, args.len()), to.add(args.len()).cast());
             }
             if spec.has(Spec::OPTIONS) {
                 *slot.options.get() = *options;

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::graph::tile::Tile;
+use super::stored::Outline;
 
 /// One shape in this many is sampled.
 const SAMPLE: usize = 32;
@@ -15,7 +15,7 @@ const PLACES: usize = 8192;
 #[derive(Default)]
 pub(super) struct DroppedShapes(Vec<u32>);
 
-fn sample(tiles: impl Iterator<Item = Tile>) -> impl Iterator<Item = (usize, u32)> {
+fn sample(tiles: impl Iterator<Item = Outline>) -> impl Iterator<Item = (usize, u32)> {
     let hashes = tiles.map(|tile| FxBuildHasher.hash_one((tile.start, tile.bytes)) as usize);
     hashes
         .filter(|hash| hash % SAMPLE == 0)
@@ -24,11 +24,11 @@ fn sample(tiles: impl Iterator<Item = Tile>) -> impl Iterator<Item = (usize, u32
 
 impl DroppedShapes {
     /// About how many of `tiles` have been dropped before.
-    pub fn count_returned(&self, tiles: impl Iterator<Item = Tile>) -> usize {
+    pub fn count_returned(&self, tiles: impl Iterator<Item = Outline>) -> usize {
         SAMPLE * sample(tiles).filter(|(place, print)| self.0.get(*place) == Some(print)).count()
     }
 
-    pub fn add(&mut self, tiles: impl Iterator<Item = Tile>) {
+    pub fn add(&mut self, tiles: impl Iterator<Item = Outline>) {
         self.0.resize(PLACES, 0);
         sample(tiles).for_each(|(place, print)| self.0[place] = print);
     }

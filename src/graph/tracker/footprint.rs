@@ -3,9 +3,9 @@
 //! Most tasks name only shapes of one piece. Those are entered with no second look at the shape.
 
 use super::pieces::Link;
+use super::stored::Outline;
 use super::{Depend, Joins, Progress, ShapeId, TaskRef, Tracker};
 use crate::call::{Access, Arg};
-use crate::graph::tile::Tile;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -44,7 +44,7 @@ impl Tracker {
         &mut self,
         args: &[Arg],
         footprint: &mut Footprint,
-        mut check: impl FnMut(&Tile, &mut u64) -> Result<(), E>,
+        mut check: impl FnMut(&Outline, &mut u64) -> Result<(), E>,
     ) -> Result<(), E> {
         footprint.entries.clear();
         footprint.entries.reserve(args.len());
@@ -56,10 +56,16 @@ impl Tracker {
                 continue;
             }
             let (id, shape) = match arg.rows {
-                0 | 1 => self.shapes.intern(Tile::span(arg.ptr.addr(), arg.bytes)),
-                rows => self.shapes.intern(Tile::new(arg.ptr.addr(), arg.bytes, rows, arg.stride)),
+                _ if arg.is_box() => match self.shapes.intern_box(arg) {
+                    Some(shape) => shape,
+                    None => continue,
+                },
+                0 | 1 => self.shapes.intern(Outline::span(arg.ptr.addr(), arg.bytes)),
+                rows => {
+                    self.shapes.intern(Outline::rows(arg.ptr.addr(), arg.bytes, rows, arg.stride))
+                }
             };
-            check(&shape.tile, &mut shape.stamp)?;
+            check(&shape.outline, &mut shape.stamp)?;
             let link = match self.pieces.lone(&shape.links) {
                 Some((link, _)) if arg.access == IN => link,
                 Some((link, history)) => {
@@ -89,8 +95,9 @@ impl Tracker {
     #[inline(never)]
     fn resolve_new_shapes(&mut self, footprint: &mut Footprint) -> bool {
         for entry in footprint.entries.iter().filter(|entry| entry.link == Link::NONE) {
-            let shape = &mut self.shapes[entry.shape];
-            if shape.links.len() > 1 || !self.pieces.resolve(&shape.tile, &mut shape.links) {
+            if self.shapes[entry.shape].links.len() > 1
+                || !self.resolve(entry.shape, entry.access == IN)
+            {
                 return false;
             }
         }

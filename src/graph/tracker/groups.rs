@@ -57,6 +57,14 @@ impl<'a> Visit<'a> {
         history.write(self.task, also_reads, &mut |task, needs| self.depend.on(task, needs));
     }
 
+    /// Makes the task follow `other`, unless that is the task itself.
+    #[inline]
+    pub fn follow(&mut self, other: TaskRef, needs: bool) {
+        if other != self.task {
+            self.depend.on(other, needs);
+        }
+    }
+
     /// Shortens a list of readers that is about to be copied or followed again.
     pub fn condense(&mut self, history: &mut History) {
         history.condense(self.task, self.progress, self.joins);
@@ -114,6 +122,34 @@ pub(super) struct Group {
     /// The reads of all its bytes since one of them was written, up to `READS_BEFORE_JOIN`.
     reads: usize,
     summary: Option<Summary>,
+    /// Of its parts, at any depth.
+    strides: Strides,
+}
+
+/// The strides of some tiles.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Strides {
+    None,
+    One(usize),
+    Several,
+}
+
+impl Strides {
+    fn of(tile: &Tile) -> Self {
+        match *tile.dims {
+            [] => Self::None,
+            [dim] => Self::One(dim.stride),
+            _ => Self::Several,
+        }
+    }
+
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::None, only) | (only, Self::None) => only,
+            _ if self == other => self,
+            _ => Self::Several,
+        }
+    }
 }
 
 impl Part {
@@ -124,7 +160,12 @@ impl Part {
     fn of(tile: Tile, parts: Vec<Part>) -> Self {
         let level = 1 + parts.iter().map(Part::level).max().unwrap_or(0);
         let capacity = (parts.len() + FAN_OUT.get()).max(parts.len() * 3 / 2);
-        let group = Group { parts, level, capacity, credit: CREDIT, reads: 0, summary: None };
+        let strides = parts.iter().fold(Strides::None, |all, part| {
+            let inner = part.group.as_ref().map_or(Strides::None, |group| group.strides);
+            all.and(Strides::of(&part.tile)).and(inner)
+        });
+        let group =
+            Group { parts, level, capacity, credit: CREDIT, reads: 0, summary: None, strides };
         Self { tile, history: History::default(), group: Some(Box::new(group)) }
     }
 
@@ -187,16 +228,18 @@ impl Group {
     ) -> bool {
         if how != Use::Read {
             visit.condense(history);
-            let readers = history.users().filter(|&reader| reader != visit.task);
-            readers.for_each(|reader| visit.depend.on(reader, false));
+            history.users().for_each(|reader| visit.follow(reader, false));
             (self.reads, self.summary) = (0, None);
         }
+        self.strides = self.strides.and(Strides::of(tile));
         let (mut at, mut was_of_use) = (0, false);
         while let Some(part) = self.parts.get_mut(at) {
-            let shared = part.tile.shared_area(tile);
-            let is_inside = shared == part.tile.area();
+            if !part.tile.overlaps(tile) {
+                at += 1;
+                continue;
+            }
+            let is_inside = tile.contains(&part.tile);
             match (&mut part.group, how) {
-                _ if shared == 0 => {}
                 (None, Use::Read) if is_inside => visit.read(&mut part.history),
                 (None, Use::Write { also_reads }) if is_inside => {
                     visit.write(&mut part.history, also_reads)
@@ -295,11 +338,29 @@ impl Group {
     }
 
     /// Gives the history of each part, at any depth, that has bytes in `tile`.
-    pub fn histories(&self, tile: &Tile, each: &mut dyn FnMut(&History)) {
+    pub fn histories(&self, tile: &Tile, each: &mut dyn FnMut(&Tile, &History)) {
         for part in self.parts.iter().filter(|part| part.tile.overlaps(tile)) {
-            each(&part.history);
+            each(&part.tile, &part.history);
             part.group.iter().for_each(|group| group.histories(tile, each));
         }
+    }
+
+    pub fn histories_mut(&mut self, tile: &Tile, each: &mut dyn FnMut(&Tile, &mut History)) {
+        for part in self.parts.iter_mut().filter(|part| part.tile.overlaps(tile)) {
+            each(&part.tile, &mut part.history);
+            part.group.iter_mut().for_each(|group| group.histories_mut(tile, each));
+        }
+    }
+
+    /// Whether `tile` cuts each part cheaply, at any depth.
+    pub fn is_cut_cheaply_by(&self, tile: &Tile) -> bool {
+        let mut parts = self.parts.iter().filter(|part| part.tile.overlaps(tile));
+        self.strides.and(Strides::of(tile)) != Strides::Several
+            || parts.all(|part| {
+                let is_cheap =
+                    |group: &Group| tile.contains(&part.tile) || group.is_cut_cheaply_by(tile);
+                part.tile.is_cut_cheaply_by(tile) && part.group.as_deref().is_none_or(is_cheap)
+            })
     }
 
     /// Whether its parts order and cancel nothing any more. It drops the groups of which that holds

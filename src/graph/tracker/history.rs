@@ -143,6 +143,19 @@ impl History {
         self.readers.len() > MOST_COPIED.get()
     }
 
+    /// The readers that came after task `seq`, the latest first. The list must be in submit order, as
+    /// one is that has inherited none.
+    #[inline]
+    pub fn readers_after(&self, seq: u64) -> impl Iterator<Item = TaskRef> {
+        self.readers.iter().rev().copied().take_while(move |reader| reader.seq > seq)
+    }
+
+    /// Whether those would be a long list.
+    #[inline]
+    pub fn has_many_after(&self, seq: u64) -> bool {
+        self.readers.iter().nth_back(MOST_COPIED.get()).is_some_and(|reader| reader.seq > seq)
+    }
+
     /// Replaces the readers in a long list, but for `current`, with one join.
     pub fn condense(&mut self, current: TaskRef, progress: &dyn Progress, joins: &mut dyn Joins) {
         if !self.is_long() {

@@ -10,6 +10,8 @@
 //! ends when its members have. A long list of readers becomes one before a cut copies it, and pieces
 //! that are often read together become a tree with one for each subtree: see `groups.rs`.
 //!
+//! A use that would cut the pieces into too many is kept whole instead: see `overlays`.
+//!
 //! The edges are sufficient only transitively, so a task must not count as finished, even if it is
 //! cancelled, before the tasks that it follows.
 
@@ -17,9 +19,11 @@ mod dropped_shapes;
 mod footprint;
 mod groups;
 mod history;
+mod overlays;
 mod pieces;
 mod shapes;
 mod spans;
+mod stored;
 mod strided;
 #[cfg(test)]
 mod tests;
@@ -29,9 +33,11 @@ use super::tile::Tile;
 use dropped_shapes::DroppedShapes;
 pub(crate) use footprint::Footprint;
 use groups::{Use, Visit};
-use pieces::{Pieces, WIDE};
-use shapes::{ShapeId, Shapes};
+use overlays::Overlays;
+use pieces::{Pieces, WIDE, is_grouped, overlaid, overlay_in};
+use shapes::{Shape, ShapeId, Shapes};
 pub(crate) use spans::Spans;
+pub(crate) use stored::Outline;
 pub(crate) use strided::Strided;
 pub(crate) use tile_set::{TileIndex, TileSet};
 
@@ -139,6 +145,7 @@ impl<F: FnMut(TaskRef, bool)> Depend for F {
 pub(crate) struct Tracker {
     shapes: Shapes,
     pieces: Pieces,
+    overlays: Overlays,
     /// The load above which [`Tracker::tidy`] collects.
     limit: usize,
     allowance: usize,
@@ -147,12 +154,66 @@ pub(crate) struct Tracker {
 
 impl Default for Tracker {
     fn default() -> Self {
-        let (shapes, pieces, dropped_shapes) = Default::default();
-        Self { shapes, pieces, limit: ALLOWANCE.0, allowance: ALLOWANCE.0, dropped_shapes }
+        let (shapes, pieces, overlays, dropped_shapes) = Default::default();
+        Self {
+            shapes,
+            pieces,
+            overlays,
+            limit: ALLOWANCE.0,
+            allowance: ALLOWANCE.0,
+            dropped_shapes,
+        }
     }
 }
 
 impl Tracker {
+    /// Links `shape` to the pieces that make it up, unless it still is. False if its use is a case
+    /// for [`Tracker::use_any`].
+    #[inline]
+    fn resolve(&mut self, shape: ShapeId, is_read: bool) -> bool {
+        let Shape { outline: Outline { start, bytes, stride, .. }, ref mut links, .. } =
+            self.shapes[shape];
+        if links.is_empty() {
+            stride == 0 && self.overlays.is_empty() && self.pieces.link_vacant(start, bytes, links)
+                || self.relink(shape, is_read)
+        } else {
+            self.pieces.is_linked(links)
+                || overlay_in(links).is_none() && self.relink(shape, is_read)
+        }
+    }
+
+    #[inline(never)]
+    fn relink(&mut self, shape: ShapeId, is_read: bool) -> bool {
+        let (ref tile, links) = self.shapes.open(shape);
+        // A part of a matrix cuts the pieces, which makes its reads quickest, unless it finds that a
+        // writer has merged them again.
+        let may_stay_uncut = is_read && (tile.is_box() || !links.is_empty() && !is_grouped(links));
+        if self.overlays.meet(tile) || may_stay_uncut && self.pieces.link_uncut(tile, links) {
+            *links = overlaid(self.overlays.of(tile, &mut self.pieces));
+            return false;
+        }
+        self.pieces.relink(tile, links)
+    }
+
+    /// Records a use that takes more than a visit to each piece of `shape`.
+    #[inline(never)]
+    fn use_any(&mut self, shape: ShapeId, how: Use, visit: &mut Visit<'_>) {
+        if overlay_in(&self.shapes[shape].links).is_none() {
+            let (ref tile, links) = self.shapes.open(shape);
+            if !self.pieces.use_any(tile, links, how, visit) {
+                *links = overlaid(self.overlays.of(tile, &mut self.pieces));
+            }
+        }
+        if let Some(overlay) = overlay_in(&self.shapes[shape].links) {
+            self.overlays.enter(overlay, &mut self.pieces, how, visit);
+        }
+    }
+
+    fn merge(&mut self, shape: ShapeId) {
+        let (ref tile, links) = self.shapes.open(shape);
+        self.pieces.merge(tile, links);
+    }
+
     /// Records that `task` reads `shape`.
     fn read(
         &mut self,
@@ -162,19 +223,16 @@ impl Tracker {
         joins: &mut impl Joins,
         depend: &mut impl Depend,
     ) {
-        let shape = &mut self.shapes[shape];
-        let is_plain = self.pieces.resolve(&shape.tile, &mut shape.links);
-        if shape.links.len() > MERGE_ABOVE
-            && self.pieces.have_converged(&shape.links, task, progress)
-        {
-            self.pieces.merge(shape.tile, &mut shape.links);
+        let is_plain = self.resolve(shape, true);
+        let links = &self.shapes[shape].links;
+        if links.len() > MERGE_ABOVE && self.pieces.have_converged(links, task, progress) {
+            self.merge(shape);
         }
-        if !is_plain || shape.links.len() > WIDE.get() && self.pieces.count_wide_read(&shape.links)
-        {
-            let visit = &mut Visit::new(task, progress, joins, depend);
-            return self.pieces.use_any(&shape.tile, &mut shape.links, Use::Read, visit);
+        let links = &self.shapes[shape].links;
+        if !is_plain || links.len() > WIDE.get() && self.pieces.count_wide_read(links) {
+            return self.use_any(shape, Use::Read, &mut Visit::new(task, progress, joins, depend));
         }
-        for &link in &shape.links {
+        for &link in links {
             self.pieces.read(link, task, progress, depend);
         }
     }
@@ -189,35 +247,36 @@ impl Tracker {
         joins: &mut impl Joins,
         depend: &mut impl Depend,
     ) {
-        let shape = &mut self.shapes[shape];
-        if !self.pieces.resolve(&shape.tile, &mut shape.links) {
-            let (how, visit) =
-                (Use::Write { also_reads }, &mut Visit::new(task, progress, joins, depend));
-            return self.pieces.use_any(&shape.tile, &mut shape.links, how, visit);
+        if !self.resolve(shape, false) {
+            let visit = &mut Visit::new(task, progress, joins, depend);
+            return self.use_any(shape, Use::Write { also_reads }, visit);
         }
-        for &link in &shape.links {
+        let links = &self.shapes[shape].links;
+        for &link in links {
             self.pieces.write(link, task, also_reads, depend);
         }
-        if shape.links.len() > MERGE_ABOVE {
-            self.pieces.merge(shape.tile, &mut shape.links);
+        // The pieces of a new box are what is left of earlier cuts, since the reads of boxes make none.
+        if links.len() > MERGE_ABOVE || links.len() > 1 && self.shapes.note_write(shape) {
+            self.merge(shape);
         }
     }
 
     /// Gives the last writers of the bytes of `tile` and their readers since, some perhaps twice. A
     /// join may stand for readers, and some earlier readers may be given too.
     pub fn users(&self, tile: Tile, mut each: impl FnMut(TaskRef)) {
-        self.pieces.histories(&tile, &mut |history| history.users().for_each(&mut each));
+        self.pieces.histories(&tile, &mut |_, history| history.users().for_each(&mut each));
+        self.overlays.users(&tile, &mut each);
     }
 
     /// Gives the last writers of the bytes of `tile`, some perhaps twice. None is a join.
     pub fn writers(&self, tile: Tile, mut each: impl FnMut(TaskRef)) {
-        self.pieces
-            .histories(&tile, &mut |history| history.writer().into_iter().for_each(&mut each));
+        self.overlays.writers(&tile, &self.pieces, &mut each);
     }
 
     /// Drops the history of the bytes of `tile`, poison included.
     pub fn forget(&mut self, tile: Tile) {
         self.pieces.forget(&tile);
+        self.overlays.forget(&tile, &mut self.pieces);
     }
 
     /// Whether [`tidy`](Self::tidy) would do anything.
@@ -239,7 +298,7 @@ impl Tracker {
 
     #[cold]
     fn adapt(&mut self) {
-        let returned = self.dropped_shapes.count_returned(self.shapes.tiles());
+        let returned = self.dropped_shapes.count_returned(self.shapes.outlines());
         self.allowance = match 8 * returned > self.shapes.len() {
             true => (2 * self.limit).min(ALLOWANCE.1),
             false => (self.allowance / 2).max(ALLOWANCE.0),
@@ -249,10 +308,11 @@ impl Tracker {
 
     #[cold]
     fn collect(&mut self, progress: &impl Progress) {
-        self.dropped_shapes.add(self.shapes.tiles());
+        self.dropped_shapes.add(self.shapes.outlines());
         let capacity = 2 * self.limit.min(ALLOWANCE.1);
         self.shapes.clear(capacity);
         self.pieces.collect(progress, capacity);
+        self.overlays.collect(&mut self.pieces, progress);
         // Each survivor may get its shape back, and as much again must be new before the next pass.
         self.limit = self.allowance.max(3 * self.pieces.load());
     }
@@ -266,6 +326,7 @@ impl Tracker {
     pub fn clear(&mut self) {
         self.shapes.clear(KEPT_CAPACITY);
         self.pieces.clear(KEPT_CAPACITY);
+        self.overlays = Overlays::default();
         (self.limit, self.allowance, self.dropped_shapes) =
             (ALLOWANCE.0, ALLOWANCE.0, DroppedShapes::default());
     }

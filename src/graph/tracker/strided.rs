@@ -1,18 +1,20 @@
-//! The pieces that have several rows, by where they lie in their matrix.
+//! Tiles that may overlap or interleave, by where they lie in their tensor.
 //!
 //! The hulls of a matrix's column tiles all overlap, so address order cannot tell them apart.
-//! Instead, pieces of one stride and about one size form a *class*, which sees memory as a matrix
-//! of that stride and sorts its pieces by the band of rows and the column of their first byte. A
-//! piece can then only overlap a tile if it starts at most one piece's size above or left of it.
+//! Instead, tiles of the same strides and about one size form a *class*, which sees memory as a tensor
+//! of those strides and sorts its tiles by three coordinates of their first byte: the band of rows along
+//! the outermost stride, the place within such a row, and the column within the innermost stride. A
+//! tile can then only overlap another if it starts at most its own size before it in each of them.
 
 use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use hashbrown::HashMap;
 use rustc_hash::FxBuildHasher;
 
 use super::pieces::PieceId;
-use crate::graph::tile::Tile;
+use crate::graph::tile::{Dim, Hull, Tile};
 
 /// Up to this many classes are quicker to scan than to search.
 const FEW_CLASSES: usize = if cfg!(test) { 4 } else { 32 };
@@ -20,30 +22,81 @@ const FEW_CLASSES: usize = if cfg!(test) { 4 } else { 32 };
 /// The memory of a class, in units of load.
 const CLASS_LOAD: usize = 4;
 
-/// The stride, and the logarithms of the rows and of the bytes in a row.
-type ClassKey = (usize, u32, u32);
+/// Stepping over so many pieces is quicker than a search.
+const MOST_SKIPPED: usize = if cfg!(test) { 2 } else { 3 };
 
-fn class_key(tile: &Tile) -> ClassKey {
-    (tile.stride, tile.rows.ilog2(), tile.bytes.ilog2())
+/// What the tiles of a class have in common.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Grid {
+    /// The outermost and the innermost stride. Contiguous bytes count as rows of one byte.
+    strides: [usize; 2],
+    /// The logarithms of the rows, of the bytes that a row spans, and of those in a run.
+    sizes: [u8; 3],
 }
 
-/// The bounds cover every piece that the class has ever had.
+impl Hash for Grid {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let [rows, row, run] = self.sizes;
+        (self.strides[0], self.strides[1], u32::from_le_bytes([rows, row, run, 0])).hash(state);
+    }
+}
+
+impl Grid {
+    #[inline]
+    fn of(tile: &Tile) -> Self {
+        if let [Dim { count, stride }] = *tile.dims {
+            let [rows, run] = [count, tile.bytes].map(|size| size.ilog2() as u8);
+            return Self { strides: [stride; 2], sizes: [rows, run, run] };
+        }
+        let Some((&outer, inner)) = tile.dims.last().zip(tile.dims.first()) else {
+            return Self { strides: [1; 2], sizes: [tile.bytes.ilog2() as u8, 0, 0] };
+        };
+        let row = tile.hull().len() - (outer.count - 1) * outer.stride;
+        let sizes = [outer.count, row, tile.bytes].map(|size| size.ilog2() as u8);
+        Self { strides: [outer.stride, inner.stride], sizes }
+    }
+
+    fn band(&self, address: usize) -> usize {
+        (address / self.strides[0]) >> self.sizes[0]
+    }
+
+    /// Whether the column says all that the place within a row would.
+    fn is_flat(&self) -> bool {
+        self.strides[0] == self.strides[1]
+    }
+
+    /// A place and a column share a word, of which the column has this many bits.
+    fn column_bits(&self) -> u32 {
+        self.strides[1].ilog2() + 1
+    }
+
+    fn key(&self, address: usize, piece: PieceId) -> (usize, usize, PieceId) {
+        let place = if self.is_flat() { 0 } else { (address % self.strides[0]) >> self.sizes[1] };
+        (self.band(address), (place << self.column_bits()) | (address % self.strides[1]), piece)
+    }
+}
+
+/// How many remainders of `modulus`, from that of its first byte on, the bytes of `tile` span.
+#[inline]
+fn width(tile: &Tile, modulus: usize) -> usize {
+    let is_whole = |dim: &Dim| dim.stride == modulus || dim.stride.is_multiple_of(modulus);
+    let reach = |dim: &Dim| if is_whole(dim) { 0 } else { (dim.count - 1) * dim.stride };
+    tile.bytes + tile.dims.iter().map(reach).sum::<usize>()
+}
+
+/// The bounds cover every tile that the class has ever had.
 struct Class {
-    stride: usize,
-    /// The logarithm of the rows in a band.
-    band_shift: u32,
-    max_rows: usize,
-    max_bytes: usize,
+    grid: Grid,
+    longest: usize,
+    /// The greatest [`width`] for each stride of the grid.
+    widest: [usize; 2],
     hull: Range<usize>,
-    /// Band, column and piece.
+    /// By [`Grid::key`].
     pieces: BTreeSet<(usize, usize, PieceId)>,
 }
 
 impl Class {
-    fn key(&self, tile: &Tile, piece: PieceId) -> (usize, usize, PieceId) {
-        ((tile.start / self.stride) >> self.band_shift, tile.start % self.stride, piece)
-    }
-
     /// The logarithm of a cell size that is at least the hull's, and the cell where the hull starts.
     fn cell(&self) -> (u32, usize) {
         let level = (self.hull.len().ilog2() + 1).min(usize::BITS - 1);
@@ -51,43 +104,63 @@ impl Class {
     }
 
     #[inline]
-    fn near(&self, tile: &Tile, each: &mut impl FnMut(PieceId)) {
-        if self.hull.start < tile.end() && tile.start < self.hull.end && !self.pieces.is_empty() {
-            self.search(tile, each);
+    fn near(&self, tile: &Tile, hull: &Range<usize>, each: &mut impl FnMut(PieceId)) {
+        if self.hull.start < hull.end && hull.start < self.hull.end && !self.pieces.is_empty() {
+            self.search(tile, hull, each);
         }
     }
 
-    fn search(&self, tile: &Tile, each: &mut impl FnMut(PieceId)) {
-        let stride = self.stride;
-        let reach = (self.max_rows - 1) * stride + self.max_bytes - 1;
-        let band = |address: usize| (address / stride) >> self.band_shift;
-        let bands = band(tile.start.saturating_sub(reach))..band(tile.end() - 1) + 1;
-        let width = tile.bytes + self.max_bytes - 1;
-        if width >= stride || !tile.stride.is_multiple_of(stride) {
-            return self.scan(bands, 0..stride, each);
-        }
-        let left = (tile.start % stride + stride - (self.max_bytes - 1)) % stride;
-        self.scan(bands.clone(), left..stride.min(left + width), each);
-        if left + width > stride {
-            self.scan(bands, 0..left + width - stride, each);
-        }
-    }
-
-    /// Gives the pieces that start in a rectangle. Empty bands cost nothing.
-    fn scan(&self, bands: Range<usize>, columns: Range<usize>, each: &mut impl FnMut(PieceId)) {
-        let mut next = bands.start;
-        'seek: while next < bands.end {
-            for &(band, column, piece) in self.pieces.range((next, columns.start, 0)..) {
-                if band >= bands.end {
-                    return;
-                }
-                if !columns.contains(&column) {
-                    next = if column < columns.start { band } else { band + 1 };
-                    continue 'seek;
-                }
-                each(piece);
+    fn search(&self, tile: &Tile, hull: &Range<usize>, each: &mut impl FnMut(PieceId)) {
+        let grid = &self.grid;
+        let first = grid.band(hull.start.saturating_sub(self.longest - 1));
+        let bands = first..grid.band(hull.end - 1) + 1;
+        let places =
+            if grid.is_flat() { [0..1, 0..0] } else { self.window(tile, 0, grid.sizes[1]) };
+        let columns = self.window(tile, 1, 0);
+        for places in places.iter().filter(|it| !it.is_empty()) {
+            for columns in columns.iter().filter(|it| !it.is_empty()) {
+                self.scan([&bands, places, columns], each);
             }
-            return;
+        }
+    }
+
+    /// The remainders of one of the strides, less their lowest `shift` bits, at which a piece that
+    /// overlaps `tile` can start. They may wrap around.
+    #[inline]
+    fn window(&self, tile: &Tile, which: usize, shift: u8) -> [Range<usize>; 2] {
+        let (stride, before) = (self.grid.strides[which], self.widest[which] - 1);
+        let cells = |bytes: usize| bytes.div_ceil(1 << shift);
+        let width = width(tile, stride).saturating_add(before);
+        if width >= stride {
+            return [0..cells(stride), 0..0];
+        }
+        let left = (tile.start % stride + stride - before) % stride;
+        let (first, wrapped) = (left >> shift, (left + width).saturating_sub(stride));
+        [first..cells(stride.min(left + width)), 0..cells(wrapped).min(first)]
+    }
+
+    /// Gives the pieces that start in these bands, places and columns. Empty bands cost nothing.
+    fn scan(&self, [bands, places, columns]: [&Range<usize>; 3], each: &mut impl FnMut(PieceId)) {
+        let bits = self.grid.column_bits();
+        let seek = |band, place| self.pieces.range((band, place << bits | columns.start, 0)..);
+        let (mut pieces, mut skipped) = (seek(bands.start, places.start), 0);
+        while let Some(&(mut band, word, piece)) = pieces.next().filter(|it| it.0 < bands.end) {
+            let (mut place, column) = (word >> bits, word & ((1 << bits) - 1));
+            if columns.contains(&column) && places.contains(&place) {
+                each(piece);
+                skipped = 0;
+                continue;
+            }
+            place = places.start.max(place + usize::from(column >= columns.end));
+            if place >= places.end {
+                (band, place) = (band + 1, places.start);
+            }
+            skipped += 1;
+            if band == bands.end {
+                return;
+            } else if skipped == MOST_SKIPPED {
+                (pieces, skipped) = (seek(band, place), 0);
+            }
         }
     }
 }
@@ -95,29 +168,39 @@ impl Class {
 #[derive(Default)]
 pub(crate) struct Strided {
     classes: Vec<Class>,
-    by_key: HashMap<ClassKey, usize, FxBuildHasher>,
+    by_grid: HashMap<Grid, usize, FxBuildHasher>,
     /// [`Class::cell`] and the class, so that many matrices of different widths stay cheap.
     by_cell: BTreeSet<((u32, usize), usize)>,
 }
 
 impl Strided {
+    /// Whether it has had no piece since it was cleared.
+    #[inline]
+    pub fn is_unused(&self) -> bool {
+        self.classes.is_empty()
+    }
+
     /// Gives each piece that overlaps `tile` once, and some of their neighbours.
     #[inline]
     pub fn near(&self, tile: &Tile, each: &mut impl FnMut(PieceId)) {
+        if self.is_unused() {
+            return;
+        }
+        let hull = &tile.hull();
         if self.classes.len() <= FEW_CLASSES {
-            self.classes.iter().for_each(|class| class.near(tile, each));
+            self.classes.iter().for_each(|class| class.near(tile, hull, each));
         } else {
-            self.near_by_cell(tile, each);
+            self.near_by_cell(tile, hull, each);
         }
     }
 
-    fn near_by_cell(&self, tile: &Tile, each: &mut impl FnMut(PieceId)) {
+    fn near_by_cell(&self, tile: &Tile, hull: &Range<usize>, each: &mut impl FnMut(PieceId)) {
         let mut next = 0;
         while let Some(&((level, _), _)) = self.by_cell.range(((next, 0), 0)..).next() {
-            let first = (level, (tile.start >> level).saturating_sub(1));
-            let last = (level, tile.end() >> level);
+            let first = (level, (hull.start >> level).saturating_sub(1));
+            let last = (level, hull.end >> level);
             for &(_, class) in self.by_cell.range((first, 0)..=(last, usize::MAX)) {
-                self.classes[class].near(tile, each);
+                self.classes[class].near(tile, hull, each);
             }
             next = level + 1;
         }
@@ -125,26 +208,20 @@ impl Strided {
 
     /// Adds a piece, and returns the load of the class if it is new.
     pub fn insert(&mut self, tile: &Tile, piece: PieceId) -> usize {
-        let count = self.classes.len();
-        let id = *self.by_key.entry(class_key(tile)).or_insert(count);
+        let (count, grid, hull) = (self.classes.len(), Grid::of(tile), tile.hull());
+        let id = *self.by_grid.entry(grid).or_insert(count);
         if id == count {
-            let class = Class {
-                stride: tile.stride,
-                band_shift: tile.rows.ilog2(),
-                max_rows: tile.rows,
-                max_bytes: tile.bytes,
-                hull: tile.start..tile.end(),
-                pieces: BTreeSet::new(),
-            };
+            let (hull, pieces) = (hull.clone(), BTreeSet::new());
+            let class = Class { grid, longest: 0, widest: [0; 2], hull, pieces };
             self.by_cell.insert((class.cell(), id));
             self.classes.push(class);
         }
         let class = &mut self.classes[id];
         let cell = class.cell();
-        class.max_rows = class.max_rows.max(tile.rows);
-        class.max_bytes = class.max_bytes.max(tile.bytes);
-        class.hull = class.hull.start.min(tile.start)..class.hull.end.max(tile.end());
-        class.pieces.insert(class.key(tile, piece));
+        class.longest = class.longest.max(hull.len());
+        class.widest = [0, 1].map(|at| class.widest[at].max(width(tile, grid.strides[at])));
+        class.hull = class.hull.start.min(hull.start)..class.hull.end.max(hull.end);
+        class.pieces.insert(grid.key(tile.start, piece));
         if class.cell() != cell {
             self.by_cell.remove(&(cell, id));
             self.by_cell.insert((class.cell(), id));
@@ -153,13 +230,14 @@ impl Strided {
     }
 
     pub fn remove(&mut self, tile: &Tile, piece: PieceId) {
-        let class = &mut self.classes[self.by_key[&class_key(tile)]];
-        let removed = class.pieces.remove(&class.key(tile, piece));
+        let grid = Grid::of(tile);
+        let class = &mut self.classes[self.by_grid[&grid]];
+        let removed = class.pieces.remove(&grid.key(tile.start, piece));
         debug_assert!(removed);
     }
 
     pub fn clear(&mut self) {
-        if !self.classes.is_empty() {
+        if !self.is_unused() {
             *self = Self::default();
         }
     }

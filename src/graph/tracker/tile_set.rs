@@ -51,7 +51,11 @@ impl TileIndex {
     }
 }
 
-/// A set of bytes, as disjoint tiles.
+/// The most parts into which a set cuts one of its tiles, if that goes row by row.
+const MOST_PARTS: usize = 256;
+
+/// A set of bytes, as tiles. They are disjoint, except where one of unrelated strides would have to be
+/// cut into more than [`MOST_PARTS`]: that one stays whole, even if some of its bytes are removed.
 #[derive(Default)]
 pub(crate) struct TileSet {
     /// `None` at the indices in `free`.
@@ -64,7 +68,7 @@ pub(crate) struct TileSet {
 impl TileSet {
     pub fn insert(&mut self, tile: Tile) {
         let found = self.overlapping(&tile);
-        let holds_it = |id| self.tile(id).shared_area(&tile) == tile.area();
+        let holds_it = |id| self.tile(id).contains(&tile);
         if !matches!(found[..], [only] if holds_it(only)) {
             self.cut_out(&tile, found);
             self.add(tile);
@@ -102,6 +106,12 @@ impl TileSet {
     fn cut_out(&mut self, tile: &Tile, found: Vec<u32>) {
         for id in found {
             let old = self.tile(id);
+            let mut parts = 0..MOST_PARTS;
+            if !old.is_cut_cheaply_by(tile)
+                && old.any_part(tile, &mut |_, _| parts.next().is_none())
+            {
+                continue;
+            }
             match old.is_contiguous() {
                 true => self.spans.remove(old.start),
                 false => self.strided.remove(&old, id),
@@ -136,7 +146,7 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
-    use crate::graph::tile::tests::random_tile;
+    use crate::graph::tile::tests::{random_strides, random_tile};
 
     /// A scan of all tiles for each question would take ten billion steps.
     #[test]
@@ -154,8 +164,8 @@ mod tests {
     fn a_set_and_an_index_match_their_bytes() {
         for seed in 0..500 {
             let mut rng = Rng::with_seed(seed);
-            let strides = [rng.usize(2..40), rng.usize(2..40)];
-            let tiles: Vec<_> = (0..20).map(|_| random_tile(&mut rng, 7, 800, &strides)).collect();
+            let strides = random_strides(&mut rng, 3);
+            let tiles: Vec<_> = (0..20).map(|_| random_tile(&mut rng, 7, 250, &strides)).collect();
             let (mut set, mut bytes) = (TileSet::default(), BTreeSet::new());
             for (at, tile) in tiles.iter().enumerate() {
                 let index = TileIndex::new(tiles[..at].iter().copied());

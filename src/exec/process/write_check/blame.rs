@@ -1,25 +1,36 @@
 //! Puts a stray write into words, by the argument that most likely led to it.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use crate::call::Arg;
+use crate::graph::tile::{Hull, Tile};
 
 /// A write this close to an argument is taken for an overrun of it.
 const NEAR: usize = 256;
 
 /// From the first byte of `arg` to its last.
-pub(super) fn span(arg: &Arg) -> Range<usize> {
-    let before_last = if arg.bytes == 0 { 0 } else { arg.rows.saturating_sub(1) * arg.stride };
-    arg.ptr.addr()..arg.ptr.addr() + before_last + arg.bytes
+fn span(arg: &Arg) -> Range<usize> {
+    Tile::of(arg).map_or(0..0, |tile| tile.hull())
 }
 
-/// The row of `arg` at or before `address`, and how far into it that is.
-fn locate(arg: &Arg, address: usize) -> Option<(usize, usize)> {
-    let offset = span(arg).contains(&address).then(|| address - arg.ptr.addr())?;
-    Some(match (arg.rows, arg.stride) {
-        (2.., stride @ 1..) => (offset / stride, offset % stride),
-        _ => (0, offset),
-    })
+/// The row or the element of `arg` at or before `address`, in words, and how far into it that is.
+fn locate(arg: &Arg, address: usize) -> Option<(String, usize)> {
+    let mut offset = span(arg).contains(&address).then(|| address - arg.ptr.addr())?;
+    // SAFETY: it is an argument of the task that has just run.
+    let mut dims: Vec<_> = unsafe { arg.dims() }.enumerate().collect();
+    let mut index = vec![0; dims.len()];
+    dims.sort_by_key(|&(_, (_, stride))| Reverse(stride));
+    for (dim, (extent, stride)) in dims {
+        index[dim] = offset.checked_div(stride).unwrap_or(0).min(extent - 1);
+        offset -= index[dim] * stride;
+    }
+    let place = match index[..] {
+        [] => String::new(),
+        [row] if !arg.is_box() => format!(" of row {row}"),
+        _ => format!(" of element {index:?}"),
+    };
+    Some((place, offset))
 }
 
 fn count(bytes: usize) -> String {
@@ -34,15 +45,15 @@ pub(super) fn describe(stray: &Range<usize>, args: &[Arg], memory: &str) -> Stri
     args.sort_by_key(|(_, arg)| !arg.writes());
     let around = || args.iter().filter_map(|&(index, arg)| Some((index, arg, locate(arg, at)?)));
 
-    if let Some((index, arg, (row, byte))) = around().find(|(_, arg, (_, byte))| *byte < arg.bytes)
+    if let Some((index, _, (place, byte))) = around().find(|(_, arg, (_, byte))| *byte < arg.bytes)
     {
-        let row = if arg.rows > 1 { format!(" of row {row}") } else { String::new() };
-        return format!("it wrote to argument {index}, which is DIST_IN, at byte {byte}{row}");
+        return format!("it wrote to argument {index}, which is DIST_IN, at byte {byte}{place}");
     }
     let undeclared = format!("to {memory} memory that it did not declare, at {at:#x}");
-    let gaps = around().map(|(index, arg, (row, byte))| {
+    let gaps = around().map(|(index, arg, (place, byte))| {
         let far = count(byte - arg.bytes + stray.len());
-        let text = format!("between the rows of argument {index}, {far} past the end of row {row}");
+        let parts = if arg.is_box() { "elements" } else { "rows" };
+        let text = format!("between the {parts} of argument {index}, {far} past the end{place}");
         (byte - arg.bytes, text)
     });
     let overruns = args.iter().filter_map(|&(index, arg)| {

@@ -24,6 +24,7 @@ use libc::{MAP_FAILED, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE};
 use super::isolation;
 use crate::call::{Access, Arg, Work};
 use crate::error::{Error, Result};
+use crate::graph::tile::Tile;
 use crate::os::page_bytes;
 use crate::result_cell::Output;
 use ranges::Ranges;
@@ -159,7 +160,7 @@ impl<'a> Protection<'a> {
         let page = page_bytes();
         let bytes_of = |wanted: fn(&Arg) -> bool| {
             let args = work.args.iter().filter(|arg| wanted(arg));
-            Ranges::new(args.flat_map(|arg| rows_within(arg, &region.addresses)))
+            Ranges::new(args.flat_map(|arg| runs_within(arg, &region.addresses)))
         };
         let writable = bytes_of(Arg::writes);
         let touched = writable.widened(page).coarsened(MAX_RUNS);
@@ -214,15 +215,10 @@ unsafe fn bytes_at<'a>(range: &Range<usize>) -> &'a [u8] {
     unsafe { slice::from_raw_parts(pointer(range.start), range.len()) }
 }
 
-/// The parts of the rows of `arg` that lie in `bounds`.
-fn rows_within(arg: &Arg, bounds: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let (start, span) = (arg.ptr.addr(), blame::span(arg));
-    let (rows, bytes) = match arg.rows {
-        _ if span.is_empty() || span.end <= bounds.start || bounds.end <= start => (0, 0),
-        2.. if arg.stride > arg.bytes => (arg.rows, arg.bytes),
-        _ => (1, span.len()),
-    };
-    let starts = (0..rows).map(move |row| start + row * arg.stride);
-    let starts = starts.take_while(|&start| start < bounds.end);
-    starts.map(move |start| start.max(bounds.start)..(start + bytes).min(bounds.end))
+/// The parts of the runs of `arg` that lie in `bounds`.
+fn runs_within(arg: &Arg, bounds: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let tile = Tile::of(arg).filter(|tile| tile.end() > bounds.start);
+    let runs =
+        tile.into_iter().flat_map(|tile| tile.runs()).take_while(|run| run.start < bounds.end);
+    runs.map(|run| run.start.max(bounds.start)..run.end.min(bounds.end))
 }

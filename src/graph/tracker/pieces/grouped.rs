@@ -17,10 +17,20 @@ const READS_BEFORE_GROUPING: Threshold = Threshold::new(8, 2);
 
 impl Pieces {
     /// Enters the task as a user of `tile`. It leaves in `links` the pieces that make up the tile, unless
-    /// it has met a group.
+    /// it has met a group. False, with nothing entered, if cutting the pieces for it is too dear.
     #[inline(never)]
-    pub fn use_any(&mut self, tile: &Tile, links: &mut Links, how: Use, visit: &mut Visit<'_>) {
-        let straddlers = self.open(tile, links, visit);
+    pub fn use_any(
+        &mut self,
+        tile: &Tile,
+        links: &mut Links,
+        how: Use,
+        visit: &mut Visit<'_>,
+    ) -> bool {
+        let straddlers = match self.is_linked(links) {
+            true => Some(Vec::new()),
+            false => self.open(tile, links, visit),
+        };
+        let Some(straddlers) = straddlers else { return false };
         for &piece in &straddlers {
             let group = self.groups.get_mut(&piece).expect("only groups are left uncut");
             group.use_some(&mut self.slots[piece as usize].history, tile, how, visit);
@@ -28,7 +38,7 @@ impl Pieces {
         let mut is_plain = straddlers.is_empty();
         if how == Use::Read {
             if is_plain && self.have_groups_converged(links, visit.task, visit.progress) {
-                self.merge(*tile, links);
+                self.merge(tile, links);
             } else if links.len() > WIDE.get() && self.count_wide_read(links) {
                 self.regroup(is_plain.then_some(*tile), links);
             }
@@ -51,26 +61,35 @@ impl Pieces {
         if !is_plain {
             *links = GROUPED.into();
         } else if how != Use::Read && links.len() > MERGE_ABOVE {
-            self.merge(*tile, links);
+            self.merge(tile, links);
         }
         self.load += mem::take(&mut visit.load);
+        true
     }
 
     /// Makes `links` the pieces and groups inside `tile`, and gives the groups that straddle its
-    /// edge. Together they cover it.
-    fn open(&mut self, tile: &Tile, links: &mut Links, visit: &mut Visit<'_>) -> Vec<PieceId> {
+    /// edge. Together they cover it. `None` if that takes too many cuts.
+    fn open(
+        &mut self,
+        tile: &Tile,
+        links: &mut Links,
+        visit: &mut Visit<'_>,
+    ) -> Option<Vec<PieceId>> {
         links.clear();
         let (mut found, mut straddlers) = (self.find(tile), Vec::new());
-        let (mut at, mut covered) = (0, 0);
-        while let Some(&piece) = found.get(at) {
+        let (mut at, mut covered, room) = (0, 0, &mut Tile::span(0, 1));
+        let is_cheap = self.are_cut_cheaply(&found, tile);
+        while is_cheap && let Some(&piece) = found.get(at) {
             at += 1;
-            let (own, slot) = (self.tiles[piece as usize], &mut self.slots[piece as usize]);
-            let shared = own.shared_area(tile);
-            if shared == own.area() {
+            let own = self.lend(piece, room);
+            let is_inside = tile.contains(own);
+            let shared = if is_inside { own.area() } else { own.shared_area(tile) };
+            let slot = &mut self.slots[piece as usize];
+            if is_inside {
                 links.push(Link::new(piece, slot.version));
             } else if !slot.is_group {
                 visit.condense(&mut slot.history);
-                self.cut(piece, tile, |link| links.push(link));
+                self.cut(piece, tile, links);
             } else if self.groups[&piece].is_worn() {
                 visit.condense(&mut slot.history);
                 self.dissolve(piece, tile, &mut found);
@@ -81,11 +100,10 @@ impl Pieces {
             covered += shared;
         }
         found.clear();
-        if covered < tile.area() {
-            self.fill_gaps(tile, &mut found, links);
-        }
+        let is_covered =
+            is_cheap && (covered == tile.area() || self.fill_gaps(tile, &mut found, links));
         self.found = found;
-        straddlers
+        is_covered.then_some(straddlers)
     }
 
     /// Counts a wide read of `links` that is about to be entered. True if they are due for grouping.
@@ -145,14 +163,14 @@ impl Pieces {
         }
     }
 
-    fn take_part(&mut self, piece: PieceId) -> Part {
+    pub(super) fn take_part(&mut self, piece: PieceId) -> Part {
         let is_group = mem::take(&mut self.slots[piece as usize].is_group);
         let group = is_group.then(|| self.groups.remove(&piece)).flatten();
-        Part { tile: self.tiles[piece as usize], history: self.remove(piece), group }
+        Part { tile: self.tile(piece), history: self.remove(piece), group }
     }
 
-    fn add_part(&mut self, Part { tile, history, group }: Part) -> Link {
-        let link = self.add(tile, history);
+    pub(super) fn add_part(&mut self, Part { tile, history, group }: Part) -> Link {
+        let link = self.add(&tile, history);
         if let Some(group) = group {
             self.slots[link.piece() as usize].is_group = true;
             self.groups.insert(link.piece(), group);

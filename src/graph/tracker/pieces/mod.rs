@@ -1,6 +1,7 @@
 //! The partition of the bytes seen so far into disjoint pieces, and its cutting and merging.
 
 mod grouped;
+mod uncut;
 
 use std::hash::BuildHasher;
 use std::mem;
@@ -11,6 +12,8 @@ use smallvec::SmallVec;
 pub(super) use self::grouped::WIDE;
 use super::groups::Group;
 use super::history::History;
+use super::overlays::OverlayId;
+use super::stored::{Boxes, Outline};
 use super::{Depend, Progress, Spans, Strided, TaskRef};
 use crate::graph::tile::{Side, Tile};
 
@@ -48,6 +51,27 @@ pub(super) type Links = SmallVec<[Link; 2]>;
 /// The links of a shape that met a group at its last use, which spares it the search for pieces.
 const GROUPED: [Link; 2] = [Link::NONE; 2];
 
+pub(super) fn is_grouped(links: &Links) -> bool {
+    links[..] == GROUPED
+}
+
+/// The links of a shape whose uses go through an overlay.
+pub(super) fn overlaid(overlay: OverlayId) -> Links {
+    [Link::NONE, Link::new(overlay, 0)].into()
+}
+
+/// The inverse of [`overlaid`].
+#[inline]
+pub(super) fn overlay_in(links: &Links) -> Option<OverlayId> {
+    match links[..] {
+        [Link::NONE, link] if link != Link::NONE => Some(link.piece()),
+        _ => None,
+    }
+}
+
+/// A slot whose piece has this version is not used again before the next collection.
+const LAST_VERSION: u32 = u32::MAX - 1;
+
 /// What the use of a known shape touches of a piece.
 #[derive(Default)]
 #[repr(align(64))]
@@ -66,7 +90,8 @@ const _: () = assert!(size_of::<Slot>() == 64);
 pub(super) struct Pieces {
     slots: Vec<Slot>,
     /// The bytes of the piece in each slot.
-    tiles: Vec<Tile>,
+    outlines: Vec<Outline>,
+    boxes: Boxes,
     /// What is in the slots that are groups.
     groups: FxHashMap<PieceId, Box<Group>>,
     free: Vec<PieceId>,
@@ -85,6 +110,21 @@ impl Pieces {
     #[inline]
     pub fn load(&self) -> usize {
         self.load
+    }
+
+    #[inline]
+    pub fn add_load(&mut self, load: usize) {
+        self.load += load;
+    }
+
+    #[inline]
+    fn tile(&self, piece: PieceId) -> Tile {
+        self.boxes.load(piece as usize, &self.outlines[piece as usize])
+    }
+
+    #[inline]
+    fn lend<'a>(&'a self, piece: PieceId, room: &'a mut Tile) -> &'a Tile {
+        self.boxes.lend(piece as usize, &self.outlines[piece as usize], room)
     }
 
     #[inline]
@@ -118,97 +158,110 @@ impl Pieces {
     }
 
     /// Gives the history of each piece and group that has bytes in `tile`.
-    pub fn histories(&self, tile: &Tile, each: &mut impl FnMut(&History)) {
+    pub fn histories(&self, tile: &Tile, each: &mut impl FnMut(&Tile, &History)) {
         self.overlapping(tile, |piece| {
-            each(&self.slots[piece as usize].history);
+            each(&self.tile(piece), &self.slots[piece as usize].history);
             self.groups.get(&piece).inspect(|group| group.histories(tile, each));
         });
     }
 
-    /// Makes `links` the pieces whose union is exactly `tile`, unless they still are. False
-    /// if the tile is a case for [`Pieces::use_any`].
+    /// Whether `links` names pieces, which are all still there.
     #[inline]
-    pub fn resolve(&mut self, tile: &Tile, links: &mut Links) -> bool {
+    pub fn is_linked(&self, links: &Links) -> bool {
         let current = |link: &Link| {
             self.slots.get(link.piece() as usize).is_some_and(|it| it.version == link.version())
         };
-        !links.is_empty() && links.iter().all(current) || self.relink(tile, links)
+        !links.is_empty() && links.iter().all(current)
     }
 
+    /// Makes `links` the pieces whose union is exactly `tile`. False if the tile is a case for
+    /// [`Pieces::use_any`].
     #[inline(never)]
-    fn relink(&mut self, tile: &Tile, links: &mut Links) -> bool {
-        if links[..] == GROUPED {
+    pub fn relink(&mut self, tile: &Tile, links: &mut Links) -> bool {
+        if is_grouped(links) {
             return false;
         }
         links.clear();
-        if tile.is_contiguous() && self.is_vacant(tile) {
-            links.push(self.add(*tile, History::default()));
-            return true;
-        }
         let mut found = self.find(tile);
-        let is_plain = found.iter().all(|&piece| {
+        let mut is_plain = found.iter().all(|&piece| {
             let slot = &self.slots[piece as usize];
-            !slot.is_group && (!slot.history.is_long() || self.tiles[piece as usize] == *tile)
-        });
+            !slot.is_group && (!slot.history.is_long() || self.tile(piece) == *tile)
+        }) && self.are_cut_cheaply(&found, tile);
         if !is_plain {
             found.clear();
         } else if found.is_empty() {
-            links.push(self.add(*tile, History::default()));
+            links.push(self.add(tile, History::default()));
         } else {
-            let capacity = links.capacity();
+            let (capacity, mut covered) = (links.capacity(), 0);
             for piece in found.drain(..) {
-                self.cut(piece, tile, |link| links.push(link));
+                covered += self.cut(piece, tile, links);
             }
-            let covered: usize =
-                links.iter().map(|link| self.tiles[link.piece() as usize].area()).sum();
-            if covered < tile.area() {
-                self.fill_gaps(tile, &mut found, links);
-            }
+            is_plain = covered == tile.area() || self.fill_gaps(tile, &mut found, links);
             self.load += (links.capacity() - capacity) / 12;
         }
         self.found = found;
         is_plain
     }
 
-    /// Replaces a piece that straddles the edge of `by` with parts that do not, and gives those
-    /// inside.
-    fn cut(&mut self, piece: PieceId, by: &Tile, mut inside: impl FnMut(Link)) {
-        let tile = self.tiles[piece as usize];
-        let mut straddles = false;
-        if tile != *by {
-            tile.cut(by, &mut |_, side| straddles |= side == Side::Outside);
-        }
-        if !straddles {
-            return inside(Link::new(piece, self.slots[piece as usize].version));
-        }
-        let (wide_reads, history) = (self.slots[piece as usize].wide_reads, self.remove(piece));
-        tile.cut(by, &mut |part, side| {
-            let link = self.add(part, history.clone());
-            self.slots[link.piece() as usize].wide_reads = wide_reads;
-            if side == Side::Inside {
-                inside(link);
-            }
-        });
+    /// Whether `tile` cuts these pieces, and the parts of those that are groups, into few parts each.
+    fn are_cut_cheaply(&self, pieces: &[PieceId], tile: &Tile) -> bool {
+        let room = &mut Tile::span(0, 1);
+        tile.is_contiguous()
+            || pieces.iter().all(|piece| {
+                let own = self.lend(*piece, room);
+                own.is_cut_cheaply_by(tile)
+                    && (!self.slots[*piece as usize].is_group
+                        || tile.contains(own)
+                        || self.groups[piece].is_cut_cheaply_by(tile))
+            })
     }
 
-    /// Adds pieces for the bytes of `tile` that have none.
-    fn fill_gaps(&mut self, tile: &Tile, found: &mut Vec<PieceId>, links: &mut Links) {
+    /// Replaces a piece that straddles the edge of `by` with parts that do not. Adds those inside to
+    /// `links`, and gives their area.
+    fn cut(&mut self, piece: PieceId, by: &Tile, links: &mut Links) -> usize {
+        let tile = self.tile(piece);
+        if by.contains(&tile) {
+            links.push(Link::new(piece, self.slots[piece as usize].version));
+            return tile.area();
+        }
+        let (wide_reads, history) = (self.slots[piece as usize].wide_reads, self.remove(piece));
+        let mut area = 0;
+        tile.cut(by, &mut |part, side| {
+            let link = self.add(&part, history.clone());
+            self.slots[link.piece() as usize].wide_reads = wide_reads;
+            if side == Side::Inside {
+                links.push(link);
+                area += part.area();
+            }
+        });
+        area
+    }
+
+    /// Adds pieces for the bytes of `tile` that have none, and adds them to `links`. If those between
+    /// pieces of unrelated strides would be many, it empties `links` instead and gives false.
+    fn fill_gaps(&mut self, tile: &Tile, found: &mut Vec<PieceId>, links: &mut Links) -> bool {
         self.regions.push(*tile);
         while let Some(region) = self.regions.pop() {
             self.overlapping(&region, |piece| found.push(piece));
             if found.is_empty() {
-                links.push(self.add(region, History::default()));
+                links.push(self.add(&region, History::default()));
                 continue;
             }
             // As in quicksort, a pivot at random keeps the depth logarithmic.
-            let pivot = found[FxBuildHasher.hash_one(region) as usize % found.len()];
+            let pivot = self.tile(found[FxBuildHasher.hash_one(region) as usize % found.len()]);
             found.clear();
-            region.cut(&self.tiles[pivot as usize], &mut |part, side| {
+            if !region.is_cut_cheaply_by(&pivot) {
+                self.regions.clear();
+                links.clear();
+                return false;
+            }
+            region.cut(&pivot, &mut |part, side| {
                 if side == Side::Outside {
                     self.regions.push(part);
                 }
             });
         }
+        true
     }
 
     /// Whether the pieces have the same history, once finished tasks are left out.
@@ -240,7 +293,7 @@ impl Pieces {
 
     /// Replaces the pieces of `tile`, which have the same history, with one.
     #[inline(never)]
-    pub fn merge(&mut self, tile: Tile, links: &mut Links) {
+    pub fn merge(&mut self, tile: &Tile, links: &mut Links) {
         let mut history = History::default();
         // Backwards, so that the slots are reused in address order.
         for link in mem::take(links).iter().rev() {
@@ -249,12 +302,20 @@ impl Pieces {
         links.push(self.add(tile, history));
     }
 
+    /// Merges the pieces of a box that has just been written for the first time. They are what is left
+    /// of earlier cuts, since the reads of boxes make none.
+    pub fn merge_first_write(&mut self, tile: &Tile, links: &mut Links) {
+        if links.len() > 1 && self.is_linked(links) {
+            self.merge(tile, links);
+        }
+    }
+
     pub fn forget(&mut self, tile: &Tile) {
         let mut found = self.find(tile);
         while let Some(piece) = found.pop() {
-            let old = self.tiles[piece as usize];
+            let old = self.tile(piece);
             if self.slots[piece as usize].is_group {
-                if old.shared_area(tile) < old.area() {
+                if !tile.contains(&old) {
                     self.dissolve(piece, tile, &mut found);
                     continue;
                 }
@@ -268,7 +329,7 @@ impl Pieces {
             let history = self.remove(piece);
             old.cut(tile, &mut |part, side| {
                 if side == Side::Outside {
-                    self.add(part, history.clone());
+                    self.add(&part, history.clone());
                 }
             });
         }
@@ -292,7 +353,10 @@ impl Pieces {
             if !history.is_empty() || *is_group {
                 history.shrink();
                 self.slots.swap(kept, at);
-                self.tiles.swap(kept, at);
+                self.outlines[kept] = self.outlines[at];
+                if self.outlines[at].is_box() {
+                    self.boxes.store(kept, &self.tile(at as PieceId));
+                }
                 kept += 1;
             }
         }
@@ -301,7 +365,12 @@ impl Pieces {
         for at in 0..kept {
             self.slots[at].version = 0;
             self.load += 1 + self.slots[at].history.load();
-            self.index(at as PieceId, self.tiles[at]);
+            match self.outlines[at] {
+                Outline { start, bytes, stride: 0, .. } => {
+                    self.spans.insert(start..start + bytes, at as PieceId)
+                }
+                _ => self.index(at as PieceId, &self.tile(at as PieceId)),
+            }
         }
     }
 
@@ -317,23 +386,28 @@ impl Pieces {
             items.shrink_to(capacity);
         }
         trim(&mut self.slots, slots, capacity);
-        trim(&mut self.tiles, slots, capacity);
+        trim(&mut self.outlines, slots, capacity);
+        self.boxes.trim(slots, capacity);
         trim(&mut self.free, 0, capacity);
         trim(&mut self.found, 0, capacity);
-        trim(&mut self.regions, 0, capacity);
+        trim(&mut self.regions, 0, capacity / 4);
         self.spans.clear(capacity);
         self.strided.clear();
         self.load = 0;
     }
 
-    /// A short cut for new contiguous bytes. Says no if a strided piece is merely near.
-    #[inline(always)]
-    fn is_vacant(&mut self, tile: &Tile) -> bool {
-        let mut vacant = self.spans.move_to(tile.start).is_none_or(|next| next >= tile.end());
-        if vacant {
-            self.strided.near(tile, &mut |_| vacant = false);
+    /// A short cut for a new shape of contiguous bytes that have no piece. It declines if a strided
+    /// piece is merely near.
+    #[inline]
+    pub fn link_vacant(&mut self, start: usize, bytes: usize, links: &mut Links) -> bool {
+        let mut is_vacant = self.spans.move_to(start).is_none_or(|next| next >= start + bytes);
+        if is_vacant && !self.strided.is_unused() {
+            self.strided.near(&Tile::span(start, bytes), &mut |_| is_vacant = false);
         }
-        vacant
+        if is_vacant {
+            links.push(self.add(&Tile::span(start, bytes), History::default()));
+        }
+        is_vacant
     }
 
     /// The pieces that overlap `tile`, in the scratch list, which the caller puts back.
@@ -348,25 +422,26 @@ impl Pieces {
     #[inline]
     fn overlapping(&self, tile: &Tile, mut each: impl FnMut(PieceId)) {
         self.spans.overlapping(tile, &mut each);
+        let room = &mut Tile::span(0, 1);
         self.strided.near(tile, &mut |piece| {
-            if self.tiles[piece as usize].overlaps(tile) {
+            if self.lend(piece, room).overlaps(tile) {
                 each(piece);
             }
         });
     }
 
     #[inline(always)]
-    fn add(&mut self, tile: Tile, history: History) -> Link {
+    fn add(&mut self, tile: &Tile, history: History) -> Link {
         self.load += history.load();
         let link = if let Some(piece) = self.free.pop() {
             let slot = &mut self.slots[piece as usize];
             slot.history = history;
-            self.tiles[piece as usize] = tile;
+            self.outlines[piece as usize] = self.boxes.store(piece as usize, tile);
             Link::new(piece, slot.version)
         } else {
             let piece = self.slots.len() as PieceId;
             self.slots.push(Slot { history, ..Slot::default() });
-            self.tiles.push(tile);
+            self.outlines.push(self.boxes.store(piece as usize, tile));
             self.load += 1;
             Link::new(piece, 0)
         };
@@ -375,25 +450,22 @@ impl Pieces {
     }
 
     #[inline(always)]
-    fn index(&mut self, piece: PieceId, tile: Tile) {
+    fn index(&mut self, piece: PieceId, tile: &Tile) {
         if tile.is_contiguous() {
             self.spans.insert(tile.start..tile.end(), piece);
         } else {
-            self.load += self.strided.insert(&tile, piece);
+            self.load += self.strided.insert(tile, piece);
         }
     }
 
     fn remove(&mut self, piece: PieceId) -> History {
-        let tile = &self.tiles[piece as usize];
-        if tile.is_contiguous() {
-            self.spans.remove(tile.start);
-        } else {
-            self.strided.remove(tile, piece);
+        match self.outlines[piece as usize] {
+            Outline { start, stride: 0, .. } => self.spans.remove(start),
+            _ => self.strided.remove(&self.tile(piece), piece),
         }
         let slot = &mut self.slots[piece as usize];
         (slot.version, slot.wide_reads) = (slot.version + 1, 0);
-        // A slot that has run out of versions waits for the next collection.
-        if slot.version != u32::MAX {
+        if slot.version <= LAST_VERSION {
             self.free.push(piece);
         }
         mem::take(&mut slot.history)

@@ -1,5 +1,6 @@
 //! What the tracker's tests share.
 
+mod boxes;
 mod growth;
 mod model;
 mod retention;
@@ -10,6 +11,7 @@ use std::convert::Infallible;
 
 use super::*;
 use crate::call::Access;
+use crate::graph::ArgList;
 
 thread_local! {
     pub static HAS_LOW_THRESHOLDS: Cell<bool> = const { Cell::new(false) };
@@ -35,12 +37,12 @@ fn submit(
         given.extend((before != me && before.seq != 0).then_some((before, needs)));
     };
     tracker.tidy(progress);
-    let args: Vec<_> = args
-        .iter()
-        .map(|&(tile, access)| tile.as_arg(access != Access::Out, access != Access::In))
-        .collect();
+    let mut list = ArgList::default();
+    for (tile, access) in args {
+        list.push_tile(tile, *access != Access::Out, *access != Access::In);
+    }
     let mut footprint = Footprint::default();
-    let Ok(()) = tracker.look_up(&args, &mut footprint, |_, _| Ok::<_, Infallible>(()));
+    let Ok(()) = tracker.look_up(&list, &mut footprint, |_, _| Ok::<_, Infallible>(()));
     match footprint.direct_bound() {
         Some(_) => tracker.enter_direct(&footprint, me, progress, &mut depend),
         None => tracker.enter(&footprint, me, progress, joins, &mut depend),
@@ -135,7 +137,7 @@ impl Stream {
     }
 
     fn pieces(&mut self, tile: Tile) -> usize {
-        let shape = self.tracker.shapes.intern(tile).0;
+        let shape = self.tracker.shapes.intern_any(&tile).0;
         self.tracker.shapes[shape].links.len()
     }
 }

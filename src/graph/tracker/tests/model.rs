@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::graph::tile::tests::random_tile;
+use crate::graph::tile::tests::{random_strides, random_tile};
 
 const SIZE: usize = 160;
 
@@ -197,7 +197,7 @@ fn run_against_model(seed: u64, tracker: &mut Tracker) -> usize {
         cancelling: 0,
         joins: Default::default(),
     };
-    let strides: Vec<_> = (0..rng.usize(..4)).map(|_| rng.usize(2..40)).collect();
+    let strides = random_strides(&mut rng, seed as usize % 5);
     let known: Vec<_> =
         (0..rng.usize(1..30)).map(|_| random_tile(&mut rng, base, SIZE, &strides)).collect();
     let pick = |rng: &mut Rng| match rng.u8(..4) {
@@ -253,7 +253,7 @@ fn run_against_model(seed: u64, tracker: &mut Tracker) -> usize {
 #[test]
 fn edges_match_the_history_of_each_byte() {
     let (mut tracker, mut joins) = (Tracker::default(), 0);
-    for seed in 0..2000 {
+    for seed in 0..2500 {
         println!("seed {seed}");
         HAS_LOW_THRESHOLDS.set(seed % 8 > 1);
         joins += run_against_model(seed, &mut tracker);

@@ -65,12 +65,11 @@ fn reading_merges_pieces_whose_writers_have_finished() {
 
 /// Looks `tile` up, raises its stamp and gives the old one.
 fn restamp(tracker: &mut Tracker, tile: Tile) -> u64 {
-    let mut old = 0;
-    let Ok(()) =
-        tracker.look_up(&[tile.as_arg(true, true)], &mut Footprint::default(), |_, stamp| {
-            old = std::mem::replace(stamp, *stamp + 1);
-            Ok::<_, Infallible>(())
-        });
+    let (mut old, args) = (0, ArgList::of_tile(&tile, true, true));
+    let Ok(()) = tracker.look_up(&args, &mut Footprint::default(), |_, stamp| {
+        old = std::mem::replace(stamp, *stamp + 1);
+        Ok::<_, Infallible>(())
+    });
     old
 }
 
