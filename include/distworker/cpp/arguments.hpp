@@ -5,6 +5,7 @@
 //   an array, a contiguous container   Span<const T>    Span<T>
 //   a pointer and a count              Span<const T>    Span<T>
 //   a Tile<T>                          Tile<const T>    Tile<T>
+//   a Box<T>                           Box<const T>     Box<T>
 //   any other object, or object(x)     const T&         T&
 //
 // Tasks are ordered by those bytes alone, not by what the bytes point to.
@@ -12,21 +13,33 @@
 #ifndef DISTWORKER_CPP_ARGUMENTS_HPP
 #define DISTWORKER_CPP_ARGUMENTS_HPP
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <memory>
 #include <type_traits>
 #include <utility>
 
+#include "box.hpp"
 #include "views.hpp"
 
 namespace distworker {
 inline namespace DIST_CPP_VERSION {
 
+namespace detail {
+
+template <class View>
+inline constexpr bool is_box = false;
+template <class T>
+inline constexpr bool is_box<Box<T>> = true;
+
+}  // namespace detail
+
 /// An argument that its task receives as a `View`.
 template <class View>
 struct Arg {
-  DistArg raw;
+  /// That of a box points to a shape in this object.
+  std::conditional_t<detail::is_box<View>, detail::BoxArg, DistArg> raw;
 
   /// The argument only orders tasks and is never staged: a device pointer, or a token.
   [[nodiscard]] Arg no_copy() const noexcept {
@@ -110,6 +123,22 @@ DistArg describe(T* data, std::size_t rows, std::size_t cols, std::size_t stride
 }
 
 template <DistAccess access, class T>
+BoxArg describe(const Box<T>& box) {
+  BoxArg arg;
+  const bool is_empty = std::count(box.extents().begin(), box.extents().end(), 0) != 0;
+  static_cast<DistArg&>(arg) = describe<access>(box.data(), 1, is_empty ? 0 : 1, 0);
+  arg.rows = 0;
+  arg.flags = DIST_ARG_BOX;
+  arg.shape = &arg.own;
+  arg.own.num_dims = box.num_dims();
+  for (std::size_t dim = 0; dim != box.num_dims(); ++dim) {
+    arg.own.extents[dim] = box.extent(dim);
+    arg.own.strides[dim] = bytes_of<T>(box.stride(dim));
+  }
+  return arg;
+}
+
+template <DistAccess access, class T>
 Arg<Span<Seen<access, T>>> elements(T* data, std::size_t count) {
   return {describe<access>(data, 1, count, count)};
 }
@@ -126,6 +155,9 @@ auto declare(X&& x) {
     using Element = std::remove_pointer_t<decltype(x.data())>;
     return Arg<Tile<Seen<access, Element>>>{
         describe<access>(x.data(), x.rows(), x.cols(), x.stride())};
+  } else if constexpr (is_box<T>) {
+    using Element = std::remove_pointer_t<decltype(x.data())>;
+    return Arg<Box<Seen<access, Element>>>{describe<access>(x)};
   } else if constexpr (is_a<Object, T>) {
     return single<access>(x.address);
   } else if constexpr (is_contiguous<T>) {

@@ -1,9 +1,9 @@
 // The calling convention: from C++ arguments to a DistTask, and from a DistCall back to them.
 // SPDX-License-Identifier: Apache-2.0
 //
-// Each Span, Tile or reference among a task's parameters is one DistArg, in order. The others are
-// values, laid out in the parameter bytes as the members of a C struct would be. So either side of
-// a call can be written in C.
+// Each Span, Tile, Box or reference among a task's parameters is one DistArg, in order. The others
+// are values, laid out in the parameter bytes as the members of a C struct would be. So either side
+// of a call can be written in C.
 
 #ifndef DISTWORKER_CPP_INVOKE_HPP
 #define DISTWORKER_CPP_INVOKE_HPP
@@ -72,6 +72,10 @@ T* elements_of(const DistArg& arg) {
   return static_cast<T*>(arg.ptr);
 }
 
+inline void require_no_box(const DistArg& arg) {
+  require((arg.flags & DIST_ARG_BOX) == 0, "a box was submitted where the task takes no Box");
+}
+
 /// How a task's parameter of type `P` travels. This is a value; the specialisations are memory.
 template <class P>
 struct Param {
@@ -87,6 +91,7 @@ struct Param<T&> {
   using Element = T;
   using Writable = std::remove_const_t<T>&;
   static T& view(const DistArg& arg) {
+    require_no_box(arg);
     require(arg.bytes == sizeof(T) && arg.rows <= 1, "an argument is not the size of its object");
     return *elements_of<T>(arg);
   }
@@ -98,6 +103,7 @@ struct Param<Span<T>> {
   using Element = T;
   using Writable = Span<std::remove_const_t<T>>;
   static Span<T> view(const DistArg& arg) {
+    require_no_box(arg);
     require(arg.rows <= 1, "a tile was submitted where the task takes a Span");
     return {elements_of<T>(arg), arg.bytes / sizeof(T)};
   }
@@ -109,10 +115,35 @@ struct Param<Tile<T>> {
   using Element = T;
   using Writable = Tile<std::remove_const_t<T>>;
   static Tile<T> view(const DistArg& arg) {
+    require_no_box(arg);
     if (arg.bytes == 0) return {};
     if (arg.rows <= 1) return {elements_of<T>(arg), 1, arg.bytes / sizeof(T)};
     require(arg.stride % sizeof(T) == 0, "a tile's stride is not a whole number of elements");
     return {elements_of<T>(arg), arg.rows, arg.bytes / sizeof(T), arg.stride / sizeof(T)};
+  }
+};
+
+template <class T>
+struct Param<Box<T>> {
+  static constexpr bool is_memory = true;
+  using Element = T;
+  using Writable = Box<std::remove_const_t<T>>;
+  /// A run of several elements, such as C may submit, becomes the last dimension.
+  static Box<T> view(const DistArg& arg) {
+    Dims extents, strides;
+    const auto add = [&](std::size_t extent, std::size_t bytes) {
+      require(bytes % sizeof(T) == 0, "a box's stride is not a whole number of elements");
+      extents.push_back(extent);
+      strides.push_back(bytes / sizeof(T));
+    };
+    const bool is_box = (arg.flags & DIST_ARG_BOX) != 0;
+    for (std::size_t dim = 0; is_box && dim != arg.shape->num_dims; ++dim) {
+      add(arg.shape->extents[dim], arg.shape->strides[dim]);
+    }
+    if (arg.rows > 1) add(arg.rows, arg.stride);
+    const bool is_empty = std::count(extents.begin(), extents.end(), 0) != 0;
+    if (!is_box || (arg.bytes != sizeof(T) && !is_empty)) add(arg.bytes / sizeof(T), sizeof(T));
+    return {elements_of<T>(arg), extents, strides};
   }
 };
 
@@ -286,8 +317,9 @@ std::int32_t run(const DistCall* call, F& function, List<P...>) noexcept {
 /// A declared parameter as it travels: a view is the same whether taken by value or by reference.
 template <class P, class Bare = std::decay_t<P>>
 using Canonical =
-    std::conditional_t<std::is_lvalue_reference_v<P> && !is_a<Span, Bare> && !is_a<Tile, Bare>, P,
-                       Bare>;
+    std::conditional_t<std::is_lvalue_reference_v<P> && !is_a<Span, Bare> && !is_a<Tile, Bare> &&
+                           !is_box<Bare>,
+                       P, Bare>;
 
 template <class... P>
 struct WithoutCall {
