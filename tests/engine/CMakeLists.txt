@@ -3,6 +3,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/../support/cases.cmake)
 
 dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   affinity.cpp
+  boxes.cpp
   call.cpp
   cancel.cpp
   chaos.cpp

@@ -119,7 +119,7 @@ class Client {
     Task build(uint32_t index, uint32_t base, Locate locate) const {
         const Op &op = program.ops[index];
         Task task(op.type, callable);
-        for (const Use &use : op.uses) task.args.push_back(tile(locate(use), use.bytes, use.rows, use.stride, use.access));
+        for (const Use &use : op.uses) task.args.push_back(use.at(locate(use)));
         task.params(Params{base, index - base, op.salt}).group(op.members).priority(op.priority).retries(op.retries);
         if (op.pin >= 0) task.pin(uint32_t(op.pin));
         if (op.split) task.split();

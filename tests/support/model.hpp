@@ -125,7 +125,7 @@ class Model {
         const Op &op = program.ops[index];
         if (op.kind != Op::Plain) return;
         std::vector<DistArg> args;
-        for (const Use &use : op.uses) args.push_back(tile(bytes[use.buffer].data() + use.offset, use.bytes, use.rows, use.stride, use.access));
+        for (const Use &use : op.uses) args.push_back(use.at(bytes[use.buffer].data() + use.offset));
         size_t each = op.split ? args.size() / op.members : args.size();
         uint64_t digest = 0;
         for (uint32_t rank = 0; rank < op.members; rank++)

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "cases.hpp"
+#include "boxes.hpp"
 
 namespace test {
 
@@ -37,11 +37,17 @@ struct Use {
     bool creates = false;
     /// In a nested task: the argument of the parent that this one is part of.
     uint32_t parent_arg = 0;
+    /// With any dimensions it is a box, of elements of `bytes`.
+    DistShape shape = {};
+
+    /// It points to this use's shape.
+    DistArg at(void *first) const {
+        return {first, bytes, uint32_t(access), rows, stride, shape.num_dims ? uint32_t(DIST_ARG_BOX) : 0, {}, &shape};
+    }
 
     template <class Visit>
     void each_byte(Visit visit) const {
-        for (uint32_t row = 0; row < (rows ? rows : 1); row++)
-            for (uint32_t i = 0; i < bytes; i++) visit(offset + row * stride + i);
+        each_offset(at(nullptr), [&](size_t byte) { visit(uint32_t(offset + byte)); });
     }
 };
 
@@ -120,7 +126,7 @@ class Generator {
     std::vector<uint32_t> live, unscoped, submitted, captures;
     std::vector<std::vector<uint32_t>> scopes;
     /// Each program has a character of its own, so that some are all chains and some all tiles.
-    uint32_t tile_percent, read_percent, fancy_percent, sticky_percent;
+    uint32_t tile_percent, box_percent, read_percent, fancy_percent, sticky_percent;
     DistWorkerType last_type = THREAD;
 
     Generator(uint64_t seed, const Recipe &recipe, const Machine *beside) : random{scramble(seed)} {
@@ -128,6 +134,7 @@ class Generator {
         if (beside) static_cast<Machine &>(program) = *beside;
         else choose_machine();
         tile_percent = 45 * random.below(3);
+        box_percent = 45 * random.below(3);
         read_percent = 30 + 20 * random.below(3);
         fancy_percent = 8 * random.below(3);
         sticky_percent = 45 * random.below(3);
@@ -221,6 +228,8 @@ class Generator {
                 use.bytes = random.below(97);
                 use.offset = random.below(buffer.bytes - use.bytes);
             }
+        } else if (random.percent(box_percent)) {
+            make_box(use, buffer);
         } else if (roll < 50) {
             use = {index, 16 * random.below(buffer.width / 16) + 4 * buffer.width * random.below(height / 4), 16, 4, buffer.width, use.access};
         } else {
@@ -230,6 +239,32 @@ class Generator {
             use.rows = random.between(1, 1 + (buffer.bytes - use.bytes - use.offset) / use.stride);
         }
         return use;
+    }
+
+    /// A slice of the buffer as a tensor: mostly of the one that has its rows, and else of any.
+    void make_box(Use &use, const Buffer &buffer) {
+        std::vector<size_t> tensor = {buffer.bytes / buffer.width / 4, 4, buffer.width / 8, 8};
+        if (random.percent(25)) {
+            tensor.clear();
+            for (size_t room = buffer.bytes; room > 1 && tensor.size() < DIST_MAX_DIMS; room /= tensor.back())
+                tensor.push_back(random.between(2, uint32_t(room < 5 ? room : 5)));
+        }
+        DistShape &shape = use.shape = Box(nullptr, tensor).shape;
+        use.bytes = 1;
+        for (size_t dim = 0; dim < shape.num_dims; dim++) {
+            if (random.percent(25)) continue;
+            uint32_t first = random.below(tensor[dim]), step = random.percent(80) ? 1 : random.between(2, 3);
+            use.offset += uint32_t(first * shape.strides[dim]);
+            shape.extents[dim] = random.percent(1) ? 0 : random.between(1, uint32_t(tensor[dim] - first - 1) / step + 1);
+            shape.strides[dim] *= step;
+        }
+        size_t last = shape.num_dims - 1, other = random.below(shape.num_dims);
+        if (random.percent(50) && shape.strides[last] == 1) {
+            use.bytes = uint32_t(shape.extents[last]);
+            shape.extents[last] = 1;
+        }
+        std::swap(shape.extents[last], shape.extents[other]);
+        std::swap(shape.strides[last], shape.strides[other]);
     }
 
     /// A task with no arguments yet.
@@ -346,8 +381,7 @@ class Generator {
 /// on the digest. Writes go argument by argument, so the result shows whether overlaps alias.
 inline uint64_t compute(const DistArg *args, size_t count, uint64_t salt) {
     auto each_byte = [](const DistArg &arg, auto visit) {
-        for (size_t row = 0; row < (arg.rows ? arg.rows : 1); row++)
-            for (size_t i = 0; i < arg.bytes; i++) visit(static_cast<uint8_t *>(arg.ptr)[row * arg.stride + i]);
+        each_offset(arg, [&](size_t at) { visit(static_cast<uint8_t *>(arg.ptr)[at]); });
     };
     uint64_t digest = salt;
     for (size_t i = 0; i < count; i++)
