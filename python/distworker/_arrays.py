@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from importlib import import_module
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,10 +124,10 @@ def reduce_wrapper(value: Any) -> Reduction | None:
         # As in NumPy's own pickles, a `memmap` leaves its file behind.
         state = None if isinstance(value, np.memmap) else object.__getstate__(value)
         view = np.ndarray.view(value, np.ndarray)
-        return np.ndarray.view, (view, type(value)), (state,), None, None, _set_attributes
+        return np.ndarray.view, (view, type(value)), (state,), None, None, set_attributes
     if is_tensor(value) and type(value) is sys.modules["torch"].Tensor and is_dense(value):
         parts = _memory_of_tensor(value), value.dtype, value.requires_grad
-        return _make_tensor, parts, (vars(value),), None, None, _set_attributes
+        return _make_tensor, parts, (vars(value),), None, None, set_attributes
     return None
 
 
@@ -171,16 +171,12 @@ def _from_dlpack(array: Array, namespace: str) -> Any:
         return library.from_dlpack(_writable(array))
 
 
-def _set_attributes(value: Any, packed: tuple[Any]) -> None:
+def set_attributes(value: Any, packed: tuple[Any]) -> None:
     attributes, slots = packed[0] if isinstance(packed[0], tuple) else (packed[0], {})
     if attributes:
         vars(value).update(attributes)
     for name, item in slots.items():
         setattr(value, name, item)
-
-
-def check_later(check: Callable[[], str | None]) -> None:
-    _checks.pending.append(check)
 
 
 def watch_mask(value: Any) -> Any:
@@ -189,21 +185,6 @@ def watch_mask(value: Any) -> Any:
         problem = "masked an element of an array that had no mask"
         _checks.pending.append(lambda: problem if np.ma.is_masked(value) else None)
     return value
-
-
-class WatchedBuffer(NamedTuple):
-    """A `bytearray` or an `array.array` with no mark, which a child gets as a copy."""
-
-    buffer: Any
-
-    def __reduce__(self) -> Reduction:
-        return _watch_buffer, (self.buffer,)
-
-
-def _watch_buffer(buffer: Any) -> Any:
-    before, problem = bytes(buffer), f"written a {type(buffer).__name__} that has no mark"
-    _checks.pending.append(lambda: None if bytes(buffer) == before else problem)
-    return buffer
 
 
 def set_object_state(array: Array, state: object) -> None:

@@ -4,16 +4,19 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
+from itertools import compress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
+from operator import itemgetter, not_
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from . import _arrays, _code, _native, _pickling, _search
+from . import _arrays, _code, _native, _pickling, _search, _states
 from ._arrays import Array, Reduction
 from ._native import In, InOut, Mark, Out, Task, Token
+from ._write_back import Inventory, make_inventory
 
 # In a child, the globals of the user's modules that it has had no reason to import.
 _private_modules: dict[str, ModuleType] = {}
@@ -29,8 +32,8 @@ def _make_function(code: Any, module: str, is_library: bool, closure: Any) -> Fu
     return FunctionType(code, vars(find_module(module, is_library)), closure=closure)
 
 
-def _set_attributes(owner: object, attributes: dict[str, object]) -> None:
-    for name, value in attributes.items():
+def _set_attributes(owner: object, attributes: tuple[tuple[str, object], ...]) -> None:
+    for name, value in attributes:
         setattr(owner, name, value)
 
 
@@ -48,6 +51,17 @@ def _middle(_before: None, value: Any, _after: None) -> Any:
 
 def _rebuild(make: Callable[..., Any], memory: Array, dtype: Any, more: tuple[Any, ...]) -> Any:
     return make(memory if dtype is None else memory.view(dtype), *more)
+
+
+def _with_gradient(tensor: Any, gradient: Any) -> Any:
+    tensor.grad = gradient
+    return tensor
+
+
+class _Reduced(NamedTuple):
+    """Is pickled by a reduction that has been made already."""
+
+    reduction: Any
 
 
 def _is_lazy_copy(value: Any) -> bool:
@@ -81,11 +95,57 @@ class CallPickler(_pickling.Pickler):
         # The user's functions, classes and modules that it has met.
         self.reached: list[Any] = []
         self.object_arrays: list[Array] = []
+        # The ids of the marks of arrays that had none of their own, and the bounds of the arrays in
+        # `Out` and `InOut` objects. An array is pickled once, under the first mark that it is met in.
+        self._implied: set[int] = set()
+        self._written: set[tuple[int, int]] = set()
+        # What belongs to a class or a function that its module names, and so to no one call.
+        self._definitions: list[Any] = []
+        self._assigned_cells: set[int] = set()
+        # The ids of further objects that are not to be watched.
+        self.unwatched: set[int] = set()
+
+    def dumps(self, value: object) -> bytes:
+        self._root = id(value)
+        data = super().dumps(value)
+        for at, item in enumerate(self.items if self._written else ()):
+            if id(item) in self._implied and _arrays.bounds_of(item.target) in self._written:
+                self.items[at] = InOut(item.target)
+        return data
+
+    def objects(self) -> tuple[list[Any], list[Any]]:
+        """What it has pickled but for numbers and texts: the mutable objects in order, and the rest."""
+        met = [it for it in self.memo.copy().values() if type(it[1]) not in _code.IMMUTABLE]
+        met.sort(key=itemgetter(0))
+        ignored = self.unwatched | self.heritage.registered
+        if self._definitions:
+            ignored = ignored.union(_search.Search(enters_code=False).visit(self._definitions).seen)
+        values = list(map(itemgetter(1), met))
+        kinds = set(filter(_states.is_mutable, set(map(type, values))))
+        cells = self._assigned_cells - ignored
+        flags = [type(it) in kinds and id(it) not in ignored or id(it) in cells for it in values]
+        return list(compress(values, flags)), list(compress(values, map(not_, flags)))
+
+    def _reduce_inventory(self, inventory: Inventory) -> Reduction:
+        mutable, others = self.objects()
+        futures = [it for it in self.items if isinstance(it, Task)]
+        if not (mutable or futures or inventory.variables):
+            return _pickling.same, (None,)
+        if mutable or inventory.variables:
+            # Not the list of the call's values, since a cycle would keep its arrays alive.
+            others = [it for it in others if id(it) != self._root]
+            inventory.others = [it for it in others if not isinstance(it, Task)]
+        inventory.mutable, inventory.futures = mutable, futures
+        return make_inventory, (inventory.variables, mutable, inventory.others, futures)
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is np.ndarray and not value.dtype.hasobject:
-            return self._reduce_array(value, self._access_of(value), np.asarray, ())
+            return self._reduce_array(value, None, np.asarray, ())
+        if kind is Inventory:
+            return self._reduce_inventory(value)
+        if kind is _Reduced:
+            return value.reduction
         if (
             kind is FunctionType
             or issubclass(kind, type | ModuleType)
@@ -116,7 +176,14 @@ class CallPickler(_pickling.Pickler):
                 f"a child cannot write a {kind.__name__} that shares its data with another pandas "
                 "object, since both would change. Mark a copy() of it, or use a thread"
             )
-        return _arrays.reduce_wrapper(value) or super().reducer_override(value)
+        if _pickling.place_of_generator(value):
+            self.unwatched.add(id(value))
+        reduction = _arrays.reduce_wrapper(value) or super().reducer_override(value)
+        if _arrays.is_tensor(value) and value.is_leaf and value.grad is not None:
+            # Torch's own pickle leaves it behind.
+            plain = value.__reduce_ex__(5) if reduction is NotImplemented else reduction
+            return _with_gradient, (_Reduced(plain), value.grad)
+        return reduction
 
     def _access_of(self, array: Array) -> type[Mark]:
         if not array.flags.writeable:
@@ -124,12 +191,19 @@ class CallPickler(_pickling.Pickler):
         return self._access or (InOut if self._owns(_arrays.address_of(array)) else In)
 
     def _reduce_array(
-        self, array: Array, access: type[Mark], make: Callable[..., Any], more: tuple[Any, ...]
+        self,
+        array: Array,
+        access: type[Mark] | None,
+        make: Callable[..., Any],
+        more: tuple[Any, ...],
     ) -> Any:
         if array.itemsize == 0:
             return np.empty, (array.shape, array.dtype)
         dtype = None if _arrays.has_builtin_dtype(array) else array.dtype
-        return _rebuild, (make, self.leave_out(access(array)), dtype, more)  # type: ignore[call-arg]
+        mark = (access or self._access_of(array))(array)  # type: ignore[call-arg]
+        if access is None and type(mark) is In and array.flags.writeable:
+            self._implied.add(id(mark))
+        return _rebuild, (make, self.leave_out(mark), dtype, more)
 
     def _reduce_mark(self, mark: Mark) -> Reduction:
         access, target = type(mark), mark.target
@@ -142,7 +216,10 @@ class CallPickler(_pickling.Pickler):
             return self._reduce_array(array, access, *_arrays.reduce_marked(target, array))  # type: ignore[no-any-return]
         if access is not In and array is not None and not array.flags.writeable:
             raise ValueError("a read-only array cannot be Out or InOut")
-        _search.check_mark(mark)
+        for inner, its_access in _search.check_mark(mark).arrays:
+            memory = _arrays.as_array(inner, is_marked=False)
+            if access is not In and its_access is not In and memory is not None:
+                self._written.add(_arrays.bounds_of(memory))
         # An object has more than the elements of one array, so it cannot be written in full.
         is_bare = array is not None and isinstance(target, np.memmap | np.recarray)
         parts = (
@@ -153,25 +230,26 @@ class CallPickler(_pickling.Pickler):
         is_masked = (
             access is not In and hasattr(target, "_mask") and isinstance(target, np.ma.MaskedArray)
         )
-        if array is None and access is not In:
-            return _watched_object, parts
         return (_watched_middle if is_masked else _middle), parts
 
     def _reduce_future(self, future: Any) -> Reduction:
         if self._is_variable:
             raise TypeError("a future can be an argument, but not a variable")
-        if future._has_value():
+        if future._is_revealed():
             return _pickling.same, (future.result(),)
+        future._lend().check_unchanged()
         return _pickling.same, (self.leave_out(future),)
 
     def _reduce_cell(self, cell: CellType) -> Reduction:
         contents = _code.contents_of(cell)
         if isinstance(contents, Task):
             raise TypeError("a child cannot use a future of a closure; pass it as an argument")
-        state = {} if contents is ... else {"cell_contents": contents}
+        state = () if contents is ... else (("cell_contents", contents),)
         return _make_cell, (), state, None, None, _set_attributes
 
     def _reduce_definition(self, value: Any) -> Any:
+        if id(value) in _HELPERS:
+            return NotImplemented
         if isinstance(value, ModuleType):
             if _code.is_users(value):
                 self.reached.append(value)
@@ -182,9 +260,9 @@ class CallPickler(_pickling.Pickler):
         )
         if is_users and id(value) not in self.heritage.registered:
             self.reached.append(value)
-        if issubclass(type(value), type) or self.heritage.is_referable(value):
-            return super().reducer_override(value)
-        if _code.is_dispatcher(value):
+        if issubclass(type(value), type):
+            return self._reduce_class(value)
+        if self.heritage.is_referable(value) or _code.is_dispatcher(value):
             return super().reducer_override(value)
         if not is_function:
             return (
@@ -192,57 +270,53 @@ class CallPickler(_pickling.Pickler):
                 if is_users
                 else NotImplemented
             )
-        module = _code.module_of(value)
+        return self._reduce_function(value)
+
+    def _reduce_class(self, kind: type) -> Any:
+        reduction = super().reducer_override(kind)
+        if reduction is not NotImplemented and len(reduction) == 6:
+            _, (attributes, _) = state = reduction[2]
+            if _code.is_defined_by_user(kind):
+                # These travel as variables.
+                for variable in _code.attributes_of(kind, []):
+                    if type(variable.value) in (list, dict, set):
+                        attributes.pop(variable.name, None)
+            self._definitions.append(state)
+        return reduction
+
+    def _reduce_function(self, function: FunctionType) -> Any:
+        code, cells = function.__code__, function.__closure__ or ()
+        if _code.has_its_name(function):
+            self._definitions += _code.captured_by(function)
+        else:
+            assigned = _code.usage_of(code).assigned_cells
+            pairs = zip(code.co_freevars, cells, strict=True)
+            self._assigned_cells.update(id(cell) for name, cell in pairs if name in assigned)
+        module = _code.module_of(function)
         if module is None:
-            return super().reducer_override(value)
-        names = (
-            "__name__",
-            "__qualname__",
-            "__module__",
-            "__doc__",
-            "__defaults__",
-            "__kwdefaults__",
-            "__dict__",
-        )
-        state = {name: getattr(value, name) for name in names}
+            reduction = super().reducer_override(function)
+            # These are its globals in a child.
+            self.unwatched.add(id(reduction[1][1]))
+            return reduction
+        names = ["__name__", "__qualname__", "__module__", "__doc__", "__defaults__"]
+        names += (it for it in ("__kwdefaults__", "__dict__") if getattr(function, it))
         with suppress(NameError):  # From Python 3.14 on, they are evaluated only now.
-            state["__annotations__"] = value.__annotations__
-        args = value.__code__, module.__name__, not _code.is_users(module), value.__closure__
+            names += ["__annotations__"] * bool(function.__annotations__)
+        state = tuple((name, getattr(function, name)) for name in names)
+        self.unwatched.update(id(it) for _, it in state)
+        args = code, module.__name__, not _code.is_users(module), function.__closure__
         return _make_function, args, state, None, None, _set_attributes
-
-
-def _watched_object(_before: None, value: Any, _after: None) -> Any:
-    """Only the elements of a marked object's arrays come back, so all else has to stay as it is."""
-
-    def all_but_elements() -> bytes | None:
-        with suppress(Exception):  # The task may have put anything there.
-            return CallPickler(_pickling.current(), lambda address: False, True).dumps(value)
-        return None
-
-    def memory() -> list[Array]:
-        found = _search.Search(enters_code=False).visit(value).arrays
-        arrays = (_arrays.as_array(array, is_marked=False) for array, _ in found)
-        return [array for array in arrays if array is not None and array.flags.writeable]
-
-    def check() -> str | None:
-        after = set(map(_arrays.bounds_of, memory()))
-        if not all(_arrays.bounds_of(array) in after for array in before):
-            return "replaced an array of a marked object"
-        is_same = all_but_elements() == rest
-        return None if is_same else "changed an attribute or an item of a marked object"
-
-    # Those that unpickling has made are no views of the task's arguments, and never came back.
-    before = [array for array in memory() if _is_lent(array)]
-    rest = all_but_elements()
-    _arrays.check_later(check)
-    return value
-
-
-def _is_lent(array: Any) -> bool:
-    while array is not None and not isinstance(array, _native.Memory):
-        array = getattr(array, "base", None)
-    return array is not None
 
 
 def _watched_middle(_before: None, value: Any, _after: None) -> Any:
     return _arrays.watch_mask(value)
+
+
+# The ids of the functions that most pickles call. They go by name, and need no further look.
+_HELPERS = frozenset(
+    id(it)
+    for it in (
+        *(_make_cell, _make_function, _middle, _rebuild, _set_attributes),
+        *(_pickling.inherited, _pickling.same, make_inventory),
+    )
+)

@@ -139,7 +139,11 @@ def providing(
             # `setup` holds the items, and so their memory, for as long as the worker lives.
             call = setup.call and (setup.call[0], [_portable(it, core) for it in setup.call[1]])
             spawner.write(replace(setup, initializer=None, initargs=(), call=call, main=main))
+        packer.environment.note_start()
         yield
+        # MPI sets variables at its start, which are this rank's alone.
+        if core.has_ranks:
+            packer.environment.note_start()
     finally:
         _setups.pop(core.handle(), None)
         if spawner is not None:

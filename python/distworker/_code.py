@@ -8,18 +8,27 @@ import re
 import sys
 import sysconfig
 from abc import ABCMeta
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache, singledispatch
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import cloudpickle
+
+T = TypeVar("T")
 
 # The most entries of each cache.
 MAX_ENTRIES = 4096
 # In the globals of a function that `_local.freeze` has copied, the globals that they stand for.
 REAL_GLOBALS = "__distworker_globals__"
 IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, range})
+# What an object of these packages holds belongs to other threads.
+OPAQUE_PACKAGES = frozenset(
+    (
+        *("threading", "_thread", "queue", "_queue", "logging", "asyncio", "_asyncio"),
+        *("concurrent", "multiprocessing", "weakref", "distworker"),
+    )
+)
 
 _LIBRARY_PATHS = tuple(
     os.path.join(path, "")
@@ -35,6 +44,11 @@ _LIBRARY_PATHS = tuple(
 Guard: TypeAlias = tuple[object, object, object, bool]
 
 
+def by_type(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Caches a function of a class."""
+    return lru_cache(maxsize=MAX_ENTRIES)(function)
+
+
 class Variable(NamedTuple):
     """A global of a module, an attribute of a class or a function, or a cell of a function."""
 
@@ -42,6 +56,41 @@ class Variable(NamedTuple):
     # A number is an index into the closure.
     name: str | int
     value: Any
+
+
+class Slot:
+    """The place of a `Variable`. `...` stands for no value."""
+
+    __slots__ = ("name", "owner")
+
+    def __init__(self, owner: Any, name: str | int) -> None:
+        self.owner, self.name = owner, name
+
+    def read(self) -> Any:
+        owner, name = self.owner, self.name
+        if isinstance(name, int):
+            return contents_of(owner.__closure__[name])
+        if name == "registry" and is_dispatcher(owner):
+            return implementations_of(owner)
+        return getattr(owner, name) if name.endswith("defaults__") else vars(owner).get(name, ...)
+
+    def write(self, value: Any) -> None:
+        owner, name = self.owner, self.name
+        if isinstance(name, int):
+            set_contents(owner.__closure__[name], value)
+        elif name == "registry" and is_dispatcher(owner):
+            register_all(owner, value)
+        elif value is not ...:
+            setattr(owner, name, value)
+        elif self.read() is not ...:
+            delattr(owner, name)
+
+    def describe(self) -> str:
+        owner, name = self.owner, self.name
+        if isinstance(name, int):
+            return f"the variable {owner.__code__.co_freevars[name]!r}"
+        is_main = owner is sys.modules["__main__"]
+        return f"the variable {name if is_main else f'{owner.__name__}.{name}'!r}"
 
 
 class Usage(NamedTuple):
@@ -135,7 +184,7 @@ def is_users_function(function: FunctionType) -> bool:
 
 def has_its_name(value: Any) -> bool:
     """Whether its module and qualified name lead to `value`."""
-    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
+    module, name = (getattr(value, "__module__", None), getattr(value, "__qualname__", None))
     if not (isinstance(module, str) and isinstance(name, str)):
         return False
     found = sys.modules.get(module)
@@ -156,6 +205,18 @@ def implementations_of(dispatcher: Any) -> tuple[tuple[type, Any], ...]:
     return tuple(dispatcher.registry.items())
 
 
+def register_all(dispatcher: Any, implementations: Iterable[tuple[type, Any]]) -> None:
+    for kind, function in implementations:
+        dispatcher.register(kind, function)
+
+
+def set_contents(cell: Any, value: Any) -> None:
+    """`...` empties it."""
+    cell.cell_contents = value
+    if value is ...:
+        del cell.cell_contents
+
+
 def contents_of(cell: Any) -> Any:
     """`...` if it is empty."""
     try:
@@ -172,8 +233,13 @@ def captured_by(function: FunctionType) -> list[Any]:
 
 def guard_function(function: FunctionType, guards: list[Guard]) -> None:
     """Adds the guards of its code and of `captured_by`."""
-    for name in "__code__", "__defaults__", "__kwdefaults__":
-        guards.append((function, name, getattr(function, name), True))
+    code = function.__code__
+    counts = {
+        "__code__": 1,
+        "__defaults__": code.co_argcount,
+        "__kwdefaults__": code.co_kwonlyargcount,
+    }
+    guards += ((function, it, getattr(function, it), True) for it in counts if counts[it])
     guards += [
         (cell, "cell_contents", contents_of(cell), True) for cell in function.__closure__ or ()
     ]

@@ -149,12 +149,12 @@ class CopyingPacker(Packer):
         values: list[Any],
         room: int,
         is_captured: bool,
-    ) -> tuple[bytes, list[Any]]:
+    ) -> tuple[bytes, list[Any], None]:
         pickler = self._pickler(self._heritage)
         data = pickler.dumps(values)
         parts = [self._part(buffer) for buffer in pickler.items]
         buffers = _Call(_open_snapshots, parts) if tuple in map(type, parts) else parts
-        return pickle.dumps(_Call(_load, "the call", data, buffers), 5), []
+        return pickle.dumps(_Call(_load, "the call", data, buffers), 5), [], None
 
     def _part(self, buffer: Any) -> object:
         snapshot = (

@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from . import _child, _native, _pool_child
 from ._copying import CopyingPacker
-from ._errors import TaskFailed, WorkerDied
+from ._errors import WorkerDied
 from ._life import Life
 from ._worker import MAX_WINDOW, Worker
 
@@ -185,14 +185,7 @@ class Executor(futures.Executor):
             try:
                 if not self._is_started:
                     self._start()
-                self._core.dismiss_failures()
-                try:
-                    future = self._worker._submit_by_value(kwargs, fn, *args)
-                except TaskFailed:
-                    # The engine holds as many unreported failures as it will. Their futures have them.
-                    with suppress(Exception):
-                        self._worker.drain()
-                    future = self._worker._submit_by_value(kwargs, fn, *args)
+                future = self._worker._submit_by_value(kwargs, fn, *args)
                 if held:
                     future.add_done_callback(partial(_release, held.copy()))
                 return future

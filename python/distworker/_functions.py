@@ -1,22 +1,35 @@
 """`Packer`: the part of `submit` that takes Python, for calls that the native module cannot send alone."""
 
-import array
 import hashlib
 import inspect
 import itertools
 import math
 import weakref
+from collections.abc import Iterable
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _code, _freezing, _local, _native, _packing, _pickling
+from . import (
+    _arrays,
+    _claims,
+    _code,
+    _effects,
+    _freezing,
+    _isolation,
+    _local,
+    _native,
+    _packing,
+    _pickling,
+)
 from ._code import Guard
+from ._environment import Environment
 from ._future import Event
 from ._native import In, InOut, Mark, Task, Token
-from ._search import Search
+from ._search import Pending, Search
+from ._write_back import ChildClaim
 
 # The largest pickle of a function that a child is asked to remember.
 _MAX_KNOWN_BYTES = 16384
@@ -46,6 +59,8 @@ class Route(NamedTuple):
     stand_in: object = None
     # The route holds for as long as these do. None if it is for one call.
     guards: list[Guard] | None = None
+    # It only computes with its arguments, so it needs no environment and leaves no output to flush.
+    is_closed: bool = False
 
 
 def _parameters_of(function: Any) -> dict[str, float]:
@@ -81,8 +96,6 @@ def _is_whole_array(value: Any) -> bool:
 
 
 def _as_argument(value: object) -> object:
-    if type(value) in (bytearray, array.array):
-        return _arrays.WatchedBuffer(value)
     return InOut(value) if _is_whole_array(value) else value
 
 
@@ -98,6 +111,7 @@ class Packer:
         self._unnamed = core.name(b"python")
         self._callables: dict[str, int] = {}
         self._num_assigned = 0
+        self.environment = Environment(core)
         # Whether a thread has been given an array of objects, which a child gets as a copy.
         self._has_shared_objects = False
 
@@ -109,49 +123,63 @@ class Packer:
             return Route(function._callable_id, is_native=True, guards=[])
         if not callable(function):
             raise TypeError(f"a task's function must be callable, not {type(function).__name__}")
-        stand_in, guards = self._local_route(function) if is_local else self._remote_route(function)
+        self.environment.check_path()
+        guards: list[Guard] = []
+        if is_local:
+            stand_in, is_closed = self._local_route(function, guards), False
+        else:
+            stand_in, is_closed = self._remote_route(function, guards)
         # The guard of a cell would hold whatever is put there later.
         if stand_in is None or (
             any(it[1] == "cell_contents" for it in guards)
             and not self._heritage.is_referable(function)
         ):
             return Route(self._callable_id(function), False, stand_in)
-        return Route(self._callable_id(function), False, stand_in, guards)
+        return Route(self._callable_id(function), False, stand_in, guards, is_closed)
 
-    def _local_route(self, function: Any) -> tuple[object, list[Guard]]:
+    def _local_route(self, function: Any, guards: list[Guard]) -> object:
         if isinstance(function, MethodType | partial):
-            return None, []
+            return None
         found = Search(self._heritage.registered).visit(function)
         self._note_assignments()
         if not found.is_constant:
-            return None, []
-        return _freezing.Freezer(self._heritage.registered).freeze(function), found.guards
+            return None
+        guards += found.guards
+        return _isolation.freeze_constant(function, self._heritage.registered)
 
     def _note_assignments(self) -> None:
         """A function that was copied earlier may name a variable that tasks have begun to share."""
-        if self._num_assigned != len(_freezing.assigned):
-            self._num_assigned = len(_freezing.assigned)
+        if self._num_assigned != (count := len(_freezing.assigned) + len(self.sender.lent)):
+            self._num_assigned = count
             self._core.forget_routes()
 
-    def _remote_route(self, function: Any) -> tuple[bytes | None, list[Guard]]:
-        guards: list[Guard] = []
+    def _remote_route(self, function: Any, guards: list[Guard]) -> tuple[bytes | None, bool]:
+        """Its key and its pickle, if a child can remember it; and whether it is closed."""
+        heritage, is_closed = self._heritage, False
+        is_alone = heritage.is_referable(function)
         if self.copies_only:
-            data = (
-                _pickling.dump([function], self._heritage)
-                if self._heritage.is_referable(function)
-                else None
-            )
+            data = _pickling.dump([function], heritage) if is_alone else None
         else:
             piece = self.sender.constant((function,), guards)
             survey = piece and self.sender.survey(piece.reached, only_constants=True)
             if piece is None or survey is None:
-                return None, []
+                return None, False
+            if self._core.level < 4:
+                self.sender.lend_changed_globals(survey)
+                self._note_assignments()
+            if not self.sender.lent.isdisjoint(survey.pieces):
+                return None, False
             envelope, items = self.sender.seal(piece, survey)
             data = None if items else _packing.dump_envelope(envelope)
             guards += survey.guards
+            is_alone &= not envelope.owners
+            is_closed = _effects.is_closed(function, survey.functions)
         if data is None or len(data) > _MAX_KNOWN_BYTES:
-            return None, []
-        return hashlib.blake2b(data, digest_size=8).digest() + data, guards
+            return None, False
+        # The key of an inherited function is its id, and it needs no pickle.
+        if is_alone and heritage.keys.get(id(function)) == id(function) and not heritage.is_by_name:
+            return id(function).to_bytes(8, "little"), is_closed
+        return hashlib.blake2b(data, digest_size=8).digest() + data, is_closed
 
     def _callable_id(self, function: Any) -> int:
         """An id with the function's name, for errors and traces."""
@@ -162,6 +190,9 @@ class Packer:
             text = name[-250:].replace("\0", " ").encode(errors="replace")
             self._callables[name] = self._core.name(text)
         return self._callables.get(name, self._unnamed)
+
+    def dump_environment(self) -> bytes:
+        return self.environment.dump_changes()
 
     def check_options(self, function: Any, names: list[str], num_args: int) -> bool:
         """Raises if the function would take one of these keywords too. True if it never would."""
@@ -180,13 +211,12 @@ class Packer:
         args: tuple[Any, ...],
         keywords: dict[str, Any] | None,
         is_captured: bool,
-    ) -> tuple[Any, tuple[Any, ...], dict[str, Any], list[Any]]:
-        """What a thread calls, with its arguments; and the marks and futures that order the task."""
+    ) -> _local.LocalCall:
         call = _local.prepare(
             self._core, self._heritage.registered, function, args, keywords or {}, is_captured
         )
         self._note_assignments()
-        targets = (it.target for it in call[3] if isinstance(it, Mark))
+        targets = (it.target for it in call.order if isinstance(it, Mark))
         self._has_shared_objects |= any(
             isinstance(it, np.ndarray) and it.dtype.hasobject for it in targets
         )
@@ -194,18 +224,28 @@ class Packer:
 
     def pack(
         self, submitter: _native.Submitter, values: list[Any], room: int, is_captured: bool
-    ) -> tuple[bytes, list[Any]]:
-        """The pickle of a call's `values`, and at most `room` items that it has left out."""
+    ) -> tuple[bytes, list[Any], _claims.Claim | None]:
+        """The pickle of a call's `values`, at most `room` items that it has left out, and its claim."""
         values = list(map(_as_argument, values))
-        object_arrays: list[_arrays.Array] = []
-        piece = self.sender.dump(values, is_variable=False, object_arrays=object_arrays)
-        if object_arrays and self._has_shared_objects and not is_captured:
-            bounds = map(_arrays.bounds_of, object_arrays)
+        self.environment.check_path()
+
+        def dump(claim: ChildClaim) -> tuple[_packing.PackedCall, Iterable[int]]:
+            # From level 4 on, a task may run in this very process, on the real variables.
+            may_lend = self._core.level < 4 and not is_captured
+            call = self.sender.dump_call(
+                values, may_lend, lambda: bool(_claims.records or claim.missed)
+            )
+            if not is_captured:
+                claim.take(call.inventory, call.read)
+            return call, claim.held.keys() | call.read.keys()
+
+        call, claim = _claims.opened(ChildClaim, dump)
+        if call.object_arrays and self._has_shared_objects and not is_captured:
+            bounds, claim = map(_arrays.bounds_of, call.object_arrays), None
             _await_writers(submitter, [In(Token(low, high - low)) for low, high in bounds])
-            piece = self.sender.dump(values, is_variable=False)
-        survey = self.sender.survey(piece.reached)
-        assert survey is not None
-        envelope, items = self.sender.seal(piece, survey)
+            call, claim = _claims.opened(ChildClaim, dump)
+        self._note_assignments()
+        envelope, items = call.envelope, call.items
 
         # What cannot be an argument of the task is waited for, and copied now.
         is_crowded = len(items) > room
@@ -214,9 +254,9 @@ class Packer:
         if not is_captured:
             _await_writers(submitter, [it for it in spilled.values() if isinstance(it, Mark)])
         for at, item in spilled.items():
-            value = _arrays.as_memory(item.target) if isinstance(item, Mark) else item.result()
+            value = _arrays.as_memory(item.target) if isinstance(item, Mark) else item._lent_value()
             envelope.spilled[at] = _pickling.dump(value, self._heritage)
-        return _packing.dump_envelope(envelope), [it for it in arguments if it is not None]
+        return (_packing.dump_envelope(envelope), [it for it in arguments if it is not None], claim)
 
     def _argument_for(
         self, submitter: _native.Submitter, item: Any, is_crowded: bool, is_captured: bool
@@ -238,7 +278,7 @@ def _export(submitter: _native.Submitter, future: Any) -> _native.StoredResult |
     """
     owner, stored = vars(future).get("_exported", (lambda: None, None))
     if owner() is not submitter:
-        stored = submitter._export(future.result, future)
+        stored = submitter._export(Pending(future).value, future)
         vars(future)["_exported"] = weakref.ref(submitter), stored
     return stored
 

@@ -14,7 +14,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from . import _native
+from ._code import IMMUTABLE
 from ._errors import from_status
+from ._lending import Lending
 from ._raising import load_error, summarize
 
 T = TypeVar("T")
@@ -34,6 +36,19 @@ def _resolve(kind: str, payload: Any) -> tuple[Any, BaseException | None]:
     return None, payload or RuntimeError("the task has no result, since it was only captured")
 
 
+class _BaseField:
+    """Makes the base class's fields at the first use of one. `__getattr__` would slow every method."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, future: Any, owner: type | None = None) -> Any:
+        if future is None:
+            return self
+        future._start_watching()
+        return vars(future)[self._name]
+
+
 class Future(_native.Task, futures.Future[T]):
     """The future of a task or a launch. It works wherever a `concurrent.futures.Future` does.
 
@@ -49,6 +64,31 @@ class Future(_native.Task, futures.Future[T]):
     def _value_or_raise(self, is_done: bool) -> Any:
         """The rest of `result`, after its wait."""
         value, error = self._reveal(is_done)
+        if error is not None:
+            raise error
+        lending = vars(self).get("_lending")
+        return lending.reveal(value) if lending else value
+
+    def _is_revealed(self) -> bool:
+        """Whether the caller has its value, or could not change that."""
+        if not self._has_value():
+            return False
+        lending = vars(self).get("_lending")
+        if lending.revealed if lending else self._was_asked():
+            return True
+        return type(self._outcome()[1]) in IMMUTABLE
+
+    def _lend(self) -> Lending:
+        """Notes that a task takes its value."""
+        self._note_lent()
+        lending: Lending = vars(self).get("_lending") or vars(self).setdefault(
+            "_lending", Lending()
+        )
+        return lending
+
+    def _lent_value(self) -> Any:
+        """The value for a task, which is not the caller's asking for it."""
+        value, error = self._reveal(self._wait(None))
         if error is not None:
             raise error
         return value
@@ -122,12 +162,7 @@ class Future(_native.Task, futures.Future[T]):
         return self._resolved()
 
     if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name not in ("_condition", "_state", "_waiters", "_done_callbacks"):
-                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            self._start_watching()
-            return vars(self)[name]
+        _condition, _state, _waiters, _done_callbacks = (_BaseField() for _ in range(4))
 
     def _start_watching(self) -> None:
         # Threads may race to here, and the first one's fields stand.

@@ -1,17 +1,18 @@
-"""A call on a thread of this process. It is given the caller's own objects, and copies only what a
-child would not see change: the variables of its function, its results, and a capture's arguments."""
+"""A call on a thread of this process: what orders it, and what it is given for marks and futures."""
 
 import copy
 import itertools
 from collections.abc import Callable, Container, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _native
+from . import _arrays, _claims, _native, _states
 from ._arrays import Array
 from ._context import rank_and_size
 from ._freezing import Freezer
+from ._isolation import ThreadClaim
 from ._native import In, InOut, Mark, Out, PerRank, Task, Token
 from ._search import Pending, Search
 
@@ -49,10 +50,10 @@ def own_result(value: Any, arguments: list[Any]) -> Any:
     return detach(value) if type(value) is np.ndarray else _map_arrays(value, detach)
 
 
-def value_for_task(future: Any) -> Any:
+def _for_reading(value: Any) -> Any:
     """The value of a future, which other tasks may be reading."""
     return _map_arrays(
-        future.result(), lambda it: _arrays.read_only(it) if isinstance(it, np.ndarray) else it
+        value, lambda it: _arrays.read_only(it) if isinstance(it, np.ndarray) else it
     )
 
 
@@ -75,18 +76,34 @@ def split_keywords(
 
 
 def _call_later(
-    function: Any, values: list[Any], names: tuple[str, ...], dealt: set[int], is_captured: bool
+    names: tuple[str, ...], dealt: set[int], is_captured: bool, function: Any, values: list[Any]
 ) -> Any:
     """Makes a call whose arguments are known only now."""
     values = [it[rank_and_size()[0]] if at in dealt else it for at, it in enumerate(values)]
-    if is_captured:
-        values = list(map(_snapshot, values))
-    else:
-        found = Search(enters_code=False).visit(values)
-        pending = (it for it in found.replaceable if type(it) is Pending)
-        values = found.replace(values, {id(it): value_for_task(it.future) for it in pending})
-    args, keywords = split_keywords(values, names)
+    args, keywords = split_keywords(list(map(_snapshot, values)) if is_captured else values, names)
     return function(*args, **keywords)
+
+
+def _call_with_results(
+    claim: ThreadClaim, make_call: Callable[..., Any], function: Any, values: list[Any]
+) -> Any:
+    """Puts the results of futures in their places, and notices a change to one."""
+    found = Search(enters_code=False).visit(values)
+    results = {it: _for_reading(it.value()) for it in found.replaceable if type(it) is Pending}
+    watches = {
+        it.future._lend(): _states.Watch(_states.walk([results[it]]).values()) for it in results
+    }
+    result = make_call(function, found.replace(values, {id(it): results[it] for it in results}))
+    for lending, watch in watches.items():
+        if any(not change.is_cache for change in watch.changes()):
+            with _claims.locked():
+                claim.check_write([lending])
+                if claim.held[id(lending)].num_claims > 1:
+                    raise _claims.conflict(
+                        "the task has changed the result of a future, which an earlier task reads"
+                    )
+                lending.note_change()
+    return result
 
 
 def _coalesce(marks: list[Any], room: int) -> list[Any]:
@@ -108,13 +125,15 @@ def _coalesce(marks: list[Any], room: int) -> list[Any]:
 def _replacements(found: Search, core: _native.Core, is_captured: bool) -> dict[int, Any]:
     """By their ids, what the task is given for each future and each mark."""
     replacements: dict[int, Any] = {}
-    for future in (it for it in found.replaceable if isinstance(it, Task)):
-        is_needed_now = is_captured or not future._belongs_to(core)
-        replacements[id(future)] = value_for_task(future) if is_needed_now else Pending(future)
-        if future._has_value():
-            # The caller has these arrays too, and may give them to a task that writes them.
-            value = Search(enters_code=False).visit(future.result())
-            found.arrays += ((array, In) for array, _ in value.arrays)
+    futures: list[Any] = [it for it in found.replaceable if isinstance(it, Task)]
+    for future in futures:
+        if not (is_captured or future._is_revealed() or not future._belongs_to(core)):
+            replacements[id(future)] = Pending(future)
+            continue
+        replacements[id(future)] = _for_reading(future.result())
+        # The caller has these arrays too, and may give them to a task that writes them.
+        value = Search(enters_code=False).visit(future.result())
+        found.arrays += ((array, In) for array, _ in value.arrays)
     # The innermost first, since a marked object may hold other marks.
     for mark in reversed([it for it in found.replaceable if isinstance(it, Mark)]):
         target = mark.target
@@ -133,6 +152,17 @@ def _mark(value: Any, access: type[Mark] | None) -> Mark:
     return In(array) if access is In or not array.flags.writeable else InOut(array)
 
 
+class LocalCall(NamedTuple):
+    """What a thread calls."""
+
+    function: Any
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    # The marks and futures that order the task.
+    order: list[Any]
+    claim: _claims.Claim | None = None
+
+
 def prepare(
     core: _native.Core,
     registered: Container[int],
@@ -140,22 +170,29 @@ def prepare(
     args: tuple[Any, ...],
     keywords: dict[str, Any],
     is_captured: bool,
-) -> tuple[Any, tuple[Any, ...], dict[str, Any], list[Any]]:
-    """What the thread calls, with its arguments; and the marks and futures that order the task."""
+) -> LocalCall:
     given = [*args, *keywords.values()]
     dealt = {at for at, value in enumerate(given) if type(value) is PerRank}
     values = [value.target if at in dealt else value for at, value in enumerate(given)]
     found = Search(registered).visit(values).visit(function)
-    replacements, freezer = _replacements(found, core, is_captured), Freezer(registered)
-    values = list(map(freezer.freeze_variable, found.replace(values, replacements)))
-    if is_captured:
-        values = list(map(_snapshot, values))
+    replacements, names = _replacements(found, core, is_captured), tuple(keywords)
+    values = found.replace(values, replacements)
 
     # Each member of a group needs an argument for its result.
-    marks, room = [_mark(*it) for it in found.arrays], _native.MAX_ARGS // 2 - len(found.tokens)
+    marks, room = ([_mark(*it) for it in found.arrays], _native.MAX_ARGS // 2 - len(found.tokens))
     order = (marks if len(marks) <= room else _coalesce(marks, room)) + found.tokens
     pending = [it.future for it in replacements.values() if type(it) is Pending]
-    function, names = freezer.freeze(function), tuple(keywords)
-    if dealt or pending or is_captured:
-        return _call_later, (function, values, names, dealt, is_captured), {}, order + pending
-    return function, *split_keywords(values, names), order
+    make_call = partial(_call_later, names, dealt, is_captured)
+    if is_captured:
+        function, values = Freezer(registered).freeze_call(function, values)
+        return LocalCall(make_call, (function, list(map(_snapshot, values))), {}, order)
+
+    def take(claim: ThreadClaim) -> tuple[ThreadClaim, dict[int, Any]]:
+        return claim, claim.take(function, values, names, registered, pending)
+
+    claim, held = _claims.opened(ThreadClaim, take)
+    if pending:
+        make_call = partial(_call_with_results, claim, make_call)
+    if claim.is_needed:
+        return LocalCall(claim.run, (make_call, core.settle), {}, order + pending, held)
+    return LocalCall(make_call, claim.call, {}, order + pending, held)

@@ -21,11 +21,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _code, _pickling
+from . import _arrays, _code, _joint, _pickling, _states
 from ._arrays import Array
 from ._call_pickler import CallPickler
-from ._code import Guard, Variable
+from ._code import Guard, Slot, Variable
 from ._native import In, Mark
+from ._write_back import Inventory
 
 # The largest text that counts as a constant, and the longest tuple.
 _MAX_TEXT = 16384
@@ -53,6 +54,12 @@ class Piece(NamedTuple):
     reached: list[Any]
     # The same for two values that a child need not tell apart.
     digest: bytes
+    # What has pickled it, unless it is a constant.
+    pickler: CallPickler | None = None
+
+    def mutable(self) -> dict[int, Any]:
+        """By their ids, the mutable objects in it."""
+        return {id(it): it for it in self.pickler.objects()[0]} if self.pickler else {}
 
 
 class Binding(NamedTuple):
@@ -61,6 +68,7 @@ class Binding(NamedTuple):
     name: str | int
     # Whether it names the object that it did when the worker started.
     is_original: bool
+    # That of its `Piece`, followed by the id of a mutable object.
     digest: bytes
     # Its pickle, or why it has none.
     data: bytes | str
@@ -76,6 +84,9 @@ class Envelope(NamedTuple):
     values: bytes
     # By their places, the items that a task had no room for.
     spilled: dict[int, bytes]
+    # The variables whose values are in the call's `Inventory`, each by the place of its owner and its
+    # name; how many of them, from the first, are lent; and whether the linked ones hold arrays.
+    joint: tuple[list[tuple[int, str | int]], int, bool] = ([], 0, False)
 
 
 @dataclass
@@ -89,6 +100,19 @@ class Survey:
     # The modules that a child has to import, because something is found there by name.
     imported: set[str] = field(default_factory=set)
     guards: list[Guard] = field(default_factory=list)
+    # The variables that have a pickle, with their values.
+    pieces: dict[_joint.Key, tuple[Any, Piece]] = field(default_factory=dict)
+    # The user's functions.
+    functions: list[FunctionType] = field(default_factory=list)
+
+
+class PackedCall(NamedTuple):
+    envelope: Envelope
+    items: list[Any]
+    inventory: Inventory
+    # By their ids, the mutable objects of its variables, if they were wanted.
+    read: dict[int, Any]
+    object_arrays: list[Array]
 
 
 class Sender:
@@ -98,14 +122,17 @@ class Sender:
         self.heritage, self.owns = heritage, owns
         # By the ids of their parts, the pickles of constants, and those parts.
         self._constants: dict[tuple[int, ...], tuple[Piece, list[object]]] = {}
+        # The variables that every call is lent, since some task changes them for the submitter.
+        self.lent: set[_joint.Key] = set()
+        self._slots: dict[_joint.Key, Slot] = {}
 
     def dump(
-        self, value: object, *, is_variable: bool = True, object_arrays: list[Array] | None = None
+        self, value: object, *, is_variable: bool = True, unwatched: Iterable[int] = ()
     ) -> Piece:
         pickler = CallPickler(self.heritage, self.owns, is_variable)
+        # The list of a call's values is no object of the caller's.
+        pickler.unwatched.update(unwatched, () if is_variable else [id(value)])
         data = pickler.dumps(value)
-        if object_arrays is not None:
-            object_arrays += pickler.object_arrays
         # A buffer of another library's, such as Arrow's, is only read.
         items = [In(it) if type(it) is np.ndarray else it for it in pickler.items]
         digest = hashlib.blake2b(data if is_variable else b"", digest_size=16)
@@ -114,7 +141,52 @@ class Sender:
                 digest.update(
                     repr((_arrays.address_of(array), array.shape, array.strides)).encode()
                 )
-        return Piece(data, items, pickler.reached, digest.digest())
+        return Piece(data, items, pickler.reached, digest.digest(), pickler)
+
+    def lend_changed_globals(self, survey: Survey) -> None:
+        """Adds to `lent` the globals that the call changes, and that its submitter reads."""
+        for function in survey.functions:
+            self.lent.update((id(it.owner), it.name) for it in _joint.read_by_submitter(function))
+
+    def dump_call(
+        self, values: list[Any], may_lend: bool, is_tracked: Callable[[], bool]
+    ) -> "PackedCall":
+        """`is_tracked` says whether the objects of the other variables are wanted too."""
+        inventory = Inventory()
+        piece = self.dump([*values, inventory], is_variable=False)
+        survey = self.survey(piece.reached)
+        assert survey is not None and piece.pickler is not None
+        if may_lend:
+            self.lend_changed_globals(survey)
+        arguments = {id(it): it for it in inventory.mutable}
+        pieces = {k: it for k, (_, it) in survey.pieces.items() if it.pickler or k in self.lent}
+        variables: dict[_joint.Key, dict[int, Any]] = {}
+        if len(pieces) + bool(arguments) > 1 or self.lent or is_tracked():
+            variables = {key: it.mutable() for key, it in pieces.items()}
+        lent, linked = _joint.join(arguments, variables, self.lent)
+        has_arrays = any(pieces[key].items for key in linked)
+        if lent or linked:
+            inventory = Inventory(tuple(survey.pieces[key][0] for key in lent + linked))
+            unwatched = (it for key in linked for it in variables[key])
+            whole = [*values, inventory.variables, inventory]
+            piece = self.dump(whole, is_variable=False, unwatched=unwatched)
+            inventory.mutable = [self._slot(survey, it) for it in lent] + inventory.mutable
+        for owner, name in lent + linked:
+            bindings = survey.owners[owner][1]
+            bindings[name] = bindings[name][0]._replace(data=b"", num_items=0), []
+        envelope, items = self.seal(piece, survey)
+        places = {owner: at for at, owner in enumerate(survey.owners)}
+        joint = ([(places[owner], name) for owner, name in lent + linked], len(lent), has_arrays)
+        assert piece.pickler is not None
+        read = {key: it for objects in variables.values() for key, it in objects.items()}
+        envelope = envelope._replace(joint=joint)
+        return PackedCall(envelope, items, inventory, read, piece.pickler.object_arrays)
+
+    def _slot(self, survey: Survey, key: _joint.Key) -> Slot:
+        """Always the same object, since a claim goes by identity."""
+        if len(self._slots) >= _code.MAX_ENTRIES:
+            self._slots = {it: self._slots[it] for it in self._slots.keys() & self.lent}
+        return self._slots.setdefault(key, Slot(survey.owners[key[0]][0], key[1]))
 
     def constant(self, value: object, guards: list[Guard]) -> Piece | None:
         """The pickle of `value`, unless that could change while the `guards` hold."""
@@ -124,7 +196,7 @@ class Sender:
         key = tuple(map(id, parts))
         known = self._constants.get(key)
         if known is None:
-            known = self.dump(value), parts
+            known = self.dump(value)._replace(pickler=None), parts
             if known[0].items:
                 return None
             if len(self._constants) >= _code.MAX_ENTRIES:
@@ -229,7 +301,7 @@ class Sender:
             else:
                 reached += (it for it in _code.captured_by(definition) if type(it) is FunctionType)
         elif _code.is_dispatcher(definition):
-            registry, implementations = definition.registry, _code.implementations_of(definition)
+            registry, implementations = (definition.registry, _code.implementations_of(definition))
             guards.append((registry, None, len(registry), False))
             guards += ((registry, kind, function, False) for kind, function in implementations)
             reached += (it for it in registry.values() if type(it) is FunctionType)
@@ -262,6 +334,8 @@ class Sender:
                 continue
             if id(definition) not in self.heritage.keys and self.heritage.is_referable(definition):
                 survey.imported.add(definition.__module__)
+            if type(definition) is FunctionType and _code.is_users_function(definition):
+                survey.functions.append(definition)
             for variable in self._variables_of(definition, reached, survey.guards):
                 if not self._add(variable, survey, reached, only_constants):
                     return None
@@ -289,14 +363,15 @@ class Sender:
             if piece is None and only_constants:
                 return False
             piece = piece or self.dump(value)
-            binding, items = (
-                Binding(name, is_original, piece.digest, piece.data, len(piece.items)),
-                piece.items,
-            )
+            # A child may have changed its copy, so a new object with the same contents is a change.
+            identity = b"%d" % id(value) if _states.is_mutable(type(value)) else b""
+            items = piece.items
+            binding = Binding(name, is_original, piece.digest + identity, piece.data, len(items))
             reached += piece.reached
+            survey.pieces[id(owner), name] = value, piece
         except Exception as error:  # noqa: BLE001 - pickling runs any code, and the child may have its own
             reason = f"{type(error).__name__}: {error}"
-            binding, items = Binding(name, is_original, b"%d" % id(value), reason, 0), []
+            binding, items = (Binding(name, is_original, b"%d" % id(value), reason, 0), [])
         copied = len(binding.data) + sum(self._staged_bytes(it) for it in items)
         if copied >= _LARGE:
             warnings.warn(

@@ -4,6 +4,7 @@ import functools
 import io
 import pickle
 import sys
+import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +16,7 @@ from typing import Any, TypeAlias
 import cloudpickle
 import numpy as np
 
-from . import _arrays, _code, _native, _sentinels
+from . import _arrays, _code, _native, _sentinels, _states
 from ._arrays import Reduction
 
 # What names an inherited object: its id, which a fork keeps; or among ranks, its qualified name and
@@ -142,7 +143,7 @@ class Heritage:
             if not _code.is_defined_by_user(value):
                 return True
             # A module that has been reloaded has other functions than a child's.
-            module, name = sys.modules[value.__module__], value.__qualname__.partition(".")[0]
+            module, name = (sys.modules[value.__module__], value.__qualname__.partition(".")[0])
             if not self.is_original(module, name, getattr(module, name)):
                 return False
         is_function = type(value) is FunctionType and id(value) not in self.registered
@@ -166,13 +167,19 @@ def current() -> Heritage:
     return of_hosts.get(running[0], heritage) if running else heritage
 
 
-def _inherited(key: _Key) -> Any:
+def inherited(key: _Key) -> Any:
     objects = current().objects
     if key in objects:
         return objects[key]
     if isinstance(key, tuple) and key not in _bequeathed:
         raise NameError(f"this rank had not defined {key[0]!r} when its worker started")
     return _bequeathed[key]
+
+
+def place_of_generator(value: object) -> tuple[str, str] | None:
+    """The module and the name of a library's global random generator."""
+    place = _GENERATORS.get(type(value).__name__)
+    return place if place and value is getattr(sys.modules.get(place[0]), place[1], None) else None
 
 
 def _generator(module: str, name: str) -> Any:
@@ -187,14 +194,10 @@ def _complete_class(kind: type, packed: tuple[Callable[[type, Any], object], Any
         _complete_classes.add(kind)
 
 
-def register_all(dispatcher: Any, implementations: Iterable[tuple[type, Any]]) -> None:
-    for kind, function in implementations:
-        dispatcher.register(kind, function)
-
-
 def _reduce_dispatcher(dispatcher: Any) -> Reduction:
     state = _code.implementations_of(dispatcher)
-    return functools.singledispatch, (dispatcher.__wrapped__,), state, None, None, register_all
+    args = (dispatcher.__wrapped__,)
+    return functools.singledispatch, args, state, None, None, _code.register_all
 
 
 def same(value: Any) -> Any:
@@ -232,15 +235,14 @@ class Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         key = self.heritage.keys.get(id(value))
         if key and self.heritage.is_referable(value):
-            return NotImplemented if self.heritage.is_by_name else (_inherited, (key,))
+            return NotImplemented if self.heritage.is_by_name else (inherited, (key,))
         if type(value) is object:
             return _sentinels.reduce(value, self.heritage.modules(), self.heritage.is_original)
         if type(value) is memoryview:
             return _arrays.reduce_memoryview(value)
         if _code.is_dispatcher(value) and not self.heritage.is_referable(value):
             return _reduce_dispatcher(value)
-        place = _GENERATORS.get(type(value).__name__)
-        if place and value is getattr(sys.modules.get(place[0]), place[1], None):
+        if place := place_of_generator(value):
             return _generator, place
         reduction = super().reducer_override(value)
         if (
@@ -259,7 +261,7 @@ def dump(value: object, heritage: Heritage) -> bytes:
     return Pickler(heritage, is_in_band=True).dumps(value)
 
 
-class _ResultPickler(Pickler):
+class ResultPickler(Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is np.ndarray:
             return (
@@ -279,13 +281,36 @@ wrap_result: Callable[[Any], object] = same
 
 def dump_result(value: object) -> list[Any]:
     """The pickle of what a task has returned, and then its out-of-band buffers."""
-    pickler = _ResultPickler(current())
+    pickler = ResultPickler(current())
     return [pickler.dumps(wrap_result(value)), *pickler.items]
 
 
+class _Loaded(threading.local):
+    def __init__(self) -> None:
+        # By the id of each value, the mutable objects in it.
+        self.objects: dict[int, list[Any]] = {}
+
+
+_loaded = _Loaded()
+
+
+def load_watched(data: Any, buffers: Iterable[Any] = ()) -> Any:
+    """Unpickles the result of a future for a task, and notes its objects for `take_loaded`."""
+    unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
+    value = unpickler.load()
+    objects = (it for it in unpickler.memo.copy().values() if _states.is_mutable(type(it)))
+    _loaded.objects[id(value)] = [it for it in objects if not place_of_generator(it)]
+    return value
+
+
+def take_loaded() -> dict[int, list[Any]]:
+    taken, _loaded.objects = _loaded.objects, {}
+    return taken
+
+
 def load_result(parts: list[Any], copies: bool) -> Any:
-    """Unless it `copies`, the arrays are read-only views of `parts`."""
+    """Unless it `copies`, it is for a task, and the arrays are read-only views of `parts`."""
     data, *buffers = parts
-    if copies:
-        buffers = [np.frombuffer(buffer, np.uint8).copy() for buffer in buffers]
-    return pickle.loads(data, buffers=buffers)
+    if not copies:
+        return load_watched(data, buffers)
+    return pickle.loads(data, buffers=[np.frombuffer(it, np.uint8).copy() for it in buffers])

@@ -3,61 +3,58 @@
 import copy
 import gc
 import pickle
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
-from types import (
-    CodeType,
-    FrameType,
-    FunctionType,
-    GeneratorType,
-    ModuleType,
-    TracebackType,
-)
-from typing import Any, NamedTuple
+from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType, TracebackType
+from typing import Any
 
 import numpy as np
 
 from . import _arrays, _code, _native
-from ._code import Guard
+from ._code import Guard, Variable
 from ._freezing import note_assignments
 from ._native import In, InOut, Mark, PerRank, Task, Token
 
 _ATOMS = _code.IMMUTABLE | {ModuleType, CodeType, FrameType, GeneratorType, TracebackType}
-# What an object of these packages holds belongs to other threads.
-_OPAQUE = frozenset(
-    (
-        "threading",
-        "_thread",
-        "queue",
-        "_queue",
-        "logging",
-        "asyncio",
-        "concurrent",
-        "multiprocessing",
-        "weakref",
-        "distworker",
-    )
-)
 
 
-class Pending(NamedTuple):
+class Pending:
     """Stands for the value of a future until the task runs."""
 
-    future: Any
+    def __init__(self, future: Any) -> None:
+        self.future = future
+        lending = future._lend()
+        lending.check_unchanged()
+        lending.readers.add(self)
+
+    def value(self) -> Any:
+        return self.future._lent_value()
 
 
 class Search:
     """Finds the arrays, marks, tokens and futures in objects, and can replace them."""
 
-    def __init__(self, registered: Container[int] = (), *, enters_code: bool = True) -> None:
-        self._registered, self._enters_code = registered, enters_code
-        self._seen: dict[int, object] = {}
+    def __init__(
+        self,
+        registered: Container[int] = (),
+        *,
+        enters_code: bool = True,
+        is_called: Callable[[Variable], bool] = lambda method: True,
+    ) -> None:
+        self._registered, self._enters_code, self._is_called = (registered, enters_code, is_called)
+        # By their ids, the objects that it has met.
+        self.seen: dict[int, object] = {}
+        # An object is entered once under each mark, since each gives its arrays an access.
+        self._entered: set[tuple[int, type[Mark] | None]] = set()
         self._parents: dict[int, list[int]] = {}
         # Each with the mark around it, if any.
         self.arrays: list[tuple[Any, type[Mark] | None]] = []
         # The marks, futures and placeholders that are no variables of a function.
         self.replaceable: list[Any] = []
         self.tokens: list[Token | Mark] = []
+        # The user's functions, and the variables of those and of the user's classes.
+        self.functions: list[FunctionType] = []
+        self.variables: list[Variable] = []
         self.guards: list[Guard] = []
         # Whether it has met nothing that could change while the guards hold.
         self.is_constant = True
@@ -70,14 +67,16 @@ class Search:
             if type(value) in _ATOMS or id(value) in self._registered:
                 continue
             self._parents.setdefault(id(value), []).append(parent)
-            if id(value) in self._seen:
+            is_new = id(value) not in self.seen
+            if (id(value), access) in self._entered or (isinstance(value, Mark) and not is_new):
                 continue
-            self._seen[id(value)] = value
-            if isinstance(value, FunctionType | type):
+            self._entered.add((id(value), access))
+            self.seen[id(value)] = value
+            if isinstance(value, (FunctionType, type)):
                 stack += ((it, 0, access, True) for it in self._variables_of(value))
-            elif isinstance(value, Mark | Task | Pending):
+            elif isinstance(value, (Mark, Task, Pending)):
                 self.is_constant = False
-                if not is_variable:
+                if is_new and not is_variable:
                     self.replaceable.append(value)
                 if isinstance(value, Mark):
                     stack += (
@@ -96,16 +95,28 @@ class Search:
         if isinstance(definition, type):
             if not _code.is_defined_by_user(definition):
                 return []
-            attributes = [it.value for it in _code.attributes_of(definition, self.guards)]
-            return [*definition.__bases__, *attributes]
+            attributes = [
+                it
+                for it in _code.attributes_of(definition, self.guards)
+                if not _code.functions_in(it.value) or self._is_called(it)
+            ]
+            self.variables += attributes
+            return [*definition.__bases__, *(it.value for it in attributes)]
         if not _code.is_users_function(definition):
             is_wrapper = _code.is_defined_by_user(definition) or not _code.has_its_name(definition)
             return _code.captured_by(definition) if is_wrapper else []
         note_assignments(definition)
         _code.guard_function(definition, self.guards)
-        return [it.value for it in _code.globals_of(definition, self.guards)] + _code.captured_by(
-            definition
-        )
+        variables = _code.globals_of(definition, self.guards)
+        self.functions.append(definition)
+        self.variables += variables
+        self.variables += (it for it in _code.own_variables(definition) if type(it.name) is int)
+        return [it.value for it in variables] + _code.captured_by(definition)
+
+    @staticmethod
+    def is_opaque(kind: type) -> bool:
+        package = str(kind.__module__).partition(".")[0]
+        return package in _code.OPAQUE_PACKAGES or issubclass(kind, _native.Submitter)
 
     def _inside_mark(self, mark: Mark) -> list[Any]:
         access, target = type(mark), mark.target
@@ -129,6 +140,9 @@ class Search:
         kind = type(value)
         if kind is tuple or kind is frozenset:
             return value  # type: ignore[no-any-return]
+        if kind is list or kind is dict:
+            self.is_constant = False
+            return gc.get_referents(value)
         if kind.__module__ == "builtins" and kind.__name__ == "builtin_function_or_method":
             return [value.__self__]
         if isinstance(
@@ -136,7 +150,6 @@ class Search:
         ):
             return _code.functions_in(value)
         self.is_constant = False
-        package = str(kind.__module__).partition(".")[0]
         if kind is Token:
             self.tokens.append(value)
         elif isinstance(value, np.ndarray) or (
@@ -149,27 +162,28 @@ class Search:
                 else []
             )
             return [*objects, *getattr(value, "__dict__", {}).values()]
-        elif package == "pyarrow":
+        elif str(kind.__module__).partition(".")[0] == "pyarrow":
             buffers: list[pickle.PickleBuffer] = []
             with suppress(Exception):
                 pickle.dumps(value, 5, buffer_callback=buffers.append)
             self.arrays += ((np.asarray(buffer.raw()), In) for buffer in buffers)
-        elif package not in _OPAQUE and not isinstance(value, _native.Submitter):
+        elif not self.is_opaque(kind):
             return gc.get_referents(value)
         return []
 
     def replace(self, root: Any, replacements: dict[int, Any]) -> Any:
         """`root` with other objects for those with these ids. Only what leads to one is copied."""
-        memo, stack = dict(self._seen), list(replacements)
+        memo, stack = dict(self.seen), list(replacements)
         while stack:
             if memo.pop(current := stack.pop(), ...) is not ...:
                 stack += self._parents[current]
         return copy.deepcopy(root, memo | replacements) if replacements else root
 
 
-def check_mark(mark: Mark) -> None:
-    """A mark on an object with no array in it is a mistake."""
+def check_mark(mark: Mark) -> Search:
+    """Gives what the marked object holds. A mark on an object with no array in it is a mistake."""
     found = Search(enters_code=False).visit(mark.target)
     if not found.arrays and not found.tokens:
         kinds = "an array, a tensor, a buffer, a Token or an object that holds arrays"
         raise TypeError(f"In, Out and InOut take {kinds}, not {type(mark.target).__name__}")
+    return found

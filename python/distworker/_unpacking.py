@@ -14,34 +14,42 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from . import _arrays, _code, _native, _pickling
+from . import _arrays, _code, _environment, _native, _pickling, _states
 from ._call_pickler import find_module
+from ._code import Slot
 from ._freezing import Freezer
+from ._joint import Key
 from ._packing import Binding, Envelope, Sender
-
-# The id of a variable's owner, and its name.
-_Key: TypeAlias = tuple[int, str | int]
+from ._write_back import Inventory, Observer
 
 # By their keys, the functions that the native module need not load again.
 known_functions: dict[int, Any] = {}
 # The digest of the last value that the submitter has sent, and the owner.
-_heard: dict[_Key, tuple[bytes, object]] = {}
+_heard: dict[Key, tuple[bytes, object]] = {}
 # Where a task has assigned to a variable that had arrays, a checksum of the submitter's arrays.
-_checksums: dict[_Key, bytes] = {}
+_checksums: dict[Key, bytes] = {}
 # The globals that the initializer has assigned to.
-_initialized: set[_Key] = set()
+_initialized: set[Key] = set()
+# Those whose objects it has changed.
+_prepared: set[Key] = set()
+# For each variable that the submitter has replaced, all those that it has replaced in the same pickle.
+_linked: dict[Key, set[Key]] = {}
 # The handles of the workers with hosts that this process has started.
 submitted_here: set[int] = set()
+
+apply_environment = partial(_environment.apply_environment, submitted_here)
 
 
 def forget_parent() -> None:
     """Drops what a fork has inherited from a child of another worker."""
-    for table in known_functions, _heard, _checksums, _initialized, submitted_here:
+    for table in known_functions, _heard, _checksums, _initialized, _prepared, _linked:
         table.clear()
+    submitted_here.clear()
+    _environment.forget_parent()
 
 
 def keep_fork_hooks_work(heritage: _pickling.Heritage) -> None:
@@ -50,25 +58,33 @@ def keep_fork_hooks_work(heritage: _pickling.Heritage) -> None:
 
 
 def _read(owner: Any, name: str | int) -> Any:
-    """`...` if it is not bound."""
-    if isinstance(name, int):
-        return _code.contents_of(owner.__closure__[name])
-    if name == "registry" and _code.is_dispatcher(owner):
-        return _code.implementations_of(owner)
-    return getattr(owner, name) if name.endswith("defaults__") else vars(owner).get(name, ...)
+    return Slot(owner, name).read()
 
 
 def _write(owner: Any, name: str | int, value: Any) -> None:
-    if value is ... and _read(owner, name) is ...:
-        return
-    if isinstance(name, int):
-        owner, name = owner.__closure__[name], "cell_contents"
-    if value is ...:
-        delattr(owner, name)
-    elif name == "registry" and _code.is_dispatcher(owner):
-        _pickling.register_all(owner, value)
-    else:
-        setattr(owner, name, value)
+    Slot(owner, name).write(value)
+
+
+def _is_initializers(owner: Any, binding: Binding) -> bool:
+    """Whether the initializer has set or changed the variable, and the submitter has not since."""
+    key = id(owner), binding.name
+    if key not in _heard:
+        return binding.is_original and key in _initialized
+    return key in _prepared and _heard[key][0] == binding.digest
+
+
+def _has_digest(value: object, binding: Binding) -> bool:
+    digest = digest_of(value)
+    return digest is not None and binding.digest.startswith(digest)
+
+
+def _is_in_place(owner: Any, binding: Binding, linked: set[Key]) -> bool:
+    """Whether the variable has the submitter's value, and shares objects as that does."""
+    key = id(owner), binding.name
+    own = _read(owner, binding.name)
+    is_same = _heard[key][0] == binding.digest if key in _heard else _has_digest(own, binding)
+    is_linked = _linked[key] >= linked if key in _linked else binding.is_original
+    return is_linked and is_same
 
 
 def digest_of(value: object, *, with_elements: bool = False) -> bytes | None:
@@ -100,33 +116,82 @@ class _Arrival:
         self.borrowed: list[tuple[Any, Binding, object, object]] = []
         # On a thread of a host, the globals that this task alone sees. In a child, None.
         running = _native.running_worker()
-        self.overrides: dict[_Key, Any] | None = {} if running else None
+        self.overrides: dict[Key, Any] | None = {} if running else None
         self.is_at_home = running is not None and running[0] in submitted_here
-        self._arrays: dict[_Key, list[Any]] = {}
+        self._arrays: dict[Key, list[Any]] = {}
         self.withheld: dict[object, TypeError] = {}
         self.bindings: list[tuple[Any, Binding]] = []
+        # The lent variables, with their former values.
+        self.lent: list[tuple[Slot, object]] = []
+        self.inventory: Inventory | None = None
+        self._met: set[Key] = set()
 
     def _take(self, count: int) -> list[Any]:
         return list(itertools.islice(self.items, count))
 
     def open(self, loaded: Any) -> list[Any]:
         """Gives the call's values."""
+        joint: dict[tuple[int, str | int], Any] = {}
         if isinstance(loaded, dict):
             envelope = Envelope(**loaded)
             self.items = _with_spilled(self.items, envelope.spilled)
-            for place, count, bindings in envelope.owners:
+            joint = dict.fromkeys(envelope.joint[0])
+            for at, (place, count, bindings) in enumerate(envelope.owners):
                 if isinstance(place, str):
                     owner = find_module(place, bool(count))
                 else:
                     owner = pickle.loads(place, buffers=self._take(count))
                 for binding in map(Binding._make, bindings):
                     self.bindings.append((owner, binding))
-                    self._bind(owner, binding, self._take(binding.num_items))
+                    if (at, binding.name) in joint:
+                        joint[at, binding.name] = owner, binding
+                    else:
+                        self._bind(owner, binding, self._take(binding.num_items))
             loaded = pickle.loads(envelope.values, buffers=self.items)
+        if loaded and type(loaded[-1]) is Inventory:
+            self.inventory = inventory = loaded[-1]
+            if joint:
+                members = zip(joint.values(), inventory.variables, strict=True)
+                self._bind_jointly(
+                    inventory, [(*it, new) for it, new in members], *envelope.joint[1:]
+                )
         if self.overrides is None:
             return list(loaded)
         freezer = Freezer(_pickling.current().registered, self.overrides)
         return [freezer.freeze(value) for value in loaded]
+
+    def _bind_jointly(
+        self,
+        inventory: Inventory,
+        members: list[tuple[Any, Binding, Any]],
+        num_lent: int,
+        has_arrays: bool,
+    ) -> None:
+        """Binds the variables of `_joint.py`."""
+        slots = [Slot(owner, binding.name) for owner, binding, _ in members[:num_lent]]
+        for at, (owner, binding, value) in enumerate(members):
+            slot, is_lent = Slot(owner, binding.name), at < num_lent
+            if self.overrides is not None or _is_initializers(owner, binding):
+                if self.overrides is not None:
+                    self.overrides[id(vars(owner)), binding.name] = value
+                # The real variable is not this task's, so a stand-in that never changes is watched.
+                slots[at : at + 1] = [Slot(Inventory, "__doc__")] * is_lent
+            elif is_lent or has_arrays:
+                self.lent.append((slot, slot.read()))
+                slot.write(value)
+        inventory.mutable = slots + inventory.mutable
+        linked = [it for it in members[num_lent:] if not _is_initializers(*it[:2])]
+        if self.overrides is not None or has_arrays:
+            return
+        keys = {(id(owner), binding.name) for owner, binding, _ in linked}
+        is_in_place = all(_is_in_place(owner, binding, keys) for owner, binding, _ in linked)
+        for owner, binding, value in linked:
+            _heard[key := (id(owner), binding.name)] = binding.digest, owner
+            _linked[key] = _linked.get(key, set()) | keys if is_in_place else keys
+            if not is_in_place:
+                _write(owner, binding.name, value)
+                _prepared.discard(key)
+                known_functions.clear()
 
     def _bind(self, owner: Any, binding: Binding, items: list[Any]) -> None:
         name, is_original, digest, data, _ = binding
@@ -135,13 +200,18 @@ class _Arrival:
         if key in _checksums and _checksums[key] != _checksum(items):
             del _checksums[key]
             heard = b""
+        # It may share an object here with another variable of this call, and does not in the submitter.
+        if key not in _prepared and any(it in self._met for it in _linked.get(key, ())):
+            heard = b""
+        self._met.add(key)
         if heard == digest or (heard is None and is_original and key in _initialized):
             return
         if isinstance(data, str):
             if own is ... or not (is_original or self.is_at_home):
                 self._withhold(owner, binding, own)
             return
-        is_right = heard is None and not items and digest_of(own) == digest
+        may_stay = is_original or self.overrides is not None or not _states.is_mutable(type(own))
+        is_right = heard is None and not items and may_stay and _has_digest(own, binding)
         if self.overrides is not None:
             if not is_right:
                 value = self.overrides[id(vars(owner)), name] = pickle.loads(data, buffers=items)
@@ -160,6 +230,8 @@ class _Arrival:
             if items:
                 self._arrays[key] = items
                 return self.borrowed.append((owner, binding, own, value))
+            _linked[key] = {key}
+            _prepared.discard(key)
             # Those that were loaded earlier may need the former value.
             known_functions.clear()
         _heard[key] = digest, owner
@@ -188,6 +260,9 @@ class _Arrival:
                 key = id(owner), binding.name
                 _heard[key] = binding.digest, owner
                 _checksums[key] = _checksum(self._arrays.get(key, []))
+        for slot, former in self.lent:
+            slot.write(former)
+        self.lent.clear()
         self.borrowed.clear()
         self._arrays.clear()
 
@@ -195,7 +270,7 @@ class _Arrival:
 def _with_spilled(items: Iterator[Any], spilled: dict[int, bytes]) -> Iterator[Any]:
     for place in itertools.count() if spilled else ():
         if place in spilled:
-            value = pickle.loads(spilled[place])
+            value = _pickling.load_watched(spilled[place])
             yield _arrays.read_only(value) if type(value) is np.ndarray else value
         elif (item := next(items, ...)) is not ...:
             yield item
@@ -207,12 +282,15 @@ def _with_spilled(items: Iterator[Any], spilled: dict[int, bytes]) -> Iterator[A
 def _guarded(
     arrival: _Arrival,
     checks: list[Callable[[], str | None]],
+    observer: Observer | None,
     function: Any,
     args: Any,
     keywords: Any,
-) -> Any:
+) -> tuple[Any, bytes | None]:
+    """Makes the call, and gives its result and what it has changed."""
     try:
         result = function(*args, **(keywords or {}))
+        changes = observer.report() if observer else None
     except (NameError, AttributeError) as error:
         if error.name in arrival.withheld:
             raise arrival.withheld[error.name] from error
@@ -223,7 +301,7 @@ def _guarded(
         lost = ValueError(f"the task has {problem}, and that cannot come back from a child")
         lost.add_note(_arrays.HOW_TO_WRITE)
         raise lost
-    return result
+    return result, changes
 
 
 def load_call(data: Any, items: list[Any]) -> tuple[list[Any], Callable[..., Any] | None]:
@@ -235,15 +313,21 @@ def load_call(data: Any, items: list[Any]) -> tuple[list[Any], Callable[..., Any
         arrival.give_back()
         raise
     finally:
-        checks = _arrays.take_checks()
-    is_watched = checks or arrival.borrowed or arrival.withheld
-    return values, partial(_guarded, arrival, checks) if is_watched else None
+        checks, loaded = _arrays.take_checks(), _pickling.take_loaded()
+    observer = None
+    if inventory := arrival.inventory:
+        # The result of a group is a list of its members' results.
+        members = ([it, *it] if type(it) is list else [it] for it in inventory.futures)
+        results = [[it for one in each for it in loaded.get(id(one), ())] for each in members]
+        observer = Observer(inventory, results) if inventory.mutable or any(results) else None
+    is_watched = checks or observer or arrival.borrowed or arrival.lent or arrival.withheld
+    return values, partial(_guarded, arrival, checks, observer) if is_watched else None
 
 
 def load_function(key: int, data: bytes) -> Any:
-    (function,), guard = load_call(data, [])
+    (function,), guard = load_call(data, []) if data else ([_pickling.inherited(key)], None)
     if guard is not None:
-        return lambda *args, **keywords: guard(function, args, keywords)
+        return lambda *args, **keywords: guard(function, args, keywords)[0]
     if len(known_functions) >= _code.MAX_ENTRIES:
         known_functions.clear()
     known_functions[key] = function
@@ -278,6 +362,7 @@ def initialize(data: bytes, items: list[Any], inherited: tuple[Any, ...] | None)
     for (owner, binding), old, new in zip(arrival.bindings, before, digests(), strict=True):
         if old != new:
             _heard[id(owner), binding.name] = binding.digest, owner
+            _prepared.add((id(owner), binding.name))
     for module, old_values in variables.items():
         changed = (
             name for name, value in vars(module).items() if old_values.get(name, ...) is not value

@@ -6,6 +6,8 @@ would: once with plain calls, and once on a worker. Both runs must give the same
 
 import dataclasses
 import functools  # noqa: F401 - for the programs
+import heapq  # noqa: F401 - for the programs
+import os  # noqa: F401 - for the programs
 import random
 import sys
 
@@ -54,6 +56,9 @@ def as_it_is(value):
 PRELUDE = """
 arrays = [w.array(16, int), np.zeros(16, int), w.array(10_000, int), np.zeros(10_000, int)]
 SCALE, SETTINGS, SHARED, KEPT, results, last, turn = 1, {"step": 1}, arrays[1], {}, [], None, None
+ALIAS, notes, box = [SETTINGS], [], Box(0)
+def note(unwrap, holder, n): heapq.heappush(unwrap(holder), n)
+def salt(): return int(os.environ["SALT"])
 def helper(x): return x + 1
 class Model:
     bias = 0
@@ -88,7 +93,7 @@ def statement(rng, is_thread):
     )
     mixer = f"lambda s, t: mix({unwrap.format('s')}, {unwrap_2.format('t')}, {n})"
     written = rng.choice([wrap_2.format(f"writes({view()})"), f"writes({wrap_2.format(view())})"])
-    # A thread is given the caller's own objects, which must stay as they are while it may use them.
+    # A thread reads the attributes of classes, and the environment, only when it runs.
     pause = "w.drain(); " if is_thread else ""
     return rng.choice(
         [
@@ -109,7 +114,15 @@ def statement(rng, is_thread):
             f"SCALE = {n}",
             f"SHARED = {view()}",
             f"def helper(x): return x * {n} % 101",
-            f"{pause}SETTINGS['step'] = {n}",
+            f"SETTINGS['step'] = {n}",
+            f"ALIAS = [SETTINGS, {n}]",
+            submit("lambda s: (s is SETTINGS, ALIAS[0] is s, s['step'])", "SETTINGS"),
+            submit("lambda: ALIAS[0] is SETTINGS"),
+            f"SETTINGS = {{'step': {n}}}",
+            f"{submit('note', 'lambda h: ' + unwrap.format('h'), wrap.format('notes'), str(n))}; w.drain()",
+            submit("sum", "notes"),
+            f"box.item = {n}; {submit('lambda b: b.item', 'box')}",
+            f"os.environ['SALT'] = '{n}'; {submit('salt')}; {pause}",
             f"{pause}Model.bias = {n}",
             f"w.drain(); arrays[{rng.randrange(4)}][:9] = {n}",
         ]
@@ -127,7 +140,7 @@ def run(text, worker, marks, **options):
     exec(text, globals())  # noqa: S102
     worker.drain()
     values = [it.result() if hasattr(it, "result") else it for it in globals()["results"]]
-    return [np.asarray(it).tolist() for it in values + globals()["arrays"]]
+    return [np.asarray(it).tolist() for it in values + globals()["arrays"] + [globals()["notes"]]]
 
 
 def main(mode, first, last):

@@ -132,8 +132,6 @@ def test_a_write_that_cannot_come_back_is_an_error(w):
     calls = [
         (lambda v: fill(v[0], 1), [np.zeros(2)]),
         (lambda v: fill(v, 1), np.array([None, None])),
-        (bytearray.reverse, bytearray(b"ab")),
-        (lambda b: setattr(b, "data", b.data + 1), InOut(Batch(np.zeros(2)))),
         (lambda v: fill(v, np.ma.masked), np.ma.masked_array(np.zeros(2))),
         (lambda v: fill(v, 1), w.submit(lambda: (time.sleep(0.1), np.zeros(2))[1])),
     ]
@@ -415,12 +413,31 @@ def test_a_memoryview_stays_one_and_orders_its_task(w, on):
     assert type(result) is memoryview and result == b"ab"
 
 
-def test_a_change_to_a_marked_object_that_cannot_come_back_is_an_error(w):
-    for change in lambda b: setattr(b, "steps", 1), lambda b: b.losses.append(1):
-        batch = Batch(np.zeros(2))
-        batch.losses = []
-        with pytest.raises(ValueError, match="changed an attribute or an item"):
-            w.submit(change, InOut(batch)).result()
+def test_any_change_to_a_marked_object_comes_back(w):
+    def step(batch):
+        batch.data += 1
+        batch.extra, batch.steps = batch.extra + 2, 1
+        batch.losses.append(1)
+
+    batch = Batch(data := np.zeros(2))
+    batch.extra, batch.losses = np.zeros(1), []
+    w.submit(step, InOut(batch)).result()
+    assert batch.data is data and data.tolist() == [1, 1] and batch.extra.tolist() == [2]
+    assert (batch.steps, batch.losses) == (1, [1])
+
+
+@PLACES
+def test_an_array_is_writable_if_any_object_that_holds_it_is_marked_so(w, on):
+    def add(source, target):
+        time.sleep(0.01)
+        target.data += source.data + 1
+
+    a = np.zeros(2)
+    same = Batch(a)
+    for source, target in (Batch(a), Batch(a)), (In(Batch(a)), Batch(a)), (same, same):
+        w.submit(add, source, InOut(target), on=on)
+        w.submit(lambda target, source: add(source, target), InOut(target), source, on=on)
+    assert w.submit(np.sum, In(a), on=on).result() == 2 * 63
 
 
 def test_a_marked_frame_is_written_unless_a_lazy_copy_would_change_too(w):
@@ -493,6 +510,59 @@ def test_a_reported_failure_holds_no_arrays(one):
         assert one.submit(len, In(written)).result() == 10
     del read, written, later
     assert not any(reference() is not None for reference in references)
+
+
+def test_an_unreported_failure_holds_no_arrays_and_poisons_no_new_ones(one):
+    for _ in range(20):
+        written = np.ones(10)
+        reference = weakref.ref(written)
+        eventually(one.submit(lambda _: 1 / 0, Out(written[:5])).done)
+        eventually(one.submit(len, In(written)).cancelled)
+        del written
+        assert reference() is None
+        # NumPy gives this one the bytes of the last.
+        assert one.submit(np.sum, In(np.ones(10))).result() == 10
+    with pytest.raises(ZeroDivisionError):
+        one.drain()
+
+
+@STARTS
+def test_a_child_has_the_environment_and_the_directory_of_its_submit(monkeypatch, tmp_path, spawn):
+    def look():
+        return [os.environ.get(it) for it in ("EARLY", "LATE", "OWN")], os.getcwd()
+
+    (tmp_path / "late_module.py").write_text("VALUE = 7")
+    monkeypatch.setenv("EARLY", "1")
+    home, prepare = os.getcwd(), functools.partial(exec, "import os; os.environ['OWN'] = 'own'")
+    with Worker(num_sub_workers=1, spawn=spawn, initializer=prepare) as w:
+        gate = w.event()
+        futures = [w.submit(look, after=gate)]
+        with monkeypatch.context() as patch:
+            patch.delenv("EARLY")
+            patch.setenv("LATE", "2")
+            futures.append(w.submit(look))
+            patch.chdir(tmp_path)
+            patch.setenv("OWN", "host")
+            futures += w.submit(look), w.submit(look, after=gate)
+            patch.syspath_prepend(tmp_path)
+            assert w.submit(lambda: __import__("late_module").VALUE).result() == 7
+        futures.append(w.submit(look))
+        gate.set_result(None)
+        first, moved = (["1", None, "own"], home), ([None, "2", "host"], str(tmp_path))
+        expected = [first, ([None, "2", "own"], home), moved, moved, first]
+        assert [it.result() for it in futures] == expected
+
+
+def test_any_way_to_a_file_sees_the_directory(one, monkeypatch, tmp_path):
+    def save(a, name):
+        np.savetxt(name, a)
+
+    writers = lambda a, name: a.tofile(name), lambda a, name: save(a + 1, name), save
+    for at, writer in enumerate((*writers, lambda a, name: open(name, "w").close())):
+        (folder := tmp_path / str(at)).mkdir()
+        monkeypatch.chdir(folder)
+        one.submit(writer, np.ones(1), "file").result()
+        assert os.listdir(folder) == ["file"]
 
 
 class Exporter:

@@ -446,7 +446,7 @@ def test_a_closure_that_rebinds_a_variable_starts_from_its_value_at_submit(w):
         count += 1
         return count
 
-    assert [w.submit(bump).result() for _ in range(5)] == [1] * 5
+    assert [w.submit(bump).result() for _ in range(5)] == [1, 2, 3, 4, 5]
 
 
 def test_a_failure_does_not_poison_a_later_array_at_the_same_address(w):

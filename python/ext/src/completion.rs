@@ -8,12 +8,12 @@
 //! Over ranks, a task ends while its data may be elsewhere. It then stays unsettled, with its
 //! arguments, until a wait has brought all data home.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ffi::{c_char, c_void};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use std::{mem, ptr};
+use std::{mem, ptr, thread};
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -21,10 +21,10 @@ use rustc_hash::FxHashMap;
 use sys::DistStatus::{self, *};
 use sys::{DistTask, DistTaskId};
 
-use crate::future::{Identity, Outcome, Task, await_close};
+use crate::future::{Identity, Listing, Outcome, Task, await_close};
 use crate::graph::CapturedGraph;
 use crate::handle::{Allocation, lock};
-use crate::interpreter::{text_of, without_gil};
+use crate::interpreter::{fork_generation, text_of, without_gil};
 use crate::loans::Pins;
 use crate::package::error_of;
 use crate::reply::Reply;
@@ -59,7 +59,28 @@ pub struct Inbox {
     watched: AtomicUsize,
 }
 
+/// An inbox is never freed, since a thread of the engine may still be leaving one whose last task has
+/// been settled. To count those threads would cost each task a cache line from another core.
+static SPARE_INBOXES: Mutex<Vec<&'static Inbox>> = Mutex::new(Vec::new());
+
 impl Inbox {
+    /// The caller has the GIL, as for `give_back`, so no fork finds the spares locked.
+    pub fn take() -> &'static Self {
+        static GENERATION: AtomicU32 = AtomicU32::new(0);
+        let mut spares = lock(&SPARE_INBOXES);
+        if GENERATION.swap(fork_generation(), Relaxed) != fork_generation() {
+            spares.clear();
+        }
+        spares.pop().unwrap_or_else(|| Box::leak(Box::default()))
+    }
+
+    /// No task of its worker is unsettled.
+    pub fn give_back(&'static self) {
+        *lock(&self.notes) = Notes::default();
+        self.watched.store(0, SeqCst);
+        lock(&SPARE_INBOXES).push(self);
+    }
+
     /// The caller settles afterwards, so either that or `on_complete` sees the other.
     pub fn watch(&self) {
         self.watched.fetch_add(1, SeqCst);
@@ -88,13 +109,14 @@ unsafe extern "C" fn on_complete(
     let Some(identity) = task.identity.get() else { return };
     // A long chain must not hold every step's result until the next thread with the GIL settles it.
     if status == DIST_OK && task.is_unwanted.load(SeqCst) {
-        let has_no_pins = |bytes| Reply::parse(bytes).is_ok_and(|reply| reply.pins.is_none());
+        let is_only_value =
+            |bytes| Reply::parse(bytes).is_ok_and(|it| it.pins.is_none() && it.changes.is_none());
         // SAFETY: no other thread uses the results of an unwanted task before it is settled.
-        if unsafe { task.reply_bytes() }.all(has_no_pins) {
+        if unsafe { task.reply_bytes() }.all(is_only_value) {
             task.release_results();
         }
     }
-    let (inbox, serial) = (identity.inbox.clone(), identity.serial);
+    let (inbox, serial) = (identity.inbox, identity.serial);
     let mut notes = lock(&inbox.notes);
     if notes.ends.is_empty() {
         inbox.has_ends.store(true, SeqCst);
@@ -120,14 +142,19 @@ pub unsafe extern "C" fn on_stop(user: *mut c_void, _: DistTaskId) {
 #[derive(Default)]
 pub struct Tasks {
     /// By their places in submit order.
-    pub unsettled: BTreeMap<u64, Py<Task>>,
+    pub unsettled: FxHashMap<u64, Py<Task>>,
     pub submitted: u64,
+    /// No task before this place is unsettled.
+    settled_before: u64,
     /// Those whose results other tasks have taken since the last wait.
     taken: Vec<u64>,
     ended: VecDeque<End>,
     /// How many ends have left that queue, and how many have had their data brought home.
     num_settled: u64,
     num_home: u64,
+    /// The thread that is writing a task's objects back, which lets go of the GIL now and then. No
+    /// other settles a task meanwhile, since the caller may read those objects after any later one.
+    writer: Option<thread::ThreadId>,
     /// When a submission next brings data home.
     home_at: Option<Instant>,
     /// The watched tasks that have been settled.
@@ -159,6 +186,19 @@ impl Tasks {
                 .is_unwanted
                 .store(is_dropped && !task.get().state.get(py).is_watched, SeqCst);
         }
+    }
+
+    pub fn oldest(&mut self) -> Option<&Task> {
+        while self.settled_before <= self.submitted
+            && !self.unsettled.contains_key(&self.settled_before)
+        {
+            self.settled_before += 1;
+        }
+        self.unsettled.get(&self.settled_before).map(Py::get)
+    }
+
+    fn is_writing_elsewhere(&self) -> bool {
+        self.writer.is_some_and(|writer| writer != thread::current().id())
     }
 
     pub fn has_due(&self) -> bool {
@@ -199,10 +239,21 @@ impl Core {
         }
     }
 
+    /// The same, even if it has to wait for another thread that is settling tasks.
+    pub fn settle_fully(&self, py: Python<'_>) {
+        while self.handle.is_ours() && self.tasks.get(py).is_writing_elsewhere() {
+            without_gil(py, || thread::sleep(Duration::from_micros(50)));
+        }
+        self.settle(py);
+    }
+
     fn settle_ended(&self, py: Python<'_>) {
         while self.handle.is_ours() {
             let mut guard = self.tasks.get(py);
             let tasks = &mut *guard;
+            if tasks.is_writing_elsewhere() {
+                return;
+            }
             if self.inbox.has_ends.load(Relaxed) {
                 let mut notes = lock(&self.inbox.notes);
                 self.inbox.has_ends.store(false, Relaxed);
@@ -225,13 +276,20 @@ impl Core {
     }
 
     fn settle_one(&self, future: &Bound<'_, Task>, end: End) {
-        let (py, task, status) = (future.py(), future.get(), end.status);
+        let (py, task, mut status) = (future.py(), future.get(), end.status);
         task.id.store(end.id, Relaxed);
-        task.state.get(py).has_ended = true;
-        let exports = task.state.get(py).call.as_ref().is_some_and(|call| call.exports);
-        let outcome = self
-            .outcome_of(py, task, end)
-            .unwrap_or_else(|it| Outcome::Error(it.into_value(py).into_any()));
+        let mut state = task.state.get(py);
+        state.has_ended = true;
+        let exports = state.call.as_ref().is_some_and(|call| call.exports);
+        let claim = state.held.claim.take();
+        drop(state);
+        let failed = |error: PyErr| Outcome::Error(error.into_value(py).into_any());
+        let mut outcome = self.outcome_of(py, task, end).unwrap_or_else(failed);
+        if let Some(claim) = claim
+            && let Err(error) = self.settle_claim(claim.bind(py), task, status)
+        {
+            (status, outcome) = (DIST_TASK_FAILED, failed(error));
+        }
         if !exports && !matches!(outcome, Outcome::Stored) {
             task.release_results();
         }
@@ -239,58 +297,90 @@ impl Core {
         // What is taken here is dropped at the end, so no other thread sees a half-settled task.
         let mut state = task.state.get(py);
         state.outcome = outcome;
-        let written =
-            if status == DIST_OK { mem::take(&mut state.held.written) } else { Vec::new() };
+        let written = (status == DIST_OK).then(|| mem::take(&mut state.held.written));
         let parts = (state.core.take(), state.call.take(), state.value.take(), state.error.take());
         let _dropped = (parts, written, mem::take(&mut state.held.others));
-        if status != DIST_OK {
-            state.to_report = Some(Arc::downgrade(&self.handle));
-            let is_error = status != DIST_CANCELLED;
-            if let Some(failures) = state.failures.upgrade() {
-                if state.is_cancelled_by_caller {
-                    failures.note_cancel(py);
-                }
-                if is_error || !state.held.written.is_empty() {
-                    failures.add(future, is_error, is_error || state.is_cancelled_by_caller);
-                }
-            }
-        }
         if state.is_watched {
             self.tasks.get(py).due.push(future.clone().unbind());
             self.inbox.watched.fetch_sub(1, SeqCst);
             self.inbox.announce();
         }
         drop(state);
+        if status != DIST_OK {
+            self.note_failure(future, status != DIST_CANCELLED);
+        }
+    }
+
+    #[cold]
+    fn note_failure(&self, future: &Bound<'_, Task>, is_error: bool) {
+        let (py, task) = (future.py(), future.get());
+        let mut state = task.state.get(py);
+        state.to_report = Some(Arc::downgrade(&self.handle));
+        if let Listing::Worker = state.listing {
+            state.listing = Listing::In(Arc::downgrade(&self.failures));
+        }
+        if let Some(failures) = state.listing.failures() {
+            if state.is_cancelled_by_caller {
+                failures.note_cancel(py);
+            }
+            if is_error || !state.held.written.is_empty() {
+                failures.add(future, is_error, is_error || state.is_cancelled_by_caller);
+            }
+        }
+        let is_unlisted = matches!(state.listing, Listing::None);
+        drop(state);
+        if is_unlisted {
+            task.acknowledge(py);
+        } else if !self.handle.has_ranks {
+            self.freed.hold_weakly(py, task);
+        }
+    }
+
+    /// Writes back the objects that a child has changed. An error fails the task after all.
+    fn settle_claim(
+        &self,
+        claim: &Bound<'_, PyAny>,
+        task: &Task,
+        status: DistStatus,
+    ) -> PyResult<()> {
+        let py = claim.py();
+        // SAFETY: nothing releases the results of a task before it has been settled.
+        let reports = unsafe { task.reply_bytes() }.filter_map(|it| Reply::parse(it).ok()?.changes);
+        let changes: Vec<_> = reports.map(|it| PyBytes::new(py, it)).collect();
+        let former = self.tasks.get(py).writer.replace(thread::current().id());
+        let settled = claim.call_method1("settle", ((status == DIST_OK).then_some(changes),));
+        self.tasks.get(py).writer = former;
+        settled.map(drop)
     }
 
     fn outcome_of(&self, py: Python<'_>, task: &Task, end: End) -> PyResult<Outcome> {
-        let mut replies = smallvec::SmallVec::<[Reply<'_>; 1]>::new();
-        // SAFETY: nothing releases the results of a task before it has been settled.
-        for bytes in unsafe { task.reply_bytes() } {
-            let mut reply = Reply::parse(bytes)?;
-            reply.pins.take().into_iter().for_each(|pins| self.pin(py, task, pins));
-            replies.push(reply);
-        }
         let state = task.state.get(py);
         let (is_group, is_local) = (state.is_group, state.call.is_some());
         let value = state.value.as_ref().map(|value| value.clone_ref(py));
         let error = state.error.as_ref().map(|error| error.1.clone_ref(py));
         drop(state);
-        Ok(match (end.status, value, error) {
-            (DIST_OK, Some(value), _) => Outcome::Value(value),
-            (DIST_OK, ..) => match replies.first().map(Reply::plain) {
-                None => Outcome::Value(py.None()),
-                Some(Some(plain)) if !is_group => Outcome::Value(plain.to_python(py)?.unbind()),
-                _ if is_local => Outcome::Value(py.None()),
-                _ => Outcome::Stored,
-            },
-            (DIST_TASK_FAILED, _, Some(error)) => Outcome::Error(error),
-            (status, ..) => match replies.iter().find_map(Reply::error) {
-                Some(report) if status == DIST_TASK_FAILED => {
-                    Outcome::PickledError(PyBytes::new(py, report).unbind())
-                }
-                _ => Outcome::Status(status, end.message),
-            },
+        // What the replies say: the value if it needs no unpickling, and the first exception.
+        let (mut has_reply, mut plain, mut report) = (false, None, None);
+        // SAFETY: nothing releases the results of a task before it has been settled.
+        for bytes in unsafe { task.reply_bytes() } {
+            let reply = Reply::parse(bytes)?;
+            (has_reply, report) = (true, report.or(reply.error()));
+            if let (Some(value), false) = (reply.plain(), is_group) {
+                plain = Some(value.to_python(py)?.unbind());
+            }
+            if let Some(pins) = reply.pins {
+                self.pin(py, task, pins);
+            }
+        }
+        Ok(match (end.status, value.or(plain), error, report) {
+            (DIST_OK, Some(value), ..) => Outcome::Value(value),
+            (DIST_OK, ..) if is_local || !has_reply => Outcome::Value(py.None()),
+            (DIST_OK, ..) => Outcome::Stored,
+            (DIST_TASK_FAILED, _, Some(error), _) => Outcome::Error(error),
+            (DIST_TASK_FAILED, .., Some(report)) => {
+                Outcome::PickledError(PyBytes::new(py, report).unbind())
+            }
+            (status, ..) => Outcome::Status(status, end.message),
         })
     }
 
@@ -319,7 +409,7 @@ impl Core {
 
     /// Over ranks, brings home the data of the tasks that have ended. Then it settles them.
     pub fn bring_home(&self, py: Python<'_>) -> PyResult<()> {
-        self.settle(py);
+        self.settle_fully(py);
         let worker = &self.handle;
         let tasks = self.tasks.get(py);
         // Any wait brings all data home. One for a failed task would also report its failure.
@@ -378,7 +468,7 @@ impl Core {
         }
         tasks.num_home = tasks.num_home.max(count);
         drop(guard);
-        self.settle(py);
+        self.settle_fully(py);
     }
 
     /// Waits for watched tasks to be settled, and gives them. Gives none once the worker is closed.

@@ -80,12 +80,6 @@ impl Failures {
         followers.into_values().for_each(|follower| follower.task.get().acknowledge(py));
     }
 
-    /// Counts every failure as reported, in the engine too.
-    pub fn dismiss(&self, py: Python<'_>) {
-        let list = mem::take(&mut *self.0.get(py));
-        list.unreported.into_values().for_each(|entry| entry.task.get().acknowledge(py));
-    }
-
     /// Forgets the tasks up to the place `last`, which the engine has forgotten too.
     pub fn take(&self, py: Python<'_>, last: u64) -> Covered {
         let mut list = self.0.get(py);

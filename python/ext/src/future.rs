@@ -25,9 +25,11 @@ use crate::worker::Core;
 #[derive(Default)]
 pub struct Held {
     /// The arrays outside the arena that it writes. A failure poisons their addresses until it has
-    /// been reported, so until then no other array may be given them.
+    /// been reported, so `freed.rs` has to know when they go.
     pub written: Vec<Py<PyAny>>,
     pub others: Vec<Py<PyAny>>,
+    /// The `Claim` of `_claims.py`, if the call has mutable objects.
+    pub claim: Option<Py<PyAny>>,
 }
 
 /// What a task in the submitter's process calls.
@@ -53,6 +55,26 @@ pub enum Outcome {
     Status(DistStatus, String),
 }
 
+/// Who reports a task's failure, besides its future.
+#[derive(Default)]
+pub enum Listing {
+    /// A drain does. It becomes `In` when the task fails.
+    #[default]
+    Worker,
+    /// The wait that has this list does.
+    In(Weak<Failures>),
+    /// It is nested, and its parent fails with it.
+    Parent,
+    /// Nobody does, as on an `Executor`, so the engine need not remember it.
+    None,
+}
+
+impl Listing {
+    pub fn failures(&self) -> Option<Arc<Failures>> {
+        if let Self::In(failures) = self { failures.upgrade() } else { None }
+    }
+}
+
 /// The task, of a launch's many, and the member that an exception comes from.
 pub type Author = (usize, u32);
 
@@ -66,12 +88,12 @@ pub struct State {
     pub value: Option<Py<PyAny>>,
     pub error: Option<(Author, Py<PyAny>)>,
     pub outcome: Outcome,
-    /// The list of its worker or its job. A nested task has none: its parent fails with it.
-    pub failures: Weak<Failures>,
+    pub listing: Listing,
     /// After a failure, until the caller has been told of it.
     pub to_report: Option<Weak<Handle>>,
     pub is_group: bool,
     pub is_launch: bool,
+    pub is_nested: bool,
     /// It is an event, and nobody has completed it.
     pub is_open: bool,
     /// The engine has asked the holder of the event to stop.
@@ -80,6 +102,10 @@ pub struct State {
     pub has_ended: bool,
     /// A callback, or `concurrent.futures.wait`, needs to hear of its end.
     pub is_watched: bool,
+    /// `result` has given its value to the caller.
+    pub was_asked: bool,
+    /// Another task takes its value, so Python decides what `result` gives.
+    pub is_lent: bool,
     /// It was cancelled before it started, which the engine may report a little later.
     pub is_withdrawn: bool,
     /// The caller has cancelled it, so no other task is the cause.
@@ -92,7 +118,7 @@ pub struct Identity {
     pub origin: u64,
     /// Its place in submit order, from 1; 0 if it was captured.
     pub serial: u64,
-    pub inbox: Arc<Inbox>,
+    pub inbox: &'static Inbox,
     /// The engine writes these. Each is null again once it has been released.
     pub results: SmallVec<[AtomicPtr<DistResult>; 1]>,
 }
@@ -249,7 +275,7 @@ impl Task {
         let (core, deadline) = (core.get(), Deadline::after(timeout));
         let worker = &core.handle;
         loop {
-            core.settle(py);
+            core.settle_fully(py);
             if self.pending_in(py).is_none() {
                 return Ok(true);
             }
@@ -355,11 +381,14 @@ impl Task {
     fn result<'py>(this: &Bound<'py, Self>, timeout: Option<f64>) -> PyResult<Bound<'py, PyAny>> {
         let py = this.py();
         let is_done = this.get().wait(py, timeout)?;
-        if let State { outcome: Outcome::Value(value), is_watched: false, .. } =
-            &*this.get().state.get(py)
+        let mut state = this.get().state.get(py);
+        state.was_asked |= is_done;
+        if let State { outcome: Outcome::Value(value), is_watched: false, is_lent: false, .. } =
+            &*state
         {
             return Ok(value.bind(py).clone());
         }
+        drop(state);
         this.call_method1(intern!(py, "_value_or_raise"), (is_done,))
     }
 
@@ -404,6 +433,14 @@ impl Task {
         matches!(self.state.get(py).outcome, Outcome::Value(_))
     }
 
+    fn _was_asked(&self, py: Python<'_>) -> bool {
+        self.state.get(py).was_asked
+    }
+
+    fn _note_lent(&self, py: Python<'_>) {
+        self.state.get(py).is_lent = true;
+    }
+
     #[pyo3(signature = (core, /))]
     fn _belongs_to(&self, core: &Core) -> bool {
         self.belongs(&core.handle)
@@ -425,7 +462,7 @@ impl Task {
     fn _report(&self, py: Python<'_>) {
         if self.state.get(py).to_report.is_some() {
             self.acknowledge(py);
-            let failures = self.state.get(py).failures.upgrade();
+            let failures = self.state.get(py).listing.failures();
             failures.inspect(|failures| failures.mark_reported(py, self.serial()));
         }
     }

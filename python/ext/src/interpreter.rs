@@ -22,6 +22,10 @@ pub struct GilCell<T>(RefCell<T>);
 unsafe impl<T: Send> Sync for GilCell<T> {}
 
 impl<T> GilCell<T> {
+    pub const fn new(value: T) -> Self {
+        Self(RefCell::new(value))
+    }
+
     pub fn get(&self, _: Python<'_>) -> RefMut<'_, T> {
         self.0.borrow_mut()
     }

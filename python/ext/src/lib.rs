@@ -5,16 +5,18 @@
 //!
 //! | step | files |
 //! |---|---|
-//! | a call becomes a task | `submit`, `options`, `routes`, `arguments`, `message` |
+//! | a call becomes a task | `submit`, `options`, `routes`, `arguments`, `environment`, `message` |
 //! | the task runs, in a child or on a thread | `run`, `loans`, `reply` |
-//! | its end reaches the future | `completion`, `future`, `failures` |
+//! | its end reaches the future | `completion`, `future`, `failures`, `freed` |
 
 mod arguments;
 mod collective;
 mod completion;
 mod config;
 mod device;
+mod environment;
 mod failures;
+mod freed;
 mod future;
 mod graph;
 mod handle;

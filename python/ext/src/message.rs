@@ -5,7 +5,6 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString, PyTuple};
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::memory::Bytes;
 use crate::package::package;
@@ -47,6 +46,10 @@ pub struct Call<'a> {
     pub keywords: Vec<(Value<'a>, Value<'a>)>,
     /// The values that need a pickler share one pickle, with the items that it refers to.
     pub pickle: Option<(Pickle<'a>, Vec<Item>)>,
+    /// How the submitter's environment differs from what it was at the start. None for a call that
+    /// can neither see that nor print.
+    #[serde(with = "serde_bytes")]
+    pub environment: Option<&'a [u8]>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -184,12 +187,24 @@ impl<'a> Plain<'a> {
     }
 }
 
-/// A message that is being written. Most need no allocation.
+/// A message that is being written.
 #[derive(Default)]
-pub struct Encoded(pub SmallVec<[u8; 256]>);
+pub struct Encoded(pub Vec<u8>);
 
 impl Encoded {
+    /// Most messages fit in this, and a vector that grew by steps would cost more than their task.
+    const USUAL_BYTES: usize = 256;
+
+    pub fn starting_with(header: &Header) -> Self {
+        let mut bytes = Vec::with_capacity(Self::USUAL_BYTES);
+        bytes.extend_from_slice(header.as_bytes());
+        Self(bytes)
+    }
+
     pub fn append(&mut self, value: &impl Serialize) {
+        if self.0.capacity() == 0 {
+            self.0 = Vec::with_capacity(Self::USUAL_BYTES);
+        }
         postcard::serialize_with_flavor(value, self)
             .expect("it takes any length, and each length is known");
     }

@@ -20,6 +20,8 @@ pub struct Package {
     pub as_array: Py<PyAny>,
     pub read_only: Py<PyAny>,
     pub own_result: Py<PyAny>,
+    pub hold_weakly: Py<PyAny>,
+    pub apply_environment: Py<PyAny>,
     pub from_status: Py<PyAny>,
     pub from_fault: Py<PyAny>,
     pub known_functions: Py<PyDict>,

@@ -1,6 +1,6 @@
 //! A Python task's outcome, in the result buffer that the engine keeps for it.
 //!
-//! The buffer has an `Outcome`; then the parts that it lists, each aligned; and then `Pins`, if there
+//! The buffer has `Changes`, if the task has made any; an `Outcome`; then the parts that it lists, each aligned; and then `Pins`, if there
 //! are any. A task that returns None and pins nothing leaves no buffer.
 
 use std::ops::Range;
@@ -29,6 +29,8 @@ enum Outcome<'a> {
     Pickled(Vec<usize>),
     /// What `dump_error` has made of an exception.
     Error(#[serde(with = "serde_bytes")] &'a [u8]),
+    /// What `_write_back.py` says of the objects that it has changed. The outcome itself follows.
+    Changes(#[serde(with = "serde_bytes")] &'a [u8]),
 }
 
 /// Where parts of these lengths lie, after `start` bytes.
@@ -59,10 +61,18 @@ fn send(py: Python<'_>, call: &Call, reply: &mut Encoded, loans: &mut Loans<'_>)
 }
 
 /// Replies with what a task has returned, and ends its loans.
-pub fn send_value(call: &Call, value: Bound<'_, PyAny>, loans: &mut Loans<'_>) -> PyResult<()> {
+pub fn send_value(
+    call: &Call,
+    value: Bound<'_, PyAny>,
+    changes: Option<&[u8]>,
+    loans: &mut Loans<'_>,
+) -> PyResult<()> {
     let (py, mut outcome) = (value.py(), Encoded::default());
+    if let Some(changes) = changes {
+        outcome.append(&Outcome::Changes(changes));
+    }
     if let Some(plain) = Plain::of(&value) {
-        if !value.is_none() {
+        if !value.is_none() || changes.is_some() {
             outcome.append(&Outcome::Plain(plain));
         }
         return send(py, call, &mut outcome, loans);
@@ -175,20 +185,25 @@ pub struct Reply<'a> {
     bytes: &'a [u8],
     outcome: Outcome<'a>,
     parts: Vec<Range<usize>>,
+    pub changes: Option<&'a [u8]>,
     pub pins: Option<Pins>,
 }
 
 impl<'a> Reply<'a> {
     pub fn parse(bytes: &'a [u8]) -> PyResult<Self> {
-        let (outcome, mut rest) =
+        let (mut outcome, mut rest) =
             if bytes.is_empty() { (Outcome::Plain(Plain::None), bytes) } else { decode(bytes)? };
-        let mut parts = Vec::new();
+        let (mut parts, mut changes) = (Vec::new(), None);
+        if let Outcome::Changes(report) = outcome {
+            changes = Some(report);
+            (outcome, rest) = decode(rest)?;
+        }
         if let Outcome::Pickled(lengths) = &outcome {
             parts.extend(places(bytes.len() - rest.len(), lengths));
             rest = parts.last().and_then(|last| bytes.get(last.end..)).ok_or_else(overwritten)?;
         }
         let pins = if rest.is_empty() { None } else { Some(decode(rest)?.0) };
-        Ok(Self { bytes, outcome, parts, pins })
+        Ok(Self { bytes, outcome, parts, changes, pins })
     }
 
     pub fn error(&self) -> Option<&'a [u8]> {

@@ -16,7 +16,7 @@ const MAX_ROUTES: usize = 4096;
 
 /// `Route` in `_functions.py`.
 #[derive(FromPyObject)]
-struct Answer<'py>(i32, bool, Bound<'py, PyAny>, Option<Vec<Guard>>);
+struct Answer<'py>(i32, bool, Bound<'py, PyAny>, Option<Vec<Guard>>, bool);
 
 pub enum Way {
     Native,
@@ -28,7 +28,7 @@ pub enum Way {
     Local(Py<PyAny>),
 }
 
-/// `Guard` in `_variables.py`: a mapping, or an object, has a value under a name. With the name None,
+/// `Guard` in `_code.py`: a mapping, or an object, has a value under a name. With the name None,
 /// the value is its length.
 #[derive(FromPyObject)]
 struct Guard(Py<PyAny>, Option<Py<PyAny>>, Py<PyAny>, bool);
@@ -55,6 +55,8 @@ impl Guard {
 pub struct Route {
     pub callable_id: i32,
     pub way: Way,
+    /// The function only computes with its arguments.
+    pub is_closed: bool,
     guards: Vec<Guard>,
     /// The options that are known to be no parameters of the function.
     foreign_options: AtomicU16,
@@ -80,7 +82,7 @@ impl Routes {
             return Ok(route);
         }
         let answer = packer(submitter)?.call_method1(intern!(py, "route"), (function, is_local))?;
-        let Answer(callable_id, is_native, stand_in, guards) = answer.extract()?;
+        let Answer(callable_id, is_native, stand_in, guards, is_closed) = answer.extract()?;
         let way = match () {
             () if is_native => Way::Native,
             () if stand_in.is_none() => Way::WithEachCall,
@@ -92,6 +94,7 @@ impl Routes {
         let route = Arc::new(Route {
             callable_id,
             way,
+            is_closed,
             guards,
             foreign_options: AtomicU16::new(0),
             function,

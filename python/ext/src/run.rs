@@ -20,7 +20,7 @@ use crate::memory::{Memory, pointer};
 use crate::message::{self, Header, Item, Pickle, Plain, Value, decode, overwritten};
 use crate::package::package;
 use crate::reply::{self, Reply};
-use crate::{config, running};
+use crate::{config, environment, running};
 
 /// Runs `work` with the GIL as the task of `call`, and gives what a `DistTaskFn` returns.
 pub fn serve(
@@ -69,7 +69,7 @@ fn run_local(py: Python<'_>, call: &Call, header: &Header) -> Result<(), String>
     let outcome = holder.local_call(py).and_then(|local| {
         let value = local.call(py)?;
         if local.exports {
-            reply::send_value(call, value, &mut Loans::new(call, header.submitter))?;
+            reply::send_value(call, value, None, &mut Loans::new(call, header.submitter))?;
         } else if header.is_captured == 0 {
             let is_own = call.args().is_empty() || Plain::of(&value).is_some();
             let value = if is_own {
@@ -106,20 +106,26 @@ impl LocalCall {
 fn run_message(py: Python<'_>, call: &Call, header: &Header, message: &[u8]) -> Result<(), String> {
     let generation = fork_generation();
     let mut loans = Loans::new(call, header.submitter);
-    let returned = start_host(py, call).and_then(|()| call_from(py, call, message, &mut loans));
+    let mut is_closed = false;
+    let returned = start_host(py, call).and_then(|()| {
+        let message = read_message(call, message)?;
+        is_closed = message.environment.is_none();
+        call_from(py, call, &message, &mut loans)
+    });
     if generation != fork_generation() {
         // The function has forked and returned twice. The engine ends the copy.
         mem::forget(loans);
         return returned.map(drop).map_err(|_| String::new());
     }
-    let sent = returned.and_then(|mut value| {
+    let sent = returned.and_then(|(mut value, changes)| {
         loans.write_back();
         if header.is_captured == 0 {
-            return reply::send_value(call, value, &mut loans);
+            let changes = changes.as_ref().map(|it| it.as_bytes());
+            return reply::send_value(call, value, changes, &mut loans);
         }
         // A launch drops its tasks' values, and has one result for them all, which may be taken.
         value = py.None().into_bound(py);
-        reply::send_value(call, value, &mut loans).or_else(|error| {
+        reply::send_value(call, value, None, &mut loans).or_else(|error| {
             if error.is_instance_of::<pyo3::exceptions::PyValueError>(py) {
                 Ok(())
             } else {
@@ -127,7 +133,9 @@ fn run_message(py: Python<'_>, call: &Call, header: &Header, message: &[u8]) -> 
             }
         })
     });
-    flush_streams(py);
+    if !is_closed {
+        flush_streams(py);
+    }
     sent.map_err(|error| {
         let line = summarize(py, &error);
         // If the exception cannot be sent, the future has that line.
@@ -147,35 +155,39 @@ fn start_host(py: Python<'_>, call: &Call) -> PyResult<()> {
     Ok(())
 }
 
-/// Makes the call that `submit` has written.
+/// The bytes of an argument that holds a message or a pickle.
+fn bytes_of(argument: Option<&sys::Arg>) -> PyResult<&[u8]> {
+    // SAFETY: such an argument is one row, which nobody writes.
+    let bytes = argument.map(|it| unsafe { slice::from_raw_parts(it.ptr.cast::<u8>(), it.bytes) });
+    bytes.ok_or_else(overwritten)
+}
+
+/// One that is too large for the parameters is the task's last argument.
+fn read_message<'a>(call: &'a Call, message: &'a [u8]) -> PyResult<message::Call<'a>> {
+    Ok(decode(if message.is_empty() { bytes_of(call.args().last())? } else { message })?.0)
+}
+
+/// Makes the call that `submit` has written. Gives its value, and what it has changed in its objects.
 fn call_from<'py>(
     py: Python<'py>,
     call: &Call,
-    message: &[u8],
+    message: &message::Call<'_>,
     loans: &mut Loans<'_>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let bytes_of = |argument: Option<&sys::Arg>| {
-        // SAFETY: the arguments that hold a message or a pickle are one row, which nobody writes.
-        argument.map(|it| unsafe { slice::from_raw_parts(it.ptr.cast::<u8>(), it.bytes) })
-    };
-    let message = if message.is_empty() {
-        bytes_of(call.args().last()).ok_or_else(overwritten)?
-    } else {
-        message
-    };
-    let message::Call { function, args, keywords, pickle } = decode(message)?.0;
+) -> PyResult<(Bound<'py, PyAny>, Option<Bound<'py, PyBytes>>)> {
+    let message::Call { function, args, keywords, pickle, environment } = message;
+    if let Some(changes) = environment {
+        environment::apply(py, changes)?;
+    }
     if !call.args().is_empty() {
         let direct = args.iter().chain(keywords.iter().map(|pair| &pair.1)).filter_map(item_of);
         loans.borrow(direct.chain(pickle.iter().flat_map(|pickle| &pickle.1)))?;
     }
     let mut reader = Reader { py, call, loans, pickled: None };
     let mut guard = None;
-    if let Some((pickle, items)) = &pickle {
+    if let Some((pickle, items)) = pickle {
         let bytes = match *pickle {
             Pickle::Inline(bytes) => bytes,
-            Pickle::Argument(index) => {
-                bytes_of(call.args().get(index as usize)).ok_or_else(overwritten)?
-            }
+            Pickle::Argument(index) => bytes_of(call.args().get(index as usize))?,
         };
         let start = bytes.as_ptr().expose_provenance();
         let items = items.iter().map(|item| reader.item(item)).collect::<PyResult<Vec<_>>>()?;
@@ -186,21 +198,23 @@ fn call_from<'py>(
         let (values, around): (Bound<'_, PyAny>, Option<Bound<'_, PyAny>>) = loaded.extract()?;
         (reader.pickled, guard) = (Some(values.try_iter()?), around);
     }
-    let function = reader.value(&function)?;
-    let args = args
-        .iter()
-        .map(|value| reader.value(value))
-        .collect::<PyResult<smallvec::SmallVec<[_; 8]>>>()?;
-    let args = PyTuple::new(py, args)?;
+    let function = reader.value(function)?;
+    let mut values = smallvec::SmallVec::<[_; 8]>::new();
+    for value in args {
+        values.push(reader.value(value)?);
+    }
+    let args = PyTuple::new(py, values)?;
     let named = (!keywords.is_empty()).then(|| PyDict::new(py));
-    for (name, value) in &keywords {
+    for (name, value) in keywords {
         named
             .as_ref()
             .map_or(Ok(()), |named| named.set_item(reader.value(name)?, reader.value(value)?))?;
     }
     match guard {
-        None => call_task(&function, &args, named.as_ref()),
-        Some(guard) => call_task(&guard, &(function, args, named).into_pyobject(py)?, None),
+        None => Ok((call_task(&function, &args, named.as_ref())?, None)),
+        Some(guard) => {
+            call_task(&guard, &(function, args, named).into_pyobject(py)?, None)?.extract()
+        }
     }
 }
 
@@ -283,7 +297,7 @@ pub unsafe extern "C" fn distworker_python_start(call: *const Call) -> i32 {
         // GIL, and never runs Python.
         unsafe { (ffi::PyOS_AfterFork_Child(), ffi::PyEval_SaveThread()) };
     }
-    with_gil(|_| loans::forget_parent());
+    with_gil(|py| (loans::forget_parent(), environment::forget_parent(py)));
     run_hook(call, &package().start_child)
 }
 

@@ -15,7 +15,7 @@ use sys::limits::MAX_PARAMS_BYTES;
 use sys::{DistTask, DistTaskId};
 
 use crate::arguments::Arguments;
-use crate::future::{Identity, LocalCall, Task, blank_members};
+use crate::future::{Identity, Listing, LocalCall, Task, blank_members};
 use crate::graph::CapturedGraph;
 use crate::interpreter::without_gil;
 use crate::job::JobHandle;
@@ -39,6 +39,13 @@ pub struct Request<'a, 'py> {
 
 type Values<'py> = smallvec::SmallVec<[Bound<'py, PyAny>; 4]>;
 
+/// A loop takes half the instructions of `collect`.
+fn items_of<'py>(tuple: &Bound<'py, PyTuple>) -> Values<'py> {
+    let mut items = Values::new();
+    tuple.iter().for_each(|item| items.push(item));
+    items
+}
+
 /// A task, an event or a launch on its way to the engine.
 pub struct Submission<'a, 'py> {
     core: &'a Bound<'py, Core>,
@@ -47,8 +54,8 @@ pub struct Submission<'a, 'py> {
     pub options: Options,
     pub arguments: Arguments<'a>,
     pub is_captured: bool,
-    /// Whether a drain, or its job's wait, reports its failure.
-    is_listed: bool,
+    /// Only its future reports its failure.
+    is_unlisted: bool,
 }
 
 impl<'a, 'py> Submission<'a, 'py> {
@@ -65,7 +72,9 @@ impl<'a, 'py> Submission<'a, 'py> {
         }
         let (future, is_captured) =
             (Task::create(package().future.bind(py))?, core.get().captures.is_open(py));
-        let is_listed = job.is_some() || !worker.is_inside();
+        if !is_captured {
+            core.get().freed.end_poison(py, worker)?;
+        }
         Ok(Self {
             core,
             job,
@@ -73,7 +82,7 @@ impl<'a, 'py> Submission<'a, 'py> {
             options,
             arguments: Arguments::new(worker),
             is_captured,
-            is_listed,
+            is_unlisted: false,
         })
     }
 
@@ -93,24 +102,32 @@ impl<'a, 'py> Submission<'a, 'py> {
         (task.after, task.num_after) = (self.options.after.as_ptr(), self.options.after.len());
         let (serial, num_results) =
             if self.is_captured { (0, 0) } else { (core.next_serial(py), num_results) };
-        let results = (0..num_results).map(|_| AtomicPtr::default()).collect();
         let identity = future.identity.get_or_init(|| Identity {
             origin: worker.id,
             serial,
-            inbox: core.inbox.clone(),
-            results,
+            inbox: core.inbox,
+            results: match num_results {
+                1 => [AtomicPtr::default()].into(),
+                count => (0..count).map(|_| AtomicPtr::default()).collect(),
+            },
         });
         if num_results != 0 {
             task.results = identity.results.as_ptr().cast_mut().cast();
         }
         task.job = self.job.map_or(ptr::null_mut(), JobHandle::raw);
-        if worker.is_inside() {
+        let is_nested = worker.is_inside();
+        if is_nested {
             running::note_nested_task();
         }
-        if self.is_listed {
-            future.state.get(py).failures =
-                Arc::downgrade(self.job.map_or(&core.failures, |job| &job.failures));
-        }
+        let mut state = future.state.get(py);
+        state.is_nested = is_nested;
+        state.listing = match self.job {
+            _ if self.is_unlisted => Listing::None,
+            Some(job) => Listing::In(Arc::downgrade(&job.failures)),
+            None if is_nested => Listing::Parent,
+            None => Listing::Worker,
+        };
+        drop(state);
         if !self.is_captured {
             Core::enlist(self.core, &self.future, task);
         }
@@ -243,7 +260,9 @@ impl<'a, 'py> Submission<'a, 'py> {
         let call =
             (request.function, PyTuple::new(py, request.args)?, request.keywords, self.is_captured);
         let prepared = packer(submitter)?.call_method1(intern!(py, "prepare_local"), call)?;
-        let (function, args, keywords, found): (_, _, _, Bound<'_, PyList>) = prepared.extract()?;
+        let (function, args, keywords, found, claim): (_, _, _, Bound<'_, PyList>, _) =
+            prepared.extract()?;
+        self.arguments.held.claim = claim;
         for item in found {
             if item.is_instance_of::<Task>() {
                 self.options.follow(&self.core.get().handle, &item)?;
@@ -304,7 +323,10 @@ impl<'a, 'py> Submission<'a, 'py> {
                 self.arguments.list.len() + self.options.task.group_size as usize + 3,
             );
             let what = (submitter, pickled, room, self.is_captured);
-            Some(packer(submitter)?.call_method1(intern!(py, "pack"), what)?.extract()?)
+            let (bytes, found, claim) =
+                packer(submitter)?.call_method1(intern!(py, "pack"), what)?.extract()?;
+            self.arguments.held.claim = claim;
+            Some((bytes, found))
         };
         let mut pickle = None;
         if let Some((bytes, found)) = &packed {
@@ -320,9 +342,16 @@ impl<'a, 'py> Submission<'a, 'py> {
             };
             pickle = Some((place, items));
         }
-        let mut params = Encoded::default();
-        params.0.extend_from_slice(self.header().as_bytes());
-        params.append(&Call { function, args, keywords, pickle });
+        let environment = if request.is_by_value {
+            Some(PyBytes::new(py, &[]))
+        } else if route.is_closed && pickle.is_none() {
+            None
+        } else {
+            Some(self.core.get().environment.changes(submitter)?)
+        };
+        let environment = environment.as_ref().map(|it| it.as_bytes());
+        let mut params = Encoded::starting_with(&self.header());
+        params.append(&Call { function, args, keywords, pickle, environment });
         if params.0.len() > MAX_PARAMS_BYTES {
             self.arguments.add_bytes(&PyBytes::new(py, &params.0[size_of::<Header>()..]));
             params.0.truncate(size_of::<Header>());
@@ -388,7 +417,7 @@ impl Submitter {
     ) -> PyResult<Bound<'py, Task>> {
         let mut submission = Self::begin(this, options)?;
         ordering.into_iter().for_each(|arg| submission.arguments.list.push(arg));
-        submission.is_listed &= !request.is_by_value;
+        submission.is_unlisted = request.is_by_value;
         let (core, place) = (submission.core.get(), submission.options.task.worker_type);
         let is_local = (place == DIST_WORKER_THREAD as i32 && core.handle.level < 4)
             || (place == DIST_WORKER_CHIP as i32 && core.handle.level == 2);
@@ -450,7 +479,7 @@ impl Submitter {
         values: &Bound<'py, PyTuple>,
         keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, Task>> {
-        let (core, values) = (Self::core(this)?.get(), values.iter().collect::<Values<'_>>());
+        let (core, values) = (Self::core(this)?.get(), items_of(values));
         let (function, args) = values
             .split_first()
             .ok_or_else(|| PyTypeError::new_err("submit needs a function as its first argument"))?;
@@ -474,7 +503,7 @@ impl Submitter {
         function: &Bound<'py, PyAny>,
         args: &Bound<'py, PyTuple>,
     ) -> PyResult<Bound<'py, Task>> {
-        let args: Values<'_> = args.iter().collect();
+        let args = items_of(args);
         let request =
             Request { function, args: &args, keywords: Some(keywords), is_by_value: true };
         Self::submit_request(this, &request, Options::on(DIST_WORKER_SUB as i32), [])

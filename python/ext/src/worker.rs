@@ -14,7 +14,9 @@ use sys::{DistCounters, DistHostInfo, TaskFn};
 
 use crate::completion::{Inbox, Tasks};
 use crate::config::{Config, to_text};
+use crate::environment::Environment;
 use crate::failures::{Covered, Failures};
+use crate::freed::Freed;
 use crate::future::{Deadline, Task};
 use crate::graph::{CapturedGraph, Captures};
 use crate::handle::{Allocation, Handle};
@@ -30,10 +32,12 @@ pub struct Core {
     pub handle: Arc<Handle>,
     pub default_type: i32,
     is_started: AtomicBool,
-    pub inbox: Arc<Inbox>,
+    pub inbox: &'static Inbox,
     pub tasks: GilCell<Tasks>,
     pub failures: Arc<Failures>,
+    pub freed: Freed,
     pub routes: Routes,
+    pub environment: Environment,
     pub captures: Captures,
 }
 
@@ -43,10 +47,12 @@ impl Core {
             is_started: AtomicBool::new(handle.outer.is_some()),
             handle: Arc::new(handle),
             default_type,
-            inbox: Arc::default(),
+            inbox: Inbox::take(),
             tasks: GilCell::default(),
             failures: Arc::default(),
+            freed: Freed::default(),
             routes: Routes::default(),
+            environment: Environment::default(),
             captures: Captures::default(),
         }
     }
@@ -100,7 +106,7 @@ impl Core {
     /// it may be waiting for the caller.
     pub fn await_progress(&self, py: Python<'_>) -> PyResult<bool> {
         const PATIENCE_MS: u64 = 10;
-        let oldest = self.tasks.get(py).unsettled.values().next().map(|task| task.get().id());
+        let oldest = self.tasks.get(py).oldest().map(Task::id);
         let Some(id) = oldest.filter(|_| !self.handle.is_inside()) else { return Ok(false) };
         let worker = self.open()?;
         // SAFETY: the worker is live.
@@ -142,6 +148,15 @@ impl Core {
         // SAFETY: the worker is live.
         check(py, unsafe { sys::dist_worker_counters(self.open()?, &mut counters) })?;
         Ok(counters)
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        // In a forked copy its lock may be held for good.
+        if self.handle.is_ours() {
+            self.inbox.give_back();
+        }
     }
 }
 
@@ -251,6 +266,15 @@ impl Core {
         self.routes.clear(py);
     }
 
+    fn forget_environment(&self, py: Python<'_>) {
+        self.environment.forget(py);
+    }
+
+    #[pyo3(name = "settle")]
+    fn settle_from_python(&self, py: Python<'_>) {
+        self.settle_fully(py);
+    }
+
     fn init(&self, py: Python<'_>) -> PyResult<()> {
         let start = self.register(py, c"initializer", run::distworker_python_start)?;
         let stop = self.register(py, c"finalizer", run::distworker_python_stop)?;
@@ -286,7 +310,7 @@ impl Core {
             // SAFETY: the worker is live.
             check(py, without_gil(py, || unsafe { sys::dist_worker_close(worker.raw()) }))?;
         }
-        self.settle(py);
+        self.settle_fully(py);
         if worker.leaves_data() {
             self.mark_home(
                 py,
@@ -327,11 +351,6 @@ impl Core {
         self.failures.take(py, u64::MAX)
     }
 
-    /// For `Executor`, where only its future reports a failure, and none may pile up.
-    fn dismiss_failures(&self, py: Python<'_>) {
-        self.failures.dismiss(py);
-    }
-
     /// Cancels one task, or with None all.
     #[pyo3(signature = (future, /))]
     fn cancel(&self, py: Python<'_>, future: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
@@ -361,8 +380,11 @@ impl Core {
 
     /// The futures that are not settled, in submit order.
     fn unsettled(&self, py: Python<'_>) -> Vec<Py<Task>> {
-        self.settle(py);
-        self.tasks.get(py).unsettled.values().map(|task| task.clone_ref(py)).collect()
+        self.settle_fully(py);
+        let mut tasks: Vec<_> =
+            self.tasks.get(py).unsettled.values().map(|task| task.clone_ref(py)).collect();
+        tasks.sort_unstable_by_key(|task| task.get().serial());
+        tasks
     }
 
     /// Waits for watched futures to be settled, and gives them. Gives none once the worker is closed.

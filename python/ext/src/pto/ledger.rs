@@ -98,8 +98,8 @@ impl Ledger {
     /// Drops the oldest output, unless it belongs to one of the last `kept_tasks`. A failed task's
     /// output stays until that has been reported, so that what needs it is cancelled.
     fn drop_oldest(&self, py: Python<'_>, core: &Core, kept_tasks: u64) -> bool {
-        let (mut outputs, tasks) = (self.outputs.get(py), core.tasks.get(py));
-        let oldest_task = tasks.unsettled.keys().next().copied().unwrap_or(u64::MAX);
+        let (mut outputs, mut tasks) = (self.outputs.get(py), core.tasks.get(py));
+        let oldest_task = tasks.oldest().map_or(u64::MAX, |task| task.serial());
         let is_old = |output: &mut (u64, _)| {
             output.0 + kept_tasks <= tasks.submitted && output.0 < oldest_task
         };

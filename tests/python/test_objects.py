@@ -1,0 +1,406 @@
+"""Lists, models and other mutable objects behave in a task as in a plain call, or the task fails."""
+
+import argparse
+import array
+import collections
+import dataclasses
+import functools
+import heapq
+import io
+import random
+import sys
+import threading
+import time
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import eventually
+from distworker import InOut, PerRank
+
+PLACES = pytest.mark.parametrize("on", ["sub", "thread"])
+STARTS = pytest.mark.parametrize("spawn", [False, True])
+SETTINGS = {"rate": 1}
+
+
+@dataclasses.dataclass
+class Config:
+    rate: float = 1
+    layers: list = dataclasses.field(default_factory=list)
+
+    def describe(self):
+        return self.rate, list(self.layers), SETTINGS["rate"]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    value: int
+
+
+class Guarded:
+    """It leaves its lock out of its pickle."""
+
+    def __init__(self):
+        self.lock, self.count, self.old = threading.Lock(), 0, 0
+
+    def __getstate__(self):
+        return {name: it for name, it in vars(self).items() if name != "lock"}
+
+    def __setstate__(self, state):
+        vars(self).update(state, lock=threading.Lock())
+
+    def bump(self):
+        with self.lock:
+            self.count += 1
+            del self.old
+
+
+def frame():
+    return pd.DataFrame({"x": [2.0, None], "name": ["a", "b"]})
+
+
+def push(heap):
+    """Nothing in its code shows that it changes its argument."""
+    heapq.heappush(heap, len(heap))
+
+
+# How to make an object, how to change it, and how to look at it.
+CHANGES = {
+    "list": (lambda: [3, 1], list.sort, list),
+    "heap": (list, push, list),
+    "nested": (lambda: {"a": ([],), "b": 1}, lambda d: (push(d["a"][0]), d.pop("b")), repr),
+    "set": (lambda: {1}, lambda s: s.add(2), sorted),
+    "deque": (lambda: collections.deque([1, 2], 2), lambda d: d.append(3), repr),
+    "counter": (lambda: collections.Counter("aab"), lambda c: c.update("bc"), repr),
+    "defaultdict": (lambda: collections.defaultdict(list), lambda d: push(d[1]), repr),
+    "ordered": (lambda: collections.OrderedDict(a=1, b=2), lambda d: d.move_to_end("a"), repr),
+    "bytearray": (lambda: bytearray(b"ab"), bytearray.reverse, repr),
+    "array": (lambda: array.array("i", [1]), lambda a: a.append(2), repr),
+    "dataclass": (Config, lambda c: (setattr(c, "rate", 2), push(c.layers)), repr),
+    "slots": (lambda: Slotted(1), lambda s: object.__setattr__(s, "value", 2), repr),
+    "namespace": (argparse.Namespace, lambda n: setattr(n, "x", 1), repr),
+    "getstate": (Guarded, Guarded.bump, lambda g: g.__getstate__()),
+    "stream": (io.StringIO, lambda s: s.write("text"), io.StringIO.getvalue),
+    "random": (lambda: random.Random(0), lambda r: r.random(), lambda r: r.random()),
+    "generator": (lambda: np.random.default_rng(0), lambda r: r.random(), lambda r: r.random()),
+    "column": (frame, lambda f: f.insert(0, "y", [1, 2]), repr),
+    "labels": (frame, lambda f: setattr(f, "columns", ["X", "N"]), repr),
+    "pop": (frame, lambda f: f.pop("x"), repr),
+    "series": (lambda: pd.Series([1]), lambda s: setattr(s, "name", "n"), repr),
+}
+
+
+@PLACES
+@pytest.mark.parametrize("case", CHANGES.values(), ids=CHANGES)
+def test_a_change_comes_back(w, on, case):
+    make, change, look = case
+    ours, plain = make(), make()
+    w.submit(change, ours, on=on).result()
+    change(plain)
+    assert look(ours) == look(plain) != look(make())
+
+
+@PLACES
+def test_objects_stay_themselves_in_a_change(w, on):
+    def link(nodes, extra):
+        heapq.heappush(nodes, (1, [extra, nodes]))
+
+    first, extra = (0, Config(), echo := lambda x: x, np.zeros(1)), Config()
+    nodes = [first]
+    w.submit(link, nodes, extra, on=on).result()
+    assert nodes[0][1] is first[1] and nodes[0][2] is echo and nodes[0][3] is first[3]
+    assert nodes[1][1][0] is extra and nodes[1][1][1] is nodes
+
+
+@PLACES
+def test_a_closure_is_written(w, on):
+    total, seen = 0, []
+
+    def add(n):
+        nonlocal total
+        total += n
+        seen.append(n)
+
+    for n in 1, 2:
+        w.submit(add, n, on=on)
+        w.drain()
+    assert (total, seen) == (3, [1, 2])
+
+
+def test_a_model_is_fitted_and_then_only_read(w):
+    linear = pytest.importorskip("sklearn.linear_model")
+    sparse = pytest.importorskip("scipy.sparse")
+    x, y = sparse.csr_matrix(np.eye(4)), [0, 0, 1, 1]
+    model, table = linear.LogisticRegression(), frame()
+    w.submit(model.fit, x, y).result()
+    assert model.predict(x).tolist() == y
+    gate = w.event()
+
+    def use(model, x, table):
+        return (model.score(x + x, y), table.groupby("name")["x"].sum().max(), table.values.size)
+
+    futures = [w.submit(use, model, x, table, after=gate) for _ in range(3)]
+    gate.set_result(None)
+    assert [it.result() for it in futures] == [(1, 2, 4)] * 3
+
+
+def test_each_member_of_a_group_changes_its_own_item(w):
+    heaps = [[], [0]]
+    w.submit(push, PerRank(heaps), group_size=2).result()
+    assert heaps == [[0], [0, 1]]
+
+
+def test_a_change_that_a_later_task_has_missed_fails_both(w):
+    rng, gate = np.random.default_rng(0), w.event()
+    first = w.submit(lambda r: r.random(), rng, after=gate)
+    second = w.submit(lambda r: r.bit_generator.state, rng, after=first)
+    gate.set_result(None)
+    with pytest.raises(ValueError, match="changed a PCG64, which a later task"):
+        w.drain()
+    with pytest.raises(ValueError, match="without the change that an earlier task"):
+        second.result()
+    assert rng.random() == np.random.default_rng(0).random()
+
+
+@pytest.mark.parametrize("later", ["sub", "thread"])
+@PLACES
+def test_a_later_task_that_has_run_first_is_a_conflict(w, on, later):
+    heap, gate = [], w.event()
+    first = w.submit(push, heap, on=on, after=gate)
+    assert w.submit(len, heap, on=later).result() == 0
+    gate.set_result(None)
+    with pytest.raises(ValueError, match="changed a list, which a later task"):
+        first.result()
+
+
+@PLACES
+def test_a_change_on_both_sides_is_a_conflict(w, on):
+    heap, gate = [], w.event()
+    future = w.submit(push, heap, on=on, after=gate)
+    heap.append(5)
+    gate.set_result(None)
+    with pytest.raises(ValueError, match="also been changed elsewhere"):
+        future.result()
+    assert heap == [5]
+
+
+def test_a_change_that_cannot_come_back_is_an_error_unless_nobody_could_see_it(w):
+    def lock(config):
+        config.lock = threading.Lock()
+
+    for function, make in (lock, Config), (list, lambda: iter([1])):
+        kept, gate = make(), w.event()
+        futures = (w.submit(function, kept, after=gate), w.submit(function, make(), after=gate))
+        gate.set_result(None)
+        assert "cannot come back from a child" in str(futures[0].exception())
+        assert futures[1].exception() is None
+
+
+class Lazy:
+    _table = None
+
+    @functools.cached_property
+    def size(self):
+        return 2
+
+    def look(self):
+        self._table = self._table or {"lock": threading.Lock()}
+        return self.size
+
+
+def test_filling_a_cache_is_no_conflict(w):
+    lazy, gate = Lazy(), w.event()
+    futures = [w.submit(lazy.look, after=gate) for _ in range(3)]
+    gate.set_result(None)
+    assert [it.result() for it in futures] == [2] * 3
+
+
+@PLACES
+def test_objects_are_as_they_were_at_submit(w, on, monkeypatch):
+    def look(config, options):
+        time.sleep(0.002)
+        return config.rate, list(config.layers), options["k"], SETTINGS["rate"]
+
+    config, options, futures = Config(), {}, []
+    for n in range(3):
+        config.rate = options["k"] = n
+        config.layers.append(n)
+        monkeypatch.setitem(SETTINGS, "rate", n)
+        futures += (w.submit(look, config, options, on=on), w.submit(config.describe, on=on))
+    monkeypatch.undo()
+    for n in range(3):
+        layers = list(range(n + 1))
+        assert futures[2 * n].result() == (n, layers, n, n)
+        assert futures[2 * n + 1].result() == (n, layers, n)
+
+
+class Model:
+    bias = 0
+
+    def __call__(self):
+        return self.bias + SETTINGS["rate"]
+
+
+def test_a_thread_fails_if_what_it_cannot_be_given_a_copy_of_has_changed(w, monkeypatch):
+    table = frame()
+    cases = [
+        (lambda: Model.bias, lambda: monkeypatch.setattr(Model, "bias", 1), "Model.bias"),
+        (lambda: Model()(), lambda: monkeypatch.setitem(SETTINGS, "rate", 2), "a dict"),
+        (lambda: Model()(), lambda: monkeypatch.setitem(globals(), "SETTINGS", {}), "SETTINGS"),
+        (lambda: table.shape, lambda: table.insert(0, "y", 0), "a DataFrame"),
+    ]
+    for function, change, name in cases:
+        gate = w.event()
+        future = w.submit(function, on="thread", after=gate)
+        change()
+        gate.set_result(None)
+        with pytest.raises(ValueError, match=f"{name}'? has changed since `submit`"):
+            future.result()
+
+
+def test_threads_still_talk_through_their_objects(w):
+    def report(log, value):
+        log.append(value)
+
+    def serve(log, state):
+        report(log, "up")
+        while not state["stop"]:
+            time.sleep(0.001)
+
+    log, state, node = [], {"stop": False}, Config()
+    future = w.submit(serve, log, state, on="thread")
+    eventually(lambda: log)
+    state["stop"] = True
+    future.result()
+    for _ in range(20):
+        w.submit(lambda: log.append(node), on="thread")
+    w.drain()
+    assert len(log) == 21 and log[1] is node
+    assert w.submit(lambda c: [c], node, on="thread").result()[0] is node
+
+
+def test_threads_that_follow_each_other_see_each_others_changes(w):
+    heap, last = [], (gate := w.event())
+    for on in "sub", "thread", "thread", "thread":
+        last = w.submit(push, heap, on=on, after=last)
+    length = w.submit(len, heap, on="thread", after=last)
+    gate.set_result(None)
+    assert length.result() == 4 and heap == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("source", ["sub", "thread"])
+@PLACES
+def test_the_caller_may_change_a_result_that_a_task_takes(w, on, source):
+    for is_done in False, True:
+        made, gate = w.submit(lambda: (np.ones(2), [1]), on=source), w.event()
+        eventually(lambda: made.done() or not is_done)  # noqa: B023
+        total = w.submit(lambda pair: pair[0].sum() + sum(pair[1]), made, on=on, after=gate)
+        made.result()[0][:] = 5
+        made.result()[1].append(5)
+        gate.set_result(None)
+        assert total.result() == 3
+        assert w.submit(lambda pair: pair[0].sum() + sum(pair[1]), made, on=on).result() == 16
+
+
+@pytest.mark.parametrize("source", ["sub", "thread"])
+@PLACES
+def test_a_task_may_change_a_result_that_nobody_else_looks_at(w, on, source):
+    def extend(table):
+        table["y"] = 1
+        return table
+
+    made = w.submit(frame, on=source)
+    assert list(w.submit(extend, made, on=on).result()) == ["x", "name", "y"]
+    for use in made.result, lambda: w.submit(len, made, on=on):
+        with pytest.raises(ValueError, match="has changed its result"):
+            use()
+
+    made, gate = w.submit(list, on=source), w.event()
+    pushed = w.submit(push, made, on=on, after=gate)
+    assert w.submit(len, made, on=on).result() == 0
+    gate.set_result(None)
+    with pytest.raises(ValueError, match="changed the result of a future"):
+        pushed.result()
+
+
+@PLACES
+def test_nothing_holds_the_objects_of_an_ended_task(w, on):
+    references = []
+    for change in repr, lambda c: push(c.layers), lambda c: 1 / 0:
+        config = Config(np.zeros(1))
+        references.append(weakref.ref(config.rate))
+        future = w.submit(change, InOut(config), on=on)
+        future.exception()
+        del config, future
+    assert [it() for it in references[:2]] == [None, None]
+    assert not sys.modules["distworker._claims"].records
+
+
+@STARTS
+def test_a_child_drops_its_cache_when_the_caller_replaces_that(script, spawn):
+    program = f"""
+        from distworker import Worker
+        CACHE = {{}}
+        def cached(x): return CACHE.setdefault("first", x)
+        with Worker(num_sub_workers=1, spawn={spawn}) as w:
+            print(*w.map(cached, [1, 2]))
+            CACHE = {{}}
+            print(*w.map(cached, [3, 4]))
+    """
+    assert script(program).finish() == "1 1\n3 3\n"
+
+
+@STARTS
+def test_variables_that_hold_one_object_still_do(script, spawn):
+    program = f"""
+        import numpy as np
+        from distworker import InOut, Worker
+        A = B = [1]
+        def same(): return A is B and TABLE["a"] is A, len(B)
+        def is_global(x): return x is A
+        def step(model): MODEL["w"] += 1; return model["w"][0]
+        TABLE, MODEL = {{"a": A}}, {{"w": np.zeros(1)}}
+        with Worker(num_sub_workers=1, spawn={spawn}) as w:
+            def show(): print(*w.submit(same).result(), w.submit(is_global, A).result())
+            def change():
+                global A, B
+                yield
+                A.append(2)
+                yield
+                B = list(A)
+                yield
+                A = B = TABLE["a"] = []
+                yield
+            for _ in change():
+                w.submit(lambda: len(A)).result()
+                show()
+            print(w.submit(step, InOut(MODEL)).result(), MODEL["w"][0])
+    """
+    lines = ["True 1 True", "True 2 True", "False 2 True", "True 0 True", "1.0 1.0"]
+    assert script(program).finish().splitlines() == lines
+
+
+@STARTS
+def test_a_global_that_the_submitter_reads_comes_back(script, spawn):
+    program = f"""
+        from distworker import Worker
+        LOSSES, STEPS, CACHE = [], 0, {{}}
+        def train(x):
+            global STEPS
+            STEPS += 1
+            LOSSES.append(x)
+        def cached(x): return CACHE.setdefault("first", x)
+        with Worker(num_sub_workers=1, spawn={spawn}) as w:
+            for x in 1, 2:
+                w.submit(train, x).result()
+            print(LOSSES, STEPS, list(w.map(cached, [1, 2, 3])))
+            gate = w.event()
+            future, _ = w.submit(train, 3, after=gate), w.submit(lambda: STEPS).result()
+            gate.set_result(None)
+            print(future.exception())
+    """
+    assert script(program).finish().splitlines() == [
+        "[1, 2] 2 [1, 1, 1]",
+        "the task has changed the variable 'STEPS', which a later task had been given without that change",
+    ]
