@@ -35,6 +35,9 @@ add_executable(distworker_bench programs/distworker_bench.cpp programs/allocatio
   programs/probes.cpp)
 target_link_libraries(distworker_bench PRIVATE bench_common DistWorker::distworker)
 
+add_executable(boxes_bench programs/boxes_bench.cpp)
+target_link_libraries(boxes_bench PRIVATE bench_common DistWorker::distworker)
+
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   add_executable(libgomp_bench programs/openmp_bench.cpp)
   target_compile_options(libgomp_bench PRIVATE -fopenmp)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import build, promises, speed
+from . import build, promises, speed, tensors
 from .measure import BenchError, Runner
 from .report import Section, replace_between_markers, table, target_table
 
@@ -32,6 +32,8 @@ SECTIONS: dict[str, Callable[[Runner], Section]] = {
         promises.death,
         promises.memory,
         promises.growth,
+        tensors.boxes,
+        tensors.strides,
         promises.clients,
     )
 }
