@@ -27,6 +27,7 @@
 #include "cpp/handles.hpp"
 #include "cpp/invoke.hpp"
 #include "cpp/job.hpp"
+#include "cpp/lists.hpp"
 #include "cpp/options.hpp"
 #include "cpp/views.hpp"
 #include "cpp/worker.hpp"

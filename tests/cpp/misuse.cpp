@@ -25,4 +25,6 @@ void misuse(Worker& w, Callable<Span<double>> on_span, Callable<double> on_value
     w.async([] {}, Future<void>());                   // error: has no value to pass
     w.submit([](int i) { return i; }, Future<int>()); // error: use async for a task with a result
     Updates().set(1, in(v));                          // error: not its memory
+    w.submit(on_span, in_each(v));                    // error: a list of arguments as Views
+    w.submit(Callable<Views<double&>>(), in(v));      // error: the task takes Views
 }

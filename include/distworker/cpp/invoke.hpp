@@ -3,7 +3,8 @@
 //
 // Each Span, Tile, Box or reference among a task's parameters is one DistArg, in order. The others
 // are values, laid out in the parameter bytes as the members of a C struct would be. So either side
-// of a call can be written in C.
+// of a call can be written in C. The DistArgs of a list come after all those, and a `ListPlace` for
+// each list comes after the struct.
 
 #ifndef DISTWORKER_CPP_INVOKE_HPP
 #define DISTWORKER_CPP_INVOKE_HPP
@@ -16,8 +17,10 @@
 #include <new>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "arguments.hpp"
+#include "lists.hpp"
 
 namespace distworker {
 inline namespace DIST_CPP_VERSION {
@@ -160,14 +163,25 @@ struct Natural<Arg<View>> {
 };
 template <class T>
 struct Natural<NewBuffer<T>> : Natural<Arg<Span<T>>> {};
+template <class View, class Allocator>
+struct Natural<std::vector<Arg<View>, Allocator>> : Natural<Views<View>> {};
 
 template <class A>
 using ParamFor = typename Natural<std::decay_t<const A>>::type;
 
+/// Which of a task's DistArgs belong to a list.
+struct ListPlace {
+  std::uint32_t first, count;
+};
+
+template <class... P>
+inline constexpr bool has_list = (is_a<Views, P> || ...);
+
 template <std::size_t count>
 struct Layout {
-  /// For each parameter, the index of its DistArg or the offset of its value.
+  /// For each parameter, the index of its DistArg, or the offset of its value or its `ListPlace`.
   std::array<std::size_t, count> place{};
+  /// Those of lists are not counted.
   std::size_t num_args = 0;
   std::size_t value_bytes = 0;
   /// Tells lists of values apart by their sizes and kinds, without needing RTTI.
@@ -181,15 +195,16 @@ constexpr std::size_t round_up(std::size_t n, std::size_t step) {
 template <class... P>
 constexpr Layout<sizeof...(P)> make_layout() {
   struct Facts {
-    bool is_memory;
+    bool is_memory, is_list;
     std::size_t size, alignment, kind;
   };
   constexpr std::array<Facts, sizeof...(P)> params{
-      {{Param<P>::is_memory, sizeof(P), alignof(P),
+      {{Param<P>::is_memory, has_list<P>, sizeof(P), alignof(P),
         std::is_floating_point_v<P> ? 1u : std::is_integral_v<P> ? 2u : 3u}...}};
   Layout<sizeof...(P)> result;
   std::size_t alignment = 1;
   for (std::size_t i = 0; i != params.size(); ++i) {
+    if (params[i].is_list) continue;
     if (params[i].is_memory) {
       result.place[i] = result.num_args++;
       continue;
@@ -200,6 +215,11 @@ constexpr Layout<sizeof...(P)> make_layout() {
     alignment = std::max(alignment, params[i].alignment);
   }
   result.value_bytes = round_up(result.value_bytes, alignment);
+  for (std::size_t i = 0; i != params.size(); ++i) {
+    if (!params[i].is_list) continue;
+    result.place[i] = round_up(result.value_bytes, alignof(ListPlace));
+    result.value_bytes = result.place[i] + sizeof(ListPlace);
+  }
   return result;
 }
 
@@ -215,13 +235,14 @@ struct Packed {
   static_assert(value_bytes + tail_bytes <= DIST_MAX_PARAMS_BYTES,
                 "the values are larger than DIST_MAX_PARAMS_BYTES: pass the large ones by in()");
 
-  std::array<DistArg, layout<P...>.num_args> args;
+  std::conditional_t<has_list<P...>, std::vector<DistArg>, std::array<DistArg, layout<P...>.num_args>> args;
   std::array<unsigned char, value_bytes + tail_bytes> params{};
   /// Whether every argument can be used in another process.
   bool is_portable = true;
 
   template <class... A>
   explicit Packed(const A&... arguments) {
+    if constexpr (has_list<P...>) args.resize(layout<P...>.num_args);
     [[maybe_unused]] std::size_t i = 0;
     (put<P>(layout<P...>.place[i++], arguments), ...);
   }
@@ -238,6 +259,7 @@ struct Packed {
  private:
   template <class To, class A>
   void put(std::size_t place, const A& argument) {
+    static_assert(!has_list<To>, "the task takes Views: pass in_each(x), or a std::vector of in(x)");
     static_assert(Param<To>::is_memory || !Natural<A>::is_memory,
                   "the task takes this parameter by value: pass it without in(), out() or inout()");
     static_assert(!Param<To>::is_memory || Natural<A>::is_memory,
@@ -257,6 +279,19 @@ struct Packed {
     }
   }
 
+  template <class To, class View, class Allocator>
+  void put(std::size_t place, const std::vector<Arg<View>, Allocator>& list) {
+    static_assert(has_list<To>, "a task takes a list of arguments as Views<Span<T>>, or the like");
+    if constexpr (has_list<To>) {
+      store(params.data() + place, ListPlace{std::uint32_t(args.size()), std::uint32_t(list.size())});
+      args.reserve(args.size() + list.size());
+      for (const Arg<View>& argument : list) {
+        args.emplace_back();
+        put<typename To::iterator::reference>(args.size() - 1, argument);
+      }
+    }
+  }
+
   template <class A>
   void deliver_one(std::size_t, const A&) const noexcept {}
   template <class T>
@@ -269,6 +304,9 @@ template <class P>
 P unpack(const DistCall& call, std::size_t place) {
   if constexpr (Param<P>::is_memory) {
     return Param<P>::view(call.args[place]);
+  } else if constexpr (has_list<P>) {
+    const auto list = load<ListPlace>(call.params, place);
+    return P(Span<const DistArg>(call.args, call.num_args).subspan(list.first, list.count));
   } else {
     return load<P>(call.params, place);
   }
@@ -287,7 +325,9 @@ void call_void(F& function, V&&... views) {
 
 template <class... P, class F, std::size_t... I>
 void unpack_and_call(const DistCall& call, F& function, std::index_sequence<I...>) {
-  require(call.num_args == layout<P...>.num_args && call.params_bytes >= layout<P...>.value_bytes,
+  constexpr std::size_t num_args = layout<P...>.num_args;
+  require((call.num_args == num_args || (has_list<P...> && call.num_args > num_args)) &&
+              call.params_bytes >= layout<P...>.value_bytes,
           "the task was submitted with other arguments than it takes");
   if constexpr (std::is_invocable_v<F&, P...>) {
     call_void(function, unpack<P>(call, layout<P...>.place[I])...);
@@ -318,7 +358,7 @@ std::int32_t run(const DistCall* call, F& function, List<P...>) noexcept {
 template <class P, class Bare = std::decay_t<P>>
 using Canonical =
     std::conditional_t<std::is_lvalue_reference_v<P> && !is_a<Span, Bare> && !is_a<Tile, Bare> &&
-                           !is_box<Bare>,
+                           !is_box<Bare> && !has_list<Bare>,
                        P, Bare>;
 
 template <class... P>
