@@ -63,6 +63,7 @@ VIEWS = {
     "column": lambda a: a[:, :, 2],
     "diagonal": lambda a: np.einsum("iij->ij", a),
     "element": lambda a: a[1, 2, 3, ...],
+    "interleaved axes": lambda a: as_strided(a, (3, 3, 2), (16, 24, 400)),
     "empty": lambda a: a[:, 2:2],
 }
 
@@ -102,14 +103,42 @@ def test_random_programs_match_their_serial_run(w, zeros, seed):
     assert np.array_equal(a, expected)
 
 
-def test_tiles_whose_rows_interleave_run_together():
+APART = {
+    "tiles": lambda a: (a[..., :4], a[..., 4:]),
+    "crops": lambda a: (a[:, :, 2:6, 1:4], a[:, :, 3:7, 4:7]),
+    "steps": lambda a: (a[:, ::2, ::2, ::2], a[:, ::-1, 1::2, ::3].T),
+    "unrelated steps": lambda a: (a[:, :, :7:2, 0:8:4], a[:, :, :7:3, 1:8:6]),
+}
+
+
+@pytest.mark.parametrize("views", APART.values(), ids=APART)
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_views_that_interleave_run_together(views, is_staged):
     w = Worker(num_sub_workers=2)
-    flags, matrix = w.array(2), w.array((4, 8))
+    flags, tensor = w.array(2), (np.zeros if is_staged else w.array)((2, 3, 8, 8))
     get_flags = w.register(lambda: flags)
     with w:
-        w.submit(meet, Out(matrix[:, :4]), get_flags, 0)
-        w.submit(meet, Out(matrix[:, 4:]), get_flags, 1)
+        for mine, view in enumerate(views(tensor)):
+            w.submit(meet, Out(view), get_flags, mine)
     assert flags.all()
+
+
+@pytest.mark.parametrize("side", [8, 80])
+def test_the_gaps_of_a_staged_view_are_the_callers(w, side):
+    tensor, start = np.zeros((side, side, side)), w.event()
+    w.submit(fill, InOut(tensor[1:-1, 1:-1, 1:-1]), 1, after=[start])
+    w.submit(fill, Out(tensor[:, :, 0]), 2).result()
+    start.set_result(None)
+    tensor[:, :, -1] = 3
+    w.drain()
+    assert tensor.sum() == (side - 2) ** 3 + 5 * side**2
+
+
+def test_a_view_with_more_gapped_axes_than_a_box_has(w, zeros):
+    a = zeros((3,) * 10, np.uint8)
+    a[...] = 1
+    w.submit(fill, Out(a[(slice(2),) * 10]), 2).result()
+    assert a.sum() == 3**10 + 2**10
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,20 @@
 //! From arrays, tokens and results to the `DistArg`s that order a task.
 
+mod extent;
+
+use std::sync::Arc;
+
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use smallvec::SmallVec;
-use sys::Arg;
 use sys::DistAccess::{DIST_IN, DIST_INOUT, DIST_OUT};
 use sys::DistArgFlags::{DIST_ARG_NO_COPY, DIST_ARG_RESULT};
+use sys::limits::MAX_ROWS;
+use sys::{Arg, DistShape};
 
+use self::extent::Extent;
 use crate::future::Held;
 use crate::handle::Handle;
 use crate::marks::{Token, unmark};
@@ -23,6 +29,8 @@ const LARGE: usize = 1 << 20;
 pub struct Arguments<'a> {
     worker: &'a Handle,
     pub list: SmallVec<[Arg; 2]>,
+    /// Those of the boxes in `list`.
+    shapes: Vec<Arc<DistShape>>,
     /// What keeps them valid until the task has ended.
     pub held: Held,
     pub has_large: bool,
@@ -30,7 +38,8 @@ pub struct Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     pub fn new(worker: &'a Handle) -> Self {
-        Self { worker, list: SmallVec::new(), held: Held::default(), has_large: false }
+        let (list, shapes, held) = Default::default();
+        Self { worker, list, shapes, held, has_large: false }
     }
 
     fn next_index(&self) -> u32 {
@@ -116,9 +125,8 @@ impl<'a> Arguments<'a> {
         }
         let extent = Extent::of(&buffer);
         let start = buffer.buf.expose_provenance() - extent.offset;
-        let (bytes, rows, stride) = extent.tile.unwrap_or((extent.hull, 0, 0));
-        // The gaps of a hull have to come back as they were.
-        let has_gaps = extent.tile.is_none() && access == DIST_OUT as u32;
+        // The gaps in a run have to come back as they were.
+        let has_gaps = extent.has_gaps && access == DIST_OUT as u32;
         let access = if has_gaps { DIST_INOUT as u32 } else { access };
         let is_in_arena = self.worker.allocation_at(start).is_some();
         self.has_large |= extent.hull >= LARGE && !is_in_arena;
@@ -126,13 +134,11 @@ impl<'a> Arguments<'a> {
             if is_readonly || is_in_arena { &mut self.held.others } else { &mut self.held.written };
         held.push(array.clone().unbind());
         let argument = self.next_index();
-        self.list.push(Arg {
-            ptr: pointer(start).cast(),
-            bytes,
-            access,
-            rows,
-            stride,
-            ..Arg::default()
+        let run = Arg { ptr: pointer(start).cast(), bytes: extent.run, access, ..Arg::default() };
+        self.list.push(match extent.dims[..] {
+            [] => run,
+            [(rows @ ..=MAX_ROWS, stride)] => run.tile(rows, stride),
+            _ => run.boxed(self.shapes.push_mut(Arc::new(extent.dims.iter().copied().collect()))),
         });
         Ok(Item::Array(Array {
             argument,
@@ -159,42 +165,4 @@ fn builtin_dtype(value: &Bound<'_, PyAny>) -> PyResult<Option<u8>> {
         .iter_borrowed()
         .position(|it| it.is(&dtype))
         .map(|it| it as u8))
-}
-
-/// The bytes that a strided array covers.
-#[derive(Default)]
-struct Extent {
-    /// From the lowest byte to element 0, and to the byte after the highest.
-    offset: usize,
-    hull: usize,
-    /// The `bytes`, `rows` and `stride` of a `DistArg`, if those describe it exactly.
-    tile: Option<(usize, usize, usize)>,
-}
-
-impl Extent {
-    fn of(array: &Buffer<'_>) -> Self {
-        if array.len == 0 {
-            return Self::default();
-        }
-        let mut run = array.itemsize as usize;
-        let (mut offset, mut hull) = (0, run);
-        let mut axes = SmallVec::<[_; 8]>::new();
-        for (count, stride) in array.axes().filter(|&(count, stride)| count > 1 && stride != 0) {
-            let reach = (count - 1) * stride.unsigned_abs();
-            hull += reach;
-            offset += if stride < 0 { reach } else { 0 };
-            axes.push((stride.unsigned_abs(), count));
-        }
-        axes.sort_unstable();
-        let mut axes = axes.into_iter().peekable();
-        while let Some((stride, count)) = axes.next_if(|&(stride, _)| stride <= run) {
-            run += (count - 1) * stride;
-        }
-        let (stride, mut rows) = (axes.peek().map_or(0, |axis| axis.0), 1);
-        while let Some((_, count)) = axes.next_if(|axis| axis.0 == rows * stride) {
-            rows *= count;
-        }
-        let is_tile = axes.next().is_none() && rows <= sys::limits::MAX_ROWS;
-        Self { offset, hull, tile: is_tile.then_some((run, rows, stride)) }
-    }
 }

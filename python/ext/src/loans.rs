@@ -215,9 +215,8 @@ impl Loan {
 
 fn hull_of(arg: &Arg) -> Range<usize> {
     let start = arg.ptr.expose_provenance();
-    start
-        ..start
-            + if arg.bytes == 0 { 0 } else { arg.rows.saturating_sub(1) * arg.stride + arg.bytes }
+    // SAFETY: the engine lends a task the shapes of its arguments.
+    start..start + unsafe { arg.span() }.unwrap_or(0)
 }
 
 pub struct Loans<'a> {
@@ -292,14 +291,18 @@ impl<'a> Loans<'a> {
 
     /// Copies back what a task that has succeeded wrote to its small arguments.
     pub fn write_back(&self) {
-        let is_written = |arg: &&Arg| arg.access != DistAccess::DIST_IN as u32 && arg.flags == 0;
+        let is_written = |arg: &&Arg| arg.access != DistAccess::DIST_IN as u32 && arg.is_data();
         for arg in self.call.args().iter().filter(is_written) {
             let hull = hull_of(arg);
             if let Some(loan @ Loan { kind: Kind::Copied, .. }) = self.loan_of(&hull) {
-                for row in (0..arg.rows.max(1)).map(|row| hull.start + row * arg.stride) {
-                    let copy = pointer(loan.start + row - loan.source.start);
-                    // SAFETY: the row lies in the loan, and the task may write it.
-                    unsafe { ptr::copy_nonoverlapping(copy, pointer(row), arg.bytes) };
+                let copy = loan.start + hull.start - loan.source.start;
+                // SAFETY: the engine lends the shape, each run lies in the loan, and the task may
+                // write it.
+                unsafe {
+                    for (offset, bytes) in arg.runs() {
+                        let (from, to) = (pointer(copy + offset), pointer(hull.start + offset));
+                        ptr::copy_nonoverlapping(from, to, bytes);
+                    }
                 }
             }
         }
