@@ -1,5 +1,5 @@
-//! The primitives under the ring and the parking protocol. With `--cfg loom` they are loom's, so
-//! the models run the shipped code.
+//! The primitives under the task slots, the injector, the ring and the parking protocol. With
+//! `--cfg loom` they are loom's, so the models run the shipped code.
 
 use std::sync::PoisonError;
 use std::time::Duration;
@@ -10,7 +10,18 @@ use loom::sync as base;
 use std::sync as base;
 
 pub(crate) use base::MutexGuard;
-pub(crate) use base::atomic::{AtomicU32, AtomicU64, fence};
+pub(crate) use base::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64, fence};
+
+/// Gives a function to call between tries, which waits a little longer each time.
+pub(crate) fn backoff() -> impl Fn() {
+    cfg_select! {
+        loom => { loom::thread::yield_now }
+        _ => {
+            let backoff = crossbeam_utils::Backoff::new();
+            move || backoff.snooze()
+        }
+    }
+}
 
 /// A mutex without poisoning: after a panic, an error is more use to the host than a second panic.
 pub(crate) struct Mutex<T>(base::Mutex<T>);

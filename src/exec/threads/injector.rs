@@ -1,20 +1,21 @@
 //! The injector: the queue from the submitter to the threads. It is a ring with one writer, and is
 //! read in batches.
 //!
-//! Unlike a `crossbeam_deque`, it lets both sides prefetch: the writer the ring, and a reader the
-//! slots of its batch. A reader copies ids and then moves `head` past them, which fails if another
-//! has done so; the writer overwrites only what is before `head`.
+//! A push takes no locked instruction, and a batch keeps submit order. A reader copies ids and then
+//! moves `head` past them, which fails if another has done so; the writer overwrites only what is
+//! before `head`.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::prefetch;
+use crate::sync::AtomicU64;
 
-const PLACES: u64 = if cfg!(test) { 64 } else { 16384 };
-/// The writer prefetches the place that it will fill this many pushes later.
-const AHEAD: u64 = 32;
+const PLACES: u64 = cfg_select! {
+    loom => 2,
+    test => 64,
+    _ => 16384,
+};
 
 pub(super) struct Injector {
     ids: Box<[AtomicU64; PLACES as usize]>,
@@ -31,8 +32,11 @@ pub(crate) struct InjectorWriter {
 
 impl Injector {
     pub(super) fn new() -> (Self, InjectorWriter) {
+        #[cfg(not(loom))]
         // SAFETY: zero bytes are valid atomics. Pages are touched only as they fill.
         let ids = unsafe { Box::new_zeroed().assume_init() };
+        #[cfg(loom)]
+        let ids = Box::default();
         let (head, tail) = Default::default();
         (Self { ids, head, tail }, InjectorWriter { tail: 0, limit: PLACES })
     }
@@ -58,7 +62,6 @@ impl Injector {
             }
         }
         self.place(writer.tail).store(id, Relaxed);
-        prefetch(self.place(writer.tail + AHEAD));
         writer.tail += 1;
         // Release "id".
         self.tail.store(writer.tail, Release);
@@ -76,8 +79,6 @@ impl Injector {
                 return &[];
             }
             for (position, id) in (head..).zip(&mut batch[..count]) {
-                // A line that the writer still shares is slower for it to fill again.
-                prefetch(self.place(position));
                 *id = self.place(position).load(Relaxed);
             }
             // Release "taken": the places have been read.
@@ -120,5 +121,73 @@ mod tests {
         });
         all.sort_unstable();
         assert!(all.into_iter().eq(0..COUNT));
+    }
+}
+
+/// Loom models. The ring has two places, so three ids fill it and go round.
+#[cfg(all(test, loom))]
+mod model {
+    use std::sync::Arc;
+
+    use loom::cell::Cell;
+    use loom::thread::spawn;
+
+    use super::*;
+
+    /// The injector, and for each id a slot that is filled before the id is pushed.
+    struct World {
+        injector: Injector,
+        is_filled: [Cell<bool>; 4],
+    }
+
+    impl World {
+        /// Loom fails if the look at a slot is not ordered after its filling.
+        fn take(&self, most: usize) -> Vec<u64> {
+            let ids = self.injector.take(&mut [0; 2][..most]).to_vec();
+            assert!(ids.iter().all(|&id| self.is_filled[id as usize].get()));
+            ids
+        }
+    }
+
+    /// The writer pushes `count` ids, and takes from a full ring as `Threads::push_new` does.
+    fn each_id_is_taken_once(count: u64, readers: usize, takes: usize, preemptions: usize) {
+        let mut builder = loom::model::Builder::new();
+        builder.preemption_bound = Some(preemptions);
+        builder.check(move || {
+            let (injector, mut writer) = Injector::new();
+            let world = Arc::new(World { injector, is_filled: Default::default() });
+            let start = |_| {
+                let world = world.clone();
+                spawn(move || (0..takes).flat_map(|_| world.take(2)).collect::<Vec<_>>())
+            };
+            let readers: Vec<_> = (0..readers).map(start).collect();
+            let mut all = Vec::new();
+            for id in 0..count {
+                world.is_filled[id as usize].set(true);
+                while !world.injector.push(&mut writer, id) {
+                    all.extend(world.take(1));
+                    loom::thread::yield_now();
+                }
+            }
+            for ids in readers.into_iter().map(|reader| reader.join().unwrap()) {
+                assert!(ids.is_sorted());
+                all.extend(ids);
+            }
+            while !world.injector.is_empty() {
+                all.extend(world.take(2));
+            }
+            all.sort_unstable();
+            assert_eq!(all, Vec::from_iter(0..count));
+        });
+    }
+
+    #[test]
+    fn the_writer_overwrites_no_id_that_a_reader_keeps() {
+        each_id_is_taken_once(4, 1, 2, 3);
+    }
+
+    #[test]
+    fn two_readers_never_take_the_same_id() {
+        each_id_is_taken_once(3, 2, 1, 2);
     }
 }

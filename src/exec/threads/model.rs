@@ -105,7 +105,7 @@ fn a_task_queued_while_another_thread_searches_is_run() {
 }
 
 #[test]
-fn a_seat_that_a_caller_gives_back_is_used() {
+fn a_permit_that_a_caller_gives_back_is_used() {
     model(1, 8, 3, |world| {
         let permit = world.permits.borrow(false);
         world.push();

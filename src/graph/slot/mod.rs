@@ -21,6 +21,8 @@
 mod hold;
 mod instantiated;
 mod lazy_edges;
+#[cfg(all(test, loom))]
+mod model;
 mod state;
 mod vacant;
 
@@ -31,9 +33,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr;
 use std::slice;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64};
 
-use crossbeam_utils::Backoff;
 use smallvec::SmallVec;
 
 pub(crate) use self::hold::{Closed, Hold};
@@ -47,7 +47,9 @@ pub(crate) use self::vacant::Vacant;
 use super::tracker::MOST_CAUSES;
 use super::{Domain, Fault, Kind, Label, OnComplete, Options, Order, Spec};
 use crate::call::{Arg, Work};
-use crate::sync::{prefetch, prefetch_to_read};
+use crate::sync::{
+    AtomicPtr, AtomicU16, AtomicU32, AtomicU64, backoff, fence, prefetch, prefetch_to_read,
+};
 
 #[derive(Clone, Copy)]
 struct Edge {
@@ -132,7 +134,8 @@ pub(super) struct Slot {
     successors: AtomicPtr<Edge>,
     fixed: UnsafeCell<Fixed>,
     holds: AtomicU32,
-    stop: AtomicU32,
+    /// The task's function reads it too, so it is never loom's.
+    stop: std::sync::atomic::AtomicU32,
     /// Who has the node, and since when: see `Node::set_whereabouts`. Before that, `since` and `era`
     /// are the halves of `Node::serial`.
     since: AtomicU32,
@@ -157,7 +160,7 @@ pub(super) struct Slot {
 #[repr(C, align(64))]
 struct Line<T>(T);
 
-const _: () = assert!(std::mem::offset_of!(Slot, edges) == 64);
+const _: () = assert!(cfg!(loom) || std::mem::offset_of!(Slot, edges) == 64);
 
 // SAFETY: the rules of this module say who may touch each cell.
 unsafe impl Send for Slot {}
@@ -178,7 +181,7 @@ impl Slot {
             successors: AtomicPtr::default(),
             fixed: UnsafeCell::new(fixed),
             holds: AtomicU32::new(0),
-            stop: AtomicU32::new(0),
+            stop: Default::default(),
             since: AtomicU32::new(0),
             era: AtomicU32::new(0),
             place: AtomicU16::new(0),
@@ -214,7 +217,7 @@ impl Slot {
     pub(super) fn whereabouts_of(&self, id: u64) -> Option<(u32, u32)> {
         let found = self.whereabouts();
         // A new node's whereabouts are set after its state, so seeing them means seeing that.
-        std::sync::atomic::fence(Acquire);
+        fence(Acquire);
         found.filter(|_| self.id() == id)
     }
 
@@ -238,7 +241,7 @@ impl Slot {
 
     #[cold]
     fn update_in_turn(&self, change: &dyn Fn(State) -> Option<u64>) -> Option<State> {
-        let backoff = Backoff::new();
+        let pause = backoff();
         loop {
             let state = self.state();
             let new = change(state)?;
@@ -247,7 +250,7 @@ impl Slot {
             {
                 return Some(state);
             }
-            backoff.snooze();
+            pause();
         }
     }
 
@@ -444,7 +447,7 @@ impl Node {
 
     /// Not zero once its function should return.
     #[inline]
-    pub(crate) fn stop_flag(&self) -> &AtomicU32 {
+    pub(crate) fn stop_flag(&self) -> &std::sync::atomic::AtomicU32 {
         &self.0.stop
     }
 
