@@ -32,6 +32,8 @@ pub const MAX_HOSTS: u32 = 65535;
 pub const MAX_BLOCKED_TASKS: usize = 4096;
 /// The most callables of one worker.
 pub const MAX_CALLABLES: usize = 1048576;
+/// The most bytes in the paths and symbols of all the functions that are registered after init.
+pub const MAX_PLUGIN_BYTES: usize = 4194304;
 /// The longest name of a callable or a job, in bytes.
 pub const MAX_NAME_BYTES: usize = 1024;
 /// The most bytes kept of a task's failure text.

@@ -118,6 +118,9 @@ typedef struct DistChipProcess DistChipProcess;
 /** The most callables of one worker. */
 #define DIST_MAX_CALLABLES 1048576
 
+/** The most bytes in the paths and symbols of all the functions that are registered after init. */
+#define DIST_MAX_PLUGIN_BYTES 4194304
+
 /** The longest name of a callable or a job, in bytes. */
 #define DIST_MAX_NAME_BYTES 1024
 
@@ -1395,15 +1398,30 @@ enum DistStatus dist_worker_register(DistWorker *worker,
 
 /**
  * Like `dist_worker_register`, for the `DistTaskFn` that `library` exports as `symbol`, which is
- * also its name. The library is opened as by `dlopen`, here and in each spawned child, and stays
- * loaded. The function's `user` is NULL. The strings are copied.
+ * also its name. The library is opened as by `dlopen`, and stays loaded. The function's `user` is
+ * NULL. The strings are copied.
  *
- * Errors: `DIST_INVALID_ARGUMENT`, with the loader's words if either is not found.
+ * It may be called at any time. Children and hosts that do not have the library open it themselves,
+ * so the file has to stay in place; where that fails, the task fails with the loader's words. After
+ * `dist_worker_init`, a worker of level 4 or above gives ids from 2^30 on.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, with the loader's words if either is not found, or past
+ * `DIST_MAX_PLUGIN_BYTES`.
  */
 enum DistStatus dist_worker_register_symbol(DistWorker *worker,
                                             const char *library,
                                             const char *symbol,
                                             int32_t *callable_id);
+
+/**
+ * Says whether forked children have the code at `function`, which they do if its program or library
+ * was loaded before `dist_worker_init`. It is for wrappers that pass a function's address in a task's
+ * parameters. It looks at every loaded library, so keep the answer.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` if they do not.
+ */
+enum DistStatus dist_worker_check_code(DistWorker *worker,
+                                       const void *function);
 
 /**
  * Names the callables that each child, replacements included, runs before its first task and

@@ -268,6 +268,11 @@ impl Agent {
                         false => answer(Ok(Findings::default())),
                     }
                 }
+                Command::Plugin(symbol) => {
+                    let function = symbol.load();
+                    // If its table is full, the tasks of this plug-in fail in its children.
+                    _ = self.worker.registry.add_shared_plugin(symbol, function);
+                }
                 Command::StartTrace(most) => self.stats.start_trace(&self.worker, most),
             }
             if !self.is_stalled {

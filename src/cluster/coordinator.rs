@@ -18,6 +18,7 @@ use super::wire::{Command, Hello, Reply};
 use crate::clock;
 use crate::engine::{Findings, Note, Then};
 use crate::error::error;
+use crate::exec::process::Symbol;
 use crate::graph::{Flag, Hold};
 use crate::spin::Backoff;
 use crate::{Engine, Error, Result, log};
@@ -71,6 +72,8 @@ pub(super) struct Coordinator {
     serial: u64,
     /// The `max_events` of the trace, if one has been started.
     trace: Option<Option<usize>>,
+    /// What the children have been sent, for those that replace them.
+    plugins: Vec<Symbol>,
     /// Once it is told to stop, it waits for its transfers until this time.
     stop_at: Option<u64>,
 }
@@ -107,6 +110,7 @@ impl Coordinator {
             surveys,
             serial: 0,
             trace: None,
+            plugins: Vec::new(),
             stop_at: None,
         }
     }
@@ -234,6 +238,7 @@ impl Coordinator {
             Some(Reply::Hello(Ok(_))) => {
                 (scheduler.children[child].health, known.failed_starts) = (Health::Up, 0);
                 self.trace.inspect(|&most| turn.send(child, Command::StartTrace(most)));
+                self.plugins.iter().for_each(|it| turn.send(child, Command::Plugin(it.clone())));
             }
             Some(Reply::Hello(Err(why))) => {
                 return Err(error!(WorkerDied, "{} has failed: {why}", self.name(child)));
@@ -271,6 +276,10 @@ impl Coordinator {
                 }
             }
             Note::Above(tell) => scheduler.outcomes.above = Some(tell),
+            Note::Plugin(symbol) => {
+                self.broadcast(Command::Plugin(symbol.clone()));
+                self.plugins.push(symbol);
+            }
             Note::StartTrace(most) => {
                 self.trace = Some(most);
                 self.children.iter_mut().for_each(|child| child.min_delay = i64::MAX);

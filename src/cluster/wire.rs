@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::engine::{Findings, Question};
 use crate::error::error;
+use crate::exec::process::Symbol;
 use crate::graph::tile::Tile;
 use crate::graph::{ArgList, Options};
 use crate::limits::MAX_DIMS;
@@ -66,6 +67,8 @@ pub(super) enum Command<'a> {
     Reside(Range<usize>, Residence),
     Ask(u64, Question),
     StartTrace(Option<usize>),
+    /// The next plug-in of the topmost worker.
+    Plugin(Symbol),
     // These are written by hand. They come last, as serde would otherwise misnumber the rest.
     /// The child leaves. With an error, the whole job has failed.
     #[serde(skip)]

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Engine, Registrations};
+use crate::exec::process::Symbol;
 use crate::graph::Hold;
 use crate::memory::directory::Residence;
 use crate::trace::Excerpt;
@@ -79,6 +80,8 @@ pub(crate) enum Note {
     Reside(Range<usize>, Residence),
     Survey(Question, Then<Findings>),
     StartTrace(Option<usize>),
+    /// The next plug-in of the topmost worker.
+    Plugin(Symbol),
     /// From now on, a task of the worker above that is sure never to start, and has yet to end, is
     /// given to this, and its callback is left to its end.
     Above(Box<dyn Fn(u64) + Send>),

@@ -128,7 +128,9 @@ impl Worker {
         Ok(Self(Arc::new_cyclic(|this: &Weak<Engine>| {
             let life = Arc::new(Lifecycle::new(this.clone()));
             let registry =
-                Arc::new(Registry::new(life.clone(), executors.clone(), |it| builtin(this, it)));
+                Arc::new(Registry::new(life.clone(), executors.clone(), is_topmost, |it| {
+                    builtin(this, it)
+                }));
             let completion = Arc::new(part!(Completion {
                 uses: life, registry, graph, executors, arena;
                 own: timers, queue, failure_hook, inline_replays, trace_writer, retried

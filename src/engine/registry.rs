@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::executors::Executors;
+use super::hosts::Note;
 use super::lifecycle::{Lifecycle, Stage};
 use crate::builtin::Builtin;
 use crate::call::{Call, Function};
@@ -14,7 +15,13 @@ use crate::error::{ensure, error};
 use crate::exec::process::Symbol;
 use crate::graph::{AppendVec, Fault, Kind, Label};
 use crate::limits::{MAX_CALLABLES, MAX_NAME_BYTES};
+use crate::os::LoadedCode;
+use crate::sync::Mutex;
 use crate::{Error, Result};
+
+/// The id of the first plug-in of a worker with hosts. A host numbers the callables that its own tasks
+/// register from where the inherited ones end, so an id that all hosts agree on has to lie elsewhere.
+const FIRST_SHARED_PLUGIN: u32 = 1 << 30;
 
 /// Names a registered function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,21 +43,29 @@ pub(crate) struct Callable {
 }
 
 impl Callable {
+    fn new(id: u32, name: &str, function: Function, _owner: Option<Arc<dyn Send + Sync>>) -> Self {
+        let (name, is_inherited, known_as) = (name.into(), false.into(), id.into());
+        Self { function, name, symbol: None, is_inherited, keeps_thread: false, known_as, _owner }
+    }
+
+    fn of_closure<F>(id: u32, name: &str, closure: F) -> Self
+    where
+        F: Fn(&Call) -> std::result::Result<(), String> + Send + Sync + 'static,
+    {
+        let closure = Arc::new(closure);
+        Self::new(id, name, Function::of(&*closure), Some(closure))
+    }
+
     /// One of the engine's own, which every child has too.
     pub(super) fn builtin<F>(builtin: Builtin, closure: F) -> Self
     where
         F: Fn(&Call) -> std::result::Result<(), String> + Send + Sync + 'static,
     {
-        let closure = Arc::new(closure);
         Self {
-            function: Function::of(&*closure),
-            name: builtin.name().into(),
-            symbol: None,
-            is_inherited: AtomicBool::new(true),
+            is_inherited: true.into(),
             // It has the chip to itself, and its kernels are not pinned.
             keeps_thread: builtin == Builtin::Job,
-            known_as: AtomicU32::new(0),
-            _owner: Some(closure),
+            ..Self::of_closure(builtin.id(), builtin.name(), closure)
         }
     }
 }
@@ -59,8 +74,13 @@ pub(crate) struct Registry {
     pub(super) life: Arc<Lifecycle>,
     pub(super) executors: Arc<Executors>,
     pub(super) callables: AppendVec<Callable>,
-    /// How many of them the children know.
+    /// The plug-ins of the topmost worker, if that has hosts. All its workers have the same.
+    shared_plugins: AppendVec<Callable>,
+    is_topmost: bool,
+    /// How many of `callables` the children were started with.
     pub(super) inherited: AtomicUsize,
+    /// The code that forked children have. Set by `init`.
+    pub(super) code_at_init: Mutex<Option<LoadedCode>>,
     /// In the order of [`Builtin::ALL`].
     builtins: [Callable; Builtin::ALL.len()],
 }
@@ -70,10 +90,22 @@ impl Registry {
     pub(super) fn new(
         life: Arc<Lifecycle>,
         executors: Arc<Executors>,
+        is_topmost: bool,
         builtin: impl Fn(Builtin) -> Callable,
     ) -> Self {
         let (callables, inherited) = (AppendVec::new(MAX_CALLABLES, "callables"), 0.into());
-        Self { life, executors, callables, inherited, builtins: Builtin::ALL.map(builtin) }
+        let shared_plugins = AppendVec::new(MAX_CALLABLES, "plug-ins");
+        let (code_at_init, builtins) = (Mutex::default(), Builtin::ALL.map(builtin));
+        Self {
+            life,
+            executors,
+            callables,
+            shared_plugins,
+            is_topmost,
+            inherited,
+            code_at_init,
+            builtins,
+        }
     }
 
     /// Makes a closure callable by tasks. An error or a panic is the task's failure.
@@ -105,7 +137,51 @@ impl Registry {
     pub unsafe fn register_symbol(&self, library: &Path, name: &CStr) -> Result<CallableId> {
         self.life.check_usable()?;
         let symbol = Symbol::absolute(library, name);
-        self.add_callable(&name.to_string_lossy(), symbol.load()?, Some(symbol), None)
+        let function = symbol.load()?;
+        let has_started = || !self.life.is(Stage::Created);
+        if self.is_topmost && self.executors.hosts.is_some() && has_started() {
+            return self.add_shared_plugin(symbol, Ok(function));
+        }
+        let id = self.add_callable(&symbol.name(), function, Some(symbol.clone()), None)?;
+        let callable = self.callable(id)?;
+        if has_started() && self.executors.hosts.is_none() && !callable.is_inherited.load(Relaxed) {
+            self.executors.control.add_plugin(id.0 as u32, &symbol)?;
+            callable.is_inherited.store(true, Relaxed);
+        }
+        Ok(id)
+    }
+
+    /// Adds the next plug-in of the topmost worker, here and below. If this process could not load
+    /// its `function`, its thread tasks fail with that error.
+    pub(crate) fn add_shared_plugin(
+        &self,
+        symbol: Symbol,
+        function: Result<Function>,
+    ) -> Result<CallableId> {
+        let mut added = Ok(CallableId::default());
+        self.shared_plugins.push(|index| {
+            let id = FIRST_SHARED_PLUGIN + index as u32;
+            // In here, so that the hosts hear of the plug-ins in the order of their ids.
+            self.executors.hosts.iter().for_each(|hosts| hosts.tell(Note::Plugin(symbol.clone())));
+            added = self.executors.control.add_plugin(id, &symbol).map(|()| CallableId(id as i32));
+            let callable = match function {
+                Ok(function) => Callable::new(id, &symbol.name(), function, None),
+                Err(why) => Callable::of_closure(id, &symbol.name(), move |_| Err(why.to_string())),
+            };
+            Callable { is_inherited: true.into(), ..callable }
+        })?;
+        added
+    }
+
+    /// Refuses code that was loaded after `init`, since forked children do not have it.
+    pub(crate) fn check_inherited_code(&self, address: usize) -> Result<()> {
+        self.life.check_usable()?;
+        ensure!(
+            self.code_at_init.lock().as_ref().is_none_or(|code| code.has(address)),
+            "the function's code was loaded after init, so forked children do not have it: export it \
+             from its library, and register it by its symbol"
+        );
+        Ok(())
     }
 
     pub(super) fn add_callable(
@@ -124,15 +200,7 @@ impl Registry {
         let mut id = 0;
         self.callables.push(|index| {
             id = index as i32;
-            Callable {
-                function,
-                name: name.into(),
-                symbol,
-                is_inherited: AtomicBool::new(false),
-                keeps_thread: false,
-                known_as: AtomicU32::new(index as u32),
-                _owner,
-            }
+            Callable { symbol, ..Callable::new(index as u32, name, function, _owner) }
         })?;
         self.alias_if_inherited(CallableId(id))?;
         Ok(CallableId(id))
@@ -153,18 +221,24 @@ impl Registry {
         Ok(())
     }
 
+    #[inline(never)]
+    fn shared_plugin(&self, id: u32) -> Option<&Callable> {
+        self.shared_plugins.get(id.checked_sub(FIRST_SHARED_PLUGIN)? as usize)
+    }
+
     /// The callable of a node: a registered one, or one of the engine's own.
     #[inline]
     pub(super) fn callable_of_node(&self, id: u32) -> Option<&Callable> {
         self.callables.get(id as usize).or_else(|| {
             std::hint::cold_path();
-            Builtin::of(id).map(|builtin| &self.builtins[builtin as usize])
+            self.shared_plugin(id).or_else(|| Some(&self.builtins[Builtin::of(id)? as usize]))
         })
     }
 
     #[inline]
     pub(super) fn callable(&self, id: CallableId) -> Result<&Callable> {
-        let callable = self.callables.get(id.0 as usize);
+        let callable =
+            self.callables.get(id.0 as usize).or_else(|| self.shared_plugin(id.0 as u32));
         callable.ok_or_else(|| error!(InvalidArgument, "callable id {} was never registered", id.0))
     }
 

@@ -141,6 +141,7 @@ impl Engine {
     fn start(&self, setup: &Setup) -> Result<()> {
         let has_chips = self.config.level == 2 || self.executors.children[Kind::Chip as usize] != 0;
         let chip = has_chips.then(|| self.config.chip_platform().recipe()).transpose()?;
+        *self.registry.code_at_init.lock() = Some(os::LoadedCode::now());
         if self.executors.children != [0, 0] {
             self.start_children(setup, chip)?;
         }

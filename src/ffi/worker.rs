@@ -155,10 +155,15 @@ pub unsafe extern "C" fn dist_worker_register(
 }
 
 /// Like `dist_worker_register`, for the `DistTaskFn` that `library` exports as `symbol`, which is
-/// also its name. The library is opened as by `dlopen`, here and in each spawned child, and stays
-/// loaded. The function's `user` is NULL. The strings are copied.
+/// also its name. The library is opened as by `dlopen`, and stays loaded. The function's `user` is
+/// NULL. The strings are copied.
 ///
-/// Errors: `DIST_INVALID_ARGUMENT`, with the loader's words if either is not found.
+/// It may be called at any time. Children and hosts that do not have the library open it themselves,
+/// so the file has to stay in place; where that fails, the task fails with the loader's words. After
+/// `dist_worker_init`, a worker of level 4 or above gives ids from 2^30 on.
+///
+/// Errors: `DIST_INVALID_ARGUMENT`, with the loader's words if either is not found, or past
+/// `DIST_MAX_PLUGIN_BYTES`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_worker_register_symbol(
     worker: *mut Worker,
@@ -173,6 +178,20 @@ pub unsafe extern "C" fn dist_worker_register_symbol(
         *out = borrow(worker, "worker")?.registry.register_symbol(library, symbol)?.0;
         Ok(())
     })
+}
+
+/// Says whether forked children have the code at `function`, which they do if its program or library
+/// was loaded before `dist_worker_init`. It is for wrappers that pass a function's address in a task's
+/// parameters. It looks at every loaded library, so keep the answer.
+///
+/// Errors: `DIST_INVALID_ARGUMENT` if they do not.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_check_code(
+    worker: *mut Worker,
+    function: *const c_void,
+) -> DistStatus {
+    // SAFETY: the caller passes null or a live worker.
+    guard(|| unsafe { borrow(worker, "worker")?.registry.check_inherited_code(function.addr()) })
 }
 
 /// Names the callables that each child, replacements included, runs before its first task and

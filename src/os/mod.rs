@@ -1,6 +1,7 @@
 //! What the library takes from the operating system, in ways that leave the host undisturbed:
 //! descriptors, threads, shared memory and facts about the machine. It imports no other part.
 
+mod code;
 mod descriptor;
 mod headroom;
 pub(crate) mod library;
@@ -13,6 +14,7 @@ pub(crate) mod status;
 mod tests;
 mod thread;
 
+pub(crate) use code::LoadedCode;
 pub(crate) use descriptor::{Descriptor, fork_generation, fork_keeping, watch_forks};
 pub(crate) use machine::{
     cpus, default_region_bytes, host_name, is_cramped, page_bytes, pin_to_cpus,

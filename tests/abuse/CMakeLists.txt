@@ -2,7 +2,7 @@
 include(../support/cases.cmake)
 
 set(topics
-    bad_calls child_fate crowding descriptors exiting faults forking host_death limits openmp
+    bad_calls child_fate crowding descriptors exiting faults forking host_death limits openmp plugins
     resources scribble signals spawn stdio stopping template threads write_check)
 list(TRANSFORM topics APPEND .cpp OUTPUT_VARIABLE sources)
 dist_add_cases(abuse SOURCES ${sources} TIMEOUT 120 MEMCHECK)

@@ -9,6 +9,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::plan::{Callables, ServerConfig};
+use super::plugins::Plugins;
 use super::wire::{Incarnation, Kind, Message};
 use super::write_check::WriteCheck;
 use super::{control, fork_server, isolation, lifeline, stdio};
@@ -123,7 +124,7 @@ fn prepare<'a>(
         let check = config.check_writes.then(|| WriteCheck::new(regions)).transpose()?;
         let recipe = config.chip.as_ref().filter(|_| spec.place.worker_type == WorkerType::Chip);
         let chip = recipe.map(|recipe| Chip::open(recipe, spec.place.device_id, activity));
-        Ok((Runner::new(&config.callables, spec.place, rank_slot, chip.transpose()?)?, check))
+        Ok((Runner::new(config, spec.place, rank_slot, chip.transpose()?)?, check))
     };
     let (runner, check) = set_up().map_err(|why| why.to_string())?;
     runner.hook(config.start_hook, "start")?;
@@ -135,6 +136,7 @@ struct Runner<'a> {
     /// The callables by id: `inherited` in fork mode, `loaded` in spawn mode. The other is empty.
     inherited: &'a [Function],
     loaded: Vec<Option<Function>>,
+    plugins: RefCell<Plugins>,
     place: Place,
     rank_slot: ChildSlot,
     generation: u32,
@@ -144,25 +146,37 @@ struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     fn new(
-        callables: &'a Callables,
+        config: &'a ServerConfig,
         place: Place,
         rank_slot: ChildSlot,
         chip: Option<Chip>,
     ) -> Result<Self> {
-        let (inherited, symbols) = match callables {
+        let (inherited, symbols) = match &config.callables {
             Callables::Inherited(functions) => (&functions[..], &[][..]),
             Callables::Named(symbols) => (&[][..], &symbols[..]),
         };
         let loaded = symbols.iter().map(|it| it.as_ref().map(|it| it.load()).transpose());
         let loaded = loaded.collect::<Result<_>>()?;
+        // SAFETY: a child unmaps nothing.
+        let table = unsafe { control::plugins_at(config.control.start, config.children.len()) };
+        let plugins = RefCell::new(Plugins::new(table)?);
         let chip = chip.map(RefCell::new);
-        Ok(Self { inherited, loaded, place, rank_slot, generation: os::fork_generation(), chip })
+        Ok(Self {
+            inherited,
+            loaded,
+            plugins,
+            place,
+            rank_slot,
+            generation: os::fork_generation(),
+            chip,
+        })
     }
 
     #[inline]
     fn call(&self, id: u32, work: Work<'_>, stop: &AtomicU32) -> Result<(), String> {
         let function = self.inherited.get(id as usize);
-        let Some(function) = function.or_else(|| self.loaded.get(id as usize)?.as_ref()) else {
+        let known = function.or_else(|| self.loaded.get(id as usize)?.as_ref()).copied();
+        let Some(function) = &known.map_or_else(|| self.load_plugin(id), |it| Ok(Some(it)))? else {
             return self.call_builtin(id, work, stop);
         };
         let outcome = match work.group_size {
@@ -175,6 +189,11 @@ impl<'a> Runner<'a> {
             isolation::exit_unflushed(outcome.is_err().into());
         }
         outcome
+    }
+
+    #[inline(never)]
+    fn load_plugin(&self, id: u32) -> Result<Option<Function>, String> {
+        self.plugins.borrow_mut().load(id).map_err(|why| why.to_string())
     }
 
     #[inline(never)]

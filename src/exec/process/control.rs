@@ -1,22 +1,29 @@
-//! The shared memory that holds the doorbell, the mailboxes and the rank slots of group tasks.
+//! The shared memory that holds the doorbell, the mailboxes, the rank slots of group tasks and the
+//! table of plug-ins.
 
 use std::ops::{Deref, Range};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use super::Symbol;
+use super::plugins::PluginTable;
 use crate::collective::RankSlots;
 use crate::error::{Error, Result};
 use crate::exec::mailbox::{Doorbell, Mailbox};
 use crate::os::Region;
+use crate::sync::Mutex;
 
-/// The doorbell, on pages of its own, then the mailboxes, and then a rank slot for each child.
+/// The doorbell, on pages of its own, then the mailboxes, a rank slot for each child, and the
+/// plug-ins.
 pub(crate) struct ControlRegion {
     region: Region,
     /// Whether each mailbox may hold anything but zeros.
     used: Box<[AtomicBool]>,
     /// How many groups have been given rank slots.
     groups: AtomicU64,
+    /// `None` if there are no children.
+    plugins: Option<Mutex<PluginTable>>,
 }
 
 pub(super) fn offset(index: usize) -> usize {
@@ -38,12 +45,32 @@ pub(super) unsafe fn rank_slots_at(start: usize, n: usize) -> RankSlots {
     unsafe { RankSlots::at(start + offsets.start..start + offsets.end) }
 }
 
+fn plugins_offset(n: usize) -> usize {
+    rank_slot_offsets(n).end.next_multiple_of(Region::ALIGNMENT)
+}
+
+/// # Safety
+/// As for [`rank_slots_at`], and `n` is not 0.
+pub(super) unsafe fn plugins_at(start: usize, n: usize) -> PluginTable {
+    // SAFETY: the caller's promise.
+    unsafe { PluginTable::at(start + plugins_offset(n)) }
+}
+
 impl ControlRegion {
     /// With `n` mailboxes.
     pub(crate) fn new(n: usize) -> Result<Arc<Self>> {
-        let region = Region::new("mailboxes", rank_slot_offsets(n).end)?;
+        let for_plugins = if n == 0 { 0 } else { PluginTable::BYTES };
+        let region = Region::new("mailboxes", plugins_offset(n) + for_plugins)?;
+        // SAFETY: the region is kept beside the table.
+        let plugins =
+            (n != 0).then(|| Mutex::new(unsafe { plugins_at(region.addresses().start, n) }));
         let used = (0..n).map(|_| AtomicBool::new(false)).collect();
-        Ok(Arc::new(Self { region, used, groups: AtomicU64::new(0) }))
+        Ok(Arc::new(Self { region, used, groups: AtomicU64::new(0), plugins }))
+    }
+
+    /// Lets every child, now or later, run `symbol` as callable `id`.
+    pub(crate) fn add_plugin(&self, id: u32, symbol: &Symbol) -> Result<()> {
+        self.plugins.as_ref().map_or(Ok(()), |table| table.lock().push(id, symbol))
     }
 
     #[inline]

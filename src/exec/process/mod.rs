@@ -30,6 +30,7 @@ mod launch;
 mod lifeline;
 mod openmp;
 mod plan;
+mod plugins;
 mod spawn;
 mod stdio;
 mod symbol;

@@ -43,10 +43,14 @@ impl Symbol {
         Self { library: absolute.as_deref().unwrap_or(library).into(), name: name.to_owned() }
     }
 
+    pub(crate) fn name(&self) -> std::borrow::Cow<'_, str> {
+        self.name.to_string_lossy()
+    }
+
     /// Loads the library, for good, and finds the function. Its `user` is null.
     pub(crate) fn load(&self) -> Result<Function> {
         let refused = |cause: &dyn std::fmt::Display| {
-            let (name, library) = (self.name.to_string_lossy(), self.library.display());
+            let (name, library) = (self.name(), self.library.display());
             error!(InvalidArgument, "cannot load {name} from {library}: {cause}")
         };
         let explain = |cause: libloading::Error| refused(&crate::error::loader_text(&cause));

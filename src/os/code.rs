@@ -1,0 +1,58 @@
+//! The program and the shared libraries that are loaded in this process.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::{ptr, slice};
+
+/// One executable segment.
+#[derive(PartialEq)]
+struct Segment {
+    addresses: Range<usize>,
+    /// A hash of its file's name and notes, which hold the build id. It tells a library from another
+    /// that is loaded at the same address later.
+    identity: u64,
+}
+
+/// The code that the process had at one moment, which is what a fork made then has.
+pub(crate) struct LoadedCode(Vec<Segment>);
+
+impl LoadedCode {
+    pub(crate) fn now() -> Self {
+        let mut code = Self(Vec::new());
+        // SAFETY: `add_file` is given `code`, which outlives the call.
+        unsafe { libc::dl_iterate_phdr(Some(add_file), ptr::from_mut(&mut code).cast()) };
+        code
+    }
+
+    /// Whether it had the code that is at `address` now.
+    pub(crate) fn has(&self, address: usize) -> bool {
+        let now = Self::now();
+        now.0.iter().any(|it| it.addresses.contains(&address) && self.0.contains(it))
+    }
+}
+
+/// # Safety
+/// `file` is from the loader, and `code` is a `LoadedCode` that nothing else uses meanwhile.
+unsafe extern "C" fn add_file(file: *mut libc::dl_phdr_info, _: usize, code: *mut c_void) -> c_int {
+    // SAFETY: by the contract. The loader keeps the name, the headers and the notes mapped.
+    unsafe {
+        let (file, code) = (&*file, &mut *code.cast::<LoadedCode>());
+        let headers = slice::from_raw_parts(file.dlpi_phdr, file.dlpi_phnum.into());
+        let addresses = |header: &libc::Elf64_Phdr| {
+            let start = file.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+            start..start + header.p_memsz as usize
+        };
+        let mut hasher = DefaultHasher::new();
+        CStr::from_ptr(file.dlpi_name).hash(&mut hasher);
+        for notes in headers.iter().filter(|it| it.p_type == libc::PT_NOTE).map(addresses) {
+            let start = ptr::with_exposed_provenance::<u8>(notes.start);
+            slice::from_raw_parts(start, notes.len()).hash(&mut hasher);
+        }
+        let is_code =
+            |it: &&libc::Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0;
+        let segment = |it| Segment { addresses: addresses(it), identity: hasher.finish() };
+        code.0.extend(headers.iter().filter(is_code).map(segment));
+    }
+    0
+}
