@@ -21,6 +21,7 @@ mod log;
 mod memory;
 mod mpi;
 mod os;
+mod replay;
 mod result_cell;
 mod result_heap;
 mod spin;
@@ -40,7 +41,7 @@ use chip::{ChipArgs, ChipCallable, CoreCallable, DataType, Direction, Payload, P
 use collective::{
     Buffers, Collective, Comm, Element, Op, Part, Pattern, Shape, Transfer, WaitLimits,
 };
-use engine::{CallableId, ChipProcess, Config, Engine, Graph, ParamUpdate, Task};
+use engine::{CallableId, ChipProcess, Config, Engine, Graph, Task};
 use exec::mailbox::SingleSlot;
 use exec::process::ForkHooks;
 use graph::{OnComplete, TaskId};

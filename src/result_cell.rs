@@ -333,9 +333,14 @@ impl<'a> Output<'a> {
         args.last().is_some_and(|last| last.flags == Arg::OUTPUT)
     }
 
-    /// The argument for task `number` of a capture, from 1, whose launches leave a result in `cell`.
-    pub(crate) fn shared(cell: &Cell, number: usize) -> Arg {
-        Arg { rows: number, ..cell.as_arg(Arg::OUTPUT) }
+    /// The argument for task `number` of a capture, from 1, through which it gives a launch its
+    /// result. Each instance of the graph points it at a cell of its own.
+    pub(crate) fn of_launch(number: u32) -> Arg {
+        Arg { rows: number as usize, flags: Arg::OUTPUT, ..Arg::default() }
+    }
+
+    pub(crate) fn is_of_launch(arg: &Arg) -> bool {
+        arg.flags == Arg::OUTPUT && arg.rows != 0
     }
 
     /// Splits the arguments of member `rank` into the task's own, and its output.

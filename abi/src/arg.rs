@@ -106,6 +106,12 @@ impl Arg {
         Self { rows, stride, ..self }
     }
 
+    /// This argument, moved to `address`.
+    #[inline]
+    pub const fn at(self, address: usize) -> Self {
+        Self { ptr: std::ptr::with_exposed_provenance_mut(address), ..self }
+    }
+
     /// This argument with [`Arg::NO_COPY`].
     #[inline]
     pub const fn no_copy(self) -> Self {

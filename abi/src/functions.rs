@@ -98,6 +98,15 @@ macro_rules! with_prototypes { ($then:ident) => { $then! {
 
     // src/ffi/graph.rs
     unsafe fn dist_worker_capture_begin(worker: Handle) -> DistStatus;
+    unsafe fn dist_worker_capture_begin_with(
+        worker: Handle, args: *const Arg, num_args: usize
+    ) -> DistStatus;
+    unsafe fn dist_worker_capture_temporary(worker: Handle, buffer: &mut Arg) -> DistStatus;
+    unsafe fn dist_worker_conditional_begin(
+        worker: Handle, kind: u32, condition: *const i32
+    ) -> DistStatus;
+    unsafe fn dist_worker_conditional_next(worker: Handle) -> DistStatus;
+    unsafe fn dist_worker_conditional_end(worker: Handle, out: &mut DistTaskId) -> DistStatus;
     unsafe fn dist_worker_capture_end(worker: Handle, out: &mut Handle) -> DistStatus;
     unsafe fn dist_graph_launch(
         graph: Handle, options: &DistTask, updates: *const DistParamUpdate, num_updates: usize,

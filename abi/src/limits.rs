@@ -52,6 +52,10 @@ pub const MAX_TRACE_EVENTS: usize = 67108864;
 pub const MAX_ARG_BYTES: usize = 72057594037927935;
 /// The most tasks in one captured graph.
 pub const MAX_CAPTURED_TASKS: usize = 4194304;
+/// The most bytes of one graph's arguments and temporaries together, before any is reused: 256 TiB.
+pub const MAX_GRAPH_BYTES: usize = 281474976710656;
+/// The most branches, loops and captured launches around a captured task.
+pub const MAX_SUBGRAPH_DEPTH: usize = 64;
 /// The most ranks of a communicator.
 pub const MAX_RANKS: u32 = 1024;
 /// The most ranks of a collective that is a node of the graph.

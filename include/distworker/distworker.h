@@ -148,6 +148,12 @@ typedef struct DistChipProcess DistChipProcess;
 /** The most tasks in one captured graph. */
 #define DIST_MAX_CAPTURED_TASKS 4194304
 
+/** The most bytes of one graph's arguments and temporaries together, before any is reused: 256 TiB. */
+#define DIST_MAX_GRAPH_BYTES 281474976710656
+
+/** The most branches, loops and captured launches around a captured task. */
+#define DIST_MAX_SUBGRAPH_DEPTH 64
+
 /** The most ranks of a communicator. */
 #define DIST_MAX_RANKS 1024
 
@@ -256,6 +262,16 @@ typedef enum DistAccess {
   /** It reads and writes them. */
   DIST_INOUT = 2,
 } DistAccess;
+
+/** How the condition of a branch or a loop, an `int32_t`, chooses among its bodies. */
+typedef enum DistConditionalType {
+  /** The first body runs if it is not 0. Otherwise the second does, if there is one. */
+  DIST_CONDITIONAL_IF = 0,
+  /** The one body runs for as long as it is not 0. A task of the body has to write it. */
+  DIST_CONDITIONAL_WHILE = 1,
+  /** The body with that index runs, if there is one. */
+  DIST_CONDITIONAL_SWITCH = 2,
+} DistConditionalType;
 
 /** One entry of a PTO callable's signature. The numbers are not those of `DistAccess`. */
 typedef enum DistArgDirection {
@@ -1513,6 +1529,14 @@ enum DistStatus dist_worker_free(DistWorker *worker,
                                  void *ptr);
 
 /**
+ * As `dist_worker_free`, but a buffer that graphs use is freed when the last of them is destroyed.
+ * So a graph and its buffers can be given up in either order.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` if `ptr` is not the start of a buffer that the caller still owns.
+ */
+enum DistStatus dist_worker_release(DistWorker *worker, void *ptr);
+
+/**
  * Opens a scope on this thread. New buffers that its `DIST_OUT` arguments ask for belong to the
  * innermost open scope. A scope that a task opens ends with the task at the latest.
  *
@@ -1738,35 +1762,102 @@ DistWorker *dist_call_worker(const struct DistCall *call);
 /**
  * Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are
  * recorded and not run. Their ids are good only for `after` within the capture and for a
- * `DistParamUpdate`. The new buffers that they ask for belong to the graph. Events, launches,
- * callbacks, `job` and `DIST_TASK_NOTIFY` cannot be captured.
+ * `DistParamUpdate`. The new buffers that they ask for belong to the graph, whose launches run in
+ * turn. Events, callbacks, `job` and `DIST_TASK_NOTIFY` cannot be captured.
  *
  * Errors: `DIST_INVALID_ARGUMENT` inside a task or another capture.
  */
 enum DistStatus dist_worker_capture_begin(DistWorker *worker);
 
 /**
+ * Starts the capture of a re-entrant graph, as `dist_worker_capture_begin` does, but also inside a
+ * task. Its launches are ordered only by their bytes, and the new buffers that its tasks ask for are
+ * temporaries: see `dist_worker_capture_temporary`.
+ *
+ * `args` are the graph's arguments: contiguous buffers that do not overlap, and that each launch
+ * replaces with its own. A captured task may use any part of one, and may write it unless it is
+ * `DIST_IN`. Addresses in a task's parameters are not replaced. The graph does not keep `args`.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` for such `args`, or inside a callback or another capture.
+ */
+enum DistStatus dist_worker_capture_begin_with(DistWorker *worker,
+                                               const struct DistArg *args,
+                                               size_t num_args);
+
+/**
+ * Declares a temporary of `buffer->bytes` in this thread's capture. Each running launch has its own,
+ * in arena memory that is not zeroed, and that it shares with other temporaries whose users come
+ * before or after all of its own. No task may read bytes of it before one has written them. One that
+ * is declared in a body of a branch or a loop ends with that body.
+ *
+ * If `buffer->ptr` is NULL it is given a placeholder: an address that has no memory, and is good only
+ * for arguments in this capture. Otherwise the bytes there stand for the temporary until the capture
+ * ends, and are never touched.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` if this thread is not capturing, or past `DIST_MAX_GRAPH_BYTES`.
+ */
+enum DistStatus dist_worker_capture_temporary(DistWorker *worker,
+                                              struct DistArg *buffer);
+
+/**
+ * Begins a branch or a loop in this thread's capture. `kind` is a `DistConditionalType`. The tasks
+ * that follow are its first body, up to `dist_worker_conditional_next` or `dist_worker_conditional_end`.
+ * It is one node, which reads `condition` and uses all that its bodies may. `condition` may lie in
+ * an argument or a temporary of the graph.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` if this thread is not capturing, or past `DIST_MAX_SUBGRAPH_DEPTH`.
+ */
+enum DistStatus dist_worker_conditional_begin(DistWorker *worker,
+                                              uint32_t kind,
+                                              const int32_t *condition);
+
+/**
+ * Ends a body of the innermost branch, and begins its next: the `else`, or the next case.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` if there is no branch, or it can have no more bodies.
+ */
+enum DistStatus dist_worker_conditional_next(DistWorker *worker);
+
+/**
+ * Ends the innermost branch or loop. `*out`, unless `out` is NULL, gets its id, for `after`.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT` if there is none; or if a body reads an unwritten temporary, or no
+ * task of a loop writes its condition, after which `dist_worker_capture_end` fails too.
+ */
+enum DistStatus dist_worker_conditional_end(DistWorker *worker,
+                                            DistTaskId *out);
+
+/**
  * Ends this thread's capture. The caller owns `*out`, which is NULL after a failure, and ends it
  * with `dist_graph_destroy`. The memory that its tasks name must be valid at each launch; arena
  * buffers among it cannot be freed while the graph exists.
  *
- * Errors: `DIST_INVALID_ARGUMENT` if this thread is not capturing.
+ * Errors: `DIST_INVALID_ARGUMENT` if this thread is not capturing, if a branch or a loop is open, or
+ * if a task may read an unwritten temporary; `DIST_OUT_OF_MEMORY` if the temporaries of one launch
+ * do not fit. The capture ends all the same.
  */
-enum DistStatus dist_worker_capture_end(DistWorker *worker, DistGraph **out);
+enum DistStatus dist_worker_capture_end(DistWorker *worker,
+                                        DistGraph **out);
 
 /**
  * Submits the graph's tasks again, with no dependency analysis among them. The launch is one node:
  * it is ordered against other tasks by all the bytes that they touch, and if one of them fails it
  * fails, with all that it writes. It reads only the bytes that a task reads before any of them has
  * written those, so poison cancels it only if it would cancel one of its tasks. Launches of one
- * graph run in turn.
+ * graph run in turn, unless that is re-entrant.
  *
  * `updates` change parameters for this launch only. Of `options`, which may be NULL, these apply:
- * `after`, `job`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. `worker_type` and
- * `callable_id` are ignored, and any other option is refused. Nothing is kept. `*out`, unless `out` is NULL, gets
- * the launch's id.
+ * `args`, `priority`, `after`, `job`, `on_complete`, `DIST_TASK_NOTIFY` and `timeout_ms`. `args` take
+ * the place of those of `dist_worker_capture_begin_with`, with the same sizes and flags, and may
+ * overlap; without any, the launch uses those. `priority` is added to that of each task.
+ * `worker_type` and `callable_id` are ignored, and any other option is refused. Nothing is kept.
+ * `*out`, unless `out` is NULL, gets the launch's id.
  *
- * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` inside a task, for an update that
+ * Inside a task, the launch is nested in that. If both it and a launch around it are of graphs that
+ * run in turn, its own has to be the one that was captured earlier. In a capture, the launch copies
+ * the graph into the new one, where the id of each task is its own plus that of the launch.
+ *
+ * Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` for an argument or an update that
  * does not fit, or after `dist_worker_destroy`.
  */
 enum DistStatus dist_graph_launch(DistGraph *graph,

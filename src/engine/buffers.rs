@@ -1,20 +1,13 @@
 //! Arena buffers in the graph: frees that follow their users, and scopes.
 
-use std::ptr::{self};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
-use super::completion::{Completion, CompletionBatch};
+use super::completion::Completion;
 use super::context::{Context, Running, thread_key};
-use super::executors::Executors;
 use super::lifecycle::Lifecycle;
-use super::task_graph::TaskGraph;
-use crate::call::{Access, Arg};
 use crate::error::{ensure, error};
-use crate::graph::{Kind, Options, Spec};
 use crate::limits::MAX_SCOPE_DEPTH;
 use crate::memory::{Arena, Buffer, Owner, Results};
 use crate::sync::Mutex;
@@ -22,8 +15,6 @@ use crate::{Result, log};
 
 pub(crate) struct Buffers {
     pub(super) life: Arc<Lifecycle>,
-    pub(super) graph: Arc<TaskGraph>,
-    pub(super) executors: Arc<Executors>,
     pub(super) completion: Arc<Completion>,
     pub(super) arena: Arc<Arena>,
     pub(super) results: Arc<Results>,
@@ -34,11 +25,20 @@ pub(crate) struct Buffers {
 impl Buffers {
     /// Gives back a buffer. Its memory is released after the tasks that use it.
     pub fn free(&self, buffer: *mut u8) -> Result<()> {
+        self.give_back(buffer, Owner::User)
+    }
+
+    /// The same, but a buffer that graphs use is not refused: it goes with the last of them.
+    pub fn release(&self, buffer: *mut u8) -> Result<()> {
+        self.give_back(buffer, Owner::UserBeforeGraphs)
+    }
+
+    fn give_back(&self, buffer: *mut u8, owner: fn(usize) -> Owner) -> Result<()> {
         self.life.check_usable()?;
         if buffer.is_null() {
             return Ok(());
         }
-        self.let_go(self.life.context().task(), Owner::User(buffer.addr()))
+        self.completion.let_go(self.life.context().task(), owner(buffer.addr()))
     }
 
     pub(super) fn free_scope(
@@ -47,50 +47,10 @@ impl Buffers {
         buffers: impl IntoIterator<Item = Buffer>,
     ) {
         for buffer in buffers {
-            self.let_go(running, Owner::Scope(buffer))
+            self.completion
+                .let_go(running, Owner::Scope(buffer))
                 .unwrap_or_else(|error| log::error!("a buffer is lost: {error}"));
         }
-    }
-
-    /// If `owner` was the buffer's last, releases it now or adds a node that will. That node takes
-    /// no notice of the window, and is a root even in a task, which may be one of the users.
-    pub(super) fn let_go(&self, running: Option<&Running<'_>>, owner: Owner) -> Result<()> {
-        let (table, failures) = (&self.graph.table, &*self.graph.failures);
-        let mut root = self.graph.root.lock();
-        let Some(buffer) = self.arena.drop_owner(owner)? else { return Ok(()) };
-        let mut users = SmallVec::<[u64; 8]>::new();
-        root.domain.retire_bytes(table, buffer, |user| users.push(user));
-        if let Some(running) = running
-            && let Some(nested) = &mut *running.domain.borrow_mut()
-        {
-            nested.retire_bytes(table, buffer, |user| users.push(user));
-        }
-        if users.is_empty() && !self.executors.has_copies() {
-            drop(root);
-            self.completion.release_buffer(buffer);
-            return Ok(());
-        }
-        let domain = &mut root.domain;
-        let mut vacant = domain.prepare(table, failures, &[], |_, _| Ok(()))?;
-        let arg =
-            Arg::new(ptr::with_exposed_provenance_mut(buffer.start), buffer.bytes, Access::Out);
-        vacant.fill(
-            Spec { callable: Spec::NO_CALLABLE, kind: Kind::Free, traits: 0 },
-            &Options::NONE,
-            &[arg],
-            &[],
-            None,
-        );
-        users.into_iter().for_each(|user| domain.depend_on(user, false));
-        self.arena.release_later(buffer.start, vacant.id());
-        self.graph.uncounted.fetch_add(1, Relaxed);
-        let hold = domain.publish(table, failures, vacant, None);
-        drop(root);
-        let mut batch =
-            CompletionBatch::new(&self.completion, running.map(|running| running.thread_cx));
-        batch.advance(hold);
-        batch.finish();
-        Ok(())
     }
 
     /// Runs `change` on the open scopes of this task or thread.

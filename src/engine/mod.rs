@@ -49,7 +49,8 @@ pub(crate) use self::lineage::{Position, Registrations};
 use self::payloads::Payloads;
 pub use self::registry::CallableId;
 use self::registry::{Callable, Registry};
-pub use self::replay::{Graph, ParamUpdate};
+pub use self::replay::Graph;
+use self::replay::{Captures, Launches};
 use self::runner::Runner;
 use self::start::Services;
 use self::submitter::Submitter;
@@ -131,12 +132,17 @@ impl Worker {
                 Arc::new(Registry::new(life.clone(), executors.clone(), is_topmost, |it| {
                     builtin(this, it)
                 }));
+            let launches = part!(Launches {
+                uses: graph, executors, arena, results;
+                own: watched, inline_replays
+            });
             let completion = Arc::new(part!(Completion {
                 uses: life, registry, graph, executors, arena;
-                own: timers, queue, failure_hook, inline_replays, trace_writer, retried
+                own: timers, queue, failure_hook, trace_writer, retried;
+                launches: launches
             }));
             let buffers = Arc::new(part!(Buffers {
-                uses: life, graph, executors, completion, arena, results;
+                uses: life, completion, arena, results;
                 own: scopes
             }));
             let runner = Arc::new(part!(Runner {
@@ -148,9 +154,14 @@ impl Worker {
                 uses: config, life, registry, graph, executors, completion, buffers, runner;
                 own: wait_graph, interrupt_hook
             }));
+            let captures = part!(Captures {
+                uses: life, executors, completion, buffers, waits;
+                own: open, count, graphs
+            });
             let submitter = Arc::new(part!(Submitter {
                 uses: config, life, registry, graph, executors, completion, buffers, waits;
-                own: captures
+                own: ;
+                captures: captures
             }));
             let inspector = part!(Inspector {
                 uses: life, registry, graph, executors, completion, buffers, waits;

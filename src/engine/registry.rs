@@ -13,7 +13,7 @@ use crate::builtin::Builtin;
 use crate::call::{Call, Function};
 use crate::error::{ensure, error};
 use crate::exec::process::Symbol;
-use crate::graph::{AppendVec, Fault, Kind, Label};
+use crate::graph::{AppendVec, Fault, Kind, Label, Spec};
 use crate::limits::{MAX_CALLABLES, MAX_NAME_BYTES};
 use crate::os::LoadedCode;
 use crate::sync::Mutex;
@@ -267,8 +267,9 @@ impl Registry {
 
     pub(super) fn name(&self, Label { id, kind, callable }: Label) -> String {
         match (kind, self.callable_of_node(callable)) {
+            (Kind::Launch, _) if callable == Spec::NO_CALLABLE => format!("graph launch {id}"),
+            (Kind::Launch, _) => format!("subgraph {id}"),
             (_, Some(callable)) => format!("task {id} '{}'", callable.name),
-            (Kind::Launch, _) => format!("graph launch {id}"),
             (Kind::Free, _) => format!("buffer release {id}"),
             _ => format!("event {id}"),
         }

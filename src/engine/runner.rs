@@ -269,7 +269,7 @@ impl Runner {
         rank: u32,
     ) {
         if hold.spec().has(Spec::INLINE_REPLAY) {
-            return self.replay_inline(batch, thread_cx, hold);
+            return super::replay::replay_inline(self, batch, thread_cx, hold);
         }
         self.graph.table.prefetch_all_after(&hold);
         // The members of a group all start, since they may wait for each other.

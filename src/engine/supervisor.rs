@@ -57,7 +57,7 @@ impl Supervisor<'_> {
             let now = clock::now();
             let mut next =
                 completion.fire_timers(now).min(self.watch_for_stall(&mut watchdog, now));
-            next = next.min(completion.supervise_inline_replays(now));
+            next = next.min(completion.launches.supervise(now, &mut batch));
             next = next.min(executors.staging.supervise(now, |staged| batch.send(staged)));
             for id in ExecutorId::ALL {
                 next = next.min(on_executor!(executors, id, |it| it.tick(now, &mut batch.ended)));

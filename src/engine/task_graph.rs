@@ -88,10 +88,10 @@ pub(super) fn is_nested_in(node: &Node, ancestor: u64) -> bool {
 }
 
 /// How deep `node` is nested in tasks. A launch has no function that could block, so the tasks of a
-/// launch have depth 0, like those from outside.
+/// launch have the depth of the launch.
 pub(super) fn task_depth(node: &Node) -> u32 {
-    let is_captured = node.parent().is_some_and(|parent| parent.kind() == Kind::Launch);
-    if is_captured { 0 } else { node.order().depth }
+    let launches = node.lineage().skip(1).take_while(|outer| outer.kind() == Kind::Launch);
+    launches.last().unwrap_or(node).order().depth
 }
 
 /// Whether a wait for `id` is over: it has ended, or was cancelled and will touch nothing.

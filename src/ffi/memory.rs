@@ -40,6 +40,16 @@ pub unsafe extern "C" fn dist_worker_free(worker: *mut Worker, ptr: *mut c_void)
     guard(|| unsafe { borrow(worker, "worker") }?.buffers.free(ptr.cast()))
 }
 
+/// As `dist_worker_free`, but a buffer that graphs use is freed when the last of them is destroyed.
+/// So a graph and its buffers can be given up in either order.
+///
+/// Errors: `DIST_INVALID_ARGUMENT` if `ptr` is not the start of a buffer that the caller still owns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_release(worker: *mut Worker, ptr: *mut c_void) -> DistStatus {
+    // SAFETY: the caller passes null or a live worker.
+    guard(|| unsafe { borrow(worker, "worker") }?.buffers.release(ptr.cast()))
+}
+
 /// Opens a scope on this thread. New buffers that its `DIST_OUT` arguments ask for belong to the
 /// innermost open scope. A scope that a task opens ends with the task at the latest.
 ///

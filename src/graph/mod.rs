@@ -22,9 +22,9 @@ pub(crate) use domain::Domain;
 pub(crate) use failures::{Failures, Outcome, Waiter, expired};
 pub(crate) use fault::{Failure, Fault};
 pub(crate) use slot::{
-    Closed, EndedRange, Flag, Guard, Hold, InstantiatedGraph, Node, Phase, Start, Vacant,
-    prefetch_edges,
+    Closed, EndedRange, Flag, Guard, Hold, InstantiatedGraph, Node, NodeEditor, Phase, Start,
+    Vacant, prefetch_edges,
 };
-pub(crate) use spec::{Kind, Label, Listener, Options, Order, Spec};
+pub(crate) use spec::{Kind, Label, Listener, Options, Order, Spec, check_retries};
 pub use spec::{OnComplete, TaskId};
 pub(crate) use table::Table;

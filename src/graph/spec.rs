@@ -3,7 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::tile::Tile;
+use super::tracker::TileIndex;
 use super::{Client, Node};
+use crate::call::Arg;
+use crate::error::ensure;
 use crate::{Error, WorkerType};
 
 /// Names a task or an event of one worker. Never 0, and in no particular order.
@@ -147,6 +151,13 @@ impl Spec {
         self.kind == Kind::Thread && !self.has(Self::OPTIONS)
     }
 
+    /// Whether it is a branch, a loop or a captured launch within a launch. Its `callable` then says
+    /// which.
+    #[inline]
+    pub(crate) fn is_subgraph(self) -> bool {
+        self.kind == Kind::Launch && self.callable != Self::NO_CALLABLE
+    }
+
     /// Gives it `traits` if `wanted`.
     #[inline]
     pub(crate) fn set(&mut self, traits: u8, wanted: bool) {
@@ -191,6 +202,21 @@ impl Options {
     pub(crate) fn is_placement_only(&self) -> bool {
         self.group_size == 1 && self.max_retries == 0 && !self.notify
     }
+}
+
+/// Refuses retries of a task that writes bytes which it reads.
+pub(crate) fn check_retries(options: &Options, args: &[Arg]) -> crate::Result<()> {
+    if options.max_retries != 0 {
+        let written = args.iter().filter(|arg| arg.writes() && !arg.ptr.is_null());
+        let written = TileIndex::new(written.filter_map(Tile::of));
+        for (index, arg) in args.iter().enumerate().filter(|(_, arg)| arg.reads()) {
+            ensure!(
+                Tile::of(arg).is_none_or(|read| !written.overlaps(&read)),
+                "the task cannot have `max_retries`: it writes bytes that it reads in argument {index}"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// A node's place in submit order.

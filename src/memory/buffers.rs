@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_utils::CachePadded;
 
 use super::extents::{Extents, GRAIN};
+use super::placeholder::is_placeholder;
 use crate::error::{ensure, error};
 use crate::graph::tile::{Hull, Tile};
 use crate::os::Region;
@@ -35,6 +36,8 @@ pub(crate) struct Buffer {
 pub(crate) enum Owner {
     /// A call of `free`, with what it was given.
     User(usize),
+    /// A call of `release`, which may leave the buffer to the graphs that use it.
+    UserBeforeGraphs(usize),
     /// A scope, or a submit that failed. The user may have freed it already.
     Scope(Buffer),
     /// One of the graphs that use it.
@@ -168,7 +171,8 @@ impl Arena {
 
     #[cold]
     fn check_anew(&self, hull: Range<usize>, stamp: &mut u64) -> Result<()> {
-        let epoch = self.epoch.load(Relaxed);
+        let (epoch, start) = (self.epoch.load(Relaxed), hull.start);
+        ensure!(!is_placeholder(start), "the argument at {start:#x} is a temporary of a capture");
         if self.guarded && self.contains(hull.start) {
             self.state.lock().find(hull)?;
         }
@@ -194,8 +198,10 @@ impl Arena {
     pub(crate) fn drop_owner(&self, owner: Owner) -> Result<Option<Tile>> {
         let mut state = self.state.lock();
         let address = match owner {
-            Owner::User(address) => {
-                let entry = state.buffers.get_mut(&address);
+            Owner::User(address) | Owner::UserBeforeGraphs(address) => {
+                let is_strict = matches!(owner, Owner::User(_));
+                let entry =
+                    state.buffers.get_mut(&address).filter(|entry| is_strict || entry.owned);
                 let Some(entry) = entry else {
                     return Err(error!(
                         InvalidArgument,
@@ -203,10 +209,13 @@ impl Arena {
                     ));
                 };
                 ensure!(
-                    entry.graphs == 0,
+                    entry.graphs == 0 || !is_strict,
                     "the buffer at {address:#x} is used by a graph; destroy that first"
                 );
                 entry.owned = false;
+                if entry.graphs != 0 {
+                    return Ok(None);
+                }
                 address
             }
             Owner::Scope(buffer) | Owner::Graph(buffer) => {

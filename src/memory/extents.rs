@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 /// The alignment of every range, and the unit of its size: no two share a cache line.
-pub(super) const GRAIN: usize = 64;
+pub(crate) const GRAIN: usize = 64;
 
 #[derive(Clone)]
 pub(super) struct Extents {

@@ -8,9 +8,12 @@ mod buffers;
 pub(crate) mod directory;
 mod extents;
 mod gates;
+mod placeholder;
 mod results;
 mod staging;
 
 pub(crate) use buffers::{Arena, Buffer, Owner};
-pub(crate) use results::{Lease, Results, TaskResult, keeps_result};
+pub(crate) use extents::GRAIN;
+pub(crate) use placeholder::{Placeholders, is_placeholder};
+pub(crate) use results::{Lease, Results, TaskResult};
 pub(crate) use staging::Staging;

@@ -204,7 +204,7 @@ struct Record {
 type TaskOutcome<'a> = std::result::Result<(), &'a Error>;
 
 /// Whether a task that has ended like this keeps what its function has returned.
-pub(crate) fn keeps_result(outcome: TaskOutcome<'_>) -> bool {
+fn keeps_result(outcome: TaskOutcome<'_>) -> bool {
     outcome.err().is_none_or(|error| error.kind() == ErrorKind::TaskFailed)
 }
 

@@ -145,7 +145,7 @@ impl Staging {
     }
 
     fn layout(&self, args: &[Arg]) -> Layout {
-        Layout::of(args, |address| self.arena.contains(&address))
+        Layout::of(args, |address| self.arena.contains(&address) || super::is_placeholder(address))
     }
 
     /// Refuses arguments whose copy could never fit.

@@ -173,7 +173,6 @@ CASE(options_that_do_not_apply_to_a_node) {
             REFUSED(dist_worker_submit_collective(w, &sum, &rank, 1, task.get(), &id), (name + " does not apply to a collective").c_str());
         }
         REFUSED(dist_worker_submit_event(w, Task().priority(1).get(), &id), "`priority`");
-        REFUSED(dist_graph_launch(graph, Task().priority(1).get(), nullptr, 0, &id), "`priority`");
         REFUSED(dist_graph_launch(graph, Task(THREAD, 0, {in(&x)}).get(), nullptr, 0, &id), "`args`");
         CHECK_EQ(w.counters().submitted, 0);
         dist_graph_destroy(graph);

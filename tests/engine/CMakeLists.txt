@@ -11,6 +11,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   children.cpp
   clients.cpp
   completion.cpp
+  conditionals.cpp
   counters.cpp
   dump.cpp
   events.cpp
@@ -25,6 +26,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   ordering.cpp
   own_work.cpp
   progress.cpp
+  rebinding.cpp
   replay.cpp
   results.cpp
   retries.cpp

@@ -233,17 +233,18 @@ CASE(a_replayed_task_may_nest) {
 CASE(a_capture_takes_only_this_threads_plain_tasks) {
     Worker w;
     int *x = w.alloc();
-    DistGraph *other = capture(w, [] {}), *graph = capture(w, [&] {
+    DistGraph *other = capture(w, [&] { w.submit(append(THREAD, x, 3)); }), *graph = capture(w, [&] {
         w.submit(append(THREAD, x, 2));
         Thread([&] { CHECK_OK(w.run(append(THREAD, x, 1))); }).join();
         DistTaskId id = 0;
         CHECK_STATUS(dist_worker_capture_begin(w), DIST_INVALID_ARGUMENT);
         CHECK_STATUS(dist_worker_submit_event(w, nullptr, &id), DIST_INVALID_ARGUMENT);
-        CHECK_STATUS(dist_graph_launch(other, nullptr, nullptr, 0, &id), DIST_INVALID_ARGUMENT);
+        CHECK_STATUS(dist_graph_launch(other, Task().notify().get(), nullptr, 0, &id), DIST_INVALID_ARGUMENT);
+        launch(other);
         CHECK_STATUS(w.try_submit(nop(THREAD).notify()), DIST_INVALID_ARGUMENT);
     });
     CHECK_OK(w.wait(launch(graph)));
-    CHECK_EQ(*x, 12);
+    CHECK_EQ(*x, 123);
     dist_graph_destroy(graph), dist_graph_destroy(other);
 }
 

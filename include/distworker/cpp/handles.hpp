@@ -29,7 +29,7 @@ inline DistWorker* follow(const Link& link) noexcept { return link ? link->load(
 
 /// Zeroed elements in the arena, which children use without a copy. Destroying it does not wait:
 /// the memory is released after the tasks already submitted that use it. If a `Graph` still uses
-/// it, it stays until the worker is destroyed. The elements are gone once the worker is.
+/// it, it stays until that is destroyed. The elements are gone once the worker is.
 template <class T>
 class Buffer {
  public:
@@ -42,7 +42,7 @@ class Buffer {
     return *this;
   }
   ~Buffer() {
-    if (DistWorker* worker = detail::follow(link_)) dist_worker_free(worker, span_.data());
+    if (DistWorker* worker = detail::follow(link_)) dist_worker_release(worker, span_.data());
   }
 
   std::size_t size() const noexcept { return span_.size(); }

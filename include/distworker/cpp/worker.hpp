@@ -270,27 +270,47 @@ class Worker {
   }
 
   /// Calls `body`, and records the tasks that it submits from this thread instead of running them.
+  /// The launches of the graph run in turn.
   template <class Body>
   [[nodiscard]] Graph capture(Body&& body) {
-    Graph graph;
-    graph.recording_.reset(new detail::Recording{get(), {}, {}});
     check(dist_worker_capture_begin(get()));
-    auto* const outer = std::exchange(detail::current_recording, graph.recording_.get());
-    const auto end = [&] {
-      detail::current_recording = outer;
-      DistGraph* raw = nullptr;
-      const DistStatus status = dist_worker_capture_end(get(), &raw);
-      graph.graph_.reset(raw);
-      return status;
-    };
-    try {
-      std::forward<Body>(body)();
-    } catch (...) {
-      end();
-      throw;
-    }
-    check(end());
-    return graph;
+    return Graph(get(), std::forward<Body>(body));
+  }
+
+  /// The same for a re-entrant graph. Each launch gives other buffers in the place of `arguments`,
+  /// has its own temporaries, and is ordered only by its bytes.
+  template <class Body>
+  [[nodiscard]] Graph capture(const std::vector<Binding>& arguments, Body&& body) {
+    check(dist_worker_capture_begin_with(get(), detail::raw_args(arguments.data()), arguments.size()));
+    return Graph(get(), std::forward<Body>(body));
+  }
+
+  /// A temporary of this thread's capture: see `dist_worker_capture_temporary`. The span has no
+  /// memory. It and its parts are good only for arguments and conditions in that capture.
+  template <class T>
+  [[nodiscard]] Span<T> temporary(std::size_t count) {
+    Span<T> span;
+    DistArg buffer = out_new(span, count).raw;
+    check(dist_worker_capture_temporary(get(), &buffer));
+    return {static_cast<T*>(buffer.ptr), count};
+  }
+
+  /// In a capture: what `then` submits runs if `condition` is not 0 when its turn comes, and otherwise
+  /// what `otherwise` submits, if that is given. Gives the id of the branch, for `after`.
+  template <class Then, class... Otherwise>
+  TaskId capture_if(Condition condition, Then&& then, Otherwise&&... otherwise) {
+    static_assert(sizeof...(Otherwise) <= 1, "an if has at most two bodies");
+    return detail::capture_conditional(get(), DIST_CONDITIONAL_IF, condition, then, otherwise...);
+  }
+  /// The same for the body whose index `condition` is, if there is one.
+  template <class... Bodies>
+  TaskId capture_switch(Condition condition, Bodies&&... bodies) {
+    return detail::capture_conditional(get(), DIST_CONDITIONAL_SWITCH, condition, bodies...);
+  }
+  /// The same for as long as `condition` is not 0. A task of `body` has to write it.
+  template <class Body>
+  TaskId capture_while(Condition condition, Body&& body) {
+    return detail::capture_conditional(get(), DIST_CONDITIONAL_WHILE, condition, body);
   }
 
   /// Waits for a task, and throws its failure.
@@ -456,10 +476,7 @@ class Worker {
     return is_in_child(task) || (state().has_hosts && num_hosts() > 1);
   }
 
-  detail::Recording* recording() const noexcept {
-    detail::Recording* current = detail::current_recording;
-    return current != nullptr && current->worker == get() ? current : nullptr;
-  }
+  detail::Recording* recording() const noexcept { return detail::recording_on(get()); }
 
   /// A wait may run tasks on this thread, and what they submit must not be taken for captured.
   DistWorker* for_waiting() const {

@@ -126,7 +126,7 @@ impl<'a> CompletionBatch<'a> {
             }
             Kind::Event | Kind::Free | Kind::Join => self.ended.push(hold),
             Kind::Launch if hold.enter(Phase::Running) => {
-                self.in_submit_order(|batch| batch.completion.start_launch(hold, batch))
+                self.in_submit_order(|batch| batch.completion.launches.start(hold, batch))
             }
             Kind::Launch => self.ended.push(hold),
             _ if options.group_size == 1 && options.pin.is_none() && options.priority == 0 => {
@@ -160,7 +160,7 @@ impl<'a> CompletionBatch<'a> {
     /// Runs `release`, which makes nodes ready newest first, and reverses what it added to
     /// `outgoing`, so that the nodes are sent in submit order.
     #[inline]
-    fn in_submit_order(&mut self, release: impl FnOnce(&mut Self)) {
+    pub(crate) fn in_submit_order(&mut self, release: impl FnOnce(&mut Self)) {
         let before = self.outgoing.len();
         release(self);
         // A callback that ran meanwhile has sent them all.

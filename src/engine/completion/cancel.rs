@@ -20,6 +20,8 @@ const MOST_EARLY_CALLBACKS: usize = 128;
 pub(crate) struct WaitSites {
     by_executor: [Vec<u64>; ExecutorId::ALL.len()],
     pub(crate) staging: bool,
+    /// Those that wait for an instance of their graph.
+    launches: Vec<u64>,
     events: Vec<Stop>,
     /// Those that have tasks nested in them.
     parents: FxHashSet<u64>,
@@ -104,6 +106,7 @@ impl Completion {
             let purged = self.executors.staging.purge(|staged| batch.send(staged));
             batch.ended.extend(purged);
         }
+        self.launches.purge(&sites.launches, &mut batch);
         sites.events.into_iter().for_each(|stop| stop.carry_out(self, &mut batch));
         batch.finish();
     }
@@ -131,7 +134,9 @@ impl Completion {
         drop(locked);
         sites.add(spec.kind, id);
         sites.staging |= spec.has(Spec::STAGED) && state.phase() == Phase::Ready;
-        if state.has(Flag::Nests) {
+        if spec.kind == Kind::Launch && state.phase() == Phase::Ready {
+            sites.launches.push(id);
+        } else if state.has(Flag::Nests) {
             sites.parents.insert(id);
         }
         batch.ended.extend(self.graph.table.claim(id));

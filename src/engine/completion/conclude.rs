@@ -28,7 +28,8 @@ pub(super) fn prefetch_cell(node: &Node) {
 impl CompletionBatch<'_> {
     /// Decides a node's outcome, and does all that has to be done before anyone sees it end.
     #[inline(never)]
-    pub(super) fn conclude(&mut self, mut hold: Hold) {
+    pub(super) fn conclude(&mut self, hold: Hold) {
+        let Some(mut hold) = self.completion.launches.repeat(hold, self) else { return };
         let (completion, spec, id) = (self.completion, hold.spec(), hold.id());
         completion.graph.table.prefetch_all_after(&hold);
         prefetch_cell(&hold);
@@ -88,7 +89,7 @@ impl CompletionBatch<'_> {
         if spec.kind == Kind::Free {
             completion.release_buffer(Tile::of(&hold.args()[0]).expect("a buffer has bytes"));
         }
-        attachment.into_iter().for_each(|launch| completion.end_launch(launch));
+        attachment.into_iter().for_each(|it| completion.launches.end(it, fault.as_ref(), self));
         if spec.has(Spec::TRACED) {
             self.mark(&hold, fault.as_ref());
         }
@@ -161,8 +162,10 @@ impl CompletionBatch<'_> {
             ) => Mark::Lost,
             _ => return,
         };
+        let callable =
+            if node.spec().is_subgraph() { Spec::NO_CALLABLE } else { node.spec().callable };
         self.with_trace_writer(|trace_writer| {
-            trace_writer.mark(&self.completion.graph.tracer, node.id(), mark, node.spec().callable)
+            trace_writer.mark(&self.completion.graph.tracer, node.id(), mark, callable)
         });
     }
 

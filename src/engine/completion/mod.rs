@@ -4,6 +4,7 @@ mod batch;
 mod cancel;
 mod conclude;
 mod events;
+mod frees;
 mod queue;
 mod timers;
 mod withdraw;
@@ -21,7 +22,7 @@ use super::context::ThreadContext;
 use super::executors::{ExecutorId, Executors, on_executor};
 use super::lifecycle::Lifecycle;
 use super::registry::Registry;
-use super::replay::InlineReplays;
+use super::replay::Launches;
 use super::task_graph::TaskGraph;
 use crate::Error;
 use crate::exec::pool::{COLLECT_BATCH, Collector};
@@ -47,7 +48,7 @@ pub(crate) struct Completion {
     pub(super) timers: Timers,
     pub(super) queue: CompletionQueue,
     pub(super) failure_hook: Mutex<Option<Arc<FailureHook>>>,
-    pub(super) inline_replays: Mutex<InlineReplays>,
+    pub(super) launches: Launches,
     /// The trace writer of the threads that have no permit.
     pub(super) trace_writer: Mutex<TraceWriter>,
     /// The number of further attempts at tasks that had failed.

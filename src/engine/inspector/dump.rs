@@ -106,6 +106,9 @@ impl Inspector {
             }
             (Phase::Running, Some((place, ms)), _) => format!("is running on {place} for {ms} ms"),
             (Phase::Running, ..) if node.kind() == Kind::Launch => "has started its tasks".into(),
+            (Phase::Ready, ..) if node.kind() == Kind::Launch => {
+                "is ready, and waits for another launch of its graph to end".into()
+            }
             (Phase::Running, ..) => "has started".into(),
             (_, _, Some(place)) => format!("is queued on {place}"),
             (Phase::Waiting, ..) if locked.signal.is_some() => "has not been completed".into(),

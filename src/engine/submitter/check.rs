@@ -5,12 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Submitter;
 use crate::builtin::Builtin;
 use crate::call::{Access, Arg};
-use crate::engine::registry::Callable;
+use crate::engine::registry::{Callable, CallableId};
 use crate::engine::task::{Args, CheckedTask, Task};
 use crate::error::{ensure, error};
 use crate::graph::tile::{Dim, Tile};
-use crate::graph::tracker::TileIndex;
-use crate::graph::{Kind, Options, Spec};
+use crate::graph::{Kind, Options, Spec, check_retries};
 use crate::limits::{
     MAX_AFTER, MAX_ARG_BYTES, MAX_ARGS, MAX_DIMS, MAX_PARAMS_BYTES, MAX_RETRIES, MAX_ROWS,
 };
@@ -123,12 +122,9 @@ impl Submitter {
 
     /// Checks an event or a launch.
     pub(crate) fn check_node(&self, kind: Kind, task: &Task<'_>) -> Result<CheckedTask> {
-        let priority = ("`priority`", task.priority != 0);
         match kind {
-            Kind::Launch => {
-                task.check_applies_to("a launch", &[priority, ("`args`", !task.args.is_empty())])
-            }
-            _ => task.check_applies_to("an event", &[priority]),
+            Kind::Launch => task.check_applies_to("a launch", &[]),
+            _ => task.check_applies_to("an event", &[("`priority`", task.priority != 0)]),
         }?;
         self.check_sizes(task)?;
         Ok(CheckedTask::new(
@@ -194,6 +190,29 @@ impl Submitter {
             }
         }
         Ok(checked)
+    }
+
+    /// Checks a task that the worker above has captured, for a launch by a task on this one.
+    pub(crate) fn check_on_host(
+        &self,
+        (spec, options): (Spec, Options),
+        args: &[Arg],
+    ) -> Result<(Spec, Options)> {
+        let task = Task {
+            worker_type: options.target,
+            callable: CallableId(spec.callable as i32),
+            args: Args::Shared(args),
+            group_size: options.group_size,
+            worker_index: options.pin,
+            host: options.host.map(u32::from),
+            has_cells: true,
+            ..Task::default()
+        };
+        let callable = self.registry.callable_of_node(spec.callable).expect("it was registered");
+        let checked = self.check_task(callable, &task)?;
+        let Options { pin, target, host, .. } = checked.options;
+        let options = Options { pin, target, host, is_relayed: false, ..options };
+        Ok((CheckedTask::new(checked.spec.kind, spec.callable, options).spec, options))
     }
 
     /// Checks a task for a worker with hosts.
@@ -276,15 +295,5 @@ fn check_options(task: &Task<'_>, options: &Options, workers: usize) -> Result<(
     );
     let retries = options.max_retries;
     ensure!(retries <= MAX_RETRIES, "`max_retries` is {retries}; the limit is {MAX_RETRIES}");
-    if retries != 0 {
-        let written = task.args.iter().filter(|arg| arg.writes() && !arg.ptr.is_null());
-        let written = TileIndex::new(written.filter_map(Tile::of));
-        for (index, arg) in task.args.iter().enumerate().filter(|(_, arg)| arg.reads()) {
-            ensure!(
-                Tile::of(arg).is_none_or(|read| !written.overlaps(&read)),
-                "the task cannot have `max_retries`: it writes bytes that it reads in argument {index}"
-            );
-        }
-    }
-    Ok(())
+    check_retries(options, &task.args)
 }

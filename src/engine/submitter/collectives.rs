@@ -110,13 +110,13 @@ impl Submitter {
                 self.submit_stage_task(shape, 0, &[], Task { args: Args::Shared(&args), ..last })
             };
         }
-        self.capture_begin()?;
+        self.captures.begin()?;
         let (args, priority) = (Args::Shared(&options.args), options.priority);
         // SAFETY: by the contract.
         unsafe {
             let recorded =
                 self.submit_stage_tasks(shape, stages, &Task { args, priority, ..Task::default() });
-            let graph = self.capture_end();
+            let graph = self.captures.end();
             // The stage tasks have the arguments and the priority.
             let options = Task { args: Args::Shared(&[]), priority: 0, ..options };
             recorded.and(graph)?.launch(options, &[])

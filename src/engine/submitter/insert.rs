@@ -33,6 +33,14 @@ enum Inserted {
     Behind(Hold, [u64; MOST_AHEAD], usize),
 }
 
+/// The bytes by which a launch is ordered.
+#[derive(Clone, Copy)]
+pub(crate) struct Footprint<'a> {
+    pub(crate) args: &'a [Arg],
+    /// How many of the first lie in the launch's own buffers. Its graph keeps the others allocated.
+    pub(crate) unkept: usize,
+}
+
 impl Submitter {
     /// Adds a node to the root domain, or to that of the task which submits it. The node is ordered by
     /// `footprint`, or else by its arguments. `attach` sees its slot before it becomes live.
@@ -42,7 +50,7 @@ impl Submitter {
         context: Context<'_>,
         checked: CheckedTask,
         task: &mut Task<'_>,
-        footprint: Option<&[Arg]>,
+        footprint: Option<Footprint<'_>>,
         attach: impl FnOnce(&mut Domain, &mut Vacant),
     ) -> Result<TaskId> {
         let (table, failures, threads) =
@@ -69,14 +77,16 @@ impl Submitter {
                 (&mut **domain, &mut local.trace_writer, None)
             }
         };
-        // A buffer that has been freed still serves the tasks nested in its users, and a graph has kept its own.
-        let must_be_allocated = parent.is_none() && footprint.is_none();
+        // A buffer that has been freed still serves the tasks nested in its users.
+        let mut unkept = footprint.map(|it| 0..it.unkept);
         let mut vacant = domain.prepare(
             table,
             failures,
-            footprint.unwrap_or(&task.args),
+            footprint.map_or(&task.args, |it| it.args),
             #[inline(always)]
             |tile, stamp| {
+                let must_be_allocated =
+                    parent.is_none() && unkept.as_mut().is_none_or(|left| left.next().is_some());
                 if must_be_allocated { self.buffers.arena.check(tile, stamp) } else { Ok(()) }
             },
         )?;

@@ -13,6 +13,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 pub(super) use self::collectives::run as run_collective;
+pub(super) use self::insert::Footprint;
 use super::buffers::Buffers;
 use super::completion::Completion;
 use super::config::Config;
@@ -43,7 +44,7 @@ pub(crate) struct Submitter {
     pub(super) completion: Arc<Completion>,
     pub(super) buffers: Arc<Buffers>,
     pub(super) waits: Arc<Waits>,
-    pub(super) captures: Captures,
+    pub(crate) captures: Captures,
 }
 
 impl Submitter {
@@ -97,7 +98,7 @@ impl Submitter {
     fn submit_checked(&self, checked: CheckedTask, mut task: Task<'_>) -> Result<TaskId> {
         let context = self.life.context();
         if self.captures.is_on(context) {
-            self.capture(checked, task)
+            self.captures.add_task(checked, task)
         } else if let Args::Mutable(_) = task.args {
             self.submit_with_buffers(context, checked, task)
         } else {
@@ -120,7 +121,7 @@ impl Submitter {
 
     /// Allocates the buffers that `task` asks for and runs `submit`. If either fails, the task and
     /// the arena are left as they were.
-    pub(super) fn with_new_buffers<R>(
+    fn with_new_buffers<R>(
         &self,
         task: &mut Task<'_>,
         submit: impl FnOnce(&mut Task<'_>) -> Result<R>,

@@ -2,19 +2,19 @@
 //! its arguments, the tasks whose results it takes to its `after`, and a callback ends its results.
 
 use std::ptr;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::Submitter;
+use crate::Result;
 use crate::call::{Access, Arg};
 use crate::engine::completion::{CompletionBatch, WaitSites, cancelled};
 use crate::engine::task::{Args, Task};
 use crate::error::{ensure, error};
 use crate::graph::{Fault, Flag, Guard, Hold, Kind, OnComplete, TaskId};
 use crate::limits::MAX_ARGS;
-use crate::memory::{Lease, TaskResult, keeps_result};
-use crate::{Result, log};
+use crate::memory::TaskResult;
+use crate::result_cell::Output;
 
 type Handles = SmallVec<[TaskResult; 1]>;
 
@@ -94,7 +94,8 @@ impl Submitter {
                 task.results.is_empty() && inputs.is_empty(),
                 "a task that has `results` or takes one cannot be captured"
             );
-            SmallVec::from_elem(self.launch_output()?, 1)
+            // The recording puts in the task's own number.
+            SmallVec::from_elem(Output::of_launch(1), 1)
         } else {
             ensure!(
                 !task.shares_launch_result,
@@ -182,30 +183,13 @@ impl Submitter {
         Ok(outputs)
     }
 
-    /// Gives a launch that has `results` its cell, and the callback that fills it from `shared`,
-    /// where the graph's tasks leave their result.
-    pub(crate) fn bind_launch(
-        &self,
-        launch: &mut Task<'_>,
-        shared: &Option<Arc<Lease>>,
-    ) -> Result<()> {
-        let Some(result) = launch.results.first().cloned() else { return Ok(()) };
+    /// Gives a launch that has `results` its cell, and the callback that ends it.
+    pub(crate) fn bind_launch(&self, launch: &mut Task<'_>) -> Result<()> {
+        let Some(result) = launch.results.get(..1) else { return Ok(()) };
         ensure!(!launch.shares_launch_result, "DIST_TASK_LAUNCH_RESULT does not apply to a launch");
-        self.bind(std::slice::from_ref(&result))?;
+        self.bind(result)?;
         launch.has_cells = true;
-        let shared = shared.clone();
-        let end = end_results(&launch.results[..1], &[], launch.on_complete.take());
-        launch.on_complete = Some(OnComplete::new(move |id, outcome| {
-            // A launch that has not started may end while an earlier one is using `shared`.
-            let has_run = result.lease().cell().has_started() && keeps_result(outcome);
-            if let Some(data) = shared.as_ref().filter(|_| has_run).and_then(|it| it.data()) {
-                // SAFETY: the tasks of this launch have ended, and the next launch follows it.
-                let copied = result.lease().set(unsafe { data.as_ref() });
-                copied.unwrap_or_else(|why| log::error!("the result of a launch is lost: {why}"));
-            }
-            drop((result, shared));
-            end.call(id, outcome);
-        }));
+        launch.on_complete = Some(end_results(result, &[], launch.on_complete.take()));
         Ok(())
     }
 

@@ -53,6 +53,7 @@ impl Waits {
         let context = self.life.context();
         let _waiting = context.task().map(|running| self.wait_for_memory_in(running));
         loop {
+            self.completion.launches.shrink(&self.completion);
             let mut release = Release::new(self);
             if let Some(buffer) = self.buffers.arena.try_alloc(bytes) {
                 return Ok(buffer);

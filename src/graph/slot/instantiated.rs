@@ -6,7 +6,8 @@ use std::slice;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::{Edge, Flag, Guard, Hold, Node, Phase, Slot, Vacant, prefetch_slot};
-use crate::graph::{Order, Spec};
+use crate::call::Arg;
+use crate::graph::{Options, Order, Spec};
 
 /// A slot is prefetched this many nodes before it is made live.
 const AHEAD: usize = 8;
@@ -64,12 +65,44 @@ impl Part {
     }
 }
 
+/// The right to change a node between two launches.
+pub(crate) struct NodeEditor<'a>(&'a Node);
+
+impl NodeEditor<'_> {
+    pub(crate) fn params(&mut self) -> &mut [u8] {
+        // SAFETY: rule 1.
+        unsafe { slice::from_raw_parts_mut(self.0.payload().cast_mut(), self.0.params().len()) }
+    }
+
+    pub(crate) fn args(&self) -> &[Arg] {
+        self.0.args()
+    }
+
+    #[inline]
+    pub(crate) fn set_address(&mut self, arg: usize, address: usize) {
+        let offset = ptr::from_ref(&self.args()[arg]).addr() - self.0.payload().addr();
+        // SAFETY: rule 1, and the argument lies there.
+        let arg = unsafe { &mut *self.0.payload().cast_mut().add(offset).cast::<Arg>() };
+        arg.ptr = ptr::with_exposed_provenance_mut(address);
+    }
+
+    /// Gives it `options`, and the traits of `spec` that say whether it has any and is staged.
+    pub(crate) fn set_options(&mut self, spec: Spec, options: &Options) {
+        // SAFETY: rule 1.
+        let (fixed, own) = unsafe { (&mut *self.0.0.fixed.get(), &mut *self.0.0.options.get()) };
+        for changed in [Spec::OPTIONS, Spec::STAGED] {
+            fixed.spec.set(changed, spec.has(changed));
+        }
+        *own = *options;
+    }
+}
+
 impl InstantiatedGraph {
     /// Joins filled slots. `before` gives the earlier ones that one follows, and whether it needs
     /// their output.
     pub(crate) fn new<'a>(slots: Vec<Vacant>, before: impl Fn(usize) -> &'a [(u32, bool)]) -> Self {
         for (number, vacant) in slots.iter().enumerate() {
-            vacant.set_order(Order { seq: number as u64 + 1, depth: 1, ..Order::default() });
+            vacant.set_order(Order { seq: number as u64 + 1, ..Order::default() });
             // SAFETY: rule 1, for every slot involved.
             unsafe {
                 let edges = vacant.slot().edge_memory(before(number).len());
@@ -98,16 +131,12 @@ impl InstantiatedGraph {
         self.0[number].slot().id()
     }
 
-    /// Lends the parameters of node `number` to `change`.
-    ///
     /// # Safety
-    /// The nodes of the previous launch have ended, and the caller is about to start the next.
-    pub(crate) unsafe fn change_params(&self, number: usize, change: impl FnOnce(&mut [u8])) {
+    /// The nodes of the previous launch have ended, and nothing else uses node `number` meanwhile.
+    #[inline]
+    pub(crate) unsafe fn edit(&self, number: usize) -> NodeEditor<'_> {
         // SAFETY: by the contract the slot is vacant, and it is filled.
-        change(unsafe {
-            let node = self.0[number].slot().as_node();
-            slice::from_raw_parts_mut(node.payload().cast_mut(), node.params().len())
-        });
+        NodeEditor(unsafe { self.0[number].slot().as_node() })
     }
 
     /// Makes every node live, nested in `parent`, and gives `root` those that follow none, last first.

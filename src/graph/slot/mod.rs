@@ -37,7 +37,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use smallvec::SmallVec;
 
 pub(crate) use self::hold::{Closed, Hold};
-pub(crate) use self::instantiated::InstantiatedGraph;
+pub(crate) use self::instantiated::{InstantiatedGraph, NodeEditor};
 pub(super) use self::lazy_edges::MOST_UNLINKED;
 pub(crate) use self::lazy_edges::{EndedRange, Start};
 use self::state::LOCKED;
@@ -368,7 +368,8 @@ impl Node {
         match self.parent() {
             // A node of an instantiated graph is part of one launch after another.
             Some(launch) if order.root_seq == 0 => {
-                Order { root_seq: launch.order().root_seq, ..order }
+                let Order { root_seq, depth, .. } = launch.order();
+                Order { root_seq, depth: depth + 1, ..order }
             }
             _ => order,
         }
