@@ -6,9 +6,11 @@
 #include <signal.h>
 
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <set>
 
+#include "graphs.hpp"
 #include "model.hpp"
 
 namespace test {
@@ -109,6 +111,9 @@ class Client {
     std::vector<Entry> journal;
     /// The ids that captured ops were given.
     std::vector<DistTaskId> captured_ids = ids;
+    /// What stands for the arguments and the temporaries of a graph while it is captured.
+    mutable uint8_t examples[3][BOUND_BYTES];
+    std::map<uint32_t, uint8_t *> placeholders;
     int events[2];
     std::atomic<uint32_t> progress{0};
 
@@ -129,14 +134,18 @@ class Client {
     /// Whether it stays within `copy_bytes` wherever its buffers lie: each may reach into two blocks.
     bool fits_any_host(const Op &op) const {
         std::set<uint32_t> buffers;
-        for (const Use &use : op.uses) buffers.insert(use.buffer);
+        for (const Use &use : op.uses) buffers.insert(use.graph_arg < 0 ? use.buffer : ~uint32_t(use.graph_arg));
         return !copy_bytes(program) || buffers.size() <= 2;
     }
 
     /// On hosts, some tasks name theirs, and some thread tasks become orchestrations.
     Task build(uint32_t index, uint32_t base = 0) const {
         const Op &op = program.ops[index];
-        Task task = build(index, base, [&](const Use &use) { return use.creates ? nullptr : address[use.buffer] + use.offset; });
+        Task task = build(index, base, [&](const Use &use) {
+            if (use.graph_arg >= 0) return examples[use.graph_arg] + (use.offset - program.ops[base].bound[use.graph_arg].offset);
+            if (program.buffers[use.buffer].origin == Buffer::Temporary) return placeholders.at(use.buffer) + use.offset;
+            return use.creates ? nullptr : address[use.buffer] + use.offset;
+        });
         if (program.level < 4 || op.kind != Op::Plain) return task;
         if (scramble(op.salt) % 3 == 0 && fits_any_host(op)) task.on(scramble(op.salt + 1) % program.recipe.hosts);
         if (op.type == THREAD && op.members == 1 && op.pin < 0 && (op.inner || op.salt % 4 == 0) && op.salt % 3) task.raw.worker_type = DIST;
@@ -220,17 +229,34 @@ class Client {
     }
 
     void capture(uint32_t index) {
-        CHECK_OK(dist_worker_capture_begin(worker));
-        for (uint32_t i = index + 1; i <= index + program.ops[index].inner; i++) {
+        const Op &op = program.ops[index];
+        std::vector<DistArg> args;
+        for (size_t i = 0; i < op.bound.size(); i++) args.push_back(inout(examples[i], BOUND_BYTES));
+        const auto begin = [&] {
+            CHECK_OK(op.is_reentrant ? dist_worker_capture_begin_with(worker, args.data(), args.size()) : dist_worker_capture_begin(worker));
+        };
+        begin();
+        for (uint32_t i = index + 1; i <= index + op.inner; i++) {
+            for (const Use &use : program.ops[i].uses)
+                if (program.buffers[use.buffer].origin == Buffer::Temporary && !placeholders.count(use.buffer))
+                    placeholders[use.buffer] = temporary<uint8_t>(worker, program.buffers[use.buffer].bytes);
             Task task = build(i, index);
             for (uint32_t earlier : program.ops[i].after) task.after(captured_ids[earlier]);
             captured_ids[i] = worker.submit(task);
         }
         CHECK_OK(dist_worker_capture_end(worker, &graphs[index]));
+        if (!op.is_wrapped) return;
+        begin();
+        const DistTaskId child = test::launch(graphs[index]);
+        for (uint32_t i = index + 1; i <= index + op.inner; i++) captured_ids[i] += child;
+        dist_graph_destroy(graphs[index]);
+        CHECK_OK(dist_worker_capture_end(worker, &graphs[index]));
     }
 
-    void launch(uint32_t index, const Task &options) {
+    void launch(uint32_t index, Task options) {
         const Op &op = program.ops[index];
+        options.priority(op.priority);
+        for (const Use &use : op.bound) options.args.push_back(inout(address[use.buffer] + use.offset, use.bytes));
         uint64_t base = index;
         std::vector<DistParamUpdate> updates;
         if (index != op.captured && op.inner) updates.push_back({0, offsetof(Params, base), &base, sizeof base});

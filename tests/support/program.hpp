@@ -2,6 +2,7 @@
 // worker, and model.hpp says what should have come of it.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "boxes.hpp"
@@ -23,8 +24,9 @@ struct Random {
 };
 
 struct Buffer {
-    /// `Fresh` comes from a DIST_OUT argument, `Late` from an allocation in mid-program.
-    enum Origin { Arena, Heap, Fresh, Late } origin;
+    /// `Fresh` comes from a DIST_OUT argument, `Late` from an allocation in mid-program. The
+    /// caller never sees a `Temporary` of a graph, or the `Example` that stands for an argument of one.
+    enum Origin { Arena, Heap, Fresh, Late, Temporary, Example } origin;
     uint32_t bytes;
     /// The row length when it is used as a matrix.
     uint32_t width;
@@ -37,6 +39,8 @@ struct Use {
     bool creates = false;
     /// In a nested task: the argument of the parent that this one is part of.
     uint32_t parent_arg = 0;
+    /// In a launch: the argument of the graph that this one is part of, if any.
+    int32_t graph_arg = -1;
     /// With any dimensions it is a box, of elements of `bytes`.
     DistShape shape = {};
 
@@ -50,6 +54,9 @@ struct Use {
         each_offset(at(nullptr), [&](size_t byte) { visit(uint32_t(offset + byte)); });
     }
 };
+
+/// The size of each argument of a graph. No buffer is smaller.
+constexpr uint32_t BOUND_BYTES = 128;
 
 struct Op {
     enum Kind { Plain, Event, Launch } kind = Plain;
@@ -68,6 +75,11 @@ struct Op {
     bool waits_for_inner = false;
     /// For a launch: the launch whose inner ops were captured. Its own differ from those by salts.
     uint32_t captured = 0;
+    /// For a launch of a re-entrant graph: its buffers, which the uses of its inner ops lie in.
+    bool is_reentrant = false;
+    std::vector<Use> bound;
+    /// For the launch that is captured: the graph is a captured launch of another, which has the ops.
+    bool is_wrapped = false;
 };
 
 struct Step {
@@ -128,6 +140,8 @@ class Generator {
     /// Each program has a character of its own, so that some are all chains and some all tiles.
     uint32_t tile_percent, box_percent, read_percent, fancy_percent, sticky_percent;
     DistWorkerType last_type = THREAD;
+    /// The buffer that has the shape of a graph's argument; 0 until one is needed.
+    uint32_t example = 0;
 
     Generator(uint64_t seed, const Recipe &recipe, const Machine *beside) : random{scramble(seed)} {
         program.recipe = recipe;
@@ -215,8 +229,9 @@ class Generator {
         return submitted[submitted.size() - 1 - random.below(reach)];
     }
 
-    Use make_use(size_t among) {
-        uint32_t index = live[random.below(among)];
+    Use make_use(size_t among) { return use_of(live[random.below(among)]); }
+
+    Use use_of(uint32_t index) {
         const Buffer &buffer = program.buffers[index];
         Use use{index, 0, buffer.bytes, 0, 0, random.percent(read_percent) ? DIST_IN : random.percent(50) ? DIST_OUT : DIST_INOUT};
         uint32_t height = buffer.bytes / buffer.width, roll = random.below(100);
@@ -355,6 +370,33 @@ class Generator {
         program.ops.push_back(op);
     }
 
+    uint32_t add_unseen_buffer(Buffer::Origin origin, uint32_t bytes) {
+        program.buffers.push_back({origin, bytes, 32});
+        return uint32_t(program.buffers.size() - 1);
+    }
+
+    /// Moves most uses of a new captured op to the graph's arguments and its latest temporaries.
+    void use_graph_buffers(Op &op, const Op &launch, std::vector<uint32_t> &temporaries) {
+        if (!example) example = add_unseen_buffer(Buffer::Example, BOUND_BYTES);
+        for (Use &use : op.uses) {
+            if (!temporaries.empty() && random.percent(45)) {
+                use = use_of(temporaries[temporaries.size() - 1 - random.below(std::min<size_t>(temporaries.size(), 2))]);
+            } else if (!launch.bound.empty() && random.percent(70)) {
+                use = use_of(example);
+                use.graph_arg = int32_t(random.below(launch.bound.size()));
+                use.buffer = launch.bound[use.graph_arg].buffer;
+                use.offset += launch.bound[use.graph_arg].offset;
+                // Some launch may make it read what it writes.
+                op.retries = 0;
+            }
+        }
+        if (reads_what_it_writes(op)) op.retries = 0;
+        if (!op.split && random.percent(50)) {
+            temporaries.push_back(add_unseen_buffer(Buffer::Temporary, 128 * random.between(1, 3)));
+            op.uses.push_back({temporaries.back(), 0, program.buffers.back().bytes, 0, 0, DIST_OUT});
+        }
+    }
+
     void add_launch() {
         uint32_t index = uint32_t(program.ops.size());
         bool is_new = captures.empty() || random.percent(25);
@@ -362,10 +404,26 @@ class Generator {
         launch.kind = Op::Launch;
         launch.captured = is_new ? index : captures[random.below(captures.size())];
         launch.inner = is_new ? random.below(12) : program.ops[launch.captured].inner;
+        launch.is_reentrant = is_new ? random.percent(65) : program.ops[launch.captured].is_reentrant;
+        launch.is_wrapped = is_new && random.percent(20);
+        if (random.percent(fancy_percent)) launch.priority = int32_t(random.below(7)) - 3;
+        // They overlap each other and the graph's fixed bytes as chance has it.
+        for (size_t count = !is_new ? program.ops[launch.captured].bound.size() : launch.is_reentrant ? random.below(4) : 0; count--;) {
+            uint32_t buffer = live[random.below(live.size())];
+            uint32_t offset = 16 * random.below((program.buffers[buffer].bytes - BOUND_BYTES) / 16 + 1);
+            launch.bound.push_back({buffer, offset, BOUND_BYTES, 0, 0, DIST_INOUT});
+        }
         program.ops.push_back(launch);
+        std::vector<uint32_t> temporaries;
         for (uint32_t i = 0; i < launch.inner; i++) {
             Op op = is_new ? make_task() : program.ops[launch.captured + 1 + i];
             if (is_new) add_uses(op, lasting);
+            if (is_new && launch.is_reentrant) use_graph_buffers(op, launch, temporaries);
+            for (Use &use : op.uses) {
+                if (is_new || use.graph_arg < 0) continue;
+                use.buffer = launch.bound[use.graph_arg].buffer;
+                use.offset += launch.bound[use.graph_arg].offset - program.ops[launch.captured].bound[use.graph_arg].offset;
+            }
             if (is_new && i && random.percent(fancy_percent)) op.after.push_back(index + 1 + random.below(i));
             if (!is_new && random.percent(20)) op.salt = random.next();
             program.ops.push_back(op);
