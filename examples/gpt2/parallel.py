@@ -38,7 +38,9 @@ def split_layers(layers: list[Layer], num_chips: int) -> list[list[Layer]]:
     def rows(whole: Linear, rank: int) -> Linear:
         """A part of the input. The chips' outputs add up, so only the first has the bias."""
         own = np.split(whole.weight, num_chips)[rank]
-        return Linear(storage.copy(own), whole.bias * (rank == 0))
+        # BLAS is quickest over long runs of memory.
+        weight = storage.copy(own, "F" if own.shape[0] > own.shape[1] else "C")
+        return Linear(weight, whole.bias * (rank == 0))
 
     def part(whole: Layer, rank: int) -> Layer:
         return whole._replace(

@@ -134,7 +134,9 @@ class CallPickler(_pickling.Pickler):
         if mutable or inventory.variables:
             # Not the list of the call's values, since a cycle would keep its arrays alive.
             others = [it for it in others if id(it) != self._root]
-            inventory.others = [it for it in others if not isinstance(it, Task)]
+            # A child has other objects in the place of these.
+            stand_ins = Task, _Switch, _Reduced
+            inventory.others = [it for it in others if not isinstance(it, stand_ins)]
         inventory.mutable, inventory.futures = mutable, futures
         return make_inventory, (inventory.variables, mutable, inventory.others, futures)
 

@@ -330,6 +330,9 @@ def attributes_of(kind: type, guards: list[Guard]) -> Iterator[Variable]:
     is_plain = type(kind) in (type, ABCMeta) and not issubclass(kind, tuple)
     guards.append((variables, None, len(variables), False))
     for name, value in variables.items():
+        # From Python 3.14 on, this has the whole namespace of the class in its closure.
+        if name == "__annotate_func__":
+            continue
         if functions := functions_in(value):
             code = getattr(functions[0], "__code__", None)
             is_generated = code is not None and code.co_filename == "<string>" and name[:2] == "__"

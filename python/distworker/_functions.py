@@ -165,7 +165,7 @@ class Packer:
             if piece is None or survey is None:
                 return None, False
             if self._core.level < 4:
-                self.sender.lend_changed_globals(survey)
+                self.sender.lend_changed_variables(survey)
                 self._note_assignments()
             if not self.sender.lent.isdisjoint(survey.pieces):
                 return None, False

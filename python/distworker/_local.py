@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _claims, _native, _states
+from . import _arrays, _claims, _code, _native, _states
 from ._arrays import Array
 from ._context import rank_and_size
 from ._freezing import Freezer
@@ -57,8 +57,18 @@ def _for_reading(value: Any) -> Any:
     )
 
 
+def _needs_no_copy(value: Any) -> bool:
+    """Spares each launch the search, for the commonest arguments."""
+    kind = type(value)
+    if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
+        return _code.IMMUTABLE.issuperset(map(type, _states.state_of(value).attributes.values()))
+    return kind in _code.IMMUTABLE or kind is np.ndarray
+
+
 def _snapshot(value: Any) -> Any:
     """A deep copy that shares the arrays. What cannot be copied, such as a lock, is shared too."""
+    if _needs_no_copy(value):
+        return value
     found = Search(enters_code=False).visit(value)
     shared = [array for array, _ in found.arrays] + found.tokens + found.replaceable
     try:

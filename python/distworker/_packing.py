@@ -87,6 +87,8 @@ class Envelope(NamedTuple):
     # The variables whose values are in the call's `Inventory`, each by the place of its owner and its
     # name; how many of them, from the first, are lent; and whether the linked ones hold arrays.
     joint: tuple[list[tuple[int, str | int]], int, bool] = ([], 0, False)
+    # The other variables that the submitter reads, and that the task therefore must not change.
+    fixed: tuple[tuple[int, str | int], ...] = ()
 
 
 @dataclass
@@ -104,6 +106,11 @@ class Survey:
     pieces: dict[_joint.Key, tuple[Any, Piece]] = field(default_factory=dict)
     # The user's functions.
     functions: list[FunctionType] = field(default_factory=list)
+
+    def variables(self) -> list[Variable]:
+        """Those that have a pickle."""
+        pieces = self.pieces.items()
+        return [Variable(self.owners[owner][0], name, it) for (owner, name), (it, _) in pieces]
 
 
 class PackedCall(NamedTuple):
@@ -143,10 +150,15 @@ class Sender:
                 )
         return Piece(data, items, pickler.reached, digest.digest(), pickler)
 
-    def lend_changed_globals(self, survey: Survey) -> None:
-        """Adds to `lent` the globals that the call changes, and that its submitter reads."""
-        for function in survey.functions:
-            self.lent.update((id(it.owner), it.name) for it in _joint.read_by_submitter(function))
+    def lend_changed_variables(self, survey: Survey) -> None:
+        """Adds to `lent` the variables that the call is seen to change for its submitter."""
+        variables = survey.variables()
+        # Children with a copy each would all draw the same numbers.
+        lent = [it for it in variables if _pickling.is_generator(it.value)]
+        if changed := _joint.visibly_changed(survey.functions, variables):
+            callers = _joint.Callers()
+            lent += (it for it in changed if callers.read(it.owner, it.name))
+        self.lent.update((id(it.owner), it.name) for it in lent)
 
     def dump_call(
         self, values: list[Any], may_lend: bool, is_tracked: Callable[[], bool]
@@ -157,7 +169,7 @@ class Sender:
         survey = self.survey(piece.reached)
         assert survey is not None and piece.pickler is not None
         if may_lend:
-            self.lend_changed_globals(survey)
+            self.lend_changed_variables(survey)
         arguments = {id(it): it for it in inventory.mutable}
         pieces = {k: it for k, (_, it) in survey.pieces.items() if it.pickler or k in self.lent}
         variables: dict[_joint.Key, dict[int, Any]] = {}
@@ -180,6 +192,10 @@ class Sender:
         assert piece.pickler is not None
         read = {key: it for objects in variables.values() for key, it in objects.items()}
         envelope = envelope._replace(joint=joint)
+        if may_lend and (rest := pieces.keys() - lent):
+            callers = _joint.Callers()
+            fixed = (key for key in rest if callers.read(survey.owners[key[0]][0], key[1]))
+            envelope = envelope._replace(fixed=tuple((places[at], name) for at, name in fixed))
         return PackedCall(envelope, items, inventory, read, piece.pickler.object_arrays)
 
     def _slot(self, survey: Survey, key: _joint.Key) -> Slot:

@@ -176,6 +176,13 @@ def inherited(key: _Key) -> Any:
     return _bequeathed[key]
 
 
+def is_generator(value: object) -> bool:
+    """Whether it is a random generator of the user's own."""
+    package = str(type(value).__module__).partition(".")[0]
+    is_librarys = package in ("random", "numpy", "torch") and type(value).__name__ in _GENERATORS
+    return is_librarys and not place_of_generator(value)
+
+
 def place_of_generator(value: object) -> tuple[str, str] | None:
     """The module and the name of a library's global random generator."""
     place = _GENERATORS.get(type(value).__name__)

@@ -5,7 +5,14 @@ import gc
 import pickle
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
-from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType, TracebackType
+from types import (
+    CodeType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    ModuleType,
+    TracebackType,
+)
 from typing import Any
 
 import numpy as np

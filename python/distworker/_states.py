@@ -168,7 +168,8 @@ def walk(roots: Iterable[Any]) -> dict[int, Any]:
         elif kind not in IMMUTABLE and is_mutable(kind) and id(value) not in found:
             found[id(value)] = value
             contents, attributes = _visible_state_of(value)
-            stack += (*contents, *attributes.values())
+            parts = (*contents, *attributes.values())
+            stack += () if IMMUTABLE.issuperset(map(type, parts)) else parts
     return found
 
 

@@ -125,6 +125,7 @@ class _Arrival:
         self.lent: list[tuple[Slot, object]] = []
         self.inventory: Inventory | None = None
         self._met: set[Key] = set()
+        self.fixed: list[tuple[Any, Binding]] = []
 
     def _take(self, count: int) -> list[Any]:
         return list(itertools.islice(self.items, count))
@@ -143,6 +144,8 @@ class _Arrival:
                     owner = pickle.loads(place, buffers=self._take(count))
                 for binding in map(Binding._make, bindings):
                     self.bindings.append((owner, binding))
+                    if (at, binding.name) in envelope.fixed:
+                        self.fixed.append((owner, binding))
                     if (at, binding.name) in joint:
                         joint[at, binding.name] = owner, binding
                     else:
@@ -267,6 +270,25 @@ class _Arrival:
         self._arrays.clear()
 
 
+class _Fixed:
+    """Watches a variable that the submitter reads, and whose changes would stay in this child."""
+
+    def __init__(self, owner: Any, name: str | int) -> None:
+        self._slot = Slot(owner, name)
+        self._watch = _states.Watch(_states.walk([self._slot.read()]).values())
+
+    def check(self) -> None:
+        if any(not change.is_cache for change in self._watch.changes()):
+            # The next task is to get the submitter's value again.
+            _heard[id(self._slot.owner), self._slot.name] = b"", self._slot.owner
+            known_functions.clear()
+            raise ValueError(
+                f"the task has changed the object of {self._slot.describe()}, and that cannot come "
+                "back from a child. Pass it as an argument, or give the function to "
+                "Worker.register if each child is to have its own"
+            )
+
+
 def _with_spilled(items: Iterator[Any], spilled: dict[int, bytes]) -> Iterator[Any]:
     for place in itertools.count() if spilled else ():
         if place in spilled:
@@ -282,6 +304,7 @@ def _with_spilled(items: Iterator[Any], spilled: dict[int, bytes]) -> Iterator[A
 def _guarded(
     arrival: _Arrival,
     checks: list[Callable[[], str | None]],
+    fixed: list[_Fixed],
     observer: Observer | None,
     function: Any,
     args: Any,
@@ -290,6 +313,8 @@ def _guarded(
     """Makes the call, and gives its result and what it has changed."""
     try:
         result = function(*args, **(keywords or {}))
+        for variable in fixed:
+            variable.check()
         changes = observer.report() if observer else None
     except (NameError, AttributeError) as error:
         if error.name in arrival.withheld:
@@ -320,8 +345,11 @@ def load_call(data: Any, items: list[Any]) -> tuple[list[Any], Callable[..., Any
         members = ([it, *it] if type(it) is list else [it] for it in inventory.futures)
         results = [[it for one in each for it in loaded.get(id(one), ())] for each in members]
         observer = Observer(inventory, results) if inventory.mutable or any(results) else None
-    is_watched = checks or observer or arrival.borrowed or arrival.lent or arrival.withheld
-    return values, partial(_guarded, arrival, checks, observer) if is_watched else None
+    fixed = [
+        _Fixed(owner, it.name) for owner, it in arrival.fixed if not _is_initializers(owner, it)
+    ]
+    is_watched = checks or fixed or observer or arrival.borrowed or arrival.lent or arrival.withheld
+    return values, partial(_guarded, arrival, checks, fixed, observer) if is_watched else None
 
 
 def load_function(key: int, data: bytes) -> Any:

@@ -153,8 +153,9 @@ def test_max_tasks_per_child():
 def test_exit_waits_for_the_tasks(script):
     program = """
         import time, distworker
-        pool = distworker.Executor(1)
-        pool.submit(lambda: (time.sleep(2.2), print("done")))
+        if __name__ == "__main__":
+            pool = distworker.Executor(1)
+            pool.submit(lambda: (time.sleep(2.2), print("done")))
     """
     assert script(program).finish() == "done\n"
 
@@ -412,3 +413,20 @@ def test_a_lambda_sees_the_globals_that_its_child_has_set(script, method):
                     MODEL = "newer"
     """
     assert script(program).finish() == "loaded extra {'size': 0}\nloaded [1] 1\nnewer [1, 2] 2\n"
+
+
+@pytest.mark.full
+def test_any_number_of_tasks_may_fail_unseen():
+    """The engine remembers 262,144 failures that nobody has been told of."""
+    with Executor(1) as pool, futures.ThreadPoolExecutor(1) as other:
+        blocker = pool.submit(time.sleep, 600)
+        for _ in range(270):
+            # Another thread than the submitter settles some of them.
+            pending = [pool.submit(int) for _ in range(1000)]
+            for future in reversed(pending):
+                future.cancel()
+            other.submit(pending[-1].done).result()
+        pool._worker.cancel(blocker)
+        failed = [pool.submit(int, "x") for _ in range(1000)]
+        assert pool.submit(int, "3").result() == 3
+        assert all(type(it.exception()) is ValueError for it in failed)

@@ -404,3 +404,48 @@ def test_a_global_that_the_submitter_reads_comes_back(script, spawn):
         "[1, 2] 2 [1, 1, 1]",
         "the task has changed the variable 'STEPS', which a later task had been given without that change",
     ]
+
+
+@STARTS
+def test_no_change_to_a_variable_that_the_submitter_reads_is_dropped(script, spawn):
+    program = f"""
+        import heapq, numpy as np
+        from distworker import Worker
+        HEAP, RNG = [], np.random.default_rng(0)
+        class Model:
+            made = 0
+            def __init__(self): Model.made += 1
+        def push(x):
+            if x: heapq.heappush(HEAP, x)
+            return len(HEAP)
+        with Worker(num_sub_workers=2, spawn={spawn}) as w:
+            print(str(w.submit(push, 1, worker_index=0).exception())[:54], HEAP)
+            print(w.submit(push, 0, worker_index=0).result())
+            draws = [w.submit(lambda: RNG.random(), worker_index=i).result() for i in (0, 1)]
+            print(draws == np.random.default_rng(0).random(2).tolist())
+            w.submit(Model).result(), w.submit(Model).result()
+            print(Model.made)
+    """
+    lines = ["the task has changed the object of the variable 'HEAP' []", "0", "True", "2"]
+    assert script(program).finish().splitlines() == lines
+
+
+class Interrupting:
+    def __init__(self):
+        self.count = 0
+
+    def __getstate__(self):
+        return {"count": self.count}
+
+    def __setstate__(self, state):
+        if vars(self):
+            raise KeyboardInterrupt
+        vars(self).update(state)
+
+
+def test_ctrl_c_during_a_write_back_reaches_the_caller(w):
+    future = w.submit(setattr, Interrupting(), "count", 1, after=(gate := w.event()))
+    with pytest.raises(KeyboardInterrupt):
+        gate.set_result(None)
+        eventually(lambda: future.done() and False)
+    assert isinstance(future.exception(), KeyboardInterrupt)

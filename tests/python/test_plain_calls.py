@@ -417,13 +417,13 @@ def test_any_change_to_a_marked_object_comes_back(w):
     def step(batch):
         batch.data += 1
         batch.extra, batch.steps = batch.extra + 2, 1
-        batch.losses.append(1)
+        batch.losses += 1, None
 
     batch = Batch(data := np.zeros(2))
     batch.extra, batch.losses = np.zeros(1), []
     w.submit(step, InOut(batch)).result()
     assert batch.data is data and data.tolist() == [1, 1] and batch.extra.tolist() == [2]
-    assert (batch.steps, batch.losses) == (1, [1])
+    assert (batch.steps, batch.losses) == (1, [1, None])
 
 
 @PLACES

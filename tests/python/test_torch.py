@@ -94,3 +94,27 @@ def test_tensors_inside_other_objects(run):
         "    w.submit(clear, InOut(model)).result()",
         "    print(model.weight[0].tolist(), w.submit(lambda it: it, model).result().weight.requires_grad)",
     )
+
+
+def test_a_training_step_comes_back_whole(run):
+    assert "True\n" * 2 == run(
+        # Adam magnifies the rounding of sums, which depends on the number of threads.
+        "torch.set_num_threads(1)",
+        "def make():",
+        "    torch.manual_seed(0)",
+        "    model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))",
+        "    return model, torch.optim.Adam(model.parameters())",
+        "def backward(model, x): model(x).square().sum().backward()",
+        "def step(pair): pair[1].step(); pair[1].zero_grad()",
+        "x = torch.arange(8.0).reshape(4, 2)",
+        "for on in 'sub', 'thread':",
+        "    ours, plain = make(), make()",
+        "    with Worker(num_sub_workers=2) as w:",
+        "        for _ in range(3):",
+        "            w.submit(backward, InOut(ours[0]), In(x), on=on).result()",
+        "            w.submit(step, InOut(ours), on=on).result()",
+        "            backward(plain[0], x), step(plain)",
+        "        w.submit(ours[0].eval, on=on).result()",
+        "        outputs = w.map(ours[0], [In(x)] * 3, on=on)",
+        "        print(not ours[0].training and all(torch.allclose(it, plain[0].eval()(x)) for it in outputs))",
+    )

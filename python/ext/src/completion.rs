@@ -24,7 +24,7 @@ use sys::{DistTask, DistTaskId};
 use crate::future::{Identity, Listing, Outcome, Task, await_close};
 use crate::graph::CapturedGraph;
 use crate::handle::{Allocation, lock};
-use crate::interpreter::{fork_generation, text_of, without_gil};
+use crate::interpreter::{fork_generation, raise_later, text_of, without_gil};
 use crate::loans::Pins;
 use crate::package::error_of;
 use crate::reply::Reply;
@@ -248,6 +248,13 @@ impl Core {
     }
 
     fn settle_ended(&self, py: Python<'_>) {
+        let mut interruption = None;
+        self.settle_each(py, &mut interruption);
+        interruption.into_iter().for_each(raise_later);
+    }
+
+    /// Ctrl-C may come while a claim is settled. It goes to `interruption`.
+    fn settle_each(&self, py: Python<'_>, interruption: &mut Option<PyErr>) {
         while self.handle.is_ours() {
             let mut guard = self.tasks.get(py);
             let tasks = &mut *guard;
@@ -271,11 +278,11 @@ impl Core {
             tasks.num_settled += 1;
             let task = tasks.unsettled.remove(&end.serial).expect("it was enlisted, and ends once");
             drop(guard);
-            self.settle_one(task.bind(py), end);
+            self.settle_one(task.bind(py), end, interruption);
         }
     }
 
-    fn settle_one(&self, future: &Bound<'_, Task>, end: End) {
+    fn settle_one(&self, future: &Bound<'_, Task>, end: End, interruption: &mut Option<PyErr>) {
         let (py, task, mut status) = (future.py(), future.get(), end.status);
         task.id.store(end.id, Relaxed);
         let mut state = task.state.get(py);
@@ -286,7 +293,7 @@ impl Core {
         let failed = |error: PyErr| Outcome::Error(error.into_value(py).into_any());
         let mut outcome = self.outcome_of(py, task, end).unwrap_or_else(failed);
         if let Some(claim) = claim
-            && let Err(error) = self.settle_claim(claim.bind(py), task, status)
+            && let Err(error) = self.settle_claim(claim.bind(py), task, status, interruption)
         {
             (status, outcome) = (DIST_TASK_FAILED, failed(error));
         }
@@ -342,15 +349,24 @@ impl Core {
         claim: &Bound<'_, PyAny>,
         task: &Task,
         status: DistStatus,
+        interruption: &mut Option<PyErr>,
     ) -> PyResult<()> {
         let py = claim.py();
         // SAFETY: nothing releases the results of a task before it has been settled.
         let reports = unsafe { task.reply_bytes() }.filter_map(|it| Reply::parse(it).ok()?.changes);
         let changes: Vec<_> = reports.map(|it| PyBytes::new(py, it)).collect();
+        let has_changes = !changes.is_empty();
         let former = self.tasks.get(py).writer.replace(thread::current().id());
         let settled = claim.call_method1("settle", ((status == DIST_OK).then_some(changes),));
         self.tasks.get(py).writer = former;
-        settled.map(drop)
+        match settled {
+            Err(error) if !error.is_instance_of::<pyo3::exceptions::PyException>(py) => {
+                *interruption = Some(error.clone_ref(py));
+                // The changes may have been written back only in part.
+                if has_changes { Err(error) } else { Ok(()) }
+            }
+            settled => settled.map(drop),
+        }
     }
 
     fn outcome_of(&self, py: Python<'_>, task: &Task, end: End) -> PyResult<Outcome> {

@@ -100,6 +100,23 @@ pub fn check_signals(py: Python<'_>) -> PyResult<()> {
     py.check_signals()
 }
 
+/// Has the main thread raise `error` soon, for a caller that cannot.
+#[cold]
+pub fn raise_later(error: PyErr) {
+    extern "C" fn raise(error: *mut c_void) -> c_int {
+        // SAFETY: it is the box below, which is passed here once.
+        let error = unsafe { Box::from_raw(error.cast::<PyErr>()) };
+        Python::try_attach(|py| error.restore(py)).map_or(0, |()| -1)
+    }
+    let error = Box::into_raw(Box::new(error));
+    // SAFETY: Python takes the box, or it is freed here.
+    unsafe {
+        if ffi::Py_AddPendingCall(Some(raise), error.cast()) < 0 {
+            drop(Box::from_raw(error));
+        }
+    }
+}
+
 /// The engine's interrupt hook: a wait ends if a signal handler raises.
 pub extern "C" fn is_interrupted(_: *mut c_void) -> bool {
     // Handlers run on the main thread alone, so the others need not queue for the GIL.
