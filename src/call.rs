@@ -12,9 +12,10 @@ pub use abi::{Access, Arg};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::error::panic_text;
+use crate::error::{error, panic_text};
 use crate::limits::MAX_MESSAGE_BYTES;
 use crate::result_cell::{self, Output};
+use crate::token::TokenSlot;
 
 /// Where a task runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +108,14 @@ impl Call {
         self.reply().output
     }
 
+    /// Where the task of a child leaves its token.
+    pub(crate) fn token_slot(&self) -> crate::Result<&TokenSlot> {
+        // SAFETY: it is null, or outlives the call.
+        unsafe { self.reply().token.as_ref() }.ok_or_else(|| {
+            error!(InvalidArgument, "only a task can finish later, and only from its own thread")
+        })
+    }
+
     /// What [`Function::call_as`] was given.
     pub(crate) fn member(&self) -> *const c_void {
         self.reply().member
@@ -124,6 +133,7 @@ impl Call {
 pub(crate) struct Reply {
     stop: *const AtomicU32,
     member: *const c_void,
+    token: *const TokenSlot,
     /// It is valid for as long as the call.
     output: Output<'static>,
     len: AtomicUsize,
@@ -136,7 +146,8 @@ impl Reply {
     #[inline]
     pub(crate) unsafe fn new(stop: *const AtomicU32) -> Self {
         let text = UnsafeCell::new(MaybeUninit::uninit());
-        Self { stop, member: ptr::null(), output: Output::NONE, len: AtomicUsize::new(0), text }
+        let (member, token) = (ptr::null(), ptr::null());
+        Self { stop, member, token, output: Output::NONE, len: AtomicUsize::new(0), text }
     }
 
     /// Why a task that returned `code` failed.
@@ -180,11 +191,14 @@ pub(crate) struct Work<'a> {
     pub(crate) params: &'a [u8],
     pub(crate) rank: u32,
     pub(crate) group_size: u32,
+    /// Only a task in a ring has one.
+    pub(crate) token: Option<&'a TokenSlot>,
 }
 
 impl Work<'_> {
     /// What a start or stop hook is given.
-    pub(crate) const NONE: Self = Self { args: &[], params: &[], rank: 0, group_size: 1 };
+    pub(crate) const NONE: Self =
+        Self { args: &[], params: &[], rank: 0, group_size: 1, token: None };
 }
 
 /// A registered function and its `user` pointer.
@@ -271,6 +285,7 @@ impl Function {
         // SAFETY: `stop` is borrowed for longer than `reply` lives.
         let mut reply = unsafe { Reply::new(stop) };
         (reply.member, reply.output) = (member, output);
+        reply.token = work.token.map_or(ptr::null(), ptr::from_ref);
         let call = Call(abi::Call {
             size: size_of::<Call>(),
             args: work.args.as_ptr(),

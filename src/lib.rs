@@ -26,6 +26,7 @@ mod result_cell;
 mod result_heap;
 mod spin;
 mod sync;
+mod token;
 mod trace;
 
 pub use api::{

@@ -42,6 +42,10 @@ pub enum DistArgFlags {
     /// The argument is a box of a tensor: `shape` has its dimensions, `ptr` is its first element,
     /// `bytes` is the size of one element, and `rows` and `stride` are 0.
     DIST_ARG_BOX = 8,
+    /// A chip task is given the address of a copy on its device, with the same strides: see
+    /// `dist_worker_set_device_memory`. A `DIST_OUT` is not copied there, so the task has to write
+    /// all of it.
+    DIST_ARG_DEVICE = 16,
 }
 
 /// Bytes that a task reads or writes. Tasks are ordered by the bytes they have in common.
@@ -82,6 +86,8 @@ impl Arg {
     pub const NO_COPY: u32 = DistArgFlags::DIST_ARG_NO_COPY as u32;
     /// In `flags`: `ptr` names the result of an earlier task.
     pub const RESULT: u32 = DistArgFlags::DIST_ARG_RESULT as u32;
+    /// In `flags`: the task is given a copy on its chip's device.
+    pub const DEVICE: u32 = DistArgFlags::DIST_ARG_DEVICE as u32;
     /// In `flags`, and only the engine sets it: `ptr` names the task's own result.
     pub const OUTPUT: u32 = 4;
     /// In `flags`: `shape` has the dimensions.
@@ -122,6 +128,12 @@ impl Arg {
     #[inline]
     pub const fn as_data(self) -> Self {
         Self { flags: self.flags & !Self::NO_COPY, ..self }
+    }
+
+    /// Whether the task is given these bytes on its chip's device.
+    #[inline]
+    pub fn is_on_device(&self) -> bool {
+        self.flags & Self::DEVICE != 0 && self.bytes != 0
     }
 
     /// Whether the engine is to allocate the buffer.

@@ -11,6 +11,7 @@ mod call;
 mod chip;
 mod collective;
 mod device;
+mod device_memory;
 /// cbindgen:ignore
 mod functions;
 mod graph;
@@ -21,12 +22,15 @@ pub mod limits;
 mod shape;
 mod status;
 mod task;
+mod token;
 mod worker;
 
 use std::ffi::{CStr, c_void};
 
-pub use self::{arg::*, call::*, chip::*, collective::*, device::*, functions::*};
-pub use self::{graph::*, hosts::*, shape::*, status::*, task::*, worker::*};
+pub use self::{
+    arg::*, call::*, chip::*, collective::*, device::*, device_memory::*, functions::*,
+};
+pub use self::{graph::*, hosts::*, shape::*, status::*, task::*, token::*, worker::*};
 
 /// A `DistWorker *`, `DistGraph *`, `DistComm *` or `DistDevice *`.
 pub type Handle = *mut c_void;
@@ -46,6 +50,7 @@ macro_rules! sized {
 sized!(DistCollective DistCommConfig DistCommWait DistCounters DistCourier);
 sized!(DistDeviceBufferConfig DistDeviceConfig DistDeviceFault DistDeviceInfo DistHcclLoad);
 sized!(DistHcclTaskConfig DistHostInfo DistJobConfig DistKernelInfo DistKernelTask DistLaunch);
+sized!(DistDeviceHooks DistDeviceMemory DistToken);
 sized!(DistMailbox DistPtoFiles DistTask DistWorkerConfig);
 
 /// This thread's last failure, in words.

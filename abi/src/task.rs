@@ -31,8 +31,8 @@ pub enum DistTaskFlags {
     DIST_TASK_NOTIFY = 4,
     /// The task runs on host `host`; a `DIST_WORKER_DIST` task, in the child worker that has it.
     DIST_TASK_ON_HOST = 8,
-    /// `on_complete` and `DIST_TASK_NOTIFY` do not wait for data to come home from other ranks. The
-    /// task's buffers then stay in use until a wait, a poll or a drain has seen its end.
+    /// `on_complete` and `DIST_TASK_NOTIFY` do not wait for data to come home from other ranks or from
+    /// devices. The task's buffers then stay in use until a wait, a poll or a drain has seen its end.
     DIST_TASK_LEAVE_DATA = 16,
     /// Where the call would wait for room in the window, it gives `DIST_NOT_READY` and changes
     /// nothing. That may also happen while one old task holds back the count of ended ones.
@@ -40,6 +40,10 @@ pub enum DistTaskFlags {
     /// For a task that is being captured, and so cannot have `results`: in each launch, the first
     /// such task to ask for a result's memory gives the launch its result.
     DIST_TASK_LAUNCH_RESULT = 64,
+    /// The function only queues work, behind that of the earlier tasks of its child. So it may be
+    /// called while their tokens are pending, even if it needs their outputs: see
+    /// `dist_call_finish_later`. If one of those fails, the task is cancelled, though it has run.
+    DIST_TASK_STREAMED = 128,
 }
 
 /// Names a task or an event of one worker. Never 0, and in no particular order.

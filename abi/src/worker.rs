@@ -160,4 +160,14 @@ pub struct DistCounters {
     pub results: u64,
     /// How much of `result_bytes` those of them take whose tasks have ended.
     pub result_bytes_in_use: u64,
+    /// The bytes of arguments that have been copied to the chips' devices.
+    pub bytes_to_devices: u64,
+    /// Those that have been copied from them.
+    pub bytes_from_devices: u64,
+    /// The number of those copies, in either direction.
+    pub device_transfers: u64,
+    /// How often device memory that held copies was freed to make room.
+    pub device_evictions: u64,
+    /// The memory that copies take on the devices now.
+    pub device_bytes_in_use: u64,
 }

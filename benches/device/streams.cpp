@@ -1,49 +1,15 @@
-// streams KERNEL [ROUNDS]: launches beside chip tasks, and copies beside memcpy. The two sides of a
-// row take turns, and a ratio is the median of each round's own.
+// streams KERNEL [ROUNDS]: launches beside chip tasks, and copies beside memcpy.
 #include <distworker/distworker.h>
 #include <runtime/rt.h>
 
-#include <algorithm>
-#include <chrono>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <fstream>
-#include <functional>
 #include <iterator>
 #include <string>
-#include <vector>
 
-#define MUST(call) ((call) == 0 ? (void)0 : (std::fprintf(stderr, "failed: %s\n", #call), std::exit(1)))
+#include "compare.hpp"
 
 namespace {
-
-using Body = std::function<void()>;
-int rounds = 15;
-
-double nanoseconds(const Body &body) {
-    const auto start = std::chrono::steady_clock::now();
-    body();
-    return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
-}
-
-double median(std::vector<double> values) {
-    std::sort(values.begin(), values.end());
-    return values[values.size() / 2];
-}
-
-struct Result {
-    double ours, theirs, ratio;
-};
-
-Result compare(const Body &ours, const Body &theirs) {
-    std::vector<double> a, b, ratios;
-    for (int round = -1; round < rounds; round++) {
-        const double one = nanoseconds(ours), other = nanoseconds(theirs);
-        if (round >= 0) a.push_back(one), b.push_back(other), ratios.push_back(one / other);
-    }
-    return {median(a), median(b), median(ratios)};
-}
 
 void *device_memory(size_t bytes) {
     void *memory;

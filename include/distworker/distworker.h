@@ -299,6 +299,12 @@ typedef enum DistArgFlags {
    * `bytes` is the size of one element, and `rows` and `stride` are 0.
    */
   DIST_ARG_BOX = 8,
+  /**
+   * A chip task is given the address of a copy on its device, with the same strides: see
+   * `dist_worker_set_device_memory`. A `DIST_OUT` is not copied there, so the task has to write
+   * all of it.
+   */
+  DIST_ARG_DEVICE = 16,
 } DistArgFlags;
 
 /** The type of the elements of a tensor or a collective. */
@@ -488,8 +494,8 @@ typedef enum DistTaskFlags {
   /** The task runs on host `host`; a `DIST_WORKER_DIST` task, in the child worker that has it. */
   DIST_TASK_ON_HOST = 8,
   /**
-   * `on_complete` and `DIST_TASK_NOTIFY` do not wait for data to come home from other ranks. The
-   * task's buffers then stay in use until a wait, a poll or a drain has seen its end.
+   * `on_complete` and `DIST_TASK_NOTIFY` do not wait for data to come home from other ranks or from
+   * devices. The task's buffers then stay in use until a wait, a poll or a drain has seen its end.
    */
   DIST_TASK_LEAVE_DATA = 16,
   /**
@@ -502,7 +508,28 @@ typedef enum DistTaskFlags {
    * such task to ask for a result's memory gives the launch its result.
    */
   DIST_TASK_LAUNCH_RESULT = 64,
+  /**
+   * The function only queues work, behind that of the earlier tasks of its child. So it may be
+   * called while their tokens are pending, even if it needs their outputs: see
+   * `dist_call_finish_later`. If one of those fails, the task is cancelled, though it has run.
+   */
+  DIST_TASK_STREAMED = 128,
 } DistTaskFlags;
+
+/** What `DistToken.poll` returns. */
+typedef enum DistTokenState {
+  /** The work has succeeded, and all that it wrote is in place. */
+  DIST_TOKEN_DONE = 0,
+  /** The work may still touch the task's arguments. */
+  DIST_TOKEN_PENDING = 1,
+  /** The work has failed or was stopped, and touches nothing any more. */
+  DIST_TOKEN_FAILED = 2,
+  /**
+   * The same, but the device cannot tell whose work has failed. In a child process, every task
+   * that is in flight there fails too.
+   */
+  DIST_TOKEN_STREAM_FAILED = 3,
+} DistTokenState;
 
 /** The forms in which a trace is written. */
 typedef enum DistTraceFormat {
@@ -850,6 +877,58 @@ typedef struct DistCall {
   const void *internal;
 } DistCall;
 
+/** A task's function. Returns 0 for success. It must not throw or `longjmp` out. */
+typedef int32_t (*DistTaskFn)(const struct DistCall *call);
+
+/** Where the arguments with `DIST_ARG_DEVICE` go. Zero in a field means its default. */
+typedef struct DistDeviceMemory {
+  /** `sizeof(DistDeviceMemory)`. */
+  size_t size;
+  /**
+   * Opens the device `call->device_id`, and fills the `DistDeviceHooks` at `call->args[0].ptr`.
+   * It is registered as a callable, and runs in each chip's process, a replacement included,
+   * before the first task there that needs the device. If it fails, so does that task.
+   */
+  DistTaskFn open;
+  /** Given to `open` as `call->user`. */
+  void *user;
+  /** Given to `open` as `call->params`. They are copied. */
+  const void *params;
+  /** The length of `params`. */
+  size_t params_bytes;
+  /**
+   * In place of `open`: the hooks of the device layer, for this `DistDeviceConfig.runtime`.
+   * Default, without either: the runtime of the first kernel task.
+   */
+  const char *runtime;
+  /**
+   * The most memory that copies take on each device. Past it, those that were used least
+   * recently are evicted, and a task that needs more by itself fails. Default: no limit but
+   * `DistDeviceHooks.capacity`.
+   */
+  size_t max_bytes;
+} DistDeviceMemory;
+
+/** Stands for work that a task has started, and that goes on after its function has returned. */
+typedef struct DistToken {
+  /** `sizeof(DistToken)`. */
+  size_t size;
+  /**
+   * Returns a `DistTokenState`. It is called until that is not `DIST_TOKEN_PENDING`, and then
+   * neither function is called again, so it may free `user`. With a failure it may set
+   * `*message` to a text, which is copied at once. It may wait for the work, but `stop` and the
+   * other tokens then wait for it.
+   */
+  int32_t (*poll)(void *user, const char **message);
+  /**
+   * Asks the work to stop, because the task was cancelled or has timed out. It is called at most
+   * once, by the thread that polls. May be NULL.
+   */
+  void (*stop)(void *user);
+  /** Passed to both. */
+  void *user;
+} DistToken;
+
 /** New parameter bytes for one launch of a graph. */
 typedef struct DistParamUpdate {
   /**
@@ -941,6 +1020,16 @@ typedef struct DistCounters {
   uint64_t results;
   /** How much of `result_bytes` those of them take whose tasks have ended. */
   uint64_t result_bytes_in_use;
+  /** The bytes of arguments that have been copied to the chips' devices. */
+  uint64_t bytes_to_devices;
+  /** Those that have been copied from them. */
+  uint64_t bytes_from_devices;
+  /** The number of those copies, in either direction. */
+  uint64_t device_transfers;
+  /** How often device memory that held copies was freed to make room. */
+  uint64_t device_evictions;
+  /** The memory that copies take on the devices now. */
+  uint64_t device_bytes_in_use;
 } DistCounters;
 
 /** Takes a whole text, of `bytes` bytes and then a NUL, valid during the call. */
@@ -1377,8 +1466,46 @@ typedef struct DistOverrun {
   size_t excess;
 } DistOverrun;
 
-/** A task's function. Returns 0 for success. It must not throw or `longjmp` out. */
-typedef int32_t (*DistTaskFn)(const struct DistCall *call);
+/**
+ * Copies `bytes` bytes, and returns when they have arrived. Returns NULL for success, or else the
+ * cause, which is copied at once.
+ */
+typedef const char *(*DistCopyFn)(void *user, void *to, const void *from, size_t bytes);
+
+/**
+ * The memory of one chip's device. The hooks run in the chip's process, on two threads of the
+ * library and while tasks run: `copy_out` on one, and the others on the other. They must not call
+ * the worker. A process that spends more than `init_timeout_ms` in one of them is killed.
+ */
+typedef struct DistDeviceHooks {
+  /** The size of this struct in the library, which sets it. */
+  size_t size;
+  /** Passed to each hook. */
+  void *user;
+  /**
+   * How many bytes the copies should take at most; 0 for as many as `alloc` grants. Only a task
+   * that needs more by itself is given more.
+   */
+  size_t capacity;
+  /**
+   * Allocates `bytes`, aligned to at least 16. Returns NULL for success, or else the cause. After
+   * a failure it is called again when other copies have been evicted.
+   */
+  const char *(*alloc)(void *user, size_t bytes, void **out);
+  /** Frees what `alloc` gave. No task uses it any more. */
+  void (*free)(void *user, void *address);
+  /** From the host to the device. */
+  DistCopyFn copy_in;
+  /** From the device to the host. */
+  DistCopyFn copy_out;
+  /**
+   * From the device to the device. If it is NULL, bytes pass through the host when an argument
+   * spans several earlier ones.
+   */
+  DistCopyFn copy_within;
+  /** Runs last, when the chip stops in good order. May be NULL. */
+  void (*close)(void *user);
+} DistDeviceHooks;
 
 #ifdef __cplusplus
 extern "C" {
@@ -1758,6 +1885,31 @@ bool dist_call_should_stop(const struct DistCall *call);
  * Inside such a task, the handle of any worker above stands for this one too.
  */
 DistWorker *dist_call_worker(const struct DistCall *call);
+
+/**
+ * Says how the chips reach the memory of their devices, for arguments with `DIST_ARG_DEVICE`. It
+ * comes before init, and at most once. Kernel tasks need it only to set `max_bytes`.
+ *
+ * Only the bytes that a device lacks are copied there, while its chip runs other tasks. Results stay
+ * there until a task on the host needs them, or a wait, a poll, a drain or a completion brings them
+ * home as their residence says. If a chip dies with the only copy of some bytes, a task that reads
+ * them and the next wait of their writer's thread or job give `DIST_WORKER_DIED`.
+ */
+enum DistStatus dist_worker_set_device_memory(DistWorker *worker,
+                                              const struct DistDeviceMemory *memory);
+
+/**
+ * Lets the task go on after its function has returned: it ends when `token` has completed. Until
+ * then its arguments stay valid, though `call` does not, and no successor runs but one that has
+ * `DIST_TASK_STREAMED`. The task fails if its function does, or its token. Call it on the task's own
+ * thread, and in a child process at most once. After an error, the token is never used.
+ *
+ * A thread task's token is polled by a thread of the library, and a child's by the thread that runs
+ * its tasks, oldest first. A cancel or a timeout calls `stop`. A child whose token has not completed
+ * `grace_ms` after that is killed.
+ */
+enum DistStatus dist_call_finish_later(const struct DistCall *call,
+                                       const struct DistToken *token);
 
 /**
  * Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are
@@ -2560,7 +2712,7 @@ enum DistStatus dist_kernel_task_pack(const struct DistKernelTask *task,
  * names, and submit it with `params` from `dist_kernel_task_pack`.
  *
  * The kernel gets the task's arguments, then its workspaces of known size, then its tiling data.
- * Each argument is uploaded or downloaded as its access says; a tile becomes dense. One with
+ * Each argument is given on the device, as if it had `DIST_ARG_DEVICE`; a tile becomes dense. One with
  * `DIST_ARG_NO_COPY` is passed as it is: a device address or, with 0 bytes, any value. An overrun of
  * an output or a workspace fails the task, as a fault of the device does.
  */

@@ -354,6 +354,7 @@ impl Agent {
             after: fetch.as_slice(),
             group_size: options.group_size,
             split_args: options.split_args,
+            is_streamed: options.is_streamed,
             worker_index: options.pin,
             priority: options.priority,
             timeout: (options.timeout != 0).then(|| Duration::from_nanos(options.timeout)),

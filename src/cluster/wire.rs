@@ -235,14 +235,30 @@ impl<'a> Command<'a> {
             }
             Self::Run(TaskMessage { remote_id, callable, options, is_traced, args, params }) => {
                 let Options {
-                    target, split_args, priority, group_size, host, pin, timeout, ..
+                    target,
+                    split_args,
+                    priority,
+                    group_size,
+                    host,
+                    pin,
+                    timeout,
+                    is_streamed,
+                    ..
                 } = options;
                 put(out, [RUN, *remote_id]);
                 put_value(
                     out,
                     &(
-                        callable, is_traced, target, split_args, priority, group_size, host, pin,
+                        callable,
+                        is_traced,
+                        target,
+                        split_args,
+                        priority,
+                        group_size,
+                        host,
+                        pin,
                         timeout,
+                        is_streamed,
                     ),
                 );
                 put_args(out, args);
@@ -283,6 +299,7 @@ impl<'a> Command<'a> {
                     host,
                     pin,
                     timeout,
+                    is_streamed,
                 ) = take_value(from)?;
                 let options = Options {
                     target,
@@ -292,6 +309,7 @@ impl<'a> Command<'a> {
                     host,
                     pin,
                     timeout,
+                    is_streamed,
                     ..Options::NONE
                 };
                 let (args, params) = (take_args(from, base, args)?, take_bytes(from)?);

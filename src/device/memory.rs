@@ -242,22 +242,55 @@ impl Device {
         let guarded = resources.buffers.iter().filter(|(_, buffer)| !buffer.guard.is_empty());
         let guarded: Vec<_> = guarded.map(|(&address, buffer)| (address, buffer.clone())).collect();
         drop(resources);
-        let mut found = Vec::new();
-        for (address, buffer) in guarded {
-            let mut guard = vec![0; buffer.guard.len()];
-            let read = self.read(address + buffer.guard.start, &mut guard);
-            // Another thread may have freed it meanwhile.
-            if !self.resources().buffers.contains_key(&address) {
-                continue;
-            }
-            if let Some(last) = read.map(|()| guard.iter().rposition(|&byte| byte != SENTINEL))? {
-                let excess = buffer.guard.start + last + 1 - buffer.bytes;
-                let bound = if last + 1 == guard.len() { " or more" } else { "" };
-                let text =
-                    format!("{} was overrun by {excess} bytes{bound}", buffer.describe(address));
-                found.push(Overrun { address, bytes: buffer.bytes, excess, text });
-            }
+        guarded
+            .iter()
+            .filter_map(|(address, buffer)| self.overrun(*address, buffer).transpose())
+            .collect()
+    }
+
+    fn overrun(&self, address: Handle, buffer: &Buffer) -> Result<Option<Overrun>> {
+        let mut guard = vec![0; buffer.guard.len()];
+        let read = self.read(address + buffer.guard.start, &mut guard);
+        // Another thread may have freed it meanwhile.
+        if !self.resources().buffers.contains_key(&address) {
+            return Ok(None);
         }
-        Ok(found)
+        Ok(read.map(|()| guard.iter().rposition(|&byte| byte != SENTINEL))?.map(|last| {
+            let excess = buffer.guard.start + last + 1 - buffer.bytes;
+            let bound = if last + 1 == guard.len() { " or more" } else { "" };
+            let text = format!("{} was overrun by {excess} bytes{bound}", buffer.describe(address));
+            Overrun { address, bytes: buffer.bytes, excess, text }
+        }))
+    }
+
+    /// Checks the guard of the buffer at `address`, which an overrun calls `name`, and restores it.
+    pub(super) fn take_overrun(&self, address: Handle, name: &str) -> Result<Option<Overrun>> {
+        let Some(buffer) = self.resources().buffers.get(&address).cloned() else { return Ok(None) };
+        let (start, guard) = (address + buffer.guard.start, [SENTINEL; GUARD_BYTES + BLOCK]);
+        let bytes = buffer.guard.len();
+        let Some(overrun) = self.overrun(address, &Buffer { name: name.into(), ..buffer })? else {
+            return Ok(None);
+        };
+        // SAFETY: the source is live, and no guard is longer.
+        unsafe {
+            self.transfer(
+                start,
+                guard.as_ptr().expose_provenance(),
+                bytes,
+                RT_MEMCPY_HOST_TO_DEVICE,
+            )
+        }?;
+        Ok(Some(overrun))
+    }
+
+    /// Whether a live buffer has exactly these bytes.
+    pub(super) fn is_whole_buffer(&self, address: Handle, bytes: usize) -> bool {
+        self.resources().buffers.get(&address).is_some_and(|buffer| buffer.bytes == bytes)
+    }
+
+    /// How much the runtime could still allocate, if it says.
+    pub(super) fn free_bytes(&self) -> Option<usize> {
+        let mut free = 0;
+        self.enter().and_then(|()| self.runtime.rtMemGetInfo(&mut free, &mut 0)).ok().map(|()| free)
     }
 }

@@ -8,6 +8,7 @@ mod description;
 mod failures;
 mod fault;
 mod hccl;
+pub(crate) mod hooks;
 mod kernel;
 mod launch;
 mod memory;

@@ -74,6 +74,7 @@ functions! {
     safe fn rtSetDeviceSatMode(mode: u32);
     safe fn rtDeviceSetLimit(device: i32, limit: u32, value: u32);
     safe fn rtMalloc(address: &mut Handle, bytes: u64, kind: u32, module: u16);
+    safe fn rtMemGetInfo(free: &mut usize, total: &mut usize);
     safe fn rtFree(address: Handle);
     unsafe fn rtMemcpy(to: usize, room: u64, from: usize, bytes: u64, kind: u32);
     safe fn rtStreamCreate(stream: &mut Handle, priority: i32);

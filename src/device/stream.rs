@@ -70,22 +70,28 @@ impl Device {
         ended.into_iter().try_for_each(|block| self.free(block))
     }
 
-    /// Waits without a limit, or until `should_stop`. That is polled only on the CPU device, the one
-    /// runtime that is known to allow another wait after one has timed out.
+    /// The same for up to `slice`; false if the tasks have not ended by then. Only the CPU device is
+    /// known to let a wait that has timed out be taken up again, so any other waits without a limit.
+    pub(super) fn synchronize_for(&self, stream: Handle, slice: Duration) -> Result<bool> {
+        let slice = self.runtime.is_cpu().then_some(slice);
+        let outcome = self.synchronize(stream, slice);
+        let fault = outcome.as_ref().err().and_then(|error| error.device_fault());
+        match slice.and(fault).is_some_and(|fault| fault.code == STREAM_SYNC_TIMEOUT as u32) {
+            true => Ok(false),
+            false => outcome.map(|()| true),
+        }
+    }
+
+    /// The same without a limit, unless `should_stop`.
     pub(super) fn synchronize_until(
         &self,
         stream: Handle,
         should_stop: impl Fn() -> bool,
     ) -> Result<()> {
-        let slice = self.runtime.is_cpu().then_some(Duration::from_millis(50));
-        loop {
-            let outcome = self.synchronize(stream, slice);
-            let code =
-                outcome.as_ref().err().and_then(|error| error.device_fault()).map(|it| it.code);
-            if slice.is_none() || code != Some(STREAM_SYNC_TIMEOUT as u32) || should_stop() {
-                return outcome;
-            }
+        while !self.synchronize_for(stream, Duration::from_millis(50))? {
+            ensure!(!should_stop(), "it was asked to stop");
         }
+        Ok(())
     }
 
     /// Unless it `is_forced`, it waits for the stream's tasks.

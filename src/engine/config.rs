@@ -124,6 +124,12 @@ fn check_range(name: &str, value: Option<usize>, least: usize, most: usize) -> R
 }
 
 impl Config {
+    /// Whether children check the writes of tasks, which the environment may ask for too.
+    pub(crate) fn checks_writes(&self) -> bool {
+        let asked = std::env::var_os("DISTWORKER_CHECK_WRITES");
+        self.check_writes || asked.is_some_and(|value| !value.is_empty() && value != "0")
+    }
+
     /// For a worker of the library's own, which has only threads.
     pub(crate) fn internal(threads: u32) -> Self {
         Self {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Engine, Registrations};
+use crate::exec::devices::DeviceCounters;
 use crate::exec::process::Symbol;
 use crate::graph::Hold;
 use crate::memory::directory::Residence;
@@ -34,6 +35,8 @@ pub struct HostInfo {
     pub bytes_received: u64,
     /// The memory that it gives to copies now.
     pub copy_bytes: u64,
+    /// What has been copied to and from the devices of its chips.
+    pub devices: DeviceCounters,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

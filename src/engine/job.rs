@@ -17,6 +17,7 @@ use super::lifecycle::Lifecycle;
 use super::task_graph::{belongs_to, is_over};
 use super::waits::{Goal, deadline};
 use crate::error::{ensure, error};
+use crate::exec::devices::Asker;
 use crate::graph::{Client, Node, SubmittedBy, Table};
 use crate::limits::MAX_NAME_BYTES;
 use crate::sync::{Mutex, MutexGuard};
@@ -183,7 +184,8 @@ impl Job {
         let (engine, state) = (self.engine()?, self.state.lock());
         let reports_before = state.reported.0;
         let mut state = self.await_tasks(&engine, state, timeout)?;
-        if let Some(error) = self.take_failure(&engine) {
+        let outcome = self.take_failure(&engine).map_or(Ok(()), Err);
+        if let Err(error) = engine.waits.with_losses(outcome, || Asker::Job(self.client)) {
             state.reported = (state.reported.0 + 1, Some(error));
         }
         match &state.reported {

@@ -27,6 +27,7 @@ mod submitter;
 mod supervisor;
 mod task;
 mod task_graph;
+mod tokens;
 mod waits;
 
 use std::mem::ManuallyDrop;
@@ -56,6 +57,7 @@ use self::start::Services;
 use self::submitter::Submitter;
 pub use self::task::Task;
 use self::task_graph::TaskGraph;
+use self::tokens::Tokens;
 use self::waits::Waits;
 use crate::builtin::Builtin;
 use crate::memory::{Arena, Results};
@@ -75,6 +77,8 @@ pub struct Engine {
     pub(crate) submitter: Arc<Submitter>,
     /// Blocks a caller or a task until its goal is reached.
     pub(crate) waits: Arc<Waits>,
+    /// Polls the tokens of thread tasks that finish later.
+    pub(crate) tokens: Arc<Tokens>,
     /// Runs thread tasks.
     runner: Arc<Runner>,
     /// The arena and the results, with frees and scopes.
@@ -132,12 +136,13 @@ impl Worker {
                 Arc::new(Registry::new(life.clone(), executors.clone(), is_topmost, |it| {
                     builtin(this, it)
                 }));
+            let devices = completion::new_devices(&config, (&registry, &graph, &executors), &arena);
             let launches = part!(Launches {
                 uses: graph, executors, arena, results;
                 own: watched, inline_replays
             });
             let completion = Arc::new(part!(Completion {
-                uses: life, registry, graph, executors, arena;
+                uses: life, registry, graph, executors, devices, arena;
                 own: timers, queue, failure_hook, trace_writer, retried;
                 launches: launches
             }));
@@ -150,6 +155,7 @@ impl Worker {
                 own: handles, thread_groups;
                 stack_bytes: config.thread_stack_bytes
             }));
+            let tokens = Arc::new(part!(Tokens { uses: completion; own: state }));
             let waits = Arc::new(part!(Waits {
                 uses: config, life, registry, graph, executors, completion, buffers, runner;
                 own: wait_graph, interrupt_hook
@@ -173,7 +179,7 @@ impl Worker {
                 own: stored, local_chip, relays
             });
             part!(Engine {
-                uses: submitter, waits, runner, buffers, completion, registry, executors, graph, life,
+                uses: submitter, waits, tokens, runner, buffers, completion, registry, executors, graph, life,
                     config, this;
                 own: services, handle;
                 payloads: payloads, inspector: inspector, cluster_id: cluster_id

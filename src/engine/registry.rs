@@ -2,9 +2,9 @@
 
 use std::ffi::{CStr, c_void};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use super::executors::Executors;
 use super::hosts::Note;
@@ -16,6 +16,7 @@ use crate::exec::process::Symbol;
 use crate::graph::{AppendVec, Fault, Kind, Label, Spec};
 use crate::limits::{MAX_CALLABLES, MAX_NAME_BYTES};
 use crate::os::LoadedCode;
+use crate::os::library::is_named;
 use crate::sync::Mutex;
 use crate::{Error, Result};
 
@@ -38,6 +39,8 @@ pub(crate) struct Callable {
     pub(super) keeps_thread: bool,
     /// What the hosts call it: its own id, unless it is a late name for an earlier one.
     pub(super) known_as: AtomicU32,
+    /// See [`Callable::is_kernel`].
+    is_kernel: OnceLock<bool>,
     /// What `function.user` points to, for a closure.
     _owner: Option<Arc<dyn Send + Sync>>,
 }
@@ -45,7 +48,16 @@ pub(crate) struct Callable {
 impl Callable {
     fn new(id: u32, name: &str, function: Function, _owner: Option<Arc<dyn Send + Sync>>) -> Self {
         let (name, is_inherited, known_as) = (name.into(), false.into(), id.into());
-        Self { function, name, symbol: None, is_inherited, keeps_thread: false, known_as, _owner }
+        Self {
+            function,
+            name,
+            symbol: None,
+            is_inherited,
+            keeps_thread: false,
+            known_as,
+            is_kernel: OnceLock::new(),
+            _owner,
+        }
     }
 
     fn of_closure<F>(id: u32, name: &str, closure: F) -> Self
@@ -67,6 +79,17 @@ impl Callable {
             keeps_thread: builtin == Builtin::Job,
             ..Self::of_closure(builtin.id(), builtin.name(), closure)
         }
+    }
+
+    /// Whether it is the function of the device layer's kernel tasks. A program may have an address of
+    /// its own for that, which only the name gives away.
+    pub(super) fn is_kernel(&self) -> bool {
+        let entry = self.function.entry as *const c_void;
+        #[cfg(feature = "capi")]
+        if entry == abi::dist_kernel_task_run as *const c_void {
+            return true;
+        }
+        *self.is_kernel.get_or_init(|| is_named(entry, c"dist_kernel_task_run"))
     }
 }
 

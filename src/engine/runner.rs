@@ -274,14 +274,21 @@ impl Runner {
         self.graph.table.prefetch_all_after(&hold);
         // The members of a group all start, since they may wait for each other.
         if !hold.state().has(Flag::Faulted) || hold.options().group_size > 1 {
-            self.call(
-                thread_cx,
-                &hold,
-                hold.spec(),
-                hold.options(),
-                hold.work(rank),
-                clock::coarse_ms(),
-            );
+            let call = |work: Work<'_>| {
+                self.call(thread_cx, &hold, hold.spec(), hold.options(), work, clock::coarse_ms());
+                Ok(())
+            };
+            let called = match hold
+                .is_device_task()
+                .then(|| self.completion.devices.local_memory())
+                .flatten()
+            {
+                Some(memory) => memory.with_addresses(hold.work(rank), call),
+                None => call(hold.work(rank)),
+            };
+            called.unwrap_or_else(|why| {
+                hold.lock().fail(Fault::own(error!(TaskFailed, "cannot run: {why}")))
+            });
         }
         batch.end(hold);
         batch.flush();

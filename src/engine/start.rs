@@ -8,9 +8,11 @@ use std::thread::JoinHandle;
 use super::lifecycle::Stage;
 use super::supervisor::Supervisor;
 use super::{CallableId, Courier, Engine};
+use crate::call::Function;
 use crate::chip::Recipe;
 use crate::clock::{self, NEVER};
 use crate::error::{ensure, error};
+use crate::exec::devices::Opener;
 use crate::exec::pool::Policy;
 use crate::exec::process::{
     CallableEntry, ChildSpec, Event, ForkHooks, Plan, ProcessTree, Start, Symbol,
@@ -29,6 +31,8 @@ pub(crate) struct Setup {
     start_hook: Option<CallableId>,
     pub(super) stop_hook: Option<CallableId>,
     pub(super) courier: Option<Arc<dyn Courier>>,
+    /// How the chips' devices are opened, and `DistDeviceMemory.max_bytes`.
+    device_memory: Option<(Option<Opener>, usize)>,
     affinities: Vec<(WorkerType, u32, Vec<u32>)>,
 }
 
@@ -98,6 +102,30 @@ impl Engine {
         })?
     }
 
+    /// Says how each chip opens the memory of its device: by `open`, which is given `params`.
+    ///
+    /// # Safety
+    /// As for `Registry::register_raw`.
+    pub(crate) unsafe fn set_device_memory(
+        &self,
+        open: Option<Function>,
+        params: &[u8],
+        max_bytes: usize,
+    ) -> Result<()> {
+        self.change_setup(|setup| {
+            ensure!(
+                setup.device_memory.is_none(),
+                "the worker's device memory has been set already"
+            );
+            let register = |function| {
+                let id = self.registry.add_callable("open device", function, None, None);
+                id.map(|id| Opener { callable: id.0 as u32, function, params: params.into() })
+            };
+            setup.device_memory = Some((open.map(register).transpose()?, max_bytes));
+            Ok(())
+        })?
+    }
+
     /// Confines one chip, sub worker or thread to `cpus`; none means no confinement.
     pub fn set_affinity(&self, worker_type: WorkerType, index: u32, cpus: &[u32]) -> Result<()> {
         let (worker_type, count) = match worker_type {
@@ -142,6 +170,10 @@ impl Engine {
         let has_chips = self.config.level == 2 || self.executors.children[Kind::Chip as usize] != 0;
         let chip = has_chips.then(|| self.config.chip_platform().recipe()).transpose()?;
         *self.registry.code_at_init.lock() = Some(os::LoadedCode::now());
+        if let Some((opener, max_bytes)) = &setup.device_memory {
+            self.completion.devices.set_max_bytes(*max_bytes);
+            let _ = opener.clone().map(|opener| self.completion.devices.opener().set(opener));
+        }
         if self.executors.children != [0, 0] {
             self.start_children(setup, chip)?;
         }
@@ -193,7 +225,8 @@ impl Engine {
             })
             .collect();
         self.registry.inherited.store(callables.len(), Relaxed);
-        for &hook in setup.start_hook.iter().chain(&setup.stop_hook) {
+        let open = self.completion.devices.opener().get().map(|it| CallableId(it.callable as i32));
+        for hook in [setup.start_hook, setup.stop_hook, open].into_iter().flatten() {
             let callable = self.registry.callable(hook)?;
             if !callable.is_inherited.load(Relaxed) {
                 return Err(self.registry.not_inherited(hook, &callable.name));
@@ -206,8 +239,6 @@ impl Engine {
             place,
             cpus: setup.cpus_of(place.worker_type, place.index).unwrap_or_default(),
         };
-        let asked = std::env::var_os("DISTWORKER_CHECK_WRITES")
-            .is_some_and(|value| !value.is_empty() && value != "0");
         let processes = Arc::new(ProcessTree::launch(Plan {
             start: match config.spawn {
                 true => Start::Spawn {
@@ -224,7 +255,7 @@ impl Engine {
             arena: &self.buffers.arena.region().whole(),
             staging: self.executors.staging.region(),
             spin_budget: self.executors.spin_budget,
-            check_writes: config.check_writes || asked,
+            check_writes: config.checks_writes(),
             chip,
         })?);
         *self.services.processes.lock() = Some(processes.clone());

@@ -107,6 +107,7 @@ impl Engine {
         {
             log::warn!("results are lost: {error}");
         }
+        self.completion.devices.stop(self.graph.is_quiet());
         let stop_hook = self
             .services
             .setup
@@ -192,6 +193,7 @@ impl Engine {
         self.executors.control.doorbell().ring();
         self.executors.threads.permits.set_quit(true);
         self.executors.pools.iter().for_each(|pool| pool.request_exit());
+        self.tokens.stop(is_quiet);
         // It has to have gone before the children do, or it would replace them.
         supervisor.filter(|_| is_quiet).map(std::thread::JoinHandle::join);
         processes.inspect(|processes| processes.shutdown(deadline));

@@ -45,8 +45,11 @@ impl Supervisor<'_> {
             let mut batch = CompletionBatch::new(completion, None);
             for event in std::mem::take(&mut *self.news.lock()) {
                 match event {
-                    Event::Exited { index, how } => (executors.pools.iter())
-                        .for_each(|pool| pool.on_child_exit(index, &how, &mut batch.ended)),
+                    Event::Exited { index, how } => {
+                        completion.devices.on_child_exit(index, &how);
+                        (executors.pools.iter())
+                            .for_each(|pool| pool.on_child_exit(index, &how, &mut batch.ended))
+                    }
                     Event::ForkServerLost { how } => {
                         log::warn!("the template process {how}, so children will not be replaced")
                     }
@@ -63,6 +66,10 @@ impl Supervisor<'_> {
                 next = next.min(on_executor!(executors, id, |it| it.tick(now, &mut batch.ended)));
                 batch.flush();
             }
+            let (released, due) = completion.devices.supervise(now);
+            batch.take_released(released);
+            batch.flush();
+            next = next.min(due);
             if next > now {
                 doorbell.wait(rings, clock::until(next));
             }

@@ -79,6 +79,8 @@ pub struct Task<'a> {
     pub leaves_data: bool,
     /// Whether it is refused at a full window.
     pub never_waits: bool,
+    /// Whether it may be called while the tokens of earlier tasks of its child are pending.
+    pub is_streamed: bool,
     /// The job that it joins.
     pub job: Option<&'a Job>,
     /// See `Options::is_relayed`.
@@ -87,6 +89,8 @@ pub struct Task<'a> {
     pub(crate) results: &'a [TaskResult],
     /// Whether it is being captured, and may give each launch its result.
     pub(crate) shares_launch_result: bool,
+    /// Whether it has been through `Submitter::submit_to_device`.
+    pub(crate) may_use_device: bool,
     /// Whether the engine has put the cells of results among `args`: see `results.rs`.
     pub(crate) has_cells: bool,
     /// Then, the results that it takes.
@@ -116,6 +120,8 @@ impl Default for Task<'_> {
             is_relayed: false,
             results: &[],
             shares_launch_result: false,
+            is_streamed: false,
+            may_use_device: false,
             has_cells: false,
             inputs: &[],
         }
@@ -152,6 +158,7 @@ impl Task<'_> {
             ("DIST_TASK_SPLIT_ARGS", self.split_args),
             ("DIST_TASK_ON_HOST", self.host.is_some()),
             ("DIST_TASK_LEAVE_DATA", self.leaves_data),
+            ("DIST_TASK_STREAMED", self.is_streamed),
             ("`group_size`", self.group_size > 1),
             ("`max_retries`", self.max_retries != 0),
             ("`params`", !self.params.is_empty()),
@@ -172,6 +179,7 @@ impl Task<'_> {
             timeout: self.timeout(),
             split_args: self.split_args,
             notify: self.notify,
+            is_streamed: self.is_streamed,
             ..Options::NONE
         }
     }

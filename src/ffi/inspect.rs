@@ -37,6 +37,11 @@ pub unsafe extern "C" fn dist_worker_counters(
             staging_in_use: now.staging_in_use,
             results: now.results,
             result_bytes_in_use: now.result_bytes_in_use,
+            bytes_to_devices: now.devices.bytes_in,
+            bytes_from_devices: now.devices.bytes_out,
+            device_transfers: now.devices.transfers,
+            device_evictions: now.devices.evictions,
+            device_bytes_in_use: now.devices.in_use,
         };
         fill_sized(counters, "counters", |to| *to = filled)
     })

@@ -12,6 +12,7 @@ mod memory;
 mod tasks;
 
 mod call;
+mod device_memory;
 mod graph;
 mod hosts;
 mod inspect;

@@ -33,7 +33,7 @@ pub(super) unsafe fn with_task(
         with_sized(task, "task", |from| {
             with_new_results(from, |results| {
                 let has = |flag: DistTaskFlags| from.flags & flag as u32 != 0;
-                check_flags(from.flags, DistTaskFlags::DIST_TASK_LAUNCH_RESULT as u32)?;
+                check_flags(from.flags, DistTaskFlags::DIST_TASK_STREAMED as u32)?;
                 let pinned = has(DistTaskFlags::DIST_TASK_PINNED);
                 ensure!(
                     pinned || from.worker_index == 0,
@@ -73,6 +73,8 @@ pub(super) unsafe fn with_task(
                     is_relayed: false,
                     results,
                     shares_launch_result: has(DistTaskFlags::DIST_TASK_LAUNCH_RESULT),
+                    is_streamed: has(DistTaskFlags::DIST_TASK_STREAMED),
+                    may_use_device: false,
                     has_cells: false,
                     inputs: &[],
                 };

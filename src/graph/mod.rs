@@ -25,6 +25,8 @@ pub(crate) use slot::{
     Closed, EndedRange, Flag, Guard, Hold, InstantiatedGraph, Node, NodeEditor, Phase, Start,
     Vacant, prefetch_edges,
 };
-pub(crate) use spec::{Kind, Label, Listener, Options, Order, Spec, check_retries};
+pub(crate) use spec::{
+    Gate, Kind, Label, Listener, Options, Order, Spec, check_device_aliases, check_retries,
+};
 pub use spec::{OnComplete, TaskId};
 pub(crate) use table::Table;

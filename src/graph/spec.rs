@@ -165,6 +165,19 @@ impl Spec {
     }
 }
 
+/// What a node needs of `exec/devices` when it is ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Gate {
+    /// Nothing: it cannot tell where bytes are, or no task had used a device when it was submitted.
+    None,
+    /// Its arguments at home.
+    Host,
+    /// A write-back too, since it may use bytes of the nodes that it follows by their ids.
+    HostAfter,
+    /// Some arguments on its chip's device, and the others at home.
+    Device,
+}
+
 /// The part that most nodes leave at its default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Options {
@@ -181,6 +194,13 @@ pub(crate) struct Options {
     pub(crate) host: Option<u16>,
     /// Its end may be reported while its results are on other hosts.
     pub(crate) is_relayed: bool,
+    /// It may be called while the tokens of earlier tasks of its child are pending.
+    pub(crate) is_streamed: bool,
+    pub(crate) gate: Gate,
+    /// With a gate: whether its end may be reported while bytes are on devices, and `Devices::epoch`
+    /// at its submit.
+    pub(crate) leaves_data: bool,
+    pub(crate) epoch: u32,
 }
 
 impl Options {
@@ -195,12 +215,16 @@ impl Options {
         target: WorkerType::Thread,
         host: None,
         is_relayed: false,
+        is_streamed: false,
+        gate: Gate::None,
+        leaves_data: false,
+        epoch: 0,
     };
 
     /// Whether they say only where, when and for how long one worker runs the task.
     #[inline]
     pub(crate) fn is_placement_only(&self) -> bool {
-        self.group_size == 1 && self.max_retries == 0 && !self.notify
+        self.group_size == 1 && self.max_retries == 0 && !self.notify && self.gate != Gate::Device
     }
 }
 
@@ -213,6 +237,39 @@ pub(crate) fn check_retries(options: &Options, args: &[Arg]) -> crate::Result<()
             ensure!(
                 Tile::of(arg).is_none_or(|read| !written.overlaps(&read)),
                 "the task cannot have `max_retries`: it writes bytes that it reads in argument {index}"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Refuses arguments of which the task would have two copies, if it may write to one. Their sizes
+/// have been checked.
+pub(crate) fn check_device_aliases(options: &Options, args: &[Arg]) -> crate::Result<()> {
+    if !args.iter().any(Arg::is_on_device) {
+        return Ok(());
+    }
+    let members = options.group_size as usize;
+    ensure!(
+        members == 1
+            || options.split_args
+            || !args.iter().any(|it| it.is_on_device() && it.writes()),
+        "several members cannot write one argument on their devices; use DIST_TASK_SPLIT_ARGS"
+    );
+    // Members share the host's bytes, but not those of their devices.
+    let each = if options.split_args { args.len() / members } else { args.len() };
+    let copy = |index: usize| args[index].is_on_device().then(|| index / each);
+    let data = || (0..args.len()).filter(|&it| args[it].is_data() && !args[it].ptr.is_null());
+    let mut copies: smallvec::SmallVec<[_; 2]> = data().map(copy).collect();
+    copies.sort_unstable();
+    copies.dedup();
+    for &writer in copies.iter().filter(|_| copies.len() > 1) {
+        let written = data().filter(|&it| copy(it) == writer && args[it].writes());
+        let written = TileIndex::new(written.filter_map(|it| Tile::of(&args[it])));
+        for index in data().filter(|&it| copy(it) != writer) {
+            ensure!(
+                Tile::of(&args[index]).is_none_or(|tile| !written.overlaps(&tile)),
+                "argument {index} overlaps bytes that the task writes elsewhere: on the host, or on a device"
             );
         }
     }

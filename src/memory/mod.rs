@@ -5,6 +5,7 @@
 
 mod blocks;
 mod buffers;
+pub(crate) mod device;
 pub(crate) mod directory;
 mod extents;
 mod gates;

@@ -41,9 +41,8 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(args: &[Arg], in_arena: impl Fn(usize) -> bool) -> Self {
-        let staged =
-            args.iter().enumerate().filter(|(_, arg)| arg.is_data() && !in_arena(arg.ptr.addr()));
+    fn of(args: &[Arg], needs_copy: impl Fn(&Arg) -> bool) -> Self {
+        let staged = args.iter().enumerate().filter(|(_, arg)| arg.is_data() && needs_copy(arg));
         let mut has_gaps = false;
         let place = |(index, arg)| {
             let tile = Tile::of(arg)?;
@@ -102,6 +101,8 @@ struct StagingState {
 pub(crate) struct Staging {
     region: Region,
     arena: Range<usize>,
+    /// Whether the copies are for hosts. A chip needs none of an argument on its device.
+    is_for_hosts: bool,
     state: Mutex<StagingState>,
 }
 
@@ -133,7 +134,12 @@ impl Staging {
             gates: Gates::new(region.len(), workers, alarm),
             stale: Stale::default(),
         };
-        Self { region, arena: arena.mapping_addresses(), state: Mutex::new(state) }
+        Self {
+            region,
+            arena: arena.mapping_addresses(),
+            is_for_hosts: workers[2] != 0,
+            state: Mutex::new(state),
+        }
     }
 
     pub(crate) fn region(&self) -> &Region {
@@ -145,7 +151,10 @@ impl Staging {
     }
 
     fn layout(&self, args: &[Arg]) -> Layout {
-        Layout::of(args, |address| self.arena.contains(&address) || super::is_placeholder(address))
+        let is_visible = |address| self.arena.contains(&address) || super::is_placeholder(address);
+        Layout::of(args, |arg| {
+            !is_visible(arg.ptr.addr()) && (self.is_for_hosts || !arg.is_on_device())
+        })
     }
 
     /// Refuses arguments whose copy could never fit.

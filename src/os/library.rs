@@ -17,6 +17,14 @@ pub(crate) fn look_up(address: *const c_void) -> Option<libc::Dl_info> {
     }
 }
 
+/// Whether the function at `address` is exported as `name`.
+pub(crate) fn is_named(address: *const c_void, name: &CStr) -> bool {
+    let found = look_up(address)
+        .filter(|it| !it.dli_sname.is_null() && it.dli_saddr.cast_const() == address);
+    // SAFETY: the loader's strings live as long as the library.
+    found.is_some_and(|found| unsafe { CStr::from_ptr(found.dli_sname) } == name)
+}
+
 /// Whether the code at `address` lies in the main program, and not in a shared library.
 pub(crate) fn is_in_program(address: *const c_void) -> bool {
     // SAFETY: the call only reads. The value is the address of the main program's headers.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::call::Arg;
 use crate::graph::tracker::{Footprint, Joins, Progress, Source, TaskRef, Tracker};
-use crate::graph::{ArgList, Kind, Options, Spec};
+use crate::graph::{ArgList, Gate, Kind, Options, Spec};
 use crate::memory::is_placeholder;
 
 /// How a 32-bit integer in a graph's data chooses among bodies.
@@ -62,8 +62,10 @@ impl Visibility {
     }
 
     pub(super) fn needs_staging(&self, kind: Kind, args: &[Arg]) -> bool {
+        let is_read_there =
+            |arg: &&Arg| arg.is_data() && (kind == Kind::Hosted || !arg.is_on_device());
         (kind.pool().is_some() || kind == Kind::Hosted && self.hosts_stage)
-            && args.iter().any(|arg| arg.is_data() && self.is_foreign(arg.ptr.addr()))
+            && args.iter().filter(is_read_there).any(|arg| self.is_foreign(arg.ptr.addr()))
     }
 }
 
@@ -91,6 +93,15 @@ impl Recorded {
 
     pub(super) fn is_task(&self) -> bool {
         !matches!(self.spec.kind, Kind::Join | Kind::Event | Kind::Launch)
+    }
+
+    /// The gate that it needs once tasks use the chips' devices.
+    pub(super) fn gate(&self) -> Gate {
+        match self.options.gate {
+            Gate::None if !self.after.is_empty() => Gate::HostAfter,
+            Gate::None if !self.args.is_empty() && self.spec.kind != Kind::Launch => Gate::Host,
+            gate => gate,
+        }
     }
 
     /// Its spec and options in a launch of this `priority`.

@@ -8,7 +8,7 @@ use super::block::{Block, Recorded};
 use super::plan::{Bindings, NodeRef, Plan, Relocation};
 use super::timing::ReplayTiming;
 use crate::Result;
-use crate::graph::{InstantiatedGraph, Kind, NodeEditor, Spec, Table};
+use crate::graph::{Gate, InstantiatedGraph, Kind, NodeEditor, Spec, Table};
 use crate::memory::{Buffer, Lease, Results};
 
 /// A slot is prefetched this many tasks before it is run.
@@ -88,12 +88,16 @@ impl Slots {
         }
     }
 
-    /// Gives a task its `priority`, and decides whether the arguments that it has now are staged.
+    /// Gives a node its `priority` and its gate, and decides whether the arguments that it has now are staged.
     ///
     /// # Safety
     /// As for [`Slots::edit`].
-    unsafe fn configure(&self, node: NodeRef, priority: i32) {
-        let (mut spec, options) = self.plan.node(node).with_priority(priority);
+    unsafe fn configure(&self, node: NodeRef, (priority, is_gated): (i32, bool)) {
+        let (mut spec, mut options) = self.plan.node(node).with_priority(priority);
+        if is_gated && self.plan.node(node).gate() != Gate::None {
+            options.gate = self.plan.node(node).gate();
+            spec.set(Spec::OPTIONS, true);
+        }
         // SAFETY: by the contract.
         let mut editor = unsafe { self.edit(node) };
         spec.set(Spec::STAGED, self.plan.visibility().needs_staging(spec.kind, editor.args()));
@@ -110,6 +114,7 @@ pub(crate) struct Instance {
     /// Those of the latest launch, which the slots still have.
     addresses: Vec<usize>,
     priority: i32,
+    pub(crate) is_gated: bool,
     /// The tasks whose parameters the latest launch has changed.
     patched: Vec<NodeRef>,
 }
@@ -133,16 +138,25 @@ impl Instance {
             scratch.inspect(|scratch| slots.relocate(in_scratch, scratch.address));
         }
         let addresses = plan.outline.starts.clone();
-        Ok(Self { slots, scratch, result, addresses, priority: 0, patched: Vec::new() })
+        Ok(Self {
+            slots,
+            scratch,
+            result,
+            addresses,
+            priority: 0,
+            is_gated: false,
+            patched: Vec::new(),
+        })
     }
 
     /// Makes the slots those of a launch with `bindings`. It changes only what differs from the last.
+    /// The launch `is_gated` if tasks use the chips' devices.
     ///
     /// # Safety
     /// The nodes of the last launch have ended.
-    pub(crate) unsafe fn bind(&mut self, bindings: &Bindings) {
+    pub(crate) unsafe fn bind(&mut self, bindings: &Bindings, is_gated: bool) {
         let (slots, plan) = (&*self.slots, &*self.slots.plan);
-        let priority = bindings.priority;
+        let settings = (bindings.priority, is_gated);
         // SAFETY: by the contract, and since `self` is borrowed exclusively.
         unsafe {
             let arguments = self.addresses.iter_mut().zip(&bindings.addresses);
@@ -151,12 +165,13 @@ impl Instance {
                     slots.relocate(uses, new);
                 }
                 if plan.visibility().is_foreign(*old) != plan.visibility().is_foreign(new) {
-                    uses.iter().for_each(|it| slots.configure(it.node, priority));
+                    uses.iter().for_each(|it| slots.configure(it.node, settings));
                 }
                 *old = new;
             }
-            if std::mem::replace(&mut self.priority, priority) != priority {
-                plan.nodes().for_each(|(node, _)| slots.configure(node, priority));
+            if (self.priority, self.is_gated) != settings {
+                (self.priority, self.is_gated) = settings;
+                plan.nodes().for_each(|(node, _)| slots.configure(node, settings));
             }
             for node in self.patched.drain(..) {
                 slots.edit(node).params().copy_from_slice(&plan.node(node).params);

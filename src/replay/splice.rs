@@ -5,14 +5,14 @@ use super::plan::{Bindings, Plan};
 use super::recording::Recording;
 use crate::Result;
 use crate::call::Arg;
-use crate::graph::{Kind, Options, Spec, TaskId, check_retries};
+use crate::graph::{Kind, Options, Spec, TaskId, check_device_aliases, check_retries};
 
 /// Checks a task again, with its new arguments, and gives what it is from now on.
 pub(super) type Recheck<'a> = &'a dyn Fn((Spec, Options), &[Arg]) -> Result<(Spec, Options)>;
 
-/// The one check of a task that depends on where its arguments lie.
+/// The checks of a task that depend on where its arguments lie.
 pub(super) fn recheck_retries(task: (Spec, Options), args: &[Arg]) -> Result<(Spec, Options)> {
-    check_retries(&task.1, args).map(|()| task)
+    check_retries(&task.1, args).and_then(|()| check_device_aliases(&task.1, args)).map(|()| task)
 }
 
 struct Splice<'a> {

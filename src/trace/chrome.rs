@@ -34,6 +34,8 @@ enum Entry<'a> {
         cname: Option<&'a str>,
         args: Details,
     },
+    #[serde(rename = "X")]
+    Transfer { pid: u32, tid: u32, ts: f64, dur: f64, cat: &'a str, name: &'a str, args: Value },
     #[serde(rename = "s")]
     ArrowStart(ArrowEnd),
     #[serde(rename = "f")]
@@ -116,15 +118,41 @@ pub(super) fn write(
     let loss = if *dropped == 0 { String::new() } else { format!(" ({dropped} events dropped)") };
     let args = json!({"name": format!("distworker{loss}")});
     Entry::Metadata { pid: PID, tid: None, name: "process_name", args }.write_after("[", out)?;
-    let tids = write_lanes(out, timeline)?;
+    let (tids, next_tid) = write_lanes(out, timeline)?;
+    write_transfers(out, timeline, next_tid)?;
     write_slices(out, timeline, path, &tids)?;
     write_arrows(out, timeline, &tids)?;
     out.write_all(b"\n]}\n")
 }
 
-/// Names the rows, and gives the row of each span. Viewers need the slices of a row to nest, so a
-/// run that only overlaps another goes to an extra row of its lane.
-fn write_lanes(out: &mut impl Write, timeline: &Timeline<'_>) -> io::Result<Vec<u32>> {
+fn write_row_name(out: &mut impl Write, tid: u32, name: &str) -> io::Result<()> {
+    [("thread_name", json!({"name": name})), ("thread_sort_index", json!({"sort_index": tid}))]
+        .into_iter()
+        .try_for_each(|(name, args)| {
+            Entry::Metadata { pid: PID, tid: Some(tid), name, args }.write(out)
+        })
+}
+
+/// A row for each chip and direction, from `first_tid` on.
+fn write_transfers(
+    out: &mut impl Write,
+    timeline: &Timeline<'_>,
+    first_tid: u32,
+) -> io::Result<()> {
+    for ((&lane, copies), tid) in timeline.transfers.iter().zip(first_tid..) {
+        write_row_name(out, tid, &timeline.copy_lane_name(lane))?;
+        let name = if lane.is_out { "copy out" } else { "copy in" };
+        for &([start, end], bytes) in copies {
+            let (ts, dur, args) = (micros(start), micros(end - start), json!({"bytes": bytes}));
+            Entry::Transfer { pid: PID, tid, ts, dur, cat: "transfer", name, args }.write(out)?;
+        }
+    }
+    Ok(())
+}
+
+/// Names the rows, and gives the row of each span and the first row that is free. Viewers need the
+/// slices of a row to nest, so a run that only overlaps another goes to an extra row of its lane.
+fn write_lanes(out: &mut impl Write, timeline: &Timeline<'_>) -> io::Result<(Vec<u32>, u32)> {
     // For each row of each lane, the ends of the slices that are open, innermost last.
     let mut lanes = vec![vec![Vec::<u64>::new()]; timeline.lanes.len()];
     lanes.push(Vec::new());
@@ -151,19 +179,14 @@ fn write_lanes(out: &mut impl Write, timeline: &Timeline<'_>) -> io::Result<Vec<
         let name = lane.map_or("no worker".into(), |lane| timeline.lane_name(lane));
         for row in 0..rows.len() {
             let extra = if row == 0 { String::new() } else { format!(" +{row}") };
-            for (name, args) in [
-                ("thread_name", json!({"name": format!("{name}{extra}")})),
-                ("thread_sort_index", json!({"sort_index": tid})),
-            ] {
-                Entry::Metadata { pid: PID, tid: Some(tid), name, args }.write(out)?;
-            }
+            write_row_name(out, tid, &format!("{name}{extra}"))?;
             tid += 1;
         }
     }
     for (tid, span) in tids.iter_mut().zip(&timeline.spans) {
         *tid += first_tids[span.lane as usize];
     }
-    Ok(tids)
+    Ok((tids, tid))
 }
 
 fn write_slices(

@@ -43,6 +43,13 @@ pub(super) enum Event {
         what: Mark,
         time: u64,
     },
+    /// A copy to the device of a chip if it `is_in`, and otherwise from it.
+    Transfer {
+        chip: u16,
+        is_in: bool,
+        bytes: u64,
+        times: [u64; 2],
+    },
 }
 
 const EDGE: u8 = 1;
@@ -51,6 +58,7 @@ const RAN: u8 = 3;
 const FAILED: u8 = 4;
 const MARK: u8 = 5;
 const JOIN: u8 = 6;
+const TRANSFER: u8 = 7;
 
 /// By discriminant.
 const MARKS: [Mark; 4] = [Mark::Event, Mark::Launch, Mark::Cancelled, Mark::Lost];
@@ -75,6 +83,9 @@ impl Event {
             Self::Mark { task, callable, what, time } => {
                 [head(MARK, what as u8, 0, callable), task, time, 0]
             }
+            Self::Transfer { chip, is_in, bytes, times: [start, end] } => {
+                [head(TRANSFER, is_in.into(), chip, 0), bytes, start, end]
+            }
         }
     }
 
@@ -90,6 +101,12 @@ impl Event {
                 Self::Run { task, callable, worker, times: [second, third], ok: kind == RAN }
             }
             MARK => Self::Mark { task, callable, what: *MARKS.get(detail)?, time: second },
+            TRANSFER => Self::Transfer {
+                chip: (head >> 16) as u16,
+                is_in: detail != 0,
+                bytes: task,
+                times: [second, third],
+            },
             _ => return None,
         })
     }

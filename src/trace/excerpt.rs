@@ -41,6 +41,7 @@ impl Excerpt {
             Event::Run { task, callable, .. } | Event::Mark { task, callable, .. } => new(*task)
                 .map(|new| (*task, *callable) = (new.0, new.1.unwrap_or(*callable)))
                 .is_some(),
+            Event::Transfer { .. } => true,
         });
     }
 
@@ -56,7 +57,9 @@ impl Excerpt {
             all.hosts.push((all.events.len(), host));
             all.events.extend(recording.events.into_iter().map(|mut event| {
                 match &mut event {
-                    Event::Run { times, .. } => times.iter_mut().for_each(shift),
+                    Event::Run { times, .. } | Event::Transfer { times, .. } => {
+                        times.iter_mut().for_each(shift)
+                    }
                     Event::Mark { time, .. } => shift(time),
                     Event::Edge { .. } | Event::Join { .. } | Event::Nest { .. } => {}
                 }

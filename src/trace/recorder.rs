@@ -118,7 +118,7 @@ impl Log {
         let mut clamped = 0;
         for event in &mut events {
             match event {
-                Event::Run { times, .. } => {
+                Event::Run { times, .. } | Event::Transfer { times, .. } => {
                     clamped += u64::from(!scale.is_possible(*times));
                     *times = scale.interval(*times);
                 }
@@ -295,6 +295,18 @@ impl TraceWriter {
     ) {
         let worker = (place.worker_type, place.index as u16);
         self.record(tracer, Event::Run { task, callable, worker, times: ticks, ok });
+    }
+
+    /// A copy of `bytes` to the device of `chip` if it `is_in`, and otherwise from it.
+    pub(crate) fn transfer(
+        &mut self,
+        tracer: &Tracer,
+        chip: u16,
+        is_in: bool,
+        bytes: u64,
+        ticks: [u64; 2],
+    ) {
+        self.record(tracer, Event::Transfer { chip, is_in, bytes, times: ticks });
     }
 
     /// A node that ended now without a run. Events and launches have no `callable`.

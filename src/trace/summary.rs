@@ -30,6 +30,15 @@ pub(super) fn write(
         let (name, busy) = (timeline.lane_name(lane), Time(lane.busy));
         writeln!(out, "{name:<28} {:>9} {busy:>10} {idle:>6.1}%", lane.runs)?;
     }
+    if !timeline.transfers.is_empty() {
+        writeln!(out, "\n{:<28} {:>9} {:>10} {:>14}", "device", "copies", "busy", "bytes")?;
+    }
+    for (&lane, copies) in &timeline.transfers {
+        let busy = Time(copies.iter().map(|([start, end], _)| end - start).sum());
+        let (name, bytes) =
+            (timeline.copy_lane_name(lane), copies.iter().map(|it| it.1).sum::<u64>());
+        writeln!(out, "{name:<28} {:>9} {busy:>10} {bytes:>14}", copies.len())?;
+    }
     Ok(())
 }
 

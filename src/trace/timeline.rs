@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
@@ -71,6 +72,17 @@ pub(super) struct Lane {
     pub(super) busy: u64,
 }
 
+/// One chip's copies in one direction, which the timeline shows as a lane.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct CopyLane {
+    host: u32,
+    chip: u16,
+    pub(super) is_out: bool,
+}
+
+/// The start, the end and the bytes of each copy of a lane.
+pub(super) type Copies = Vec<([u64; 2], u64)>;
+
 pub(super) struct Timeline<'a> {
     names: &'a [String],
     has_hosts: bool,
@@ -81,6 +93,7 @@ pub(super) struct Timeline<'a> {
     /// Pairs of a node and one that depends on it; sorted, without duplicates.
     pub(super) edges: Vec<(u32, u32)>,
     pub(super) joins: Joins,
+    pub(super) transfers: BTreeMap<CopyLane, Copies>,
     pub(super) kept: usize,
     pub(super) dropped: u64,
     pub(super) clamped: u64,
@@ -97,6 +110,7 @@ impl<'a> Timeline<'a> {
             nodes: Vec::new(),
             edges: Vec::new(),
             joins: Joins::default(),
+            transfers: BTreeMap::new(),
             kept: events.len(),
             dropped,
             clamped,
@@ -133,6 +147,11 @@ impl<'a> Timeline<'a> {
         if self.has_hosts { format!("host {}: {place}", place.host) } else { place.to_string() }
     }
 
+    pub(super) fn copy_lane_name(&self, CopyLane { host, chip, is_out }: CopyLane) -> String {
+        let host = if self.has_hosts { format!("host {host}: ") } else { String::new() };
+        format!("{host}chip {chip}: copies {}", if is_out { "out" } else { "in" })
+    }
+
     pub(super) fn is_run(&self, span: &Span) -> bool {
         (span.lane as usize) < self.lanes.len()
     }
@@ -161,11 +180,14 @@ impl<'a> Timeline<'a> {
         let places = self.lanes.iter().map(|lane| key(lane.place));
         let mut lane_of: FxHashMap<_, u32> = places.zip(0..).collect();
         let mut node_of = FxHashMap::default();
+        let host_at = |at| {
+            let earlier = &hosts[..hosts.partition_point(|&(first, _)| first <= at)];
+            earlier.last().map_or(0, |&(_, host)| host)
+        };
         for (at, &event) in events.iter().enumerate() {
             let (id, label, [start, end], lane, outcome) = match event {
                 Event::Run { task, callable, worker: (worker_type, index), times, ok } => {
-                    let earlier = &hosts[..hosts.partition_point(|&(first, _)| first <= at)];
-                    let host = earlier.last().map_or(0, |&(_, host)| host);
+                    let host = host_at(at);
                     let place = Place { worker_type, index: index.into(), device_id: -1, host };
                     let lane = *lane_of.entry(key(place)).or_insert_with(|| {
                         self.lanes.push(Lane { place, runs: 0, busy: 0 });
@@ -181,6 +203,11 @@ impl<'a> Timeline<'a> {
                         Mark::Cancelled | Mark::Lost => Label::Callable(callable),
                     };
                     (task, label, [time; 2], MARKS, Outcome::Marked(what))
+                }
+                Event::Transfer { chip, is_in, bytes, times } => {
+                    let lane = CopyLane { host: host_at(at), chip, is_out: !is_in };
+                    self.transfers.entry(lane).or_default().push((times, bytes));
+                    continue;
                 }
                 Event::Edge { .. } | Event::Join { .. } | Event::Nest { .. } => continue,
             };
@@ -207,7 +234,10 @@ impl<'a> Timeline<'a> {
                         self.nodes[child as usize].parent = Some(parent);
                     }
                 }
-                Event::Join { .. } | Event::Run { .. } | Event::Mark { .. } => {}
+                Event::Join { .. }
+                | Event::Run { .. }
+                | Event::Mark { .. }
+                | Event::Transfer { .. } => {}
             }
         }
         self.joins = Joins::new(events, node_of);

@@ -27,7 +27,7 @@ dist_add_cases(device_cpu PREFIX device
 target_link_libraries(device_cpu PRIVATE "${home}/lib64/libascendcl.so" "${home}/lib64/libruntime.so")
 
 # It does not link to a runtime, so that the layer has to find one.
-dist_add_cases(device_layer PREFIX device SOURCES chips.cpp generations.cpp layer.cpp)
+dist_add_cases(device_layer PREFIX device SOURCES chips.cpp generations.cpp kernel_data.cpp layer.cpp)
 
 foreach(target device_cpu device_layer)
   target_compile_options(${target} PRIVATE -O0)

@@ -3,8 +3,8 @@
 
 namespace {
 
-DistArg use(void *address, size_t bytes, DistAccess access) { return {address, bytes, access, 0, 0, 0, {}}; }
-DistArg scalar(uintptr_t number) { return {reinterpret_cast<void *>(number), 0, DIST_IN, 0, 0, DIST_ARG_NO_COPY, {}}; }
+DistArg use(void *address, size_t bytes, DistAccess access) { return {address, bytes, access, 0, 0, 0, {}, nullptr}; }
+DistArg scalar(uintptr_t number) { return {reinterpret_cast<void *>(number), 0, DIST_IN, 0, 0, DIST_ARG_NO_COPY, {}, nullptr}; }
 
 struct Chips {
     DistWorker *worker;

@@ -95,3 +95,15 @@ uint32_t twice(void *args) {
   memcpy(&word, (char *)args + 20, 8);
   return *word *= 2, *word == 0;
 }
+
+/* from, to, bytes of from, bytes of to, whether to is read, salt: `Mix` of support/device_program.hpp. */
+DIST_KERNEL(hash_mix) {
+  const unsigned char *from = dist_block_pointer(block, 0);
+  unsigned char *to = dist_block_pointer(block, 1);
+  uint64_t hash = VALUE(5);
+  if (block->index != 0) return 0;
+  for (uint64_t i = 0; i < VALUE(2); i++) hash = (hash ^ from[i]) * 0x100000001b3u;
+  for (uint64_t i = 0; VALUE(4) && i < VALUE(3); i++) hash = (hash ^ to[i]) * 0x100000001b3u;
+  for (uint64_t i = 0; i < VALUE(3); i++) to[i] = (unsigned char)((hash = hash * 6364136223846793005u + 1) >> 56);
+  return 0;
+}

@@ -57,9 +57,15 @@ EOF
 # The benchmark checks its own results. No time is looked at.
 check_benchmark() {
     local source=$here/../../benches/device
-    cc "${strict[@]}" -shared -fPIC "$source/empty.c" -o empty.so
-    c++ "${strict[@]}" -I"$PREFIX/include" "$source/streams.cpp" -o streams -L"$PREFIX/lib" -ldistworker -L"$home/lib64" -lruntime
-    LD_LIBRARY_PATH=$PREFIX/lib:$home/lib64 ./streams empty.so 1
+    cc "${strict[@]}" -shared -fPIC "$source/empty.c" -o count.o
+    echo '{"kernelName": "count", "blockDim": 1}' >count.json
+    local program
+    for program in streams data; do
+        c++ "${strict[@]}" -I"$PREFIX/include" "$source/$program.cpp" -o "$program" -L"$PREFIX/lib" -ldistworker -L"$home/lib64" -lruntime
+    done
+    export LD_LIBRARY_PATH=$PREFIX/lib:$home/lib64
+    ./streams count.o 1
+    ./data . 1
 }
 
 "check_$1"

@@ -14,7 +14,7 @@ use crate::engine::context::{Context, Frames, ThreadContext};
 use crate::engine::executors::{ExecutorId, on_executor};
 use crate::error::contain_panic;
 use crate::exec::pool::{COLLECT_BATCH, Ended};
-use crate::graph::{Closed, Hold, Kind, Node, Phase, Spec, prefetch_edges};
+use crate::graph::{Closed, Gate, Hold, Kind, Node, Phase, Spec, prefetch_edges};
 use crate::trace::TraceWriter;
 use crate::{Arg, Error, log};
 
@@ -38,7 +38,7 @@ pub(crate) struct CompletionBatch<'a> {
     /// Holds on nodes that will not run again.
     pub(crate) ended: Ended,
     /// Ready tasks for the executors.
-    outgoing: SmallVec<[Hold; COLLECT_BATCH]>,
+    pub(super) outgoing: SmallVec<[Hold; COLLECT_BATCH]>,
     /// Whether a task has been pushed to this thread's deque, and no other thread has been told.
     must_notify: bool,
 }
@@ -96,7 +96,11 @@ impl<'a> CompletionBatch<'a> {
         match spec.kind {
             _ if spec.is_plain_thread() => self.ready_plain(hold),
             Kind::Chip | Kind::Sub if !hold.enter(Phase::Ready) => self.ended.push(hold),
-            Kind::Chip | Kind::Sub if !spec.has(Spec::STAGED) => self.send(hold),
+            Kind::Chip | Kind::Sub
+                if !spec.has(Spec::STAGED) && hold.options().gate == Gate::None =>
+            {
+                self.send(hold)
+            }
             _ => self.ready_special(hold),
         }
     }
@@ -111,8 +115,18 @@ impl<'a> CompletionBatch<'a> {
 
     #[inline(never)]
     fn ready_special(&mut self, hold: Hold) {
+        let may_have_copies = hold.kind() == Kind::Free && self.completion.devices.has_records();
+        match hold.options().gate {
+            Gate::None if !may_have_copies => self.route(hold),
+            _ => self.pass_gate(hold),
+        }
+    }
+
+    /// Sends on a ready node whose arguments on the host are current.
+    pub(super) fn route(&mut self, hold: Hold) {
         let (executors, options) = (&self.completion.executors, hold.options());
         match hold.kind() {
+            Kind::Chip | Kind::Sub if !hold.spec().has(Spec::STAGED) => self.send(hold),
             Kind::Chip | Kind::Sub => executors.staging.enter(hold, |staged| self.send(staged)),
             Kind::Hosted if hold.enter(Phase::Ready) && hold.spec().has(Spec::STAGED) => {
                 executors.staging.enter(hold, |staged| self.send(staged))
@@ -325,6 +339,9 @@ impl<'a> CompletionBatch<'a> {
 
     /// Gives each executor all its tasks in one call.
     fn send_outgoing_now(&mut self) {
+        if self.completion.devices.is_active() {
+            self.admit_device_tasks();
+        }
         // Events and releases are sent only to the hosts.
         let executor_of = |hold: &Hold| ExecutorId::of(hold.kind()).unwrap_or(ExecutorId::Hosts);
         self.outgoing.sort_by_key(executor_of);

@@ -96,6 +96,7 @@ impl Completion {
     pub(crate) fn end_interrupted(&self, sites: WaitSites, mut batch: CompletionBatch<'_>) {
         let with_tasks = ExecutorId::ALL.into_iter().zip(sites.by_executor);
         for (id, tasks) in with_tasks.filter(|(_, tasks)| !tasks.is_empty()) {
+            self.devices.purge(&tasks);
             on_executor!(self.executors, id, |it| it.cancel(
                 &self.graph.table,
                 tasks,
@@ -150,6 +151,7 @@ impl Completion {
             state.phase() == Phase::Waiting
                 && !state.has(Flag::Sealed)
                 && !state.has(Flag::Known)
+                && !state.has(Flag::Prefetched)
                 && node.whereabouts().is_none()
                 && !(state.has(Flag::Stoppable) && locked.signal.is_some())
         };

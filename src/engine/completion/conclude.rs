@@ -4,6 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::CompletionBatch;
+use super::devices::is_answer_final;
 use crate::engine::context::ThreadContext;
 use crate::engine::hosts::Note;
 use crate::graph::tile::Tile;
@@ -33,6 +34,10 @@ impl CompletionBatch<'_> {
         let (completion, spec, id) = (self.completion, hold.spec(), hold.id());
         completion.graph.table.prefetch_all_after(&hold);
         prefetch_cell(&hold);
+        if completion.devices.is_active() {
+            let Some(left) = self.leave_gate(hold) else { return };
+            hold = left;
+        }
         let mut locked = hold.lock();
         if locked.state().has(Flag::Calling) {
             drop(locked);
@@ -44,8 +49,7 @@ impl CompletionBatch<'_> {
             return completion.executors.tell_hosts(Note::Conclude(hold));
         }
         let was_reported = locked.state().has(Flag::Known);
-        // A cancel that came after the child's answer is too late: successors may have run behind it.
-        let was_answered = spec.kind.pool().is_some() && hold.whereabouts().is_some();
+        let was_answered = is_answer_final(&locked);
         let mut fault = locked.take_fault().filter(|_| !was_answered);
         if fault.is_some() && locked.state().has(Flag::Nests) {
             // The failures of nested tasks count only if this task has not been told of them.

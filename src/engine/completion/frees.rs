@@ -26,7 +26,8 @@ impl Completion {
         {
             nested.retire_bytes(table, buffer, |user| users.push(user));
         }
-        if users.is_empty() && !self.executors.has_copies() {
+        let is_on_devices = self.devices.retire(buffer, !users.is_empty());
+        if users.is_empty() && !self.executors.has_copies() && !is_on_devices {
             drop(root);
             self.release_buffer(buffer);
             return Ok(());

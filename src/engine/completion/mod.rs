@@ -3,6 +3,7 @@
 mod batch;
 mod cancel;
 mod conclude;
+mod devices;
 mod events;
 mod frees;
 mod queue;
@@ -14,6 +15,7 @@ use std::sync::atomic::AtomicU64;
 
 pub(super) use self::batch::CompletionBatch;
 pub(super) use self::cancel::{WaitSites, cancelled};
+pub(super) use self::devices::new_devices;
 pub(super) use self::events::Reach;
 use self::queue::CompletionQueue;
 use self::timers::Timers;
@@ -25,6 +27,7 @@ use super::registry::Registry;
 use super::replay::Launches;
 use super::task_graph::TaskGraph;
 use crate::Error;
+use crate::exec::devices::Devices;
 use crate::exec::pool::{COLLECT_BATCH, Collector};
 use crate::exec::threads::Topic;
 use crate::graph::tile::Tile;
@@ -44,6 +47,8 @@ pub(crate) struct Completion {
     pub(super) registry: Arc<Registry>,
     pub(super) graph: Arc<TaskGraph>,
     pub(super) executors: Arc<Executors>,
+    /// The gate that nodes pass once tasks have arguments on the chips' devices.
+    pub(super) devices: Arc<Devices>,
     pub(super) arena: Arc<Arena>,
     pub(super) timers: Timers,
     pub(super) queue: CompletionQueue,

@@ -70,10 +70,11 @@ impl Completion {
     /// Cancels a task, and leaves its callback to its end. True if it will touch nothing.
     pub(crate) fn revoke(&self, TaskId(id): TaskId) -> bool {
         self.interrupt([id], &cancelled(), Reach::Named);
-        self.graph
-            .table
-            .lock(id)
-            .is_some_and(|task| task.state().phase() == Phase::Waiting && is_idle(&task))
+        self.graph.table.lock(id).is_some_and(|task| {
+            task.state().phase() == Phase::Waiting
+                && !task.state().has(Flag::Prefetched)
+                && is_idle(&task)
+        })
     }
 }
 

@@ -165,7 +165,7 @@ impl Executors {
             None => Region::new("staging", if num_children == 0 { 1 } else { staging_bytes() })?,
         };
         let on_hosts = hosts.as_ref().map_or(0, |hosts| hosts.staged_at_once());
-        let control = ControlRegion::new(num_children)?;
+        let control = ControlRegion::new(num_children, children[0])?;
         let workers = [children[0], children[1], on_hosts];
         let staging = Staging::new(staging, arena.region(), workers, control.alarm());
         if config.spawn && num_children != 0 {

@@ -16,6 +16,7 @@ use super::task_graph::TaskGraph;
 use super::waits::Waits;
 use crate::call::Place;
 use crate::error::error;
+use crate::exec::devices::DeviceCounters;
 use crate::graph::{Flag, Kind, Phase};
 use crate::trace::{Excerpt, Trace, Tracer};
 use crate::{Result, TraceFormat, WorkerType, os};
@@ -48,6 +49,8 @@ pub struct Counters {
     pub results: u64,
     /// How much of `result_bytes` those of them take whose tasks have ended.
     pub result_bytes_in_use: u64,
+    /// What has been copied to and from the chips' devices.
+    pub devices: DeviceCounters,
 }
 
 pub(crate) struct Inspector {
@@ -90,9 +93,9 @@ impl Inspector {
 
     /// What a host's own worker knows of it.
     pub(crate) fn own_info(&self) -> HostInfo {
-        let Counters { running, respawned, .. } = self.own_counters();
+        let Counters { running, respawned, devices, .. } = self.own_counters();
         let (name, pid) = (os::host_name(), std::process::id() as i32);
-        HostInfo { name, pid, running, respawned, ..HostInfo::default() }
+        HostInfo { name, pid, running, respawned, devices, ..HostInfo::default() }
     }
 
     /// Counts what the worker has done. It looks at every task slot, so that tasks count nothing.
@@ -103,6 +106,7 @@ impl Inspector {
             for host in self.host_info().unwrap_or_default() {
                 counters.running += host.running;
                 counters.respawned += host.respawned;
+                counters.devices += host.devices;
             }
         }
         Ok(counters)
@@ -146,6 +150,7 @@ impl Inspector {
             staging_in_use: self.executors.staging.in_use() as u64,
             results: self.buffers.results.count() as u64,
             result_bytes_in_use: self.buffers.results.in_use() as u64,
+            devices: self.completion.devices.counters(),
         }
     }
 

@@ -95,7 +95,13 @@ impl Foreign {
             },
             Self::Function(function) => {
                 let (rank, group_size) = (call.rank, call.group_size);
-                let work = Work { args: &[], params: cast_slice(&params.0), rank, group_size };
+                let work = Work {
+                    args: &[],
+                    params: cast_slice(&params.0),
+                    rank,
+                    group_size,
+                    token: None,
+                };
                 function.call(work, place, call.stop_flag())
             }
         };

@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::{Executable, KeptBuffers, Launch, Launches};
 use crate::engine::completion::CompletionBatch;
 use crate::error::error;
+use crate::graph::tile::Tile;
 use crate::graph::{Fault, Flag, Guard, Hold, Kind, Node, Phase, Spec};
+use crate::memory::directory::Residence;
 use crate::replay::{Admission, Conditional, Instance, Slots};
 use crate::{ErrorKind, log};
 
@@ -47,11 +49,19 @@ impl Launches {
 
     /// Binds `instance`, and makes the tasks of the launch live.
     fn run_launch(&self, hold: Hold, mut instance: Box<Instance>, batch: &mut CompletionBatch<'_>) {
+        // A device task before this launch, or in it, has activated the gate by now.
+        let devices = &batch.completion.devices;
+        let is_gated = devices.is_active();
+        if let Some(scratch) = instance.scratch.filter(|_| is_gated && !instance.is_gated) {
+            // A wait need not bring temporaries home.
+            let bytes = instance.slots.plan.scratch_bytes();
+            devices.set_residence(Tile::span(scratch.address, bytes), Residence::Resident);
+        }
         let mut locked = hold.lock();
         let is_faulted = locked.state().has(Flag::Faulted);
         let launch = Launch::of(&mut locked).expect("a launch has its graph");
         // SAFETY: the pool has an instance only between launches.
-        unsafe { instance.bind(&launch.bindings) };
+        unsafe { instance.bind(&launch.bindings, is_gated) };
         let (slots, priority) = (instance.slots.clone(), launch.bindings.priority);
         launch.instance = Some(instance);
         let may_run =
@@ -59,7 +69,7 @@ impl Launches {
         drop(locked);
         if may_run {
             batch.completion.start_timer(&hold);
-            if slots.timing.begin(!hold.spec().has(Spec::TRACED) && priority == 0) {
+            if slots.timing.begin(!hold.spec().has(Spec::TRACED) && priority == 0 && !is_gated) {
                 self.watch_inline_replay(hold.id());
                 // SAFETY: this launch has the instance, and has not started any of its nodes.
                 batch.ready(unsafe {

@@ -51,7 +51,7 @@ impl Submitter {
     /// Checks what events and launches have in common with tasks. True if an argument stands for
     /// data outside the arena.
     #[inline(always)]
-    fn check_sizes(&self, task: &Task<'_>) -> Result<bool> {
+    pub(super) fn check_sizes(&self, task: &Task<'_>) -> Result<bool> {
         let (args, params, after) = (task.args.len(), task.params.len(), task.after.len());
         ensure!(args <= MAX_ARGS, "the task has {args} arguments; the limit is {MAX_ARGS}");
         ensure!(
@@ -64,8 +64,10 @@ impl Submitter {
             "only a task of a registered callable can take a result, and only that or a launch can \
              have one"
         );
-        let known_flags =
-            Arg::NO_COPY | Arg::BOX | if task.has_cells { Arg::RESULT | Arg::OUTPUT } else { 0 };
+        let known_flags = Arg::NO_COPY
+            | Arg::BOX
+            | Arg::DEVICE
+            | if task.has_cells { Arg::RESULT | Arg::OUTPUT } else { 0 };
         let mut is_foreign = false;
         for (index, arg) in task.args.iter().enumerate() {
             macro_rules! require {
@@ -79,6 +81,10 @@ impl Submitter {
             require!(
                 access <= Access::InOut as u32,
                 "has `access` {access}, which is no DistAccess"
+            );
+            require!(
+                flags & Arg::DEVICE == 0 || task.may_use_device || task.is_relayed,
+                "has DIST_ARG_DEVICE, which only a chip task of a registered function may have"
             );
             require!(flags & !known_flags == 0, "has `flags` {flags:#x}, with an unknown bit");
             let span = match rows {
@@ -114,7 +120,8 @@ impl Submitter {
                     start >= arena.end || end <= Some(arena.start),
                     "starts outside the arena and reaches into it"
                 );
-                is_foreign = true;
+                // A device's bytes are copied from where they are, but a host has to see them first.
+                is_foreign |= flags & Arg::DEVICE == 0 || self.executors.hosts.is_some();
             }
         }
         Ok(is_foreign)
@@ -205,13 +212,15 @@ impl Submitter {
             group_size: options.group_size,
             worker_index: options.pin,
             host: options.host.map(u32::from),
+            split_args: options.split_args,
             has_cells: true,
+            may_use_device: true,
             ..Task::default()
         };
         let callable = self.registry.callable_of_node(spec.callable).expect("it was registered");
-        let checked = self.check_task(callable, &task)?;
-        let Options { pin, target, host, .. } = checked.options;
-        let options = Options { pin, target, host, is_relayed: false, ..options };
+        let checked = self.check_device_task(callable, &task)?;
+        let Options { pin, target, host, gate, .. } = checked.options;
+        let options = Options { pin, target, host, gate, is_relayed: false, ..options };
         Ok((CheckedTask::new(checked.spec.kind, spec.callable, options).spec, options))
     }
 

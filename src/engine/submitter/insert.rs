@@ -13,7 +13,9 @@ use crate::engine::task::{CheckedTask, Task};
 use crate::engine::task_graph::Root;
 use crate::error::ensure;
 use crate::exec::pool::Collector;
-use crate::graph::{Domain, Fault, Flag, Hold, Kind, Label, Spec, SubmittedBy, TaskId, Vacant};
+use crate::graph::{
+    Domain, Fault, Flag, Gate, Hold, Kind, Label, Spec, SubmittedBy, TaskId, Vacant,
+};
 use crate::limits::MAX_NESTING_DEPTH;
 use crate::trace::TraceWriter;
 
@@ -77,6 +79,18 @@ impl Submitter {
                 (&mut **domain, &mut local.trace_writer, None)
             }
         };
+        // Under the lock, so that no node which follows a device task can miss it.
+        if self.completion.devices.is_active()
+            && checked.options.gate == Gate::None
+            && (task.needs_gate() || footprint.is_some())
+        {
+            drop((root, nested, permit));
+            // It is moved, so that the compiler need not keep a plain task in memory for this call.
+            let mut moved = std::mem::take(task);
+            let added = self.add_gated_node(context, checked, &mut moved, footprint, attach);
+            *task = moved;
+            return added;
+        }
         // A buffer that has been freed still serves the tasks nested in its users.
         let mut unkept = footprint.map(|it| 0..it.unkept);
         let mut vacant = domain.prepare(
@@ -113,6 +127,18 @@ impl Submitter {
             self.collect_between_submits();
         }
         Ok(TaskId(id))
+    }
+
+    #[inline(never)]
+    fn add_gated_node(
+        &self,
+        context: Context<'_>,
+        checked: CheckedTask,
+        task: &mut Task<'_>,
+        footprint: Option<Footprint<'_>>,
+        attach: impl FnOnce(&mut Domain, &mut Vacant),
+    ) -> Result<TaskId> {
+        self.add_node(context, self.with_gate(checked, task), task, footprint, attach)
     }
 
     #[inline(never)]
@@ -218,9 +244,13 @@ impl Submitter {
         self.check_inputs(task.inputs, &hold);
         let (count, has_after) = (domain.predecessors().len(), !task.after.is_empty());
         let may_go_ahead = (1..=MOST_AHEAD).contains(&count)
-            && ExecutorId::of(spec.kind).is_some_and(|its| {
-                on_executor!(self.executors, its, |it| it.may_go_ahead(table, domain, has_after))
-            });
+            && match options.gate {
+                Gate::None => ExecutorId::of(spec.kind).is_some_and(|its| {
+                    on_executor!(self.executors, its, |it| it
+                        .may_go_ahead(table, domain, has_after))
+                }),
+                gate => gate == Gate::Device && spec.kind == Kind::Chip,
+            };
         if !may_go_ahead {
             return Inserted::Held(hold);
         }
@@ -245,6 +275,14 @@ impl Submitter {
     fn release_new(&self, context: Context<'_>, hold: Hold, predecessors: &[u64]) {
         let (executors, submitted) = (&*self.executors, !context.is_inside());
         let ready = match ExecutorId::of(hold.kind()) {
+            // The gate can pipeline it only once the submitter has let go.
+            Some(_) if hold.is_device_task() => {
+                let (id, ready) = (hold.id(), hold.release());
+                if ready.is_none() && !predecessors.is_empty() {
+                    self.completion.devices.expect(id, predecessors);
+                }
+                ready
+            }
             Some(its) => on_executor!(executors, its, |executor| {
                 let held = match predecessors {
                     [] => Some(hold),

@@ -3,6 +3,7 @@
 
 mod check;
 mod collectives;
+mod devices;
 mod insert;
 mod results;
 
@@ -71,8 +72,11 @@ impl Submitter {
             // SAFETY: by the contract.
             return unsafe { self.submit_with_results(task) };
         }
-        let checked = self.check_task(self.registry.callable(task.callable)?, &task)?;
-        self.submit_checked(checked, task)
+        let callable = self.registry.callable(task.callable)?;
+        if task.may_need_device() {
+            return self.submit_to_device(callable, task);
+        }
+        self.submit_checked(self.check_task(callable, &task)?, task)
     }
 
     /// [`Submitter::submit`] for one of the engine's own callables.

@@ -11,7 +11,7 @@ use crate::error::{ensure, error};
 use crate::exec::threads::Topic;
 use crate::memory::directory::Residence;
 
-struct Reply<'a, T>(&'a OnceLock<T>);
+pub(super) struct Reply<'a, T>(pub(super) &'a OnceLock<T>);
 
 impl<T> Goal for Reply<'_, T> {
     fn is_reached(&mut self) -> bool {
@@ -28,6 +28,9 @@ impl Waits {
     /// thread is in a callback, which cannot wait for it.
     #[inline]
     pub(crate) fn write_back(&self, deadline: u64) -> Result<bool> {
+        if self.completion.devices.is_active() {
+            return self.write_back_from_devices(deadline);
+        }
         if self.executors.hosts.as_ref().is_none_or(|hosts| hosts.is_written_back()) {
             return Ok(true);
         }
@@ -86,6 +89,6 @@ impl Waits {
             self.executors.tell_hosts(Note::Reside(start..end, residence));
             self.ask_hosts(NEVER, Note::WriteBack)?;
         }
-        Ok(())
+        if bytes != 0 { self.set_residence_on_devices(start..end, residence) } else { Ok(()) }
     }
 }

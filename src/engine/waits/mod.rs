@@ -2,6 +2,7 @@
 //! pursues it outside the tasks, and `task.rs` inside one.
 
 mod caller;
+mod devices;
 mod goal;
 mod hosts;
 mod memory;
@@ -27,6 +28,7 @@ use super::task_graph::{Root, TaskGraph};
 use crate::Result;
 use crate::clock::{self, MS, NEVER};
 use crate::error::{ensure, error};
+use crate::exec::devices::Asker;
 use crate::exec::pool::Collector;
 use crate::graph::{Client, Outcome, TaskId, Waiter, expired};
 use crate::sync::MutexGuard;
@@ -128,11 +130,9 @@ impl Waits {
         if !context.is_inside() {
             self.life.note_wait();
         }
-        if self.graph.table.may_have_failed(id) {
-            self.report_from_records(context, id)
-        } else {
-            Ok(())
-        }
+        let may_have_failed = self.graph.table.may_have_failed(id);
+        let outcome = if may_have_failed { self.report_from_records(context, id) } else { Ok(()) };
+        self.with_losses(outcome, || devices::asker(context, id))
     }
 
     #[cold]
@@ -168,6 +168,7 @@ impl Waits {
             !self.life.contexts().any(Context::is_inside),
             "drain cannot be called from inside a task or a callback: it would wait for its caller"
         );
+        let epoch = self.completion.devices.epoch();
         let mut all = All::until(&self.graph, mark.wrapping_sub(1));
         *mark = all.seq + 1;
         let deadline = deadline(timeout);
@@ -181,7 +182,9 @@ impl Waits {
         let first =
             self.graph.failures.drain(&self.graph.table, Client::thread(thread_key()), all.seq);
         self.graph.root.lock().domain.shrink(&self.graph.table, &self.graph.failures);
-        first.map_or(Ok(()), |first| Err(self.registry.describe(first.label, &first.fault)))
+        let outcome =
+            first.map_or(Ok(()), |first| Err(self.registry.describe(first.label, &first.fault)));
+        self.with_losses(outcome, || Asker::Drain(Client::thread(thread_key()), epoch))
     }
 
     /// Runs tasks of `client`, or waits, until the window has room, and gives the lock back.

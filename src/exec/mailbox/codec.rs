@@ -28,6 +28,7 @@ impl Shape {
     pub(super) const GROUP_SIZE: Field = (42, 11);
     pub(super) const TIMED: Field = (53, 1);
     pub(super) const TRACED: Field = (54, 1);
+    pub(super) const BARRIER: Field = (55, 1);
 
     #[inline]
     pub(super) fn with(self, (offset, width): Field, value: usize) -> Self {

@@ -2,14 +2,26 @@
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::time::Duration;
 
 use super::codec::{self, Shape};
+use super::in_flight::{InFlight, Outcome};
 use super::task_length::Stopwatch;
-use super::{BROKEN, Cell, CellState, Doorbell, INLINE_WORDS, Mailbox, QUIT, READY, word};
+use super::{
+    BROKEN, Cell, CellState, Doorbell, INLINE_WORDS, Mailbox, QUIT, READY, store_text, word,
+};
 use crate::call::{Arg, Work};
-use crate::clock;
-use crate::spin::{BatchDelay, Spin, SpinBudget};
+use crate::clock::{self, MS};
+use crate::spin::{Backoff, BatchDelay, Spin, SpinBudget};
 use crate::sync::{fence, prefetch};
+use crate::token::{Token, TokenSlot};
+
+/// While streamed tasks keep coming, the tokens are polled this often, and the clock is read once in
+/// this many tasks.
+const POLL_INTERVAL: u64 = MS;
+const LAUNCHES_PER_CLOCK: usize = 4;
+/// How long the next task of a stream is waited for, before the tokens are polled.
+const NEXT_POST: SpinBudget = SpinBudget(5_000);
 
 /// The ring holds something that the parent did not write, or the parent has claimed the running
 /// task for killing. Either way the child must run nothing more.
@@ -23,8 +35,14 @@ pub(crate) struct Consumer<'a> {
     spin_budget: SpinBudget,
     batch_delay: BatchDelay,
     stopwatch: Stopwatch,
+    /// That of the oldest task that has not been answered.
     position: u64,
     failures: u64,
+    token: TokenSlot,
+    in_flight: InFlight,
+    polled_at: u64,
+    /// `Fields::stops` when the stop flags were last read.
+    stops: Option<u32>,
     /// Private copies of the current task.
     words: Vec<u64>,
     args: Vec<Arg>,
@@ -45,6 +63,10 @@ impl<'a> Consumer<'a> {
             stopwatch: Stopwatch::new(),
             position: 0,
             failures: 0,
+            token: TokenSlot::default(),
+            in_flight: InFlight::default(),
+            polled_at: 0,
+            stops: None,
             words,
             args,
         }
@@ -74,35 +96,165 @@ impl<'a> Consumer<'a> {
         mut before_sleep: impl FnMut(),
     ) -> Result<(), Damaged> {
         loop {
-            let cell = self.mailbox.cell(self.position);
-            let [posted, running] =
-                [CellState::Posted, CellState::Running].map(|phase| self.word(phase));
-            if cell.state.load(Relaxed) != posted && !self.wait(cell, &mut before_sleep) {
-                return Ok(());
+            if self.in_flight.len() != 0 {
+                self.await_turn(&mut before_sleep)?;
             }
+            let next = self.next_position();
+            let cell = self.mailbox.cell(next);
+            let mut state = cell.state.load(Relaxed);
+            if !self.may_start(state) {
+                if self.in_flight.len() == 0 && !self.wait(cell, &mut before_sleep) {
+                    return Ok(());
+                }
+                state = cell.state.load(Relaxed);
+            }
+            let running = word(next, self.failures, CellState::Running);
             // Acquire "task".
-            if cell.state.compare_exchange(posted, running, Acquire, Relaxed).is_ok() {
+            if self.may_start(state)
+                && cell.state.compare_exchange(state, running, Acquire, Relaxed).is_ok()
+            {
+                self.token.set_streamed(state != word(next, self.failures, CellState::Posted));
                 let outcome = self.run_cell(cell, &mut run)?;
-                self.answer(cell, outcome)?;
+                match self.token.take() {
+                    None if self.in_flight.len() == 0 => {
+                        let has_failed = self.answer(cell, CellState::Running, outcome, false)?;
+                        self.failures += u64::from(has_failed);
+                    }
+                    token => self.launch(cell, token, outcome)?,
+                }
             }
         }
     }
 
+    /// The state word of the oldest task that has not been answered.
     #[inline]
     fn word(&self, phase: CellState) -> u64 {
         word(self.position, self.failures, phase)
     }
 
+    /// The position of the next task to start.
+    #[inline]
+    fn next_position(&self) -> u64 {
+        self.position + self.in_flight.len() as u64
+    }
+
+    /// Whether the next task may start, if its cell has `state`.
+    #[inline]
+    fn may_start(&self, state: u64) -> bool {
+        let is = |phase| state == word(self.next_position(), self.failures, phase);
+        is(CellState::Posted) && self.in_flight.len() == 0
+            || is(CellState::Streamed) && self.in_flight.is_open()
+    }
+
+    /// Puts off the answer to the task whose function has just returned.
+    #[inline(never)]
+    fn launch(
+        &mut self,
+        cell: &Cell,
+        token: Option<Token>,
+        outcome: Outcome,
+    ) -> Result<(), Damaged> {
+        let [running, launched] = [CellState::Running, CellState::Launched]
+            .map(|phase| word(self.next_position(), self.failures, phase));
+        cell.state.compare_exchange(running, launched, Relaxed, Relaxed).map_err(|_| Damaged)?;
+        if self.in_flight.len() == 0 {
+            self.polled_at = clock::now();
+        }
+        self.in_flight.push(
+            token,
+            outcome,
+            Shape(cell.shape.load(Relaxed)).get(Shape::BARRIER) != 0,
+        );
+        // The flag may have gone up while the function ran.
+        if cell.stop.load(Relaxed) != 0 {
+            self.stops = None;
+        }
+        Ok(())
+    }
+
+    /// Answers the tasks in flight as their tokens complete, until none is left or the next may start.
+    #[inline(never)]
+    fn await_turn(&mut self, before_sleep: &mut impl FnMut()) -> Result<(), Damaged> {
+        let (shared, cell) = (&self.mailbox.0, self.mailbox.cell(self.next_position()));
+        let is_poll_due = self.in_flight.len().is_multiple_of(LAUNCHES_PER_CLOCK)
+            && clock::now() - self.polled_at > POLL_INTERVAL;
+        if !is_poll_due && self.may_start(cell.state.load(Relaxed)) {
+            return Ok(());
+        }
+        // A poll may wait, so give a parent that posts in quick succession the time for its next task.
+        let mut spin = Spin::new(NEXT_POST);
+        while !is_poll_due && shared.streaming.load(Relaxed) != 0 && spin.again() {
+            if self.may_start(cell.state.load(Relaxed)) {
+                return Ok(());
+            }
+        }
+        let mut backoff = Backoff::default();
+        loop {
+            if self.answer_completed()? {
+                backoff = Backoff::default();
+            }
+            if self.in_flight.len() == 0 || self.may_start(cell.state.load(Relaxed)) {
+                self.polled_at = clock::now();
+                return Ok(());
+            }
+            let Some(nanos) = backoff.next() else { continue };
+            before_sleep();
+            shared.asleep.word.store(1, Relaxed);
+            fence(SeqCst);
+            if !self.may_start(cell.state.load(Relaxed)) {
+                shared.asleep.wait(1, Some(Duration::from_nanos(nanos)));
+            }
+            shared.asleep.word.store(0, Relaxed);
+        }
+    }
+
+    /// Passes on the requests to stop, and answers the oldest tasks whose work has ended. True if
+    /// there were any.
+    fn answer_completed(&mut self) -> Result<bool, Damaged> {
+        let (mailbox, first) = (self.mailbox, self.position);
+        // Acquire "stop".
+        let stops = Some(mailbox.0.stops.load(Acquire));
+        if std::mem::replace(&mut self.stops, stops) != stops {
+            self.in_flight.stop(|at| mailbox.cell(first + at as u64).stop.load(Relaxed) != 0);
+        }
+        while let Some(ended) = self.in_flight.poll() {
+            let (cell, next) = (mailbox.cell(self.position), mailbox.cell(self.position + 1));
+            let has = |cell: &Cell, field| Shape(cell.shape.load(Relaxed)).get(field) != 0;
+            if has(cell, Shape::TRACED) {
+                cell.ticks[1].store(clock::ticks(), Relaxed);
+            }
+            // On the device, the next task has not begun before now.
+            if self.in_flight.len() != 0 && has(next, Shape::TIMED) {
+                next.started.store(clock::now(), Relaxed);
+            }
+            if self.in_flight.len() != 0 && has(next, Shape::TRACED) {
+                next.ticks[0].store(clock::ticks(), Relaxed);
+            }
+            self.answer(cell, CellState::Launched, ended.outcome, ended.follows_failure)?;
+            self.failures += u64::from(ended.ends_failures);
+        }
+        Ok(self.position != first)
+    }
+
+    /// Whether the parent has claimed a task for killing, and so is about to kill this process.
+    pub(crate) fn is_claimed(&self) -> bool {
+        (self.position..=self.next_position()).any(|position| {
+            let state = self.mailbox.cell(position).state.load(Relaxed);
+            state == word(position, self.failures, CellState::Killed)
+        })
+    }
+
     /// Returns true once `cell` has been posted, or false to quit.
     fn wait(&mut self, cell: &Cell, before_sleep: &mut impl FnMut()) -> bool {
         let shared = &self.mailbox.0;
-        let posted = self.word(CellState::Posted);
+        let posted = [CellState::Posted, CellState::Streamed].map(|phase| self.word(phase));
+        let is_posted = || posted.contains(&cell.state.load(Relaxed));
         let mut spin = Spin::new(self.spin_budget);
         let streaming = || !cfg!(loom) && shared.streaming.load(Relaxed) != 0;
         let span = self.batch_delay.pause(self.position, streaming());
         loop {
             spin.let_batch_gather(span, streaming);
-            if cell.state.load(Relaxed) == posted {
+            if is_posted() {
                 self.batch_delay.resume(self.position, streaming());
                 return true;
             }
@@ -115,7 +267,7 @@ impl<'a> Consumer<'a> {
             before_sleep();
             shared.asleep.word.store(1, Relaxed);
             fence(SeqCst);
-            if cell.state.load(Relaxed) != posted && shared.quit.load(Relaxed) != QUIT {
+            if !is_posted() && shared.quit.load(Relaxed) != QUIT {
                 shared.asleep.wait(1, None);
             }
             shared.asleep.word.store(0, Relaxed);
@@ -130,7 +282,7 @@ impl<'a> Consumer<'a> {
     ) -> Result<Result<(), String>, Damaged> {
         let shape = Shape(cell.shape.load(Relaxed));
         let length = shape.get(Shape::WORDS);
-        let ahead = self.mailbox.cell(self.position + 4);
+        let ahead = self.mailbox.cell(self.next_position() + 4);
         prefetch(ahead);
         if length > 5 {
             prefetch(ahead.body.as_ptr().wrapping_add(5));
@@ -163,6 +315,7 @@ impl<'a> Consumer<'a> {
             params: unsafe { std::slice::from_raw_parts(params.as_ptr().cast(), params_bytes) },
             rank: shape.get(Shape::RANK) as u32,
             group_size: shape.get(Shape::GROUP_SIZE) as u32,
+            token: Some(&self.token),
         };
 
         if shape.get(Shape::TIMED) != 0 {
@@ -183,25 +336,27 @@ impl<'a> Consumer<'a> {
         Ok(outcome)
     }
 
+    /// Answers the oldest task, which is in `phase`. True if it has failed.
     #[inline(always)]
-    fn answer(&mut self, cell: &Cell, outcome: Result<(), String>) -> Result<(), Damaged> {
-        let phase = outcome.as_ref().map_or_else(
-            |cause| {
-                self.mailbox.set_message(cause);
-                CellState::Failed
-            },
-            |()| CellState::Done,
-        );
+    fn answer(
+        &mut self,
+        cell: &Cell,
+        phase: CellState,
+        outcome: Outcome,
+        follows_failure: bool,
+    ) -> Result<bool, Damaged> {
+        match &outcome {
+            Ok(()) => {}
+            // The parent may not have read the earlier cause yet.
+            Err(cause) if follows_failure => store_text(&cell.body[0], &cell.body[1..], cause),
+            Err(cause) => self.mailbox.set_message(cause),
+        }
+        let answer = self.word(if outcome.is_ok() { CellState::Done } else { CellState::Failed });
         // Release "answer": the message, and all that the task wrote.
-        (cell.state.compare_exchange(
-            self.word(CellState::Running),
-            self.word(phase),
-            AcqRel,
-            Relaxed,
-        ))
-        .map_err(|_| Damaged)?;
+        cell.state
+            .compare_exchange(self.word(phase), answer, AcqRel, Relaxed)
+            .map_err(|_| Damaged)?;
         self.position += 1;
-        self.failures += u64::from(outcome.is_err());
         fence(SeqCst);
         let wake_at = &self.mailbox.0.wake_at;
         let target = wake_at.load(Relaxed);
@@ -210,6 +365,6 @@ impl<'a> Consumer<'a> {
             let _ = wake_at.compare_exchange(target, 0, Relaxed, Relaxed);
             self.doorbell.ring();
         }
-        Ok(())
+        Ok(outcome.is_err())
     }
 }

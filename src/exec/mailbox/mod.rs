@@ -22,6 +22,15 @@
 //!    length here that it does not clamp, and a word it does not expect means a broken ring.
 //!    The child verifies a checksum of each task, and exits rather than run a damaged one.
 //!
+//! # Tasks that finish later
+//!
+//! A task whose function has left a token goes from `Running` to `Launched`, and from there to its
+//! answer, or to `Killed`, when the token completes. The cells that are `Launched` are always the
+//! oldest. Behind them the child starts only a task that was posted as `Streamed`, which is `Posted`
+//! in every other respect, and that task is then `Launched` too. Answers stay in order. After a
+//! failure the child answers those that it has started and starts no other, and the failures of
+//! such a stretch count as one in rule 3. So the parent posts nothing until it has those answers.
+//!
 //! # Sleeping
 //!
 //! Both directions use one pattern. The sleeper writes a flag, fences, and looks at the cell; the
@@ -33,6 +42,7 @@
 
 mod codec;
 mod consumer;
+mod in_flight;
 #[cfg(all(test, loom))]
 mod model;
 mod producer;
@@ -47,7 +57,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 pub(crate) use consumer::Consumer;
-pub(crate) use producer::{Answer, Producer, Readiness, Request};
+pub(crate) use producer::{Answer, Overlap, Producer, Readiness, Request};
 pub use single_slot::SingleSlot;
 pub(crate) use single_slot::SlotReply;
 pub(crate) use task_length::TaskLength;
@@ -67,19 +77,22 @@ const MESSAGE_WORDS: usize = if cfg!(loom) { 1 } else { MAX_MESSAGE_BYTES / 8 + 
 
 #[derive(Clone, Copy)]
 enum CellState {
-    Empty = 1,
+    Streamed,
+    Empty,
     Posted,
     Running,
     Done,
     Failed,
     Killed,
+    Launched,
 }
 
 /// The first word of the cell at `position`. The odd factor spreads the valid words apart, so
 /// that stray writes do not turn one into another.
 #[inline]
 fn word(position: u64, failures: u64, phase: CellState) -> u64 {
-    let serial = position.wrapping_add(failures << 40);
+    // No valid word is zero.
+    let serial = position.wrapping_add(1).wrapping_add(failures << 40);
     (serial << 3 | phase as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
@@ -91,7 +104,8 @@ struct Cell {
     callable: AtomicU64,
     /// A packed `codec::Shape`.
     shape: AtomicU64,
-    /// The arguments and parameters or, if they do not fit, their offset in the spill area.
+    /// The arguments and parameters or, if they do not fit, their offset in the spill area. After a
+    /// failure that follows another, the length and the text of its cause.
     body: [AtomicU64; INLINE_WORDS],
     /// Not zero once the parent wants the task to stop.
     stop: std::sync::atomic::AtomicU32,
@@ -119,6 +133,8 @@ struct Fields {
     streaming: CachePadded<AtomicU32>,
     /// The child's latest `TaskLength`.
     task_length: CachePadded<std::sync::atomic::AtomicU32>,
+    /// Rises when the parent has raised a stop flag.
+    stops: std::sync::atomic::AtomicU32,
     /// `QUIT` once the child should exit.
     quit: AtomicU64,
     /// 0, `READY` or `BROKEN`.
@@ -141,18 +157,24 @@ impl Mailbox {
     }
 
     fn set_message(&self, text: &str) {
-        let text = &text.as_bytes()[..text.len().min(MESSAGE_WORDS * 8)];
-        for (word, value) in self.0.message.iter().zip(codec::words(text)) {
-            word.store(value, Relaxed);
-        }
-        self.0.message_len.store(text.len() as u64, Relaxed);
+        store_text(&self.0.message_len, &self.0.message, text);
     }
 
     fn message(&self) -> String {
-        let len = self.0.message_len.load(Relaxed) as usize;
-        let bytes = self.0.message.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes());
-        String::from_utf8_lossy(&bytes.take(len).collect::<Vec<_>>()).into_owned()
+        load_text(&self.0.message_len, &self.0.message)
     }
+}
+
+fn store_text(len: &AtomicU64, words: &[AtomicU64], text: &str) {
+    let text = &text.as_bytes()[..text.len().min(words.len() * 8)];
+    words.iter().zip(codec::words(text)).for_each(|(word, value)| word.store(value, Relaxed));
+    len.store(text.len() as u64, Relaxed);
+}
+
+fn load_text(len: &AtomicU64, words: &[AtomicU64]) -> String {
+    let bytes = words.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes());
+    String::from_utf8_lossy(&bytes.take(len.load(Relaxed) as usize).collect::<Vec<_>>())
+        .into_owned()
 }
 
 /// The futex that the supervisor sleeps on. Children and the host's threads ring it to wake the

@@ -85,7 +85,13 @@ fn model(preemptions: usize, test: fn(Parent<'_>)) {
 impl Parent<'_> {
     fn try_post(&mut self, callable: u32, params: &[u8]) -> bool {
         let work = Work { params, ..Work::NONE };
-        self.ring.post(Request { callable, work, timed: false, traced: false })
+        self.ring.post(Request {
+            callable,
+            work,
+            timed: false,
+            traced: false,
+            overlap: Default::default(),
+        })
     }
 
     fn post(&mut self, callable: u32) {
@@ -160,7 +166,7 @@ fn a_task_is_killed_or_finished_but_not_both() {
         parent.post(1);
         parent.post(2);
         parent.ring.wake();
-        if parent.ring.claim_running() {
+        if parent.ring.claim_running(0) {
             assert_eq!(parent.ring.poll(), Answer::Running);
             assert!(parent.ring.take_back());
             assert_eq!(parent.finish(), (vec![(1, vec![])], Err(Damaged)));

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::codec::{self, Shape};
 use super::{
-    BROKEN, CELLS, CellState, INLINE_WORDS, Mailbox, QUIT, READY, SPILL_WORDS, TaskLength, word,
+    BROKEN, CELLS, CellState, INLINE_WORDS, Mailbox, QUIT, READY, SPILL_WORDS, TaskLength,
+    load_text, word,
 };
 use crate::call::Work;
 use crate::sync::{fence, prefetch};
@@ -20,6 +21,16 @@ pub(crate) struct Request<'a> {
     pub(crate) timed: bool,
     /// The child notes when it starts and ends: see [`Producer::last_ticks`].
     pub(crate) traced: bool,
+    pub(crate) overlap: Overlap,
+}
+
+/// How a task may overlap with others that finish later.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Overlap {
+    /// It may start while earlier ones are `Launched`.
+    pub(crate) is_streamed: bool,
+    /// No other may start while it is.
+    pub(crate) is_barrier: bool,
 }
 
 /// The state of the oldest task in a ring.
@@ -31,7 +42,8 @@ pub(crate) enum Answer {
     Running,
     /// It succeeded, and has left the ring.
     Done,
-    /// It failed, and has left the ring. The others must be taken back before the next `post`.
+    /// It failed, and has left the ring. The others must be taken back, or if they have started be
+    /// answered, before the next `post`.
     Failed(String),
     /// The ring holds something that neither side would write.
     Broken,
@@ -59,8 +71,8 @@ pub(crate) struct Producer<M> {
     failures: u64,
     /// Position, first word and end of each task in the spill area, oldest first.
     spilled: VecDeque<(u64, usize, usize)>,
-    /// Whether the oldest task's stop flag is up.
-    stopping: bool,
+    /// No task from this position on has its stop flag up.
+    stopping_until: u64,
     streaming: bool,
     armed: bool,
 }
@@ -80,7 +92,7 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
             posted_after: 0,
             failures: 0,
             spilled: VecDeque::new(),
-            stopping: false,
+            stopping_until: 0,
             streaming: false,
             armed: false,
         }
@@ -106,7 +118,7 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
     /// [`Producer::wake`].
     #[inline(always)]
     pub(crate) fn post(&mut self, request: Request<'_>) -> bool {
-        let Work { args, params, rank, group_size } = request.work;
+        let Work { args, params, rank, group_size, .. } = request.work;
         debug_assert!(self.len() == 0 || self.posted_after == self.failures);
         if self.len() == CELLS {
             return false;
@@ -129,7 +141,8 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
             .with(Shape::RANK, rank as usize)
             .with(Shape::GROUP_SIZE, group_size as usize)
             .with(Shape::TIMED, request.timed.into())
-            .with(Shape::TRACED, request.traced.into());
+            .with(Shape::TRACED, request.traced.into())
+            .with(Shape::BARRIER, request.overlap.is_barrier.into());
         let (mut sum, mut at) = (shape.0, 0);
         codec::encode(args, params, |value| {
             body[at].store(value, Relaxed);
@@ -142,8 +155,10 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         cell.shape.store(shape.0, Relaxed);
         cell.callable.store(codec::seal(request.callable, sum), Relaxed);
         self.posted_after = self.failures;
+        let phase =
+            if request.overlap.is_streamed { CellState::Streamed } else { CellState::Posted };
         // Release "task": the body, and all that the task's predecessors wrote.
-        cell.state.store(word(self.tail, self.failures, CellState::Posted), Release);
+        cell.state.store(word(self.tail, self.failures, phase), Release);
         self.tail += 1;
         let ahead = self.mailbox.cell(self.tail + 3);
         prefetch(ahead);
@@ -201,14 +216,19 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         if is(CellState::Done) {
             self.advance();
             Answer::Done
-        } else if is(CellState::Posted) {
+        } else if is(CellState::Posted) || is(CellState::Streamed) {
             Answer::Waiting
-        } else if is(CellState::Running) || is(CellState::Killed) {
+        } else if is(CellState::Running) || is(CellState::Launched) || is(CellState::Killed) {
             Answer::Running
         } else if is(CellState::Failed) {
+            let body = &self.mailbox.cell(self.head).body;
+            let cause = match self.is_halted() {
+                true => load_text(&body[0], &body[1..]),
+                false => self.mailbox.message(),
+            };
             self.advance();
-            self.failures += 1;
-            Answer::Failed(self.mailbox.message())
+            self.failures = self.posted_after + 1;
+            Answer::Failed(cause)
         } else {
             Answer::Broken
         }
@@ -216,9 +236,8 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
 
     #[inline]
     fn advance(&mut self) {
-        if self.stopping {
+        if self.head < self.stopping_until {
             self.mailbox.cell(self.head).stop.store(0, Relaxed);
-            self.stopping = false;
         }
         if self.spilled.front().is_some_and(|&(position, ..)| position == self.head) {
             self.spilled.pop_front();
@@ -229,14 +248,40 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
     /// Whether the oldest `count` tasks have all ended, so that `poll` has an answer to return.
     pub(crate) fn have_ended(&self, count: usize) -> bool {
         let position = self.head + count as u64 - 1;
-        ![CellState::Posted, CellState::Running, CellState::Killed]
+        use CellState::{Killed, Launched, Posted, Running, Streamed};
+        ![Posted, Streamed, Running, Launched, Killed]
             .into_iter()
             .any(|phase| self.is(position, phase))
     }
 
     /// Whether the child is running the oldest task.
     pub(crate) fn is_running(&self) -> bool {
-        self.len() != 0 && self.is(self.head, CellState::Running)
+        self.len() != 0 && self.is(self.head, CellState::Running) || self.is_launched(0)
+    }
+
+    /// Whether the function of the task at `at`, counted from the oldest, has returned without an
+    /// answer so far.
+    pub(crate) fn is_launched(&self, at: usize) -> bool {
+        at < self.len() && self.is(self.head + at as u64, CellState::Launched)
+    }
+
+    /// Whether the function of the oldest task has returned, so that later ones may have started.
+    pub(crate) fn has_oldest_returned(&self) -> bool {
+        // In the order in which a cell passes through them.
+        let returned = [CellState::Launched, CellState::Done, CellState::Failed];
+        self.len() != 0 && returned.into_iter().any(|phase| self.is(self.head, phase))
+    }
+
+    /// The place of the task whose function is running behind those that are launched, if any.
+    pub(crate) fn running_behind(&self) -> Option<usize> {
+        let at = (0..self.len()).find(|&at| !self.is_launched(at)).filter(|&at| at != 0)?;
+        self.is(self.head + at as u64, CellState::Running).then_some(at)
+    }
+
+    /// Whether the ring still has tasks that were started before a failure was known.
+    #[inline]
+    pub(crate) fn is_halted(&self) -> bool {
+        self.posted_after != self.failures && self.len() != 0
     }
 
     fn is(&self, position: u64, phase: CellState) -> bool {
@@ -245,7 +290,8 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
 
     /// Removes the newest task, unless the child has started it or its cell is damaged.
     pub(crate) fn take_back(&mut self) -> bool {
-        if self.len() == 0 || !self.swap(self.tail - 1, CellState::Posted, CellState::Empty) {
+        let take = |phase| self.swap(self.tail - 1, phase, CellState::Empty);
+        if self.len() == 0 || !take(CellState::Posted) && !take(CellState::Streamed) {
             return false;
         }
         self.tail -= 1;
@@ -255,9 +301,14 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         true
     }
 
-    /// Claims the oldest task for killing, if it is running. The child then starts no other.
-    pub(crate) fn claim_running(&mut self) -> bool {
-        self.len() != 0 && self.swap(self.head, CellState::Running, CellState::Killed)
+    /// Claims the task at `at` for killing, if its function is running. The child then starts no other.
+    pub(crate) fn claim_running(&mut self, at: usize) -> bool {
+        at < self.len() && self.swap(self.head + at as u64, CellState::Running, CellState::Killed)
+    }
+
+    /// Claims the oldest task for killing, if it is launched. The child then answers no other.
+    pub(crate) fn claim_launched(&mut self) -> bool {
+        self.len() != 0 && self.swap(self.head, CellState::Launched, CellState::Killed)
     }
 
     fn swap(&self, position: u64, from: CellState, to: CellState) -> bool {
@@ -265,16 +316,20 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         self.mailbox.cell(position).state.compare_exchange(from, to, AcqRel, Acquire).is_ok()
     }
 
-    /// Raises the stop flag of the oldest task, which must have started.
-    pub(crate) fn ask_to_stop(&mut self) {
-        self.mailbox.cell(self.head).stop.store(1, Relaxed);
-        self.stopping = true;
+    /// Raises the stop flag of the task at `at`, which must have started.
+    pub(crate) fn ask_to_stop(&mut self, at: usize) {
+        let position = self.head + at as u64;
+        self.stopping_until = self.stopping_until.max(position + 1);
+        if self.mailbox.cell(position).stop.swap(1, Relaxed) == 0 {
+            // Release "stop".
+            self.mailbox.0.stops.fetch_add(1, Release);
+        }
     }
 
-    /// The start time that the child has stored for the oldest task, which must be `timed`. 0 if it
-    /// has stored none.
-    pub(crate) fn started(&self) -> u64 {
-        self.mailbox.cell(self.head).started.load(Relaxed)
+    /// The start time that the child has stored for the task at `at`, which must be `timed`. 0 if
+    /// it has stored none. For a task that was launched behind others, it is when they had all ended.
+    pub(crate) fn started(&self, at: usize) -> u64 {
+        self.mailbox.cell(self.head + at as u64).started.load(Relaxed)
     }
 
     /// The start and end that the child has stored for the traced task that `poll` just removed.

@@ -71,8 +71,14 @@ impl Task {
         };
         let args: Vec<_> = self.args.iter().map(arg).collect();
         let (rank, group_size) = self.member;
-        let work = Work { args: &args, params: &self.params, rank, group_size };
-        ring.post(Request { callable: self.callable, work, timed: true, traced: true })
+        let work = Work { args: &args, params: &self.params, rank, group_size, token: None };
+        ring.post(Request {
+            callable: self.callable,
+            work,
+            timed: true,
+            traced: true,
+            overlap: Default::default(),
+        })
     }
 }
 
@@ -235,7 +241,7 @@ fn a_scribbled_ring_runs_no_damaged_task_and_cannot_mislead_the_parent() {
         for _ in 0..20 {
             match rng.u8(..8) {
                 0 => taken_back += usize::from(ring.take_back()),
-                1 => drop((ring.claim_running(), ring.started(), ring.readiness())),
+                1 => drop((ring.claim_running(0), ring.started(0), ring.readiness())),
                 _ => match ring.poll() {
                     Answer::Broken => broken += 1,
                     Answer::Failed(cause) => assert!(cause.chars().count() <= MESSAGE_WORDS * 8),

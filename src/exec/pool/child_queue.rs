@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Policy;
+use super::{Policy, Reprieve};
 use crate::call::Place;
 use crate::clock::{self, NEVER};
 use crate::exec::mailbox::{Producer, Readiness};
@@ -66,8 +66,11 @@ pub(super) struct ChildQueue {
     pub(super) since: u64,
     /// The shortest timeout among the entries, or less.
     pub(super) shortest_timeout: u64,
-    /// When the oldest entry, a member of a failed group, is to be killed.
+    /// When the child is to be killed, since a task that was asked to stop still holds it up.
     pub(super) kill_at: u64,
+    /// Whether its device may hold the only copy of some bytes, and whether it lives on only for that.
+    pub(super) keeps_data: bool,
+    pub(super) reprieve: Option<Reprieve>,
     /// `ring.answered()` when `steal_point` last ran.
     pub(super) answered_at_steal: u64,
     /// `ring.answered()` at the supervisor's last pass.
@@ -90,6 +93,8 @@ impl ChildQueue {
             since: now,
             shortest_timeout: NEVER,
             kill_at: NEVER,
+            keeps_data: false,
+            reprieve: None,
             answered_at_steal: 0,
             answered_at_pass: 0,
             seen_at_adjustment: (0, false),
@@ -126,6 +131,18 @@ impl ChildQueue {
     /// oldest is a member of a group, and otherwise 0.
     pub(super) fn immovable(&self) -> usize {
         self.entries.front().is_some_and(Entry::is_member).into()
+    }
+
+    /// The places of the tasks that the child is busy with: the oldest, and one whose function runs
+    /// while that is launched.
+    pub(super) fn current(&self) -> [Option<usize>; 2] {
+        [self.ring.is_running().then_some(0), self.ring.running_behind()]
+    }
+
+    /// Whether the task at `at` is stopped by a request and not by a kill, which would take the work of
+    /// other tasks with it.
+    pub(super) fn is_asked_first(&self, at: usize) -> bool {
+        self.entries[at].hold.options().is_streamed || self.ring.is_launched(at)
     }
 
     /// Logs the failure of the stop hook of a child that has exited.

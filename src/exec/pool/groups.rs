@@ -39,8 +39,7 @@ pub(super) struct Groups {
 
 /// The indices of the children that `node` may run on, in a pool of `count`.
 pub(super) fn eligible_children(node: &Node, count: usize) -> Range<usize> {
-    let options = node.options();
-    options.pin.map_or(0..count, |first| first as usize..(first + options.group_size) as usize)
+    node.pin().map_or(0..count, |first| first..first + node.options().group_size as usize)
 }
 
 impl Groups {

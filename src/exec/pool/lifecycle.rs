@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::child_queue::{ChildQueue, State};
 use super::groups::{Groups, eligible_children};
 use super::queues::Queues;
-use super::{Ended, Policy};
+use super::{Ended, Policy, is_faulted};
 use crate::call::Place;
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
@@ -48,8 +48,9 @@ struct History {
     spawned_at: u64,
     /// Rises when this child and its replacements die without having run a task.
     crash_score: u32,
-    /// The ring position of a task with a timeout that was seen running, and when it first was.
-    seen_running: Option<(u64, u64)>,
+    /// For each of `ChildQueue::current`: the ring position of a task with a timeout that was seen
+    /// there, and when it first was.
+    seen_running: [Option<(u64, u64)>; 2],
     next_stall_check: u64,
     /// How long the stall checks have found the process stopped by a signal.
     stopped_for: u64,
@@ -182,8 +183,8 @@ impl Lifecycle {
         }
     }
 
-    /// Kills the child if its running task has timed out, or belongs to a failed group and has not
-    /// returned in time. Returns the time of the next check.
+    /// Stops the child's task if it has timed out, and kills the child if a task that was asked to stop
+    /// has not done so in time. Returns the time of the next check.
     fn enforce_limits(
         &mut self,
         queues: &mut Queues,
@@ -192,39 +193,63 @@ impl Lifecycle {
         ended: &mut Ended,
     ) -> u64 {
         let queue = &mut queues[index];
-        if now >= queue.kill_at {
-            queue.kill_at = NEVER;
-            queues.kill_running(
-                index,
-                "was killed because another member of its group failed",
-                ended,
-            );
+        let current = queue.current();
+        let is_stopping = |&at: &usize| is_faulted(&queue.entries[at].hold);
+        if let Some(at) = current.into_iter().rev().flatten().find(is_stopping) {
+            queue.kill_at = queue.kill_at.min(now.saturating_add(self.policy.grace));
+            if now < queue.kill_at {
+                return queue.kill_at;
+            }
+            let why = match queue.entries[at].is_member() {
+                true => "was killed because another member of its group failed",
+                false => "was killed because its task did not stop when it was asked to",
+            };
+            queues.kill_if_busy(index, at, why, ended);
             return now;
         }
         // No task that has yet to start can time out sooner than this.
-        let next = queue.kill_at.min(now.saturating_add(queue.shortest_timeout));
-        let timeout = queue.entries[0].hold.options().timeout;
-        if timeout == 0 || !queue.ring.is_running() {
-            return next;
+        let later = now.saturating_add(queue.shortest_timeout);
+        let deadlines = current
+            .into_iter()
+            .flatten()
+            .map(|at| self.enforce_timeout(queues, index, at, now, ended));
+        match deadlines.fold(NEVER, u64::min) {
+            deadline if deadline != NEVER && queues[index].len() == 1 => deadline,
+            deadline => deadline.min(later),
         }
-        let position = queue.ring.answered();
-        let history = &mut self.children[index];
-        history.seen_running.take_if(|(earlier, _)| *earlier != position);
-        let (_, seen) = *history.seen_running.get_or_insert((position, now));
+    }
+
+    /// Stops the task at `at`, which has started, if its time is up. Returns its deadline.
+    fn enforce_timeout(
+        &mut self,
+        queues: &mut Queues,
+        index: usize,
+        at: usize,
+        now: u64,
+        ended: &mut Ended,
+    ) -> u64 {
+        let (queue, history) = (&queues[index], &mut self.children[index]);
+        let timeout = queue.entries.get(at).map_or(0, |entry| entry.hold.options().timeout);
+        if timeout == 0 {
+            return NEVER;
+        }
+        let (position, seen) =
+            (queue.ring.answered() + at as u64, &mut history.seen_running[at.min(1)]);
+        seen.take_if(|(earlier, _)| *earlier != position);
+        let (_, seen) = *seen.get_or_insert((position, now));
         // The child may have written anything as its start time. Use it only if it lies between the
         // child's start and the moment when the task was first seen running.
-        let started = Some(queue.ring.started())
+        let started = Some(queue.ring.started(at))
             .filter(|started| (history.spawned_at..seen).contains(started))
             .unwrap_or(seen);
         let deadline = started.saturating_add(timeout);
         if now < deadline {
-            return if queue.len() == 1 { queue.kill_at } else { next }.min(deadline);
+            return deadline;
         }
         let (ms, doing) = (timeout / MS, queue.ring.activity());
         let error = error!(Timeout, "timed out after {ms} ms on {}{doing}", queue.place);
-        if queues.kill_running(index, "was killed because its task timed out", ended) {
-            let hold = &queues[index].entries[0].hold;
-            hold.lock().fail(Fault::own(error));
+        if queues.stop(index, at, "was killed because its task timed out", ended) {
+            queues[index].entries[at].hold.lock().fail(Fault::own(error));
         }
         now
     }
@@ -275,6 +300,7 @@ impl Lifecycle {
         queues[index].log_stop_failure();
         queues.collect_from(index, usize::MAX, ended);
         let (now, queue) = (clock::now(), &mut queues[index]);
+        (queue.keeps_data, queue.reprieve) = (false, None);
         let (how, was_ready, is_broken) =
             match std::mem::replace(&mut queue.state, State::Down { until: now }) {
                 State::Dying { why, was_ready, ring_is_broken } => (why, was_ready, ring_is_broken),
@@ -352,15 +378,21 @@ impl Lifecycle {
         }
     }
 
+    /// Starts child `index` again if it was given up long enough ago.
+    pub(super) fn revive(&mut self, queues: &mut Queues, index: usize, now: u64) {
+        if matches!(queues[index].state, State::Retired { since, .. } if now > since + RETRY_AFTER)
+        {
+            self.replace(queues, index, now);
+        }
+    }
+
     #[cold]
     fn retry_retired(&mut self, queues: &mut Queues, has_groups: bool) {
         let now = clock::now();
         for index in 0..queues.len() {
             let has_tasks = |child| !queues.backlog.of(child).is_empty();
-            if matches!(queues[index].state, State::Retired { since, .. } if now > since + RETRY_AFTER)
-                && (has_groups || has_tasks(None) || has_tasks(Some(index)))
-            {
-                self.replace(queues, index, now);
+            if has_groups || has_tasks(None) || has_tasks(Some(index)) {
+                self.revive(queues, index, now);
             }
         }
         self.has_retired = queues.iter().any(ChildQueue::is_retired);

@@ -16,6 +16,7 @@
 
 mod active_limit;
 mod child_queue;
+mod devices;
 mod groups;
 mod lifecycle;
 mod placement;
@@ -30,6 +31,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use self::child_queue::ChildQueue;
+pub(crate) use self::devices::{ChipLoad, Reprieve};
 use self::groups::Groups;
 pub(crate) use self::lifecycle::ChildStatus;
 use self::lifecycle::Lifecycle;
@@ -234,7 +236,7 @@ impl Pool {
                 pool.placement.has_priorities |= hold.options().priority != 0;
                 match hold.options().group_size {
                     _ if is_faulted(&hold) => ended.push(hold),
-                    1 => pool.queues.backlog.push(pinned_child(&hold), hold),
+                    1 => pool.queues.backlog.push(hold.pin(), hold),
                     _ => pool.groups.push(hold, pool.queues.len()),
                 }
             }
@@ -338,9 +340,4 @@ impl Pool {
     pub(crate) fn inspect(&self) -> (Vec<ChildStatus>, u64) {
         self.with(|pool| pool.lifecycle.inspect(&pool.queues)).unwrap_or_default()
     }
-}
-
-#[inline]
-fn pinned_child(hold: &Hold) -> Option<usize> {
-    hold.options().pin.map(|pin| pin as usize)
 }

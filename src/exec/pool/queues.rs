@@ -6,11 +6,11 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::child_queue::{ChildQueue, Entry, State};
-use super::{COLLECT_BATCH, Ended, Policy, is_faulted, pinned_child};
+use super::{COLLECT_BATCH, Ended, Policy, Reprieve, is_faulted};
 use crate::Error;
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
-use crate::exec::mailbox::{Answer, Request};
+use crate::exec::mailbox::{Answer, Overlap, Request};
 use crate::exec::pipeline::{self, Backlog, TakenBack, can_pipeline};
 use crate::exec::process::ProcessTree;
 use crate::graph::{Flag, Hold, Node, Spec};
@@ -107,7 +107,10 @@ impl Queues {
     /// Whether child `index` has fewer than `depth` tasks, and may run another before it is recycled.
     #[inline]
     pub(super) fn has_room(&self, index: usize, depth: usize) -> bool {
-        self[index].len() < depth && self[index].tail() < self.policy.max_tasks_per_child
+        let queue = &self[index];
+        queue.len() < depth
+            && queue.tail() < self.policy.max_tasks_per_child
+            && !queue.ring.is_halted()
     }
 
     /// Puts member `rank` of a task in the ring of child `index`. For `free_after`, see [`Entry`].
@@ -123,7 +126,10 @@ impl Queues {
             (queue.tail(), options.timeout != 0, spec.has(Spec::TRACED));
         let first_id = self.first_ids.get(spec.callable as usize).copied().flatten();
         let callable = first_id.unwrap_or(spec.callable);
-        if !queue.ring.post(Request { callable, work: hold.work(rank), timed, traced }) {
+        // What has run behind a task could not be taken back if that were run again, or stopped.
+        let is_barrier = options.max_retries != 0 || options.group_size > 1;
+        let overlap = Overlap { is_streamed: options.is_streamed, is_barrier };
+        if !queue.ring.post(Request { callable, work: hold.work(rank), timed, traced, overlap }) {
             return Err(hold);
         }
         if can_pipeline(&hold) {
@@ -136,7 +142,7 @@ impl Queues {
         if timed {
             queue.shortest_timeout = queue.shortest_timeout.min(options.timeout);
         }
-        let is_bound = options.pin.is_some() || options.group_size > 1;
+        let is_bound = hold.pin().is_some() || options.group_size > 1;
         let free_after = if is_bound { NEVER } else { free_after };
         queue.entries.push_back(Entry { hold, free_after });
         if !std::mem::replace(&mut queue.needs_wake, true) {
@@ -188,10 +194,9 @@ impl Queues {
             if queue.len() != 0 {
                 queue.since = clock::coarse();
             } else if queue.ring.answered() >= self.policy.max_tasks_per_child && queue.is_ready() {
-                queue.ring.quit();
-                queue.state =
-                    State::Exiting { deadline: clock::now().saturating_add(self.policy.grace) };
-                self.needs_supervisor = true;
+                (queue.state, queue.reprieve) =
+                    (State::Exiting { deadline: NEVER }, Some(Reprieve::FromRecycling));
+                self.end_reprieve_unless_needed(index);
             }
         }
     }
@@ -220,8 +225,13 @@ impl Queues {
         let hold = self.pop_answered(index, false);
         // The child stops after a failure. The tasks behind this one may need its output, so they
         // are all taken back.
-        if !self.take_back(index, 0, ended) {
+        if !self.take_back(index, 0, ended) && !self[index].ring.has_oldest_returned() {
             self.break_ring(index);
+        }
+        // Those that it has launched already may be cancelled in the end, so none is posted behind them.
+        for Entry { hold, .. } in &self[index].entries {
+            hold.mark_started();
+            hold.set_whereabouts(None);
         }
         self.fail(hold, error!(TaskFailed, "failed on {}: {cause}", self[index].place), ended);
     }
@@ -238,7 +248,7 @@ impl Queues {
                 self.take_back(index, 0, ended);
                 let queue = &mut self.children[index];
                 if is_member(queue) {
-                    queue.ring.ask_to_stop();
+                    queue.ring.ask_to_stop(0);
                     queue.kill_at = queue.kill_at.min(clock::now() + STOP_GRACE);
                     self.needs_supervisor = true;
                 }
@@ -246,7 +256,7 @@ impl Queues {
         }
     }
 
-    /// Ends the queued tasks that have a fault, and kills the children that run a cancelled task.
+    /// Ends the queued tasks that have a fault, and stops the cancelled tasks that have started.
     pub(super) fn purge(&mut self, ended: &mut Ended) {
         ended.extend(self.backlog.extract(is_faulted));
         // The members of a failed group have a fault too, but are given time to return.
@@ -255,11 +265,29 @@ impl Queues {
             let first = self[index].entries.iter().position(is_cancelled);
             if let Some(at) = first.filter(|_| self[index].is_ready()) {
                 self.shorten(index, at, ended);
-                if self[index].entries.front().is_some_and(is_cancelled) {
-                    self.kill_running(index, "was killed because its task was cancelled", ended);
+                for at in 0..self[index].len() {
+                    if self[index].entries.get(at).is_some_and(is_cancelled) {
+                        self.stop(index, at, "was killed because its task was cancelled", ended);
+                    }
                 }
             }
         }
+    }
+
+    /// Stops the task at `at`, which has started, unless it is over. True if it has been killed or
+    /// asked; `Lifecycle` kills one that does not comply.
+    pub(super) fn stop(&mut self, index: usize, at: usize, why: &str, ended: &mut Ended) -> bool {
+        let queue = &mut self.children[index];
+        if queue.is_ready() && !queue.is_asked_first(at) && queue.ring.claim_running(at) {
+            self.kill_with_reprieve(index, at, why, ended);
+            return true;
+        }
+        let is_asked = queue.is_ready() && queue.is_asked_first(at);
+        if is_asked {
+            queue.ring.ask_to_stop(at);
+            self.needs_supervisor = true;
+        }
+        is_asked
     }
 
     /// Returns a task that was taken back, or could not be posted, to the front of the backlog if
@@ -268,7 +296,7 @@ impl Queues {
         if hold.options().group_size > 1 {
             ended.push(hold);
         } else if let TakenBack::Ready(hold) = pipeline::take_back(hold, ended) {
-            self.backlog.push_front(pinned_child(&hold), hold);
+            self.backlog.push_front(hold.pin(), hold);
         }
     }
 
@@ -291,12 +319,12 @@ impl Queues {
         at >= self[index].immovable() && self[index].is_ready() && self.take_back(index, at, ended)
     }
 
-    /// Takes back tasks until child `index` has at most `keep`, or only the one that it is running.
+    /// Takes back tasks until child `index` has at most `keep`, or only those that it has started.
     pub(super) fn shorten(&mut self, index: usize, keep: usize, ended: &mut Ended) {
         if !self.take_back(index, keep, ended) {
-            // The newest has started, so all before it must have been answered.
+            // The newest has started, so the functions of all before it must have returned.
             self.collect_from(index, usize::MAX, ended);
-            if self[index].len() > 1 {
+            if self[index].len() > 1 && !self[index].ring.has_oldest_returned() {
                 self.break_ring(index);
             }
         }
@@ -308,20 +336,64 @@ impl Queues {
         std::mem::take(&mut self[index].entries)
     }
 
-    /// Kills the child if it is still running its oldest task.
-    pub(super) fn kill_running(&mut self, index: usize, why: &str, ended: &mut Ended) -> bool {
-        let claimed = self[index].is_ready() && self[index].ring.claim_running();
-        if claimed {
-            self.kill(index, why.into(), ended);
+    /// Kills the child if it is still busy with the task at `at`.
+    pub(super) fn kill_if_busy(&mut self, index: usize, at: usize, why: &str, ended: &mut Ended) {
+        let ring = &mut self[index].ring;
+        if ring.claim_running(at) || at == 0 && ring.claim_launched() {
+            self.kill_with_reprieve(index, at, why, ended);
         }
-        claimed
+    }
+
+    /// Kills a child whose task at `at` has been claimed, once its device holds no only copy.
+    fn kill_with_reprieve(&mut self, index: usize, at: usize, why: &str, ended: &mut Ended) {
+        let queue = &mut self[index];
+        if !queue.keeps_data {
+            return self.kill(index, why.into(), ended);
+        }
+        queue.ring.ask_to_stop(at);
+        queue.state = State::Dying { why: why.into(), was_ready: true, ring_is_broken: false };
+        (queue.reprieve, self.needs_supervisor) = (Some(Reprieve::FromKill), true);
+        self.take_back(index, self[index].immovable(), ended);
+    }
+
+    fn end_reprieve_unless_needed(&mut self, index: usize) {
+        self.needs_supervisor = true;
+        if !self[index].keeps_data {
+            self.end_reprieve(index);
+        }
+    }
+
+    pub(super) fn end_reprieve(&mut self, index: usize) {
+        let queue = &mut self.children[index];
+        match queue.reprieve.take() {
+            Some(Reprieve::FromKill) => self.processes.kill(queue.child),
+            Some(Reprieve::FromRecycling) => {
+                queue.ring.quit();
+                queue.state =
+                    State::Exiting { deadline: clock::now().saturating_add(self.policy.grace) };
+                self.needs_supervisor = true;
+            }
+            None => {}
+        }
     }
 
     pub(super) fn kill(&mut self, index: usize, why: String, ended: &mut Ended) {
-        let was_ready = !matches!(self[index].state, State::Starting { .. });
-        self[index].state = State::Dying { why, was_ready, ring_is_broken: false };
-        self.processes.kill(self[index].child);
+        self.kill_at_once(index, why);
         self.take_back(index, self[index].immovable(), ended);
+    }
+
+    /// The tasks that the child has not started are taken back when it is dead.
+    pub(super) fn kill_at_once(&mut self, index: usize, why: String) {
+        let queue = &mut self.children[index];
+        let was_ready = match queue.state {
+            State::Down { .. } | State::Retired { .. } => return,
+            State::Dying { .. } => return self.end_reprieve(index),
+            State::Starting { .. } => false,
+            State::Ready | State::Exiting { .. } => true,
+        };
+        (queue.state, queue.reprieve) =
+            (State::Dying { why, was_ready, ring_is_broken: false }, None);
+        self.processes.kill(queue.child);
     }
 
     /// Kills a child whose ring is corrupt. All its tasks fail once it is dead.
@@ -329,6 +401,7 @@ impl Queues {
     fn break_ring(&mut self, index: usize) {
         let why = "was killed because something had overwritten its mailbox".into();
         self[index].state = State::Dying { why, was_ready: true, ring_is_broken: true };
+        self[index].reprieve = None;
         self.processes.kill(self[index].child);
     }
 }

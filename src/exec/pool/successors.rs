@@ -14,7 +14,7 @@ use super::is_faulted;
 use super::placement::{BATCH, Placement};
 use super::queues::Queues;
 use crate::exec::pipeline::{Predecessor, can_pipeline, common_worker};
-use crate::graph::{Hold, Node, Table};
+use crate::graph::{Gate, Hold, Node, Table};
 
 /// How many of a task's newest successors `pipeline_chain` examines. It runs for every posted task,
 /// so it looks at few.
@@ -38,7 +38,7 @@ impl Placement {
         can_pipeline(node)
             && node.kind().pool().is_some()
             && node.kind().worker_type() == queues[index].place.worker_type
-            && options.pin.is_none_or(|pin| pin as usize == index)
+            && node.pin().is_none_or(|pin| pin == index)
             && self.accepts(queues, index)
             && options.priority == 0
             && !self.has_priorities
@@ -67,8 +67,10 @@ impl Placement {
             return Some(hold);
         };
         self.stream.count_submit();
-        let would_be_stolen =
-            gap != 0 && !self.stream.is_streaming() && self.has_idle_child(queues);
+        let would_be_stolen = gap != 0
+            && !hold.is_device_task()
+            && !self.stream.is_streaming()
+            && self.has_idle_child(queues);
         if would_be_stolen || is_faulted(&hold) {
             return Some(hold);
         }
@@ -125,7 +127,10 @@ impl Placement {
     ) -> impl Iterator<Item = &'a Node> {
         let node = &queues[index].entries[at].hold;
         let successors = node.successors().take(if can_pipeline(node) { most } else { 0 });
-        successors.filter(move |next| self.may_post_early(queues, index, next))
+        // One with a gate needs its bytes moved first: see `exec/devices`.
+        successors.filter(move |next| {
+            next.options().gate == Gate::None && self.may_post_early(queues, index, next)
+        })
     }
 
     /// Posts `next`, whose latest predecessor is entry `at`. Returns false if it was not posted; it

@@ -1,7 +1,7 @@
 //! A child process, from the fork to its exit. It never logs, because the log sink belongs to the
 //! host.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
 
@@ -14,12 +14,14 @@ use super::wire::{Incarnation, Kind, Message};
 use super::write_check::WriteCheck;
 use super::{control, fork_server, isolation, lifeline, stdio};
 use crate::builtin::Builtin;
-use crate::call::{Function, Place, Work, WorkerType};
+use crate::call::{Arg, Function, Place, Work, WorkerType};
 use crate::chip::{ActivityWriter, Chip};
 use crate::collective::ChildSlot;
 use crate::error::{Result, error};
 use crate::exec::mailbox::Consumer;
+use crate::memory::device::{Link, Server};
 use crate::os;
+use crate::token::{Token, TokenSlot};
 
 /// The child's main function. It begins with signals blocked, in a fork of the process
 /// `server_pid`, and returns the exit status.
@@ -40,22 +42,44 @@ pub(super) fn run(
     drop(socket);
     config.hooks.run(config.hooks.child);
 
-    let (runner, check) = match prepare(config, incarnation.index as usize, &consumer) {
+    let (mut runner, check) = match prepare(config, incarnation.index as usize, &consumer) {
         Ok(prepared) => prepared,
         Err(cause) => return fail(&consumer, &cause),
     };
     stdio::flush();
     consumer.announce(Ok(()));
+    let before_sleep = || {
+        runner.open_device_if_wanted();
+        stdio::flush();
+    };
     let served = match check {
-        None => consumer.serve(|id, work, stop| runner.call(id, work, stop), stdio::flush),
+        None => consumer.serve(
+            |id, work, stop| runner.on_device(work, |work| runner.call(id, work, stop)),
+            before_sleep,
+        ),
         Some(check) => consumer.serve(
-            |id, work, stop| check.around(work, || runner.call(id, work, stop)),
-            stdio::flush,
+            |id, work, stop| {
+                runner.on_device(work, |work| {
+                    check.around(work, || {
+                        // The check covers one task at a time, so its work has to end here.
+                        let outcome = runner.call(id, work, stop);
+                        outcome
+                            .and(work.token.and_then(TokenSlot::take).map_or(Ok(()), Token::wait))
+                    })
+                })
+            },
+            before_sleep,
         ),
     };
     if served.is_err() {
+        // The host kills this process once it has saved what only the device holds.
+        while runner.server.get().is_some() && consumer.is_claimed() {
+            std::thread::park();
+        }
+        std::mem::forget(runner.server.take());
         return isolation::BROKEN;
     }
+    runner.server.take();
     match runner.hook(config.stop_hook, "stop") {
         Ok(()) => 0,
         Err(cause) => fail(&consumer, &cause),
@@ -124,7 +148,11 @@ fn prepare<'a>(
         let check = config.check_writes.then(|| WriteCheck::new(regions)).transpose()?;
         let recipe = config.chip.as_ref().filter(|_| spec.place.worker_type == WorkerType::Chip);
         let chip = recipe.map(|recipe| Chip::open(recipe, spec.place.device_id, activity));
-        Ok((Runner::new(config, spec.place, rank_slot, chip.transpose()?)?, check))
+        // SAFETY: a child unmaps nothing, and each chip has a link.
+        let link = (spec.place.worker_type == WorkerType::Chip).then(|| unsafe {
+            control::link_at(config.control.start, index, config.children.len())
+        });
+        Ok((Runner::new(config, spec.place, rank_slot, chip.transpose()?, link)?, check))
     };
     let (runner, check) = set_up().map_err(|why| why.to_string())?;
     runner.hook(config.start_hook, "start")?;
@@ -140,6 +168,9 @@ struct Runner<'a> {
     place: Place,
     rank_slot: ChildSlot,
     generation: u32,
+    /// That of a chip, and its end of it once the host has had the device's memory opened.
+    link: Option<&'static Link>,
+    server: OnceCell<Server>,
     /// Its device is released when the runner is dropped.
     chip: Option<RefCell<Chip>>,
 }
@@ -150,6 +181,7 @@ impl<'a> Runner<'a> {
         place: Place,
         rank_slot: ChildSlot,
         chip: Option<Chip>,
+        link: Option<&'static Link>,
     ) -> Result<Self> {
         let (inherited, symbols) = match &config.callables {
             Callables::Inherited(functions) => (&functions[..], &[][..]),
@@ -161,15 +193,30 @@ impl<'a> Runner<'a> {
         let table = unsafe { control::plugins_at(config.control.start, config.children.len()) };
         let plugins = RefCell::new(Plugins::new(table)?);
         let chip = chip.map(RefCell::new);
-        Ok(Self {
-            inherited,
-            loaded,
-            plugins,
-            place,
-            rank_slot,
-            generation: os::fork_generation(),
-            chip,
-        })
+        let (generation, server) = (os::fork_generation(), OnceCell::new());
+        Ok(Self { inherited, loaded, plugins, place, rank_slot, generation, link, server, chip })
+    }
+
+    #[inline]
+    fn open_device_if_wanted(&self) {
+        if let Some(link) = self.link.filter(|link| Server::is_wanted(link)) {
+            let open = |id, work: Work<'_>| self.call(id, work, &AtomicU32::new(0));
+            let _ = Server::start(link, open).map(|server| self.server.set(server));
+        }
+    }
+
+    /// Runs `task` with the addresses that its arguments have on this chip's device.
+    #[inline]
+    fn on_device(
+        &self,
+        work: Work<'_>,
+        task: impl FnOnce(Work<'_>) -> Result<(), String>,
+    ) -> Result<(), String> {
+        self.open_device_if_wanted();
+        if self.link.is_none() || !work.args.iter().any(Arg::is_on_device) {
+            return task(work);
+        }
+        self.server.get().ok_or("its device is not open")?.memory.with_addresses(work, task)
     }
 
     #[inline]

@@ -1,5 +1,5 @@
-//! The shared memory that holds the doorbell, the mailboxes, the rank slots of group tasks and the
-//! table of plug-ins.
+//! The shared memory that holds the doorbell, the mailboxes, the rank slots of group tasks, the table
+//! of plug-ins and the links to the chips' devices.
 
 use std::ops::{Deref, Range};
 use std::ptr;
@@ -11,11 +11,12 @@ use super::plugins::PluginTable;
 use crate::collective::RankSlots;
 use crate::error::{Error, Result};
 use crate::exec::mailbox::{Doorbell, Mailbox};
+use crate::memory::device::Link;
 use crate::os::Region;
 use crate::sync::Mutex;
 
-/// The doorbell, on pages of its own, then the mailboxes, a rank slot for each child, and the
-/// plug-ins.
+/// The doorbell, on pages of its own, then the mailboxes, a rank slot for each child, the plug-ins,
+/// and a link for each chip. The chips are the first children.
 pub(crate) struct ControlRegion {
     region: Region,
     /// Whether each mailbox may hold anything but zeros.
@@ -35,6 +36,21 @@ pub(super) fn offset(index: usize) -> usize {
 fn rank_slot_offsets(n: usize) -> Range<usize> {
     let start = offset(n).next_multiple_of(Region::ALIGNMENT);
     start..start + RankSlots::bytes(if n > 1 { n } else { 0 })
+}
+
+/// The offset of the link of chip `index`, in a control region with `n` mailboxes.
+fn link_offset(index: usize, n: usize) -> usize {
+    let pages = |bytes: usize| bytes.next_multiple_of(Region::ALIGNMENT);
+    let for_plugins = if n == 0 { 0 } else { PluginTable::BYTES };
+    pages(plugins_offset(n) + for_plugins) + index * pages(size_of::<Link>())
+}
+
+/// # Safety
+/// A control region with `n` mailboxes, and a link for chip `index`, lies at `start` for as long as
+/// the result is used.
+pub(super) unsafe fn link_at<'a>(start: usize, index: usize, n: usize) -> &'a Link {
+    // SAFETY: the caller's promise, and a link is valid with any bytes.
+    unsafe { &*ptr::with_exposed_provenance(start + link_offset(index, n)) }
 }
 
 /// # Safety
@@ -57,10 +73,9 @@ pub(super) unsafe fn plugins_at(start: usize, n: usize) -> PluginTable {
 }
 
 impl ControlRegion {
-    /// With `n` mailboxes.
-    pub(crate) fn new(n: usize) -> Result<Arc<Self>> {
-        let for_plugins = if n == 0 { 0 } else { PluginTable::BYTES };
-        let region = Region::new("mailboxes", plugins_offset(n) + for_plugins)?;
+    /// For `n` children, of which the first `chips` are chips.
+    pub(crate) fn new(n: usize, chips: usize) -> Result<Arc<Self>> {
+        let region = Region::new("mailboxes", link_offset(chips, n))?;
         // SAFETY: the region is kept beside the table.
         let plugins =
             (n != 0).then(|| Mutex::new(unsafe { plugins_at(region.addresses().start, n) }));
@@ -104,6 +119,12 @@ impl ControlRegion {
         rank_slots.assign(self.groups.fetch_add(1, Relaxed), children);
     }
 
+    pub(crate) fn link(&self, chip: usize) -> &Link {
+        assert!(link_offset(chip + 1, self.mailboxes()) <= self.region.len());
+        // SAFETY: the region has that link, and stays mapped.
+        unsafe { link_at(self.region.start().expose_provenance(), chip, self.mailboxes()) }
+    }
+
     pub(super) fn mailboxes(&self) -> usize {
         self.used.len()
     }
@@ -136,7 +157,7 @@ impl Deref for MailboxRef {
 }
 
 /// Returns a child's own mailbox and the doorbell, in the control region at `addresses`. The rest
-/// of the `n` mailboxes become inaccessible to this process.
+/// of the `n` mailboxes, and the links of other chips, become inaccessible to this process.
 ///
 /// # Safety
 /// The control region must stay mapped for good, and this process must use no other mailbox.
@@ -148,7 +169,10 @@ pub(super) unsafe fn attach_child(
     let start = ptr::with_exposed_provenance_mut::<u8>(addresses.start);
     // SAFETY: the caller's promise; the offsets are those of `ControlRegion`.
     unsafe {
-        for others in [offset(0)..offset(index), offset(index + 1)..rank_slot_offsets(n).start] {
+        let link = |index| link_offset(index, n).min(addresses.len());
+        let mailboxes = [offset(0)..offset(index), offset(index + 1)..rank_slot_offsets(n).start];
+        let links = [link(0)..link(index), link(index + 1)..addresses.len()];
+        for others in mailboxes.into_iter().chain(links) {
             if !others.is_empty()
                 && libc::mprotect(start.add(others.start).cast(), others.len(), libc::PROT_NONE)
                     != 0

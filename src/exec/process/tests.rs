@@ -97,7 +97,7 @@ struct Rig {
 impl Rig {
     /// Two children. Callable 0 is `act`, 1 succeeds, and 2 returns the process id.
     fn launch(adjust: impl FnOnce(&mut Plan<'_>)) -> Self {
-        let control = ControlRegion::new(2).unwrap();
+        let control = ControlRegion::new(2, 2).unwrap();
         let [arena, staging] = ["arena", "staging"].map(|it| Region::new(it, 1 << 26).unwrap());
         let rings = (0..2).map(|index| Producer::new(control.reset_mailbox(index))).collect();
         let place = |index| Place { worker_type: WorkerType::Sub, index, device_id: -1, host: 0 };
@@ -145,7 +145,13 @@ impl Rig {
     fn post(&mut self, callable: u32, args: &[Arg], words: [usize; 3]) {
         let params = words.map(usize::to_ne_bytes);
         let work = Work { args, params: params.as_flattened(), ..Work::NONE };
-        assert!(self.rings[0].post(Request { callable, work, timed: false, traced: false }));
+        assert!(self.rings[0].post(Request {
+            callable,
+            work,
+            timed: false,
+            traced: false,
+            overlap: Default::default()
+        }));
         self.rings[0].wake();
     }
 

@@ -8,6 +8,7 @@ use abi::{
 };
 
 use super::on;
+use crate::device::hooks::runtime_key;
 use crate::device::task::{self, KernelParams};
 use crate::device::{CoreBuffer, Device, Launch, Slot, Tensor};
 use crate::error::ensure;
@@ -210,10 +211,10 @@ pub unsafe extern "C" fn dist_kernel_task_pack(
         let bytes = output(bytes, "bytes", 0)?;
         let packed = with_sized(task, "task", |from| {
             ensure!(from.reserved == 0, "`reserved` is not 0");
+            let [runtime, soc] = [from.runtime, from.soc].map(|it| optional_text(it));
             let task = KernelParams {
-                path: text(from.path, "path")?.into(),
-                runtime: optional_text(from.runtime).unwrap_or_default().into(),
-                soc: optional_text(from.soc).unwrap_or_default().into(),
+                path: text(from.path, "path")?.to_bytes(),
+                runtime_key: &runtime_key(runtime.unwrap_or_default(), soc.unwrap_or_default())?,
                 tiling: array(from.tiling.cast(), from.tiling_bytes, MAX_PARAMS_BYTES, "tiling")?,
                 tiling_key: from.tiling_key,
                 block_dim: from.block_dim,
@@ -236,7 +237,7 @@ pub unsafe extern "C" fn dist_kernel_task_pack(
 /// names, and submit it with `params` from `dist_kernel_task_pack`.
 ///
 /// The kernel gets the task's arguments, then its workspaces of known size, then its tiling data.
-/// Each argument is uploaded or downloaded as its access says; a tile becomes dense. One with
+/// Each argument is given on the device, as if it had `DIST_ARG_DEVICE`; a tile becomes dense. One with
 /// `DIST_ARG_NO_COPY` is passed as it is: a device address or, with 0 bytes, any value. An overrun of
 /// an output or a workspace fails the task, as a fault of the device does.
 #[unsafe(no_mangle)]

@@ -137,7 +137,7 @@ impl Hold {
             let each = args.len() / options.group_size as usize;
             args = &args[each * rank as usize..][..each];
         }
-        Work { args, params: self.params(), rank, group_size: options.group_size }
+        Work { args, params: self.params(), rank, group_size: options.group_size, token: None }
     }
 
     pub(crate) fn staged(&self) -> &Staged {

@@ -45,7 +45,7 @@ pub(crate) use self::state::{Flag, Phase, State};
 pub(super) use self::state::{ID_BITS, INDEX_BITS, LOW};
 pub(crate) use self::vacant::Vacant;
 use super::tracker::MOST_CAUSES;
-use super::{Domain, Fault, Kind, Label, OnComplete, Options, Order, Spec};
+use super::{Domain, Fault, Gate, Kind, Label, OnComplete, Options, Order, Spec};
 use crate::call::{Arg, Work};
 use crate::sync::{
     AtomicPtr, AtomicU16, AtomicU32, AtomicU64, backoff, fence, prefetch, prefetch_to_read,
@@ -149,6 +149,8 @@ pub(super) struct Slot {
     order: UnsafeCell<Order>,
     spare_edges: UnsafeCell<MaybeUninit<[Edge; SPARE_EDGES]>>,
     options: UnsafeCell<Options>,
+    /// See `Node::assign_chip`.
+    chip: AtomicU16,
     spill: UnsafeCell<Vec<MaybeUninit<Block>>>,
     more_edges: UnsafeCell<Vec<Edge>>,
     staged: UnsafeCell<Staged>,
@@ -191,6 +193,7 @@ impl Slot {
             inline: UnsafeCell::new(MaybeUninit::uninit()),
             order: UnsafeCell::default(),
             options: UnsafeCell::new(Options::NONE),
+            chip: AtomicU16::new(0),
             spill: UnsafeCell::default(),
             more_edges: UnsafeCell::default(),
             staged: UnsafeCell::default(),
@@ -362,6 +365,26 @@ impl Node {
         }
     }
 
+    /// Whether it has arguments in the memory of a device.
+    #[inline]
+    pub(crate) fn is_device_task(&self) -> bool {
+        self.options().gate == Gate::Device
+    }
+
+    /// Pins a device task to the chip that has its bytes, before it is given to the pool.
+    pub(crate) fn assign_chip(&self, chip: usize) {
+        self.0.chip.store(chip as u16, Relaxed);
+    }
+
+    /// The child that has to run it, or its first member.
+    #[inline]
+    pub(crate) fn pin(&self) -> Option<usize> {
+        match self.is_device_task() {
+            true => Some(self.0.chip.load(Relaxed).into()),
+            false => self.options().pin.map(|pin| pin as usize),
+        }
+    }
+
     pub(crate) fn order(&self) -> Order {
         // SAFETY: rule 2.
         let order = unsafe { *self.0.order.get() };
@@ -443,7 +466,7 @@ impl Node {
     /// What its function is given, with `args`, if it has no option and is not staged.
     #[inline(always)]
     pub(crate) fn plain_work<'a>(&'a self, args: &'a [Arg]) -> Work<'a> {
-        Work { args, params: self.params(), rank: 0, group_size: 1 }
+        Work { args, params: self.params(), ..Work::NONE }
     }
 
     /// Not zero once its function should return.

@@ -49,6 +49,9 @@ pub(crate) enum Flag {
     Stoppable = 1 << 14,
     /// What other hosts had written has come home, so its end may be reported.
     WrittenBack = 1 << 20,
+    /// Its bytes are being copied to a device ahead of its turn, so it may touch them even if it is
+    /// cancelled.
+    Prefetched = 1 << 21,
 }
 
 /// A copy of a state word.

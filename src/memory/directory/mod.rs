@@ -7,6 +7,9 @@
 //!
 //! The bytes that tasks have used are cut into disjoint *pieces*. Bytes that are in no piece are at
 //! home and nowhere else.
+//!
+//! A device may die between an order and its end. So `exec/devices` does not plan ahead: it changes
+//! the holders of each [`Piece`] itself when a copy has arrived, and keeps a *status* with it.
 
 #[cfg(test)]
 mod tests;
@@ -25,7 +28,7 @@ pub(crate) const HOME: usize = 0;
 /// When an argument has more pieces than this, neighbours in the same state are merged.
 const MERGE_ABOVE: usize = if cfg!(test) { 2 } else { 16 };
 
-type Ids = SmallVec<[u32; 4]>;
+pub(crate) type Ids = SmallVec<[u32; 4]>;
 
 /// What the caller does with a buffer between tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,20 +65,22 @@ struct Holder {
 }
 
 #[derive(Clone)]
-struct Piece {
+pub(crate) struct Piece<S> {
     tile: Tile,
     /// Empty only in a free entry.
     holders: SmallVec<[Holder; 2]>,
     /// How many of the holders' users write.
     writers: u32,
-    residence: Residence,
+    pub(crate) residence: Residence,
+    /// Both parts of a piece that is cut get a copy of it.
+    pub(crate) status: S,
     /// Whether a task has used it. Bytes that only the caller has had do not count in placement.
     has_been_used: bool,
     /// Whether it is in `dirty`.
     is_dirty: bool,
 }
 
-impl Piece {
+impl<S: Default + PartialEq> Piece<S> {
     fn at(place: usize, tile: Tile) -> Self {
         let holders = smallvec![Holder { place: place as u16, users: 0 }];
         Self {
@@ -83,9 +88,39 @@ impl Piece {
             holders,
             writers: 0,
             residence: Residence::Home,
+            status: S::default(),
             has_been_used: false,
             is_dirty: false,
         }
+    }
+
+    pub(crate) fn tile(&self) -> Tile {
+        self.tile
+    }
+
+    /// Those that hold a current copy.
+    pub(crate) fn places(&self) -> impl Iterator<Item = usize> {
+        self.holders.iter().map(|holder| holder.place.into())
+    }
+
+    pub(crate) fn is_at(&self, place: usize) -> bool {
+        self.places().any(|holder| holder == place)
+    }
+
+    pub(crate) fn add_holder(&mut self, place: usize) {
+        if !self.is_at(place) {
+            self.holders.push(Holder { place: place as u16, users: 0 });
+        }
+    }
+
+    /// Another must be left.
+    pub(crate) fn remove_holder(&mut self, place: usize) {
+        self.holders.retain(|holder| usize::from(holder.place) != place);
+    }
+
+    pub(crate) fn set_sole_holder(&mut self, place: usize) {
+        let users = self.holder(place).map_or(0, |holder| holder.users);
+        self.holders = smallvec![Holder { place: place as u16, users }];
     }
 
     fn holder(&mut self, place: usize) -> Option<&mut Holder> {
@@ -99,25 +134,26 @@ impl Piece {
     /// Whether the two differ only in their bytes.
     fn is_like(&self, other: &Self) -> bool {
         let state = |it: &Self| (it.writers, it.residence, it.has_been_used, it.holders.len());
-        state(self) == state(other) && self.holders.iter().all(|it| other.holders.contains(it))
+        state(self) == state(other)
+            && self.status == other.status
+            && self.holders.iter().all(|it| other.holders.contains(it))
     }
 
     /// Gives `to` a copy. The holders take turns to send one, and home sends only if it is the sole
     /// holder.
     fn copy(&mut self, to: usize, moves: &mut Vec<Move>) {
         if self.holder(to).is_none() {
-            let away =
-                || self.holders.iter().map(|it| usize::from(it.place)).filter(|&it| it != HOME);
+            let away = || self.places().filter(|&it| it != HOME);
             let from = away().nth(self.holders.len() / 2).or_else(|| away().next()).unwrap_or(HOME);
             moves.push(Move { from, to, tile: self.tile });
-            self.holders.push(Holder { place: to as u16, users: 0 });
+            self.add_holder(to);
         }
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Directory {
-    pieces: Vec<Piece>,
+pub(crate) struct Directory<S = ()> {
+    pieces: Vec<Piece<S>>,
     free: Vec<u32>,
     by_tile: FxHashMap<Tile, u32>,
     spans: Spans,
@@ -131,8 +167,8 @@ pub(crate) fn data_args(args: &[Arg]) -> impl Iterator<Item = (&Arg, Tile)> + Cl
     args.iter().filter(|arg| arg.is_data()).filter_map(|arg| Some((arg, Tile::of(arg)?)))
 }
 
-impl Directory {
-    fn add(&mut self, piece: Piece) -> u32 {
+impl<S: Clone + Default + PartialEq> Directory<S> {
+    fn add(&mut self, piece: Piece<S>) -> u32 {
         let (tile, id) = (piece.tile, self.free.pop().unwrap_or(self.pieces.len() as u32));
         match self.pieces.get_mut(id as usize) {
             // A free entry may still be in `dirty`.
@@ -148,9 +184,11 @@ impl Directory {
         id
     }
 
-    fn remove(&mut self, id: u32) -> Piece {
+    pub(crate) fn remove(&mut self, id: u32) -> Piece<S> {
         let entry = &mut self.pieces[id as usize];
-        let piece = Piece { holders: std::mem::take(&mut entry.holders), ..*entry };
+        let (holders, status) =
+            (std::mem::take(&mut entry.holders), std::mem::take(&mut entry.status));
+        let piece = Piece { holders, status, ..*entry };
         self.by_tile.remove(&piece.tile);
         match piece.tile.is_contiguous() {
             true => self.spans.remove(piece.tile.start),
@@ -160,7 +198,11 @@ impl Directory {
         piece
     }
 
-    fn mark_dirty(&mut self, id: u32) -> &mut Piece {
+    pub(crate) fn piece(&mut self, id: u32) -> &mut Piece<S> {
+        &mut self.pieces[id as usize]
+    }
+
+    pub(crate) fn mark_dirty(&mut self, id: u32) -> &mut Piece<S> {
         let piece = &mut self.pieces[id as usize];
         if !std::mem::replace(&mut piece.is_dirty, true) {
             self.dirty.push(id);
@@ -169,7 +211,7 @@ impl Directory {
     }
 
     /// Cuts the pieces at the edges of `tile`, and gives those inside it.
-    fn cut(&mut self, tile: Tile) -> Ids {
+    pub(crate) fn cut(&mut self, tile: Tile) -> Ids {
         if let Some(&id) = self.by_tile.get(&tile) {
             return smallvec![id];
         }
@@ -195,7 +237,7 @@ impl Directory {
     }
 
     /// The pieces whose union is exactly `tile`.
-    fn cover(&mut self, tile: Tile) -> Ids {
+    pub(crate) fn cover(&mut self, tile: Tile) -> Ids {
         let mut ids = self.cut(tile);
         let tiles = ids.iter().map(|&id| self.pieces[id as usize].tile);
         if tiles.clone().map(|tile| tile.area()).sum::<usize>() == tile.area() {
@@ -260,11 +302,7 @@ impl Directory {
             self.add(Piece { residence, ..Piece::at(place, tile) });
             return;
         }
-        for id in ids {
-            let piece = &mut self.pieces[id as usize];
-            let users = piece.holder(place).map_or(0, |holder| holder.users);
-            piece.holders = smallvec![Holder { place: place as u16, users }];
-        }
+        ids.into_iter().for_each(|id| self.piece(id).set_sole_holder(place));
     }
 
     fn count(&mut self, place: usize, args: &[Arg], change: i32) {
@@ -279,15 +317,16 @@ impl Directory {
                     holder.users = holder.users.saturating_add_signed(change);
                 }
             }
-            if ids.len() > MERGE_ABOVE {
-                self.merge_neighbours(ids);
-            }
+            self.merge_if_many(ids);
         }
     }
 
     /// Merges adjacent pieces in the same state. Otherwise every reader of a range that was written
     /// in many pieces would have to visit them all.
-    fn merge_neighbours(&mut self, mut ids: Ids) {
+    pub(crate) fn merge_if_many(&mut self, mut ids: Ids) {
+        if ids.len() <= MERGE_ABOVE {
+            return;
+        }
         ids.sort_unstable_by_key(|&id| self.pieces[id as usize].tile.start);
         let mut last = ids[0];
         for &id in &ids[1..] {
@@ -306,6 +345,16 @@ impl Directory {
     /// Whether [`Directory::write_back`] has nothing to do.
     pub(crate) fn is_clean(&self) -> bool {
         self.dirty.is_empty()
+    }
+
+    /// The pieces that have changed since the last call, for a caller that writes them back itself.
+    pub(crate) fn take_dirty(&mut self) -> Vec<Tile> {
+        let dirty = std::mem::take(&mut self.dirty).into_iter().filter_map(|id| {
+            let piece = &mut self.pieces[id as usize];
+            piece.is_dirty = false;
+            (!piece.holders.is_empty()).then_some(piece.tile)
+        });
+        dirty.collect()
     }
 
     /// Brings home what the caller may now read, and forgets the copies of what it may now write.
@@ -351,7 +400,7 @@ impl Directory {
         for id in self.cut(tile) {
             let piece = self.mark_dirty(id);
             if !piece.is_used() {
-                piece.holders = Piece::at(HOME, tile).holders;
+                piece.holders = Piece::<S>::at(HOME, tile).holders;
             }
         }
     }
@@ -369,7 +418,7 @@ impl Directory {
             if piece.holders.len() == 1 && piece.holder(place).is_some() {
                 piece.copy(HOME, moves);
             }
-            piece.holders.retain(|holder| usize::from(holder.place) != place);
+            piece.remove_holder(place);
         }
     }
 }

@@ -12,7 +12,7 @@ fn random_tile(random: &mut fastrand::Rng) -> Tile {
 
 #[test]
 fn a_prefix_that_grows_stays_in_few_pieces() {
-    let (mut directory, mut moves) = (Directory::default(), Vec::new());
+    let (mut directory, mut moves) = (<Directory>::default(), Vec::new());
     for at in 1..1000 {
         let (prefix, next) = (Tile::span(8, 8 * at), Tile::span(8 + 8 * at, 8));
         let args = [prefix.as_arg(true, false), next.as_arg(false, true)]
@@ -28,7 +28,7 @@ fn a_prefix_that_grows_stays_in_few_pieces() {
 #[test]
 fn each_task_finds_its_bytes_current() {
     for seed in 0..200 {
-        let (mut random, mut directory) = (fastrand::Rng::with_seed(seed), Directory::default());
+        let (mut random, mut directory) = (fastrand::Rng::with_seed(seed), <Directory>::default());
         let (mut memory, mut truth, mut resident) = ([[0; BYTES]; 4], [0; BYTES], [false; BYTES]);
         memory[1..].fill([u32::MAX; BYTES]);
         let play = |moves: Vec<Move>, memory: &mut [[u32; BYTES]; 4]| {

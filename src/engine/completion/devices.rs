@@ -1,0 +1,161 @@
+//! Where nodes pass the gate of `exec/devices`: when they are ready, and when they end.
+
+use std::sync::Arc;
+
+use super::CompletionBatch;
+use crate::engine::config::Config;
+use crate::engine::executors::{Executor, Executors};
+use crate::engine::registry::Registry;
+use crate::engine::task_graph::TaskGraph;
+use crate::exec::devices::{Asker, Devices, Needs, Port, Released, Surroundings, Then};
+use crate::exec::pool::Pool;
+use crate::graph::{Fault, Flag, Gate, Guard, Hold, Kind, Label, Phase, Table};
+use crate::memory::Arena;
+use crate::trace::Tracer;
+use crate::{WorkerType, clock};
+
+struct Parts {
+    registry: Arc<Registry>,
+    graph: Arc<TaskGraph>,
+    executors: Arc<Executors>,
+}
+
+impl Surroundings for Parts {
+    fn table(&self) -> &Table {
+        &self.graph.table
+    }
+
+    fn pool(&self) -> Option<&Pool> {
+        let chips = Kind::Chip as usize;
+        (self.executors.children[chips] != 0).then(|| &*self.executors.pools[chips])
+    }
+
+    fn tracer(&self) -> &Tracer {
+        &self.graph.tracer
+    }
+
+    fn name(&self, label: Label) -> String {
+        self.registry.name(label)
+    }
+}
+
+/// The gate for a worker's chips.
+pub(crate) fn new_devices(
+    config: &Config,
+    (registry, graph, executors): (&Arc<Registry>, &Arc<TaskGraph>, &Arc<Executors>),
+    arena: &Arena,
+) -> Arc<Devices> {
+    // The check would blame the running task for what a copy writes to the arena.
+    let visible = if config.checks_writes() { 0..0 } else { arena.region().mapping_addresses() };
+    let (control, patience) = (&executors.control, clock::nanos(config.init_timeout));
+    let chips = executors.child_places().filter(|place| place.worker_type == WorkerType::Chip);
+    let ports = match config.level {
+        2 => [Port::local(executors.place(Kind::LocalChip, 0))].into(),
+        _ => chips
+            .map(|it| Port::to_process(it, control.clone(), visible.clone(), patience))
+            .collect(),
+    };
+    let parts =
+        Parts { registry: registry.clone(), graph: graph.clone(), executors: executors.clone() };
+    Devices::new(Box::new(parts), control.clone(), ports, clock::nanos(config.grace))
+}
+
+/// Whether a child's answer stands against the fault of `node`. A cancel that came after it is too
+/// late, since successors may have run behind it. But a streamed task may have been answered before
+/// the failure of its predecessor showed.
+pub(super) fn is_answer_final(node: &Guard<'_>) -> bool {
+    node.node().kind().pool().is_some()
+        && node.node().whereabouts().is_some()
+        && node.upstream.is_empty()
+}
+
+impl CompletionBatch<'_> {
+    /// Sends on a ready node once its arguments on the host are current.
+    #[inline(never)]
+    pub(super) fn pass_gate(&mut self, hold: Hold) {
+        let writes_back = hold.options().gate == Gate::HostAfter;
+        let needs = Needs::of(&hold, hold.args()).with_write_back(writes_back);
+        // In that phase, its outcome is not given before its end.
+        let is_intact = hold.enter(Phase::Ready);
+        if needs.is_empty() || !is_intact && hold.kind() != Kind::Event {
+            return self.route(hold);
+        }
+        let now = self.completion.devices.bring_home(needs, Then::Start(hold));
+        self.resume(now);
+    }
+
+    fn resume(&mut self, then: Option<Then>) {
+        match then {
+            Some(Then::Start(hold)) => self.route(hold),
+            Some(Then::End(hold)) => self.ended.push(hold),
+            _ => {}
+        }
+    }
+
+    /// Gives the gate the device tasks among those for the executors.
+    #[inline(never)]
+    pub(super) fn admit_device_tasks(&mut self) {
+        while self.outgoing.iter().any(|hold| hold.is_device_task()) {
+            for hold in std::mem::take(&mut self.outgoing) {
+                match hold.is_device_task() {
+                    true => self.take_released(self.completion.devices.admit(hold)),
+                    false => self.send(hold),
+                }
+            }
+        }
+    }
+
+    pub(crate) fn take_released(&mut self, Released { at_home, local, ended }: Released) {
+        self.ended.extend(ended);
+        if !local.is_empty() {
+            self.completion.executors.threads.dispatch(local.into_iter(), false, &mut self.ended);
+        }
+        at_home.into_iter().for_each(|hold| self.route(hold));
+    }
+
+    /// Does what the gate needs before a node ends, given the last hold. It gives that back unless
+    /// the node has to wait for its bytes, and will be ended again.
+    #[inline(never)]
+    pub(super) fn leave_gate(&mut self, hold: Hold) -> Option<Hold> {
+        let (devices, options) = (&self.completion.devices, hold.options());
+        let fail = |error| {
+            hold.set_whereabouts(None);
+            hold.lock().fail(Fault::own(error));
+        };
+        let has_succeeded = || {
+            let locked = hold.lock();
+            // The task may have handled the failure of a nested one.
+            is_answer_final(&locked)
+                || locked.fault().is_none_or(|it| matches!(it, Fault::Nested { .. }))
+        };
+        if hold.is_device_task() {
+            devices.leave(&hold, has_succeeded()).unwrap_or_else(fail);
+        }
+        let mut locked = hold.lock();
+        let state = locked.state();
+        let calls_back = (locked.callback.is_some() || options.notify) && !options.leaves_data;
+        // Its successors may not pass the gate either, and have to find its nested tasks' bytes.
+        let is_unknown =
+            options.gate == Gate::None && state.has(Flag::Nests) && hold.kind() != Kind::Launch;
+        if !state.has(Flag::WrittenBack) && (is_unknown || calls_back && !devices.is_settled()) {
+            locked.set(Flag::WrittenBack, true);
+            drop(locked);
+            let needs = Needs::of(&hold, if is_unknown { hold.args() } else { &[] });
+            return match devices.bring_home(needs.with_write_back(true), Then::End(hold))? {
+                Then::End(hold) => self.leave_gate(hold),
+                _ => None,
+            };
+        }
+        drop(locked);
+        if calls_back
+            && !devices.is_settled()
+            && has_succeeded()
+            && let Some(loss) = devices.report_losses(Asker::callback_of(&hold))
+        {
+            fail(crate::Error::new(loss.kind(), format!("has run, but {loss}")));
+            // Another attempt would bring nothing back.
+            hold.lock().set(Flag::Cancelled, true);
+        }
+        Some(hold)
+    }
+}
