@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import build, promises, speed, tensors
+from . import build, promises, serving, speed, tensors
 from .measure import BenchError, Runner
 from .report import Section, replace_between_markers, table, target_table
 
@@ -35,6 +35,7 @@ SECTIONS: dict[str, Callable[[Runner], Section]] = {
         tensors.boxes,
         tensors.strides,
         promises.clients,
+        serving.serve,
     )
 }
 DOCS = build.ROOT / "docs"

@@ -25,3 +25,7 @@ foreach(name sizes indefinite refusals script ranks missing_tools)
   set_tests_properties(examples.cholesky.${name} PROPERTIES TIMEOUT 120)
 endforeach()
 set_tests_properties(examples.cholesky.script examples.cholesky.ranks PROPERTIES TIMEOUT 600)
+
+# The script builds the example, and installs OpenBLAS, oneTBB and the JSON library if they are missing.
+add_test(NAME examples.serve COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/serve.sh")
+set_tests_properties(examples.serve PROPERTIES TIMEOUT 600)
