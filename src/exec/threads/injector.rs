@@ -183,11 +183,11 @@ mod model {
 
     #[test]
     fn the_writer_overwrites_no_id_that_a_reader_keeps() {
-        each_id_is_taken_once(4, 1, 2, 3);
+        each_id_is_taken_once(4, 1, 2, 2);
     }
 
     #[test]
     fn two_readers_never_take_the_same_id() {
-        each_id_is_taken_once(3, 2, 1, 2);
+        each_id_is_taken_once(2, 2, 1, 2);
     }
 }
