@@ -31,17 +31,20 @@ pub(super) fn stop_if(is_found: bool) -> Flow {
 
 impl Tile {
     /// Partitions this tile into parts that lie wholly inside or wholly outside `by`.
+    #[inline]
     pub fn cut(&self, by: &Tile, part: &mut impl FnMut(Tile, Side)) {
         self.any_part(by, &mut |tile, side| {
-            part(tile, side);
+            part(*tile, side);
             false
         });
     }
 
     /// Whether a part that [`Tile::cut`] gives `is_wanted`. It stops at the first.
-    pub fn any_part(&self, by: &Tile, is_wanted: &mut dyn FnMut(Tile, Side) -> bool) -> bool {
+    pub fn any_part(&self, by: &Tile, is_wanted: &mut dyn FnMut(&Tile, Side) -> bool) -> bool {
+        let room = &mut Tile::span(0, 1);
         let mut part = |part: View<'_>, repeats: Repeats<'_>, side| {
-            repeats.tiles(part.to_tile(), &mut |tile| stop_if(is_wanted(tile, side)))
+            part.write_to(room);
+            repeats.tiles(room, &mut |tile| stop_if(is_wanted(tile, side)))
         };
         Cut(&mut part).cut(self.view(), by.view(), Repeats::ONCE).is_break()
     }
@@ -65,7 +68,16 @@ impl Tile {
     /// Whether every byte of `other` belongs to this tile.
     #[inline]
     pub fn contains(&self, other: &Tile) -> bool {
-        contains(self.view(), other.view())
+        match (&*self.dims, &*other.dims) {
+            // Parts of one matrix, the commonest case, need no views.
+            ([rows], [others]) if rows.stride == others.stride => {
+                other.start.checked_sub(self.start).is_some_and(|distance| {
+                    distance % rows.stride + other.bytes <= self.bytes
+                        && distance / rows.stride + others.count <= rows.count
+                })
+            }
+            _ => contains(self.view(), other.view()),
+        }
     }
 
     /// Whether the number of parts that either tile cuts the other into is independent of their rows.
@@ -136,11 +148,11 @@ impl<'a> Repeats<'a> {
     }
 
     /// Gives all copies of `tile`: as one tile, unless that would have too many dimensions.
-    fn tiles(mut self, mut tile: Tile, each: &mut impl FnMut(Tile) -> Flow) -> Flow {
+    fn tiles(mut self, tile: &mut Tile, each: &mut impl FnMut(&Tile) -> Flow) -> Flow {
         while let Some((dim, &outer)) = self.0 {
             if !tile.repeat(dim) {
-                let copy = |at| Tile { start: tile.start + at * dim.stride, ..tile };
-                return (0..dim.count).try_for_each(|at| outer.tiles(copy(at), each));
+                let copy = |at| Tile { start: tile.start + at * dim.stride, ..*tile };
+                return (0..dim.count).try_for_each(|at| outer.tiles(&mut copy(at), each));
             }
             self = outer;
         }
@@ -153,7 +165,17 @@ struct Cut<'a>(&'a mut dyn FnMut(View<'_>, Repeats<'_>, Side) -> Flow);
 
 impl Cut<'_> {
     fn cut(&mut self, a: View<'_>, by: View<'_>, repeats: Repeats<'_>) -> Flow {
-        if !overlap(a, by) {
+        if a.is_contiguous() && by.is_contiguous() {
+            let [from, until] = [by.start, by.end()].map(|edge| edge.clamp(a.start, a.end()));
+            let parts = [
+                (a.start..from, Side::Outside),
+                (from..until, Side::Inside),
+                (until..a.end(), Side::Outside),
+            ];
+            let mut parts = parts.into_iter().filter(|(bytes, _)| !bytes.is_empty());
+            return parts.try_for_each(|(bytes, side)| self.0(View::span(bytes), repeats, side));
+        }
+        if a.end() <= by.start || by.end() <= a.start || a.stride != by.stride && !overlap(a, by) {
             return self.0(a, repeats, Side::Outside);
         }
         if by.is_contiguous() {
@@ -203,7 +225,10 @@ impl Cut<'_> {
         };
         let distance = row.start.wrapping_sub(by.start) as isize;
         let lead = distance.div_euclid(stride as isize);
-        match (pairs(lead), pairs(lead + 1)) {
+        let offset = distance.rem_euclid(stride as isize) as usize;
+        let first = (offset < by.row_len).then(|| pairs(lead)).flatten();
+        let second = (offset + row.hull().len() > stride).then(|| pairs(lead + 1)).flatten();
+        match (first, second) {
             (None, None) => self.skip(row, 0..count, stride, repeats),
             (Some((copies, ours, theirs)), None) | (None, Some((copies, ours, theirs))) => {
                 self.skip(row, 0..copies.start, stride, repeats)?;
@@ -212,7 +237,7 @@ impl Cut<'_> {
             }
             // The row meets two rows of `by`, so it is first split where the second begins.
             (Some(_), Some(_)) => {
-                let edge = row.start + (stride - distance.rem_euclid(stride as isize) as usize);
+                let edge = row.start + (stride - offset);
                 row.clip(0..edge, &mut |part| self.cut_strip(part, count, by, repeats))?;
                 row.clip(edge..usize::MAX, &mut |part| self.cut_strip(part, count, by, repeats))
             }

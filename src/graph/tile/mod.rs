@@ -245,7 +245,12 @@ impl Tile {
 /// The bytes from the first to the last of a run of `bytes` that is repeated along `dims`.
 #[inline]
 fn reach(bytes: usize, dims: &[Dim]) -> usize {
-    dims.iter().fold(bytes, |reach, dim| reach + (dim.count - 1) * dim.stride)
+    let add = |reach, dim: &Dim| reach + (dim.count - 1) * dim.stride;
+    match dims {
+        [] => bytes,
+        [dim] => add(bytes, dim),
+        _ => dims.iter().fold(bytes, add),
+    }
 }
 
 /// The runs of a tile.

@@ -13,7 +13,17 @@ impl Tile {
     /// Whether the tiles have a byte in common.
     #[inline]
     pub fn overlaps(&self, other: &Tile) -> bool {
-        overlap(self.view(), other.view())
+        let (first, second) = if self.start <= other.start { (self, other) } else { (other, self) };
+        match (&*first.dims, &*second.dims) {
+            // Parts of one matrix, the commonest case, need no views.
+            ([rows], [others]) if rows.stride == others.stride => {
+                let distance = second.start - first.start;
+                let (at, offset) = (distance / rows.stride, distance % rows.stride);
+                offset < first.bytes && at < rows.count
+                    || offset + second.bytes > rows.stride && at + 1 < rows.count
+            }
+            _ => overlap(self.view(), other.view()),
+        }
     }
 
     /// The lowest bytes that belong to one run of each tile.
@@ -54,7 +64,7 @@ fn rows_overlap(a: View<'_>, b: View<'_>) -> bool {
     if a.stride == b.stride {
         // Each later row of `b` meets what its first does, or less: at most two rows of `a`.
         let (at, offset) = ((b.start - a.start) / a.stride, (b.start - a.start) % a.stride);
-        let meets = |at| a.is_flat() && b.is_flat() || overlap(a.row(at), b.row(0));
+        let meets = |at| overlap(a.row(at), b.row(0));
         return offset < a.row_len && meets(at)
             || offset + b.row_len > a.stride && at + 1 < a.count && meets(at + 1);
     }

@@ -32,26 +32,21 @@ impl<'a> View<'a> {
         Self::new(bytes.start, bytes.len(), &[])
     }
 
+    /// Makes `tile` these bytes.
     #[inline]
-    pub fn to_tile(self) -> Tile {
-        let mut dims = Dims::default();
-        if !self.is_contiguous() {
-            dims.all.iter_mut().zip(self.inner).for_each(|(to, from)| *to = *from);
-            dims.all[self.inner.len()] = Dim { count: self.count, stride: self.stride };
-            dims.len = self.inner.len() + 1;
+    pub fn write_to(self, tile: &mut Tile) {
+        let Dims { len, all } = &mut tile.dims;
+        (tile.start, tile.bytes) = (self.start, self.bytes);
+        *len = if self.is_contiguous() { 0 } else { self.inner.len() + 1 };
+        if !self.inner.is_empty() {
+            all[..self.inner.len()].copy_from_slice(self.inner);
         }
-        Tile { start: self.start, bytes: self.bytes, dims }
+        all[self.inner.len()] = Dim { count: self.count, stride: self.stride };
     }
 
     #[inline]
     pub fn is_contiguous(self) -> bool {
         self.stride == 0
-    }
-
-    /// Whether each row is one run.
-    #[inline]
-    pub fn is_flat(self) -> bool {
-        self.inner.is_empty()
     }
 
     #[inline]

@@ -22,6 +22,7 @@ mod history;
 mod overlays;
 mod pieces;
 mod shapes;
+mod sorted_keys;
 mod spans;
 mod stored;
 mod strided;

@@ -14,6 +14,7 @@ use hashbrown::HashMap;
 use rustc_hash::FxBuildHasher;
 
 use super::pieces::PieceId;
+use super::sorted_keys::SortedKeys;
 use crate::graph::tile::{Dim, Hull, Tile};
 
 /// Up to this many classes are quicker to scan than to search.
@@ -21,9 +22,6 @@ const FEW_CLASSES: usize = if cfg!(test) { 4 } else { 32 };
 
 /// The memory of a class, in units of load.
 const CLASS_LOAD: usize = 4;
-
-/// Stepping over so many pieces is quicker than a search.
-const MOST_SKIPPED: usize = if cfg!(test) { 2 } else { 3 };
 
 /// What the tiles of a class have in common.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,14 +64,30 @@ impl Grid {
         self.strides[0] == self.strides[1]
     }
 
-    /// A place and a column share a word, of which the column has this many bits.
-    fn column_bits(&self) -> u32 {
-        self.strides[1].ilog2() + 1
+    /// The bits of a column, and those of a place and a column together.
+    fn bits(&self) -> [u32; 2] {
+        [self.strides[1].ilog2() + 1, self.strides[0].ilog2() + 3]
     }
 
-    fn key(&self, address: usize, piece: PieceId) -> (usize, usize, PieceId) {
+    /// The least key at these coordinates. A band and what follows it take at most 67 bits, and the
+    /// piece takes the lowest.
+    #[inline]
+    fn first_key(&self, band: usize, place: usize, column: usize) -> u128 {
+        let [column_bits, row_bits] = self.bits();
+        ((band as u128) << row_bits | (place << column_bits | column) as u128) << PieceId::BITS
+    }
+
+    #[inline]
+    fn coordinates(&self, key: u128) -> [usize; 3] {
+        let ([column_bits, row_bits], key) = (self.bits(), key >> PieceId::BITS);
+        let low = |bits: u32| key as usize & ((1 << bits) - 1);
+        [(key >> row_bits) as usize, low(row_bits) >> column_bits, low(column_bits)]
+    }
+
+    #[inline]
+    fn key(&self, address: usize, piece: PieceId) -> u128 {
         let place = if self.is_flat() { 0 } else { (address % self.strides[0]) >> self.sizes[1] };
-        (self.band(address), (place << self.column_bits()) | (address % self.strides[1]), piece)
+        self.first_key(self.band(address), place, address % self.strides[1]) | u128::from(piece)
     }
 }
 
@@ -82,7 +96,10 @@ impl Grid {
 fn width(tile: &Tile, modulus: usize) -> usize {
     let is_whole = |dim: &Dim| dim.stride == modulus || dim.stride.is_multiple_of(modulus);
     let reach = |dim: &Dim| if is_whole(dim) { 0 } else { (dim.count - 1) * dim.stride };
-    tile.bytes + tile.dims.iter().map(reach).sum::<usize>()
+    match &*tile.dims {
+        [dim] => tile.bytes + reach(dim),
+        dims => tile.bytes + dims.iter().map(reach).sum::<usize>(),
+    }
 }
 
 /// The bounds cover every tile that the class has ever had.
@@ -93,7 +110,7 @@ struct Class {
     widest: [usize; 2],
     hull: Range<usize>,
     /// By [`Grid::key`].
-    pieces: BTreeSet<(usize, usize, PieceId)>,
+    pieces: SortedKeys,
 }
 
 impl Class {
@@ -114,14 +131,17 @@ impl Class {
         let grid = &self.grid;
         let first = grid.band(hull.start.saturating_sub(self.longest - 1));
         let bands = first..grid.band(hull.end - 1) + 1;
-        let places =
-            if grid.is_flat() { [0..1, 0..0] } else { self.window(tile, 0, grid.sizes[1]) };
-        let columns = self.window(tile, 1, 0);
-        for places in places.iter().filter(|it| !it.is_empty()) {
-            for columns in columns.iter().filter(|it| !it.is_empty()) {
-                self.scan([&bands, places, columns], each);
+        let [columns, wrapped_columns] = &self.window(tile, 1, 0);
+        let mut scan = |places| {
+            self.scan([&bands, places, columns], each);
+            if !wrapped_columns.is_empty() {
+                self.scan([&bands, places, wrapped_columns], each);
             }
+        };
+        if grid.is_flat() {
+            return scan(&(0..1));
         }
+        self.window(tile, 0, grid.sizes[1]).iter().filter(|it| !it.is_empty()).for_each(scan);
     }
 
     /// The remainders of one of the strides, less their lowest `shift` bits, at which a piece that
@@ -141,25 +161,33 @@ impl Class {
 
     /// Gives the pieces that start in these bands, places and columns. Empty bands cost nothing.
     fn scan(&self, [bands, places, columns]: [&Range<usize>; 3], each: &mut impl FnMut(PieceId)) {
-        let bits = self.grid.column_bits();
-        let seek = |band, place| self.pieces.range((band, place << bits | columns.start, 0)..);
-        let (mut pieces, mut skipped) = (seek(bands.start, places.start), 0);
-        while let Some(&(mut band, word, piece)) = pieces.next().filter(|it| it.0 < bands.end) {
-            let (mut place, column) = (word >> bits, word & ((1 << bits) - 1));
-            if columns.contains(&column) && places.contains(&place) {
-                each(piece);
-                skipped = 0;
-                continue;
+        let grid = &self.grid;
+        let mut next = grid.first_key(bands.start, places.start, columns.start);
+        let end = grid.first_key(bands.end, 0, 0);
+        let mut keys = self.pieces.next_from(next);
+        while let Some(&key) = keys.first().filter(|&&key| key < end) {
+            let [mut band, mut place, column] = grid.coordinates(key);
+            if places.contains(&place) && columns.contains(&column) {
+                let until = grid.first_key(band, place, columns.end);
+                while let [key, rest @ ..] = keys
+                    && *key < until
+                {
+                    each(*key as PieceId);
+                    (next, keys) = (key + 1, rest);
+                }
+            } else {
+                place = places.start.max(place + usize::from(column >= columns.end));
+                if place >= places.end {
+                    (band, place) = (band + 1, places.start);
+                }
+                next = grid.first_key(band, place, columns.start);
+                if next >= end {
+                    return;
+                }
+                keys = &keys[keys.partition_point(|&key| key < next)..];
             }
-            place = places.start.max(place + usize::from(column >= columns.end));
-            if place >= places.end {
-                (band, place) = (band + 1, places.start);
-            }
-            skipped += 1;
-            if band == bands.end {
-                return;
-            } else if skipped == MOST_SKIPPED {
-                (pieces, skipped) = (seek(band, place), 0);
+            if keys.is_empty() {
+                keys = self.pieces.next_from(next);
             }
         }
     }
@@ -211,7 +239,7 @@ impl Strided {
         let (count, grid, hull) = (self.classes.len(), Grid::of(tile), tile.hull());
         let id = *self.by_grid.entry(grid).or_insert(count);
         if id == count {
-            let (hull, pieces) = (hull.clone(), BTreeSet::new());
+            let (hull, pieces) = (hull.clone(), SortedKeys::default());
             let class = Class { grid, longest: 0, widest: [0; 2], hull, pieces };
             self.by_cell.insert((class.cell(), id));
             self.classes.push(class);
@@ -219,7 +247,9 @@ impl Strided {
         let class = &mut self.classes[id];
         let cell = class.cell();
         class.longest = class.longest.max(hull.len());
-        class.widest = [0, 1].map(|at| class.widest[at].max(width(tile, grid.strides[at])));
+        for (widest, stride) in class.widest.iter_mut().zip(grid.strides) {
+            *widest = width(tile, stride).max(*widest);
+        }
         class.hull = class.hull.start.min(hull.start)..class.hull.end.max(hull.end);
         class.pieces.insert(grid.key(tile.start, piece));
         if class.cell() != cell {
@@ -232,8 +262,7 @@ impl Strided {
     pub fn remove(&mut self, tile: &Tile, piece: PieceId) {
         let grid = Grid::of(tile);
         let class = &mut self.classes[self.by_grid[&grid]];
-        let removed = class.pieces.remove(&grid.key(tile.start, piece));
-        debug_assert!(removed);
+        class.pieces.remove(grid.key(tile.start, piece));
     }
 
     pub fn clear(&mut self) {

@@ -83,8 +83,13 @@ impl Overlays {
     }
 
     /// Whether one that has users overlaps `tile`.
-    #[inline(never)]
+    #[inline]
     pub fn meet(&self, tile: &Tile) -> bool {
+        !self.is_empty() && self.search(tile)
+    }
+
+    #[inline(never)]
+    fn search(&self, tile: &Tile) -> bool {
         let mut meets = false;
         for index in [&self.read, &self.written] {
             index.near(tile, &mut |id| meets = meets || self.all[id as usize].tile.overlaps(tile));

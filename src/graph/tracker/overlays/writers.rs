@@ -41,7 +41,7 @@ impl Layers<'_> {
             && (later.is_empty()
                 || budget == 0
                 || written.any_part(self.tile, &mut |part, side| {
-                    side == Side::Inside && is_uncovered(&part, later, &mut budget, 0)
+                    side == Side::Inside && is_uncovered(part, later, &mut budget, 0)
                 }));
         self.budget.update(|left| left.saturating_sub(granted - budget));
         shows
@@ -62,8 +62,7 @@ fn is_uncovered(
         || tile.any_part(layers[at].0, &mut |part, side| {
             *budget = budget.saturating_sub(1);
             *budget == 0
-                || side == Side::Outside
-                    && is_uncovered(&part, &layers[at + 1..], budget, depth + 1)
+                || side == Side::Outside && is_uncovered(part, &layers[at + 1..], budget, depth + 1)
         })
 }
 
