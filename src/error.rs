@@ -2,6 +2,8 @@
 
 use std::{fmt, io, sync::Arc};
 
+use crate::exception::Exception;
+
 /// The result of a call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -67,7 +69,14 @@ impl ErrorKind {
 
 /// A failure and its cause in words. Cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Error(Arc<(ErrorKind, String, Option<DeviceFault>)>);
+pub struct Error(Arc<(ErrorKind, String, Option<Detail>)>);
+
+/// What a front end can ask of an error, besides its text.
+#[derive(Clone, Debug)]
+enum Detail {
+    Device(DeviceFault),
+    Exception(Arc<Exception>),
+}
 
 /// The code that a device's runtime has given, and the call that gave it.
 #[derive(Clone, Copy, Debug)]
@@ -95,16 +104,26 @@ impl Error {
 
     /// The same error, with `context` and a colon before its text.
     pub(crate) fn within(&self, context: impl fmt::Display) -> Self {
-        Self(Arc::new((self.kind(), format!("{context}: {self}"), self.device_fault())))
+        Self(Arc::new((self.kind(), format!("{context}: {self}"), self.0.2.clone())))
     }
 
     #[cfg(feature = "capi")]
     pub(crate) fn of_device(fault: DeviceFault, message: String) -> Self {
-        Self(Arc::new((ErrorKind::Device, message, Some(fault))))
+        Self(Arc::new((ErrorKind::Device, message, Some(Detail::Device(fault)))))
     }
 
     pub(crate) fn device_fault(&self) -> Option<DeviceFault> {
-        self.0.2
+        if let Some(Detail::Device(fault)) = self.0.2 { Some(fault) } else { None }
+    }
+
+    /// The failure of a task, with what that has thrown.
+    #[cold]
+    pub(crate) fn thrown(kind: ErrorKind, message: String, what: Option<Arc<Exception>>) -> Self {
+        Self(Arc::new((kind, message, what.map(Detail::Exception))))
+    }
+
+    pub(crate) fn exception(&self) -> Option<&Arc<Exception>> {
+        if let Some(Detail::Exception(exception)) = &self.0.2 { Some(exception) } else { None }
     }
 
     #[cold]

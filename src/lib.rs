@@ -13,6 +13,7 @@ mod collective;
 mod device;
 mod engine;
 mod error;
+mod exception;
 mod exec;
 #[cfg(feature = "capi")]
 mod ffi;

@@ -1557,9 +1557,23 @@ enum DistStatus dist_worker_register_symbol(DistWorker *worker,
                                             int32_t *callable_id);
 
 /**
+ * Gives a name of the form `file:line` to the function and `user` of `callable_id`, as
+ * `dist_worker_register` would, and sets `*named` to the new id. It is for wrappers whose tasks share
+ * one callable, and is quick enough for every submit: a line is registered only once. `file` is a
+ * constant such as `__FILE__`, which is recognised by its address. Its directories are left out.
+ *
+ * Errors: as for `dist_worker_register`.
+ */
+enum DistStatus dist_worker_callable_at(DistWorker *worker,
+                                        int32_t callable_id,
+                                        const char *file,
+                                        uint32_t line,
+                                        int32_t *named);
+
+/**
  * Says whether forked children have the code at `function`, which they do if its program or library
  * was loaded before `dist_worker_init`. It is for wrappers that pass a function's address in a task's
- * parameters. It looks at every loaded library, so keep the answer.
+ * parameters. It takes the loader's lock.
  *
  * Errors: `DIST_INVALID_ARGUMENT` if they do not.
  */
@@ -1910,6 +1924,32 @@ enum DistStatus dist_worker_set_device_memory(DistWorker *worker,
  */
 enum DistStatus dist_call_finish_later(const struct DistCall *call,
                                        const struct DistToken *token);
+
+/**
+ * Like `dist_call_fail`, for a wrapper whose language has exceptions. It also takes over `exception`,
+ * which `dist_last_exception` then gives wherever the failure is reported: for this task, and for a
+ * parent or a launch that fails with it. `kind` is any number that tells the wrapper's objects from
+ * those of others.
+ *
+ * `release(exception)` is called once: after the outcome has expired, within a later call of this
+ * function, or else by `dist_worker_destroy`. It is called at once in a child, on another thread than
+ * the task's, and for a NULL `call`. With a NULL `release` this is `dist_call_fail`. Failures that
+ * come from hosts have no exception.
+ */
+int32_t dist_call_fail_with(const struct DistCall *call,
+                            const char *message,
+                            uint64_t kind,
+                            void *exception,
+                            void (*release)(void *exception));
+
+/**
+ * Calls `take(user, exception)` if the failure in `dist_last_error` has an exception of this `kind`.
+ * In a `DistCompletionFn` that is told of a failure, it is about that failure. `take` only borrows the
+ * exception, and must not call this library. NULL is ignored.
+ */
+void dist_last_exception(uint64_t kind,
+                         void (*take)(void *user, void *exception),
+                         void *user);
 
 /**
  * Starts a capture on this thread: until `dist_worker_capture_end`, the tasks that it submits are

@@ -499,7 +499,8 @@ impl Agent {
                 .submitted
                 .iter()
                 .filter_map(|(remote_id, node)| Some((node.id, (remote_id, node.task?.1))));
-            self.stats.rename(&mut found.traces, unfinished, self.subtree);
+            let local = self.worker.registry.local_names();
+            self.stats.rename(&mut found.traces, unfinished, self.subtree, &local);
             return found;
         }
         if !self.worker.has_hosts() {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::tree::Subtree;
 use crate::clock::MS;
-use crate::trace::{Excerpt, Tracer};
+use crate::trace::{Excerpt, Names, Tracer};
 use crate::{Engine, TaskId, log};
 
 /// The task interval is averaged over about this much work, or this many tasks.
@@ -103,6 +103,7 @@ impl Stats {
         traces: &mut [Excerpt],
         unfinished: impl Iterator<Item = (TaskId, (u64, u32))>,
         subtree: Subtree,
+        local: &Names,
     ) {
         let unfinished: FxHashMap<_, _> =
             unfinished.map(|(TaskId(id), name)| (id, Some(name))).collect();
@@ -111,6 +112,6 @@ impl Stats {
             Some(name) => name.map(|(remote_id, callable)| (remote_id, Some(callable))),
             None => Some(((id ^ key).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1 << 63, None)),
         };
-        traces.iter_mut().for_each(|trace| trace.rename(new));
+        traces.iter_mut().for_each(|trace| trace.rename(new, local));
     }
 }

@@ -2,12 +2,14 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::lifecycle::Lifecycle;
 use crate::Result;
 use crate::error::ensure;
+use crate::exception::Exception;
 use crate::exec::threads::{self, Member};
 use crate::graph::{Client, Domain, EndedRange, Hold, SubmittedBy};
 use crate::memory::Buffer;
@@ -33,11 +35,18 @@ pub(crate) struct ThreadContext {
     /// Its index, if it is a pool thread.
     pub(super) thread: Option<usize>,
     pub(super) frames: Frames,
+    /// What the task with this id is about to fail with.
+    pub(super) exception: Cell<Option<(u64, Arc<Exception>)>>,
 }
 
 impl ThreadContext {
     pub(super) fn new(thread: Option<usize>) -> Self {
-        Self { permit: RefCell::new(None), thread, frames: Frames::here() }
+        Self {
+            permit: RefCell::new(None),
+            thread,
+            frames: Frames::here(),
+            exception: Cell::new(None),
+        }
     }
 
     #[inline]

@@ -107,6 +107,7 @@ impl Engine {
     /// Takes over the callables and settings of the worker above. It has none of its own.
     pub(crate) fn inherit(&self, registrations: &Registrations) -> Result<()> {
         *self.services.setup.lock() = registrations.setup.clone();
+        self.registry.from_above.store(registrations.callables.len(), Relaxed);
         registrations.callables.iter().try_for_each(|(name, function, symbol)| {
             self.registry.add_callable(name, *function, symbol.clone(), None).map(drop)
         })

@@ -5,6 +5,7 @@
 //! the work, as in `engine.waits.drain(None)`. Any thread may call any of them.
 
 mod buffers;
+mod call_sites;
 mod chip_process;
 mod completion;
 mod config;
@@ -80,7 +81,7 @@ pub struct Engine {
     /// Polls the tokens of thread tasks that finish later.
     pub(crate) tokens: Arc<Tokens>,
     /// Runs thread tasks.
-    runner: Arc<Runner>,
+    pub(crate) runner: Arc<Runner>,
     /// The arena and the results, with frees and scopes.
     pub(crate) buffers: Arc<Buffers>,
     /// Ends and cancels nodes, and sends on those that become ready.
@@ -152,7 +153,7 @@ impl Worker {
             }));
             let runner = Arc::new(part!(Runner {
                 uses: life, registry, graph, executors, completion, buffers;
-                own: handles, thread_groups;
+                own: handles, thread_groups, exceptions;
                 stack_bytes: config.thread_stack_bytes
             }));
             let tokens = Arc::new(part!(Tokens { uses: completion; own: state }));

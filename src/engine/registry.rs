@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
+use super::call_sites::CallSites;
 use super::executors::Executors;
 use super::hosts::Note;
 use super::lifecycle::{Lifecycle, Stage};
@@ -18,6 +19,7 @@ use crate::limits::{MAX_CALLABLES, MAX_NAME_BYTES};
 use crate::os::LoadedCode;
 use crate::os::library::is_named;
 use crate::sync::Mutex;
+use crate::trace::Names;
 use crate::{Error, Result};
 
 /// The id of the first plug-in of a worker with hosts. A host numbers the callables that its own tasks
@@ -102,8 +104,11 @@ pub(crate) struct Registry {
     is_topmost: bool,
     /// How many of `callables` the children were started with.
     pub(super) inherited: AtomicUsize,
+    /// How many of `callables` it has taken over from the worker above.
+    pub(super) from_above: AtomicUsize,
     /// The code that forked children have. Set by `init`.
     pub(super) code_at_init: Mutex<Option<LoadedCode>>,
+    pub(super) sites: CallSites,
     /// In the order of [`Builtin::ALL`].
     builtins: [Callable; Builtin::ALL.len()],
 }
@@ -126,7 +131,9 @@ impl Registry {
             shared_plugins,
             is_topmost,
             inherited,
+            from_above: 0.into(),
             code_at_init,
+            sites: CallSites::default(),
             builtins,
         }
     }
@@ -200,7 +207,7 @@ impl Registry {
     pub(crate) fn check_inherited_code(&self, address: usize) -> Result<()> {
         self.life.check_usable()?;
         ensure!(
-            self.code_at_init.lock().as_ref().is_none_or(|code| code.has(address)),
+            self.code_at_init.lock().as_mut().is_none_or(|code| code.has(address)),
             "the function's code was loaded after init, so forked children do not have it: export it \
              from its library, and register it by its symbol"
         );
@@ -247,6 +254,19 @@ impl Registry {
     #[inline(never)]
     fn shared_plugin(&self, id: u32) -> Option<&Callable> {
         self.shared_plugins.get(id.checked_sub(FIRST_SHARED_PLUGIN)? as usize)
+    }
+
+    /// The names of all that has been registered.
+    pub(super) fn names(&self) -> Names {
+        let plugins = (FIRST_SHARED_PLUGIN..).zip(self.shared_plugins.iter());
+        let all = (0..).zip(self.callables.iter()).chain(plugins);
+        all.map(|(id, callable)| (id, callable.name.clone())).collect()
+    }
+
+    /// The names of what this worker's own tasks have registered, which the worker above lacks.
+    pub(crate) fn local_names(&self) -> Names {
+        let local = (0..).zip(self.callables.iter()).skip(self.from_above.load(Relaxed));
+        local.map(|(id, callable)| (id, callable.name.clone())).collect()
     }
 
     /// The callable of a node: a registered one, or one of the engine's own.
@@ -300,6 +320,6 @@ impl Registry {
 
     /// What a wait for the node reports.
     pub(super) fn describe(&self, label: Label, fault: &Fault) -> Error {
-        Error::new(fault.kind(), format!("{} {fault}", self.name(label)))
+        Error::thrown(fault.kind(), format!("{} {fault}", self.name(label)), fault.exception())
     }
 }

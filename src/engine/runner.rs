@@ -13,13 +13,14 @@ use super::executors::{Executors, FIRST_THREAD};
 use super::lifecycle::Lifecycle;
 use super::registry::Registry;
 use super::task_graph::TaskGraph;
-use crate::call::{Place, Work};
+use crate::call::{Call, Place, Work};
 use crate::collective::ThreadGroups;
 use crate::error::error;
+use crate::exception::{Exceptions, Thrown};
 use crate::exec::threads::{Grant, Member};
 use crate::graph::{Fault, Flag, Hold, Kind, Node, Options, Phase, Spec, Start};
 use crate::sync::Mutex;
-use crate::{clock, os};
+use crate::{Error, ErrorKind, clock, os};
 
 /// After this many tasks in a row whose predecessors were unfinished, `find` returns, so that the
 /// thread can see whether its permit is wanted.
@@ -62,6 +63,7 @@ pub(crate) struct Runner {
     pub(super) stack_bytes: usize,
     /// Where the members of a running group meet for their collectives.
     pub(super) thread_groups: ThreadGroups,
+    pub(super) exceptions: Exceptions,
 }
 
 impl Runner {
@@ -349,14 +351,25 @@ impl Runner {
         }
     }
 
+    /// Keeps what the task of `call` has thrown for its failure, if that is the one on this thread.
+    pub(crate) fn keep_exception(&self, call: &Call, thrown: Thrown) {
+        let is_caller = |it: &&Running| std::ptr::eq(it.hold.stop_flag(), call.stop_flag());
+        if let Some(running) = self.life.context().task().filter(is_caller) {
+            running.thread_cx.exception.set(Some((running.hold.id(), self.exceptions.add(thrown))));
+        }
+    }
+
     /// Cleans up after a function that has failed, submitted nested tasks or left a scope open.
     #[inline(never)]
     fn wind_up(&self, running: &Running<'_>, place: Place, outcome: Result<(), String>) {
         for scope in running.scopes.take() {
             self.buffers.free_scope(Some(running), scope);
         }
-        let fault =
-            outcome.err().map(|cause| Fault::own(error!(TaskFailed, "failed on {place}: {cause}")));
+        let fault = outcome.err().map(|cause| {
+            let thrown = running.thread_cx.exception.take().filter(|it| it.0 == running.hold.id());
+            let message = format!("failed on {place}: {cause}");
+            Fault::own(Error::thrown(ErrorKind::TaskFailed, message, thrown.map(|it| it.1)))
+        });
         let mut locked = running.hold.lock();
         locked.domains.extend(running.domain.take());
         locked.set(Flag::Resting, running.hold.options().group_size == 1);

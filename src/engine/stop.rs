@@ -132,6 +132,7 @@ impl Engine {
             written.unwrap_or_else(|error| log::error!("{error}"));
         }
         self.stop_services(Stage::Closed, clock::now().saturating_add(grace));
+        self.runner.exceptions.release_all();
         log::info!("stopped");
     }
 

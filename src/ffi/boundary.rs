@@ -52,6 +52,7 @@ fn report(error: &Error) -> DistStatus {
         text[..message.len()].copy_from_slice(message.as_bytes());
         text[message.len()] = 0;
     });
+    super::exceptions::replace_last(error.exception().cloned());
     status_of(error)
 }
 

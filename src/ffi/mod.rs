@@ -13,6 +13,7 @@ mod tasks;
 
 mod call;
 mod device_memory;
+mod exceptions;
 mod graph;
 mod hosts;
 mod inspect;

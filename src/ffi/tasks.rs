@@ -12,6 +12,7 @@ use super::boundary::{
     array, borrow, c_string, check_flags, checked_array, guard, guard_id, guard_out, millis,
     optional_text, output, plain_array, required, status_of, with_sized, worker_type,
 };
+use super::exceptions::with_exception_of;
 use super::results::with_new_results;
 use crate::engine::{Job, Worker};
 use crate::error::ensure;
@@ -112,10 +113,10 @@ fn callback(task: &DistTask) -> Option<OnComplete> {
         let (function, user) =
             (ptr::with_exposed_provenance::<()>(function), ptr::with_exposed_provenance_mut(user));
         // SAFETY: it is the address from above, and whoever submitted the task vouched for it.
-        unsafe {
+        with_exception_of(outcome.err(), || unsafe {
             let function = std::mem::transmute::<*const (), abi::DistCompletionFn>(function);
             function.into_iter().for_each(|function| function(user, id.0, status, message));
-        }
+        });
     };
     Some(OnComplete::of_function(call, words))
 }

@@ -180,9 +180,35 @@ pub unsafe extern "C" fn dist_worker_register_symbol(
     })
 }
 
+/// Gives a name of the form `file:line` to the function and `user` of `callable_id`, as
+/// `dist_worker_register` would, and sets `*named` to the new id. It is for wrappers whose tasks share
+/// one callable, and is quick enough for every submit: a line is registered only once. `file` is a
+/// constant such as `__FILE__`, which is recognised by its address. Its directories are left out.
+///
+/// Errors: as for `dist_worker_register`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dist_worker_callable_at(
+    worker: *mut Worker,
+    callable_id: i32,
+    file: *const c_char,
+    line: u32,
+    named: *mut i32,
+) -> DistStatus {
+    // SAFETY: the caller passes null or live pointers.
+    guard(|| unsafe {
+        let (named, callable) = (output(named, "named", -1)?, CallableId(callable_id));
+        let registry = &borrow(worker, "worker")?.registry;
+        *named = match registry.cached_callable_at(callable, file, line) {
+            Some(cached) => cached.0,
+            None => registry.callable_at(callable, text(file, "file")?, line)?.0,
+        };
+        Ok(())
+    })
+}
+
 /// Says whether forked children have the code at `function`, which they do if its program or library
 /// was loaded before `dist_worker_init`. It is for wrappers that pass a function's address in a task's
-/// parameters. It looks at every loaded library, so keep the answer.
+/// parameters. It takes the loader's lock.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if they do not.
 #[unsafe(no_mangle)]

@@ -1,6 +1,9 @@
 //! Why a node does not succeed.
 
+use std::sync::Arc;
+
 use super::{Label, Order};
+use crate::exception::Exception;
 use crate::{Error, ErrorKind};
 
 /// Why a node will not succeed. Errors are shared, so a wave of cancellations copies no text.
@@ -38,6 +41,16 @@ impl Fault {
         match self {
             Self::Own { error, .. } | Self::Nested { cause: error, .. } => error.kind(),
             Self::Upstream(_) => ErrorKind::Cancelled,
+        }
+    }
+
+    /// What the node has thrown, or the nested task that it has failed with.
+    pub(crate) fn exception(&self) -> Option<Arc<Exception>> {
+        match self {
+            Self::Own { error, .. } | Self::Nested { cause: error, .. } => {
+                error.exception().cloned()
+            }
+            Self::Upstream(_) => None,
         }
     }
 

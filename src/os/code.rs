@@ -15,29 +15,56 @@ struct Segment {
 }
 
 /// The code that the process had at one moment, which is what a fork made then has.
-pub(crate) struct LoadedCode(Vec<Segment>);
+pub(crate) struct LoadedCode {
+    segments: Vec<Segment>,
+    /// Those of them that were loaded when [`changes`] gave `seen`.
+    still_loaded: Vec<Range<usize>>,
+    seen: Option<u64>,
+}
 
 impl LoadedCode {
     pub(crate) fn now() -> Self {
-        let mut code = Self(Vec::new());
-        // SAFETY: `add_file` is given `code`, which outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(add_file), ptr::from_mut(&mut code).cast()) };
-        code
+        Self { segments: segments(), still_loaded: Vec::new(), seen: None }
     }
 
-    /// Whether it had the code that is at `address` now.
-    pub(crate) fn has(&self, address: usize) -> bool {
-        let now = Self::now();
-        now.0.iter().any(|it| it.addresses.contains(&address) && self.0.contains(it))
+    /// Whether it had the code that is at `address` now. That is quick unless a library has been loaded
+    /// or unloaded since the last call.
+    pub(crate) fn has(&mut self, address: usize) -> bool {
+        let changes = Some(changes());
+        if std::mem::replace(&mut self.seen, changes) != changes {
+            let same = segments().into_iter().filter(|it| self.segments.contains(it));
+            self.still_loaded = same.map(|it| it.addresses).collect();
+        }
+        self.still_loaded.iter().any(|it| it.contains(&address))
     }
 }
 
+/// How often a library has been loaded or unloaded.
+fn changes() -> u64 {
+    unsafe extern "C" fn read(file: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
+        // SAFETY: `file` is from the loader, and `to` is `count` below.
+        unsafe { to.cast::<u64>().write((*file).dlpi_adds + (*file).dlpi_subs) };
+        1
+    }
+    let mut count = 0u64;
+    // SAFETY: `read` is given `count`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(read), ptr::from_mut(&mut count).cast()) };
+    count
+}
+
+fn segments() -> Vec<Segment> {
+    let mut code = Vec::new();
+    // SAFETY: `add_file` is given `code`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(add_file), ptr::from_mut(&mut code).cast()) };
+    code
+}
+
 /// # Safety
-/// `file` is from the loader, and `code` is a `LoadedCode` that nothing else uses meanwhile.
+/// `file` is from the loader, and `code` is a `Vec<Segment>` that nothing else uses meanwhile.
 unsafe extern "C" fn add_file(file: *mut libc::dl_phdr_info, _: usize, code: *mut c_void) -> c_int {
     // SAFETY: by the contract. The loader keeps the name, the headers and the notes mapped.
     unsafe {
-        let (file, code) = (&*file, &mut *code.cast::<LoadedCode>());
+        let (file, code) = (&*file, &mut *code.cast::<Vec<Segment>>());
         let headers = slice::from_raw_parts(file.dlpi_phdr, file.dlpi_phnum.into());
         let addresses = |header: &libc::Elf64_Phdr| {
             let start = file.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
@@ -52,7 +79,7 @@ unsafe extern "C" fn add_file(file: *mut libc::dl_phdr_info, _: usize, code: *mu
         let is_code =
             |it: &&libc::Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0;
         let segment = |it| Segment { addresses: addresses(it), identity: hasher.finish() };
-        code.0.extend(headers.iter().filter(is_code).map(segment));
+        code.extend(headers.iter().filter(is_code).map(segment));
     }
     0
 }

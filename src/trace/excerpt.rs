@@ -1,5 +1,8 @@
 //! What one worker has recorded, in a form that can join the recordings of other hosts.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
 use super::event::Event;
@@ -7,18 +10,26 @@ use super::recorder::{Recording, Tracer};
 use crate::Result;
 use crate::call::Place;
 
+/// The names of callables, by id.
+pub(crate) type Names = FxHashMap<u32, String>;
+
+/// The ids from here to twice this stand for callables that only one host has.
+const FIRST_LOCAL: u32 = 1 << 29;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Excerpt {
     host: u32,
     /// Every worker that could have run a task.
     lanes: Vec<Place>,
     recording: Recording,
+    /// Of the callables that the topmost worker does not have.
+    pub(super) names: Names,
 }
 
 impl Tracer {
     /// What has been recorded so far; writers may go on meanwhile.
     pub(crate) fn excerpt(&self, host: u32, lanes: Vec<Place>) -> Result<Excerpt> {
-        Ok(Excerpt { host, lanes, recording: self.recording()? })
+        Ok(Excerpt { host, lanes, recording: self.recording()?, names: Names::default() })
     }
 }
 
@@ -29,7 +40,16 @@ impl Excerpt {
     }
 
     /// Gives each task the id, and perhaps the callable, that `new` has for it, or leaves it out.
-    pub(crate) fn rename(&mut self, new: impl Fn(u64) -> Option<(u64, Option<u32>)>) {
+    /// `local` are the callables whose ids mean something else to the worker above. They get ids that
+    /// follow from their names, so all hosts agree on them.
+    pub(crate) fn rename(
+        &mut self,
+        new: impl Fn(u64) -> Option<(u64, Option<u32>)>,
+        local: &Names,
+    ) {
+        let id_of = |name: &String| FIRST_LOCAL + FxBuildHasher.hash_one(name) as u32 % FIRST_LOCAL;
+        self.names.extend(local.values().map(|name| (id_of(name), name.clone())));
+        let own = |callable| local.get(&callable).map_or(callable, id_of);
         let id = |id: &mut u64| new(*id).map(|(new, _)| *id = new).is_some();
         self.recording.events.retain_mut(|event| match event {
             // The parent worker has recorded the true edges of its own tasks. Here, the reuse of
@@ -39,7 +59,7 @@ impl Excerpt {
             | Event::Join { member: a, join: b }
             | Event::Nest { parent: a, child: b } => id(a) && id(b),
             Event::Run { task, callable, .. } | Event::Mark { task, callable, .. } => new(*task)
-                .map(|new| (*task, *callable) = (new.0, new.1.unwrap_or(*callable)))
+                .map(|new| (*task, *callable) = (new.0, new.1.unwrap_or_else(|| own(*callable))))
                 .is_some(),
             Event::Transfer { .. } => true,
         });
@@ -51,7 +71,7 @@ impl Excerpt {
         let Some(Self { mut lanes, recording: mut all, .. }) = parts.next() else {
             return Default::default();
         };
-        for Self { host, lanes: more, recording } in parts {
+        for Self { host, lanes: more, recording, .. } in parts {
             let later = recording.began.wrapping_sub(all.began) as i64;
             let shift = |time: &mut u64| *time = time.saturating_add_signed(later);
             all.hosts.push((all.events.len(), host));

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::critical::CriticalPath;
-use super::excerpt::Excerpt;
+use super::excerpt::{Excerpt, Names};
 use super::recorder::{Recording, Tracer};
 use super::timeline::Timeline;
 use super::{chrome, dot, summary};
@@ -56,12 +56,12 @@ pub(crate) struct Trace {
     recording: Recording,
     /// Every lane, the idle ones too.
     workers: Vec<Place>,
-    /// By callable id.
-    names: Vec<String>,
+    names: Names,
 }
 
 impl Trace {
-    pub(crate) fn new(parts: Vec<Excerpt>, names: Vec<String>) -> Self {
+    pub(crate) fn new(parts: Vec<Excerpt>, mut names: Names) -> Self {
+        names.extend(parts.iter().flat_map(|part| part.names.clone()));
         let (recording, workers) = Excerpt::join(parts);
         Self { recording, workers, names }
     }

@@ -16,7 +16,7 @@ mod text;
 mod timeline;
 
 pub(crate) use event::Mark;
-pub(crate) use excerpt::Excerpt;
+pub(crate) use excerpt::{Excerpt, Names};
 pub(crate) use export::Trace;
 pub use export::TraceFormat;
 pub(crate) use recorder::{TraceWriter, Tracer};

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::event::{Event, Mark};
+use super::excerpt::Names;
 use super::joins::Joins;
 use super::recorder::Recording;
 use crate::call::Place;
@@ -84,7 +85,7 @@ pub(super) struct CopyLane {
 pub(super) type Copies = Vec<([u64; 2], u64)>;
 
 pub(super) struct Timeline<'a> {
-    names: &'a [String],
+    names: &'a Names,
     has_hosts: bool,
     pub(super) lanes: Vec<Lane>,
     /// By start, and the longer first, so that a span comes before those within it.
@@ -100,7 +101,7 @@ pub(super) struct Timeline<'a> {
 }
 
 impl<'a> Timeline<'a> {
-    pub(super) fn new(recording: Recording, names: &'a [String], workers: &[Place]) -> Self {
+    pub(super) fn new(recording: Recording, names: &'a Names, workers: &[Place]) -> Self {
         let Recording { events, dropped, clamped, hosts, .. } = recording;
         let mut timeline = Self {
             names,
@@ -131,7 +132,7 @@ impl<'a> Timeline<'a> {
 
     pub(super) fn name(&self, label: Label) -> Cow<'a, str> {
         match label {
-            Label::Callable(id) => match self.names.get(id as usize) {
+            Label::Callable(id) => match self.names.get(&id) {
                 Some(name) if !name.is_empty() => name.into(),
                 Some(_) => format!("callable {id}").into(),
                 None => {

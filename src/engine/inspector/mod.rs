@@ -199,10 +199,7 @@ impl Inspector {
         if self.executors.hosts.as_ref().is_some_and(|hosts| hosts.is_started()) {
             parts.extend(self.waits.survey(Question::Trace)?.traces);
         }
-        Ok(Trace::new(
-            parts,
-            self.registry.callables.iter().map(|callable| callable.name.clone()).collect(),
-        ))
+        Ok(Trace::new(parts, self.registry.names()))
     }
 
     /// Without what its hosts have recorded.
