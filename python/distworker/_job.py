@@ -108,12 +108,14 @@ class Job(Submitter):
     def launch(
         self,
         graph: Graph,
-        *,
+        *arrays: Any,
         after: Future[Any] | Iterable[Future[Any]] | None = None,
+        priority: int | None = None,
         timeout_ms: int | None = None,
     ) -> Future[None]:
         """`graph.launch`, as a part of this job."""
-        return graph._launch_in(self, {"after": after, "timeout_ms": timeout_ms})
+        options = {"after": after, "priority": priority, "timeout_ms": timeout_ms}
+        return graph._launch_in(self, arrays, options)
 
     def wait(self, timeout: float | None = None) -> None:
         """Waits for what has been submitted, and raises the first failure in submit order.

@@ -313,16 +313,16 @@ class Worker(Submitter):
         self._core.cancel(None)
 
     @contextmanager
-    def capture(self) -> Iterator[Graph]:
-        """Records the tasks that this thread submits in the block, and runs none of them."""
+    def capture(self, *arrays: Any, reentrant: bool = False) -> Iterator[Graph]:
+        """Records the tasks that this thread submits in the block, and runs none of them.
+
+        `arrays` are the graph's arguments, which each launch may replace. No task may write one
+        that is marked `In`. The launches of a graph that has any, or is `reentrant`, run at once
+        unless one writes what another uses. Those of any other run in turn.
+        """
         self.start()
-        graph = Graph(self)
-        self._core.capture_begin()
-        try:
+        with Graph(self, arrays)._capture(reentrant or bool(arrays)) as graph:
             yield graph
-        finally:
-            captured = self._core.capture_end()
-        graph._captured = captured
 
     @contextmanager
     def trace(

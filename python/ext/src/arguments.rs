@@ -16,6 +16,7 @@ use sys::{Arg, DistShape};
 
 use self::extent::Extent;
 use crate::future::Held;
+use crate::graph::Rebound;
 use crate::handle::Handle;
 use crate::marks::{Token, unmark};
 use crate::memory::{Buffer, pointer};
@@ -34,12 +35,19 @@ pub struct Arguments<'a> {
     /// What keeps them valid until the task has ended.
     pub held: Held,
     pub has_large: bool,
+    /// In a capture, the memory that each launch replaces.
+    pub rebound: Rebound,
 }
 
 impl<'a> Arguments<'a> {
     pub fn new(worker: &'a Handle) -> Self {
         let (list, shapes, held) = Default::default();
-        Self { worker, list, shapes, held, has_large: false }
+        Self { worker, list, shapes, held, has_large: false, rebound: Rebound::default() }
+    }
+
+    /// Whether a launch replaces the memory of one of them.
+    pub fn has_rebound(&self) -> bool {
+        self.list.iter().any(|arg| self.rebound.contains(arg.ptr.addr()))
     }
 
     fn next_index(&self) -> u32 {
@@ -146,7 +154,7 @@ impl<'a> Arguments<'a> {
             axes: buffer.axes().collect(),
             element: dtype.map_or(Element::Opaque(buffer.itemsize as usize), Element::Builtin),
             is_readonly,
-            is_shared: is_in_arena && !self.worker.has_ranks,
+            is_shared: is_in_arena && !self.worker.has_ranks && !self.rebound.contains(start),
         }))
     }
 }

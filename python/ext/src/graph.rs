@@ -1,5 +1,6 @@
 //! Captures, and the owner of a `DistGraph`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use std::{mem, ptr};
@@ -10,6 +11,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxHashMap;
 use sys::{Arg, DistParamUpdate, DistTaskId};
 
+use crate::arguments::Arguments;
 use crate::future::Task;
 use crate::handle::{Allocation, Handle};
 use crate::interpreter::GilCell;
@@ -25,6 +27,38 @@ struct Capture {
     tasks: Vec<Py<Task>>,
     /// Those of the arguments.
     addresses: Vec<usize>,
+    /// The tasks of its captured launches that run in this process.
+    local_tasks: Vec<DistTaskId>,
+    conditions: Vec<Py<PyAny>>,
+    rebound: Rebound,
+}
+
+/// The bytes that stand for a graph's arguments and temporaries: the end of each, by its start.
+#[derive(Clone, Default)]
+pub struct Rebound(Option<Arc<BTreeMap<usize, usize>>>);
+
+impl Rebound {
+    /// Whether each launch has other memory in the place of the byte at `address`.
+    pub fn contains(&self, address: usize) -> bool {
+        let before = self.0.as_ref().and_then(|ranges| ranges.range(..=address).next_back());
+        before.is_some_and(|(_, &end)| address < end)
+    }
+
+    fn add(&mut self, buffer: &Arg) {
+        if buffer.bytes != 0 {
+            let start = buffer.ptr.addr();
+            Arc::make_mut(self.0.get_or_insert_default()).insert(start, start + buffer.bytes);
+        }
+    }
+}
+
+const NOT_AN_ARRAY: &str = "the arguments, temporaries and conditions of a graph are arrays";
+
+/// The caller keeps `array` for as long as the capture or the graph uses it.
+fn describe(worker: &Handle, array: &Bound<'_, PyAny>) -> PyResult<Arg> {
+    let mut arguments = Arguments::new(worker);
+    arguments.add_bare(array, NOT_AN_ARRAY)?;
+    Ok(arguments.list[0])
 }
 
 /// The open captures of a worker, by their threads.
@@ -37,19 +71,86 @@ impl Captures {
         !open.is_empty() && open.contains_key(&thread::current().id())
     }
 
-    pub fn begin(&self, py: Python<'_>, worker: &Handle) -> PyResult<()> {
+    /// Gives what `change` makes of this thread's capture, if it has one.
+    fn with<R>(&self, py: Python<'_>, change: impl FnOnce(&mut Capture) -> R) -> Option<R> {
+        self.0.get(py).get_mut(&thread::current().id()).map(change)
+    }
+
+    pub fn rebound(&self, py: Python<'_>) -> Rebound {
+        self.with(py, |capture| capture.rebound.clone()).unwrap_or_default()
+    }
+
+    /// The graph is re-entrant if it has `arrays`, which are its arguments.
+    pub fn begin(
+        &self,
+        py: Python<'_>,
+        worker: &Handle,
+        arrays: Option<Vec<Bound<'_, PyAny>>>,
+    ) -> PyResult<()> {
         worker.check_open()?;
-        // SAFETY: the worker is live.
-        check(py, unsafe { sys::dist_worker_capture_begin(worker.raw()) })?;
-        self.0.get(py).insert(thread::current().id(), Capture::default());
+        let args = arrays.iter().flatten().map(|array| describe(worker, array));
+        let (args, mut capture) = (args.collect::<PyResult<Vec<_>>>()?, Capture::default());
+        // SAFETY: the worker is live, and so are the arguments.
+        check(py, unsafe {
+            match arrays {
+                Some(_) => {
+                    sys::dist_worker_capture_begin_with(worker.raw(), args.as_ptr(), args.len())
+                }
+                None => sys::dist_worker_capture_begin(worker.raw()),
+            }
+        })?;
+        args.iter().for_each(|arg| capture.rebound.add(arg));
+        self.0.get(py).insert(thread::current().id(), capture);
         Ok(())
     }
 
+    /// Makes `array` stand for a new temporary.
+    pub fn add_temporary(&self, worker: &Handle, array: &Bound<'_, PyAny>) -> PyResult<()> {
+        worker.check_open()?;
+        let mut buffer = describe(worker, array)?;
+        // SAFETY: the worker is live.
+        check(array.py(), unsafe {
+            sys::dist_worker_capture_temporary(worker.raw(), &mut buffer)
+        })?;
+        self.with(array.py(), |capture| capture.rebound.add(&buffer));
+        Ok(())
+    }
+
+    /// `kind` is a `DistConditionalType`, and `condition` is an array of one `int32`.
+    pub fn begin_conditional(
+        &self,
+        worker: &Handle,
+        kind: u32,
+        condition: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        worker.check_open()?;
+        let (py, start) = (condition.py(), describe(worker, condition)?.ptr);
+        // SAFETY: the worker is live.
+        check(py, unsafe { sys::dist_worker_conditional_begin(worker.raw(), kind, start.cast()) })?;
+        self.with(py, |capture| {
+            capture.addresses.push(start.addr());
+            capture.conditions.push(condition.clone().unbind());
+        });
+        Ok(())
+    }
+
+    /// Ends a body, and with it the branch or the loop if it `is_last`.
+    pub fn end_body(&self, py: Python<'_>, worker: &Handle, is_last: bool) -> PyResult<()> {
+        worker.check_open()?;
+        // SAFETY: the worker is live.
+        check(py, unsafe {
+            match is_last {
+                true => sys::dist_worker_conditional_end(worker.raw(), &mut 0),
+                false => sys::dist_worker_conditional_next(worker.raw()),
+            }
+        })
+    }
+
     pub fn add(&self, task: &Bound<'_, Task>, args: &[Arg]) {
-        if let Some(capture) = self.0.get(task.py()).get_mut(&thread::current().id()) {
+        self.with(task.py(), |capture| {
             capture.tasks.push(task.clone().unbind());
             capture.addresses.extend(args.iter().map(|arg| arg.ptr.addr()));
-        }
+        });
     }
 
     pub fn end(&self, py: Python<'_>, worker: &Arc<Handle>) -> PyResult<CapturedGraph> {
@@ -57,6 +158,7 @@ impl Captures {
         let mut graph = ptr::null_mut();
         // SAFETY: the worker is live.
         check(py, unsafe { sys::dist_worker_capture_end(worker.raw(), &mut graph) })?;
+        let fixed = capture.addresses.iter().filter(|&&it| !capture.rebound.contains(it));
         let is_local = |task: &&Py<Task>| task.get().state.get(py).call.is_some();
         Ok(CapturedGraph {
             graph: graph.expose_provenance(),
@@ -66,8 +168,10 @@ impl Captures {
                 .iter()
                 .filter(is_local)
                 .map(|task| task.get().id())
+                .chain(capture.local_tasks)
                 .collect(),
-            buffers: capture.addresses.iter().filter_map(|&it| worker.allocation_at(it)).collect(),
+            buffers: fixed.filter_map(|&it| worker.allocation_at(it)).collect(),
+            conditions: capture.conditions,
             tasks: capture.tasks,
         })
     }
@@ -78,6 +182,7 @@ pub struct CapturedGraph {
     graph: usize,
     worker: Arc<Handle>,
     tasks: Vec<Py<Task>>,
+    conditions: Vec<Py<PyAny>>,
     /// Those that run in this process, and so report to the future of a launch itself.
     local_tasks: Vec<DistTaskId>,
     /// The arena does not take back a buffer that a graph uses, so these go after the graph.
@@ -88,6 +193,7 @@ impl CapturedGraph {
     pub fn launch<'py>(
         this: &Bound<'py, Self>,
         core: &Bound<'py, Core>,
+        arrays: &[Bound<'py, PyAny>],
         mut submission: Submission<'_, 'py>,
     ) -> PyResult<Bound<'py, Task>> {
         let (graph, future) = (this.get(), submission.future.get());
@@ -95,6 +201,7 @@ impl CapturedGraph {
             return Err(PyValueError::new_err("the graph belongs to another worker"));
         }
         future.state.get(this.py()).is_launch = true;
+        arrays.iter().try_for_each(|array| submission.arguments.add_bare(array, NOT_AN_ARRAY))?;
         submission.arguments.held.written.push(this.clone().into_any().unbind());
         let reporter = ptr::from_ref(future).expose_provenance();
         let update = |&task| DistParamUpdate {
@@ -105,7 +212,7 @@ impl CapturedGraph {
         };
         let updates: Vec<_> = graph.local_tasks.iter().map(update).collect();
         // SAFETY: the graph is live, and the future holds it, with its memory, until the end.
-        submission.finish(1, false, |options, id| unsafe {
+        let launch = submission.finish(1, false, |options, id| unsafe {
             sys::dist_graph_launch(
                 pointer(graph.graph).cast(),
                 options,
@@ -113,13 +220,21 @@ impl CapturedGraph {
                 updates.len(),
                 id,
             )
-        })
+        })?;
+        if submission.is_captured {
+            core.get().captures.with(this.py(), |outer| {
+                outer.local_tasks.extend(graph.local_tasks.iter().map(|id| id + launch.get().id()));
+                outer.addresses.extend(graph.buffers.iter().map(|buffer| buffer.range.start));
+            });
+        }
+        Ok(launch)
     }
 }
 
 #[pymethods]
 impl CapturedGraph {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.conditions.iter().try_for_each(|array| visit.call(array))?;
         self.tasks.iter().try_for_each(|task| visit.call(task))
     }
 }

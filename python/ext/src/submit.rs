@@ -75,15 +75,11 @@ impl<'a, 'py> Submission<'a, 'py> {
         if !is_captured {
             core.get().freed.end_poison(py, worker)?;
         }
-        Ok(Self {
-            core,
-            job,
-            future,
-            options,
-            arguments: Arguments::new(worker),
-            is_captured,
-            is_unlisted: false,
-        })
+        let mut arguments = Arguments::new(worker);
+        if is_captured {
+            arguments.rebound = core.get().captures.rebound(py);
+        }
+        Ok(Self { core, job, future, options, arguments, is_captured, is_unlisted: false })
     }
 
     /// Makes the call of the C API, with room for `num_results`. If it `may_wait` for the window, or
@@ -426,7 +422,14 @@ impl Submitter {
         if let Way::Native = route.way {
             submission.send_native(route.callable_id, request)
         } else if is_local {
+            let before = submission.arguments.list.len();
             let call = submission.local_call(this, &route, request)?;
+            if submission.is_captured && submission.arguments.has_rebound() {
+                // Its arrays have to be made anew in each launch, as they are for a child.
+                submission.arguments.list.truncate(before);
+                let route = core.routes.find(this, request.function, false)?;
+                return submission.send_message(this, &route, request);
+            }
             submission.send_local(route.callable_id, call)
         } else {
             submission.send_message(this, &route, request)
@@ -549,15 +552,17 @@ impl Submitter {
         })
     }
 
-    #[pyo3(signature = (graph, options, /))]
+    #[pyo3(signature = (graph, arrays, options, /))]
     fn _launch<'py>(
         this: &Bound<'py, Self>,
         graph: &Bound<'py, CapturedGraph>,
+        arrays: Vec<Bound<'py, PyAny>>,
         options: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, Task>> {
         CapturedGraph::launch(
             graph,
             Self::core(this)?,
+            &arrays,
             Self::begin(this, Self::options(this, options)?)?,
         )
     }

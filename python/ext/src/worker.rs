@@ -456,8 +456,24 @@ impl Core {
         Ok(text)
     }
 
-    fn capture_begin(&self, py: Python<'_>) -> PyResult<()> {
-        self.captures.begin(py, &self.handle)
+    #[pyo3(signature = (arrays, /))]
+    fn capture_begin(&self, py: Python<'_>, arrays: Option<Vec<Bound<'_, PyAny>>>) -> PyResult<()> {
+        self.captures.begin(py, &self.handle, arrays)
+    }
+
+    #[pyo3(signature = (array, /))]
+    fn capture_temporary(&self, array: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.captures.add_temporary(&self.handle, array)
+    }
+
+    #[pyo3(signature = (kind, condition, /))]
+    fn conditional_begin(&self, kind: u32, condition: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.captures.begin_conditional(&self.handle, kind, condition)
+    }
+
+    #[pyo3(signature = (is_last, /))]
+    fn end_body(&self, py: Python<'_>, is_last: bool) -> PyResult<()> {
+        self.captures.end_body(py, &self.handle, is_last)
     }
 
     fn capture_end(&self, py: Python<'_>) -> PyResult<CapturedGraph> {
