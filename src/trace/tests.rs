@@ -10,13 +10,13 @@ use super::critical::CriticalPath;
 use super::event::Event;
 use super::recorder::Recording;
 use super::timeline::{Outcome, Timeline};
-use super::{Mark, TraceFormat, TraceWriter, Tracer, chrome, dot, summary};
+use super::{Mark, Names, TraceFormat, TraceWriter, Tracer, chrome, dot, summary};
 use crate::call::{Place, WorkerType};
 use crate::limits::MAX_TRACE_EVENTS;
 use crate::{ErrorKind, clock};
 
 fn trace_of(tracer: &Tracer) -> crate::Result<super::Trace> {
-    Ok(super::Trace::new(vec![tracer.excerpt(0, Vec::new())?], Vec::new()))
+    Ok(super::Trace::new(vec![tracer.excerpt(0, Vec::new())?], Names::default()))
 }
 
 fn thread_place(index: u32) -> Place {
@@ -49,7 +49,8 @@ fn mark(task: u64, what: Mark, time: u64) -> Event {
     Event::Mark { task, callable: 0, what, time }
 }
 
-fn timeline<'a>(events: &[Event], names: &'a [String]) -> Timeline<'a> {
+fn timeline(events: &[Event], names: &[String]) -> Timeline<'static> {
+    let names = Box::leak(Box::new((0..).zip(names.iter().cloned()).collect::<Names>()));
     let recording = Recording { events: events.to_vec(), ..Recording::default() };
     Timeline::new(recording, names, &[0, 1, 2].map(thread_place))
 }
