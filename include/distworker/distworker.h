@@ -2752,9 +2752,10 @@ enum DistStatus dist_kernel_task_pack(const struct DistKernelTask *task,
  * names, and submit it with `params` from `dist_kernel_task_pack`.
  *
  * The kernel gets the task's arguments, then its workspaces of known size, then its tiling data.
- * Each argument is given on the device, as if it had `DIST_ARG_DEVICE`; a tile becomes dense. One with
- * `DIST_ARG_NO_COPY` is passed as it is: a device address or, with 0 bytes, any value. An overrun of
- * an output or a workspace fails the task, as a fault of the device does.
+ * Each argument is given on the device, as if it had `DIST_ARG_DEVICE`; a tile or a box
+ * becomes dense, with its last index running fastest. One with `DIST_ARG_NO_COPY` is passed as it is:
+ * a device address or, with 0 bytes, any value. An overrun of an output or a workspace
+ * fails the task, as a fault of the device does.
  */
 int32_t dist_kernel_task_run(const struct DistCall *call);
 

@@ -237,9 +237,10 @@ pub unsafe extern "C" fn dist_kernel_task_pack(
 /// names, and submit it with `params` from `dist_kernel_task_pack`.
 ///
 /// The kernel gets the task's arguments, then its workspaces of known size, then its tiling data.
-/// Each argument is given on the device, as if it had `DIST_ARG_DEVICE`; a tile becomes dense. One with
-/// `DIST_ARG_NO_COPY` is passed as it is: a device address or, with 0 bytes, any value. An overrun of
-/// an output or a workspace fails the task, as a fault of the device does.
+/// Each argument is given on the device, as if it had `DIST_ARG_DEVICE`; a tile or a box
+/// becomes dense, with its last index running fastest. One with `DIST_ARG_NO_COPY` is passed as it is:
+/// a device address or, with 0 bytes, any value. An overrun of an output or a workspace
+/// fails the task, as a fault of the device does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dist_kernel_task_run(call: *const Call) -> i32 {
     // SAFETY: the engine passes a live call.

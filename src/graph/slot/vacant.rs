@@ -32,8 +32,8 @@ pub(crate) struct Vacant {
 // SAFETY: it is an exclusive right to a `Slot`, which is `Send`.
 unsafe impl Send for Vacant {}
 
-/// Points each box among `args` to a copy of its shape. One that is empty is left with no `bytes`, like
-/// every other argument that orders nothing.
+/// Points each box among `args` to a copy of its shape. One that is empty is left with no `bytes` and
+/// is on no device, like every other argument that orders nothing.
 ///
 /// # Safety
 /// The arguments are valid, and `room` has a place for each box.
@@ -45,7 +45,7 @@ unsafe fn copy_shapes(args: &mut [Arg], room: *mut DistShape) {
             room.add(at).copy_from_nonoverlapping(arg.shape, 1);
             arg.shape = room.add(at);
             if (*arg.shape).dims().any(|(extent, _)| extent == 0) {
-                arg.bytes = 0;
+                (arg.bytes, arg.flags) = (0, arg.flags & !Arg::DEVICE);
             }
         }
     }
