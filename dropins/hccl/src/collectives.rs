@@ -12,11 +12,13 @@ use sys::{DistCollective, DistTransfer, DistTransferFlags, Part};
 
 use crate::communicator::{self, Communicator};
 use crate::group;
-use crate::result::{Result, ensure, guard, read};
+use crate::result::{In, Result, c_name, ensure, guard};
 use crate::task::{self, Batch, Collective, Element, Work};
 
 type Stream = *mut c_void;
 type Buffer = *mut c_void;
+/// An array with a count or an offset for each rank.
+type PerRank = In<u64>;
 
 /// The body of the entry point `call`. `check` gives the work to add to `stream`, if there is any now.
 /// After a bad call, a task that tells the other ranks takes its place. `what` says
@@ -45,10 +47,10 @@ fn enqueue(
     call: &CStr,
     comm: usize,
     stream: Stream,
-    plan: &dyn Fn(&Communicator) -> Result<Collective>,
+    describe: &dyn Fn(&Communicator) -> Result<Call>,
 ) -> i32 {
     enqueue_checked((call, DIST_FAIL_COLLECTIVE), comm, stream, |comm| {
-        let work = Work::Collective(plan(comm)?);
+        let work = Work::Collective(describe(comm)?.plan(comm)?);
         work.check_buffers().map(|()| Some(work))
     })
 }
@@ -57,10 +59,10 @@ fn enqueue_batch(
     call: &CStr,
     comm: usize,
     stream: Stream,
-    plan: &dyn Fn(&Communicator) -> Result<Batch>,
+    describe: &dyn Fn(&Communicator) -> Result<Vec<Item>>,
 ) -> i32 {
     enqueue_checked((call, DIST_FAIL_EXCHANGE), comm, stream, |comm| {
-        let work = Work::Batch(plan(comm)?);
+        let work = Work::Batch(exchange(comm, &describe(comm)?)?);
         work.check_buffers()?;
         match work {
             Work::Batch(batch) if batch.len() == 0 => Ok(None),
@@ -140,14 +142,18 @@ impl Call {
     }
 }
 
-/// # Safety
-/// Both are null or have an entry for each rank.
-unsafe fn parts(comm: &Communicator, counts: *const u64, offsets: *const u64) -> Result<Vec<Part>> {
+fn parts(comm: &Communicator, counts: &PerRank, offsets: &PerRank) -> Result<Vec<Part>> {
     let size = comm.size() as usize;
-    // SAFETY: by the contract.
-    let (counts, offsets) =
-        unsafe { (read(counts, size, "counts")?, read(offsets, size, "displs")?) };
+    let (counts, offsets) = (counts.read_all(size, "counts")?, offsets.read_all(size, "displs")?);
     Ok(counts.into_iter().zip(offsets).map(|(count, offset)| Part { offset, count }).collect())
+}
+
+/// Parts that lie end to end.
+fn packed<'a>(counts: impl Iterator<Item = &'a u64>) -> Vec<Part> {
+    let place = |end: &mut u64, &count| {
+        Some(Part { offset: std::mem::replace(end, end.saturating_add(count)), count })
+    };
+    counts.scan(0, place).collect()
 }
 
 fn all_to_all(send: (Buffer, u32), recv: (Buffer, u32), count: u64) -> Result<Call> {
@@ -155,212 +161,90 @@ fn all_to_all(send: (Buffer, u32), recv: (Buffer, u32), count: u64) -> Result<Ca
     Ok(Call::new(DIST_ALL_TO_ALL, send.0, recv.0, count, send.1))
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclAllReduce(
-    send: Buffer,
-    recv: Buffer,
-    count: u64,
-    data_type: u32,
-    op: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclAllReduce", comm, stream, &|comm| {
-        Call { op: Some(op), ..Call::new(DIST_ALL_REDUCE, send, recv, count, data_type) }.plan(comm)
-    })
+/// Defines entry points that take the listed parameters, and then a communicator and a stream. Each
+/// body describes the work for `$enqueue`, and knows the communicator as `$comm`.
+macro_rules! queued_calls {
+    ($enqueue:ident($comm:ident) $(fn $name:ident($($arg:ident: $type:ty),*) $body:block)+) => {$(
+        #[unsafe(no_mangle)]
+        #[allow(unused_variables, reason = "not every body needs the communicator")]
+        pub extern "C" fn $name($($arg: $type,)* comm: usize, stream: Stream) -> i32 {
+            $enqueue(c_name!($name), comm, stream, &|$comm| Ok($body))
+        }
+    )+};
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclReduce(
-    send: Buffer,
-    recv: Buffer,
-    count: u64,
-    data_type: u32,
-    op: u32,
-    root: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclReduce", comm, stream, &|comm| {
+queued_calls! {
+    enqueue(comm)
+
+    fn HcclAllReduce(send: Buffer, recv: Buffer, count: u64, data_type: u32, op: u32) {
+        Call { op: Some(op), ..Call::new(DIST_ALL_REDUCE, send, recv, count, data_type) }
+    }
+
+    fn HcclReduce(send: Buffer, recv: Buffer, count: u64, data_type: u32, op: u32, root: u32) {
         Call { op: Some(op), root, ..Call::new(DIST_REDUCE, send, recv, count, data_type) }
-            .plan(comm)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclReduceScatter(
-    send: Buffer,
-    recv: Buffer,
-    count: u64,
-    data_type: u32,
-    op: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclReduceScatter", comm, stream, &|comm| {
+    fn HcclReduceScatter(send: Buffer, recv: Buffer, count: u64, data_type: u32, op: u32) {
         Call { op: Some(op), ..Call::new(DIST_REDUCE_SCATTER, send, recv, count, data_type) }
-            .plan(comm)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclBroadcast(
-    buffer: Buffer,
-    count: u64,
-    data_type: u32,
-    root: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclBroadcast", comm, stream, &|comm| {
-        Call { root, ..Call::new(DIST_BROADCAST, buffer, buffer, count, data_type) }.plan(comm)
-    })
-}
+    fn HcclBroadcast(buffer: Buffer, count: u64, data_type: u32, root: u32) {
+        Call { root, ..Call::new(DIST_BROADCAST, buffer, buffer, count, data_type) }
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclAllGather(
-    send: Buffer,
-    recv: Buffer,
-    count: u64,
-    data_type: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclAllGather", comm, stream, &|comm| {
-        Call::new(DIST_ALL_GATHER, send, recv, count, data_type).plan(comm)
-    })
-}
+    fn HcclAllGather(send: Buffer, recv: Buffer, count: u64, data_type: u32) {
+        Call::new(DIST_ALL_GATHER, send, recv, count, data_type)
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclScatter(
-    send: Buffer,
-    recv: Buffer,
-    count: u64,
-    data_type: u32,
-    root: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclScatter", comm, stream, &|comm| {
-        Call { root, ..Call::new(DIST_SCATTER, send, recv, count, data_type) }.plan(comm)
-    })
-}
+    fn HcclScatter(send: Buffer, recv: Buffer, count: u64, data_type: u32, root: u32) {
+        Call { root, ..Call::new(DIST_SCATTER, send, recv, count, data_type) }
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclAlltoAll(
-    send: Buffer,
-    send_count: u64,
-    send_type: u32,
-    recv: Buffer,
-    recv_count: u64,
-    recv_type: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclAlltoAll", comm, stream, &|comm| {
-        ensure!(
-            send_count == recv_count,
-            PARA,
-            "`sendCount` is {send_count}, but `recvCount` is {recv_count}"
-        );
-        all_to_all((send, send_type), (recv, recv_type), send_count)?.plan(comm)
-    })
-}
+    fn HcclBarrier() {
+        Call::new(DIST_BARRIER, ptr::null_mut(), ptr::null_mut(), 0, 0)
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclBarrier(comm: usize, stream: Stream) -> i32 {
-    let none = ptr::null_mut();
-    enqueue(c"HcclBarrier", comm, stream, &|comm| {
-        Call::new(DIST_BARRIER, none, none, 0, 0).plan(comm)
-    })
-}
+    fn HcclAlltoAll(
+        send: Buffer, count: u64, send_type: u32,
+        recv: Buffer, recv_count: u64, recv_type: u32
+    ) {
+        let is_even = count == recv_count;
+        ensure!(is_even, PARA, "`sendCount` is {count}, but `recvCount` is {recv_count}");
+        all_to_all((send, send_type), (recv, recv_type), count)?
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclAlltoAllV(
-    send: Buffer,
-    send_counts: *const u64,
-    send_offsets: *const u64,
-    send_type: u32,
-    recv: Buffer,
-    recv_counts: *const u64,
-    recv_offsets: *const u64,
-    recv_type: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclAlltoAllV", comm, stream, &|comm| {
-        // SAFETY: the caller's arrays have an entry for each rank.
-        let parts = unsafe {
-            [parts(comm, send_counts, send_offsets)?, parts(comm, recv_counts, recv_offsets)?]
-        };
-        Call { parts, ..all_to_all((send, send_type), (recv, recv_type), 0)? }.plan(comm)
-    })
-}
+    fn HcclAlltoAllV(
+        send: Buffer, send_counts: PerRank, send_offsets: PerRank, send_type: u32,
+        recv: Buffer, recv_counts: PerRank, recv_offsets: PerRank, recv_type: u32
+    ) {
+        let parts =
+            [parts(comm, &send_counts, &send_offsets)?, parts(comm, &recv_counts, &recv_offsets)?];
+        Call { parts, ..all_to_all((send, send_type), (recv, recv_type), 0)? }
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclAlltoAllVC(
-    send: Buffer,
-    matrix: *const u64,
-    send_type: u32,
-    recv: Buffer,
-    recv_type: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclAlltoAllVC", comm, stream, &|comm| {
+    fn HcclAlltoAllVC(send: Buffer, matrix: In<u64>, send_type: u32, recv: Buffer, recv_type: u32) {
         let (rank, size) = (comm.rank() as usize, comm.size() as usize);
-        // SAFETY: the caller's matrix has an entry for each pair of ranks.
-        let matrix = unsafe { read(matrix, size * size, "sendCountMatrix") }?;
-        // This rank's row and its column, each packed end to end.
-        let parts = [(rank * size, 1), (rank, size)].map(|(first, step)| {
-            let mut end = 0u64;
-            let place = |&count: &u64| {
-                let offset = end;
-                end = end.saturating_add(count);
-                Part { offset, count }
-            };
-            matrix[first..].iter().step_by(step).take(size).map(place).collect()
-        });
-        Call { parts, ..all_to_all((send, send_type), (recv, recv_type), 0)? }.plan(comm)
-    })
-}
+        let matrix = matrix.read_all(size * size, "sendCountMatrix")?;
+        let row = packed(matrix[rank * size..].iter().take(size));
+        let column = packed(matrix[rank..].iter().step_by(size));
+        Call { parts: [row, column], ..all_to_all((send, send_type), (recv, recv_type), 0)? }
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclAllGatherV(
-    send: Buffer,
-    count: u64,
-    recv: Buffer,
-    counts: *const u64,
-    offsets: *const u64,
-    data_type: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclAllGatherV", comm, stream, &|comm| {
-        // SAFETY: the caller's arrays have an entry for each rank.
-        let parts = [Vec::new(), unsafe { parts(comm, counts, offsets) }?];
-        Call { parts, ..Call::new(DIST_ALL_GATHER, send, recv, count, data_type) }.plan(comm)
-    })
-}
+    fn HcclAllGatherV(
+        send: Buffer, count: u64,
+        recv: Buffer, counts: PerRank, offsets: PerRank, data_type: u32
+    ) {
+        let parts = [Vec::new(), parts(comm, &counts, &offsets)?];
+        Call { parts, ..Call::new(DIST_ALL_GATHER, send, recv, count, data_type) }
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclReduceScatterV(
-    send: Buffer,
-    counts: *const u64,
-    offsets: *const u64,
-    recv: Buffer,
-    count: u64,
-    data_type: u32,
-    op: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue(c"HcclReduceScatterV", comm, stream, &|comm| {
-        // SAFETY: the caller's arrays have an entry for each rank.
-        let parts = [unsafe { parts(comm, counts, offsets) }?, Vec::new()];
-        let even = Call::new(DIST_REDUCE_SCATTER, send, recv, count, data_type);
-        Call { op: Some(op), parts, ..even }.plan(comm)
-    })
+    fn HcclReduceScatterV(
+        send: Buffer, counts: PerRank, offsets: PerRank,
+        recv: Buffer, count: u64, data_type: u32, op: u32
+    ) {
+        let parts = [parts(comm, &counts, &offsets)?, Vec::new()];
+        Call { op: Some(op), parts, ..Call::new(DIST_REDUCE_SCATTER, send, recv, count, data_type) }
+    }
 }
 
 /// `HcclSendRecvItem`.
@@ -382,12 +266,8 @@ fn exchange(comm: &Communicator, items: &[Item]) -> Result<Batch> {
     let convert = |&Item { kind, buffer, count, data_type, peer }: &Item| {
         let element = Element::of(data_type)?;
         ensure!(kind <= RECEIVE, PARA, "{kind} is no HcclSendRecvType");
-        ensure!(
-            peer < comm.size(),
-            PARA,
-            "the peer is {peer}, but there are {} ranks",
-            comm.size()
-        );
+        let size = comm.size();
+        ensure!(peer < size, PARA, "the peer is {peer}, but there are {size} ranks");
         let flags = if kind == SEND { DistTransferFlags::DIST_TRANSFER_SEND as u32 } else { 0 };
         let transfer =
             DistTransfer { buffer, count, dtype: element.dtype, peer, flags, reserved: 0 };
@@ -398,43 +278,20 @@ fn exchange(comm: &Communicator, items: &[Item]) -> Result<Batch> {
     Ok(Batch { transfers, uses })
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclSend(
-    buffer: Buffer,
-    count: u64,
-    data_type: u32,
-    peer: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    let item = Item { kind: SEND, buffer, count, data_type, peer };
-    enqueue_batch(c"HcclSend", comm, stream, &|comm| exchange(comm, &[item]))
-}
+queued_calls! {
+    enqueue_batch(comm)
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclRecv(
-    buffer: Buffer,
-    count: u64,
-    data_type: u32,
-    peer: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    let item = Item { kind: RECEIVE, buffer, count, data_type, peer };
-    enqueue_batch(c"HcclRecv", comm, stream, &|comm| exchange(comm, &[item]))
-}
+    fn HcclSend(buffer: Buffer, count: u64, data_type: u32, peer: u32) {
+        vec![Item { kind: SEND, buffer, count, data_type, peer }]
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclBatchSendRecv(
-    items: *const Item,
-    count: u32,
-    comm: usize,
-    stream: Stream,
-) -> i32 {
-    enqueue_batch(c"HcclBatchSendRecv", comm, stream, &|comm| {
+    fn HcclRecv(buffer: Buffer, count: u64, data_type: u32, peer: u32) {
+        vec![Item { kind: RECEIVE, buffer, count, data_type, peer }]
+    }
+
+    fn HcclBatchSendRecv(items: In<Item>, count: u32) {
         let count = count as usize;
         ensure!(count <= MAX_TRANSFERS, PARA, "`itemNum` is {count}; the limit is {MAX_TRANSFERS}");
-        // SAFETY: the caller passes null or so many items.
-        exchange(comm, &unsafe { read(items, count, "sendRecvInfo") }?)
-    })
+        items.read_all(count, "sendRecvInfo")?
+    }
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use support::lock;
 
 use crate::config::{Config, NAME_BYTES};
 use crate::link::{Link, Rendezvous};
-use crate::result::{Result, ensure, failure, guard, output, padded};
+use crate::result::{Out, Result, ensure, failure, guard, padded};
 
 pub struct Communicator {
     pub rendezvous: Rendezvous,
@@ -60,12 +62,12 @@ impl Communicator {
 
     #[inline]
     pub fn link(&self) -> Arc<Link> {
-        self.link.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.link).clone()
     }
 
     /// Numbers `name`, since an earlier rendezvous of the same ranks may still be going on.
     pub fn number_subset(&self, name: CString) -> CString {
-        let mut subsets = self.subsets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut subsets = lock(&self.subsets);
         let count = subsets.entry(name.clone()).or_default();
         *count += 1;
         CString::new(format!("{}-{count}", name.to_string_lossy())).unwrap_or_default()
@@ -80,7 +82,7 @@ impl Communicator {
         // Two rendezvous of one rank must not overlap. The outcome of the last no longer matters.
         let _ = self.link().wait();
         let link = Link::start(self.rendezvous.clone(), parent.transpose()?)?;
-        *self.link.lock().unwrap_or_else(PoisonError::into_inner) = link;
+        *lock(&self.link) = link;
         self.failure.store(0, Relaxed);
         self.is_suspended.store(false, Relaxed);
         Ok(())
@@ -90,7 +92,7 @@ impl Communicator {
 /// By handle. A handle is never given twice, so a stale one is known as such.
 fn live() -> MutexGuard<'static, BTreeMap<usize, Arc<Communicator>>> {
     static LIVE: Mutex<BTreeMap<usize, Arc<Communicator>>> = Mutex::new(BTreeMap::new());
-    LIVE.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&LIVE)
 }
 
 pub fn get(handle: usize) -> Result<Arc<Communicator>> {
@@ -130,27 +132,21 @@ pub extern "C" fn HcclCommResume(comm: usize) -> i32 {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclGetRankSize(comm: usize, out: *mut u32) -> i32 {
-    // SAFETY: the caller passes null or a live pointer.
-    guard(c"HcclGetRankSize", || unsafe { output(out, || Ok(get(comm)?.size())) })
+pub extern "C" fn HcclGetRankSize(comm: usize, out: Out<u32>) -> i32 {
+    guard(c"HcclGetRankSize", || out.set_with(|| Ok(get(comm)?.size())))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclGetRankId(comm: usize, out: *mut u32) -> i32 {
-    // SAFETY: the caller passes null or a live pointer.
-    guard(c"HcclGetRankId", || unsafe { output(out, || Ok(get(comm)?.rank())) })
+pub extern "C" fn HcclGetRankId(comm: usize, out: Out<u32>) -> i32 {
+    guard(c"HcclGetRankId", || out.set_with(|| Ok(get(comm)?.rank())))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclGetCommName(comm: usize, out: *mut [u8; NAME_BYTES]) -> i32 {
-    // SAFETY: the caller passes null or a live pointer.
-    guard(c"HcclGetCommName", || unsafe { output(out, || Ok(padded(&get(comm)?.name))) })
+pub extern "C" fn HcclGetCommName(comm: usize, out: Out<[u8; NAME_BYTES]>) -> i32 {
+    guard(c"HcclGetCommName", || out.set_with(|| Ok(padded(&get(comm)?.name))))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclGetCommAsyncError(comm: usize, out: *mut i32) -> i32 {
-    // SAFETY: the caller passes null or a live pointer.
-    guard(c"HcclGetCommAsyncError", || unsafe {
-        output(out, || Ok(get(comm)?.failure.load(Relaxed)))
-    })
+pub extern "C" fn HcclGetCommAsyncError(comm: usize, out: Out<i32>) -> i32 {
+    guard(c"HcclGetCommAsyncError", || out.set_with(|| Ok(get(comm)?.failure.load(Relaxed))))
 }

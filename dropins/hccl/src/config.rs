@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::result::{Result, ensure, failure, guard, output, read};
+use crate::result::{In, Out, Result, ensure, failure, guard};
 
 pub const NAME_BYTES: usize = 128;
 
@@ -40,11 +40,14 @@ pub fn connect_timeout_ms() -> Result<u64> {
     timeout_ms("HCCL_CONNECT_TIMEOUT", CONNECT_TIMEOUT)
 }
 
-pub fn until_nul(bytes: &[u8]) -> &[u8] {
+fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
-/// What is used of an `HcclCommConfig`.
+/// An `HcclCommConfig` of any version. It begins with its size, in 8 bytes, and a magic number.
+pub type RawConfig = In<[u32; 3]>;
+
+/// What is used of one.
 #[derive(Default)]
 pub struct Config {
     /// Empty unless it is given.
@@ -53,21 +56,12 @@ pub struct Config {
 }
 
 impl Config {
-    /// # Safety
-    /// `config` is null, or an `HcclCommConfig` of any version.
-    pub unsafe fn read(config: *const u8) -> Result<Self> {
+    pub fn read(config: &RawConfig) -> Result<Self> {
         const NAME_AT: usize = 32;
         const TIMEOUT_AT: usize = 316;
-        // SAFETY: by the contract; the first word says how much there is.
-        let bytes = unsafe {
-            let head = read(config.cast::<[u32; 3]>(), 1, "config")?[0];
-            ensure!(
-                head[2] == 0xF0F0_F0F0,
-                PARA,
-                "`config` has not been through HcclCommConfigInit"
-            );
-            read(config, (head[0] as usize).min(TIMEOUT_AT + 4), "config")?
-        };
+        let [size, _, magic] = config.read("config")?;
+        ensure!(magic == 0xF0F0_F0F0, PARA, "`config` has not been through HcclCommConfigInit");
+        let bytes = config.bytes().read_all((size as usize).min(TIMEOUT_AT + 4), "config")?;
         let name = bytes.get(NAME_AT..NAME_AT + NAME_BYTES - 1).map(until_nul).unwrap_or_default();
         let seconds = bytes.get(TIMEOUT_AT..).and_then(<[u8]>::first_chunk).copied();
         let exec_seconds = seconds.and_then(|it| i32::from_ne_bytes(it).try_into().ok());
@@ -110,9 +104,8 @@ pub extern "C" fn HcclSetConfig(config: u32, value: i32) -> i32 {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclGetConfig(config: u32, out: *mut i32) -> i32 {
-    // SAFETY: the caller passes null or a live pointer.
-    guard(c"HcclGetConfig", || unsafe { output(out, || Ok(determinism(config)?.load(Relaxed))) })
+pub extern "C" fn HcclGetConfig(config: u32, out: Out<i32>) -> i32 {
+    guard(c"HcclGetConfig", || out.set_with(|| Ok(determinism(config)?.load(Relaxed))))
 }
 
 /// The number of fields of a config that are accepted. The last is `hcclExecTimeOut`, number 8.

@@ -1,7 +1,7 @@
 //! Making communicators. Each way to make one comes down to a name that all its ranks work out alike.
 
 use std::env;
-use std::ffi::{CStr, CString, OsStr, c_char};
+use std::ffi::{CString, OsStr, c_char};
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 use std::time::SystemTime;
@@ -10,10 +10,10 @@ use sys::launcher;
 use sys::limits::MAX_RANKS;
 
 use crate::communicator::{self, Communicator, await_ranks};
-use crate::config::{Config, connect_timeout_ms, until_nul};
+use crate::config::{Config, RawConfig, connect_timeout_ms};
 use crate::imports::rtGetDeviceCount;
 use crate::link::{Rendezvous, Route};
-use crate::result::{RUNTIME, Result, TIMEOUT, ensure, guard, of_device, output, padded, read};
+use crate::result::{In, Out, RUNTIME, Result, TIMEOUT, ensure, guard, of_device, padded};
 use crate::{group, rank_table};
 
 /// Two C strings: a key, and the machine that has made it.
@@ -55,35 +55,22 @@ fn fresh_key() -> String {
     format!("{ROOT_PREFIX}{pid}-{:016x}", RandomState::new().hash_one(now))
 }
 
-/// # Safety
-/// `info` is null or valid.
-unsafe fn by_root(size: u32, info: *const RootInfo, rank: u32, config: Config) -> Result<usize> {
-    // SAFETY: by the contract.
-    let info = unsafe { read(info, 1, "rootInfo") }?;
-    let key = until_nul(&info[0]);
-    ensure!(
-        key.starts_with(ROOT_PREFIX.as_bytes()),
-        PARA,
-        "`rootInfo` is not from HcclGetRootInfo"
-    );
+fn by_root(size: u32, info: &In<RootInfo>, rank: u32, config: Config) -> Result<usize> {
+    let info = info.read("rootInfo")?;
+    let mut texts = info.split(|&byte| byte == 0);
+    let [key, machine] = [texts.next(), texts.next()].map(Option::unwrap_or_default);
+    let is_ours = key.starts_with(ROOT_PREFIX.as_bytes());
+    ensure!(is_ours, PARA, "`rootInfo` is not from HcclGetRootInfo");
     if is_whole_job(size) && launcher::spans_machines() {
         return join(key, Route::Mpi(CString::default()), rank, size, config);
     }
-    ensure!(
-        until_nul(info[0].get(key.len() + 1..).unwrap_or_default())
-            == launcher::machine().as_bytes(),
-        NOT_SUPPORT,
-        "`rootInfo` is from another machine; {ACROSS_MACHINES}"
-    );
+    let is_from_here = machine == launcher::machine().as_bytes();
+    ensure!(is_from_here, NOT_SUPPORT, "`rootInfo` is from another machine; {ACROSS_MACHINES}");
     join(key, Route::ThisMachine, rank, size, config)
 }
 
-/// # Safety
-/// `path` is null or a C string.
-unsafe fn by_table(path: *const c_char, rank: u32, config: Config) -> Result<usize> {
-    ensure!(!path.is_null(), PTR, "`clusterInfo` is null");
-    // SAFETY: by the contract.
-    let path = OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes());
+fn by_table(path: &In<c_char>, rank: u32, config: Config) -> Result<usize> {
+    let path = OsStr::from_bytes(path.text("clusterInfo")?.to_bytes());
     let table = rank_table::load(path.as_ref())?;
     let (size, file) = (table.len() as u32, path.display());
     ensure!(rank < size, PARA, "`rank` is {rank}, but rank table {file} lists {size} ranks");
@@ -105,62 +92,57 @@ unsafe fn by_table(path: *const c_char, rank: u32, config: Config) -> Result<usi
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclGetRootInfo(info: *mut RootInfo) -> i32 {
+pub extern "C" fn HcclGetRootInfo(info: Out<RootInfo>) -> i32 {
     let make = || Ok(padded(format!("{}\0{}", fresh_key(), launcher::machine()).as_bytes()));
-    // SAFETY: the caller passes null or a live pointer.
-    guard(c"HcclGetRootInfo", || unsafe { output(info, make) })
+    guard(c"HcclGetRootInfo", || info.set_with(make))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclCommInitRootInfo(
+pub extern "C" fn HcclCommInitRootInfo(
     size: u32,
-    info: *const RootInfo,
+    info: In<RootInfo>,
     rank: u32,
-    out: *mut usize,
+    out: Out<usize>,
 ) -> i32 {
-    // SAFETY: the caller passes null or live pointers.
-    guard(c"HcclCommInitRootInfo", || unsafe {
-        output(out, || by_root(size, info, rank, Config::default()))
+    guard(c"HcclCommInitRootInfo", || {
+        out.set_with(|| by_root(size, &info, rank, Config::default()))
     })
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclCommInitRootInfoConfig(
+pub extern "C" fn HcclCommInitRootInfoConfig(
     size: u32,
-    info: *const RootInfo,
+    info: In<RootInfo>,
     rank: u32,
-    config: *const u8,
-    out: *mut usize,
+    config: RawConfig,
+    out: Out<usize>,
 ) -> i32 {
-    // SAFETY: the caller passes null or live pointers.
-    guard(c"HcclCommInitRootInfoConfig", || unsafe {
-        output(out, || by_root(size, info, rank, Config::read(config)?))
+    guard(c"HcclCommInitRootInfoConfig", || {
+        out.set_with(|| by_root(size, &info, rank, Config::read(&config)?))
     })
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclCommInitClusterInfo(
-    path: *const c_char,
-    rank: u32,
-    out: *mut usize,
-) -> i32 {
-    // SAFETY: the caller passes null or live pointers.
-    guard(c"HcclCommInitClusterInfo", || unsafe {
-        output(out, || by_table(path, rank, Config::default()))
-    })
+pub extern "C" fn HcclCommInitClusterInfo(path: In<c_char>, rank: u32, out: Out<usize>) -> i32 {
+    guard(c"HcclCommInitClusterInfo", || out.set_with(|| by_table(&path, rank, Config::default())))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclCommInitClusterInfoConfig(
-    path: *const c_char,
+pub extern "C" fn HcclCommInitClusterInfoConfig(
+    path: In<c_char>,
     rank: u32,
-    config: *const u8,
-    out: *mut usize,
+    config: RawConfig,
+    out: Out<usize>,
 ) -> i32 {
-    // SAFETY: the caller passes null or live pointers.
-    guard(c"HcclCommInitClusterInfoConfig", || unsafe {
-        output(out, || by_table(path, rank, Config::read(config)?))
+    guard(c"HcclCommInitClusterInfoConfig", || {
+        out.set_with(|| by_table(&path, rank, Config::read(&config)?))
     })
+}
+
+fn check_size(size: u32, name: &str) -> Result<()> {
+    let is_within = (1..=MAX_RANKS).contains(&size);
+    ensure!(is_within, PARA, "`{name}` is {size}; the limit is 1 to {MAX_RANKS}");
+    Ok(())
 }
 
 fn check_devices(devices: &[i32]) -> Result<()> {
@@ -173,17 +155,14 @@ fn check_devices(devices: &[i32]) -> Result<()> {
     Ok(())
 }
 
+/// # Safety
+/// `out` is null or has room for `size` handles.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclCommInitAll(size: u32, devices: *const i32, out: *mut usize) -> i32 {
+pub unsafe extern "C" fn HcclCommInitAll(size: u32, devices: In<i32>, out: *mut usize) -> i32 {
     guard(c"HcclCommInitAll", || {
-        ensure!(
-            (1..=MAX_RANKS).contains(&size),
-            PARA,
-            "`ndev` is {size}; the limit is 1 to {MAX_RANKS}"
-        );
+        check_size(size, "ndev")?;
         ensure!(!out.is_null(), PTR, "`comms` is null");
-        // SAFETY: the caller passes null or so many devices.
-        check_devices(&unsafe { read(devices, size as usize, "devices") }?)?;
+        check_devices(&devices.read_all(size as usize, "devices")?)?;
         let (key, mut handles) = (fresh_key(), Vec::new());
         let started = (0..size).try_for_each(|rank| {
             let rendezvous = rendezvous(&key, Route::ThisMachine, rank, size)?;
@@ -223,26 +202,21 @@ fn by_subset(parent: usize, ranks: Vec<u32>, id: u64, rank: u32, config: Config)
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn HcclCreateSubCommConfig(
-    parent: *const usize,
+pub extern "C" fn HcclCreateSubCommConfig(
+    parent: In<usize>,
     size: u32,
-    ranks: *const u32,
+    ranks: In<u32>,
     id: u64,
     rank: u32,
-    config: *const u8,
-    out: *mut usize,
+    config: RawConfig,
+    out: Out<usize>,
 ) -> i32 {
     guard(c"HcclCreateSubCommConfig", || {
         if ranks.is_null() && id == NO_SUBSET {
             return Ok(());
         }
-        let is_within = (1..=MAX_RANKS).contains(&size);
-        ensure!(is_within, PARA, "`rankNum` is {size}; the limit is 1 to {MAX_RANKS}");
-        // SAFETY: the caller passes null or live pointers, and so many ranks.
-        unsafe {
-            let (parent, ranks) =
-                (read(parent, 1, "comm")?[0], read(ranks, size as usize, "rankIds")?);
-            output(out, || by_subset(parent, ranks, id, rank, Config::read(config)?))
-        }
+        check_size(size, "rankNum")?;
+        let (parent, ranks) = (parent.read("comm")?, ranks.read_all(size as usize, "rankIds")?);
+        out.set_with(|| by_subset(parent, ranks, id, rank, Config::read(&config)?))
     })
 }

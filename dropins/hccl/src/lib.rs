@@ -10,7 +10,6 @@
 //! | utilities | `rank_table`, `config`, `result`, `imports` |
 
 #![allow(non_snake_case, reason = "the names are the vendor's")]
-#![allow(clippy::missing_safety_doc, reason = "the header states the contract")]
 
 mod collectives;
 mod communicator;

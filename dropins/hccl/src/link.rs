@@ -1,10 +1,11 @@
 //! A communicator of the engine, whose ranks may still be joining.
 
 use std::ffi::{CStr, CString, c_void};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 use std::{ptr, thread};
 
+use support::lock;
 use sys::DistCommFailure::DIST_FAIL_COMM;
 use sys::{DistCommConfig, DistCommFlags, dist_comm_destroy, dist_comm_fail, dist_comm_join};
 
@@ -95,13 +96,13 @@ impl Link {
             || parent.as_ref().is_some_and(|it| it.uses_mpi);
         let link =
             Arc::new(Self { outcome: OnceLock::new(), abort_reason: Mutex::default(), uses_mpi });
-        let mut last = LAST_WITH_MPI.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&LAST_WITH_MPI);
         let (own, before) = (link.clone(), last.upgrade().filter(|_| uses_mpi));
         let join = move || {
             drop(before.map(|before| before.wait()));
             let outcome = rendezvous.join(parent.as_deref());
             drop(parent);
-            let reason = own.abort_reason.lock().unwrap_or_else(PoisonError::into_inner);
+            let reason = lock(&own.abort_reason);
             if let (Ok(handle), Some(reason)) = (&outcome, *reason) {
                 handle.abort(reason);
             }
@@ -117,7 +118,7 @@ impl Link {
 
     /// Breaks the communicator, now or when the ranks have met.
     pub fn abort(&self, reason: &'static CStr) {
-        let mut pending = self.abort_reason.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pending = lock(&self.abort_reason);
         match self.outcome.get() {
             Some(outcome) => outcome.iter().for_each(|handle| handle.abort(reason)),
             None => *pending = Some(reason),

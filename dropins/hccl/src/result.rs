@@ -84,27 +84,65 @@ pub fn guard(call: &CStr, body: impl FnOnce() -> Result<()>) -> i32 {
     }
 }
 
-/// # Safety
-/// `pointer` is null or valid for `count` elements.
-pub unsafe fn read<T>(pointer: *const T, count: usize, name: &str) -> Result<Vec<T>> {
-    ensure!(count == 0 || !pointer.is_null(), PTR, "`{name}` is null");
-    // SAFETY: by the contract.
-    Ok((0..count).map(|at| unsafe { pointer.add(at).read_unaligned() }).collect())
+/// The name of a function, as a C string.
+macro_rules! c_name {
+    ($name:ident) => {
+        const { std::ffi::CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) }
+            .unwrap_or_default()
+    };
+}
+pub(crate) use c_name;
+
+/// A `const T *`. Only a C caller can make one, and it vouches that the pointer is null or live.
+#[repr(transparent)]
+pub struct In<T>(*const T);
+
+impl<T> In<T> {
+    pub fn is_null(&self) -> bool {
+        self.0.is_null()
+    }
+
+    pub fn read(&self, name: &str) -> Result<T> {
+        self.read_all(1, name).map(|mut one| one.remove(0))
+    }
+
+    /// The elements of an array that the caller says has `count`.
+    pub fn read_all(&self, count: usize, name: &str) -> Result<Vec<T>> {
+        ensure!(count == 0 || !self.is_null(), PTR, "`{name}` is null");
+        // SAFETY: the caller vouched for it.
+        Ok((0..count).map(|at| unsafe { self.0.add(at).read_unaligned() }).collect())
+    }
+
+    /// For a struct whose first words give its size.
+    pub fn bytes(&self) -> In<u8> {
+        In(self.0.cast())
+    }
+}
+
+impl In<c_char> {
+    pub fn text(&self, name: &str) -> Result<&CStr> {
+        ensure!(!self.is_null(), PTR, "`{name}` is null");
+        // SAFETY: the caller vouched for it, for the length of the call.
+        Ok(unsafe { CStr::from_ptr(self.0) })
+    }
+}
+
+/// A `T *` for a result, with the same promise.
+#[repr(transparent)]
+pub struct Out<T>(*mut T);
+
+impl<T> Out<T> {
+    /// Stores what `make` gives, having checked first that there is a place for it.
+    pub fn set_with(&self, make: impl FnOnce() -> Result<T>) -> Result<()> {
+        ensure!(!self.0.is_null(), PTR, "the place for the result is null");
+        // SAFETY: the caller vouched for it.
+        make().map(|value| unsafe { self.0.write_unaligned(value) })
+    }
 }
 
 /// `text`, followed by zeros.
 pub fn padded<const N: usize>(text: &[u8]) -> [u8; N] {
     std::array::from_fn(|at| text.get(at).copied().unwrap_or(0))
-}
-
-/// Stores what `make` gives, having checked first that there is a place for it.
-///
-/// # Safety
-/// `out` is null or writable.
-pub unsafe fn output<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> Result<()> {
-    ensure!(!out.is_null(), PTR, "the place for the result is null");
-    // SAFETY: by the contract.
-    make().map(|value| unsafe { out.write_unaligned(value) })
 }
 
 #[unsafe(no_mangle)]

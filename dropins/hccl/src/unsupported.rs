@@ -1,13 +1,12 @@
 //! Calls that programs link to for options of the hardware. They read none of their arguments.
 
-use crate::result::{failure, guard};
+use crate::result::{c_name, failure, guard};
 
 macro_rules! unsupported {
     ($($name:ident)+) => {$(
         #[unsafe(no_mangle)]
         pub extern "C" fn $name() -> i32 {
-            let call = std::ffi::CString::new(stringify!($name)).unwrap_or_default();
-            guard(&call, || Err(failure!(NOT_SUPPORT, "the CPU device cannot map memory between ranks")))
+            guard(c_name!($name), || Err(failure!(NOT_SUPPORT, "the CPU device cannot map memory between ranks")))
         }
     )+};
 }
