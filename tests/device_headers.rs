@@ -117,11 +117,13 @@ fn expand_alias(line: &str) -> String {
     })
 }
 
-/// `source` as C sees it: the wrappers of `api/args.rs` are plain types, and ACL's calls, which
-/// `libascendcl.so` reaches through a table, are exported.
+/// `source` as C sees it: `c_enums!` is expanded, the wrappers of `api/args.rs` are plain types, and
+/// ACL's calls, which `libascendcl.so` reaches through a table, are exported.
 fn as_exported(source: &str) -> String {
     let lines = source.lines().filter(|line| !line.starts_with("//!") && !line.starts_with("#!["));
     let mut text = lines.map(expand_alias).collect::<Vec<_>>().join("\n");
+    text = text.replace("\nc_enums! {", "\nmod enums {");
+    text = text.replace("    pub enum", "#[repr(C)] pub enum");
     for (wrapper, plain) in [("Enum<", ""), ("Out<", "*mut "), ("In<", "*const ")] {
         while let Some((before, rest)) = text.split_once(wrapper) {
             text = format!("{before}{plain}{}", rest.replacen('>', "", 1));

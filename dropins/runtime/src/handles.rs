@@ -1,5 +1,6 @@
 //! Handles are numbers that are never used twice, so a stale one is always found out.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
@@ -16,6 +17,29 @@ const FIRST: usize = 0x0d15_0000_0000_0000;
 pub fn next() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(FIRST);
     NEXT.fetch_add(16, Relaxed)
+}
+
+/// A handle, as a number or as the pointer that C has it in.
+pub trait Handle: Copy {
+    fn number(self) -> usize;
+}
+
+impl Handle for usize {
+    fn number(self) -> usize {
+        self
+    }
+}
+
+impl<T> Handle for *const T {
+    fn number(self) -> usize {
+        self.addr()
+    }
+}
+
+impl<T> Handle for *mut T {
+    fn number(self) -> usize {
+        self.addr()
+    }
 }
 
 /// The live objects of one kind.
@@ -39,7 +63,7 @@ impl<T: Send + Sync> Table<T> {
     pub fn add(&self, make: impl FnOnce(usize) -> Result<T>) -> Result<usize> {
         let handle = next();
         let object = Arc::new(make(handle)?);
-        let mut objects = self.objects.write().unwrap_or_else(PoisonError::into_inner);
+        let mut objects = self.write();
         ensure!(
             objects.len() < MAX_HANDLES,
             RESOURCE_ALLOC_FAIL,
@@ -58,24 +82,28 @@ impl<T: Send + Sync> Table<T> {
     }
 
     #[inline]
-    pub fn get(&self, handle: usize) -> Result<Arc<T>> {
-        let objects = self.objects.read().unwrap_or_else(PoisonError::into_inner);
-        objects.get(&handle).cloned().ok_or_else(|| self.missing(handle))
+    pub fn get(&self, handle: impl Handle) -> Result<Arc<T>> {
+        self.read().get(&handle.number()).cloned().ok_or_else(|| self.missing(handle.number()))
     }
 
-    pub fn remove(&self, handle: usize) -> Result<Arc<T>> {
-        let mut objects = self.objects.write().unwrap_or_else(PoisonError::into_inner);
-        objects.remove(&handle).ok_or_else(|| self.missing(handle))
+    pub fn remove(&self, handle: impl Handle) -> Result<Arc<T>> {
+        self.write().remove(&handle.number()).ok_or_else(|| self.missing(handle.number()))
     }
 
     pub fn remove_if(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
-        let mut objects = self.objects.write().unwrap_or_else(PoisonError::into_inner);
-        objects.extract_if(|_, object| is_wanted(object)).map(|(_, object)| object).collect()
+        self.write().extract_if(|_, object| is_wanted(object)).map(|(_, object)| object).collect()
     }
 
     pub fn find(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
-        let objects = self.objects.read().unwrap_or_else(PoisonError::into_inner);
-        objects.values().filter(|object| is_wanted(object)).cloned().collect()
+        self.read().values().filter(|object| is_wanted(object)).cloned().collect()
+    }
+
+    fn read(&self) -> impl Deref<Target = FxHashMap<usize, Arc<T>>> {
+        self.objects.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> impl DerefMut<Target = FxHashMap<usize, Arc<T>>> {
+        self.objects.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[cold]
@@ -89,6 +117,13 @@ impl<T: Send + Sync> Table<T> {
                  never was one"
             ),
         }
+    }
+}
+
+impl<T: Send> Table<Mutex<T>> {
+    /// Visits an object under its lock.
+    pub fn with<R>(&self, handle: impl Handle, visit: impl FnOnce(&mut T) -> R) -> Result<R> {
+        self.get(handle).map(|object| visit(&mut lock(&object)))
     }
 }
 

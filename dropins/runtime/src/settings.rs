@@ -92,8 +92,8 @@ pub fn settings() -> Result<&'static Settings> {
 }
 
 /// Checks a device id.
-pub fn device(id: i64) -> Result<u32> {
-    let count = settings()?.devices.len();
+pub fn device(id: impl Into<i64>) -> Result<u32> {
+    let (id, count) = (id.into(), settings()?.devices.len());
     ensure!(
         (0..count as i64).contains(&id),
         INVALID_DEVICEID,

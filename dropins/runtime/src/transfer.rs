@@ -13,7 +13,7 @@ use crate::memory::{ArenaBuffer, Span};
 use crate::profiler;
 use crate::protocol::{TaskTag, bytes_of};
 
-/// Operation many rows a copy has, and the distance from one to the next on each side.
+/// How many rows a copy has, and the distance from one to the next on each side.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Rows {

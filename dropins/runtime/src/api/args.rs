@@ -4,11 +4,11 @@
 use std::any::type_name;
 use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
-use std::mem;
 
 use cann::code::INVALID_PARAM;
 
 use crate::error::{Error, Result, ensure, error};
+use crate::settings::MAX_NAME_BYTES;
 
 /// No array that a call copies is larger.
 const MAX_ARRAY_BYTES: usize = 1 << 30;
@@ -50,6 +50,10 @@ impl<T, const IF_NULL: i32> Out<T, IF_NULL> {
         Ok(())
     }
 
+    pub fn address(&self) -> usize {
+        self.0.expose_provenance()
+    }
+
     /// The same place, as an input.
     pub fn input(&self) -> In<T> {
         In(self.0)
@@ -68,7 +72,7 @@ impl<T, const IF_NULL: i32> Out<*mut T, IF_NULL> {
     }
 }
 
-impl Out<c_char> {
+impl<const IF_NULL: i32> Out<c_char, IF_NULL> {
     pub fn set_text(&self, text: &str, room: usize) -> Result<()> {
         self.cast().set_all(format!("{text}\0").as_bytes(), room)
     }
@@ -79,21 +83,31 @@ impl Out<c_char> {
 pub struct In<T>(*const T);
 
 impl<T> In<T> {
+    /// For a pointer in a struct of the caller's.
+    ///
+    /// # Safety
+    /// The caller has vouched that it is null or live.
+    pub unsafe fn new(pointer: *const T) -> Self {
+        Self(pointer)
+    }
+
     pub fn is_null(&self) -> bool {
         self.0.is_null()
     }
 
     pub fn read(&self, what: &str) -> Result<T> {
+        ensure!(!self.is_null(), PARAM_INVALID, "{what} is null");
         // SAFETY: the caller vouched for it.
-        unsafe { super::read(self.0, what) }
+        Ok(unsafe { self.0.read_unaligned() })
     }
 
     /// The elements of an array that the caller says has `count`.
     pub fn read_all(&self, count: usize, what: &str) -> Result<Vec<T>> {
         let most = MAX_ARRAY_BYTES / size_of::<T>().max(1);
         ensure!(count <= most, INVALID_PARAM, "{what} has {count} elements; the limit is {most}");
+        ensure!(count == 0 || !self.is_null(), PARAM_INVALID, "{what} is null");
         // SAFETY: the caller vouched for it.
-        unsafe { super::read_all(self.0, count, what) }
+        Ok((0..count).map(|index| unsafe { self.0.add(index).read_unaligned() }).collect())
     }
 
     /// For a `const void *`, whose type the caller has given in another way.
@@ -111,39 +125,62 @@ impl<T> In<T> {
 
 impl In<c_char> {
     pub fn text(&self, what: &str) -> Result<&CStr> {
+        ensure!(!self.is_null(), PARAM_INVALID, "{what} is null");
         // SAFETY: the caller vouched for it, for the length of the call.
-        unsafe { super::text(self.0, what) }
+        let text = unsafe { CStr::from_ptr(self.0) };
+        let fits = text.count_bytes() <= MAX_NAME_BYTES;
+        ensure!(fits, PARAM_INVALID, "{what} is too long; the limit is {MAX_NAME_BYTES} bytes");
+        Ok(text)
     }
 }
+
+/// An enum of the header.
+pub trait CEnum: Copy + Into<i32> + 'static {
+    const ALL: &[Self];
+}
+
+/// Defines such enums. `tests/device_headers.rs` declares them in the header.
+macro_rules! c_enums {
+    ($(pub enum $name:ident { $($member:ident = $value:literal,)+ })+) => {$(
+        #[repr(C)]
+        #[derive(Clone, Copy, PartialEq)]
+        pub enum $name { $($member = $value,)+ }
+
+        impl From<$name> for i32 {
+            fn from(member: $name) -> Self {
+                member as Self
+            }
+        }
+
+        impl $crate::api::args::CEnum for $name {
+            const ALL: &[Self] = &[$(Self::$member),+];
+        }
+    )+};
+}
+pub(super) use c_enums;
 
 /// A value of the C enum `T`, or any other number.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Enum<T>(pub i32, PhantomData<T>);
 
-impl<T: Copy> Enum<T> {
-    pub fn of(number: i32) -> Self {
-        Self(number, PhantomData)
+impl<T: CEnum> Enum<T> {
+    pub fn new(value: impl Into<i32>) -> Self {
+        Self(value.into(), PhantomData)
     }
 
-    pub fn new(value: T) -> Self {
-        const { assert!(size_of::<T>() == 4) };
-        // SAFETY: a C enum is an `int`.
-        Self::of(unsafe { mem::transmute_copy(&value) })
+    /// The member that it is.
+    pub fn get(self) -> Result<T> {
+        self.one_of(T::ALL)
     }
 
-    /// What `choices` pairs with this value.
-    pub fn pick<U: Copy>(self, choices: &[(T, U)]) -> Result<U> {
-        let found = choices.iter().find(|(choice, _)| Self::new(*choice).0 == self.0);
-        found.map(|(_, value)| *value).ok_or_else(|| self.refusal())
-    }
-
+    /// The same, for a call that takes only `choices`.
     pub fn one_of(self, choices: &[T]) -> Result<T> {
-        let found = choices.iter().find(|&&choice| Self::new(choice).0 == self.0).copied();
+        let found = choices.iter().find(|&&choice| choice.into() == self.0).copied();
         found.ok_or_else(|| self.refusal())
     }
 
-    fn refusal(self) -> Error {
+    pub fn refusal(self) -> Error {
         let name = type_name::<T>().rsplit("::").next().unwrap_or_default();
         error!(INVALID_PARAM, "{} is no {name} that this call takes", self.0)
     }

@@ -2,10 +2,11 @@
 //! collectives. The comments on the public items become `distworker/cpu_stream.h`.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::mem::{self, offset_of};
+use std::mem::offset_of;
 use std::sync::Mutex;
 
-use super::{guard, guard_named, last_error, read, read_all, text};
+use super::args::In;
+use super::{guard, guard_named, last_error};
 use crate::error::{Error, Result, ensure, error};
 use crate::host_task::{Body, HostTask, Run};
 use crate::memory::Span;
@@ -21,12 +22,11 @@ pub struct DistCpuRun {
 /// A host function to run as a task of a stream. One from a newer header works if its new fields are
 /// zero.
 #[repr(C)]
-#[derive(Clone, Copy)]
 pub struct DistCpuTask {
     /// `sizeof(DistCpuTask)`.
     pub size: usize,
     /// For errors and profiles. It is copied.
-    pub name: *const c_char,
+    pub name: In<c_char>,
     /// Does the work, and returns 0 or the code that synchronising the stream is to give. It runs
     /// in this process, on a thread that serves only this stream, so it may block; but it must
     /// return soon after `dist_cpu_run_should_stop`, and must not use streams. In a model it runs
@@ -78,27 +78,22 @@ impl Drop for Queued {
 /// stream of this thread's context. Returns 0 or an `ACL_ERROR_RT_` code. Unless `task` itself is
 /// refused, with `ACL_ERROR_RT_PARAM_INVALID`, its `release` is called whatever the result.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_cpu_stream_enqueue(
-    stream: *mut c_void,
-    task: *const DistCpuTask,
-) -> i32 {
-    // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
-        let size = read(task.cast::<usize>(), "the task")?;
-        let oldest = offset_of!(DistCpuTask, dropped);
-        let is_known = size == oldest || (size_of::<DistCpuTask>()..=4096).contains(&size);
+pub extern "C" fn dist_cpu_stream_enqueue(stream: *mut c_void, task: In<DistCpuTask>) -> i32 {
+    guard(|| {
+        let size: usize = task.cast().read("the task")?;
+        let (oldest, known) = (offset_of!(DistCpuTask, dropped), size_of::<DistCpuTask>());
+        let is_known = size == oldest || (known..=4096).contains(&size);
         ensure!(is_known, PARAM_INVALID, "the task's size is {size}");
-        let (given, known) = (task.cast::<u8>(), size.min(size_of::<DistCpuTask>()));
-        let newer = read_all(given.add(known), size - known, "the task")?;
-        let is_unused = newer.iter().all(|&byte| byte == 0);
+        let mut bytes: Vec<u8> = task.cast().read_all(size, "the task")?;
+        let is_unused = bytes.iter().skip(known).all(|&byte| byte == 0);
         ensure!(is_unused, PARAM_INVALID, "the task sets a field from a newer header");
-        // Zero is a value of every field.
-        let mut task: DistCpuTask = mem::zeroed();
-        given.copy_to_nonoverlapping((&raw mut task).cast(), known);
+        bytes.resize(known, 0);
+        // SAFETY: these are the caller's fields, and zero is a value of every other.
+        let task = unsafe { bytes.as_ptr().cast::<DistCpuTask>().read_unaligned() };
         task.run.ok_or_else(|| error!(PARAM_INVALID, "the task's function is null"))?;
-        let name = text(task.name, "the task's name")?.to_string_lossy().into_owned();
+        let name = task.name.text("the task's name")?.to_string_lossy().into_owned();
         let task = HostTask::with_body(name, Vec::new(), Queued(task));
-        runtime().stream(stream.addr())?.run_on_host(task)
+        runtime().stream(stream)?.run_on_host(task)
     }) as i32
 }
 
@@ -143,13 +138,8 @@ pub extern "C" fn dist_cpu_last_error() -> *const c_char {
 /// Makes `reason` this thread's last error, and logs it with the name `call` and `code`, as the
 /// device does for its own calls. Returns `code`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn dist_cpu_report(
-    call: *const c_char,
-    code: i32,
-    reason: *const c_char,
-) -> i32 {
-    // SAFETY: the caller passes null or C strings.
-    let [call, reason] = [call, reason].map(|it| unsafe { text(it, "a text") }.unwrap_or(c"?"));
+pub extern "C" fn dist_cpu_report(call: In<c_char>, code: i32, reason: In<c_char>) -> i32 {
+    let [call, reason] = [&call, &reason].map(|it| it.text("a text").unwrap_or(c"?"));
     let error = Error { code, reason: reason.to_string_lossy().into() };
     let call = call.to_string_lossy();
     guard_named(|| &call, || Err(error)) as i32

@@ -10,7 +10,7 @@ mod rt;
 
 use std::any::type_name_of_val;
 use std::cell::{Cell, RefCell};
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +22,6 @@ use cann::code::{
 use crate::error::{Error, Result, ensure, error, log};
 use crate::lock;
 use crate::runtime::runtime;
-use crate::settings::MAX_NAME_BYTES;
 
 thread_local! {
     /// A fixed buffer has no destructor, so it still works inside exit hooks.
@@ -86,34 +85,6 @@ fn guard_named<'a>(call: impl FnOnce() -> &'a str, body: impl FnOnce() -> Result
         Ok(Err(error)) => refuse(call(), &error),
         Err(_) => refuse(call(), &error!(INTERNAL_ERROR, "a defect in the CPU device")),
     }
-}
-
-/// # Safety
-/// `pointer` is null or readable.
-#[inline]
-unsafe fn read<T>(pointer: *const T, what: &str) -> Result<T> {
-    ensure!(!pointer.is_null(), PARAM_INVALID, "{what} is null");
-    // SAFETY: by the contract.
-    Ok(unsafe { pointer.read_unaligned() })
-}
-
-/// # Safety
-/// `pointer` is null or readable for `count` elements.
-unsafe fn read_all<T>(pointer: *const T, count: usize, what: &str) -> Result<Vec<T>> {
-    ensure!(count == 0 || !pointer.is_null(), PARAM_INVALID, "{what} is null");
-    // SAFETY: by the contract.
-    Ok((0..count).map(|index| unsafe { pointer.add(index).read_unaligned() }).collect())
-}
-
-/// # Safety
-/// `pointer` is null or a C string that is valid for `'a`.
-unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<&'a CStr> {
-    ensure!(!pointer.is_null(), PARAM_INVALID, "{what} is null");
-    // SAFETY: by the contract.
-    let text = unsafe { CStr::from_ptr(pointer) };
-    let fits = text.count_bytes() <= MAX_NAME_BYTES;
-    ensure!(fits, PARAM_INVALID, "{what} is too long; the limit is {MAX_NAME_BYTES} bytes");
-    Ok(text)
 }
 
 /// A timeout in milliseconds, of which -1 is no limit.

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::Runtime;
 use crate::context::Context;
 use crate::error::{Result, ensure, error};
+use crate::handles::Handle;
 use crate::report::Subscriber;
 use crate::stream::{Options, Stream};
 use crate::{lock, thread};
@@ -39,14 +40,15 @@ impl Runtime {
 
     /// The stream that `handle` names; null names the default one.
     #[inline]
-    pub fn stream(&'static self, handle: usize) -> Result<Arc<Stream>> {
+    pub fn stream(&'static self, handle: impl Handle) -> Result<Arc<Stream>> {
+        let handle = handle.number();
         thread::check_outside_callback()?;
         self.streams.get(if handle == 0 { self.default_stream(&self.current()?)? } else { handle })
     }
 
     /// Like [`Self::stream`], for adding a task, which only the stream's own context may do.
     #[inline]
-    pub fn own_stream(&'static self, handle: usize) -> Result<Arc<Stream>> {
+    pub fn own_stream(&'static self, handle: impl Handle) -> Result<Arc<Stream>> {
         let (stream, chosen) = (self.stream(handle)?, thread::context());
         if chosen != 0 && chosen != stream.context.handle {
             let (here, there) = (self.current()?.device, stream.context.device);

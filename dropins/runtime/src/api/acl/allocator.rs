@@ -13,7 +13,7 @@ use crate::runtime::runtime;
 fn set(descriptor: aclrtAllocatorDesc, field: usize, address: Option<usize>) -> Result<()> {
     let address =
         address.filter(|&it| it != 0).ok_or_else(|| error!(INVALID_PARAM, "it is null"))?;
-    acl().allocators.get(descriptor.addr()).map(|fields| lock(&fields)[field] = address)
+    acl().allocators.with(descriptor, |fields| fields[field] = address)
 }
 
 pub extern "C" fn aclrtAllocatorCreateDesc() -> aclrtAllocatorDesc {
@@ -21,7 +21,7 @@ pub extern "C" fn aclrtAllocatorCreateDesc() -> aclrtAllocatorDesc {
 }
 
 pub extern "C" fn aclrtAllocatorDestroyDesc(descriptor: aclrtAllocatorDesc) -> aclError {
-    call(|| acl().allocators.remove(descriptor.addr()).map(drop))
+    call(|| acl().allocators.remove(descriptor).map(drop))
 }
 
 pub extern "C" fn aclrtAllocatorSetObjToDesc(
@@ -66,12 +66,11 @@ pub extern "C" fn aclrtAllocatorRegister(
     descriptor: aclrtAllocatorDesc,
 ) -> aclError {
     call(|| {
-        let [object, alloc, free, advise, address] =
-            *lock(&*acl().allocators.get(descriptor.addr())?);
+        let [object, alloc, free, advise, address] = acl().allocators.with(descriptor, |it| *it)?;
         let is_whole = ![object, alloc, free, address].contains(&0);
         ensure!(is_whole, INVALID_PARAM, "the allocator or one of its functions has not been set");
         let all = [descriptor.addr(), object, alloc, free, advise, address];
-        *lock(&runtime().streams.get(stream.addr())?.attributes.allocator) = Some(all);
+        *lock(&runtime().streams.get(stream)?.attributes.allocator) = Some(all);
         Ok(())
     })
 }
@@ -87,7 +86,7 @@ pub extern "C" fn aclrtAllocatorGetByStream(
     get_address: Out<aclrtAllocatorGetAddrFromBlockFunc>,
 ) -> aclError {
     call(|| {
-        let own = *lock(&runtime().stream(stream.addr())?.attributes.allocator);
+        let own = *lock(&runtime().stream(stream)?.attributes.allocator);
         let [first, rest @ ..] =
             own.ok_or_else(|| error!(INVALID_PARAM, "the stream has no allocator"))?;
         const { assert!(mem::size_of::<aclrtAllocatorFreeFunc>() == mem::size_of::<usize>()) };
@@ -100,12 +99,8 @@ pub extern "C" fn aclrtAllocatorGetByStream(
 
 /// It succeeds for a stream that is gone, too.
 pub extern "C" fn aclrtAllocatorUnregister(stream: aclrtStream) -> aclError {
-    call(|| {
-        runtime()
-            .streams
-            .get(stream.addr())
-            .iter()
-            .for_each(|it| *lock(&it.attributes.allocator) = None);
-        Ok(())
-    })
+    if let Ok(stream) = runtime().streams.get(stream) {
+        *lock(&stream.attributes.allocator) = None;
+    }
+    ACL_SUCCESS
 }

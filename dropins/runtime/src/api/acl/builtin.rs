@@ -30,9 +30,7 @@ pub extern "C" fn aclrtValueWrite(
     _flags: u32,
     stream: aclrtStream,
 ) -> aclError {
-    call(|| {
-        runtime().own_stream(stream.addr())?.transfer(Transfer::store(word_at(address)?, value))
-    })
+    call(|| runtime().own_stream(stream)?.transfer(Transfer::store(word_at(address)?, value)))
 }
 
 /// Makes the stream wait until a word of device memory and `value` meet an `ACL_STREAM_WAIT_VALUE_`
@@ -58,26 +56,24 @@ pub extern "C" fn aclrtValueWait(
             let word = unsafe { &*(address as *const AtomicU64) };
             run.poll("the value", limit, || holds(word.load(Acquire), value))
         });
-        runtime().own_stream(stream.addr())?.run_on_host(task)
+        runtime().own_stream(stream)?.run_on_host(task)
     })
 }
 
 fn element_of(data_type: Enum<aclDataType>) -> Result<Element> {
     use aclDataType::*;
-    let all = [
-        (ACL_INT8, Element::Signed(1)),
-        (ACL_INT16, Element::Signed(2)),
-        (ACL_INT32, Element::Signed(4)),
-        (ACL_INT64, Element::Signed(8)),
-        (ACL_UINT32, Element::Unsigned(4)),
-        (ACL_UINT64, Element::Unsigned(8)),
-        (ACL_FLOAT16, Element::F16),
-        (ACL_BF16, Element::Bf16),
-        (ACL_FLOAT, Element::F32),
-    ];
-    data_type
-        .pick(&all)
-        .map_err(|_| error!(FEATURE_NOT_SUPPORT, "data type {} is not supported", data_type.0))
+    Ok(match data_type.get() {
+        Ok(ACL_INT8) => Element::Signed(1),
+        Ok(ACL_INT16) => Element::Signed(2),
+        Ok(ACL_INT32) => Element::Signed(4),
+        Ok(ACL_INT64) => Element::Signed(8),
+        Ok(ACL_UINT32) => Element::Unsigned(4),
+        Ok(ACL_UINT64) => Element::Unsigned(8),
+        Ok(ACL_FLOAT16) => Element::F16,
+        Ok(ACL_BF16) => Element::Bf16,
+        Ok(ACL_FLOAT) => Element::F32,
+        _ => return Err(error!(FEATURE_NOT_SUPPORT, "data type {} is not supported", data_type.0)),
+    })
 }
 
 /// Adds a task that combines each element of `from` into that of `to`: by sum, maximum or minimum.
@@ -93,21 +89,22 @@ pub extern "C" fn aclrtReduceAsync(
 ) -> aclError {
     use aclrtReduceKind::*;
     call(|| {
-        let reduction = kind.pick(&[
-            (ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM, Reduction::Sum),
-            (ACL_RT_MEMCPY_SDMA_AUTOMATIC_MAX, Reduction::Max),
-            (ACL_RT_MEMCPY_SDMA_AUTOMATIC_MIN, Reduction::Min),
-        ])?;
+        let reduction = match kind.get()? {
+            ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM => Reduction::Sum,
+            ACL_RT_MEMCPY_SDMA_AUTOMATIC_MAX => Reduction::Max,
+            ACL_RT_MEMCPY_SDMA_AUTOMATIC_MIN => Reduction::Min,
+            ACL_RT_MEMCPY_SDMA_AUTOMATIC_EQUAL => return Err(kind.refusal()),
+        };
         let to = Span::on_device(to.expose_provenance(), bytes as usize, "the destination")?;
         let from = Span::on_device(from.expose_provenance(), bytes as usize, "the source")?;
         let task = builtin::reduce(to, from, element_of(data_type)?, reduction)?;
-        runtime().own_stream(stream.addr())?.run_on_host(task)
+        runtime().own_stream(stream)?.run_on_host(task)
     })
 }
 
 /// A parameter that has `bytes`. The rest of its field need not have been set.
 fn parameter(info: &aclrtRandomParaInfo, bytes: usize) -> Result<Parameter> {
-    let word = |bytes| {
+    let word = |bytes: usize| {
         u64::from_le_bytes(std::array::from_fn(
             |at| if at < bytes { info.valueOrAddr[at] } else { 0 },
         ))
@@ -130,9 +127,7 @@ pub extern "C" fn aclrtRandomNumAsync(
         let info = info.read("the task")?;
         let aclrtRandomNumFuncParaInfo { funcType, paramInfo } = info.randomNumFuncParaInfo;
         let distribution =
-            [DropoutMask, Uniform, Normal, TruncatedNormal].get(funcType.0 as usize).copied();
-        let distribution = distribution
-            .ok_or_else(|| error!(INVALID_PARAM, "{} is no aclrtRandomNumFuncType", funcType.0))?;
+            [DropoutMask, Uniform, Normal, TruncatedNormal][funcType.get()? as usize];
         // SAFETY: every member of the union is one or two such parameters.
         let aclrtUniformDisInfo { min, max } = unsafe { paramInfo.uniformDisInfo };
         let element = element_of(info.dataType)?;
@@ -146,7 +141,7 @@ pub extern "C" fn aclrtRandomNumAsync(
             counter: Span::on_device(info.randomCounterAddr.expose_provenance(), 8, "the counter")?,
             result: Span::on_device(info.randomResultAddr.expose_provenance(), 1, "the result")?,
         };
-        runtime().own_stream(stream.addr())?.run_on_host(random.into_task()?)
+        runtime().own_stream(stream)?.run_on_host(random.into_task()?)
     })
 }
 
@@ -159,7 +154,7 @@ pub extern "C" fn aclrtGetOverflowStatus(
 ) -> aclError {
     call(|| {
         ensure!(bytes == STATUS_BYTES, INVALID_PARAM, "the status has {STATUS_BYTES} bytes");
-        let stream = runtime().own_stream(stream.addr())?;
+        let stream = runtime().own_stream(stream)?;
         let to = Span::on_device(to.expose_provenance(), bytes, "the status")?.address;
         let kind = cann::rtMemcpyKind_t::RT_MEMCPY_DEFAULT as u32;
         stream.transfer(Transfer::copy(to, bytes, stream.context.overflow, bytes, kind)?)
@@ -169,7 +164,7 @@ pub extern "C" fn aclrtGetOverflowStatus(
 /// Adds a task that clears them.
 pub extern "C" fn aclrtResetOverflowStatus(stream: aclrtStream) -> aclError {
     call(|| {
-        let stream = runtime().own_stream(stream.addr())?;
+        let stream = runtime().own_stream(stream)?;
         stream.transfer(Transfer::fill(stream.context.overflow, STATUS_BYTES, 0, STATUS_BYTES)?)
     })
 }

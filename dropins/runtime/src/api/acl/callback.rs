@@ -37,18 +37,18 @@ pub extern "C" fn aclrtLaunchHostFunc(
             callback();
             Ok(())
         });
-        runtime().own_stream(stream.addr())?.run_on_host(task)
+        runtime().own_stream(stream)?.run_on_host(task)
     })
 }
 
 /// Has the stream's callbacks run by `thread`, a `pthread_t`, when it calls `aclrtProcessReport`.
 pub extern "C" fn aclrtSubscribeReport(thread: u64, stream: aclrtStream) -> aclError {
-    call(|| runtime().subscribe(&*runtime().stream(stream.addr())?, thread))
+    call(|| runtime().subscribe(&*runtime().stream(stream)?, thread))
 }
 
 pub extern "C" fn aclrtUnSubscribeReport(thread: u64, stream: aclrtStream) -> aclError {
     call(|| {
-        let stream = runtime().stream(stream.addr())?;
+        let stream = runtime().stream(stream)?;
         let own = lock(&stream.attributes.subscriber).as_ref().map(|(own, _)| *own);
         ensure!(own == Some(thread), STREAM_SUBSCRIBE, "that thread has not subscribed to it");
         runtime().unsubscribe(&stream);
@@ -64,16 +64,13 @@ pub extern "C" fn aclrtLaunchCallback(
     blocking: Enum<aclrtCallbackBlockType>,
     stream: aclrtStream,
 ) -> aclError {
-    use aclrtCallbackBlockType::*;
     call(|| {
-        let blocking = blocking.one_of(&[ACL_CALLBACK_NO_BLOCK, ACL_CALLBACK_BLOCK])?;
-        let stream = runtime().own_stream(stream.addr())?;
+        let blocks = blocking.get()? == aclrtCallbackBlockType::ACL_CALLBACK_BLOCK;
+        let stream = runtime().own_stream(stream)?;
         let subscriber = lock(&stream.attributes.subscriber).clone();
         let (_, subscriber) = subscriber
             .ok_or_else(|| error!(STREAM_NO_CB_REG, "no thread has subscribed to the stream"))?;
-        stream.run_on_host(
-            subscriber.task(bound(function, user)?, matches!(blocking, ACL_CALLBACK_BLOCK)),
-        )
+        stream.run_on_host(subscriber.task(bound(function, user)?, blocks))
     })
 }
 

@@ -6,7 +6,7 @@ use cann::rtMemcpyKind_t::{RT_MEMCPY_DEFAULT, RT_MEMCPY_HOST_TO_DEVICE_EX};
 
 use super::call::call;
 use super::types::*;
-use crate::api::args::Out;
+use crate::api::args::{Enum, Out};
 use crate::api::rt::memory::{copy, copy_on, fill, run_now};
 use crate::error::{Result, ensure};
 use crate::runtime::runtime;
@@ -16,10 +16,8 @@ const MAX_BATCH: usize = 1 << 20;
 
 /// The `rtMemcpyKind_t` for an `aclrtMemcpyKind`.
 fn runtime_kind(kind: u32) -> Result<u32> {
-    use aclrtMemcpyKind::*;
-    let is_known = kind <= ACL_MEMCPY_INTER_DEVICE_TO_DEVICE as u32;
-    ensure!(is_known, INVALID_PARAM, "{kind} is no aclrtMemcpyKind");
-    let is_buffered = kind == ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE as u32;
+    let kind: aclrtMemcpyKind = Enum::new(kind as i32).get()?;
+    let is_buffered = kind == aclrtMemcpyKind::ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE;
     Ok(if is_buffered { RT_MEMCPY_HOST_TO_DEVICE_EX } else { RT_MEMCPY_DEFAULT } as u32)
 }
 
@@ -32,7 +30,7 @@ pub extern "C" fn aclrtMemcpy(
     kind: u32,
 ) -> aclError {
     let kind = || runtime_kind(kind).map(|_| RT_MEMCPY_DEFAULT as u32);
-    call(|| run_now(copy(to, room as u64, from, bytes as u64, kind()?)?))
+    call(|| run_now(copy(to, room, from, bytes, kind()?)?))
 }
 
 /// As `rtMemcpyAsync`: with host memory that is not pinned it has copied when it returns.
@@ -45,7 +43,7 @@ pub extern "C" fn aclrtMemcpyAsync(
     kind: u32,
     stream: aclrtStream,
 ) -> aclError {
-    call(|| copy_on(stream, to, room as u64, from, bytes as u64, runtime_kind(kind)?))
+    call(|| copy_on(stream, runtime_kind(kind)?, |kind| copy(to, room, from, bytes, kind)))
 }
 
 /// An older name of the same.
@@ -98,7 +96,7 @@ pub extern "C" fn aclrtMemcpy2dAsync(
     stream: aclrtStream,
 ) -> aclError {
     call(|| {
-        let stream = runtime().own_stream(stream.addr())?;
+        let stream = runtime().own_stream(stream)?;
         let copy = copy_rows(to, from, width, Rows { count: height, to_pitch, from_pitch }, kind)?;
         stream.transfer(copy)
     })
@@ -110,7 +108,7 @@ fn batch(
     [rooms, sizes]: [Out<usize>; 2],
     count: usize,
     failed: &Out<usize>,
-) -> Result<Vec<Transfer>> {
+) -> Result<Vec<Option<Transfer>>> {
     failed.set_if_wanted(usize::MAX);
     let is_valid = (1..=MAX_BATCH).contains(&count);
     ensure!(is_valid, INVALID_PARAM, "a batch has 1 to {MAX_BATCH} copies, not {count}");
@@ -118,10 +116,10 @@ fn batch(
     let [rooms, sizes] = [rooms, sizes].map(|list| list.input().read_all(count, "a list of sizes"));
     let (to, from, rooms, sizes) = (to?, from?, rooms?, sizes?);
     let one = |at: usize| {
-        copy(to[at], rooms[at] as u64, from[at], sizes[at] as u64, RT_MEMCPY_DEFAULT as u32)
+        copy(to[at], rooms[at], from[at], sizes[at], RT_MEMCPY_DEFAULT as u32)
             .inspect_err(|_| failed.set_if_wanted(at))
     };
-    (0..count).filter_map(|at| one(at).transpose()).collect()
+    (0..count).map(one).collect()
 }
 
 /// Makes `count` copies now, or if one is refused none, and gives its index in `failed`. The
@@ -137,11 +135,7 @@ pub extern "C" fn aclrtMemcpyBatch(
     _num_attributes: usize,
     failed: Out<usize>,
 ) -> aclError {
-    call(|| {
-        batch([to, from], [rooms, sizes], count, &failed)?
-            .into_iter()
-            .try_for_each(|it| run_now(Some(it)))
-    })
+    call(|| batch([to, from], [rooms, sizes], count, &failed)?.into_iter().try_for_each(run_now))
 }
 
 /// The same, in the manner of `aclrtMemcpyAsync`.
@@ -159,14 +153,14 @@ pub extern "C" fn aclrtMemcpyBatchAsync(
 ) -> aclError {
     call(|| {
         let copies = batch([to, from], [rooms, sizes], count, &failed)?;
-        let stream = runtime().own_stream(stream.addr())?;
+        let stream = runtime().own_stream(stream)?;
         copies.into_iter().try_for_each(|it| stream.transfer(it))
     })
 }
 
 /// As `rtMemset`.
 pub extern "C" fn aclrtMemset(to: *mut c_void, room: usize, value: i32, bytes: usize) -> aclError {
-    call(|| run_now(fill(to, room as u64, value as u32, bytes as u64)?))
+    call(|| run_now(fill(to, room, value as u32, bytes)?))
 }
 
 /// As `rtMemsetAsync`.
@@ -177,8 +171,5 @@ pub extern "C" fn aclrtMemsetAsync(
     bytes: usize,
     stream: aclrtStream,
 ) -> aclError {
-    call(|| {
-        let stream = runtime().own_stream(stream.addr())?;
-        stream.transfer(fill(to, room as u64, value as u32, bytes as u64)?)
-    })
+    call(|| runtime().own_stream(stream)?.transfer(fill(to, room, value as u32, bytes)?))
 }

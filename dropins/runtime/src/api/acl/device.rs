@@ -1,7 +1,7 @@
 //! Devices and contexts.
 
 use std::ffi::c_char;
-use std::sync::atomic::AtomicU32;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::call::{alias, call};
@@ -17,11 +17,11 @@ use crate::stream::Stream;
 use crate::{lock, memory, thread};
 
 fn state_of(device: i32) -> Result<&'static Device> {
-    Ok(&runtime().devices[settings::device(device.into())? as usize])
+    Ok(&runtime().devices[settings::device(device)? as usize])
 }
 
 /// The machine's number for `device`.
-fn logical(device: i64) -> Result<u32> {
+fn logical(device: impl Into<i64>) -> Result<u32> {
     Ok(settings()?.devices[settings::device(device)? as usize])
 }
 
@@ -49,7 +49,7 @@ pub extern "C" fn aclrtSynchronizeDeviceWithTimeout(timeout_ms: i32) -> aclError
 /// Does `aclrtStreamAbort` for every plain stream of the device. A timeout of 0 is no limit.
 pub extern "C" fn aclrtDeviceTaskAbort(device: i32, timeout_ms: u32) -> aclError {
     call(|| {
-        let device = thread::check_outside_callback().and(settings::device(device.into()))?;
+        let device = thread::check_outside_callback().and(settings::device(device))?;
         let streams = runtime().streams.find(|it| it.context.device == device && !it.is_bound());
         Stream::abort_all(&streams, (timeout_ms != 0).then_some(timeout_ms.into()))
     })
@@ -58,18 +58,18 @@ pub extern "C" fn aclrtDeviceTaskAbort(device: i32, timeout_ms: u32) -> aclError
 alias!(aclrtSetDeviceSatMode(mode: u32) => rtSetDeviceSatMode);
 
 pub extern "C" fn aclrtGetDeviceSatMode(mode: Out<Enum<aclrtFloatOverflowMode>>) -> aclError {
-    call(|| mode.set(Enum::of(runtime().current()?.device_state.saturation.load(Relaxed) as i32)))
+    call(|| mode.set(Enum::new(runtime().current()?.device_state.saturation.load(Relaxed) as i32)))
 }
 
 /// Gives the number that `ASCEND_RT_VISIBLE_DEVICES` has for `device`.
 pub extern "C" fn aclrtGetLogicDevIdByUserDevId(device: i32, logic_id: Out<i32>) -> aclError {
-    call(|| logic_id.set(logical(device.into())? as i32))
+    call(|| logic_id.set(logical(device)? as i32))
 }
 
 /// Gives `distworker-cpu` and that number.
 pub extern "C" fn aclrtDeviceGetUuid(device: i32, uuid: Out<aclrtUuid>) -> aclError {
     call(|| {
-        let text = format!("distworker-cpu{:02}", logical(device.into())?);
+        let text = format!("distworker-cpu{:02}", logical(device)?);
         uuid.set(aclrtUuid { bytes: std::array::from_fn(|at| text.as_bytes()[at] as c_char) })
     })
 }
@@ -88,17 +88,15 @@ pub extern "C" fn aclrtQueryDeviceStatus(device: i32, status: Out<aclrtDeviceSta
 
 fn attribute_of(device: u32, attribute: Enum<aclrtDevAttr>) -> Result<i64> {
     use aclrtDevAttr::*;
-    let is = |choices: &[_]| attribute.one_of(choices).is_ok();
-    let cores =
-        [ACL_DEV_ATTR_AICORE_CORE_NUM, ACL_DEV_ATTR_CUBE_CORE_NUM, ACL_DEV_ATTR_VECTOR_CORE_NUM];
-    let id = logical(device.into())?;
-    Ok(match () {
-        () if is(&cores) => settings()?.cores.into(),
-        () if is(&[ACL_DEV_ATTR_AICPU_CORE_NUM]) => 1,
-        () if is(&[ACL_DEV_ATTR_TOTAL_GLOBAL_MEM_SIZE]) => start()?.memory()?.1 as i64,
-        () if is(&[ACL_DEV_ATTR_PHY_CHIP_ID]) => id.into(),
-        () if is(&[ACL_DEV_ATTR_L2_CACHE_SIZE, ACL_DEV_ATTR_SMP_ID, ACL_DEV_ATTR_IS_VIRTUAL]) => 0,
-        () => return Err(error!(FEATURE_NOT_SUPPORT, "a CPU has no attribute {}", attribute.0)),
+    let id = logical(device)?;
+    let unknown = |_| error!(FEATURE_NOT_SUPPORT, "a CPU has no attribute {}", attribute.0);
+    Ok(match attribute.get().map_err(unknown)? {
+        ACL_DEV_ATTR_AICORE_CORE_NUM | ACL_DEV_ATTR_CUBE_CORE_NUM => settings()?.cores.into(),
+        ACL_DEV_ATTR_VECTOR_CORE_NUM => settings()?.cores.into(),
+        ACL_DEV_ATTR_AICPU_CORE_NUM => 1,
+        ACL_DEV_ATTR_TOTAL_GLOBAL_MEM_SIZE => start()?.memory()?.1 as i64,
+        ACL_DEV_ATTR_PHY_CHIP_ID => id.into(),
+        ACL_DEV_ATTR_L2_CACHE_SIZE | ACL_DEV_ATTR_SMP_ID | ACL_DEV_ATTR_IS_VIRTUAL => 0,
     })
 }
 
@@ -119,11 +117,12 @@ pub extern "C" fn aclGetDeviceCapability(
 ) -> aclError {
     use {aclDeviceInfo::*, aclrtDevAttr::*};
     call(|| {
-        let attribute = info.pick(&[
-            (ACL_DEVICE_INFO_AI_CORE_NUM, ACL_DEV_ATTR_AICORE_CORE_NUM),
-            (ACL_DEVICE_INFO_VECTOR_CORE_NUM, ACL_DEV_ATTR_AICORE_CORE_NUM),
-            (ACL_DEVICE_INFO_L2_SIZE, ACL_DEV_ATTR_L2_CACHE_SIZE),
-        ])?;
+        let attribute = match info.get()? {
+            ACL_DEVICE_INFO_AI_CORE_NUM => ACL_DEV_ATTR_AICORE_CORE_NUM,
+            ACL_DEVICE_INFO_VECTOR_CORE_NUM => ACL_DEV_ATTR_VECTOR_CORE_NUM,
+            ACL_DEVICE_INFO_L2_SIZE => ACL_DEV_ATTR_L2_CACHE_SIZE,
+            ACL_DEVICE_INFO_UNDEFINED => return Err(info.refusal()),
+        };
         value.set(attribute_of(device, Enum::new(attribute))?)
     })
 }
@@ -168,7 +167,7 @@ pub extern "C" fn aclrtDeviceCanAccessPeer(
 
 /// This thread's device, and the bit for `peer` in its peers.
 fn peer_bit(peer: i32) -> Result<(&'static Device, u64)> {
-    let (context, peer) = (runtime().current()?, settings::device(peer.into())?);
+    let (context, peer) = (runtime().current()?, settings::device(peer)?);
     ensure!(context.device != peer, PARAM_INVALID, "device {peer} is this thread's own");
     Ok((context.device_state, 1 << peer))
 }
@@ -192,29 +191,26 @@ pub extern "C" fn aclrtDevicePeerAccessStatus(
     status: Out<i32>,
 ) -> aclError {
     call(|| {
-        status.set(
-            (state_of(device)?.peers.load(Relaxed) >> settings::device(peer.into())?) as i32 & 1,
-        )
+        let peers = state_of(device)?.peers.load(Relaxed);
+        status.set((peers >> settings::device(peer)?) as i32 & 1)
     })
-}
-
-fn limit_in(limits: &CoreLimits, kind: Enum<aclrtDevResLimitType>) -> Result<&AtomicU32> {
-    use aclrtDevResLimitType::*;
-    Ok(&limits[kind.one_of(&[ACL_RT_DEV_RES_CUBE_CORE, ACL_RT_DEV_RES_VECTOR_CORE])? as usize])
 }
 
 fn set_limit(limits: &CoreLimits, kind: Enum<aclrtDevResLimitType>, cores: u32) -> Result<()> {
     let most = settings()?.cores;
     let fits = cores <= most;
     ensure!(fits, PARAM_INVALID, "the device has {most} cores, not {cores} (DISTWORKER_CPU_CORES)");
-    limit_in(limits, kind).map(|limit| limit.store(cores + 1, Relaxed))
+    kind.get().map(|kind| limits[kind as usize].store(cores + 1, Relaxed))
+}
+
+fn clear(limits: &CoreLimits) {
+    limits.iter().for_each(|limit| limit.store(0, Relaxed));
 }
 
 /// The first limit that has been set in `levels`, or else all cores.
 fn first_limit(levels: &[&CoreLimits], kind: Enum<aclrtDevResLimitType>) -> Result<u32> {
-    let limit = |limits| limit_in(limits, kind).map(|it| it.load(Relaxed).checked_sub(1));
-    let first = levels.iter().find_map(|limits| limit(limits).transpose());
-    first.unwrap_or(Ok(settings()?.cores))
+    let (kind, all) = (kind.get()? as usize, settings()?.cores);
+    Ok(levels.iter().find_map(|limits| limits[kind].load(Relaxed).checked_sub(1)).unwrap_or(all))
 }
 
 fn stream_limit(stream: &Stream, kind: Enum<aclrtDevResLimitType>) -> Result<u32> {
@@ -239,7 +235,7 @@ pub extern "C" fn aclrtGetDeviceResLimit(
 }
 
 pub extern "C" fn aclrtResetDeviceResLimit(device: i32) -> aclError {
-    call(|| state_of(device).map(|it| it.core_limits.iter().for_each(|it| it.store(0, Relaxed))))
+    call(|| state_of(device).map(|it| clear(&it.core_limits)))
 }
 
 /// A stream's limit comes before its device's.
@@ -248,7 +244,7 @@ pub extern "C" fn aclrtSetStreamResLimit(
     kind: Enum<aclrtDevResLimitType>,
     cores: u32,
 ) -> aclError {
-    call(|| set_limit(&runtime().stream(stream.addr())?.attributes.core_limits, kind, cores))
+    call(|| set_limit(&runtime().stream(stream)?.attributes.core_limits, kind, cores))
 }
 
 pub extern "C" fn aclrtGetStreamResLimit(
@@ -256,29 +252,23 @@ pub extern "C" fn aclrtGetStreamResLimit(
     kind: Enum<aclrtDevResLimitType>,
     cores: Out<u32>,
 ) -> aclError {
-    call(|| cores.set(stream_limit(&*runtime().stream(stream.addr())?, kind)?))
+    call(|| cores.set(stream_limit(&*runtime().stream(stream)?, kind)?))
 }
 
 pub extern "C" fn aclrtResetStreamResLimit(stream: aclrtStream) -> aclError {
-    call(|| {
-        let stream = runtime().stream(stream.addr())?;
-        stream.attributes.core_limits.iter().for_each(|limit| limit.store(0, Relaxed));
-        Ok(())
-    })
+    call(|| runtime().stream(stream).map(|it| clear(&it.attributes.core_limits)))
 }
 
 /// Makes `aclrtGetResInCurrentThread` give the limits of `stream`.
 pub extern "C" fn aclrtUseStreamResInCurrentThread(stream: aclrtStream) -> aclError {
     call(|| {
-        runtime()
-            .stream(stream.addr())
-            .map(|own| thread::with(|it| it.limiting_stream.set(own.handle)))
+        runtime().stream(stream).map(|own| thread::with(|it| it.limiting_stream.set(own.handle)))
     })
 }
 
 pub extern "C" fn aclrtUnuseStreamResInCurrentThread(stream: aclrtStream) -> aclError {
     call(|| {
-        let handle = runtime().stream(stream.addr())?.handle;
+        let handle = runtime().stream(stream)?.handle;
         thread::with(|it| it.limiting_stream.update(|used| if used == handle { 0 } else { used }));
         Ok(())
     })
@@ -305,13 +295,8 @@ pub extern "C" fn aclrtSetOpExecuteTimeOut(seconds: u32) -> aclError {
 /// `UINT64_MAX` for no limit.
 pub extern "C" fn aclrtSetOpExecuteTimeOutV2(microseconds: u64, actual: Out<u64>) -> aclError {
     let ms = microseconds.div_ceil(1000).min(u32::MAX.into());
-    call(|| {
-        actual.set_with(|| {
-            settings()
-                .map(|it| it.kernel_timeout_ms.store(ms, Relaxed))
-                .map(|()| if ms == 0 { u64::MAX } else { ms * 1000 })
-        })
-    })
+    let limit = if ms == 0 { u64::MAX } else { ms * 1000 };
+    call(|| actual.set(limit).and(settings()).map(|it| it.kernel_timeout_ms.store(ms, Relaxed)))
 }
 
 /// Limits every later `aclrtStreamWaitEvent`. 0 is no limit.
@@ -321,7 +306,7 @@ pub extern "C" fn aclrtSetOpWaitTimeout(seconds: u32) -> aclError {
 
 /// As `rtCtxCreate`.
 pub extern "C" fn aclrtCreateContext(context: Out<aclrtContext>, device: i32) -> aclError {
-    call(|| context.set_handle(|| runtime().create_context(settings::device(device.into())?)))
+    call(|| context.set_handle(|| runtime().create_context(settings::device(device)?)))
 }
 
 alias!(aclrtDestroyContext(context: aclrtContext) => rtCtxDestroy);
@@ -344,21 +329,15 @@ pub extern "C" fn aclrtGetPrimaryCtxState(
 ) -> aclError {
     call(|| {
         flags.set_if_wanted(0);
-        is_active
-            .set(runtime().find_default_context(settings::device(device.into())?).is_some().into())
+        is_active.set(runtime().find_default_context(settings::device(device)?).is_some().into())
     })
-}
-
-fn index_of(option: Enum<aclSysParamOpt>) -> Result<usize> {
-    ensure!((0..4).contains(&option.0), INVALID_PARAM, "{} is no aclSysParamOpt", option.0);
-    Ok(option.0 as usize)
 }
 
 /// Keeps an option of this thread's context for operators to read. The device itself is always
 /// deterministic.
 pub extern "C" fn aclrtCtxSetSysParamOpt(option: Enum<aclSysParamOpt>, value: i64) -> aclError {
     call(|| {
-        lock(&runtime().current()?.options)[index_of(option)?] = Some(value);
+        lock(&runtime().current()?.options)[option.get()? as usize] = Some(value);
         Ok(())
     })
 }
@@ -368,7 +347,7 @@ pub extern "C" fn aclrtCtxGetSysParamOpt(
     value: Out<i64>,
 ) -> aclError {
     call(|| {
-        let kept = lock(&runtime().current()?.options)[index_of(option)?];
+        let kept = lock(&runtime().current()?.options)[option.get()? as usize];
         value.set(kept.ok_or_else(|| error!(SYSPARAMOPT_NOT_SET, "the option has not been set"))?)
     })
 }

@@ -50,7 +50,7 @@ pub extern "C" fn aclrtIpcGetEventHandle(
     event: aclrtEvent,
     handle: Out<aclrtIpcEventHandle>,
 ) -> aclError {
-    call(|| handle.cast().set([runtime().events.get(event.addr())?.export()?, 0, 0, 0, 0, 0, 0, 0]))
+    call(|| handle.cast().set([runtime().events.get(event)?.export()?, 0, 0, 0, 0, 0, 0, 0]))
 }
 
 pub extern "C" fn aclrtIpcOpenEventHandle(
@@ -70,8 +70,7 @@ fn add_external(
     event: aclrtEvent,
     step: fn(std::sync::Arc<Event>) -> Step,
 ) -> Result<()> {
-    let (stream, event) =
-        (runtime().own_stream(stream.addr())?, runtime().events.get(event.addr())?);
+    let (stream, event) = (runtime().own_stream(stream)?, runtime().events.get(event)?);
     ensure!(stream.is_capturing(), STREAM_NOT_CAPTURED, "the stream is not being captured");
     let is_reusable = event.kind == EventKind::Reusable;
     ensure!(is_reusable, PARAM_INVALID, "the event must be from aclrtCreateEventExWithFlag");
@@ -149,7 +148,7 @@ pub extern "C" fn aclrtQueryEventWaitStatus(
 ) -> aclError {
     use aclrtEventWaitStatus::*;
     call(|| {
-        let event = runtime().events.get(event.addr())?;
+        let event = runtime().events.get(event)?;
         event.check_local("be asked for its waits")?;
         status.set(match event.waits.load(Relaxed) {
             0 => ACL_EVENT_WAIT_STATUS_COMPLETE,
@@ -187,5 +186,5 @@ pub extern "C" fn aclrtWaitAndResetNotify(
     seconds: u32,
 ) -> aclError {
     let timeout_ms = (seconds != 0).then_some(u64::from(seconds) * 1000);
-    call(|| add(stream, Step::Wait(runtime().notifies.get(notify.addr())?, timeout_ms)))
+    call(|| add(stream, Step::Wait(runtime().notifies.get(notify)?, timeout_ms)))
 }

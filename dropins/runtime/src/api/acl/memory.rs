@@ -44,9 +44,9 @@ pub extern "C" fn aclrtMallocWithCfg(
         if !config.is_null() {
             let config = config.input().read("the config")?;
             for it in config.attrs.input().read_all(config.numAttrs, "the attributes")? {
-                if it.attr.one_of(&[aclrtMallocAttrType::ACL_RT_MEM_ATTR_DEVICE_ID]).is_ok() {
+                if it.attr.0 == aclrtMallocAttrType::ACL_RT_MEM_ATTR_DEVICE_ID as i32 {
                     // SAFETY: the attribute says which field is set.
-                    device = settings::device(unsafe { it.value.deviceId }.into())?;
+                    device = settings::device(unsafe { it.value.deviceId })?;
                 }
             }
         }
@@ -150,7 +150,7 @@ pub extern "C" fn aclrtHostRegister(
     on_device: Out<*mut c_void>,
 ) -> aclError {
     call(|| {
-        kind.one_of(&[aclrtHostRegisterType::ACL_HOST_REGISTER_MAPPED])?;
+        kind.get()?;
         check_reachable(address.addr(), bytes as usize)?;
         on_device.set_with(|| memory::register(address.addr(), bytes as usize).map(|()| address))
     })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::call::{acl, alias, call};
-use super::types::aclmdlRICaptureMode::*;
+
 use super::types::*;
 use crate::api::args::{Enum, Out};
 use crate::api::rt::model::*;
@@ -33,8 +33,7 @@ alias!(aclmdlRIUnbindStream(model: aclmdlRI, stream: aclrtStream) => rtModelUnbi
 /// Checks that the stream is the model's. A run ends when none of its streams is active.
 pub extern "C" fn aclmdlRIEndTask(model: aclmdlRI, stream: aclrtStream) -> aclError {
     call(|| {
-        let is_own =
-            runtime().stream(stream.addr())?.records_into(&*runtime().models.get(model.addr())?);
+        let is_own = runtime().stream(stream)?.records_into(&*runtime().models.get(model)?);
         ensure!(is_own, STREAM_MODEL, "the stream is not bound to this model");
         Ok(())
     })
@@ -53,7 +52,7 @@ pub extern "C" fn aclmdlRIExecuteAsync(model: aclmdlRI, stream: aclrtStream) -> 
 alias!(aclmdlRIDestroy(model: aclmdlRI) => rtModelDestroy);
 
 pub extern "C" fn aclmdlRIGetId(model: aclmdlRI, id: Out<u32>) -> aclError {
-    call(|| id.set(serial(runtime().models.get(model.addr())?.handle)))
+    call(|| id.set(serial(runtime().models.get(model)?.handle)))
 }
 
 alias!(aclrtActiveStream(target: aclrtStream, stream: aclrtStream) => rtStreamActive);
@@ -96,9 +95,7 @@ pub extern "C" fn aclrtCreateLabelList(
 ) -> aclError {
     call(|| {
         list.set_handle(|| {
-            check_count(count)?;
-            let labels = labels.input().cast().read_all(count, "the list of labels")?;
-            labels.iter().try_for_each(|&label| runtime().labels.get(label).map(drop))?;
+            let labels = live_labels(labels.input(), count)?;
             let bytes = count * ENTRY_BYTES;
             let table = memory::allocate(bytes, Source::LabelList, runtime().current()?.device)?;
             model::fill_table(&labels, table, bytes).map(|()| table)
@@ -110,24 +107,7 @@ pub extern "C" fn aclrtDestroyLabelList(list: aclrtLabelList) -> aclError {
     call(|| memory::free(list.addr(), Source::LabelList))
 }
 
-/// As `rtLabelSwitchByIndex`.
-pub extern "C" fn aclrtSwitchLabelByIndex(
-    index: *mut c_void,
-    count: u32,
-    list: aclrtLabelList,
-    stream: aclrtStream,
-) -> aclError {
-    rtLabelSwitchByIndex(index, count, list, stream) as aclError
-}
-
-fn number_of(mode: Enum<aclmdlRICaptureMode>) -> Result<u32> {
-    let all = [
-        ACL_MODEL_RI_CAPTURE_MODE_GLOBAL,
-        ACL_MODEL_RI_CAPTURE_MODE_THREAD_LOCAL,
-        ACL_MODEL_RI_CAPTURE_MODE_RELAXED,
-    ];
-    mode.one_of(&all).map(|mode| mode as u32)
-}
+alias!(aclrtSwitchLabelByIndex(index: *mut c_void, count: u32, list: aclrtLabelList, stream: aclrtStream) => rtLabelSwitchByIndex);
 
 /// From now on the stream records its tasks into a new model. So does each stream that waits for an
 /// event recorded meanwhile. The mode says which threads may not copy or fill synchronously.
@@ -135,7 +115,7 @@ pub extern "C" fn aclmdlRICaptureBegin(
     stream: aclrtStream,
     mode: Enum<aclmdlRICaptureMode>,
 ) -> aclError {
-    call(|| runtime().begin_capture(&runtime().own_stream(stream.addr())?, None, number_of(mode)?))
+    call(|| runtime().begin_capture(&runtime().own_stream(stream)?, None, mode.get()? as u32))
 }
 
 /// Gives the model. The tasks of the other streams must have been waited for. After a failure there
@@ -143,7 +123,7 @@ pub extern "C" fn aclmdlRICaptureBegin(
 pub extern "C" fn aclmdlRICaptureEnd(stream: aclrtStream, model: Out<aclmdlRI>) -> aclError {
     call(|| {
         model.set(std::ptr::null_mut())?;
-        model.set_handle(|| runtime().end_capture(&*runtime().stream(stream.addr())?))
+        model.set_handle(|| runtime().end_capture(&*runtime().stream(stream)?))
     })
 }
 
@@ -155,7 +135,7 @@ pub extern "C" fn aclmdlRICaptureGetInfo(
 ) -> aclError {
     use aclmdlRICaptureStatus::*;
     call(|| {
-        let own = runtime().stream(stream.addr())?.model().filter(|it| it.is_captured);
+        let own = runtime().stream(stream)?.model().filter(|it| it.is_captured);
         status.set_if_wanted(match &own {
             None => ACL_MODEL_RI_CAPTURE_STATUS_NONE,
             Some(it) if it.is_invalidated.load(Relaxed) => ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED,
@@ -171,14 +151,14 @@ pub extern "C" fn aclmdlRICaptureThreadExchangeMode(
     mode: Out<Enum<aclmdlRICaptureMode>>,
 ) -> aclError {
     call(|| {
-        let new = number_of(mode.input().read("the mode")?)?;
-        mode.set(Enum::of(thread::with(|thread| thread.capture_mode.replace(new)) as i32))
+        let new = mode.input().read("the mode")?.get()? as u32;
+        mode.set(Enum::new(thread::with(|thread| thread.capture_mode.replace(new)) as i32))
     })
 }
 
 /// The handles of a stream that is being captured and of its model, and its number of steps.
 fn capture_position(stream: aclrtStream) -> Result<(usize, usize, usize)> {
-    let stream = runtime().stream(stream.addr())?;
+    let stream = runtime().stream(stream)?;
     let model = stream.model().filter(|it| it.is_captured);
     let model =
         model.ok_or_else(|| error!(STREAM_NOT_CAPTURED, "the stream is not being captured"))?;
@@ -218,8 +198,7 @@ pub extern "C" fn aclmdlRICaptureTaskUpdateBegin(
     group: aclrtTaskGrp,
 ) -> aclError {
     call(|| {
-        let (stream, group) =
-            (runtime().own_stream(stream.addr())?, acl().task_groups.get(group.addr())?);
+        let (stream, group) = (runtime().own_stream(stream)?, acl().task_groups.get(group)?);
         let context = runtime().models.get(group.model)?.context;
         stream.record_into(&Arc::new(Model::new(handles::next(), context, true)), true)?;
         lock(&acl().updates).insert(stream.handle, group);
@@ -231,7 +210,7 @@ pub extern "C" fn aclmdlRICaptureTaskUpdateBegin(
 /// for an event before them.
 pub extern "C" fn aclmdlRICaptureTaskUpdateEnd(stream: aclrtStream) -> aclError {
     call(|| {
-        let stream = runtime().stream(stream.addr())?;
+        let stream = runtime().stream(stream)?;
         let update = lock(&acl().updates).remove(&stream.handle).zip(stream.model());
         let (group, new) = update.ok_or_else(|| error!(PARAM_INVALID, "no update has begun"))?;
         stream.stop_recording();
@@ -248,19 +227,13 @@ pub extern "C" fn aclmdlRICondHandleCreate(
     condition: Out<aclmdlRICondHandle>,
 ) -> aclError {
     call(|| {
-        ensure!(
-            matches!(flag.0, 0 | 1),
-            INVALID_PARAM,
-            "the flag is {}; it must be 0 or 1",
-            flag.0
-        );
-        let model = runtime().models.get(model.addr())?;
+        let initial = if flag.0 == 0 { None } else { flag.get().map(|_| Some(initial.into()))? };
+        let model = runtime().models.get(model)?;
         let stream =
             runtime().streams.find(|it| it.is_capturing() && it.records_into(&model)).pop();
         let stream =
             stream.ok_or_else(|| error!(STREAM_NOT_CAPTURED, "the model is not being captured"))?;
         condition.set_handle(|| {
-            let initial = (flag.0 == 1).then_some(initial.into());
             let new = Arc::new(Condition::new(model.handle, stream.context.device, initial)?);
             model.add_condition(new.clone());
             acl().conditions.add(|_| Ok(new))
@@ -273,7 +246,7 @@ pub extern "C" fn aclmdlRICondHandleGetCondPtr(
     condition: aclmdlRICondHandle,
     word: Out<*mut u64>,
 ) -> aclError {
-    call(|| word.set_handle(|| Ok(acl().conditions.get(condition.addr())?.word.address)))
+    call(|| word.set_handle(|| Ok(acl().conditions.get(condition)?.word.address)))
 }
 
 /// Adds a task that runs the branch which the word picks then, and fills the array with the `size`
@@ -287,25 +260,17 @@ pub extern "C" fn aclmdlRIAddCondTask(
 ) -> aclError {
     use aclmdlRICondTaskType::*;
     call(|| {
-        let (control, most) = params.r#type.pick(&[
-            (ACL_MODEL_RI_COND_TYPE_IF, (Control::If, 2)),
-            (ACL_MODEL_RI_COND_TYPE_WHILE, (Control::While, 1)),
-            (ACL_MODEL_RI_COND_TYPE_SWITCH, (Control::Switch, MAX_BRANCHES)),
-        ])?;
-        let count = params.size as usize;
-        ensure!(
-            (1..=most).contains(&count),
-            INVALID_PARAM,
-            "it has 1 to {most} branches, not {count}"
-        );
-        ensure!(
-            !params.modelRIArray.is_null(),
-            INVALID_PARAM,
-            "the array for the branches is null"
-        );
-        let ((_, owner, _), stream) =
-            (capture_position(stream)?, runtime().own_stream(stream.addr())?);
-        let condition = Arc::clone(&*acl().conditions.get(params.handle.addr())?);
+        let (control, most) = match params.r#type.get()? {
+            ACL_MODEL_RI_COND_TYPE_IF => (Control::If, 2),
+            ACL_MODEL_RI_COND_TYPE_WHILE => (Control::While, 1),
+            ACL_MODEL_RI_COND_TYPE_SWITCH => (Control::Switch, MAX_BRANCHES),
+        };
+        let (count, array) = (params.size as usize, params.modelRIArray);
+        let fits = (1..=most).contains(&count);
+        ensure!(fits, INVALID_PARAM, "it has 1 to {most} branches, not {count}");
+        ensure!(!array.is_null(), INVALID_PARAM, "the array for the branches is null");
+        let ((_, owner, _), stream) = (capture_position(stream)?, runtime().own_stream(stream)?);
+        let condition = Arc::clone(&*acl().conditions.get(params.handle)?);
         let branch = |_| {
             let handle = runtime().create_model(&stream.context, true)?;
             lock(&acl().branch_owners).insert(handle, owner);
@@ -313,7 +278,7 @@ pub extern "C" fn aclmdlRIAddCondTask(
         };
         let branches: Vec<_> = (0..count).map(branch).collect::<Result<_>>()?;
         let handles: Vec<_> = branches.iter().map(|branch| branch.handle as aclmdlRI).collect();
-        params.modelRIArray.set_all(&handles, count)?;
+        array.set_all(&handles, count)?;
         stream.add(Step::Conditional(Conditional { condition, control, branches }))
     })
 }
@@ -325,12 +290,8 @@ pub extern "C" fn aclmdlRICaptureToModelRIBegin(
     mode: Enum<aclmdlRICaptureMode>,
 ) -> aclError {
     call(|| {
-        let branch = runtime().models.get(branch.addr())?;
+        let branch = runtime().models.get(branch)?;
         ensure!(branch.is_captured && branch.is_blank(), MODEL_CAPTURED, "it is no empty branch");
-        runtime().begin_capture(
-            &runtime().own_stream(stream.addr())?,
-            Some(branch),
-            number_of(mode)?,
-        )
+        runtime().begin_capture(&runtime().own_stream(stream)?, Some(branch), mode.get()? as u32)
     })
 }

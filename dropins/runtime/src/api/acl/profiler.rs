@@ -66,14 +66,12 @@ pub extern "C" fn aclprofCreateConfig(
             INVALID_PARAM,
             "the number of devices is {count}; the limit is {MAX_DEVICES}"
         );
-        let ids = devices.input().read_all(count as usize, "the list of devices")?;
-        // SAFETY: the list has that many.
-        acl().profile_configs.add(|_| unsafe { device_bits(count.into(), ids.as_ptr()) })
+        acl().profile_configs.add(|_| device_bits(count.into(), devices.input()))
     })
 }
 
 pub extern "C" fn aclprofDestroyConfig(config: *const aclprofConfig) -> aclError {
-    call(|| acl().profile_configs.remove(config.addr()).map(drop))
+    call(|| acl().profile_configs.remove(config).map(drop))
 }
 
 /// Checks the value. These options tune the sampling of hardware, and have no effect.
@@ -88,15 +86,14 @@ pub extern "C" fn aclprofSetConfig(
 /// As `rtProfilerStart`.
 pub extern "C" fn aclprofStart(config: *const aclprofConfig) -> aclError {
     call(|| {
-        check_initialised()
-            .and_then(|()| acl().profile_configs.get(config.addr()))
-            .map(|it| profiler::start(*it))
+        check_initialised()?;
+        acl().profile_configs.get(config).map(|it| profiler::start(*it))
     })
 }
 
 /// As `rtProfilerStop`.
 pub extern "C" fn aclprofStop(config: *const aclprofConfig) -> aclError {
-    call(|| profiler::stop(*acl().profile_configs.get(config.addr())?))
+    call(|| profiler::stop(*acl().profile_configs.get(config)?))
 }
 
 /// A stamp has the message for marks and ranges.
@@ -105,7 +102,7 @@ pub extern "C" fn aclprofCreateStamp() -> *mut c_void {
 }
 
 pub extern "C" fn aclprofDestroyStamp(stamp: *mut c_void) {
-    call(|| acl().stamps.remove(stamp.addr()).map(drop));
+    call(|| acl().stamps.remove(stamp).map(drop));
 }
 
 pub extern "C" fn aclprofSetStampTraceMessage(
@@ -115,15 +112,12 @@ pub extern "C" fn aclprofSetStampTraceMessage(
 ) -> aclError {
     call(|| {
         let message = bytes_of(&message, length as usize, "the message")?;
-        acl()
-            .stamps
-            .get(stamp.addr())
-            .map(|it| *lock(&it) = String::from_utf8_lossy(&message).into())
+        acl().stamps.with(stamp, |it| *it = String::from_utf8_lossy(&message).into())
     })
 }
 
 fn open(stamp: *mut c_void) -> Result<OpenRange> {
-    Ok((lock(&*acl().stamps.get(stamp.addr())?).clone(), now()))
+    acl().stamps.with(stamp, |message| (message.clone(), now()))
 }
 
 fn close((name, start): &OpenRange) {
@@ -167,7 +161,7 @@ pub extern "C" fn aclprofCreateStepInfo() -> *mut aclprofStepInfo {
 }
 
 pub extern "C" fn aclprofDestroyStepInfo(info: *mut aclprofStepInfo) {
-    call(|| acl().step_infos.remove(info.addr()).map(drop));
+    call(|| acl().step_infos.remove(info).map(drop));
 }
 
 /// Adds a task that shows in a profile as `step N start` or `step N end`, counting from 1.
@@ -176,11 +170,9 @@ pub extern "C" fn aclprofGetStepTimestamp(
     tag: Enum<aclprofStepTag>,
     stream: aclrtStream,
 ) -> aclError {
-    use aclprofStepTag::*;
     call(|| {
-        let is_start = matches!(tag.one_of(&[ACL_STEP_START, ACL_STEP_END])?, ACL_STEP_START);
-        let (info, stream) =
-            (acl().step_infos.get(info.addr())?, runtime().own_stream(stream.addr())?);
+        let is_start = tag.get()? == aclprofStepTag::ACL_STEP_START;
+        let (info, stream) = (acl().step_infos.get(info)?, runtime().own_stream(stream)?);
         *lock(&info) += u64::from(is_start);
         let name = format!("step {} {}", lock(&info), if is_start { "start" } else { "end" });
         stream.run(Work::Marker(name.into()))

@@ -31,6 +31,10 @@ fn word(stream: &Stream, attribute: aclrtStreamAttr) -> &AtomicU32 {
     &stream.attributes.words[attribute as usize - ACL_STREAM_ATTR_FLOAT_OVERFLOW_CHECK as usize]
 }
 
+fn word_of(stream: aclrtStream, attribute: aclrtStreamAttr) -> Result<u32> {
+    Ok(word(&*runtime().stream(stream)?, attribute).load(Relaxed))
+}
+
 /// As `rtStreamCreate`.
 pub extern "C" fn aclrtCreateStream(stream: Out<aclrtStream>) -> aclError {
     call(|| stream.set_handle(|| create(0, 0)))
@@ -67,14 +71,8 @@ pub extern "C" fn aclrtSetStreamConfigOpt(
 ) -> aclError {
     use aclrtStreamConfigAttr::*;
     call(|| {
-        let all = [
-            ACL_RT_STREAM_WORK_ADDR_PTR,
-            ACL_RT_STREAM_WORK_SIZE,
-            ACL_RT_STREAM_FLAG,
-            ACL_RT_STREAM_PRIORITY,
-        ];
         let mut fields = config.input().read("the config")?;
-        match attribute.one_of(&all)? {
+        match attribute.get()? {
             ACL_RT_STREAM_WORK_ADDR_PTR => fields.workptr = value.read_sized(bytes)?,
             ACL_RT_STREAM_WORK_SIZE => fields.workSize = value.read_sized(bytes)?,
             ACL_RT_STREAM_FLAG if bytes == 4 => fields.flag = value.read_sized::<u32>(4)? as usize,
@@ -101,13 +99,7 @@ alias!(aclrtDestroyStream(stream: aclrtStream) => rtStreamDestroy);
 alias!(aclrtDestroyStreamForce(stream: aclrtStream) => rtStreamDestroyForce);
 alias!(aclrtSynchronizeStream(stream: aclrtStream) => rtStreamSynchronize);
 
-/// As `rtStreamSynchronizeWithTimeout`.
-pub extern "C" fn aclrtSynchronizeStreamWithTimeout(
-    stream: aclrtStream,
-    timeout_ms: i32,
-) -> aclError {
-    rtStreamSynchronizeWithTimeout(stream, timeout_ms) as aclError
-}
+alias!(aclrtSynchronizeStreamWithTimeout(stream: aclrtStream, timeout_ms: i32) => rtStreamSynchronizeWithTimeout);
 
 /// Tells whether the stream's tasks have ended. A failure is left for the next synchronise.
 pub extern "C" fn aclrtStreamQuery(
@@ -116,13 +108,13 @@ pub extern "C" fn aclrtStreamQuery(
 ) -> aclError {
     use aclrtStreamStatus::*;
     call(|| {
-        let is_idle = runtime().stream(stream.addr())?.is_idle()?;
+        let is_idle = runtime().stream(stream)?.is_idle()?;
         status.set(if is_idle { ACL_STREAM_STATUS_COMPLETE } else { ACL_STREAM_STATUS_NOT_READY })
     })
 }
 
 fn abort(stream: aclrtStream) -> Result<Arc<Stream>> {
-    let stream = runtime().stream(stream.addr())?;
+    let stream = runtime().stream(stream)?;
     stream.check_not_capturing("be aborted")?;
     ensure!(!stream.is_bound(), STREAM_MODEL, "the stream is bound to a model");
     Stream::abort_all(std::slice::from_ref(&stream), None).map(|()| stream)
@@ -147,18 +139,15 @@ alias!(aclrtSetStreamFailureMode(stream: aclrtStream, mode: u64) => rtStreamSetM
 
 /// As `rtGetStreamId`.
 pub extern "C" fn aclrtStreamGetId(stream: aclrtStream, id: Out<i32>) -> aclError {
-    call(|| id.set(runtime().stream(stream.addr())?.queue.id as i32))
+    call(|| id.set(runtime().stream(stream)?.queue.id as i32))
 }
 
 pub extern "C" fn aclrtStreamGetFlags(stream: aclrtStream, flags: Out<u32>) -> aclError {
-    call(|| flags.set(runtime().stream(stream.addr())?.options.acl_flags))
+    call(|| flags.set(runtime().stream(stream)?.options.acl_flags))
 }
 
 pub extern "C" fn aclrtStreamGetPriority(stream: aclrtStream, priority: Out<u32>) -> aclError {
-    call(|| {
-        priority
-            .set(word(&*runtime().stream(stream.addr())?, ACL_STREAM_ATTR_PRIORITY).load(Relaxed))
-    })
+    call(|| priority.set(word_of(stream, ACL_STREAM_ATTR_PRIORITY)?))
 }
 
 /// Gives 7 and 0. Either place may be NULL.
@@ -171,14 +160,6 @@ pub extern "C" fn aclrtDeviceGetStreamPriorityRange(
     ACL_SUCCESS
 }
 
-const ATTRIBUTES: [aclrtStreamAttr; 5] = [
-    ACL_STREAM_ATTR_FAILURE_MODE,
-    ACL_STREAM_ATTR_FLOAT_OVERFLOW_CHECK,
-    ACL_STREAM_ATTR_USER_CUSTOM_TAG,
-    ACL_STREAM_ATTR_CACHE_OP_INFO,
-    ACL_STREAM_ATTR_PRIORITY,
-];
-
 /// Only the failure mode has an effect. The others are kept for those who ask.
 pub extern "C" fn aclrtSetStreamAttribute(
     stream: aclrtStream,
@@ -186,8 +167,8 @@ pub extern "C" fn aclrtSetStreamAttribute(
     value: Out<aclrtStreamAttrValue>,
 ) -> aclError {
     call(|| {
-        let (stream, value) = (runtime().stream(stream.addr())?, value.input());
-        match attribute.one_of(&ATTRIBUTES)? {
+        let (stream, value) = (runtime().stream(stream)?, value.input());
+        match attribute.get()? {
             ACL_STREAM_ATTR_FAILURE_MODE => {
                 runtime().set_failure_mode(&stream, value.read_sized(8)?)
             }
@@ -202,8 +183,8 @@ pub extern "C" fn aclrtGetStreamAttribute(
     value: Out<aclrtStreamAttrValue>,
 ) -> aclError {
     call(|| {
-        let stream = runtime().stream(stream.addr())?;
-        match attribute.one_of(&ATTRIBUTES)? {
+        let stream = runtime().stream(stream)?;
+        match attribute.get()? {
             ACL_STREAM_ATTR_FAILURE_MODE => {
                 value.cast::<u64>().set(stream.queue.stops_at_failure.load(Relaxed).into())
             }
@@ -216,17 +197,14 @@ pub extern "C" fn aclrtGetStreamAttribute(
 pub extern "C" fn aclrtSetStreamOverflowSwitch(stream: aclrtStream, is_on: u32) -> aclError {
     call(|| {
         ensure!(is_on <= 1, INVALID_PARAM, "the switch is {is_on}; it must be 0 or 1");
-        let stream = runtime().stream(stream.addr())?;
+        let stream = runtime().stream(stream)?;
         word(&stream, ACL_STREAM_ATTR_FLOAT_OVERFLOW_CHECK).store(is_on, Relaxed);
         Ok(())
     })
 }
 
 pub extern "C" fn aclrtGetStreamOverflowSwitch(stream: aclrtStream, is_on: Out<u32>) -> aclError {
-    call(|| {
-        let stream = runtime().stream(stream.addr())?;
-        is_on.set(word(&stream, ACL_STREAM_ATTR_FLOAT_OVERFLOW_CHECK).load(Relaxed))
-    })
+    call(|| is_on.set(word_of(stream, ACL_STREAM_ATTR_FLOAT_OVERFLOW_CHECK)?))
 }
 
 /// Has `callback` told of each stream after it is made and before it is destroyed. It must not use
@@ -246,10 +224,9 @@ pub extern "C" fn aclrtRegStreamStateCallback(
         };
         ensure!(!watchers.contains_key(name), PARAM_INVALID, "{name:?} is registered already");
         let watcher = move |stream: usize, is_new| {
-            let state = if is_new {
-                ACL_RT_STREAM_STATE_CREATE_POST
-            } else {
-                ACL_RT_STREAM_STATE_DESTROY_PRE
+            let state = match is_new {
+                true => ACL_RT_STREAM_STATE_CREATE_POST,
+                false => ACL_RT_STREAM_STATE_DESTROY_PRE,
             };
             // SAFETY: the user vouched for the callback.
             thread::in_callback(|| unsafe { callback(stream as _, state, user as _) });

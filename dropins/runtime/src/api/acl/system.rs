@@ -105,7 +105,7 @@ pub extern "C" fn aclGetRecentErrMsg() -> *const c_char {
 
 /// Gives the code of this thread's last error, or `ACL_SUCCESS`.
 pub extern "C" fn aclrtPeekAtLastError(level: Enum<aclrtLastErrLevel>) -> aclError {
-    match call(|| level.one_of(&[aclrtLastErrLevel::ACL_RT_THREAD_LEVEL]).map(drop)) {
+    match call(|| level.get().map(drop)) {
         ACL_SUCCESS => LAST_CODE.get(),
         refused => refused,
     }
@@ -120,7 +120,7 @@ pub extern "C" fn aclrtGetLastError(level: Enum<aclrtLastErrLevel>) -> aclError 
 /// Gives `ACL_RT_NO_ERROR`: it is about faults of the hardware.
 pub extern "C" fn aclrtGetErrorVerbose(device: i32, info: Out<aclrtErrorInfo>) -> aclError {
     // SAFETY: it is integers and raw pointers.
-    call(|| info.set_with(|| settings::device(device.into()).map(|_| unsafe { mem::zeroed() })))
+    call(|| info.set_with(|| settings::device(device).map(|_| unsafe { mem::zeroed() })))
 }
 
 /// Gives `ACL_HOST`.
@@ -193,9 +193,7 @@ pub extern "C" fn aclGetCannAttributeList(
 
 /// Gives 1 for infinities and bfloat16, and 0 for the compiler.
 pub extern "C" fn aclGetCannAttribute(attribute: Enum<aclCannAttr>, value: Out<i32>) -> aclError {
-    call(|| {
-        value.set((!matches!(attribute.one_of(&ATTRIBUTES)?, ACL_CANN_ATTR_JIT_COMPILE)).into())
-    })
+    call(|| value.set((attribute.one_of(&ATTRIBUTES)? != ACL_CANN_ATTR_JIT_COMPILE).into()))
 }
 
 /// As `rtGetSocVersion`. NULL if the settings are bad.
@@ -220,15 +218,14 @@ pub extern "C" fn aclrtCheckArchCompatibility(
 /// The bytes of an element; 0 for a type that has no whole number of them.
 pub extern "C" fn aclDataTypeSize(data_type: Enum<aclDataType>) -> usize {
     use aclDataType::*;
-    let is = |types: &[_]| data_type.one_of(types).is_ok();
-    match () {
-        () if is(&[ACL_INT8, ACL_UINT8, ACL_BOOL]) => 1,
-        () if is(&[ACL_HIFLOAT8, ACL_FLOAT8_E5M2, ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E8M0]) => 1,
-        () if is(&[ACL_FLOAT16, ACL_BF16, ACL_INT16, ACL_UINT16]) => 2,
-        () if is(&[ACL_FLOAT, ACL_INT32, ACL_UINT32, ACL_COMPLEX32]) => 4,
-        () if is(&[ACL_INT64, ACL_UINT64, ACL_DOUBLE, ACL_COMPLEX64]) => 8,
-        () if is(&[ACL_COMPLEX128]) => 16,
-        () => 0,
+    match data_type.get().unwrap_or(ACL_DT_UNDEFINED) {
+        ACL_INT8 | ACL_UINT8 | ACL_BOOL => 1,
+        ACL_HIFLOAT8 | ACL_FLOAT8_E5M2 | ACL_FLOAT8_E4M3FN | ACL_FLOAT8_E8M0 => 1,
+        ACL_FLOAT16 | ACL_BF16 | ACL_INT16 | ACL_UINT16 => 2,
+        ACL_FLOAT | ACL_INT32 | ACL_UINT32 | ACL_COMPLEX32 => 4,
+        ACL_INT64 | ACL_UINT64 | ACL_DOUBLE | ACL_COMPLEX64 => 8,
+        ACL_COMPLEX128 => 16,
+        _ => 0,
     }
 }
 

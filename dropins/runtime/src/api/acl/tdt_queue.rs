@@ -8,12 +8,11 @@ use super::types::acltdtQueueAttrType::*;
 use super::types::*;
 use crate::api::args::{Enum, In, Out};
 use crate::api::timeout;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 use crate::lock;
 use crate::runtime::Route;
 
 const DEFAULT_DEPTH: u32 = 8;
-const ATTRIBUTES: [acltdtQueueAttrType; 2] = [ACL_TDT_QUEUE_NAME_PTR, ACL_TDT_QUEUE_DEPTH_UINT32];
 
 /// Stores `value` at a `void *` that has `room` bytes, and its size in `bytes`.
 fn give<T>(value: T, place: &Out<c_void>, room: usize, bytes: &Out<usize>) -> Result<()> {
@@ -28,7 +27,7 @@ pub extern "C" fn acltdtCreateQueueAttr() -> *mut acltdtQueueAttr {
 }
 
 pub extern "C" fn acltdtDestroyQueueAttr(attributes: *const acltdtQueueAttr) -> aclError {
-    call(|| acl().queue_attributes.remove(attributes.addr()).map(drop))
+    call(|| acl().queue_attributes.remove(attributes).map(drop))
 }
 
 pub extern "C" fn acltdtSetQueueAttr(
@@ -38,8 +37,8 @@ pub extern "C" fn acltdtSetQueueAttr(
     value: In<c_void>,
 ) -> aclError {
     call(|| {
-        let attributes = acl().queue_attributes.get(attributes.addr())?;
-        match which.one_of(&ATTRIBUTES)? {
+        let attributes = acl().queue_attributes.get(attributes)?;
+        match which.get()? {
             ACL_TDT_QUEUE_NAME_PTR => {
                 lock(&attributes).0 =
                     value.read_sized::<In<c_char>>(bytes)?.text("the name")?.into();
@@ -59,9 +58,9 @@ pub extern "C" fn acltdtGetQueueAttr(
     value: Out<c_void>,
 ) -> aclError {
     call(|| {
-        let attributes = acl().queue_attributes.get(attributes.addr())?;
+        let attributes = acl().queue_attributes.get(attributes)?;
         let (name, depth) = &*lock(&attributes);
-        match which.one_of(&ATTRIBUTES)? {
+        match which.get()? {
             ACL_TDT_QUEUE_NAME_PTR => give(name.as_ptr(), &value, room, &bytes),
             ACL_TDT_QUEUE_DEPTH_UINT32 => give(*depth, &value, room, &bytes),
         }
@@ -73,7 +72,7 @@ pub extern "C" fn acltdtCreateQueue(attributes: *const acltdtQueueAttr, id: Out<
     call(|| {
         let (name, depth) = match attributes.is_null() {
             true => (CString::default(), DEFAULT_DEPTH),
-            false => lock(&*acl().queue_attributes.get(attributes.addr())?).clone(),
+            false => acl().queue_attributes.with(attributes, |it| it.clone())?,
         };
         id.set_with(|| acl().queues.create(name, depth as usize))
     })
@@ -128,7 +127,7 @@ pub extern "C" fn acltdtCreateQueueRoute(from: u32, to: u32) -> *mut acltdtQueue
 }
 
 pub extern "C" fn acltdtDestroyQueueRoute(route: *const acltdtQueueRoute) -> aclError {
-    call(|| acl().routes.remove(route.addr()).map(drop))
+    call(|| acl().routes.remove(route).map(drop))
 }
 
 /// The status is 1 for a route that is bound, and otherwise 0.
@@ -140,10 +139,8 @@ pub extern "C" fn acltdtGetQueueRouteParam(
     value: Out<c_void>,
 ) -> aclError {
     call(|| {
-        let Route { from, to, is_bound } = *lock(&*acl().routes.get(route.addr())?);
-        let word = [from, to, is_bound.into()].get(which.0 as usize).copied();
-        let unknown = || error!(INVALID_PARAM, "{} is no acltdtQueueRouteParamType", which.0);
-        give(word.ok_or_else(unknown)?, &value, room, &bytes)
+        let Route { from, to, is_bound } = *lock(&*acl().routes.get(route)?);
+        give([from, to, is_bound.into()][which.get()? as usize], &value, room, &bytes)
     })
 }
 
@@ -152,7 +149,7 @@ pub extern "C" fn acltdtCreateQueueRouteList() -> *mut acltdtQueueRouteList {
 }
 
 pub extern "C" fn acltdtDestroyQueueRouteList(list: *const acltdtQueueRouteList) -> aclError {
-    call(|| acl().route_lists.remove(list.addr()).map(drop))
+    call(|| acl().route_lists.remove(list).map(drop))
 }
 
 /// Adds a copy of `route`.
@@ -161,13 +158,13 @@ pub extern "C" fn acltdtAddQueueRoute(
     route: *const acltdtQueueRoute,
 ) -> aclError {
     call(|| {
-        let route = *lock(&*acl().routes.get(route.addr())?);
-        acl().route_lists.get(list.addr()).map(|list| lock(&list).push(route))
+        let route = *lock(&*acl().routes.get(route)?);
+        acl().route_lists.with(list, |list| list.push(route))
     })
 }
 
 pub extern "C" fn acltdtGetQueueRouteNum(list: *const acltdtQueueRouteList) -> usize {
-    call_or(0, || Ok(lock(&*acl().route_lists.get(list.addr())?).len()))
+    call_or(0, || acl().route_lists.with(list, |list| list.len()))
 }
 
 /// Copies one of the list into `route`.
@@ -177,15 +174,15 @@ pub extern "C" fn acltdtGetQueueRoute(
     route: *mut acltdtQueueRoute,
 ) -> aclError {
     call(|| {
-        let found = lock(&*acl().route_lists.get(list.addr())?).get(index).copied();
+        let found = acl().route_lists.with(list, |list| list.get(index).copied())?;
         let found = found.ok_or_else(|| error!(INVALID_PARAM, "the list has no route {index}"))?;
-        acl().routes.get(route.addr()).map(|route| *lock(&route) = found)
+        acl().routes.with(route, |route| *route = found)
     })
 }
 
 /// Binds or unbinds every route of the list that it can, and gives the first failure.
 fn set_bound(list: *mut acltdtQueueRouteList, is_bound: bool) -> Result<()> {
-    let (list, queues) = (acl().route_lists.get(list.addr())?, &acl().queues);
+    let (list, queues) = (acl().route_lists.get(list)?, &acl().queues);
     let change = |route: &mut Route| {
         let Route { from, to, .. } = *route;
         let changed = if is_bound { queues.bind(from, to) } else { queues.unbind(from, to) };
@@ -211,7 +208,7 @@ pub extern "C" fn acltdtCreateQueueRouteQueryInfo() -> *mut acltdtQueueRouteQuer
 pub extern "C" fn acltdtDestroyQueueRouteQueryInfo(
     query: *const acltdtQueueRouteQueryInfo,
 ) -> aclError {
-    call(|| acl().route_queries.remove(query.addr()).map(drop))
+    call(|| acl().route_queries.remove(query).map(drop))
 }
 
 pub extern "C" fn acltdtSetQueueRouteQueryInfo(
@@ -221,9 +218,8 @@ pub extern "C" fn acltdtSetQueueRouteQueryInfo(
     value: In<c_void>,
 ) -> aclError {
     call(|| {
-        ensure!((0..3).contains(&which.0), INVALID_PARAM, "{} is no part of a query", which.0);
-        let value = value.read_sized(bytes)?;
-        acl().route_queries.get(query.addr()).map(|it| lock(&it)[which.0 as usize] = Some(value))
+        let (part, value) = (which.get()? as usize, value.read_sized(bytes)?);
+        acl().route_queries.with(query, |query| query[part] = Some(value))
     })
 }
 
@@ -234,30 +230,21 @@ pub extern "C" fn acltdtQueryQueueRoutes(
 ) -> aclError {
     use acltdtQueueRouteQueryMode::*;
     call(|| {
-        let [mode, source, target] = *lock(&*acl().route_queries.get(query.addr())?);
+        let [mode, source, target] = *lock(&*acl().route_queries.get(query)?);
         let need = |part: Option<u32>| {
             part.ok_or_else(|| error!(INVALID_PARAM, "the query is not complete"))
         };
-        let modes = [
-            ACL_TDT_QUEUE_ROUTE_QUERY_SRC,
-            ACL_TDT_QUEUE_ROUTE_QUERY_DST,
-            ACL_TDT_QUEUE_ROUTE_QUERY_SRC_AND_DST,
-            ACL_TDT_QUEUE_ROUTE_QUERY_ABNORMAL,
-        ];
-        let mut routes = acl().queues.routes();
-        let (source, target) = match Enum::of(need(mode)? as i32).one_of(&modes)? {
+        let (source, target) = match Enum::new(need(mode)? as i32).get()? {
             ACL_TDT_QUEUE_ROUTE_QUERY_SRC => (Some(need(source)?), None),
             ACL_TDT_QUEUE_ROUTE_QUERY_DST => (None, Some(need(target)?)),
             ACL_TDT_QUEUE_ROUTE_QUERY_SRC_AND_DST => (Some(need(source)?), Some(need(target)?)),
-            ACL_TDT_QUEUE_ROUTE_QUERY_ABNORMAL => {
-                routes.clear();
-                (None, None)
-            }
+            ACL_TDT_QUEUE_ROUTE_QUERY_ABNORMAL => return acl().route_lists.with(list, Vec::clear),
         };
-        routes.retain(|&(from, to)| {
+        let matches = |&(from, to): &(u32, u32)| {
             source.is_none_or(|it| it == from) && target.is_none_or(|it| it == to)
-        });
-        let found = routes.into_iter().map(|(from, to)| Route { from, to, is_bound: true });
-        acl().route_lists.get(list.addr()).map(|list| *lock(&list) = found.collect())
+        };
+        let routes = acl().queues.routes().into_iter().filter(matches);
+        let found = routes.map(|(from, to)| Route { from, to, is_bound: true });
+        acl().route_lists.with(list, |list| *list = found.collect())
     })
 }

@@ -18,11 +18,11 @@ use crate::{lock, settings};
 const MAX_DIMS: usize = 128;
 
 fn tensor(item: *const acltdtDataItem) -> Result<Arc<Tensor>> {
-    acl().tensors.get(item.addr())
+    acl().tensors.get(item)
 }
 
 fn channel(handle: *const acltdtChannelHandle) -> Result<Arc<TensorChannel>> {
-    acl().channels.get(handle.addr()).map(|channel| Arc::clone(&*channel))
+    acl().channels.get(handle).map(|channel| Arc::clone(&*channel))
 }
 
 /// Describes a tensor. `data` is borrowed until the item is destroyed, and is copied by each send.
@@ -46,30 +46,25 @@ pub extern "C" fn acltdtCreateDataItem(
         if bytes != 0 {
             Span::anywhere(address, bytes, "the data")?;
         }
-        let tensor = Tensor {
-            kind: kind.0,
-            data_type: data_type.0,
-            dims,
-            address,
-            bytes,
-            _copy: Vec::new(),
-        };
-        acl().tensors.add(|_| Ok(tensor))
+        let (kind, data_type) = (kind.0, data_type.0);
+        acl()
+            .tensors
+            .add(|_| Ok(Tensor { kind, data_type, dims, address, bytes, _copy: Vec::new() }))
     })
 }
 
 pub extern "C" fn acltdtDestroyDataItem(item: *mut acltdtDataItem) -> aclError {
-    call(|| acl().tensors.remove(item.addr()).map(drop))
+    call(|| acl().tensors.remove(item).map(drop))
 }
 
 pub extern "C" fn acltdtGetTensorTypeFromItem(
     item: *const acltdtDataItem,
 ) -> Enum<acltdtTensorType> {
-    Enum::of(call_or(-1, || Ok(tensor(item)?.kind)))
+    Enum::new(call_or(-1, || Ok(tensor(item)?.kind)))
 }
 
 pub extern "C" fn acltdtGetDataTypeFromItem(item: *const acltdtDataItem) -> Enum<aclDataType> {
-    Enum::of(call_or(-1, || Ok(tensor(item)?.data_type)))
+    Enum::new(call_or(-1, || Ok(tensor(item)?.data_type)))
 }
 
 pub extern "C" fn acltdtGetDataAddrFromItem(item: *const acltdtDataItem) -> *mut c_void {
@@ -114,7 +109,7 @@ fn drop_own_items(dataset: &Dataset) {
 
 /// Destroys the items that have been received into it too, but not those that have been added.
 pub extern "C" fn acltdtDestroyDataset(dataset: *mut acltdtDataset) -> aclError {
-    call(|| acl().datasets.remove(dataset.addr()).map(|it| drop_own_items(&lock(&it))))
+    call(|| acl().datasets.remove(dataset).map(|it| drop_own_items(&lock(&it))))
 }
 
 pub extern "C" fn acltdtAddDataItem(
@@ -122,7 +117,7 @@ pub extern "C" fn acltdtAddDataItem(
     item: *mut acltdtDataItem,
 ) -> aclError {
     call(|| {
-        let dataset = tensor(item).and(acl().datasets.get(dataset.addr()))?;
+        let dataset = tensor(item).and(acl().datasets.get(dataset))?;
         let mut dataset = lock(&dataset);
         ensure!(!dataset.owns_items, INVALID_PARAM, "the dataset has been received into");
         dataset.items.push(item.addr());
@@ -135,18 +130,18 @@ pub extern "C" fn acltdtGetDataItem(
     index: usize,
 ) -> *mut acltdtDataItem {
     call_for_handle(|| {
-        let item = lock(&*acl().datasets.get(dataset.addr())?).items.get(index).copied();
+        let item = acl().datasets.with(dataset, |it| it.items.get(index).copied())?;
         item.ok_or_else(|| error!(INVALID_PARAM, "the dataset has no item {index}"))
     })
 }
 
 pub extern "C" fn acltdtGetDatasetSize(dataset: *const acltdtDataset) -> usize {
-    call_or(0, || Ok(lock(&*acl().datasets.get(dataset.addr())?).items.len()))
+    call_or(0, || acl().datasets.with(dataset, |it| it.items.len()))
 }
 
 /// It is empty: only operators name datasets.
 pub extern "C" fn acltdtGetDatasetName(dataset: *const acltdtDataset) -> *const c_char {
-    call_or(ptr::null(), || acl().datasets.get(dataset.addr()).map(|_| c"".as_ptr()))
+    call_or(ptr::null(), || acl().datasets.get(dataset).map(|_| c"".as_ptr()))
 }
 
 /// Opens a channel for 2 to 8,192 datasets. Handles with the same device and name share one.
@@ -156,7 +151,7 @@ pub extern "C" fn acltdtCreateChannelWithCapacity(
     capacity: usize,
 ) -> *mut acltdtChannelHandle {
     call_for_handle(|| {
-        let (device, name) = (settings::device(device.into())?, name.text("the name")?);
+        let (device, name) = (settings::device(device)?, name.text("the name")?);
         acl().channels.add(|_| acl().channel_names.open(device, name.into(), capacity))
     })
 }
@@ -177,7 +172,7 @@ pub extern "C" fn acltdtCleanChannel(handle: *mut acltdtChannelHandle) -> aclErr
 }
 
 pub extern "C" fn acltdtDestroyChannel(handle: *mut acltdtChannelHandle) -> aclError {
-    call(|| acl().channels.remove(handle.addr()).map(drop))
+    call(|| acl().channels.remove(handle).map(drop))
 }
 
 pub extern "C" fn acltdtQueryChannelSize(
@@ -194,7 +189,7 @@ pub extern "C" fn acltdtSendTensor(
     timeout_ms: i32,
 ) -> aclError {
     call(|| {
-        let items = lock(&*acl().datasets.get(dataset.addr())?).items.clone();
+        let items = acl().datasets.with(dataset, |it| it.items.clone())?;
         // SAFETY: the user has lent each item's data.
         let copy = |item| acl().tensors.get(item).map(|it| unsafe { it.with_own_data() });
         channel(handle)?
@@ -210,7 +205,7 @@ pub extern "C" fn acltdtReceiveTensor(
     timeout_ms: i32,
 ) -> aclError {
     call(|| {
-        let dataset = acl().datasets.get(dataset.addr())?;
+        let dataset = acl().datasets.get(dataset)?;
         channel(handle)?.receive(timeout(timeout_ms)?, |tensors| {
             let mut dataset = lock(&dataset);
             let is_free = dataset.owns_items || dataset.items.is_empty();

@@ -14,7 +14,7 @@ use crate::runtime::start;
 use crate::settings;
 
 fn physical(handle: aclrtDrvMemHandle) -> Result<Arc<Physical>> {
-    acl().physical.get(handle.addr())
+    acl().physical.get(handle)
 }
 
 /// Gives 2 MiB.
@@ -64,13 +64,12 @@ pub extern "C" fn aclrtMallocPhysical(
 ) -> aclError {
     call(|| {
         let aclrtMemLocation { id, r#type } = properties.read("the properties")?.location;
-        let places = [
-            ACL_MEM_LOCATION_TYPE_DEVICE,
-            ACL_MEM_LOCATION_TYPE_HOST,
-            ACL_MEM_LOCATION_TYPE_HOST_NUMA,
-        ];
-        let is_host = !matches!(r#type.one_of(&places)?, ACL_MEM_LOCATION_TYPE_DEVICE);
-        let device = if is_host { 0 } else { settings::device(id.into())? };
+        let is_host = match r#type.get()? {
+            ACL_MEM_LOCATION_TYPE_DEVICE => false,
+            ACL_MEM_LOCATION_TYPE_HOST | ACL_MEM_LOCATION_TYPE_HOST_NUMA => true,
+            _ => return Err(r#type.refusal()),
+        };
+        let device = if is_host { 0 } else { settings::device(id)? };
         start()?;
         handle.set_handle(|| {
             acl().physical.add(|_| memory::allocate_physical(bytes, device, is_host))
@@ -80,7 +79,7 @@ pub extern "C" fn aclrtMallocPhysical(
 
 /// The memory goes when it is no longer mapped, and no other process has it.
 pub extern "C" fn aclrtFreePhysical(handle: aclrtDrvMemHandle) -> aclError {
-    call(|| acl().physical.remove(handle.addr()).map(drop))
+    call(|| acl().physical.remove(handle).map(drop))
 }
 
 /// Maps all of `handle` at reserved addresses, for the host and for kernels. It may be mapped several
@@ -135,7 +134,7 @@ pub extern "C" fn aclrtMemExportToShareableHandle(
     shareable: Out<u64>,
 ) -> aclError {
     call(|| {
-        kind.one_of(&[aclrtMemHandleType::ACL_MEM_HANDLE_TYPE_NONE])?;
+        kind.get()?;
         shareable.set_with(|| physical(handle)?.export(flags & 1 != 0))
     })
 }
@@ -159,7 +158,7 @@ pub extern "C" fn aclrtMemImportFromShareableHandle(
     handle: Out<aclrtDrvMemHandle>,
 ) -> aclError {
     call(|| {
-        let device = settings::device(device.into())?;
+        let device = settings::device(device)?;
         handle.set_handle(|| acl().physical.add(|_| Physical::import(shareable, device)))
     })
 }

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use cann::*;
 
 use super::Out;
-use crate::api::{guard, read, read_all};
+use crate::api::args::In;
+use crate::api::guard;
 use crate::context::C2C_BYTES;
 use crate::error::{Result, ensure, error};
 use crate::profiler::{self, PROFILER};
@@ -16,20 +17,12 @@ use crate::settings::{self, MAX_DEVICES, settings};
 use crate::{lock, thread};
 
 /// A bit for each of `count` devices; for all if the count is -1 or 0.
-///
-/// # Safety
-/// `devices` is null or has `count` elements.
-pub unsafe fn device_bits(count: i64, devices: *const u32) -> Result<u64> {
-    let is_valid = (-1..=MAX_DEVICES as i64).contains(&count);
-    ensure!(
-        is_valid,
-        PARAM_INVALID,
-        "the number of devices is {count}; the limit is {MAX_DEVICES}"
-    );
-    // SAFETY: by the contract.
-    let ids = unsafe { read_all(devices, count.max(0) as usize, "the list of devices") }?;
+pub fn device_bits(count: i64, devices: In<u32>) -> Result<u64> {
+    let fits = (-1..=MAX_DEVICES as i64).contains(&count);
+    ensure!(fits, PARAM_INVALID, "the number of devices is {count}; the limit is {MAX_DEVICES}");
+    let ids = devices.read_all(count.max(0) as usize, "the list of devices")?;
     let none = if ids.is_empty() { u64::MAX } else { 0 };
-    ids.iter().try_fold(none, |bits, &id| Ok(bits | 1 << settings::device(id.into())?))
+    ids.iter().try_fold(none, |bits, &id| Ok(bits | 1 << settings::device(id)?))
 }
 
 /// Gives `DISTWORKER_CPU_DEVICES`, or 8, unless `ASCEND_RT_VISIBLE_DEVICES` names fewer. It starts
@@ -41,21 +34,19 @@ pub extern "C" fn rtGetDeviceCount(count: Out<i32>) -> rtError_t {
 
 /// Copies `DISTWORKER_CPU_SOC`, or `Ascend910B1`, into `room` bytes at `name`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtGetSocVersion(name: *mut c_char, room: u32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
+pub extern "C" fn rtGetSocVersion(name: Out<c_char>, room: u32) -> rtError_t {
+    guard(|| {
         let soc = settings()?.soc.as_bytes_with_nul();
         let fits = !name.is_null() && soc.len() <= room as usize;
         ensure!(fits, PARAM_INVALID, "the name needs room for {} bytes", soc.len());
-        name.copy_from_nonoverlapping(soc.as_ptr().cast(), soc.len());
-        Ok(())
+        name.cast().set_all(soc, soc.len())
     })
 }
 
 /// Makes the device's default context this thread's. A thread that never chooses is on device 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtSetDevice(device: i32) -> rtError_t {
-    guard(|| runtime().select_device(settings::device(device.into())?))
+    guard(|| runtime().select_device(settings::device(device)?))
 }
 
 /// Gives the device that this thread has chosen.
@@ -68,13 +59,13 @@ pub extern "C" fn rtGetDevice(device: Out<i32>) -> rtError_t {
 /// that is on it.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtDeviceReset(device: i32) -> rtError_t {
-    guard(|| runtime().reset_device(settings::device(device.into())?, false))
+    guard(|| runtime().reset_device(settings::device(device)?, false))
 }
 
 /// The same, however often the device has been set.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtDeviceResetForce(device: i32) -> rtError_t {
-    guard(|| runtime().reset_device(settings::device(device.into())?, true))
+    guard(|| runtime().reset_device(settings::device(device)?, true))
 }
 
 /// Synchronises every stream of this thread's context, and gives the first failure.
@@ -88,13 +79,13 @@ pub extern "C" fn rtDeviceSynchronize() -> rtError_t {
 pub extern "C" fn rtCtxCreate(context: Out<rtContext_t>, mode: u32, device: i32) -> rtError_t {
     guard(|| {
         ensure!(mode <= 1, PARAM_INVALID, "the mode is {mode}, which is no rtCtxMode_t");
-        context.set_handle(|| runtime().create_context(settings::device(device.into())?))
+        context.set_handle(|| runtime().create_context(settings::device(device)?))
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtCtxSetCurrent(context: rtContext_t) -> rtError_t {
-    guard(|| runtime().contexts.get(context.addr()).map(|it| thread::set_context(it.handle)))
+    guard(|| runtime().contexts.get(context).map(|it| thread::set_context(it.handle)))
 }
 
 #[unsafe(no_mangle)]
@@ -139,12 +130,9 @@ pub extern "C" fn rtSetDeviceSatMode(mode: u32) -> rtError_t {
 #[unsafe(no_mangle)]
 pub extern "C" fn rtDeviceSetLimit(device: i32, limit: u32, value: u32) -> rtError_t {
     guard(|| {
-        let (device, soc) = (settings::device(device.into())?, &settings()?.soc);
-        ensure!(
-            matches!(limit, 1 | 2),
-            PARAM_INVALID,
-            "the limit is {limit}, which is no rtLimitType_t"
-        );
+        let (device, soc) = (settings::device(device)?, &settings()?.soc);
+        let is_known = matches!(limit, 1 | 2);
+        ensure!(is_known, PARAM_INVALID, "the limit is {limit}, which is no rtLimitType_t");
         let has_limits = soc.to_bytes().starts_with(b"Ascend950");
         ensure!(has_limits, FEATURE_NOT_SUPPORT, "{soc:?} has no SIMT stacks (DISTWORKER_CPU_SOC)");
         runtime().devices[device as usize].stacks[limit as usize - 1].store(value, Relaxed);
@@ -155,15 +143,16 @@ pub extern "C" fn rtDeviceSetLimit(device: i32, limit: u32, value: u32) -> rtErr
 /// Starts or stops the profiler. `command` is an `rtProfCommandHandle_t`, with or without its
 /// `cacheFlag`. Other types of command are not supported.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtProfSetProSwitch(command: *mut c_void, bytes: u32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
+pub extern "C" fn rtProfSetProSwitch(command: Out<c_void>, bytes: u32) -> rtError_t {
+    guard(|| {
         type Command = rtProfCommandHandle_t;
         let is_known = [size_of::<Command>(), size_of::<Command>() - 8].contains(&(bytes as usize));
         ensure!(is_known, PARAM_INVALID, "no rtProfCommandHandle_t has {bytes} bytes");
-        let start: [u32; 71] = read(command.cast(), "the command")?;
+        let start: [u32; 71] = command.input().cast().read("the command")?;
         let count = start[offset_of!(Command, devNums) / 4].into();
-        let devices = device_bits(count, start[offset_of!(Command, devIdList) / 4..].as_ptr())?;
+        // SAFETY: the list has room for the most devices.
+        let ids = unsafe { In::new(start[offset_of!(Command, devIdList) / 4..].as_ptr()) };
+        let devices = device_bits(count, ids)?;
         match start[offset_of!(Command, r#type) / 4] {
             PROF_COMMANDHANDLE_TYPE_START => profiler::start(devices),
             PROF_COMMANDHANDLE_TYPE_STOP => profiler::stop(devices)?,
@@ -177,16 +166,14 @@ pub unsafe extern "C" fn rtProfSetProSwitch(command: *mut c_void, bytes: u32) ->
 
 /// Times every task of `count` devices, or with -1 of all, whatever the mask.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtProfilerStart(_mask: u64, count: i32, devices: *mut u32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe { device_bits(count.into(), devices).map(profiler::start) })
+pub extern "C" fn rtProfilerStart(_mask: u64, count: i32, devices: Out<u32>) -> rtError_t {
+    guard(|| device_bits(count.into(), devices.input()).map(profiler::start))
 }
 
 /// Gives the tasks that have ended to the reporter, and writes them to `DISTWORKER_CPU_PROFILE`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtProfilerStop(_mask: u64, count: i32, devices: *mut u32) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe { profiler::stop(device_bits(count.into(), devices)?) })
+pub extern "C" fn rtProfilerStop(_mask: u64, count: i32, devices: Out<u32>) -> rtError_t {
+    guard(|| profiler::stop(device_bits(count.into(), devices.input())?))
 }
 
 /// Sets who is told of a profile's start and end, and given each task as a Chrome trace event in a

@@ -13,29 +13,26 @@ use crate::transfer::Transfer;
 
 pub fn copy(
     to: *mut c_void,
-    room: u64,
+    room: usize,
     from: *const c_void,
-    bytes: u64,
+    bytes: usize,
     kind: u32,
 ) -> Result<Option<Transfer>> {
-    let (to, from) = (to.expose_provenance(), from.expose_provenance());
-    Transfer::copy(to, room as usize, from, bytes as usize, kind)
+    Transfer::copy(to.expose_provenance(), room, from.expose_provenance(), bytes, kind)
 }
 
-pub fn fill(to: *mut c_void, room: u64, value: u32, bytes: u64) -> Result<Option<Transfer>> {
-    Transfer::fill(to.expose_provenance(), room as usize, value as u8, bytes as usize)
+pub fn fill(to: *mut c_void, room: usize, value: u32, bytes: usize) -> Result<Option<Transfer>> {
+    Transfer::fill(to.expose_provenance(), room, value as u8, bytes)
 }
 
+/// Adds the copy of this `kind` that `make` gives to `stream`.
 pub fn copy_on(
     stream: rtStream_t,
-    to: *mut c_void,
-    room: u64,
-    from: *const c_void,
-    bytes: u64,
     kind: u32,
+    make: impl FnOnce(u32) -> Result<Option<Transfer>>,
 ) -> Result<()> {
-    let stream = runtime().own_stream(stream.addr())?;
-    let Some(copy) = copy(to, room, from, bytes, kind)? else { return Ok(()) };
+    let stream = runtime().own_stream(stream)?;
+    let Some(copy) = make(kind)? else { return Ok(()) };
     let is_buffered = kind == rtMemcpyKind_t::RT_MEMCPY_HOST_TO_DEVICE_EX as u32;
     stream.transfer(if is_buffered { copy.staged()? } else { copy })
 }
@@ -111,7 +108,7 @@ pub unsafe extern "C" fn rtMemcpy(
     bytes: u64,
     kind: u32,
 ) -> rtError_t {
-    guard(|| run_now(copy(to, room, from, bytes, kind)?))
+    guard(|| run_now(copy(to, room as usize, from, bytes as usize, kind)?))
 }
 
 /// The same as a task of `stream`. With host memory that is not pinned, it synchronises the stream
@@ -126,12 +123,12 @@ pub unsafe extern "C" fn rtMemcpyAsync(
     kind: u32,
     stream: rtStream_t,
 ) -> rtError_t {
-    guard(|| copy_on(stream, to, room, from, bytes, kind))
+    guard(|| copy_on(stream, kind, |kind| copy(to, room as usize, from, bytes as usize, kind)))
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rtMemset(to: *mut c_void, room: u64, value: u32, bytes: u64) -> rtError_t {
-    guard(|| run_now(fill(to, room, value, bytes)?))
+    guard(|| run_now(fill(to, room as usize, value, bytes as usize)?))
 }
 
 #[unsafe(no_mangle)]
@@ -143,8 +140,7 @@ pub unsafe extern "C" fn rtMemsetAsync(
     stream: rtStream_t,
 ) -> rtError_t {
     guard(|| {
-        let stream = runtime().own_stream(stream.addr())?;
-        stream.transfer(fill(to, room, value, bytes)?)
+        runtime().own_stream(stream)?.transfer(fill(to, room as usize, value, bytes as usize)?)
     })
 }
 

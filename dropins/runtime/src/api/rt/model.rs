@@ -6,7 +6,8 @@ use cann::*;
 
 use super::Out;
 use super::stream::add;
-use crate::api::{guard, read_all};
+use crate::api::args::In;
+use crate::api::guard;
 use crate::error::{Result, ensure};
 use crate::handles::serial;
 use crate::memory::Span;
@@ -17,17 +18,24 @@ use crate::thread;
 
 /// Adds a step that goes to the stream `target`.
 fn branch(stream: rtStream_t, target: usize, step: Step) -> Result<()> {
-    let stream = runtime().own_stream(stream.addr())?;
+    let stream = runtime().own_stream(stream)?;
     let model_of = |it: &crate::stream::Stream| it.model().map(|model| model.handle);
     let is_same = model_of(&*runtime().streams.get(target)?) == model_of(&stream);
     ensure!(is_same, STREAM_MODEL, "the two streams are not bound to the same model");
     stream.add(step)
 }
 
-pub fn check_count(count: usize) -> Result<()> {
+fn check_count(count: usize) -> Result<()> {
     let is_valid = (1..=MAX_HANDLES).contains(&count);
     ensure!(is_valid, PARAM_INVALID, "a table has 1 to {MAX_HANDLES} labels, not {count}");
     Ok(())
+}
+
+/// The handles of the labels for a table.
+pub fn live_labels(labels: In<rtLabel_t>, count: usize) -> Result<Vec<usize>> {
+    check_count(count)?;
+    let labels = labels.read_all(count, "the list of labels")?;
+    labels.into_iter().map(|label| runtime().labels.get(label).map(|_| label.addr())).collect()
 }
 
 #[unsafe(no_mangle)]
@@ -47,9 +55,9 @@ pub extern "C" fn rtModelDestroy(model: rtModel_t) -> rtError_t {
 pub extern "C" fn rtModelBindStream(model: rtModel_t, stream: rtStream_t, flag: u32) -> rtError_t {
     guard(|| {
         thread::check_outside_callback()?;
-        let model = runtime().models.get(model.addr())?;
+        let model = runtime().models.get(model)?;
         ensure!(!model.is_captured, MODEL_CAPTURED, "a captured model takes no further stream");
-        runtime().streams.get(stream.addr())?.record_into(&model, flag == RT_HEAD_STREAM)
+        runtime().streams.get(stream)?.record_into(&model, flag == RT_HEAD_STREAM)
     })
 }
 
@@ -57,15 +65,15 @@ pub extern "C" fn rtModelBindStream(model: rtModel_t, stream: rtStream_t, flag: 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtModelUnbindStream(model: rtModel_t, stream: rtStream_t) -> rtError_t {
     guard(|| {
-        let model = runtime().models.get(model.addr())?;
-        runtime().streams.get(stream.addr())?.unbind(&model)
+        let model = runtime().models.get(model)?;
+        runtime().streams.get(stream)?.unbind(&model)
     })
 }
 
 /// Ends the recording. It refuses a jump to nowhere, and a loop that has no way out.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtModelLoadComplete(model: rtModel_t) -> rtError_t {
-    guard(|| runtime().models.get(model.addr())?.complete_load())
+    guard(|| runtime().models.get(model)?.complete_load())
 }
 
 /// Adds a run of the model to a plain stream. It ends when none of its streams is active, or with
@@ -73,8 +81,8 @@ pub extern "C" fn rtModelLoadComplete(model: rtModel_t) -> rtError_t {
 #[unsafe(no_mangle)]
 pub extern "C" fn rtModelExecute(model: rtModel_t, stream: rtStream_t, _flags: u32) -> rtError_t {
     guard(|| {
-        let model = runtime().models.get(model.addr())?;
-        runtime().own_stream(stream.addr())?.execute(&model)
+        let model = runtime().models.get(model)?;
+        runtime().own_stream(stream)?.execute(&model)
     })
 }
 
@@ -86,7 +94,7 @@ pub extern "C" fn rtModelGetTaskId(
     stream: Out<u32>,
 ) -> rtError_t {
     guard(|| {
-        let last = runtime().models.get(model.addr())?.last_task();
+        let last = runtime().models.get(model)?.last_task();
         task.set(last.0)?;
         stream.set(last.1)
     })
@@ -123,7 +131,7 @@ pub extern "C" fn rtStreamSwitchEx(
 #[unsafe(no_mangle)]
 pub extern "C" fn rtLabelCreateEx(label: Out<rtLabel_t>, stream: rtStream_t) -> rtError_t {
     guard(|| {
-        let stream = runtime().stream(stream.addr())?;
+        let stream = runtime().stream(stream)?;
         let (stream, context) = (stream.handle, stream.context.handle);
         label.set_handle(|| runtime().labels.add(|_| Ok(Label { stream, context })))
     })
@@ -131,15 +139,15 @@ pub extern "C" fn rtLabelCreateEx(label: Out<rtLabel_t>, stream: rtStream_t) -> 
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtLabelDestroy(label: rtLabel_t) -> rtError_t {
-    guard(|| runtime().labels.remove(label.addr()).map(drop))
+    guard(|| runtime().labels.remove(label).map(drop))
 }
 
 /// Places the label after the tasks so far.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtLabelSet(label: rtLabel_t, stream: rtStream_t) -> rtError_t {
     guard(|| {
-        let home = runtime().labels.get(label.addr())?.stream;
-        let is_own = home == 0 || home == runtime().stream(stream.addr())?.handle;
+        let home = runtime().labels.get(label)?.stream;
+        let is_own = home == 0 || home == runtime().stream(stream)?.handle;
         ensure!(is_own, PARAM_INVALID, "the label was made for another stream");
         add(stream, Step::Label(serial(label.addr())))
     })
@@ -148,24 +156,19 @@ pub extern "C" fn rtLabelSet(label: rtLabel_t, stream: rtStream_t) -> rtError_t 
 /// Stops this stream and goes on at the label, on its stream.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtLabelGotoEx(label: rtLabel_t, stream: rtStream_t) -> rtError_t {
-    guard(|| {
-        branch(stream, runtime().labels.get(label.addr())?.stream, Step::Goto(serial(label.addr())))
-    })
+    guard(|| branch(stream, runtime().labels.get(label)?.stream, Step::Goto(serial(label.addr()))))
 }
 
 /// Fills a table in device memory for `rtLabelSwitchByIndex`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rtLabelListCpy(
-    labels: *mut rtLabel_t,
+pub extern "C" fn rtLabelListCpy(
+    labels: Out<rtLabel_t>,
     count: u32,
     table: *mut c_void,
     table_bytes: u32,
 ) -> rtError_t {
-    // SAFETY: the caller passes null or live pointers.
-    guard(|| unsafe {
-        check_count(count as usize)?;
-        let labels = read_all(labels.cast(), count as usize, "the list of labels")?;
-        labels.iter().try_for_each(|&label| runtime().labels.get(label).map(drop))?;
+    guard(|| {
+        let labels = live_labels(labels.input(), count as usize)?;
         model::fill_table(&labels, table.addr(), table_bytes as usize)
     })
 }

@@ -15,12 +15,12 @@ use crate::stream::Options;
 use crate::task::Work;
 
 pub fn add(stream: rtStream_t, step: Step) -> Result<()> {
-    runtime().own_stream(stream.addr())?.add(step)
+    runtime().own_stream(stream)?.add(step)
 }
 
 pub fn wait_event(stream: rtStream_t, event: rtEvent_t, timeout_ms: Option<u64>) -> Result<()> {
-    let event = runtime().events.get(event.addr())?;
-    runtime().wait_event(&runtime().own_stream(stream.addr())?, event, timeout_ms)
+    let event = runtime().events.get(event)?;
+    runtime().wait_event(&runtime().own_stream(stream)?, event, timeout_ms)
 }
 
 pub fn kind_of(flags: u32) -> EventKind {
@@ -74,26 +74,26 @@ pub extern "C" fn rtStreamDestroyForce(stream: rtStream_t) -> rtError_t {
 /// Waits for the stream's tasks, and reports the first that failed since the last report.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtStreamSynchronize(stream: rtStream_t) -> rtError_t {
-    guard(|| runtime().stream(stream.addr())?.synchronize(None))
+    guard(|| runtime().stream(stream)?.synchronize(None))
 }
 
 /// The same, for at most `timeout_ms`; -1 is no limit.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtStreamSynchronizeWithTimeout(stream: rtStream_t, timeout_ms: i32) -> rtError_t {
-    guard(|| runtime().stream(stream.addr())?.synchronize(positive_timeout(timeout_ms)?))
+    guard(|| runtime().stream(stream)?.synchronize(positive_timeout(timeout_ms)?))
 }
 
 /// With 0, the default, tasks go on after a failure. With 1 they are dropped, and new ones refused,
 /// until the stream has been synchronised. The mode is that of all streams of the context.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtStreamSetMode(stream: rtStream_t, mode: u64) -> rtError_t {
-    guard(|| runtime().set_failure_mode(&*runtime().stream(stream.addr())?, mode))
+    guard(|| runtime().set_failure_mode(&*runtime().stream(stream)?, mode))
 }
 
 /// Gives the id by which `rtExceptionInfo` and profiles name the stream.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtGetStreamId(stream: rtStream_t, id: Out<i32>) -> rtError_t {
-    guard(|| id.set_with(|| Ok(runtime().stream(stream.addr())?.queue.id as i32)))
+    guard(|| id.set_with(|| Ok(runtime().stream(stream)?.queue.id as i32)))
 }
 
 /// Adds a task that shows in a profile as `marker ID`.
@@ -104,7 +104,7 @@ pub extern "C" fn rtProfilerTrace(
     _flags: u32,
     stream: rtStream_t,
 ) -> rtError_t {
-    guard(|| runtime().own_stream(stream.addr())?.run(Work::Marker(format!("marker {id}").into())))
+    guard(|| runtime().own_stream(stream)?.run(Work::Marker(format!("marker {id}").into())))
 }
 
 #[unsafe(no_mangle)]
@@ -125,20 +125,20 @@ pub extern "C" fn rtEventCreateWithFlag(event: Out<rtEvent_t>, flags: u32) -> rt
 /// Waits that depend on a later record fail.
 #[unsafe(no_mangle)]
 pub extern "C" fn rtEventDestroy(event: rtEvent_t) -> rtError_t {
-    guard(|| runtime().events.remove(event.addr()).map(|event| event.destroy()))
+    guard(|| runtime().events.remove(event).map(|event| event.destroy()))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtEventRecord(event: rtEvent_t, stream: rtStream_t) -> rtError_t {
     guard(|| {
-        let event = runtime().events.get(event.addr())?;
-        runtime().record_event(&*runtime().own_stream(stream.addr())?, event)
+        let event = runtime().events.get(event)?;
+        runtime().record_event(&*runtime().own_stream(stream)?, event)
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtEventReset(event: rtEvent_t, stream: rtStream_t) -> rtError_t {
-    guard(|| add(stream, Step::Reset(runtime().events.get(event.addr())?)))
+    guard(|| add(stream, Step::Reset(runtime().events.get(event)?)))
 }
 
 /// Makes the stream wait for the event's latest record. In a model an event is a flag, and this
@@ -167,7 +167,7 @@ pub extern "C" fn rtEventElapsedTime(ms: Out<f32>, start: rtEvent_t, end: rtEven
 #[unsafe(no_mangle)]
 pub extern "C" fn rtNotifyCreate(device: i32, notify: Out<rtNotify_t>) -> rtError_t {
     guard(|| {
-        let device = settings::device(device.into())?;
+        let device = settings::device(device)?;
         notify
             .set_handle(|| start().and_then(|_| runtime().create_event(EventKind::Notify, device)))
     })
@@ -175,15 +175,15 @@ pub extern "C" fn rtNotifyCreate(device: i32, notify: Out<rtNotify_t>) -> rtErro
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtNotifyDestroy(notify: rtNotify_t) -> rtError_t {
-    guard(|| runtime().notifies.remove(notify.addr()).map(|notify| notify.destroy()))
+    guard(|| runtime().notifies.remove(notify).map(|notify| notify.destroy()))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtNotifyRecord(notify: rtNotify_t, stream: rtStream_t) -> rtError_t {
-    guard(|| add(stream, Step::Record(runtime().notifies.get(notify.addr())?)))
+    guard(|| add(stream, Step::Record(runtime().notifies.get(notify)?)))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rtNotifyWait(notify: rtNotify_t, stream: rtStream_t) -> rtError_t {
-    guard(|| add(stream, Step::Wait(runtime().notifies.get(notify.addr())?, None)))
+    guard(|| add(stream, Step::Wait(runtime().notifies.get(notify)?, None)))
 }
