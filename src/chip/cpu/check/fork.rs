@@ -4,13 +4,14 @@ use std::io::{BufReader, PipeReader, PipeWriter, Read, Write};
 use std::time::Duration;
 use std::{io, ptr};
 
-use bytemuck::Pod;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::{Error, Result};
+use crate::{Error, Result, clock};
 
 /// A running fork, and what it sends. Dropping it ends it.
 pub(super) struct Fork {
@@ -22,11 +23,11 @@ pub(super) struct Fork {
 pub(super) struct Sender(PipeWriter);
 
 impl Sender {
-    pub(super) fn send<T: Pod>(&mut self, values: &[T]) {
-        let bytes: &[u8] = bytemuck::cast_slice(values);
+    pub(super) fn send(&mut self, message: &impl Serialize) {
+        let bytes = postcard::to_allocvec(message).expect("it is plain data");
         // The reader goes away only as it kills this process.
         let _ =
-            self.0.write_all(&values.len().to_ne_bytes()).and_then(|()| self.0.write_all(bytes));
+            self.0.write_all(&bytes.len().to_ne_bytes()).and_then(|()| self.0.write_all(&bytes));
     }
 }
 
@@ -50,13 +51,13 @@ impl Fork {
         }
     }
 
-    /// The values of the next `send`, or `None` if the fork has ended without one.
-    pub(super) fn receive<T: Pod>(&mut self) -> Option<Vec<T>> {
-        let mut count = [0; size_of::<usize>()];
-        self.pipe.read_exact(&mut count).ok()?;
-        let mut values = vec![T::zeroed(); usize::from_ne_bytes(count)];
-        self.pipe.read_exact(bytemuck::cast_slice_mut(&mut values)).ok()?;
-        Some(values)
+    /// The next message, or `None` if the fork has ended without one.
+    pub(super) fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
+        let mut length = [0; size_of::<usize>()];
+        self.pipe.read_exact(&mut length).ok()?;
+        let mut bytes = vec![0; usize::from_ne_bytes(length)];
+        self.pipe.read_exact(&mut bytes).ok()?;
+        postcard::from_bytes(&bytes).ok()
     }
 }
 
@@ -79,21 +80,16 @@ fn die_quietly_on_faults() {
 }
 
 /// What `body` gives in a fork, or `None` if it dies there.
-pub(super) fn in_fork<T: Pod>(body: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-    let mut fork = Fork::start(|sender| body().map(|value| sender.send(&[value])))?;
-    Ok(fork.receive().map(|values| values[0]))
+pub(super) fn in_fork<T: Serialize + DeserializeOwned>(
+    body: impl FnOnce() -> Result<T>,
+) -> Result<Option<T>> {
+    Ok(Fork::start(|sender| body().map(|value| sender.send(&value)))?.receive())
 }
 
 /// Runs `body`, and gives the CPU time that it took too.
 pub(super) fn timed<T>(body: impl FnOnce() -> T) -> (T, Duration) {
-    let now = || {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: `time` is live.
-        unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-    };
-    let start = now();
-    (body(), now() - start)
+    let start = clock::cpu_time();
+    (body(), Duration::from_nanos(clock::cpu_time() - start))
 }
 
 /// Runs `body` in what is a fork already, and kills the fork if it takes far more than its `usual`

@@ -34,9 +34,10 @@ use rustc_hash::FxHashSet;
 use serde_json::{Value, json};
 
 use self::replay::{Judge, Outcome, Race};
-use self::scan::{Event, Scan};
+use self::scan::Scan;
 use self::subject::Subject;
 pub(super) use self::subject::Tolerance;
+use self::sweep::Event;
 use super::Program;
 use crate::chip::ActivityWriter;
 use crate::chip::job::Invocation;

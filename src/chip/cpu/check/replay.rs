@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use serde_bytes::ByteBuf;
+
 use super::bisect;
-use super::fork::{Fork, bounded, in_fork, timed};
+use super::fork::{bounded, in_fork, timed};
 use super::subject::Subject;
 use crate::Result;
 
@@ -31,7 +33,7 @@ pub(super) struct Judge<'a> {
     /// That of the reference run.
     pub(super) order: &'a [usize],
     /// The reference run's bytes, by output.
-    pub(super) expected: Vec<Vec<u8>>,
+    pub(super) expected: Vec<ByteBuf>,
     cpu_time: Duration,
 }
 
@@ -39,16 +41,15 @@ impl<'a> Judge<'a> {
     /// Makes the reference run. `None` if the kernels crash in both of the graph's orders.
     pub(super) fn new(subject: &'a Subject) -> Result<Option<Self>> {
         for order in [&subject.dag.by_id, &subject.dag.depth_first] {
-            let mut fork = Fork::start(|sender| {
+            let reference = in_fork(|| {
                 let ((), cpu_time) = timed(|| subject.run(order));
                 subject.recorded.copy_back()?;
-                sender.send(&[cpu_time.as_secs_f64()]);
-                subject.outputs.iter().for_each(|output| sender.send(output.bytes()));
-                Ok(())
-            })?;
-            let cpu_time = fork.receive().map(|seconds| Duration::from_secs_f64(seconds[0]));
-            let expected = subject.outputs.iter().map(|_| fork.receive()).collect();
-            if let Some((cpu_time, expected)) = cpu_time.zip(expected) {
+                Ok((
+                    cpu_time,
+                    subject.outputs.iter().map(|it| it.bytes().to_vec().into()).collect(),
+                ))
+            });
+            if let Some((cpu_time, expected)) = reference? {
                 return Ok(Some(Self { subject, order, expected, cpu_time }));
             }
         }
@@ -70,11 +71,11 @@ impl<'a> Judge<'a> {
     fn outcome(&self, order: &[usize]) -> Result<Outcome> {
         let tensor = in_fork(|| {
             self.run(order);
-            Ok(self.first_difference()?.unwrap_or(usize::MAX))
+            self.first_difference()
         })?;
         Ok(match tensor {
-            Some(usize::MAX) => Outcome::Same,
-            Some(tensor) => Outcome::Differs { tensor },
+            Some(None) => Outcome::Same,
+            Some(Some(tensor)) => Outcome::Differs { tensor },
             None => Outcome::Died,
         })
     }

@@ -17,48 +17,12 @@ use rustc_hash::FxHashMap;
 use super::fork::{Fork, in_fork, timed};
 use super::pages::{Notice, Tracker, Watch};
 use super::replay::Judge;
-use super::subject::Subject;
-use super::sweep::{self, Footprints, Probe, Sweep};
+use super::subject::{Conflict, Subject};
+use super::sweep::{Event, Footprints, Probe, Sweep};
 use crate::{Error, Result};
 
 /// How often a sweep that has died in a probe is started again.
 const MOST_RESTARTS: usize = 16;
-
-/// What `task` does depends on the byte at `offset` in the slab, which `writer` changes.
-#[derive(Clone, Copy)]
-pub(super) struct Conflict {
-    pub(super) task: usize,
-    pub(super) writer: usize,
-    pub(super) offset: usize,
-    /// Whether `task` changes that byte too.
-    pub(super) both_write: bool,
-}
-
-/// A [`Conflict`] in a pipe.
-pub(super) type Words = [usize; 4];
-
-impl From<Conflict> for Words {
-    fn from(Conflict { task, writer, offset, both_write }: Conflict) -> Self {
-        [task, writer, offset, both_write.into()]
-    }
-}
-
-impl From<Words> for Conflict {
-    fn from([task, writer, offset, both_write]: Words) -> Self {
-        Self { task, writer, offset, both_write: both_write != 0 }
-    }
-}
-
-pub(super) enum Event {
-    /// This order has not given the reference's result.
-    WrongOrder(Vec<usize>),
-    Suspect(Conflict),
-    /// Some suspects are left out, as many like them have been harmless.
-    Skipped,
-    /// The kernels have not done the same twice, so the scan cannot go on.
-    Unrepeatable,
-    End,
-}
 
 pub(super) struct Scan<'a> {
     subject: &'a Subject,
@@ -114,12 +78,8 @@ impl<'a> Scan<'a> {
                     Sweep::new(subject, written, footprints, fragile, probing, sender)?.run()
                 })?),
             };
-            if let Some(words) = fork.receive::<usize>() {
-                return Ok(match words[..] {
-                    [a, b, c, d] => Event::Suspect([a, b, c, d].into()),
-                    [sweep::SKIPPED] => Event::Skipped,
-                    _ => Event::End,
-                });
+            if let Some(event) = fork.receive() {
+                return Ok(event);
             }
             self.sweep = None;
             match probing.swap(0, Relaxed).checked_sub(1) {
@@ -143,16 +103,13 @@ fn shared_word() -> std::io::Result<MmapMut> {
 
 /// The pages that any task writes. `None` unless the pass has the reference's result.
 fn find_written(subject: &Subject, judge: &Judge<'_>) -> Result<Option<Vec<usize>>> {
-    let mut fork = Fork::start(|sender| {
+    let written = in_fork(|| {
         let watch = Watch::start(subject.slab(), None)?;
         judge.run(&subject.dag.depth_first);
         let written = watch.open_pages();
-        if judge.first_difference()?.is_none() {
-            sender.send(&written);
-        }
-        Ok(())
-    })?;
-    Ok(fork.receive())
+        Ok(judge.first_difference()?.is_none().then_some(written))
+    });
+    Ok(written?.flatten())
 }
 
 /// Who has touched a page since it last changed.
@@ -165,7 +122,7 @@ struct History {
 
 /// `None` if the pass dies.
 fn find_footprints(subject: &Subject, written: &[usize]) -> Result<Option<Footprints>> {
-    let mut fork = Fork::start(|sender| {
+    in_fork(|| {
         let mut tracker = Tracker::new(Watch::start(subject.slab(), Some(written))?)?;
         let (mut ancestors, mut touches) = (subject.dag.ancestors(), Vec::new());
         let mut histories = FxHashMap::<usize, History>::default();
@@ -187,13 +144,9 @@ fn find_footprints(subject: &Subject, written: &[usize]) -> Result<Option<Footpr
             }
         }
         touches.retain(|[_, page]| histories[page].is_shared);
-        sender.send(&touches);
-        Ok(())
-    })?;
-    Ok(fork.receive::<[usize; 2]>().map(|touches| {
         let by_task = touches.chunk_by(|a, b| a[0] == b[0]);
-        by_task.map(|all| (all[0][0], all.iter().map(|[_, page]| *page).collect())).collect()
-    }))
+        Ok(by_task.map(|all| (all[0][0], all.iter().map(|[_, page]| *page).collect())).collect())
+    })
 }
 
 /// The byte through which two tasks affect each other when they follow `prefix`. `None` if it is
@@ -217,12 +170,15 @@ pub(super) fn find_conflict(
             let (own, usual) = timed(|| tracker.measure(|| subject.run(&[task])));
             let mut probe = Probe { subject, tracker: &mut tracker, task, usual };
             let offset = probe.first_relevant(&change)?;
-            let conflict =
-                |offset| Conflict { task, writer, offset, both_write: own.covers(offset) };
-            Ok(offset.map_or([usize::MAX; 4], |offset| conflict(offset).into()))
+            Ok(offset.map(|offset| Conflict {
+                task,
+                writer,
+                offset,
+                both_write: own.covers(offset),
+            }))
         })?;
-        if let Some(words) = found.filter(|words| words[0] != usize::MAX) {
-            return Ok(Some(words.into()));
+        if let Some(conflict) = found.flatten() {
+            return Ok(Some(conflict));
         }
     }
     Ok(None)

@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{ptr, slice};
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::super::Program;
 use super::super::memory::{Buffer, Memory, Slab};
 use super::super::orchestration::{Orchestration, Transfer, span};
 use super::dag::Dag;
-use super::scan::Conflict;
+
 use crate::chip::activity::Doing;
 use crate::chip::job::Invocation;
 use crate::chip::{ActivityWriter, ArgList, ChipArgs, ContinuousTensor, DataType};
@@ -31,6 +32,16 @@ impl Tolerance {
         let (relative, absolute) = text.split_once(' ')?;
         Some(Self { relative: relative.parse().ok()?, absolute: absolute.parse().ok()? })
     }
+}
+
+/// What `task` does depends on the byte at `offset` in the slab, which `writer` changes.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Conflict {
+    pub(super) task: usize,
+    pub(super) writer: usize,
+    pub(super) offset: usize,
+    /// Whether `task` changes that byte too.
+    pub(super) both_write: bool,
 }
 
 /// A tensor that may hold a result.

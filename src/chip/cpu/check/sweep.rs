@@ -16,14 +16,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 
 use super::bisect;
 use super::dag::Cone;
 use super::fork::{Sender, bounded, in_fork, timed};
 use super::pages::{Change, Notice, Tracker, Watch};
-use super::scan::{Conflict, Words};
+
 use super::shadow::Shadow;
-use super::subject::Subject;
+use super::subject::{Conflict, Subject};
 use crate::Result;
 
 /// The most bytes of changes that are kept for going backwards. Earlier ones are dropped, and made
@@ -34,8 +35,18 @@ const MOST_LOGGED: usize = 1 << 30;
 const MOST_PER_BUFFER: usize = 8;
 const MOST_PER_KERNELS: usize = 32;
 
-/// Sent alone, it stands for [`Event::Skipped`](super::scan::Event::Skipped).
-pub(super) const SKIPPED: usize = 1;
+/// What a scan finds.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Event {
+    /// This order has not given the reference's result.
+    WrongOrder(Vec<usize>),
+    Suspect(Conflict),
+    /// Some suspects are left out, as many like them have been harmless.
+    Skipped,
+    /// The kernels have not done the same twice, so the scan cannot go on.
+    Unrepeatable,
+    End,
+}
 
 /// The shared pages of each task that has some.
 pub(super) type Footprints = FxHashMap<usize, Vec<usize>>;
@@ -133,7 +144,7 @@ impl<'a> Sweep<'a> {
         Ok(Self { subject, footprints, fragile, probing, sender, tracker, quota: Quota::default() })
     }
 
-    /// Sends each suspect, and at the end an empty message.
+    /// Sends each suspect, and at last [`Event::End`].
     pub(super) fn run(mut self) -> Result<()> {
         let (dag, footprints) = (&self.subject.dag, self.footprints);
         let order = &dag.depth_first[..];
@@ -173,7 +184,7 @@ impl<'a> Sweep<'a> {
                 log.push(step);
             }
         }
-        self.sender.send::<usize>(&[]);
+        self.sender.send(&Event::End);
         Ok(())
     }
 
@@ -210,14 +221,14 @@ impl<'a> Sweep<'a> {
             let writer = shadow.writer(offset);
             if relevant.is_some() {
                 let both_write = step.change.covers(offset);
-                self.sender.send(&Words::from(Conflict { task, writer, offset, both_write }));
+                self.sender.send(&Event::Suspect(Conflict { task, writer, offset, both_write }));
             } else if self.fragile.contains(&task) {
                 break;
             }
             let base = subject.slab().start;
             let buffer = subject.extent(base + offset);
             if self.quota.count(kernels(writer), buffer.start - base..buffer.end - base) {
-                self.sender.send(&[SKIPPED]);
+                self.sender.send(&Event::Skipped);
             }
             // If this pair is harmless, it must not hide another.
             shadow.leave_out(&mut flips, &(0..usize::MAX), |other| other == writer);
