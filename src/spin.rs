@@ -121,6 +121,18 @@ impl Backoff {
     }
 }
 
+/// Polls, with a [`Backoff`], until it `is_done`. False if `deadline` came first.
+pub(crate) fn poll_until(deadline: u64, mut is_done: impl FnMut() -> bool) -> bool {
+    let mut backoff = Backoff::default();
+    while !is_done() {
+        if clock::now() >= deadline {
+            return false;
+        }
+        backoff.pause();
+    }
+    true
+}
+
 /// Detects a *stream*: many submits with no wait between them. An executor serves a stream for
 /// throughput and not for latency. It is only a hint, so callers that race may lose a count.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::link::{Channel, Link, Outgoing};
 use crate::error::error;
 use crate::mpi::{Done, Operation, Port, Session};
-use crate::spin::Backoff;
+
 use crate::{Result, clock};
 
 const MESSAGE_BYTES: usize = 1 << 18;
@@ -17,7 +17,7 @@ const MESSAGE_BYTES: usize = 1 << 18;
 /// further on. No version changes these messages, as versions are compared only later.
 pub(super) fn all_have(session: &Arc<Session>, value: u64, limit: Duration) -> Result<bool> {
     let (mut port, (rank, size)) = (Port::new(session)?, (session.rank, session.size));
-    let (deadline, mut ended) = (clock::now().saturating_add(clock::nanos(limit)), Vec::new());
+    let deadline = clock::after(limit);
     // Two pairs, the one to send and the one received: a value, and whether any other has been
     // seen. On an error they are leaked, since MPI may still use them.
     let mut words = ManuallyDrop::new(Box::new([[value, 0]; 2]));
@@ -30,18 +30,10 @@ pub(super) fn all_have(session: &Arc<Session>, value: u64, limit: Duration) -> R
             // SAFETY: the words are left alone until both requests have ended, or for ever.
             unsafe { port.post(operation, peer, 0, bytemuck::bytes_of_mut(words), 0) }?;
         }
-        let mut backoff = Backoff::default();
-        while port.poll(&mut ended).map(|()| ended.len() < 2)? {
-            if clock::now() >= deadline {
-                session.abandon();
-                return Err(error!(
-                    Timeout,
-                    "rank {} did not answer (`init_timeout_ms`)", peers[1].1
-                ));
-            }
-            backoff.pause();
+        if !port.wait_for(2, deadline)? {
+            session.abandon();
+            return Err(error!(Timeout, "rank {} did not answer (`init_timeout_ms`)", peers[1].1));
         }
-        ended.clear();
         words[0][1] |= words[1][1] | (words[1][0] ^ value);
     }
     Ok(ManuallyDrop::into_inner(words)[0][1] == 0)

@@ -14,7 +14,7 @@ use super::rank_slot::{RankSlot, State};
 use super::{Comm, SharedMemory};
 use crate::error::error;
 use crate::os::status;
-use crate::spin::{Backoff, Spin, SpinBudget};
+use crate::spin::{Backoff, Spin, SpinBudget, poll_until};
 use crate::{Error, ErrorKind, Result, clock};
 
 /// About what a sleep and a wake-up cost. A spin offers its processor to others as it goes.
@@ -65,15 +65,6 @@ pub(super) fn decode(failure_text: &str) -> Error {
 
 pub(super) fn has_left(rank: usize, what: &dyn Display) -> Error {
     error!(WorkerDied, "rank {rank} has left without taking part in the {what}")
-}
-
-/// Polls, for peers that are about to finish without ringing a doorbell. They wait for nothing
-/// themselves, so it is brief.
-fn poll_while(is_busy: impl Fn() -> bool) {
-    let mut backoff = Backoff::default();
-    while is_busy() {
-        backoff.pause();
-    }
 }
 
 impl Comm {
@@ -199,14 +190,17 @@ impl Comm {
                 && slot.holder().0 == self.tag
         };
         let is_in_use = || self.peers().any(|rank| may_be_reading(self.slot(rank)));
-        poll_while(|| !self.is_task_stopped() && is_in_use());
+        // Peers that finish a call ring no doorbell. They wait for nothing, so this is brief.
+        poll_until(clock::NEVER, || self.is_task_stopped() || !is_in_use());
     }
 
     /// After a failure, waits until no other rank is using this one's buffers. A process may die in
     /// the middle of that, but the task is then stopped.
     pub(super) fn wait_for_peer_access(&self) {
         let are_threads = matches!(self.shared, SharedMemory::All);
-        poll_while(|| self.may_be_accessed() && (are_threads || !self.is_task_stopped()));
+        poll_until(clock::NEVER, || {
+            !self.may_be_accessed() || !are_threads && self.is_task_stopped()
+        });
     }
 
     /// A peer that has left or given up.

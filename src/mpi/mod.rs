@@ -11,7 +11,7 @@ use std::{env, ptr, slice};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::error::{error, loader_text};
-use crate::spin::Backoff;
+use crate::spin::poll_until;
 use crate::{Result, clock, os};
 pub(crate) use abi::launcher::{self, is_launched};
 
@@ -235,21 +235,19 @@ impl Session {
         let (rank, size) = (rank as u32, size as u32);
         let (is_kept, next_tag) = (AtomicBool::new(true), AtomicI32::new(0));
         let session = Self { table, raw, rank, size, is_kept, next_tag, largest_tag };
-        let deadline = clock::now().saturating_add(clock::nanos(limit));
-        let (mut is_ready, mut backoff) = (0, Backoff::default());
-        loop {
+        let (mut is_ready, mut tested) = (0, Ok(()));
+        let has_ended = poll_until(clock::after(limit), || {
             // SAFETY: the session is open.
-            unsafe { check((table.session_test)(raw, &mut is_ready)) }?;
-            if is_ready != 0 {
-                session.is_kept.store(false, Relaxed);
-                return Ok(Arc::new(session));
-            }
-            if clock::now() >= deadline {
-                let ms = limit.as_millis();
-                return Err(error!(Timeout, "not all {size} ranks had come after {ms} ms"));
-            }
-            backoff.pause();
+            tested = unsafe { check((table.session_test)(raw, &mut is_ready)) };
+            is_ready != 0 || tested.is_err()
+        });
+        if !has_ended {
+            let ms = limit.as_millis();
+            return Err(error!(Timeout, "not all {size} ranks had come after {ms} ms"));
         }
+        tested?;
+        session.is_kept.store(false, Relaxed);
+        Ok(Arc::new(session))
     }
 
     /// Gives the first of `count` tags that it has not given before. The tags below `count` are never
@@ -358,6 +356,16 @@ impl Port {
             }
         }
         Ok(())
+    }
+
+    /// Polls until `count` requests have ended. False if `deadline` came first.
+    pub(crate) fn wait_for(&mut self, count: usize, deadline: u64) -> Result<bool> {
+        let (mut ended, mut polled) = (Vec::new(), Ok(()));
+        let has_ended = poll_until(deadline, || {
+            polled = self.poll(&mut ended);
+            ended.len() >= count || polled.is_err()
+        });
+        polled.map(|()| has_ended)
     }
 
     /// Cancels the receives. False if MPI may still use the memory of a request.

@@ -15,6 +15,8 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr;
 
+use smallvec::SmallVec;
+
 use super::{Channel, Span, reserve};
 use crate::Result;
 use crate::collective::direct::share;
@@ -44,9 +46,6 @@ pub(super) struct Flat {
     /// For each rank, a buffer for what it sends and one for what it is sent. It has no length.
     memory: ManuallyDrop<Vec<u8>>,
     slice_bytes: usize,
-    /// The arguments of a reduction, kept to save their allocation.
-    sources: Vec<*const u8>,
-    targets: Vec<*mut u8>,
 }
 
 // SAFETY: the pointers mean something only during a call.
@@ -84,14 +83,8 @@ impl Context<'_> {
 
 impl Flat {
     pub(super) fn new(port: Port, ranks: usize) -> Result<Self> {
-        let mut flat = Self {
-            port,
-            messages: Vec::new(),
-            memory: ManuallyDrop::default(),
-            slice_bytes: SLICE_BYTES.min(CHUNK_BYTES / ranks).next_multiple_of(128),
-            sources: Vec::new(),
-            targets: Vec::new(),
-        };
+        let slice_bytes = SLICE_BYTES.min(CHUNK_BYTES / ranks).next_multiple_of(128);
+        let mut flat = Self { port, messages: Vec::new(), memory: Default::default(), slice_bytes };
         let bytes = 2 * ranks * flat.stride() + LINE_BYTES;
         reserve(&mut flat.memory, bytes)?;
         Ok(flat)
@@ -208,24 +201,29 @@ impl Flat {
         Ok(context.peers().all(|peer| self.header_of(peer) == context.header))
     }
 
-    /// Reduces these `bytes`, which the peers' messages have at `offset`, into `recv` and `targets`.
+    /// Reduces these `bytes`, which the peers' messages have at `offset`, into `recv` and into the
+    /// buffers for the `receivers`.
     ///
     /// # Safety
-    /// As for [`Flat::finish_all_reduce`], and the targets have room.
+    /// As for [`Flat::finish_all_reduce`], and the buffers have room.
     #[inline]
-    unsafe fn reduce(&mut self, context: &Context<'_>, offset: usize, bytes: Range<usize>) {
+    unsafe fn reduce(
+        &self,
+        context: &Context<'_>,
+        offset: usize,
+        bytes: Range<usize>,
+        receivers: impl Iterator<Item = usize>,
+    ) {
         let Collective { shape, send, recv, .. } = *context.call;
-        self.sources.clear();
-        for rank in 0..context.span.size() {
-            self.sources.push(match rank == context.span.rank {
-                true => send.wrapping_add(bytes.start),
-                false => self.buffer(rank, false).wrapping_add(offset),
-            });
-        }
-        self.targets.push(recv.wrapping_add(bytes.start));
+        let source = |rank| match rank == context.span.rank {
+            true => send.wrapping_add(bytes.start),
+            false => self.buffer(rank, false).wrapping_add(offset),
+        };
+        let sources: SmallVec<[_; 16]> = (0..context.span.size()).map(source).collect();
+        let mut targets: SmallVec<[_; 16]> = receivers.map(|it| self.buffer(it, true)).collect();
+        targets.push(recv.wrapping_add(bytes.start));
         // SAFETY: by the contract.
-        unsafe { reduce((shape.element, shape.op), &self.sources, &self.targets, bytes.len()) };
-        self.targets.clear();
+        unsafe { reduce((shape.element, shape.op), &sources, &targets, bytes.len()) };
     }
 
     /// The rest of an all-reduce.
@@ -239,16 +237,15 @@ impl Flat {
         // SAFETY: by the contract; all ranks cut the data alike.
         unsafe {
             if self.is_small(context) {
-                self.reduce(context, 0, 0..context.bytes());
+                self.reduce(context, 0, 0..context.bytes(), 0..0);
                 return Ok(());
             }
             for index in 0..context.bytes().div_ceil(context.span.size() * self.slice_bytes) {
                 let own = slice(index, rank);
-                for peer in context.peers() {
-                    self.targets.push(self.buffer(peer, true));
-                }
+
                 // The inputs follow the results of the chunk before, whose slices were all full.
-                self.reduce(context, if index == 0 { 0 } else { self.slice_bytes }, own.clone());
+                let offset = if index == 0 { 0 } else { slice_bytes };
+                self.reduce(context, offset, own.clone(), context.peers());
                 self.round(context, own.len(), |peer| slice(index + 1, peer))?;
                 for peer in context.peers() {
                     let result = slice(index, peer);

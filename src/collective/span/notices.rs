@@ -21,7 +21,7 @@ use crate::collective::rank_slot::TEXT_BYTES;
 use crate::collective::refusal::bad_exchange;
 use crate::collective::waiting::{decode, default_timeout, encode, has_left};
 use crate::mpi::{self, Done, Operation, Port, Session};
-use crate::spin::Backoff;
+use crate::spin::poll_until;
 use crate::{Error, Result, clock};
 
 /// How long a rank waits for its notices to be sent. MPI may need further calls to send them.
@@ -127,12 +127,10 @@ fn before_finalising() {
     open.retain(|notices| {
         notices.state.try_lock().map(|mut it| notices.send(&mut it, LEFT, "")).is_ok()
     });
-    let deadline = clock::after(default_timeout());
-    let mut backoff = Backoff::default();
-    while !open.is_empty() && clock::now() < deadline {
+    poll_until(clock::after(default_timeout()), || {
         sweep(&mut open);
-        backoff.pause();
-    }
+        open.is_empty()
+    });
 }
 
 impl Notices {
@@ -218,10 +216,9 @@ impl Notices {
                 unsafe { state.port.post(Operation::Send, to.process, tag, notice.bytes(), SENT) };
             state.sending += usize::from(posted.is_ok());
         }
-        let (deadline, mut backoff) = (clock::after(SEND_LIMIT), Backoff::default());
-        while self.progress(state).is_ok() && state.sending != 0 && clock::now() < deadline {
-            backoff.pause();
-        }
+        poll_until(clock::after(SEND_LIMIT), || {
+            self.progress(state).is_err() || state.sending == 0
+        });
     }
 
     /// After a failure, a message may lie unreceived in the MPI communicator.

@@ -16,7 +16,7 @@ use crate::collective::rendezvous::{self, check_join_args};
 use crate::collective::waiting::default_timeout;
 use crate::error::{ensure, error};
 use crate::mpi::{Operation, Port, Session, launcher};
-use crate::spin::Backoff;
+
 use crate::sync::Mutex;
 use crate::{Result, clock};
 
@@ -52,13 +52,9 @@ fn gather_table(
             // SAFETY: the table is left alone until the requests have ended, or for ever.
             unsafe { port.post(operation, processes[peer], 0, data, 0) }?;
         }
-        let (mut ended, mut backoff) = (Vec::new(), Backoff::default());
-        while port.poll(&mut ended).map(|()| ended.len() < peers.len())? {
-            if clock::now() >= deadline {
-                let ms = limit.as_millis();
-                return Err(error!(Timeout, "not all {count} ranks had answered after {ms} ms"));
-            }
-            backoff.pause();
+        if !port.wait_for(peers.len(), deadline)? {
+            let ms = limit.as_millis();
+            return Err(error!(Timeout, "not all {count} ranks had answered after {ms} ms"));
         }
     }
     Ok(ManuallyDrop::into_inner(table))
