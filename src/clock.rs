@@ -27,6 +27,11 @@ pub(crate) fn coarse() -> u64 {
     read(libc::CLOCK_MONOTONIC_COARSE)
 }
 
+/// The nanoseconds of CPU time that this process has used.
+pub(crate) fn cpu_time() -> u64 {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
 /// [`coarse`] in milliseconds, which wrap around.
 #[inline]
 pub(crate) fn coarse_ms() -> u32 {

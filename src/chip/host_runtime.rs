@@ -1,6 +1,6 @@
 //! A PTO host runtime, loaded into this process.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{OsStr, c_int, c_void};
 use std::path::Path;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
@@ -46,7 +46,7 @@ pub(super) fn too_new(place: &Path, evidence: &str) -> Error {
     )
 }
 
-fn open(path: &Path, flags: c_int) -> Result<Library> {
+fn open(path: &OsStr, flags: c_int) -> Result<Library> {
     // SAFETY: whoever names an install vouches for its libraries.
     unsafe { Library::open(Some(path), RTLD_NOW | flags) }.map_err(|cause| {
         error!(Unsupported, "dlopen of {} failed: {}", path.display(), loader_text(&cause))
@@ -71,7 +71,7 @@ impl HostRuntime {
         }
         let newer: Result<*const c_void> = function!("simpler_init");
         let run_runtime = function!("run_runtime").map_err(|lacking| match newer {
-            Ok(_) => too_new(&files.host, "it exports simpler_init"),
+            Ok(_) => too_new(files.host.as_ref(), "it exports simpler_init"),
             Err(_) => lacking,
         })?;
         let get_runtime_size: unsafe extern "C" fn() -> usize = function!("get_runtime_size")?;
@@ -84,8 +84,8 @@ impl HostRuntime {
             finalize_device: function!("finalize_device")?,
             state: MmapMut::map_anon(bytes.max(1))
                 .map_err(|why| Error::system(format_args!("map {bytes} bytes for PTO"), why))?,
-            aicpu: read(&files.aicpu)?,
-            aicore: read(&files.aicore)?,
+            aicpu: read(files.aicpu.as_ref())?,
+            aicore: read(files.aicore.as_ref())?,
             device_id: None,
             _library: library,
         })

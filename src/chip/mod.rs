@@ -90,12 +90,10 @@ impl Chip {
             Backend::Pto(runtime, loaded) => {
                 let copy = loaded.get(job.serial, || {
                     ChipCallable::read(job.callable)?.check_runnable()?;
-                    let words = job.callable.chunks(16).map(|chunk| {
-                        let mut word = [0; 16];
-                        word[..chunk.len()].copy_from_slice(chunk);
-                        u128::from_ne_bytes(word)
-                    });
-                    Ok(words.collect())
+                    let mut aligned = vec![0; job.callable.len().div_ceil(16)];
+                    bytemuck::cast_slice_mut(&mut aligned)[..job.callable.len()]
+                        .copy_from_slice(job.callable);
+                    Ok(aligned)
                 })?;
                 activity.during(0, activity::Doing::HostRuntime, || runtime.run(copy, &job))
             }

@@ -14,34 +14,17 @@ const ROOT_VARIABLE: &str = "DISTWORKER_PTO_ROOT";
 /// The runtime whose callables platform `cpu` can run.
 const HOST_BUILD_GRAPH: &str = "host_build_graph";
 
-/// A PTO host runtime, file by file.
+/// A PTO host runtime, file by file. These are no `PathBuf`s, since serde refuses one that is not UTF-8.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "OsStrings", into = "OsStrings")]
 pub struct PtoFiles {
     /// `libhost_runtime.so`.
-    pub host: PathBuf,
+    pub host: OsString,
     /// `libaicpu_kernel.so`.
-    pub aicpu: PathBuf,
+    pub aicpu: OsString,
     /// `libaicore_kernel.so`, or on hardware `aicore_kernel.o`.
-    pub aicore: PathBuf,
+    pub aicore: OsString,
     /// `libcpu_sim_context.so`, for a simulator.
-    pub sim_context: Option<PathBuf>,
-}
-
-/// [`PtoFiles`] for serde, which refuses a `PathBuf` that is not UTF-8.
-type OsStrings = ([OsString; 3], Option<OsString>);
-
-impl From<PtoFiles> for OsStrings {
-    fn from(PtoFiles { host, aicpu, aicore, sim_context }: PtoFiles) -> Self {
-        ([host, aicpu, aicore].map(Into::into), sim_context.map(Into::into))
-    }
-}
-
-impl From<OsStrings> for PtoFiles {
-    fn from((files, sim_context): OsStrings) -> Self {
-        let [host, aicpu, aicore] = files.map(Into::into);
-        Self { host, aicpu, aicore, sim_context: sim_context.map(Into::into) }
-    }
+    pub sim_context: Option<OsString>,
 }
 
 /// How to make a chip.
@@ -166,11 +149,12 @@ impl Platform<'_> {
         let base = root.as_deref().unwrap_or(Path::new("ROOT"));
         let base = base.join("build/lib").join(architecture.name).join(variant);
         let aicore = if is_simulated { "libaicore_kernel.so" } else { "aicore_kernel.o" };
+        let file = |name| base.join(runtime).join(name).into();
         let files = PtoFiles {
-            host: base.join(runtime).join("libhost_runtime.so"),
-            aicpu: base.join(runtime).join("libaicpu_kernel.so"),
-            aicore: base.join(runtime).join(aicore),
-            sim_context: is_simulated.then(|| base.join("libcpu_sim_context.so")),
+            host: file("libhost_runtime.so"),
+            aicpu: file("libaicpu_kernel.so"),
+            aicore: file(aicore),
+            sim_context: is_simulated.then(|| base.join("libcpu_sim_context.so").into()),
         };
         let Some(root) = root else {
             return Err(error!(
@@ -181,7 +165,10 @@ impl Platform<'_> {
             ));
         };
         let all = [&files.host, &files.aicpu, &files.aicore].into_iter().chain(&files.sim_context);
-        let missing = all.filter(|file| !file.is_file()).map(|file| file.display().to_string());
+        let missing = all
+            .map(Path::new)
+            .filter(|file| !file.is_file())
+            .map(|file| file.display().to_string());
         let missing = missing.collect::<Vec<_>>().join(", ");
         if missing.is_empty() {
             return Ok(Recipe::Pto(files));

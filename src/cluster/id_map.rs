@@ -5,7 +5,7 @@
 use crate::graph::Table;
 
 pub(super) struct IdMap<T> {
-    /// By slot. A slot's next id is not given before key last has been removed.
+    /// By slot. A slot's next id is not given before its last has been removed.
     entries: Vec<Option<(u64, T)>>,
     len: usize,
 }

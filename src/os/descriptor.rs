@@ -12,10 +12,13 @@
 use std::cell::Cell;
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use crate::error::{Error, Result};
 
@@ -58,17 +61,15 @@ impl Registry {
     }
 
     fn adopt(&mut self, mut fd: OwnedFd) -> io::Result<Descriptor> {
-        // SAFETY: `fd` is open, and a duplicate has no other owner.
-        unsafe {
-            // A host that closed its standard streams may still write to their numbers.
-            if fd.as_raw_fd() < 3 {
-                match libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD_CLOEXEC, 3) {
-                    -1 => return Err(too_many_if_invalid(io::Error::last_os_error())),
-                    moved => fd = OwnedFd::from_raw_fd(moved),
-                }
-            }
-            libc::fcntl(fd.as_raw_fd(), libc::F_SETFD, libc::FD_CLOEXEC);
+        // A host that closed its standard streams may still write to their numbers.
+        if fd.as_raw_fd() < 3 {
+            // The copy gets a number from 3 on. A limit below that is reported as a bad argument.
+            fd = fd.try_clone().map_err(|cause| match cause.raw_os_error() {
+                Some(libc::EINVAL) => Errno::EMFILE.into(),
+                _ => cause,
+            })?;
         }
+        let _ = fcntl(&fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC));
         let identity = Identity::of(fd.as_raw_fd())?;
         self.serial += 1;
         let fd = fd.into_raw_fd();
@@ -79,14 +80,6 @@ impl Registry {
     fn identity(&self, descriptor: &Descriptor) -> Option<Identity> {
         let &(serial, identity) = self.entries.get(&descriptor.fd)?;
         (serial == descriptor.serial).then_some(identity)
-    }
-}
-
-/// `F_DUPFD` reports a limit of three descriptors or fewer as a bad argument.
-fn too_many_if_invalid(error: io::Error) -> io::Error {
-    match error.raw_os_error() {
-        Some(libc::EINVAL) => io::Error::from_raw_os_error(libc::EMFILE),
-        _ => error,
     }
 }
 

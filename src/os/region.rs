@@ -1,15 +1,15 @@
 //! Shared memory with no name, at an address that every child can use too.
 
-use std::ffi::CString;
 use std::hash::BuildHasher;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::Resource;
 use rustc_hash::FxBuildHasher;
 
@@ -61,11 +61,8 @@ impl Region {
         let start = unsafe { map(start, len, file.as_ref().ok().map(Descriptor::raw)) };
         let start = start.map_err(fail)?;
         let addresses = start.expose_provenance()..start.addr() + len;
-        Ok(Self {
-            start,
-            len,
-            mapping: Arc::new(Mapping { addresses, file, _reservation: reservation }),
-        })
+        let mapping = Arc::new(Mapping { addresses, file, _reservation: reservation });
+        Ok(Self { start, len, mapping })
     }
 
     /// Whether the address space has room for `bytes` now.
@@ -199,16 +196,8 @@ fn create_file(name: &str, len: usize) -> Result<Descriptor> {
     if len as u64 > limit(Resource::RLIMIT_FSIZE) {
         return Err(sizing(io::Error::from_raw_os_error(libc::EFBIG)));
     }
-    let label = CString::new(format!("distworker {name}")).unwrap_or_default();
-    let file = Descriptor::open(&format!("create the {name} with memfd_create"), || {
-        // SAFETY: `label` is a C string, and a new descriptor has no other owner.
-        unsafe {
-            match libc::syscall(libc::SYS_memfd_create, label.as_ptr(), libc::MFD_CLOEXEC) {
-                -1 => Err(io::Error::last_os_error()),
-                fd => Ok(OwnedFd::from_raw_fd(fd as i32)),
-            }
-        }
-    })?;
+    let open = || Ok(memfd_create(&*format!("distworker {name}"), MFdFlags::MFD_CLOEXEC)?);
+    let file = Descriptor::open(&format!("create the {name} with memfd_create"), open)?;
     // SAFETY: the file is ours, and not mapped yet.
     match unsafe { libc::ftruncate(file.raw(), len as libc::off_t) } {
         0 => Ok(file),

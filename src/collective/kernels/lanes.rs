@@ -130,17 +130,17 @@ pub(super) struct Half;
 const REBIAS: u32 = (127 - 15) << 23;
 
 fn widen(half: u16) -> f32 {
-    let (record_pid, rest) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7FFF));
+    let (sign, rest) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7FFF));
     let magnitude = match rest {
         0x7C00.. => rest << 13 | 0x7F80_0000,
         0x0400.. => (rest << 13) + REBIAS,
         _ => (rest as f32 / 16_777_216.0).to_bits(),
     };
-    f32::from_bits(record_pid | magnitude)
+    f32::from_bits(sign | magnitude)
 }
 
 fn narrow(value: f32) -> u16 {
-    let (record_pid, rest) = (value.to_bits() >> 16 & 0x8000, value.abs().to_bits());
+    let (sign, rest) = (value.to_bits() >> 16 & 0x8000, value.abs().to_bits());
     let magnitude = match rest {
         0x7F80_0001.. => 0x7E00,
         0x4780_0000.. => 0x7C00,
@@ -148,7 +148,7 @@ fn narrow(value: f32) -> u16 {
         // The last place of 0.5 is the unit of a subnormal half, so the sum does the rounding.
         _ => (value.abs() + 0.5).to_bits() - 0.5f32.to_bits(),
     };
-    (record_pid | magnitude) as u16
+    (sign | magnitude) as u16
 }
 
 impl Lanes for Half {

@@ -6,8 +6,8 @@ use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{fs, mem, ptr};
 
-use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{Pid, setpgid};
 
 use super::stdio;
 use crate::error::{Error, Result};
@@ -40,30 +40,17 @@ pub(super) fn intercept_exit() {
     extern "C" fn leave(status: i32, _: *mut c_void) {
         exit(status)
     }
-    #[cfg(target_env = "gnu")]
-    {
-        unsafe extern "C" {
-            fn on_exit(handler: extern "C" fn(i32, *mut c_void), user: *mut c_void) -> i32;
-        }
-        // SAFETY: the handler is sound to run at any exit. The latest handler runs first.
-        unsafe { on_exit(leave, ptr::null_mut()) };
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(i32, *mut c_void), user: *mut c_void) -> i32;
     }
-    #[cfg(not(target_env = "gnu"))]
-    {
-        extern "C" fn leave_without_status() {
-            leave(1, ptr::null_mut())
-        }
-        // SAFETY: as above.
-        unsafe { libc::atexit(leave_without_status) };
-    }
+    // SAFETY: the handler is sound to run at any exit. The latest handler runs first.
+    unsafe { on_exit(leave, ptr::null_mut()) };
 }
 
 /// Takes a name and a process group of its own, so that Ctrl-C reaches the host alone.
 pub(super) fn enter_own_group(name: &str) -> Result<()> {
     let _ = nix::sys::prctl::set_name(&CString::new(name).unwrap_or_default());
-    // SAFETY: the call touches no memory.
-    let outcome = Errno::result(unsafe { libc::setpgid(0, 0) });
-    outcome.map(drop).map_err(|cause| Error::system("make a process group", cause))
+    setpgid(Pid::this(), Pid::this()).map_err(|cause| Error::system("make a process group", cause))
 }
 
 /// `handler` is `SIG_DFL`, `SIG_IGN` or [`wake_only`].

@@ -9,8 +9,11 @@
 //! libgomp that many Python wheels carry are too old to have it. The runtimes of LLVM and Intel
 //! need nothing, as they have fork handlers.
 
-use std::ffi::{CStr, CString, c_int, c_void};
-use std::{mem, ptr, slice};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::{ptr, slice};
+
+use libloading::os::unix::{Library, RTLD_LAZY};
 
 use crate::os::library;
 
@@ -40,7 +43,7 @@ struct Storage {
 
 /// One copy of libgomp, which stays loaded while this lives.
 pub(super) struct Runtime {
-    handle: *mut c_void,
+    _library: Library,
     storage: Storage,
     /// The calling thread's copy of the storage.
     memory: *mut u8,
@@ -74,6 +77,22 @@ pub(super) fn runtimes() -> Vec<Runtime> {
     all.into_iter().filter(|it| !it.library.is_empty()).filter_map(Runtime::open).collect()
 }
 
+impl Storage {
+    /// The function `name`, if its `library` defines it and not merely one that it depends on.
+    ///
+    /// # Safety
+    /// The function is an `F`.
+    unsafe fn find<F: Copy>(&self, library: &Library, name: &CStr) -> Option<F> {
+        // SAFETY: by the contract. The loader's strings live as long as their library.
+        unsafe {
+            let symbol = library.get::<F>(name).ok()?;
+            let function = *symbol;
+            let owner = CStr::from_ptr(library::look_up(symbol.as_raw_ptr())?.dli_fname);
+            (owner == &*self.library).then_some(function)
+        }
+    }
+}
+
 impl Runtime {
     /// `None` if the library of `storage` is not libgomp.
     fn open(storage: Storage) -> Option<Self> {
@@ -81,41 +100,28 @@ impl Runtime {
             /// The ELF ABI's way to a module's storage. It takes the module and an offset.
             fn __tls_get_addr(index: *const [usize; 2]) -> *mut u8;
         }
-        // SAFETY: nothing is loaded, and the name is a C string.
-        let handle =
-            unsafe { libc::dlopen(storage.library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-        let handle = ptr::NonNull::new(handle)?.as_ptr();
-        let mut runtime =
-            Self { handle, storage, memory: ptr::null_mut(), settings: Vec::new(), schedule: None };
-        if runtime.find(c"GOMP_parallel_start").is_none() || runtime.find(c"__kmpc_end").is_some() {
-            return None;
-        }
-        // SAFETY: the module is loaded, and the functions have the types that OpenMP gives them.
+        let name = OsStr::from_bytes(storage.library.to_bytes());
+        // SAFETY: nothing is loaded. The functions have the types that OpenMP gives them.
         unsafe {
-            runtime.memory = __tls_get_addr(&[runtime.storage.module, 0]);
-            for [get, set] in SETTINGS {
-                if let Some((get, set)) = runtime.find(get).zip(runtime.find(set)) {
-                    let value = mem::transmute::<*mut c_void, Getter>(get)();
-                    runtime.settings.push((mem::transmute::<*mut c_void, Setter>(set), value));
-                }
+            let library = Library::open(Some(name), RTLD_LAZY | libc::RTLD_NOLOAD).ok()?;
+            let defines = |function| storage.find::<*const c_void>(&library, function).is_some();
+            if !defines(c"GOMP_parallel_start") || defines(c"__kmpc_end") {
+                return None;
             }
-            let schedule = runtime.find(c"omp_get_schedule").zip(runtime.find(c"omp_set_schedule"));
-            runtime.schedule = schedule.map(|(get, set)| {
-                let (mut kind, mut chunk) = (0, 0);
-                mem::transmute::<*mut c_void, ScheduleGetter>(get)(&mut kind, &mut chunk);
-                (mem::transmute::<*mut c_void, ScheduleSetter>(set), kind, chunk)
-            });
+            let memory = __tls_get_addr(&[storage.module, 0]);
+            let setting = |[get, set]: [&CStr; 2]| {
+                Some((storage.find(&library, set)?, storage.find::<Getter>(&library, get)?()))
+            };
+            let settings = SETTINGS.into_iter().filter_map(setting).collect();
+            let get = storage.find::<ScheduleGetter>(&library, c"omp_get_schedule");
+            let schedule =
+                get.zip(storage.find(&library, c"omp_set_schedule")).map(|(get, set)| {
+                    let (mut kind, mut chunk) = (0, 0);
+                    get(&mut kind, &mut chunk);
+                    (set, kind, chunk)
+                });
+            Some(Self { _library: library, storage, memory, settings, schedule })
         }
-        Some(runtime)
-    }
-
-    /// The function `name`, if this library defines it and not merely one that it depends on.
-    fn find(&self, name: &CStr) -> Option<*mut c_void> {
-        // SAFETY: the handle is open, and the name is a C string.
-        let address = unsafe { libc::dlsym(self.handle, name.as_ptr()) };
-        let owner = library::look_up(address)?.dli_fname;
-        // SAFETY: the loader's strings live as long as their library.
-        (unsafe { CStr::from_ptr(owner) } == &*self.storage.library).then_some(address)
     }
 
     /// Makes the runtime forget the threads that were left behind in a fork. Its settings stay.
@@ -133,12 +139,5 @@ impl Runtime {
             self.settings.iter().for_each(|&(set, value)| set(value));
             self.schedule.inspect(|&(set, kind, chunk)| set(kind, chunk));
         }
-    }
-}
-
-impl Drop for Runtime {
-    fn drop(&mut self) {
-        // SAFETY: the handle is ours.
-        unsafe { libc::dlclose(self.handle) };
     }
 }

@@ -1,12 +1,15 @@
 //! Both sides of starting the fork server as the program `distworker-child`.
 
-use std::ffi::{CString, OsString, c_char};
+use std::ffi::{CString, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::{env, mem, ptr};
+use std::{env, mem};
+
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
+use nix::sys::signal::SigSet;
 
 use super::plan::{Plan, ServerConfig};
 use super::wire::{self, Incarnation, Kind, Message, Received};
@@ -73,39 +76,25 @@ pub(super) fn send_manifest(
 
 /// Runs `program` in a process group of its own, with `socket` open and signals blocked.
 pub(super) fn spawn(program: &Path, arguments: &[OsString], socket: &Descriptor) -> Result<i32> {
-    unsafe extern "C" {
-        static environ: *const *mut c_char;
-    }
-    let fail = |cause| Error::system(format_args!("run {}", program.display()), cause);
     // Older C libraries leave close-on-exec set if the two numbers are the same.
     let number = if socket.raw() == 3 { 4 } else { 3 };
-    let (version, digits) = (version(), number.to_string());
-    let words = [program.as_os_str()].into_iter().chain(arguments.iter().map(AsRef::as_ref));
-    let words = words.chain([FLAG.as_ref(), version.as_ref(), digits.as_ref()]);
-    let words = words.map(|word| Ok(CString::new(word.as_bytes())?));
-    let words = words.collect::<io::Result<Vec<_>>>().map_err(fail)?;
-    let argv: Vec<_> =
-        words.iter().map(|it| it.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect();
-    let mut pid = 0;
-    // SAFETY: each object is set up before its use and destroyed after; `argv` ends with null.
-    let code = unsafe {
-        let (mut actions, mut attributes, mut all) = (mem::zeroed(), mem::zeroed(), mem::zeroed());
-        libc::posix_spawn_file_actions_init(&mut actions);
-        libc::posix_spawnattr_init(&mut attributes);
-        libc::sigfillset(&mut all);
-        libc::posix_spawnattr_setsigmask(&mut attributes, &all);
-        let flags = libc::POSIX_SPAWN_SETPGROUP | libc::POSIX_SPAWN_SETSIGMASK;
-        libc::posix_spawnattr_setflags(&mut attributes, flags as _);
-        let mut code = libc::posix_spawn_file_actions_adddup2(&mut actions, socket.raw(), number);
-        if code == 0 {
-            code =
-                libc::posix_spawn(&mut pid, argv[0], &actions, &attributes, argv.as_ptr(), environ);
-        }
-        libc::posix_spawnattr_destroy(&mut attributes);
-        libc::posix_spawn_file_actions_destroy(&mut actions);
-        code
+    let own = [FLAG.into(), version().into(), number.to_string().into()];
+    let words = [&[program.into()], arguments, &own].concat();
+    let variables = env::vars_os().map(|(name, value)| [name, value].join("=".as_ref()));
+    let c_string = |text: OsString| CString::new(text.into_vec());
+    let start = || -> io::Result<i32> {
+        let argv = words.into_iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
+        let envp = variables.map(c_string).collect::<Result<Vec<_>, _>>()?;
+        let (mut actions, mut attributes) =
+            (PosixSpawnFileActions::init()?, PosixSpawnAttr::init()?);
+        actions.add_dup2(socket.raw(), number)?;
+        attributes.set_sigmask(&SigSet::all())?;
+        attributes.set_flags(
+            PosixSpawnFlags::POSIX_SPAWN_SETPGROUP | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK,
+        )?;
+        Ok(posix_spawn(program, &actions, &attributes, &argv, &envp)?.as_raw())
     };
-    if code == 0 { Ok(pid) } else { Err(fail(io::Error::from_raw_os_error(code))) }
+    start().map_err(|cause| Error::system(format_args!("run {}", program.display()), cause))
 }
 
 /// The main function of `distworker-child`.

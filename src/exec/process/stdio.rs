@@ -9,11 +9,6 @@ pub(super) fn flush() {
     each_unwritten(|stream| unsafe {
         libc::fflush(stream);
     });
-    #[cfg(not(target_env = "gnu"))]
-    // SAFETY: null means every stream.
-    unsafe {
-        libc::fflush(std::ptr::null_mut());
-    }
 }
 
 /// In a new process: drops what the host buffered since its [`flush`], and will write itself.
@@ -25,7 +20,7 @@ pub(super) fn forget() {
     each_unwritten(|stream| unsafe { __fpurge(stream) });
 }
 
-#[cfg(target_env = "gnu")]
+/// Uses glibc's list of the open streams.
 fn each_unwritten(action: impl Fn(*mut libc::FILE)) {
     use std::ffi::c_void;
     unsafe extern "C" {
@@ -56,7 +51,3 @@ fn each_unwritten(action: impl Fn(*mut libc::FILE)) {
         _IO_list_unlock();
     }
 }
-
-/// Other C libraries do not list their streams.
-#[cfg(not(target_env = "gnu"))]
-fn each_unwritten(_action: impl Fn(*mut libc::FILE)) {}
