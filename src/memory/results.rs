@@ -303,7 +303,7 @@ impl TaskResult {
         TaskId(self.0.task.load(Acquire))
     }
 
-    /// Records the outcome of its task. What the function returned is freed, unless `keep` is true.
+    /// Records the outcome of its task. What the function returned is freed, unless `keeps_result`.
     pub(crate) fn end(&self, outcome: TaskOutcome<'_>, upstream: Option<&ResultFailure>) {
         self.0.end(outcome, upstream);
     }
