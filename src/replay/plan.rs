@@ -111,9 +111,11 @@ impl Plan {
             footprint.as_args().iter().copied().partition(|arg| is_placeholder(arg.ptr.addr()));
         let fixed = |writes| {
             let wanted = fixed_uses.iter().filter(move |arg| arg.writes() == writes);
-            TileIndex::new(wanted.filter_map(Tile::of))
+            // Only arguments are looked up in it.
+            TileIndex::new(wanted.filter(|_| !outline.arguments.is_empty()).filter_map(Tile::of))
         };
-        let count = outline.arguments.len();
+        let (fixed_reads, fixed_writes, count) =
+            (fixed(false), fixed(true), outline.arguments.len());
         let mut plan = Self {
             outline,
             scratch,
@@ -122,8 +124,8 @@ impl Plan {
             is_written: vec![false; count],
             bound_uses: ArgList::default(),
             bound_to: Vec::new(),
-            fixed_reads: fixed(false),
-            fixed_writes: fixed(true),
+            fixed_reads,
+            fixed_writes,
             fixed_uses,
         };
         for arg in bound.iter() {

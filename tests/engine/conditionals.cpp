@@ -1,4 +1,8 @@
 // Branches and loops that a graph's data decides.
+#include <sys/mman.h>
+
+#include <string>
+
 #include "common.hpp"
 #include "graphs.hpp"
 
@@ -155,6 +159,27 @@ TYPED_CASE(a_captured_launch_and_one_on_overlapping_buffers_keep_their_loops) {
     launch(outer, {inout(x), out(x + 1)}), launch(outer, {inout(x + 2), out(x + 2)});
     CHECK_OK(w.drain());
     CHECK(x[0] == 1 && x[1] == 3 && x[2] == 4);
+}
+
+CASE(a_trace_has_each_round_of_a_loop) {
+    Worker w(Config(2), UNSTARTED);
+    const int32_t step = w.add("step", [](Call call) { return --*arg(call), 0; });
+    w.init();
+    int left = 3;
+    Graph inner(w, [&] { conditional(w, WHILE, &left, [&] { w.submit(Task(THREAD, step, {inout(&left)})); }); });
+    Graph outer(w, [&] { launch(inner); });
+    CHECK_OK(dist_worker_trace_start(w, 0));
+    CHECK_OK(w.wait(launch(outer)));
+    CHECK_OK(dist_worker_trace_stop(w));
+    const int file = memfd_create("trace", 0);
+    const std::string path = "/proc/self/fd/" + std::to_string(file);
+    for (auto format : {DIST_TRACE_SUMMARY, DIST_TRACE_CHROME, DIST_TRACE_DOT}) CHECK_OK(dist_worker_trace_write(w, format, path.c_str()));
+    char text[8192] = "";
+    CHECK(read(file, text, sizeof text - 1) > 0);
+    close(file);
+    int rounds = 0;
+    for (const char *at = text; (at = std::strstr(at, "step")); at++) rounds++;
+    CHECK_EQ(rounds, 3);
 }
 
 #define REFUSED(call, part) CHECK_ERROR(call, DIST_INVALID_ARGUMENT, part)

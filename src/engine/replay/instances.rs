@@ -98,16 +98,23 @@ impl Launches {
             return if watched.graphs.is_empty() { NEVER } else { watched.next };
         }
         watched.next = now + TICK;
-        let graphs = std::mem::take(&mut watched.graphs);
+        // They stay listed meanwhile, so that an allocation still finds their idle instances.
+        let graphs = watched.graphs.clone();
         drop(watched);
-        for graph in graphs.iter().filter_map(Weak::upgrade) {
-            let (unused, needs_ticks) = graph.pool.tick();
-            self.watched.lock().graphs.extend(needs_ticks.then(|| Arc::downgrade(&graph)));
+        let mut needs_ticks = Vec::new();
+        for graph in graphs.iter().map(Weak::upgrade) {
+            let (unused, is_watched) = graph.as_ref().map(|it| it.pool.tick()).unwrap_or_default();
+            needs_ticks.push(is_watched);
             give_up(unused, batch.completion);
-            self.start_waiting(&graph, batch);
-            batch.flush();
-            graph.let_go(batch.completion);
+            if let Some(graph) = graph {
+                self.start_waiting(&graph, batch);
+                batch.flush();
+                graph.let_go(batch.completion);
+            }
         }
+        // Others only add to the end of the list.
+        let mut needs_ticks = needs_ticks.into_iter();
+        self.watched.lock().graphs.retain(|_| needs_ticks.next().unwrap_or(true));
         now + TICK
     }
 

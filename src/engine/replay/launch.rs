@@ -123,7 +123,7 @@ impl Graph {
         let context = submitter.life.context();
         let (executable, is_nested) = (self.executable(), context.task().is_some());
         let (bound, fixed) = executable.plan.footprint(&bindings);
-        let (unkept, mut all) = (bound.len(), SmallVec::<[Arg; 8]>::new());
+        let (unkept, mut all) = (bound.len(), SmallVec::<[Arg; 32]>::new());
         all.extend(bound);
         if unkept != 0 {
             all.extend_from_slice(fixed);
