@@ -32,7 +32,7 @@ add_executable(bare_bench programs/bare_bench.cpp)
 target_link_libraries(bare_bench PRIVATE bench_common)
 
 add_executable(distworker_bench programs/distworker_bench.cpp programs/allocations.cpp
-  programs/probes.cpp)
+  programs/launches.cpp programs/probes.cpp)
 target_link_libraries(distworker_bench PRIVATE bench_common DistWorker::distworker)
 
 add_executable(boxes_bench programs/boxes_bench.cpp)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import build, promises, serving, speed, tensors
+from . import build, launches, promises, serving, speed, tensors
 from .measure import BenchError, Runner
 from .report import Section, replace_between_markers, table, target_table
 
@@ -23,6 +23,7 @@ SECTIONS: dict[str, Callable[[Runner], Section]] = {
         speed.roundtrip,
         speed.metg,
         speed.replay,
+        launches.launches,
         speed.cholesky,
         speed.startup,
         promises.oversubscription,

@@ -122,6 +122,7 @@ int main(int argc, char **argv) {
         "cases:   GRAPH [arena=1] [trace=1] [allocations=1], also in the mode `replay`;\n"
         "         roundtrip [trips=] | startup [samples=] | idle [seconds=] | death [kills=] |\n"
         "         jobs [MODE] [tasks=] [samples=] | blocked [size=] |\n"
+        "         launches [captured=] [operators=] [requests=] [samples=] |\n"
         "         tokens [tasks=] | buffers, readers, rows [size=] [tasks=] "
         "[samples=]\n" GRAPH_USAGE);
     if (const Probe probe = find_probe(options.name))

@@ -10,6 +10,7 @@
 
 #include "bare.hpp"
 #include "graphs.hpp"
+#include "launches.hpp"
 #include "worker.hpp"
 
 namespace {
@@ -392,7 +393,7 @@ Probe find_probe(const std::string &name) {
     const std::map<std::string, Probe> probes{
         {"roundtrip", roundtrip}, {"startup", startup}, {"idle", idle},       {"death", death},
         {"tokens", tokens},       {"buffers", buffers}, {"readers", readers}, {"rows", rows},
-        {"jobs", jobs},           {"blocked", blocked},
+        {"jobs", jobs},           {"blocked", blocked}, {"launches", benchmark_launches},
     };
     const auto found = probes.find(name);
     return found == probes.end() ? nullptr : found->second;
