@@ -51,9 +51,10 @@ size_t send_all(int count, const std::function<void(int)>& send) {
             for (int request = next++; request < count; request = next++) send(request);
         }));
     }
+    // A sample takes several milliseconds of a core, so they are rare.
     size_t peak = 0;
     for (auto& client : clients) {
-        while (client.wait_for(std::chrono::milliseconds(500)) != std::future_status::ready) {
+        while (client.wait_for(std::chrono::seconds(1)) != std::future_status::ready) {
             peak = std::max(peak, memory_with_children());
         }
         client.get();
