@@ -14,11 +14,20 @@ pub(crate) enum Builtin {
     Close,
     /// A collective that is a node of the graph.
     Collective,
+    /// Combines the private copies of a reduction into its target.
+    Combine,
 }
 
 impl Builtin {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Job, Self::Kernel, Self::Relay, Self::Open, Self::Close, Self::Collective];
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Job,
+        Self::Kernel,
+        Self::Relay,
+        Self::Open,
+        Self::Close,
+        Self::Collective,
+        Self::Combine,
+    ];
 
     pub(crate) const fn id(self) -> u32 {
         (1 << 31) + self as u32
@@ -36,6 +45,7 @@ impl Builtin {
             Self::Open => "chip start",
             Self::Close => "chip stop",
             Self::Collective => "collective",
+            Self::Combine => "combine",
         }
     }
 }

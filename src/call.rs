@@ -245,10 +245,25 @@ impl Function {
         place: Place,
         stop: &AtomicU32,
     ) -> Result<(), String> {
-        match Output::is_among(work.args) {
-            true => self.call_with_results(member, work, place, stop),
-            false => self.enter(member, Output::NONE, work, place, stop),
+        match work.args.last().map_or(0, |last| last.flags) & (Arg::OUTPUT | Arg::LOOP) {
+            0 => self.enter(member, Output::NONE, 0..0, work, place, stop),
+            Arg::LOOP => self.call_chunk(Output::NONE, member, work, place, stop),
+            _ => self.call_with_results(member, work, place, stop),
         }
+    }
+
+    /// The same for what may be a chunk of a loop.
+    #[inline(never)]
+    fn call_chunk(
+        &self,
+        output: Output<'static>,
+        member: *const c_void,
+        work: Work<'_>,
+        place: Place,
+        stop: &AtomicU32,
+    ) -> Result<(), String> {
+        let (args, indices) = split_chunk(work.args);
+        self.enter(member, output, indices, Work { args, ..work }, place, stop)
     }
 
     /// The same for a task that returns or takes results.
@@ -268,7 +283,7 @@ impl Function {
         // SAFETY: as above.
         let args: SmallVec<[Arg; 4]> =
             args.iter().map(|arg| unsafe { result_cell::resolve(arg) }).collect();
-        let outcome = self.enter(member, output, Work { args: &args, ..work }, place, stop);
+        let outcome = self.call_chunk(output, member, Work { args: &args, ..work }, place, stop);
         output.finish();
         outcome
     }
@@ -278,6 +293,7 @@ impl Function {
         &self,
         member: *const c_void,
         output: Output<'static>,
+        indices: std::ops::Range<i64>,
         work: Work<'_>,
         place: Place,
         stop: &AtomicU32,
@@ -300,11 +316,22 @@ impl Function {
             worker_index: place.index,
             host: place.host,
             internal: ptr::from_ref(&reply).cast(),
+            begin: indices.start,
+            end: indices.end,
         });
         // SAFETY: whoever registered the function vouched for it, and `call` points to live data.
         match unsafe { (self.entry)(&call) } {
             0 => Ok(()),
             code => Err(reply.cause(code)),
         }
+    }
+}
+
+/// Splits the arguments of a call into the task's own and the indices of its chunk, if it is one. See
+/// `graph/loops.rs`.
+fn split_chunk(args: &[Arg]) -> (&[Arg], std::ops::Range<i64>) {
+    match args {
+        [own @ .., last] if last.flags == Arg::LOOP => (own, last.rows as i64..last.stride as i64),
+        _ => (args, 0..0),
     }
 }

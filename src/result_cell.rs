@@ -29,7 +29,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize}
 use crate::Result;
 use crate::call::{Access, Arg};
 use crate::error::{ensure, error};
-use crate::limits::{MAX_INLINE_RESULT_BYTES, MAX_LIVE_RESULTS, MAX_WORKERS};
+use crate::limits::{MAX_CAPTURED_TASKS, MAX_INLINE_RESULT_BYTES, MAX_LIVE_RESULTS, MAX_WORKERS};
 use crate::result_heap::{Cursors, Heap};
 
 /// The grains of the two heaps. The larger is a multiple of every page size.
@@ -341,6 +341,29 @@ impl<'a> Output<'a> {
 
     pub(crate) fn is_of_launch(arg: &Arg) -> bool {
         arg.flags == Arg::OUTPUT && arg.rows != 0
+    }
+
+    /// Lets the chunks of a loop share its `output`, if it has one, as the tasks of a launch do. It comes
+    /// before each attempt. False if the loop has been withdrawn.
+    ///
+    /// # Safety
+    /// As for [`Cell::of`].
+    pub(crate) unsafe fn begin_loop(output: Option<&Arg>) -> bool {
+        // SAFETY: by the contract.
+        let cell = output.filter(|it| it.rows == 0).and_then(|it| unsafe { Cell::of(it) });
+        cell.is_none_or(|cell| {
+            cell.has_returned.store(false, Relaxed);
+            cell.store().clear(cell.index());
+            cell.link.store(0, Relaxed);
+            cell.start()
+        })
+    }
+
+    /// Makes the output among the `args` of chunk `number`, if there is one, that of this chunk alone.
+    pub(crate) fn share_with_chunk(args: &mut [Arg], number: usize) {
+        if let Some(output) = args.last_mut().filter(|last| last.flags == Arg::OUTPUT) {
+            output.rows += (number + 1) * (MAX_CAPTURED_TASKS + 1);
+        }
     }
 
     /// Splits the arguments of member `rank` into the task's own, and its output.

@@ -15,6 +15,12 @@ pub enum DistAccess {
     DIST_OUT = 1,
     /// It reads and writes them.
     DIST_INOUT = 2,
+    /// It reads and writes them, and need not do so in submit order. Tasks that commute on exactly the
+    /// same bytes, with no other user of those submitted between them, run one at a time in any order.
+    /// Other tasks are ordered against all of them, but a wait for one covers only that one. If one
+    /// fails after it was given its turn, those that have not had theirs are cancelled; if before,
+    /// only the later ones are. The function sees `DIST_INOUT`.
+    DIST_COMMUTE = 3,
 }
 
 /// `DistAccess`, as Rust code names it.
@@ -27,6 +33,8 @@ pub enum Access {
     Out = DistAccess::DIST_OUT as isize,
     /// Reads and writes it.
     InOut = DistAccess::DIST_INOUT as isize,
+    /// Reads and writes it, in any order with other such tasks.
+    Commute = DistAccess::DIST_COMMUTE as isize,
 }
 
 /// Bits of `DistArg.flags`.
@@ -60,7 +68,7 @@ pub struct Arg {
     pub ptr: *mut c_void,
     /// The length of one row, or of one element of a box. An argument of 0 bytes orders nothing.
     pub bytes: usize,
-    /// A `DistAccess`.
+    /// A `DistAccess`, a `DIST_ACCESS_REDUCE`, or what `dist_reduction_register` gave.
     pub access: u32,
     /// The number of rows of a tile; 0 means 1.
     pub rows: usize,
@@ -90,6 +98,8 @@ impl Arg {
     pub const DEVICE: u32 = DistArgFlags::DIST_ARG_DEVICE as u32;
     /// In `flags`, and only the engine sets it: `ptr` names the task's own result.
     pub const OUTPUT: u32 = 4;
+    /// In `flags`, and only the engine sets it: the argument describes a loop, or a chunk of one.
+    pub const LOOP: u32 = 32;
     /// In `flags`: `shape` has the dimensions.
     pub const BOX: u32 = DistArgFlags::DIST_ARG_BOX as u32;
 
@@ -150,6 +160,17 @@ impl Arg {
     #[inline]
     pub fn writes(&self) -> bool {
         self.access != Access::In as u32
+    }
+
+    /// Whether the task commutes on the bytes, or reduces into them.
+    #[inline]
+    pub fn is_update(&self) -> bool {
+        self.access > Access::InOut as u32
+    }
+
+    #[inline]
+    pub fn is_reduced(&self) -> bool {
+        self.access > Access::Commute as u32
     }
 
     /// Whether the argument stands for bytes that the engine may read and write.

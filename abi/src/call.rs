@@ -44,6 +44,10 @@ pub struct Call {
     pub host: u32,
     /// The engine's own.
     pub internal: *const c_void,
+    /// For a chunk of a loop, its first index; otherwise 0.
+    pub begin: i64,
+    /// For a chunk of a loop, the index after its last; otherwise 0.
+    pub end: i64,
 }
 
 impl Call {

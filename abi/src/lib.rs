@@ -19,6 +19,8 @@ mod hosts;
 /// cbindgen:ignore
 pub mod launcher;
 pub mod limits;
+mod loops;
+mod reduction;
 mod shape;
 mod status;
 mod task;
@@ -30,7 +32,8 @@ use std::ffi::{CStr, c_void};
 pub use self::{
     arg::*, call::*, chip::*, collective::*, device::*, device_memory::*, functions::*,
 };
-pub use self::{graph::*, hosts::*, shape::*, status::*, task::*, token::*, worker::*};
+pub use self::{graph::*, hosts::*, loops::*, reduction::*, shape::*, status::*, task::*};
+pub use self::{token::*, worker::*};
 
 /// A `DistWorker *`, `DistGraph *`, `DistComm *` or `DistDevice *`.
 pub type Handle = *mut c_void;
@@ -50,7 +53,7 @@ macro_rules! sized {
 sized!(DistCollective DistCommConfig DistCommWait DistCounters DistCourier);
 sized!(DistDeviceBufferConfig DistDeviceConfig DistDeviceFault DistDeviceInfo DistHcclLoad);
 sized!(DistHcclTaskConfig DistHostInfo DistJobConfig DistKernelInfo DistKernelTask DistLaunch);
-sized!(DistDeviceHooks DistDeviceMemory DistToken);
+sized!(DistDeviceHooks DistDeviceMemory DistToken DistLoop DistReduction);
 sized!(DistMailbox DistPtoFiles DistTask DistWorkerConfig);
 
 /// This thread's last failure, in words.

@@ -10,6 +10,12 @@ pub const MAX_AFTER: usize = 1048576;
 pub const MAX_ROWS: usize = 4294967295;
 /// The most dimensions of a box.
 pub const MAX_DIMS: usize = 8;
+/// The most arguments of one loop.
+pub const MAX_LOOP_ARGS: usize = 512;
+/// The most reductions that one process registers.
+pub const MAX_REDUCTIONS: usize = 65536;
+/// The largest element of a registered reduction.
+pub const MAX_REDUCTION_ELEMENT_BYTES: usize = 1048576;
 /// The most retries of one task.
 pub const MAX_RETRIES: u32 = 1000;
 /// The largest window.

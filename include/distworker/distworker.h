@@ -55,6 +55,18 @@
 /** The version of this header. `dist_version` gives that of the library. */
 #define DIST_VERSION DIST_MAKE_VERSION(DIST_VERSION_MAJOR, DIST_VERSION_MINOR, DIST_VERSION_PATCH)
 
+/**
+ * The `access` of an argument into which a task only accumulates, with a `DistReduceOp` on elements
+ * of a `DistDataType`. Tasks with the same such access to exactly the same bytes, and no other user
+ * of those submitted between them, run at once. Each function sees `DIST_INOUT`, and is given the
+ * bytes themselves or a private copy that began as the identity. The parts are combined in any order.
+ *
+ * The tasks still end in submit order, each after its part has been combined. So waits, callbacks and
+ * failures are as for `DIST_INOUT`, except that a task that an earlier one's failure cancels may have
+ * run. The argument cannot have `DIST_ARG_NO_COPY`, nor overlap another of its task.
+ */
+#define DIST_ACCESS_REDUCE(dtype, op) (4u | (uint32_t)(op) << 8 | (uint32_t)(dtype) << 12)
+
 /** A task graph, with the threads, processes and memory that run it. */
 typedef struct DistWorker DistWorker;
 /** A set of tasks, launches and events with its own wait, cancel and first failure. */
@@ -84,6 +96,15 @@ typedef struct DistChipProcess DistChipProcess;
 
 /** The most dimensions of a box. */
 #define DIST_MAX_DIMS 8
+
+/** The most arguments of one loop. */
+#define DIST_MAX_LOOP_ARGS 512
+
+/** The most reductions that one process registers. */
+#define DIST_MAX_REDUCTIONS 65536
+
+/** The largest element of a registered reduction. */
+#define DIST_MAX_REDUCTION_ELEMENT_BYTES 1048576
 
 /** The most retries of one task. */
 #define DIST_MAX_RETRIES 1000
@@ -261,6 +282,14 @@ typedef enum DistAccess {
   DIST_OUT = 1,
   /** It reads and writes them. */
   DIST_INOUT = 2,
+  /**
+   * It reads and writes them, and need not do so in submit order. Tasks that commute on exactly the
+   * same bytes, with no other user of those submitted between them, run one at a time in any order.
+   * Other tasks are ordered against all of them, but a wait for one covers only that one. If one
+   * fails after it was given its turn, those that have not had theirs are cancelled; if before,
+   * only the later ones are. The function sees `DIST_INOUT`.
+   */
+  DIST_COMMUTE = 3,
 } DistAccess;
 
 /** How the condition of a branch or a loop, an `int32_t`, chooses among its bodies. */
@@ -728,7 +757,7 @@ typedef struct DistArg {
   void *ptr;
   /** The length of one row, or of one element of a box. An argument of 0 bytes orders nothing. */
   size_t bytes;
-  /** A `DistAccess`. */
+  /** A `DistAccess`, a `DIST_ACCESS_REDUCE`, or what `dist_reduction_register` gave. */
   uint32_t access;
   /** The number of rows of a tile; 0 means 1. */
   size_t rows;
@@ -822,6 +851,47 @@ typedef struct DistTask {
   DistJob *job;
 } DistTask;
 
+/** The index range of a loop, and how its arguments are sliced. Nothing here is kept. */
+typedef struct DistLoop {
+  /** `sizeof(DistLoop)`. */
+  size_t size;
+  /** The first index. */
+  int64_t begin;
+  /** The index after the last: at least `begin`. */
+  int64_t end;
+  /** Each chunk but the last has a multiple of this many indices. Default: 1. */
+  uint64_t grain;
+  /**
+   * NULL, or for each of the task's arguments the bytes from the slice of one index to that of
+   * the next. The slice of `begin` starts at `ptr`. With 0, every chunk is given all of it.
+   *
+   * A multiple of the stride of a tile's rows or of a box's dimension slices along that; any
+   * other step slices each row. What is left over along it is a halo, which every slice has at
+   * its end. An argument that is written can have none.
+   */
+  const size_t *steps;
+} DistLoop;
+
+/**
+ * Combines `bytes` of `from` into `into`, element by element, and returns 0 for success. It runs as
+ * a thread task of the submitter's process, and must not throw or `longjmp` out.
+ */
+typedef int32_t (*DistCombineFn)(void *user, void *into, const void *from, size_t bytes);
+
+/** An associative and commutative operation, for `dist_reduction_register`. */
+typedef struct DistReduction {
+  /** `sizeof(DistReduction)`. */
+  size_t size;
+  /** The size of one element: 1 to `DIST_MAX_REDUCTION_ELEMENT_BYTES`. */
+  size_t element_bytes;
+  /** The element that changes no other when it is combined with it. It is copied. NULL means zeros. */
+  const void *identity;
+  /** The operation. */
+  DistCombineFn combine;
+  /** Passed to `combine`. */
+  void *user;
+} DistReduction;
+
 /**
  * Tells the holder of an event to stop the work that it stands for. The rules are those of a
  * `DistCompletionFn`. It may complete the event.
@@ -875,6 +945,10 @@ typedef struct DistCall {
   uint32_t host;
   /** The engine's own. */
   const void *internal;
+  /** For a chunk of a loop, its first index; otherwise 0. */
+  int64_t begin;
+  /** For a chunk of a loop, the index after its last; otherwise 0. */
+  int64_t end;
 } DistCall;
 
 /** A task's function. Returns 0 for success. It must not throw or `longjmp` out. */
@@ -1649,6 +1723,35 @@ enum DistStatus dist_worker_close(DistWorker *worker);
 void dist_worker_destroy(DistWorker *worker);
 
 /**
+ * Adds a loop over the indices of `range` as one node. The function of `task` is called once for
+ * each *chunk*: a part of the range, which the engine chooses and gives in `DistCall.begin` and
+ * `DistCall.end`. It gets that chunk's slice of each argument that has a step, and all of any other.
+ * Chunks run in any order and at once, on the workers of `worker_type`; an empty range has none.
+ *
+ * The loop is ordered, awaited, cancelled, timed and retried as a whole, and fails with any of its
+ * chunks. An argument that is written must be sliced, commute, be reduced or have
+ * `DIST_ARG_NO_COPY`. If it is sliced, it may overlap only arguments with the same bytes and step.
+ * With `results`, the first chunk that asks for a result's memory gives the loop its result. A pin
+ * and a group are refused.
+ *
+ * Errors: as for `dist_worker_submit`.
+ */
+enum DistStatus dist_worker_submit_loop(DistWorker *worker,
+                                        const struct DistTask *task,
+                                        const struct DistLoop *range,
+                                        DistTaskId *out);
+
+/**
+ * Gives the `access` of arguments that are reduced with the user's own operation: see
+ * `DIST_ACCESS_REDUCE`. It is valid for every worker of this process and of its later forks, and is
+ * never freed, so register each operation once. `user` stays valid while tasks use it. If `combine`
+ * fails, so do the tasks whose parts it was given. `*access` is 0 after a failure.
+ *
+ * Errors: `DIST_INVALID_ARGUMENT`, also past `DIST_MAX_REDUCTIONS`.
+ */
+enum DistStatus dist_reduction_register(const struct DistReduction *reduction, uint32_t *access);
+
+/**
  * Allocates `bytes` of zeroed memory, aligned to 64, that has the same address in every child. It
  * belongs to no scope: the caller owns it until `dist_worker_free` or `dist_worker_destroy`.
  * `*out` is NULL after a failure. Works before `dist_worker_init` too. If unfinished tasks will
@@ -1694,7 +1797,8 @@ enum DistStatus dist_worker_scope_begin(DistWorker *worker);
 enum DistStatus dist_worker_scope_end(DistWorker *worker);
 
 /**
- * Adds a task to the graph. The result is that of running all tasks one by one in submit order.
+ * Adds a task to the graph. The result is that of running all tasks one by one in submit order,
+ * but for what `DIST_COMMUTE` and `DIST_ACCESS_REDUCE` allow.
  * `*out`, unless `out` is NULL, gets the task's id, or 0 after a failure. It returns without
  * running anything unless the window is full; then it runs thread tasks or waits.
  *

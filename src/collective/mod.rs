@@ -41,6 +41,7 @@ pub use abi::{Buffers, Part};
 pub(crate) use self::direct::{check_all, run_share};
 pub(crate) use self::group::{ChildSlot, ThreadGroups};
 pub use self::kernels::{Element, Op};
+pub(crate) use self::kernels::{identity, reduce};
 pub use self::pairs::Transfer;
 pub(crate) use self::rank_slot::RankSlots;
 use self::rank_slot::{RankSlot, State, Tag};

@@ -19,9 +19,11 @@ mod kernel_engine;
 mod lifecycle;
 mod lineage;
 mod payloads;
+mod reductions;
 mod registry;
 mod replay;
 mod runner;
+mod shared_loop;
 mod start;
 mod stop;
 mod submitter;
@@ -49,6 +51,7 @@ pub(crate) use self::kernel_engine::start_kernel_engine;
 use self::lifecycle::Lifecycle;
 pub(crate) use self::lineage::{Position, Registrations};
 use self::payloads::Payloads;
+pub(crate) use self::reductions::register_reduction;
 pub use self::registry::CallableId;
 use self::registry::{Callable, Registry};
 pub use self::replay::Graph;
@@ -144,7 +147,7 @@ impl Worker {
             });
             let completion = Arc::new(part!(Completion {
                 uses: life, registry, graph, executors, devices, arena;
-                own: timers, queue, failure_hook, trace_writer, retried;
+                own: timers, queue, failure_hook, trace_writer, retried, internal_nodes;
                 launches: launches
             }));
             let buffers = Arc::new(part!(Buffers {
@@ -200,6 +203,7 @@ fn builtin(engine: &Weak<Engine>, builtin: Builtin) -> Callable {
                 Ok(())
             }
             Builtin::Collective => submitter::run_collective(call),
+            Builtin::Combine => reductions::combine(call),
             Builtin::Relay => engine().payloads.relay(call),
             _ => engine().payloads.use_local_chip(builtin, call),
         };

@@ -273,6 +273,9 @@ impl Runner {
         if hold.spec().has(Spec::INLINE_REPLAY) {
             return super::replay::replay_inline(self, batch, thread_cx, hold);
         }
+        if hold.options().is_loop {
+            return self.share_loop(batch, thread_cx, hold);
+        }
         self.graph.table.prefetch_all_after(&hold);
         // The members of a group all start, since they may wait for each other.
         if !hold.state().has(Flag::Faulted) || hold.options().group_size > 1 {
@@ -297,7 +300,7 @@ impl Runner {
     }
 
     #[inline(always)]
-    fn call(
+    pub(super) fn call(
         &self,
         thread_cx: &ThreadContext,
         hold: &Hold,
@@ -378,8 +381,9 @@ impl Runner {
             running.hold.stop_flag().store(1, Relaxed);
             let has_nested = locked.state().has(Flag::Nests);
             drop(locked);
-            // The other members may be blocked in a wait, where they cannot see the flag.
-            if has_nested && running.hold.options().group_size > 1 {
+            // The other members or chunks may be blocked in a wait, where they cannot see the flag.
+            let options = running.hold.options();
+            if has_nested && (options.group_size > 1 || options.is_loop) {
                 self.completion.cancel_nested(running.hold.id());
             }
         }

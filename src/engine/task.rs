@@ -95,6 +95,10 @@ pub struct Task<'a> {
     pub(crate) has_cells: bool,
     /// Then, the results that it takes.
     pub(crate) inputs: &'a [TaskResult],
+    /// Whether it is known to commute or to reduce, and may.
+    pub(crate) has_updates: bool,
+    /// Whether the engine has put the description of a loop among `args`: see `loops.rs`.
+    pub(crate) is_loop: bool,
 }
 
 impl Default for Task<'_> {
@@ -124,6 +128,8 @@ impl Default for Task<'_> {
             may_use_device: false,
             has_cells: false,
             inputs: &[],
+            has_updates: false,
+            is_loop: false,
         }
     }
 }
@@ -180,6 +186,8 @@ impl Task<'_> {
             split_args: self.split_args,
             notify: self.notify,
             is_streamed: self.is_streamed,
+            is_in_set: self.has_updates,
+            is_loop: self.is_loop,
             ..Options::NONE
         }
     }

@@ -29,6 +29,7 @@ use crate::{Error, WorkerType};
 pub(crate) fn can_pipeline(node: &Node) -> bool {
     let options = node.options();
     !node.spec().has(Spec::STAGED)
+        && !options.is_compound()
         && match node.kind() {
             // The members of a group answer one by one.
             Kind::Chip | Kind::Sub => options.group_size == 1,

@@ -8,6 +8,7 @@ mod prototypes;
 // The header has the functions in this order, which the blank lines keep from rustfmt.
 mod worker;
 
+mod loops;
 mod memory;
 mod tasks;
 

@@ -78,6 +78,8 @@ pub(super) unsafe fn with_task(
                     may_use_device: false,
                     has_cells: false,
                     inputs: &[],
+                    has_updates: false,
+                    is_loop: false,
                 };
                 Ok(submit(task)?.0)
             })
@@ -121,7 +123,8 @@ fn callback(task: &DistTask) -> Option<OnComplete> {
     Some(OnComplete::of_function(call, words))
 }
 
-/// Adds a task to the graph. The result is that of running all tasks one by one in submit order.
+/// Adds a task to the graph. The result is that of running all tasks one by one in submit order,
+/// but for what `DIST_COMMUTE` and `DIST_ACCESS_REDUCE` allow.
 /// `*out`, unless `out` is NULL, gets the task's id, or 0 after a failure. It returns without
 /// running anything unless the window is full; then it runs thread tasks or waits.
 ///

@@ -335,6 +335,13 @@ impl Domain {
         self.dependencies.truncate(kept);
     }
 
+    /// Enters the analysed task, which has these `args`, in the update sets that they have joined.
+    #[inline(never)]
+    pub(crate) fn join_sets(&mut self, vacant: &mut Vacant, args: &[Arg]) {
+        let memberships = vacant.notes().memberships.get_or_insert_default();
+        memberships.join(self.footprint.take_memberships(), args);
+    }
+
     /// Whether a join of writers may be among the predecessors of the published task.
     pub(crate) fn may_follow_join(&self) -> bool {
         self.joins.is_used_by(self.seq)

@@ -7,13 +7,16 @@ mod dependencies;
 mod domain;
 mod failures;
 mod fault;
+mod internal_nodes;
 mod joins;
+pub(crate) mod loops;
 mod poison;
 mod slot;
 mod spec;
 mod table;
 pub(crate) mod tile;
 pub(crate) mod tracker;
+mod update_set;
 
 pub(crate) use append_vec::AppendVec;
 pub(crate) use arg_list::ArgList;
@@ -21,12 +24,18 @@ pub(crate) use client::{Client, SubmittedBy};
 pub(crate) use domain::Domain;
 pub(crate) use failures::{Failures, Outcome, Waiter, expired};
 pub(crate) use fault::{Failure, Fault};
+pub(crate) use internal_nodes::InternalNodes;
 pub(crate) use slot::{
     Closed, EndedRange, Flag, Guard, Hold, InstantiatedGraph, Node, NodeEditor, Phase, Start,
     Vacant, prefetch_edges,
 };
 pub(crate) use spec::{
-    Gate, Kind, Label, Listener, Options, Order, Spec, check_device_aliases, check_retries,
+    Gate, Kind, Label, Listener, Options, Order, Spec, check_device_aliases, check_reduced_apart,
+    check_retries,
 };
 pub use spec::{OnComplete, TaskId};
 pub(crate) use table::Table;
+pub(crate) use update_set::{
+    FailedMember, MemberPhase, Membership, Memberships, NestedSets, Offer, PrivateCopy, Step, Turn,
+    UpdateSet,
+};

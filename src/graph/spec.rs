@@ -201,6 +201,10 @@ pub(crate) struct Options {
     /// at its submit.
     pub(crate) leaves_data: bool,
     pub(crate) epoch: u32,
+    /// It commutes or reduces: see `update_set.rs`.
+    pub(crate) is_in_set: bool,
+    /// Its last arguments describe a loop: see `loops.rs`.
+    pub(crate) is_loop: bool,
 }
 
 impl Options {
@@ -219,12 +223,25 @@ impl Options {
         gate: Gate::None,
         leaves_data: false,
         epoch: 0,
+        is_in_set: false,
+        is_loop: false,
     };
 
     /// Whether they say only where, when and for how long one worker runs the task.
     #[inline]
     pub(crate) fn is_placement_only(&self) -> bool {
-        self.group_size == 1 && self.max_retries == 0 && !self.notify && self.gate != Gate::Device
+        self.group_size == 1
+            && self.max_retries == 0
+            && !self.notify
+            && self.gate != Gate::Device
+            && !self.is_compound()
+    }
+
+    /// Whether the engine has work of its own to do when the task is ready and when it has run, so that
+    /// an executor cannot start or end it alone.
+    #[inline]
+    pub(crate) fn is_compound(&self) -> bool {
+        self.is_in_set || self.is_loop
     }
 }
 
@@ -276,6 +293,21 @@ pub(crate) fn check_device_aliases(options: &Options, args: &[Arg]) -> crate::Re
     Ok(())
 }
 
+/// Refuses a reducing argument that overlaps another.
+pub(crate) fn check_reduced_apart(args: &[Arg]) -> crate::Result<()> {
+    for (index, arg) in args.iter().enumerate().filter(|(_, arg)| arg.is_reduced()) {
+        let Some(tile) = Tile::of(arg) else { continue };
+        for (other, arg) in args.iter().enumerate().filter(|&(other, _)| other != index) {
+            ensure!(
+                Tile::of(arg).is_none_or(|its| !its.overlaps(&tile)),
+                "argument {index} is reduced, perhaps in a private copy, so it cannot overlap \
+                 argument {other}"
+            );
+        }
+    }
+    Ok(())
+}
+
 /// A node's place in submit order.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Order {
@@ -296,6 +328,11 @@ impl Order {
         let outer = parent.map(Node::order);
         let (root_seq, depth) = outer.map_or((seq, 0), |outer| (outer.root_seq, outer.depth + 1));
         Self { seq, root_seq, depth, client }
+    }
+
+    /// That of node `seq` among those that the engine nests in `parent`.
+    pub(crate) fn nested(seq: u64, parent: &Node) -> Self {
+        Self::new(seq, Some(parent), Client::NONE)
     }
 
     /// `seq` for a task from outside; 0 for a nested one.

@@ -168,7 +168,7 @@ impl EdgeFinder {
         let Ok(()) = self.tracker.look_up(uses, &mut self.uses, |_, _| Ok::<_, Infallible>(()));
         let joiner = &mut Joiner { block, numbers: &self.numbers };
         let depend = &mut |on: TaskRef, needs| found.push((on, needs));
-        self.tracker.enter(&self.uses, TaskRef { id, seq: id }, &NothingEnds, joiner, depend);
+        self.tracker.enter(&mut self.uses, TaskRef { id, seq: id }, &NothingEnds, joiner, depend);
         node.before.extend(found.into_iter().map(|(on, needs)| (joiner.number_of(on), needs)));
         let number = block.push(node);
         self.numbers.push(number);

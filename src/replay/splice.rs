@@ -5,14 +5,23 @@ use super::plan::{Bindings, Plan};
 use super::recording::Recording;
 use crate::Result;
 use crate::call::Arg;
-use crate::graph::{Kind, Options, Spec, TaskId, check_device_aliases, check_retries};
+use crate::graph::loops::Loop;
+use crate::graph::{
+    Kind, Options, Spec, TaskId, check_device_aliases, check_reduced_apart, check_retries,
+};
 
 /// Checks a task again, with its new arguments, and gives what it is from now on.
 pub(super) type Recheck<'a> = &'a dyn Fn((Spec, Options), &[Arg]) -> Result<(Spec, Options)>;
 
 /// The checks of a task that depend on where its arguments lie.
 pub(super) fn recheck_retries(task: (Spec, Options), args: &[Arg]) -> Result<(Spec, Options)> {
-    check_retries(&task.1, args).and_then(|()| check_device_aliases(&task.1, args)).map(|()| task)
+    check_retries(&task.1, args)?;
+    check_device_aliases(&task.1, args)?;
+    check_reduced_apart(args)?;
+    if task.1.is_loop {
+        Loop::of(args).check()?;
+    }
+    Ok(task)
 }
 
 struct Splice<'a> {

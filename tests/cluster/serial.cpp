@@ -6,7 +6,7 @@ using namespace test;
 
 namespace {
 
-enum With { CHILDREN = 1, FAILURES = 2, CRASHES = 4, LAUNCHES = 8, CLIENTS = 16, LONG_TASKS = 32, KILLS = 64 };
+enum With { CHILDREN = 1, FAILURES = 2, CRASHES = 4, LAUNCHES = 8, CLIENTS = 16, LONG_TASKS = 32, KILLS = 64, UPDATES = 1024 };
 
 void run(int level, uint32_t hosts, uint64_t seed, uint64_t count, int with, uint32_t steps = 200) {
     Recipe recipe;
@@ -15,6 +15,7 @@ void run(int level, uint32_t hosts, uint64_t seed, uint64_t count, int with, uin
     recipe.failures = with & FAILURES;
     recipe.crashes = with & CRASHES;
     recipe.launches = with & LAUNCHES;
+    recipe.updates = with & UPDATES;
     recipe.clients = with & CLIENTS ? 3 : 1;
     recipe.has_long_tasks = with & LONG_TASKS;
     recipe.kills = with & KILLS;
@@ -45,6 +46,15 @@ CASE(level_6_nested_on_one_machine) { run_each_kind(6, 8, 4); }
 CASE(several_clients_and_kills_at_level_4) { run(4, 2, 6000, 10, CLIENTS | CHILDREN | LAUNCHES | FAILURES | CRASHES | KILLS); }
 CASE(several_clients_on_ranks) {
     if (on_ranks(3)) run(4, 3, 7000, 6, CLIENTS | CHILDREN | LAUNCHES | FAILURES);
+}
+CASE(updates_and_loops_on_ranks) {
+    if (!on_ranks(3)) return;
+    run(4, 3, 21000, 8, UPDATES | CHILDREN | LAUNCHES);
+    run(5, 3, 22000, 8, UPDATES | CHILDREN | LAUNCHES | FAILURES | CRASHES);
+}
+CASE(updates_and_loops_on_one_machine) {
+    run(4, 3, 23000, 8, UPDATES | CHILDREN | LAUNCHES);
+    run(6, 4, 24000, 8, UPDATES | CHILDREN | LAUNCHES | FAILURES | CRASHES | KILLS);
 }
 CASE(no_ready_task_waits_behind_a_long_one_at_level_4) { run(4, 2, 8000, 5, CLIENTS | CHILDREN | LAUNCHES | FAILURES | LONG_TASKS, 100); }
 

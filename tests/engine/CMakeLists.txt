@@ -10,6 +10,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   child_groups.cpp
   children.cpp
   clients.cpp
+  commute.cpp
   completion.cpp
   conditionals.cpp
   counters.cpp
@@ -21,12 +22,14 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   hooks.cpp
   jobs.cpp
   log.cpp
+  loops.cpp
   memory.cpp
   nested.cpp
   ordering.cpp
   own_work.cpp
   progress.cpp
   rebinding.cpp
+  reduce.cpp
   replay.cpp
   results.cpp
   retries.cpp

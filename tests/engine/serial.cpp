@@ -5,7 +5,7 @@ using namespace test;
 
 namespace {
 
-enum With { CHILDREN = 1, FAILURES = 2, CRASHES = 4, LAUNCHES = 8, CLIENTS = 16, LONG_TASKS = 32 };
+enum With { CHILDREN = 1, FAILURES = 2, CRASHES = 4, LAUNCHES = 8, CLIENTS = 16, LONG_TASKS = 32, UPDATES = 1024 };
 
 Recipe recipe(int with, uint32_t steps = 200) {
     Recipe recipe;
@@ -14,6 +14,7 @@ Recipe recipe(int with, uint32_t steps = 200) {
     recipe.failures = with & FAILURES;
     recipe.crashes = with & CRASHES;
     recipe.launches = with & LAUNCHES;
+    recipe.updates = with & UPDATES;
     recipe.clients = with & CLIENTS ? 4 : 1;
     recipe.has_long_tasks = with & LONG_TASKS;
     return recipe;
@@ -32,10 +33,17 @@ CASE(replay_on_mixed_workers) { run_programs(8000, 60, recipe(CHILDREN | LAUNCHE
 CASE(replay_with_failures) { run_programs(9000, 60, recipe(CHILDREN | LAUNCHES | FAILURES | CRASHES)); }
 CASE(several_clients_on_threads) { run_programs(10000, 40, recipe(CLIENTS | LAUNCHES | FAILURES)); }
 CASE(several_clients_on_mixed_workers) { run_programs(11000, 30, recipe(CLIENTS | CHILDREN | LAUNCHES | FAILURES | CRASHES)); }
+CASE(updates_and_loops_on_threads) { run_programs(21000, 60, recipe(UPDATES | LAUNCHES)); }
+CASE(updates_and_loops_on_mixed_workers) { run_programs(22000, 40, recipe(UPDATES | CHILDREN | LAUNCHES)); }
+CASE(updates_and_loops_with_failures) { run_programs(23000, 60, recipe(UPDATES | CHILDREN | LAUNCHES | FAILURES | CRASHES)); }
+CASE(updates_and_loops_of_several_clients) { run_programs(24000, 15, recipe(UPDATES | CLIENTS | CHILDREN | LAUNCHES | FAILURES)); }
 CASE(no_ready_task_waits_behind_a_long_one) { run_programs(12000, 8, recipe(CLIENTS | CHILDREN | LAUNCHES | FAILURES | LONG_TASKS, 100)); }
 
 FULL_CASE(many_programs) {
     for (int with = 0; with < 16; with++) run_programs(100000 * (with + 1), 400, recipe(with, 400));
+}
+FULL_CASE(many_programs_with_updates_and_loops) {
+    for (int with = 0; with < 16; with++) run_programs(400000 * (with + 1), 200, recipe(with | UPDATES, 400));
 }
 FULL_CASE(many_programs_of_several_clients) {
     for (int with = 0; with < 16; with++) run_programs(200000 * (with + 1), 100, recipe(with | CLIENTS, 400));

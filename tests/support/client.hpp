@@ -25,6 +25,21 @@ template <class T> T *share(Handle worker, const Recipe &recipe, size_t count) {
     return recipe.board ? static_cast<T *>(recipe.board(sizeof(T) * count)) : worker.alloc<T>(count);
 }
 
+inline uint32_t access_of(const Use &use) {
+    static const uint32_t exclusive_or = [] {
+        DistReduction reduction{sizeof reduction, 1, nullptr, nullptr, nullptr};
+        reduction.combine = [](void *, void *into, const void *from, size_t bytes) {
+            for (size_t i = 0; i < bytes; i++) static_cast<uint8_t *>(into)[i] ^= static_cast<const uint8_t *>(from)[i];
+            return 0;
+        };
+        uint32_t access;
+        CHECK_OK(dist_reduction_register(&reduction, &access));
+        return access;
+    }();
+    const uint32_t all[] = {use.access, DIST_COMMUTE, DIST_ACCESS_REDUCE(DIST_UINT8, DIST_OP_SUM), DIST_ACCESS_REDUCE(DIST_UINT8, DIST_OP_MAX), exclusive_or};
+    return all[size_t(use.update)];
+}
+
 class Client {
   public:
     /// Children that it has killed from outside.
@@ -125,6 +140,7 @@ class Client {
         const Op &op = program.ops[index];
         Task task(op.type, callable);
         for (const Use &use : op.uses) task.args.push_back(use.at(locate(use)));
+        for (size_t i = 0; i < op.uses.size(); i++) task.args[i].access = access_of(op.uses[i]);
         task.params(Params{base, index - base, op.salt}).group(op.members).priority(op.priority).retries(op.retries);
         if (op.pin >= 0) task.pin(uint32_t(op.pin));
         if (op.split) task.split();
@@ -157,6 +173,7 @@ class Client {
         uint32_t index = uint32_t(params.base + params.index);
         const Op &op = program.ops[index];
         Record &record = records[index];
+        if (op.indices) return execute_chunk(call, op, record, params.salt);
         uint32_t earlier_runs = record.runs++;
         CHECK_EQ(call->worker_type == DIST ? THREAD : call->worker_type, op.type);
         CHECK_EQ(call->group_size, op.members);
@@ -171,7 +188,7 @@ class Client {
         if (op.spin_us)
             for (double end = now_ms() + op.spin_us / 1e3; now_ms() < end;) {}
         bool goes_wrong = op.members > 1 ? op.bad_attempts && call->rank == op.salt % op.members : earlier_runs < op.bad_attempts;
-        uint64_t digest = compute(call->args, call->num_args, params.salt + call->rank + goes_wrong);
+        uint64_t digest = compute(call->args, call->num_args, params.salt + call->rank + goes_wrong, op.uses.data() + (op.split ? call->rank * call->num_args : 0));
         if (goes_wrong && op.crashes) op.salt & 256 ? _exit(0) : void(raise(SIGKILL));
         if (goes_wrong) return dist_call_fail(call, "as planned");
         record.digest = scramble(call->rank ? record.digest.load() : 0) + digest;
@@ -185,6 +202,27 @@ class Client {
         if (op.waits_for_inner && !may_fail() && op.salt % 2) CHECK_OK(dist_worker_wait(worker, last, 0));
         else while (op.waits_for_inner && !has_ended) CHECK_OK(dist_worker_has_ended(worker, last, op.salt % 8 < 4 ? 1 : PATIENCE_MS, &has_ended));
         return 0;
+    }
+
+    int32_t execute_chunk(Call call, const Op &op, Record &record, uint64_t salt) const {
+        uint32_t begin = uint32_t(call->begin), end = uint32_t(call->end), bad = op.salt % op.indices;
+        CHECK(begin < end && end <= op.indices && begin % std::max(op.grain, 1u) == 0);
+        record.runs += end - begin;
+        for (double until = now_ms() + op.spin_us / 1e3; now_ms() < until;) {}
+        record.digest += compute_chunk(op, call->args, begin, end, salt);
+        if (!op.bad_attempts || bad < begin || bad >= end) return 0;
+        if (op.crashes) raise(SIGKILL);
+        return dist_call_fail(call, "as planned");
+    }
+
+    DistTaskId submit_task_or_loop(const Op &op, const Task &task) const {
+        if (!op.indices) return worker.submit(task);
+        std::vector<size_t> steps;
+        for (const Use &use : op.uses) steps.push_back(use.step);
+        DistLoop range{sizeof range, 0, op.indices, op.grain, steps.data()};
+        DistTaskId id;
+        CHECK_OK(dist_worker_submit_loop(worker, task.get(), &range, &id));
+        return id;
     }
 
     void perform(const Step &step) {
@@ -218,13 +256,16 @@ class Client {
             PendingEvent event{ids[index] = worker.event(task), op.bad_attempts};
             CHECK_EQ(write(events[1], &event, sizeof event), sizeof event);
         } else {
-            ids[index] = worker.submit(task);
+            ids[index] = submit_task_or_loop(op, task);
         }
         for (size_t i = 0; i < op.uses.size(); i++)
             if (op.uses[i].creates) CHECK(address[op.uses[i].buffer] = static_cast<uint8_t *>(task.args[i].ptr));
         for (uint32_t i = index; i <= index + op.inner; i++)
             for (const Use &use : program.ops[i].uses)
                 if (use.access != DIST_IN) use.each_byte([&](uint32_t at) { last_writer[use.buffer][at] = index; });
+        // A wait for it says nothing of the others that commute.
+        for (const Use &use : op.uses)
+            if (use.commutes()) use.each_byte([&](uint32_t at) { last_writer[use.buffer][at] = NOBODY; });
         journal.push_back({index, false, DIST_OK, {}});
     }
 
@@ -242,7 +283,7 @@ class Client {
                     placeholders[use.buffer] = temporary<uint8_t>(worker, program.buffers[use.buffer].bytes);
             Task task = build(i, index);
             for (uint32_t earlier : program.ops[i].after) task.after(captured_ids[earlier]);
-            captured_ids[i] = worker.submit(task);
+            captured_ids[i] = submit_task_or_loop(program.ops[i], task);
         }
         CHECK_OK(dist_worker_capture_end(worker, &graphs[index]));
         if (!op.is_wrapped) return;

@@ -37,7 +37,7 @@ class Model {
             FAIL("op %u gave %s; the statuses allowed are, as bits, %#x", index, dist_status_name(status), allowed(index));
         killed += status == DIST_WORKER_DIED && !crashes(index);
         for (uint32_t i = index; i <= last; i++) {
-            check_runs(i, status, last > index);
+            check_runs(i, status, last > index, program.ops[index].has(&Use::is_reduced));
             if (status == DIST_OK) run(i);
             else mark_written(i, true);
         }
@@ -58,6 +58,9 @@ class Model {
     std::vector<char> failed;
     DistStatus first_failure = DIST_OK;
 
+    /// The marks in `poison`. A task that commutes may have run before one that left the second.
+    enum : uint8_t { POISONED = 1, POISONED_BY_COMMUTING = 2 };
+
     static uint32_t bit(DistStatus status) { return 1u << status; }
 
     bool crashes(uint32_t index) const {
@@ -66,16 +69,40 @@ class Model {
         return false;
     }
 
-    static bool reads_poison(const Op &op, const std::vector<std::vector<uint8_t>> &marks) {
+    static bool reads_poison(const Op &op, const std::vector<std::vector<uint8_t>> &marks, bool may_commute = false) {
         bool found = false;
-        for (const Use &use : op.uses)
-            if (use.access != DIST_OUT) use.each_byte([&](uint32_t at) { found |= marks[use.buffer][at]; });
+        for (const Use &use : op.uses) {
+            uint8_t fatal = may_commute && use.commutes() ? POISONED : POISONED | POISONED_BY_COMMUTING;
+            if (use.access != DIST_OUT) use.each_byte([&](uint32_t at) { found |= marks[use.buffer][at] & fatal; });
+        }
         return found;
+    }
+
+    /// The statuses that an op, with those inside it, can have once it has started.
+    uint32_t own_statuses(uint32_t index) const {
+        const Op &op = program.ops[index];
+        uint32_t certain = 0, possible = 0;
+        for (uint32_t i = index; i <= index + op.inner; i++) {
+            const Op &part = program.ops[i];
+            uint32_t own = bit(part.crashes ? DIST_WORKER_DIED : DIST_TASK_FAILED);
+            if (part.bad_attempts > part.retries) certain |= own;
+            if (killable(part)) possible |= bit(DIST_WORKER_DIED) | (part.bad_attempts ? own : 0);
+        }
+        return possible | (certain ? certain : bit(DIST_OK));
+    }
+
+    /// Whether a later op that commutes on the same bytes may fail first.
+    bool may_be_overtaken_by_a_failure(uint32_t index) const {
+        for (uint32_t later = index + 1 + program.ops[index].inner; later < program.ops.size(); later += 1 + program.ops[later].inner)
+            for (const Use &own : program.ops[index].uses)
+                for (const Use &its : program.ops[later].uses)
+                    if (own.commutes() && its.commutes() && own.buffer == its.buffer && own.offset == its.offset && own_statuses(later) != bit(DIST_OK)) return true;
+        return false;
     }
 
     uint32_t allowed(uint32_t index) const {
         const Op &op = program.ops[index];
-        bool cancelled = reads_poison(op, poison);
+        bool cancelled = reads_poison(op, poison, true);
         for (uint32_t earlier : op.after) cancelled |= failed[earlier];
         if (op.kind == Op::Launch) {
             // A launch is cancelled if one of its tasks would be.
@@ -87,25 +114,23 @@ class Model {
             }
         }
         // An event may be given its own failure before it learns of another.
+        // A reducing task may have run, and failed, before the one that cancels it.
+        if (cancelled && op.has(&Use::is_reduced)) return bit(DIST_CANCELLED) | (own_statuses(index) & ~bit(DIST_OK));
         if (cancelled) return bit(DIST_CANCELLED) | (op.kind == Op::Event && op.bad_attempts ? bit(DIST_TASK_FAILED) : 0);
-
-        uint32_t certain = 0, possible = 0;
-        for (uint32_t i = index; i <= index + op.inner; i++) {
-            const Op &part = program.ops[i];
-            uint32_t own = bit(part.crashes ? DIST_WORKER_DIED : DIST_TASK_FAILED);
-            if (part.bad_attempts > part.retries) certain |= own;
-            if (killable(part)) possible |= bit(DIST_WORKER_DIED) | (part.bad_attempts ? own : 0);
-        }
-        return possible | (certain ? certain : bit(DIST_OK));
+        bool may_be_cancelled = op.has(&Use::commutes) && (reads_poison(op, poison) || may_be_overtaken_by_a_failure(index));
+        return own_statuses(index) | (may_be_cancelled ? bit(DIST_CANCELLED) : 0);
     }
 
     bool killable(const Op &op) const { return program.recipe.kills && program.is_child(op.type); }
 
-    void check_runs(uint32_t index, DistStatus status, bool in_composite) const {
+    void check_runs(uint32_t index, DistStatus status, bool in_composite, bool is_reducing) const {
         const Op &op = program.ops[index];
         uint32_t runs = records[index].runs, most = op.members * (1 + op.retries), least = 0;
+        if (op.indices) most = op.indices;
         if (op.kind != Op::Plain || status == DIST_CANCELLED) {
-            most = 0;
+            if (op.kind != Op::Plain || !is_reducing) most = 0;
+        } else if (op.indices) {
+            least = status == DIST_OK ? op.indices : 0;
         } else if (status == DIST_OK) {
             least = op.members + op.bad_attempts;
             if (!killable(op)) most = least;
@@ -118,7 +143,10 @@ class Model {
 
     void mark_written(uint32_t index, bool poisoned) {
         for (const Use &use : program.ops[index].uses)
-            if (use.access != DIST_IN) use.each_byte([&](uint32_t at) { poison[use.buffer][at] = poisoned; });
+            if (use.access != DIST_IN) use.each_byte([&](uint32_t at) {
+                uint8_t &mark = poison[use.buffer][at];
+                mark = use.commutes() ? mark | (poisoned ? POISONED_BY_COMMUTING : 0) : poisoned;
+            });
     }
 
     void run(uint32_t index) {
@@ -128,8 +156,9 @@ class Model {
         for (const Use &use : op.uses) args.push_back(use.at(bytes[use.buffer].data() + use.offset));
         size_t each = op.split ? args.size() / op.members : args.size();
         uint64_t digest = 0;
-        for (uint32_t rank = 0; rank < op.members; rank++)
-            digest = scramble(digest) + compute(args.data() + (op.split ? rank * each : 0), each, op.salt + rank);
+        if (op.indices) digest = compute_chunk(op, args.data(), 0, op.indices, op.salt);
+        for (uint32_t rank = 0; rank < op.members && !op.indices; rank++)
+            digest = scramble(digest) + compute(args.data() + (op.split ? rank * each : 0), each, op.salt + rank, op.uses.data() + (op.split ? rank * each : 0));
         if (digest != records[index].digest) FAIL("op %u did not read the bytes that a serial run gives it", index);
         mark_written(index, false);
     }

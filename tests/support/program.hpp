@@ -32,6 +32,10 @@ struct Buffer {
     uint32_t width;
 };
 
+/// How a use with DIST_INOUT updates its bytes without an order: it adds to them with DIST_COMMUTE, or is
+/// reduced with one of two built-in operations or with a registered one.
+enum class Update { None, Commute, Sum, Max, Xor };
+
 struct Use {
     uint32_t buffer, offset, bytes, rows, stride;
     DistAccess access;
@@ -43,10 +47,28 @@ struct Use {
     int32_t graph_arg = -1;
     /// With any dimensions it is a box, of elements of `bytes`.
     DistShape shape = {};
+    Update update = Update::None;
+    /// In a loop: the bytes from one index to the next. They are whole rows of a tile, or layers of a box
+    /// along its first dimension.
+    uint32_t step = 0;
 
     /// It points to this use's shape.
     DistArg at(void *first) const {
         return {first, bytes, uint32_t(access), rows, stride, shape.num_dims ? uint32_t(DIST_ARG_BOX) : 0, {}, &shape};
+    }
+
+    bool commutes() const { return update == Update::Commute; }
+    bool is_reduced() const { return update > Update::Commute; }
+
+    /// Of `arg`, which is this use for `count` indices, the slice of the one with this `offset`. The
+    /// shape of a box goes in `room`.
+    DistArg slice(DistArg arg, uint32_t offset, uint32_t count, DistShape &room) const {
+        if (!step) return arg;
+        arg.ptr = static_cast<char *>(arg.ptr) + offset * step;
+        if (shape.num_dims) room = *arg.shape, room.extents[0] -= (count - 1) * step / room.strides[0], arg.shape = &room;
+        else if (rows > 1) arg.rows -= (count - 1) * step / stride;
+        else arg.bytes -= (count - 1) * step;
+        return arg;
     }
 
     template <class Visit>
@@ -80,6 +102,14 @@ struct Op {
     std::vector<Use> bound;
     /// For the launch that is captured: the graph is a captured launch of another, which has the ops.
     bool is_wrapped = false;
+    /// Not 0 for a loop. Each index is like a member of a group, but on its own slices.
+    uint32_t indices = 0, grain = 0;
+
+    bool has(bool (Use::*is)() const) const {
+        for (const Use &use : uses)
+            if ((use.*is)()) return true;
+        return false;
+    }
 };
 
 struct Step {
@@ -95,6 +125,8 @@ struct Step {
 struct Recipe {
     uint32_t steps = 200;
     bool children = true, failures = false, crashes = false, launches = false;
+    /// Some arguments commute or are reduced, and some tasks are loops.
+    bool updates = false;
     /// Children are killed from outside while it runs.
     bool kills = false;
     /// From 4 on, the program runs on this many hosts: ranks if there is a `board`, which gives
@@ -142,6 +174,8 @@ class Generator {
     DistWorkerType last_type = THREAD;
     /// The buffer that has the shape of a graph's argument; 0 until one is needed.
     uint32_t example = 0;
+    /// The latest updates of lasting buffers. Later tasks repeat them, and so form sets.
+    std::vector<Use> updates;
 
     Generator(uint64_t seed, const Recipe &recipe, const Machine *beside) : random{scramble(seed)} {
         program.recipe = recipe;
@@ -310,8 +344,50 @@ class Generator {
         op.split = op.members > 1 && random.percent(50);
         uint32_t count = op.split ? op.members * random.between(1, 2) : random.below(5);
         while (op.uses.size() < count) op.uses.push_back(make_use(among));
+        if (program.recipe.updates) add_updates(op);
+        if (program.recipe.updates && op.members == 1 && op.pin < 0 && random.percent(25)) return make_loop(op);
         if (op.members == 1 && random.percent(op.bad_attempts || program.recipe.kills ? 60 : 5) && !reads_what_it_writes(op))
             op.retries = random.between(1, 3);
+    }
+
+    /// Turns some uses into updates. A reduced one gets its buffer to itself.
+    void add_updates(Op &op) {
+        if (!op.split && op.uses.size() > 1 && random.percent(60)) op.uses.resize(1 + random.below(2));
+        for (Use &use : op.uses) {
+            if (random.percent(35)) continue;
+            if (updates.size() < 2 || random.percent(8)) {
+                Use fresh = make_use(lasting);
+                fresh.access = DIST_INOUT;
+                fresh.update = random.percent(50) ? Update::Commute : Update(2 + random.below(3));
+                updates.push_back(fresh);
+            }
+            use = updates[updates.size() - 1 - random.below(std::min<size_t>(updates.size(), 2))];
+        }
+        for (Use &use : op.uses)
+            if (use.is_reduced() && shares_its_buffer(op, use)) use.update = Update::None;
+    }
+
+    static bool shares_its_buffer(const Op &op, const Use &use) {
+        for (const Use &other : op.uses)
+            if (&other != &use && other.buffer == use.buffer) return true;
+        return false;
+    }
+
+    /// Slices the uses that can be. Those that would make its chunks race are then only read.
+    void make_loop(Op &op) {
+        op.indices = random.between(1, 16);
+        op.grain = random.below(4);
+        op.bad_attempts = std::min(op.bad_attempts, 1u);
+        op.spin_us /= 8;
+        for (Use &use : op.uses) {
+            uint32_t &length = use.rows > 1 ? use.rows : use.bytes, each = uint32_t(use.shape.num_dims ? use.shape.extents[0] : length) / op.indices;
+            bool is_sliced = each != 0 && random.percent(use.update == Update::None ? 85 : 15);
+            if (shares_its_buffer(op, use) || (!is_sliced && use.update == Update::None)) use.access = DIST_IN, use.update = Update::None;
+            if (!is_sliced) continue;
+            use.step = each * uint32_t(use.shape.num_dims ? use.shape.strides[0] : use.rows > 1 ? use.stride : 1);
+            if (use.access != DIST_IN && use.shape.num_dims) use.shape.extents[0] = each * op.indices;
+            else if (use.access != DIST_IN) length = each * op.indices;
+        }
     }
 
     bool reads_what_it_writes(const Op &op) const {
@@ -330,12 +406,12 @@ class Generator {
     void add_task() {
         Op op = make_task();
         add_uses(op, live.size());
-        if (!op.split && random.percent(8)) {
+        if (!op.split && !op.indices && random.percent(8)) {
             uint32_t buffer = add_buffer(Buffer::Fresh);
             (scopes.empty() ? unscoped : scopes.back()).push_back(buffer);
             op.uses.push_back({buffer, 0, program.buffers[buffer].bytes, 0, 0, DIST_OUT, true});
         }
-        if (op.type == THREAD && op.members == 1 && !op.bad_attempts && !op.retries && random.percent(2 * fancy_percent)) {
+        if (op.type == THREAD && op.members == 1 && !op.indices && !op.bad_attempts && !op.retries && random.percent(2 * fancy_percent)) {
             op.inner = random.between(1, 4);
             op.waits_for_inner = random.percent(50);
         }
@@ -352,7 +428,8 @@ class Generator {
             use.creates = false;
             use.parent_arg = i;
             use.bytes -= random.below(use.bytes / 2 + 1);
-            if (use.access != DIST_IN) use.access = DistAccess(random.below(3));
+            // It has to update what its parent does, in the same way.
+            if (use.access != DIST_IN && use.update == Update::None) use.access = DistAccess(random.below(3));
             op.uses.push_back(use);
         }
         program.ops.push_back(op);
@@ -379,6 +456,8 @@ class Generator {
     void use_graph_buffers(Op &op, const Op &launch, std::vector<uint32_t> &temporaries) {
         if (!example) example = add_unseen_buffer(Buffer::Example, BOUND_BYTES);
         for (Use &use : op.uses) {
+            if (op.indices) return;
+            Update update = use.update;
             if (!temporaries.empty() && random.percent(45)) {
                 use = use_of(temporaries[temporaries.size() - 1 - random.below(std::min<size_t>(temporaries.size(), 2))]);
             } else if (!launch.bound.empty() && random.percent(70)) {
@@ -389,9 +468,13 @@ class Generator {
                 // Some launch may make it read what it writes.
                 op.retries = 0;
             }
+            if (update != Update::None) use.access = DIST_INOUT, use.update = update;
         }
+        // Some launch may make it overlap another.
+        for (Use &use : op.uses)
+            if (use.is_reduced() && op.uses.size() > 1) use.update = Update::Commute;
         if (reads_what_it_writes(op)) op.retries = 0;
-        if (!op.split && random.percent(50)) {
+        if (!op.split && !op.indices && random.percent(50)) {
             temporaries.push_back(add_unseen_buffer(Buffer::Temporary, 128 * random.between(1, 3)));
             op.uses.push_back({temporaries.back(), 0, program.buffers.back().bytes, 0, 0, DIST_OUT});
         }
@@ -437,17 +520,37 @@ class Generator {
 
 /// What every task of a program does: it digests all that it reads, then writes bytes that depend
 /// on the digest. Writes go argument by argument, so the result shows whether overlaps alias.
-inline uint64_t compute(const DistArg *args, size_t count, uint64_t salt) {
+inline uint64_t compute(const DistArg *args, size_t count, uint64_t salt, const Use *uses = nullptr) {
+    auto update = [uses](size_t i) { return uses ? uses[i].update : Update::None; };
     auto each_byte = [](const DistArg &arg, auto visit) {
         each_offset(arg, [&](size_t at) { visit(static_cast<uint8_t *>(arg.ptr)[at]); });
     };
     uint64_t digest = salt;
     for (size_t i = 0; i < count; i++)
-        if (args[i].access != DIST_OUT) each_byte(args[i], [&](uint8_t byte) { digest = (digest ^ byte) * 0x100000001b3; });
+        if (args[i].access != DIST_OUT && update(i) == Update::None) each_byte(args[i], [&](uint8_t byte) { digest = (digest ^ byte) * 0x100000001b3; });
     Random stream{digest};
     for (size_t i = 0; i < count; i++) {
         uint8_t kept = args[i].access == DIST_INOUT ? 31 : 0;
-        if (args[i].access != DIST_IN) each_byte(args[i], [&](uint8_t &byte) { byte = uint8_t((kept ? byte * kept : 0) + stream.next()); });
+        auto write = [&](uint8_t &byte) {
+            uint8_t part = uint8_t(stream.next());
+            // A part is seldom large, so that a maximum takes long to reach 255.
+            if (update(i) == Update::Max) byte = std::max(byte, uint8_t(part >> stream.below(8)));
+            else if (update(i) == Update::Xor) byte ^= part;
+            else byte = uint8_t((update(i) != Update::None ? byte : kept ? byte * kept : 0) + part);
+        };
+        if (args[i].access != DIST_IN) each_byte(args[i], write);
+    }
+    return digest;
+}
+
+/// What a chunk of the loop `op` does. The digests of its indices add up, so any division gives one sum.
+inline uint64_t compute_chunk(const Op &op, const DistArg *args, uint32_t begin, uint32_t end, uint64_t salt) {
+    uint64_t digest = 0;
+    for (uint32_t index = begin; index < end; index++) {
+        std::vector<DistArg> slices;
+        std::vector<DistShape> shapes(op.uses.size());
+        for (size_t i = 0; i < op.uses.size(); i++) slices.push_back(op.uses[i].slice(args[i], index - begin, end - begin, shapes[i]));
+        digest += compute(slices.data(), slices.size(), salt + index, op.uses.data());
     }
     return digest;
 }

@@ -24,6 +24,12 @@ inline DistArg tile(const void *ptr, size_t bytes, size_t rows, size_t stride, D
 template <class T> DistArg in(const T *ptr, size_t count = 1) { return tile(ptr, sizeof(T) * count, 0, 0, DIST_IN); }
 template <class T> DistArg out(T *ptr, size_t count = 1) { return tile(ptr, sizeof(T) * count, 0, 0, DIST_OUT); }
 template <class T> DistArg inout(T *ptr, size_t count = 1) { return tile(ptr, sizeof(T) * count, 0, 0, DIST_INOUT); }
+template <class T> DistArg commute(T *ptr, size_t count = 1) { return tile(ptr, sizeof(T) * count, 0, 0, DIST_COMMUTE); }
+template <class T> DistArg reduce(uint32_t access, T *ptr, size_t count = 1) {
+    DistArg arg = inout(ptr, count);
+    arg.access = access;
+    return arg;
+}
 /// Asks for a new buffer.
 inline DistArg fresh(size_t bytes) { return tile(nullptr, bytes, 0, 0, DIST_OUT); }
 

@@ -6,10 +6,12 @@
 //!
 //! This module imports nothing, so that its tests can be built alone for another processor.
 
+mod identity;
 mod lanes;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::identity::identity;
 use self::lanes::{Brain, Half, Lanes, Number, Plain};
 
 /// The type of a collective's elements. The numbers are those of `DistDataType`.
@@ -211,7 +213,7 @@ fn kernel(element: Element, op: Op) -> unsafe fn(Isa, Job<'_>) {
 /// # Safety
 /// All are valid for `bytes`, at any alignment. A target is a source, or overlaps nothing.
 #[inline]
-pub(super) unsafe fn reduce(
+pub(crate) unsafe fn reduce(
     (element, op): (Element, Op),
     sources: &[*const u8],
     targets: &[*mut u8],

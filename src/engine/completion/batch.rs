@@ -92,9 +92,28 @@ impl<'a> CompletionBatch<'a> {
     /// Sends a node that waits for nothing to whatever runs it.
     #[inline]
     pub(crate) fn ready(&mut self, hold: Hold) {
+        match hold.spec() {
+            spec if spec.is_plain_thread() => self.ready_plain(hold),
+            spec if spec.has(Spec::OPTIONS) => self.ready_with_options(hold),
+            _ => self.ready_by_kind(hold),
+        }
+    }
+
+    #[inline(never)]
+    fn ready_with_options(&mut self, hold: Hold) {
+        if hold.options().is_in_set { self.take_turns(hold) } else { self.ready_with_turns(hold) }
+    }
+
+    /// The same for a node that has its turn in each of its update sets.
+    pub(super) fn ready_with_turns(&mut self, hold: Hold) {
+        let hold = if hold.options().is_loop { self.start_loop(hold) } else { Some(hold) };
+        hold.into_iter().for_each(|hold| self.ready_by_kind(hold));
+    }
+
+    #[inline]
+    fn ready_by_kind(&mut self, hold: Hold) {
         let spec = hold.spec();
         match spec.kind {
-            _ if spec.is_plain_thread() => self.ready_plain(hold),
             Kind::Chip | Kind::Sub if !hold.enter(Phase::Ready) => self.ended.push(hold),
             Kind::Chip | Kind::Sub
                 if !spec.has(Spec::STAGED) && hold.options().gate == Gate::None =>

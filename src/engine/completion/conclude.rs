@@ -8,7 +8,9 @@ use super::devices::is_answer_final;
 use crate::engine::context::ThreadContext;
 use crate::engine::hosts::Note;
 use crate::graph::tile::Tile;
-use crate::graph::{Domain, Failure, Fault, Flag, Hold, Kind, Node, OnComplete, Spec, TaskId};
+use crate::graph::{
+    Domain, Failure, Fault, Flag, Guard, Hold, Kind, Node, OnComplete, Spec, TaskId,
+};
 use crate::result_cell::Output;
 use crate::sync::prefetch;
 use crate::trace::Mark;
@@ -31,6 +33,10 @@ impl CompletionBatch<'_> {
     #[inline(never)]
     pub(super) fn conclude(&mut self, hold: Hold) {
         let Some(mut hold) = self.completion.launches.repeat(hold, self) else { return };
+        if hold.options().is_in_set {
+            let Some(left) = self.leave_sets(hold) else { return };
+            hold = left;
+        }
         let (completion, spec, id) = (self.completion, hold.spec(), hold.id());
         completion.graph.table.prefetch_all_after(&hold);
         prefetch_cell(&hold);
@@ -49,13 +55,8 @@ impl CompletionBatch<'_> {
             return completion.executors.tell_hosts(Note::Conclude(hold));
         }
         let was_reported = locked.state().has(Flag::Known);
-        let was_answered = is_answer_final(&locked);
-        let mut fault = locked.take_fault().filter(|_| !was_answered);
-        if fault.is_some() && locked.state().has(Flag::Nests) {
-            // The failures of nested tasks count only if this task has not been told of them.
-            let unhandled = completion.graph.failures.end_parent(id);
-            fault = fault.filter(|fault| !matches!(fault, Fault::Nested { .. })).or(unhandled);
-        }
+        let fault = self.take_final_fault(&mut locked);
+        locked.nested_sets = None;
         let (upstream, on_stop) = (std::mem::take(&mut locked.upstream), locked.on_stop.take());
         let is_retried = locked.retries < hold.options().max_retries
             && !locked.state().has(Flag::Cancelled)
@@ -119,6 +120,22 @@ impl CompletionBatch<'_> {
         self.pass_on(closed, failure.as_ref().map(|it| (std::slice::from_ref(&id), &it.origin)));
     }
 
+    /// The fault that a node ends with, once it and all that is nested in it have run.
+    #[inline]
+    pub(super) fn take_final_fault(&self, locked: &mut Guard<'_>) -> Option<Fault> {
+        let (fault, node) = (locked.take_fault()?, locked.node());
+        if is_answer_final(locked) {
+            return None;
+        }
+        // The failures of nested tasks count only if this task has not been told of them.
+        let nests = locked.state().has(Flag::Nests);
+        let unhandled = nests.then(|| self.completion.graph.failures.end_parent(node.id()));
+        match (fault, unhandled) {
+            (Fault::Nested { .. }, Some(unhandled)) => unhandled,
+            (fault, _) => Some(fault),
+        }
+    }
+
     /// Tells the log and the failure hook of a node that has failed.
     #[cold]
     fn announce(&mut self, node: &Node, failure: &Failure) {
@@ -160,6 +177,8 @@ impl CompletionBatch<'_> {
             (_, Some(ErrorKind::Cancelled)) => Mark::Cancelled,
             (Kind::Event, _) => Mark::Event,
             (Kind::Launch, _) => Mark::Launch,
+            // Its chunks have the runs.
+            _ if node.options().is_loop && node.whereabouts().is_none() => Mark::Launch,
             (
                 Kind::Chip | Kind::Sub | Kind::Hosted,
                 Some(ErrorKind::WorkerDied | ErrorKind::Timeout),

@@ -2,12 +2,15 @@
 
 mod batch;
 mod cancel;
+mod chunks;
 mod conclude;
+mod copies;
 mod devices;
 mod events;
 mod frees;
 mod queue;
 mod timers;
+mod turns;
 mod withdraw;
 
 use std::sync::Arc;
@@ -31,7 +34,7 @@ use crate::exec::devices::Devices;
 use crate::exec::pool::{COLLECT_BATCH, Collector};
 use crate::exec::threads::Topic;
 use crate::graph::tile::Tile;
-use crate::graph::{Failure, Fault, Hold, Node, TaskId};
+use crate::graph::{Failure, Fault, Hold, InternalNodes, Label, Node, TaskId};
 use crate::memory::Arena;
 use crate::sync::Mutex;
 use crate::trace::TraceWriter;
@@ -58,6 +61,7 @@ pub(crate) struct Completion {
     pub(super) trace_writer: Mutex<TraceWriter>,
     /// The number of further attempts at tasks that had failed.
     pub(super) retried: AtomicU64,
+    pub(super) internal_nodes: Mutex<InternalNodes>,
 }
 
 /// How many tasks a collection ended, and how many the executors still have.
@@ -102,16 +106,20 @@ impl Completion {
         batch.flush();
     }
 
-    /// `upstream` are the failed tasks that have cancelled `node`.
-    fn record_failure(&self, node: &Node, fault: Fault, upstream: Vec<u64>) -> Failure {
-        let (label, order) = (node.label(), node.order());
-        let origin = match &fault {
-            Fault::Own { nested: None, .. } => self.registry.describe(label, &fault),
+    /// What the tasks that are cancelled by the `fault` of a node are told.
+    fn first_cause(&self, label: Label, fault: &Fault) -> Error {
+        match fault {
+            Fault::Own { nested: None, .. } => self.registry.describe(label, fault),
             Fault::Own { nested: Some(cause), .. }
             | Fault::Upstream(cause)
             | Fault::Nested { cause, .. } => cause.clone(),
-        };
-        let failure = Failure { label, order, fault, origin };
+        }
+    }
+
+    /// `upstream` are the failed tasks that have cancelled `node`.
+    fn record_failure(&self, node: &Node, fault: Fault, upstream: Vec<u64>) -> Failure {
+        let (label, order) = (node.label(), node.order());
+        let failure = Failure { label, order, origin: self.first_cause(label, &fault), fault };
         self.graph.failures.record(&self.graph.table, node, failure.clone(), upstream);
         failure
     }

@@ -21,7 +21,7 @@ use crate::clock::{self, MS, NEVER};
 use crate::exec::pool::{Collector, Ended, Pool};
 use crate::exec::process::ControlRegion;
 use crate::exec::threads::{InjectorWriter, WaitQueue};
-use crate::graph::{Domain, Flag, Guard, Hold, Kind, Node, Table};
+use crate::graph::{Domain, Flag, Guard, Hold, Kind, Node, Options, Table};
 use crate::limits::MAX_WORKERS;
 use crate::memory::{Arena, Staging};
 use crate::os::{self, Region};
@@ -252,6 +252,18 @@ impl Executors {
         let ([chips, subs], threads) = (self.children, self.threads.len());
         let own = [chips, subs, threads, threads].map(|count| count as u32);
         self.hosts.as_ref().map_or(Ok((1, own)), |hosts| hosts.size())
+    }
+
+    /// The number of workers that could run `node`.
+    pub(crate) fn workers_for(&self, node: &Node) -> usize {
+        let Options { pin, target, host, .. } = *node.options();
+        let Some(hosts) = self.hosts.as_ref().filter(|_| node.kind() == Kind::Hosted) else {
+            let pool = node.kind().pool().map(|pool| self.children[pool]);
+            return pool.unwrap_or(if pin.is_some() { 1 } else { self.threads.len() });
+        };
+        let all = hosts.workers_by_host().iter().zip(0..);
+        let eligible = all.filter(|&(_, index)| host.is_none_or(|host| host == index));
+        eligible.map(|(workers, _)| workers[target as usize] as usize).sum::<usize>().max(1)
     }
 
     pub(crate) fn tell_hosts(&self, note: Note) {

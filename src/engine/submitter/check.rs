@@ -3,11 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Submitter;
+use super::loops::check_reductions;
 use crate::builtin::Builtin;
 use crate::call::{Access, Arg};
 use crate::engine::registry::{Callable, CallableId};
 use crate::engine::task::{Args, CheckedTask, Task};
 use crate::error::{ensure, error};
+use crate::graph::loops::Loop;
 use crate::graph::tile::{Dim, Tile};
 use crate::graph::{Kind, Options, Spec, check_retries};
 use crate::limits::{
@@ -68,6 +70,8 @@ impl Submitter {
             | Arg::BOX
             | Arg::DEVICE
             | if task.has_cells { Arg::RESULT | Arg::OUTPUT } else { 0 };
+        // The worker above sends the chunks of its loops.
+        let known_flags = known_flags | if task.is_loop || task.is_relayed { Arg::LOOP } else { 0 };
         let mut is_foreign = false;
         for (index, arg) in task.args.iter().enumerate() {
             macro_rules! require {
@@ -79,8 +83,9 @@ impl Submitter {
             }
             let Arg { bytes, rows, stride, access, flags, .. } = *arg;
             require!(
-                access <= Access::InOut as u32,
-                "has `access` {access}, which is no DistAccess"
+                access <= Access::InOut as u32 || task.has_updates,
+                "has `access` {access}, which is no DistAccess that an event, a launch, a collective or a \
+                 payload can have"
             );
             require!(
                 flags & Arg::DEVICE == 0 || task.may_use_device || task.is_relayed,
@@ -123,6 +128,12 @@ impl Submitter {
                 // A device's bytes are copied from where they are, but a host has to see them first.
                 is_foreign |= flags & Arg::DEVICE == 0 || self.executors.hosts.is_some();
             }
+        }
+        if task.has_updates {
+            check_reductions(&task.args)?;
+        }
+        if task.is_loop {
+            Loop::of(&task.args).check()?;
         }
         Ok(is_foreign)
     }
@@ -215,6 +226,8 @@ impl Submitter {
             split_args: options.split_args,
             has_cells: true,
             may_use_device: true,
+            has_updates: options.is_in_set,
+            is_loop: options.is_loop,
             ..Task::default()
         };
         let callable = self.registry.callable_of_node(spec.callable).expect("it was registered");
@@ -238,7 +251,7 @@ impl Submitter {
             None if !callable.is_inherited.load(Relaxed) => {
                 return Err(self.registry.not_inherited(task.callable, &callable.name));
             }
-            None | Some(Builtin::Collective) => {}
+            None | Some(Builtin::Collective | Builtin::Combine) => {}
             Some(_) => {
                 return Err(error!(
                     Unsupported,

@@ -99,6 +99,10 @@ impl Submitter {
         if !task.args.iter().any(Arg::is_on_device) {
             return Ok(checked);
         }
+        ensure!(
+            !checked.options.is_compound(),
+            "a task with arguments on its device cannot commute, reduce or be a loop"
+        );
         check_device_aliases(&checked.options, &task.args)?;
         if checked.spec.kind != Kind::Hosted {
             let devices = &self.completion.devices;

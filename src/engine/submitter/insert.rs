@@ -206,6 +206,9 @@ impl Submitter {
         });
         let label = Label { id, kind: spec.kind, callable: spec.callable };
         let is_free = domain.analyse(table, failures, label, (parent, by), witness);
+        if options.is_in_set {
+            domain.join_sets(&mut vacant, &task.args);
+        }
         if let Some(parent) = parent {
             if traced {
                 trace_writer.nest(&self.graph.tracer, parent.id(), id);

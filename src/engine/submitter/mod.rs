@@ -5,6 +5,7 @@ mod check;
 mod collectives;
 mod devices;
 mod insert;
+mod loops;
 mod results;
 
 use std::ptr;
@@ -68,6 +69,10 @@ impl Submitter {
     #[inline(always)]
     pub(crate) unsafe fn submit_inline(&self, task: Task<'_>) -> Result<TaskId> {
         self.life.check_running()?;
+        if !task.has_updates && task.args.iter().any(Arg::is_update) {
+            // SAFETY: by the contract.
+            return unsafe { self.submit_with_updates(task) };
+        }
         if task.needs_cells() {
             // SAFETY: by the contract.
             return unsafe { self.submit_with_results(task) };

@@ -6,6 +6,7 @@ mod devices;
 mod goal;
 mod hosts;
 mod memory;
+mod rivals;
 mod task;
 mod wait_graph;
 

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::rivals::Rivals;
 use super::{Goal, Waits};
 use crate::Result;
 use crate::engine::context::{Context, Running};
@@ -255,6 +256,7 @@ impl Waits {
         let mut found: FxHashMap<_, _> = tasks.iter().map(|&id| (id, None)).collect();
         let mut queue = std::collections::VecDeque::from(tasks);
         let gangs = std::cell::LazyCell::new(|| self.waiting_pinned_gangs());
+        let rivals = Rivals::new(&self.graph.table);
         while let Some(id) = queue.pop_front() {
             let Some(mut next) = self.graph.table.lock(id).map(|it| held_up_directly(it.node()))
             else {
@@ -267,6 +269,7 @@ impl Waits {
             for thread in sleepers.threads.get(&id).into_iter().flatten() {
                 next.extend(gangs.iter().filter(|gang| gang.1.contains(thread)).map(|gang| gang.0));
             }
+            rivals.add_held_up_by(id, &mut next);
             for later in next {
                 if let Entry::Vacant(entry) = found.entry(later) {
                     entry.insert(Some(id));
@@ -338,7 +341,9 @@ impl Waits {
             .partition(|&id| self.graph.descends(id, waiter));
         let sleepers = self.wait_graph.sleepers.lock();
         let mut needs = Needs { budget: usize::MAX, ..Needs::brief(Some(waiter)) };
+        let rivals = Rivals::new(&self.graph.table);
         let more = |id, next: &mut Ids| {
+            rivals.add_held_up_by(id, next);
             next.extend(sleepers.edges.get(&id).into_iter().flatten().map(|edge| edge.then));
             let threads = sleepers.threads.get(&id).into_iter().flatten();
             let inboxes = threads.filter_map(|&thread| self.executors.threads.inbox(Some(thread)));

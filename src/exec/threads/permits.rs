@@ -297,6 +297,12 @@ impl<S, M> Permits<S, M> {
         self.flags.spare.load(Relaxed) != 0
     }
 
+    /// Whether a thread is looking for work, and so needs no wake-up. Only a hint.
+    #[inline]
+    pub(crate) fn has_searcher(&self) -> bool {
+        self.searching.load(Relaxed) != 0
+    }
+
     /// The number of permits that no thread has.
     pub(crate) fn free_permits(&self) -> usize {
         self.state.lock().free.len()

@@ -6,7 +6,8 @@
 //!
 //! 1. A slot whose phase is `Done` belongs to whoever has its [`Vacant`]. Others read only atomics.
 //! 2. `fixed`, `options`, `order` and the payload are written before the node is published, and
-//!    do not change until it is `Done`. A [`Node`] is a reference that may read them.
+//!    do not change until it is `Done`. A [`Node`] is a reference that may read them. Only the arguments
+//!    of a member of an update set change, through the last hold and under the lock.
 //! 3. `holds` counts the reasons why the node cannot move on: an edge from each unfinished
 //!    predecessor, a place in a ring, a running member, a nested task. Each is a [`Hold`]. Whoever
 //!    lets go of the last one gets it back, and must move the node on. Only that one can end it.
@@ -24,6 +25,7 @@ mod lazy_edges;
 #[cfg(all(test, loom))]
 mod model;
 mod state;
+mod turns;
 mod vacant;
 
 use std::any::Any;
@@ -45,7 +47,9 @@ pub(crate) use self::state::{Flag, Phase, State};
 pub(super) use self::state::{ID_BITS, INDEX_BITS, LOW};
 pub(crate) use self::vacant::Vacant;
 use super::tracker::MOST_CAUSES;
-use super::{Domain, Fault, Gate, Kind, Label, OnComplete, Options, Order, Spec};
+use super::{
+    Domain, Fault, Gate, Kind, Label, Memberships, NestedSets, OnComplete, Options, Order, Spec,
+};
 use crate::call::{Arg, Work};
 use crate::sync::{
     AtomicPtr, AtomicU16, AtomicU32, AtomicU64, backoff, fence, prefetch, prefetch_to_read,
@@ -100,6 +104,9 @@ pub(crate) struct Notes {
     pub(crate) retries: u32,
     /// Those of the tasks nested in it, once its function has returned.
     pub(crate) domains: SmallVec<[Box<Domain>; 1]>,
+    /// Its update sets, and those of the nodes that no domain has nested in it.
+    pub(crate) memberships: Option<Box<Memberships>>,
+    pub(crate) nested_sets: Option<Box<NestedSets>>,
     /// A launch's graph.
     pub(crate) attachment: Option<Box<dyn Any + Send>>,
 }
@@ -155,6 +162,8 @@ pub(super) struct Slot {
     more_edges: UnsafeCell<Vec<Edge>>,
     staged: UnsafeCell<Staged>,
     notes: UnsafeCell<Notes>,
+    /// See `Node::cursor`.
+    cursor: AtomicU64,
     /// The latest id in this slot that has failed.
     pub(super) last_failed: AtomicU64,
 }
@@ -198,6 +207,7 @@ impl Slot {
             more_edges: UnsafeCell::default(),
             staged: UnsafeCell::default(),
             notes: UnsafeCell::default(),
+            cursor: AtomicU64::new(0),
             last_failed: AtomicU64::new(0),
             spare_edges: UnsafeCell::new(MaybeUninit::uninit()),
         }
@@ -555,6 +565,7 @@ impl Guard<'_> {
                 None => fault,
             });
             self.set(Flag::Faulted, true);
+            self.memberships.iter().for_each(|memberships| memberships.close());
         }
     }
 

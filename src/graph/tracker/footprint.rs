@@ -6,6 +6,7 @@ use super::pieces::Link;
 use super::stored::Outline;
 use super::{Depend, Joins, Progress, ShapeId, TaskRef, Tracker};
 use crate::call::{Access, Arg};
+use crate::graph::Membership;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -26,9 +27,15 @@ pub(crate) struct Footprint {
     is_direct: bool,
     /// If it is direct: the most tasks that entering it can give.
     most: usize,
+    /// Once it has been entered: the sets that it has joined, in the order of its arguments.
+    memberships: Vec<Membership>,
 }
 
 impl Footprint {
+    pub fn take_memberships(&mut self) -> impl Iterator<Item = Membership> {
+        self.memberships.drain(..)
+    }
+
     /// The most tasks that [`Tracker::enter_direct`] gives; `None` if that cannot be used.
     #[inline(always)]
     pub fn direct_bound(&self) -> Option<usize> {
@@ -48,7 +55,7 @@ impl Tracker {
     ) -> Result<(), E> {
         footprint.entries.clear();
         footprint.entries.reserve(args.len());
-        (footprint.most, footprint.is_direct) = (args.len(), true);
+        (footprint.most, footprint.is_direct) = (args.len(), self.sets.is_none());
         let start = footprint.entries.as_mut_ptr();
         let mut next = start;
         for arg in args {
@@ -68,11 +75,11 @@ impl Tracker {
             check(&shape.outline, &mut shape.stamp)?;
             let link = match self.pieces.lone(&shape.links) {
                 Some((link, _)) if arg.access == IN => link,
-                Some((link, history)) => {
+                Some((link, history)) if arg.access <= IN_OUT => {
                     footprint.most += history.readers();
                     link
                 }
-                None => {
+                _ => {
                     footprint.is_direct = false;
                     Link::NONE
                 }
@@ -85,7 +92,7 @@ impl Tracker {
         }
         // SAFETY: that many have been written.
         unsafe { footprint.entries.set_len(next.offset_from_unsigned(start)) };
-        if !footprint.is_direct {
+        if !footprint.is_direct && self.sets.is_none() {
             footprint.is_direct = self.resolve_new_shapes(footprint);
         }
         Ok(())
@@ -95,7 +102,8 @@ impl Tracker {
     #[inline(never)]
     fn resolve_new_shapes(&mut self, footprint: &mut Footprint) -> bool {
         for entry in footprint.entries.iter().filter(|entry| entry.link == Link::NONE) {
-            if self.shapes[entry.shape].links.len() > 1
+            if entry.access > IN_OUT
+                || self.shapes[entry.shape].links.len() > 1
                 || !self.resolve(entry.shape, entry.access == IN)
             {
                 return false;
@@ -143,7 +151,7 @@ impl Tracker {
     #[inline(never)]
     pub fn enter(
         &mut self,
-        footprint: &Footprint,
+        footprint: &mut Footprint,
         task: TaskRef,
         progress: &impl Progress,
         joins: &mut impl Joins,
@@ -151,15 +159,26 @@ impl Tracker {
     ) {
         // Reads first: they see what was there before this task, even if it overwrites that. So no
         // join that they make has this task among its members.
-        let with = |access| footprint.entries.iter().filter(move |entry| entry.access == access);
-        for entry in with(IN) {
-            self.read(entry.shape, task, progress, joins, depend);
+        let Footprint { entries, memberships, .. } = footprint;
+        let with = |access| entries.iter().filter(move |entry| entry.access == access);
+        self.enter_resolved(task, (progress, joins, depend), |this, progress, joins, depend| {
+            with(IN).for_each(|entry| this.read(entry.shape, task, progress, joins, depend));
+        });
+        memberships.clear();
+        for (number, entry) in entries.iter().enumerate().filter(|(_, it)| it.access > IN_OUT) {
+            let update = (entry.shape, entry.access, number);
+            memberships.push(self.update(update, task, (progress, joins, depend)));
         }
-        for entry in with(IN_OUT) {
-            self.write(entry.shape, task, true, progress, joins, depend);
+        // A write does not follow a writer with its own `seq`, so it would leave a new set open.
+        if !memberships.is_empty() && self.sets.as_ref().is_some_and(|it| it.was_opened_by(task)) {
+            for entry in with(IN_OUT).chain(with(OUT)) {
+                let tile = self.shapes.open(entry.shape).0;
+                self.close_sets(tile);
+            }
         }
-        for entry in with(OUT) {
-            self.write(entry.shape, task, false, progress, joins, depend);
-        }
+        self.enter_resolved(task, (progress, joins, depend), |this, progress, joins, depend| {
+            with(IN_OUT).for_each(|it| this.write(it.shape, task, true, progress, joins, depend));
+            with(OUT).for_each(|it| this.write(it.shape, task, false, progress, joins, depend));
+        });
     }
 }

@@ -162,7 +162,8 @@ impl History {
             return;
         }
         self.prune_readers(current.seq, progress);
-        let (own, others): (Vec<_>, Vec<_>) = self.readers.iter().partition(|&&it| it == current);
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.readers.iter().partition(|it| it.seq == current.seq);
         if others.len() > MOST_COPIED.get() / 2
             && let Some(join) = joins.join_readers(&others)
         {

@@ -12,10 +12,13 @@
 //!
 //! A use that would cut the pieces into too many is kept whole instead: see `overlays`.
 //!
+//! Tasks that commute or reduce are one writer together: see `writer_sets.rs`.
+//!
 //! The edges are sufficient only transitively, so a task must not count as finished, even if it is
 //! cancelled, before the tasks that it follows.
 
 mod dropped_shapes;
+mod followed;
 mod footprint;
 mod groups;
 mod history;
@@ -29,6 +32,7 @@ mod strided;
 #[cfg(test)]
 mod tests;
 mod tile_set;
+mod writer_sets;
 
 use super::tile::Tile;
 use dropped_shapes::DroppedShapes;
@@ -41,6 +45,7 @@ pub(crate) use spans::Spans;
 pub(crate) use stored::Outline;
 pub(crate) use strided::Strided;
 pub(crate) use tile_set::{TileIndex, TileSet};
+use writer_sets::WriterSets;
 
 /// The least and the most load, in units of about 100 bytes, that is kept in case its shapes come
 /// again. A buffer takes a shape and a piece. The least stays in the cache, which suits a stream of
@@ -147,6 +152,8 @@ pub(crate) struct Tracker {
     shapes: Shapes,
     pieces: Pieces,
     overlays: Overlays,
+    /// `None` if no history has a stand-in for one.
+    sets: Option<Box<WriterSets>>,
     /// The load above which [`Tracker::tidy`] collects.
     limit: usize,
     allowance: usize,
@@ -160,6 +167,7 @@ impl Default for Tracker {
             shapes,
             pieces,
             overlays,
+            sets: None,
             limit: ALLOWANCE.0,
             allowance: ALLOWANCE.0,
             dropped_shapes,
@@ -265,17 +273,28 @@ impl Tracker {
     /// Gives the last writers of the bytes of `tile` and their readers since, some perhaps twice. A
     /// join may stand for readers, and some earlier readers may be given too.
     pub fn users(&self, tile: Tile, mut each: impl FnMut(TaskRef)) {
+        self.entered_users(tile, |task| self.expand(task, &mut each));
+    }
+
+    /// The same, with a stand-in for each set of writers.
+    fn entered_users(&self, tile: Tile, mut each: impl FnMut(TaskRef)) {
         self.pieces.histories(&tile, &mut |_, history| history.users().for_each(&mut each));
         self.overlays.users(&tile, &mut each);
     }
 
     /// Gives the last writers of the bytes of `tile`, some perhaps twice. None is a join.
     pub fn writers(&self, tile: Tile, mut each: impl FnMut(TaskRef)) {
+        self.entered_writers(tile, |task| self.expand(task, &mut each));
+    }
+
+    /// The same, with a stand-in for each set of writers.
+    fn entered_writers(&self, tile: Tile, mut each: impl FnMut(TaskRef)) {
         self.overlays.writers(&tile, &self.pieces, &mut each);
     }
 
     /// Drops the history of the bytes of `tile`, poison included.
     pub fn forget(&mut self, tile: Tile) {
+        self.close_sets(tile);
         self.pieces.forget(&tile);
         self.overlays.forget(&tile, &mut self.pieces);
     }
@@ -283,17 +302,22 @@ impl Tracker {
     /// Whether [`tidy`](Self::tidy) would do anything.
     #[inline(always)]
     pub fn is_untidy(&self) -> bool {
+        self.is_over_limit() || self.sets.as_ref().is_some_and(|sets| sets.is_untidy())
+    }
+
+    #[inline]
+    fn is_over_limit(&self) -> bool {
         self.shapes.len() + self.pieces.load() > self.limit
     }
 
     /// Bounds the memory. Over the limit, drops every shape, and the pieces that order nothing.
     #[inline]
     pub fn tidy(&mut self, progress: &impl Progress) {
-        if self.is_untidy() {
+        if self.is_over_limit() {
             self.adapt();
         }
         if self.is_untidy() {
-            self.collect(progress);
+            self.collect_with_sets(progress, |this, progress| this.collect(progress));
         }
     }
 
@@ -327,7 +351,7 @@ impl Tracker {
     pub fn clear(&mut self) {
         self.shapes.clear(KEPT_CAPACITY);
         self.pieces.clear(KEPT_CAPACITY);
-        self.overlays = Overlays::default();
+        (self.overlays, self.sets) = Default::default();
         (self.limit, self.allowance, self.dropped_shapes) =
             (ALLOWANCE.0, ALLOWANCE.0, DroppedShapes::default());
     }
