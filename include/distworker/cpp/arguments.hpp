@@ -47,6 +47,13 @@ struct Arg {
     result.raw.flags |= DIST_ARG_NO_COPY;
     return result;
   }
+
+  /// A chip task's view points to a copy on its device: see `Worker::set_device_memory`.
+  [[nodiscard]] Arg on_device() const noexcept {
+    Arg result = *this;
+    result.raw.flags |= DIST_ARG_DEVICE;
+    return result;
+  }
 };
 
 /// What `out_new` gives.

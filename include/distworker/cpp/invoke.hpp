@@ -14,7 +14,9 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <memory>
 #include <new>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -42,7 +44,42 @@ class Call {
   bool should_stop() const noexcept { return dist_call_should_stop(call_); }
   const DistCall* get() const noexcept { return call_; }
 
+  /// Lets the task go on after it has returned, until `is_done()` is true. If that throws, the task
+  /// fails. `stop` is called if the task is cancelled or times out, and must not throw. The rules are
+  /// those of `dist_call_finish_later`.
+  void finish_later(std::function<bool()> is_done, std::function<void()> stop = {}) const {
+    detail::require(bool(is_done), "`is_done` is empty");
+    std::unique_ptr<Later> later(new Later{std::move(is_done), std::move(stop)});
+    const DistToken token{sizeof token, &Later::poll, &Later::ask_to_stop, later.get()};
+    check(dist_call_finish_later(call_, &token));
+    static_cast<void>(later.release());
+  }
+
  private:
+  struct Later {
+    std::function<bool()> is_done;
+    std::function<void()> stop;
+
+    static std::int32_t poll(void* self, const char** message) noexcept {
+      static thread_local std::string cause;
+      std::int32_t state = DIST_TOKEN_FAILED;
+      try {
+        if (!static_cast<Later*>(self)->is_done()) return DIST_TOKEN_PENDING;
+        state = DIST_TOKEN_DONE;
+      } catch (const std::exception& error) {
+        *message = cause.assign(error.what()).c_str();
+      } catch (...) {
+        *message = "it threw something that is no std::exception";
+      }
+      delete static_cast<Later*>(self);
+      return state;
+    }
+
+    static void ask_to_stop(void* self) noexcept {
+      if (const auto& stop = static_cast<Later*>(self)->stop) stop();
+    }
+  };
+
   const DistCall* call_;
 };
 

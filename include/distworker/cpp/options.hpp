@@ -178,8 +178,10 @@ class Options {
   Options& job(const Job& job);
   /// Reports the task's end to `Worker::completions`.
   Options& notify() { return set(raw_.flags, raw_.flags | DIST_TASK_NOTIFY); }
-  /// `notify` and `on_complete` do not wait for data to come home from other ranks.
+  /// `notify` and `on_complete` do not wait for data to come home from other ranks or devices.
   Options& leave_data() { return set(raw_.flags, raw_.flags | DIST_TASK_LEAVE_DATA); }
+  /// The task only queues work, so it may be called before earlier work of its child has ended.
+  Options& streamed() { return set(raw_.flags, raw_.flags | DIST_TASK_STREAMED); }
   Options& on_complete(OnComplete callback) { return set(callback_, std::move(callback)); }
 
   /// Adds a task or an event to follow, besides those that the arguments imply.

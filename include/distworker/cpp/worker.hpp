@@ -113,6 +113,12 @@ class Worker {
     check(dist_worker_set_child_hooks(get(), start.id_, stop.id_));
   }
 
+  /// Says how the chips reach the memory of their devices, for `Arg::on_device`.
+  void set_device_memory(DistDeviceMemory memory) {
+    memory.size = sizeof memory;
+    check(dist_worker_set_device_memory(get(), &memory));
+  }
+
   void set_affinity(DistWorkerType type, std::uint32_t index,
                     const std::vector<std::uint32_t>& cpus) {
     check(dist_worker_set_affinity(get(), type, index, cpus.data(), cpus.size()));
