@@ -81,6 +81,10 @@ macro_rules! with_prototypes { ($then:ident) => { $then! {
     unsafe fn dist_call_fail(call: *const Call, message: *const c_char) -> i32;
     unsafe fn dist_call_should_stop(call: *const Call) -> bool;
 
+    // src/ffi/device_memory.rs
+    unsafe fn dist_worker_set_device_memory(worker: Handle, memory: *const DistDeviceMemory) -> DistStatus;
+    unsafe fn dist_call_finish_later(call: *const Call, token: *const DistToken) -> DistStatus;
+
     // src/ffi/results.rs
     unsafe fn dist_call_result_alloc(
         call: &Call, bytes: usize, out: &mut *mut c_void

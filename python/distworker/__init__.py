@@ -20,19 +20,22 @@ from ._future import Event, Future
 from ._graph import Graph
 from ._hosts import HostInfo
 from ._job import Job
-from ._native import In, InOut, Out, PerRank, Token
+from ._native import DeviceArray, In, InOut, OnDevice, Out, PerRank, Token, finish_later
 from ._worker import Counters, Worker, current_worker
 from .device import Device, DeviceError
 
 _native.bind(_bridge)
 
-__version__ = ".".join(str(_native.VERSION // unit % 1000) for unit in (1000000, 1000, 1))
+__version__ = ".".join(
+    str(_native.VERSION // unit % 1000) for unit in (1000000, 1000, 1)
+)
 __all__ = [
     "Actor",
     "ActorDied",
     "Communicator",
     "Counters",
     "Device",
+    "DeviceArray",
     "DeviceError",
     "Error",
     "Event",
@@ -44,6 +47,7 @@ __all__ = [
     "InOut",
     "Job",
     "NativeFunction",
+    "OnDevice",
     "Out",
     "PerRank",
     "RemoteTraceback",
@@ -57,5 +61,6 @@ __all__ = [
     "communicator",
     "context",
     "current_worker",
+    "finish_later",
     "should_stop",
 ]

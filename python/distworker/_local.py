@@ -34,7 +34,9 @@ def _map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
     except TypeError:  # It holds marks, which mean nothing here.
         return value
     changed = ((array, change(array)) for array, _ in found.arrays)
-    return found.replace(value, {id(old): new for old, new in changed if new is not old})
+    return found.replace(
+        value, {id(old): new for old, new in changed if new is not old}
+    )
 
 
 def own_result(value: Any, arguments: list[Any]) -> Any:
@@ -61,7 +63,9 @@ def _needs_no_copy(value: Any) -> bool:
     """Spares each launch the search, for the commonest arguments."""
     kind = type(value)
     if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
-        return _code.IMMUTABLE.issuperset(map(type, _states.state_of(value).attributes.values()))
+        return _code.IMMUTABLE.issuperset(
+            map(type, _states.state_of(value).attributes.values())
+        )
     return kind in _code.IMMUTABLE or kind is np.ndarray
 
 
@@ -86,11 +90,20 @@ def split_keywords(
 
 
 def _call_later(
-    names: tuple[str, ...], dealt: set[int], is_captured: bool, function: Any, values: list[Any]
+    names: tuple[str, ...],
+    dealt: set[int],
+    is_captured: bool,
+    function: Any,
+    values: list[Any],
 ) -> Any:
     """Makes a call whose arguments are known only now."""
-    values = [it[rank_and_size()[0]] if at in dealt else it for at, it in enumerate(values)]
-    args, keywords = split_keywords(list(map(_snapshot, values)) if is_captured else values, names)
+    values = [
+        it[rank_and_size()[0]] if at in dealt else it for at, it in enumerate(values)
+    ]
+    values = _native.with_device_addresses(values)
+    args, keywords = split_keywords(
+        list(map(_snapshot, values)) if is_captured else values, names
+    )
     return function(*args, **keywords)
 
 
@@ -99,11 +112,16 @@ def _call_with_results(
 ) -> Any:
     """Puts the results of futures in their places, and notices a change to one."""
     found = Search(enters_code=False).visit(values)
-    results = {it: _for_reading(it.value()) for it in found.replaceable if type(it) is Pending}
-    watches = {
-        it.future._lend(): _states.Watch(_states.walk([results[it]]).values()) for it in results
+    results = {
+        it: _for_reading(it.value()) for it in found.replaceable if type(it) is Pending
     }
-    result = make_call(function, found.replace(values, {id(it): results[it] for it in results}))
+    watches = {
+        it.future._lend(): _states.Watch(_states.walk([results[it]]).values())
+        for it in results
+    }
+    result = make_call(
+        function, found.replace(values, {id(it): results[it] for it in results})
+    )
     for lending, watch in watches.items():
         if any(not change.is_cache for change in watch.changes()):
             with _claims.locked():
@@ -119,20 +137,28 @@ def _call_with_results(
 def _coalesce(marks: list[Any], room: int) -> list[Any]:
     """No more than `room` tokens that cover all of `marks`, and as little else as they can."""
     spans = sorted(
-        (*_arrays.bounds_of(it.target), type(it) is not In) for it in marks if it.target.size
+        (*_arrays.bounds_of(it.target), type(it) is not In)
+        for it in marks
+        if it.target.size
     )
     gaps = sorted(range(1, len(spans)), key=lambda at: spans[at - 1][1] - spans[at][0])
     cuts = [0, *sorted(gaps[: max(room - 1, 0)]), len(spans)]
-    groups = [spans[start:end] for start, end in itertools.pairwise(cuts) if start < end]
+    groups = [
+        spans[start:end] for start, end in itertools.pairwise(cuts) if start < end
+    ]
     hulls = [
-        (group[0][0], max(it[1] for it in group), any(it[2] for it in group)) for group in groups
+        (group[0][0], max(it[1] for it in group), any(it[2] for it in group))
+        for group in groups
     ]
     return [
-        (InOut if is_written else In)(Token(low, high - low)) for low, high, is_written in hulls
+        (InOut if is_written else In)(Token(low, high - low))
+        for low, high, is_written in hulls
     ]
 
 
-def _replacements(found: Search, core: _native.Core, is_captured: bool) -> dict[int, Any]:
+def _replacements(
+    found: Search, core: _native.Core, is_captured: bool
+) -> dict[int, Any]:
     """By their ids, what the task is given for each future and each mark."""
     replacements: dict[int, Any] = {}
     futures: list[Any] = [it for it in found.replaceable if isinstance(it, Task)]
@@ -149,7 +175,10 @@ def _replacements(found: Search, core: _native.Core, is_captured: bool) -> dict[
         target = mark.target
         if isinstance(target, np.ndarray):
             target = _arrays.read_only(target) if type(mark) is In else target
-        elif type(target) is not Token and _arrays.as_array(target, is_marked=True) is None:
+        elif (
+            type(target) is not Token
+            and _arrays.as_array(target, is_marked=True) is None
+        ):
             target = found.replace(target, replacements)
         replacements[id(mark)] = target
     return replacements
@@ -189,7 +218,10 @@ def prepare(
     values = found.replace(values, replacements)
 
     # Each member of a group needs an argument for its result.
-    marks, room = ([_mark(*it) for it in found.arrays], _native.MAX_ARGS // 2 - len(found.tokens))
+    marks, room = (
+        [_mark(*it) for it in found.arrays],
+        _native.MAX_ARGS // 2 - len(found.tokens),
+    )
     order = (marks if len(marks) <= room else _coalesce(marks, room)) + found.tokens
     pending = [it.future for it in replacements.values() if type(it) is Pending]
     make_call = partial(_call_later, names, dealt, is_captured)

@@ -1,5 +1,6 @@
 """`Worker`. Its `submit` is native, in `submit.rs`."""
 
+import ctypes
 import itertools
 import math
 import operator
@@ -26,6 +27,7 @@ from ._graph import Graph
 from ._hosts import HostInfo, MpiComm, Residence
 from ._job import Job, Submitter
 from ._life import UNFINISHED, Life, inner_workers, life_of
+from .device._paths import runtime_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,6 +50,11 @@ class Counters:
     arena_in_use: int
     arena_bytes: int
     staging_in_use: int
+    bytes_to_devices: int = 0
+    bytes_from_devices: int = 0
+    device_transfers: int = 0
+    device_evictions: int = 0
+    device_bytes_in_use: int = 0
 
 
 class Worker(Submitter):
@@ -55,6 +62,8 @@ class Worker(Submitter):
 
     The keywords are most of the fields and flags of `DistWorkerConfig`, and None is the default.
     Each child, replacements included, calls `initializer(*initargs)` before its first task.
+    For `OnDevice`, `device_memory` names a runtime as for `Device`, or is the library and the symbol
+    of a `DistDeviceMemory.open`. `device_bytes` limits what copies take on each device.
     The worker starts at `with`, at `start` or at its first task. If its hosts are MPI ranks, the
     start on any but the first serves until that is done, and then raises `Served`.
     """
@@ -90,6 +99,11 @@ class Worker(Submitter):
         host_timeout_ms: int | None = None,
         copy_bytes: int | None = None,
         result_bytes: int | None = None,
+        device_memory: str
+        | os.PathLike[str]
+        | tuple[str | os.PathLike[str], str]
+        | None = None,
+        device_bytes: int | None = None,
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("`initializer` must be callable")
@@ -135,18 +149,32 @@ class Worker(Submitter):
         default_type = WORKER_TYPES["sub" if num_sub_workers else "thread"]
         core = _native.Core(fields, default_type)
         self._connect(core)
-        children = [(WORKER_TYPES["chip"], i) for i in range(len(devices) if level != 2 else 0)]
+        children = [
+            (WORKER_TYPES["chip"], i) for i in range(len(devices) if level != 2 else 0)
+        ]
         children += [(WORKER_TYPES["sub"], i) for i in range(num_sub_workers or 0)]
         self._life = Life(core, children)
-        self._life.spawner, self._life.replaces_children = spawner, bool(max_tasks_per_child)
+        self._life.spawner, self._life.replaces_children = (
+            spawner,
+            bool(max_tasks_per_child),
+        )
         heritage = _pickling.Heritage(core.has_ranks)
         self._setup = _child.Setup(heritage, initializer, tuple(initargs))
-        self._setup.num_children = len(children) * (1 if core.has_ranks else num_hosts or 1)
+        self._setup.num_children = len(children) * (
+            1 if core.has_ranks else num_hosts or 1
+        )
         self._packer, self._actors = Packer(core, heritage), itertools.count()
         _workers[core.handle()] = self
         if devices:
             # The chips must have it from the start, for any `device.KernelTask` that is made later.
             core.load(os.fsencode(_tree.LIBRARY), "dist_kernel_task_run")
+        if isinstance(device_memory, tuple):
+            function = ctypes.CDLL(os.fspath(device_memory[0]))[device_memory[1]]
+            address = ctypes.cast(function, ctypes.c_void_p).value or 0
+            _native.set_device_memory(core, address, None, device_bytes or 0)
+        elif device_memory is not None or device_bytes:
+            name = None if device_memory is None else runtime_name(device_memory)
+            _native.set_device_memory(core, 0, name, device_bytes or 0)
         weakref.finalize(self, self._life.abandon).atexit = False
 
     @property
@@ -207,7 +235,9 @@ class Worker(Submitter):
         """
         element = np.dtype(dtype)
         if element.hasobject:
-            raise TypeError(f"an array of dtype {element} holds pointers, and cannot be shared")
+            raise TypeError(
+                f"an array of dtype {element} holds pointers, and cannot be shared"
+            )
         sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))  # type: ignore[arg-type]
         if any(size < 0 for size in sizes):
             raise ValueError(f"`shape` is {sizes}; a size is not negative")
@@ -235,7 +265,9 @@ class Worker(Submitter):
         Only a function that uses something large or unpicklable needs this. It can decorate.
         """
         if not callable(function):
-            raise TypeError(f"a task's function must be callable, not {type(function).__name__}")
+            raise TypeError(
+                f"a task's function must be callable, not {type(function).__name__}"
+            )
         if self._core.is_inside():
             return function
         with self._life.lock:
@@ -283,7 +315,9 @@ class Worker(Submitter):
         """
         count = sum(kind == WORKER_TYPES.get(on) for kind, _ in self._life.children)
         if not count:
-            raise ValueError(f"an actor lives in a child, and the worker has none for on={on!r}")
+            raise ValueError(
+                f"an actor lives in a child, and the worker has none for on={on!r}"
+            )
         if self._life.replaces_children:
             raise ValueError(
                 "an actor cannot outlive its child, which `max_tasks_per_child` replaces"
@@ -293,10 +327,16 @@ class Worker(Submitter):
             "worker_index": worker_index is not None,
             "host_index": host_index is not None,
         }
-        self._packer.check_options(factory, [name for name in given if given[name]], len(args))
+        self._packer.check_options(
+            factory, [name for name in given if given[name]], len(args)
+        )
         index = next(self._actors) % count if worker_index is None else worker_index
         return Actor(
-            self, {"on": on, "worker_index": index, "host_index": host_index}, factory, args, kwargs
+            self,
+            {"on": on, "worker_index": index, "host_index": host_index},
+            factory,
+            args,
+            kwargs,
         )
 
     def cancel(self, future: Future[Any]) -> None:
@@ -333,7 +373,9 @@ class Worker(Submitter):
         A `.json` file is for Perfetto, a `.dot` file is for Graphviz, and a `.txt` is a summary.
         """
         if not paths or any(Path(path).suffix not in _TRACE_FORMATS for path in paths):
-            raise ValueError(f"a trace needs paths that end in {', '.join(_TRACE_FORMATS)}")
+            raise ValueError(
+                f"a trace needs paths that end in {', '.join(_TRACE_FORMATS)}"
+            )
         self._core.trace_start(0 if max_events is None else max_events)
         try:
             yield
@@ -341,7 +383,9 @@ class Worker(Submitter):
         finally:
             self._core.trace_stop()
             for path in paths:
-                self._core.trace_write(_TRACE_FORMATS[Path(path).suffix], os.fsencode(path))
+                self._core.trace_write(
+                    _TRACE_FORMATS[Path(path).suffix], os.fsencode(path)
+                )
 
     def counters(self) -> Counters:
         """What the worker has done so far."""
@@ -372,12 +416,18 @@ class Worker(Submitter):
         """Says what this program does between tasks with a contiguous part of an arena array.
 
         At "home" it may read and write it, if "constant" it only reads it, and if "resident" it
-        leaves it to the tasks. Other ranks then keep their copies across waits.
+        leaves it to the tasks. Other ranks and devices then keep their copies across waits.
         """
         if residence not in _hosts.RESIDENCES:
-            raise ValueError(f"`residence` is {residence!r}; it must be one of {_hosts.RESIDENCES}")
-        if type(array) is not np.ndarray or not self._core.owns(_arrays.address_of(array)):
-            raise TypeError("only an array from this worker's `array` or `share` has a residence")
+            raise ValueError(
+                f"`residence` is {residence!r}; it must be one of {_hosts.RESIDENCES}"
+            )
+        if type(array) is not np.ndarray or not self._core.owns(
+            _arrays.address_of(array)
+        ):
+            raise TypeError(
+                "only an array from this worker's `array` or `share` has a residence"
+            )
         if not (array.flags.c_contiguous or array.flags.f_contiguous):
             raise ValueError("only a contiguous array has a residence")
         self.start()
@@ -426,8 +476,12 @@ def current_worker() -> Worker:
 
 def _devices(ids: Iterable[int] | None, count: int | None) -> list[int]:
     if count is not None and not 0 <= operator.index(count) <= _native.MAX_WORKERS:
-        raise ValueError(f"`num_devices` is {count}; it must be from 0 to {_native.MAX_WORKERS}")
+        raise ValueError(
+            f"`num_devices` is {count}; it must be from 0 to {_native.MAX_WORKERS}"
+        )
     devices = list(range(count or 0) if ids is None else ids)
     if count is not None and count != len(devices):
-        raise ValueError(f"`num_devices` is {count}, but `device_ids` has {len(devices)}")
+        raise ValueError(
+            f"`num_devices` is {count}, but `device_ids` has {len(devices)}"
+        )
     return devices

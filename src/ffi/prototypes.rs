@@ -11,8 +11,8 @@ use crate::{Comm, Graph};
 mod definitions {
     pub(super) use crate::ffi::device::{kernels::*, memory::*, *};
     pub(super) use crate::ffi::{call::*, callable::*, chip::*, collective::*, graph::*, hosts::*};
+    pub(super) use crate::ffi::{device_memory::*, tasks::*, worker::*};
     pub(super) use crate::ffi::{inspect::*, jobs::*, library::*, memory::*, results::*};
-    pub(super) use crate::ffi::{tasks::*, worker::*};
 }
 
 /// A prototype may declare `Self` where the definition takes `T`: C passes both in the same way.

@@ -22,13 +22,41 @@ from pathlib import Path
 LIST = Path(__file__).with_name("public_api.txt")
 # Users are given these, and do not make them.
 NOT_CONSTRUCTED = {
-    *("Communicator", "Future", "Graph", "HostInfo", "NativeFunction", "TaskContext", "CaseResult"),
+    *(
+        "Communicator",
+        "Future",
+        "Graph",
+        "HostInfo",
+        "NativeFunction",
+        "TaskContext",
+        "CaseResult",
+    ),
     *("Buffer", "Context", "Fault", "Kernel", "Overrun", "Stream", "RunFailed"),
-    *("DistSubmitOutput", "DistSubmitResult", "Counters", "Actor", "Event", "Job"),
+    *(
+        "DistSubmitOutput",
+        "DistSubmitResult",
+        "Counters",
+        "Actor",
+        "Event",
+        "Job",
+        "DeviceArray",
+    ),
 }
 PASS_ON_KEYWORDS = {"distworker.Worker.submit", "distworker.Executor.submit"}
-PASS_ON_KEYWORDS |= {"distworker.Job.submit", "distworker.Worker.map", "distworker.Worker.actor"}
-PROTOCOLS = {"__enter__", "__exit__", "__len__", "__iter__", "__getitem__", "__call__", "__ptr__"}
+PASS_ON_KEYWORDS |= {
+    "distworker.Job.submit",
+    "distworker.Worker.map",
+    "distworker.Worker.actor",
+}
+PROTOCOLS = {
+    "__enter__",
+    "__exit__",
+    "__len__",
+    "__iter__",
+    "__getitem__",
+    "__call__",
+    "__ptr__",
+}
 
 
 def is_ours(kind):
@@ -106,7 +134,9 @@ def describe_class(name, kind):
             continue
         elif inspect.isroutine(found):
             is_bound = isinstance(found, staticmethod | classmethod)
-            yield from describe_call(f"{name}.{member}", getattr(kind, member), int(not is_bound))
+            yield from describe_call(
+                f"{name}.{member}", getattr(kind, member), int(not is_bound)
+            )
         else:
             yield f"{name}.{member}"
 

@@ -44,8 +44,9 @@ class KernelTask:
     ) -> Future[Any]:
         """Submits a launch, with the options of `Worker.submit`.
 
-        Arrays are uploaded and downloaded as their marks say, and a `Token` is passed as the device
-        address that it holds. The kernel's workspaces and its tiling data follow them.
+        Arrays follow the task to its device as their marks say, and stay there until the host needs
+        them. A `Token` is passed as the device address that it holds. The kernel's workspaces and
+        its tiling data come last.
         """
         data = tiling_bytes(tiling)
         params = _native.pack_kernel_task(*self._kernel, data, tiling_key, block_dim or 0)

@@ -75,7 +75,7 @@ impl<'a> Arguments<'a> {
 
     /// Adds an argument of a native function or an event.
     pub fn add_bare(&mut self, value: &Bound<'_, PyAny>, refusal: &'static str) -> PyResult<()> {
-        if self.add_simple(value)?.is_none() {
+        if self.add_simple(value)?.is_none() && self.add_on_device(value)?.is_none() {
             let (target, access) = unmark(value);
             let array = package().as_array.bind(value.py()).call1((target, access.is_some()))?;
             if array.is_none() {

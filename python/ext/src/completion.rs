@@ -5,7 +5,7 @@
 //! reply, and lets go of the arguments. Only a *watched* task, one that has a callback or is in
 //! `concurrent.futures.wait`, wakes a thread for that.
 //!
-//! Over ranks, a task ends while its data may be elsewhere. It then stays unsettled, with its
+//! Over ranks and with devices, a task ends while its data may be elsewhere. It then stays unsettled, with its
 //! arguments, until a wait has brought all data home.
 
 use std::collections::VecDeque;
@@ -423,7 +423,42 @@ impl Core {
         }
     }
 
-    /// Over ranks, brings home the data of the tasks that have ended. Then it settles them.
+    /// From now on, tasks end while their data may be on the chips' devices.
+    pub fn use_devices(&self, py: Python<'_>) {
+        if self.handle.level < 4
+            && self.handle.outer.is_none()
+            && !self.handle.uses_devices.swap(true, Relaxed)
+        {
+            let mut tasks = self.tasks.get(py);
+            tasks.num_home = tasks.num_settled;
+            for end in &tasks.ended {
+                tasks.unsettled[&end.serial].get().state.get(py).has_ended = true;
+            }
+        }
+    }
+
+    /// Fails those of the first `count` tasks to end whose outputs have been lost with a device. Any
+    /// earlier wait may have been told of that, but a poll for the task itself always is.
+    fn note_losses(&self, py: Python<'_>, count: u64) {
+        let (worker, tasks) = (&self.handle, self.tasks.get(py));
+        let ends = (tasks.num_settled..count).zip(&tasks.ended);
+        let ids: Vec<_> = ends.filter(|it| it.1.status == DIST_OK).map(|it| it.1.id).collect();
+        drop(tasks);
+        let loss = |id| {
+            // SAFETY: the worker is live.
+            let status = unsafe { sys::dist_worker_poll(worker.raw(), id) };
+            (status == DIST_WORKER_DIED).then(|| (id, sys::last_error()))
+        };
+        let mut lost: FxHashMap<_, _> =
+            without_gil(py, || ids.into_iter().filter_map(loss).collect());
+        for end in &mut self.tasks.get(py).ended {
+            if let Some(message) = lost.remove(&end.id) {
+                (end.status, end.message) = (DIST_WORKER_DIED, message);
+            }
+        }
+    }
+
+    /// Brings home the data of the tasks that have ended. Then it settles them.
     pub fn bring_home(&self, py: Python<'_>) -> PyResult<()> {
         self.settle_fully(py);
         let worker = &self.handle;
@@ -448,6 +483,9 @@ impl Core {
         }
         self.tasks.get(py).home_at =
             Some(Instant::now() + HOME_PERIOD.max(began.elapsed() * HOME_RATIO));
+        if worker.uses_devices.load(Relaxed) {
+            self.note_losses(py, count);
+        }
         // The wait's status is the task's own, and this tells whether a rank has been lost.
         // SAFETY: the worker is live.
         match unsafe { sys::dist_worker_num_hosts(worker.raw(), &mut 0) } {

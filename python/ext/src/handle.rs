@@ -26,6 +26,8 @@ pub struct Handle {
     /// the pointer of the topmost worker, which inside a task stands for the one that runs it.
     pub outer: Option<Arc<Handle>>,
     pub is_closed: AtomicBool,
+    /// Whether it is below level 4, and a task has had arrays on a device.
+    pub uses_devices: AtomicBool,
     /// By their first addresses. It is locked only under the GIL, and so never during a fork.
     allocations: Mutex<BTreeMap<usize, (usize, Weak<Allocation>)>>,
     /// The buffers that were dropped where the worker could not be reached.
@@ -43,6 +45,7 @@ impl Handle {
             has_ranks,
             outer,
             is_closed: AtomicBool::new(false),
+            uses_devices: AtomicBool::new(false),
             allocations: Mutex::default(),
             to_free: Mutex::default(),
         }
@@ -81,10 +84,10 @@ impl Handle {
             }
     }
 
-    /// Whether its tasks end while their data may be on other ranks.
+    /// Whether its tasks end while their data may be on other ranks, or on devices.
     #[inline]
     pub fn leaves_data(&self) -> bool {
-        self.has_ranks && self.outer.is_none()
+        self.has_ranks && self.outer.is_none() || self.uses_devices.load(Relaxed)
     }
 
     /// Raises if the worker is closed, or cannot be reached from here.

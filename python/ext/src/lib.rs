@@ -26,6 +26,7 @@ mod loans;
 mod marks;
 mod memory;
 mod message;
+mod offload;
 mod options;
 mod package;
 mod pto;
@@ -56,6 +57,7 @@ mod _native {
         job::JobHandle,
         marks::{In, InOut, Mark, Out, PerRank, Token},
         memory::{Memory, address_of, borrow_memory},
+        offload::{DeviceArray, OnDevice, finish_later, set_device_memory, with_device_addresses},
         package::bind,
         pto::ledger::{Ledger, Output, Submitted},
         pto::{

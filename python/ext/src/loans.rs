@@ -289,9 +289,22 @@ impl<'a> Loans<'a> {
         package().ndarray.bind(py).call1((shape, dtype, memory, array.offset, strides.transpose()?))
     }
 
+    /// Whether the task writes to memory that it is lent only while its function runs.
+    pub fn has_written_copies(&self) -> bool {
+        let written = self
+            .call
+            .args()
+            .iter()
+            .filter(|arg| arg.writes() && arg.is_data() && !arg.is_on_device());
+        let mut loans = written.filter_map(|arg| self.loan_of(&hull_of(arg)));
+        loans.any(|loan| matches!(loan.kind, Kind::Copied | Kind::Aliased(_)))
+    }
+
     /// Copies back what a task that has succeeded wrote to its small arguments.
     pub fn write_back(&self) {
-        let is_written = |arg: &&Arg| arg.access != DistAccess::DIST_IN as u32 && arg.is_data();
+        let is_written = |arg: &&Arg| {
+            arg.access != DistAccess::DIST_IN as u32 && arg.is_data() && !arg.is_on_device()
+        };
         for arg in self.call.args().iter().filter(is_written) {
             let hull = hull_of(arg);
             if let Some(loan @ Loan { kind: Kind::Copied, .. }) = self.loan_of(&hull) {

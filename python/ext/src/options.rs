@@ -4,7 +4,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use sys::DistTaskFlags::{DIST_TASK_ON_HOST, DIST_TASK_PINNED};
+use sys::DistTaskFlags::{DIST_TASK_ON_HOST, DIST_TASK_PINNED, DIST_TASK_STREAMED};
 use sys::DistWorkerType::*;
 use sys::limits::{MAX_HOSTS, MAX_WORKERS};
 use sys::{DistTask, DistTaskId};
@@ -103,13 +103,21 @@ impl Options {
             "priority" => task.priority = to_i32(value, name)?,
             "timeout_ms" => task.timeout_ms = to_count(value, name, u64::MAX)?,
             "max_retries" => task.max_retries = to_count(value, name, u32::MAX)?,
-            _ => {
-                return Err(PyTypeError::new_err(
-                    "`options` is reserved for later versions; to give a function a keyword of \
-                     that name, use functools.partial",
-                ));
-            }
+            _ => self.set_more(value)?,
         }
+        Ok(())
+    }
+
+    /// Reads `options`.
+    fn set_more(&mut self, options: &Bound<'_, PyAny>) -> PyResult<()> {
+        let known = options.cast::<PyDict>().ok().filter(|it| it.len() == 1);
+        let Some(streamed) = known.and_then(|it| it.get_item("streamed").ok()?) else {
+            return Err(PyTypeError::new_err(
+                "`options` is reserved for a dict with the key 'streamed'; to give a function a \
+                 keyword of that name, use functools.partial",
+            ));
+        };
+        self.task.flags |= if streamed.is_truthy()? { DIST_TASK_STREAMED as u32 } else { 0 };
         Ok(())
     }
 

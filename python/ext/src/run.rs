@@ -18,6 +18,7 @@ use crate::loans::{self, Loans};
 use crate::marks::Token;
 use crate::memory::{Memory, pointer};
 use crate::message::{self, Header, Item, Pickle, Plain, Value, decode, overwritten};
+use crate::offload::{call_to_finish_later, with_addresses};
 use crate::package::package;
 use crate::reply::{self, Reply};
 use crate::{config, environment, running};
@@ -67,7 +68,7 @@ fn run_local(py: Python<'_>, call: &Call, header: &Header) -> Result<(), String>
     let author = (header.holder, call.rank);
     reporter.withdraw_error(py, author);
     let outcome = holder.local_call(py).and_then(|local| {
-        let value = local.call(py)?;
+        let value = local.call(py, call)?;
         if local.exports {
             reply::send_value(call, value, None, &mut Loans::new(call, header.submitter))?;
         } else if header.is_captured == 0 {
@@ -93,12 +94,12 @@ fn run_local(py: Python<'_>, call: &Call, header: &Header) -> Result<(), String>
 }
 
 impl LocalCall {
-    fn call<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        call_task(
-            self.function.bind(py),
-            self.args.bind(py),
-            self.keywords.as_ref().map(|it| it.bind(py)),
-        )
+    fn call<'py>(&self, py: Python<'py>, call: &Call) -> PyResult<Bound<'py, PyAny>> {
+        let values =
+            (self.args.bind(py).clone(), self.keywords.as_ref().map(|it| it.bind(py).clone()));
+        let (args, keywords) = with_addresses(call, values)?;
+        let function = || call_task(self.function.bind(py), &args, keywords.as_ref());
+        call_to_finish_later(py, call, function, || false)
     }
 }
 
@@ -210,12 +211,14 @@ fn call_from<'py>(
             .as_ref()
             .map_or(Ok(()), |named| named.set_item(reader.value(name)?, reader.value(value)?))?;
     }
-    match guard {
+    let (args, named) = with_addresses(call, (args, named))?;
+    let function = || match guard {
         None => Ok((call_task(&function, &args, named.as_ref())?, None)),
         Some(guard) => {
             call_task(&guard, &(function, args, named).into_pyobject(py)?, None)?.extract()
         }
-    }
+    };
+    call_to_finish_later(py, call, function, || loans.has_written_copies())
 }
 
 fn item_of<'a>(value: &'a Value<'_>) -> Option<&'a Item> {

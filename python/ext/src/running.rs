@@ -17,9 +17,17 @@ pub struct Frame {
     /// The level of the worker that a Python function on a thread submits nested tasks to.
     pub level: Option<i32>,
     pub has_nested_tasks: bool,
+    /// Whether the task's function is running, and has not called `finish_later`.
+    pub may_finish_later: bool,
 }
 
-const OUTSIDE: Frame = Frame { call: ptr::null(), worker: 0, level: None, has_nested_tasks: false };
+const OUTSIDE: Frame = Frame {
+    call: ptr::null(),
+    worker: 0,
+    level: None,
+    has_nested_tasks: false,
+    may_finish_later: false,
+};
 
 thread_local! {
     static FRAME: Cell<Frame> = const { Cell::new(OUTSIDE) };
@@ -36,6 +44,11 @@ pub fn is_in_task() -> bool {
 
 pub fn note_nested_task() {
     FRAME.set(Frame { has_nested_tasks: true, ..frame() });
+}
+
+#[inline]
+pub fn set_may_finish_later(may_finish_later: bool) {
+    FRAME.set(Frame { may_finish_later, ..frame() });
 }
 
 pub fn is_on_thread(call: &Call) -> bool {

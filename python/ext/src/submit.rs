@@ -21,6 +21,7 @@ use crate::interpreter::without_gil;
 use crate::job::JobHandle;
 use crate::marks::{Mark, per_rank, unmark};
 use crate::message::{Call, Encoded, Header, Item, Pickle, Plain, Value};
+use crate::offload::{self, OnDevice};
 use crate::options::Options;
 use crate::package::{error_of, package};
 use crate::reply::StoredResult;
@@ -35,6 +36,14 @@ pub struct Request<'a, 'py> {
     pub keywords: Option<&'a Bound<'py, PyDict>>,
     /// Whether arrays are pickled like any other value.
     pub is_by_value: bool,
+}
+
+impl Request<'_, '_> {
+    #[inline]
+    fn has_device_arrays(&self) -> bool {
+        let is_one = |value: &Bound<'_, PyAny>| value.is_exact_instance_of::<OnDevice>();
+        self.args.iter().any(is_one) || self.keywords.into_iter().flatten().any(|it| is_one(&it.1))
+    }
 }
 
 type Values<'py> = smallvec::SmallVec<[Bound<'py, PyAny>; 4]>;
@@ -153,6 +162,11 @@ impl<'a, 'py> Submission<'a, 'py> {
         let (worker, task) = (&self.core.get().handle, &mut self.options.task);
         (task.callable_id, task.params, task.params_bytes) =
             (callable_id, params.as_ptr().cast(), params.len());
+        if task.worker_type == DIST_WORKER_CHIP as i32
+            && self.arguments.list.iter().any(sys::Arg::is_on_device)
+        {
+            self.core.get().use_devices(self.core.py());
+        }
         if !self.is_captured && worker.leaves_data() {
             task.flags |= DIST_TASK_LEAVE_DATA as u32;
         }
@@ -420,8 +434,20 @@ impl Submitter {
         let route = core.routes.find(this, request.function, is_local)?;
         route.check_options(this, &submission.options, request.args.len())?;
         if let Way::Native = route.way {
-            submission.send_native(route.callable_id, request)
-        } else if is_local {
+            return submission.send_native(route.callable_id, request);
+        }
+        let (args, keywords, with_placeholders);
+        let request = if !request.has_device_arrays() {
+            request
+        } else {
+            let add = |value: &Bound<'py, PyAny>| submission.arguments.add_on_device(value);
+            let values =
+                offload::replaced(this.py(), request.args.iter().cloned(), request.keywords, add)?;
+            (args, keywords) = (items_of(&values.0), values.1);
+            with_placeholders = Request { args: &args, keywords: keywords.as_ref(), ..*request };
+            &with_placeholders
+        };
+        if is_local {
             let before = submission.arguments.list.len();
             let call = submission.local_call(this, &route, request)?;
             if submission.is_captured && submission.arguments.has_rebound() {
@@ -469,7 +495,7 @@ impl Submitter {
     ///
     /// Arrays are marked `In`, `Out` or `InOut`; one without a mark is read, and written unless it
     /// is read-only. A future stands for its result. `on` is 'sub', 'chip', 'thread' or 'dist'.
-    /// `options` is reserved, and no later version takes any other keyword from `fn`.
+    /// `options` may be `{'streamed': True}`, and no later version takes any other keyword from `fn`.
     /// It waits only while `window` tasks are unfinished.
     #[pyo3(
         signature = (*values, **keywords),

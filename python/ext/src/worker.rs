@@ -403,7 +403,7 @@ impl Core {
     }
 
     /// The fields of `Counters`.
-    fn counters(&self, py: Python<'_>) -> PyResult<[u64; 10]> {
+    fn counters(&self, py: Python<'_>) -> PyResult<[u64; 15]> {
         self.settle(py);
         self.tasks.get(py).unpin(false);
         let DistCounters {
@@ -417,6 +417,11 @@ impl Core {
             arena_in_use,
             arena_bytes,
             staging_in_use,
+            bytes_to_devices,
+            bytes_from_devices,
+            device_transfers,
+            device_evictions,
+            device_bytes_in_use,
             ..
         } = self.read_counters(py)?;
         Ok([
@@ -430,6 +435,11 @@ impl Core {
             arena_in_use,
             arena_bytes,
             staging_in_use,
+            bytes_to_devices,
+            bytes_from_devices,
+            device_transfers,
+            device_evictions,
+            device_bytes_in_use,
         ])
     }
 

@@ -17,7 +17,9 @@ pub fn name_kernel_task(core: &Bound<'_, Core>, name: Text) -> PyResult<i32> {
     // SAFETY: the worker is live, the name is copied, and the function takes no `user`.
     let status =
         unsafe { sys::dist_worker_register(worker, name.as_ptr(), run, ptr::null(), &mut id) };
-    check(core.py(), status).map(|()| id)
+    check(core.py(), status)?;
+    core.get().use_devices(core.py());
+    Ok(id)
 }
 
 /// The `params` of such a task.
