@@ -66,7 +66,7 @@ impl Arg {
     #[inline]
     pub unsafe fn box_shape(&self) -> Option<&DistShape> {
         // SAFETY: by the contract.
-        self.is_box().then(|| unsafe { self.shape.as_ref() }).flatten()
+        if self.is_box() { unsafe { self.shape.as_ref() } } else { None }
     }
 
     /// The extent and the stride of each dimension along which `bytes` are repeated: those of a box,
