@@ -37,8 +37,9 @@
  *            handle ends with dist_HANDLE_destroy, which ignores NULL, and returns a status only if
  *            a vendor's runtime can refuse. `num_` counts elements; `bytes` and `_ms` are units.
  * Versions   A program built with this header runs with every later libdistworker.so.0. Expect new
- *            values of DistStatus, and higher DIST_MAX_ limits, but for DIST_MAX_TENSOR_DIMS,
- *            DIST_MAX_CHIP_TENSORS and DIST_MAX_CHIP_SCALARS, which size fixed structs. */
+ *            values of DistStatus, and higher DIST_MAX_ limits, but for DIST_MAX_DIMS,
+ *            DIST_MAX_TENSOR_DIMS, DIST_MAX_CHIP_TENSORS and DIST_MAX_CHIP_SCALARS, which size
+ *            fixed structs. */
 
 #ifndef DISTWORKER_H
 #define DISTWORKER_H
