@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::plan::{Bindings, Plan};
 use super::recording::Recording;
-use super::splice::recheck_retries;
+use super::splice::recheck_overlaps;
 use crate::Result;
 use crate::call::{Access, Arg};
 
@@ -88,7 +88,7 @@ impl Aliasing {
             Place::Fixed(address) => address,
         });
         let bindings = Bindings { addresses: addresses.collect(), ..Bindings::default() };
-        recording.splice(plan, &bindings, &recheck_retries)?;
+        recording.splice(plan, &bindings, &recheck_overlaps)?;
         recording.finish()
     }
 }

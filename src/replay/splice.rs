@@ -14,7 +14,7 @@ use crate::graph::{
 pub(super) type Recheck<'a> = &'a dyn Fn((Spec, Options), &[Arg]) -> Result<(Spec, Options)>;
 
 /// The checks of a task that depend on where its arguments lie.
-pub(super) fn recheck_retries(task: (Spec, Options), args: &[Arg]) -> Result<(Spec, Options)> {
+pub(super) fn recheck_overlaps(task: (Spec, Options), args: &[Arg]) -> Result<(Spec, Options)> {
     check_retries(&task.1, args)?;
     check_device_aliases(&task.1, args)?;
     check_reduced_apart(args)?;
@@ -48,7 +48,7 @@ impl Recording {
             self.translate(&mut arg).map_err(|why| why.within(format_args!("argument {index}")))?;
         }
         self.begin_subgraph(None, options, &[], after)?;
-        self.splice(plan, bindings, &recheck_retries)
+        self.splice(plan, bindings, &recheck_overlaps)
             .inspect_err(|why| self.fault = Some(why.clone()))?;
         self.end_subgraph()
     }

@@ -301,3 +301,24 @@ CASE(bad_requests_are_refused) {
     CHECK_ERROR(w.try_submit(nop(CHIP, {on_device(in(data, 2)), out(data + 1)})), DIST_INVALID_ARGUMENT, "on the host");
     CHECK_OK(w.run(nop(CHIP, {on_device(in(data, 2)), in(data + 1), on_device(in(data, 0))})));
 }
+
+CASE(loops_and_reductions_find_what_a_device_has_written) {
+    DeviceWorker w;
+    int *data = w.alloc(COUNT);
+    Task part(THREAD, {inout(data, COUNT)}, [](Call call) { std::for_each_n(arg(call), call->args[0].bytes / sizeof(int), [](int &it) { it++; }); });
+    const size_t step = sizeof(int);
+    const DistLoop range{sizeof range, 0, COUNT, 0, &step};
+    w.submit(fill(data, 5));
+    CHECK_OK(dist_worker_submit_loop(w, part.get(), &range, nullptr));
+    w.submit(bump(data));
+    part.args[0].access = DIST_ACCESS_REDUCE(DIST_INT32, DIST_OP_SUM);
+    for (int i = 0; i < 100; i++) w.submit(part);
+    w.submit(bump(data));
+    CHECK_OK(w.drain());
+    CHECK(all_are(data, 108));
+
+    Task refused = bump(data);
+    CHECK_ERROR(dist_worker_submit_loop(w, refused.get(), &range, nullptr), DIST_INVALID_ARGUMENT, "or be a loop");
+    refused.args[0].access = DIST_COMMUTE;
+    CHECK_ERROR(dist_worker_submit(w, refused.get(), nullptr), DIST_INVALID_ARGUMENT, "cannot commute");
+}
