@@ -28,7 +28,9 @@
 #include "cpp/invoke.hpp"
 #include "cpp/job.hpp"
 #include "cpp/lists.hpp"
+#include "cpp/loop.hpp"
 #include "cpp/options.hpp"
+#include "cpp/updates.hpp"
 #include "cpp/views.hpp"
 #include "cpp/worker.hpp"
 

@@ -5,7 +5,7 @@ add_library(cpp_kernels MODULE kernels.cpp)
 target_link_libraries(cpp_kernels PRIVATE DistWorker::distworker)
 
 dist_add_cases(cpp_wrapper PREFIX cpp SOURCES arguments.cpp boxes.cpp closures.cpp devices.cpp futures.cpp graphs.cpp hosts.cpp jobs.cpp
-  lists.cpp worker.cpp)
+  lists.cpp loops.cpp worker.cpp)
 target_compile_definitions(cpp_wrapper PRIVATE KERNELS="$<TARGET_FILE:cpp_kernels>"
   MPI_SETTINGS="${CMAKE_CURRENT_LIST_DIR}/../support/mpi.sh")
 add_dependencies(cpp_wrapper cpp_kernels)

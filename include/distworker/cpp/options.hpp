@@ -37,6 +37,8 @@ using OnComplete = std::function<void(TaskId task, const Error* error)>;
 
 namespace detail {
 
+struct Loop;
+
 /// Whole milliseconds, rounded up and never 0, which to the C API means no limit.
 inline std::uint64_t millis(Duration duration) noexcept {
   constexpr std::uint64_t longest = std::uint64_t(1) << 42;  // over a century
@@ -227,6 +229,8 @@ class Options {
   std::array<TaskId, 4> few_{};
   std::vector<TaskId> many_;
   OnComplete callback_;
+  /// Set only inside `Worker::parallel_for`.
+  const detail::Loop* loop_ = nullptr;
 };
 
 inline Options on_thread() noexcept { return Options(DIST_WORKER_THREAD); }

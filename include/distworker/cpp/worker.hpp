@@ -20,6 +20,7 @@
 #include "graph.hpp"
 #include "handles.hpp"
 #include "job.hpp"
+#include "loop.hpp"
 
 namespace distworker {
 inline namespace DIST_CPP_VERSION {
@@ -181,9 +182,10 @@ class Worker {
       return send(task, options, packed, nullptr, arguments...);
     } else {
       detail::require(detail::accepts<const Function, detail::ParamFor<A>...> ||
-                          (task.group_size <= 1 && task.max_retries == 0 && !recording()),
+                          (task.group_size <= 1 && task.max_retries == 0 && !options.loop_ &&
+                           !recording()),
                       "a mutable lambda that is not trivially copyable runs only once: "
-                      "not in a group, with retries or in a graph");
+                      "not in a group, in a loop, with retries or in a graph");
       auto owned = std::make_shared<Function>(std::forward<F>(function));
       Closure::attach(packed, owned.get());
       return send(task, options, packed, std::move(owned), arguments...);
@@ -203,6 +205,23 @@ class Worker {
             class = std::enable_if_t<!std::is_same_v<std::decay_t<F>, Options>>>
   TaskId submit(F&& function, const A&... arguments) {
     return submit(Options(), std::forward<F>(function), arguments...);
+  }
+
+  /// Submits one task that calls `function` for chunks of `range`, on many workers at once. The
+  /// function and the arguments are those of `submit`; it may take a `Chunk` first. Memory that it
+  /// writes must be `sliced(...)`, `reduce(...)` or `commute(...)`.
+  template <class F, class... A>
+  TaskId parallel_for(Options options, const Range& range, F&& function, const A&... arguments) {
+    static_assert(!detail::has_future<A...>, "a loop takes no future: follow it with after()");
+    const auto steps = detail::steps_of(arguments...);
+    const detail::Loop loop{range.get(), {steps.data(), steps.size()}};
+    options.loop_ = &loop;
+    return submit(options, std::forward<F>(function), detail::unsliced(arguments)...);
+  }
+  /// The same on threads.
+  template <class F, class... A>
+  TaskId parallel_for(const Range& range, F&& function, const A&... arguments) {
+    return parallel_for(Options(), range, std::forward<F>(function), arguments...);
   }
 
   /// Submits a one-off lambda or function as `submit` does, and gives the future of what it returns.
@@ -603,7 +622,9 @@ class Worker {
     if (capturing && closure) capturing->closures.push_back(std::exchange(closure, nullptr));
     const TaskId submitted = detail::submit_with(
         task, options.callback(), std::move(closure),
-        [this](const DistTask* ready, TaskId* id) { return dist_worker_submit(get(), ready, id); });
+        [this, loop = options.loop_](const DistTask* ready, TaskId* id) {
+          return loop ? loop->submit(get(), ready, id) : dist_worker_submit(get(), ready, id);
+        });
     if (capturing && Packed::value_bytes > 0) {
       capturing->value_shapes[submitted] = Packed::value_shape;
     }
