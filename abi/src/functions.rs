@@ -44,6 +44,10 @@ macro_rules! with_prototypes { ($then:ident) => { $then! {
     unsafe fn dist_worker_submit(
         worker: Handle, task: &DistTask, out: &mut DistTaskId
     ) -> DistStatus;
+    unsafe fn dist_worker_submit_loop(
+        worker: Handle, task: &DistTask, range: &DistLoop, out: &mut DistTaskId
+    ) -> DistStatus;
+    unsafe fn dist_reduction_register(reduction: &DistReduction, access: &mut u32) -> DistStatus;
     unsafe fn dist_worker_submit_event(
         worker: Handle, event: &DistTask, out: &mut DistTaskId
     ) -> DistStatus;

@@ -21,6 +21,7 @@ from ._graph import Graph
 from ._hosts import HostInfo
 from ._job import Job
 from ._native import DeviceArray, In, InOut, OnDevice, Out, PerRank, Token, finish_later
+from ._updates import Commute, Reduce, Reduction, Sliced
 from ._worker import Counters, Worker, current_worker
 from .device import Device, DeviceError
 
@@ -33,6 +34,7 @@ __all__ = [
     "Actor",
     "ActorDied",
     "Communicator",
+    "Commute",
     "Counters",
     "Device",
     "DeviceArray",
@@ -50,8 +52,11 @@ __all__ = [
     "OnDevice",
     "Out",
     "PerRank",
+    "Reduce",
+    "Reduction",
     "RemoteTraceback",
     "Served",
+    "Sliced",
     "TaskContext",
     "TaskFailed",
     "TaskTimeout",

@@ -1,5 +1,7 @@
 """What the native module takes from the package: `Package` in `package.rs`."""
 
+from functools import partial
+
 from numpy import frombuffer, ndarray
 
 from ._arrays import as_array, builtin_dtypes, read_only, scalar_types
@@ -32,6 +34,7 @@ __all__ = [
     "log",
     "ndarray",
     "own_result",
+    "partial",
     "read_only",
     "scalar_types",
     "start_child",

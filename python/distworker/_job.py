@@ -8,9 +8,10 @@ from typing import Any, Self, TypeVar, cast
 
 from . import _native
 from ._errors import from_status
-from ._functions import Packer
+from ._functions import NativeFunction, Packer
 from ._future import Event, Future
 from ._graph import Graph
+from ._updates import CHUNK
 
 T = TypeVar("T")
 
@@ -79,6 +80,27 @@ class Submitter(_native.Submitter):
         chunks = iter(lambda: list(itertools.islice(calls, chunksize)), [])
         futures = [self.submit(partial(_run_chunk, fn), chunk, **kwargs) for chunk in chunks]
         return (result for results in _results(futures, timeout) for result in results)
+
+    def parallel_for(
+        self,
+        indices: range,
+        fn: Callable[..., object] | NativeFunction,
+        /,
+        *args: Any,
+        grain: int = 1,
+        **kwargs: Any,
+    ) -> Future[None]:
+        """One task that calls `fn(chunk, *args, **kwargs)` for ranges that together are `indices`.
+
+        The calls run at once. An array that they write must be `Sliced`, `Reduce` or `Commute`.
+        Each chunk but the last has a multiple of `grain` indices. The options are those of `submit`.
+        """
+        if not isinstance(indices, range) or indices.step != 1:
+            raise TypeError(f"`indices` is {indices!r}; it must be a range with a step of 1")
+        if grain < 1:
+            raise ValueError(f"`grain` is {grain}; it must be at least 1")
+        bounds = indices.start, max(indices.start, indices.stop), grain
+        return self._submit_loop(bounds, kwargs, fn, CHUNK, *args)
 
     def event(
         self,

@@ -11,7 +11,7 @@ use crate::{Comm, Graph};
 mod definitions {
     pub(super) use crate::ffi::device::{kernels::*, memory::*, *};
     pub(super) use crate::ffi::{call::*, callable::*, chip::*, collective::*, graph::*, hosts::*};
-    pub(super) use crate::ffi::{device_memory::*, tasks::*, worker::*};
+    pub(super) use crate::ffi::{device_memory::*, loops::*, tasks::*, worker::*};
     pub(super) use crate::ffi::{inspect::*, jobs::*, library::*, memory::*, results::*};
 }
 

@@ -20,9 +20,10 @@ use crate::graph::Rebound;
 use crate::handle::Handle;
 use crate::marks::{Token, unmark};
 use crate::memory::{Buffer, pointer};
-use crate::message::{Array, Element, Item};
+use crate::message::{Array, Element, Item, Slices};
 use crate::package::package;
 use crate::reply::StoredResult;
+use crate::updates::{Use, is_reducing};
 
 /// An argument of this size may take the engine a while to copy.
 const LARGE: usize = 1 << 20;
@@ -37,12 +38,16 @@ pub struct Arguments<'a> {
     pub has_large: bool,
     /// In a capture, the memory that each launch replaces.
     pub rebound: Rebound,
+    /// How many indices it has, if the task is a loop.
+    pub num_indices: Option<usize>,
+    /// `DistLoop.steps`, as far as the last sliced argument.
+    pub steps: Vec<usize>,
 }
 
 impl<'a> Arguments<'a> {
     pub fn new(worker: &'a Handle) -> Self {
-        let (list, shapes, held) = Default::default();
-        Self { worker, list, shapes, held, has_large: false, rebound: Rebound::default() }
+        let (list, shapes, held, rebound, steps) = Default::default();
+        Self { worker, list, shapes, held, has_large: false, rebound, num_indices: None, steps }
     }
 
     /// Whether a launch replaces the memory of one of them.
@@ -61,7 +66,9 @@ impl<'a> Arguments<'a> {
         if let Ok(token) = target.cast_exact::<Token>() {
             return Ok(Some(self.add_token(token.get(), access)));
         }
-        builtin_dtype(target)?.map(|dtype| self.add_array(target, access, Some(dtype))).transpose()
+        builtin_dtype(target)?
+            .map(|dtype| self.add_array(target, access, Some(dtype), None))
+            .transpose()
     }
 
     /// Adds what Python has found in a value: a token, any buffer, or the result of another task.
@@ -70,20 +77,69 @@ impl<'a> Arguments<'a> {
             return Ok(self.add_result(result));
         }
         let (target, access) = unmark(value);
-        self.add_simple(value)?.map_or_else(|| self.add_array(target, access, None), Ok)
+        self.add_simple(value)?.map_or_else(|| self.add_array(target, access, None, None), Ok)
     }
 
     /// Adds an argument of a native function or an event.
     pub fn add_bare(&mut self, value: &Bound<'_, PyAny>, refusal: &'static str) -> PyResult<()> {
         if self.add_simple(value)?.is_none() && self.add_on_device(value)?.is_none() {
+            if let Ok(value) = value.cast() {
+                return self.add_use(value).map(drop);
+            }
             let (target, access) = unmark(value);
             let array = package().as_array.bind(value.py()).call1((target, access.is_some()))?;
             if array.is_none() {
                 return Err(PyTypeError::new_err(refusal));
             }
-            self.add_array(&array, access, None)?;
+            self.add_array(&array, access, None, None)?;
         }
         Ok(())
+    }
+
+    /// Adds what a `Use` stands for. The indices of a chunk are no argument, and give None.
+    pub fn add_use(&mut self, value: &Bound<'_, Use>) -> PyResult<Option<Item>> {
+        let (py, Use { target, access, slices }) = (value.py(), value.get());
+        let target = target.bind(py);
+        if let Ok(token) = target.cast_exact::<Token>() {
+            return Ok(Some(self.add_token(token.get(), *access)));
+        }
+        let dtype = builtin_dtype(target)?;
+        if dtype.is_none() && !target.is_none() {
+            return Err(PyTypeError::new_err("the array no longer has a dtype of plain numbers"));
+        }
+        dtype.map(|_| self.add_array(target, *access, dtype, *slices)).transpose()
+    }
+
+    /// Notes the step of the next argument, and leaves only the halo along its axis in `axes`.
+    fn slice(
+        &mut self,
+        buffer: &Buffer<'_>,
+        axes: &mut [(usize, isize)],
+        Slices { axis, count }: Slices,
+    ) -> PyResult<Extent> {
+        let indices = (self.num_indices)
+            .ok_or_else(|| PyTypeError::new_err("only parallel_for takes a Sliced array"))?;
+        let (length, stride) = axes.get(axis).copied().unwrap_or_default();
+        let halo = indices.checked_mul(count).and_then(|all| length.checked_sub(all));
+        let Some(halo) = halo.filter(|_| axis < axes.len()) else {
+            return Err(PyValueError::new_err(format!(
+                "a Sliced array has {length} items along its axis: too few for {indices} times {count}"
+            )));
+        };
+        axes[axis].0 = halo;
+        let (extent, step) = match usize::try_from(stride) {
+            _ if indices <= 1 || buffer.len == 0 => (Some(Extent::of(buffer)), 1),
+            Ok(stride @ 1..) => (Extent::for_slices(buffer, stride), stride * count),
+            _ => (None, 0),
+        };
+        self.steps.resize(self.list.len(), 0);
+        self.steps.push(step);
+        extent.ok_or_else(|| {
+            PyValueError::new_err(
+                "a Sliced array needs a positive stride along its axis, and at most 8 axes that do \
+                 not interleave",
+            )
+        })
     }
 
     /// Adds bytes to be staged, and gives their index.
@@ -123,6 +179,7 @@ impl<'a> Arguments<'a> {
         array: &Bound<'_, PyAny>,
         access: Option<u32>,
         dtype: Option<u8>,
+        slices: Option<Slices>,
     ) -> PyResult<Item> {
         let buffer = Buffer::strided(array)?;
         let usual = if buffer.readonly != 0 { DIST_IN } else { DIST_INOUT };
@@ -131,7 +188,11 @@ impl<'a> Arguments<'a> {
         if buffer.readonly != 0 && !is_readonly {
             return Err(PyValueError::new_err("a read-only array cannot be Out or InOut"));
         }
-        let extent = Extent::of(&buffer);
+        let mut axes: Vec<_> = buffer.axes().collect();
+        let extent = match slices {
+            None => Extent::of(&buffer),
+            Some(slices) => self.slice(&buffer, &mut axes, slices)?,
+        };
         let start = buffer.buf.expose_provenance() - extent.offset;
         // The gaps in a run have to come back as they were.
         let has_gaps = extent.has_gaps && access == DIST_OUT as u32;
@@ -151,10 +212,14 @@ impl<'a> Arguments<'a> {
         Ok(Item::Array(Array {
             argument,
             offset: extent.offset,
-            axes: buffer.axes().collect(),
+            axes,
             element: dtype.map_or(Element::Opaque(buffer.itemsize as usize), Element::Builtin),
             is_readonly,
-            is_shared: is_in_arena && !self.worker.has_ranks && !self.rebound.contains(start),
+            is_shared: is_in_arena
+                && !self.worker.has_ranks
+                && !self.rebound.contains(start)
+                && !is_reducing(access),
+            slices,
         }))
     }
 }

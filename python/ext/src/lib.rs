@@ -6,7 +6,7 @@
 //! | step | files |
 //! |---|---|
 //! | a call becomes a task | `submit`, `options`, `routes`, `arguments`, `environment`, `message` |
-//! | the task runs, in a child or on a thread | `run`, `loans`, `reply` |
+//! | the task runs, in a child or on a thread | `run`, `loans`, `updates`, `reply` |
 //! | its end reaches the future | `completion`, `future`, `failures`, `freed` |
 
 mod arguments;
@@ -36,6 +36,7 @@ mod run;
 mod running;
 mod snapshot;
 mod submit;
+mod updates;
 mod worker;
 
 use pyo3::prelude::*;
@@ -69,6 +70,7 @@ mod _native {
         running::{describe_call, running_worker},
         snapshot::{Snapshot, SnapshotView},
         submit::Submitter,
+        updates::{Use, register_reduction},
         worker::Core,
     };
 

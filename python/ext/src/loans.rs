@@ -184,13 +184,13 @@ struct Loan {
 }
 
 impl Loan {
-    fn new(call: &Call, source: Range<usize>, is_shared: bool) -> io::Result<Self> {
-        let mut lease = Lease::default();
+    fn new(loans: &Loans<'_>, source: Range<usize>, is_shared: bool) -> io::Result<Self> {
+        let (call, mut lease) = (loans.call, Lease::default());
         // The members of a group see each other's writes.
         let is_small = source.len() <= MAX_COPY && call.group_size == 1;
         let (start, kind) = if is_shared {
             (source.start, Kind::Shared)
-        } else if running::is_on_thread(call) {
+        } else if running::is_on_thread(call) && !loans.are_private_copies {
             (source.start, Kind::Direct)
         } else if is_small {
             lease.copy.reserve_exact(source.len() + ALIGNMENT);
@@ -226,11 +226,18 @@ pub struct Loans<'a> {
     loans: SmallVec<[Loan; 2]>,
     /// The pins that have ended since the last reply to this submitter.
     unpinned: Vec<u64>,
+    are_private_copies: bool,
 }
 
 impl<'a> Loans<'a> {
     pub fn new(call: &'a Call, submitter: u64) -> Self {
-        Self { call, submitter, loans: SmallVec::new(), unpinned: Vec::new() }
+        let (loans, unpinned) = Default::default();
+        Self { call, submitter, loans, unpinned, are_private_copies: false }
+    }
+
+    /// For a reducing task on a thread of the submitter, which borrows only its private copies.
+    pub fn of_private_copies(call: &'a Call) -> Self {
+        Self { are_private_copies: true, ..Self::new(call, 0) }
     }
 
     fn hull(&self, argument: u32) -> PyResult<Range<usize>> {
@@ -257,9 +264,13 @@ impl<'a> Loans<'a> {
             while let Some((next, _)) = hulls.next_if(|(next, _)| next.start < source.end) {
                 source.end = source.end.max(next.end);
             }
-            self.loans.push(Loan::new(self.call, source, is_shared)?);
+            self.loans.push(Loan::new(self, source, is_shared)?);
         }
         Ok(())
+    }
+
+    pub fn is_any_kept(&self) -> bool {
+        self.loans.iter().any(Loan::is_kept)
     }
 
     fn loan_of(&self, hull: &Range<usize>) -> Option<&Loan> {
@@ -282,7 +293,7 @@ impl<'a> Loans<'a> {
             Element::Builtin(index) => package().builtin_dtypes.bind(py).get_item(index.into())?,
             Element::Opaque(bytes) => format!("V{bytes}").into_pyobject(py)?.into_any(),
         };
-        let shape = PyTuple::new(py, array.axes.iter().map(|axis| axis.0))?;
+        let shape = PyTuple::new(py, array.lengths(self.call))?;
         let strides =
             (!bytes.is_empty()).then(|| PyTuple::new(py, array.axes.iter().map(|axis| axis.1)));
         let memory = Memory::new(bytes, array.is_readonly, owner);

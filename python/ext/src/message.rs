@@ -69,6 +69,8 @@ pub enum Value<'a> {
     Known(#[serde(with = "serde_bytes")] &'a [u8]),
     /// Each member of a group takes its own element.
     PerRank(Box<Value<'a>>),
+    /// The indices of a loop's chunk.
+    Chunk,
 }
 
 /// What stands for one or more of the task's `DistArg`s.
@@ -97,6 +99,24 @@ pub struct Array {
     pub is_readonly: bool,
     /// Whether it is the submitter's own memory wherever it goes, and never a copy.
     pub is_shared: bool,
+    /// With these, `axes` has only the length of the halo along their axis.
+    pub slices: Option<Slices>,
+}
+
+impl Array {
+    /// The shape that the task of `call` is given.
+    pub fn lengths(&self, call: &sys::Call) -> impl ExactSizeIterator<Item = usize> {
+        let Slices { axis, count } = self.slices.unwrap_or_default();
+        let more = (call.end - call.begin) as usize * count;
+        self.axes.iter().enumerate().map(move |(at, it)| it.0 + if at == axis { more } else { 0 })
+    }
+}
+
+/// A chunk is given `count` items along `axis` for each of its indices.
+#[derive(Serialize, Deserialize, Clone, Copy, Default)]
+pub struct Slices {
+    pub axis: usize,
+    pub count: usize,
 }
 
 #[derive(Serialize, Deserialize, Clone, Copy)]

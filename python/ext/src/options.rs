@@ -57,6 +57,18 @@ pub struct Options {
     pub after: Vec<DistTaskId>,
     /// A bit for each of `NAMES` that the caller has given.
     pub given: u16,
+    /// Those of a loop.
+    pub indices: Option<Indices>,
+}
+
+#[derive(Clone, Copy, FromPyObject)]
+pub struct Indices {
+    #[pyo3(item(0))]
+    pub begin: i64,
+    #[pyo3(item(1))]
+    pub end: i64,
+    #[pyo3(item(2))]
+    pub grain: u64,
 }
 
 impl Options {

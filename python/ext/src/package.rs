@@ -34,6 +34,7 @@ pub struct Package {
     pub start_child: Py<PyAny>,
     pub stop_child: Py<PyAny>,
     pub start_host: Py<PyAny>,
+    pub partial: Py<PyAny>,
     pub log: Py<PyAny>,
 }
 

@@ -21,7 +21,7 @@ use crate::message::{self, Header, Item, Pickle, Plain, Value, decode, overwritt
 use crate::offload::{call_to_finish_later, with_addresses};
 use crate::package::package;
 use crate::reply::{self, Reply};
-use crate::{config, environment, running};
+use crate::{config, environment, running, updates};
 
 /// Runs `work` with the GIL as the task of `call`, and gives what a `DistTaskFn` returns.
 pub fn serve(
@@ -66,7 +66,10 @@ fn run_local(py: Python<'_>, call: &Call, header: &Header) -> Result<(), String>
         [header.holder, header.reporter].map(|it| unsafe { &*pointer(it).cast::<Task>() });
     // Tells apart the members and tasks that report to one future.
     let author = (header.holder, call.rank);
-    reporter.withdraw_error(py, author);
+    // The chunks of a loop have one author, and a later one is no retry.
+    if call.begin == call.end {
+        reporter.withdraw_error(py, author);
+    }
     let outcome = holder.local_call(py).and_then(|local| {
         let value = local.call(py, call)?;
         if local.exports {
@@ -120,11 +123,17 @@ fn run_message(py: Python<'_>, call: &Call, header: &Header, message: &[u8]) -> 
     }
     let sent = returned.and_then(|(mut value, changes)| {
         loans.write_back();
-        if header.is_captured == 0 {
+        let is_chunk = call.begin != call.end;
+        if is_chunk && changes.is_some() {
+            return Err(PyRuntimeError::new_err(
+                "a chunk of a loop has changed an object; it may write only to arrays",
+            ));
+        }
+        if header.is_captured == 0 && !is_chunk {
             let changes = changes.as_ref().map(|it| it.as_bytes());
             return reply::send_value(call, value, changes, &mut loans);
         }
-        // A launch drops its tasks' values, and has one result for them all, which may be taken.
+        // A launch or a loop drops these values, and has one result for them all, which may be taken.
         value = py.None().into_bound(py);
         reply::send_value(call, value, None, &mut loans).or_else(|error| {
             if error.is_instance_of::<pyo3::exceptions::PyValueError>(py) {
@@ -245,6 +254,7 @@ impl<'py> Reader<'_, 'py> {
             Value::Pickled => {
                 self.pickled.as_mut().and_then(Iterator::next).ok_or_else(overwritten)?
             }
+            Value::Chunk => updates::chunk_of(py, self.call),
             Value::PerRank(items) => self.value(items)?.get_item(self.call.rank),
             Value::Known(bytes) => {
                 let (key, pickle) = bytes.split_first_chunk().ok_or_else(overwritten)?;

@@ -1,5 +1,7 @@
 //! `Submitter`: the base of `Worker` and `Job`. It has `submit`, so that no Python frame surrounds it.
 
+mod updates;
+
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::{mem, ptr};
@@ -12,7 +14,7 @@ use sys::DistStatus::{self, DIST_NOT_READY, DIST_OK};
 use sys::DistTaskFlags::{DIST_TASK_LAUNCH_RESULT, DIST_TASK_LEAVE_DATA, DIST_TASK_NO_WAIT};
 use sys::DistWorkerType::{DIST_WORKER_CHIP, DIST_WORKER_SUB, DIST_WORKER_THREAD};
 use sys::limits::MAX_PARAMS_BYTES;
-use sys::{DistTask, DistTaskId};
+use sys::{DistLoop, DistTask, DistTaskId};
 
 use crate::arguments::Arguments;
 use crate::future::{Identity, Listing, LocalCall, Task, blank_members};
@@ -22,7 +24,7 @@ use crate::job::JobHandle;
 use crate::marks::{Mark, per_rank, unmark};
 use crate::message::{Call, Encoded, Header, Item, Pickle, Plain, Value};
 use crate::offload::{self, OnDevice};
-use crate::options::Options;
+use crate::options::{Indices, Options};
 use crate::package::{error_of, package};
 use crate::reply::StoredResult;
 use crate::routes::{Route, Way, packer};
@@ -171,6 +173,16 @@ impl<'a, 'py> Submission<'a, 'py> {
             task.flags |= DIST_TASK_LEAVE_DATA as u32;
         }
         let members = task.group_size.max(1);
+        if let Some(Indices { begin, end, grain }) = self.options.indices {
+            let mut steps = mem::take(&mut self.arguments.steps);
+            steps.resize(self.arguments.list.len(), 0);
+            let (size, steps) = (size_of::<DistLoop>(), steps.as_ptr());
+            // SAFETY: as below, and there is a step for each argument.
+            return self.finish(members, false, |task, id| unsafe {
+                let range = DistLoop { size, begin, end, grain, steps };
+                sys::dist_worker_submit_loop(worker.raw(), task, &range, id)
+            });
+        }
         // SAFETY: the worker is live, and the future holds the memory of the arguments until the end.
         self.finish(members, false, |task, id| unsafe {
             sys::dist_worker_submit(worker.raw(), task, id)
@@ -257,16 +269,19 @@ impl<'a, 'py> Submission<'a, 'py> {
     fn local_call(
         &mut self,
         submitter: &Bound<'py, PyAny>,
-        route: &Route,
+        stand_in: Option<&Py<PyAny>>,
         request: &Request<'_, 'py>,
     ) -> PyResult<LocalCall> {
         let (py, before) = (submitter.py(), self.arguments.list.len());
-        if let Way::Local(function) = &route.way
+        if let Some(function) = stand_in
             && let Some(call) = self.simple_local_call(function, request)?
         {
             return Ok(call);
         }
         self.arguments.list.truncate(before);
+        if let Some(call) = self.late_call(submitter, stand_in, request)? {
+            return Ok(call);
+        }
         let call =
             (request.function, PyTuple::new(py, request.args)?, request.keywords, self.is_captured);
         let prepared = packer(submitter)?.call_method1(intern!(py, "prepare_local"), call)?;
@@ -298,6 +313,9 @@ impl<'a, 'py> Submission<'a, 'py> {
             }
             if let Some(item) = self.arguments.add_simple(value)? {
                 return Ok(Value::Item(item));
+            }
+            if let Ok(value) = value.cast() {
+                return Ok(self.arguments.add_use(value)?.map_or(Value::Chunk, Value::Item));
             }
         }
         pickled.push(value);
@@ -427,6 +445,8 @@ impl Submitter {
     ) -> PyResult<Bound<'py, Task>> {
         let mut submission = Self::begin(this, options)?;
         ordering.into_iter().for_each(|arg| submission.arguments.list.push(arg));
+        submission.arguments.num_indices =
+            submission.options.indices.map(|it| it.end.abs_diff(it.begin) as usize);
         submission.is_unlisted = request.is_by_value;
         let (core, place) = (submission.core.get(), submission.options.task.worker_type);
         let is_local = (place == DIST_WORKER_THREAD as i32 && core.handle.level < 4)
@@ -449,10 +469,13 @@ impl Submitter {
         };
         if is_local {
             let before = submission.arguments.list.len();
-            let call = submission.local_call(this, &route, request)?;
+            let stand_in =
+                if let Way::Local(function) = &route.way { Some(function) } else { None };
+            let call = submission.local_call(this, stand_in, request)?;
             if submission.is_captured && submission.arguments.has_rebound() {
                 // Its arrays have to be made anew in each launch, as they are for a child.
                 submission.arguments.list.truncate(before);
+                submission.arguments.steps.clear();
                 let route = core.routes.find(this, request.function, false)?;
                 return submission.send_message(this, &route, request);
             }
@@ -536,6 +559,22 @@ impl Submitter {
         let request =
             Request { function, args: &args, keywords: Some(keywords), is_by_value: true };
         Self::submit_request(this, &request, Options::on(DIST_WORKER_SUB as i32), [])
+    }
+
+    #[pyo3(signature = (indices, keywords, function, /, *args))]
+    fn _submit_loop<'py>(
+        this: &Bound<'py, Self>,
+        indices: Indices,
+        keywords: &Bound<'py, PyDict>,
+        function: &Bound<'py, PyAny>,
+        args: &Bound<'py, PyTuple>,
+    ) -> PyResult<Bound<'py, Task>> {
+        let (core, args) = (Self::core(this)?.get(), items_of(args));
+        let mut options = Options { indices: Some(indices), ..Options::on(core.default_type) };
+        let keywords = options.take(&core.handle, Some(keywords))?;
+        let request =
+            Request { function, args: &args, keywords: keywords.as_ref(), is_by_value: false };
+        Self::submit_request(this, &request, options, [])
     }
 
     /// Has a thread put what `function` returns in shared memory, once `future` has succeeded.
