@@ -24,7 +24,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(OPENBLAS REQUIRED openblas)
 add_library(bench_common STATIC programs/bare.cpp programs/cholesky.cpp programs/graphs.cpp
-  programs/harness.cpp programs/runtime.cpp)
+  programs/harness.cpp programs/loops.cpp programs/runtime.cpp)
 target_include_directories(bench_common SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
 target_link_libraries(bench_common PUBLIC ${CMAKE_DL_LIBS})
 
@@ -38,10 +38,16 @@ target_link_libraries(distworker_bench PRIVATE bench_common DistWorker::distwork
 add_executable(boxes_bench programs/boxes_bench.cpp)
 target_link_libraries(boxes_bench PRIVATE bench_common DistWorker::distworker)
 
+add_executable(loops_bench programs/loops_bench.cpp)
+target_link_libraries(loops_bench PRIVATE bench_common DistWorker::distworker)
+
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   add_executable(libgomp_bench programs/openmp_bench.cpp)
-  target_compile_options(libgomp_bench PRIVATE -fopenmp)
-  target_link_libraries(libgomp_bench PRIVATE bench_common -fopenmp)
+  add_executable(loops_libgomp_bench programs/loops_openmp_bench.cpp)
+  foreach(program libgomp_bench loops_libgomp_bench)
+    target_compile_options(${program} PRIVATE -fopenmp)
+    target_link_libraries(${program} PRIVATE bench_common -fopenmp)
+  endforeach()
 endif()
 
 # CMake has one compiler to a project, and libomp is at its best with Clang's own code.
@@ -51,11 +57,13 @@ if(CLANGXX)
     RESULT_VARIABLE libomp_missing ERROR_QUIET)
 endif()
 if(CLANGXX AND NOT libomp_missing)
-  set(source ${PROJECT_SOURCE_DIR}/programs/openmp_bench.cpp)
-  add_custom_command(OUTPUT libomp_bench DEPENDS ${source} bench_common VERBATIM
-    COMMAND ${CLANGXX} -std=c++17 ${flags} -fopenmp=libomp ${source} $<TARGET_FILE:bench_common>
-      -l${CMAKE_DL_LIBS} -o libomp_bench)
-  add_custom_target(libomp_program ALL DEPENDS libomp_bench)
+  foreach(prefix "" loops_)
+    set(source ${PROJECT_SOURCE_DIR}/programs/${prefix}openmp_bench.cpp)
+    add_custom_command(OUTPUT ${prefix}libomp_bench DEPENDS ${source} bench_common VERBATIM
+      COMMAND ${CLANGXX} -std=c++17 ${flags} -fopenmp=libomp ${source} $<TARGET_FILE:bench_common>
+        -l${CMAKE_DL_LIBS} -o ${prefix}libomp_bench)
+    add_custom_target(${prefix}libomp_program ALL DEPENDS ${prefix}libomp_bench)
+  endforeach()
 endif()
 
 pkg_search_module(STARPU QUIET IMPORTED_TARGET starpu-1.4 starpu-1.3)
@@ -68,4 +76,6 @@ pkg_check_modules(TBB QUIET IMPORTED_TARGET tbb>=2021)
 if(TBB_FOUND)
   add_executable(tbb_bench programs/tbb_bench.cpp)
   target_link_libraries(tbb_bench PRIVATE bench_common PkgConfig::TBB)
+  add_executable(loops_tbb_bench programs/loops_tbb_bench.cpp)
+  target_link_libraries(loops_tbb_bench PRIVATE bench_common PkgConfig::TBB)
 endif()

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import build, launches, promises, serving, speed, tensors
+from . import build, launches, loops, promises, serving, speed, tensors
 from .measure import BenchError, Runner
 from .report import Section, replace_between_markers, table, target_table
 
@@ -25,6 +25,8 @@ SECTIONS: dict[str, Callable[[Runner], Section]] = {
         speed.replay,
         launches.launches,
         speed.cholesky,
+        loops.loops,
+        loops.reductions,
         speed.startup,
         promises.oversubscription,
         promises.tracing,
