@@ -3,6 +3,8 @@
 //! The edges of a plan hold only if its arguments are apart. So such a launch runs a *variant* of the
 //! plan, in which each set of overlapping arguments has become one.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::plan::{Bindings, Plan};
@@ -19,6 +21,9 @@ enum Place {
     /// At this address, among the fixed bytes.
     Fixed(usize),
 }
+
+/// The bytes that some overlapping arguments cover together, and those arguments with their indices.
+type OverlappingSet = (Range<usize>, Vec<(usize, Arg)>);
 
 /// How the buffers of a launch overlap. Launches for which it is equal can share a variant.
 #[derive(Clone, PartialEq, Eq)]
@@ -47,7 +52,7 @@ impl Aliasing {
 
     #[cold]
     fn merge(plan: &Plan, sorted: &[(usize, Arg)]) -> (Self, Vec<usize>) {
-        let mut sets: Vec<(std::ops::Range<usize>, Vec<(usize, Arg)>)> = Vec::new();
+        let mut sets: Vec<OverlappingSet> = Vec::new();
         for &(index, arg) in sorted.iter().filter(|(_, arg)| arg.bytes != 0) {
             let bytes = arg.ptr.addr()..arg.ptr.addr() + arg.bytes;
             match sets.last_mut().filter(|(all, _)| bytes.start < all.end) {
