@@ -181,3 +181,50 @@ CASE(a_hook_that_crashes_or_hangs_does_not_hang_the_task) {
     CHECK_OK(w.wait(id));
     CHECK(all_are(data, 1));
 }
+
+CASE(a_task_that_follows_the_writer_of_lost_bytes_by_its_id_does_not_run) {
+    DeviceWorker w;
+    int *data = w.alloc(COUNT);
+    const DistTaskId writer = w.submit(fill(data, 5));
+    await_ends(w, 1);
+    w.kill_chip();
+    CHECK_ERROR(w.run(Task(THREAD, {}, [](Call) { FAIL("it has run"); }).after(writer)), DIST_WORKER_DIED, "are lost");
+    CHECK_OK(w.run(nop(THREAD).after(writer)));
+}
+
+CASE(each_wait_inside_a_task_is_told_of_its_own_loss) {
+    DeviceWorker w;
+    int *first = w.alloc(COUNT), *second = w.alloc(COUNT);
+    w.submit(Task(THREAD, {}, [=](Call call) {
+        const Handle inner{dist_call_worker(call)};
+        const DistTaskId writers[] = {inner.submit(fill(first, 5)), inner.submit(fill(second, 6))};
+        await_ends(inner, 2);
+        CHECK_EQ(kill(inner.pid(CHIP), SIGKILL), 0);
+        EVENTUALLY(inner.counters().respawned != 0);
+        for (DistTaskId writer : writers) CHECK_ERROR(inner.wait(writer), DIST_WORKER_DIED, "are lost");
+    }));
+    await_ends(w, 3);
+}
+
+CASE(an_output_is_lost_even_if_the_task_that_kills_the_chip_was_overwriting_it) {
+    DeviceWorker w;
+    int *data = w.alloc(COUNT);
+    const DistTaskId writer = w.submit(fill(data, 5));
+    w.submit(crash({on_device(inout(data, COUNT))}));
+    await_ends(w, 2);
+    CHECK_ERROR(w.wait(writer), DIST_WORKER_DIED, "are lost");
+}
+
+CASE(a_callback_sees_the_output_of_its_task_in_a_chain_on_a_freed_buffer) {
+    DeviceWorker w;
+    static int *data = w.alloc(COUNT);
+    static std::vector<int> seen;
+    Gate *gate = w.gate();
+    w.submit(gated(CHIP, gate));
+    for (int i = 0; i < 5; i++)
+        w.submit(bump(data).on_complete([](void *, DistTaskId, DistStatus, const char *) { seen.push_back(*data); }, nullptr));
+    CHECK_OK(dist_worker_free(w, data));
+    gate->open();
+    CHECK_OK(w.drain());
+    CHECK((seen == std::vector{1, 2, 3, 4, 5}));
+}

@@ -8,6 +8,7 @@ use crate::engine::executors::{Executor, Executors};
 use crate::engine::registry::Registry;
 use crate::engine::task_graph::TaskGraph;
 use crate::exec::devices::{Asker, Devices, Needs, Port, Released, Surroundings, Then};
+use crate::exec::pipeline;
 use crate::exec::pool::Pool;
 use crate::graph::{Fault, Flag, Gate, Guard, Hold, Kind, Label, Phase, Table};
 use crate::memory::Arena;
@@ -86,9 +87,17 @@ impl CompletionBatch<'_> {
 
     fn resume(&mut self, then: Option<Then>) {
         match then {
-            Some(Then::Start(hold)) => self.route(hold),
+            Some(Then::Start(hold)) => self.route_unless_lost(hold),
             Some(Then::End(hold)) => self.ended.push(hold),
             _ => {}
+        }
+    }
+
+    fn route_unless_lost(&mut self, hold: Hold) {
+        let follows_by_id = hold.options().gate == Gate::HostAfter;
+        match follows_by_id.then(|| self.completion.devices.loss_before(&hold)).flatten() {
+            Some(loss) => pipeline::fail(hold, loss, &mut self.ended),
+            None => self.route(hold),
         }
     }
 
@@ -110,7 +119,7 @@ impl CompletionBatch<'_> {
         if !local.is_empty() {
             self.completion.executors.threads.dispatch(local.into_iter(), false, &mut self.ended);
         }
-        at_home.into_iter().for_each(|hold| self.route(hold));
+        at_home.into_iter().for_each(|hold| self.route_unless_lost(hold));
     }
 
     /// Does what the gate needs before a node ends, given the last hold. It gives that back unless

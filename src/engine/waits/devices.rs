@@ -69,7 +69,7 @@ impl Waits {
 /// Who asks for task `id` in `context`.
 pub(super) fn asker(context: Context<'_>, id: u64) -> Asker {
     match context {
-        Context::Task(running) => Asker::inside(running.hold),
+        Context::Task(running) => Asker::Inside(id, running.hold.id()),
         Context::Callback(_) => Asker::Callback(id, Client::NONE),
         Context::Outside | Context::Guest => Asker::Task(id, Client::thread(thread_key())),
     }

@@ -70,7 +70,7 @@ impl Admission {
     /// The task `id`, if another may be pipelined behind it.
     fn leader(&self, id: u64) -> Option<&DeviceTask> {
         let task = self.tasks.get(&id).filter(|it| it.stage == Stage::Posted && it.lost.is_empty());
-        task.filter(|it| it.members == 1 && !it.has_retries)
+        task.filter(|it| it.members == 1 && !it.has_retries && !it.calls_back)
     }
 
     /// Notes that task `id` has an edge from each of `predecessors` that has not ended.

@@ -254,11 +254,12 @@ impl Copies {
 
     /// See [`super::Devices::retire`].
     pub(super) fn retire(&mut self, buffer: Tile, has_users: bool) -> bool {
-        let must_wait = has_users || !self.directory.cut(buffer).is_empty();
-        if must_wait {
+        let is_known = !self.directory.cut(buffer).is_empty();
+        // The callback of a user may still read it.
+        if is_known && !has_users {
             self.directory.set_residence(buffer, Residence::Resident);
         }
-        must_wait
+        is_known || has_users
     }
 
     /// Forgets `buffer`, which no task uses and nobody will read, once it has no transfer.
@@ -306,8 +307,8 @@ impl Copies {
         }
     }
 
-    /// Notes that `chip` no longer holds any of `tile`. For each piece that nobody else holds and no
-    /// task is writing, `lose` is given the tile and its writer.
+    /// Notes that `chip` no longer holds any of `tile`. For each piece that nobody else holds,
+    /// `lose` is given the tile and its writer.
     pub(super) fn drop_copies(
         &mut self,
         chip: usize,
@@ -320,9 +321,8 @@ impl Copies {
                 piece.remove_holder(place(chip));
             } else if piece.is_at(place(chip)) {
                 piece.set_sole_holder(HOME);
-                // A task that is writing it fails with the chip, and its failure speaks for the bytes.
-                let writer = piece.status.writer.take().filter(|_| piece.status.writers == 0);
-                piece.status.loss = writer.map(|writer| lose(piece.tile(), writer));
+                piece.status.loss =
+                    piece.status.writer.take().map(|writer| lose(piece.tile(), writer));
             }
             self.remove_if_plain(id);
         }

@@ -11,20 +11,25 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Shared;
 use super::copies::Copies;
+use super::task::{calls_back, epoch_of};
 use crate::error::error;
 use crate::graph::tile::Tile;
-use crate::graph::{Client, Label, Node, Spec, Table};
+use crate::graph::{Client, Label, Node, Table};
 use crate::memory::directory::Residence;
 use crate::{Error, Result};
 
 /// The most losses that are remembered after they have been reported.
 const MOST_REPORTED: usize = 4096;
+/// How many of the nodes around a writer are remembered, besides the outermost.
+const NEAREST_ANCESTORS: usize = 4;
 const NOT_REPORTED: u32 = u32::MAX;
 
 /// The task that has written some bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Writer {
     label: Label,
+    /// From its parent outwards, and then zeros.
+    ancestors: [u64; NEAREST_ANCESTORS],
     /// Its outermost ancestor, or itself.
     root: u64,
     client: Client,
@@ -46,10 +51,15 @@ fn client_of(node: &Node) -> Client {
 
 impl Writer {
     pub(super) fn of(node: &Node) -> Self {
-        let options = node.options();
-        let calls_back =
-            (node.spec().has(Spec::CALLS_BACK) || options.notify) && !options.leaves_data;
-        Self { label: node.label(), root: root_of(node), client: client_of(node), calls_back }
+        let (mut ancestors, around) = ([0; NEAREST_ANCESTORS], node.lineage().skip(1));
+        ancestors.iter_mut().zip(around).for_each(|(id, ancestor)| *id = ancestor.id());
+        let (root, client, calls_back) = (root_of(node), client_of(node), calls_back(node));
+        Self { label: node.label(), ancestors, root, client, calls_back }
+    }
+
+    /// Whether it is known to be the node `id`, or nested in it.
+    fn is_within(&self, id: u64) -> bool {
+        id == self.label.id || id == self.root || self.ancestors.contains(&id)
     }
 }
 
@@ -86,8 +96,8 @@ pub(crate) enum Asker {
     Task(u64, Client),
     /// The callback of this task, which has this client.
     Callback(u64, Client),
-    /// A wait inside this outermost task.
-    Inside(u64),
+    /// A wait for the first task, inside the second.
+    Inside(u64, u64),
     Job(Client),
     /// A drain by this thread, which began at this epoch.
     Drain(Client, u32),
@@ -98,10 +108,6 @@ pub(crate) enum Asker {
 impl Asker {
     pub(crate) fn callback_of(node: &Node) -> Self {
         Self::Callback(node.id(), client_of(node))
-    }
-
-    pub(crate) fn inside(node: &Node) -> Self {
-        Self::Inside(root_of(node))
     }
 }
 
@@ -158,6 +164,18 @@ impl Losses {
         });
     }
 
+    /// See [`super::Devices::loss_before`].
+    pub(super) fn before(&self, copies: &mut Copies, node: &Node) -> Option<Error> {
+        let (client, root, epoch) = (client_of(node), root_of(node), epoch_of(node));
+        let is_related = |it: &&Record| {
+            it.writer.root == root || client != Client::NONE && it.writer.client == client
+        };
+        self.records.iter().filter(is_related).find_map(|Record { loss, tile, .. }| {
+            let error = loss.check(epoch).err()?;
+            copies.marked(*tile, loss).iter().any(|it| it.1 != Residence::Resident).then_some(error)
+        })
+    }
+
     /// The first of the losses that concern `asker`, which all count as reported then.
     pub(super) fn report(&mut self, copies: &mut Copies, asker: Asker) -> Option<Error> {
         let client = match asker {
@@ -166,7 +184,7 @@ impl Losses {
                 known.map_or(waiter, |&(_, client)| client)
             }
             Asker::Callback(_, client) | Asker::Job(client) | Asker::Drain(client, _) => client,
-            Asker::Inside(_) | Asker::Bytes(_) => Client::NONE,
+            Asker::Inside(..) | Asker::Bytes(_) => Client::NONE,
         };
         let (mut first, mut count, epoch) = (None, 0, self.epoch + 1);
         let mut excess = self.records.len().saturating_sub(MOST_REPORTED);
@@ -175,13 +193,13 @@ impl Losses {
             let reported = loss.reported.load(Relaxed);
             let is_client = client != Client::NONE && writer.client == client;
             let is_due = match asker {
-                Asker::Task(id, _) | Asker::Callback(id, _)
-                    if id == writer.label.id || id == writer.root =>
+                Asker::Task(id, _) | Asker::Callback(id, _) | Asker::Inside(id, _)
+                    if writer.is_within(id) =>
                 {
                     true
                 }
                 Asker::Callback(..) => is_client && !*is_known_to_client && !writer.calls_back,
-                Asker::Inside(root) => root == writer.root && reported == NOT_REPORTED,
+                Asker::Inside(_, waiter) => writer.is_within(waiter) && reported == NOT_REPORTED,
                 Asker::Task(..) => is_client && !*is_known_to_client,
                 Asker::Job(_) => is_client,
                 Asker::Drain(..) if is_client => !*is_known_to_client,

@@ -262,6 +262,12 @@ impl Devices {
             .then(|| self.with(|state| state.losses.report(&mut state.copies, asker)))?
     }
 
+    /// A loss that `node`, which has had its write-back, could read without having declared the bytes.
+    pub(crate) fn loss_before(&self, node: &Node) -> Option<Error> {
+        (!self.is_settled())
+            .then(|| self.with(|state| state.losses.before(&mut state.copies, node)))?
+    }
+
     /// Takes a ready device task whose host arguments are in place, given the last hold.
     pub(crate) fn admit(&self, hold: Hold) -> Released {
         self.with(|state| {
@@ -295,8 +301,8 @@ impl Devices {
         }
     }
 
-    /// Notes that nobody will read `buffer` but the tasks that are in the graph, so that no wait
-    /// brings it home. True if its release has to pass the gate.
+    /// Notes that `buffer` has been freed. Unless it `has_users` in the graph, no wait brings it home
+    /// any more. True if its release has to pass the gate.
     pub(crate) fn retire(&self, buffer: Tile, has_users: bool) -> bool {
         self.has_records() && self.with(|state| state.copies.retire(buffer, has_users))
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::copies::Use;
 use super::hull;
 use crate::graph::tile::Tile;
-use crate::graph::{Hold, Kind, Node};
+use crate::graph::{Hold, Kind, Node, Spec};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -38,6 +38,8 @@ pub(super) struct DeviceTask {
     pub(super) rank: Rank,
     pub(super) epoch: u32,
     pub(super) has_retries: bool,
+    /// Whether its end brings its outputs home, which no later task may be writing then.
+    pub(super) calls_back: bool,
     /// Whether it was admitted behind its predecessors.
     pub(super) is_pipelined: bool,
     /// Whether it may be sent to another chip.
@@ -54,6 +56,11 @@ pub(super) struct DeviceTask {
 pub(super) fn epoch_of(node: &Node) -> u32 {
     let is_submitted = |it: &&Node| it.parent().is_none_or(|parent| parent.kind() != Kind::Launch);
     node.lineage().find(is_submitted).unwrap_or(node).options().epoch
+}
+
+/// Whether a callback or a notification of its own tells of the end of `node`, with its data at home.
+pub(super) fn calls_back(node: &Node) -> bool {
+    (node.spec().has(Spec::CALLS_BACK) || node.options().notify) && !node.options().leaves_data
 }
 
 impl DeviceTask {
@@ -82,6 +89,7 @@ impl DeviceTask {
             rank: (Reverse(options.priority), arrival),
             epoch: epoch_of(node),
             has_retries: options.max_retries != 0,
+            calls_back: calls_back(node),
             is_pipelined: false,
             is_movable: options.pin.is_none(),
             lost: Vec::new(),
