@@ -97,3 +97,16 @@ CHILD_CASE(a_list_for_a_child_has_plain_elements) {
     auto worker = started();
     CHECK_REFUSED("trivially copyable", worker.submit(dw::Options(type), [](auto) {}, dw::in_each(words)));
 }
+
+CASE(an_event_takes_a_list) {
+    Parts parts{{1}, {2}};
+    int seen = 0;
+    auto worker = started();
+    dw::Event arrival = worker.event(dw::out_each(parts));
+    const dw::TaskId reader = worker.submit([&](dw::Span<const int> part) { seen = part[0]; }, dw::in(parts[1]));
+    CHECK(!worker.wait_for(reader, 10ms));
+    parts[1][0] = 7;
+    arrival.complete();
+    worker.drain();
+    CHECK_EQ(seen, 7);
+}

@@ -10,6 +10,7 @@
 #ifndef DISTWORKER_CPP_CLOSURE_HPP
 #define DISTWORKER_CPP_CLOSURE_HPP
 
+#include <atomic>
 #include <cstdint>
 #include <type_traits>
 
@@ -24,6 +25,19 @@ inline std::int32_t trampoline(const DistCall* call) noexcept {
     return dist_call_fail(call, "this callable belongs to distworker.hpp, and serves only lambdas");
   }
   return load<DistTaskFn>(call->params, call->params_bytes - sizeof(DistTaskFn))(call);
+}
+
+template <class T>
+inline constexpr bool is_function_pointer = std::is_function_v<std::remove_pointer_t<T>>;
+
+/// If `value` is a function or points to one, throws unless forked children have its code. The answer
+/// is not kept: another library may be loaded at the same address later.
+template <class T>
+void require_inherited([[maybe_unused]] DistWorker* worker, [[maybe_unused]] const T& value) {
+  if constexpr (is_function_pointer<T>) {
+    const void* const code = reinterpret_cast<const void*>(+value);
+    if (code != nullptr) check(dist_worker_check_code(worker, code));
+  }
 }
 
 /// A one-off task: a function object `F`, called with `P`.
@@ -42,6 +56,17 @@ struct Closure {
   static void attach(Arguments& packed, const Carried& carried) noexcept {
     store(packed.tail(), carried);
     store<DistTaskFn>(packed.tail() + sizeof(Carried), &start);
+  }
+
+  /// Throws unless forked children have this code. `key` differs from worker to worker.
+  static void require_inherited(DistWorker* worker, std::uint64_t key) {
+    // It lies in the library of `start`, and goes with that. But the loader may let two libraries share
+    // it, so it says which `start` has passed.
+    static std::atomic<std::uint64_t> passed{0};
+    key ^= reinterpret_cast<std::uintptr_t>(&start);
+    if (passed.load(std::memory_order_relaxed) == key) return;
+    detail::require_inherited(worker, start);
+    passed.store(key, std::memory_order_relaxed);
   }
 
   static std::int32_t start(const DistCall* call) noexcept {

@@ -181,7 +181,7 @@ class Future {
   /// Throws the failure, which the engine has to know: a parent has then handled it.
   [[noreturn]] void report() const {
     if (DistWorker* worker = detail::follow(state_->link)) dist_worker_poll(worker, id_);
-    throw *state_->error;
+    detail::throw_error(*state_->error);
   }
 
   void wait() const {

@@ -385,9 +385,9 @@ std::int32_t run(const DistCall* call, F& function, List<P...>) noexcept {
     unpack_and_call<P...>(*call, function, std::index_sequence_for<P...>());
     return 0;
   } catch (const std::exception& exception) {
-    return dist_call_fail(call, exception.what());
+    return fail_with_current_exception(call, exception.what());
   } catch (...) {
-    return dist_call_fail(call, "the task threw something that is not a std::exception");
+    return fail_with_current_exception(call, "the task threw something that is not a std::exception");
   }
 }
 

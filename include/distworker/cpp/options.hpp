@@ -57,7 +57,7 @@ struct Attachment {
     const std::unique_ptr<Attachment> owned(static_cast<Attachment*>(self));
     if (!owned->callback) return;
     if (status == DIST_OK) return owned->callback(task, nullptr);
-    const Error error(status, message);
+    const Error error = reported(status, message);
     owned->callback(task, &error);
   }
 };

@@ -21,6 +21,7 @@
 #include "handles.hpp"
 #include "job.hpp"
 #include "loop.hpp"
+#include "site.hpp"
 
 namespace distworker {
 inline namespace DIST_CPP_VERSION {
@@ -49,8 +50,15 @@ template <class... P>
 inline constexpr bool is_callable_handle<Callable<P...>> = true;
 
 template <class F>
-using IfFunction = std::enable_if_t<!is_callable_handle<std::decay_t<F>> &&
-                                    !std::is_same_v<std::decay_t<F>, Options>>;
+inline constexpr bool is_function = !is_callable_handle<std::decay_t<F>> && !std::is_convertible_v<F, OptionsAt>;
+template <class F>
+using IfFunction = std::enable_if_t<is_function<F>>;
+template <class... A>
+using IfMemory = std::enable_if_t<((is_a<Arg, A> || has_list<ParamFor<A>>) && ...)>;
+/// A call that has no options, and cannot learn its source line or has no need of it.
+template <class F, class... A>
+using IfUnnamed = std::enable_if_t<is_callable_handle<std::decay_t<F>> ||
+                                   (is_function<F> && sizeof...(A) > optional_parameters)>;
 
 }  // namespace detail
 
@@ -58,6 +66,8 @@ using IfFunction = std::enable_if_t<!is_callable_handle<std::decay_t<F>> &&
 /// children will run, call `init`, then submit. Any thread may call it, and so may its own thread
 /// tasks, whose submits are nested. Every failure is an `Error`.
 class Worker {
+  using None = detail::None;
+
  public:
   explicit Worker(const Config& config = {}) : state_(std::make_unique<State>(config.get())) {
     check(dist_worker_register(get(), "lambda", &detail::trampoline, nullptr, &state_->trampoline));
@@ -146,7 +156,7 @@ class Worker {
   }
 
   /// Submits a registered function. Each argument is `in(x)`, `out(x)`, `inout(x)` or
-  /// `out_new(x, count)` for memory, or a value, which is copied.
+  /// `out_new(x, count)` for memory, a list such as `in_each(x)`, or a value, which is copied.
   template <class... P, class... A>
   TaskId submit(const Options& options, const Callable<P...>& callable, const A&... arguments) {
     static_assert(sizeof...(P) == sizeof...(A), "the task takes another number of arguments");
@@ -157,7 +167,8 @@ class Worker {
     return send(task, options, packed, nullptr, arguments...);
   }
 
-  /// Submits a one-off lambda or function, with arguments as above.
+  /// Submits a one-off lambda or function, with `Options` and arguments as above. Errors, dumps and
+  /// traces name it by the source line of this call.
   ///
   /// One that is trivially copyable is carried in the task's parameters, and the wrapper allocates
   /// nothing. It can run in a forked child, if it captures by value and its code was loaded before
@@ -168,14 +179,15 @@ class Worker {
   /// ended, even if it never ran, before a wait for it returns.
   template <class F, class... A, class = detail::IfFunction<F>,
             std::enable_if_t<!detail::has_future<A...>, int> = 0>
-  TaskId submit(const Options& options, F&& function, const A&... arguments) {
+  TaskId submit(detail::OptionsAt at, F&& function, const A&... arguments) {
     using Function = std::decay_t<F>;
     using Closure = detail::Closure<Function, detail::ParamFor<A>...>;
     require_outputs_kept<Function, detail::ParamFor<A>...>();
 
+    const Options& options = at.options;
     DistTask task = options.get();
-    task.callable_id = state().trampoline;
-    if (is_remote(task)) require_portable<Closure>(task);
+    if (is_remote(task)) require_portable<Closure>(task, function);
+    task.callable_id = at.site.name(get(), state().trampoline);
     typename Closure::Arguments packed(arguments...);
     if constexpr (Closure::is_inline) {
       Closure::attach(packed, function);
@@ -195,40 +207,59 @@ class Worker {
   /// The same, with futures among the arguments: see `async`.
   template <class F, class... A, class = detail::IfFunction<F>,
             std::enable_if_t<detail::has_future<A...>, int> = 0>
-  TaskId submit(const Options& options, F&& function, const A&... arguments) {
+  TaskId submit(detail::OptionsAt at, F&& function, const A&... arguments) {
     static_assert(std::is_void_v<detail::Returned<F, A...>>, "use async for a task with a result");
-    return async(options, std::forward<F>(function), arguments...).id();
+    return async(at, std::forward<F>(function), arguments...).id();
   }
 
-  /// Any of those, on any thread.
-  template <class F, class... A,
-            class = std::enable_if_t<!std::is_same_v<std::decay_t<F>, Options>>>
+  /// Any of those, on any thread. With more than eight arguments, a one-off task is named "lambda".
+  template <class F, class A0 = None, class A1 = None, class A2 = None, class A3 = None, class A4 = None,
+            class A5 = None, class A6 = None, class A7 = None, class = detail::IfFunction<F>>
+  TaskId submit(F&& function, const A0& a0 = {}, const A1& a1 = {}, const A2& a2 = {}, const A3& a3 = {},
+                const A4& a4 = {}, const A5& a5 = {}, const A6& a6 = {}, const A7& a7 = {},
+                detail::Site site = detail::Site::here()) {
+    const auto with = [&](const auto&... arguments) {
+      return this->submit(detail::OptionsAt(Options(), site), std::forward<F>(function), arguments...);
+    };
+    return detail::apply_given(with, a0, a1, a2, a3, a4, a5, a6, a7);
+  }
+  template <class F, class... A, class = detail::IfUnnamed<F, A...>>
   TaskId submit(F&& function, const A&... arguments) {
-    return submit(Options(), std::forward<F>(function), arguments...);
+    if constexpr (detail::is_function<F>) {
+      return submit(detail::OptionsAt(Options(), detail::Site::unknown()), std::forward<F>(function), arguments...);
+    } else {
+      return submit(Options(), function, arguments...);
+    }
   }
 
   /// Submits one task that calls `function` for chunks of `range`, on many workers at once. The
   /// function and the arguments are those of `submit`; it may take a `Chunk` first. Memory that it
   /// writes must be `sliced(...)`, `reduce(...)` or `commute(...)`.
   template <class F, class... A>
-  TaskId parallel_for(Options options, const Range& range, F&& function, const A&... arguments) {
+  TaskId parallel_for(detail::OptionsAt at, const Range& range, F&& function, const A&... arguments) {
+    Options options = at.options;
     static_assert(!detail::has_future<A...>, "a loop takes no future: follow it with after()");
     const auto steps = detail::steps_of(arguments...);
     const detail::Loop loop{range.get(), {steps.data(), steps.size()}};
     options.loop_ = &loop;
-    return submit(options, std::forward<F>(function), detail::unsliced(arguments)...);
+    if constexpr (detail::is_function<F>) {
+      return submit(detail::OptionsAt(options, at.site), std::forward<F>(function), detail::unsliced(arguments)...);
+    } else {
+      return submit(options, function, detail::unsliced(arguments)...);
+    }
   }
   /// The same on threads.
   template <class F, class... A>
-  TaskId parallel_for(const Range& range, F&& function, const A&... arguments) {
-    return parallel_for(Options(), range, std::forward<F>(function), arguments...);
+  TaskId parallel_for(const detail::RangeAt& range, F&& function, const A&... arguments) {
+    return parallel_for(detail::OptionsAt(Options(), range.site), range, std::forward<F>(function), arguments...);
   }
 
   /// Submits a one-off lambda or function as `submit` does, and gives the future of what it returns.
   /// Among the arguments, a `Future<T>` makes the task follow that future's, and gives `const T&`.
   /// A value to or from a child process must be trivially copyable, a vector of such, or a string.
   template <class F, class... A, class = detail::IfFunction<F>>
-  auto async(Options options, F&& function, const A&... arguments) {
+  auto async(detail::OptionsAt at, F&& function, const A&... arguments) {
+    Options options = at.options;
     using Function = std::decay_t<F>;
     using T = detail::Returned<F, A...>;
     require_outputs_kept<Function, typename detail::Resolved<A>::type...>();
@@ -238,6 +269,7 @@ class Worker {
     detail::require((options.get().flags & DIST_TASK_LEAVE_DATA) == 0,
                     "a future cannot have leave_data(): its value has to come home");
     const bool remote = is_remote(options.get());
+    require_inherited(options.get(), function);
     auto result = std::make_shared<detail::FutureState<T>>();
     result->link = state().link;
     if (remote && !std::is_void_v<T>) {
@@ -255,23 +287,33 @@ class Worker {
     using Returning = detail::Returning<Function, T, typename detail::Resolved<A>::type...>;
     [[maybe_unused]] std::vector<Shared> shared;
     const TaskId task =
-        submit(options, Returning{std::forward<F>(function), remote},
+        submit(detail::OptionsAt(options, at.site), Returning{std::forward<F>(function), remote},
                detail::future_argument<T>(result.get()), pass(arguments, remote, shared)...);
     return Future<T>(std::move(result), task);
   }
 
   /// The same, on any thread.
-  template <class F, class... A, class = detail::IfFunction<F>>
+  template <class F, class A0 = None, class A1 = None, class A2 = None, class A3 = None, class A4 = None,
+            class A5 = None, class A6 = None, class A7 = None, class = detail::IfFunction<F>>
+  auto async(F&& function, const A0& a0 = {}, const A1& a1 = {}, const A2& a2 = {}, const A3& a3 = {},
+             const A4& a4 = {}, const A5& a5 = {}, const A6& a6 = {}, const A7& a7 = {},
+             detail::Site site = detail::Site::here()) {
+    const auto with = [&](const auto&... arguments) {
+      return this->async(detail::OptionsAt(Options(), site), std::forward<F>(function), arguments...);
+    };
+    return detail::apply_given(with, a0, a1, a2, a3, a4, a5, a6, a7);
+  }
+  template <class F, class... A, class = detail::IfUnnamed<F, A...>>
   auto async(F&& function, const A&... arguments) {
-    return async(Options(), std::forward<F>(function), arguments...);
+    return async(detail::OptionsAt(Options(), detail::Site::unknown()), std::forward<F>(function), arguments...);
   }
 
   /// Adds an event, which stands for work done elsewhere on the memory in `arguments`. Of the
   /// options, `after`, `job`, `timeout`, `notify` and `on_complete` apply. The type of worker is
   /// ignored, and any other is refused.
-  template <class... View>
-  [[nodiscard]] Event event(const Options& options, const Arg<View>&... arguments) {
-    std::array<DistArg, sizeof...(View)> args{{arguments.raw...}};
+  template <class... A, class = detail::IfMemory<A...>>
+  [[nodiscard]] Event event(const Options& options, const A&... arguments) {
+    auto args = detail::Packed<0, detail::ParamFor<A>...>(arguments...).args;
     DistTask task = options.get();
     task.args = args.data();
     task.num_args = args.size();
@@ -281,8 +323,8 @@ class Worker {
     const auto stop = std::make_shared<std::function<void()>>();
     return {state().link, detail::submit_with(task, options.callback(), stop, submit_event), stop};
   }
-  template <class... View>
-  [[nodiscard]] Event event(const Arg<View>&... arguments) {
+  template <class... A, class = detail::IfMemory<A...>>
+  [[nodiscard]] Event event(const A&... arguments) {
     return event(Options(), arguments...);
   }
 
@@ -474,6 +516,9 @@ class Worker {
     const int exceptions = std::uncaught_exceptions();
     DistWorker* handle = nullptr;
     std::int32_t trampoline = -1;
+    /// Tells it from other workers, even from an earlier one at the same address.
+    const std::uint64_t key = std::uint64_t(std::chrono::steady_clock::now().time_since_epoch().count()) *
+                                  0x9e3779b97f4a7c15 + reinterpret_cast<std::uintptr_t>(this);
     const detail::Link link = std::make_shared<std::atomic<DistWorker*>>(nullptr);
     std::mutex mutex;  // guards `functions`
     std::unique_ptr<std::vector<std::shared_ptr<void>>> functions =
@@ -589,8 +634,19 @@ class Worker {
     return Shared(result);
   }
 
-  template <class Closure>
-  void require_portable(const DistTask& task) const {
+  /// Whether it may run in a process that was forked at `init`. The first MPI rank is not one.
+  bool is_forked(const DistTask& task) const { return is_in_child(task) || (is_remote(task) && !has_ranks()); }
+
+  /// Refuses those of the `values` that point to functions which the task's process may not have.
+  template <class... T>
+  void require_inherited([[maybe_unused]] const DistTask& task, [[maybe_unused]] const T&... values) const {
+    if constexpr ((detail::is_function_pointer<T> || ...)) {
+      if (is_forked(task)) (detail::require_inherited(get(), values), ...);
+    }
+  }
+
+  template <class Closure, class F>
+  void require_portable(const DistTask& task, const F& function) const {
     const bool is_placed = (task.flags & (DIST_TASK_ON_HOST | DIST_TASK_PINNED)) != 0;
     detail::require(!state().has_hosts || (is_placed && task.host == 0) || !has_ranks() ||
                         num_hosts() == 1,
@@ -605,6 +661,8 @@ class Worker {
     detail::require(!Closure::may_hold_references,
                     "a lambda for a child process cannot capture by reference, or a type without "
                     "standard layout: capture plain values, and pass the rest as arguments");
+    if (is_forked(task)) Closure::require_inherited(get(), state().key);
+    require_inherited(task, function);
   }
 
   template <class Packed, class... A>
@@ -612,6 +670,7 @@ class Worker {
               const A&... arguments) {
     detail::require(packed.is_portable || !is_remote(task),
                     "an argument for a child process must be of a trivially copyable type");
+    require_inherited(task, arguments...);
     task.args = packed.args.data();
     task.num_args = packed.args.size();
     task.params = packed.params.data();
