@@ -25,11 +25,14 @@ struct Site {
     callable: CallableId,
 }
 
+/// A site and the callable that is named after it.
+type Entry = OnceLock<(Site, CallableId)>;
+
 /// The callables that have been made for source lines.
 #[derive(Default)]
 pub(super) struct CallSites {
     /// Every submit of a wrapper looks here, with no lock. An entry never changes.
-    cache: OnceLock<Box<[OnceLock<(Site, CallableId)>; CACHE_ENTRIES]>>,
+    cache: OnceLock<Box<[Entry; CACHE_ENTRIES]>>,
     by_name: Mutex<FxHashMap<(CallableId, String), CallableId>>,
 }
 
