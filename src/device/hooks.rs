@@ -19,8 +19,11 @@ use crate::{Call, Error, Result};
 /// [`runtime_key`] follows.
 pub(crate) const OPEN: &[u8; 8] = b"memory/1";
 
-/// The devices that hold copies in this process, each with its runtime key.
-static OPENED: Mutex<Vec<(Box<[u8]>, Weak<Device>)>> = Mutex::new(Vec::new());
+/// A runtime key, and a device of that runtime.
+type Opened = (Box<[u8]>, Weak<Device>);
+
+/// The devices that hold copies in this process.
+static OPENED: Mutex<Vec<Opened>> = Mutex::new(Vec::new());
 
 thread_local! {
     /// The cause that a hook has returned last on this thread.

@@ -65,7 +65,9 @@ def test_an_array_comes_back(device, array):
 
 
 def test_4_bit_types_are_packed(device):
-    assert device.upload(np.array([1, -2, 7], ml_dtypes.int4)).read() == bytes([0xE1, 0x07])
+    assert device.upload(np.array([1, -2, 7], ml_dtypes.int4)).read() == bytes(
+        [0xE1, 0x07]
+    )
     for dtype in [ml_dtypes.int4, ml_dtypes.float4_e2m1fn, ml_dtypes.bfloat16]:
         array = np.array([[1, -2, 3]], dtype)
         assert (device.upload(array).numpy() == array).all()
@@ -97,7 +99,9 @@ def test_kernels_take_buffers_lists_and_values(device, files, image):
     assert kernel.has_tiling_keys and kernel.workspace_sizes == [64]
     assert kernel.description["blockDim"] == kernel.block_dim == 1
     with device.context(), device.stream() as stream:
-        kernel.launch(a, a, out, tiling=np.uint32(3), tiling_key=2, block_dim=3, stream=stream)
+        kernel.launch(
+            a, a, out, tiling=np.uint32(3), tiling_key=2, block_dim=3, stream=stream
+        )
     assert out.numpy().tolist() == [1, 4, 9]
 
     with device.register(image, {"kernelName": "sum_list", "blockDim": 1}) as sums:
@@ -124,7 +128,9 @@ def test_an_overrun_names_its_buffer(device, files):
     device.load(files("fill")).launch(out, 72)
     device.synchronize()
     assert [(it.buffer, it.excess) for it in device.overruns()] == [(out, 32)]
-    with pytest.raises(DeviceError, match='"total" of 40 bytes .* by 32 bytes') as caught:
+    with pytest.raises(
+        DeviceError, match='"total" of 40 bytes .* by 32 bytes'
+    ) as caught:
         device.check_guards()
     assert caught.value.fault_class == "OVERRUN"
 
@@ -137,17 +143,25 @@ def test_failures_are_classified_and_reported(device, files):
         device.synchronize()
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.code, error.name) == (507035, "ACL_ERROR_RT_VECTOR_CORE_EXCEPTION")
-    assert error.fault_class == "VEC_ERROR" and error.call.startswith("rtStreamSynchronize")
+    assert error.fault_class == "VEC_ERROR" and error.call.startswith(
+        "rtStreamSynchronize"
+    )
     assert [it.fault_class for it in heard] == ["VEC_ERROR"]
     with pytest.raises(DeviceError) as caught, device.stream() as stream:
         device.load(files("forever")).launch(stream=stream)
         stream.synchronize(timeout=0.15)
-    assert caught.value.fault_class == "TIMEOUT" and isinstance(caught.value, TimeoutError)
+    assert caught.value.fault_class == "TIMEOUT" and isinstance(
+        caught.value, TimeoutError
+    )
 
 
-def test_a_failure_callback_is_replaced_removed_and_may_raise(device, files, monkeypatch):
+def test_a_failure_callback_is_replaced_removed_and_may_raise(
+    device, files, monkeypatch
+):
     heard, unraisable, crash = [], [], device.load(files("crash"))
-    monkeypatch.setattr(sys, "unraisablehook", lambda it: unraisable.append(it.exc_value))
+    monkeypatch.setattr(
+        sys, "unraisablehook", lambda it: unraisable.append(it.exc_value)
+    )
     for callback in [heard.append, lambda fault: device.alloc(8), None]:
         device.on_failure(callback)
         with pytest.raises(DeviceError, match="SIGSEGV"), device.stream() as stream:
@@ -201,7 +215,8 @@ def test_utilities_settings_and_the_profiler(device, files, tmp_path, monkeypatc
     with device.profile():
         device.warm_up(tmp_path)
     assert (
-        json.loads((tmp_path / "profile.json").read_text())["traceEvents"][-1]["name"] == "warmup"
+        json.loads((tmp_path / "profile.json").read_text())["traceEvents"][-1]["name"]
+        == "warmup"
     )
     device.clear(tmp_path, "l1", b"L")
     device.clear(tmp_path, "ub", np.float16(1))
@@ -225,7 +240,9 @@ def test_a_reset_and_a_close_end_what_was_made(files):
         with pytest.raises(ValueError, match="freed|reset"):
             stale()
     device.load(files("forever")).launch()
-    waiter = threading.Thread(target=pytest.raises, args=(RuntimeError, device.synchronize))
+    waiter = threading.Thread(
+        target=pytest.raises, args=(RuntimeError, device.synchronize)
+    )
     waiter.start()
     device.close()
     waiter.join()
@@ -239,7 +256,12 @@ def test_a_reset_and_a_close_end_what_was_made(files):
 @pytest.mark.parametrize("end", ["each", "reset", "close"])
 def test_closing_again_does_nothing(device, files, end):
     def make():
-        return [device.alloc(8), device.load(files("fill")), device.stream(), device.context()]
+        return [
+            device.alloc(8),
+            device.load(files("fill")),
+            device.stream(),
+            device.context(),
+        ]
 
     old = make()
     for it in old if end == "each" else []:
@@ -299,19 +321,40 @@ def test_kernels_are_tasks(device, files, options):
         a, total, count = np.float32([1, 2, 3]), w.array(3, np.float32), np.uint32(3)
         binary.submit(In(a), In(a), Out(total), tiling=count, tiling_key=1)
         w.submit(np.negative, total, out=total, on="thread")
-        binary.submit(In(a), In(total), InOut(a), tiling=count, tiling_key=2, block_dim=2).result()
+        binary.submit(
+            In(a), In(total), InOut(a), tiling=count, tiling_key=2, block_dim=2
+        ).result()
         assert a.tolist() == [-2, -8, -18]
         with pytest.raises(TaskFailed, match="'fill.o'.*overrun by 88 bytes"):
-            KernelTask(w, files("fill"), runtime="cpu").submit(Out(a), Token(100)).result()
+            KernelTask(w, files("fill"), runtime="cpu").submit(
+                Out(a), Token(100)
+            ).result()
+
+
+def test_without_device_memory_a_failed_kernel_changes_nothing(files):
+    with Worker(num_devices=1, device_memory="none") as w:
+        a, count = np.float32([1, 2, 3]), np.uint32(3)
+        add, fill = (
+            KernelTask(w, files(name), runtime="cpu") for name in ["add", "fill"]
+        )
+        add.submit(In(a), In(a), InOut(a), tiling=count)
+        with pytest.raises(TaskFailed, match="overrun"):
+            fill.submit(InOut(a), Token(100)).result()
+        assert a.tolist() == [2, 4, 6]
+        assert w.counters().device_transfers == 0
 
 
 def test_the_package_serves_as_ascend_home(tmp_path):
     source, lib = CHECKOUT / "tests/device/acl_program.c", ASCEND_HOME / "lib64"
     libraries = [f"-L{lib}", "-lacl_rt", "-lmsprofiler", "-lruntime"]
-    subprocess.run(["cc", INCLUDE, source, "-o", tmp_path / "program", *libraries], check=True)
+    subprocess.run(
+        ["cc", INCLUDE, source, "-o", tmp_path / "program", *libraries], check=True
+    )
     for directory in [lib, CPU_LIBRARIES]:
         environment = {**os.environ, "LD_LIBRARY_PATH": str(directory)}
-        assert b"copied" in subprocess.check_output([tmp_path / "program"], env=environment)
+        assert b"copied" in subprocess.check_output(
+            [tmp_path / "program"], env=environment
+        )
 
 
 @pytest.mark.full

@@ -23,14 +23,17 @@ use crate::{Arg, Call, Result};
 /// The addresses that a kernel is given.
 pub(super) type Slots = SmallVec<[Slot<'static>; 8]>;
 
+/// A kernel, and the times of its files.
+type LoadedKernel = (u64, [Option<SystemTime>; 2]);
+
 /// An open device, with its own context and stream.
 pub(super) struct Session {
     runtime_key: Box<[u8]>,
     pub(super) device: Box<Device>,
     /// The same device as the hooks have opened it. It outlasts the session, and has the copies.
     copies: OnceCell<Arc<Device>>,
-    /// Those that have been loaded, with the times of their files.
-    kernels: RefCell<FxHashMap<Box<[u8]>, (u64, [Option<SystemTime>; 2])>>,
+    /// By their paths.
+    kernels: RefCell<FxHashMap<Box<[u8]>, LoadedKernel>>,
     /// The launches that are in flight.
     pub(super) batch: RefCell<Weak<Batch>>,
 }
@@ -191,8 +194,8 @@ impl Session {
                 let home = ptr::with_exposed_provenance(start);
                 match arg.is_on_device() {
                     true => device.copy(buffer + offset, start, bytes),
-                    // SAFETY: the engine lends a task the bytes of its arguments.
                     false => {
+                        // SAFETY: the engine lends a task the bytes of its arguments.
                         device.write(buffer + offset, unsafe { slice::from_raw_parts(home, bytes) })
                     }
                 }?;

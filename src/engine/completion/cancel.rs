@@ -149,9 +149,9 @@ impl Completion {
         let is_idle = |locked: &crate::graph::Guard<'_>| {
             let (state, node) = (locked.state(), locked.node());
             state.phase() == Phase::Waiting
-                && !state.has(Flag::Sealed)
-                && !state.has(Flag::Known)
-                && !state.has(Flag::Prefetched)
+                && ![Flag::Sealed, Flag::Known, Flag::Prefetched]
+                    .into_iter()
+                    .any(|it| state.has(it))
                 && node.whereabouts().is_none()
                 && !(state.has(Flag::Stoppable) && locked.signal.is_some())
         };

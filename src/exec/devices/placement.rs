@@ -7,7 +7,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::copies::{Contents, Effect};
-use super::segments::Segments;
 use super::task::{DeviceTask, Stage};
 use super::{Shared, State, span};
 use crate::clock::{self, MS, NEVER};
@@ -112,7 +111,7 @@ impl State {
         for task in self.admission.tasks.values_mut().filter(|task| task.chips().contains(&chip)) {
             task.lost.push((chip, error.clone()));
         }
-        let segments = std::mem::replace(&mut self.chips[chip], Segments::default());
+        let segments = std::mem::take(&mut self.chips[chip]);
         for range in segments.ranges() {
             self.losses.lose(shared, &mut self.copies, (chip, span(&range)), how);
         }

@@ -1,12 +1,12 @@
 //! The way to one chip's device: a link to its process, or at level 2 the hooks themselves.
 
 use std::ops::Range;
-use std::ptr;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;
+use std::{ptr, slice};
 
 use super::Shared;
 use super::transfers::Operation;
@@ -168,8 +168,10 @@ impl Port {
         let session = Session { port: self, shared, direction, incarnation };
         let outcome = session.check().and_then(|()| match operation {
             Operation::Open => Ok(()),
-            Operation::Allocate { range, .. } => session.run(Command::Allocate, &[range.clone()]),
-            Operation::Free(range) => session.run(Command::Free, &[range.clone()]),
+            Operation::Allocate { range, .. } => {
+                session.run(Command::Allocate, slice::from_ref(range))
+            }
+            Operation::Free(range) => session.run(Command::Free, slice::from_ref(range)),
             Operation::Copy(_, tile) => session.copy(tile),
         });
         outcome.map_err(|cause| error!(TaskFailed, "{cause}"))?;
@@ -263,8 +265,8 @@ impl Session<'_> {
             return batches(tile, REQUEST_BYTES).try_for_each(copy);
         }
         batches(tile, BOUNCE_BYTES).try_for_each(|runs| {
-            // SAFETY: invariant 3, the submitter keeps its memory valid, and a batch fits.
             let bounce_if = |wanted| {
+                // SAFETY: invariant 3, the submitter keeps its memory valid, and a batch fits.
                 (direction == wanted).then(|| unsafe { bounce(self.lane(), direction, &runs) })
             };
             bounce_if(Direction::In);
