@@ -45,7 +45,7 @@ fn submit(
     let Ok(()) = tracker.look_up(&list, &mut footprint, |_, _| Ok::<_, Infallible>(()));
     match footprint.direct_bound() {
         Some(_) => tracker.enter_direct(&footprint, me, progress, &mut depend),
-        None => tracker.enter(&footprint, me, progress, joins, &mut depend),
+        None => tracker.enter(&mut footprint, me, progress, joins, &mut depend),
     }
     assert!(footprint.direct_bound().is_none_or(|most| given.len() <= most));
     given
