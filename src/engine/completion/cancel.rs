@@ -80,14 +80,12 @@ impl Completion {
         reach: Reach,
     ) {
         let (mut batch, mut sites) = (CompletionBatch::here(self), WaitSites::default());
-        ids.into_iter()
-            .for_each(|id| self.mark_interrupted(id, error, reach, &mut batch, &mut sites));
+        self.mark_all(ids, error, reach, &mut batch, &mut sites);
         let cancelled = cancelled();
         // A task goes on nesting until it is marked, which may be after the search has passed.
         while !sites.parents.is_empty() {
-            for id in self.graph.nested_in(&std::mem::take(&mut sites.parents)) {
-                self.mark_interrupted(id, &cancelled, Reach::Indirect, &mut batch, &mut sites);
-            }
+            let nested = self.graph.nested_in(&std::mem::take(&mut sites.parents));
+            self.mark_all(nested, &cancelled, Reach::Indirect, &mut batch, &mut sites);
         }
         self.end_interrupted(sites, batch);
     }
@@ -110,6 +108,26 @@ impl Completion {
         self.launches.purge(&sites.launches, &mut batch);
         sites.events.into_iter().for_each(|stop| stop.carry_out(self, &mut batch));
         batch.finish();
+    }
+
+    /// Marks the running nodes last. One that stops frees its thread, which would otherwise start
+    /// the queued tasks that have yet to be marked.
+    fn mark_all(
+        &self,
+        ids: impl IntoIterator<Item = u64>,
+        error: &Error,
+        reach: Reach,
+        batch: &mut CompletionBatch<'_>,
+        sites: &mut WaitSites,
+    ) {
+        let mut running = Vec::new();
+        for id in ids {
+            match self.graph.table.state(id).map(|state| state.phase()) {
+                Some(Phase::Running) => running.push(id),
+                _ => self.mark_interrupted(id, error, reach, batch, sites),
+            }
+        }
+        running.into_iter().for_each(|id| self.mark_interrupted(id, error, reach, batch, sites));
     }
 
     fn mark_interrupted(
