@@ -207,7 +207,7 @@ fn take_args<'a>(from: &mut &[u8], base: usize, args: &'a mut ArgList) -> Option
         let (bytes, rows, stride) = (bytes as usize, rows as usize, stride as usize);
         let (access, flags) = (mode as u32, (mode >> 32) as u32);
         let mut arg = Arg { bytes, rows, stride, access, flags, ..Arg::default() };
-        let start = start as usize + if arg.is_data() { base } else { 0 };
+        let start = (start as usize).checked_add(if arg.is_data() { base } else { 0 })?;
         arg.ptr = std::ptr::with_exposed_provenance_mut(start);
         match arg.is_box() {
             true => args.push(arg.boxed(&take_shape(from)?)),

@@ -313,6 +313,12 @@ impl Serialize for Tile {
 impl<'de> Deserialize<'de> for Tile {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let (start, bytes, dims) = <(usize, usize, Vec<Dim>)>::deserialize(from)?;
+        let end = dims.iter().fold(start.saturating_add(bytes), |end, dim| {
+            end.saturating_add(dim.count.saturating_sub(1).saturating_mul(dim.stride))
+        });
+        if end > isize::MAX as usize {
+            return Err(de::Error::custom("it reaches past the address space"));
+        }
         let mut tile = Tile::span(start, bytes);
         let is_tile = bytes != 0 && dims.into_iter().all(|dim| dim.count != 0 && tile.repeat(dim));
         is_tile.then_some(tile).ok_or_else(|| de::Error::custom("its dimensions do not nest"))
