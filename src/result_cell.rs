@@ -328,7 +328,7 @@ impl<'a> Output<'a> {
     pub(crate) const NONE: Self = Self { cell: None, author: 0 };
 
     /// Whether a task with these arguments returns or takes results.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_among(args: &[Arg]) -> bool {
         args.last().is_some_and(|last| last.flags == Arg::OUTPUT)
     }

@@ -245,11 +245,7 @@ impl Runner {
         if serial == 0 || permit.local.ended_range.len() >= ALONE {
             self.graph.table.prefetch_after(&hold);
         }
-        // Close behind the submitter, it may still be writing the successors' slots, and a prefetch
-        // would take their cache lines from it.
-        if !self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32) {
-            hold.prefetch_successors();
-        }
+        self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32);
         drop(permit);
         self.call_plain(thread_cx, &hold, clock::coarse_ms());
         if batch.end_plain(hold) { serial } else { 0 }

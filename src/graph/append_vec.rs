@@ -40,7 +40,7 @@ impl<T: Send + Sync> AppendVec<T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len.load(Acquire)
     }

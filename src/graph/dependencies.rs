@@ -25,13 +25,13 @@ impl Dependency {
     }
 
     /// Whether a failure of that task cancels this one.
-    #[inline(always)]
+    #[inline]
     pub(super) fn needs(self) -> bool {
         self.0 & NEEDS != 0
     }
 
     /// Whether that task is known to have ended.
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_old(self) -> bool {
         self.0 & IS_OLD != 0
     }
@@ -76,7 +76,7 @@ impl<'a, const COMPLETE: bool> Gatherer<'a, COMPLETE> {
         Self { list, next, latest: seq - 1, recent: seq - oldest }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn finish(self) {
         // SAFETY: all before `next` have been written.
         unsafe { self.list.set_len(self.next.offset_from_unsigned(self.list.as_ptr())) };

@@ -91,7 +91,7 @@ impl Domain {
     }
 
     /// Every task before this one has ended.
-    #[inline(always)]
+    #[inline]
     fn oldest(&self) -> u64 {
         self.reaped + 1
     }
@@ -329,7 +329,7 @@ impl Domain {
         });
     }
 
-    #[inline(always)]
+    #[inline]
     fn merge_duplicates(&mut self) {
         let kept = merge_duplicates(&mut self.dependencies);
         self.dependencies.truncate(kept);
@@ -428,7 +428,7 @@ impl Domain {
     }
 
     /// Cancels the `node` that has just been published if a task in its `after` has failed.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn check_after(
         &self,
         table: &Table,

@@ -40,7 +40,7 @@ pub(super) struct JoinNodes {
 
 impl JoinNodes {
     /// Whether the task `seq` has used joins. It must then be published with its edges.
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_used_by(&self, seq: u64) -> bool {
         self.user == seq
     }

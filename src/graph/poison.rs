@@ -44,7 +44,7 @@ impl ArenaReads {
 
 impl PoisonCheck {
     /// Comes before the task's `args` are entered in `tracker`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn begin(&mut self, failures: &Failures, tracker: &Tracker, args: &[Arg]) {
         if failures.has_partial_poison() || self.arena_reads.is_some() {
             self.note_arena_reads(failures, tracker, args);

@@ -146,7 +146,7 @@ impl Spec {
     }
 
     /// Whether any thread may run it, in any order.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_plain_thread(self) -> bool {
         self.kind == Kind::Thread && !self.has(Self::OPTIONS)
     }
@@ -336,7 +336,7 @@ impl Order {
     }
 
     /// `seq` for a task from outside; 0 for a nested one.
-    #[inline(always)]
+    #[inline]
     pub(super) fn serial(self) -> u64 {
         if self.depth == 0 { self.seq } else { 0 }
     }

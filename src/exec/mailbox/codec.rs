@@ -61,7 +61,7 @@ fn is_tile(arg: &Arg) -> bool {
 }
 
 /// The number of words that [`encode`] gives.
-#[inline(always)]
+#[inline]
 pub(super) fn length(args: &[Arg], params: &[u8]) -> usize {
     let words = |arg: &Arg| {
         let rare =

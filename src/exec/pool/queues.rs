@@ -13,14 +13,11 @@ use crate::error::error;
 use crate::exec::mailbox::{Answer, Overlap, Request};
 use crate::exec::pipeline::{self, Backlog, TakenBack, can_pipeline};
 use crate::exec::process::ProcessTree;
-use crate::graph::{Flag, Hold, Node, Spec};
-use crate::sync::prefetch;
+use crate::graph::{Flag, Hold, Spec};
 use crate::trace::{TraceWriter, Tracer};
 
 /// How long the members of a failed group have to return by themselves.
 pub(crate) const STOP_GRACE: u64 = 100 * MS;
-/// When a task is collected, the one this many entries behind it is prefetched.
-const PREFETCH_DISTANCE: usize = 12;
 
 /// It dereferences to the children's queues.
 pub(super) struct Queues {
@@ -205,7 +202,6 @@ impl Queues {
     fn pop_answered(&mut self, index: usize, ok: bool) -> Hold {
         let queue = &mut self.children[index];
         let hold = queue.entries.pop_front().expect("the ring has a cell for each entry").hold;
-        queue.entries.get(PREFETCH_DISTANCE).inspect(|later| prefetch::<Node>(&*later.hold));
         self.busy -= u32::from(queue.entries.is_empty());
         let spec = hold.spec();
         if spec.has(Spec::STAGED) {

@@ -22,8 +22,6 @@ pub(super) struct Backoff {
     head: u32,
     time: u64,
     runs: u64,
-    /// Whether the thread was keeping up with a fast submitter at that look.
-    pub(super) is_close: bool,
 }
 
 fn is_after(serial: u32, other: u32) -> bool {
@@ -31,7 +29,7 @@ fn is_after(serial: u32, other: u32) -> bool {
 }
 
 impl Backoff {
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_clear(&self, serial: u32) -> bool {
         serial == 0 || !is_after(serial, self.horizon)
     }
@@ -52,8 +50,7 @@ impl Backoff {
         let is_brisk = now - self.time < submitted * BRISK;
         let keeps_up = 4 * (runs - self.runs + u64::from(MARGIN)) >= 3 * submitted;
         (self.head, self.time, self.runs) = (newest, now, runs);
-        self.is_close = is_brisk && keeps_up;
-        if !self.is_close {
+        if !(is_brisk && keeps_up) {
             // By then enough tasks have passed to measure the pace again.
             self.horizon = newest.wrapping_add(MARGIN / 4);
             return;

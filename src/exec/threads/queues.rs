@@ -289,20 +289,11 @@ impl<L> Threads<L> {
         self.shared.top() > 0 || self.has_pinned_work(thread)
     }
 
-    /// Applies the consumer back-off before `thread` runs the task with this `serial`. Returns true
-    /// if it is a pool thread that is close behind the submitter.
+    /// Applies the consumer back-off before `thread` runs the task with this `serial`.
     #[inline(always)]
-    pub(crate) fn keep_distance(
-        &self,
-        permit: &mut Permit<L>,
-        thread: Option<usize>,
-        serial: u32,
-    ) -> bool {
+    pub(crate) fn keep_distance(&self, permit: &mut Permit<L>, thread: Option<usize>, serial: u32) {
         let streaming = || self.stream.is_streaming();
-        if thread.is_none() || !streaming() {
-            return false;
-        }
-        if !permit.backoff.is_clear(serial) {
+        if thread.is_some() && streaming() && !permit.backoff.is_clear(serial) {
             let wanted =
                 || streaming() && !self.has_urgent_work(thread) && !self.permits.is_wanted();
             permit.backoff.look(
@@ -312,7 +303,6 @@ impl<L> Threads<L> {
                 wanted,
             );
         }
-        permit.backoff.is_close
     }
 
     /// The next task for `permit`, which the pool thread `thread` or a caller holds. `prefetch` is

@@ -34,7 +34,7 @@ unsafe impl Send for InstantiatedGraph {}
 unsafe impl Sync for InstantiatedGraph {}
 
 impl Part {
-    #[inline(always)]
+    #[inline]
     fn slot(&self) -> &Slot {
         // SAFETY: the table outlives this.
         unsafe { self.slot.as_ref() }

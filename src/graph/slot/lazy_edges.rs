@@ -33,7 +33,7 @@ pub(crate) struct EndedRange {
 
 impl EndedRange {
     /// Notes that the task with this `serial` has ended.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn extend(&mut self, serial: u64) {
         if serial != 0 {
             self.first = if serial == self.end { self.first } else { serial };
@@ -42,13 +42,13 @@ impl EndedRange {
     }
 
     /// The number of tasks in it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn len(&self) -> u64 {
         self.end - self.first
     }
 
     /// Whether every task that the `Unlinked` node may depend on is in the range.
-    #[inline(always)]
+    #[inline]
     fn covers(&self, node: &Node) -> bool {
         let reach = node.fixed().reach;
         node.serial() == self.end && u64::from(reach) <= self.len() && reach != u16::MAX

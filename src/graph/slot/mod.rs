@@ -452,7 +452,7 @@ impl Node {
     }
 
     /// About the size of its arguments and parameters.
-    #[inline(always)]
+    #[inline]
     pub(super) fn payload_bytes(&self) -> usize {
         self.params().len() + size_of_val(self.args())
     }
@@ -463,18 +463,8 @@ impl Node {
         prefetch_slot(&self.0, other.payload_bytes());
     }
 
-    /// Fetches the slots of its first few successors, which arrive while its function runs.
-    #[inline(always)]
-    pub(crate) fn prefetch_successors(&self) {
-        let mut successors = self.successors();
-        for _ in 0..INLINE_EDGES {
-            let Some(next) = successors.next() else { return };
-            next.prefetch_like(self);
-        }
-    }
-
     /// What its function is given, with `args`, if it has no option and is not staged.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn plain_work<'a>(&'a self, args: &'a [Arg]) -> Work<'a> {
         Work { args, params: self.params(), ..Work::NONE }
     }
@@ -486,7 +476,7 @@ impl Node {
     }
 
     /// Until it has whereabouts, its `Order::serial`, from the line that its thread has anyway.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn serial(&self) -> u64 {
         u64::from(self.0.era.load(Relaxed)) << 32 | u64::from(self.0.since.load(Relaxed))
     }
@@ -651,7 +641,7 @@ impl Slot {
 
     /// # Safety
     /// `edge` is unused memory of `owner`, and nobody else changes this slot's list.
-    #[inline(always)]
+    #[inline]
     unsafe fn push_edge(&self, edge: *mut Edge, owner: &Slot, needs: bool) {
         let owner = ptr::from_ref(owner).map_addr(|address| address | usize::from(needs));
         // SAFETY: by the contract.

@@ -234,7 +234,7 @@ impl Linker {
         &self.hold
     }
 
-    #[inline(always)]
+    #[inline]
     pub(in crate::graph) fn linked(&self) -> usize {
         self.linked
     }

@@ -37,7 +37,7 @@ impl Footprint {
     }
 
     /// The most tasks that [`Tracker::enter_direct`] gives; `None` if that cannot be used.
-    #[inline(always)]
+    #[inline]
     pub fn direct_bound(&self) -> Option<usize> {
         self.is_direct.then_some(self.most)
     }

@@ -65,7 +65,7 @@ impl History {
         self.readers.len() == self.readers.capacity()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn readers(&self) -> usize {
         self.readers.len()
     }

@@ -300,7 +300,7 @@ impl Tracker {
     }
 
     /// Whether [`tidy`](Self::tidy) would do anything.
-    #[inline(always)]
+    #[inline]
     pub fn is_untidy(&self) -> bool {
         self.is_over_limit() || self.sets.as_ref().is_some_and(|sets| sets.is_untidy())
     }

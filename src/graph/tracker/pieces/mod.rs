@@ -152,7 +152,7 @@ impl Pieces {
     }
 
     /// The history of a piece that is still there, and the load.
-    #[inline(always)]
+    #[inline]
     pub fn history(&mut self, link: Link) -> (&mut History, &mut usize) {
         (&mut self.slots[link.piece() as usize].history, &mut self.load)
     }
@@ -449,7 +449,7 @@ impl Pieces {
         link
     }
 
-    #[inline(always)]
+    #[inline]
     fn index(&mut self, piece: PieceId, tile: &Tile) {
         if tile.is_contiguous() {
             self.spans.insert(tile.start..tile.end(), piece);
