@@ -51,3 +51,10 @@ require_mpi() {
         install_packages libopenmpi-dev openmpi-bin
     fi
 }
+
+# sanitizer_runtime asan|tsan: prints the path of Rust's runtime for it, or ends the test as skipped.
+sanitizer_runtime() {
+    compgen -G "$(rustc --print target-libdir)/librustc*_rt.$1.a" && return
+    echo "SKIPPED: this Rust has no $1; the one from https://rustup.rs has" >&2
+    exit 77
+}

@@ -5,13 +5,15 @@
 # MEMCHECK adds a slow entry for each file, which runs its cases under valgrind.
 include_guard(GLOBAL)
 
+set(CASE_TIMEOUT 60 CACHE STRING "The seconds that a case may take, unless its suite says otherwise.")
+
 function(dist_add_cases target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "MEMCHECK" "PREFIX;TIMEOUT;FULL_TIMEOUT" "SOURCES")
   if(NOT arg_PREFIX)
     set(arg_PREFIX ${target})
   endif()
   if(NOT arg_TIMEOUT)
-    set(arg_TIMEOUT 60)
+    set(arg_TIMEOUT ${CASE_TIMEOUT})
   endif()
   if(NOT arg_FULL_TIMEOUT)
     set(arg_FULL_TIMEOUT 1800)
@@ -22,7 +24,7 @@ function(dist_add_cases target)
   add_executable(${target} ${arg_SOURCES} ${support}/main.cpp)
   target_include_directories(${target} PRIVATE ${support})
   target_compile_features(${target} PRIVATE cxx_std_17)
-  target_compile_options(${target} PRIVATE -O1 -Wall -Wextra -Werror)
+  target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1> -Wall -Wextra -Werror)
   target_link_libraries(${target} PRIVATE DistWorker::distworker Threads::Threads ${CMAKE_DL_LIBS})
 
   set(kinds_CASE "")

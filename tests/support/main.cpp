@@ -1,4 +1,6 @@
 // Runs the case that the argument names, or lists them all.
+#include <thread>
+
 #include "leaks.hpp"
 
 #if __has_include(<valgrind/valgrind.h>)
@@ -28,6 +30,10 @@ int main(int argc, char **argv) {
             setrlimit(RLIMIT_CORE, &no_core);
             test::name = argv[1];
             test::mark_descendants();
+#ifdef __SANITIZE_THREAD__
+            // The sanitizer starts a thread of its own along with the program's first.
+            std::thread([] {}).join();
+#endif
             const test::Footprint before;
             entry->body(entry->type);
             if (test::check_leaks) before.check_nothing_left();
