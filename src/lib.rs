@@ -17,6 +17,8 @@ mod exception;
 mod exec;
 #[cfg(feature = "capi")]
 mod ffi;
+#[cfg(any(fuzzing, all(test, not(loom))))]
+pub mod fuzz;
 mod graph;
 mod log;
 mod memory;

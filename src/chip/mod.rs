@@ -8,6 +8,8 @@ mod activity;
 mod args;
 mod callable;
 mod cpu;
+#[cfg(any(fuzzing, all(test, not(loom))))]
+pub(crate) mod fuzz;
 mod host_runtime;
 pub(crate) mod job;
 mod platform;

@@ -20,6 +20,8 @@ mod agent;
 mod bootstrap;
 mod coordinator;
 mod copies;
+#[cfg(any(fuzzing, all(test, not(loom))))]
+pub(crate) mod fuzz;
 mod id_map;
 mod in_flight;
 mod launcher;

@@ -42,6 +42,8 @@
 
 mod codec;
 mod consumer;
+#[cfg(any(fuzzing, all(test, not(loom))))]
+pub(crate) mod fuzz;
 mod in_flight;
 #[cfg(all(test, loom))]
 mod model;
