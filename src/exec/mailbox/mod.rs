@@ -73,7 +73,7 @@ pub(crate) const CELLS: usize = if cfg!(loom) { 2 } else { 1024 };
 /// The words of a task that fit in its cell, which they fill to 256 bytes. Longer tasks go to the
 /// spill area.
 const INLINE_WORDS: usize = if cfg!(loom) { 2 } else { 25 };
-/// The size of the spill area, which holds at least two tasks of the largest size.
+/// The size of the spill area, which holds the largest task, or two of the largest without boxes.
 const SPILL_WORDS: usize = if cfg!(loom) { 4 } else { 32768 };
 const MESSAGE_WORDS: usize = if cfg!(loom) { 1 } else { MAX_MESSAGE_BYTES / 8 + 32 };
 

@@ -183,7 +183,10 @@ fn the_spill_area_takes_the_largest_tasks_while_it_is_never_empty() {
     let (mut ring, mut child) = rig.ends();
     for round in 0..8 {
         let mut task = Task::random(&mut rng, MAX_ARGS, MAX_PARAMS_BYTES);
-        task.args.iter_mut().for_each(|arg| arg[3] = MAX_ROWS);
+        // Each argument is a tile with rare flags, so that all the tasks have one size.
+        task.args
+            .iter_mut()
+            .for_each(|arg| (arg[3], arg[5]) = (MAX_ROWS, 127 & !Arg::BOX as usize));
         assert!(task.post(&mut ring));
         if round > 0 {
             assert!(!task.post(&mut ring));
