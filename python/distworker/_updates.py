@@ -17,7 +17,7 @@ _ACCESS: dict[type, int] = {In: 0, Out: 1, InOut: 2}
 _COMMUTE, _REDUCING = 3, 4
 
 
-def _plain_array(value: object, taker: str) -> NDArray[Any]:
+def _plain_array(value: Any, taker: str) -> NDArray[Any]:
     if type(value) is not np.ndarray:
         raise TypeError(f"{taker} takes a NumPy array, not {type(value).__name__}")
     if not any(value.dtype is it for it in builtin_dtypes):
