@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any
 
 from task_interface import WorkerPayload, WorkerType
-
 from worker import Task, Worker
 
 ROUNDS = 7

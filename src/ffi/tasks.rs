@@ -307,9 +307,10 @@ pub unsafe extern "C" fn dist_worker_wait(
     task: DistTaskId,
     timeout_ms: u64,
 ) -> DistStatus {
-    // SAFETY: the caller passes null or a live worker.
     guard(|| {
-        unsafe { borrow(worker, "worker") }?.share().waits.wait(TaskId(task), millis(timeout_ms))
+        // SAFETY: the caller passes null or a live worker.
+        let worker = unsafe { borrow(worker, "worker") }?;
+        worker.share().waits.wait(TaskId(task), millis(timeout_ms))
     })
 }
 
