@@ -228,3 +228,38 @@ CASE(a_callback_sees_the_output_of_its_task_in_a_chain_on_a_freed_buffer) {
     CHECK_OK(w.drain());
     CHECK((seen == std::vector{1, 2, 3, 4, 5}));
 }
+
+CASE(a_copy_is_evicted_while_another_chip_overwrites_its_bytes) {
+    for (int fails : {0, 1}) {
+        DeviceWorker w(Config(2, 0, 2), BYTES);
+        int *data = w.alloc(COUNT), *other = w.alloc(COUNT);
+        Gate *gate = w.gate();
+        w.submit(fill(data, 5).pin(0));
+        const DistTaskId writer = w.submit(Task(CHIP, {on_device(out(data, COUNT))}, [=](Call call) {
+            return std::fill_n(TestDevice::arg(call), COUNT, 6), gate->pass(), fails;
+        }).pin(1));
+        gate->await();
+        CHECK_OK(w.run(bump(other).pin(0)));
+        gate->open();
+        CHECK_STATUS(w.wait(writer), fails ? DIST_TASK_FAILED : DIST_OK);
+        CHECK(all_are(data, fails ? 5 : 6) && all_are(other, 1));
+    }
+}
+
+CASE(stopping_a_task_loses_no_result_that_it_was_to_overwrite) {
+    for (bool is_timed : {false, true})
+        for (bool is_later : {false, true}) {
+            DeviceWorker w(Config(2, 0, 1).set(&DistWorkerConfig::grace_ms, is_later ? 300 : PATIENCE_MS));
+            int *data = w.alloc(COUNT);
+            Gate *gate = shared<Gate>();
+            const DistTaskId first = w.submit(fill(data, 5));
+            const DistTaskId stopped = w.submit(Task(CHIP, {on_device(inout(data, COUNT))}, [=](Call call) {
+                if (is_later) TestDevice::here().launch(call, [=](const std::atomic<bool> &) { return gate->pass(), DIST_TOKEN_DONE; });
+                else gate->pass();
+            }).timeout(is_timed ? 50 : 0));
+            if (!is_timed) gate->await(), CHECK_OK(dist_worker_cancel(w, stopped));
+            CHECK_STATUS(w.wait(stopped), is_timed ? DIST_TIMEOUT : DIST_CANCELLED);
+            CHECK_OK(w.wait(first));
+            CHECK(all_are(data, 5));
+        }
+}

@@ -242,6 +242,9 @@ class DeviceProgram {
 
 /// Calls `check` with each of `count` seeds, or with the one that DISTWORKER_TEST_SEED names.
 inline void for_each_seed(uint64_t first, uint64_t count, const std::function<void(uint64_t)> &check) {
+    // A panic on a thread of the library would otherwise show only as a hang.
+    const auto fail_on_panic = [](void *, int32_t, const char *line) { if (std::strstr(line, "panicked")) FAIL("%s", line); };
+    CHECK_OK(dist_set_log_sink(fail_on_panic, nullptr, DIST_LOG_ERROR));
     if (const char *only = std::getenv("DISTWORKER_TEST_SEED")) first = std::strtoull(only, nullptr, 10), count = 1;
     for (uint64_t seed = first; seed < first + count; seed++) {
         std::snprintf(context, sizeof context, "DISTWORKER_TEST_SEED=%llu", static_cast<unsigned long long>(seed));

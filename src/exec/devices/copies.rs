@@ -290,19 +290,21 @@ impl Copies {
             let piece = self.directory.piece(id);
             match (piece.is_at(place(chip)), piece.is_at(HOME)) {
                 _ if piece.status.transfer.is_some() => Contents::InTransit,
-                (true, false) if piece.status.writers == 0 => Contents::OnlyCopies,
-                (true, _) => Contents::Copies,
+                (true, false) => Contents::OnlyCopies,
+                (true, true) => Contents::Copies,
                 (false, _) => Contents::Empty,
             }
         };
         ids.into_iter().map(of_piece).max().unwrap_or(Contents::Empty)
     }
 
-    /// Starts to bring home what only `chip` holds of `range`.
+    /// Starts to bring home what only `chip` holds of `range`, even if a task is to overwrite it,
+    /// since that may fail. No task that is still writing there can succeed.
     pub(super) fn save(&mut self, chip: usize, range: &Range<usize>) {
         for id in self.directory.cut(span(range)) {
-            if self.directory.piece(id).is_at(place(chip)) {
-                self.download(id);
+            let piece = self.directory.piece(id);
+            if piece.is_at(place(chip)) && !piece.is_at(HOME) {
+                self.start(id, chip, Direction::Out, 0);
             }
         }
     }
@@ -335,11 +337,12 @@ impl Copies {
             piece.status.transfer = None;
             match arrived {
                 Some(Direction::In) => piece.add_holder(place(chip)),
-                Some(Direction::Out) => {
+                // Otherwise a task on another chip has overwritten it meanwhile.
+                Some(Direction::Out) if piece.is_at(place(chip)) => {
                     piece.add_holder(HOME);
                     piece.status.writer = None;
                 }
-                None => {}
+                _ => {}
             }
         }
         let bytes = match arrived {

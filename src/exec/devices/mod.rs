@@ -28,8 +28,9 @@
 //! 2. Bytes are at home, or else on exactly one chip. They go from chip to chip through home.
 //! 3. A piece has one transfer at a time. Meanwhile no task starts to write it, its segment is not
 //!    freed, and a wait that would hand its memory back to the caller does not return.
-//! 4. A piece that a `Posted` task writes is never copied. A task may use it all the same if it is
-//!    *pipelined*: admitted while its unfinished predecessors are all `Posted` on the same chip.
+//! 4. A piece that a `Posted` task writes is copied only to save its only copy: from another chip, or
+//!    from one that is about to be killed. A task may use it all the same if it is *pipelined*:
+//!    admitted while its unfinished predecessors are all `Posted` on the same chip.
 //! 5. A task pins all its segments at once, and then needs nothing but transfers and tasks that were
 //!    `Posted` before it. Transfers need nothing. So whoever waits for room will get it.
 //! 6. A task leaves before anyone can see it end, and marks its pieces dirty. A write-back settles
