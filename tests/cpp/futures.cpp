@@ -1,4 +1,9 @@
 // Worker::async and Future.
+#include <distworker/distworker.h>
+
+// A program's own function of this name must not make the wrapper's calls ambiguous.
+void check(DistStatus);
+
 #include <numeric>
 
 #include "common.hpp"

@@ -36,7 +36,7 @@ template <class T>
 void require_inherited([[maybe_unused]] DistWorker* worker, [[maybe_unused]] const T& value) {
   if constexpr (is_function_pointer<T>) {
     const void* const code = reinterpret_cast<const void*>(+value);
-    if (code != nullptr) check(dist_worker_check_code(worker, code));
+    if (code != nullptr) distworker::check(dist_worker_check_code(worker, code));
   }
 }
 

@@ -58,7 +58,7 @@ void require_crosses() {
 
 template <class T>
 void return_sequence(const Call& call, const T& sequence) {
-  check(dist_call_result_set(call.get(), sequence.data(), sequence.size() * sizeof *sequence.data()));
+  distworker::check(dist_call_result_set(call.get(), sequence.data(), sequence.size() * sizeof *sequence.data()));
 }
 
 template <class T>
@@ -110,7 +110,7 @@ struct FutureState {
   Span<const char> returned() const {
     void* data = nullptr;
     std::size_t bytes = 0;
-    check(dist_result_data(result, &data, &bytes));
+    distworker::check(dist_result_data(result, &data, &bytes));
     return {static_cast<const char*>(data), bytes};
   }
 };
@@ -164,7 +164,7 @@ class Future {
     DistWorker* worker = detail::follow(state().link);
     if (worker == nullptr || state_->has_ended.load(std::memory_order_acquire)) return true;
     bool has_ended = false;
-    check(dist_worker_has_ended(worker, id_, time > Duration::zero() ? detail::millis(time) : 0, &has_ended));
+    distworker::check(dist_worker_has_ended(worker, id_, time > Duration::zero() ? detail::millis(time) : 0, &has_ended));
     return has_ended;
   }
 
@@ -188,7 +188,7 @@ class Future {
     DistWorker* worker = detail::follow(state_->link);
     const DistStatus status = worker ? dist_worker_wait(worker, id_, 0) : DIST_OK;
     if (state_->has_ended.load(std::memory_order_acquire)) return;
-    check(status);
+    distworker::check(status);
     throw Error(DIST_CANCELLED, "the future's task was cancelled, or its worker is gone");
   }
 
@@ -315,7 +315,7 @@ struct Returning {
       // Only a longer result is aligned to more than 16 bytes.
       const std::size_t least = alignof(Slot<T>) > 16 ? DIST_MAX_INLINE_RESULT_BYTES + 1 : 0;
       void* memory = nullptr;
-      check(dist_call_result_alloc(call.get(), std::max(sizeof(Slot<T>), least), &memory));
+      distworker::check(dist_call_result_alloc(call.get(), std::max(sizeof(Slot<T>), least), &memory));
       (::new (memory) Slot<T>)->value.emplace(compute());
     }
   }

@@ -65,12 +65,12 @@ inline Recording* recording_on(DistWorker* worker) noexcept {
 template <class First, class... Others>
 TaskId capture_conditional(DistWorker* worker, DistConditionalType type, Condition condition,
                            First&& first, Others&&... others) {
-  check(dist_worker_conditional_begin(worker, type, &condition.get()));
+  distworker::check(dist_worker_conditional_begin(worker, type, &condition.get()));
   // After an exception it stays open, so the capture cannot end as a graph with half a body.
   first();
-  ((check(dist_worker_conditional_next(worker)), others()), ...);
+  ((distworker::check(dist_worker_conditional_next(worker)), others()), ...);
   TaskId id = 0;
-  check(dist_worker_conditional_end(worker, &id));
+  distworker::check(dist_worker_conditional_end(worker, &id));
   return id;
 }
 
@@ -157,7 +157,7 @@ class Graph {
       end();
       throw;
     }
-    check(end());
+    distworker::check(end());
   }
 
   TaskId launch(const Options& options, const Binding* arguments, std::size_t count,

@@ -102,7 +102,7 @@ class Event {
     detail::require(stop_ && !*stop_, "the event is empty, or has a stop callback already");
     *stop_ = std::move(stop);
     const auto call = [](void* user, TaskId) noexcept { (*static_cast<std::function<void()>*>(user))(); };
-    check(dist_worker_on_stop(detail::follow(link_), id_, call, stop_.get()));
+    distworker::check(dist_worker_on_stop(detail::follow(link_), id_, call, stop_.get()));
   }
 
   /// Each throws if the event is no longer open: see `dist_worker_submit_event`.
@@ -119,7 +119,7 @@ class Event {
     // Taken first: whoever waits for the event may destroy this object as soon as it ends.
     DistWorker* worker = detail::follow(std::exchange(link_, nullptr));
     detail::require(worker != nullptr, "the event has been completed, or its worker is gone");
-    check(dist_worker_complete_event(worker, id_, failure));
+    distworker::check(dist_worker_complete_event(worker, id_, failure));
   }
 
   detail::Link link_;

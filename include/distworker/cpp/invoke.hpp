@@ -51,7 +51,7 @@ class Call {
     detail::require(bool(is_done), "`is_done` is empty");
     std::unique_ptr<Later> later(new Later{std::move(is_done), std::move(stop)});
     const DistToken token{sizeof token, &Later::poll, &Later::ask_to_stop, later.get()};
-    check(dist_call_finish_later(call_, &token));
+    distworker::check(dist_call_finish_later(call_, &token));
     static_cast<void>(later.release());
   }
 

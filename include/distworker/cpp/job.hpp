@@ -32,15 +32,15 @@ class Job {
   }
 
   /// Waits for its tasks, and throws the first failure in submit order. It can then be used again.
-  void wait() { check(dist_job_wait(job_, 0)); }
+  void wait() { distworker::check(dist_job_wait(job_, 0)); }
   /// The same, but false if the time ran out.
   [[nodiscard]] bool wait_for(Duration time) {
     const DistStatus status = dist_job_wait(job_, detail::millis(time));
-    if (status != DIST_NOT_READY) check(status);
+    if (status != DIST_NOT_READY) distworker::check(status);
     return status == DIST_OK;
   }
   /// Cancels its tasks, and makes the next `wait` throw `DIST_CANCELLED`. It does not wait.
-  void cancel() { check(dist_job_cancel(job_)); }
+  void cancel() { distworker::check(dist_job_cancel(job_)); }
 
   /// The C handle, which this object still owns; null after a move.
   DistJob* get() const noexcept { return job_; }

@@ -73,7 +73,7 @@ TaskId submit_with(DistTask& task, const OnComplete& callback, std::shared_ptr<v
     task.on_complete_user = attachment.get();
   }
   TaskId id = 0;
-  check(submit(&task, &id));
+  distworker::check(submit(&task, &id));
   static_cast<void>(attachment.release());
   return id;
 }

@@ -29,7 +29,7 @@ class Site {
 
   /// The id under which `callable` has this line for its name.
   std::int32_t name(DistWorker* worker, std::int32_t callable) const {
-    if (file_ != nullptr) check(dist_worker_callable_at(worker, callable, file_, line_, &callable));
+    if (file_ != nullptr) distworker::check(dist_worker_callable_at(worker, callable, file_, line_, &callable));
     return callable;
   }
 

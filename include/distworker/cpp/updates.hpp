@@ -29,7 +29,7 @@ class Reduction {
                   "private copies hold trivially copyable types aligned to at most 64");
     auto owned = std::make_unique<F>(std::move(combine));
     const DistReduction raw{sizeof raw, sizeof(T), &identity, &combine_all<F>, owned.get()};
-    check(dist_reduction_register(&raw, &access_));
+    distworker::check(dist_reduction_register(&raw, &access_));
     static_cast<void>(owned.release());
   }
 

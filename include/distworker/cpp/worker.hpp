@@ -70,7 +70,7 @@ class Worker {
 
  public:
   explicit Worker(const Config& config = {}) : state_(std::make_unique<State>(config.get())) {
-    check(dist_worker_register(get(), "lambda", &detail::trampoline, nullptr, &state_->trampoline));
+    distworker::check(dist_worker_register(get(), "lambda", &detail::trampoline, nullptr, &state_->trampoline));
   }
   Worker(Worker&&) noexcept = default;
   Worker& operator=(Worker&& other) noexcept {
@@ -103,7 +103,7 @@ class Worker {
     const DistStatus status = dist_worker_register(
         get(), name.c_str(), &detail::start_registered<F>, owned.get(), &callable.id_);
     if (status != DIST_OK) functions.pop_back();
-    check(status);
+    distworker::check(status);
     return callable;
   }
 
@@ -113,7 +113,7 @@ class Worker {
   [[nodiscard]] Callable<P...> define_symbol(const std::string& library,
                                              const std::string& symbol) {
     auto callable = make_callable(detail::List<P...>());
-    check(dist_worker_register_symbol(get(), library.c_str(), symbol.c_str(), &callable.id_));
+    distworker::check(dist_worker_register_symbol(get(), library.c_str(), symbol.c_str(), &callable.id_));
     return callable;
   }
 
@@ -121,27 +121,27 @@ class Worker {
   void set_child_hooks(const Callable<>& start, const Callable<>& stop = {}) {
     if (start.id_ >= 0) require_usable(start, state().has_children);
     if (stop.id_ >= 0) require_usable(stop, state().has_children);
-    check(dist_worker_set_child_hooks(get(), start.id_, stop.id_));
+    distworker::check(dist_worker_set_child_hooks(get(), start.id_, stop.id_));
   }
 
   /// Says how the chips reach the memory of their devices, for `Arg::on_device`.
   void set_device_memory(DistDeviceMemory memory) {
     memory.size = sizeof memory;
-    check(dist_worker_set_device_memory(get(), &memory));
+    distworker::check(dist_worker_set_device_memory(get(), &memory));
   }
 
   void set_affinity(DistWorkerType type, std::uint32_t index,
                     const std::vector<std::uint32_t>& cpus) {
-    check(dist_worker_set_affinity(get(), type, index, cpus.data(), cpus.size()));
+    distworker::check(dist_worker_set_affinity(get(), type, index, cpus.data(), cpus.size()));
   }
 
   /// Starts the children and the threads. On an MPI rank other than the first it serves until that
   /// is done, and then throws `DIST_SERVED`.
-  void init() { check(dist_worker_init(get())); }
+  void init() { distworker::check(dist_worker_init(get())); }
   /// The same, but false on a rank that has served.
   [[nodiscard]] bool init_or_serve() {
     const DistStatus status = dist_worker_init(get());
-    if (status != DIST_SERVED) check(status);
+    if (status != DIST_SERVED) distworker::check(status);
     return status == DIST_OK;
   }
 
@@ -151,7 +151,7 @@ class Worker {
     static_assert(detail::is_plain_data<T> && alignof(T) <= 64,
                   "the arena holds trivially copyable types aligned to at most 64");
     void* memory = nullptr;
-    if (count > 0) check(dist_worker_alloc(get(), detail::bytes_of<T>(count), &memory));
+    if (count > 0) distworker::check(dist_worker_alloc(get(), detail::bytes_of<T>(count), &memory));
     return {state().link, {static_cast<T*>(memory), count}};
   }
 
@@ -332,7 +332,7 @@ class Worker {
   [[nodiscard]] Job job(const std::string& name = {}) {
     const DistJobConfig config{sizeof config, name.empty() ? nullptr : name.c_str()};
     DistJob* job = nullptr;
-    check(dist_job_create(get(), &config, &job));
+    distworker::check(dist_job_create(get(), &config, &job));
     return Job(job);
   }
 
@@ -340,7 +340,7 @@ class Worker {
   /// The launches of the graph run in turn.
   template <class Body>
   [[nodiscard]] Graph capture(Body&& body) {
-    check(dist_worker_capture_begin(get()));
+    distworker::check(dist_worker_capture_begin(get()));
     return Graph(get(), std::forward<Body>(body));
   }
 
@@ -348,7 +348,7 @@ class Worker {
   /// has its own temporaries, and is ordered only by its bytes.
   template <class Body>
   [[nodiscard]] Graph capture(const std::vector<Binding>& arguments, Body&& body) {
-    check(dist_worker_capture_begin_with(get(), detail::raw_args(arguments.data()), arguments.size()));
+    distworker::check(dist_worker_capture_begin_with(get(), detail::raw_args(arguments.data()), arguments.size()));
     return Graph(get(), std::forward<Body>(body));
   }
 
@@ -358,7 +358,7 @@ class Worker {
   [[nodiscard]] Span<T> temporary(std::size_t count) {
     Span<T> span;
     DistArg buffer = out_new(span, count).raw;
-    check(dist_worker_capture_temporary(get(), &buffer));
+    distworker::check(dist_worker_capture_temporary(get(), &buffer));
     return {static_cast<T*>(buffer.ptr), count};
   }
 
@@ -381,7 +381,7 @@ class Worker {
   }
 
   /// Waits for a task, and throws its failure.
-  void wait(TaskId task) { check(dist_worker_wait(for_waiting(), task, 0)); }
+  void wait(TaskId task) { distworker::check(dist_worker_wait(for_waiting(), task, 0)); }
   /// The same, but false if the time ran out.
   [[nodiscard]] bool wait_for(TaskId task, Duration time) {
     if (time <= Duration::zero()) return poll(task);
@@ -391,26 +391,26 @@ class Worker {
   [[nodiscard]] bool poll(TaskId task) { return has_ended(dist_worker_poll(get(), task)); }
 
   /// Waits for all tasks, and throws the first failure in submit order. The worker stays usable.
-  void drain() { check(dist_worker_drain(for_waiting())); }
+  void drain() { distworker::check(dist_worker_drain(for_waiting())); }
   /// The same, but false if the time ran out.
   [[nodiscard]] bool drain_for(Duration time) {
     return has_ended(dist_worker_drain_for(for_waiting(), detail::millis(time)));
   }
 
-  void cancel(TaskId task) { check(dist_worker_cancel(get(), task)); }
-  void cancel_all() { check(dist_worker_cancel_all(get())); }
+  void cancel(TaskId task) { distworker::check(dist_worker_cancel(get(), task)); }
+  void cancel_all() { distworker::check(dist_worker_cancel_all(get())); }
 
   /// A descriptor, owned by the worker, that is readable while `completions` has something to give.
   int completion_fd() {
     int fd = -1;
-    check(dist_worker_completion_fd(get(), &fd));
+    distworker::check(dist_worker_completion_fd(get(), &fd));
     return fd;
   }
   /// Up to `most` unread ends of tasks that had `Options::notify`.
   [[nodiscard]] std::vector<DistCompletion> completions(std::size_t most = 256) {
     std::vector<DistCompletion> result(most);
     std::size_t count = 0;
-    check(dist_worker_completions(get(), result.data(), most, &count));
+    distworker::check(dist_worker_completions(get(), result.data(), most, &count));
     result.resize(count);
     return result;
   }
@@ -418,34 +418,34 @@ class Worker {
   DistCounters counters() const {
     DistCounters result{};
     result.size = sizeof result;
-    check(dist_worker_counters(get(), &result));
+    distworker::check(dist_worker_counters(get(), &result));
     return result;
   }
 
   std::int32_t child_pid(DistWorkerType type, std::uint32_t index) const {
     std::int32_t pid = 0;
-    check(dist_worker_child_pid(get(), type, index, &pid));
+    distworker::check(dist_worker_child_pid(get(), type, index, &pid));
     return pid;
   }
 
   /// 1 below level 4.
   std::uint32_t num_hosts() const {
     std::uint32_t count = 0;
-    check(dist_worker_num_hosts(get(), &count));
+    distworker::check(dist_worker_num_hosts(get(), &count));
     return count;
   }
 
   /// Whether the hosts are MPI ranks.
   bool has_ranks() const {
     bool result = false;
-    check(dist_worker_has_ranks(get(), &result));
+    distworker::check(dist_worker_has_ranks(get(), &result));
     return result;
   }
 
   DistHostInfo host_info(std::uint32_t host) const {
     DistHostInfo result{};
     result.size = sizeof result;
-    check(dist_worker_host_info(for_waiting(), host, &result));
+    distworker::check(dist_worker_host_info(for_waiting(), host, &result));
     return result;
   }
 
@@ -454,7 +454,7 @@ class Worker {
   template <class Range>
   void set_residence(const Range& elements, DistResidence residence) {
     const std::size_t bytes = std::size(elements) * sizeof *std::data(elements);
-    check(dist_worker_set_residence(for_waiting(), std::data(elements), bytes, residence));
+    distworker::check(dist_worker_set_residence(for_waiting(), std::data(elements), bytes, residence));
   }
 
   /// What is running, and what each waiting task waits for.
@@ -470,17 +470,17 @@ class Worker {
         static_cast<Sink*>(user)->failure = std::current_exception();
       }
     };
-    check(dist_worker_dump(get(), take, &sink));
+    distworker::check(dist_worker_dump(get(), take, &sink));
     if (sink.failure) std::rethrow_exception(sink.failure);
     return std::move(sink.text);
   }
 
   void trace_start(std::size_t max_events = 0) {
-    check(dist_worker_trace_start(get(), max_events));
+    distworker::check(dist_worker_trace_start(get(), max_events));
   }
-  void trace_stop() { check(dist_worker_trace_stop(get())); }
+  void trace_stop() { distworker::check(dist_worker_trace_stop(get())); }
   void trace_write(DistTraceFormat format, const std::string& path) {
-    check(dist_worker_trace_write(get(), format, path.c_str()));
+    distworker::check(dist_worker_trace_write(get(), format, path.c_str()));
   }
 
  private:
@@ -493,7 +493,7 @@ class Worker {
           has_hosts(config.level >= 4),
           spawns((config.flags & DIST_CONFIG_SPAWN) != 0),
           grace(config.grace_ms == 0 ? 2000.0 : double(config.grace_ms)) {
-      check(dist_worker_create(&config, &handle));
+      distworker::check(dist_worker_create(&config, &handle));
       link->store(handle);
     }
     ~State() { destroy(); }
@@ -555,7 +555,7 @@ class Worker {
   }
 
   static bool has_ended(DistStatus status) {
-    if (status != DIST_NOT_READY) check(status);
+    if (status != DIST_NOT_READY) distworker::check(status);
     return status == DIST_OK;
   }
 
@@ -699,7 +699,7 @@ class Worker {
 class Scope {
  public:
   explicit Scope(Worker& worker) : link_(worker.state().link) {
-    check(dist_worker_scope_begin(worker.get()));
+    distworker::check(dist_worker_scope_begin(worker.get()));
   }
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
