@@ -32,8 +32,10 @@ add_executable(bare_bench programs/bare_bench.cpp)
 target_link_libraries(bare_bench PRIVATE bench_common)
 
 add_executable(distworker_bench programs/distworker_bench.cpp programs/allocations.cpp
-  programs/launches.cpp programs/probes.cpp)
-target_link_libraries(distworker_bench PRIVATE bench_common DistWorker::distworker)
+  programs/launches.cpp programs/nested.cpp programs/probes.cpp programs/submitters.cpp
+  programs/temporaries.cpp)
+find_package(Threads REQUIRED)
+target_link_libraries(distworker_bench PRIVATE bench_common DistWorker::distworker Threads::Threads)
 
 add_executable(boxes_bench programs/boxes_bench.cpp)
 target_link_libraries(boxes_bench PRIVATE bench_common DistWorker::distworker)

@@ -22,7 +22,9 @@ public:
         : pool_(options, mode),
           in_arena_(pool_.type != DIST_WORKER_THREAD || options.count("arena", 0, 0)),
           traced_(options.count("trace", 0, 0)),
-          counting_(options.count("allocations", 0, 0)) {}
+          counting_(options.count("allocations", 0, 0)),
+          priority_(int32_t(options.count("priority", 0, 0))),
+          timeout_ms_(options.count("timeout", 0, 0)) {}
 
     char *start(const Graph &graph, size_t bytes) override {
         if (counting_) start_counting_allocations();
@@ -58,6 +60,8 @@ protected:
         for (DistArg &arg : args) arg = make_arg(nullptr, bytes, DIST_IN);
         DistTask task = worker_->task(0, args, 0);
         task.params_bytes = sizeof(Params);
+        task.priority = priority_;
+        task.timeout_ms = timeout_ms_;
         for (size_t i = 0; i < run.count; i++) {
             const Task &source = graph.tasks[i];
             args[0].ptr = run.base + source.output * bytes;
@@ -75,6 +79,8 @@ protected:
 private:
     Pool pool_;
     bool in_arena_, traced_, counting_;
+    int32_t priority_;
+    uint64_t timeout_ms_;
     uint64_t allocations_ = 0, tasks_ = 0;
 };
 
@@ -119,7 +125,12 @@ int main(int argc, char **argv) {
     Options options(
         argc, argv,
         "usage:   distworker_bench CASE [threads | children | chips] [workers=] [window=]\n"
-        "cases:   GRAPH [arena=1] [trace=1] [allocations=1], also in the mode `replay`;\n"
+        "cases:   GRAPH [arena=1] [trace=1] [allocations=1] [priority=] [timeout=MS],\n"
+        "         also in the mode `replay`;\n"
+        "         fib, queens [c | cpp | futures] [n=] [samples=] |\n"
+        "         group [members=] [groups=] [samples=] | scope [bytes=] [tasks=] [samples=] |\n"
+        "         temporaries [captured=1 | swapped=1 | kept=1] [count=] [bytes=] [samples=] |\n"
+        "         submitters [clients=] [held=] [tasks=] [samples=] |\n"
         "         roundtrip [trips=] | startup [samples=] | idle [seconds=] | death [kills=] |\n"
         "         jobs [MODE] [tasks=] [samples=] | blocked [size=] |\n"
         "         launches [captured=] [operators=] [requests=] [samples=] |\n"

@@ -56,6 +56,11 @@ void fail(const std::string &why) {
     std::_Exit(1);
 }
 
+void expect(uint64_t found, uint64_t expected) {
+    if (found != expected)
+        fail("the result is " + std::to_string(found) + ", not " + std::to_string(expected));
+}
+
 void report(const char *key, double value) {
     std::printf("%s %.6g\n", key, value);
     std::fflush(stdout);

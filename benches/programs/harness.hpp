@@ -29,6 +29,8 @@ private:
 };
 
 [[noreturn]] void fail(const std::string &why);
+/// Fails unless a result is the right one.
+void expect(uint64_t found, uint64_t expected);
 /// Prints one line of the result: `key value`.
 void report(const char *key, double value);
 
@@ -40,3 +42,16 @@ std::vector<int> allowed_cpus();
 /// Zeroed pages that live until exit. Forked children see writes to them if `shared`.
 void *map_memory(size_t bytes, bool shared);
 double peak_rss_mib();
+
+/// The median time per task of `samples` calls of `run`, after one more as a warm-up.
+template <class Body>
+double time_per_task(size_t samples, size_t tasks, Body run) {
+    run();
+    std::vector<double> times(samples);
+    for (double &time : times) {
+        const uint64_t start = now_ns();
+        run();
+        time = double(now_ns() - start) / double(tasks);
+    }
+    return median(times);
+}

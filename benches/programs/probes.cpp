@@ -11,13 +11,12 @@
 #include "bare.hpp"
 #include "graphs.hpp"
 #include "launches.hpp"
+#include "nested.hpp"
+#include "submitters.hpp"
+#include "temporaries.hpp"
 #include "worker.hpp"
 
 namespace {
-
-std::string mode_or(const Options &options, const char *otherwise) {
-    return options.mode.empty() ? otherwise : options.mode;
-}
 
 Pool pool_of_children(Options &options, size_t default_workers) {
     const Pool pool(options, mode_or(options, "children"), default_workers);
@@ -25,25 +24,8 @@ Pool pool_of_children(Options &options, size_t default_workers) {
     return pool;
 }
 
-void expect(uint64_t found, uint64_t expected) {
-    if (found != expected)
-        fail("the result is " + std::to_string(found) + ", not " + std::to_string(expected));
-}
-
 void sleep_seconds(double seconds) {
     std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
-}
-
-template <class T>
-const T &params_of(const DistCall *call) {
-    return *static_cast<const T *>(call->params);
-}
-
-template <class T>
-DistTask with_params(DistTask task, const T &params) {
-    task.params = &params;
-    task.params_bytes = sizeof params;
-    return task;
 }
 
 uint64_t &first_cell(const DistCall *call) { return static_cast<Cell *>(call->args[0].ptr)->value; }
@@ -57,19 +39,6 @@ uint64_t sum(const Cell *cells, size_t count) {
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++) total += cells[i].value;
     return total;
-}
-
-/// The median time per task of `samples` calls of `run`, after one more as a warm-up.
-template <class Body>
-double time_per_task(size_t samples, size_t tasks, Body run) {
-    run();
-    std::vector<double> times(samples);
-    for (double &time : times) {
-        const uint64_t start = now_ns();
-        run();
-        time = double(now_ns() - start) / double(tasks);
-    }
-    return median(times);
 }
 
 void roundtrip(Options &options) {
@@ -91,6 +60,30 @@ void roundtrip(Options &options) {
         expect(cell->value, (BATCHES + 1) * each);
     }
     report("line_ns", (line_before + line_round_trip_ns(trips)) / 2);
+}
+
+int32_t increment_own(const DistCall *call) {
+    static_cast<Cell *>(call->args[0].ptr)[call->rank].value++;
+    return 0;
+}
+
+/// One group after another, each submitted and waited for, as a parallel region is.
+void group(Options &options) {
+    const Pool pool(options, mode_or(options, "threads"));
+    const size_t members = options.count("members", pool.workers);
+    const size_t groups = options.count("groups", 500), samples = options.count("samples", 9);
+    options.refuse_unread();
+
+    Worker worker(pool, {increment_own});
+    Cell *cells = worker.allocate<Cell>(members);
+    DistArg arg = make_arg(cells, members * sizeof(Cell), DIST_INOUT);
+    DistTask task = worker.task(0, &arg, 1);
+    task.group_size = uint32_t(members);
+    const double time = time_per_task(samples, groups, [&] {
+        for (size_t i = 0; i < groups; i++) check(dist_worker_wait(worker, worker.submit(task), 0));
+    });
+    for (size_t i = 0; i < members; i++) expect(cells[i].value, groups * (samples + 1));
+    report("ns_per_task", time);
 }
 
 void startup(Options &options) {
@@ -394,6 +387,12 @@ Probe find_probe(const std::string &name) {
         {"roundtrip", roundtrip}, {"startup", startup}, {"idle", idle},       {"death", death},
         {"tokens", tokens},       {"buffers", buffers}, {"readers", readers}, {"rows", rows},
         {"jobs", jobs},           {"blocked", blocked}, {"launches", benchmark_launches},
+        {"group", group},
+        {"fib", benchmark_nested},
+        {"queens", benchmark_nested},
+        {"scope", benchmark_scope},
+        {"temporaries", benchmark_temporaries},
+        {"submitters", benchmark_submitters},
     };
     const auto found = probes.find(name);
     return found == probes.end() ? nullptr : found->second;

@@ -17,6 +17,22 @@ inline DistArg make_arg(void *ptr, size_t bytes, DistAccess access) {
     return arg;
 }
 
+template <class T>
+const T &params_of(const DistCall *call) {
+    return *static_cast<const T *>(call->params);
+}
+
+template <class T>
+DistTask with_params(DistTask task, const T &params) {
+    task.params = &params;
+    task.params_bytes = sizeof params;
+    return task;
+}
+
+inline std::string mode_or(const Options &options, const char *otherwise) {
+    return options.mode.empty() ? otherwise : options.mode;
+}
+
 /// Where the tasks run: the mode, `workers=` and `window=`.
 struct Pool {
     DistWorkerType type;
