@@ -127,7 +127,7 @@ class Client {
     /// The ids that captured ops were given.
     std::vector<DistTaskId> captured_ids = ids;
     /// What stands for the arguments and the temporaries of a graph while it is captured.
-    mutable uint8_t examples[3][BOUND_BYTES];
+    alignas(int32_t) mutable uint8_t examples[3][BOUND_BYTES];
     std::map<uint32_t, uint8_t *> placeholders;
     int events[2];
     std::atomic<uint32_t> progress{0};
@@ -181,7 +181,7 @@ class Client {
         if (program.is_child(op.type) && call->host == 0) victims[op.type * MOST_CHILDREN + call->worker_index] = getpid();
 
         // Members take turns from the first to the last, which gives the group one right result.
-        while (record.turn != call->rank) {
+        while (record.turn % op.members != call->rank) {
             if (dist_call_should_stop(call)) return 0;
             sleep_us(20);
         }
@@ -277,14 +277,7 @@ class Client {
             CHECK_OK(op.is_reentrant ? dist_worker_capture_begin_with(worker, args.data(), args.size()) : dist_worker_capture_begin(worker));
         };
         begin();
-        for (uint32_t i = index + 1; i <= index + op.inner; i++) {
-            for (const Use &use : program.ops[i].uses)
-                if (program.buffers[use.buffer].origin == Buffer::Temporary && !placeholders.count(use.buffer))
-                    placeholders[use.buffer] = temporary<uint8_t>(worker, program.buffers[use.buffer].bytes);
-            Task task = build(i, index);
-            for (uint32_t earlier : program.ops[i].after) task.after(captured_ids[earlier]);
-            captured_ids[i] = submit_task_or_loop(program.ops[i], task);
-        }
+        capture_block(index, index + 1, op.inner);
         CHECK_OK(dist_worker_capture_end(worker, &graphs[index]));
         if (!op.is_wrapped) return;
         begin();
@@ -292,6 +285,28 @@ class Client {
         for (uint32_t i = index + 1; i <= index + op.inner; i++) captured_ids[i] += child;
         dist_graph_destroy(graphs[index]);
         CHECK_OK(dist_worker_capture_end(worker, &graphs[index]));
+    }
+
+    /// Captures `count` ops of the launch `base`.
+    void capture_block(uint32_t base, uint32_t first, uint32_t count) {
+        for (uint32_t i = first; i < first + count; i += 1 + program.ops[i].inner) {
+            const Op &op = program.ops[i];
+            for (const Use &use : op.uses)
+                if (program.buffers[use.buffer].origin == Buffer::Temporary && !placeholders.count(use.buffer))
+                    placeholders[use.buffer] = temporary<uint8_t>(worker, program.buffers[use.buffer].bytes);
+            Task task = build(i, base);
+            for (uint32_t earlier : op.after) task.after(captured_ids[earlier]);
+            if (op.kind == Op::Plain) {
+                captured_ids[i] = submit_task_or_loop(op, task);
+                continue;
+            }
+            CHECK_OK(dist_worker_conditional_begin(worker, op.conditional, static_cast<int32_t *>(task.args[0].ptr)));
+            for (uint32_t body = 0, start = i + 1; body < op.bodies.size(); start += op.bodies[body++]) {
+                if (body) CHECK_OK(dist_worker_conditional_next(worker));
+                capture_block(base, start, op.bodies[body]);
+            }
+            CHECK_OK(dist_worker_conditional_end(worker, &captured_ids[i]));
+        }
     }
 
     void launch(uint32_t index, Task options) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "boxes.hpp"
@@ -36,6 +37,9 @@ struct Buffer {
 /// reduced with one of two built-in operations or with a registered one.
 enum class Update { None, Commute, Sum, Max, Xor };
 
+/// What a task does to the condition of a branch or a loop: it sets it from what it has read, or lowers it.
+enum class Control { None, Decides, CountsDown };
+
 struct Use {
     uint32_t buffer, offset, bytes, rows, stride;
     DistAccess access;
@@ -51,6 +55,7 @@ struct Use {
     /// In a loop: the bytes from one index to the next. They are whole rows of a tile, or layers of a box
     /// along its first dimension.
     uint32_t step = 0;
+    Control control = Control::None;
 
     /// It points to this use's shape.
     DistArg at(void *first) const {
@@ -81,7 +86,7 @@ struct Use {
 constexpr uint32_t BOUND_BYTES = 128;
 
 struct Op {
-    enum Kind { Plain, Event, Launch } kind = Plain;
+    enum Kind { Plain, Event, Launch, Conditional } kind = Plain;
     DistWorkerType type = THREAD;
     std::vector<Use> uses;
     std::vector<uint32_t> after;
@@ -92,7 +97,7 @@ struct Op {
     /// How many attempts go wrong, and whether by ending the process instead of by failing.
     uint32_t bad_attempts = 0;
     bool crashes = false;
-    /// The ops nested in a task, or replayed by a launch. They follow it in `Program::ops`.
+    /// The ops nested in a task, or in a launch or a conditional at any depth. They follow it in `Program::ops`.
     uint32_t inner = 0;
     bool waits_for_inner = false;
     /// For a launch: the launch whose inner ops were captured. Its own differ from those by salts.
@@ -104,6 +109,9 @@ struct Op {
     bool is_wrapped = false;
     /// Not 0 for a loop. Each index is like a member of a group, but on its own slices.
     uint32_t indices = 0, grain = 0;
+    /// For a conditional, whose one use is its condition: its kind, and the number of ops in each body.
+    DistConditionalType conditional = DIST_CONDITIONAL_IF;
+    std::vector<uint32_t> bodies;
 
     bool has(bool (Use::*is)() const) const {
         for (const Use &use : uses)
@@ -170,7 +178,7 @@ class Generator {
     std::vector<uint32_t> live, unscoped, submitted, captures;
     std::vector<std::vector<uint32_t>> scopes;
     /// Each program has a character of its own, so that some are all chains and some all tiles.
-    uint32_t tile_percent, box_percent, read_percent, fancy_percent, sticky_percent;
+    uint32_t tile_percent, box_percent, read_percent, fancy_percent, sticky_percent, conditional_percent;
     DistWorkerType last_type = THREAD;
     /// The buffer that has the shape of a graph's argument; 0 until one is needed.
     uint32_t example = 0;
@@ -186,6 +194,7 @@ class Generator {
         read_percent = 30 + 20 * random.below(3);
         fancy_percent = 8 * random.below(3);
         sticky_percent = 45 * random.below(3);
+        conditional_percent = recipe.launches ? 8 * random.below(3) : 0;
         lasting = random.between(1, 5);
         for (uint32_t i = 0; i < lasting; i++) add_buffer(random.percent(60) ? Buffer::Arena : Buffer::Heap);
         while (program.steps.size() < recipe.steps) add_step();
@@ -452,32 +461,115 @@ class Generator {
         return uint32_t(program.buffers.size() - 1);
     }
 
+    /// What a new captured op may name: those of its own block and of the blocks around that.
+    struct Visible {
+        std::vector<uint32_t> temporaries, ops;
+    };
+
+    /// Makes `use`, whose offset is one within an argument, a part of one of those of `launch`.
+    void move_to_argument(Use &use, const Op &launch) {
+        use.graph_arg = int32_t(random.below(launch.bound.size()));
+        use.buffer = launch.bound[use.graph_arg].buffer;
+        use.offset += launch.bound[use.graph_arg].offset;
+    }
+
     /// Moves most uses of a new captured op to the graph's arguments and its latest temporaries.
     void use_graph_buffers(Op &op, const Op &launch, std::vector<uint32_t> &temporaries) {
         if (!example) example = add_unseen_buffer(Buffer::Example, BOUND_BYTES);
+        if (op.indices && random.percent(25)) return;
+        // Otherwise some launch would make the chunks of a loop race, and be refused.
+        if (op.indices && op.uses.size() > 1) op.uses.resize(1);
         for (Use &use : op.uses) {
-            if (op.indices) return;
             Update update = use.update;
             if (!temporaries.empty() && random.percent(45)) {
                 use = use_of(temporaries[temporaries.size() - 1 - random.below(std::min<size_t>(temporaries.size(), 2))]);
             } else if (!launch.bound.empty() && random.percent(70)) {
                 use = use_of(example);
-                use.graph_arg = int32_t(random.below(launch.bound.size()));
-                use.buffer = launch.bound[use.graph_arg].buffer;
-                use.offset += launch.bound[use.graph_arg].offset;
+                move_to_argument(use, launch);
                 // Some launch may make it read what it writes.
                 op.retries = 0;
             }
             if (update != Update::None) use.access = DIST_INOUT, use.update = update;
         }
+        if (op.indices) {
+            if (!temporaries.empty()) op.uses.push_back(use_of(temporaries.back()));
+            for (Use &use : op.uses) use.step = 0;
+            return make_loop(op);
+        }
         // Some launch may make it overlap another.
         for (Use &use : op.uses)
             if (use.is_reduced() && op.uses.size() > 1) use.update = Update::Commute;
         if (reads_what_it_writes(op)) op.retries = 0;
-        if (!op.split && !op.indices && random.percent(50)) {
+        if (!op.split && random.percent(50)) {
             temporaries.push_back(add_unseen_buffer(Buffer::Temporary, 128 * random.between(1, 3)));
             op.uses.push_back({temporaries.back(), 0, program.buffers.back().bytes, 0, 0, DIST_OUT});
         }
+    }
+
+    void add_captured(Op op, Visible &visible) {
+        if (!visible.ops.empty() && random.percent(fancy_percent)) op.after.push_back(visible.ops[random.below(visible.ops.size())]);
+        visible.ops.push_back(uint32_t(program.ops.size()));
+        program.ops.push_back(op);
+    }
+
+    Op make_captured_task(const Op &launch, Visible &visible) {
+        Op op = make_task();
+        add_uses(op, lasting);
+        if (launch.is_reentrant) use_graph_buffers(op, launch, visible.temporaries);
+        return op;
+    }
+
+    /// Adds up to `most` tasks and conditionals to a new graph, within `depth` conditionals.
+    void add_block(const Op &launch, Visible &visible, uint32_t most, uint32_t depth) {
+        for (uint32_t count = random.between(0, most); count--;) {
+            if (depth < 2 && random.percent(conditional_percent)) add_conditional(launch, visible, depth);
+            else add_captured(make_captured_task(launch, visible), visible);
+        }
+    }
+
+    /// Adds a single task that writes `condition`, beside its other uses.
+    void add_control(const Op &launch, Visible &visible, Use condition, Control control) {
+        Visible attempt;
+        Op op;
+        do op = make_captured_task(launch, attempt = visible);
+        while (op.members > 1 || op.indices || op.has(&Use::is_reduced));
+        visible = attempt;
+        condition.access = control == Control::Decides ? DIST_OUT : DIST_INOUT;
+        condition.control = control;
+        op.uses.push_back(condition);
+        op.retries = 0;
+        add_captured(op, visible);
+    }
+
+    /// Adds a branch or a loop, behind the task that decides it.
+    void add_conditional(const Op &launch, Visible &visible, uint32_t depth) {
+        Op op;
+        op.kind = Op::Conditional;
+        op.conditional = DistConditionalType(random.below(3));
+        const bool is_loop = op.conditional == DIST_CONDITIONAL_WHILE;
+        Use condition{0, 0, sizeof(int32_t), 0, 0, DIST_IN};
+        // Other tasks may overwrite an argument, and a loop would then go on for too long.
+        if (!is_loop && !launch.bound.empty() && random.percent(40)) {
+            condition.offset = condition.bytes * random.below(BOUND_BYTES / condition.bytes);
+            move_to_argument(condition, launch);
+        } else {
+            const auto fixed = random.percent(50) ? Buffer::Arena : Buffer::Heap;
+            condition.buffer = add_unseen_buffer(launch.is_reentrant && random.percent(70) ? Buffer::Temporary : fixed, condition.bytes);
+        }
+        add_control(launch, visible, condition, Control::Decides);
+
+        const uint32_t index = uint32_t(program.ops.size());
+        op.uses = {condition};
+        program.ops.push_back(op);
+        for (uint32_t count = is_loop ? 1 : random.between(1, op.conditional == DIST_CONDITIONAL_IF ? 2 : 4); count--;) {
+            Visible in_body = visible;
+            add_block(launch, in_body, 3, depth + 1);
+            if (is_loop) add_control(launch, in_body, condition, Control::CountsDown);
+            op.bodies.push_back(uint32_t(program.ops.size()) - (index + 1 + op.inner));
+            op.inner += op.bodies.back();
+        }
+        program.ops[index] = op;
+        visible.ops.push_back(index);
     }
 
     void add_launch() {
@@ -486,7 +578,6 @@ class Generator {
         Op launch;
         launch.kind = Op::Launch;
         launch.captured = is_new ? index : captures[random.below(captures.size())];
-        launch.inner = is_new ? random.below(12) : program.ops[launch.captured].inner;
         launch.is_reentrant = is_new ? random.percent(65) : program.ops[launch.captured].is_reentrant;
         launch.is_wrapped = is_new && random.percent(20);
         if (random.percent(fancy_percent)) launch.priority = int32_t(random.below(7)) - 3;
@@ -497,23 +588,29 @@ class Generator {
             launch.bound.push_back({buffer, offset, BOUND_BYTES, 0, 0, DIST_INOUT});
         }
         program.ops.push_back(launch);
-        std::vector<uint32_t> temporaries;
-        for (uint32_t i = 0; i < launch.inner; i++) {
-            Op op = is_new ? make_task() : program.ops[launch.captured + 1 + i];
-            if (is_new) add_uses(op, lasting);
-            if (is_new && launch.is_reentrant) use_graph_buffers(op, launch, temporaries);
-            for (Use &use : op.uses) {
-                if (is_new || use.graph_arg < 0) continue;
-                use.buffer = launch.bound[use.graph_arg].buffer;
-                use.offset += launch.bound[use.graph_arg].offset - program.ops[launch.captured].bound[use.graph_arg].offset;
-            }
-            if (is_new && i && random.percent(fancy_percent)) op.after.push_back(index + 1 + random.below(i));
-            if (!is_new && random.percent(20)) op.salt = random.next();
-            program.ops.push_back(op);
-        }
         if (is_new) {
+            Visible visible;
+            add_block(launch, visible, 11, 0);
             captures.push_back(index);
             program.steps.push_back({Step::Capture, index});
+        } else {
+            copy_captured_ops(launch);
+        }
+        program.ops[index].inner = uint32_t(program.ops.size()) - (index + 1);
+    }
+
+    /// Adds the ops of the graph of `launch` again, on its buffers.
+    void copy_captured_ops(const Op &launch) {
+        const Op captured = program.ops[launch.captured];
+        for (uint32_t i = 1; i <= captured.inner; i++) {
+            Op op = program.ops[launch.captured + i];
+            for (Use &use : op.uses) {
+                if (use.graph_arg < 0) continue;
+                use.buffer = launch.bound[use.graph_arg].buffer;
+                use.offset += launch.bound[use.graph_arg].offset - captured.bound[use.graph_arg].offset;
+            }
+            if (op.kind == Op::Plain && random.percent(20)) op.salt = random.next();
+            program.ops.push_back(op);
         }
     }
 };
@@ -538,7 +635,13 @@ inline uint64_t compute(const DistArg *args, size_t count, uint64_t salt, const 
             else if (update(i) == Update::Xor) byte ^= part;
             else byte = uint8_t((update(i) != Update::None ? byte : kept ? byte * kept : 0) + part);
         };
-        if (args[i].access != DIST_IN) each_byte(args[i], write);
+        if (uses && uses[i].control != Control::None) {
+            int32_t condition = int32_t(stream.below(4));
+            if (uses[i].control == Control::CountsDown) std::memcpy(&condition, args[i].ptr, sizeof condition), condition--;
+            std::memcpy(args[i].ptr, &condition, sizeof condition);
+        } else if (args[i].access != DIST_IN) {
+            each_byte(args[i], write);
+        }
     }
     return digest;
 }
