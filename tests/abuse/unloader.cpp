@@ -26,7 +26,10 @@ static void *use_and_close(void *arguments) {
     REQUIRE(CALL(dist_worker_create)(&config, &worker) == DIST_OK);
 
     int value = 0, child = 0;
-    DistArg arg{&value, sizeof value, DIST_INOUT, 0, 0, 0, {}};
+    DistArg arg{};
+    arg.ptr = &value;
+    arg.bytes = sizeof value;
+    arg.access = DIST_INOUT;
     DistTask task{};
     task.size = sizeof task;
     task.worker_type = DIST_WORKER_SUB;

@@ -47,6 +47,7 @@ fn new_mailbox() -> Mailbox {
         cells: Default::default(),
         spill: Default::default(),
         activity: Default::default(),
+        stops: Default::default(),
     })
 }
 

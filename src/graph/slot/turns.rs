@@ -2,7 +2,6 @@
 //! parent module.
 
 use std::slice;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::vacant::Linker;
@@ -10,6 +9,7 @@ use super::{Guard, Hold, Node, Phase, Vacant};
 use crate::call::Arg;
 use crate::graph::dependencies::Dependency;
 use crate::graph::{Order, Table};
+use crate::sync::AtomicU64;
 
 impl Node {
     /// For a loop that threads share: the first block of indices that none of them has taken.
