@@ -6,6 +6,7 @@ from numpy import frombuffer, ndarray
 
 from ._arrays import as_array, builtin_dtypes, read_only, scalar_types
 from ._child import start_child, start_host, stop_child
+from ._environment import check_environment
 from ._errors import from_status
 from ._freed import hold_weakly
 from ._future import Future
@@ -21,6 +22,7 @@ __all__ = [
     "apply_environment",
     "as_array",
     "builtin_dtypes",
+    "check_environment",
     "dump_error",
     "dump_result",
     "from_fault",

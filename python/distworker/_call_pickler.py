@@ -137,8 +137,8 @@ class CallPickler(_pickling.Pickler):
             # A child has other objects in the place of these.
             stand_ins = Task, _Switch, _Reduced
             inventory.others = [it for it in others if not isinstance(it, stand_ins)]
-        inventory.mutable, inventory.futures = mutable, futures
-        return make_inventory, (inventory.variables, mutable, inventory.others, futures)
+        inventory.mutable, inventory.futures, places = mutable, futures, tuple(inventory.arrays)
+        return make_inventory, (inventory.variables, places, mutable, inventory.others, futures)
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)

@@ -216,6 +216,13 @@ def _share_the_cpus(num_children: int) -> None:
             torch.set_num_threads(share)
 
 
+def _tune_malloc() -> None:
+    """Spares each task the page faults of its temporary arrays, unless the environment has said."""
+    is_tuned = "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
+    if not (is_tuned or {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"} & os.environ.keys()):
+        _native.keep_freed_memory()
+
+
 def _reseed() -> None:
     random.seed()
     if numpy_random := sys.modules.get("numpy.random"):
@@ -237,6 +244,7 @@ def start_child(handle: int) -> None:
             _unpacking.keep_fork_hooks_work(setup.heritage)
         _pickling.heritage = setup.heritage
         _share_the_cpus(setup.num_children)
+        _tune_malloc()
         _import_main(setup.main)
         _reseed()
     if setup.call is not None:

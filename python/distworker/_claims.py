@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ._code import Slot
@@ -34,6 +34,10 @@ class Record:
     # The threads' tasks that use the object itself on purpose, and those that are using it now.
     num_sharers: int = 0
     num_running: int = 0
+    # For `_ordering.py`, the address of its token or 0; and those of the tokens of the unfinished
+    # tasks that change it, or an object that holds it, each with their number.
+    address: int = 0
+    writers: dict[int, int] = field(default_factory=dict)
     # The serial of the last task, in submit order, that has read a copy.
     last_reader: int = 0
     # The serial of the last task that has changed it, and when.

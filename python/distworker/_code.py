@@ -49,6 +49,21 @@ def by_type(function: Callable[[type], T]) -> Callable[[type], T]:
     return lru_cache(maxsize=MAX_ENTRIES)(function)
 
 
+def by_code(function: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
+    """Caches a function of a code object by its identity, since its hash reads all of it."""
+    known: dict[int, tuple[CodeType, T]] = {}
+
+    def cached(code: CodeType) -> T:
+        entry = known.get(id(code))
+        if entry is None:
+            if len(known) >= MAX_ENTRIES:
+                known.clear()
+            entry = known[id(code)] = code, function(code)
+        return entry[1]
+
+    return cached
+
+
 class Variable(NamedTuple):
     """A global of a module, an attribute of a class or a function, or a cell of a function."""
 
@@ -106,12 +121,8 @@ class Usage(NamedTuple):
     imports: frozenset[str]
 
 
-_usages: dict[int, tuple[CodeType, Usage]] = {}
-
-
+@by_code
 def usage_of(code: CodeType) -> Usage:
-    if known := _usages.get(id(code)):
-        return known[1]
     steps = [(step.opname, step.argval) for step in dis.get_instructions(code)]
     inner = [usage_of(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
 
@@ -125,7 +136,7 @@ def usage_of(code: CodeType) -> Usage:
     imports = named("IMPORT_NAME")
     imports |= {f"{package}.{name}" for package in imports for name in named("IMPORT_FROM")}
     cells = named("STORE_DEREF", "DELETE_DEREF").union(*(it.assigned_cells for it in inner))
-    usage = Usage(
+    return Usage(
         tuple(sorted(names)),
         frozenset(code.co_names).union(*(it.attributes for it in inner)),
         named("STORE_GLOBAL", "DELETE_GLOBAL").union(*(it.assigned_globals for it in inner)),
@@ -133,10 +144,6 @@ def usage_of(code: CodeType) -> Usage:
         not names.isdisjoint(("globals", "eval", "exec")),
         imports.union(*(it.imports for it in inner)),
     )
-    if len(_usages) >= MAX_ENTRIES:
-        _usages.clear()
-    _usages[id(code)] = code, usage
-    return usage
 
 
 @lru_cache(maxsize=MAX_ENTRIES)
@@ -149,13 +156,14 @@ def _is_library_file(path: str) -> bool:
 
 def is_users(module: object) -> bool:
     """Whether it is `__main__`, or a module that is neither Python's nor an installed package's."""
+    if module is sys.modules["__main__"]:
+        return True
     if not isinstance(module, ModuleType):
         return False
     # Without `getattr`, which would wake a module that is imported lazily.
     variables = object.__getattribute__(module, "__dict__")
     path = variables.get("__file__")
-    is_source = isinstance(path, str) and path.endswith(".py") and not _is_library_file(path)
-    return is_source or module is sys.modules["__main__"]
+    return isinstance(path, str) and path.endswith(".py") and not _is_library_file(path)
 
 
 def is_defined_by_user(value: object) -> bool:
@@ -166,7 +174,7 @@ def is_defined_by_user(value: object) -> bool:
 def is_sent_by_value(name: str) -> bool:
     """Whether cloudpickle has been told that children cannot import the module."""
     registered = cloudpickle.list_registry_pickle_by_value()
-    return any(name == it or name.startswith(f"{it}.") for it in registered)
+    return bool(registered) and any(name == it or name.startswith(f"{it}.") for it in registered)
 
 
 def module_of(function: FunctionType) -> ModuleType | None:

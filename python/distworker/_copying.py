@@ -66,18 +66,14 @@ def _load(what: str, data: Any, buffers: list[Any]) -> Any:
     try:
         return pickle.loads(data, buffers=buffers)
     except (Exception, SystemExit) as error:
-        raise WorkerDied(
-            f"{what} could not be unpickled: {summarize(error)}"
-        ) from error
+        raise WorkerDied(f"{what} could not be unpickled: {summarize(error)}") from error
 
 
 def wrap_result(value: object) -> object:
     """What a child pickles in the place of a task's result."""
     pickler = Pickler(_pickling.heritage)
     data = pickle.PickleBuffer(pickler.dumps(value))
-    return _Call(
-        _load, "the result", data, list(map(pickle.PickleBuffer, pickler.items))
-    )
+    return _Call(_load, "the result", data, list(map(pickle.PickleBuffer, pickler.items)))
 
 
 def _open_snapshots(buffers: list[Any]) -> list[Any]:
@@ -91,9 +87,7 @@ def _open_snapshots(buffers: list[Any]) -> list[Any]:
         if isinstance(buffer, tuple):
             serial, path = buffer
             view = former.pop(serial, None)
-            views[serial] = (
-                view if view and view.is_unused() else _native.SnapshotView(path)
-            )
+            views[serial] = view if view and view.is_unused() else _native.SnapshotView(path)
             buffer = views[serial].memory()
         opened.append(buffer)
     if _timer is not None:
@@ -147,8 +141,10 @@ class CopyingPacker(Packer):
         self,
         submitter: _native.Submitter,
         values: list[Any],
+        arguments: list[Any],
         room: int,
         is_captured: bool,
+        is_pinned: bool,
     ) -> tuple[bytes, list[Any], None]:
         pickler = self._pickler(self._heritage)
         data = pickler.dumps(values)
@@ -157,11 +153,7 @@ class CopyingPacker(Packer):
         return pickle.dumps(_Call(_load, "the call", data, buffers), 5), [], None
 
     def _part(self, buffer: Any) -> object:
-        snapshot = (
-            _snapshot_of(buffer)
-            if buffer.nbytes >= _LARGE and self.uses_snapshots
-            else None
-        )
+        snapshot = _snapshot_of(buffer) if buffer.nbytes >= _LARGE and self.uses_snapshots else None
         if snapshot is None:
             return pickle.PickleBuffer(buffer)
         self.held.append(snapshot)

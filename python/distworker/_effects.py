@@ -9,10 +9,9 @@ import dis
 import inspect
 import math
 from collections import defaultdict
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -62,6 +61,8 @@ _PURE_NUMPY = frozenset(
     ("arange", "array", "asarray", "empty", "eye", "fft", "full", "linalg", "ones", "zeros")
 )
 _Place: TypeAlias = tuple[int, int]
+# A field of `Effects`.
+Use: TypeAlias = Literal["written", "polled", "awaited"]
 
 
 class Call(NamedTuple):
@@ -74,14 +75,18 @@ class Call(NamedTuple):
 
 
 class Effects(NamedTuple):
-    """The names in a function's code, and but for `loaded` in that of the functions inside it."""
+    """The names in a function's code, and but for the first two in that of the functions inside it."""
 
     # The globals that it reads.
     loaded: frozenset[str]
+    # The functions and the methods that it calls.
+    called: frozenset[str]
     # Those whose objects it changes, as in `x[0] = 1` and `x.append(1)`.
     written: frozenset[str]
     # Those that it reads in a `while` loop, and so may be waiting to see changed.
     polled: frozenset[str]
+    # Those of them that it surely waits for: the loop sleeps, or tests them as it would a flag.
+    awaited: frozenset[str]
     # The attributes that it assigns to, other than those of `self`.
     assigned_attributes: frozenset[str]
     calls: frozenset[Call]
@@ -91,12 +96,12 @@ def is_mutator(name: str | None) -> bool:
     return name in _MUTATORS
 
 
-def _span(step: dis.Instruction) -> tuple[_Place, _Place]:
+def span_of(step: dis.Instruction) -> tuple[_Place, _Place]:
     line, end_line, column, end_column = (it or 0 for it in step.positions or (0, 0, 0, 0))
     return (line, column), (end_line, end_column)
 
 
-def _loaded_by(step: dis.Instruction) -> tuple[str, ...]:
+def loaded_by(step: dis.Instruction) -> tuple[str, ...]:
     """From Python 3.13 on, one instruction may stand for two."""
     if not any(it in step.opname for it in _LOADS):
         return ()
@@ -104,23 +109,32 @@ def _loaded_by(step: dis.Instruction) -> tuple[str, ...]:
     return names[1:] if step.opname.startswith("STORE") else names
 
 
-def _polled_by(steps: list[dis.Instruction]) -> set[str]:
-    index, names = {step.offset: at for at, step in enumerate(steps)}, set[str]()
+def _while_loops(steps: list[dis.Instruction]) -> Iterator[list[dis.Instruction]]:
+    index = {step.offset: at for at, step in enumerate(steps)}
     for at, step in enumerate(steps):
         if "BACKWARD" in step.opname and "NO_INTERRUPT" not in step.opname:
             body = [it for it in steps[index[step.argval] : at] if it.opname != "EXTENDED_ARG"]
-            is_loop = body and body[0].opname != "FOR_ITER" and not _is_after_handler(body)
-            names.update(name for it in body if is_loop for name in _loaded_by(it))
-    return names
+            if body and body[0].opname != "FOR_ITER" and not _is_after_handler(body):
+                yield [*body, step]
+
+
+def _awaited_in(loop: list[dis.Instruction]) -> set[str]:
+    tests = {span_of(it)[0][0] for it in loop if "_IF_" in it.opname}
+    bounds = {
+        span_of(it)[0][0] for it in loop if it.opname == "COMPARE_OP" and it.argval[0] in "<>"
+    }
+    sleeps = any(it.argval == "sleep" for it in loop if it.opname != "LOAD_CONST")
+    steps = (it for it in loop if sleeps or span_of(it)[0][0] in tests - bounds)
+    return {name for it in steps for name in loaded_by(it)}
 
 
 def _is_after_handler(body: list[dis.Instruction]) -> bool:
     """A handler lies after the function's end, and jumps back to what follows its block."""
     is_handler = any(it.opname == "PUSH_EXC_INFO" for it in body)
-    return is_handler and _span(body[0])[0] > _span(body[-1])[0]
+    return is_handler and span_of(body[0])[0] > span_of(body[-1])[0]
 
 
-@lru_cache(maxsize=_code.MAX_ENTRIES)
+@_code.by_code
 def effects_of(code: CodeType) -> Effects:
     steps = list(dis.get_instructions(code))
     roots: dict[_Place, set[str]] = defaultdict(set)
@@ -131,7 +145,7 @@ def effects_of(code: CodeType) -> Effects:
     continued: set[_Place] = set()
     written, attributes, calls = set[str](), set[str](), set[Call]()
     for step in steps:
-        (start, end), loaded = _span(step), _loaded_by(step)
+        (start, end), loaded = span_of(step), loaded_by(step)
         if loaded:
             roots[start].add(loaded[0])
             unplaced[start[0]].update(loaded[1:])
@@ -150,15 +164,24 @@ def effects_of(code: CodeType) -> Effects:
         if step.opname.startswith(("BINARY_", "LOAD_ATTR", "LOAD_METHOD")):
             continued.add(start)
 
-    polled = _polled_by(steps)
+    loops = list(_while_loops(steps))
+    polled = {name for loop in loops for it in loop for name in loaded_by(it)}
+    awaited = set[str]().union(*map(_awaited_in, loops))
+    loads = {it.argval for it in steps if it.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    called = {it.method or it.root for it in calls}
     for inner in (it for it in code.co_consts if isinstance(it, CodeType)):
         effects, own = effects_of(inner), {*inner.co_varnames, *inner.co_cellvars}
         written |= effects.written - own
         polled |= effects.polled - own
+        awaited |= effects.awaited - own
+        # A comprehension runs where it stands.
+        if inner.co_name.endswith(("comp>", "<genexpr>")):
+            loads |= effects.loaded
+            called |= effects.called
         attributes |= effects.assigned_attributes
         calls.update(it._replace(args=it.args - own) for it in effects.calls if it.root not in own)
-    loads = (it.argval for it in steps if it.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    return Effects(*map(frozenset, (loads, written, polled, attributes, calls)))  # type: ignore[arg-type]
+    sets = loads, called, written, polled, awaited, attributes, calls
+    return Effects(*map(frozenset, sets))  # type: ignore[arg-type]
 
 
 def _is_pure_numpy(name: str) -> bool:
@@ -210,18 +233,22 @@ def look_up(function: FunctionType, name: str, parameters: Mapping[str, Any]) ->
 
 
 def shared_names(
-    function: FunctionType, parameters: Mapping[str, Any], known: dict[int, set[str]]
+    function: FunctionType,
+    parameters: Mapping[str, Any],
+    known: dict[int, set[str]],
+    use: Use,
 ) -> set[str]:
-    """The names whose objects it changes, polls or hands on, by itself or in the user's functions.
+    """The names whose objects it uses so, by itself or in the user's functions. To put an object
+    into another counts as writing both.
 
     `known` has the answers so far, by the ids of the functions.
     """
     if id(function) in known:
         return known[id(function)]
     effects = effects_of(function.__code__)
-    names = known[id(function)] = {*effects.written, *effects.polled}
+    names = known[id(function)] = set(getattr(effects, use))
     for root, method, args in effects.calls:
-        if is_mutator(method):
+        if use == "written" and is_mutator(method):
             names |= args
         owner = look_up(function, root, parameters)
         is_bound = method is not None or type(owner) is not FunctionType
@@ -229,7 +256,7 @@ def shared_names(
         if type(callee) is FunctionType and _code.is_users_function(callee):
             own = parameters_of(callee.__code__)
             bound = dict(zip(own, [owner] * is_bound, strict=False))
-            inner = shared_names(callee, bound, known).intersection(own)
+            inner = shared_names(callee, bound, known, use).intersection(own)
             names |= {root} if inner & bound.keys() else set()
             names |= args if inner - bound.keys() else set()
     return names

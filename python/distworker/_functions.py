@@ -1,6 +1,5 @@
 """`Packer`: the part of `submit` that takes Python, for calls that the native module cannot send alone."""
 
-import hashlib
 import inspect
 import itertools
 import math
@@ -21,13 +20,14 @@ from . import (
     _isolation,
     _local,
     _native,
+    _ordering,
     _packing,
     _pickling,
 )
 from ._code import Guard
 from ._environment import Environment
 from ._future import Event
-from ._native import In, InOut, Mark, Task, Token
+from ._native import Guards, In, InOut, Mark, Task, Token
 from ._search import Pending, Search
 from ._write_back import ChildClaim
 
@@ -111,11 +111,14 @@ class Packer:
         self._unnamed = core.name(b"python")
         self._callables: dict[str, int] = {}
         self._num_assigned = 0
+        # By the ids of their originals.
+        self._constants: dict[int, _isolation.Constant] = {}
         self.environment = Environment(core)
         # Whether a thread has been given an array of objects, which a child gets as a copy.
         self._has_shared_objects = False
 
-    def route(self, function: Any, is_local: bool) -> Route:
+    def route(self, function: Any, is_local: bool, is_pinned: bool) -> Route:
+        """`is_pinned` says that the caller has chosen the task's children."""
         if isinstance(function, NativeFunction):
             # Another rank has the same callables, under another handle.
             if function._owner != self._core.handle() and not self._core.is_inner:
@@ -126,9 +129,12 @@ class Packer:
         self.environment.check_path()
         guards: list[Guard] = []
         if is_local:
-            stand_in, is_closed = self._local_route(function, guards), False
+            stand_in, is_closed = self._local_route(function, guards)
         else:
-            stand_in, is_closed = self._remote_route(function, guards)
+            stand_in, is_closed = self._remote_route(function, guards, is_pinned)
+        # To send a function with each call is always right, so that answer needs no guards.
+        if stand_in is None and type(function) is FunctionType and _code.has_its_name(function):
+            return Route(self._callable_id(function), guards=[])
         # The guard of a cell would hold whatever is put there later.
         if stand_in is None or (
             any(it[1] == "cell_contents" for it in guards)
@@ -137,23 +143,34 @@ class Packer:
             return Route(self._callable_id(function), False, stand_in)
         return Route(self._callable_id(function), False, stand_in, guards, is_closed)
 
-    def _local_route(self, function: Any, guards: list[Guard]) -> object:
+    def _local_route(self, function: Any, guards: list[Guard]) -> tuple[object, bool]:
+        """What a thread calls, if that is always the same; and whether it is closed."""
         if isinstance(function, MethodType | partial):
-            return None
+            return None, False
         found = Search(self._heritage.registered).visit(function)
         self._note_assignments()
-        if not found.is_constant:
-            return None
+        if not found.is_constant or _ordering.assigned_variables(found)[0]:
+            return None, False
         guards += found.guards
-        return _isolation.freeze_constant(function, self._heritage.registered)
+        frozen = _isolation.freeze_constant(function, self._heritage.registered)
+        # The guard of a cell would hold whatever is put there later.
+        if type(function) is FunctionType and all(it[1] != "cell_contents" for it in guards):
+            if len(self._constants) >= _code.MAX_ENTRIES:
+                self._constants.clear()
+            constant = _isolation.Constant(function, frozen, found.functions, Guards(guards))
+            self._constants[id(function)] = constant
+        return frozen, _effects.is_closed(function, found.functions)
 
     def _note_assignments(self) -> None:
         """A function that was copied earlier may name a variable that tasks have begun to share."""
         if self._num_assigned != (count := len(_freezing.assigned) + len(self.sender.lent)):
             self._num_assigned = count
             self._core.forget_routes()
+            self._constants.clear()
 
-    def _remote_route(self, function: Any, guards: list[Guard]) -> tuple[bytes | None, bool]:
+    def _remote_route(
+        self, function: Any, guards: list[Guard], is_pinned: bool
+    ) -> tuple[bytes | None, bool]:
         """Its key and its pickle, if a child can remember it; and whether it is closed."""
         heritage, is_closed = self._heritage, False
         is_alone = heritage.is_referable(function)
@@ -161,17 +178,13 @@ class Packer:
             data = _pickling.dump([function], heritage) if is_alone else None
         else:
             piece = self.sender.constant((function,), guards)
-            survey = piece and self.sender.survey(piece.reached, only_constants=True)
-            if piece is None or survey is None:
+            may_lend = self._core.level < 4
+            sealed = piece and self.sender.seal_constants(piece, guards, may_lend, is_pinned)
+            self._note_assignments()
+            if sealed is None:
                 return None, False
-            if self._core.level < 4:
-                self.sender.lend_changed_variables(survey)
-                self._note_assignments()
-            if not self.sender.lent.isdisjoint(survey.pieces):
-                return None, False
-            envelope, items = self.sender.seal(piece, survey)
-            data = None if items else _packing.dump_envelope(envelope)
-            guards += survey.guards
+            envelope, survey = sealed
+            data = _packing.dump_envelope(envelope)
             is_alone &= not envelope.owners
             is_closed = _effects.is_closed(function, survey.functions)
         if data is None or len(data) > _MAX_KNOWN_BYTES:
@@ -179,7 +192,7 @@ class Packer:
         # The key of an inherited function is its id, and it needs no pickle.
         if is_alone and heritage.keys.get(id(function)) == id(function) and not heritage.is_by_name:
             return id(function).to_bytes(8, "little"), is_closed
-        return hashlib.blake2b(data, digest_size=8).digest() + data, is_closed
+        return _packing.with_key(data), is_closed
 
     def _callable_id(self, function: Any) -> int:
         """An id with the function's name, for errors and traces."""
@@ -191,8 +204,8 @@ class Packer:
             self._callables[name] = self._core.name(text)
         return self._callables.get(name, self._unnamed)
 
-    def dump_environment(self) -> bytes:
-        return self.environment.dump_changes()
+    def read_environment(self) -> tuple[bytes, dict[str, Any]]:
+        return self.environment.read()
 
     def check_options(self, function: Any, names: list[str], num_args: int) -> bool:
         """Raises if the function would take one of these keywords too. True if it never would."""
@@ -211,9 +224,13 @@ class Packer:
         args: tuple[Any, ...],
         keywords: dict[str, Any] | None,
         is_captured: bool,
+        has_priority: bool,
     ) -> _local.LocalCall:
+        registered, keywords = self._heritage.registered, keywords or {}
+        if (constant := self._constants.get(id(function))) and constant.guards.hold():
+            function = constant
         call = _local.prepare(
-            self._core, self._heritage.registered, function, args, keywords or {}, is_captured
+            self._core, registered, function, args, keywords, is_captured, has_priority
         )
         self._note_assignments()
         targets = (it.target for it in call.order if isinstance(it, Mark))
@@ -223,9 +240,18 @@ class Packer:
         return call
 
     def pack(
-        self, submitter: _native.Submitter, values: list[Any], room: int, is_captured: bool
+        self,
+        submitter: _native.Submitter,
+        values: list[Any],
+        arguments: list[Any],
+        room: int,
+        is_captured: bool,
+        is_pinned: bool,
     ) -> tuple[bytes, list[Any], _claims.Claim | None]:
-        """The pickle of a call's `values`, at most `room` items that it has left out, and its claim."""
+        """The pickle of a call's `values`, at most `room` items that it has left out, and its claim.
+
+        `arguments` has all that the function is given, including what needs no pickle.
+        """
         values = list(map(_as_argument, values))
         self.environment.check_path()
 
@@ -233,7 +259,11 @@ class Packer:
             # From level 4 on, a task may run in this very process, on the real variables.
             may_lend = self._core.level < 4 and not is_captured
             call = self.sender.dump_call(
-                values, may_lend, lambda: bool(_claims.records or claim.missed)
+                values,
+                arguments,
+                may_lend,
+                is_pinned,
+                lambda: bool(_claims.records or claim.missed),
             )
             if not is_captured:
                 claim.take(call.inventory, call.read)
@@ -249,14 +279,14 @@ class Packer:
 
         # What cannot be an argument of the task is waited for, and copied now.
         is_crowded = len(items) > room
-        arguments = [self._argument_for(submitter, it, is_crowded, is_captured) for it in items]
-        spilled = {at: items[at] for at, argument in enumerate(arguments) if argument is None}
-        if not is_captured:
+        passed = [self._argument_for(submitter, it, is_crowded, is_captured) for it in items]
+        spilled = {at: items[at] for at, argument in enumerate(passed) if argument is None}
+        if spilled and not is_captured:
             _await_writers(submitter, [it for it in spilled.values() if isinstance(it, Mark)])
         for at, item in spilled.items():
             value = _arrays.as_memory(item.target) if isinstance(item, Mark) else item._lent_value()
             envelope.spilled[at] = _pickling.dump(value, self._heritage)
-        return (_packing.dump_envelope(envelope), [it for it in arguments if it is not None], claim)
+        return _packing.dump_envelope(envelope), [it for it in passed if it is not None], claim
 
     def _argument_for(
         self, submitter: _native.Submitter, item: Any, is_crowded: bool, is_captured: bool

@@ -1,10 +1,11 @@
 """Keeps a task on a thread from seeing what the caller changes after `submit`.
 
-Each object of the call is passed in one of three ways:
+Each object of the call is passed in one of four ways:
 
 - *Copied*: containers and the user's plain objects. What the task changes is written back.
-- *Shared*: what the task visibly changes or polls, and all of a call that uses a lock or starts
-  further work. Threads talk to each other through those, so a copy could wait for ever.
+- *Shared*: what a task that waits for other threads visibly changes or polls, and all of a call that
+  uses a lock or starts further work. A copy of those, or an order, could make it wait for ever.
+- *Ordered*: what any other task visibly changes. It is checked too, and `_ordering.py` orders by it.
 - *Checked*: what cannot be copied, such as a library's object or a class. The task fails if the
   caller has changed it.
 """
@@ -19,11 +20,14 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
-from . import _claims, _code, _effects, _freezing, _states
+from numpy import ndarray
+
+from . import _claims, _code, _effects, _freezing, _ordering, _states
 from ._code import IMMUTABLE, Slot, Variable
 from ._freezing import Freezer
+from ._native import Guards, Mark, Token
 from ._search import Search
 from ._states import State, Watch
 
@@ -36,6 +40,9 @@ _LOCKS = (
 )
 # Code that uses one of these may hand its objects to work that outlasts it.
 _STARTS_WORK = frozenset(("Thread", "Timer", "current_worker", "submit"))
+# A task that has an object of these packages, or uses one of these names, may wait for another.
+_CHANNELS = (_code.OPAQUE_PACKAGES - {"logging", "weakref"}) | {"socket", "_socket"}
+_WAITS = frozenset(("accept", "recv", "should_stop", "wait"))
 
 
 @_code.by_type
@@ -141,22 +148,51 @@ def _parameters(function: Any, values: Sequence[Any], names: Sequence[str]) -> t
     return function, dict.fromkeys(rest, (args[code.co_argcount :], keywords)) | bound | keywords
 
 
-def _shared_roots(call: tuple[Any, Any], functions: list[FunctionType]) -> list[Any]:
-    """The objects that the task visibly changes, polls or hands on."""
+def _roots(call: tuple[Any, Any], functions: list[FunctionType], use: _effects.Use) -> list[Any]:
+    """The objects that the task visibly uses so."""
     top, parameters = call
     roots: list[Any] = []
     if type(top) is not FunctionType:
         # Such as `log.append` or `list.append`.
-        if _effects.is_mutator(getattr(top, "__name__", None)):
-            roots += (parameters, top.__self__ if type(top) is BuiltinFunctionType else None)
-    elif top.__name__ in ("put", "put_nowait", "set_result"):
-        roots.append(parameters)
+        if use == "written" and _effects.is_mutator(getattr(top, "__name__", None)):
+            roots += (*parameters, top.__self__ if type(top) is BuiltinFunctionType else None)
+    elif use == "written" and top.__name__ in ("put", "put_nowait", "set_result"):
+        roots += parameters.values()
     known: dict[int, set[str]] = {}
     for function in sorted(functions, key=lambda it: it is not top):
         bound = parameters if function is top else {}
-        names = _effects.shared_names(function, bound, known)
+        names = _effects.shared_names(function, bound, known, use)
         roots += (_effects.look_up(function, name, bound) for name in names)
-    return roots
+    return [it for it in roots if type(it) not in IMMUTABLE]
+
+
+def _reached(roots: list[Any], objects: dict[int, Any]) -> set[int]:
+    """The ids of those of `objects` that are among `roots`, or in them."""
+    return objects.keys() & Search(enters_code=False).visit(roots).seen.keys() if roots else set()
+
+
+@_code.by_type
+def _is_channel(kind: type) -> bool:
+    return not issubclass(kind, Mark | Token) and any(
+        str(it.__module__).partition(".")[0] in _CHANNELS for it in kind.__mro__
+    )
+
+
+def _may_wait(call: tuple[Any, Any], functions: list[FunctionType], found: Search) -> bool:
+    """Whether the task may be waiting for something that a later task does."""
+    # A future that is an argument has ended before the task starts.
+    ended = set(map(id, found.replaceable))
+    kinds = {type(it) for key, it in found.seen.items() if key not in ended}
+    if any(map(_is_channel, kinds)) or not _WAITS.isdisjoint(_names_in(functions)):
+        return True
+    awaited = {name for it in functions for name in _effects.effects_of(it.__code__).awaited}
+    return bool(awaited) and (
+        any(name in awaited for _, name, _ in _freezing.assigned)
+        or any(
+            _states.is_mutable(type(it)) or isinstance(it, ndarray)
+            for it in _roots(call, functions, "awaited")
+        )
+    )
 
 
 def _names_in(functions: Iterable[FunctionType]) -> set[str]:
@@ -208,8 +244,19 @@ class Unfrozen:
         return result
 
 
+class Constant(NamedTuple):
+    """A function that reaches no mutable object, so that no call has to look into it again."""
+
+    original: Any
+    # What a thread calls in its place.
+    frozen: Any
+    # The user's functions that it reaches.
+    functions: list[FunctionType]
+    guards: Guards
+
+
 def freeze_constant(function: Any, registered: Container[int]) -> Any:
-    """What a thread calls for a function that reaches no mutable object."""
+    """Makes `Constant.frozen`."""
     freezer = Freezer(registered)
     frozen = freezer.freeze(function)
     unfrozen = Unfrozen(freezer, _sort_out(freezer.data, registered)[1], registered)
@@ -221,6 +268,10 @@ class ThreadClaim(_claims.Claim):
 
     _copies: _Copies | None = None
     _has_started = False
+    # What orders it after other tasks.
+    order: Sequence[Mark] = ()
+    # The records of what it visibly changes, each with the address of a token that it writes.
+    _writes: Sequence[tuple[_claims.Record, int]] = ()
 
     def take(
         self,
@@ -229,42 +280,96 @@ class ThreadClaim(_claims.Claim):
         names: Sequence[str],
         registered: Container[int],
         futures: list[Any],
+        found: Search,
+        constant: Constant | None,
+        has_priority: bool,
     ) -> dict[int, Any]:
-        """Gives the objects that it has copied. The last `values` are keywords with these `names`."""
-        lendings = {id(it): it for it in (future._lend() for future in futures)}
-        self.hold(lendings)
-        self.note_read(lendings)
+        """Gives the objects that it has copied. The last `values` are keywords with these `names`.
+
+        `found` has searched the call, but for the `constant` whose frozen form `function` may be. A
+        call that `has_priority` is meant to overtake others.
+        """
+        if lendings := {id(it): it for it in (future._lend() for future in futures)}:
+            self.hold(lendings)
+            self.note_read(lendings)
         freezer = Freezer(registered)
         self.call = self._shared_call = freezer.freeze_call(function, values)
         plain, others = _sort_out(freezer.data, registered)
         self._unfrozen = Unfrozen(freezer, others, registered)
         objects = plain | _states.walk(self._unfrozen.roots)
         self.is_needed = bool(objects or self._unfrozen)
-        if not self.is_needed:
+        variables, assigned = _ordering.assigned_variables(found)
+        if not (self.is_needed or variables):
             return {}
-        functions = self._unfrozen.functions
-        has_lock = any(isinstance(it, _LOCKS) for it in self._unfrozen.roots)
-        if has_lock or not _STARTS_WORK.isdisjoint(_names_in(functions)):
-            shared = objects
-        else:
-            roots = _shared_roots(_parameters(function, values, names), functions)
-            records = map(_claims.records.get, objects)
-            roots += (it.value for it in records if it and it.num_sharers)
-            reached = Search(enters_code=False).visit(roots).seen
-            shared = {key: objects[key] for key in objects.keys() & reached.keys()}
-        self._copied = {
-            key: it
-            for key, it in plain.items()
-            if key not in shared and key not in self._unfrozen.seen
-        }
+        self.hold(objects | variables)
+        functions = self._unfrozen.functions + (constant.functions if constant else [])
+        call = _parameters(constant.original if constant else function, values, names)
+        written = _roots(call, functions, "written")
+        uncopied = self._live(objects, written, call, functions)
+        shared = _reached(
+            [it for key, it in objects.items() if self.held[key].num_sharers], objects
+        )
+        is_free = self._is_concurrent(functions)
+        if is_free:
+            shared = set(objects)
+        elif variables or uncopied or not objects.keys().isdisjoint(self._unfrozen.seen):
+            is_free = has_priority or _may_wait(call, functions, found)
+            shared |= uncopied if is_free else set()
+        uncopied |= shared | self._unfrozen.seen.keys()
+        self._copied = {key: it for key, it in plain.items() if key not in uncopied}
         self._direct = {key: it for key, it in objects.items() if key not in self._copied}
-        self.hold(objects)
         self.share(shared)
+        ordered = [*variables, *(key for key in self._direct if key not in shared)]
+        if ordered and not is_free:
+            self._order(ordered, [*assigned.values(), *written], objects)
         self._at_submit = Watch(it for key, it in objects.items() if key not in shared)
         if self._copied:
             self._copies = _Copies(self._copied)
             self.call = Freezer(registered, translate=self._copies.of).freeze_call(function, values)
         return self._copied
+
+    def _live(
+        self,
+        objects: dict[int, Any],
+        written: list[Any],
+        call: tuple[Any, Any],
+        functions: list[FunctionType],
+    ) -> set[int]:
+        """The ids of what it changes or polls, and of what an unfinished task is to change."""
+        roots = written + [it for key, it in objects.items() if self.held[key].writers]
+        if any(_effects.effects_of(it.__code__).polled for it in functions):
+            roots += _roots(call, functions, "polled")
+        return _reached(roots, objects)
+
+    def _is_concurrent(self, functions: list[FunctionType]) -> bool:
+        """Whether it uses a lock or starts further work."""
+        has_lock = any(isinstance(it, _LOCKS) for it in self._unfrozen.roots)
+        return has_lock or not _STARTS_WORK.isdisjoint(_names_in(functions))
+
+    def _order(self, used: list[int], written: list[Any], objects: dict[int, Any]) -> None:
+        """Takes the ids of what the task has itself, and what it changes of that."""
+        roots = set[int]()
+        for value in written:
+            roots |= {id(value)} if id(value) in self.held else _reached([value], objects)
+        roots.intersection_update(used)
+        inside = {key: _reached([objects[key]], objects) for key in roots & objects.keys()}
+        # Two models that hold one configuration are still trained together.
+        below = set[int]().union(*inside.values()) - roots
+        with _claims.locked():
+            addresses = {key: _ordering.address_of(self.held[key]) for key in roots}
+            read = (self.held[key] for key in used if key not in below)
+            self.order = _ordering.marks(set(addresses.values()), read)
+            self._writes = [(self.held[it], addresses[key]) for key in inside for it in inside[key]]
+            for record, address in self._writes:
+                record.writers[address] = record.writers.get(address, 0) + 1
+
+    def release(self) -> None:
+        with _claims.locked():
+            writes, self._writes = self._writes, ()
+            for record, address in writes:
+                if count := record.writers.pop(address) - 1:
+                    record.writers[address] = count
+            super().release()
 
     def run(self, make_call: Callable[[Any, list[Any]], Any], settle: Callable[[], None]) -> Any:
         """Each member of a group calls this, and each retry."""

@@ -2,17 +2,17 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _claims, _code, _native, _states
+from . import _arrays, _claims, _code, _native, _ordering, _states
 from ._arrays import Array
 from ._context import rank_and_size
 from ._freezing import Freezer
-from ._isolation import ThreadClaim
+from ._isolation import Constant, ThreadClaim
 from ._native import In, InOut, Mark, Out, PerRank, Task, Token
 from ._search import Pending, Search
 
@@ -34,9 +34,7 @@ def _map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
     except TypeError:  # It holds marks, which mean nothing here.
         return value
     changed = ((array, change(array)) for array, _ in found.arrays)
-    return found.replace(
-        value, {id(old): new for old, new in changed if new is not old}
-    )
+    return found.replace(value, {id(old): new for old, new in changed if new is not old})
 
 
 def own_result(value: Any, arguments: list[Any]) -> Any:
@@ -63,9 +61,7 @@ def _needs_no_copy(value: Any) -> bool:
     """Spares each launch the search, for the commonest arguments."""
     kind = type(value)
     if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
-        return _code.IMMUTABLE.issuperset(
-            map(type, _states.state_of(value).attributes.values())
-        )
+        return _code.IMMUTABLE.issuperset(map(type, _states.state_of(value).attributes.values()))
     return kind in _code.IMMUTABLE or kind is np.ndarray
 
 
@@ -97,13 +93,9 @@ def _call_later(
     values: list[Any],
 ) -> Any:
     """Makes a call whose arguments are known only now."""
-    values = [
-        it[rank_and_size()[0]] if at in dealt else it for at, it in enumerate(values)
-    ]
+    values = [it[rank_and_size()[0]] if at in dealt else it for at, it in enumerate(values)]
     values = _native.with_device_addresses(values)
-    args, keywords = split_keywords(
-        list(map(_snapshot, values)) if is_captured else values, names
-    )
+    args, keywords = split_keywords(list(map(_snapshot, values)) if is_captured else values, names)
     return function(*args, **keywords)
 
 
@@ -112,16 +104,11 @@ def _call_with_results(
 ) -> Any:
     """Puts the results of futures in their places, and notices a change to one."""
     found = Search(enters_code=False).visit(values)
-    results = {
-        it: _for_reading(it.value()) for it in found.replaceable if type(it) is Pending
-    }
+    results = {it: _for_reading(it.value()) for it in found.replaceable if type(it) is Pending}
     watches = {
-        it.future._lend(): _states.Watch(_states.walk([results[it]]).values())
-        for it in results
+        it.future._lend(): _states.Watch(_states.walk([results[it]]).values()) for it in results
     }
-    result = make_call(
-        function, found.replace(values, {id(it): results[it] for it in results})
-    )
+    result = make_call(function, found.replace(values, {id(it): results[it] for it in results}))
     for lending, watch in watches.items():
         if any(not change.is_cache for change in watch.changes()):
             with _claims.locked():
@@ -137,28 +124,20 @@ def _call_with_results(
 def _coalesce(marks: list[Any], room: int) -> list[Any]:
     """No more than `room` tokens that cover all of `marks`, and as little else as they can."""
     spans = sorted(
-        (*_arrays.bounds_of(it.target), type(it) is not In)
-        for it in marks
-        if it.target.size
+        (*_arrays.bounds_of(it.target), type(it) is not In) for it in marks if it.target.size
     )
     gaps = sorted(range(1, len(spans)), key=lambda at: spans[at - 1][1] - spans[at][0])
     cuts = [0, *sorted(gaps[: max(room - 1, 0)]), len(spans)]
-    groups = [
-        spans[start:end] for start, end in itertools.pairwise(cuts) if start < end
-    ]
+    groups = [spans[start:end] for start, end in itertools.pairwise(cuts) if start < end]
     hulls = [
-        (group[0][0], max(it[1] for it in group), any(it[2] for it in group))
-        for group in groups
+        (group[0][0], max(it[1] for it in group), any(it[2] for it in group)) for group in groups
     ]
     return [
-        (InOut if is_written else In)(Token(low, high - low))
-        for low, high, is_written in hulls
+        (InOut if is_written else In)(Token(low, high - low)) for low, high, is_written in hulls
     ]
 
 
-def _replacements(
-    found: Search, core: _native.Core, is_captured: bool
-) -> dict[int, Any]:
+def _replacements(found: Search, core: _native.Core, is_captured: bool) -> dict[int, Any]:
     """By their ids, what the task is given for each future and each mark."""
     replacements: dict[int, Any] = {}
     futures: list[Any] = [it for it in found.replaceable if isinstance(it, Task)]
@@ -175,10 +154,7 @@ def _replacements(
         target = mark.target
         if isinstance(target, np.ndarray):
             target = _arrays.read_only(target) if type(mark) is In else target
-        elif (
-            type(target) is not Token
-            and _arrays.as_array(target, is_marked=True) is None
-        ):
+        elif type(target) is not Token and _arrays.as_array(target, is_marked=True) is None:
             target = found.replace(target, replacements)
         replacements[id(mark)] = target
     return replacements
@@ -204,12 +180,17 @@ class LocalCall(NamedTuple):
 
 def prepare(
     core: _native.Core,
-    registered: Container[int],
+    registered: set[int],
     function: Any,
     args: tuple[Any, ...],
     keywords: dict[str, Any],
     is_captured: bool,
+    has_priority: bool,
 ) -> LocalCall:
+    """`function` may be a `Constant`."""
+    constant = function if type(function) is Constant else None
+    if constant is not None:
+        function, registered = constant.frozen, registered | {id(constant.frozen)}
     given = [*args, *keywords.values()]
     dealt = {at for at, value in enumerate(given) if type(value) is PerRank}
     values = [value.target if at in dealt else value for at, value in enumerate(given)]
@@ -220,7 +201,7 @@ def prepare(
     # Each member of a group needs an argument for its result.
     marks, room = (
         [_mark(*it) for it in found.arrays],
-        _native.MAX_ARGS // 2 - len(found.tokens),
+        _native.MAX_ARGS // 2 - len(found.tokens) - _ordering.MAX_MARKS,
     )
     order = (marks if len(marks) <= room else _coalesce(marks, room)) + found.tokens
     pending = [it.future for it in replacements.values() if type(it) is Pending]
@@ -230,9 +211,11 @@ def prepare(
         return LocalCall(make_call, (function, list(map(_snapshot, values))), {}, order)
 
     def take(claim: ThreadClaim) -> tuple[ThreadClaim, dict[int, Any]]:
-        return claim, claim.take(function, values, names, registered, pending)
+        call = function, values, names
+        return claim, claim.take(*call, registered, pending, found, constant, has_priority)
 
     claim, held = _claims.opened(ThreadClaim, take)
+    order = [*order, *claim.order]
     if pending:
         make_call = partial(_call_with_results, claim, make_call)
     if claim.is_needed:

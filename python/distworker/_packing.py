@@ -25,7 +25,7 @@ from . import _arrays, _code, _joint, _pickling, _states
 from ._arrays import Array
 from ._call_pickler import CallPickler
 from ._code import Guard, Slot, Variable
-from ._native import In, Mark
+from ._native import Guards, In, Mark
 from ._write_back import Inventory
 
 # The largest text that counts as a constant, and the longest tuple.
@@ -87,8 +87,12 @@ class Envelope(NamedTuple):
     # The variables whose values are in the call's `Inventory`, each by the place of its owner and its
     # name; how many of them, from the first, are lent; and whether the linked ones hold arrays.
     joint: tuple[list[tuple[int, str | int]], int, bool] = ([], 0, False)
-    # The other variables that the submitter reads, and that the task therefore must not change.
+    # The other variables that the task must not change, and the names of the caches in those.
     fixed: tuple[tuple[int, str | int], ...] = ()
+    caches: tuple[str, ...] = ()
+    # In the place of `owners`, if all the variables are constants: what `with_key` has made of
+    # their envelope. A child opens that only once.
+    constants: bytes = b""
 
 
 @dataclass
@@ -131,6 +135,12 @@ class Sender:
         self._constants: dict[tuple[int, ...], tuple[Piece, list[object]]] = {}
         # The variables that every call is lent, since some task changes them for the submitter.
         self.lent: set[_joint.Key] = set()
+        # Those that a task has changed in the children that it was pinned to.
+        self._kept: set[_joint.Key] = set()
+        self.has_one_child = False
+        # By `is_pinned` and the ids of some definitions, the `Envelope.constants` of a call that
+        # has those, what it rests on, and the definitions.
+        self._sealed: dict[tuple[int, ...], tuple[bytes | None, Guards, int, list[Any]]] = {}
         self._slots: dict[_joint.Key, Slot] = {}
 
     def dump(
@@ -142,43 +152,62 @@ class Sender:
         data = pickler.dumps(value)
         # A buffer of another library's, such as Arrow's, is only read.
         items = [In(it) if type(it) is np.ndarray else it for it in pickler.items]
-        digest = hashlib.blake2b(data if is_variable else b"", digest_size=16)
-        for array in (it.target for it in items if is_variable and isinstance(it, Mark)):
+        if not is_variable:
+            return Piece(data, items, pickler.reached, b"", pickler)
+        digest = hashlib.blake2b(data, digest_size=16)
+        for array in (it.target for it in items if isinstance(it, Mark)):
             if isinstance(array, np.ndarray):
                 digest.update(
                     repr((_arrays.address_of(array), array.shape, array.strides)).encode()
                 )
         return Piece(data, items, pickler.reached, digest.digest(), pickler)
 
-    def lend_changed_variables(self, survey: Survey) -> None:
-        """Adds to `lent` the variables that the call is seen to change for its submitter."""
+    def lend_changed_variables(self, survey: Survey, is_pinned: bool) -> _joint.Keeping:
+        """Adds to `lent` the variables that the call is seen to change, unless a child may keep them."""
         variables = survey.variables()
+        keeping = _joint.Keeping(survey.functions, is_pinned, self.has_one_child)
         # Children with a copy each would all draw the same numbers.
-        lent = [it for it in variables if _pickling.is_generator(it.value)]
-        if changed := _joint.visibly_changed(survey.functions, variables):
-            callers = _joint.Callers()
-            lent += (it for it in changed if callers.read(it.owner, it.name))
-        self.lent.update((id(it.owner), it.name) for it in lent)
+        self.lent.update(
+            (id(it.owner), it.name) for it in variables if _pickling.is_generator(it.value)
+        )
+        for variable in _joint.visibly_changed(survey.functions, variables):
+            key = id(variable.owner), variable.name
+            if key not in self.lent and not keeping.allows(variable, key in self._kept):
+                self.lent.add(key)
+            elif is_pinned:
+                self._kept.add(key)
+        return keeping
 
     def dump_call(
-        self, values: list[Any], may_lend: bool, is_tracked: Callable[[], bool]
+        self,
+        values: list[Any],
+        arguments: list[Any],
+        may_lend: bool,
+        is_pinned: bool,
+        is_tracked: Callable[[], bool],
     ) -> "PackedCall":
-        """`is_tracked` says whether the objects of the other variables are wanted too."""
-        inventory = Inventory()
+        """Pickles `values`, which are some of the call's `arguments` and perhaps its function.
+
+        `is_tracked` says whether the objects of the other variables are wanted too.
+        """
+        inventory = Inventory((), arguments)
         piece = self.dump([*values, inventory], is_variable=False)
+        assert piece.pickler is not None
+        if may_lend and (constants := self._constants_of(piece.reached, is_pinned)) is not None:
+            envelope = Envelope([], piece.data, {}, constants=constants)
+            return PackedCall(envelope, piece.items, inventory, {}, piece.pickler.object_arrays)
         survey = self.survey(piece.reached)
-        assert survey is not None and piece.pickler is not None
-        if may_lend:
-            self.lend_changed_variables(survey)
-        arguments = {id(it): it for it in inventory.mutable}
+        assert survey is not None
+        keeping = self.lend_changed_variables(survey, is_pinned) if may_lend else None
+        objects = {id(it): it for it in inventory.mutable}
         pieces = {k: it for k, (_, it) in survey.pieces.items() if it.pickler or k in self.lent}
         variables: dict[_joint.Key, dict[int, Any]] = {}
-        if len(pieces) + bool(arguments) > 1 or self.lent or is_tracked():
+        if len(pieces) + bool(objects) > 1 or self.lent or is_tracked():
             variables = {key: it.mutable() for key, it in pieces.items()}
-        lent, linked = _joint.join(arguments, variables, self.lent)
+        lent, linked = _joint.join(objects, variables, self.lent)
         has_arrays = any(pieces[key].items for key in linked)
         if lent or linked:
-            inventory = Inventory(tuple(survey.pieces[key][0] for key in lent + linked))
+            inventory = Inventory(tuple(survey.pieces[key][0] for key in lent + linked), arguments)
             unwatched = (it for key in linked for it in variables[key])
             whole = [*values, inventory.variables, inventory]
             piece = self.dump(whole, is_variable=False, unwatched=unwatched)
@@ -190,13 +219,54 @@ class Sender:
         places = {owner: at for at, owner in enumerate(survey.owners)}
         joint = ([(places[owner], name) for owner, name in lent + linked], len(lent), has_arrays)
         assert piece.pickler is not None
-        read = {key: it for objects in variables.values() for key, it in objects.items()}
+        read = {key: it for held in variables.values() for key, it in held.items()}
         envelope = envelope._replace(joint=joint)
-        if may_lend and (rest := pieces.keys() - lent):
-            callers = _joint.Callers()
-            fixed = (key for key in rest if callers.read(survey.owners[key[0]][0], key[1]))
-            envelope = envelope._replace(fixed=tuple((places[at], name) for at, name in fixed))
+        if keeping is not None and (rest := pieces.keys() - lent):
+            fixed = tuple(
+                (places[id(it.owner)], it.name)
+                for it in survey.variables()
+                if (key := (id(it.owner), it.name)) in rest
+                and not keeping.allows(it, key in self._kept)
+            )
+            envelope = envelope._replace(fixed=fixed, caches=tuple(keeping.caches))
         return PackedCall(envelope, items, inventory, read, piece.pickler.object_arrays)
+
+    def seal_constants(
+        self, piece: Piece, guards: list[Guard], may_lend: bool, is_pinned: bool
+    ) -> tuple[Envelope, Survey] | None:
+        """`piece` with its variables, if those stay the same while the `guards` hold."""
+        survey = self.survey(piece.reached, only_constants=True)
+        if survey is None:
+            return None
+        if may_lend:
+            self.lend_changed_variables(survey, is_pinned)
+        envelope, items = self.seal(piece, survey)
+        guards += survey.guards
+        return None if items or not self.lent.isdisjoint(survey.pieces) else (envelope, survey)
+
+    def _constants_of(self, reached: list[Any], is_pinned: bool) -> bytes | None:
+        """None if the definitions reach a mutable variable, or are not worth remembering."""
+        if not reached:
+            return b""
+        key = is_pinned, *map(id, reached)
+        known = self._sealed.get(key)
+        if known is None or known[2] != len(self.lent) or not known[1].hold():
+            # A closure would be kept alive, and is rarely used twice.
+            if not all(map(_code.has_its_name, reached)):
+                return None
+            guards: list[Guard] = []
+            nothing = Piece(pickle.dumps([]), [], reached, b"")
+            sealed = self.seal_constants(nothing, guards, True, is_pinned)
+            data = with_key(dump_envelope(sealed[0])) if sealed else None
+            if len(self._sealed) >= _code.MAX_ENTRIES:
+                self._sealed.clear()
+            known = self._sealed[key] = (
+                data,
+                Guards(guards if data else []),
+                len(self.lent),
+                reached,
+            )
+        return known[0]
 
     def _slot(self, survey: Survey, key: _joint.Key) -> Slot:
         """Always the same object, since a claim goes by identity."""
@@ -442,9 +512,14 @@ def definitions_in(values: list[Any]) -> list[Any]:
     ]
 
 
+def with_key(data: bytes) -> bytes:
+    """A pickle, after the 8 bytes by which a child remembers it."""
+    return hashlib.blake2b(data, digest_size=8).digest() + data
+
+
 def dump_envelope(envelope: Envelope) -> bytes:
     """The pickle of a dict, or of the values alone if the call has nothing else."""
-    if not envelope.owners and not envelope.spilled:
+    if not (envelope.owners or envelope.spilled or envelope.constants):
         return envelope.values
     owners = [
         (owner, count, [tuple(it) for it in bindings]) for owner, count, bindings in envelope.owners

@@ -237,6 +237,8 @@ class Change(NamedTuple):
     # All that it has done is to fill a `cached_property`, or a private attribute that was None.
     is_cache: bool
     before: State
+    # Those of the attributes that have changed, if nothing else has.
+    names: frozenset[str] = frozenset()
 
 
 def _compare(value: Any, before: State, after: State) -> Change | None:
@@ -249,7 +251,7 @@ def _compare(value: Any, before: State, after: State) -> Change | None:
         is_lazy = isinstance(getattr(type(value), name, None), cached_property)
         return old.get(name) is None and (is_lazy or name.startswith("_"))
 
-    return Change(value, all(map(is_cache, names)), before) if names else None
+    return Change(value, all(map(is_cache, names)), before, frozenset(names)) if names else None
 
 
 class Watch:
@@ -260,8 +262,12 @@ class Watch:
     library's object are ignored.
     """
 
+    _states: list[State] | None = None
+
     def __init__(self, objects: Iterable[Any], known: Container[int] | None = None) -> None:
         self._known, objects = known, list(objects)
+        if not objects:
+            return  # A call on a thread has several of these, and most are empty.
         # There may be millions of these two, so no Python code runs for each.
         self._lists = [it for it in objects if type(it) is list]
         self._dicts = [it for it in objects if type(it) is dict]
@@ -279,6 +285,8 @@ class Watch:
         return _pickled_state_of(value, self._known)
 
     def changes(self) -> Iterator[Change]:
+        if self._states is None:
+            return
         old, new = self._contents, self._read_contents()
         has_same_sizes = list(map(len, old)) == list(map(len, new))
         if not (has_same_sizes and all(map(is_, *map(chain.from_iterable, (old, new))))):

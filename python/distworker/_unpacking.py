@@ -10,7 +10,7 @@ import hashlib
 import itertools
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
@@ -26,7 +26,8 @@ from ._joint import Key
 from ._packing import Binding, Envelope, Sender
 from ._write_back import Inventory, Observer
 
-# By their keys, the functions that the native module need not load again.
+# By their keys, the functions that the native module need not load again; and None for each
+# `Envelope.constants` that is still bound.
 known_functions: dict[int, Any] = {}
 # The digest of the last value that the submitter has sent, and the owner.
 _heard: dict[Key, tuple[bytes, object]] = {}
@@ -126,6 +127,7 @@ class _Arrival:
         self.inventory: Inventory | None = None
         self._met: set[Key] = set()
         self.fixed: list[tuple[Any, Binding]] = []
+        self.caches: tuple[str, ...] = ()
 
     def _take(self, count: int) -> list[Any]:
         return list(itertools.islice(self.items, count))
@@ -135,8 +137,10 @@ class _Arrival:
         joint: dict[tuple[int, str | int], Any] = {}
         if isinstance(loaded, dict):
             envelope = Envelope(**loaded)
+            if envelope.constants:
+                _bind_constants(envelope.constants)
             self.items = _with_spilled(self.items, envelope.spilled)
-            joint = dict.fromkeys(envelope.joint[0])
+            joint, self.caches = dict.fromkeys(envelope.joint[0]), envelope.caches
             for at, (place, count, bindings) in enumerate(envelope.owners):
                 if isinstance(place, str):
                     owner = find_module(place, bool(count))
@@ -270,22 +274,53 @@ class _Arrival:
         self._arrays.clear()
 
 
-class _Fixed:
-    """Watches a variable that the submitter reads, and whose changes would stay in this child."""
+def _bind_constants(constants: bytes) -> None:
+    key = int.from_bytes(constants[:8], "little", signed=True)
+    if key not in known_functions:
+        _Arrival([]).open(pickle.loads(constants[8:]))
+        _remember(key, None)
 
-    def __init__(self, owner: Any, name: str | int) -> None:
-        self._slot = Slot(owner, name)
-        self._watch = _states.Watch(_states.walk([self._slot.read()]).values())
+
+def _remember(key: int, function: Any) -> None:
+    if len(known_functions) >= _code.MAX_ENTRIES:
+        known_functions.clear()
+    known_functions[key] = function
+
+
+class _Fixed:
+    """Watches a variable whose changes would stay in this child, and be missed elsewhere."""
+
+    def __init__(self, owner: Any, name: str | int, caches: tuple[str, ...]) -> None:
+        self._slot, self._caches = Slot(owner, name), caches
+        self._objects = _states.walk([self._slot.read()]).values()
+        self._watch = _states.Watch(self._objects)
+
+    def _are_caches(self, changes: list[_states.Change]) -> bool:
+        """Those are the attributes that the user's code fills, and a library's growing dicts."""
+        caches, tables = list[Any](), set[int]()
+        for value in self._objects:
+            attributes = _states.state_of(value).attributes
+            caches += (attributes[name] for name in self._caches if name in attributes)
+            if not (_code.is_defined_by_user(type(value)) or isinstance(value, Mapping)):
+                tables.update(id(it) for it in attributes.values() if type(it) is dict)
+        cached = _states.walk(caches)
+        return all(
+            id(value) in cached
+            or (id(value) in tables and 2 * len(value) > len(before.contents))
+            or (names and names.issubset(self._caches))
+            for value, _, before, names in changes
+        )
 
     def check(self) -> None:
-        if any(not change.is_cache for change in self._watch.changes()):
+        changes = [it for it in self._watch.changes() if not it.is_cache]
+        if changes and not self._are_caches(changes):
             # The next task is to get the submitter's value again.
             _heard[id(self._slot.owner), self._slot.name] = b"", self._slot.owner
             known_functions.clear()
             raise ValueError(
                 f"the task has changed the object of {self._slot.describe()}, and that cannot come "
-                "back from a child. Pass it as an argument, or give the function to "
-                "Worker.register if each child is to have its own"
+                "back from a child. Pass it as an argument. If each child is to have its own, make "
+                "it in the `initializer`, or give the function to Worker.register"
             )
 
 
@@ -315,7 +350,7 @@ def _guarded(
         result = function(*args, **(keywords or {}))
         for variable in fixed:
             variable.check()
-        changes = observer.report() if observer else None
+        changes = observer.report([*args, *(keywords or {}).values()]) if observer else None
     except (NameError, AttributeError) as error:
         if error.name in arrival.withheld:
             raise arrival.withheld[error.name] from error
@@ -346,7 +381,9 @@ def load_call(data: Any, items: list[Any]) -> tuple[list[Any], Callable[..., Any
         results = [[it for one in each for it in loaded.get(id(one), ())] for each in members]
         observer = Observer(inventory, results) if inventory.mutable or any(results) else None
     fixed = [
-        _Fixed(owner, it.name) for owner, it in arrival.fixed if not _is_initializers(owner, it)
+        _Fixed(owner, it.name, arrival.caches)
+        for owner, it in arrival.fixed
+        if not _is_initializers(owner, it)
     ]
     is_watched = checks or fixed or observer or arrival.borrowed or arrival.lent or arrival.withheld
     return values, partial(_guarded, arrival, checks, fixed, observer) if is_watched else None
@@ -356,9 +393,7 @@ def load_function(key: int, data: bytes) -> Any:
     (function,), guard = load_call(data, []) if data else ([_pickling.inherited(key)], None)
     if guard is not None:
         return lambda *args, **keywords: guard(function, args, keywords)[0]
-    if len(known_functions) >= _code.MAX_ENTRIES:
-        known_functions.clear()
-    known_functions[key] = function
+    _remember(key, function)
     return function
 
 

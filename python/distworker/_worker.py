@@ -99,10 +99,7 @@ class Worker(Submitter):
         host_timeout_ms: int | None = None,
         copy_bytes: int | None = None,
         result_bytes: int | None = None,
-        device_memory: str
-        | os.PathLike[str]
-        | tuple[str | os.PathLike[str], str]
-        | None = None,
+        device_memory: str | os.PathLike[str] | tuple[str | os.PathLike[str], str] | None = None,
         device_bytes: int | None = None,
     ) -> None:
         if initializer is not None and not callable(initializer):
@@ -149,9 +146,7 @@ class Worker(Submitter):
         default_type = WORKER_TYPES["sub" if num_sub_workers else "thread"]
         core = _native.Core(fields, default_type)
         self._connect(core)
-        children = [
-            (WORKER_TYPES["chip"], i) for i in range(len(devices) if level != 2 else 0)
-        ]
+        children = [(WORKER_TYPES["chip"], i) for i in range(len(devices) if level != 2 else 0)]
         children += [(WORKER_TYPES["sub"], i) for i in range(num_sub_workers or 0)]
         self._life = Life(core, children)
         self._life.spawner, self._life.replaces_children = (
@@ -160,10 +155,9 @@ class Worker(Submitter):
         )
         heritage = _pickling.Heritage(core.has_ranks)
         self._setup = _child.Setup(heritage, initializer, tuple(initargs))
-        self._setup.num_children = len(children) * (
-            1 if core.has_ranks else num_hosts or 1
-        )
+        self._setup.num_children = len(children) * (1 if core.has_ranks else num_hosts or 1)
         self._packer, self._actors = Packer(core, heritage), itertools.count()
+        self._packer.sender.has_one_child = len(children) == 1 and not max_tasks_per_child
         _workers[core.handle()] = self
         if devices:
             # The chips must have it from the start, for any `device.KernelTask` that is made later.
@@ -235,9 +229,7 @@ class Worker(Submitter):
         """
         element = np.dtype(dtype)
         if element.hasobject:
-            raise TypeError(
-                f"an array of dtype {element} holds pointers, and cannot be shared"
-            )
+            raise TypeError(f"an array of dtype {element} holds pointers, and cannot be shared")
         sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))  # type: ignore[arg-type]
         if any(size < 0 for size in sizes):
             raise ValueError(f"`shape` is {sizes}; a size is not negative")
@@ -265,9 +257,7 @@ class Worker(Submitter):
         Only a function that uses something large or unpicklable needs this. It can decorate.
         """
         if not callable(function):
-            raise TypeError(
-                f"a task's function must be callable, not {type(function).__name__}"
-            )
+            raise TypeError(f"a task's function must be callable, not {type(function).__name__}")
         if self._core.is_inside():
             return function
         with self._life.lock:
@@ -315,9 +305,7 @@ class Worker(Submitter):
         """
         count = sum(kind == WORKER_TYPES.get(on) for kind, _ in self._life.children)
         if not count:
-            raise ValueError(
-                f"an actor lives in a child, and the worker has none for on={on!r}"
-            )
+            raise ValueError(f"an actor lives in a child, and the worker has none for on={on!r}")
         if self._life.replaces_children:
             raise ValueError(
                 "an actor cannot outlive its child, which `max_tasks_per_child` replaces"
@@ -327,9 +315,7 @@ class Worker(Submitter):
             "worker_index": worker_index is not None,
             "host_index": host_index is not None,
         }
-        self._packer.check_options(
-            factory, [name for name in given if given[name]], len(args)
-        )
+        self._packer.check_options(factory, [name for name in given if given[name]], len(args))
         index = next(self._actors) % count if worker_index is None else worker_index
         return Actor(
             self,
@@ -373,9 +359,7 @@ class Worker(Submitter):
         A `.json` file is for Perfetto, a `.dot` file is for Graphviz, and a `.txt` is a summary.
         """
         if not paths or any(Path(path).suffix not in _TRACE_FORMATS for path in paths):
-            raise ValueError(
-                f"a trace needs paths that end in {', '.join(_TRACE_FORMATS)}"
-            )
+            raise ValueError(f"a trace needs paths that end in {', '.join(_TRACE_FORMATS)}")
         self._core.trace_start(0 if max_events is None else max_events)
         try:
             yield
@@ -383,9 +367,7 @@ class Worker(Submitter):
         finally:
             self._core.trace_stop()
             for path in paths:
-                self._core.trace_write(
-                    _TRACE_FORMATS[Path(path).suffix], os.fsencode(path)
-                )
+                self._core.trace_write(_TRACE_FORMATS[Path(path).suffix], os.fsencode(path))
 
     def counters(self) -> Counters:
         """What the worker has done so far."""
@@ -419,15 +401,9 @@ class Worker(Submitter):
         leaves it to the tasks. Other ranks and devices then keep their copies across waits.
         """
         if residence not in _hosts.RESIDENCES:
-            raise ValueError(
-                f"`residence` is {residence!r}; it must be one of {_hosts.RESIDENCES}"
-            )
-        if type(array) is not np.ndarray or not self._core.owns(
-            _arrays.address_of(array)
-        ):
-            raise TypeError(
-                "only an array from this worker's `array` or `share` has a residence"
-            )
+            raise ValueError(f"`residence` is {residence!r}; it must be one of {_hosts.RESIDENCES}")
+        if type(array) is not np.ndarray or not self._core.owns(_arrays.address_of(array)):
+            raise TypeError("only an array from this worker's `array` or `share` has a residence")
         if not (array.flags.c_contiguous or array.flags.f_contiguous):
             raise ValueError("only a contiguous array has a residence")
         self.start()
@@ -476,12 +452,8 @@ def current_worker() -> Worker:
 
 def _devices(ids: Iterable[int] | None, count: int | None) -> list[int]:
     if count is not None and not 0 <= operator.index(count) <= _native.MAX_WORKERS:
-        raise ValueError(
-            f"`num_devices` is {count}; it must be from 0 to {_native.MAX_WORKERS}"
-        )
+        raise ValueError(f"`num_devices` is {count}; it must be from 0 to {_native.MAX_WORKERS}")
     devices = list(range(count or 0) if ids is None else ids)
     if count is not None and count != len(devices):
-        raise ValueError(
-            f"`num_devices` is {count}, but `device_ids` has {len(devices)}"
-        )
+        raise ValueError(f"`num_devices` is {count}, but `device_ids` has {len(devices)}")
     return devices

@@ -7,18 +7,21 @@ child watches them, and replies with the new state of each that has changed.
 import io
 import pickle
 import sys
+from collections.abc import Iterable
 from typing import Any
+
+from numpy import ndarray
 
 from . import _claims, _pickling
 from ._lending import Lending
-from ._native import Mark
+from ._native import In, InOut, Mark, Out
 from ._states import Change, Watch
 
 
 class Inventory:
     """The objects of a call. The pickler fills it in, once it has met them all."""
 
-    def __init__(self, variables: tuple[Any, ...] = ()) -> None:
+    def __init__(self, variables: tuple[Any, ...], arguments: Iterable[Any] = ()) -> None:
         # The values of the variables that travel with the arguments.
         self.variables = variables
         self.mutable: list[Any] = []
@@ -26,10 +29,19 @@ class Inventory:
         self.others: list[Any] = []
         # In the submitter the futures, and in a child their results.
         self.futures: list[Any] = []
+        # By their places among the arguments, the arrays that travel beside the pickle. A new state
+        # may refer to those too. A child has only the places.
+        arrays = (it.target if type(it) in (In, Out, InOut) else it for it in arguments)
+        self.arrays: dict[int, Any] = {
+            at: it for at, it in enumerate(arrays) if type(it) is ndarray
+        }
 
 
-def make_inventory(variables: tuple[Any, ...], *lists: list[Any]) -> Inventory:
+def make_inventory(
+    variables: tuple[Any, ...], places: tuple[int, ...], *lists: list[Any]
+) -> Inventory:
     made = Inventory(variables)
+    made.arrays = dict.fromkeys(places)
     made.mutable, made.others, made.futures = lists
     return made
 
@@ -58,12 +70,12 @@ class Observer:
 
     def __init__(self, inventory: Inventory, results: list[list[Any]]) -> None:
         """`results` has the mutable objects in the result of each future."""
-        self._objects = inventory.mutable + inventory.others
+        self._objects, self._arrays = inventory.mutable + inventory.others, inventory.arrays
         known = set(map(id, self._objects)).union(*(map(id, it) for it in results))
         self._watch = Watch(inventory.mutable, known)
         self._results = [Watch(objects, known) for objects in results]
 
-    def report(self) -> bytes | None:
+    def report(self, arguments: list[Any]) -> bytes | None:
         """For `ChildClaim.write_back`. None if the task has changed nothing."""
         changes = list(self._watch.changes())
         futures = [
@@ -72,7 +84,8 @@ class Observer:
         if not changes and not futures:
             return None
         # An object may be there twice, as itself and then as its mark.
-        places = {id(it): at for at, it in reversed(list(enumerate(self._objects)))}
+        objects = self._objects + [arguments[at] for at in self._arrays]
+        places = {id(it): at for at, it in reversed(list(enumerate(objects)))}
         needed, parts, problem = [it for it in changes if not it.is_cache], None, ""
         for attempt in (changes, needed) if len(needed) < len(changes) else (changes,):
             try:
@@ -101,6 +114,7 @@ class ChildClaim(_claims.Claim):
             return
         self._objects = inventory.mutable + inventory.others
         self._watch = Watch(inventory.mutable, set(map(id, self._objects)))
+        self._objects += inventory.arrays.values()
         self._lendings: list[Lending] = [future._lend() for future in inventory.futures]
         objects = {id(it): it for it in (*inventory.mutable, *self._lendings)}
         # The rest matter only to an earlier task that is unfinished.

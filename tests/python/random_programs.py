@@ -58,6 +58,12 @@ arrays = [w.array(16, int), np.zeros(16, int), w.array(10_000, int), np.zeros(10
 SCALE, SETTINGS, SHARED, KEPT, results, last, turn = 1, {"step": 1}, arrays[1], {}, [], None, None
 ALIAS, notes, box = [SETTINGS], [], Box(0)
 def note(unwrap, holder, n): heapq.heappush(unwrap(holder), n)
+STEPS, log = 0, []
+def step(n):
+    global STEPS
+    STEPS = (STEPS * 3 + n) % 1009
+    return STEPS
+def record(log, n): log.append(n + len(log))
 def salt(): return int(os.environ["SALT"])
 def helper(x): return x + 1
 class Model:
@@ -95,6 +101,8 @@ def statement(rng, is_thread):
     written = rng.choice([wrap_2.format(f"writes({view()})"), f"writes({wrap_2.format(view())})"])
     # A thread reads the attributes of classes, and the environment, only when it runs.
     pause = "w.drain(); " if is_thread else ""
+    # Threads are ordered by what they visibly change, and children are not.
+    wait = "" if is_thread else "w.drain()"
     return rng.choice(
         [
             submit(mixer, wrap.format(view()), written),
@@ -121,6 +129,10 @@ def statement(rng, is_thread):
             f"SETTINGS = {{'step': {n}}}",
             f"{submit('note', 'lambda h: ' + unwrap.format('h'), wrap.format('notes'), str(n))}; w.drain()",
             submit("sum", "notes"),
+            f"{submit('step', str(n))}; {wait}",
+            submit("lambda: STEPS"),
+            f"{submit('record', 'log', str(n))}; {wait}",
+            submit("list", "log"),
             f"box.item = {n}; {submit('lambda b: b.item', 'box')}",
             f"os.environ['SALT'] = '{n}'; {submit('salt')}; {pause}",
             f"{pause}Model.bias = {n}",

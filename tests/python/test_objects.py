@@ -449,3 +449,214 @@ def test_ctrl_c_during_a_write_back_reaches_the_caller(w):
         gate.set_result(None)
         eventually(lambda: future.done() and False)
     assert isinstance(future.exception(), KeyboardInterrupt)
+
+
+@STARTS
+def test_a_global_comes_back_although_only_tasks_read_it(script, spawn):
+    program = f"""
+        import heapq
+        from distworker import Worker
+        STEPS, HEAP, COUNTS, BEST = 0, [], {{}}, None
+        def step():
+            global STEPS
+            STEPS += 1
+            return STEPS
+        def count(key):
+            COUNTS[key] = COUNTS.get(key, 0) + 1
+            return COUNTS[key]
+        def best(x):
+            global BEST
+            if BEST is None or x < BEST:
+                BEST = x
+            return BEST
+        def counter(n=0):
+            def bump():
+                nonlocal n
+                n += 1
+                return n
+            return bump
+        def push(): heapq.heappush(HEAP, 1)
+        DONE = {{}}
+        def resume(key):
+            if key not in DONE:
+                DONE[key] = 1
+        bump = counter()
+        with Worker(num_sub_workers=2, spawn={spawn}) as w:
+            # A sleeper in one child sends the task to the other.
+            def in_turns(function, *args):
+                for index in 0, 1, 0:
+                    busy = w.submit(__import__("time").sleep, 0.05, worker_index=index)
+                    yield w.submit(function, *(it + index for it in args)).result()
+                    busy.result()
+            print(*in_turns(step), *in_turns(lambda: count("a")), *in_turns(best, 1), *in_turns(bump))
+            print(str(w.submit(push).exception())[:54])
+            w.submit(resume, "a").result()
+            print(eval("DONE"))
+    """
+    assert script(program).finish().splitlines() == [
+        "1 2 3 1 2 3 1 1 1 1 2 3",
+        "the task has changed the object of the variable 'HEAP'",
+        "{'a': 1}",
+    ]
+
+
+@pytest.mark.parametrize("reader", ["a function", "a later cell"])
+def test_a_global_comes_back_from_an_only_child(script, reader):
+    program = f"""
+        import numpy as np
+        from distworker import Worker
+        KEPT, a = [], np.zeros(1)
+        def keep(x): KEPT.append(x)
+        if {reader == "a later cell"}:
+            del __file__
+        with Worker(num_sub_workers=1) as w:
+            w.submit(keep, a).result()
+        def report(): print(KEPT[0] is a)
+        {"exec('report()')" if reader == "a later cell" else "report()"}
+    """
+    assert script(program).finish() == "True\n"
+
+
+@STARTS
+def test_each_child_has_its_own_caches_and_what_is_pinned_to_it(script, spawn):
+    program = f"""
+        import threading, distworker
+        MODEL = LOCK = None
+        TABLE, SQUARES, STATE = {{}}, {{}}, {{}}
+        def load(x):
+            global MODEL, LOCK
+            if MODEL is None:
+                MODEL, LOCK = 10, threading.Lock()
+            return MODEL + x
+        def look(x):
+            if x not in TABLE: TABLE[x] = -x
+            return TABLE[x]
+        def square(x):
+            try:
+                return SQUARES[x]
+            except KeyError:
+                SQUARES[x] = x * x
+            return SQUARES[x]
+        def default(x, memo={{}}): return memo.setdefault(x, x)
+        class Encoder:
+            def __init__(self): self.cache, self.offset = {{}}, None
+            def encode(self, x):
+                if self.offset is None:
+                    self.offset = 1
+                known = self.cache.get(x)
+                if known is None:
+                    known = self.cache[x] = x + self.offset
+                return known
+        ENCODER = Encoder()
+        def encode(x): return ENCODER.encode(x)
+        def place(): STATE.update(rank=distworker.context().rank, calls=0)
+        def call():
+            STATE["calls"] += 1
+            return STATE["rank"] in (0, 1)
+        with distworker.Worker(num_sub_workers=2, spawn={spawn}) as w:
+            for function in load, look, square, encode, default:
+                print(sum(w.map(function, [1, 2] * 4)))
+            w.submit(place, group_size=2).result()
+            print(*(it.result() for it in [w.submit(call) for _ in range(3)]))
+    """
+    assert script(program).finish().split() == ["92", "-12", "20", "20", "12", *["True"] * 3]
+
+
+TICKS = 0
+
+
+def test_threads_that_change_one_object_or_variable_run_in_submit_order(w):
+    def slow(n):
+        time.sleep(0.01 * (n % 2 == 0))
+        return n
+
+    def note(config, n):
+        config.layers.append(slow(n))
+
+    def tick(n):
+        global TICKS
+        TICKS = TICKS * 2 + slow(n)
+
+    def add(n):
+        nonlocal total
+        total = total * 2 + slow(n)
+
+    global TICKS
+    config, TICKS, total, seen = Config(), 0, 0, []
+    for n in range(4):
+        w.submit(note, config, n, on="thread")
+        w.submit(tick, n, on="thread")
+        w.submit(add, n, on="thread")
+        calls = (len, config.layers), (lambda: TICKS,), (lambda: total,)
+        seen.append([w.submit(*call, on="thread") for call in calls])
+    assert [[it.result() for it in row] for row in seen] == [
+        [1, 0, 0],
+        [2, 1, 1],
+        [3, 4, 4],
+        [4, 11, 11],
+    ]
+    assert config.layers == [0, 1, 2, 3]
+
+
+def test_a_failed_change_cancels_no_later_one(w):
+    log, gate = [], w.event()
+    futures = [w.submit(lambda n: log.append(1 // n), n, on="thread", after=gate) for n in (0, 1)]
+    gate.set_result(None)
+    assert isinstance(futures[0].exception(), ZeroDivisionError)
+    assert futures[1].result() is None and log == [1]
+
+
+def test_threads_that_change_different_objects_run_together(w):
+    def train(model):
+        model.rate += 1
+
+    common, gate = [0], w.event()
+    first, second = Config(1, common), Config(2, common)
+    held = w.submit(train, first, on="thread", after=gate)
+    w.submit(train, second, on="thread").result()
+    gate.set_result(None)
+    held.result()
+    assert (first.rate, second.rate) == (2, 3)
+
+
+def test_a_thread_that_waits_for_a_later_one_is_not_ordered(w):
+    def by_event(log, event):
+        log.append(event.wait())
+
+    def by_flag(log, state):
+        while not state["go"]:
+            pass
+        log.append(True)
+
+    def release(log, go):
+        log.append(False)
+        go()
+
+    event, state = threading.Event(), {"go": False}
+    pairs = (by_event, event, event.set), (by_flag, state, lambda: state.update(go=True))
+    for waiter, signal, go in pairs:
+        log = []
+        futures = (
+            w.submit(waiter, log, signal, on="thread"),
+            w.submit(release, log, go, on="thread"),
+        )
+        assert [it.result(20) for it in futures] == [None, None] and log == [False, True]
+
+
+def test_a_thread_fails_if_the_caller_has_changed_what_it_writes_or_loops_over(w):
+    def score(config):
+        config["score"] = config["steps"]
+
+    def count(config):
+        steps = 0
+        while steps < config["steps"]:
+            steps += 1
+        return steps
+
+    for function in score, count:
+        config, gate = {"steps": 1}, w.event()
+        future = w.submit(function, config, on="thread", after=gate)
+        config["steps"] = 2
+        gate.set_result(None)
+        with pytest.raises(ValueError, match="a dict has changed since `submit`"):
+            future.result()

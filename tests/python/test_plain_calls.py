@@ -384,7 +384,9 @@ def test_a_child_sees_a_del(script, tmp_path, spawn):
 
 @STARTS
 def test_a_sentinel_keeps_its_identity(script, tmp_path, spawn):
-    (tmp_path / "config.py").write_text("UNSET = object()\ndef is_unset(x=UNSET): return x is UNSET\n")
+    (tmp_path / "config.py").write_text(
+        "UNSET = object()\ndef is_unset(x=UNSET): return x is UNSET\n"
+    )
     program = f"""
         import config
         from distworker import Worker
@@ -551,6 +553,32 @@ def test_a_child_has_the_environment_and_the_directory_of_its_submit(monkeypatch
         first, moved = (["1", None, "own"], home), ([None, "2", "host"], str(tmp_path))
         expected = [first, ([None, "2", "own"], home), moved, moved, first]
         assert [it.result() for it in futures] == expected
+
+
+def test_a_thread_fails_if_the_environment_that_it_reads_has_changed(w, monkeypatch, tmp_path):
+    monkeypatch.setenv("EARLY", "1")
+    cases = [
+        (lambda: os.environ["EARLY"], lambda: monkeypatch.setenv("EARLY", "2"), "EARLY"),
+        (lambda: os.getenv("LATE"), lambda: monkeypatch.setenv("LATE", "2"), "LATE"),
+        (os.listdir, lambda: monkeypatch.chdir(tmp_path), "working directory"),
+        # These cannot notice the change.
+        (lambda: os.getenv("EARLY"), lambda: monkeypatch.setenv("OTHER", "2"), None),
+        (os.listdir, lambda: monkeypatch.setenv("EARLY", "3"), None),
+        (lambda: 1, lambda: monkeypatch.chdir("/"), None),
+    ]
+    for function, change, name in cases:
+        expected, gate = function(), w.event()
+        future = w.submit(function, on="thread", after=gate)
+        change()
+        gate.set_result(None)
+        if name is None:
+            assert future.result() == expected
+        else:
+            with pytest.raises(ValueError, match=f"{name}.* has changed since `submit`"):
+                future.result()
+    w.submit(os.chdir, tmp_path, on="thread").result()
+    w.submit(lambda: os.environ.update(EARLY="4"), on="thread").result()
+    assert (os.getcwd(), os.environ["EARLY"]) == (str(tmp_path), "4")
 
 
 def test_any_way_to_a_file_sees_the_directory(one, monkeypatch, tmp_path):

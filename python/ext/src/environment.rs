@@ -1,7 +1,9 @@
 //! Notices a change to the environment or the working directory. Only then does `_environment.py`
-//! work out what a child has to do.
+//! work out what a child has to do, or whether a task on a thread has to fail.
 
 use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -24,41 +26,76 @@ fn variables() -> impl Iterator<Item = usize> {
     (0..).map(entry).take_while(|&address| address != 0)
 }
 
-/// Empty if the directory has been deleted, or its path is longer than `room`.
-fn directory(room: &mut [u8]) -> &[u8] {
-    // SAFETY: it writes no more than that length.
-    if unsafe { libc::getcwd(room.as_mut_ptr().cast(), room.len()) }.is_null() {
-        return &[];
-    }
-    CStr::from_bytes_until_nul(room).map_or(&[], CStr::to_bytes)
+/// Lends `work` the working directory. It is empty if that has been deleted, or its path is too long.
+fn with_directory<T>(work: impl FnOnce(&[u8]) -> T) -> T {
+    let mut room = MaybeUninit::<[c_char; libc::PATH_MAX as usize]>::uninit();
+    // SAFETY: it writes no more than that length, and gives null or a text that ends with a NUL.
+    work(unsafe {
+        let path = libc::getcwd(room.as_mut_ptr().cast(), size_of_val(&room));
+        if path.is_null() { &[] } else { CStr::from_ptr(path).to_bytes() }
+    })
 }
 
 /// What a worker's calls say of the environment.
 #[derive(Default)]
-pub struct Environment(GilCell<Option<Known>>);
+pub struct Environment(GilCell<Option<Arc<Known>>>);
 
 struct Known {
     variables: Vec<usize>,
     directory: Vec<u8>,
     changes: Py<PyBytes>,
+    /// All of it, as `_environment.py` has read it.
+    values: Py<PyAny>,
+}
+
+impl Known {
+    fn is_current(&self, _: Python<'_>) -> bool {
+        with_directory(|it| it == self.directory) && variables().eq(self.variables.iter().copied())
+    }
+}
+
+/// The environment that a task on a thread was submitted in. A thread has only the process's own.
+pub struct AtSubmit {
+    known: Arc<Known>,
+    /// The function and its arguments.
+    call: Py<PyAny>,
+}
+
+impl AtSubmit {
+    pub fn clone_ref(&self, py: Python<'_>) -> Self {
+        Self { known: self.known.clone(), call: self.call.clone_ref(py) }
+    }
+
+    /// Raises if it has changed in a way that the task may notice.
+    pub fn check(&self, py: Python<'_>) -> PyResult<()> {
+        if !self.known.is_current(py) {
+            package().check_environment.call1(py, (&self.known.values, &self.call))?;
+        }
+        Ok(())
+    }
 }
 
 impl Environment {
+    fn current(&self, submitter: &Bound<'_, PyAny>) -> PyResult<Arc<Known>> {
+        let py = submitter.py();
+        if let Some(known) = self.0.get(py).as_ref().filter(|it| it.is_current(py)) {
+            return Ok(known.clone());
+        }
+        let (variables, directory) = (variables().collect(), with_directory(<[u8]>::to_vec));
+        let (changes, values) =
+            packer(submitter)?.call_method0(intern!(py, "read_environment"))?.extract()?;
+        let known = Arc::new(Known { variables, directory, changes, values });
+        *self.0.get(py) = Some(known.clone());
+        Ok(known)
+    }
+
     /// How it differs from what it was at the worker's start.
     pub fn changes<'py>(&self, submitter: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-        let (py, room) = (submitter.py(), &mut [0; libc::PATH_MAX as usize]);
-        let directory = directory(room);
-        if let Some(known) = &*self.0.get(py)
-            && known.directory == directory
-            && variables().eq(known.variables.iter().copied())
-        {
-            return Ok(known.changes.bind(py).clone());
-        }
-        let (variables, directory) = (variables().collect(), directory.into());
-        let changes = packer(submitter)?.call_method0(intern!(py, "dump_environment"))?;
-        let changes = changes.cast_into::<PyBytes>()?;
-        *self.0.get(py) = Some(Known { variables, directory, changes: changes.clone().unbind() });
-        Ok(changes)
+        Ok(self.current(submitter)?.changes.bind(submitter.py()).clone())
+    }
+
+    pub fn at_submit(&self, submitter: &Bound<'_, PyAny>, call: Py<PyAny>) -> PyResult<AtSubmit> {
+        Ok(AtSubmit { known: self.current(submitter)?, call })
     }
 
     pub fn forget(&self, py: Python<'_>) {

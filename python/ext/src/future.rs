@@ -14,6 +14,7 @@ use sys::DistStatus::{self, *};
 use sys::{DistResult, DistTaskId};
 
 use crate::completion::{Inbox, on_stop};
+use crate::environment::AtSubmit;
 use crate::failures::Failures;
 use crate::handle::Handle;
 use crate::interpreter::{GilCell, check_signals, without_gil};
@@ -39,6 +40,14 @@ pub struct LocalCall {
     pub keywords: Option<Py<PyDict>>,
     /// Whether its value goes to shared memory, for children.
     pub exports: bool,
+    /// None if the task cannot depend on it.
+    pub environment: Option<AtSubmit>,
+}
+
+impl LocalCall {
+    pub fn new(function: Py<PyAny>, args: Py<PyTuple>, keywords: Option<Py<PyDict>>) -> Self {
+        Self { function, args, keywords, exports: false, environment: None }
+    }
 }
 
 #[derive(Default)]
@@ -232,6 +241,7 @@ impl Task {
             args: call.args.clone_ref(py),
             keywords: call.keywords.as_ref().map(|it| it.clone_ref(py)),
             exports: call.exports,
+            environment: call.environment.as_ref().map(|it| it.clone_ref(py)),
         })
     }
 

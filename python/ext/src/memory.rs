@@ -131,3 +131,15 @@ impl Deref for Bytes<'_> {
 pub fn address_of(array: &Bound<'_, PyAny>) -> PyResult<usize> {
     Ok(Bytes::of(array)?.0.buf.expose_provenance())
 }
+
+/// Has `malloc` keep what a task frees, up to a bound, for the next task's temporary arrays. By
+/// default it gives most of that back to the kernel, and each task then faults the pages in again.
+#[pyfunction]
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only set thresholds. The first is the most that its own tuning would choose.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 20);
+    }
+}

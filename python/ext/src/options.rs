@@ -11,6 +11,7 @@ use sys::{DistTask, DistTaskId};
 
 use crate::future::Task;
 use crate::handle::Handle;
+use crate::routes::Place;
 
 /// The set is closed: a new one would be taken from the functions that have it.
 pub const NAMES: [&str; 9] = [
@@ -74,6 +75,12 @@ pub struct Indices {
 impl Options {
     pub fn on(worker_type: i32) -> Self {
         Self { task: DistTask { worker_type, ..DistTask::default() }, ..Self::default() }
+    }
+
+    /// The task's place, if it is a child's.
+    pub fn child(&self) -> Place {
+        let is_chosen = self.task.flags & DIST_TASK_PINNED as u32 != 0 || self.task.group_size != 0;
+        if is_chosen { Place::ChosenChild } else { Place::AnyChild }
     }
 
     /// Takes its own keywords, and gives the others, if there are any.

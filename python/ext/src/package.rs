@@ -22,6 +22,7 @@ pub struct Package {
     pub own_result: Py<PyAny>,
     pub hold_weakly: Py<PyAny>,
     pub apply_environment: Py<PyAny>,
+    pub check_environment: Py<PyAny>,
     pub from_status: Py<PyAny>,
     pub from_fault: Py<PyAny>,
     pub known_functions: Py<PyDict>,

@@ -52,36 +52,63 @@ impl Guard {
     }
 }
 
+/// What a remembered answer rests on.
+#[pyclass(frozen, module = "distworker._native")]
+pub struct Guards(Vec<Guard>);
+
+#[pymethods]
+impl Guards {
+    #[new]
+    #[pyo3(signature = (guards, /))]
+    fn new(guards: Vec<Guard>) -> Self {
+        Self(guards)
+    }
+
+    fn hold(&self, py: Python<'_>) -> bool {
+        self.0.iter().all(|guard| guard.holds(py))
+    }
+}
+
 pub struct Route {
     pub callable_id: i32,
     pub way: Way,
     /// The function only computes with its arguments.
     pub is_closed: bool,
-    guards: Vec<Guard>,
+    guards: Guards,
     /// The options that are known to be no parameters of the function.
     foreign_options: AtomicU16,
     /// Holds it, so that its address is not used again.
     function: Py<PyAny>,
 }
 
-/// By the address of the function, and whether it runs in this process.
+/// Where a function runs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Place {
+    ThisProcess,
+    AnyChild,
+    /// The caller has said which children, so the task may leave state in them.
+    ChosenChild,
+}
+
+/// By the address of the function, and its place.
 #[derive(Default)]
-pub struct Routes(GilCell<FxHashMap<(usize, bool), Arc<Route>>>);
+pub struct Routes(GilCell<FxHashMap<(usize, Place), Arc<Route>>>);
 
 impl Routes {
     pub fn find(
         &self,
         submitter: &Bound<'_, PyAny>,
         function: &Bound<'_, PyAny>,
-        is_local: bool,
+        place: Place,
     ) -> PyResult<Arc<Route>> {
-        let (py, key) = (function.py(), (function.as_ptr().addr(), is_local));
+        let (py, key) = (function.py(), (function.as_ptr().addr(), place));
         let known = self.0.get(py).get(&key).cloned();
-        if let Some(route) = known.filter(|route| route.guards.iter().all(|guard| guard.holds(py)))
-        {
+        if let Some(route) = known.filter(|route| route.guards.hold(py)) {
             return Ok(route);
         }
-        let answer = packer(submitter)?.call_method1(intern!(py, "route"), (function, is_local))?;
+        let is_local = place == Place::ThisProcess;
+        let question = (function, is_local, place == Place::ChosenChild);
+        let answer = packer(submitter)?.call_method1(intern!(py, "route"), question)?;
         let Answer(callable_id, is_native, stand_in, guards, is_closed) = answer.extract()?;
         let way = match () {
             () if is_native => Way::Native,
@@ -89,7 +116,7 @@ impl Routes {
             () if is_local => Way::Local(stand_in.unbind()),
             () => Way::Known(stand_in.cast_into()?.unbind()),
         };
-        let (is_lasting, guards) = (guards.is_some(), guards.unwrap_or_default());
+        let (is_lasting, guards) = (guards.is_some(), Guards(guards.unwrap_or_default()));
         let function = function.clone().unbind();
         let route = Arc::new(Route {
             callable_id,

@@ -71,7 +71,10 @@ fn run_local(py: Python<'_>, call: &Call, header: &Header) -> Result<(), String>
         reporter.withdraw_error(py, author);
     }
     let outcome = holder.local_call(py).and_then(|local| {
+        let check = || local.environment.as_ref().map_or(Ok(()), |it| it.check(py));
+        check()?;
         let value = local.call(py, call)?;
+        check()?;
         if local.exports {
             reply::send_value(call, value, None, &mut Loans::new(call, header.submitter))?;
         } else if header.is_captured == 0 {

@@ -9,7 +9,7 @@ use std::{mem, ptr};
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyTuple, PyType};
-use pyo3::{ffi, intern};
+use pyo3::{IntoPyObjectExt, ffi, intern};
 use sys::DistStatus::{self, DIST_NOT_READY, DIST_OK};
 use sys::DistTaskFlags::{DIST_TASK_LAUNCH_RESULT, DIST_TASK_LEAVE_DATA, DIST_TASK_NO_WAIT};
 use sys::DistWorkerType::{DIST_WORKER_CHIP, DIST_WORKER_SUB, DIST_WORKER_THREAD};
@@ -27,7 +27,7 @@ use crate::offload::{self, OnDevice};
 use crate::options::{Indices, Options};
 use crate::package::{error_of, package};
 use crate::reply::StoredResult;
-use crate::routes::{Route, Way, packer};
+use crate::routes::{Place, Route, Way, packer};
 use crate::running;
 use crate::worker::Core;
 
@@ -40,11 +40,18 @@ pub struct Request<'a, 'py> {
     pub is_by_value: bool,
 }
 
-impl Request<'_, '_> {
+impl<'py> Request<'_, 'py> {
+    /// The arguments, and then the values of the keywords.
+    fn values(&self) -> Vec<Bound<'py, PyAny>> {
+        let named = self.keywords.into_iter().flatten().map(|it| it.1);
+        self.args.iter().cloned().chain(named).collect()
+    }
+
     #[inline]
     fn has_device_arrays(&self) -> bool {
         let is_one = |value: &Bound<'_, PyAny>| value.is_exact_instance_of::<OnDevice>();
-        self.args.iter().any(is_one) || self.keywords.into_iter().flatten().any(|it| is_one(&it.1))
+        self.args.iter().any(is_one)
+            || self.keywords.is_some_and(|named| named.iter().any(|it| is_one(&it.1)))
     }
 }
 
@@ -263,7 +270,7 @@ impl<'a, 'py> Submission<'a, 'py> {
             keywords.get_or_insert_with(|| PyDict::new(py)).set_item(name, value)?;
         }
         let (args, keywords) = (PyTuple::new(py, args)?.unbind(), keywords.map(Bound::unbind));
-        Ok(Some(LocalCall { function: function.clone_ref(py), args, keywords, exports: false }))
+        Ok(Some(LocalCall::new(function.clone_ref(py), args, keywords)))
     }
 
     fn local_call(
@@ -282,8 +289,9 @@ impl<'a, 'py> Submission<'a, 'py> {
         if let Some(call) = self.late_call(submitter, stand_in, request)? {
             return Ok(call);
         }
-        let call =
-            (request.function, PyTuple::new(py, request.args)?, request.keywords, self.is_captured);
+        let (args, has_priority) =
+            (PyTuple::new(py, request.args)?, self.options.task.priority != 0);
+        let call = (request.function, args, request.keywords, self.is_captured, has_priority);
         let prepared = packer(submitter)?.call_method1(intern!(py, "prepare_local"), call)?;
         let (function, args, keywords, found, claim): (_, _, _, Bound<'_, PyList>, _) =
             prepared.extract()?;
@@ -295,7 +303,7 @@ impl<'a, 'py> Submission<'a, 'py> {
                 self.arguments.add_found(&item)?;
             }
         }
-        Ok(LocalCall { function, args, keywords, exports: false })
+        Ok(LocalCall::new(function, args, keywords))
     }
 
     fn message_value<'v>(
@@ -336,13 +344,15 @@ impl<'a, 'py> Submission<'a, 'py> {
             pickled.push(request.function);
             Value::Pickled
         };
-        let named: Vec<_> = request.keywords.into_iter().flatten().collect();
+        let named: Vec<_> = request.keywords.map_or_else(Vec::new, |named| named.iter().collect());
         let mut convert = |value| self.message_value(value, request.is_by_value, &mut pickled);
-        let args = request.args.iter().map(&mut convert).collect::<PyResult<_>>()?;
-        let keywords = named
-            .iter()
-            .map(|(name, value)| Ok((convert(name)?, convert(value)?)))
-            .collect::<PyResult<_>>()?;
+        let (mut args, mut keywords) = (Vec::with_capacity(request.args.len()), Vec::new());
+        for value in request.args {
+            args.push(convert(value)?);
+        }
+        for (name, value) in &named {
+            keywords.push((convert(name)?, convert(value)?));
+        }
 
         let packed: Option<(Bound<'_, PyBytes>, Bound<'_, PyList>)> = if pickled.is_empty() {
             None
@@ -350,7 +360,8 @@ impl<'a, 'py> Submission<'a, 'py> {
             let room = sys::limits::MAX_ARGS.saturating_sub(
                 self.arguments.list.len() + self.options.task.group_size as usize + 3,
             );
-            let what = (submitter, pickled, room, self.is_captured);
+            let is_pinned = self.options.child() == Place::ChosenChild;
+            let what = (submitter, pickled, request.values(), room, self.is_captured, is_pinned);
             let (bytes, found, claim) =
                 packer(submitter)?.call_method1(intern!(py, "pack"), what)?.extract()?;
             self.arguments.held.claim = claim;
@@ -451,7 +462,9 @@ impl Submitter {
         let (core, place) = (submission.core.get(), submission.options.task.worker_type);
         let is_local = (place == DIST_WORKER_THREAD as i32 && core.handle.level < 4)
             || (place == DIST_WORKER_CHIP as i32 && core.handle.level == 2);
-        let route = core.routes.find(this, request.function, is_local)?;
+        let child = submission.options.child();
+        let place = if is_local { Place::ThisProcess } else { child };
+        let route = core.routes.find(this, request.function, place)?;
         route.check_options(this, &submission.options, request.args.len())?;
         if let Way::Native = route.way {
             return submission.send_native(route.callable_id, request);
@@ -471,13 +484,18 @@ impl Submitter {
             let before = submission.arguments.list.len();
             let stand_in =
                 if let Way::Local(function) = &route.way { Some(function) } else { None };
-            let call = submission.local_call(this, stand_in, request)?;
+            let mut call = submission.local_call(this, stand_in, request)?;
             if submission.is_captured && submission.arguments.has_rebound() {
                 // Its arrays have to be made anew in each launch, as they are for a child.
                 submission.arguments.list.truncate(before);
                 submission.arguments.steps.clear();
-                let route = core.routes.find(this, request.function, false)?;
+                let route = core.routes.find(this, request.function, child)?;
                 return submission.send_message(this, &route, request);
+            }
+            let is_closed = route.is_closed && stand_in.is_some_and(|it| it.is(&call.function));
+            if !is_closed && !submission.is_captured {
+                let given = (request.function, request.values()).into_py_any(this.py())?;
+                call.environment = Some(core.environment.at_submit(this, given)?);
             }
             submission.send_local(route.callable_id, call)
         } else {
@@ -536,12 +554,14 @@ impl Submitter {
             .split_first()
             .ok_or_else(|| PyTypeError::new_err("submit needs a function as its first argument"))?;
         let mut options = Options::on(core.default_type);
-        let keywords = options.take(&core.handle, keywords)?;
+        let keywords = keywords.map_or(Ok(None), |it| options.take(&core.handle, Some(it)))?;
         let check = |value: &Bound<'_, PyAny>| {
             per_rank(value).map_or(Ok(()), |items| check_per_rank(items, options.task.group_size))
         };
         args.iter().try_for_each(check)?;
-        keywords.iter().flatten().try_for_each(|(_, value)| check(&value))?;
+        if let Some(keywords) = &keywords {
+            keywords.iter().try_for_each(|(_, value)| check(&value))?;
+        }
         let request = Request { function, args, keywords: keywords.as_ref(), is_by_value: false };
         Self::submit_request(this, &request, options, [])
     }
@@ -587,13 +607,9 @@ impl Submitter {
         let (py, core) = (this.py(), Self::core(this)?.get());
         let mut submission = Self::begin(this, Options::on(DIST_WORKER_THREAD as i32))?;
         submission.options.follow(&core.handle, future)?;
-        let callable_id = core.routes.find(this, &function, true)?.callable_id;
-        let call = LocalCall {
-            function: function.unbind(),
-            args: PyTuple::empty(py).unbind(),
-            keywords: None,
-            exports: true,
-        };
+        let callable_id = core.routes.find(this, &function, Place::ThisProcess)?.callable_id;
+        let call = LocalCall::new(function.unbind(), PyTuple::empty(py).unbind(), None);
+        let call = LocalCall { exports: true, ..call };
         Ok(submission.send_local(callable_id, call)?.get()._stored(py))
     }
 
