@@ -1,7 +1,7 @@
 # The benchmark programs. `benches/run` builds them on the library that DISTWORKER_LIBRARY names; a
 # parent project gives the target DistWorker::distworker instead. A missing peer is left out.
 cmake_minimum_required(VERSION 3.16)
-project(DistWorkerBenches CXX)
+project(DistWorkerBenches C CXX)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -23,8 +23,9 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(OPENBLAS REQUIRED openblas)
-add_library(bench_common STATIC programs/bare.cpp programs/cholesky.cpp programs/graphs.cpp
-  programs/harness.cpp programs/loops.cpp programs/runtime.cpp)
+add_library(bench_common STATIC programs/bare.cpp programs/cholesky.cpp programs/edges.cpp
+  programs/graphs.cpp programs/harness.cpp programs/loops.cpp programs/runtime.cpp
+  programs/sparse_lu.cpp)
 target_include_directories(bench_common SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
 target_link_libraries(bench_common PUBLIC ${CMAKE_DL_LIBS})
 
@@ -33,7 +34,7 @@ target_link_libraries(bare_bench PRIVATE bench_common)
 
 add_executable(distworker_bench programs/distworker_bench.cpp programs/allocations.cpp
   programs/launches.cpp programs/nested.cpp programs/probes.cpp programs/submitters.cpp
-  programs/temporaries.cpp)
+  programs/temporaries.cpp programs/wrapped.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(distworker_bench PRIVATE bench_common DistWorker::distworker Threads::Threads)
 
@@ -53,7 +54,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
 endif()
 
 # CMake has one compiler to a project, and libomp is at its best with Clang's own code.
-find_program(CLANGXX clang++)
+find_program(CLANGXX NAMES clang++-19 clang++)
 if(CLANGXX)
   execute_process(COMMAND ${CLANGXX} -fopenmp=libomp -include omp.h -fsyntax-only -x c++ /dev/null
     RESULT_VARIABLE libomp_missing ERROR_QUIET)
@@ -74,10 +75,42 @@ if(STARPU_FOUND)
   target_link_libraries(starpu_bench PRIVATE bench_common PkgConfig::STARPU)
 endif()
 
-pkg_check_modules(TBB QUIET IMPORTED_TARGET tbb>=2021)
+# Debian's Taskflow and oneTBB are too old, so benches/run installs them here.
+if(DEFINED ENV{CARGO_TARGET_DIR})
+  get_filename_component(peers $ENV{CARGO_TARGET_DIR}/benches/peers ABSOLUTE BASE_DIR ${PROJECT_SOURCE_DIR}/..)
+else()
+  set(peers ${PROJECT_SOURCE_DIR}/../target/benches/peers)
+endif()
+
+find_package(TBB 2022.3 QUIET CONFIG HINTS ${peers}/tbb)
 if(TBB_FOUND)
-  add_executable(tbb_bench programs/tbb_bench.cpp)
-  target_link_libraries(tbb_bench PRIVATE bench_common PkgConfig::TBB)
-  add_executable(loops_tbb_bench programs/loops_tbb_bench.cpp)
-  target_link_libraries(loops_tbb_bench PRIVATE bench_common PkgConfig::TBB)
+  foreach(program tbb_bench loops_tbb_bench)
+    add_executable(${program} programs/${program}.cpp)
+    target_link_libraries(${program} PRIVATE bench_common TBB::tbb)
+  endforeach()
+  # Its package has a debug build too, which must not be the one that is measured.
+  set_target_properties(TBB::tbb PROPERTIES MAP_IMPORTED_CONFIG_DEBUG Release MAP_IMPORTED_CONFIG_NOCONFIG Release)
+endif()
+
+# Only Taskflow 4 has this header.
+find_path(TASKFLOW_INCLUDE taskflow/core/task_group.hpp HINTS ${peers}/taskflow/include)
+if(TASKFLOW_INCLUDE)
+  add_executable(taskflow_bench programs/taskflow_bench.cpp)
+  set_target_properties(taskflow_bench PROPERTIES CXX_STANDARD 20)
+  target_include_directories(taskflow_bench SYSTEM PRIVATE ${TASKFLOW_INCLUDE})
+  target_compile_definitions(taskflow_bench PRIVATE NDEBUG)
+  target_link_libraries(taskflow_bench PRIVATE bench_common Threads::Threads)
+endif()
+
+# The programs of benches/cluster, and the plug-in through which the library uses MPI.
+pkg_check_modules(OMPI QUIET IMPORTED_TARGET ompi-c)
+pkg_search_module(STARPU_MPI QUIET IMPORTED_TARGET starpumpi-1.4 starpumpi-1.3)
+if(OMPI_FOUND AND STARPU_MPI_FOUND)
+  add_library(cluster_plugin MODULE ../dropins/mpi/transport.c)
+  set_target_properties(cluster_plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_link_libraries(cluster_plugin PRIVATE PkgConfig::OMPI Threads::Threads)
+  add_executable(cluster_distworker_bench cluster/distworker.c)
+  target_link_libraries(cluster_distworker_bench PRIVATE DistWorker::distworker)
+  add_executable(cluster_starpu_bench cluster/starpu.c)
+  target_link_libraries(cluster_starpu_bench PRIVATE PkgConfig::STARPU_MPI PkgConfig::OMPI)
 endif()

@@ -98,27 +98,36 @@ static void measure(const char *name, void (*round)(size_t)) {
     printf("%s %g\n%s.cpu %g\n", name, each, name, (seconds(CLOCK_PROCESS_CPUTIME_ID) - start) * 1e9 / TASKS / (ROUNDS + 1));
 }
 
-int main(void) {
-    DistWorkerConfig config = {.size = sizeof config, .level = 4, .num_threads = 1, .flags = DIST_CONFIG_EXIT_WHEN_SERVED};
-    const DistTaskFn functions[] = {count, tally, increment, relax};
-    check(dist_worker_create(&config, &worker));
-    for (int32_t i = 0, id; i <= RELAX; i++) check(dist_worker_register(worker, (char[]){(char)('a' + i), 0}, functions[i], NULL, &id));
-    check(dist_worker_init(worker));
+static double measure_bounce(size_t bytes, size_t hops) {
+    buffer = memset(aligned_alloc(4096, bytes + 4096 - bytes % 4096), 0, bytes);
+    const double each = best(bounce, bytes, hops);
+    require(*buffer == (long)hops * (ROUNDS + 1), "bounce");
+    free(buffer);
+    return each;
+}
 
+static void measure_all(void) {
     measure("empty", empty);
     measure("chain", chain);
     measure("cell", with_cells);
     update(1, TALLY, &runs, sizeof runs);
     check(dist_worker_drain(worker));
     require(runs == TASKS * (ROUNDS + 1) && links == runs && cells[TASKS - 1] == ROUNDS + 1, "the small tasks");
-    for (size_t i = 0; i <= sizeof SIZES / sizeof *SIZES; i++) {
-        size_t bytes = i ? SIZES[i - 1] : 8, hops = 2 * (i ? trips(bytes) : HOPS);
-        buffer = memset(aligned_alloc(4096, bytes + 4096 - bytes % 4096), 0, bytes);
-        printf("%zu %g\n", bytes, best(bounce, bytes, hops));
-        require(*buffer == (long)hops * (ROUNDS + 1), "bounce");
-        free(buffer);
-    }
+    printf("8 %g\n", measure_bounce(8, 2 * HOPS));
+    for (size_t i = 0; i < sizeof SIZES / sizeof *SIZES; i++)
+        printf("%zu %g\n", SIZES[i], measure_bounce(SIZES[i], 2 * trips(SIZES[i])));
     measure_halos();
     measure_idleness();
+}
+
+int main(int argc, char **argv) {
+    DistWorkerConfig config = {.size = sizeof config, .level = 4, .num_threads = 1, .flags = DIST_CONFIG_EXIT_WHEN_SERVED};
+    const DistTaskFn functions[] = {count, tally, increment, relax};
+    check(dist_worker_create(&config, &worker));
+    for (int32_t i = 0, id; i <= RELAX; i++) check(dist_worker_register(worker, (char[]){(char)('a' + i), 0}, functions[i], NULL, &id));
+    check(dist_worker_init(worker));
+
+    if (wants_only_hops(argc, argv)) printf("ns_per_task %g\n", measure_bounce(8, 2 * HOPS));
+    else measure_all();
     dist_worker_destroy(worker);
 }

@@ -46,11 +46,15 @@ static void share(starpu_data_handle_t *handle, long *cell, int tag, int owner) 
     starpu_mpi_data_register(*handle, tag, owner);
 }
 
-int main(int argc, char **argv) {
-    require(starpu_mpi_init_conf(&argc, &argv, 1, MPI_COMM_WORLD, NULL) == 0, "init");
-    starpu_mpi_comm_rank(MPI_COMM_WORLD, &rank);
-    /* Where it is slow, it is given less of the work that waits for messages. */
-    const size_t few = argc > 1 ? strtoul(argv[1], NULL, 10) : HOPS;
+static void measure_hops(size_t hops) {
+    share(&handles[0], &cells[0], 0, 0);
+    const double each = best(bounce, hops, hops);
+    starpu_data_unregister(handles[0]);
+    require(rank || cells[0] == (long)hops * (ROUNDS + 1), "the chain");
+    if (!rank) printf("ns_per_task %g\n", each);
+}
+
+static void measure_all(size_t few) {
     long links = 0;
     for (size_t i = 0; i < few; i++) share(&handles[i], &cells[i], (int)i, 0);
     share(&chained, &links, TASKS, 1);
@@ -60,5 +64,13 @@ int main(int argc, char **argv) {
     require(!rank || (runs == TASKS * (ROUNDS + 1) && links == runs), "empty and chain");
     require(rank || (cells[few - 1] == ROUNDS + 1 && cells[0] == (long)(few / 10 + 1) * (ROUNDS + 1)), "cells");
     if (!rank) printf("empty %g\nchain %g\ncell %g\n8 %g\n", figures[0], figures[1], figures[2], figures[3]);
+}
+
+int main(int argc, char **argv) {
+    require(starpu_mpi_init_conf(&argc, &argv, 1, MPI_COMM_WORLD, NULL) == 0, "init");
+    starpu_mpi_comm_rank(MPI_COMM_WORLD, &rank);
+    /* Where it is slow, it is given less of the work that waits for messages. */
+    if (wants_only_hops(argc, argv)) measure_hops(HOPS / 10);
+    else measure_all(argc > 1 ? strtoul(argv[1], NULL, 10) : HOPS);
     starpu_mpi_shutdown();
 }

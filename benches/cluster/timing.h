@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 enum { TASKS = 100000, HOPS = 2000, ROUNDS = 5 };
@@ -19,6 +20,9 @@ static inline void require(int is_true, const char *what) {
     fprintf(stderr, "wrong result: %s\n", what);
     exit(1);
 }
+
+/* The argument `hops` asks for nothing but the chain that changes rank, as benches/run reads it. */
+static inline int wants_only_hops(int argc, char **argv) { return argc > 1 && strcmp(argv[1], "hops") == 0; }
 
 /* How many times a buffer goes there and back in one round. */
 static inline size_t trips(size_t bytes) { return ((size_t)256 << 20) / bytes; }

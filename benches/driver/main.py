@@ -1,6 +1,7 @@
 """Runs the same graphs on distworker and its peers, and checks every result.
 
-A full run writes docs/performance.md. With --only, --quick or --library it only prints.
+A full run writes docs/performance.md. With --only, --quick or --library it only prints, unless
+--write is given too.
 """
 
 import argparse
@@ -10,9 +11,22 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import build, launches, loops, promises, serving, speed, tensors
+from . import (
+    build,
+    cluster,
+    cores,
+    features,
+    launches,
+    loops,
+    metg,
+    page,
+    promises,
+    serving,
+    speed,
+    tensors,
+)
 from .measure import BenchError, Runner
-from .report import Section, replace_between_markers, table, target_table
+from .report import Section, target_table
 
 SECTIONS: dict[str, Callable[[Runner], Section]] = {
     section.__name__: section
@@ -21,13 +35,24 @@ SECTIONS: dict[str, Callable[[Runner], Section]] = {
         speed.threads,
         speed.children,
         speed.roundtrip,
-        speed.metg,
+        metg.metg,
+        metg.patterns,
+        metg.untuned,
+        features.recursion,
+        features.options,
+        features.groups,
+        features.scopes,
+        features.temporaries,
         speed.replay,
         launches.launches,
         speed.cholesky,
         loops.loops,
         loops.reductions,
+        cluster.ranks,
         speed.startup,
+        cores.submitters,
+        cores.workers,
+        cores.scaling,
         promises.oversubscription,
         promises.tracing,
         promises.idle,
@@ -41,7 +66,7 @@ SECTIONS: dict[str, Callable[[Runner], Section]] = {
         serving.serve,
     )
 }
-DOCS = build.ROOT / "docs"
+PAGE = build.ROOT / "docs/performance.md"
 
 
 def section_names(text: str) -> list[str]:
@@ -59,52 +84,61 @@ def parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help="fewer rounds and smaller problems")
     add("--cores", type=int, default=2, help="how many CPUs to use (default: 2)")
     add("--library", type=Path, help="measure this libdistworker.so, and build none")
+    add("--write", action="store_true", help="put the sections of --only into the page")
+    add("--pack", type=Path, metavar="DIR", help="build, copy the programs there, and run nothing")
+    add("--programs", type=Path, metavar="DIR", help="run the programs there, and build nothing")
     add("-v", "--verbose", action="store_true", help="print each command and its figures")
     arguments = parser.parse_args()
     available = len(os.sched_getaffinity(0))
     if not 1 <= arguments.cores <= available:
         parser.error(f"--cores must be from 1 to the {available} that this process may use")
+    if arguments.programs and (arguments.library or arguments.pack):
+        parser.error("--programs builds nothing, so it takes neither --library nor --pack")
+    if arguments.programs and not (arguments.programs / build.VERSIONS).exists():
+        parser.error(f"{arguments.programs} has no programs: make them with --pack")
+    if arguments.write and arguments.quick:
+        parser.error("the figures of --quick are too rough for the page")
     return arguments
 
 
-def write_docs(sections: dict[str, Section], docs: Path) -> None:
-    blocks = {name: section.markdown(name) for name, section in sections.items()}
-    blocks["targets"] = target_table(t for section in sections.values() for t in section.targets)
-    blocks["machine"] = table(["", "measured with"], build.describe_machine())
-    path = docs / "performance.md"
-    page = path.read_text(encoding="utf-8")
-    for name, text in blocks.items():
-        page = replace_between_markers(page, name, text)
-    (docs / "performance").mkdir(exist_ok=True)
-    for name, section in sections.items():
-        if section.plot:
-            (docs / f"performance/{name}.svg").write_text(section.plot, encoding="utf-8")
-    path.write_text(page, encoding="utf-8")
-    print(f"\nWrote {path}")
-
-
-def run(arguments: argparse.Namespace) -> None:
-    build.install_missing()
-    build.build(arguments.library)
-    # Every program inherits this, so all run on the same cores.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
-    runner = Runner(build.PROGRAMS, quick=arguments.quick, verbose=arguments.verbose)
-    sections, failed = {}, []
-    for name in arguments.only or SECTIONS:
+def measure(runner: Runner, names: list[str]) -> dict[str, Section]:
+    """Prints each section as it ends. One that fails is left out, and does not stop the others."""
+    sections = {}
+    for name in names:
         start = time.monotonic()
         try:
             sections[name] = SECTIONS[name](runner)
         except BenchError as error:
             print(f"\n{name} failed: {error}", file=sys.stderr)
-            failed.append(name)
         else:
             print(f"\n{name} ({time.monotonic() - start:.0f} s)\n{sections[name].text}", flush=True)
     if targets := [target for section in sections.values() for target in section.targets]:
         print(f"\n{target_table(targets)}")
-    if failed:
+    return sections
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if not arguments.programs:
+        build.install_missing()
+        build.build(arguments.library)
+    if arguments.pack:
+        build.pack(arguments.pack.resolve())
+        return
+    programs = (arguments.programs or build.PROGRAMS).resolve()
+    runner = Runner(programs, quick=arguments.quick, verbose=arguments.verbose)
+    # With no cores to spare, the page keeps the scaling of a larger machine.
+    available = len(runner.all_cpus)
+    names = arguments.only or [n for n in SECTIONS if n != "scaling" or available > arguments.cores]
+    with runner.on_cores(arguments.cores):
+        sections = measure(runner, names)
+    if sections and (arguments.write or not (arguments.only or arguments.quick or arguments.library)):
+        cpus = f"{available if [*sections] == ['scaling'] else arguments.cores} of {os.cpu_count()} CPUs"
+        if "scaling" in sections and len(sections) > 1:
+            cpus += f", and {available} for scaling"
+        page.write(sections, build.describe_machine(programs, cpus), PAGE)
+        print(f"\nWrote {PAGE}")
+    if failed := [name for name in names if name not in sections]:
         raise BenchError(f"these sections failed: {', '.join(failed)}")
-    if not (arguments.only or arguments.quick or arguments.library):
-        write_docs(sections, DOCS)
 
 
 def main() -> int:

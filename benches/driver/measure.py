@@ -5,8 +5,9 @@ import os
 import signal
 import statistics
 import subprocess
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -27,13 +28,14 @@ class Command:
     program: str
     words: tuple[str, ...]
     environment: tuple[str, ...] = ()
+    launcher: tuple[str, ...] = ()
 
     def plus(self, **options: float) -> "Command":
         words = tuple(f"{key}={value}" for key, value in options.items())
-        return Command(self.program, self.words + words, self.environment)
+        return replace(self, words=self.words + words)
 
     def __str__(self) -> str:
-        return " ".join((*self.environment, f"{self.program}_bench", *self.words))
+        return " ".join((*self.environment, *self.launcher, f"{self.program}_bench", *self.words))
 
 
 def command(program: str, *words: str, **options: float) -> Command:
@@ -99,7 +101,7 @@ class Runner:
         self.programs = programs
         self.quick = quick
         self.verbose = verbose
-        self.cores = len(os.sched_getaffinity(0))
+        self.all_cpus = sorted(os.sched_getaffinity(0))
         self._environment = {
             name: value
             for name, value in os.environ.items()
@@ -107,7 +109,23 @@ class Runner:
         }
         # StarPU measures the bus at its first start, and keeps the figures here.
         self._environment["STARPU_HOME"] = str(programs)
+        if (programs / "lib").is_dir():
+            self._environment["LD_LIBRARY_PATH"] = str(programs / "lib")
         self._trials: dict[Command, float] = {}
+
+    @property
+    def cores(self) -> int:
+        return len(os.sched_getaffinity(0))
+
+    @contextmanager
+    def on_cores(self, count: int) -> Iterator[None]:
+        """Every program that starts meanwhile has the same `count` CPUs."""
+        before = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, self.all_cpus[:count])
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, before)
 
     def run(self, command: Command) -> dict[str, float]:
         program = self.programs / f"{command.program}_bench"
@@ -115,7 +133,7 @@ class Runner:
             raise BenchError(f"{program} was not built: its runtime is not installed")
         settings = dict(setting.split("=", 1) for setting in command.environment)
         with subprocess.Popen(
-            [program, *command.words],
+            [*command.launcher, program, *command.words],
             env=self._environment | settings,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -124,7 +142,8 @@ class Runner:
             try:
                 out, errors = process.communicate(timeout=TIME_LIMIT_S)
             except subprocess.TimeoutExpired:
-                process.kill()
+                # A launcher that is killed cannot end its ranks.
+                process.send_signal(signal.SIGTERM if command.launcher else signal.SIGKILL)
                 raise BenchError(f"{command}: no result after {TIME_LIMIT_S} s") from None
         if process.returncode < 0:
             errors += f" {signal.Signals(-process.returncode).name}"

@@ -8,11 +8,13 @@ WIDTH, HEIGHT = 780, 420
 LEFT, RIGHT, TOP, BOTTOM = 64, 590, 44, 364
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = {
-    "distworker": "#0072b2",
     "distworker, threads": "#0072b2",
     "distworker, chips": "#56b4e9",
+    "distworker, children": "#56b4e9",
     "libgomp": "#d55e00",
     "libomp": "#e69f00",
+    "Taskflow": "#cc79a7",
+    "oneTBB": "#000000",
     "StarPU": "#009e73",
 }
 GREY = "#777"

@@ -1,13 +1,13 @@
 """Tables, targets, and their places in docs/performance.md."""
 
 import math
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from .measure import BenchError, Result
+from .measure import Result
 
 Row = list[str | float]
+TARGET_HEADER = ["work", "measure", "result", "target", ""]
 
 
 def figure(value: float) -> str:
@@ -20,17 +20,23 @@ def figure(value: float) -> str:
     return f"{round(value, digits):,.{max(digits, 0)}f}"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:
-    """Markdown that is also aligned as plain text. Columns of numbers go to the right."""
+def table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[str | float]],
+    *,
+    right: Collection[int] = (),
+    padded: bool = True,
+) -> str:
+    """Markdown that is also aligned as plain text. Numbers and the columns `right` go to the right."""
     body = list(rows)
-    right = [not isinstance(cell, str) for cell in body[0]]
+    is_right = [i in right or not isinstance(cell, str) for i, cell in enumerate(body[0])]
     cells = [[c if isinstance(c, str) else figure(c) for c in row] for row in [header, *body]]
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(3, *map(len, column)) if padded else 3 for column in zip(*cells, strict=True)]
     cells.insert(
-        1, ["-" * (w - 1) + (":" if r else "-") for w, r in zip(widths, right, strict=True)]
+        1, ["-" * (w - 1) + (":" if r else "-") for w, r in zip(widths, is_right, strict=True)]
     )
     lines = (
-        [c.rjust(w) if r else c.ljust(w) for c, w, r in zip(row, widths, right, strict=True)]
+        [c.rjust(w) if r else c.ljust(w) for c, w, r in zip(row, widths, is_right, strict=True)]
         for row in cells
     )
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -51,7 +57,7 @@ class Target:
 
 
 def target_table(targets: Iterable[Target]) -> str:
-    return table(["work", "measure", "result", "target", ""], (each.row() for each in targets))
+    return table(TARGET_HEADER, (each.row() for each in targets))
 
 
 @dataclass
@@ -77,12 +83,3 @@ class Section:
                 f"<details><summary>Best settings</summary>\n\n```\n{lines}\n```\n\n</details>"
             )
         return "\n\n".join(parts)
-
-
-def replace_between_markers(page: str, name: str, text: str) -> str:
-    begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
-    pattern = re.compile(f"{begin}.*?{end}", re.DOTALL)
-    page, count = pattern.subn(lambda _: f"{begin}\n\n{text}\n\n{end}", page)
-    if count != 1:
-        raise BenchError(f"the page needs {begin} and {end}, once")
-    return page

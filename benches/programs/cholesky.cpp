@@ -3,8 +3,9 @@
 #include <cblas.h>
 #include <dlfcn.h>
 
-#include <cmath>
 #include <cstdlib>
+
+#include "vectors.hpp"
 
 namespace {
 
@@ -38,13 +39,6 @@ void load_openblas() {
 }
 
 size_t tile_at(size_t row, size_t column) { return row * (row + 1) / 2 + column; }
-
-/// In [-0.5, 0.5).
-double noise(uint64_t seed) {
-    seed *= 0x9e3779b97f4a7c15;
-    seed = (seed ^ (seed >> 32)) * 0xbf58476d1ce4e5b9;
-    return double(int64_t(seed)) * 0x1p-64;
-}
 
 /// The diagonal dominates, so the matrix is positive definite.
 double entry(size_t n, size_t i, size_t j) { return noise(i * n + j) + (i == j ? double(n) : 0); }
@@ -98,12 +92,7 @@ double Cholesky::residual(const double *factor) const {
         ltx[j] += factor[at] * x[i];
     });
     for_each_entry([&](size_t at, size_t i, size_t j) { lltx[i] += factor[at] * ltx[j]; });
-    double error = 0, norm = 0;
-    for (size_t i = 0; i < n_; i++) {
-        error += (ax[i] - lltx[i]) * (ax[i] - lltx[i]);
-        norm += ax[i] * ax[i];
-    }
-    return std::sqrt(error / norm);
+    return relative_error(lltx, ax);
 }
 
 void execute_tile(Params params, void *output, void *const *inputs) {

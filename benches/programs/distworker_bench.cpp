@@ -5,6 +5,7 @@
 #include "probes.hpp"
 #include "runtime.hpp"
 #include "worker.hpp"
+#include "wrapped.hpp"
 
 namespace {
 
@@ -88,7 +89,7 @@ class Replayed : public Submitted {
 public:
     explicit Replayed(Options &options) : Submitted(options, "threads") {
         // A capture fixes the addresses and the number of tasks, which these two vary.
-        if (options.name == "fresh" || options.name == "cholesky")
+        if (options.name == "fresh" || is_factorisation(options))
             options.refuse(options.name + " cannot be replayed");
     }
     ~Replayed() override { dist_graph_destroy(captured_); }
@@ -126,7 +127,7 @@ int main(int argc, char **argv) {
         argc, argv,
         "usage:   distworker_bench CASE [threads | children | chips] [workers=] [window=]\n"
         "cases:   GRAPH [arena=1] [trace=1] [allocations=1] [priority=] [timeout=MS],\n"
-        "         also in the mode `replay`;\n"
+        "         also in the mode `replay`; GRAPH cpp=1, through the C++ wrapper;\n"
         "         fib, queens [c | cpp | futures] [n=] [samples=] |\n"
         "         group [members=] [groups=] [samples=] | scope [bytes=] [tasks=] [samples=] |\n"
         "         temporaries [captured=1 | swapped=1 | kept=1] [count=] [bytes=] [samples=] |\n"
@@ -140,6 +141,8 @@ int main(int argc, char **argv) {
         probe(options);
     else if (options.mode == "replay")
         benchmark(options, Replayed(options));
+    else if (options.count("cpp", 0, 0))
+        benchmark_wrapped(options);
     else
-        benchmark(options, Submitted(options, options.mode.empty() ? "threads" : options.mode));
+        benchmark(options, Submitted(options, mode_or(options, "threads")));
 }

@@ -1,9 +1,12 @@
 #include "graphs.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <random>
 
 #include "cholesky.hpp"
+#include "sparse_lu.hpp"
 
 namespace {
 
@@ -24,13 +27,60 @@ void add_cycle(Graph &graph, size_t tasks, size_t steps, size_t cells) {
     for (size_t i = 0; i < tasks; i++) graph.add(UPDATE, steps, i % cells);
 }
 
-/// Two rows that wrap around; each step reads one and overwrites the other.
-void add_stencil(Graph &graph, size_t tasks, size_t steps, size_t width) {
+/// Places in a row. Those outside it are left out.
+using Places = std::vector<int64_t>;
+/// What task `x` of a step reads in the row before. A step has no task `x` if that is nothing.
+using Pattern = Places (*)(int64_t step, int64_t x, int64_t width);
+
+Places stencil(int64_t, int64_t x, int64_t width) { return {(x + width - 1) % width, x, (x + 1) % width}; }
+
+/// The distance doubles with each step, and starts again when it would reach the width.
+Places fft(int64_t step, int64_t x, int64_t width) {
+    const int64_t distance = int64_t{1} << step % int64_t(std::ceil(std::log2(width)));
+    return {x - distance, x, x + distance};
+}
+
+/// The number of tasks in a step doubles until it is the width.
+Places fanout(int64_t step, int64_t x, int64_t) { return step < 32 && x >> step ? Places{} : Places{x / 2}; }
+
+Places nearest(int64_t, int64_t x, int64_t) { return {x - 2, x - 1, x, x + 1, x + 2}; }
+
+/// Five places at even distances, of which the last four shift with a period of three steps.
+Places spread(int64_t step, int64_t x, int64_t width) {
+    Places places{x};
+    for (int64_t i = 1; i < 5; i++) places.push_back((x + i * width / 5 + step % 3) % width);
+    return places;
+}
+
+Places all_to_all(int64_t, int64_t, int64_t width) {
+    Places places(width);
+    std::iota(places.begin(), places.end(), 0);
+    return places;
+}
+
+/// Two rows; each step reads one and overwrites the other.
+void add_rows(Graph &graph, size_t tasks, size_t steps, size_t width, Pattern pattern) {
     graph.num_buffers = 2 * width;
-    for (size_t i = 0; i < tasks; i++) {
+    std::vector<size_t> inputs;
+    for (size_t i = 0; graph.tasks.size() < tasks; i++) {
         const size_t x = i % width, from = i / width % 2 * width, to = width - from;
-        graph.add(SET, steps, to + x,
-                  {from + (x + width - 1) % width, from + x, from + (x + 1) % width});
+        inputs.clear();
+        for (int64_t place : pattern(int64_t(i / width), int64_t(x), int64_t(width)))
+            if (size_t(place) < width) inputs.push_back(from + size_t(place));
+        if (inputs.size() > MAX_INPUTS) fail("a task reads at most " + std::to_string(MAX_INPUTS) + " cells");
+        if (!inputs.empty()) graph.add(SET, steps, to + x, inputs);
+    }
+}
+
+/// One sweep after another over a square. A cell is updated from those above it and to its left.
+void add_wavefronts(Graph &graph, size_t tasks, size_t steps, size_t side) {
+    graph.num_buffers = side * side;
+    for (size_t i = 0; i < tasks; i++) {
+        const size_t cell = i % graph.num_buffers;
+        std::vector<size_t> inputs;
+        if (cell >= side) inputs.push_back(cell - side);
+        if (cell % side) inputs.push_back(cell - 1);
+        graph.add(UPDATE, steps, cell, inputs);
     }
 }
 
@@ -57,7 +107,7 @@ void add_random(Graph &graph, size_t tasks, size_t steps, size_t cells) {
 
 }  // namespace
 
-void Graph::add(Kernel kernel, size_t size, size_t output, std::initializer_list<size_t> inputs) {
+void Graph::add(Kernel kernel, size_t size, size_t output, const std::vector<size_t> &inputs) {
     const Params params{uint32_t(tasks.size()), uint32_t(size), kernel, uint32_t(inputs.size())};
     Task task{params, uint32_t(output), {}};
     std::copy(inputs.begin(), inputs.end(), task.inputs);
@@ -65,7 +115,8 @@ void Graph::add(Kernel kernel, size_t size, size_t output, std::initializer_list
 }
 
 void execute(Params params, void *output, void *const *inputs) {
-    if (params.kernel >= POTRF) return execute_tile(params, output, inputs);
+    if (params.kernel >= LU)
+        return (params.kernel >= POTRF ? execute_tile : execute_block)(params, output, inputs);
     uint64_t &result = static_cast<Cell *>(output)->value;
     uint64_t state = fold(params.kernel == UPDATE ? result : 0, params.id + uint64_t{1});
     for (size_t i = 0; i < params.num_inputs; i++)
@@ -84,7 +135,19 @@ Graph cell_graph(Options &options, size_t steps) {
     else if (name == "chain")
         add_cycle(graph, tasks, steps, 1);
     else if (name == "stencil")
-        add_stencil(graph, tasks, steps, options.count("width", 16, 3));
+        add_rows(graph, tasks, steps, options.count("width", 16, 3), stencil);
+    else if (name == "fft")
+        add_rows(graph, tasks, steps, options.count("width", 16, 2), fft);
+    else if (name == "fanout")
+        add_rows(graph, tasks, steps, options.count("width", 16), fanout);
+    else if (name == "nearest")
+        add_rows(graph, tasks, steps, options.count("width", 16), nearest);
+    else if (name == "spread")
+        add_rows(graph, tasks, steps, options.count("width", 16, 15), spread);
+    else if (name == "all_to_all")
+        add_rows(graph, tasks, steps, options.count("width", MAX_INPUTS), all_to_all);
+    else if (name == "wavefront")
+        add_wavefronts(graph, tasks, steps, options.count("side", 32));
     else if (name == "tree")
         add_trees(graph, tasks, steps, options.count("leaves", 512, 2));
     else if (name == "random")

@@ -8,7 +8,7 @@ struct alignas(64) Cell {
     uint64_t value;
 };
 
-enum Kernel : uint32_t { SET, UPDATE, POTRF, TRSM, SYRK, GEMM };
+enum Kernel : uint32_t { SET, UPDATE, LU, LU_ROW, LU_COLUMN, LU_UPDATE, POTRF, TRSM, SYRK, GEMM };
 
 /// What a task is given by value. Its buffers come through the runtime.
 struct Params {
@@ -19,7 +19,7 @@ struct Params {
     uint32_t num_inputs : 4;
 };
 constexpr size_t MAX_TASK_SIZE = (1 << 24) - 1;
-constexpr size_t MAX_INPUTS = 3;
+constexpr size_t MAX_INPUTS = 8;
 
 /// Buffers are numbers, and those of one task are distinct. Only `SET` does not read its output.
 struct Task {
@@ -34,7 +34,7 @@ struct Graph {
     size_t buffer_bytes = sizeof(Cell);
 
     size_t bytes() const { return num_buffers * buffer_bytes; }
-    void add(Kernel kernel, size_t size, size_t output, std::initializer_list<size_t> inputs = {});
+    void add(Kernel kernel, size_t size, size_t output, const std::vector<size_t> &inputs = {});
 };
 
 /// The body of every task. It is compiled once, so all runtimes run the same machine code.
@@ -43,7 +43,7 @@ void execute(Params params, void *output, void *const *inputs);
 /// Runs a task whose buffers lie one after another from `base`.
 inline void execute_at(const Task &task, char *base, size_t buffer_bytes) {
     void *inputs[MAX_INPUTS];
-    for (size_t i = 0; i < MAX_INPUTS; i++) inputs[i] = base + task.inputs[i] * buffer_bytes;
+    for (size_t i = 0; i < task.params.num_inputs; i++) inputs[i] = base + task.inputs[i] * buffer_bytes;
     execute(task.params, base + task.output * buffer_bytes, inputs);
 }
 

@@ -86,7 +86,7 @@ void benchmark_nested(Options &options) {
             return result;
         });
     }
-    dw::Worker worker(dw::Config().threads(uint32_t(pool.workers)).window(uint32_t(pool.window)));
+    dw::Worker worker{dw::Config(pool.config())};
     worker.init();
     if (mode == "cpp")
         benchmark_recursion(options, [&](auto root) {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "cholesky.hpp"
+#include "sparse_lu.hpp"
 
 namespace {
 
@@ -69,9 +70,9 @@ void benchmark_cells(Options &options, Runtime &runtime) {
     report("peak_rss_mib", rss_mib);
 }
 
-void benchmark_cholesky(Options &options, Runtime &runtime) {
-    const size_t n = options.count("n", 4096);
-    const Cholesky matrix(n, options.count("tile", 128));
+/// Factors `matrix` again and again, and gives the time of one factorisation.
+template <class Matrix>
+double factor(Options &options, Runtime &runtime, const Matrix &matrix) {
     Samples samples(options, 1'000'000);
     options.refuse_unread();
 
@@ -80,7 +81,7 @@ void benchmark_cholesky(Options &options, Runtime &runtime) {
     char *memory = runtime.start(graph, graph.bytes());
     double *tiles = reinterpret_cast<double *>(memory);
     matrix.fill(tiles);
-    // The first step of the factorisation has a task for each tile.
+    // The warm-up has as many tasks as there are tiles.
     runtime.run(graph, {memory, graph.num_buffers, 1});
     double residual = 0;
     while (samples.wanted()) {
@@ -93,8 +94,8 @@ void benchmark_cholesky(Options &options, Runtime &runtime) {
         }
     }
     report("ns_per_task", samples.ns_per_task());
-    report("gflops", double(n) * double(n) * double(n) / 3 / samples.ns_per_task() / double(tasks));
     report("residual", residual);
+    return samples.ns_per_task() * double(tasks);
 }
 
 }  // namespace
@@ -106,8 +107,14 @@ void Serial::run(const Graph &graph, Run run) {
 }
 
 void benchmark_graph(Options &options, Runtime &runtime) {
-    if (options.name == "cholesky")
-        benchmark_cholesky(options, runtime);
-    else
+    if (options.name == "cholesky") {
+        const size_t n = options.count("n", 4096);
+        const double time = factor(options, runtime, Cholesky(n, options.count("tile", 128)));
+        report("gflops", double(n) * double(n) * double(n) / 3 / time);
+    } else if (options.name == "sparse_lu") {
+        const size_t blocks = options.count("blocks", 48);
+        report("total_ms", factor(options, runtime, SparseLu(blocks, options.count("tile", 16))) / 1e6);
+    } else {
         benchmark_cells(options, runtime);
+    }
 }

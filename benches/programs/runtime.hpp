@@ -3,10 +3,11 @@
 
 #include "graphs.hpp"
 
-#define GRAPH_USAGE                                                                         \
-    "graphs:  independent [cells=] | fresh | chain | stencil [width=] | tree [leaves=] |\n" \
-    "         random [cells=], each with [tasks=] [work=NS] [repeat=];\n"                   \
-    "         cholesky [n=] [tile=]\n"                                                      \
+#define GRAPH_USAGE                                                                       \
+    "graphs:  independent, random [cells=] | fresh | chain | tree [leaves=] |\n"          \
+    "         stencil, fft, fanout, nearest, spread, all_to_all [width=] |\n"             \
+    "         wavefront [side=], each with [tasks=] [work=NS] [repeat=];\n"               \
+    "         cholesky [n=] [tile=] | sparse_lu [blocks=] [tile=]\n"                      \
     "timing:  samples are taken until [seconds=] have passed or there are [samples=] of them\n"
 
 /// A batch of work: the first `count` tasks of the graph, `repeat` times, on the buffers at `base`.
@@ -35,6 +36,11 @@ class Serial : public Runtime {
 public:
     void run(const Graph &graph, Run run) override;
 };
+
+/// Whether the graph that `options` names has a warm-up with only some of its tasks.
+inline bool is_factorisation(const Options &options) {
+    return options.name == "cholesky" || options.name == "sparse_lu";
+}
 
 /// Runs the graph that `options` names, and reports the median time per task.
 void benchmark_graph(Options &options, Runtime &runtime);

@@ -69,11 +69,18 @@ private:
         task->cl = &codelet_;
         task->cl_arg = const_cast<Params *>(&source.params);
         task->nbuffers = 1 + source.params.num_inputs;
-        task->handles[0] = handles[source.output];
-        task->modes[0] = source.params.kernel == SET ? STARPU_W : STARPU_RW;
+        starpu_data_handle_t *used = task->handles;
+        starpu_data_access_mode *modes = task->modes;
+        if (task->nbuffers > STARPU_NMAXBUFS) {
+            // StarPU frees these with the task.
+            used = task->dyn_handles = static_cast<decltype(used)>(std::calloc(task->nbuffers, sizeof *used));
+            modes = task->dyn_modes = static_cast<decltype(modes)>(std::calloc(task->nbuffers, sizeof *modes));
+        }
+        used[0] = handles[source.output];
+        modes[0] = source.params.kernel == SET ? STARPU_W : STARPU_RW;
         for (size_t i = 0; i < source.params.num_inputs; i++) {
-            task->handles[1 + i] = handles[source.inputs[i]];
-            task->modes[1 + i] = STARPU_R;
+            used[1 + i] = handles[source.inputs[i]];
+            modes[1 + i] = STARPU_R;
         }
         if (starpu_task_submit(task)) fail("starpu_task_submit failed");
     }

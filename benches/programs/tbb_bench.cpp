@@ -1,41 +1,72 @@
-// The graphs as oneTBB flow graphs. TBB finds no dependencies, so it is given the edges.
+// The graphs on oneTBB, as a task group or a flow graph. It finds no dependencies, so it is given
+// the edges.
+#define TBB_PREVIEW_TASK_GROUP_EXTENSIONS 1
 #include <oneapi/tbb/flow_graph.h>
 #include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/task_group.h>
 
-#include <algorithm>
 #include <deque>
 #include <optional>
 
+#include "edges.hpp"
+#include "recursion.hpp"
 #include "runtime.hpp"
 
 namespace {
 
 namespace flow = oneapi::tbb::flow;
-using Predecessors = std::vector<std::vector<uint32_t>>;
 
-Predecessors find_predecessors(const Graph &graph) {
-    struct History {
-        std::optional<uint32_t> writer;
-        std::vector<uint32_t> readers;
-    };
-    std::vector<History> buffers(graph.num_buffers);
-    Predecessors all;
-    for (const Task &task : graph.tasks) {
-        History &output = buffers[task.output];
-        std::vector<uint32_t> before = std::move(output.readers);
-        // Readers follow the last writer, which makes an edge from it redundant.
-        if (before.empty() && output.writer) before.push_back(*output.writer);
-        output = {task.params.id, {}};
-        for (size_t i = 0; i < task.params.num_inputs; i++) {
-            History &input = buffers[task.inputs[i]];
-            if (input.writer) before.push_back(*input.writer);
-            input.readers.push_back(task.params.id);
-        }
-        std::sort(before.begin(), before.end());
-        before.erase(std::unique(before.begin(), before.end()), before.end());
-        all.push_back(std::move(before));
+class TaskGroup : public Runtime {
+public:
+    explicit TaskGroup(Options &options) : batch_(options.count("batch", 0, 0)) {}
+    ~TaskGroup() noexcept override {}
+
+    char *start(const Graph &graph, size_t bytes) override {
+        edges_ = Handles(graph);
+        handles_.resize(edges_.num_slots);
+        return Runtime::start(graph, bytes);
     }
-    return all;
+
+    void run(const Graph &graph, Run run) override {
+        for (size_t pass = 0; pass < run.repeat; pass++) {
+            for (size_t i = 0, pending = 0; i < run.count; i++) {
+                submit(graph, i, run.base);
+                if (++pending == batch_) {
+                    pending = 0;
+                    group_.wait();
+                }
+            }
+            group_.wait();
+        }
+    }
+
+private:
+    void submit(const Graph &graph, size_t i, char *base) {
+        tbb::task_handle task = group_.defer(
+            [&task = graph.tasks[i], base, bytes = graph.buffer_bytes] { execute_at(task, base, bytes); });
+        for (size_t edge = edges_.first[i]; edge < edges_.first[i + 1]; edge++)
+            tbb::task_group::set_task_order(handles_[edges_.before[edge]], task);
+        if (edges_.slot[i] != Handles::NONE) handles_[edges_.slot[i]] = task;
+        group_.run(std::move(task));
+    }
+
+    /// The tasks between two waits; 0 for no wait before the end.
+    size_t batch_;
+    Handles edges_;
+    tbb::task_group group_;
+    std::vector<tbb::task_completion_handle> handles_;
+};
+
+template <class Call>
+uint64_t search(const Call &call) {
+    Parts<Call> parts;
+    std::optional<tbb::task_group> group;
+    call.for_each_child([&](const Call &child) {
+        if (!group) group.emplace();
+        group->run([child, result = parts.add()] { *result = search(child); });
+    });
+    if (group) group->wait();
+    return parts.total(call);
 }
 
 template <class Policy>
@@ -43,7 +74,7 @@ class FlowGraph {
 public:
     FlowGraph(const Graph &graph, const Predecessors &predecessors) {
         for (size_t i = 0; i < graph.tasks.size(); i++) {
-            const auto body = [this, task = graph.tasks[i],
+            const auto body = [this, &task = graph.tasks[i],
                                bytes = graph.buffer_bytes](flow::continue_msg) noexcept {
                 execute_at(task, base_, bytes);
                 return flow::continue_msg();
@@ -95,16 +126,23 @@ private:
 
 int main(int argc, char **argv) {
     Options options(argc, argv,
-                    "usage:   tbb_bench GRAPH [prebuilt | rebuilt | lightweight] [workers=]\n"
-                    "         Cholesky is not offered.\n" GRAPH_USAGE);
-    if (options.name == "cholesky") options.refuse("no case is called cholesky");
-    using oneapi::tbb::global_control;
-    const global_control threads(global_control::max_allowed_parallelism,
-                                 options.count("workers", allowed_cpus().size()));
-    if (options.mode == "lightweight") {
+                    "usage:   tbb_bench CASE [workers=]\n"
+                    "cases:   GRAPH [batch=], as a task group;\n"
+                    "         GRAPH prebuilt | rebuilt | lightweight, as a flow graph over cells;\n"
+                    "         " RECURSION_USAGE "\n" GRAPH_USAGE);
+    const tbb::global_control threads(tbb::global_control::max_allowed_parallelism,
+                                      options.count("workers", allowed_cpus().size()));
+    if (options.mode.empty() && is_recursion(options)) {
+        benchmark_recursion(options, [](auto root) { return search(root); });
+    } else if (options.mode.empty()) {
+        TaskGroup runtime(options);
+        benchmark_graph(options, runtime);
+    } else if (is_factorisation(options)) {
+        options.refuse(options.name + " cannot be replayed");
+    } else if (options.mode == "lightweight") {
         Tbb<flow::lightweight> runtime(false);
         benchmark_graph(options, runtime);
-    } else if (options.mode.empty() || options.mode == "prebuilt" || options.mode == "rebuilt") {
+    } else if (options.mode == "prebuilt" || options.mode == "rebuilt") {
         Tbb<flow::queueing> runtime(options.mode == "rebuilt");
         benchmark_graph(options, runtime);
     } else {

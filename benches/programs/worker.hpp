@@ -47,18 +47,23 @@ struct Pool {
         if (type == DIST_WORKER_THREAD && mode != "threads")
             options.refuse("no mode is called " + mode);
     }
+
+    DistWorkerConfig config() const {
+        DistWorkerConfig config{};
+        config.size = sizeof config;
+        config.window = uint32_t(window);
+        if (type == DIST_WORKER_THREAD) config.num_threads = uint32_t(workers);
+        if (type == DIST_WORKER_SUB) config.num_sub_workers = uint32_t(workers);
+        if (type == DIST_WORKER_CHIP) config.num_devices = workers;
+        return config;
+    }
 };
 
 /// A started worker whose callables have the ids 0, 1, ... in the order given.
 class Worker {
 public:
     Worker(const Pool &pool, std::initializer_list<DistTaskFn> functions) : type_(pool.type) {
-        DistWorkerConfig config{};
-        config.size = sizeof config;
-        config.window = uint32_t(pool.window);
-        if (type_ == DIST_WORKER_THREAD) config.num_threads = uint32_t(pool.workers);
-        if (type_ == DIST_WORKER_SUB) config.num_sub_workers = uint32_t(pool.workers);
-        if (type_ == DIST_WORKER_CHIP) config.num_devices = pool.workers;
+        const DistWorkerConfig config = pool.config();
         check(dist_worker_create(&config, &handle_));
         int32_t id = -1;
         for (DistTaskFn function : functions) {
