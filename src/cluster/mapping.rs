@@ -62,7 +62,8 @@ impl SharedMapping {
         top: Subtree,
         is_local: bool,
     ) -> Result<(Share, Option<Region>)> {
-        let ([arenas, pools], default) = (count_regions(top, is_local), os::default_region_bytes());
+        let ([arenas, pools], default) =
+            (count_regions(top, is_local), os::default_region_bytes(config.spawn));
         let parts = arenas + pools + usize::from(!is_local);
         let attempt = |own: usize, each: usize, mirror: usize| -> Result<_> {
             let (own, mirror) =

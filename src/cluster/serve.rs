@@ -30,7 +30,10 @@ impl ChildConfig {
             callables: self.callable_hashes().collect(),
             workers: worker.executors.workers_by_host(),
             mirror_bytes,
-            copy_bytes: self.config.copy_bytes.unwrap_or_else(|| os::default_region_bytes() / 2),
+            copy_bytes: self
+                .config
+                .copy_bytes
+                .unwrap_or_else(|| os::default_region_bytes(false) / 2),
         })
     }
 

@@ -118,7 +118,8 @@ impl Worker {
     pub(crate) fn at(position: Position, config: Config) -> Result<Self> {
         os::watch_forks()?;
         let Position { hosts, cluster_id, first_host, memory, staging, is_topmost } = position;
-        let (arena_bytes, result_bytes) = config.memory_bytes(os::default_region_bytes);
+        let (arena_bytes, result_bytes) =
+            config.memory_bytes(|| os::default_region_bytes(config.spawn));
         let for_results = Results::region_bytes(result_bytes);
         let mut region =
             memory.map_or_else(|| Region::new("arena", for_results + arena_bytes), Ok)?;

@@ -61,15 +61,19 @@ pub(super) fn limit(resource: Resource) -> u64 {
 }
 
 /// The machine's memory, or what the limits on this process allow.
-pub(crate) fn default_region_bytes() -> usize {
-    /// A lower `RLIMIT_FSIZE` does not shrink the region further: it is then mapped without a file.
+///
+/// A region past `RLIMIT_FSIZE` is mapped without a file, which only spawned children need.
+pub(crate) fn default_region_bytes(is_for_spawn: bool) -> usize {
+    /// A lower `RLIMIT_FSIZE` does not shrink the region further, and spawning is then refused.
     const SMALLEST_FILE: u64 = 16 << 20;
     let page = page_bytes() as u64;
     // SAFETY: the call only reads.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
     let memory = if pages > 0 { pages as u64 * page } else { 1 << 30 };
     let mut bytes = memory.min(Quota::get().memory).min(MAX_ARENA_BYTES as u64);
-    bytes = bytes.min(limit(Resource::RLIMIT_FSIZE).max(SMALLEST_FILE));
+    if is_for_spawn {
+        bytes = bytes.min(limit(Resource::RLIMIT_FSIZE).max(SMALLEST_FILE));
+    }
     let address_space = limit(Resource::RLIMIT_AS);
     if address_space != u64::MAX {
         let used = numbers(Path::new("/proc/self/statm")).first().map_or(0, |pages| pages * page);

@@ -84,7 +84,7 @@ fn a_region_works_within_limits_or_names_them() {
     watch_forks().unwrap();
     in_fork(|| {
         setrlimit(Resource::RLIMIT_FSIZE, 4096, 4096).unwrap();
-        let region = Region::new("test", default_region_bytes()).unwrap();
+        let region = Region::new("test", default_region_bytes(false)).unwrap();
         assert!(region.file().unwrap_err().message().contains("RLIMIT_FSIZE"));
         setrlimit(Resource::RLIMIT_AS, 1 << 36, 1 << 36).unwrap();
         assert!(Region::new("test", 1 << 37).is_err_and(|it| it.message().contains("RLIMIT_AS")));

@@ -146,6 +146,15 @@ def test_under_a_limit_on_file_size_and_after_setuid(run):
     assert program.finish() == "-1048576.0\n" * 2
 
 
+def test_a_small_limit_on_file_size_does_not_bound_what_forked_children_share(run):
+    program = run(
+        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))",
+        "with Worker(num_sub_workers=1) as w:",
+        "    print(w.submit(np.add, np.ones(3 << 20), w.array(3 << 20)).result().sum())",
+    )
+    assert program.finish() == "3145728.0\n"
+
+
 def resources():
     maps = Path("/proc/self/maps").read_text()
     return (

@@ -159,7 +159,8 @@ impl Executors {
             _ => [0, 0],
         };
         let (num_children, cpus) = (children[0] + children[1], os::cpus());
-        let staging_bytes = || config.staging_bytes.unwrap_or_else(os::default_region_bytes);
+        let staging_bytes =
+            || config.staging_bytes.unwrap_or_else(|| os::default_region_bytes(config.spawn));
         let staging = match staging {
             Some(region) => region,
             None => Region::new("staging", if num_children == 0 { 1 } else { staging_bytes() })?,
