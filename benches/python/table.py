@@ -21,6 +21,10 @@ ROWS = {
         "arena": "an empty task, awaited before the next",
         "executor": "the same on `Executor`",
     },
+    "objects": {
+        "arena": "tasks that are each given a dict with a list in it",
+        "executor": "the same on `Executor`",
+    },
     "chain": {
         "arena": "a chain of updates to a small arena array",
         "plain": "the same on a plain array",
@@ -87,7 +91,7 @@ def print_data_rows(cases: list[str], rounds: int, repeats: int) -> None:
 
 def print_baseline_rows(python: str, rounds: int, seconds: float) -> None:
     print(f"\n| µs a task | distworker | {python} | ratio |\n|---|--:|--:|--:|")
-    for case in "independent", "round-trip", "chain":
+    for case in "independent", "round-trip", "objects", "chain":
         turns = [
             [measure(case, "arena", CPUS, seconds, python=it) for it in (sys.executable, python)]
             for _ in range(rounds)

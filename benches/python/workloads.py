@@ -31,6 +31,10 @@ def echo(number: int) -> int:
     return number
 
 
+def steps_of(settings: dict[str, Any]) -> Any:
+    return settings["steps"]
+
+
 def ends(array: Array) -> float:
     return float(array[0] + array[-1])
 
@@ -59,6 +63,16 @@ def independent(pool: Any, side: str) -> Batch:
         futures = [pool.submit(echo, number) for number in range(TASKS)]
         assert [future.result() for future in futures] == list(range(TASKS))
         return TASKS
+
+    return batch
+
+
+def with_objects(pool: Any, side: str) -> Batch:
+    def batch() -> int:
+        numbers = range(TASKS // 10)
+        futures = [pool.submit(steps_of, {"steps": it, "sizes": [8, 4]}) for it in numbers]
+        assert [future.result() for future in futures] == list(numbers)
+        return len(numbers)
 
     return batch
 
@@ -105,6 +119,7 @@ def read(pool: Any, side: str, function: Callable[[Array], float]) -> Batch:
 CASES: dict[str, Callable[[Any, str], Batch]] = {
     "independent": independent,
     "round-trip": round_trip,
+    "objects": with_objects,
     "chain": partial(chain, size=8, length=TASKS // 2),
     "pass": partial(read, function=ends),
     "sum": partial(read, function=total),
