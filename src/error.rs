@@ -107,7 +107,6 @@ impl Error {
         Self(Arc::new((self.kind(), format!("{context}: {self}"), self.0.2.clone())))
     }
 
-    #[cfg(feature = "capi")]
     pub(crate) fn of_device(fault: DeviceFault, message: String) -> Self {
         Self(Arc::new((ErrorKind::Device, message, Some(Detail::Device(fault)))))
     }

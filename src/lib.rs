@@ -1,6 +1,4 @@
 #![doc = include_str!("../docs/rust.md")]
-// Much of the engine is reached only through the C API.
-#![cfg_attr(not(feature = "capi"), allow(dead_code, unused_imports))]
 
 mod api;
 mod builtin;
@@ -9,13 +7,12 @@ mod chip;
 mod clock;
 mod cluster;
 mod collective;
-#[cfg(feature = "capi")]
 mod device;
 mod engine;
 mod error;
 mod exception;
 mod exec;
-#[cfg(feature = "capi")]
+#[cfg_attr(not(feature = "capi"), allow(dead_code, reason = "its functions are not exported"))]
 mod ffi;
 #[cfg(any(fuzzing, all(test, not(loom))))]
 pub mod fuzz;

@@ -19,11 +19,26 @@ fn compact(header: &str) -> String {
     lines.join("\n") + "\n"
 }
 
+/// Copies a tree of sources with the feature `capi` applied, since cbindgen ignores `cfg_attr`.
+fn copy_exported(from: &Path, to: &Path) {
+    if from.is_dir() {
+        fs::create_dir_all(to).unwrap();
+        for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+            copy_exported(&entry.path(), &to.join(entry.file_name()));
+        }
+    } else {
+        let export = r#"cfg_attr(feature = "capi", unsafe(no_mangle))"#;
+        let source = fs::read_to_string(from).unwrap();
+        fs::write(to, source.replace(export, "unsafe(no_mangle)")).unwrap();
+    }
+}
+
 fn generate(root: &Path) -> String {
     let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
-    let sources = ["abi/src/lib.rs", "src/ffi/mod.rs"];
+    let ffi = Path::new(env!("CARGO_TARGET_TMPDIR")).join("ffi");
+    copy_exported(&root.join("src/ffi"), &ffi);
     let builder = cbindgen::Builder::new().with_config(config);
-    let builder = sources.iter().fold(builder, |builder, file| builder.with_src(root.join(file)));
+    let builder = builder.with_src(root.join("abi/src/lib.rs")).with_src(ffi.join("mod.rs"));
     let mut header = Vec::new();
     builder.generate().unwrap().write(&mut header);
     let header = compact(&String::from_utf8(header).unwrap()).replace("[MAX_", "[DIST_MAX_");

@@ -65,7 +65,6 @@ impl Registrations {
 
 impl Worker {
     /// The worker whose thread task or callback this thread is in, until that returns.
-    #[cfg(feature = "capi")]
     pub(crate) fn current<'a>() -> Option<&'a Worker> {
         let engine = Engine::innermost().filter(|engine| !engine.life.is_forked())?;
         // SAFETY: the engine lies in an `Arc`. This copy owns no count, and is never dropped.

@@ -10,7 +10,7 @@ use crate::{Call, WorkerType};
 /// can end with `return dist_call_fail(call, "why");`. The first text stands, and it is dropped
 /// if the task returns 0. `message` is copied, up to `DIST_MAX_MESSAGE_BYTES`. Any thread may call
 /// this while the task runs. NULL for either argument gives no text.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_call_fail(call: *const Call, message: *const c_char) -> i32 {
     // SAFETY: the caller passes null or live pointers.
     if let (Some(call), Some(message)) = unsafe { (call.as_ref(), optional_text(message)) } {
@@ -22,7 +22,7 @@ pub unsafe extern "C" fn dist_call_fail(call: *const Call, message: *const c_cha
 /// Whether the task has been cancelled, has timed out or has lost a member of its group, and
 /// should return. What it then returns does not matter. Cheap enough for an inner loop. Any thread
 /// may call this while the task runs. False for NULL.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_call_should_stop(call: *const Call) -> bool {
     // SAFETY: the caller passes null or a live pointer.
     unsafe { call.as_ref() }.is_some_and(Call::should_stop)
@@ -33,7 +33,7 @@ pub unsafe extern "C" fn dist_call_should_stop(call: *const Call) -> bool {
 /// task, and on another thread.
 ///
 /// Inside such a task, the handle of any worker above stands for this one too.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_call_worker(call: *const Call) -> *mut Worker {
     let nests = |call: &&Call| call.worker_type >= WorkerType::Dist as i32;
     // SAFETY: the caller passes null or a live pointer.

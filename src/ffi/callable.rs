@@ -50,7 +50,7 @@ unsafe fn hand_over(
 /// `.text`. `*bytes` gets the size of the result, which is written to `out` unless that is NULL.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, also if `capacity` is too small.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_core_callable_build(
     signature: *const i32,
     num_directions: usize,
@@ -71,7 +71,7 @@ pub unsafe extern "C" fn dist_core_callable_build(
 
 /// Like `dist_core_callable_build`, for PyPTO's ChipCallable: the orchestration's shared object
 /// `binary`, which exports `func_name`, and its kernels. The name is cut to 63 bytes.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_chip_callable_build(
     signature: *const i32,
     num_directions: usize,
@@ -111,7 +111,7 @@ pub unsafe extern "C" fn dist_chip_callable_build(
 /// `func_id`. A payload gives no length, so call this for one that comes from a file.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, naming the field.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_chip_callable_check(
     callable: *const c_void,
     bytes: usize,
@@ -123,7 +123,7 @@ pub unsafe extern "C" fn dist_chip_callable_check(
 /// Appends a tensor of the `DistDataType` `dtype` to `args`. Tensors come before scalars.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_CHIP_TENSORS` or `DIST_MAX_TENSOR_DIMS`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_chip_args_add_tensor(
     args: *mut ChipArgs,
     data: *const c_void,
@@ -143,7 +143,7 @@ pub unsafe extern "C" fn dist_chip_args_add_tensor(
 /// Appends a scalar to `args`. A `float` is passed as its 32 bits.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_CHIP_SCALARS`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_chip_args_add_scalar(args: *mut ChipArgs, bits: u64) -> DistStatus {
     // SAFETY: the caller passes null or a live pointer.
     guard(|| unsafe {

@@ -48,7 +48,7 @@ unsafe fn convert_mailbox(mailbox: *const DistMailbox) -> Result<SingleSlot> {
 ///
 /// Errors: `DIST_UNSUPPORTED`, saying what was looked for and where; `DIST_SYSTEM_ERROR` if a file
 /// cannot be read; `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_platform_probe(config: *const DistWorkerConfig) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
     guard(|| unsafe { with_config(config, |config, _| config.chip_platform().probe()) })
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn dist_platform_probe(config: *const DistWorkerConfig) ->
 ///
 /// Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` for a damaged callable or tensor, or
 /// a `block_dim` that the platform cannot run.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_submit_payloads(
     worker: *mut Worker,
     task: *const DistTask,
@@ -92,7 +92,7 @@ pub unsafe extern "C" fn dist_worker_submit_payloads(
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`, or if the worker has workers of its own
 /// of that type.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_add_executor(
     worker: *mut Worker,
     worker_type: i32,
@@ -116,7 +116,7 @@ pub unsafe extern "C" fn dist_worker_add_executor(
 /// task ends without them, and each gets its next payload once it has answered.
 ///
 /// Errors: as for `dist_worker_add_executor`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_add_mailbox(
     worker: *mut Worker,
     mailbox: *const DistMailbox,
@@ -131,7 +131,7 @@ pub unsafe extern "C" fn dist_worker_add_mailbox(
 /// fails. Why a task failed goes to the log.
 ///
 /// Errors: those of `dist_worker_init`; `DIST_WORKER_DIED` if `peer_pid` ends.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_serve_mailbox(
     worker: *mut Worker,
     mailbox: *const DistMailbox,
@@ -143,7 +143,7 @@ pub unsafe extern "C" fn dist_worker_serve_mailbox(
 /// As the parent, tells the child of `mailbox` to leave. It does not wait.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_mailbox_shutdown(mailbox: *const DistMailbox) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
     guard(|| unsafe { convert_mailbox(mailbox) }.map(|mailbox| mailbox.shut_down()))
@@ -154,7 +154,7 @@ pub unsafe extern "C" fn dist_mailbox_shutdown(mailbox: *const DistMailbox) -> D
 /// caller owns `*out`, which is NULL after a failure, and ends it with `dist_chip_process_destroy`.
 ///
 /// Errors: those of `dist_worker_create` and `dist_worker_init`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_chip_process_create(
     config: *const DistWorkerConfig,
     out: *mut *mut ChipProcess,
@@ -172,7 +172,7 @@ pub unsafe extern "C" fn dist_chip_process_create(
 /// `mailbox`. What `dist_worker_add_mailbox` says of addresses and the shutdown holds here too.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_chip_process_attach(
     mailbox: *const DistMailbox,
     out: *mut *mut ChipProcess,
@@ -185,7 +185,7 @@ pub unsafe extern "C" fn dist_chip_process_attach(
 ///
 /// Errors: `DIST_TASK_FAILED`; `DIST_WORKER_DIED`, with the kernel that crashed if that is known;
 /// those of `dist_worker_submit_payloads`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_chip_process_run(
     chip: *mut ChipProcess,
     payload: *const Payload,
@@ -196,7 +196,7 @@ pub unsafe extern "C" fn dist_chip_process_run(
 
 /// Releases the device and ends the chip's process. No other call on it may run beside this one.
 /// NULL is ignored.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_chip_process_destroy(chip: *mut ChipProcess) {
     // SAFETY: the caller passes null or a live chip, which it gives up.
     unsafe { destroy(chip) }

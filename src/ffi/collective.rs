@@ -54,7 +54,7 @@ unsafe fn with_limits<T>(wait: &DistCommWait, body: impl FnOnce(WaitLimits<'_>) 
 /// until the task's function returns. An ordinary task gets one with a single rank.
 ///
 /// Errors: `DIST_UNSUPPORTED` in an executor; `DIST_OUT_OF_MEMORY`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_call_comm(call: *const Call, out: *mut *mut Comm) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
     guard(|| unsafe {
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn dist_call_comm(call: *const Call, out: *mut *mut Comm) 
 /// Errors: `DIST_TIMEOUT`, naming the missing ranks; `DIST_INVALID_ARGUMENT`, also if a rank comes
 /// twice or the ranks disagree on their number; `DIST_SYSTEM_ERROR`; `DIST_UNSUPPORTED`, with what
 /// to install, if MPI is asked for and there is none.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_comm_join(
     config: *const DistCommConfig,
     out: *mut *mut Comm,
@@ -117,7 +117,7 @@ pub unsafe extern "C" fn dist_comm_join(
 
 /// Ends a communicator that was joined, on which no call may be running. It does not wait; ranks
 /// that wait for this one get an error. NULL, and a task's communicator, are left alone.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_comm_destroy(comm: *mut Comm) {
     // SAFETY: the caller passes null or a live communicator, and gives up one that it owns.
     unsafe {
@@ -133,7 +133,7 @@ pub unsafe extern "C" fn dist_comm_destroy(comm: *mut Comm) {
 /// there are several hosts. The communicator stays usable after these. It does not after
 /// `DIST_TIMEOUT`, which names the missing ranks, `DIST_WORKER_DIED`, for a rank that has died or
 /// left, or `DIST_CANCELLED`; `recv` is then undefined.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_comm_run(
     comm: *mut Comm,
     collective: *const DistCollective,
@@ -172,7 +172,7 @@ pub unsafe extern "C" fn dist_comm_run(
 /// Errors: as for `dist_comm_run`. A disagreement is told to the two ranks that have it. After a bad
 /// call the order of this rank's messages is lost, so every message to or from it fails from then on,
 /// with `DIST_INVALID_ARGUMENT` and the cause. Collectives go on.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_comm_exchange(
     comm: *mut Comm,
     transfers: *const DistTransfer,
@@ -206,7 +206,7 @@ pub unsafe extern "C" fn dist_comm_exchange(
 /// a bad call of `dist_comm_run` would wait.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_comm_fail(
     comm: *mut Comm,
     what: i32,
@@ -243,7 +243,7 @@ pub unsafe extern "C" fn dist_comm_fail(
 /// option is refused.
 ///
 /// Errors: as for `dist_worker_submit`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_submit_collective(
     worker: *mut Worker,
     collective: *const DistCollective,

@@ -21,7 +21,7 @@ use crate::{Call, TaskFn};
 /// there until a task on the host needs them, or a wait, a poll, a drain or a completion brings them
 /// home as their residence says. If a chip dies with the only copy of some bytes, a task that reads
 /// them and the next wait of their writer's thread or job give `DIST_WORKER_DIED`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_set_device_memory(
     worker: *mut Worker,
     memory: *const DistDeviceMemory,
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn dist_worker_set_device_memory(
 /// A thread task's token is polled by a thread of the library, and a child's by the thread that runs
 /// its tasks, oldest first. A cancel or a timeout calls `stop`. A child whose token has not completed
 /// `grace_ms` after that is killed.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_call_finish_later(
     call: *const Call,
     token: *const DistToken,

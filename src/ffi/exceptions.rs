@@ -40,7 +40,7 @@ pub(super) fn with_exception_of(failure: Option<&Error>, callback: impl FnOnce()
 /// function, or else by `dist_worker_destroy`. It is called at once in a child, on another thread than
 /// the task's, and for a NULL `call`. With a NULL `release` this is `dist_call_fail`. Failures that
 /// come from hosts have no exception.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_call_fail_with(
     call: *const Call,
     message: *const c_char,
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn dist_call_fail_with(
 /// Calls `take(user, exception)` if the failure in `dist_last_error` has an exception of this `kind`.
 /// In a `DistCompletionFn` that is told of a failure, it is about that failure. `take` only borrows the
 /// exception, and must not call this library. NULL is ignored.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_last_exception(
     kind: u64,
     take: Option<unsafe extern "C" fn(user: *mut c_void, exception: *mut c_void)>,

@@ -19,7 +19,7 @@ use crate::{Graph, TaskId};
 /// turn. Events, callbacks, `job` and `DIST_TASK_NOTIFY` cannot be captured.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` inside a task or another capture.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_capture_begin(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.submitter.captures.begin())
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn dist_worker_capture_begin(worker: *mut Worker) -> DistS
 /// `DIST_IN`. Addresses in a task's parameters are not replaced. The graph does not keep `args`.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` for such `args`, or inside a callback or another capture.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_capture_begin_with(
     worker: *mut Worker,
     args: *const Arg,
@@ -57,7 +57,7 @@ pub unsafe extern "C" fn dist_worker_capture_begin_with(
 /// ends, and are never touched.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if this thread is not capturing, or past `DIST_MAX_GRAPH_BYTES`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_capture_temporary(
     worker: *mut Worker,
     buffer: *mut Arg,
@@ -76,7 +76,7 @@ pub unsafe extern "C" fn dist_worker_capture_temporary(
 /// an argument or a temporary of the graph.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if this thread is not capturing, or past `DIST_MAX_SUBGRAPH_DEPTH`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_conditional_begin(
     worker: *mut Worker,
     kind: u32,
@@ -95,7 +95,7 @@ pub unsafe extern "C" fn dist_worker_conditional_begin(
 /// Ends a body of the innermost branch, and begins its next: the `else`, or the next case.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if there is no branch, or it can have no more bodies.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_conditional_next(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.submitter.captures.conditional_next())
@@ -105,7 +105,7 @@ pub unsafe extern "C" fn dist_worker_conditional_next(worker: *mut Worker) -> Di
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if there is none; or if a body reads an unwritten temporary, or no
 /// task of a loop writes its condition, after which `dist_worker_capture_end` fails too.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_conditional_end(
     worker: *mut Worker,
     out: *mut DistTaskId,
@@ -123,7 +123,7 @@ pub unsafe extern "C" fn dist_worker_conditional_end(
 /// Errors: `DIST_INVALID_ARGUMENT` if this thread is not capturing, if a branch or a loop is open, or
 /// if a task may read an unwritten temporary; `DIST_OUT_OF_MEMORY` if the temporaries of one launch
 /// do not fit. The capture ends all the same.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_capture_end(
     worker: *mut Worker,
     out: *mut *mut Graph,
@@ -151,7 +151,7 @@ pub unsafe extern "C" fn dist_worker_capture_end(
 ///
 /// Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` for an argument or an update that
 /// does not fit, or after `dist_worker_destroy`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_graph_launch(
     graph: *mut Graph,
     options: *const DistTask,
@@ -179,7 +179,7 @@ pub unsafe extern "C" fn dist_graph_launch(
 /// Frees a graph and the buffers that belong to it, once its launches have ended. It does not wait,
 /// and may come after `dist_worker_destroy`. No other call on the graph may run beside it. NULL is
 /// ignored.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_graph_destroy(graph: *mut Graph) {
     // SAFETY: the caller passes null or a live graph, which it gives up.
     unsafe { destroy(graph) }

@@ -14,7 +14,7 @@ use crate::{CallableId, Residence};
 /// Gives the number of hosts of a started worker: 1 below level 4. `*count` is 0 after a failure.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`; `DIST_WORKER_DIED` if a rank has been lost.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_num_hosts(worker: *mut Worker, count: *mut u32) -> DistStatus {
     // SAFETY: the caller passes null or live pointers.
     unsafe { guard_out(count, "count", 0, || borrow(worker, "worker")?.inspector.num_hosts()) }
@@ -23,7 +23,7 @@ pub unsafe extern "C" fn dist_worker_num_hosts(worker: *mut Worker, count: *mut 
 /// Fills `info`, whose `size` the caller has set, with what host `host` has done. It asks the hosts.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, also in a callback; `DIST_WORKER_DIED` if a rank has been lost.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_host_info(
     worker: *mut Worker,
     host: u32,
@@ -55,7 +55,7 @@ pub unsafe extern "C" fn dist_worker_host_info(
 /// memory has to be set to `DIST_RESIDENCE_HOME` before it is freed.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, also in a callback; `DIST_WORKER_DIED` if a rank has been lost.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_set_residence(
     worker: *mut Worker,
     ptr: *const c_void,
@@ -73,7 +73,7 @@ pub unsafe extern "C" fn dist_worker_set_residence(
 /// `dist_worker_init`. `*has_ranks` is false after a failure.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_has_ranks(
     worker: *mut Worker,
     has_ranks: *mut bool,
@@ -128,7 +128,7 @@ impl Courier for Hooks {
 /// the rank's messages, may run on several threads at once, and must not call this library.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, also after `dist_worker_init` or if the worker has a courier.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_set_courier(
     worker: *mut Worker,
     courier: *const DistCourier,

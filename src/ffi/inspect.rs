@@ -15,7 +15,7 @@ use crate::engine::Worker;
 /// become zero.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_counters(
     worker: *mut Worker,
     counters: *mut DistCounters,
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn dist_worker_counters(
 /// Gives the process id of a chip or a sub worker. `*pid` is 0 after a failure.
 ///
 /// Errors: `DIST_NOT_READY` while it has no process; `DIST_INVALID_ARGUMENT` for no such child.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_child_pid(
     worker: *mut Worker,
     worker_type: i32,
@@ -73,7 +73,7 @@ pub unsafe extern "C" fn dist_worker_child_pid(
 /// signal handler. The wording may change.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_dump(
     worker: *mut Worker,
     sink: DistTextFn,
@@ -94,7 +94,7 @@ pub unsafe extern "C" fn dist_worker_dump(
 /// `PREFIX.json`, `PREFIX.dot` and `PREFIX.txt` when it is destroyed.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_TRACE_EVENTS`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_trace_start(
     worker: *mut Worker,
     max_events: usize,
@@ -107,7 +107,7 @@ pub unsafe extern "C" fn dist_worker_trace_start(
 /// Traces no further tasks. What was recorded is kept.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_trace_stop(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.inspector.trace_stop())
@@ -118,7 +118,7 @@ pub unsafe extern "C" fn dist_worker_trace_stop(worker: *mut Worker) -> DistStat
 ///
 /// Errors: `DIST_SYSTEM_ERROR` if the file cannot be written; `DIST_INVALID_ARGUMENT` if no trace
 /// was started.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_trace_write(
     worker: *mut Worker,
     format: i32,

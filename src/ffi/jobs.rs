@@ -12,7 +12,7 @@ use crate::engine::{Job, Worker};
 /// usual. `config` may be NULL. The caller owns `*out`, which is NULL after a failure.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_job_create(
     worker: *mut Worker,
     config: *const DistJobConfig,
@@ -35,7 +35,7 @@ pub unsafe extern "C" fn dist_job_create(
 /// Errors: the first failed task's; `DIST_CANCELLED` after `dist_job_cancel`; `DIST_NOT_READY`,
 /// which changes nothing, when the time has run out; `DIST_INVALID_ARGUMENT` if the job cannot end
 /// before the calling task does, or after `dist_worker_destroy`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_job_wait(job: *mut Job, timeout_ms: u64) -> DistStatus {
     // SAFETY: the caller passes null or a live job.
     guard(|| unsafe { borrow(job, "job") }?.wait(millis(timeout_ms)))
@@ -45,7 +45,7 @@ pub unsafe extern "C" fn dist_job_wait(job: *mut Job, timeout_ms: u64) -> DistSt
 /// are. It suits a destructor, which has nobody to tell.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, as there.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_job_finish(job: *mut Job) -> DistStatus {
     // SAFETY: the caller passes null or a live job.
     guard(|| unsafe { borrow(job, "job") }?.finish())
@@ -55,7 +55,7 @@ pub unsafe extern "C" fn dist_job_finish(job: *mut Job) -> DistStatus {
 /// its next wait has returned. That wait gives `DIST_CANCELLED`. This call does not wait.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_destroy`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_job_cancel(job: *mut Job) -> DistStatus {
     // SAFETY: the caller passes null or a live job.
     guard(|| unsafe { borrow(job, "job") }?.cancel())
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn dist_job_cancel(job: *mut Job) -> DistStatus {
 /// Frees a job, and ends its failures and their poison. It neither waits nor cancels: unfinished
 /// tasks go on, and only a wait for one of them reports its failure. It may come after
 /// `dist_worker_destroy`. No other call on the job may run beside it. NULL is ignored.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_job_destroy(job: *mut Job) {
     // SAFETY: the caller passes null or a live job, which it gives up.
     unsafe { destroy(job) }

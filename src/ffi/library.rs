@@ -10,7 +10,7 @@ use super::boundary::{c_string, guard, last_error};
 use crate::error::ensure;
 
 /// The version of the loaded library, in the form of `DIST_VERSION`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub extern "C" fn dist_version() -> u32 {
     let parts = env!("CARGO_PKG_VERSION").split('.').take(3);
     parts.fold(0, |version, part| version * 1000 + part.parse().unwrap_or(0))
@@ -18,13 +18,13 @@ pub extern "C" fn dist_version() -> u32 {
 
 /// This thread's last failure, in words; empty if it has had none. Never NULL. The library owns the
 /// text, which stays as it is until another call fails on this thread.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub extern "C" fn dist_last_error() -> *const c_char {
     last_error()
 }
 
 /// The name of a `DistStatus`, such as `"DIST_TIMEOUT"`. Never NULL, and never to be freed.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub extern "C" fn dist_status_name(status: i32) -> *const c_char {
     let names = [
         c"DIST_OK",
@@ -50,7 +50,7 @@ pub extern "C" fn dist_status_name(status: i32) -> *const c_char {
 /// has as its `child_program`. `argv` is a name for the program, the arguments that followed
 /// `child_arguments`, and NULL. The process, which must have no other thread that holds a lock,
 /// becomes the one that the children are forked from. It never returns.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_child_main(argv: *const *const c_char) {
     log_panics();
     // SAFETY: the caller passes null or such a list.
@@ -97,7 +97,7 @@ pub(super) fn log_panics() {
 /// this returns, the former sink is neither running nor called again.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` for an unknown level.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_set_log_sink(
     sink: DistLogFn,
     user: *mut c_void,

@@ -20,7 +20,7 @@ use crate::limits::MAX_ARGS;
 /// and a group are refused.
 ///
 /// Errors: as for `dist_worker_submit`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_submit_loop(
     worker: *mut Worker,
     task: *const DistTask,
@@ -48,7 +48,7 @@ pub unsafe extern "C" fn dist_worker_submit_loop(
 /// fails, so do the tasks whose parts it was given. `*access` is 0 after a failure.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, also past `DIST_MAX_REDUCTIONS`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_reduction_register(
     reduction: *const DistReduction,
     access: *mut u32,

@@ -14,7 +14,7 @@ use crate::engine::Worker;
 /// release the room, it waits for them.
 ///
 /// Errors: `DIST_OUT_OF_MEMORY`, at once, if it can never fit; `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_alloc(
     worker: *mut Worker,
     bytes: usize,
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn dist_worker_alloc(
 /// their parent to free, unless they have ended.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if `ptr` is not the start of a live buffer, or a graph uses it.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_free(worker: *mut Worker, ptr: *mut c_void) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.buffers.free(ptr.cast()))
@@ -44,7 +44,7 @@ pub unsafe extern "C" fn dist_worker_free(worker: *mut Worker, ptr: *mut c_void)
 /// So a graph and its buffers can be given up in either order.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if `ptr` is not the start of a buffer that the caller still owns.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_release(worker: *mut Worker, ptr: *mut c_void) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.buffers.release(ptr.cast()))
@@ -54,7 +54,7 @@ pub unsafe extern "C" fn dist_worker_release(worker: *mut Worker, ptr: *mut c_vo
 /// innermost open scope. A scope that a task opens ends with the task at the latest.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` past `DIST_MAX_SCOPE_DEPTH`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_scope_begin(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.buffers.scope_begin())
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn dist_worker_scope_begin(worker: *mut Worker) -> DistSta
 /// not wait.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if this thread has no open scope.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_scope_end(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.buffers.scope_end())

@@ -72,7 +72,7 @@ unsafe fn ready(result: *const DistResult) -> Result<ManuallyDrop<TaskResult>> {
 /// Errors: `DIST_OUT_OF_MEMORY`, at once, if `result_bytes` has no room, and the task then has no
 /// result; `DIST_INVALID_ARGUMENT` if it was submitted without `results`, or another task has
 /// given their launch its result.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_call_result_alloc(
     call: *const Call,
     bytes: usize,
@@ -88,7 +88,7 @@ pub unsafe extern "C" fn dist_call_result_alloc(
 
 /// Like `dist_call_result_alloc`, and copies `bytes` from `data` there. `data` must not lie in the
 /// result that is being replaced.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_call_result_set(
     call: *const Call,
     data: *const c_void,
@@ -102,7 +102,7 @@ pub unsafe extern "C" fn dist_call_result_set(
 
 /// Whether the task has ended. It has by the time that its `on_complete` runs or a wait for it
 /// returns. False for NULL.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_result_is_ready(result: *const DistResult) -> bool {
     // SAFETY: the caller passes null or a live handle.
     !result.is_null() && unsafe { TaskResult::borrow_raw(result.cast()) }.is_ready()
@@ -110,7 +110,7 @@ pub unsafe extern "C" fn dist_result_is_ready(result: *const DistResult) -> bool
 
 /// Whether the task, or the group that this is the first result of, has started, or has been sent
 /// to another MPI rank. False for NULL.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_result_has_started(result: *const DistResult) -> bool {
     // SAFETY: the caller passes null or a live handle.
     !result.is_null()
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn dist_result_has_started(result: *const DistResult) -> b
 /// long as it lives, whatever a drain forgets, and reading them counts as no report. It does not wait.
 ///
 /// Errors: the task's own; `DIST_NOT_READY` if it has not ended; `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_result_status(result: *const DistResult) -> DistStatus {
     // SAFETY: the caller passes null or a live handle.
     guard(|| unsafe { ready(result) }?.failure().map_or(Ok(()), |it| Err(it.error.clone())))
@@ -133,7 +133,7 @@ pub unsafe extern "C" fn dist_result_status(result: *const DistResult) -> DistSt
 /// without a copy, as those of the arena do.
 ///
 /// Errors: `DIST_NOT_READY` if the task has not ended; `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_result_data(
     result: *const DistResult,
     data: *mut *mut c_void,
@@ -150,7 +150,7 @@ pub unsafe extern "C" fn dist_result_data(
 }
 
 /// Adds a reference, which needs a `dist_result_release` of its own. NULL is ignored.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_result_retain(result: *mut DistResult) {
     if !result.is_null() {
         // SAFETY: the caller passes a live handle.
@@ -162,7 +162,7 @@ pub unsafe extern "C" fn dist_result_retain(result: *mut DistResult) {
 /// the task and all that take its result have ended. It may come after `dist_worker_destroy`, though
 /// the worker's arena then stays mapped until it does. In a forked copy of the process it frees no
 /// shared memory. NULL is ignored.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_result_release(result: *mut DistResult) {
     if !result.is_null() {
         // SAFETY: the caller passes a live handle, and gives up its reference.
@@ -175,7 +175,7 @@ pub unsafe extern "C" fn dist_result_release(result: *mut DistResult) {
 /// does not wait.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, also for a result of another worker.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_try_cancel(
     worker: *mut Worker,
     result: *const DistResult,

@@ -136,7 +136,7 @@ fn callback(task: &DistTask) -> Option<OnComplete> {
 /// Errors: `DIST_INVALID_ARGUMENT`, also for a task that no worker could ever run;
 /// `DIST_OUT_OF_MEMORY` if a new buffer or a staged copy can never fit; `DIST_TASK_FAILED` past
 /// `DIST_MAX_UNREPORTED_FAILURES`. The task's own failure comes from a wait or a drain.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_submit(
     worker: *mut Worker,
     task: *const DistTask,
@@ -220,7 +220,7 @@ unsafe fn submit_any(worker: *mut Worker, task: *const DistTask) -> Result<u64> 
 ///
 /// Errors: as for `dist_worker_submit`; `DIST_INVALID_ARGUMENT` if `out` is NULL, since the event
 /// could not be completed.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_submit_event(
     worker: *mut Worker,
     event: *const DistTask,
@@ -240,7 +240,7 @@ pub unsafe extern "C" fn dist_worker_submit_event(
 /// that text, which is copied. It does not wait.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if `event` is no event, or is no longer open.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_complete_event(
     worker: *mut Worker,
     event: DistTaskId,
@@ -260,7 +260,7 @@ pub unsafe extern "C" fn dist_worker_complete_event(
 /// the event's `on_complete`, which may therefore free `user`.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if `event` is no open event, or has such a callback already.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_on_stop(
     worker: *mut Worker,
     event: DistTaskId,
@@ -279,7 +279,7 @@ pub unsafe extern "C" fn dist_worker_on_stop(
 
 /// Whether the holder of `event` should stop its work and complete it: the event has been cancelled
 /// or has timed out. It is also true for an event that has ended, and for a bad worker or id.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_should_stop(worker: *mut Worker, event: DistTaskId) -> bool {
     let mut should_stop = true;
     guard(|| {
@@ -301,7 +301,7 @@ pub unsafe extern "C" fn dist_worker_should_stop(worker: *mut Worker, event: Dis
 /// Errors: the task's own; `DIST_NOT_READY` when the time has run out; `DIST_EXPIRED`;
 /// `DIST_INVALID_ARGUMENT` for an id never issued, or, with the cycle, for a task that cannot end
 /// before the calling task does.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_wait(
     worker: *mut Worker,
     task: DistTaskId,
@@ -316,7 +316,7 @@ pub unsafe extern "C" fn dist_worker_wait(
 
 /// Like `dist_worker_wait`, but returns `DIST_NOT_READY` at once if the task has not ended. It
 /// never runs a task. A callback may also get that for another task, whose data is on other ranks.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_poll(worker: *mut Worker, task: DistTaskId) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.waits.poll(TaskId(task)))
@@ -326,7 +326,7 @@ pub unsafe extern "C" fn dist_worker_poll(worker: *mut Worker, task: DistTaskId)
 /// 0 not at all. Unlike a wait or a poll, it reports no failure, so it suits a thread that only watches.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, as for `dist_worker_wait`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_has_ended(
     worker: *mut Worker,
     task: DistTaskId,
@@ -348,7 +348,7 @@ pub unsafe extern "C" fn dist_worker_has_ended(
 /// Their poison ends as "Failures" above says, and what they would have written is unspecified.
 ///
 /// Errors: the first failed task's; `DIST_INVALID_ARGUMENT` inside a task or a callback.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_drain(worker: *mut Worker) -> DistStatus {
     // SAFETY: the same contract.
     unsafe { dist_worker_drain_for(worker, 0) }
@@ -356,7 +356,7 @@ pub unsafe extern "C" fn dist_worker_drain(worker: *mut Worker) -> DistStatus {
 
 /// Like `dist_worker_drain`, but unless `timeout_ms` is 0 it runs no task, and after that long it
 /// returns `DIST_NOT_READY` and reports nothing.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_drain_for(worker: *mut Worker, timeout_ms: u64) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.share().waits.drain(millis(timeout_ms)))
@@ -365,7 +365,7 @@ pub unsafe extern "C" fn dist_worker_drain_for(worker: *mut Worker, timeout_ms: 
 /// Like `dist_worker_drain_for`, for a loop of short waits while other threads go on submitting.
 /// If `*mark` is 0, it covers all that has been submitted, and sets `*mark`. Called again with that
 /// value, it covers the same tasks and no later one.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_drain_until(
     worker: *mut Worker,
     mark: *mut u64,
@@ -387,7 +387,7 @@ pub unsafe extern "C" fn dist_worker_drain_until(
 /// Errors: `DIST_NOT_READY` when the time has run out; `DIST_CANCELLED`, with nothing changed, if
 /// for `grace_ms` all that is left has waited for events, none of which is nested or has a timeout or
 /// a stop callback; `DIST_INVALID_ARGUMENT` inside a task or a callback.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_finish(worker: *mut Worker, timeout_ms: u64) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.share().finish(millis(timeout_ms)))
@@ -399,7 +399,7 @@ pub unsafe extern "C" fn dist_worker_finish(worker: *mut Worker, timeout_ms: u64
 /// no task. `user` must stay valid until the worker is destroyed.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if the worker has a hook already.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_set_interrupt_hook(
     worker: *mut Worker,
     hook: DistInterruptFn,
@@ -421,7 +421,7 @@ pub unsafe extern "C" fn dist_worker_set_interrupt_hook(
 /// task was cancelled or had already ended.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` for an id never issued.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_cancel(worker: *mut Worker, task: DistTaskId) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.completion.cancel(TaskId(task)))
@@ -430,7 +430,7 @@ pub unsafe extern "C" fn dist_worker_cancel(worker: *mut Worker, task: DistTaskI
 /// Cancels all that has been submitted and has not ended. It does not wait.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_cancel_all(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.completion.cancel_all())
@@ -440,7 +440,7 @@ pub unsafe extern "C" fn dist_worker_cancel_all(worker: *mut Worker) -> DistStat
 /// something to report. The worker owns it: do not read or close it. `*fd` is -1 after a failure.
 ///
 /// Errors: `DIST_SYSTEM_ERROR`; `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_completion_fd(
     worker: *mut Worker,
     fd: *mut c_int,
@@ -453,7 +453,7 @@ pub unsafe extern "C" fn dist_worker_completion_fd(
 /// first, and sets `*count`. Each is reported once. It does not wait.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_completions(
     worker: *mut Worker,
     out: *mut DistCompletion,

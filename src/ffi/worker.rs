@@ -118,7 +118,7 @@ pub(super) unsafe fn make_worker(config: Config, hooks: ForkHooks) -> Result<Wor
 /// Errors: `DIST_INVALID_ARGUMENT`; `DIST_UNSUPPORTED` for a `runtime` that platform `cpu` lacks,
 /// and for `DIST_CONFIG_SPAWN` with several hosts on this machine; `DIST_OUT_OF_MEMORY` or
 /// `DIST_SYSTEM_ERROR` if the arena cannot be reserved.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_create(
     config: *const DistWorkerConfig,
     out: *mut *mut Worker,
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn dist_worker_create(
 /// that they have. Spawned children can run it if a shared library exports it.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`; `DIST_OUT_OF_MEMORY`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_register(
     worker: *mut Worker,
     name: *const c_char,
@@ -164,7 +164,7 @@ pub unsafe extern "C" fn dist_worker_register(
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, with the loader's words if either is not found, or past
 /// `DIST_MAX_PLUGIN_BYTES`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_register_symbol(
     worker: *mut Worker,
     library: *const c_char,
@@ -186,7 +186,7 @@ pub unsafe extern "C" fn dist_worker_register_symbol(
 /// constant such as `__FILE__`, which is recognised by its address. Its directories are left out.
 ///
 /// Errors: as for `dist_worker_register`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_callable_at(
     worker: *mut Worker,
     callable_id: i32,
@@ -211,7 +211,7 @@ pub unsafe extern "C" fn dist_worker_callable_at(
 /// parameters. It takes the loader's lock.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if they do not.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_check_code(
     worker: *mut Worker,
     function: *const c_void,
@@ -226,7 +226,7 @@ pub unsafe extern "C" fn dist_worker_check_code(
 /// runs no stop hook. At level 2 they run on the thread that runs the chip tasks.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` for an unknown id, or after `dist_worker_init`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_set_child_hooks(
     worker: *mut Worker,
     start_id: i32,
@@ -242,7 +242,7 @@ pub unsafe extern "C" fn dist_worker_set_child_hooks(
 /// costs a task that succeeds nothing.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` after `dist_worker_init`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_set_failure_hook(
     worker: *mut Worker,
     hook: DistFailureFn,
@@ -264,7 +264,7 @@ pub unsafe extern "C" fn dist_worker_set_failure_hook(
 /// which are copied. If the system refuses them, `dist_worker_init` fails.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` for no such worker, or after `dist_worker_init`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_set_affinity(
     worker: *mut Worker,
     worker_type: i32,
@@ -290,7 +290,7 @@ pub unsafe extern "C" fn dist_worker_set_affinity(
 /// `DIST_UNSUPPORTED` if the platform has no PTO install, saying where it was looked for;
 /// `DIST_INVALID_ARGUMENT` if the worker has been started, or the ranks differ; `DIST_UNSUPPORTED`
 /// if they need MPI and its plug-in is missing.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_init(worker: *mut Worker) -> DistStatus {
     // SAFETY: the caller passes null or a live worker.
     guard(|| unsafe { borrow(worker, "worker") }?.init())
@@ -302,7 +302,7 @@ pub unsafe extern "C" fn dist_worker_init(worker: *mut Worker) -> DistStatus {
 /// `DIST_CANCELLED`. A second close does nothing.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` inside one of the worker's own tasks or callbacks.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_close(worker: *mut Worker) -> DistStatus {
     guard(|| {
         // SAFETY: the caller passes null or a live worker.
@@ -321,7 +321,7 @@ pub unsafe extern "C" fn dist_worker_close(worker: *mut Worker) -> DistStatus {
 /// Other threads may be blocked in a wait or a drain, which then returns; they must make no other
 /// call. It does nothing for NULL or in a forked copy of the process, and is logged and ignored
 /// inside one of the worker's own tasks or callbacks.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_worker_destroy(worker: *mut Worker) {
     // SAFETY: the caller passes null or a live worker, which it gives up.
     guard(|| unsafe {

@@ -158,13 +158,7 @@ impl Submitter {
 }
 
 /// The two parts of the parameters with which a kernel task's function opens its device's memory.
-#[cfg(feature = "capi")]
 fn memory_params(params: &[u8]) -> Option<(&[u8], &[u8])> {
     use crate::device::{hooks::OPEN, task::KernelParams};
     Some((OPEN, KernelParams::unpack(params)?.runtime_key))
-}
-
-#[cfg(not(feature = "capi"))]
-fn memory_params(_: &[u8]) -> Option<(&[u8], &[u8])> {
-    None
 }

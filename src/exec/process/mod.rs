@@ -45,7 +45,6 @@ pub(crate) use control::{ControlRegion, MailboxRef};
 pub use plan::ForkHooks;
 pub(crate) use plan::{CallableEntry, ChildSpec, Plan, Start};
 pub(crate) use spawn::child_main;
-#[cfg(feature = "capi")]
 pub(crate) use spawn::embedded_main;
 pub(crate) use symbol::Symbol;
 pub(crate) use tree::ProcessTree;

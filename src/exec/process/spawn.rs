@@ -103,7 +103,6 @@ pub(crate) fn child_main(start_engine: StartEngine) -> ! {
 }
 
 /// The same inside another program, which may have descriptors of its own.
-#[cfg(feature = "capi")]
 pub(crate) fn embedded_main(words: Vec<OsString>, start_engine: StartEngine) -> ! {
     run(words, false, start_engine)
 }

@@ -18,7 +18,7 @@ pub struct DistHcclTask(HcclTask<'static>);
 /// resets `device`, which is usually attached.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`; `DIST_DEVICE_ERROR`; `DIST_TASK_FAILED` if `load` fails.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_hccl_task_distribute(
     device: *mut Device,
     config: *const DistHcclTaskConfig,
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn dist_hccl_task_distribute(
 /// Frees the workspace, and then unbinds and destroys the secondary streams that no other task holds.
 /// The model must still exist, and not be running. Every step is tried, the first failure is given,
 /// and the task is gone either way. NULL does nothing.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_hccl_task_destroy(task: *mut DistHcclTask) -> DistStatus {
     // SAFETY: the caller gives up null or a live task.
     guard_fault(|| if task.is_null() { Ok(()) } else { unsafe { Box::from_raw(task) }.0.release() })

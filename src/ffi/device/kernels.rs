@@ -24,7 +24,7 @@ use crate::{Call, Result};
 ///
 /// Errors: `DIST_SYSTEM_ERROR` if one cannot be read; `DIST_INVALID_ARGUMENT`, with the file and the
 /// key, for a bad description.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_kernel_load(
     device: *mut Device,
     file: *const c_char,
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn dist_device_kernel_load(
 }
 
 /// The same with the contents of the two files, which are copied.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_kernel_register(
     device: *mut Device,
     binary: *const c_void,
@@ -60,7 +60,7 @@ pub unsafe extern "C" fn dist_device_kernel_register(
 }
 
 /// Fills the caller's `*info`, whose `size` must be set.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_kernel_info(
     device: *mut Device,
     kernel: DistKernelId,
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn dist_device_kernel_info(
 }
 
 /// Unloads a kernel: synchronise the streams that run it first.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_kernel_unload(
     device: *mut Device,
     kernel: DistKernelId,
@@ -116,7 +116,7 @@ unsafe fn slots<'a>(args: *const DistLaunchArg, count: usize, name: &str) -> Res
 
 /// Adds a kernel to a stream, by its name or, if it has a `kernelList`, by its tiling key. It does
 /// not wait: the kernel's own failure comes from `dist_device_stream_synchronize`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_launch(
     device: *mut Device,
     launch: *const DistLaunch,
@@ -145,7 +145,7 @@ pub unsafe extern "C" fn dist_device_launch(
 }
 
 /// Runs the kernel `warmup` of `directory` on a stream of its own, and waits for it.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_warm_up(
     device: *mut Device,
     directory: *const c_char,
@@ -158,7 +158,7 @@ pub unsafe extern "C" fn dist_device_warm_up(
 /// power of two up to 32.
 ///
 /// Errors: `DIST_UNSUPPORTED` on a simulator.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_clear_core(
     device: *mut Device,
     directory: *const c_char,
@@ -180,7 +180,7 @@ pub unsafe extern "C" fn dist_device_clear_core(
 /// The same with the kernel `test_clear_ub`, which copies 64 bytes of the unified buffer to `out`.
 ///
 /// Errors: `DIST_UNSUPPORTED` on a simulator.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_peek_ub(
     device: *mut Device,
     directory: *const c_char,
@@ -199,7 +199,7 @@ pub unsafe extern "C" fn dist_device_peek_ub(
 /// size to `*bytes`. `DIST_MAX_PARAMS_BYTES` is always room enough. They hold no pointer.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, also if they do not fit `capacity`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_kernel_task_pack(
     task: *const DistKernelTask,
     params: *mut c_void,
@@ -241,7 +241,7 @@ pub unsafe extern "C" fn dist_kernel_task_pack(
 /// becomes dense, with its last index running fastest. One with `DIST_ARG_NO_COPY` is passed as it is:
 /// a device address or, with 0 bytes, any value. An overrun of an output or a workspace
 /// fails the task, as a fault of the device does.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_kernel_task_run(call: *const Call) -> i32 {
     // SAFETY: the engine passes a live call.
     let Some(call) = (unsafe { call.as_ref() }) else { return 1 };

@@ -32,7 +32,7 @@ unsafe fn with_alloc_options<R>(
 
 /// Allocates device memory, aligned to 512, and fills the padding behind it, which reaches 32 bytes
 /// past the next multiple of 32. `config` may be NULL. `*out` is NULL after a failure.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_alloc(
     device: *mut Device,
     bytes: usize,
@@ -46,7 +46,7 @@ pub unsafe extern "C" fn dist_device_alloc(
 }
 
 /// The same, with a copy of `data`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_upload(
     device: *mut Device,
     data: *const c_void,
@@ -66,7 +66,7 @@ pub unsafe extern "C" fn dist_device_upload(
 /// The same, with the content of a file, whose size goes to `*bytes`.
 ///
 /// Errors: `DIST_SYSTEM_ERROR` if it cannot be read.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_upload_file(
     device: *mut Device,
     file: *const c_char,
@@ -88,7 +88,7 @@ pub unsafe extern "C" fn dist_device_upload_file(
 /// Copies host memory to the device now, without waiting for any stream.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT` if it would run past the end of a buffer of `device`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_write(
     device: *mut Device,
     to: *mut c_void,
@@ -104,7 +104,7 @@ pub unsafe extern "C" fn dist_device_write(
 }
 
 /// The same from the device to the host. A buffer's padding and guard may be read too.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_read(
     device: *mut Device,
     to: *mut c_void,
@@ -120,7 +120,7 @@ pub unsafe extern "C" fn dist_device_read(
 }
 
 /// The same within the device.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_copy(
     device: *mut Device,
     to: *mut c_void,
@@ -134,7 +134,7 @@ pub unsafe extern "C" fn dist_device_copy(
 /// The same from the device to a file, which is replaced.
 ///
 /// Errors: `DIST_SYSTEM_ERROR` if it cannot be written.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_download_file(
     device: *mut Device,
     file: *const c_char,
@@ -148,7 +148,7 @@ pub unsafe extern "C" fn dist_device_download_file(
 }
 
 /// Frees a buffer at once: synchronise the streams that use it first. NULL is ignored.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_free(device: *mut Device, address: *mut c_void) -> DistStatus {
     // SAFETY: the caller passes null or a live device.
     unsafe {
@@ -161,7 +161,7 @@ pub unsafe extern "C" fn dist_device_free(device: *mut Device, address: *mut c_v
 /// block of 32 bytes are not seen, since kernels move whole blocks.
 ///
 /// Errors: `DIST_DEVICE_ERROR`, with the class `DIST_FAULT_OVERRUN`, if there are any.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_check_guards(
     device: *mut Device,
     out: *mut DistOverrun,

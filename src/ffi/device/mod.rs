@@ -73,7 +73,7 @@ fn describe(fault: Option<Fault>) -> DistDeviceFault {
 /// the runtime lacks, and `DIST_INVALID_ARGUMENT` for a stale handle or in a forked process.
 ///
 /// Errors: `DIST_INVALID_ARGUMENT`, with the loader's words, if there is no such runtime.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_create(
     config: *const DistDeviceConfig,
     out: *mut *mut Device,
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn dist_device_create(
 /// Stops the streams, releases all that was made through `device`, and resets the device unless this
 /// process has it open again. `device` stays usable, with a new context. No other call on it may
 /// run beside this one.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_reset(device: *mut Device) -> DistStatus {
     // SAFETY: the caller passes null or a live device.
     unsafe { on(device, Device::reset) }
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn dist_device_reset(device: *mut Device) -> DistStatus {
 
 /// Like `dist_device_reset`, but ends the handle, even if the runtime refuses a step. NULL is ignored.
 /// In a forked process or a failure hook it is refused, and does nothing.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_destroy(device: *mut Device) -> DistStatus {
     if device.is_null() {
         return DistStatus::DIST_OK;
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn dist_device_destroy(device: *mut Device) -> DistStatus 
 }
 
 /// Fills the caller's `*info`, whose `size` must be set.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_info(
     device: *mut Device,
     info: *mut DistDeviceInfo,
@@ -142,14 +142,14 @@ pub unsafe extern "C" fn dist_device_info(
 /// Fills the caller's `*fault`, whose `size` must be set, with what was behind the last failure of a
 /// `dist_device_` call on this thread. Its class is `DIST_FAULT_NONE` unless that gave
 /// `DIST_DEVICE_ERROR`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_last_fault(fault: *mut DistDeviceFault) -> DistStatus {
     // SAFETY: the caller passes null or a live pointer.
     guard(|| unsafe { fill_sized(fault, "fault", |to| *to = describe(LAST_FAULT.get())) })
 }
 
 /// The same for any `code` of the runtime's.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_decode_fault(
     code: u32,
     fault: *mut DistDeviceFault,
@@ -161,7 +161,7 @@ pub unsafe extern "C" fn dist_device_decode_fault(
 
 /// Has `hook` told of each task that fails on the device. After NULL, the former one is neither
 /// running nor called again. It takes the place of any callback set directly with the runtime.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_set_failure_hook(
     device: *mut Device,
     hook: DistDeviceFailureFn,
@@ -180,7 +180,7 @@ pub unsafe extern "C" fn dist_device_set_failure_hook(
 
 /// Makes a further context, with the runtime's `rtCtxMode_t`, and makes it the current one of
 /// `device`, in which new streams and memory are made.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_context_create(
     device: *mut Device,
     mode: u32,
@@ -191,7 +191,7 @@ pub unsafe extern "C" fn dist_device_context_create(
 }
 
 /// Makes `context` the current one of `device`. NULL names its first.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_context_set(
     device: *mut Device,
     context: *mut c_void,
@@ -201,7 +201,7 @@ pub unsafe extern "C" fn dist_device_context_set(
 }
 
 /// Destroys a further context and its streams. If it was the current one, the first is again.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_context_destroy(
     device: *mut Device,
     context: *mut c_void,
@@ -212,7 +212,7 @@ pub unsafe extern "C" fn dist_device_context_destroy(
 
 /// Makes a stream. `*out` is the runtime's own `rtStream_t`. Wherever a stream is taken, NULL names
 /// a default one of the current context.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_stream_create(
     device: *mut Device,
     priority: i32,
@@ -223,7 +223,7 @@ pub unsafe extern "C" fn dist_device_stream_create(
 }
 
 /// Destroys a stream: after its tasks, or with `force` at once.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_stream_destroy(
     device: *mut Device,
     stream: *mut c_void,
@@ -235,7 +235,7 @@ pub unsafe extern "C" fn dist_device_stream_destroy(
 
 /// Waits for a stream's tasks, without limit if `timeout_ms` is 0, and gives the failure of any.
 /// Running out of time is a fault of the class `DIST_FAULT_TIMEOUT`.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_stream_synchronize(
     device: *mut Device,
     stream: *mut c_void,
@@ -246,7 +246,7 @@ pub unsafe extern "C" fn dist_device_stream_synchronize(
 }
 
 /// Gives the device address of the current context's 512 bytes of overflow flags.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_overflow_address(
     device: *mut Device,
     out: *mut *mut c_void,
@@ -256,7 +256,7 @@ pub unsafe extern "C" fn dist_device_overflow_address(
 }
 
 /// Sets the `DistSaturation` of later launches on the default stream, and on streams made later.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_set_saturation(device: *mut Device, mode: u32) -> DistStatus {
     // SAFETY: the caller passes null or a live device.
     unsafe { on(device, |device| device.set_saturation(mode)) }
@@ -265,7 +265,7 @@ pub unsafe extern "C" fn dist_device_set_saturation(device: *mut Device, mode: u
 /// Sets the size of a `DistStack`.
 ///
 /// Errors: `DIST_UNSUPPORTED` on any chip but an Ascend950.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_set_stack_limit(
     device: *mut Device,
     stack: u32,
@@ -276,14 +276,14 @@ pub unsafe extern "C" fn dist_device_set_stack_limit(
 }
 
 /// Starts the runtime's profiler on the device, in the first of three ways that works.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_profiler_start(device: *mut Device) -> DistStatus {
     // SAFETY: the caller passes null or a live device.
     unsafe { on(device, Device::start_profiler) }
 }
 
 /// Stops it, in the same way.
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dist_device_profiler_stop(device: *mut Device) -> DistStatus {
     // SAFETY: the caller passes null or a live device.
     unsafe { on(device, Device::stop_profiler) }
