@@ -75,6 +75,7 @@ impl Registry {
             Some(&named) => named,
             None => self.add_callable(&key.1, original.function, original.symbol.clone(), None)?,
         };
+        self.alias(named, original)?;
         by_name.insert(key, named);
 
         let site = Site { file: file.as_ptr().addr(), line, callable };

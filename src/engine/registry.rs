@@ -168,8 +168,11 @@ impl Registry {
         let symbol = Symbol::absolute(library, name);
         let function = symbol.load()?;
         let has_started = || !self.life.is(Stage::Created);
-        if self.is_topmost && self.executors.hosts.is_some() && has_started() {
-            return self.add_shared_plugin(symbol, Ok(function));
+        if self.executors.hosts.is_some() && has_started() {
+            self.life.check_running()?;
+            if self.is_topmost {
+                return self.add_shared_plugin(symbol, Ok(function));
+            }
         }
         let id = self.add_callable(&symbol.name(), function, Some(symbol.clone()), None)?;
         let callable = self.callable(id)?;
@@ -239,12 +242,18 @@ impl Registry {
     fn alias_if_inherited(&self, id: CallableId) -> Result<()> {
         let new = self.callable(id)?;
         let key = |callable: &Callable| (callable.function.entry as usize, callable.function.user);
-        let mut inherited = self.callables.iter().take(self.inherited.load(Relaxed));
-        let first =
-            inherited.position(|old| key(old) == key(new) && old.is_inherited.load(Relaxed));
-        if let Some(first) = first.filter(|_| self.life.is(Stage::Running)) {
-            self.executors.pools.iter().for_each(|pool| pool.alias(id.0 as u32, first as u32));
-            new.known_as.store(first as u32, Relaxed);
+        let inherited = self.callables.iter().take(self.inherited.load(Relaxed));
+        let mut known = inherited.chain(self.shared_plugins.iter());
+        let first = known.find(|old| key(old) == key(new) && old.is_inherited.load(Relaxed));
+        first.map_or(Ok(()), |first| self.alias(id, first))
+    }
+
+    /// Lets the children and hosts run `id` as `original`, if they have that.
+    pub(super) fn alias(&self, id: CallableId, original: &Callable) -> Result<()> {
+        if self.life.is(Stage::Running) && original.is_inherited.load(Relaxed) {
+            let (new, first) = (self.callable(id)?, original.known_as.load(Relaxed));
+            self.executors.pools.iter().for_each(|pool| pool.alias(id.0 as u32, first));
+            new.known_as.store(first, Relaxed);
             new.is_inherited.store(true, Relaxed);
         }
         Ok(())

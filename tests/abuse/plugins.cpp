@@ -36,6 +36,14 @@ CHILD_CASE(run_in_children_and_in_their_replacements) {
     }
 }
 
+CHILD_CASE(run_under_the_name_of_a_source_line) {
+    Worker w(pool(type, 1));
+    int32_t named = -1;
+    CHECK_OK(dist_worker_callable_at(w, by_symbol(w, "refuse"), "src/server.cpp", 42, &named));
+    CHECK_ERROR(w.run(Task(type, named)), DIST_TASK_FAILED, "the plugin refuses");
+    CHECK_CONTAINS(dist_last_error(), "'server.cpp:42'");
+}
+
 CASE(a_library_that_is_gone_fails_the_task_and_not_the_child) {
     char directory[] = "/tmp/distworker-XXXXXX";
     CHECK(mkdtemp(directory));

@@ -30,6 +30,22 @@ HOSTS_CASE(run_on_every_host_under_one_id) {
     CHECK_CONTAINS(dist_last_error(), "'refuse'");
 }
 
+CASE(run_under_a_second_name) {
+    Worker worker(pod(4, 1, 1, 0, 5));
+    int32_t named = -1;
+    CHECK_OK(dist_worker_callable_at(worker, by_symbol(worker, "add_one"), "server.cpp", 42, &named));
+    int value = 0;
+    for (uint32_t host : {0, 3}) {
+        worker.submit(Task(SUB, named, {inout(&value)}).on(host));
+        worker.submit(Task(DIST, {inout(&value)}, [](Call call) {
+            const Handle below{dist_call_worker(call)};
+            below.submit(Task(SUB, by_symbol(below, "add_one"), {call->args[0]}));
+        }).on(host));
+    }
+    CHECK_OK(worker.drain());
+    CHECK_EQ(value, 4);
+}
+
 CASE(run_on_a_host_that_has_been_replaced) {
     Worker worker(pod(2, 1, 1));
     const int32_t add_one = by_symbol(worker, "add_one");
