@@ -4,6 +4,7 @@
 //! stack.
 
 use std::cell::RefCell;
+use std::mem;
 
 use smallvec::SmallVec;
 
@@ -41,6 +42,8 @@ pub(crate) struct CompletionBatch<'a> {
     pub(super) outgoing: SmallVec<[Hold; COLLECT_BATCH]>,
     /// Whether a task has been pushed to this thread's deque, and no other thread has been told.
     must_notify: bool,
+    /// Whether a call of [`CompletionBatch::in_submit_order`] is in progress.
+    will_reverse: bool,
 }
 
 impl<'a> CompletionBatch<'a> {
@@ -56,6 +59,7 @@ impl<'a> CompletionBatch<'a> {
             ended: SmallVec::new(),
             outgoing: SmallVec::new(),
             must_notify: false,
+            will_reverse: false,
         }
     }
 
@@ -162,10 +166,11 @@ impl<'a> CompletionBatch<'a> {
                 self.in_submit_order(|batch| batch.completion.launches.start(hold, batch))
             }
             Kind::Launch => self.ended.push(hold),
-            _ if options.group_size == 1 && options.pin.is_none() && options.priority == 0 => {
-                self.queue(hold)
+            Kind::Thread | Kind::LocalChip | Kind::Orchestration => {
+                let is_for_any_thread =
+                    options.group_size == 1 && options.pin.is_none() && options.priority == 0;
+                if is_for_any_thread { self.queue(hold) } else { self.send(hold) }
             }
-            _ => self.send(hold),
         }
     }
 
@@ -194,10 +199,14 @@ impl<'a> CompletionBatch<'a> {
     /// `outgoing`, so that the nodes are sent in submit order.
     #[inline]
     pub(crate) fn in_submit_order(&mut self, release: impl FnOnce(&mut Self)) {
-        let before = self.outgoing.len();
+        // A launch among the nodes releases its own tasks. Only the outermost call reverses.
+        let (before, is_nested) = (self.outgoing.len(), mem::replace(&mut self.will_reverse, true));
         release(self);
-        // A callback that ran meanwhile has sent them all.
-        self.outgoing.get_mut(before..).into_iter().for_each(<[_]>::reverse);
+        self.will_reverse = is_nested;
+        if !is_nested {
+            // A callback that ran meanwhile has sent them all.
+            self.outgoing.get_mut(before..).into_iter().for_each(<[_]>::reverse);
+        }
     }
 
     /// Ends a node, or one member of it, that has run or never will.
@@ -351,7 +360,7 @@ impl<'a> CompletionBatch<'a> {
         if !self.outgoing.is_empty() {
             self.send_outgoing_now();
         }
-        if std::mem::take(&mut self.must_notify) {
+        if mem::take(&mut self.must_notify) {
             self.completion.executors.threads.permits.notify();
         }
     }
@@ -381,7 +390,7 @@ impl<'a> CompletionBatch<'a> {
     pub(crate) fn flush(&mut self) {
         if !self.ended.is_empty() || !self.outgoing.is_empty() {
             self.flush_now();
-        } else if std::mem::take(&mut self.must_notify) {
+        } else if mem::take(&mut self.must_notify) {
             self.completion.executors.threads.permits.notify();
         }
     }
