@@ -181,17 +181,14 @@ unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Res
             return None;
         }
         let args = plain_array((*task).args, (*task).num_args)?;
-        if args.iter().any(Arg::asks_for_buffer) {
-            return None;
-        }
-        Some(plain_array(worker, 1)?.first()?.submitter.submit_inline(Task {
+        plain_array(worker, 1)?.first()?.submitter.submit_if_plain(Task {
             worker_type: *WorkerType::ALL.get((*task).worker_type as usize)?,
             callable: CallableId((*task).callable_id),
             args: args.into(),
             params: plain_array((*task).params.cast(), (*task).params_bytes)?,
             job: job.as_ref(),
             ..Task::default()
-        }))
+        })
     }
 }
 

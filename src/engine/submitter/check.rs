@@ -61,11 +61,6 @@ impl Submitter {
             "the task has {params} parameter bytes; the limit is {MAX_PARAMS_BYTES}"
         );
         ensure!(after <= MAX_AFTER, "`after` has {after} ids; the limit is {MAX_AFTER}");
-        ensure!(
-            !task.needs_cells(),
-            "only a task of a registered callable can take a result, and only that or a launch can \
-             have one"
-        );
         let known_flags = Arg::NO_COPY
             | Arg::BOX
             | Arg::DEVICE
@@ -144,6 +139,7 @@ impl Submitter {
             Kind::Launch => task.check_applies_to("a launch", &[]),
             _ => task.check_applies_to("an event", &[("`priority`", task.priority != 0)]),
         }?;
+        check_has_no_results(task)?;
         self.check_sizes(task)?;
         Ok(CheckedTask::new(
             kind,
@@ -158,15 +154,22 @@ impl Submitter {
     }
 
     /// Checks a task, and refuses one that no worker could ever run.
-    #[inline(always)]
     pub(super) fn check_task(&self, callable: &Callable, task: &Task<'_>) -> Result<CheckedTask> {
+        check_has_no_results(task)?;
+        let is_orchestration = task.worker_type == WorkerType::Dist && task.is_relayed;
+        match self.executors.hosts.is_some() && !is_orchestration {
+            true => self.check_hosted(callable, task, self.check_sizes(task)?),
+            false => self.check_local(callable, task),
+        }
+    }
+
+    /// Checks a task that one of this worker's own threads or children is to run.
+    #[inline(always)]
+    pub(super) fn check_local(&self, callable: &Callable, task: &Task<'_>) -> Result<CheckedTask> {
         let is_foreign = self.check_sizes(task)?;
         let (kind, workers) = match task.worker_type {
             WorkerType::Dist if task.is_relayed => {
                 (Kind::Orchestration, self.executors.threads.len())
-            }
-            _ if self.executors.hosts.is_some() => {
-                return self.check_hosted(callable, task, is_foreign);
             }
             WorkerType::Thread => (Kind::Thread, self.executors.threads.len()),
             WorkerType::Sub => (Kind::Sub, self.executors.children[Kind::Sub as usize]),
@@ -193,7 +196,7 @@ impl Submitter {
             kind == Kind::Orchestration || kind == Kind::Thread && !task.inputs.is_empty();
         checked.spec.traits |= if is_unusual { Spec::OPTIONS } else { 0 };
         if checked.spec.has(Spec::OPTIONS) || workers == 0 {
-            check_options(task, &options, workers)?;
+            check_options(task.worker_type, &task.args, options, workers)?;
             if kind == Kind::Thread && options.group_size > 1 && options.pin.is_some() {
                 self.executors.threads.has_pinned_gangs.store(true, Relaxed);
             }
@@ -277,11 +280,14 @@ impl Submitter {
         };
         let kind = task.worker_type as usize;
         match host {
-            Some(host) => {
-                check_options(task, &options, hosts.workers_by_host()[host as usize][kind] as usize)
-                    .map_err(|why| why.within(format_args!("on host {host}")))?
-            }
-            None => check_options(task, &options, workers[kind] as usize)?,
+            Some(host) => check_options(
+                task.worker_type,
+                &task.args,
+                options,
+                hosts.workers_by_host()[host as usize][kind] as usize,
+            )
+            .map_err(|why| why.within(format_args!("on host {host}")))?,
+            None => check_options(task.worker_type, &task.args, options, workers[kind] as usize)?,
         }
         let mut checked = CheckedTask::new(Kind::Hosted, id, options);
         if is_foreign && hosts.staged_at_once() != 0 {
@@ -292,8 +298,18 @@ impl Submitter {
     }
 }
 
-fn check_options(task: &Task<'_>, options: &Options, workers: usize) -> Result<()> {
-    let (kind, size) = (task.worker_type, options.group_size as usize);
+/// Refuses results that [`Submitter::submit`] or a launch has not taken care of.
+pub(super) fn check_has_no_results(task: &Task<'_>) -> Result<()> {
+    ensure!(
+        !task.needs_cells(),
+        "only a task of a registered callable can take a result, and only that or a launch can \
+         have one"
+    );
+    Ok(())
+}
+
+fn check_options(kind: WorkerType, args: &[Arg], options: Options, workers: usize) -> Result<()> {
+    let size = options.group_size as usize;
     let setting = match kind {
         WorkerType::Chip => "num_devices",
         WorkerType::Sub => "num_sub_workers",
@@ -310,12 +326,12 @@ fn check_options(task: &Task<'_>, options: &Options, workers: usize) -> Result<(
         "`worker_index` is {first}, so the task needs {kind} {}, but `{setting}` is {workers}",
         first + size - 1
     );
-    let count = task.args.len();
+    let count = args.len();
     ensure!(
         !options.split_args || count.is_multiple_of(size),
         "{count} arguments cannot be split evenly among a `group_size` of {size}"
     );
     let retries = options.max_retries;
     ensure!(retries <= MAX_RETRIES, "`max_retries` is {retries}; the limit is {MAX_RETRIES}");
-    check_retries(options, &task.args)
+    check_retries(&options, args)
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use super::Submitter;
+use super::check::check_has_no_results;
 use crate::call::Arg;
 use crate::engine::registry::Callable;
 use crate::engine::task::{Args, CheckedTask, Task};
@@ -140,6 +141,7 @@ impl Submitter {
     /// sparse, since the device would need room for its gaps too, and all if they alias in a way
     /// that the flag does not allow.
     fn move_to_device(&self, task: &mut Task<'_>) -> Result<()> {
+        check_has_no_results(task)?;
         self.check_sizes(task)?;
         let Args::Mutable(args) = &mut task.args else { return Ok(()) };
         let is_dense = |tile: Tile| tile.end() - tile.start <= tile.area().saturating_mul(2);

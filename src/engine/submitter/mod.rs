@@ -57,17 +57,6 @@ impl Submitter {
     /// drain has covered it.
     #[inline(never)]
     pub unsafe fn submit(&self, task: Task<'_>) -> Result<TaskId> {
-        // SAFETY: by the contract.
-        unsafe { self.submit_inline(task) }
-    }
-
-    /// [`Submitter::submit`], compiled into a caller that knows the task to have no option. The
-    /// compiler then drops all that deals with options, which is why this path is `inline(always)`.
-    ///
-    /// # Safety
-    /// As there.
-    #[inline(always)]
-    pub(crate) unsafe fn submit_inline(&self, task: Task<'_>) -> Result<TaskId> {
         self.life.check_running()?;
         if !task.has_updates && task.args.iter().any(Arg::is_update) {
             // SAFETY: by the contract.
@@ -82,6 +71,36 @@ impl Submitter {
             return self.submit_to_device(callable, task);
         }
         self.submit_checked(self.check_task(callable, &task)?, task)
+    }
+
+    /// [`Submitter::submit`] for a caller that knows `task` to have no option. `None` if the task needs
+    /// more than [`Submitter::check_local`] and [`Submitter::add_node`]. Those are `inline(always)`, and
+    /// no other call is given the task, so the compiler drops all that deals with options.
+    ///
+    /// # Safety
+    /// As there.
+    #[inline(always)]
+    pub(crate) unsafe fn submit_if_plain(&self, mut task: Task<'_>) -> Option<Result<TaskId>> {
+        let context = self.life.context();
+        let is_special =
+            |arg: &Arg| arg.is_update() || arg.flags & Arg::RESULT != 0 || arg.asks_for_buffer();
+        if task.args.iter().any(is_special)
+            || task.may_need_device()
+            || self.executors.hosts.is_some()
+            || self.captures.is_on(context)
+        {
+            return None;
+        }
+        let callable =
+            self.life.check_running().and_then(|()| self.registry.callable(task.callable));
+        let checked = match callable {
+            Ok(callable) => self.check_local(callable, &task),
+            Err(error) => Err(error),
+        };
+        Some(match checked {
+            Ok(checked) => self.add_node(context, checked, &mut task, None, |_, _| ()),
+            Err(error) => Err(error),
+        })
     }
 
     /// [`Submitter::submit`] for one of the engine's own callables.
@@ -161,7 +180,7 @@ impl Submitter {
     }
 
     /// Refuses a task while too much has piled up that the caller has yet to collect.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_backlogs(&self, task: &Task<'_>) -> Result<()> {
         if self.graph.failures.is_crowded() {
             self.graph.root.lock().domain.trim_failures(&self.graph.failures);
