@@ -20,6 +20,8 @@ use crate::trace::TraceWriter;
 pub(crate) struct Local {
     pub(super) trace_writer: TraceWriter,
     pub(super) ended_range: EndedRange,
+    /// A `Spec::TIMED` task that has just ended here, or 0.
+    pub(super) last_timed: u64,
     #[expect(clippy::vec_box, reason = "they move in and out of task slots")]
     pub(super) domains: Vec<Box<Domain>>,
 }

@@ -39,8 +39,8 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use self::buffers::Buffers;
 pub use self::chip_process::ChipProcess;
-use self::completion::Completion;
 pub(crate) use self::completion::taken_back;
+use self::completion::{Completion, Timers};
 pub use self::config::Config;
 pub(crate) use self::courier::{Courier, Put};
 use self::executors::Executors;
@@ -148,8 +148,8 @@ impl Worker {
             });
             let completion = Arc::new(part!(Completion {
                 uses: life, registry, graph, executors, devices, arena;
-                own: timers, queue, failure_hook, trace_writer, retried, internal_nodes;
-                launches: launches
+                own: queue, failure_hook, trace_writer, retried, internal_nodes;
+                launches: launches, timers: Timers::new(num_threads)
             }));
             let buffers = Arc::new(part!(Buffers {
                 uses: life, completion, arena, results;

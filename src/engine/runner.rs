@@ -19,6 +19,7 @@ use crate::error::error;
 use crate::exception::{Exceptions, Thrown};
 use crate::exec::threads::{Grant, Member};
 use crate::graph::{Fault, Flag, Hold, Kind, Node, Options, Phase, Spec, Start};
+use crate::spin::Spin;
 use crate::sync::Mutex;
 use crate::{Error, ErrorKind, clock, os};
 
@@ -120,6 +121,9 @@ impl Runner {
                 may_stay = !threads.permits.is_wanted();
             }
             threads.park(parker, thread_cx.permit.take());
+            // A group that waits for its other threads is likely to start in a moment.
+            let mut spin = Spin::new(threads.spin_budget);
+            while threads.permits.awaits_gang() && !parker.has_grant() && spin.again() {}
         }
     }
 
@@ -247,8 +251,28 @@ impl Runner {
         }
         self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32);
         drop(permit);
+        if hold.spec().has(Spec::TIMED) {
+            return if self.execute_timed(batch, thread_cx, hold) { serial } else { 0 };
+        }
         self.call_plain(thread_cx, &hold, clock::coarse_ms());
         if batch.end_plain(hold) { serial } else { 0 }
+    }
+
+    /// True if the task has certainly ended.
+    #[inline(never)]
+    fn execute_timed(
+        &self,
+        batch: &mut CompletionBatch<'_>,
+        thread_cx: &ThreadContext,
+        hold: Hold,
+    ) -> bool {
+        let (id, permit) = (hold.id(), thread_cx.permit());
+        self.completion.start_permit_timer(permit.index, permit.local.last_timed, &hold);
+        drop(permit);
+        self.call_plain(thread_cx, &hold, clock::coarse_ms());
+        let has_ended = batch.end_plain(hold);
+        thread_cx.permit().local.last_timed = if has_ended { id } else { 0 };
+        has_ended
     }
 
     /// Calls the function of a thread task that has no option, at the millisecond `now`.

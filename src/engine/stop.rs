@@ -159,8 +159,7 @@ impl Engine {
 
     /// `None` unless an event is open, and no unfinished node can move without one.
     fn stall(&self) -> Option<Stall> {
-        let (mut nodes, mut has_event, mut may_resolve) =
-            (0, false, !self.completion.timers.is_empty());
+        let (mut nodes, mut has_event, mut may_resolve) = (0, false, self.completion.has_timers());
         for locked in self.graph.table.unfinished().filter_map(|id| self.graph.table.lock(id)) {
             let (state, node) = (locked.state(), locked.node());
             let waits = state.phase() == Phase::Waiting && node.whereabouts().is_none();

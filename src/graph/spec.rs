@@ -134,6 +134,9 @@ impl Spec {
     /// It is part of an inline replay, so the later tasks of its launch are not live yet: see
     /// `InstantiatedGraph`.
     pub(crate) const INLINE_REPLAY: u8 = 64;
+    /// In place of `OPTIONS`, for a thread task whose only option is a timeout. That matters only once
+    /// the task runs, so it is queued like any other.
+    pub(crate) const TIMED: u8 = 128;
 
     /// The callable of a node that has none.
     pub(crate) const NO_CALLABLE: u32 = u32::MAX;
@@ -235,6 +238,18 @@ impl Options {
             && !self.notify
             && self.gate != Gate::Device
             && !self.is_compound()
+    }
+
+    /// Whether they say only when and on which thread the task starts.
+    #[inline]
+    pub(crate) fn is_queueing_only(&self) -> bool {
+        Self { priority: 0, pin: None, ..*self } == Self::NONE
+    }
+
+    /// Whether a timeout is the only one that is set.
+    #[inline]
+    pub(crate) fn is_timeout_only(&self) -> bool {
+        self.timeout != 0 && Self { timeout: 0, ..*self } == Self::NONE
     }
 
     /// Whether the engine has work of its own to do when the task is ready and when it has run, so that

@@ -219,10 +219,13 @@ impl<'a> CompletionBatch<'a> {
         let spec = hold.spec();
         let is_plain = matches!(spec.kind, Kind::Thread | Kind::Sub | Kind::Chip);
         // The pool handles the pin and the timeout of a child's task, so those options leave
-        // nothing to clean up here.
-        let is_placed_only = || spec.kind.pool().is_some() && hold.options().is_placement_only();
+        // nothing to clean up here. A thread task's timeout does.
+        let is_placed_only = || match spec.kind {
+            Kind::Thread => hold.options().is_queueing_only(),
+            _ => hold.options().is_placement_only(),
+        };
         if is_plain
-            && !spec.has(Spec::STAGED | Spec::CALLS_BACK)
+            && !spec.has(Spec::STAGED | Spec::CALLS_BACK | Spec::TIMED)
             && (!spec.has(Spec::OPTIONS) || is_placed_only())
         {
             match hold.try_close() {

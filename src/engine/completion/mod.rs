@@ -21,7 +21,7 @@ pub(super) use self::cancel::{WaitSites, cancelled};
 pub(super) use self::devices::new_devices;
 pub(super) use self::events::Reach;
 use self::queue::CompletionQueue;
-use self::timers::Timers;
+pub(super) use self::timers::Timers;
 pub(crate) use self::withdraw::taken_back;
 use super::context::ThreadContext;
 use super::executors::{ExecutorId, Executors, on_executor};

@@ -94,6 +94,16 @@ impl Executor for ThreadExecutor {
         }
     }
 
+    fn try_dispatch(&self, hold: Hold, _submitted: bool) -> Option<Hold> {
+        let options @ Options { priority, pin, .. } = *hold.options();
+        if priority == 0 || pin.is_some() || !options.is_queueing_only() {
+            return Some(hold);
+        }
+        let queued = hold.enqueue().map(|id| self.push_shared(priority, [id]));
+        self.permits.notify();
+        queued.err()
+    }
+
     /// A single task stays in its queue, where the canceller claims it and the threads pass it over.
     fn cancel(&self, table: &Table, ids: Vec<u64>, ended: &mut Ended) {
         let is_group =

@@ -195,6 +195,10 @@ impl Submitter {
         if let Some(ahead) = ahead.filter(|_| spec.has(Spec::OPTIONS | Spec::CALLS_BACK)) {
             table.prefetch_extras(ahead);
         }
+        if spec.kind == Kind::Thread && options.is_timeout_only() && task.inputs.is_empty() {
+            spec.set(Spec::OPTIONS, false);
+            spec.set(Spec::TIMED, true);
+        }
         vacant.fill(spec, &options, &task.args, task.params, ahead);
         if task.on_complete.is_some() {
             vacant.notes().callback = task.on_complete.take();

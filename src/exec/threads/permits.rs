@@ -52,6 +52,11 @@ pub(crate) struct Parker<S, M> {
     grant: Mutex<Option<Grant<S, M>>>,
 }
 
+/// The values of a parker's futex.
+const AWAKE: u32 = 0;
+const GRANTED: u32 = 1;
+const ASLEEP: u32 = 2;
+
 impl<S, M> Parker<S, M> {
     pub(crate) fn new(index: usize) -> Arc<Self> {
         Arc::new(Self { index, futex: Futex::default(), grant: Mutex::new(None) })
@@ -59,18 +64,22 @@ impl<S, M> Parker<S, M> {
 
     fn give(&self, grant: Grant<S, M>) {
         *self.grant.lock() = Some(grant);
-        self.futex.word.fetch_add(1, Release);
-        self.futex.wake_all();
+        if self.futex.word.swap(GRANTED, Release) == ASLEEP {
+            self.futex.wake_all();
+        }
+    }
+
+    /// Whether [`Parker::sleep`] would return at once.
+    pub(crate) fn has_grant(&self) -> bool {
+        self.futex.word.load(Relaxed) == GRANTED
     }
 
     pub(crate) fn sleep(&self) -> Grant<S, M> {
-        loop {
-            let count = self.futex.word.load(Acquire);
-            if let Some(grant) = self.grant.lock().take() {
-                return grant;
-            }
-            self.futex.wait(count, None);
+        while self.futex.word.swap(ASLEEP, Acquire) != GRANTED {
+            self.futex.wait(ASLEEP, None);
         }
+        self.futex.word.store(AWAKE, Relaxed);
+        self.grant.lock().take().expect("it was granted")
     }
 }
 
@@ -82,6 +91,8 @@ struct State<S, M> {
     gangs: Gangs<M>,
     /// Set while the first gang has to wait. It says when free permits are kept for that gang.
     reservation: Option<Reservation>,
+    /// When the supervisor will next advance the reservation.
+    next_advance: u64,
     askers: usize,
     deferred: bool,
     /// Whether a `tick` is due without another alarm.
@@ -140,8 +151,8 @@ impl<S, M> State<S, M> {
     }
 
     /// Starts the gangs that have enough permits and parked threads. Later gangs may overtake the
-    /// first, except while `reservation` keeps the permits for it. Returns true if the first gang
-    /// has only now begun to wait, so that the supervisor must be woken to time the reservation.
+    /// first, except while `reservation` keeps the permits for it. Returns true if the supervisor
+    /// must be woken to time a new reservation. In a stream of gangs it is due anyway.
     fn serve_gangs(&mut self) -> bool {
         while let Some(first) = self.gangs.first(|_| true) {
             if self.fits(first) {
@@ -150,8 +161,11 @@ impl<S, M> State<S, M> {
                 continue;
             }
             let Some(reservation) = &self.reservation else {
-                self.reservation = Some(Reservation::new(clock::now()));
-                return true;
+                let now = clock::now();
+                let ends = self.reservation.insert(Reservation::new(now)).advance(now);
+                let is_sooner = ends < self.next_advance;
+                self.next_advance = self.next_advance.min(ends);
+                return is_sooner;
             };
             match self.gangs.first(|shape| !reservation.holding() && self.fits(shape)) {
                 Some(later) => self.start_gang(later),
@@ -172,6 +186,8 @@ struct Flags {
     spare: AtomicU32,
     /// Whether somebody waits for a permit, so that a thread that has one should give it up.
     wanted: AtomicU32,
+    /// Whether free permits are being kept for a gang. Only a hint.
+    gathering: AtomicU32,
     present: AtomicU32,
 }
 
@@ -195,6 +211,7 @@ impl<S, M> Permits<S, M> {
             claimants: VecDeque::new(),
             gangs: Gangs::default(),
             reservation: None,
+            next_advance: NEVER,
             askers: 0,
             deferred: false,
             ticking: false,
@@ -210,6 +227,7 @@ impl<S, M> Permits<S, M> {
             (&flags.wakeable, is_wakeable),
             (&flags.spare, is_wakeable && state.free.len() > self.crowded_at),
             (&flags.wanted, state.is_wanted()),
+            (&flags.gathering, state.reservation.as_ref().is_some_and(Reservation::holding)),
         ] {
             if flag.load(Relaxed) != u32::from(value) {
                 flag.store(value.into(), Relaxed);
@@ -312,6 +330,11 @@ impl<S, M> Permits<S, M> {
     #[inline]
     pub(crate) fn is_wanted(&self) -> bool {
         self.flags.wanted.load(Relaxed) != 0
+    }
+
+    /// Whether a gang is waiting for more threads to park.
+    pub(crate) fn awaits_gang(&self) -> bool {
+        self.flags.gathering.load(Relaxed) != 0
     }
 
     /// Gives up `permit`, if any, and enters the thread as parked; it then calls [`Parker::sleep`].
@@ -447,8 +470,11 @@ impl<S, M> Permits<S, M> {
         let mut state = self.state.lock();
         let Some(next) = state.reservation.as_mut().map(|reservation| reservation.advance(now))
         else {
-            return NEVER;
+            // One that is still ahead is kept, for the next gang.
+            state.next_advance = if state.next_advance > now { state.next_advance } else { NEVER };
+            return state.next_advance;
         };
+        state.next_advance = next;
         self.grant_and_unlock(state, has_work);
         next
     }

@@ -152,12 +152,11 @@ impl Hold {
         (self, unsafe { &mut *self.slot().staged.get() })
     }
 
-    /// Ends the node, if it has no fault and nothing nested. This must be the last hold.
+    /// Ends the node, if it has no fault, nothing nested and no timer. This must be the last hold.
     #[inline(always)]
     pub(crate) fn try_close(self) -> Result<Closed, Hold> {
-        let plain = |state: State| {
-            !state.has(Flag::Faulted) && !state.has(Flag::Nests) && !state.has(Flag::FellBack)
-        };
+        let unusual = [Flag::Faulted, Flag::Nests, Flag::FellBack, Flag::OnAgenda];
+        let plain = |state: State| !unusual.into_iter().any(|flag| state.has(flag));
         match self.slot().update(|state| plain(state).then_some(state.0 | LOCKED)) {
             Some(state) => Ok(self.close_locked(state)),
             None => Err(self),

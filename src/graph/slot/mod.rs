@@ -367,7 +367,7 @@ impl Node {
 
     #[inline]
     pub(crate) fn options(&self) -> &Options {
-        if self.spec().has(Spec::OPTIONS) {
+        if self.spec().has(Spec::OPTIONS | Spec::TIMED) {
             // SAFETY: rule 2.
             unsafe { &*self.0.options.get() }
         } else {

@@ -52,6 +52,8 @@ pub(crate) enum Flag {
     /// Its bytes are being copied to a device ahead of its turn, so it may touch them even if it is
     /// cancelled.
     Prefetched = 1 << 21,
+    /// It is `Spec::TIMED`, and its timer has moved to the shared agenda, from which its end removes it.
+    OnAgenda = 1 << 19,
 }
 
 /// A copy of a state word.

@@ -133,7 +133,7 @@ impl Vacant {
             if boxes != 0 {
                 copy_shapes(slice::from_raw_parts_mut(to, args.len()), to.add(args.len()).cast());
             }
-            if spec.has(Spec::OPTIONS) {
+            if spec.has(Spec::OPTIONS | Spec::TIMED) {
                 *slot.options.get() = *options;
             }
             let (params_bytes, ahead) =
