@@ -172,6 +172,7 @@ pub(crate) use error;
 macro_rules! ensure {
     ($holds:expr, $($text:tt)+) => {
         if !$holds {
+            std::hint::cold_path();
             return Err($crate::error::error!(InvalidArgument, $($text)+));
         }
     };

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::exception::Exception;
 use crate::exec::threads::{self, Member};
-use crate::graph::{Client, Domain, EndedRange, Hold, SubmittedBy};
+use crate::graph::{Client, Domain, EndedRange, Hold, SubmittedBy, Table};
 use crate::memory::Buffer;
 use crate::trace::TraceWriter;
 
@@ -61,6 +61,22 @@ impl ThreadContext {
         RefMut::map(self.permit.borrow_mut(), |permit| {
             permit.as_deref_mut().expect("a thread that runs a task has a permit")
         })
+    }
+}
+
+/// Keeps the `domain` of a task whose nested tasks have ended for another, or dissolves it.
+#[inline]
+pub(super) fn recycle(mut domain: Box<Domain>, table: &Table, thread_cx: Option<&ThreadContext>) {
+    /// The most domains that a permit keeps.
+    const SPARE_DOMAINS: usize = 64;
+
+    let permit = thread_cx.and_then(ThreadContext::try_permit);
+    match permit.filter(|permit| permit.local.domains.len() < SPARE_DOMAINS) {
+        Some(mut permit) => {
+            domain.reset(table);
+            permit.local.domains.push(domain);
+        }
+        None => domain.dissolve(table),
     }
 }
 

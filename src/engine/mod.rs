@@ -58,6 +58,7 @@ pub use self::replay::Graph;
 use self::replay::{Captures, Launches};
 use self::runner::Runner;
 use self::start::Services;
+pub(crate) use self::submitter::PlainTask;
 use self::submitter::Submitter;
 pub use self::task::Task;
 use self::task_graph::TaskGraph;

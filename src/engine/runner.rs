@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 
 use super::buffers::Buffers;
 use super::completion::{Completion, CompletionBatch};
-use super::context::{Context, Parker, Running, ThreadContext};
+use super::context::{Context, Parker, Running, ThreadContext, recycle};
 use super::executors::{Executors, FIRST_THREAD};
 use super::lifecycle::Lifecycle;
 use super::registry::Registry;
@@ -382,11 +382,38 @@ impl Runner {
         }
     }
 
+    /// If all that is nested in `running` has ended, and nothing has failed, lets the task end as if it
+    /// had nested nothing. That is the usual case in a recursive program.
+    #[inline(always)]
+    fn forget_nested(&self, running: &Running<'_>) -> bool {
+        let hold = running.hold;
+        // The end of a parent brings home what its nested tasks have left on devices.
+        if hold.spec().has(Spec::OPTIONS | Spec::INLINE_REPLAY)
+            || !hold.is_last()
+            || self.completion.devices.is_active()
+        {
+            return false;
+        }
+        let mut locked = hold.lock();
+        if locked.state().has(Flag::Faulted) || locked.nested_sets.is_some() {
+            return false;
+        }
+        locked.set(Flag::Nests, false);
+        drop(locked);
+        if let Some(domain) = running.domain.take() {
+            recycle(domain, &self.graph.table, Some(running.thread_cx));
+        }
+        true
+    }
+
     /// Cleans up after a function that has failed, submitted nested tasks or left a scope open.
     #[inline(never)]
     fn wind_up(&self, running: &Running<'_>, place: Place, outcome: Result<(), String>) {
         for scope in running.scopes.take() {
             self.buffers.free_scope(Some(running), scope);
+        }
+        if outcome.is_ok() && self.forget_nested(running) {
+            return;
         }
         let fault = outcome.err().map(|cause| {
             let thrown = running.thread_cx.exception.take().filter(|it| it.0 == running.hold.id());

@@ -145,7 +145,7 @@ impl CheckedTask {
     #[inline(always)]
     pub(super) fn new(kind: Kind, callable: u32, options: Options) -> Self {
         let mut spec = Spec { callable, kind, traits: 0 };
-        spec.set(Spec::OPTIONS, options != Options::NONE);
+        spec.set(Spec::OPTIONS, !options.is_none());
         Self { spec, options }
     }
 }
@@ -175,7 +175,7 @@ impl Task<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn options(&self) -> Options {
         Options {
             pin: self.worker_index,

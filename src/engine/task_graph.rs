@@ -84,7 +84,7 @@ impl TaskGraph {
 
 #[inline]
 pub(super) fn is_nested_in(node: &Node, ancestor: u64) -> bool {
-    node.lineage().skip(1).any(|outer| outer.id() == ancestor)
+    node.parent().is_some_and(|parent| parent.lineage().any(|outer| outer.id() == ancestor))
 }
 
 /// How deep `node` is nested in tasks. A launch has no function that could block, so the tasks of a

@@ -14,7 +14,7 @@ use super::boundary::{
 };
 use super::exceptions::with_exception_of;
 use super::results::with_new_results;
-use crate::engine::{Job, Worker};
+use crate::engine::{Job, PlainTask, Worker};
 use crate::error::ensure;
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
 use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId, WorkerType};
@@ -155,8 +155,7 @@ pub unsafe extern "C" fn dist_worker_submit(
     }
 }
 
-/// Submits a task whose pointers are well formed and which has no option. `None` for any other. The
-/// engine's path is the same as for those, but is compiled here with the options known to be absent.
+/// Submits a task whose pointers are well formed and which has no option. `None` for any other.
 ///
 /// # Safety
 /// As for `dist_worker_submit`.
@@ -181,13 +180,12 @@ unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Res
             return None;
         }
         let args = plain_array((*task).args, (*task).num_args)?;
-        plain_array(worker, 1)?.first()?.submitter.submit_if_plain(Task {
+        plain_array(worker, 1)?.first()?.submitter.submit_plain(&PlainTask {
             worker_type: *WorkerType::ALL.get((*task).worker_type as usize)?,
             callable: CallableId((*task).callable_id),
-            args: args.into(),
+            args,
             params: plain_array((*task).params.cast(), (*task).params_bytes)?,
             job: job.as_ref(),
-            ..Task::default()
         })
     }
 }

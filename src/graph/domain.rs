@@ -29,6 +29,8 @@ const BURST: usize = 1024;
 #[derive(Default)]
 pub(crate) struct Domain {
     tracker: Tracker,
+    /// Whether a task has had arguments since the last `reset`.
+    has_used_tracker: bool,
     /// The tasks not yet seen to have ended, in submit order.
     live: VecDeque<TaskRef>,
     /// The next to be used is last.
@@ -154,9 +156,13 @@ impl Domain {
 
     /// Makes the domain as new. All its tasks have ended.
     pub(crate) fn reset(&mut self, table: &Table) {
-        self.reap(table);
-        debug_assert!(self.live.is_empty());
-        self.tracker.clear();
+        while let Some(task) = self.live.pop_back() {
+            self.free.push(Self::vacate(table, &task).expect("it has ended"));
+        }
+        self.reaped = self.seq;
+        if std::mem::take(&mut self.has_used_tracker) {
+            self.tracker.clear();
+        }
         self.joins.shrink(table);
         self.dependencies.clear();
         self.dependencies.shrink_to(BURST);
@@ -214,7 +220,13 @@ impl Domain {
         }
         self.dependencies.clear();
         self.poison.begin(failures, &self.tracker, args);
-        self.tracker.look_up(args, &mut self.footprint, check)?;
+        match args {
+            [] => self.footprint.clear(),
+            _ => {
+                self.has_used_tracker = true;
+                self.tracker.look_up(args, &mut self.footprint, check)?
+            }
+        }
         loop {
             if self.free.len() <= AHEAD.min(self.live.len()) || self.seq.is_multiple_of(REAP_EVERY)
             {
@@ -273,7 +285,9 @@ impl Domain {
     ) -> bool {
         self.poison.submitter = submitter;
         if witness.is_none() && !failures.has_poison() {
-            self.enter_uses::<false>(table, failures, label.id, parent);
+            if !self.footprint.is_empty() {
+                self.enter_uses::<false>(table, failures, label.id, parent);
+            }
             return self.dependencies.is_empty();
         }
         self.analyse_completely(table, failures, label, parent, witness);

@@ -230,6 +230,12 @@ impl Options {
         is_loop: false,
     };
 
+    /// Whether they are [`Options::NONE`]. Inlined, so that it costs nothing where they are known.
+    #[inline(always)]
+    pub(crate) fn is_none(&self) -> bool {
+        matches!(*self, Self::NONE)
+    }
+
     /// Whether they say only where, when and for how long one worker runs the task.
     #[inline]
     pub(crate) fn is_placement_only(&self) -> bool {
@@ -243,13 +249,13 @@ impl Options {
     /// Whether they say only when and on which thread the task starts.
     #[inline]
     pub(crate) fn is_queueing_only(&self) -> bool {
-        Self { priority: 0, pin: None, ..*self } == Self::NONE
+        Self { priority: 0, pin: None, ..*self }.is_none()
     }
 
     /// Whether a timeout is the only one that is set.
     #[inline]
     pub(crate) fn is_timeout_only(&self) -> bool {
-        self.timeout != 0 && Self { timeout: 0, ..*self } == Self::NONE
+        self.timeout != 0 && Self { timeout: 0, ..*self }.is_none()
     }
 
     /// Whether the engine has work of its own to do when the task is ready and when it has run, so that

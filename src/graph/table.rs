@@ -88,6 +88,12 @@ impl Table {
         self.slot(id)?.claim(id)
     }
 
+    /// The same if the node also `suits`.
+    #[inline(always)]
+    pub(crate) fn claim_if(&self, id: u64, suits: impl FnOnce(&Node) -> bool) -> Option<Hold> {
+        self.slot(id)?.claim_if(id, suits)
+    }
+
     /// [`Table::claim`] for an id from a queue, which may be `Unlinked`.
     #[inline(always)]
     pub(crate) fn start(&self, id: u64, ended_range: &EndedRange) -> Start {

@@ -5,19 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::CompletionBatch;
 use super::devices::is_answer_final;
-use crate::engine::context::ThreadContext;
+use crate::engine::context::recycle;
 use crate::engine::hosts::Note;
 use crate::graph::tile::Tile;
-use crate::graph::{
-    Domain, Failure, Fault, Flag, Guard, Hold, Kind, Node, OnComplete, Spec, TaskId,
-};
+use crate::graph::{Failure, Fault, Flag, Guard, Hold, Kind, Node, OnComplete, Spec, TaskId};
 use crate::result_cell::Output;
 use crate::sync::prefetch;
 use crate::trace::Mark;
 use crate::{ErrorKind, log};
-
-/// The most domains that a permit keeps for the next tasks that nest.
-const SPARE_DOMAINS: usize = 64;
 
 /// Prefetches the result cell that a child has written and the end of `node` is about to read.
 #[inline]
@@ -80,7 +75,9 @@ impl CompletionBatch<'_> {
         if deadline != 0 {
             completion.timers.remove(deadline, id);
         }
-        domains.into_iter().for_each(|domain| self.recycle(domain));
+        domains
+            .into_iter()
+            .for_each(|domain| recycle(domain, &completion.graph.table, self.thread_cx));
         if spec.has(Spec::STAGED) {
             completion
                 .executors
@@ -190,18 +187,5 @@ impl CompletionBatch<'_> {
         self.with_trace_writer(|trace_writer| {
             trace_writer.mark(&self.completion.graph.tracer, node.id(), mark, callable)
         });
-    }
-
-    /// Keeps the domain of a task that has ended for another, or dissolves it.
-    fn recycle(&self, mut domain: Box<Domain>) {
-        let table = &self.completion.graph.table;
-        let permit = self.thread_cx.and_then(ThreadContext::try_permit);
-        match permit.filter(|permit| permit.local.domains.len() < SPARE_DOMAINS) {
-            Some(mut permit) => {
-                domain.reset(table);
-                permit.local.domains.push(domain);
-            }
-            None => domain.dissolve(table),
-        }
     }
 }

@@ -147,7 +147,7 @@ impl Submitter {
     }
 
     /// Refuses a nested task that could wait for its own parent, or is too deep for the stack.
-    #[inline]
+    #[inline(always)]
     fn check_nested(
         &self,
         running: &Running<'_>,

@@ -6,6 +6,7 @@ mod collectives;
 mod devices;
 mod insert;
 mod loops;
+mod plain;
 mod results;
 
 use std::ptr;
@@ -16,6 +17,7 @@ use smallvec::SmallVec;
 
 pub(super) use self::collectives::run as run_collective;
 pub(super) use self::insert::Footprint;
+pub(crate) use self::plain::PlainTask;
 use super::buffers::Buffers;
 use super::completion::Completion;
 use super::config::Config;
@@ -71,36 +73,6 @@ impl Submitter {
             return self.submit_to_device(callable, task);
         }
         self.submit_checked(self.check_task(callable, &task)?, task)
-    }
-
-    /// [`Submitter::submit`] for a caller that knows `task` to have no option. `None` if the task needs
-    /// more than [`Submitter::check_local`] and [`Submitter::add_node`]. Those are `inline(always)`, and
-    /// no other call is given the task, so the compiler drops all that deals with options.
-    ///
-    /// # Safety
-    /// As there.
-    #[inline(always)]
-    pub(crate) unsafe fn submit_if_plain(&self, mut task: Task<'_>) -> Option<Result<TaskId>> {
-        let context = self.life.context();
-        let is_special =
-            |arg: &Arg| arg.is_update() || arg.flags & Arg::RESULT != 0 || arg.asks_for_buffer();
-        if task.args.iter().any(is_special)
-            || task.may_need_device()
-            || self.executors.hosts.is_some()
-            || self.captures.is_on(context)
-        {
-            return None;
-        }
-        let callable =
-            self.life.check_running().and_then(|()| self.registry.callable(task.callable));
-        let checked = match callable {
-            Ok(callable) => self.check_local(callable, &task),
-            Err(error) => Err(error),
-        };
-        Some(match checked {
-            Ok(checked) => self.add_node(context, checked, &mut task, None, |_, _| ()),
-            Err(error) => Err(error),
-        })
     }
 
     /// [`Submitter::submit`] for one of the engine's own callables.

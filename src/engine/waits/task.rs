@@ -177,14 +177,12 @@ impl Waits {
     }
 
     /// Starts the awaited task `id` if it is nested in `running`, and is in a deque.
-    #[inline]
+    #[inline(always)]
     fn take_awaited(&self, running: &Running<'_>, id: u64) -> Option<Hold> {
-        let task = self.graph.is_queued(id).then(|| self.graph.table.lock(id))??;
-        let (node, options) = (task.node(), task.node().options());
-        let is_ours =
-            is_nested_in(node, running.hold.id()) && options.pin.is_none() && options.priority == 0;
-        drop(task);
-        let hold = is_ours.then(|| self.graph.table.claim(id))??;
+        let hold = self.graph.table.claim_if(id, |node| {
+            let options = node.options();
+            is_nested_in(node, running.hold.id()) && options.pin.is_none() && options.priority == 0
+        })?;
         if running.thread_cx.permit().prune(|id| self.graph.is_queued(id)) {
             self.executors.threads.permits.notify();
         }

@@ -283,6 +283,19 @@ impl Slot {
         Some(Hold(self.into()))
     }
 
+    /// The same if the node also `suits`, which sees it locked.
+    #[inline(always)]
+    pub(super) fn claim_if(&self, id: u64, suits: impl FnOnce(&Node) -> bool) -> Option<Hold> {
+        let queued = |state: State| state.is_of(id) && state.phase() == Phase::Queued;
+        let state = self.update(|state| queued(state).then_some(state.0 | LOCKED))?;
+        // SAFETY: the node cannot end while it is locked.
+        let mut locked = Guard { node: unsafe { self.as_node() }, state };
+        suits(locked.node).then(|| {
+            locked.state.0 = state.in_phase(Phase::Running);
+            Hold(self.into())
+        })
+    }
+
     /// # Safety
     /// The node must not end while the result lives.
     #[inline]
@@ -395,6 +408,7 @@ impl Node {
         }
     }
 
+    #[inline]
     pub(crate) fn order(&self) -> Order {
         // SAFETY: rule 2.
         let order = unsafe { *self.0.order.get() };

@@ -32,6 +32,18 @@ pub(crate) struct Footprint {
 }
 
 impl Footprint {
+    /// Makes it that of a task without arguments.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        (self.most, self.is_direct) = (0, true);
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub fn take_memberships(&mut self) -> impl Iterator<Item = Membership> {
         self.memberships.drain(..)
     }

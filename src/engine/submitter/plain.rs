@@ -1,0 +1,72 @@
+//! The one path into the graph, compiled again for a task with no option: once for a caller, and once for
+//! a task that nests. Its steps are `inline(always)` and no other call is given the [`Task`], so the
+//! compiler drops all that deals with options. That halves the cost of an empty task.
+
+use super::Submitter;
+use crate::call::Arg;
+use crate::engine::context::{Context, Running};
+use crate::engine::job::Job;
+use crate::engine::registry::CallableId;
+use crate::engine::task::Task;
+use crate::graph::TaskId;
+use crate::{Result, WorkerType};
+
+/// The fields of a [`Task`] that are no options.
+pub(crate) struct PlainTask<'a> {
+    pub(crate) worker_type: WorkerType,
+    pub(crate) callable: CallableId,
+    pub(crate) args: &'a [Arg],
+    pub(crate) params: &'a [u8],
+    pub(crate) job: Option<&'a Job>,
+}
+
+impl<'a> PlainTask<'a> {
+    #[inline(always)]
+    fn to_task(&self) -> Task<'a> {
+        let Self { worker_type, callable, args, params, job } = *self;
+        Task { worker_type, callable, args: args.into(), params, job, ..Task::default() }
+    }
+}
+
+impl Submitter {
+    /// [`Submitter::submit`], or `None` if the task needs one of the further steps there.
+    ///
+    /// # Safety
+    /// As there.
+    #[inline(always)]
+    pub(crate) unsafe fn submit_plain(&self, task: &PlainTask<'_>) -> Option<Result<TaskId>> {
+        let context = self.life.context();
+        let is_special =
+            |arg: &Arg| arg.is_update() | (arg.flags & Arg::RESULT != 0) | arg.asks_for_buffer();
+        if task.args.iter().any(is_special)
+            || task.to_task().may_need_device()
+            || self.executors.hosts.is_some()
+            || self.captures.is_on(context)
+        {
+            return None;
+        }
+        match context {
+            Context::Outside => Some(self.submit_from_outside(task)),
+            Context::Task(running) => Some(self.submit_nested(running, task)),
+            Context::Guest | Context::Callback(_) => None,
+        }
+    }
+
+    #[inline(never)]
+    fn submit_from_outside(&self, task: &PlainTask<'_>) -> Result<TaskId> {
+        self.check_and_add(Context::Outside, task)
+    }
+
+    #[inline(never)]
+    fn submit_nested(&self, running: &Running<'_>, task: &PlainTask<'_>) -> Result<TaskId> {
+        self.check_and_add(Context::Task(running), task)
+    }
+
+    #[inline(always)]
+    fn check_and_add(&self, context: Context<'_>, task: &PlainTask<'_>) -> Result<TaskId> {
+        self.life.check_running()?;
+        let mut task = task.to_task();
+        let checked = self.check_local(self.registry.callable(task.callable)?, &task)?;
+        self.add_node(context, checked, &mut task, None, |_, _| ())
+    }
+}
