@@ -34,7 +34,7 @@ impl<'a> From<&'a mut [Arg]> for Args<'a> {
 impl Deref for Args<'_> {
     type Target = [Arg];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[Arg] {
         match self {
             Self::Shared(args) => args,
@@ -102,6 +102,7 @@ pub struct Task<'a> {
 }
 
 impl Default for Task<'_> {
+    #[inline(always)]
     fn default() -> Self {
         Self {
             worker_type: WorkerType::Thread,
@@ -151,7 +152,7 @@ impl CheckedTask {
 }
 
 impl Task<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn timeout(&self) -> u64 {
         self.timeout.map_or(0, |timeout| clock::nanos(timeout).max(1))
     }

@@ -49,79 +49,122 @@ fn check_box(index: usize, arg: &Arg) -> Result<Option<usize>> {
     Ok(span)
 }
 
+/// What a task's arguments may have, which depends on the steps that it has been through.
+#[derive(Clone, Copy)]
+struct Allowed {
+    flags: u32,
+    updates: bool,
+    devices: bool,
+    new_buffers: bool,
+}
+
+/// Checks any argument. Gives the address after its last byte, unless it has no byte or no address.
+#[inline(never)]
+fn check_argument(index: usize, arg: &Arg, allowed: Allowed) -> Result<Option<usize>> {
+    macro_rules! require {
+        ($holds:expr, $($text:tt)+) => {
+            if !$holds {
+                return Err(bad_argument(index, format_args!($($text)+)));
+            }
+        };
+    }
+    let Arg { bytes, rows, stride, access, flags, .. } = *arg;
+    require!(
+        !arg.is_update() || allowed.updates,
+        "has `access` {access}, which is no DistAccess that an event, a launch, a collective or a \
+         payload can have"
+    );
+    require!(
+        flags & Arg::DEVICE == 0 || allowed.devices,
+        "has DIST_ARG_DEVICE, which only a chip task of a registered function may have"
+    );
+    require!(flags & !allowed.flags == 0, "has `flags` {flags:#x}, with an unknown bit");
+    let span = match rows {
+        _ if arg.is_box() => check_box(index, arg)?,
+        _ if rows <= 1 || bytes == 0 => Some(bytes),
+        _ => {
+            require!(rows <= MAX_ROWS, "has {rows} `rows`; the limit is {MAX_ROWS}");
+            require!(
+                stride >= bytes,
+                "has a `stride` of {stride}, less than its {bytes} bytes a row"
+            );
+            (rows - 1).checked_mul(stride).and_then(|it| it.checked_add(bytes))
+        }
+    };
+    if span == Some(0) {
+        return Ok(None);
+    }
+    let end = span.and_then(|span| end_of(arg, span));
+    require!(
+        end.is_some(),
+        "overflows: its size is over the limit of {MAX_ARG_BYTES} bytes or wraps around"
+    );
+    if arg.ptr.is_null() {
+        require!(!arg.reads(), "is NULL, which only DIST_OUT may be");
+        require!(allowed.new_buffers, "asks for a new buffer but cannot be written to");
+        return Ok(None);
+    }
+    Ok(end)
+}
+
+/// The address that is `span` bytes past `arg`, unless that is too far.
+#[inline(always)]
+fn end_of(arg: &Arg, span: usize) -> Option<usize> {
+    arg.ptr.addr().checked_add(span).filter(|_| span <= MAX_ARG_BYTES)
+}
+
+#[cold]
+fn too_large(args: usize, params: usize, after: usize) -> Error {
+    if args > MAX_ARGS {
+        error!(InvalidArgument, "the task has {args} arguments; the limit is {MAX_ARGS}")
+    } else if params > MAX_PARAMS_BYTES {
+        error!(
+            InvalidArgument,
+            "the task has {params} parameter bytes; the limit is {MAX_PARAMS_BYTES}"
+        )
+    } else {
+        error!(InvalidArgument, "`after` has {after} ids; the limit is {MAX_AFTER}")
+    }
+}
+
 impl Submitter {
     /// Checks what events and launches have in common with tasks. True if an argument stands for
     /// data outside the arena.
     #[inline(always)]
     pub(super) fn check_sizes(&self, task: &Task<'_>) -> Result<bool> {
         let (args, params, after) = (task.args.len(), task.params.len(), task.after.len());
-        ensure!(args <= MAX_ARGS, "the task has {args} arguments; the limit is {MAX_ARGS}");
-        ensure!(
-            params <= MAX_PARAMS_BYTES,
-            "the task has {params} parameter bytes; the limit is {MAX_PARAMS_BYTES}"
-        );
-        ensure!(after <= MAX_AFTER, "`after` has {after} ids; the limit is {MAX_AFTER}");
-        let known_flags = Arg::NO_COPY
-            | Arg::BOX
-            | Arg::DEVICE
-            | if task.has_cells { Arg::RESULT | Arg::OUTPUT } else { 0 };
-        // The worker above sends the chunks of its loops.
-        let known_flags = known_flags | if task.is_loop || task.is_relayed { Arg::LOOP } else { 0 };
+        if args > MAX_ARGS || params > MAX_PARAMS_BYTES || after > MAX_AFTER {
+            return Err(too_large(args, params, after));
+        }
+        let allowed = Allowed {
+            flags: Arg::NO_COPY
+                | Arg::BOX
+                | Arg::DEVICE
+                | if task.has_cells { Arg::RESULT | Arg::OUTPUT } else { 0 }
+                // The worker above sends the chunks of its loops.
+                | if task.is_loop || task.is_relayed { Arg::LOOP } else { 0 },
+            updates: task.has_updates,
+            devices: task.may_use_device || task.is_relayed,
+            new_buffers: matches!(task.args, Args::Mutable(_)),
+        };
         let mut is_foreign = false;
         for (index, arg) in task.args.iter().enumerate() {
-            macro_rules! require {
-                ($holds:expr, $($text:tt)+) => {
-                    if !$holds {
-                        return Err(bad_argument(index, format_args!($($text)+)));
-                    }
-                };
-            }
-            let Arg { bytes, rows, stride, access, flags, .. } = *arg;
-            require!(
-                access <= Access::InOut as u32 || task.has_updates,
-                "has `access` {access}, which is no DistAccess that an event, a launch, a collective or a \
-                 payload can have"
-            );
-            require!(
-                flags & Arg::DEVICE == 0 || task.may_use_device || task.is_relayed,
-                "has DIST_ARG_DEVICE, which only a chip task of a registered function may have"
-            );
-            require!(flags & !known_flags == 0, "has `flags` {flags:#x}, with an unknown bit");
-            let span = match rows {
-                _ if arg.is_box() => check_box(index, arg)?,
-                _ if rows <= 1 || bytes == 0 => Some(bytes),
-                _ => {
-                    require!(rows <= MAX_ROWS, "has {rows} `rows`; the limit is {MAX_ROWS}");
-                    require!(
-                        stride >= bytes,
-                        "has a `stride` of {stride}, less than its {bytes} bytes a row"
-                    );
-                    (rows - 1).checked_mul(stride).and_then(|it| it.checked_add(bytes))
-                }
+            let is_range =
+                arg.flags == 0 && arg.rows <= 1 && !arg.is_update() && !arg.ptr.is_null();
+            let end = match end_of(arg, arg.bytes) {
+                Some(end) if is_range => Some(end),
+                _ => check_argument(index, arg, allowed)?,
             };
-            if span == Some(0) {
-                continue;
-            }
             let start = arg.ptr.addr();
-            let end = span.filter(|&it| it <= MAX_ARG_BYTES).and_then(|it| start.checked_add(it));
-            require!(
-                end.is_some(),
-                "overflows: its size is over the limit of {MAX_ARG_BYTES} bytes or wraps around"
-            );
-            if start == 0 {
-                require!(!arg.reads(), "is NULL, which only DIST_OUT may be");
-                require!(
-                    matches!(task.args, Args::Mutable(_)),
-                    "asks for a new buffer but cannot be written to"
-                );
-            } else if arg.is_data() && !self.buffers.arena.is_shared(start) {
+            if let Some(end) = end.filter(|_| arg.is_data() && !self.buffers.arena.is_shared(start))
+            {
                 let arena = self.buffers.arena.region().mapping_addresses();
-                require!(
-                    start >= arena.end || end <= Some(arena.start),
-                    "starts outside the arena and reaches into it"
-                );
+                if start < arena.end && end > arena.start {
+                    let problem = format_args!("starts outside the arena and reaches into it");
+                    return Err(bad_argument(index, problem));
+                }
                 // A device's bytes are copied from where they are, but a host has to see them first.
-                is_foreign |= flags & Arg::DEVICE == 0 || self.executors.hosts.is_some();
+                is_foreign |= arg.flags & Arg::DEVICE == 0 || self.executors.hosts.is_some();
             }
         }
         if task.has_updates {

@@ -21,7 +21,7 @@ const KERNEL_PREFIX: &[u8] = b"kernel/";
 
 impl Task<'_> {
     /// Whether it has to go through [`Submitter::submit_to_device`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn may_need_device(&self) -> bool {
         self.worker_type == WorkerType::Chip
             && (self.params.starts_with(KERNEL_PREFIX)
@@ -29,7 +29,7 @@ impl Task<'_> {
     }
 
     /// Whether a node of this task could tell where its bytes are.
-    #[inline]
+    #[inline(always)]
     pub(super) fn needs_gate(&self) -> bool {
         !self.args.is_empty() || !self.after.is_empty() || self.leaves_data
     }

@@ -84,11 +84,13 @@ impl Submitter {
             && checked.options.gate == Gate::None
             && (task.needs_gate() || footprint.is_some())
         {
-            drop((root, nested, permit));
+            drop(root);
+            drop(nested);
+            drop(permit);
             // It is moved, so that the compiler need not keep a plain task in memory for this call.
             let mut moved = std::mem::take(task);
             let added = self.add_gated_node(context, checked, &mut moved, footprint, attach);
-            *task = moved;
+            std::mem::forget(std::mem::replace(task, moved));
             return added;
         }
         // A buffer that has been freed still serves the tasks nested in its users.
@@ -117,7 +119,9 @@ impl Submitter {
         if !context.is_inside() {
             threads.caller_submits(seq);
         }
-        drop((root, nested, permit));
+        drop(root);
+        drop(nested);
+        drop(permit);
 
         self.dispatch_new(context, inserted);
         if is_job_cancelled || parent.is_some_and(|parent| parent.stop_flag().load(SeqCst) != 0) {
@@ -200,8 +204,8 @@ impl Submitter {
             spec.set(Spec::TIMED, true);
         }
         vacant.fill(spec, &options, &task.args, task.params, ahead);
-        if task.on_complete.is_some() {
-            vacant.notes().callback = task.on_complete.take();
+        if let Some(callback) = task.on_complete.take() {
+            vacant.notes().callback = Some(callback);
         }
         task.after.iter().for_each(|after| domain.depend_on(after.0, true));
         let witness = traced.then_some(|earlier, join| match join {

@@ -2,6 +2,8 @@
 //! a task that nests. Its steps are `inline(always)` and no other call is given the [`Task`], so the
 //! compiler drops all that deals with options. That halves the cost of an empty task.
 
+use std::mem::ManuallyDrop;
+
 use super::Submitter;
 use crate::call::Arg;
 use crate::engine::context::{Context, Running};
@@ -21,10 +23,12 @@ pub(crate) struct PlainTask<'a> {
 }
 
 impl<'a> PlainTask<'a> {
+    /// It owns nothing, and a call to drop it would keep it in memory.
     #[inline(always)]
-    fn to_task(&self) -> Task<'a> {
+    fn to_task(&self) -> ManuallyDrop<Task<'a>> {
         let Self { worker_type, callable, args, params, job } = *self;
-        Task { worker_type, callable, args: args.into(), params, job, ..Task::default() }
+        let args = args.into();
+        ManuallyDrop::new(Task { worker_type, callable, args, params, job, ..Task::default() })
     }
 }
 

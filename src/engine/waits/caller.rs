@@ -168,6 +168,7 @@ impl Waits {
 
     /// Waits until `goal` is reached, which gives true, or until `deadline`. Unless it `may_help`,
     /// the only tasks that it runs meanwhile are those that no other thread can.
+    #[inline]
     pub(crate) fn block(
         &self,
         context: Context<'_>,
@@ -187,6 +188,7 @@ impl Waits {
         }
     }
 
+    #[inline(never)]
     fn block_interruptibly(
         &self,
         goal: &mut impl Goal,
@@ -217,6 +219,7 @@ impl Waits {
         collected.ended != 0
     }
 
+    #[inline(never)]
     fn block_caller(&self, goal: &mut impl Goal, deadline: u64, is_willing: bool) -> Result<bool> {
         self.executors.threads.end_stream();
         let mut helper = Helper {

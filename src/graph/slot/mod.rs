@@ -330,7 +330,7 @@ pub(super) fn take_extras(slot: &Slot) {
 #[inline(always)]
 fn payload_lines(slot: *const Slot, bytes: usize, each: impl Fn(*const Slot)) {
     let first = slot.wrapping_byte_add(std::mem::offset_of!(Slot, inline));
-    for offset in (0..INLINE_BYTES).step_by(64) {
+    for offset in [0, 64, 128, 192] {
         if offset >= bytes {
             return;
         }
@@ -412,14 +412,16 @@ impl Node {
     pub(crate) fn order(&self) -> Order {
         // SAFETY: rule 2.
         let order = unsafe { *self.0.order.get() };
-        match self.parent() {
-            // A node of an instantiated graph is part of one launch after another.
-            Some(launch) if order.root_seq == 0 => {
-                let Order { root_seq, depth, .. } = launch.order();
-                Order { root_seq, depth: depth + 1, ..order }
-            }
-            _ => order,
-        }
+        if order.root_seq == 0 { self.order_in_launch(order) } else { order }
+    }
+
+    /// A node of an instantiated graph is part of one launch after another.
+    #[inline(never)]
+    fn order_in_launch(&self, own: Order) -> Order {
+        let Some(Order { root_seq, depth, .. }) = self.parent().map(Node::order) else {
+            return own;
+        };
+        Order { root_seq, depth: depth + 1, ..own }
     }
 
     /// `Order::root_seq`, if possible from the line that its thread has anyway.
