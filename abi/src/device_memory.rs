@@ -48,6 +48,15 @@ pub struct DistDeviceHooks {
     pub copy_within: DistCopyFn,
     /// Runs last, when the chip stops in good order. May be NULL.
     pub close: Option<unsafe extern "C" fn(user: *mut c_void)>,
+    /// Makes `bytes` bytes on the device zero, and returns like a copy. It is called for the part of
+    /// a `DIST_OUT` that the device does not hold. If it is NULL, that has whatever the memory had.
+    pub clear: Option<
+        unsafe extern "C" fn(
+            user: *mut c_void,
+            address: *mut c_void,
+            bytes: usize,
+        ) -> *const c_char,
+    >,
 }
 
 /// Where the arguments with `DIST_ARG_DEVICE` go. Zero in a field means its default.

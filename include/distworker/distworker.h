@@ -1580,6 +1580,11 @@ typedef struct DistDeviceHooks {
   DistCopyFn copy_within;
   /** Runs last, when the chip stops in good order. May be NULL. */
   void (*close)(void *user);
+  /**
+   * Makes `bytes` bytes on the device zero, and returns like a copy. It is called for the part of
+   * a `DIST_OUT` that the device does not hold. If it is NULL, that has whatever the memory had.
+   */
+  const char *(*clear)(void *user, void *address, size_t bytes);
 } DistDeviceHooks;
 
 #ifdef __cplusplus

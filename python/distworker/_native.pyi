@@ -83,6 +83,7 @@ class DeviceArray:
         strides: tuple[int, ...],
         dtype: Any,
         argument: int | None = None,
+        slices: tuple[int, int] | None = None,
         /,
     ) -> Self: ...
     @property

@@ -33,6 +33,8 @@ plain_data!(Header);
 pub(crate) struct Packing {
     pub(crate) args: SmallVec<[Arg; 16]>,
     pub(crate) params: SmallVec<[u8; 512]>,
+    /// The indices in `args` of the tensors that a signature names, and that would have to be staged.
+    pub(crate) staged: SmallVec<[usize; 16]>,
 }
 
 impl Packing {
@@ -69,7 +71,11 @@ impl Packing {
                 bytes == 0 || in_arena(address) || os::is_mapped(address, bytes),
                 "tensor {index} has {bytes} bytes at {address:#x}, which this process does not have"
             );
-            let access = match directions.next() {
+            let direction = directions.next();
+            if direction.is_some() && bytes != 0 && !in_arena(address) {
+                self.staged.push(self.args.len());
+            }
+            let access = match direction {
                 Some(Direction::In) => Access::In,
                 // PTO programs read their outputs, and leave parts alone. So one that is staged has
                 // to be copied in too.

@@ -75,6 +75,11 @@ impl Platform<'_> {
         self.runtime.unwrap_or(HOST_BUILD_GRAPH)
     }
 
+    /// Whether callables run on the engine's threads.
+    pub(crate) fn is_cpu(&self) -> bool {
+        self.name == "cpu" && self.pto_files.is_none()
+    }
+
     /// Checks the names, and looks for no file.
     pub(crate) fn check(&self) -> Result<()> {
         let (platform, runtime) = (self.name, self.runtime());
@@ -82,7 +87,7 @@ impl Platform<'_> {
             platform == "cpu" || architecture(platform).is_some(),
             "`platform` is {platform:?}; the platforms are cpu, a2a3, a2a3sim, a5 and a5sim"
         );
-        if platform == "cpu" && self.pto_files.is_none() && runtime != HOST_BUILD_GRAPH {
+        if self.is_cpu() && runtime != HOST_BUILD_GRAPH {
             return Err(error!(
                 Unsupported,
                 "platform cpu runs {HOST_BUILD_GRAPH} only; for the runtime {runtime:?} use a PTO \

@@ -83,6 +83,7 @@ pub(super) fn open(call: &Call, key: &[u8]) -> Result<()> {
         copy_out: Some(copy_out),
         copy_within: Some(copy_within),
         close: Some(close),
+        clear: Some(clear),
         ..DistDeviceHooks::default()
     };
     // SAFETY: the argument has room for them.
@@ -157,6 +158,11 @@ unsafe extern "C" fn copy_within(
 ) -> *const c_char {
     // SAFETY: the engine passes `user`.
     unsafe { hook(user, |device| device.copy(to.addr(), from.addr(), bytes)) }
+}
+
+unsafe extern "C" fn clear(user: *mut c_void, address: *mut c_void, bytes: usize) -> *const c_char {
+    // SAFETY: the engine passes `user`.
+    unsafe { hook(user, |device| device.zero(address.addr(), bytes)) }
 }
 
 unsafe extern "C" fn close(user: *mut c_void) {

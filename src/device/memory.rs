@@ -227,6 +227,32 @@ impl Device {
         unsafe { self.transfer(to, from, bytes, RT_MEMCPY_DEVICE_TO_DEVICE) }
     }
 
+    pub(super) fn zero(&self, to: Handle, bytes: usize) -> Result<()> {
+        self.enter().and_then(|()| self.check_range(to, bytes, false))?;
+        if bytes != 0 && self.runtime.can_fill() {
+            // SAFETY: the address is the device's.
+            return unsafe { self.runtime.rtMemset(to, bytes as u64, 0, bytes as u64) };
+        }
+        let zeros = vec![0; bytes.min(PIECE)];
+        let write = |at| self.write(to + at, &zeros[..PIECE.min(bytes - at)]);
+        (0..bytes).step_by(PIECE).try_for_each(write)
+    }
+
+    /// Whether the `bytes` at two addresses are the same.
+    pub(super) fn are_equal(&self, one: Handle, other: Handle, bytes: usize) -> Result<bool> {
+        const STEP: usize = 256 << 10;
+        let (mut ones, mut others) = (vec![0; bytes.min(STEP)], vec![0; bytes.min(STEP)]);
+        for at in (0..bytes).step_by(STEP) {
+            let count = STEP.min(bytes - at);
+            self.read(one + at, &mut ones[..count])?;
+            self.read(other + at, &mut others[..count])?;
+            if ones != others {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     pub(crate) fn free(&self, address: Handle) -> Result<()> {
         self.enter()?;
         let buffer = self.resources().buffers.remove(&address).ok_or_else(|| {

@@ -77,6 +77,7 @@ functions! {
     safe fn rtMemGetInfo(free: &mut usize, total: &mut usize);
     safe fn rtFree(address: Handle);
     unsafe fn rtMemcpy(to: usize, room: u64, from: usize, bytes: u64, kind: u32);
+    unsafe fn rtMemset(to: usize, room: u64, value: u32, bytes: u64);
     safe fn rtStreamCreate(stream: &mut Handle, priority: i32);
     safe fn rtStreamCreateWithFlags(stream: &mut Handle, priority: i32, flags: u32);
     safe fn rtModelBindStream(model: Handle, stream: Handle, flag: u32);
@@ -190,6 +191,10 @@ impl Runtime {
 
     pub(super) fn has(&self, function: &CStr) -> bool {
         has(&self.scope, function)
+    }
+
+    pub(super) fn can_fill(&self) -> bool {
+        self.functions.rtMemset.is_some()
     }
 
     pub(crate) fn is_cpu(&self) -> bool {

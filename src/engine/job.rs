@@ -17,7 +17,7 @@ use super::lifecycle::Lifecycle;
 use super::task_graph::{belongs_to, is_over};
 use super::waits::{Goal, deadline};
 use crate::error::{ensure, error};
-use crate::exec::devices::Asker;
+use crate::exec::devices::{Asker, Awaited};
 use crate::graph::{Client, Node, SubmittedBy, Table};
 use crate::limits::MAX_NAME_BYTES;
 use crate::sync::{Mutex, MutexGuard};
@@ -218,7 +218,7 @@ impl Job {
                     deadline,
                     timeout.is_none(),
                 )?;
-            if !has_ended || !engine.waits.write_back(deadline)? {
+            if !has_ended || !engine.waits.write_back(Awaited::Job(self.client), deadline)? {
                 let (title, ms) = (self.title(), timeout.unwrap_or_default().as_millis());
                 return Err(error!(NotReady, "{title} had not ended after {ms} ms"));
             }

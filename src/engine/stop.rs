@@ -10,6 +10,7 @@ use super::lifecycle::Stage;
 use super::waits::{All, deadline};
 use crate::clock::{self, MS};
 use crate::error::{ensure, error};
+use crate::exec::devices::Awaited;
 use crate::graph::{Flag, Phase};
 use crate::{Result, log};
 
@@ -101,9 +102,10 @@ impl Engine {
             self.outwait(grace.max(100 * POLL_INTERVAL), cancel);
         }
         if self.was_started()
-            && let Err(error) = self
-                .waits
-                .write_back(clock::now().saturating_add(clock::nanos(self.config.host_timeout)))
+            && let Err(error) = self.waits.write_back(
+                Awaited::All,
+                clock::now().saturating_add(clock::nanos(self.config.host_timeout)),
+            )
         {
             log::warn!("results are lost: {error}");
         }

@@ -204,6 +204,8 @@ pub(crate) struct Options {
     /// at its submit.
     pub(crate) leaves_data: bool,
     pub(crate) epoch: u32,
+    /// With a gate: whether it has `after`.
+    pub(crate) follows_by_id: bool,
     /// It commutes or reduces: see `update_set.rs`.
     pub(crate) is_in_set: bool,
     /// Its last arguments describe a loop: see `loops.rs`.
@@ -226,6 +228,7 @@ impl Options {
         gate: Gate::None,
         leaves_data: false,
         epoch: 0,
+        follows_by_id: false,
         is_in_set: false,
         is_loop: false,
     };

@@ -53,3 +53,18 @@ CASE(a_task_finishes_later) {
     }
     CHECK_EQ(worker.counters().respawned, 0);
 }
+
+CASE(device_tasks_commute_reduce_and_are_loops) {
+    dw::Worker worker = with_cpu_device();
+    std::vector<int> data(100);
+    int sum = 0;
+    worker.parallel_for(dw::on_chip(), data.size(), [](dw::Chunk chunk, dw::Span<int> part) {
+        std::iota(part.begin(), part.end(), int(chunk.begin()));
+    }, dw::sliced(dw::out(data).on_device()));
+    worker.parallel_for(dw::on_chip(), data.size(), [](dw::Span<const int> part, int& to) {
+        to = std::accumulate(part.begin(), part.end(), to);
+    }, dw::sliced(dw::in(data).on_device()), dw::reduce(sum, DIST_OP_SUM).on_device());
+    for (int i = 0; i < 5; i++) worker.submit(dw::on_chip(), [](int& to) { to++; }, dw::commute(sum).on_device());
+    worker.drain();
+    CHECK(sum == 4955 && data[99] == 99 && worker.counters().bytes_to_devices == 4);
+}

@@ -71,6 +71,73 @@ CASE(a_kernel_that_fails_or_times_out_loses_no_other_result) {
     CHECK_EQ(*count, 6);
 }
 
+CASE(a_kernel_that_fails_or_is_stopped_leaves_the_earlier_result) {
+    Kernels w;
+    const std::string increment = kernel_files("increment"), spoil = kernel_files("spoil"), endless = kernel_files("spoil_forever");
+    // A large argument is used in place, so there it holds only for what the kernel has not written.
+    for (size_t count : {1, 1 << 17, 1 << 18})
+        for (DistStatus status : {DIST_TASK_FAILED, DIST_TIMEOUT, DIST_CANCELLED}) {
+            std::vector<uint64_t> data(count);
+            const DistArg arg = inout(data.data(), count);
+            const DistTaskId first = w.submit(w.task(increment, {arg}));
+            Task task = w.task(status == DIST_TASK_FAILED ? spoil : endless, {arg, scalar(count <= 1 << 17 ? 8 * count : 0)});
+            const DistTaskId second = w.submit(task.timeout(status == DIST_TIMEOUT ? 100 : 0));
+            if (status == DIST_CANCELLED) {
+                EVENTUALLY(w.poll(first) == DIST_OK);
+                sleep_ms(50);
+                CHECK_OK(dist_worker_cancel(w, second));
+            }
+            CHECK_STATUS(w.wait(second), status);
+            CHECK_OK(w.wait(first));
+            CHECK(data[0] == 2 && std::count(data.begin(), data.end(), 0) == ptrdiff_t(count - 1));
+        }
+}
+
+CASE(a_kernel_that_writes_to_an_input_changes_nothing) {
+    Kernels w;
+    const std::string fill = kernel_files("fill"), mix = kernel_files("hash_mix");
+    for (size_t bytes : {64, 2 << 20})
+        for (bool is_streamed : {false, true}) {
+            const std::vector<char> input(bytes, 1);
+            uint64_t hashes[2] = {};
+            const auto submit = [&](const Task &task) { w.submit(is_streamed ? streamed(task) : task); };
+            const auto hash = [&](uint64_t *to) { submit(w.task(mix, {in(input.data(), bytes), out(to), scalar(64), scalar(8), scalar(0), scalar(0)})); };
+            hash(&hashes[0]);
+            for (int i = 0; i < 3; i++) submit(w.task(fill, {in(input.data(), bytes), scalar(64)}));
+            hash(&hashes[1]);
+            CHECK_OK(w.drain());
+            CHECK(hashes[0] == hashes[1] && input[0] == 1);
+        }
+}
+
+CASE(an_output_begins_as_zeros) {
+    Kernels w;
+    const std::string fill = kernel_files("fill");
+    for (size_t bytes : {64, 2 << 20}) {
+        std::vector<char> data(bytes, 1);
+        for (size_t written : {bytes, size_t(8)}) w.submit(w.task(fill, {out(data.data(), bytes), scalar(written)}));
+        CHECK_OK(w.drain());
+        CHECK(data[7] == 0x55 && std::count(data.begin(), data.end(), 0) == ptrdiff_t(bytes - 8));
+    }
+}
+
+CASE(kernels_commute_reduce_and_are_loops) {
+    Kernels w(Config(2, 0, 2));
+    const std::string increment = kernel_files("increment");
+    uint64_t counts[64] = {};
+    for (uint32_t access : {uint32_t(DIST_COMMUTE), uint32_t(DIST_ACCESS_REDUCE(DIST_UINT64, DIST_OP_SUM))}) {
+        Task task = w.task(increment, {inout(counts)});
+        task.args[0].access = access;
+        for (int i = 0; i < 20; i++) w.submit(i % 2 ? task : streamed(task));
+    }
+    // Each chunk has one index, and so 16 words.
+    const size_t step = 16 * sizeof *counts;
+    const DistLoop range{sizeof range, 0, 4, 0, &step};
+    CHECK_OK(dist_worker_submit_loop(w, w.task(increment, {inout(counts, 64)}).get(), &range, nullptr));
+    CHECK_OK(w.drain());
+    CHECK(counts[0] == 82 && counts[16] == 2 && counts[48] == 2);
+}
+
 CASE(an_overrun_is_seen_in_a_view_and_in_a_stream_and_only_once) {
     Kernels w;
     const std::string fill = kernel_files("fill");

@@ -67,6 +67,15 @@ DIST_KERNEL(binary_2) { return combine(block, 1); }
 /* out, count */
 DIST_KERNEL(fill) { return memset(dist_block_pointer(block, 0), 0x55, VALUE(1)), 0; }
 
+/* out, count: it fails when it has written. */
+DIST_KERNEL(spoil) { return memset(dist_block_pointer(block, 0), 0x55, VALUE(1)), 1; }
+/* The same, and it never ends. */
+DIST_KERNEL(spoil_forever) {
+  memset(dist_block_pointer(block, 0), 0x55, VALUE(1));
+  while (block) nap();
+  return 0;
+}
+
 /* list, out: the sum of each tensor of floats. */
 DIST_KERNEL(sum_list) {
   const uint64_t *list = dist_block_pointer(block, 0), *addresses = list + list[0] / 8;

@@ -316,9 +316,37 @@ CASE(loops_and_reductions_find_what_a_device_has_written) {
     w.submit(bump(data));
     CHECK_OK(w.drain());
     CHECK(all_are(data, 108));
+}
 
-    Task refused = bump(data);
-    CHECK_ERROR(dist_worker_submit_loop(w, refused.get(), &range, nullptr), DIST_INVALID_ARGUMENT, "or be a loop");
-    refused.args[0].access = DIST_COMMUTE;
-    CHECK_ERROR(dist_worker_submit(w, refused.get(), nullptr), DIST_INVALID_ARGUMENT, "cannot commute");
+CASE(an_output_never_shows_the_bytes_of_another_buffer) {
+    DeviceWorker w;
+    const auto write_first = [](int *data) {
+        return Task(CHIP, {on_device(out(data, COUNT))}, [](Call call) { *TestDevice::arg(call) = 1; });
+    };
+    int *secret = w.alloc(COUNT), heap[COUNT] = {};
+    w.submit(fill(secret, 7));
+    await_ends(w, 1);
+    CHECK_OK(dist_worker_free(w, secret));
+    for (int *data : {w.alloc(COUNT), heap}) {
+        CHECK_OK(w.run(write_first(data)));
+        CHECK(data[0] == 1 && all_are(data + 1, 0, COUNT - 1));
+    }
+    // What the device holds is kept.
+    w.submit(fill(heap, 3));
+    CHECK_OK(w.run(write_first(heap)));
+    CHECK(heap[0] == 1 && all_are(heap + 1, 3, COUNT - 1));
+    CHECK_EQ(w.counters().bytes_to_devices, 0);
+}
+
+CASE(a_dump_says_what_a_device_task_waits_for) {
+    DeviceWorker w(Config(2, 0, 1), BYTES);
+    w.device.holds_copy_in = true;
+    w.submit(bump(w.alloc(COUNT))), w.submit(bump(w.alloc(COUNT)));
+    w.device.copy_in_gate.await();
+    std::string text;
+    CHECK_OK(dist_worker_dump(w, [](void *to, const char *text, size_t) { *static_cast<std::string *>(to) = text; }, &text));
+    CHECK_CONTAINS(text.c_str(), "waits for its arguments to arrive on chip 0");
+    CHECK_CONTAINS(text.c_str(), "waits for room on chip 0");
+    w.device.copy_in_gate.open();
+    CHECK_OK(w.drain());
 }

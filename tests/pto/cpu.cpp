@@ -36,6 +36,23 @@ CASE(tensors_order_callables_made_after_init) {
     });
 }
 
+CASE(tensors_with_a_signature_stay_on_the_cpu_device) {
+    Worker w(pool(CHIP, 1), UNSTARTED);
+    auto memory = sized<DistDeviceMemory>();
+    memory.runtime = "cpu";
+    CHECK_OK(dist_worker_set_device_memory(w, &memory));
+    w.init();
+    float step = 2, total = 1, *shared = w.alloc<float>(1);
+    const ChipJob job(callable("chain", {IN, DIST_DIRECTION_INOUT}));
+    for (int i = 0; i < 20; i++) CHECK_OK(ChipJob(job).tensor(&step, 1).tensor(&total, 1).scalar(5).submit(w));
+    // The chip sees the arena as it is.
+    CHECK_OK(ChipJob(job).tensor(&total, 1).tensor(shared, 1).scalar(1).run(w));
+    CHECK(total == 201 && *shared == 201);
+    CHECK_OK(ChipJob(callable("chain")).tensor(&step, 1).tensor(&total, 1).scalar(1).run(w));
+    CHECK_EQ(total, 203);
+    CHECK(w.counters().bytes_to_devices == 8 && w.counters().bytes_from_devices == 4);
+}
+
 CASE(only_written_tensors_keep_callables_apart) {
     Worker w(pool(CHIP, 1));
     float a[] = {1, 2}, f[2], g[2];

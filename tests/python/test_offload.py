@@ -10,10 +10,13 @@ import distworker
 import numpy as np
 import pytest
 from distworker import (
+    Commute,
     In,
     InOut,
     OnDevice,
     Out,
+    Reduce,
+    Sliced,
     TaskFailed,
     TaskTimeout,
     Worker,
@@ -125,6 +128,35 @@ def test_constant_arrays_are_copied_once(worker):
         worker.submit(add, *inputs, out=OnDevice(Out(total)), on="chip").result()
     assert (total == 2).all()
     assert moved(worker) == (800, 2400)
+
+
+def number_rows(chunk, rows):
+    view(rows)[...] = np.array(chunk)[:, None]
+
+
+def add_rows(chunk, rows, total):
+    view(total)[...] += view(rows).sum(axis=0)
+
+
+def test_device_tasks_commute_reduce_and_are_loops(worker):
+    grid, total = np.zeros((10, 3)), np.zeros(3)
+    worker.parallel_for(range(10), number_rows, OnDevice(Sliced(Out(grid))), on="chip")
+    rows = OnDevice(Sliced(In(grid)))
+    worker.parallel_for(range(10), add_rows, rows, OnDevice(Reduce(total)), on="chip")
+    for _ in range(5):
+        worker.submit(bump, OnDevice(Commute(total)), on="chip")
+    worker.drain()
+    assert (total == 50).all() and (grid.T == range(10)).all()
+
+
+def test_each_future_brings_its_own_array_home(worker):
+    arrays = [np.zeros(10) for _ in range(4)]
+    with worker.job() as job:
+        futures = [job.submit(bump, OnDevice(it), on="chip") for it in arrays]
+        eventually(lambda: worker.counters().succeeded == 4)
+        for future, array in zip(futures, arrays, strict=True):
+            future.result()
+            assert (array == 1).all()
 
 
 def test_a_future_fails_if_its_output_dies_with_the_chip():

@@ -1,27 +1,28 @@
-// Random programs that mix tasks on the host and on devices, with views, evictions, waits, cancels and
-// killed chips. The model runs the same tasks one by one on plain memory. Whatever happens, a task
-// that succeeds must have seen the model's bytes, and so must the caller after a wait that succeeds.
+// Random programs that mix tasks on the host and on devices, with views, reductions, evictions, waits,
+// cancels and killed chips. The model runs the same tasks one by one on plain memory. Whatever happens,
+// a task that succeeds must have seen the model's bytes, and so must the caller after a wait that succeeds.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <random>
 
 #include "test_device.hpp"
 
 namespace test {
 
-/// Hashes its inputs, and fills its output from the hash. tests/device/kernels.c has the same.
+/// Hashes its inputs, and fills its output from the hash, or `adds` to it. tests/device/kernels.c has the same.
 struct Mix {
-    static uint64_t run(const DistArg &from, const unsigned char *source, const DistArg &to, unsigned char *target, uint64_t hash) {
+    static uint64_t run(const DistArg &from, const unsigned char *source, const DistArg &to, unsigned char *target, uint64_t hash, bool adds = false) {
         const auto each = [](const DistArg &arg, auto visit) {
             for (size_t row = 0; row < std::max<size_t>(arg.rows, 1); row++)
                 for (size_t i = 0; i < arg.bytes; i++) visit(row * arg.stride + i);
         };
         each(from, [&](size_t at) { hash = (hash ^ source[at]) * 0x100000001b3; });
-        if (to.access == DIST_INOUT) each(to, [&](size_t at) { hash = (hash ^ target[at]) * 0x100000001b3; });
+        if (to.access == DIST_INOUT && !adds) each(to, [&](size_t at) { hash = (hash ^ target[at]) * 0x100000001b3; });
         uint64_t state = hash;
-        each(to, [&](size_t at) { target[at] = (state = state * 6364136223846793005 + 1) >> 56; });
+        each(to, [&](size_t at) { target[at] = (adds ? target[at] : 0) + ((state = state * 6364136223846793005 + 1) >> 56); });
         return hash;
     }
 };
@@ -51,6 +52,7 @@ class DeviceProgram {
             else if (choice < 21) sleep_us(below(1000));
             else if (choice < 23 && has_faults) kill_chip();
             else if (choice < 25 && has_faults && !tasks.empty()) cancel();
+            else if (choice >= 25 && choice < 30 && !kernel) accumulate();
             else submit(make_op());
         }
         finish_round();
@@ -62,7 +64,7 @@ class DeviceProgram {
     };
     struct Op {
         View from, to;
-        DistAccess access;
+        uint32_t access;
         uint64_t salt;
     };
     struct Submitted {
@@ -88,6 +90,8 @@ class DeviceProgram {
 
     uint64_t below(uint64_t limit) { return random() % limit; }
 
+    static bool is_update(uint32_t access) { return access > DIST_INOUT; }
+
     View make_view() {
         const size_t buffer = below(BUFFERS), rows = 2 + below(6), row = 1 + below(100), bytes = 1 + below(500);
         if (below(100) >= view_percent) return {buffer, 0, BYTES, 0, 0};
@@ -97,13 +101,14 @@ class DeviceProgram {
 
     Op make_op() { return {make_view(), make_view(), below(3) ? DIST_INOUT : DIST_OUT, random()}; }
 
-    DistArg arg_of(const View &view, DistAccess access, bool is_model = false) {
-        return tile((is_model ? &model[view.buffer * BYTES] : buffers[view.buffer]) + view.offset, view.bytes, view.rows, view.stride, access);
+    DistArg arg_of(const View &view, uint32_t access, bool is_model = false) {
+        DistArg arg = tile((is_model ? &model[view.buffer * BYTES] : buffers[view.buffer]) + view.offset, view.bytes, view.rows, view.stride, DIST_IN);
+        return arg.access = access, arg;
     }
 
     uint64_t run_on_model(const Op &op) {
         const DistArg from = arg_of(op.from, DIST_IN, true), to = arg_of(op.to, op.access, true);
-        return Mix::run(from, static_cast<unsigned char *>(from.ptr), to, static_cast<unsigned char *>(to.ptr), op.salt);
+        return Mix::run(from, static_cast<unsigned char *>(from.ptr), to, static_cast<unsigned char *>(to.ptr), op.salt, is_update(op.access));
     }
 
     /// A task that runs `Mix` somewhere. `note` becomes NULL if it will not note its hash there.
@@ -116,10 +121,11 @@ class DeviceProgram {
         // Now and then a task has one argument on either side.
         const uint64_t sides = is_on_host ? 0 : is_apart && below(10) == 0 ? 1 + below(2) : 3;
         uint64_t *const slot = note;
+        const bool adds = is_update(to.access);
         Task task(type, {sides & 1 ? on_device(from) : from, sides & 2 ? on_device(to) : to}, [=](Call call) {
             const auto work = [=, from = call->args[0], to = call->args[1]](const std::atomic<bool> &) {
                 if (delay) sleep_us(delay);
-                const uint64_t hash = Mix::run(from, TestDevice::bytes_of(from), to, TestDevice::bytes_of(to), salt + fails);
+                const uint64_t hash = Mix::run(from, TestDevice::bytes_of(from), to, TestDevice::bytes_of(to), salt + fails, adds);
                 if (slot) *slot = hash;
                 return fails ? DIST_TOKEN_FAILED : DIST_TOKEN_DONE;
             };
@@ -137,6 +143,14 @@ class DeviceProgram {
         Task task = make_task(arg_of(op.from, DIST_IN), arg_of(op.to, op.access), op.salt, note, op.from.buffer != op.to.buffer, true);
         if (below(12) == 0) task.on_complete([](void *, DistTaskId, DistStatus, const char *) {}, nullptr);
         tasks.push_back({worker.submit(task.job(job)), op, run_on_model(op), note});
+    }
+
+    /// Submits tasks that commute on the same bytes, or reduce into them.
+    void accumulate() {
+        const View to = make_view();
+        const uint32_t access = below(2) ? uint32_t(DIST_COMMUTE) : DIST_ACCESS_REDUCE(DIST_UINT8, DIST_OP_SUM);
+        for (uint64_t left = 2 + below(6); left; left--)
+            if (const View from = make_view(); from.buffer != to.buffer) submit({from, to, access, random()});
     }
 
     /// Captures some tasks, and launches them twice.
@@ -193,7 +207,31 @@ class DeviceProgram {
         }
     }
 
-    /// Waits for a recent task, and looks at its output if no later task writes to that buffer.
+    static std::bitset<BYTES> bytes_of(const View &view) {
+        std::bitset<BYTES> all;
+        for (size_t row = 0; row < std::max<size_t>(view.rows, 1); row++) all |= ~std::bitset<BYTES>() >> (BYTES - view.bytes) << (view.offset + row * view.stride);
+        return all;
+    }
+
+    /// Looks at all bytes whose latest writers come before task `last` in the graph, or are that task.
+    void check_covered(size_t last) {
+        // Those that the covered tasks use, and those that are not to be looked at.
+        std::bitset<BYTES> used[BUFFERS], open[BUFFERS];
+        for (size_t at = tasks.size(); at--;) {
+            const Op &op = tasks[at].op;
+            const std::bitset<BYTES> written = bytes_of(op.to);
+            const bool is_covered = at == last || (at < last && (used[op.to.buffer] & written).any());
+            if (!is_covered) open[op.to.buffer] |= written;
+            if (is_covered) used[op.from.buffer] |= bytes_of(op.from);
+            // It does not follow the other members of its set.
+            if (is_covered && !is_update(op.access)) used[op.to.buffer] |= written;
+        }
+        for (size_t i = 0; i < BUFFERS; i++)
+            for (size_t at = 0; at < BYTES && residences[i] != DIST_RESIDENCE_RESIDENT; at++)
+                if (!open[i][at] && buffers[i][at] != model[i * BYTES + at]) FAIL("buffer %zu differs from the model at %zu", i, at);
+    }
+
+    /// Waits for a recent task, and looks at what that gives back to the caller.
     void wait_for_one() {
         if (tasks.empty()) return;
         const auto task = tasks.end() - 1 - below(std::min<size_t>(tasks.size(), 4));
@@ -201,7 +239,8 @@ class DeviceProgram {
         if (status != DIST_OK) return check_failure(status), finish_round(true);
         const size_t buffer = task->op.to.buffer;
         const auto writes_it = [&](const Submitted &it) { return it.op.to.buffer == buffer; };
-        if (residences[buffer] != DIST_RESIDENCE_RESIDENT && std::none_of(task + 1, tasks.end(), writes_it)) check_view(task->op.to);
+        if (!is_disturbed) check_covered(task - tasks.begin());
+        else if (residences[buffer] != DIST_RESIDENCE_RESIDENT && task->op.access != DIST_COMMUTE && std::none_of(task + 1, tasks.end(), writes_it)) check_view(task->op.to);
     }
 
     void check_failure(DistStatus status) {

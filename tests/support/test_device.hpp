@@ -38,9 +38,9 @@ struct DeviceControls {
     /// `alloc` refuses more than this on one device, if it is not 0.
     std::atomic<size_t> memory_bytes, peak_bytes, live_bytes;
     std::atomic<long> copy_us;
-    std::atomic<bool> lacks_copy_within, fails_to_open, fails_copy_in, fails_copy_out, dies_in_copy_in, holds_copy_in;
+    std::atomic<bool> lacks_copy_within, fails_to_open, fails_copy_in, fails_copy_out, dies_in_copy_in, holds_copy_in, holds_copy_out;
     Count opens, closes, copies_in;
-    Gate copy_in_gate;
+    Gate copy_in_gate, copy_out_gate;
 };
 
 class TestDevice {
@@ -161,6 +161,7 @@ class TestDevice {
         };
         hooks->copy_out = [](void *, void *to, const void *from, size_t bytes) -> const char * {
             if (here().controls->fails_copy_out) return "the bus is down";
+            if (here().controls->holds_copy_out.exchange(false)) here().controls->copy_out_gate.pass();
             here().delay();
             return std::memcpy(to, here().resolve(from, bytes), bytes), nullptr;
         };
@@ -168,6 +169,9 @@ class TestDevice {
             hooks->copy_within = [](void *, void *to, const void *from, size_t bytes) -> const char * {
                 return std::memcpy(here().resolve(to, bytes), here().resolve(from, bytes), bytes), nullptr;
             };
+        hooks->clear = [](void *, void *address, size_t bytes) -> const char * {
+            return std::memset(here().resolve(address, bytes), 0, bytes), nullptr;
+        };
         hooks->close = [](void *) { here().controls->closes.add(); };
         return 0;
     }

@@ -437,16 +437,22 @@ impl Core {
         }
     }
 
-    /// Fails those of the first `count` tasks to end whose outputs have been lost with a device. Any
-    /// earlier wait may have been told of that, but a poll for the task itself always is.
-    fn note_losses(&self, py: Python<'_>, count: u64) {
+    /// Brings home from the devices the data of the first `count` tasks to end, and fails those whose
+    /// outputs have been lost. Any earlier wait may have been told of that, but a poll for the task
+    /// itself always is.
+    fn fetch_from_devices(&self, py: Python<'_>, count: u64) {
         let (worker, tasks) = (&self.handle, self.tasks.get(py));
         let ends = (tasks.num_settled..count).zip(&tasks.ended);
-        let ids: Vec<_> = ends.filter(|it| it.1.status == DIST_OK).map(|it| it.1.id).collect();
+        let ids: Vec<_> = ends.map(|(_, end)| (end.id, end.status == DIST_OK)).collect();
         drop(tasks);
-        let loss = |id| {
+        let loss = |(id, has_succeeded)| {
             // SAFETY: the worker is live.
-            let status = unsafe { sys::dist_worker_poll(worker.raw(), id) };
+            let status = unsafe {
+                match has_succeeded {
+                    true => sys::dist_worker_poll(worker.raw(), id),
+                    false => sys::dist_worker_has_ended(worker.raw(), id, 0, &mut false),
+                }
+            };
             (status == DIST_WORKER_DIED).then(|| (id, sys::last_error()))
         };
         let mut lost: FxHashMap<_, _> =
@@ -463,7 +469,7 @@ impl Core {
         self.settle_fully(py);
         let worker = &self.handle;
         let tasks = self.tasks.get(py);
-        // Any wait brings all data home. One for a failed task would also report its failure.
+        // Any wait brings all data home from the hosts. One for a failed task would also report its failure.
         let last = tasks.ended.iter().rfind(|end| end.status == DIST_OK).or(tasks.ended.back());
         let (Some(id), count) =
             (last.map(|end| end.id), tasks.num_settled + tasks.ended.len() as u64)
@@ -484,7 +490,7 @@ impl Core {
         self.tasks.get(py).home_at =
             Some(Instant::now() + HOME_PERIOD.max(began.elapsed() * HOME_RATIO));
         if worker.uses_devices.load(Relaxed) {
-            self.note_losses(py, count);
+            self.fetch_from_devices(py, count);
         }
         // The wait's status is the task's own, and this tells whether a rank has been lost.
         // SAFETY: the worker is live.

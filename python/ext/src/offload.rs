@@ -21,11 +21,13 @@ use crate::options::to_count;
 use crate::package::{check, package};
 use crate::run::summarize;
 use crate::running;
+use crate::updates::Use;
 use crate::worker::Core;
 
 /// An array, marked or not, that a chip task uses in the memory of its device.
 ///
-/// The function is given a `DeviceArray`. It has to write all of one that is `Out`.
+/// It may be a `Commute`, a `Reduce` or a `Sliced` too. The function is given a `DeviceArray`. It has
+/// to write all of one that is `Out`.
 #[pyclass(frozen, module = "distworker")]
 pub struct OnDevice {
     #[pyo3(get)]
@@ -65,20 +67,23 @@ pub struct DeviceArray {
     dtype: Py<PyAny>,
     /// On its way to the task, `address` is an offset in this argument.
     argument: Option<usize>,
+    /// On that way too: an axis, and how much longer each index of a chunk makes it.
+    slices: Option<(usize, usize)>,
 }
 
 #[pymethods]
 impl DeviceArray {
     #[new]
-    #[pyo3(signature = (address, shape, strides, dtype, argument = None, /))]
+    #[pyo3(signature = (address, shape, strides, dtype, argument = None, slices = None, /))]
     fn new(
         address: usize,
         shape: Py<PyAny>,
         strides: Py<PyAny>,
         dtype: Py<PyAny>,
         argument: Option<usize>,
+        slices: Option<(usize, usize)>,
     ) -> Self {
-        Self { address, shape, strides, dtype, argument }
+        Self { address, shape, strides, dtype, argument, slices }
     }
 
     /// That of element 0.
@@ -89,8 +94,9 @@ impl DeviceArray {
     }
 
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
-        let Self { address, shape, strides, dtype, argument } = this.get();
-        (this.get_type(), (address, shape, strides, dtype, argument)).into_pyobject(this.py())
+        let Self { address, shape, strides, dtype, argument, slices } = this.get();
+        let fields = (address, shape, strides, dtype, argument, slices);
+        (this.get_type(), fields).into_pyobject(this.py())
     }
 
     fn __repr__(&self) -> String {
@@ -106,9 +112,14 @@ impl Arguments<'_> {
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let Ok(marked) = value.cast_exact::<OnDevice>() else { return Ok(None) };
         let (py, marked) = (value.py(), marked.get().target.bind(value.py()));
-        let (array, _) = unmark(marked);
-        let is_array = array.is_instance(package().ndarray.bind(py))?;
-        let Some(Item::Array(found)) = is_array.then(|| self.add_found(marked)).transpose()? else {
+        let special = marked.cast::<Use>().ok();
+        let array = special.map_or_else(|| unmark(marked).0, |it| it.get().target.bind(py));
+        let found = match special {
+            _ if !array.is_instance(package().ndarray.bind(py))? => None,
+            Some(special) => self.add_use(special)?,
+            None => Some(self.add_found(marked)?),
+        };
+        let Some(Item::Array(found)) = found else {
             return Err(PyTypeError::new_err(format!(
                 "OnDevice takes an ndarray, not {}",
                 array.get_type().name()?
@@ -117,13 +128,15 @@ impl Arguments<'_> {
         let argument = found.argument as usize;
         self.list[argument].flags |= Arg::DEVICE;
         let get = |name| array.getattr(name).map(Bound::unbind);
-        let (shape, strides) = (get(intern!(py, "shape"))?, get(intern!(py, "strides"))?);
+        let shape = PyTuple::new(py, found.axes.iter().map(|axis| axis.0))?.into_any().unbind();
+        let strides = get(intern!(py, "strides"))?;
         let placeholder = DeviceArray::new(
             found.offset,
             shape,
             strides,
             get(intern!(py, "dtype"))?,
             Some(argument),
+            found.slices.map(|it| (it.axis, it.count)),
         );
         Ok(Some(Bound::new(py, placeholder)?.into_any()))
     }
@@ -165,9 +178,16 @@ fn locate<'py>(call: &Call, value: &Bound<'py, PyAny>) -> PyResult<Option<Bound<
     };
     let (py, address) =
         (value.py(), if arg.is_on_device() { arg.ptr.addr() + array.address } else { 0 });
-    let [shape, strides, dtype] =
+    let [mut shape, strides, dtype] =
         [&array.shape, &array.strides, &array.dtype].map(|it| it.clone_ref(py));
-    Ok(Some(Bound::new(py, DeviceArray::new(address, shape, strides, dtype, None))?.into_any()))
+    if let Some((axis, count)) = array.slices {
+        let mut lengths: Vec<usize> = shape.extract(py)?;
+        let more = (call.end - call.begin) as usize * count;
+        lengths.get_mut(axis).into_iter().for_each(|length| *length += more);
+        shape = PyTuple::new(py, lengths)?.into_any().unbind();
+    }
+    let located = DeviceArray::new(address, shape, strides, dtype, None, None);
+    Ok(Some(Bound::new(py, located)?.into_any()))
 }
 
 /// The same for a call whose `values` Python puts together while the task runs.

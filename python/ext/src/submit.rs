@@ -488,7 +488,7 @@ impl Submitter {
             if submission.is_captured && submission.arguments.has_rebound() {
                 // Its arrays have to be made anew in each launch, as they are for a child.
                 submission.arguments.list.truncate(before);
-                submission.arguments.steps.clear();
+                submission.arguments.steps.truncate(before);
                 let route = core.routes.find(this, request.function, child)?;
                 return submission.send_message(this, &route, request);
             }

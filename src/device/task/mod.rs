@@ -3,6 +3,7 @@
 
 mod session;
 mod streamed;
+mod waited;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -76,5 +77,5 @@ pub(crate) fn run(call: &Call) -> Result<()> {
     streamed::finish(&session);
     // That may have ended the session.
     let session = Session::get(params.runtime_key, call.device_id)?;
-    session.run(&params, call).inspect_err(|_| session.end())
+    waited::run(&session, &params, call).inspect_err(|_| session.end())
 }

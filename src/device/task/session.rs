@@ -1,10 +1,8 @@
-//! The device that a chip's kernel tasks run on, and a launch that ends before its task returns.
+//! The device that a chip's kernel tasks run on.
 
 use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
-use std::ptr;
 use std::rc::{Rc, Weak};
-use std::slice;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -13,18 +11,22 @@ use smallvec::SmallVec;
 
 use super::KernelParams;
 use super::streamed::Batch;
+use super::waited::Spare;
 use crate::device::kernel::files_of;
 use crate::device::runtime::Handle;
 use crate::device::{AllocOptions, Device, Launch, Overrun, Slot, hooks};
 use crate::error::error;
 use crate::graph::tile::Tile;
-use crate::{Arg, Call, Result};
+use crate::{Arg, Result};
 
 /// The addresses that a kernel is given.
 pub(super) type Slots = SmallVec<[Slot<'static>; 8]>;
 
 /// A kernel, and the times of its files.
 type LoadedKernel = (u64, [Option<SystemTime>; 2]);
+
+/// A kernel, a tiling key, and the index of an argument that is only to be read.
+pub(super) type Input = (u64, u64, usize);
 
 /// An open device, with its own context and stream.
 pub(super) struct Session {
@@ -34,6 +36,10 @@ pub(super) struct Session {
     copies: OnceCell<Arc<Device>>,
     /// By their paths.
     kernels: RefCell<FxHashMap<Box<[u8]>, LoadedKernel>>,
+    /// By [`Input`], whether the launch that was checked has left it as it was.
+    pub(super) is_left_alone: RefCell<FxHashMap<Input, bool>>,
+    /// Private buffers that are not in use, oldest first.
+    pub(super) spares: RefCell<Vec<Spare>>,
     /// The launches that are in flight.
     pub(super) batch: RefCell<Weak<Batch>>,
 }
@@ -44,7 +50,7 @@ thread_local! {
 }
 
 /// The runs of `arg`, each as its offset in a dense copy, its address and its length.
-fn runs(arg: &Arg) -> impl Iterator<Item = (usize, usize, usize)> {
+pub(super) fn runs(arg: &Arg) -> impl Iterator<Item = (usize, usize, usize)> {
     // SAFETY: the engine lends a task the shapes of its arguments.
     let runs = unsafe { arg.runs() }.enumerate();
     runs.map(|(index, (offset, bytes))| {
@@ -63,9 +69,10 @@ impl Session {
             return Ok(known);
         }
         let device = hooks::open_device(runtime_key, id)?;
-        let (copies, kernels, batch) = Default::default();
+        let (copies, kernels, is_left_alone, spares, batch) = Default::default();
+        let runtime_key = runtime_key.into();
         let session =
-            Rc::new(Self { runtime_key: runtime_key.into(), device, copies, kernels, batch });
+            Rc::new(Self { runtime_key, device, copies, kernels, is_left_alone, spares, batch });
         SESSIONS.with_borrow_mut(|all| all.push(session.clone()));
         Ok(session)
     }
@@ -113,6 +120,13 @@ impl Session {
             && !args.iter().enumerate().any(aliases))
     }
 
+    /// Whether `arg` is a copy that the kernel might spoil, though it should only read it.
+    pub(super) fn is_at_risk(&self, arg: &Arg, input: Input) -> bool {
+        arg.is_on_device()
+            && !arg.writes()
+            && self.is_left_alone.borrow().get(&input) != Some(&true)
+    }
+
     /// The kernel of `params`. Unless the files `are_trusted`, it is loaded again if they have changed.
     pub(super) fn kernel(&self, params: &KernelParams<'_>, are_trusted: bool) -> Result<u64> {
         let (mut kernels, name) = (self.kernels.borrow_mut(), params.path);
@@ -122,6 +136,7 @@ impl Session {
             Some(&(id, known)) if are_trusted || known == *times => return Ok(id),
             Some(&(stale, _)) => {
                 kernels.remove(name);
+                self.is_left_alone.borrow_mut().retain(|input, _| input.0 != stale);
                 self.device.unload_kernel(stale)?;
             }
             None => {}
@@ -171,53 +186,5 @@ impl Session {
             overruns.extend(self.copies()?.take_overrun(address, &format!("argument {index}"))?);
         }
         Overrun::report(&overruns)
-    }
-
-    /// Runs a kernel and waits for it. An argument that is not in place gets a dense buffer meanwhile.
-    pub(super) fn run(&self, params: &KernelParams<'_>, call: &Call) -> Result<()> {
-        let (device, kernel, args) = (&*self.device, self.kernel(params, false)?, call.args());
-        let (mut slots, mut buffers, mut written, mut dense) =
-            <(Slots, Vec<_>, Vec<_>, Vec<_>)>::default();
-        for (index, arg) in args.iter().enumerate() {
-            if self.is_in_place(args, index)? {
-                written
-                    .extend((arg.is_on_device() && arg.writes()).then(|| (arg.ptr.addr(), index)));
-                slots.push(Slot::Value(arg.ptr.expose_provenance() as u64));
-                continue;
-            }
-            // SAFETY: the engine lends a task the shapes of its arguments.
-            let bytes = unsafe { arg.dims() }.fold(arg.bytes, |all, dim| all.saturating_mul(dim.0));
-            let name = &format!("argument {index}");
-            let options = AllocOptions { name, is_guarded: arg.writes(), memory_type: 0 };
-            let buffer = *buffers.push_mut(device.alloc(bytes, options)?);
-            for (offset, start, bytes) in runs(arg).filter(|_| arg.reads()) {
-                let home = ptr::with_exposed_provenance(start);
-                match arg.is_on_device() {
-                    true => device.copy(buffer + offset, start, bytes),
-                    false => {
-                        // SAFETY: the engine lends a task the bytes of its arguments.
-                        device.write(buffer + offset, unsafe { slice::from_raw_parts(home, bytes) })
-                    }
-                }?;
-            }
-            dense.extend(arg.writes().then_some((arg, buffer)));
-            slots.push(Slot::Value(buffer as u64));
-        }
-        self.launch((kernel, params), slots, &mut buffers)?;
-        let ran = device.synchronize_until(0, || call.should_stop());
-        // A kernel that has failed may have spoilt a guard, which must not count against the next.
-        ran.and(self.check_guards(written.into_iter()))?;
-        for (arg, buffer) in dense {
-            for (offset, start, bytes) in runs(arg) {
-                let home = ptr::with_exposed_provenance_mut(start);
-                match arg.is_on_device() {
-                    true => device.copy(start, buffer + offset, bytes),
-                    // SAFETY: as above, and this task may write them.
-                    false => device
-                        .read(buffer + offset, unsafe { slice::from_raw_parts_mut(home, bytes) }),
-                }?;
-            }
-        }
-        buffers.into_iter().try_for_each(|buffer| device.free(buffer))
     }
 }

@@ -41,20 +41,21 @@ thread_local! {
     static FAILED: RefCell<Option<CString>> = const { RefCell::new(None) };
 }
 
-/// Queues the kernel and gives the task a token. False if an argument is not in place.
+/// Queues the kernel and gives the task a token. False if an argument needs a private buffer.
 pub(super) fn try_launch(
     session: &Rc<Session>,
     params: &KernelParams<'_>,
     call: &Call,
 ) -> Result<bool> {
     let (args, open) = (call.args(), session.batch.borrow().upgrade());
-    for index in 0..args.len() {
-        if !session.is_in_place(args, index)? {
+    // A look at the files costs more than a launch, and a kernel in flight must not be unloaded.
+    let kernel = session.kernel(params, open.is_some())?;
+    for (index, arg) in args.iter().enumerate() {
+        let input = (kernel, params.tiling_key, index);
+        if !session.is_in_place(args, index)? || session.is_at_risk(arg, input) {
             return Ok(false);
         }
     }
-    // A look at the files costs more than a launch, and a kernel in flight must not be unloaded.
-    let kernel = session.kernel(params, open.is_some())?;
     let batch = open.unwrap_or_else(|| Batch::open(session));
     let slots: Slots =
         args.iter().map(|arg| Slot::Value(arg.ptr.expose_provenance() as u64)).collect();

@@ -111,7 +111,13 @@ impl<'a> CompletionBatch<'a> {
     /// The same for a node that has its turn in each of its update sets.
     pub(super) fn ready_with_turns(&mut self, hold: Hold) {
         let hold = if hold.options().is_loop { self.start_loop(hold) } else { Some(hold) };
-        hold.into_iter().for_each(|hold| self.ready_by_kind(hold));
+        match hold {
+            // A device task that was submitted later may have had its turn first.
+            Some(hold) if hold.options().is_in_set && self.completion.devices.is_active() => {
+                self.pass_gate(hold)
+            }
+            hold => hold.into_iter().for_each(|hold| self.ready_by_kind(hold)),
+        }
     }
 
     #[inline]

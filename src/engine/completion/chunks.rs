@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::CompletionBatch;
 use crate::graph::loops::{Loop, Slicer};
-use crate::graph::{Fault, Flag, Hold, Kind, Options, Order, Phase, Spec};
+use crate::graph::{Fault, Flag, Gate, Hold, Kind, Options, Order, Phase, Spec};
 use crate::result_cell::Output;
 
 /// The chunks for each worker. More of them even out the load, and each costs as much as a task.
@@ -19,6 +19,7 @@ impl CompletionBatch<'_> {
     pub(super) fn start_loop(&mut self, hold: Hold) -> Option<Hold> {
         let description = Loop::of(hold.args());
         let is_shared_by_threads = matches!(hold.kind(), Kind::Thread | Kind::LocalChip)
+            && !hold.is_device_task()
             && description.output.is_none()
             && !description.has_shared_updates();
         if is_shared_by_threads {
@@ -38,7 +39,13 @@ impl CompletionBatch<'_> {
         let (completion, blocks) = (self.completion, description.indices.blocks());
         let count = blocks.min(completion.executors.workers_for(parent) as u64 * CHUNKS_PER_WORKER);
         let boundary = |number| (u128::from(blocks) * number as u128 / u128::from(count)) as u64;
+        let gate = match parent.options().gate {
+            // A device task of its set may have run first.
+            Gate::None if completion.devices.is_active() => Gate::Host,
+            gate => gate,
+        };
         let options = Options {
+            gate,
             is_loop: false,
             is_in_set: description.has_shared_updates(),
             max_retries: 0,

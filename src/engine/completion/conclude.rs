@@ -29,6 +29,10 @@ impl CompletionBatch<'_> {
     pub(super) fn conclude(&mut self, hold: Hold) {
         let Some(mut hold) = self.completion.launches.repeat(hold, self) else { return };
         if hold.options().is_in_set {
+            // The next member has to find its bytes.
+            if hold.is_device_task() {
+                self.leave_device(&hold);
+            }
             let Some(left) = self.leave_sets(hold) else { return };
             hold = left;
         }

@@ -11,6 +11,7 @@ use crate::call::{Access, Arg};
 use crate::clock::{self, MS};
 use crate::engine::reductions::Reduction;
 use crate::error::error;
+use crate::exec::devices::epoch_of;
 use crate::graph::tile::Tile;
 use crate::graph::{
     Fault, Kind, MemberPhase, Membership, Options, Order, PrivateCopy, Spec, Turn, UpdateSet,
@@ -83,15 +84,15 @@ impl CompletionBatch<'_> {
         let (completion, (member, index)) = (self.completion, &copies[0].contributors[0]);
         // Its shape stays valid, since the copy holds the member.
         let (target, order) = (member.args()[*index], member.order());
+        let target = Arg { flags: target.flags & !Arg::DEVICE, ..target };
         let args = copies.iter().map(|copy| {
             let ptr = ptr::with_exposed_provenance_mut(copy.start);
             Arg { ptr, access: Access::In as u32, ..target }
         });
         let args: Vec<_> =
             [Arg { access: Access::InOut as u32, ..target }].into_iter().chain(args).collect();
-        // The target may still be on a device, if no member has run on it.
-        let Options { priority, gate, epoch, .. } = *member.options();
-        let mut options = Options { is_in_set: true, priority, gate, epoch, ..Options::NONE };
+        let (priority, epoch) = (member.options().priority, epoch_of(member));
+        let mut options = Options { is_in_set: true, priority, epoch, ..Options::NONE };
         let mut spec =
             Spec { callable: Builtin::Combine.id(), kind: Kind::Thread, traits: Spec::OPTIONS };
         if let Some(hosts) = &completion.executors.hosts {
@@ -135,11 +136,11 @@ impl CompletionBatch<'_> {
 
     fn free_copy(&mut self, buffer: usize) {
         let completion = self.completion;
-        if !completion.executors.has_copies() {
-            return completion.release_copy(buffer);
+        let whole @ Tile { start, bytes, .. } = completion.disown_copy(buffer);
+        if !completion.executors.has_copies() && !completion.devices.retire(whole, false) {
+            return completion.release_buffer(whole);
         }
-        // The hosts have to forget it first.
-        let Tile { start, bytes, .. } = completion.disown_copy(buffer);
+        // The hosts or the devices have to forget it first.
         let arg = Arg::new(ptr::with_exposed_provenance_mut(start), bytes, Access::Out);
         let spec = Spec { callable: Spec::NO_CALLABLE, kind: Kind::Free, traits: 0 };
         let fill = |vacant: &mut Vacant| vacant.fill(spec, &Options::NONE, &[arg], &[], None);

@@ -7,13 +7,13 @@ use crate::engine::config::Config;
 use crate::engine::executors::{Executor, Executors};
 use crate::engine::registry::Registry;
 use crate::engine::task_graph::TaskGraph;
-use crate::exec::devices::{Asker, Devices, Needs, Port, Released, Surroundings, Then};
+use crate::exec::devices::{Asker, Awaited, Devices, Needs, Port, Released, Surroundings, Then};
 use crate::exec::pipeline;
 use crate::exec::pool::Pool;
 use crate::graph::{Fault, Flag, Gate, Guard, Hold, Kind, Label, Phase, Table};
 use crate::memory::Arena;
 use crate::trace::Tracer;
-use crate::{WorkerType, clock};
+use crate::{Error, WorkerType, clock};
 
 struct Parts {
     registry: Arc<Registry>,
@@ -70,15 +70,27 @@ pub(super) fn is_answer_final(node: &Guard<'_>) -> bool {
         && node.upstream.is_empty()
 }
 
+fn has_succeeded(hold: &Hold) -> bool {
+    let locked = hold.lock();
+    // The task may have handled the failure of a nested one.
+    is_answer_final(&locked) || locked.fault().is_none_or(|it| matches!(it, Fault::Nested { .. }))
+}
+
+fn fail(hold: &Hold, error: Error) {
+    hold.set_whereabouts(None);
+    hold.lock().fail(Fault::own(error));
+}
+
 impl CompletionBatch<'_> {
     /// Sends on a ready node once its arguments on the host are current.
     #[inline(never)]
     pub(super) fn pass_gate(&mut self, hold: Hold) {
-        let writes_back = hold.options().gate == Gate::HostAfter;
-        let needs = Needs::of(&hold, hold.args()).with_write_back(writes_back);
+        let write_back = (hold.options().gate == Gate::HostAfter).then_some(Awaited::All);
+        let needs = Needs::of(&hold, hold.args()).with_write_back(write_back);
         // In that phase, its outcome is not given before its end.
         let is_intact = hold.enter(Phase::Ready);
-        if needs.is_empty() || !is_intact && hold.kind() != Kind::Event {
+        let is_of_interest = !needs.is_empty() || hold.options().follows_by_id;
+        if !is_of_interest || !is_intact && hold.kind() != Kind::Event {
             return self.route(hold);
         }
         let now = self.completion.devices.bring_home(needs, Then::Start(hold));
@@ -122,23 +134,27 @@ impl CompletionBatch<'_> {
         at_home.into_iter().for_each(|hold| self.route_unless_lost(hold));
     }
 
+    /// Tells the gate how a device task has ended, unless that has been done.
+    #[inline(never)]
+    pub(super) fn leave_device(&mut self, hold: &Hold) {
+        let left = self.completion.devices.leave(hold, has_succeeded(hold));
+        left.unwrap_or_else(|error| fail(hold, error));
+    }
+
     /// Does what the gate needs before a node ends, given the last hold. It gives that back unless
     /// the node has to wait for its bytes, and will be ended again.
     #[inline(never)]
     pub(super) fn leave_gate(&mut self, hold: Hold) -> Option<Hold> {
         let (devices, options) = (&self.completion.devices, hold.options());
-        let fail = |error| {
-            hold.set_whereabouts(None);
-            hold.lock().fail(Fault::own(error));
-        };
-        let has_succeeded = || {
-            let locked = hold.lock();
-            // The task may have handled the failure of a nested one.
-            is_answer_final(&locked)
-                || locked.fault().is_none_or(|it| matches!(it, Fault::Nested { .. }))
-        };
+        // Its start has not passed the gate, or not with the bytes and the edges that it has now.
+        let is_unseen = hold.state().has(Flag::Faulted)
+            || hold.state().has(Flag::Nests)
+            || hold.kind() == Kind::Launch
+            || options.is_compound();
         if hold.is_device_task() {
-            devices.leave(&hold, has_succeeded()).unwrap_or_else(fail);
+            self.leave_device(&hold);
+        } else if is_unseen && hold.kind() != Kind::Free {
+            devices.note_end(&hold);
         }
         let mut locked = hold.lock();
         let state = locked.state();
@@ -150,7 +166,8 @@ impl CompletionBatch<'_> {
             locked.set(Flag::WrittenBack, true);
             drop(locked);
             let needs = Needs::of(&hold, if is_unknown { hold.args() } else { &[] });
-            return match devices.bring_home(needs.with_write_back(true), Then::End(hold))? {
+            let awaited = Some(Awaited::Task(hold.id()));
+            return match devices.bring_home(needs.with_write_back(awaited), Then::End(hold))? {
                 Then::End(hold) => self.leave_gate(hold),
                 _ => None,
             };
@@ -158,10 +175,10 @@ impl CompletionBatch<'_> {
         drop(locked);
         if calls_back
             && !devices.is_settled()
-            && has_succeeded()
+            && has_succeeded(&hold)
             && let Some(loss) = devices.report_losses(Asker::callback_of(&hold))
         {
-            fail(crate::Error::new(loss.kind(), format!("has run, but {loss}")));
+            fail(&hold, Error::new(loss.kind(), format!("has run, but {loss}")));
             // Another attempt would bring nothing back.
             hold.lock().set(Flag::Cancelled, true);
         }

@@ -102,7 +102,8 @@ impl CompletionBatch<'_> {
     /// How many members like `node` keep their workers busy.
     fn turns_for(&self, node: &Node) -> usize {
         let workers = self.completion.executors.workers_for(node);
-        if matches!(node.kind(), Kind::Chip | Kind::Sub | Kind::Hosted) {
+        // A copy on a device costs two transfers, which is more than a round trip.
+        if matches!(node.kind(), Kind::Chip | Kind::Sub | Kind::Hosted) && !node.is_device_task() {
             workers * TURNS_PER_CHILD
         } else {
             workers

@@ -183,6 +183,7 @@ impl Inspector {
             else {
                 continue;
             };
+            let activity = self.completion.devices.activity(id).unwrap_or(activity);
             line(format_args!("{} {activity}", self.registry.name(task.label)));
             let mut awaited: Vec<_> =
                 predecessors.of(id).iter().filter_map(|id| places.get(id)).collect();

@@ -140,7 +140,7 @@ impl Payloads {
         let args = if let Args::Mutable(_) = own { Args::Mutable(all) } else { Args::Shared(all) };
         // SAFETY: the caller keeps the tensors valid, and a copy is freed after its tasks.
         let id = packed.and_then(|()| unsafe {
-            self.submitter.submit_builtin(Builtin::Job, Task { args, params, ..task })
+            self.submitter.submit_pto(Task { args, params, ..task }, &packing.staged)
         });
         if let Args::Mutable(own) = own {
             own.copy_from_slice(&packing.args[..own.len()]);

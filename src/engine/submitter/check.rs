@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Submitter;
 use super::loops::check_reductions;
 use crate::builtin::Builtin;
-use crate::call::{Access, Arg};
+use crate::call::Arg;
 use crate::engine::registry::{Callable, CallableId};
 use crate::engine::task::{Args, CheckedTask, Task};
 use crate::error::{ensure, error};

@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 
 use super::Submitter;
 use super::check::check_has_no_results;
+use crate::builtin::Builtin;
 use crate::call::Arg;
-use crate::engine::registry::Callable;
+use crate::engine::registry::{Callable, CallableId};
 use crate::engine::task::{Args, CheckedTask, Task};
 use crate::error::{ensure, error};
 use crate::exec::devices::Opener;
@@ -47,6 +48,7 @@ impl Submitter {
             _ => Gate::HostAfter,
         };
         (options.epoch, options.leaves_data) = (self.completion.devices.epoch(), task.leaves_data);
+        options.follows_by_id = !task.after.is_empty();
         checked.spec.set(Spec::OPTIONS, true);
         checked
     }
@@ -60,6 +62,23 @@ impl Submitter {
     ) -> Result<TaskId> {
         // A stream has one outcome for many kernels, so nothing could time a single one.
         task.is_streamed &= !(callable.is_kernel() && task.timeout.is_some());
+        self.submit_moved(callable, task, |task| {
+            // The task itself copies one that is sparse, since its gaps would need room too.
+            let is_dense = |tile: Tile| tile.end() - tile.start <= tile.area().saturating_mul(2);
+            match callable.is_kernel() && self.keeps_data_of(callable, task) {
+                true => self.move_to_device(task, |_, arg| Tile::of(arg).is_some_and(is_dense)),
+                false => Ok(()),
+            }
+        })
+    }
+
+    /// Submits `task` with a copy of its arguments, which `choose` may give `DIST_ARG_DEVICE`.
+    fn submit_moved(
+        &self,
+        callable: &Callable,
+        mut task: Task<'_>,
+        choose: impl FnOnce(&mut Task<'_>) -> Result<()>,
+    ) -> Result<TaskId> {
         let mut args = SmallVec::<[Arg; 8]>::from_slice(&task.args);
         for (index, arg) in
             args.iter_mut().enumerate().filter(|(_, it)| it.flags & Arg::DEVICE != 0)
@@ -76,9 +95,7 @@ impl Submitter {
         let is_mutable = matches!(own_args, Args::Mutable(_));
         let lend = |args| if is_mutable { Args::Mutable(args) } else { Args::Shared(args) };
         let mut task = Task { args: Args::Mutable(&mut args), may_use_device: true, ..task };
-        if callable.is_kernel() && self.keeps_data_of(callable, &task) {
-            self.move_to_device(&mut task)?;
-        }
+        choose(&mut task)?;
         let Args::Mutable(moved) = std::mem::replace(&mut task.args, Args::Shared(&[])) else {
             unreachable!("it was made so above")
         };
@@ -100,10 +117,6 @@ impl Submitter {
         if !task.args.iter().any(Arg::is_on_device) {
             return Ok(checked);
         }
-        ensure!(
-            !checked.options.is_compound(),
-            "a task with arguments on its device cannot commute, reduce or be a loop"
-        );
         check_device_aliases(&checked.options, &task.args)?;
         if checked.spec.kind != Kind::Hosted {
             let devices = &self.completion.devices;
@@ -137,17 +150,42 @@ impl Submitter {
         opener.params.strip_prefix(prefix) == Some(key)
     }
 
-    /// Gives the arguments of a kernel task `DIST_ARG_DEVICE`. The task itself copies one that is
-    /// sparse, since the device would need room for its gaps too, and all if they alias in a way
+    /// [`Submitter::submit_builtin`] for PTO callables. If their chips can use the devices' memory, the
+    /// `tensors` among the arguments stay there and are not staged.
+    ///
+    /// # Safety
+    /// As there.
+    pub(crate) unsafe fn submit_pto(&self, task: Task<'_>, tensors: &[usize]) -> Result<TaskId> {
+        let opener = self.completion.devices.opener().get();
+        if tensors.is_empty()
+            || self.config.level != 3
+            || !self.config.chip_platform().is_cpu()
+            || !opener.is_some_and(|it| opens_cpu_device(&it.params))
+        {
+            // SAFETY: by the contract.
+            return unsafe { self.submit_builtin(Builtin::Job, task) };
+        }
+        self.life.check_running()?;
+        let (id, mut task) = (Builtin::Job.id(), task);
+        let callable = self.registry.callable_of_node(id).expect("the registry has them all");
+        task.callable = CallableId(id as i32);
+        self.submit_moved(callable, task, |task| {
+            self.move_to_device(task, |index, _| tensors.contains(&index))
+        })
+    }
+
+    /// Gives `DIST_ARG_DEVICE` to the arguments that are `wanted`, or to none if they alias in a way
     /// that the flag does not allow.
-    fn move_to_device(&self, task: &mut Task<'_>) -> Result<()> {
+    fn move_to_device(
+        &self,
+        task: &mut Task<'_>,
+        wanted: impl Fn(usize, &Arg) -> bool,
+    ) -> Result<()> {
         check_has_no_results(task)?;
         self.check_sizes(task)?;
         let Args::Mutable(args) = &mut task.args else { return Ok(()) };
-        let is_dense = |tile: Tile| tile.end() - tile.start <= tile.area().saturating_mul(2);
-        let moved =
-            args.iter_mut().filter(|arg| arg.is_data() && Tile::of(arg).is_some_and(is_dense));
-        moved.for_each(|arg| arg.flags |= Arg::DEVICE);
+        let moved = args.iter_mut().enumerate().filter(|(at, it)| it.is_data() && wanted(*at, it));
+        moved.for_each(|(_, arg)| arg.flags |= Arg::DEVICE);
         let members = task.group_size.max(1) as usize;
         if (task.split_args && !task.args.len().is_multiple_of(members)
             || check_device_aliases(&task.options(), &task.args).is_err())
@@ -157,6 +195,11 @@ impl Submitter {
         }
         Ok(())
     }
+}
+
+/// Whether an opener with these parameters gives memory that the chip's process can dereference.
+fn opens_cpu_device(params: &[u8]) -> bool {
+    params.strip_prefix(crate::device::hooks::OPEN).is_some_and(|key| key.starts_with(b"cpu\0"))
 }
 
 /// The two parts of the parameters with which a kernel task's function opens its device's memory.

@@ -7,7 +7,7 @@ use super::Waits;
 use super::hosts::Reply;
 use crate::clock::NEVER;
 use crate::engine::context::{Context, thread_key};
-use crate::exec::devices::{Asker, Needs, Then};
+use crate::exec::devices::{Asker, Awaited, Needs, Then};
 use crate::exec::threads::Topic;
 use crate::graph::Client;
 use crate::graph::tile::Tile;
@@ -18,10 +18,11 @@ impl Waits {
     /// [`Waits::write_back`] below level 4. Inside a task, that task's own bytes come home whatever
     /// their residence, since it may use them next.
     #[inline(never)]
-    pub(super) fn write_back_from_devices(&self, deadline: u64) -> Result<bool> {
+    pub(super) fn write_back_from_devices(&self, awaited: Awaited, deadline: u64) -> Result<bool> {
         let (devices, context) = (&self.completion.devices, self.life.context());
         let own = context.task().map(|running| Needs::of(running.hold, running.hold.args()));
-        let needs = own.unwrap_or_default().with_write_back(!devices.is_settled());
+        let needs =
+            own.unwrap_or_default().with_write_back((!devices.is_settled()).then_some(awaited));
         if needs.is_empty() {
             return Ok(true);
         }
@@ -47,7 +48,7 @@ impl Waits {
         let (devices, tile) = (&self.completion.devices, Tile::span(bytes.start, bytes.len()));
         devices.set_residence(tile, residence);
         if devices.has_records() {
-            self.write_back_from_devices(NEVER)?;
+            self.write_back_from_devices(Awaited::All, NEVER)?;
         }
         self.with_losses(Ok(()), || Asker::Bytes(tile))
     }

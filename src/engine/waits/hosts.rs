@@ -8,6 +8,7 @@ use crate::clock::NEVER;
 use crate::engine::context::Context;
 use crate::engine::hosts::{Findings, Note, Question, Then};
 use crate::error::{ensure, error};
+use crate::exec::devices::Awaited;
 use crate::exec::threads::Topic;
 use crate::memory::directory::Residence;
 
@@ -24,12 +25,12 @@ impl<T> Goal for Reply<'_, T> {
 }
 
 impl Waits {
-    /// Makes the caller's buffers current. False if that is not done by `deadline`, or if this
-    /// thread is in a callback, which cannot wait for it.
+    /// Makes the caller's buffers current, at least those of `awaited`. False if that is not done
+    /// by `deadline`, or if this thread is in a callback, which cannot wait for it.
     #[inline]
-    pub(crate) fn write_back(&self, deadline: u64) -> Result<bool> {
+    pub(crate) fn write_back(&self, awaited: Awaited, deadline: u64) -> Result<bool> {
         if self.completion.devices.is_active() {
-            return self.write_back_from_devices(deadline);
+            return self.write_back_from_devices(awaited, deadline);
         }
         if self.executors.hosts.as_ref().is_none_or(|hosts| hosts.is_written_back()) {
             return Ok(true);

@@ -29,7 +29,7 @@ use super::task_graph::{Root, TaskGraph};
 use crate::Result;
 use crate::clock::{self, MS, NEVER};
 use crate::error::{ensure, error};
-use crate::exec::devices::Asker;
+use crate::exec::devices::{Asker, Awaited};
 use crate::exec::pool::Collector;
 use crate::graph::{Client, Outcome, TaskId, Waiter, expired};
 use crate::sync::MutexGuard;
@@ -97,7 +97,7 @@ impl Waits {
         }
         let deadline = deadline(timeout);
         if self.block(context, &mut One(&self.graph.table, id), deadline, timeout.is_none())?
-            && self.write_back(deadline)?
+            && self.write_back(Awaited::Task(id), deadline)?
         {
             return Ok(());
         }
@@ -116,7 +116,7 @@ impl Waits {
             return Err(error!(NotReady, "task {id} has not ended"));
         }
         // One that has not ended is the callback's own, or was cancelled before it began.
-        if !self.write_back(NEVER)? && self.graph.table.has_ended(id) {
+        if !self.write_back(Awaited::Task(id), NEVER)? && self.graph.table.has_ended(id) {
             return Err(error!(
                 NotReady,
                 "a callback cannot wait for the data of task {id} to come home"
@@ -174,7 +174,7 @@ impl Waits {
         *mark = all.seq + 1;
         let deadline = deadline(timeout);
         if !self.block(self.life.context(), &mut all, deadline, timeout.is_none())?
-            || !self.write_back(deadline)?
+            || !self.write_back(Awaited::All, deadline)?
         {
             let ms = timeout.unwrap_or_default().as_millis();
             return Err(error!(NotReady, "tasks were still unfinished after {ms} ms"));

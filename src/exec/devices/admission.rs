@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::copies::Effect;
+use super::copies::{Effect, Pending};
 use super::losses::Writer;
 use super::placement::Balance;
 use super::segments::{Claim, Room};
@@ -70,7 +70,7 @@ impl Admission {
     /// The task `id`, if another may be pipelined behind it.
     fn leader(&self, id: u64) -> Option<&DeviceTask> {
         let task = self.tasks.get(&id).filter(|it| it.stage == Stage::Posted && it.lost.is_empty());
-        task.filter(|it| it.members == 1 && !it.has_retries && !it.calls_back)
+        task.filter(|it| it.may_lead)
     }
 
     /// Notes that task `id` has an edge from each of `predecessors` that has not ended.
@@ -219,7 +219,7 @@ impl State {
             chips[chip].prefetched += usize::from(!task.is_pipelined);
         }
         task.uses.iter().for_each(|arg| self.copies.add_user(arg));
-        (task.stage, *queued) = (Stage::Reserved, *queued - 1);
+        (task.stage, task.clears, *queued) = (Stage::Reserved, None, *queued - 1);
         self.fetch(shared, id);
         true
     }
@@ -234,11 +234,23 @@ impl State {
         let pending = task.uses.iter().try_fold(None, |latest, arg| {
             Ok(latest.max(self.copies.fetch(id, task.chip_of(arg), arg, terms)?))
         });
-        match pending {
+        match pending.map(|pending| pending.or_else(|| self.clear_outputs(id))) {
             Ok(Some(transfer)) => self.copies.transfers.wait_for(transfer, Waiter::Task(id)),
             Ok(None) => self.post(shared, id),
             Err(loss) => self.fail(id, loss),
         }
+    }
+
+    /// Has zeros put where task `id` would otherwise find the bytes of some other buffer.
+    fn clear_outputs(&mut self, id: u64) -> Pending {
+        let task = self.admission.tasks.get_mut(&id).expect("it is reserved");
+        let clears = task.clears.get_or_insert_with(|| {
+            let outputs = task.uses.iter().filter(|arg| !arg.reads);
+            let outputs = outputs.map(|arg| (task.chip + usize::from(arg.member), arg.tile));
+            let outputs = outputs.filter(|&(chip, _)| self.chips[chip].can_clear());
+            outputs.filter_map(|(chip, tile)| self.copies.clear_missing(id, chip, tile)).collect()
+        });
+        clears.iter().copied().rfind(|&it| self.copies.transfers.is_under_way(it))
     }
 
     /// Gives the pool task `id`, which has its bytes. One that is not ready, and cannot be posted
@@ -334,11 +346,19 @@ impl State {
         }
     }
 
+    /// See [`super::Devices::activity`].
+    pub(super) fn activity(&self, shared: &Shared, id: u64) -> Option<String> {
+        let task = self.admission.tasks.get(&id).filter(|task| task.hold.is_some())?;
+        let lack = if task.stage == Stage::Queued { "room" } else { "its arguments to arrive" };
+        Some(format!("is ready, and waits for {lack} on {}", shared.place(task.chip)))
+    }
+
     /// See [`super::Devices::leave`].
     pub(super) fn leave(&mut self, node: &Node, has_succeeded: bool) -> Result<()> {
         let id = node.id();
         self.admission.predecessors.remove(&id);
         self.losses.note_client(node);
+        self.home.coverage.note(node);
         let lost = self.admission.tasks.get(&id).and_then(|task| task.lost.first());
         let error = lost.map(|(_, error)| error.clone()).filter(|_| has_succeeded);
         let effect = match has_succeeded && error.is_none() {

@@ -119,6 +119,19 @@ impl Copies {
         Ok(pending)
     }
 
+    /// Starts to zero what `chip` lacks of `tile`, which `task` writes without reading it. The bytes
+    /// there could be those of any buffer.
+    pub(super) fn clear_missing(&mut self, task: u64, chip: usize, tile: Tile) -> Pending {
+        let mut pending = None;
+        for id in self.directory.cut(tile) {
+            let piece = self.directory.piece(id);
+            if !piece.is_at(place(chip)) && piece.status.writers == 0 {
+                pending = Some(self.transfers.add(chip, Operation::Clear(piece.tile()), task));
+            }
+        }
+        pending
+    }
+
     /// Counts a task among the users of an argument's pieces.
     pub(super) fn add_user(&mut self, arg: &Use) {
         for id in self.directory.cover(arg.tile) {
@@ -211,10 +224,14 @@ impl Copies {
         }
     }
 
-    /// The tiles that a write-back has to settle.
+    /// The tiles that a write-back for all tasks has to settle.
     pub(super) fn take_dirty(&mut self) -> Vec<Tile> {
-        self.vacated.extend(self.unused.take());
         self.directory.take_dirty()
+    }
+
+    /// Lets the chips free the segments of released buffers.
+    pub(super) fn vacate_unused(&mut self) {
+        self.vacated.extend(self.unused.take());
     }
 
     /// Brings `tile` home and drops its copies, as far as its residence and its users allow.

@@ -44,7 +44,7 @@ impl PartialEq for Writer {
 }
 
 /// Whose failure that of `node` would be in the end.
-fn client_of(node: &Node) -> Client {
+pub(super) fn client_of(node: &Node) -> Client {
     let mut clients = node.lineage().map(|it| it.order().client);
     clients.find(|&client| client != Client::NONE).unwrap_or(Client::NONE)
 }

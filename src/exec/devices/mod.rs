@@ -17,6 +17,7 @@
 //! | [`Segments`] | one chip's allocations, and which to evict |
 //! | [`Admission`] | the device tasks, from `Queued` to their end |
 //! | [`HomeRequests`] | the nodes and waits that need bytes at home |
+//! | [`Coverage`](coverage::Coverage) | which bytes a wait for one task or one job has to settle |
 //! | [`Losses`] | the bytes whose only copy has gone, and who has been told |
 //! | [`Port`] | the way to one chip's device |
 //!
@@ -33,13 +34,14 @@
 //!    admitted while its unfinished predecessors are all `Posted` on the same chip.
 //! 5. A task pins all its segments at once, and then needs nothing but transfers and tasks that were
 //!    `Posted` before it. Transfers need nothing. So whoever waits for room will get it.
-//! 6. A task leaves before anyone can see it end, and marks its pieces dirty. A write-back settles
-//!    the dirty pieces, after all earlier write-backs.
+//! 6. A task leaves before anyone can see it end, and marks its pieces dirty. A write-back for all
+//!    tasks settles the dirty pieces, after all earlier ones. Any other leaves them dirty.
 //! 7. Tasks go to the pool under this lock, which is taken before the pool's. So after a death or a
 //!    recall, no task that has yet to start counts on what a chip held before.
 
 mod admission;
 mod copies;
+mod coverage;
 mod home;
 mod losses;
 mod placement;
@@ -56,19 +58,21 @@ use std::thread::JoinHandle;
 
 use self::admission::Admission;
 use self::copies::Copies;
+pub(crate) use self::coverage::Awaited;
 use self::home::HomeRequests;
 pub(crate) use self::home::{Needs, Then};
 pub(crate) use self::losses::Asker;
 use self::losses::Losses;
 pub(crate) use self::port::{Opener, Port};
 use self::segments::Segments;
+pub(crate) use self::task::epoch_of;
 use self::transfers::Waiter;
 use crate::call::Place;
 use crate::clock::NEVER;
 use crate::exec::pool::{Ended, Pool};
 use crate::exec::process::ControlRegion;
 use crate::graph::tile::Tile;
-use crate::graph::{Hold, Label, Node, Table};
+use crate::graph::{Hold, Kind, Label, Node, Table};
 use crate::memory::device::DeviceMemory;
 use crate::memory::directory::Residence;
 use crate::sync::Mutex;
@@ -246,6 +250,9 @@ impl Devices {
         self.with(|state| {
             if let Then::Start(node) = &then {
                 state.losses.note_client(node);
+                if !node.is_device_task() && node.kind() != Kind::Free {
+                    state.home.coverage.note(node);
+                }
             }
             state.home.add(&mut state.copies, needs, then)
         })
@@ -286,6 +293,17 @@ impl Devices {
     /// Ends one attempt at a device task. An error says that it has succeeded in vain.
     pub(crate) fn leave(&self, node: &Node, has_succeeded: bool) -> Result<()> {
         self.with(|state| state.leave(node, has_succeeded))
+    }
+
+    /// Notes the end of a node that is no device task, and that may have followed more tasks than
+    /// `bring_home` has seen.
+    pub(crate) fn note_end(&self, node: &Node) {
+        self.state.lock().home.coverage.note(node);
+    }
+
+    /// What the ready task `id` waits for, if it waits here. No node may be locked.
+    pub(crate) fn activity(&self, id: u64) -> Option<String> {
+        self.is_active().then(|| self.state.lock().activity(&self.shared, id))?
     }
 
     /// Ends the device tasks that have a fault and wait here.

@@ -173,6 +173,9 @@ impl Port {
             }
             Operation::Free(range) => session.run(Command::Free, slice::from_ref(range)),
             Operation::Copy(_, tile) => session.copy(tile),
+            Operation::Clear(tile) => {
+                batches(tile, REQUEST_BYTES).try_for_each(|runs| session.run(Command::Clear, &runs))
+            }
         });
         outcome.map_err(|cause| error!(TaskFailed, "{cause}"))?;
         if let Operation::Open = operation { session.open() } else { Ok(Abilities::default()) }

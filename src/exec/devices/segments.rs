@@ -65,6 +65,10 @@ impl Segments {
         self.bytes
     }
 
+    pub(super) fn can_clear(&self) -> bool {
+        self.abilities.is_some_and(|it| it.clears)
+    }
+
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
         self.by_start.iter().map(|(&start, segment)| start..segment.end)
     }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::copies::Use;
 use super::hull;
+use super::transfers::Serial;
 use crate::graph::tile::Tile;
 use crate::graph::{Hold, Kind, Node, Spec};
 
@@ -37,9 +38,12 @@ pub(super) struct DeviceTask {
     pub(super) host_writes: Vec<Tile>,
     pub(super) rank: Rank,
     pub(super) epoch: u32,
+    /// Whether it may be run again, by itself or as a chunk of a loop.
     pub(super) has_retries: bool,
-    /// Whether its end brings its outputs home, which no later task may be writing then.
-    pub(super) calls_back: bool,
+    /// Whether another task may be pipelined behind it.
+    pub(super) may_lead: bool,
+    /// Once it is `Reserved` and has its inputs: the operations that clear its outputs.
+    pub(super) clears: Option<SmallVec<[Serial; 2]>>,
     /// Whether it was admitted behind its predecessors.
     pub(super) is_pipelined: bool,
     /// Whether it may be sent to another chip.
@@ -53,7 +57,7 @@ pub(super) struct DeviceTask {
 }
 
 /// The epoch at which `node` was submitted, or the launch that it is part of.
-pub(super) fn epoch_of(node: &Node) -> u32 {
+pub(crate) fn epoch_of(node: &Node) -> u32 {
     let is_submitted = |it: &&Node| it.parent().is_none_or(|parent| parent.kind() != Kind::Launch);
     node.lineage().find(is_submitted).unwrap_or(node).options().epoch
 }
@@ -79,6 +83,8 @@ impl DeviceTask {
             }));
         }
         let on_host = args.iter().filter(|arg| arg.writes() && !arg.is_on_device());
+        let as_whole = node.parent().filter(|it| it.options().is_loop).unwrap_or(node);
+        let has_retries = as_whole.options().max_retries != 0;
         Self {
             stage: Stage::Queued,
             hold: None,
@@ -88,8 +94,11 @@ impl DeviceTask {
             host_writes: on_host.filter_map(Tile::of).collect(),
             rank: (Reverse(options.priority), arrival),
             epoch: epoch_of(node),
-            has_retries: options.max_retries != 0,
-            calls_back: calls_back(node),
+            has_retries,
+            // A callback brings its outputs home, which no later task may be writing then. The end
+            // of a member of a set may wait for tasks that need room.
+            may_lead: members == 1 && !has_retries && !calls_back(node) && !options.is_in_set,
+            clears: None,
             is_pipelined: false,
             is_movable: options.pin.is_none(),
             lost: Vec::new(),

@@ -32,6 +32,8 @@ pub(super) enum Operation {
     },
     Free(Range<usize>),
     Copy(Direction, Tile),
+    /// Makes zero what the chip has in the place of bytes that it does not hold.
+    Clear(Tile),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,6 +80,10 @@ impl Transfers {
         queue.push_back(serial);
         self.entries.insert(serial, Entry { operation, task, waiters: SmallVec::new() });
         serial
+    }
+
+    pub(super) fn is_under_way(&self, operation: Serial) -> bool {
+        self.entries.contains_key(&operation)
     }
 
     pub(super) fn wait_for(&mut self, transfer: Serial, waiter: Waiter) {
@@ -143,6 +149,9 @@ impl State {
                 outcome.err().inspect(|why| log::warn!("{place} could not free memory: {why}"));
                 None
             }
+            (Operation::Clear(_), outcome) => outcome.err().map(|why| {
+                error!(TaskFailed, "failed on {place}: an output could not be cleared: {why}")
+            }),
             (Operation::Copy(_, tile), Ok(_)) => {
                 self.copies.end_transfer(tile, chip, Some(direction));
                 None

@@ -40,13 +40,14 @@ const FAILED: u32 = u32::from_le_bytes(*b"fail");
 const QUIT: u32 = u32::from_le_bytes(*b"quit");
 
 /// By their numbers in `Lane::command`.
-const COMMANDS: [Command; 6] = [
+const COMMANDS: [Command; 7] = [
     Command::Allocate,
     Command::Free,
     Command::Copy(Direction::In),
     Command::Copy(Direction::Out),
     Command::Bounce(Direction::In),
     Command::Bounce(Direction::Out),
+    Command::Clear,
 ];
 
 /// All zeros is a new one.
@@ -61,6 +62,7 @@ pub(crate) struct Lane {
     /// The answer to `OPEN`.
     capacity: AtomicUsize,
     copies_within: AtomicU8,
+    clears: AtomicU8,
     message_len: AtomicUsize,
     message: [AtomicU8; MAX_MESSAGE_BYTES],
     ranges: [[AtomicUsize; 2]; MAX_RUNS],
@@ -129,8 +131,9 @@ impl Lane {
 
     /// What the answer to [`Lane::request_open`] has said.
     pub(crate) fn abilities(&self) -> Abilities {
-        let copies_within = self.copies_within.load(Relaxed) != 0;
-        Abilities { capacity: self.capacity.load(Relaxed), copies_within }
+        let [copies_within, clears] =
+            [&self.copies_within, &self.clears].map(|it| it.load(Relaxed) != 0);
+        Abilities { capacity: self.capacity.load(Relaxed), copies_within, clears }
     }
 
     /// Makes [`Lane::answer`] return.
@@ -208,6 +211,7 @@ impl Server {
             let abilities = server.memory.abilities();
             lane.capacity.store(abilities.capacity, Relaxed);
             lane.copies_within.store(abilities.copies_within.into(), Relaxed);
+            lane.clears.store(abilities.clears.into(), Relaxed);
         }
         lane.reply(started.as_ref().map(drop).map_err(String::clone));
         started.ok()

@@ -52,6 +52,8 @@ pub(crate) enum Command {
     Copy(Direction),
     /// Copies it from or to a buffer, in which the ranges follow each other.
     Bounce(Direction),
+    /// Makes it zero.
+    Clear,
 }
 
 /// What a device that has been opened can do.
@@ -60,6 +62,7 @@ pub(crate) struct Abilities {
     /// 0 if it is not known.
     pub(crate) capacity: usize,
     pub(crate) copies_within: bool,
+    pub(crate) clears: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -113,7 +116,8 @@ impl DeviceMemory {
     }
 
     pub(crate) fn abilities(&self) -> Abilities {
-        Abilities { capacity: self.hooks.capacity, copies_within: self.hooks.copy_within.is_some() }
+        let DistDeviceHooks { capacity, copy_within, clear, .. } = self.hooks;
+        Abilities { capacity, copies_within: copy_within.is_some(), clears: clear.is_some() }
     }
 
     /// Runs `task` with device addresses in place of those of its device arguments.
@@ -149,6 +153,7 @@ impl DeviceMemory {
     ) -> Outcome {
         ranges.try_for_each(|range| match command {
             Command::Allocate => self.allocate(range),
+            Command::Clear => self.clear(range),
             Command::Free => {
                 let segment = self.segments.lock().remove(&range.start);
                 segment.map(|it| self.free(it)).ok_or_else(|| no_segment(range.start))
@@ -183,6 +188,15 @@ impl DeviceMemory {
         drop(segments);
         inside.into_iter().for_each(|old| self.free(old));
         Ok(())
+    }
+
+    /// `range` is part of one argument, and so of one segment.
+    fn clear(&self, range: Range<usize>) -> Outcome {
+        let segment = self.find(range.start).filter(|segment| range.end <= segment.end);
+        let address = segment.ok_or_else(|| no_segment(range.start))?.locate(range.start);
+        let clear = self.hooks.clear.ok_or("the device has no hook for that")?;
+        // SAFETY: the segment has these bytes, and whoever filled in the hook has vouched for it.
+        unsafe { check(clear(self.hooks.user, address, range.len())) }
     }
 
     fn free(&self, segment: Segment) {

@@ -202,6 +202,25 @@ impl<S: Clone + Default + PartialEq> Directory<S> {
         &mut self.pieces[id as usize]
     }
 
+    /// The number of pieces.
+    pub(crate) fn len(&self) -> usize {
+        self.by_tile.len()
+    }
+
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &Piece<S>> {
+        self.pieces.iter().filter(|piece| !piece.holders.is_empty())
+    }
+
+    /// Forgets the pieces whose status `keep` refuses.
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&mut S) -> bool) {
+        for id in 0..self.pieces.len() as u32 {
+            let piece = self.piece(id);
+            if !piece.holders.is_empty() && !keep(&mut piece.status) {
+                self.remove(id);
+            }
+        }
+    }
+
     pub(crate) fn mark_dirty(&mut self, id: u32) -> &mut Piece<S> {
         let piece = &mut self.pieces[id as usize];
         if !std::mem::replace(&mut piece.is_dirty, true) {
