@@ -40,6 +40,8 @@ pub(super) enum Refusal {
     /// Not until the child has answered for a task that was cancelled in flight, and whose bytes
     /// this one needs there.
     Blocked,
+    /// Not before its predecessors have ended.
+    NotAhead,
     /// It has a fault.
     Faulted,
     Never(Error),
@@ -131,13 +133,20 @@ impl Copies {
         self.stores[child].blocks.len() * BLOCK
     }
 
-    /// Makes room at `child` for a task with `args`, and sends what it lacks.
+    /// Makes room at `child` for a task with `args`, and sends what it lacks. One that `is_pipelined`
+    /// is refused if it would cut the bytes of another task row by row.
     pub(super) fn acquire(
         &mut self,
         child: usize,
         args: &[Arg],
+        is_pipelined: bool,
         turn: &mut Turn,
     ) -> Result<(), Refusal> {
+        let is_clear = self.directory.recall_unrelated(args, &mut self.moves);
+        self.send_moves(turn);
+        if is_pipelined && !is_clear {
+            return Err(Refusal::NotAhead);
+        }
         if child != HOME && args.iter().any(Arg::is_data) {
             // A block that the child has not used is zero already.
             let used = &self.stores[child].blocks;

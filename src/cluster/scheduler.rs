@@ -179,7 +179,9 @@ impl Scheduler {
                 Err((hold, Refusal::Faulted)) => self.outcomes.ended.push(hold),
                 Err((hold, Refusal::Never(why))) => self.outcomes.fail(hold, why),
                 Err((hold, Refusal::Blocked)) => self.placement.blocked[child].push_back(hold),
-                Err((hold, Refusal::Later)) => return self.placement.bound[child].push_front(hold),
+                Err((hold, Refusal::Later | Refusal::NotAhead)) => {
+                    return self.placement.bound[child].push_front(hold);
+                }
             }
         }
     }
@@ -241,7 +243,8 @@ impl Scheduler {
             None => Ok(args),
             Some(copies) => match self.in_flight.blocks(child, args, copies) {
                 true => Err(Refusal::Blocked),
-                false => copies.acquire(child, args, turn).map(|()| copies.translate(child, args)),
+                false => (copies.acquire(child, args, !predecessors.is_empty(), turn))
+                    .map(|()| copies.translate(child, args)),
             },
         };
         let args = match args {
@@ -286,7 +289,7 @@ impl Scheduler {
             // A first child with hosts of its own has to forget its residence too.
             turn.send(HOME, Command::Reside(buffer.start..buffer.end(), Residence::Home));
         }
-        let is_taken = copies.acquire(HOME, hold.args(), turn).is_ok();
+        let is_taken = copies.acquire(HOME, hold.args(), false, turn).is_ok();
         debug_assert!(is_taken, "home needs no room");
         turn.send(HOME, Command::Touch(hold.id(), hold.args()));
         self.in_flight.insert(hold, HOME, Predecessors::new(), NEVER, turn.now);

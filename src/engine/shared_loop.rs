@@ -12,7 +12,7 @@ use super::context::ThreadContext;
 use super::runner::Runner;
 use crate::clock::{self, US};
 use crate::graph::loops::{Loop, Slicer};
-use crate::graph::{Flag, Hold, Options};
+use crate::graph::{Flag, Hold, Kind, Options, Spec};
 
 /// A chunk is this part of a thread's share of what is left, so chunks shrink towards the end.
 const PARTS_OF_A_SHARE: u64 = 2;
@@ -48,7 +48,14 @@ impl Runner {
                 threads.permits.notify();
             });
         }
-        hold.release().into_iter().for_each(|last| batch.end(last));
+        let is_plain = hold.kind() == Kind::Thread
+            && !hold.spec().has(Spec::CALLS_BACK | Spec::TRACED)
+            && *hold.options() == Options { is_loop: true, ..Options::NONE };
+        match hold.release() {
+            Some(last) if is_plain => _ = batch.end_plain(last),
+            Some(last) => batch.end(last),
+            None => {}
+        }
         batch.flush();
     }
 

@@ -265,6 +265,12 @@ impl Domain {
         Some(vacant.id())
     }
 
+    /// Fetches the heap block of that slot, whose lines are still with the thread that has read them.
+    #[inline(never)]
+    pub(crate) fn prefetch_spill_ahead(&self) {
+        self.free.len().checked_sub(AHEAD).inspect(|&at| self.free[at].prefetch_spill());
+    }
+
     /// Makes the prepared task follow `id` too.
     #[inline]
     pub(crate) fn depend_on(&mut self, id: u64, needs: bool) {

@@ -14,7 +14,8 @@
 //! before those of its sets, which are taken in the order of their addresses.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,7 +27,7 @@ use super::Hold;
 use super::tile::Tile;
 use crate::Error;
 use crate::call::Arg;
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{Mutex, MutexGuard, prefetch};
 
 #[derive(Default)]
 pub(crate) struct UpdateSet {
@@ -99,11 +100,16 @@ pub(crate) struct FailedMember {
 }
 
 /// A member that waits for a turn. The greatest has the highest priority, and then the lowest `seq`.
-struct Waiting(Hold, (i32, Reverse<u64>));
+struct Waiting {
+    hold: Hold,
+    rank: (i32, Reverse<u64>),
+    /// The address of its [`Memberships`], only to prefetch them.
+    memberships: usize,
+}
 
 impl Ord for Waiting {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.1.cmp(&other.1)
+        self.rank.cmp(&other.rank)
     }
 }
 
@@ -115,18 +121,46 @@ impl PartialOrd for Waiting {
 
 impl PartialEq for Waiting {
     fn eq(&self, other: &Self) -> bool {
-        self.1 == other.1
+        self.rank == other.rank
     }
 }
 
 impl Eq for Waiting {}
+
+/// The members that wait for a turn. Most arrive in the order in which they leave, and skip the heap:
+/// its `pop` would move a cache line between cores for each of its levels, under the set's lock.
+#[derive(Default)]
+struct WaitQueue {
+    in_order: VecDeque<Waiting>,
+    out_of_order: BinaryHeap<Waiting>,
+}
+
+impl WaitQueue {
+    fn is_empty(&self) -> bool {
+        self.in_order.is_empty() && self.out_of_order.is_empty()
+    }
+
+    fn push(&mut self, member: Waiting) {
+        match self.in_order.back().is_none_or(|last| *last >= member) {
+            true => self.in_order.push_back(member),
+            false => self.out_of_order.push(member),
+        }
+    }
+
+    fn pop(&mut self) -> Option<Waiting> {
+        match self.out_of_order.peek() > self.in_order.front() {
+            true => self.out_of_order.pop(),
+            false => self.in_order.pop_front(),
+        }
+    }
+}
 
 /// The most copies that one node combines.
 const MOST_COMBINED: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct SetState {
-    waiting: BinaryHeap<Waiting>,
+    waiting: WaitQueue,
     /// The members that have a turn, and how many may have one at once.
     running: usize,
     width: usize,
@@ -180,9 +214,9 @@ impl SetState {
     }
 
     /// Queues a member for which there is no offer, given its last hold.
-    pub(crate) fn wait(&mut self, member: Hold) {
-        let rank = (member.options().priority, Reverse(member.order().seq));
-        self.waiting.push(Waiting(member, rank));
+    pub(crate) fn wait(&mut self, hold: Hold, memberships: &Memberships) {
+        let rank = (hold.options().priority, Reverse(hold.order().seq));
+        self.waiting.push(Waiting { hold, rank, memberships: ptr::from_ref(memberships).addr() });
     }
 
     /// Ends a turn of a node that `has_failed` or not. Gives the copies that have been combined.
@@ -213,7 +247,14 @@ impl SetState {
             }
         }
         self.offer()?;
-        self.waiting.pop().map(|first| Step::Start(first.0))
+        let first = self.waiting.pop()?;
+        // If the workers keep in step, this one is the next for the same worker.
+        if let Some(Waiting { hold, memberships, .. }) = self.waiting.in_order.get(self.width - 1) {
+            hold.prefetch_member();
+            let lines = (*memberships..memberships + size_of::<Memberships>()).step_by(64);
+            lines.for_each(|line| prefetch(ptr::without_provenance::<u8>(line)));
+        }
+        Some(Step::Start(first.hold))
     }
 
     pub(crate) fn note_failure(&mut self, failed: FailedMember) {

@@ -40,6 +40,25 @@ CASE(only_the_bytes_of_a_box_move) {
     }
 }
 
+CASE(tiles_of_unrelated_strides_take_no_memory_for_each_row) {
+    if (!on_ranks(2)) return;
+    Worker worker(pod(2));
+    constexpr size_t rows = 20000, strides = 24;
+    std::vector<uint8_t> bytes(rows * (strides + 2)), expected = bytes;
+    const size_t before = resident_bytes(getpid());
+    for (size_t i = 0; i < strides; i++) {
+        const auto tile = [&](void *first) { return DistArg{first, 1, DIST_INOUT, rows, i + 2, 0, {}, nullptr}; };
+        // Three in a row go to one host, where the later ones could be pipelined.
+        worker.submit(Task(THREAD, {tile(bytes.data())}, [i](Call call) { add_to(call->args[0], int(i + 1)); }).on(i / 3 % 2));
+        add_to(tile(expected.data()), int(i + 1));
+    }
+    size_t most = 0;
+    worker.submit(Task(THREAD, {in(bytes.data(), bytes.size())}, [most = &most](Call) { *most = resident_bytes(getpid()); }).on(0));
+    CHECK_OK(worker.drain());
+    CHECK(bytes == expected);
+    CHECK(most != 0 && most < before + (24 << 20));
+}
+
 HOSTS_CASE(overlapping_boxes_go_from_host_to_host) {
     if (!on_hosts(are_ranks, 3)) return;
     Worker worker(pod(3, 1, 1, 1));

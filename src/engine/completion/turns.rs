@@ -76,7 +76,7 @@ impl CompletionBatch<'_> {
         }) {
             new.drain(..).for_each(|unused| completion.release_copy(unused.buffer));
             if states[refusing].offer().is_none() {
-                return states[refusing].wait(hold);
+                return states[refusing].wait(hold, memberships(&mut locked));
             }
             states[refusing].note_lack_of_memory();
         }

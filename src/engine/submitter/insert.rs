@@ -204,6 +204,9 @@ impl Submitter {
             spec.set(Spec::TIMED, true);
         }
         vacant.fill(spec, &options, &task.args, task.params, ahead);
+        if vacant.is_spilled() {
+            domain.prefetch_spill_ahead();
+        }
         if let Some(callback) = task.on_complete.take() {
             vacant.notes().callback = Some(callback);
         }

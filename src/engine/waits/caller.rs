@@ -219,6 +219,16 @@ impl Waits {
         collected.ended != 0
     }
 
+    /// Whether `goal` ends with a loop or a group that has started. Its parts end at about one time, so
+    /// no child stays idle for long if their answers are collected late.
+    fn is_spread_over_children(&self, goal: &impl Goal) -> bool {
+        let Topic::Task(id) = goal.topic() else { return false };
+        self.graph.table.lock(id).is_some_and(|task| {
+            let options = task.node().options();
+            (options.is_loop || options.group_size > 1) && task.state().phase() != Phase::Waiting
+        })
+    }
+
     #[inline(never)]
     fn block_caller(&self, goal: &mut impl Goal, deadline: u64, is_willing: bool) -> Result<bool> {
         self.executors.threads.end_stream();
@@ -238,12 +248,22 @@ impl Waits {
         let needs = Needs::brief(None);
         let mut work =
             OwnWork { waits: self, goal, deadline, needs, runs: 0, has_met_other_work: false };
+        let mut may_yield = true;
         while !work.goal.is_reached() {
             let progressed =
                 self.look_around(&helper.thread_cx, &mut spin) | helper.help(&mut work);
             if progressed {
                 spin = Spin::new(self.executors.spin_budget);
-            } else if self.executors.has_spare_cpu() && spin.again() {
+                may_yield = true;
+            } else if self.executors.has_spare_cpu() {
+                if spin.again() {
+                    continue;
+                }
+            } else if std::mem::take(&mut may_yield) && self.is_spread_over_children(work.goal) {
+                // The child that shares this CPU hands it back when its part is done, which saves
+                // the wake-ups of the supervisor and of this thread. If no child shares it, nothing
+                // has ended by the next round, and the sleep then frees the CPU for one.
+                std::thread::yield_now();
                 continue;
             }
             if deadline != NEVER && !work.goal.is_reached() && clock::now() >= deadline {

@@ -252,6 +252,10 @@ impl<'a> Consumer<'a> {
         let mut spin = Spin::new(self.spin_budget);
         let streaming = || !cfg!(loom) && shared.streaming.load(Relaxed) != 0;
         let span = self.batch_delay.pause(self.position, streaming());
+        // After its last chunk of a loop, the caller that waits for the loop may need this CPU.
+        if self.args.iter().any(|arg| arg.flags & Arg::LOOP != 0) {
+            std::thread::yield_now();
+        }
         loop {
             spin.let_batch_gather(span, streaming);
             if is_posted() {

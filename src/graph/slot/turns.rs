@@ -5,11 +5,12 @@ use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::vacant::Linker;
-use super::{Guard, Hold, Node, Phase, Vacant};
+use super::{Guard, Hold, Node, Phase, Vacant, take_extras, take_slot};
 use crate::call::Arg;
 use crate::graph::dependencies::Dependency;
 use crate::graph::{Order, Table};
 use crate::sync::AtomicU64;
+use crate::sync::prefetch;
 
 impl Node {
     /// For a loop that threads share: the first block of indices that none of them has taken.
@@ -40,6 +41,14 @@ impl Vacant {
 }
 
 impl Hold {
+    /// Fetches what starting a member with few arguments touches, without reading its slot.
+    #[inline]
+    pub(crate) fn prefetch_member(&self) {
+        take_slot(self.slot(), 2 * size_of::<Arg>());
+        take_extras(self.slot());
+        prefetch(self.slot().order.get());
+    }
+
     /// Makes a node that has run `Waiting` again, behind `earlier`. This must be the last hold, and
     /// the node must not be of an instantiated graph, which keeps its edges.
     pub(crate) fn wait_again(self, table: &Table, earlier: &[u64]) -> Hold {

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use abi::DistShape;
 
 use super::{
-    Edge, Fixed, Hold, ID_BITS, INDEX_BITS, INLINE_BYTES, KEPT_BYTES, LOW, Node, Notes, Phase,
-    Slot, reserve, take_slot,
+    Block, Edge, Fixed, Hold, ID_BITS, INDEX_BITS, INLINE_BYTES, KEPT_BYTES, LOW, Node, Notes,
+    Phase, Slot, reserve, take_slot,
 };
 use crate::call::Arg;
 use crate::graph::dependencies::Dependency;
@@ -91,6 +91,21 @@ impl Vacant {
         if bytes > MANY_ARGS_BYTES {
             prefetch(self.slot().order.get().wrapping_byte_add(64));
         }
+    }
+
+    /// Whether the node that has been written has its payload in a heap block.
+    #[inline(always)]
+    pub(crate) fn is_spilled(&self) -> bool {
+        // SAFETY: rule 1.
+        unsafe { (*self.slot().fixed.get()).spec.has(Spec::SPILLED) }
+    }
+
+    /// Fetches the start of the heap block that an earlier node has left.
+    pub(in crate::graph) fn prefetch_spill(&self) {
+        // SAFETY: rule 1.
+        let spill = unsafe { &*self.slot().spill.get() };
+        let lines = (0..(spill.capacity() * size_of::<Block>()).min(3 * INLINE_BYTES)).step_by(64);
+        lines.for_each(|offset| prefetch(spill.as_ptr().wrapping_byte_add(offset)));
     }
 
     /// Writes a node. `ahead` is the slot that will probably be used a few nodes later.

@@ -157,7 +157,14 @@ impl Tile {
             {
                 all[len - 1].count += (count - 1) * (stride / last.stride);
             }
-            _ if len == MAX_DIMS || stride < reach(self.bytes, &all[..len]) => return false,
+            _ if len == MAX_DIMS => return false,
+            // The first test is implied by the second, and is quicker.
+            Some(last)
+                if stride < last.count.saturating_mul(last.stride)
+                    && stride < reach(self.bytes, &all[..len]) =>
+            {
+                return false;
+            }
             _ => (all[len], self.dims.len) = (dim, len + 1),
         }
         true

@@ -28,6 +28,9 @@ pub(crate) const HOME: usize = 0;
 /// When an argument has more pieces than this, neighbours in the same state are merged.
 const MERGE_ABOVE: usize = if cfg!(test) { 2 } else { 16 };
 
+/// Sending this many bytes costs about as much as the pieces into which one row cuts another tile.
+const BYTES_WORTH_A_ROW: usize = 1024;
+
 pub(crate) type Ids = SmallVec<[u32; 4]>;
 
 /// What the caller does with a buffer between tasks.
@@ -229,17 +232,52 @@ impl<S: Clone + Default + PartialEq> Directory<S> {
         piece
     }
 
+    /// The pieces that share a byte with `tile`.
+    fn overlapping(&self, tile: &Tile) -> Ids {
+        if let Some(&id) = self.by_tile.get(tile) {
+            return smallvec![id];
+        }
+        let mut ids = Ids::new();
+        self.spans.overlapping(tile, &mut |id| ids.push(id));
+        self.strided.near(tile, &mut |id| {
+            ids.extend(self.pieces[id as usize].tile.overlaps(tile).then_some(id))
+        });
+        ids
+    }
+
+    /// Clears the way for `args` where their strides are unrelated to those of a piece. They would cut
+    /// it row by row, so it goes home whole and is forgotten, if that is cheaper. False if one of those
+    /// pieces has to stay, since a task is using it.
+    pub(crate) fn recall_unrelated(&mut self, args: &[Arg], moves: &mut Vec<Move>) -> bool {
+        let mut is_clear = true;
+        for (_, tile) in data_args(args).filter(|(_, tile)| !tile.is_contiguous()) {
+            let worth = (tile.area() / tile.bytes).saturating_mul(BYTES_WORTH_A_ROW);
+            for id in self.overlapping(&tile) {
+                let piece = &mut self.pieces[id as usize];
+                if piece.residence != Residence::Home
+                    || piece.tile.area() > worth
+                    || piece.tile.is_cut_cheaply_by(&tile)
+                {
+                    continue;
+                }
+                if piece.is_used() {
+                    is_clear = false;
+                } else {
+                    piece.copy(HOME, moves);
+                    self.remove(id);
+                }
+            }
+        }
+        is_clear
+    }
+
     /// Cuts the pieces at the edges of `tile`, and gives those inside it.
     pub(crate) fn cut(&mut self, tile: Tile) -> Ids {
         if let Some(&id) = self.by_tile.get(&tile) {
             return smallvec![id];
         }
-        let (mut near, mut inside, mut parts) = (Ids::new(), Ids::new(), SmallVec::<[_; 9]>::new());
-        self.spans.overlapping(&tile, &mut |id| near.push(id));
-        self.strided.near(&tile, &mut |id| {
-            near.extend(self.pieces[id as usize].tile.overlaps(&tile).then_some(id))
-        });
-        for id in near {
+        let (mut inside, mut parts) = (Ids::new(), SmallVec::<[_; 9]>::new());
+        for id in self.overlapping(&tile) {
             self.pieces[id as usize].tile.cut(&tile, &mut |part, side| parts.push((part, side)));
             if parts.iter().all(|&(_, side)| side == Side::Inside) {
                 parts.clear();
@@ -285,10 +323,14 @@ impl<S: Clone + Default + PartialEq> Directory<S> {
     /// Adds to the entry of each place the bytes of the inputs among `args` that it holds.
     pub(crate) fn count_held(&mut self, args: &[Arg], held: &mut [usize]) {
         for (_, tile) in data_args(args).filter(|(arg, _)| arg.reads()) {
-            for id in self.cut(tile) {
+            for id in self.overlapping(&tile) {
                 let piece = &self.pieces[id as usize];
-                let holders = piece.holders.iter().filter(|_| piece.has_been_used);
-                holders.for_each(|holder| held[usize::from(holder.place)] += piece.tile.area());
+                // Otherwise counting would take time for each row, so the piece counts as all that it could be.
+                let area = match piece.tile.is_cut_cheaply_by(&tile) {
+                    true => piece.tile.shared_area(&tile),
+                    false => piece.tile.area().min(tile.area()),
+                };
+                piece.places().filter(|_| piece.has_been_used).for_each(|it| held[it] += area);
             }
         }
     }
