@@ -88,3 +88,34 @@ TYPED_CASE(what_a_task_nests_after_its_time_is_cancelled) {
     });
     CHECK_STATUS(w.run(late.timeout(10)), DIST_TIMEOUT);
 }
+
+CASE(a_limit_outlasts_the_limits_of_tasks_that_run_on_the_same_thread_meanwhile) {
+    Worker w(Config(1));
+    Handle h = w;
+    CHECK_STATUS(w.run(Task(THREAD, {}, [=](Call call) {
+        for (int i = 0; i < 3; i++) dist_worker_wait(h, h.submit(nop(THREAD).timeout(10 * PATIENCE_MS)), 0);
+        run_until_stopped(call);
+    }).timeout(50)), DIST_TIMEOUT);
+}
+
+CASE(a_limit_covers_nested_tasks_that_outlive_their_parent_s_function) {
+    Worker w(Config(1));
+    Handle h = w;
+    CHECK_STATUS(w.run(Task(THREAD, {}, [=](Call) {
+        h.submit(Task(THREAD, {}, [](Call call) { run_until_stopped(call); }).timeout(10 * PATIENCE_MS));
+    }).timeout(50)), DIST_TIMEOUT);
+}
+
+CASE(one_endless_task_in_a_stream_of_timed_tasks_is_the_only_one_to_fail) {
+    Worker w(Config(2));
+    Count *runs = w.alloc<Count>();
+    DistTaskId endless = 0;
+    for (int i = 0; i < 4000; i++) {
+        if (i == 2000) endless = w.submit(Task(THREAD, {}, [](Call call) { run_until_stopped(call); }).timeout(20));
+        w.submit(counting(THREAD, runs).timeout(10 * PATIENCE_MS));
+    }
+    CHECK_STATUS(w.wait(endless), DIST_TIMEOUT);
+    CHECK_STATUS(w.drain(), DIST_TIMEOUT);
+    runs->await(4000);
+    CHECK_EQ(w.counters().failed, 1);
+}
