@@ -13,7 +13,7 @@ STARPU = ("STARPU_SILENT=1", "STARPU_NCPU=1", "STARPU_NOPENCL=0", "STARPU_WORKER
 
 
 def ranks(runner: Runner) -> Section:
-    plugin = f"DISTWORKER_MPI_PLUGIN={runner.programs / 'libcluster_plugin.so'}"
+    plugin = f"DISTWORKER_MPI_PLUGIN={runner.programs / 'libmpi_transport.so'}"
     entries = {
         "distworker": [Command("cluster_distworker", ("hops",), (plugin,), MPIRUN)],
         "StarPU-MPI": [

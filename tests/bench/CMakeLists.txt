@@ -20,12 +20,15 @@ if(NOT OPENBLAS_FOUND)
 endif()
 
 set(programs ${CMAKE_CURRENT_BINARY_DIR}/programs)
-add_subdirectory(../../benches ${programs})
+# Only the slow tests need the programs, so one of those builds them.
+add_subdirectory(../../benches ${programs} EXCLUDE_FROM_ALL)
+add_test(NAME bench.build COMMAND ${CMAKE_COMMAND} --build ${programs})
+set_tests_properties(bench.build PROPERTIES LABELS full TIMEOUT 1800 FIXTURES_SETUP bench_programs)
 
 function(smoke program)
   string(JOIN . name bench ${program} ${ARGN})
   add_test(NAME ${name} COMMAND ${programs}/${program}_bench ${ARGN})
-  set_tests_properties(${name} PROPERTIES LABELS full TIMEOUT 60
+  set_tests_properties(${name} PROPERTIES LABELS full TIMEOUT 60 FIXTURES_REQUIRED bench_programs
     ENVIRONMENT STARPU_HOME=${programs})
 endfunction()
 
