@@ -66,7 +66,7 @@
  * failures are as for `DIST_INOUT`, except that a task that an earlier one's failure cancels may have
  * run. The argument cannot have `DIST_ARG_NO_COPY`, nor overlap another of its task.
  */
-#define DIST_ACCESS_REDUCE(dtype, op) (4u | (uint32_t)(op) << 8 | (uint32_t)(dtype) << 12)
+#define DIST_ACCESS_REDUCE(dtype, op) (4u | 0x100u * (op) | 0x1000u * (dtype))
 
 /** A task graph, with the threads, processes and memory that run it. */
 typedef struct DistWorker DistWorker;
