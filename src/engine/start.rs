@@ -119,7 +119,8 @@ impl Engine {
             );
             let register = |function| {
                 let id = self.registry.add_callable("open device", function, None, None);
-                id.map(|id| Opener { callable: id.0 as u32, function, params: params.into() })
+                let params = params.into();
+                id.map(|id| Opener { callable: id.0 as u32, function, params, is_explicit: true })
             };
             setup.device_memory = Some((open.map(register).transpose()?, max_bytes));
             Ok(())

@@ -53,6 +53,26 @@ CASE(tensors_with_a_signature_stay_on_the_cpu_device) {
     CHECK(w.counters().bytes_to_devices == 8 && w.counters().bytes_from_devices == 4);
 }
 
+CASE(a_kernel_task_does_not_move_tensors_to_the_device) {
+    Worker w(pool(CHIP, 1), UNSTARTED);
+    const int32_t run_kernel = w.add("kernel", dist_kernel_task_run);
+    w.init();
+    auto kernel = sized<DistKernelTask>();
+    char params[1024];
+    size_t bytes;
+    kernel.path = "/missing.o", kernel.runtime = "cpu";
+    CHECK_OK(dist_kernel_task_pack(&kernel, params, sizeof params, &bytes));
+    // Even one that fails chooses the worker's runtime.
+    CHECK_STATUS(w.run(Task(CHIP, run_kernel).params(params, bytes)), DIST_TASK_FAILED);
+    // As in PyPTO, only a token orders the reader.
+    float step = 2, total = 1, seen = 0;
+    int *token = w.alloc();
+    const ChipJob job(callable("chain", {IN, DIST_DIRECTION_INOUT}));
+    CHECK_OK(ChipJob(job).tensor(&step, 1).tensor(&total, 1).scalar(5).submit(w, Task(CHIP, 0, {out(token)})));
+    CHECK_OK(w.run(Task(THREAD, {in(token)}, [total = &total, seen = &seen](Call) { *seen = *total; })));
+    CHECK_EQ(seen, 11);
+}
+
 CASE(only_written_tensors_keep_callables_apart) {
     Worker w(pool(CHIP, 1));
     float a[] = {1, 2}, f[2], g[2];

@@ -288,6 +288,21 @@ def test_chip_worker(built, tmp_path, monkeypatch):
     assert (tmp_path / "finalized").read_text() == "2\n3\n" and not chip.initialized
 
 
+def test_tensors_stay_on_the_cpu_device(built):
+    chain = built.callable("chain", [ArgDirection.IN, ArgDirection.INOUT])
+    with distworker.Worker(num_devices=1, device_memory="cpu") as w:
+        step, total = floats(2), floats(1)
+        with w.capture() as graph:
+            pypto.submit(w, chain, arguments(step, total, 1))
+        for _ in range(50):
+            last = pypto.submit(w, chain, arguments(step, total, 5))
+        last.result()
+        # The package brings data home now and then, to let go of the arrays.
+        assert total[0] == 501 and 0 < w.counters().bytes_from_devices < 25 * total.nbytes
+        graph.launch().result()
+        assert total[0] == 503
+
+
 def test_callables_join_the_graph_of_a_distworker(built):
     with distworker.Worker(num_devices=1, num_sub_workers=1) as w:
         total, mistake = w.array(1, np.float32), built.callable("mistake")

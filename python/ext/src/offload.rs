@@ -219,7 +219,12 @@ pub fn set_device_memory(
         ..Default::default()
     };
     // SAFETY: the worker is live, and `memory` points to this function's variables.
-    check(core.py(), unsafe { sys::dist_worker_set_device_memory(worker, &memory) })
+    check(core.py(), unsafe { sys::dist_worker_set_device_memory(worker, &memory) })?;
+    // PTO callables then keep their tensors on the devices, with no argument that says so.
+    if runtime.is_some_and(|it| it.as_bytes() == b"cpu") {
+        core.get().use_devices(core.py());
+    }
+    Ok(())
 }
 
 /// What `finish_later` was given.

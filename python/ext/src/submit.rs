@@ -166,19 +166,24 @@ impl<'a, 'py> Submission<'a, 'py> {
         Ok(self.future.clone())
     }
 
+    /// Lets the task end while its data is elsewhere, if the worker's futures bring that home.
+    pub fn leave_data(&mut self) {
+        if !self.is_captured && self.core.get().handle.leaves_data() {
+            self.options.task.flags |= DIST_TASK_LEAVE_DATA as u32;
+        }
+    }
+
     /// Submits the task, with these parameters.
     fn send(&mut self, callable_id: i32, params: &[u8]) -> PyResult<Bound<'py, Task>> {
-        let (worker, task) = (&self.core.get().handle, &mut self.options.task);
-        (task.callable_id, task.params, task.params_bytes) =
-            (callable_id, params.as_ptr().cast(), params.len());
-        if task.worker_type == DIST_WORKER_CHIP as i32
+        if self.options.task.worker_type == DIST_WORKER_CHIP as i32
             && self.arguments.list.iter().any(sys::Arg::is_on_device)
         {
             self.core.get().use_devices(self.core.py());
         }
-        if !self.is_captured && worker.leaves_data() {
-            task.flags |= DIST_TASK_LEAVE_DATA as u32;
-        }
+        self.leave_data();
+        let (worker, task) = (&self.core.get().handle, &mut self.options.task);
+        (task.callable_id, task.params, task.params_bytes) =
+            (callable_id, params.as_ptr().cast(), params.len());
         let members = task.group_size.max(1);
         if let Some(Indices { begin, end, grain }) = self.options.indices {
             let mut steps = mem::take(&mut self.arguments.steps);

@@ -146,12 +146,14 @@ impl Submitter {
             callable: callable.known_as.load(Relaxed),
             function: callable.function,
             params: [prefix, key].concat().into(),
+            is_explicit: false,
         });
         opener.params.strip_prefix(prefix) == Some(key)
     }
 
     /// [`Submitter::submit_builtin`] for PTO callables. If their chips can use the devices' memory, the
-    /// `tensors` among the arguments stay there and are not staged.
+    /// `tensors` among the arguments stay there and are not staged. The user has to ask for that, as
+    /// a PyPTO program may order its tasks by tokens, and read tensors that it has not declared.
     ///
     /// # Safety
     /// As there.
@@ -160,7 +162,7 @@ impl Submitter {
         if tensors.is_empty()
             || self.config.level != 3
             || !self.config.chip_platform().is_cpu()
-            || !opener.is_some_and(|it| opens_cpu_device(&it.params))
+            || !opener.is_some_and(|it| it.is_explicit && opens_cpu_device(&it.params))
         {
             // SAFETY: by the contract.
             return unsafe { self.submit_builtin(Builtin::Job, task) };

@@ -35,6 +35,8 @@ pub(crate) struct Opener {
     pub(crate) callable: u32,
     pub(crate) function: Function,
     pub(crate) params: Arc<[u8]>,
+    /// Whether the user has set it. Otherwise the first kernel task has.
+    pub(crate) is_explicit: bool,
 }
 
 enum Peer {

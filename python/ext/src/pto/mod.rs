@@ -227,5 +227,6 @@ pub fn submit_to_chip<'py>(
     task.take(&core.get().handle, Some(options))?;
     let mut submission = Submission::new(core, None, task)?;
     submission.arguments.held.written = owners;
+    submission.leave_data();
     submit_payloads(core.get(), submission, slice::from_ref(&payload))
 }
