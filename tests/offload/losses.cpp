@@ -209,8 +209,12 @@ CASE(each_wait_inside_a_task_is_told_of_its_own_loss) {
 CASE(an_output_is_lost_even_if_the_task_that_kills_the_chip_was_overwriting_it) {
     DeviceWorker w;
     int *data = w.alloc(COUNT);
+    Gate *gate = w.gate();
     const DistTaskId writer = w.submit(fill(data, 5));
-    w.submit(crash({on_device(inout(data, COUNT))}));
+    w.submit(Task(CHIP, {on_device(inout(data, COUNT))}, [gate](Call) { gate->pass(), raise(SIGKILL); }));
+    // If the death were seen before its answer, the writer itself would be what is lost.
+    await_ends(w, 1);
+    gate->open();
     await_ends(w, 2);
     CHECK_ERROR(w.wait(writer), DIST_WORKER_DIED, "are lost");
 }

@@ -89,6 +89,22 @@ CASE(a_wait_covers_what_is_nested_in_earlier_tasks_and_launches) {
     dist_graph_destroy(graph);
 }
 
+TYPED_CASE(a_wait_for_a_reducing_task_covers_an_earlier_one_that_ran_later) {
+    DeviceWorker w(Config(2, 1, 1));
+    int *data = w.alloc(COUNT), *other = w.alloc(COUNT);
+    Count *runs = shared<Count>();
+    const DistTaskId event = w.event();
+    Task earlier = bump(data), later(type, {inout(data, COUNT)}, [runs](Call call) { ++*arg(call), runs->add(); });
+    earlier.args[0].access = later.args[0].access = DIST_ACCESS_REDUCE(DIST_INT32, DIST_OP_SUM);
+    w.submit(bump(other));
+    w.submit(earlier.after(event));
+    const DistTaskId id = w.submit(later);
+    runs->await(1);
+    w.complete(event);
+    CHECK_OK(w.wait(id));
+    CHECK(data[0] == 2 && all_are(data + 1, 1, COUNT - 1));
+}
+
 CASE(a_wait_covers_its_task_among_very_many_buffers) {
     DeviceWorker w;
     for (size_t count : {200, 1500}) {
