@@ -1,6 +1,6 @@
 // data KERNEL_DIRECTORY [ROUNDS]: what it gains that data stays on a device, that kernels are streamed,
-// and that copies overlap with tasks. The directory has `count.o` and `count.json`. The two sides of a
-// row take turns, and the figures are medians.
+// and that copies overlap with tasks. The directory has NAME.o and NAME.json for each kernel of
+// kernels.c. The two sides of a row take turns, and the figures are medians.
 #include <distworker/distworker.h>
 #include <runtime/rt.h>
 
@@ -43,21 +43,30 @@ void run(DistWorker *worker, std::vector<DistArg> args, int count, uint32_t flag
     MUST(dist_worker_drain(worker));
 }
 
-void kernels(const std::string &path) {
-    DistWorker *worker = start(dist_kernel_task_run);
+std::string kernel_params(const std::string &path) {
     DistKernelTask kernel{};
     kernel.size = sizeof kernel, kernel.path = path.c_str(), kernel.runtime = "cpu";
     std::string params(4096, 0);
     size_t bytes;
     MUST(dist_kernel_task_pack(&kernel, params.data(), params.size(), &bytes));
-    params.resize(bytes);
+    return params.substr(0, bytes);
+}
 
-    const DistArg large = buffer(worker, 16 << 20, DIST_INOUT), small = buffer(worker, 8, DIST_INOUT);
-    Result result = compare([&] { run(worker, {large}, 50, 0, params); }, [&] { run(worker, {large}, 1, 0, params); });
+void chain(const std::string &path) {
+    DistWorker *worker = start(dist_kernel_task_run);
+    const std::string params = kernel_params(path);
+    const DistArg large = buffer(worker, 16 << 20, DIST_INOUT);
+    const Result result = compare([&] { run(worker, {large}, 50, 0, params); }, [&] { run(worker, {large}, 1, 0, params); });
     MUST(*static_cast<uint64_t *>(large.ptr) - 51 * (rounds + 1));
     std::printf("| 50 kernels on a buffer of 16 MiB | %.1f ms | one kernel, %.1f ms | %.2f times the cost |\n", result.ours / 1e6,
                 result.theirs / 1e6, result.ratio);
+    dist_worker_destroy(worker);
+}
 
+void stream(const std::string &directory, const char *name, const char *title) {
+    DistWorker *worker = start(dist_kernel_task_run);
+    const std::string path = directory + "/" + name + ".o", params = kernel_params(path);
+    const DistArg small = buffer(worker, 8, DIST_INOUT);
     std::ifstream file(path, std::ios::binary);
     const std::string image(std::istreambuf_iterator<char>(file), {});
     const rtDevBinary_t binary{RT_DEV_BINARY_MAGIC_ELF, 0, image.data(), image.size()};
@@ -68,16 +77,16 @@ void kernels(const std::string &path) {
     MUST(rtMalloc(&counter, 8, RT_MEMORY_HBM));
     MUST(rtMemset(counter, 8, 0, 8));
     MUST(rtDevBinaryRegister(&binary, &handle));
-    MUST(rtFunctionRegister(handle, "count", "count", "count", 0));
+    MUST(rtFunctionRegister(handle, name, name, name, 0));
     constexpr int LAUNCHES = 1 << 16;
-    result = compare([&] { run(worker, {small}, LAUNCHES, DIST_TASK_STREAMED, params); }, [&] {
-        for (int i = 0; i < LAUNCHES; i++) MUST(rtKernelLaunch("count", 1, &counter, 8, nullptr, stream));
+    const Result result = compare([&] { run(worker, {small}, LAUNCHES, DIST_TASK_STREAMED, params); }, [&] {
+        for (int i = 0; i < LAUNCHES; i++) MUST(rtKernelLaunch(name, 1, &counter, 8, nullptr, stream));
         MUST(rtStreamSynchronize(stream));
     });
     uint64_t counted;
     MUST(rtMemcpy(&counted, 8, counter, 8, RT_MEMCPY_DEVICE_TO_HOST));
     MUST(counted - *static_cast<uint64_t *>(small.ptr));
-    std::printf("| a chain of streamed kernel tasks | %.0f ns | `rtKernelLaunch`, %.0f ns | %.2f times the cost |\n",
+    std::printf("| a streamed chain of %s | %.0f ns | `rtKernelLaunch`, %.0f ns | %.2f times the cost |\n", title,
                 result.ours / LAUNCHES, result.theirs / LAUNCHES, result.ratio);
     MUST(rtDeviceReset(0));
     dist_worker_destroy(worker);
@@ -124,5 +133,7 @@ int main(int argc, char **argv) {
     if (argc < 2 || rounds < 1) return std::fputs("usage: data KERNEL_DIRECTORY [ROUNDS]\n", stderr), 2;
     std::puts("| | tasks | beside | |\n|---|---|---|---|");
     overlap();
-    kernels(std::string(argv[1]) + "/count.o");
+    chain(std::string(argv[1]) + "/count.o");
+    stream(argv[1], "count", "empty kernels");
+    stream(argv[1], "spin", "kernels of 2 µs");
 }

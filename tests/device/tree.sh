@@ -57,9 +57,11 @@ EOF
 # The benchmark checks its own results. No time is looked at.
 check_benchmark() {
     local source=$here/../../benches/device
-    cc "${strict[@]}" -shared -fPIC "$source/empty.c" -o count.o
-    echo '{"kernelName": "count", "blockDim": 1}' >count.json
-    local program
+    local kernel program
+    for kernel in count spin; do
+        cc "${strict[@]}" -shared -fPIC "$source/kernels.c" -o "$kernel.o"
+        echo "{\"kernelName\": \"$kernel\", \"blockDim\": 1}" >"$kernel.json"
+    done
     for program in streams data; do
         c++ "${strict[@]}" -I"$PREFIX/include" "$source/$program.cpp" -o "$program" -L"$PREFIX/lib" -ldistworker -L"$home/lib64" -lruntime
     done
