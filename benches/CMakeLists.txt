@@ -26,6 +26,8 @@ pkg_check_modules(OPENBLAS REQUIRED openblas)
 add_library(bench_common STATIC programs/bare.cpp programs/cholesky.cpp programs/edges.cpp
   programs/graphs.cpp programs/harness.cpp programs/loops.cpp programs/runtime.cpp
   programs/sparse_lu.cpp)
+# A loop that straddles a cache line can take twice as long, so the linker must not decide where it lies.
+target_compile_options(bench_common PRIVATE -falign-functions=64 -falign-loops=64)
 target_include_directories(bench_common SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
 target_link_libraries(bench_common PUBLIC ${CMAKE_DL_LIBS})
 
