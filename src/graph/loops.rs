@@ -74,8 +74,9 @@ struct Slicing {
 }
 
 impl Slicing {
-    /// Slices along the axis with the longest stride that fits. `None` if none has `count` steps.
-    fn find(index: usize, arg: &Arg, step: usize, count: u64) -> Option<Self> {
+    /// Slices along the axis that has `count` steps. Only in an argument whose elements overlap can
+    /// there be two, and the step does not say which is meant.
+    fn find(index: usize, arg: &Arg, step: usize, count: u64) -> Result<Self> {
         // SAFETY: the argument has been checked, and its shape lives as long as it does.
         let dims = unsafe { arg.dims() }.enumerate();
         let axis_of = |dim| if arg.is_box() { Axis::Dim(dim) } else { Axis::Rows };
@@ -84,8 +85,19 @@ impl Slicing {
         let fits = |&(_, extent, stride): &(Axis, usize, usize)| {
             step.is_multiple_of(stride) && extent / (step / stride) >= count as usize
         };
-        let (axis, _, stride) = axes.filter(fits).max_by_key(|&(_, _, stride)| stride)?;
-        Some(Self { arg: index, step, axis, per_index: step / stride })
+        let mut fitting = axes.filter(fits);
+        let (axis, _, stride) = fitting.next().ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "argument {index} is too short for {count} steps of {step} bytes"
+            )
+        })?;
+        ensure!(
+            fitting.next().is_none(),
+            "argument {index} overlaps itself, and two of its dimensions have {count} steps of {step} \
+             bytes; slice the bytes behind it instead, with a halo"
+        );
+        Ok(Self { arg: index, step, axis, per_index: step / stride })
     }
 
     /// Makes `arg` the slice that begins at index `first`, counted from 0, and lacks `omitted`
@@ -140,25 +152,19 @@ impl<'a> Loop<'a> {
         self.own.iter().enumerate().any(|(index, arg)| arg.is_update() && self.step(index) == 0)
     }
 
-    /// The arguments that differ from chunk to chunk. An error is the index of one that is too short.
-    fn slicings(&self) -> impl Iterator<Item = std::result::Result<Slicing, usize>> {
+    /// The arguments that differ from chunk to chunk.
+    fn slicings(&self) -> impl Iterator<Item = Result<Slicing>> {
         let count = self.indices.count;
         let sliced = (0..self.own.len()).map(|index| (index, self.step(index)));
         let sliced = sliced.filter(move |&(_, step)| step != 0 && count > 1);
-        sliced.map(move |(at, step)| Slicing::find(at, &self.own[at], step, count).ok_or(at))
+        sliced.map(move |(at, step)| Slicing::find(at, &self.own[at], step, count))
     }
 
     /// Refuses a loop whose chunks would lack bytes, or would conflict. Each argument is valid.
     pub(crate) fn check(&self) -> Result<()> {
         let count = self.indices.count;
         for slicing in self.slicings() {
-            let slicing = slicing.map_err(|index| {
-                let step = self.step(index);
-                error!(
-                    InvalidArgument,
-                    "argument {index} is too short for {count} steps of {step} bytes"
-                )
-            })?;
+            let slicing = slicing?;
             let (index, whole) = (slicing.arg, &self.own[slicing.arg]);
             if whole.writes() {
                 let (mut one, shape) = (*whole, &mut DistShape::default());

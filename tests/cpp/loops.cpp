@@ -71,3 +71,18 @@ CASE(a_loop_on_threads_may_capture_and_throw) {
     CHECK_REFUSED("every chunk would write", worker.parallel_for(10, [](dw::Span<int>) {}, dw::out(squares)));
     CHECK_REFUSED("no such dimension", static_cast<void>(dw::sliced(dw::in(squares), 1, 1)));
 }
+
+CASE(a_loop_slices_the_chosen_dimension_or_is_refused) {
+    dw::Worker worker = started();
+    std::vector<int> x(27, 1), y(12);
+    const auto sum_rows = [&](const dw::Dims& extents, const dw::Dims& strides) {
+        worker.wait(worker.parallel_for(12, [](dw::Box<const int> rows, dw::Span<int> sums) {
+            for (size_t row = 0; row < sums.size(); row++) sums[row] = int(rows.extent(1)) * rows(row, 0);
+        }, dw::sliced(dw::in(dw::Box<int>(x.data(), extents, strides))), dw::sliced(dw::out(y))));
+    };
+    sum_rows({12, 3}, {1, 1});
+    CHECK(y == std::vector<int>(12, 3));
+    CHECK_REFUSED("overlaps itself", sum_rows({12, 16}, {1, 1}));
+    CHECK_REFUSED("too short", sum_rows({3, 16}, {1, 1}));
+    CHECK_REFUSED("stride of 0", sum_rows({12, 4}, {0, 1}));
+}

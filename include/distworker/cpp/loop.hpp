@@ -47,6 +47,8 @@ struct Sliced {
   A argument;
   /// In bytes.
   std::size_t step;
+  /// The indices that the chosen dimension has room for.
+  std::size_t room;
 };
 
 /// Gives each chunk of a loop only its part of `argument`: `count` elements of a span for each index,
@@ -58,17 +60,22 @@ template <class A>
   static_assert(detail::Natural<A>::is_memory && !std::is_reference_v<View>,
                 "sliced() takes in(x), out(x) or the like, of a container, a Tile or a Box");
   const DistArg& raw = argument.raw;
-  std::size_t stride = sizeof(typename detail::Param<View>::Element);
-  if (raw.bytes == 0) return {argument, 0};
+  std::size_t stride = sizeof(typename detail::Param<View>::Element), extent = raw.bytes / stride;
+  if (raw.bytes == 0) return {argument, 0, SIZE_MAX};
   if (raw.flags & DIST_ARG_BOX) {
     detail::require(dim < raw.shape->num_dims, "the box has no such dimension");
     stride = raw.shape->strides[dim];
+    extent = raw.shape->extents[dim];
   } else {
     detail::require(dim <= detail::is_a<Tile, View>, "the argument has no such dimension");
-    if (detail::is_a<Tile, View> && dim == 0) stride = raw.stride;
+    if (detail::is_a<Tile, View> && dim == 0) {
+      stride = raw.stride;
+      extent = raw.rows == 0 ? 1 : raw.rows;
+    }
   }
   detail::require(count != 0 && stride <= SIZE_MAX / count, "a slice's count is 0 or too large");
-  return {argument, count * stride};
+  detail::require(stride != 0 || extent <= 1, "a dimension with a stride of 0 cannot be sliced");
+  return {argument, count * stride, extent / count};
 }
 
 namespace detail {
@@ -87,14 +94,19 @@ const A& unsliced(const Sliced<A>& slices) noexcept {
   return slices.argument;
 }
 
-/// The step of each argument that is memory, apart from lists.
+/// The step of each argument that is memory, apart from lists. The library finds the dimension by its
+/// step, and would take another one if the chosen one were too short.
 template <class... A>
-std::array<std::size_t, sizeof...(A) + 1> steps_of(const A&... arguments) noexcept {
+std::array<std::size_t, sizeof...(A) + 1> steps_of(const DistLoop& range, const A&... arguments) {
+  [[maybe_unused]] const std::uint64_t indices = range.end > range.begin ? std::uint64_t(range.end) - std::uint64_t(range.begin) : 0;
   std::array<std::size_t, sizeof...(A) + 1> steps{};
   [[maybe_unused]] std::size_t next = 0;
   [[maybe_unused]] const auto add = [&](const auto& argument) {
     using Given = std::decay_t<decltype(argument)>;
-    if constexpr (is_a<Sliced, Given>) steps[next++] = argument.step;
+    if constexpr (is_a<Sliced, Given>) {
+      require(indices <= 1 || indices <= argument.room, "a sliced argument is too short for the loop's indices");
+      steps[next++] = argument.step;
+    }
     if constexpr (Natural<Given>::is_memory && !has_list<ParamFor<Given>>) ++next;
   };
   (add(arguments), ...);

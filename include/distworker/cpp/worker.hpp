@@ -239,7 +239,7 @@ class Worker {
   TaskId parallel_for(detail::OptionsAt at, const Range& range, F&& function, const A&... arguments) {
     Options options = at.options;
     static_assert(!detail::has_future<A...>, "a loop takes no future: follow it with after()");
-    const auto steps = detail::steps_of(arguments...);
+    const auto steps = detail::steps_of(range.get(), arguments...);
     const detail::Loop loop{range.get(), {steps.data(), steps.size()}};
     options.loop_ = &loop;
     if constexpr (detail::is_function<F>) {
