@@ -279,6 +279,12 @@ impl Plan {
         patch.task.map_or(all, |TaskId(id)| &all[id as usize - 1..id as usize])
     }
 
+    /// What its nodes name: fixed bytes, and the placeholders of its arguments and temporaries.
+    pub(crate) fn tiles(&self) -> impl Iterator<Item = Tile> {
+        let nodes = self.outline.blocks.iter().flat_map(|block| &block.nodes);
+        nodes.filter(|node| node.id != 0).flat_map(|node| node.args.iter()).filter_map(Tile::of)
+    }
+
     /// The whole arguments of a launch, each written only if a task may write some of it.
     pub(crate) fn bound_arguments(&self, bindings: &Bindings) -> impl Iterator<Item = Arg> {
         let arguments = self.arguments().iter().zip(&self.is_written);

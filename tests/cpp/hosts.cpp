@@ -59,3 +59,16 @@ CASE(on_ranks_a_lambda_stays_on_the_first) {
     CHECK_REFUSED("another MPI rank", worker.async(dw::on_sub().host(1), where));
     CHECK_EQ(worker.async(dw::on_sub().host(0), where).get(), 0);
 }
+
+CASE(a_task_on_the_first_host_launches_a_graph_of_lambdas) {
+    dw::Worker worker = started(mixed().level(4).hosts(2));
+    int example = 0, answer = 0;
+    dw::Graph graph = worker.capture({dw::out(example)}, [&] { worker.submit([](int& to) { to = 1; }, dw::out(example)); });
+    worker.submit(dw::on_thread().host(0), [worker = &worker, graph = &graph](int& to) {
+        // On this host it has the id that the line above has in the topmost worker.
+        static_cast<void>(worker->define("other", [](int& to) { to = 666; }));
+        graph->launch({dw::out(to)});
+    }, dw::out(answer));
+    worker.drain();
+    CHECK_EQ(answer, 1);
+}

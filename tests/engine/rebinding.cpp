@@ -337,6 +337,36 @@ TYPED_CASE(a_captured_launch_is_a_copy_of_its_graph) {
     CHECK(*x == 338 && heap == 671 && *calls == 6);
 }
 
+TYPED_CASE(a_nested_launch_keeps_the_buffers_of_a_graph_that_is_destroyed) {
+    Worker w(pool(type, 2));
+    int *weights = w.alloc(), *answer = w.alloc();
+    *weights = 7;
+    Gate *gate = w.gate();
+    Graph graph(w, {out(answer)}, [&] { w.submit(copy(type, weights, answer).after(w.submit(gated(type, gate)))); });
+    CHECK_OK(dist_worker_release(w, weights));
+    Count *launched = w.alloc<Count>();
+    w.submit(Task(THREAD, {out(answer)}, [launched, graph = &graph](Call) { launch(*graph), launched->add(); }));
+    launched->await(1);
+    graph.destroy();
+    *w.alloc() = 666;
+    gate->open();
+    CHECK_OK(w.drain());
+    CHECK_EQ(*answer, 7);
+}
+
+CASE(a_captured_launch_keeps_a_buffer_that_begins_with_an_argument_of_the_capture) {
+    Worker w;
+    int *both = w.alloc(2), example = 0, answer = 0;
+    both[1] = 7;
+    Graph inner(w, {out(&example)}, [&] { w.submit(copy(THREAD, both + 1, &example)); });
+    Graph outer(w, {out(both)}, [&] { launch(inner, {out(both)}); });
+    inner.destroy();
+    CHECK_OK(dist_worker_release(w, both));
+    w.alloc(2)[1] = 666;
+    CHECK_OK(w.wait(launch(outer, {out(&answer)})));
+    CHECK_EQ(answer, 7);
+}
+
 CASE(a_released_buffer_goes_with_the_last_graph_that_uses_it) {
     Worker w;
     int *weights = w.alloc(), copied = 0;

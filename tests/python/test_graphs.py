@@ -128,6 +128,23 @@ def test_a_thread_task_of_a_captured_launch_reports_to_the_outer_launch(w):
     assert str(outer.launch().exception()) == "-7 is negative"
 
 
+def test_an_outer_capture_rebinds_the_fixed_array_of_an_inner_graph_or_refuses(w):
+    x, y = np.ones(1, np.int32), np.ones(1, np.int32)
+    with w.capture() as in_child:
+        w.submit(decrement, InOut(x), on="sub")
+    with w.capture() as on_thread:
+        w.submit(decrement, InOut(x), on="thread")
+    with w.capture() as around:
+        on_thread.launch()
+    with w.capture(InOut(x)) as outer:
+        in_child.launch()
+        for inner in on_thread, around:
+            with pytest.raises(ValueError, match="fixed memory"):
+                inner.launch()
+    outer.launch(y).result()
+    assert (x[0], y[0]) == (1, 0)
+
+
 def test_a_task_launches_a_graph(w):
     graph, x, y = capture_affine(w, "sub"), np.ones((2, 3)), np.zeros((2, 3))
     w.submit(lambda x, y: graph.launch(x, y).result(), In(x), Out(y), on="thread").result()

@@ -29,6 +29,8 @@ struct Capture {
     addresses: Vec<usize>,
     /// The tasks of its captured launches that run in this process.
     local_tasks: Vec<DistTaskId>,
+    /// See [`CapturedGraph::held_addresses`].
+    held_addresses: Vec<usize>,
     conditions: Vec<Py<PyAny>>,
     rebound: Rebound,
 }
@@ -149,7 +151,11 @@ impl Captures {
     pub fn add(&self, task: &Bound<'_, Task>, args: &[Arg]) {
         self.with(task.py(), |capture| {
             capture.tasks.push(task.clone().unbind());
-            capture.addresses.extend(args.iter().map(|arg| arg.ptr.addr()));
+            let addresses = args.iter().map(|arg| arg.ptr.addr());
+            capture.addresses.extend(addresses.clone());
+            if task.get().state.get(task.py()).call.is_some() {
+                capture.held_addresses.extend(addresses);
+            }
         });
     }
 
@@ -171,6 +177,7 @@ impl Captures {
                 .chain(capture.local_tasks)
                 .collect(),
             buffers: fixed.filter_map(|&it| worker.allocation_at(it)).collect(),
+            held_addresses: capture.held_addresses,
             conditions: capture.conditions,
             tasks: capture.tasks,
         })
@@ -185,6 +192,8 @@ pub struct CapturedGraph {
     conditions: Vec<Py<PyAny>>,
     /// Those that run in this process, and so report to the future of a launch itself.
     local_tasks: Vec<DistTaskId>,
+    /// Those of the arrays that such tasks hold as objects, which no launch can replace.
+    held_addresses: Vec<usize>,
     /// The arena does not take back a buffer that a graph uses, so these go after the graph.
     pub buffers: Vec<Arc<Allocation>>,
 }
@@ -199,6 +208,15 @@ impl CapturedGraph {
         let (graph, future) = (this.get(), submission.future.get());
         if !Arc::ptr_eq(&graph.worker, &core.get().handle) {
             return Err(PyValueError::new_err("the graph belongs to another worker"));
+        }
+        if submission.is_captured {
+            let rebound = core.get().captures.rebound(this.py());
+            if graph.held_addresses.iter().any(|&address| rebound.contains(address)) {
+                return Err(PyValueError::new_err(
+                    "a thread task of the graph uses an argument or a temporary of this capture as \
+                     fixed memory: make that array an argument of the inner capture too",
+                ));
+            }
         }
         future.state.get(this.py()).is_launch = true;
         arrays.iter().try_for_each(|array| submission.arguments.add_bare(array, NOT_AN_ARRAY))?;
@@ -224,6 +242,7 @@ impl CapturedGraph {
         if submission.is_captured {
             core.get().captures.with(this.py(), |outer| {
                 outer.local_tasks.extend(graph.local_tasks.iter().map(|id| id + launch.get().id()));
+                outer.held_addresses.extend(&graph.held_addresses);
                 outer.addresses.extend(graph.buffers.iter().map(|buffer| buffer.range.start));
             });
         }

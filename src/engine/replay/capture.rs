@@ -53,10 +53,13 @@ impl Capture {
         Ok(())
     }
 
-    fn take_buffers(&mut self) -> KeptBuffers {
+    fn take_buffers(&mut self, completion: &Arc<Completion>) -> KeptBuffers {
         let used = self.kept.drain().filter(|buffer| !self.own.contains(buffer)).collect();
-        let own = Some(Vec::from_iter(self.own.drain())).filter(|own| !own.is_empty());
-        KeptBuffers { used, own: own.map(Arc::new) }
+        KeptBuffers {
+            used,
+            own: self.own.drain().collect(),
+            completion: Arc::downgrade(completion),
+        }
     }
 }
 
@@ -167,7 +170,7 @@ impl Captures {
             .collect()
         });
         for (_, mut capture) in abandoned {
-            capture.take_buffers().let_go(&self.completion);
+            drop(capture.take_buffers(&self.completion));
         }
         Ok(())
     }
@@ -237,12 +240,10 @@ impl Captures {
     ) -> Result<TaskId> {
         check_capturable(task)?;
         ensure!(task.results.is_empty(), "a launch that has `results` cannot be captured");
-        let (plan, KeptBuffers { used, own }) = (&graph.executable().plan, &graph.buffers);
-        let own = own.as_deref().map_or(&[][..], Vec::as_slice);
+        let (plan, own) = (&graph.executable().plan, &graph.buffers.own);
         self.with_capture(|capture| {
             let bound = plan.bound_arguments(bindings).filter_map(|arg| Tile::of(&arg));
-            let fixed = used.iter().chain(own).map(|buffer| Tile::span(buffer.address, 1));
-            capture.keep(&self.buffers.arena, bound.chain(fixed))?;
+            capture.keep(&self.buffers.arena, bound.chain(plan.tiles()))?;
             capture.own.extend(own.iter().filter(|buffer| capture.kept.contains(buffer)));
             capture.recording.add_launch(plan, bindings, options, task.after)
         })
@@ -275,13 +276,13 @@ impl Captures {
         let key = capturer(self.life.context());
         let mut capture = self.change(|open| open.remove(&key?)).ok_or_else(not_capturing)?;
         // The graph lets go of them even if it is never whole.
-        let mut graph = self.empty_graph(capture.take_buffers());
+        let mut graph = self.empty_graph(Arc::new(capture.take_buffers(&self.completion)));
         graph.executable =
             Some(self.instantiate(capture.recording.finish()?, capture.is_reentrant)?);
         Ok(graph)
     }
 
-    pub(super) fn empty_graph(&self, buffers: KeptBuffers) -> Graph {
+    pub(super) fn empty_graph(&self, buffers: Arc<KeptBuffers>) -> Graph {
         Graph {
             engine: Engine::of(&self.life),
             executable: None,

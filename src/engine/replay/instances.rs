@@ -44,10 +44,14 @@ impl Executable {
     }
 }
 
-impl KeptBuffers {
-    pub(super) fn let_go(self, completion: &Completion) {
-        let own = self.own.and_then(Arc::into_inner).unwrap_or_default();
-        let_go_of_each(self.used.into_iter().chain(own).map(Owner::Graph), completion);
+impl Drop for KeptBuffers {
+    fn drop(&mut self) {
+        if let Some(completion) = self.completion.upgrade()
+            && completion.life.check_usable().is_ok()
+        {
+            let all = self.used.iter().chain(&self.own);
+            let_go_of_each(all.copied().map(Owner::Graph), &completion);
+        }
     }
 }
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Executable, Graph, KeptBuffers, Launch};
+use super::{Executable, Graph, Launch};
 use crate::Result;
 use crate::call::Arg;
 use crate::engine::context::Context;
 use crate::engine::submitter::{Footprint, Submitter};
 use crate::engine::task::{Args, CheckedTask, Task};
 use crate::error::{ensure, error};
-use crate::graph::{Kind, TaskId};
+use crate::graph::{Kind, Spec, TaskId};
 use crate::memory::is_placeholder;
 use crate::replay::{Aliasing, Bindings, ParamUpdate, Plan};
 
@@ -43,13 +43,14 @@ impl Graph {
             return self.submit(submitter, options, updates);
         }
         ensure!(
-            self.buffers.own.is_none(),
+            self.buffers.own.is_empty(),
             "a task on a host cannot launch a graph that owns buffers; capture that with \
              `dist_worker_capture_begin_with`"
         );
         let on_host = self.variant(submitter, Variant::OnHost(acting.life.serial), |plan| {
-            plan.retarget(submitter.captures.visibility(), |task, args| {
-                submitter.check_on_host(task, args)
+            plan.retarget(submitter.captures.visibility(), |(spec, options), args| {
+                let callable = engine.registry.known_as(spec.callable);
+                submitter.check_on_host((Spec { callable, ..spec }, options), args)
             })
         })?;
         on_host.submit(submitter, options, updates)
@@ -69,9 +70,7 @@ impl Graph {
         }
         drop(variants);
         let executable = self.executable();
-        let mut variant = submitter
-            .captures
-            .empty_graph(KeptBuffers { used: Vec::new(), own: self.buffers.own.clone() });
+        let mut variant = submitter.captures.empty_graph(self.buffers.clone());
         variant.executable = Some(
             submitter.captures.instantiate(derive(&executable.plan)?, executable.is_reentrant())?,
         );
@@ -142,7 +141,7 @@ impl Graph {
                 bindings,
                 is_recursive,
                 result,
-                own_buffers: self.buffers.own.as_ref().filter(|_| is_nested).cloned(),
+                buffers: is_nested.then(|| self.buffers.clone()),
                 instance: None,
             }));
         })

@@ -19,7 +19,7 @@ pub(super) use self::inline::replay_inline;
 use self::instances::WatchedGraphs;
 use self::launch::Variant;
 use super::Engine;
-use super::completion::CompletionBatch;
+use super::completion::{Completion, CompletionBatch};
 use super::executors::Executors;
 use super::task_graph::TaskGraph;
 use crate::graph::Guard;
@@ -60,15 +60,16 @@ impl Executable {
     }
 }
 
-/// The arena buffers that a graph keeps allocated. A launch from outside any task needs no claim on
-/// them: they are in its footprint, so their release follows it.
-#[derive(Default)]
+/// The arena buffers that a graph keeps allocated, until this is dropped. A launch from outside any
+/// task needs no claim on them: they are in its footprint, so their release follows it. A nested
+/// launch is unknown to the root domain, and so shares this.
 struct KeptBuffers {
     /// The caller's.
     used: Vec<Buffer>,
-    /// Those that the graph has allocated itself. No task around a nested launch has declared them,
-    /// so such a launch shares this.
-    own: Option<Arc<Vec<Buffer>>>,
+    /// Those that the graph has allocated itself.
+    own: Vec<Buffer>,
+    /// That of the graph's engine. A launch on a host ends in another.
+    completion: Weak<Completion>,
 }
 
 /// The attachment of a launch's node.
@@ -78,8 +79,8 @@ struct Launch {
     /// Whether it is nested in another launch of the same graph.
     is_recursive: bool,
     result: Option<TaskResult>,
-    /// See [`KeptBuffers::own`].
-    own_buffers: Option<Arc<Vec<Buffer>>>,
+    /// If it is nested.
+    buffers: Option<Arc<KeptBuffers>>,
     /// From its start on.
     instance: Option<Box<Instance>>,
 }
@@ -95,7 +96,7 @@ pub struct Graph {
     engine: Weak<Engine>,
     /// `None` only while it is being made or dropped.
     executable: Option<Arc<Executable>>,
-    buffers: KeptBuffers,
+    buffers: Arc<KeptBuffers>,
     /// The graphs that run its unusual launches. The most recently used is last.
     variants: Mutex<Vec<(Variant, Arc<Graph>)>>,
 }
@@ -111,6 +112,5 @@ impl Drop for Graph {
         let engine = self.engine.upgrade().filter(|engine| engine.life.check_usable().is_ok());
         let Some(engine) = engine else { return };
         self.executable.take().into_iter().for_each(|it| it.let_go(&engine.completion));
-        std::mem::take(&mut self.buffers).let_go(&engine.completion);
     }
 }

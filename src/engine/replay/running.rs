@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::{Executable, KeptBuffers, Launch, Launches};
+use super::{Executable, Launch, Launches};
 use crate::engine::completion::CompletionBatch;
 use crate::error::error;
 use crate::graph::tile::Tile;
@@ -194,7 +194,7 @@ impl Launches {
         fault: Option<&Fault>,
         batch: &mut CompletionBatch<'_>,
     ) {
-        let Launch { graph, bindings, result, own_buffers, instance, .. } =
+        let Launch { graph, bindings, result, buffers, instance, .. } =
             *attachment.downcast().expect("it was attached as a `Launch`");
         if let Some(instance) = instance {
             instance.slots.timing.end(self.executors.threads.len());
@@ -210,7 +210,7 @@ impl Launches {
             }
         }
         graph.let_go(batch.completion);
-        KeptBuffers { used: Vec::new(), own: own_buffers }.let_go(batch.completion);
+        drop(buffers);
     }
 }
 
