@@ -238,6 +238,7 @@ impl Runner {
     ) -> u64 {
         debug_assert_eq!(hold.state().phase(), Phase::Running);
         if hold.spec().has(Spec::OPTIONS | Spec::CALLS_BACK | Spec::INLINE_REPLAY)
+            || hold.kind() == Kind::Launch
             || hold.state().has(Flag::Faulted)
         {
             self.execute_unusual(batch, thread_cx, hold, rank);
@@ -292,6 +293,10 @@ impl Runner {
     ) {
         if hold.spec().has(Spec::INLINE_REPLAY) {
             return super::replay::replay_inline(self, batch, thread_cx, hold);
+        }
+        if hold.kind() == Kind::Launch && !hold.state().has(Flag::Faulted) {
+            batch.in_submit_order(|batch| self.completion.launches.start(hold, batch));
+            return batch.flush();
         }
         if hold.options().is_loop {
             return self.share_loop(batch, thread_cx, hold);

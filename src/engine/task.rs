@@ -79,6 +79,8 @@ pub struct Task<'a> {
     pub leaves_data: bool,
     /// Whether it is refused at a full window.
     pub never_waits: bool,
+    /// For a launch: whether its tasks all need a thread of the pool, which can as well start it.
+    pub is_for_threads: bool,
     /// Whether it may be called while the tokens of earlier tasks of its child are pending.
     pub is_streamed: bool,
     /// The job that it joins.
@@ -121,6 +123,7 @@ impl Default for Task<'_> {
             host: None,
             leaves_data: false,
             never_waits: false,
+            is_for_threads: false,
             job: None,
             is_relayed: false,
             results: &[],

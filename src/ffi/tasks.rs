@@ -68,6 +68,7 @@ pub(super) unsafe fn with_task(
                     host: on_host.then_some(from.host),
                     leaves_data: has(DistTaskFlags::DIST_TASK_LEAVE_DATA),
                     never_waits: has(DistTaskFlags::DIST_TASK_NO_WAIT),
+                    is_for_threads: false,
                     job: (!from.job.is_null())
                         .then(|| borrow(from.job.cast(), "job"))
                         .transpose()?,

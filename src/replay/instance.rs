@@ -8,7 +8,7 @@ use super::block::{Block, Recorded};
 use super::plan::{Bindings, NodeRef, Plan, Relocation};
 use super::timing::ReplayTiming;
 use crate::Result;
-use crate::graph::{Gate, InstantiatedGraph, Kind, NodeEditor, Spec, Table};
+use crate::graph::{Gate, InstantiatedGraph, NodeEditor, Spec, Table};
 use crate::memory::{Buffer, Lease, Results};
 
 /// A slot is prefetched this many tasks before it is run.
@@ -44,13 +44,10 @@ impl Slots {
             }
             InstantiatedGraph::new(slots, |number| &nodes[number].before)
         };
-        let own = &plan.block(0).nodes;
-        let is_plain =
-            |node: &Recorded| node.spec.is_plain_thread() || node.spec.kind == Kind::Join;
         Ok(Self {
             plan: plan.clone(),
             blocks: outline.blocks.iter().map(instantiate).collect(),
-            timing: ReplayTiming::new(own.len(), own.iter().all(is_plain)),
+            timing: ReplayTiming::new(plan.block(0).nodes.len(), plan.is_plain),
             bodies_started: AtomicU64::new(0),
             last_started: outline.subgraphs.iter().map(|_| AtomicU64::new(0)).collect(),
         })

@@ -11,7 +11,7 @@ use crate::call::{Access, Arg};
 use crate::error::{ensure, error};
 use crate::graph::tile::Tile;
 use crate::graph::tracker::TileIndex;
-use crate::graph::{ArgList, Spec, TaskId};
+use crate::graph::{ArgList, Kind, Spec, TaskId};
 use crate::memory::is_placeholder;
 use crate::result_cell::Output;
 
@@ -88,6 +88,8 @@ impl Outline {
 
 pub(crate) struct Plan {
     pub(super) outline: Outline,
+    /// Whether it has nodes, and all are thread tasks with no option, or joins.
+    pub(crate) is_plain: bool,
     /// The placeholders of the memory that the temporaries share.
     scratch: Range<usize>,
     /// The uses of each argument, then those of the scratch.
@@ -116,7 +118,11 @@ impl Plan {
         };
         let (fixed_reads, fixed_writes, count) =
             (fixed(false), fixed(true), outline.arguments.len());
+        let (own, is_plain) = (&outline.blocks[0].nodes, |node: &Recorded| {
+            node.spec.is_plain_thread() || node.spec.kind == Kind::Join
+        });
         let mut plan = Self {
+            is_plain: !own.is_empty() && own.iter().all(is_plain),
             outline,
             scratch,
             relocations: Vec::new(),

@@ -159,6 +159,25 @@ CASE(a_backlog_of_launches_takes_few_instances_and_idle_ones_are_given_up) {
     EVENTUALLY(w.counters().arena_in_use == 1024);
 }
 
+CASE(a_stream_of_launches_behind_a_busy_thread_keeps_its_order_failures_and_cancels) {
+    Worker w(Config(1));
+    Gate gate;
+    int example[2] = {}, numbers[101] = {}, other = 0;
+    Graph graph(w, {in(example), out(example + 1)}, three_steps(w, THREAD, example, example + 1));
+    w.submit(gated(THREAD, &gate));
+    gate.await();
+    std::vector<DistTaskId> ids;
+    for (int i = 0; i < 100; i++) ids.push_back(launch(graph, {in(numbers + i), out(numbers + i + 1)}));
+    DistTaskId unrelated = launch(graph, {in(numbers + 60), out(&other)});
+    CHECK_OK(dist_worker_cancel(w, ids[80]));
+    gate.open();
+    CHECK_OK(w.wait(unrelated));
+    CHECK_STATUS(w.wait(ids[99]), DIST_CANCELLED);
+    CHECK_STATUS(w.drain(), DIST_CANCELLED);
+    for (int i = 0; i <= 100; i++) CHECK_EQ(numbers[i], i <= 80 ? 111 * i : 0);
+    CHECK_EQ(other, 111 * 61);
+}
+
 CASE(running_launches_may_wait_for_one_that_has_no_instance_yet) {
     Worker w(Config(1));
     Handle h = w;

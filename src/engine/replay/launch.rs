@@ -130,6 +130,7 @@ impl Graph {
         let footprint = Footprint { args: if unkept == 0 { fixed } else { &all }, unkept };
         let is_recursive = check_enclosing_launches(context, executable)?;
         let result = task.results.first().cloned();
+        task.is_for_threads = executable.plan.is_plain;
         submitter.add_node(context, checked, task, Some(footprint), |domain, vacant| {
             result.iter().for_each(|result| result.set_task(TaskId(vacant.id())));
             if !executable.is_reentrant() && !is_nested {

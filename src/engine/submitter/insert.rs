@@ -26,7 +26,7 @@ const MOST_AHEAD: usize = 8;
 
 /// A node that has just become live.
 enum Inserted {
-    /// A plain thread task that waits for nothing, or is `Unlinked`. Its id has to be put in a queue.
+    /// A node for any thread that waits for nothing, or is `Unlinked`. Its id has to be put in a queue.
     Queued,
     /// It is left to its predecessors.
     Waiting,
@@ -227,7 +227,13 @@ impl Submitter {
             vacant.nest_in(parent.share());
         }
         let parent = parent.map(|parent| &**parent);
-        let is_plain = spec.is_plain_thread();
+        // While no thread is free, a launch is queued like a task. The thread that runs its tasks
+        // then also makes them live, so their slots stay in one cache and the caller goes on.
+        let is_plain = spec.is_plain_thread()
+            || task.is_for_threads
+                && parent.is_none()
+                && !spec.has(Spec::OPTIONS)
+                && self.executors.threads.is_saturated();
         let is_cancelled = task.job.is_some_and(Job::is_cancelled);
         let may_fail = is_cancelled || !task.after.is_empty();
         if is_plain && is_free && !may_fail {
