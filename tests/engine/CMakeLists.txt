@@ -20,6 +20,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   groups.cpp
   guest.cpp
   hooks.cpp
+  inline_replay.cpp
   jobs.cpp
   log.cpp
   loops.cpp
@@ -35,7 +36,6 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   retries.cpp
   serial.cpp
   shutdown.cpp
-  sprints.cpp
   staging.cpp
   steady_state.cpp
   stopping.cpp
