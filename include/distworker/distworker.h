@@ -754,7 +754,10 @@ typedef struct DistShape {
  * a wait or a drain has covered the task.
  */
 typedef struct DistArg {
-  /** The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here. */
+  /**
+   * The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here.
+   * It is not zeroed. If the task is cancelled, only tasks may use it until a drain has returned.
+   */
   void *ptr;
   /** The length of one row, or of one element of a box. An argument of 0 bytes orders nothing. */
   size_t bytes;

@@ -1,6 +1,8 @@
 //! Arena buffers in the graph: frees that follow their users, and scopes.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use rustc_hash::FxHashMap;
 
@@ -20,6 +22,9 @@ pub(crate) struct Buffers {
     pub(super) results: Arc<Results>,
     /// The open scopes of the threads that have any, innermost last.
     pub(super) scopes: Mutex<FxHashMap<u64, Vec<Vec<Buffer>>>>,
+    /// The task for which a submitter has last waited in vain to reuse a temporary, or 0. None waits
+    /// again until it has ended.
+    pub(super) stalled_on: AtomicU64,
 }
 
 impl Buffers {
@@ -62,13 +67,24 @@ impl Buffers {
         if let Some(running) = context.task() {
             return change(&mut running.scopes.borrow_mut());
         }
-        let (mut all, key) = (self.scopes.lock(), thread_key());
-        let mut scopes = all.remove(&key).unwrap_or_default();
-        let result = change(&mut scopes);
-        if !scopes.is_empty() {
-            all.insert(key, scopes);
+        let mut all = self.scopes.lock();
+        match all.entry(thread_key()) {
+            Entry::Occupied(mut scopes) => {
+                let result = change(scopes.get_mut());
+                if scopes.get().is_empty() {
+                    scopes.remove();
+                }
+                result
+            }
+            Entry::Vacant(vacant) => {
+                let mut scopes = Vec::new();
+                let result = change(&mut scopes);
+                if !scopes.is_empty() {
+                    vacant.insert(scopes);
+                }
+                result
+            }
         }
-        result
     }
 
     pub(super) fn adopt_into_scope(&self, context: Context<'_>, buffers: &[Buffer]) {

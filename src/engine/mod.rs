@@ -154,7 +154,7 @@ impl Worker {
             }));
             let buffers = Arc::new(part!(Buffers {
                 uses: life, completion, arena, results;
-                own: scopes
+                own: scopes, stalled_on
             }));
             let runner = Arc::new(part!(Runner {
                 uses: life, registry, graph, executors, completion, buffers;

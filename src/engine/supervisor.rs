@@ -37,6 +37,7 @@ impl Supervisor<'_> {
     pub(super) fn run(&self) {
         let completion @ Completion { life, executors, .. } = self.completion;
         let (doorbell, mut watchdog) = (executors.control.doorbell(), Watchdog::default());
+        let mut temporaries_due = NEVER;
         loop {
             let rings = doorbell.count();
             if life.is(Stage::Closed) || life.is(Stage::Created) {
@@ -62,6 +63,8 @@ impl Supervisor<'_> {
                 completion.fire_timers(now).min(self.watch_for_stall(&mut watchdog, now));
             next = next.min(completion.launches.supervise(now, &mut batch));
             next = next.min(executors.staging.supervise(now, |staged| batch.send(staged)));
+            temporaries_due = completion.expire_temporaries(now, temporaries_due);
+            next = next.min(temporaries_due);
             for id in ExecutorId::ALL {
                 next = next.min(on_executor!(executors, id, |it| it.tick(now, &mut batch.ended)));
                 batch.flush();

@@ -4,6 +4,7 @@
 //! slot.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::dependencies::{Dependency, Gatherer, merge_duplicates};
 use super::joins::{JoinNodes, Joiner};
@@ -11,7 +12,7 @@ use super::poison::PoisonCheck;
 use super::slot::MOST_UNLINKED;
 use super::tile::Tile;
 use super::tracker::{Footprint, Outline, Progress, TaskRef, Tracker};
-use super::{Failures, Hold, Label, Node, Order, SubmittedBy, Table, TaskId, Vacant};
+use super::{Failures, Hold, Label, Node, Order, SubmittedBy, Table, TaskId, Users, Vacant};
 use crate::Result;
 use crate::call::Arg;
 
@@ -46,6 +47,8 @@ pub(crate) struct Domain {
     joins: JoinNodes,
     /// No task before this `seq` is `Unlinked`.
     linked_before: u64,
+    /// The `seq` of the latest task with a completion callback.
+    last_with_callback: u64,
     /// Of the task being added.
     footprint: Footprint,
     dependencies: Vec<Dependency>,
@@ -277,6 +280,12 @@ impl Domain {
         self.dependencies.push(Dependency::new(id, needs, false));
     }
 
+    /// Notes that the prepared task has a completion callback.
+    #[inline]
+    pub(crate) fn note_callback(&mut self) {
+        self.last_with_callback = self.seq + 1;
+    }
+
     /// Enters the prepared task, which will have `label`, as a user of its bytes. `witness`, if any,
     /// sees all that it follows, even tasks that ended long ago, and the members of each new join with
     /// that join. True if it is known to wait for none.
@@ -470,14 +479,33 @@ impl Domain {
         });
     }
 
-    /// Forgets the history of a buffer that is being freed, and gives its unfinished users.
-    pub(crate) fn retire_bytes(&mut self, table: &Table, buffer: Tile, mut user: impl FnMut(u64)) {
-        let oldest = self.oldest();
-        self.tracker.users(buffer, |task| {
-            if task.seq >= oldest && !table.has_ended(task.id) {
-                user(task.id);
+    /// Gives the last writers of the bytes of `tile` that may be unfinished. A later reader of those
+    /// bytes follows them.
+    pub(crate) fn recent_writers(&self, tile: Tile, mut writer: impl FnMut(u64)) {
+        self.tracker.writers(tile, |task| {
+            if task.seq >= self.oldest() {
+                writer(task.id);
             }
         });
-        self.tracker.forget(buffer);
+    }
+
+    /// Forgets the history of a buffer that is being freed, and adds its unfinished users to `users`.
+    pub(crate) fn retire_bytes(&mut self, table: &Table, buffer: Range<usize>, users: &mut Users) {
+        let (oldest, mut followed) = (self.oldest(), 0);
+        self.tracker.retire(buffer, |task, is_followed| {
+            if task.seq < oldest {
+                return;
+            }
+            users.may_call_back |= task.seq <= self.last_with_callback;
+            if is_followed {
+                followed = task.id;
+            } else if !table.has_ended(task.id) {
+                users.ids.push(task.id);
+            }
+        });
+        // It is still listed for the bytes that nothing has read.
+        if followed != 0 {
+            users.ids.retain(|id| *id != followed);
+        }
     }
 }

@@ -17,6 +17,7 @@ mod table;
 pub(crate) mod tile;
 pub(crate) mod tracker;
 mod update_set;
+mod users;
 
 pub(crate) use append_vec::AppendVec;
 pub(crate) use arg_list::ArgList;
@@ -39,3 +40,4 @@ pub(crate) use update_set::{
     FailedMember, MemberPhase, Membership, Memberships, NestedSets, Offer, PrivateCopy, Step, Turn,
     UpdateSet,
 };
+pub(crate) use users::Users;

@@ -12,8 +12,9 @@ mod gates;
 mod placeholder;
 mod results;
 mod staging;
+mod temporaries;
 
-pub(crate) use buffers::{Arena, Buffer, Owner};
+pub(crate) use buffers::{Arena, Buffer, Owner, Retired, Suspension};
 pub(crate) use extents::GRAIN;
 pub(crate) use placeholder::{Placeholders, is_placeholder};
 pub(crate) use results::{Lease, Results, TaskResult};

@@ -26,6 +26,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   loops.cpp
   memory.cpp
   nested.cpp
+  new_buffers.cpp
   ordering.cpp
   own_work.cpp
   progress.cpp

@@ -214,8 +214,8 @@ template <class T>
 }
 
 /// The task writes all of a new arena buffer of `count` elements, and `submit` points `target` at
-/// it. It belongs to the innermost `Scope`, or to the `Graph` being captured; with neither, it
-/// lives as long as the worker.
+/// it. It is not zeroed. It belongs to the innermost `Scope`, or to the `Graph` being captured; with
+/// neither, it lives as long as the worker.
 template <class T>
 [[nodiscard]] NewBuffer<T> out_new(Span<T>& target, std::size_t count) {
   static_assert(detail::is_plain_data<T> && !std::is_const_v<T> && alignof(T) <= 64,

@@ -255,6 +255,11 @@ impl Executors {
         self.hosts.as_ref().map_or(Ok((1, own)), |hosts| hosts.size())
     }
 
+    /// The number of its own threads and children.
+    pub(crate) fn own_workers(&self) -> usize {
+        self.threads.len() + self.children.iter().sum::<usize>()
+    }
+
     /// The number of workers that could run `node`.
     pub(crate) fn workers_for(&self, node: &Node) -> usize {
         let Options { pin, target, host, .. } = *node.options();

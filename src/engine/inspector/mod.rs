@@ -137,6 +137,7 @@ impl Inspector {
             respawned += replaced;
         }
         let (failed, cancelled) = self.graph.failures.totals();
+        self.buffers.arena.sweep_temporaries(&self.graph.table);
         Counters {
             submitted,
             running,

@@ -209,6 +209,7 @@ impl Submitter {
         }
         if let Some(callback) = task.on_complete.take() {
             vacant.notes().callback = Some(callback);
+            domain.note_callback();
         }
         task.after.iter().for_each(|after| domain.depend_on(after.0, true));
         let witness = traced.then_some(|earlier, join| match join {

@@ -6,14 +6,11 @@ mod collectives;
 mod devices;
 mod insert;
 mod loops;
+mod new_buffers;
 mod plain;
 mod results;
 
-use std::ptr;
 use std::sync::Arc;
-
-use rustc_hash::FxHashSet;
-use smallvec::SmallVec;
 
 pub(super) use self::collectives::run as run_collective;
 pub(super) use self::insert::Footprint;
@@ -34,9 +31,7 @@ use crate::Result;
 use crate::builtin::Builtin;
 use crate::call::Arg;
 use crate::error::error;
-use crate::graph::tile::Tile;
 use crate::graph::{Client, Kind, TaskId};
-use crate::memory::Buffer;
 use crate::sync::MutexGuard;
 
 pub(crate) struct Submitter {
@@ -104,51 +99,6 @@ impl Submitter {
         } else {
             self.add_node(context, checked, &mut task, None, |_, _| ())
         }
-    }
-
-    #[inline(never)]
-    fn submit_with_buffers(
-        &self,
-        context: Context<'_>,
-        checked: CheckedTask,
-        mut task: Task<'_>,
-    ) -> Result<TaskId> {
-        let add = |task: &mut Task<'_>| self.add_node(context, checked, task, None, |_, _| ());
-        let (id, buffers) = self.with_new_buffers(&mut task, add)?;
-        self.buffers.adopt_into_scope(context, &buffers);
-        Ok(id)
-    }
-
-    /// Allocates the buffers that `task` asks for and runs `submit`. If either fails, the task and
-    /// the arena are left as they were.
-    fn with_new_buffers<R>(
-        &self,
-        task: &mut Task<'_>,
-        submit: impl FnOnce(&mut Task<'_>) -> Result<R>,
-    ) -> Result<(R, SmallVec<[Buffer; 4]>)> {
-        let mut buffers = SmallVec::<[Buffer; 4]>::new();
-        let allocated = match &mut task.args {
-            Args::Shared(_) => Ok(()),
-            Args::Mutable(args) => {
-                args.iter_mut().filter(|arg| arg.asks_for_buffer()).try_for_each(|arg| {
-                    let Some(tile) = Tile::of(arg) else { return Ok(()) };
-                    buffers.push(self.waits.allocate(tile.end())?);
-                    arg.ptr = ptr::with_exposed_provenance_mut(buffers[buffers.len() - 1].address);
-                    Ok(())
-                })
-            }
-        };
-        let error = match allocated.and_then(|()| submit(task)) {
-            Ok(result) => return Ok((result, buffers)),
-            Err(error) => error,
-        };
-        if let Args::Mutable(args) = &mut task.args {
-            let new: FxHashSet<_> = buffers.iter().map(|buffer| buffer.address).collect();
-            let is_new = |arg: &&mut Arg| new.contains(&arg.ptr.addr());
-            args.iter_mut().filter(is_new).for_each(|arg| arg.ptr = ptr::null_mut());
-        }
-        self.buffers.free_scope(None, buffers);
-        Err(error)
     }
 
     /// Refuses a task while too much has piled up that the caller has yet to collect.

@@ -1,15 +1,21 @@
 //! Allocations that wait for unfinished tasks to release the room.
 
 use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Waits;
-use super::goal::Goal;
+use super::goal::{Goal, One};
 use crate::Result;
-use crate::clock::NEVER;
+use crate::clock::{self, MS, NEVER};
 use crate::engine::context::Context;
 use crate::exec::threads::Topic;
 use crate::graph::{Kind, Node};
-use crate::memory::Buffer;
+use crate::memory::{Arena, Buffer};
+
+/// How long a submitter waits for a cached temporary when the cache is full, before it takes new memory.
+const TEMPORARY_WAIT: u64 = 2 * MS;
+/// It waits only if this many buffers for each worker are busy, so that the wait leaves no worker idle.
+const BUSY_PER_WORKER: usize = 4;
 
 /// The next release of arena memory, or the next wait that could keep one from coming.
 struct Release<'a> {
@@ -47,15 +53,63 @@ impl Waits {
     }
 
     pub(crate) fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        if let Some(buffer) = self.buffers.arena.try_alloc(bytes) {
+        self.allocate_with(bytes, Arena::try_alloc)
+    }
+
+    /// Memory that need not be zero, for a new task that follows `predecessors`.
+    pub(crate) fn allocate_temporary(
+        &self,
+        bytes: usize,
+        predecessors: &[u64],
+        may_wait: bool,
+    ) -> Result<Buffer> {
+        if !self.completion.may_cache_temporaries() {
+            return self.allocate(bytes);
+        }
+        let (arena, table) = (&self.buffers.arena, &self.graph.table);
+        let reuse = || arena.reuse_temporary(bytes, table, predecessors);
+        if let Some(buffer) = reuse() {
+            return Ok(buffer);
+        }
+        let workers = self.executors.own_workers();
+        let stalled_on = self.buffers.stalled_on.load(Relaxed);
+        // The submitter is far ahead of the tasks. It runs none of them meanwhile, since one may be
+        // waiting for what the submitter does next.
+        if may_wait
+            && (stalled_on == 0 || table.has_ended(stalled_on))
+            && let Some(id) = arena.task_to_wait_for(bytes, BUSY_PER_WORKER * workers)
+        {
+            table.link(id);
+            self.block(
+                Context::Outside,
+                &mut One(table, id),
+                clock::now() + TEMPORARY_WAIT,
+                false,
+            )?;
+            arena.sweep_temporaries(table);
+            if let Some(buffer) = reuse() {
+                return Ok(buffer);
+            }
+            self.buffers.stalled_on.store(id, Relaxed);
+        }
+        self.allocate_with(bytes, Arena::try_alloc_temporary)
+    }
+
+    fn allocate_with(
+        &self,
+        bytes: usize,
+        try_alloc: impl Fn(&Arena, usize) -> Option<Buffer>,
+    ) -> Result<Buffer> {
+        if let Some(buffer) = try_alloc(&self.buffers.arena, bytes) {
             return Ok(buffer);
         }
         let context = self.life.context();
+        let _suspension = self.completion.flush_temporaries(context.task());
         let _waiting = context.task().map(|running| self.wait_for_memory_in(running));
         loop {
             self.completion.launches.shrink(&self.completion);
             let mut release = Release::new(self);
-            if let Some(buffer) = self.buffers.arena.try_alloc(bytes) {
+            if let Some(buffer) = try_alloc(&self.buffers.arena, bytes) {
                 return Ok(buffer);
             }
             // Under the root lock every freed buffer has its node.

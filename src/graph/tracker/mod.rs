@@ -34,10 +34,13 @@ mod tests;
 mod tile_set;
 mod writer_sets;
 
+use std::ops::Range;
+
 use super::tile::Tile;
 use dropped_shapes::DroppedShapes;
 pub(crate) use footprint::Footprint;
 use groups::{Use, Visit};
+use history::History;
 use overlays::Overlays;
 use pieces::{Pieces, WIDE, is_grouped, overlaid, overlay_in};
 use shapes::{Shape, ShapeId, Shapes};
@@ -276,7 +279,27 @@ impl Tracker {
         self.entered_users(tile, |task| self.expand(task, &mut each));
     }
 
-    /// The same, with a stand-in for each set of writers.
+    /// Gives the [`users`](Self::users) of a freed `buffer`, each with whether another of them is known
+    /// to follow it, and [`forget`](Self::forget)s them.
+    pub fn retire(&mut self, buffer: Range<usize>, mut each: impl FnMut(TaskRef, bool)) {
+        let tile = || Tile::span(buffer.start, buffer.len());
+        let mut give = |history: &History| {
+            let writer = history.writer();
+            let is_read = writer.is_some_and(|it| history.readers_after(it.seq).next().is_some());
+            writer.into_iter().for_each(|task| each(task, is_read));
+            history.users().skip(writer.iter().len()).for_each(|task| each(task, false));
+        };
+        if self.sets.is_some() || !self.overlays.is_empty() {
+            self.users(tile(), |task| each(task, false));
+        } else if let Some(history) = self.pieces.take_history(&buffer) {
+            return give(&history);
+        } else {
+            self.pieces.histories(&tile(), &mut |_, history| give(history));
+        }
+        self.forget(tile());
+    }
+
+    /// [`Tracker::users`], with a stand-in for each set of writers.
     fn entered_users(&self, tile: Tile, mut each: impl FnMut(TaskRef)) {
         self.pieces.histories(&tile, &mut |_, history| history.users().for_each(&mut each));
         self.overlays.users(&tile, &mut each);

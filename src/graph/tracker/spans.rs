@@ -87,6 +87,14 @@ impl Spans {
         self.leaves[cursor.leaf].get(cursor.at).map(|span| span.start)
     }
 
+    /// The piece that has exactly these bytes. It moves the cursor there.
+    #[inline]
+    pub fn exact(&mut self, bytes: &Range<usize>) -> Option<PieceId> {
+        self.move_to(bytes.start)?;
+        let span = self.leaves[self.cursor.leaf][self.cursor.at];
+        (*bytes == (span.start..span.end)).then_some(span.piece)
+    }
+
     /// Gives each piece that shares a byte with `tile`, once. Skips in turn to the next span and to
     /// the next row, so the cost follows whichever are fewer.
     #[inline]

@@ -5,6 +5,7 @@ mod uncut;
 
 use std::hash::BuildHasher;
 use std::mem;
+use std::ops::Range;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
@@ -308,6 +309,13 @@ impl Pieces {
         if links.len() > 1 && self.is_linked(links) {
             self.merge(tile, links);
         }
+    }
+
+    /// A short cut for [`Pieces::forget`], if `bytes` are one piece. It gives their history.
+    #[inline]
+    pub fn take_history(&mut self, bytes: &Range<usize>) -> Option<History> {
+        let slot = &mut self.slots[self.spans.exact(bytes)? as usize];
+        (!slot.is_group).then(|| mem::take(&mut slot.history))
     }
 
     pub fn forget(&mut self, tile: &Tile) {

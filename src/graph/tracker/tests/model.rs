@@ -171,6 +171,18 @@ impl Model {
         }
     }
 
+    /// Each unfinished user is one of those that are given as not followed, or precedes one.
+    fn check_retire(&self, tracker: &mut Tracker, tile: Tile) {
+        let Byte { writer, readers, .. } = self.users(tile);
+        let (mut users, mut followed) = (0, 0);
+        tracker.retire(tile.start..tile.end(), |user, is_followed| {
+            *(if is_followed { &mut followed } else { &mut users }) |= self.tasks(user)
+        });
+        let last: Tasks = users & !followed;
+        let covered = members(last).fold(last, |all, seq| all | self.ancestors[seq]);
+        assert_eq!((writer | readers) & !self.finished & !covered, 0);
+    }
+
     fn check_users(&self, tracker: &Tracker, tile: Tile) {
         let Byte { writer, readers, past } = self.users(tile);
         let (mut users, mut writers) = (0, 0);
@@ -241,7 +253,10 @@ fn run_against_model(seed: u64, tracker: &mut Tracker) -> usize {
             }
             2 | 3 => {
                 let tile = pick(&mut rng);
-                tracker.forget(tile);
+                match tile.is_contiguous() && rng.bool() {
+                    true => model.check_retire(tracker, tile),
+                    false => tracker.forget(tile),
+                }
                 model.offsets(tile).for_each(|at| model.bytes[at] = Byte::default());
             }
             _ => {}
