@@ -65,7 +65,7 @@ pub enum DistArgFlags {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arg {
     /// The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here.
-    /// It is not zeroed. If the task is cancelled, only tasks may use it until a drain has returned.
+    /// It is not zeroed.
     pub ptr: *mut c_void,
     /// The length of one row, or of one element of a box. An argument of 0 bytes orders nothing.
     pub bytes: usize,

@@ -756,7 +756,7 @@ typedef struct DistShape {
 typedef struct DistArg {
   /**
    * The first byte. NULL with `DIST_OUT` asks for a new buffer, whose address is written here.
-   * It is not zeroed. If the task is cancelled, only tasks may use it until a drain has returned.
+   * It is not zeroed.
    */
   void *ptr;
   /** The length of one row, or of one element of a box. An argument of 0 bytes orders nothing. */

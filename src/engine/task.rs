@@ -101,9 +101,6 @@ pub struct Task<'a> {
     pub(crate) has_updates: bool,
     /// Whether the engine has put the description of a loop among `args`: see `loops.rs`.
     pub(crate) is_loop: bool,
-    /// Whether its new buffers must be memory that no other task uses any more. A program that was
-    /// built against 0.1.0 may write to them as soon as it has cancelled the task.
-    pub(crate) needs_idle_buffers: bool,
 }
 
 impl Default for Task<'_> {
@@ -137,7 +134,6 @@ impl Default for Task<'_> {
             inputs: &[],
             has_updates: false,
             is_loop: false,
-            needs_idle_buffers: false,
         }
     }
 }

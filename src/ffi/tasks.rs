@@ -81,7 +81,6 @@ pub(super) unsafe fn with_task(
                     inputs: &[],
                     has_updates: false,
                     is_loop: false,
-                    needs_idle_buffers: from.size <= std::mem::offset_of!(DistTask, results),
                 };
                 Ok(submit(task)?.0)
             })

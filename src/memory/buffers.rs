@@ -180,17 +180,19 @@ impl Arena {
         Some(state.add(address, size, bytes, earlier_users))
     }
 
-    /// A temporary from the cache, for a task that follows `predecessors`. It is not zeroed.
+    /// A temporary from the cache, for a task that follows `predecessors`. It is not zeroed. The
+    /// flag says whether those may still use it.
     pub(crate) fn reuse_temporary(
         &self,
         bytes: usize,
         table: &Table,
         predecessors: &[u64],
-    ) -> Option<Buffer> {
+    ) -> Option<(Buffer, bool)> {
         let size = rounded(bytes)?;
         let mut state = self.state.lock();
         let Freed { address, users } = state.temporaries.take(size, table, predecessors)?;
-        Some(state.add(address, size, bytes, Some(users)))
+        let is_busy = !users.is_empty();
+        Some((state.add(address, size, bytes, Some(users)), is_busy))
     }
 
     /// See [`Temporaries::task_to_wait_for`].

@@ -1,7 +1,6 @@
 // Promise 5 for new buffers, which take the memory of freed ones: never while anything may still use it.
 #include <sys/mman.h>
 
-#include <cstddef>
 #include <random>
 #include <set>
 
@@ -132,6 +131,7 @@ TYPED_CASE(a_cancelled_task_keeps_the_memory_for_its_predecessors) {
     release(w, a);
     CHECK(new_buffer(w, add_one(type, result), &id) == a);
     CHECK_OK(dist_worker_cancel(w, id));
+    CHECK_STATUS(dist_worker_wait(w, id, 20), DIST_NOT_READY);
     DistTaskId overwrite = w.submit(store(type, a, 0));
     release(w, a);
     CHECK(new_buffer(w, produce(type, 0)) != a);
@@ -143,16 +143,15 @@ TYPED_CASE(a_cancelled_task_keeps_the_memory_for_its_predecessors) {
     CHECK_EQ(*result, 7);
 }
 
-CHILD_CASE(events_streamed_tasks_and_those_of_0_1_0_take_no_memory_that_is_in_use) {
+CHILD_CASE(events_and_streamed_tasks_take_no_memory_that_is_in_use) {
     Worker w(pool(type, 1));
     Gate *gate = w.gate();
     int *result = w.alloc(), *a = new_buffer(w, produce(THREAD, 7));
     w.submit(gated_copy(THREAD, gate, a, result));
     release(w, a);
-    Task old = add_one(THREAD, result), streamed = add_one(type, result), event(CHIP, 0, {in(result), fresh(BYTES)});
-    old.raw.size = offsetof(DistTask, results);
+    Task streamed = add_one(type, result), event(CHIP, 0, {in(result), fresh(BYTES)});
     streamed.raw.flags |= DIST_TASK_STREAMED;
-    CHECK(new_buffer(w, old) != a && new_buffer(w, streamed) != a);
+    CHECK(new_buffer(w, streamed) != a);
     w.complete(w.event(event));
     CHECK(event.args[1].ptr != a);
     gate->open();

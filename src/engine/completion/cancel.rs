@@ -162,7 +162,8 @@ impl Completion {
     }
 
     /// A cancelled node has to stay in the graph until its predecessors have ended, since later
-    /// tasks are ordered through it. Its outcome need not wait for that.
+    /// tasks are ordered through it. Its outcome need not wait for that, unless the caller could then
+    /// write to memory that they use.
     pub(crate) fn release_waiters_of(&self, id: u64) {
         let is_idle = |locked: &crate::graph::Guard<'_>| {
             let (state, node) = (locked.state(), locked.node());
@@ -171,6 +172,7 @@ impl Completion {
                     .into_iter()
                     .any(|it| state.has(it))
                 && node.whereabouts().is_none()
+                && locked.borrower != id
                 && !(state.has(Flag::Stoppable) && locked.signal.is_some())
         };
         if self.life.contexts().count() >= MOST_EARLY_CALLBACKS {

@@ -29,7 +29,13 @@ impl Submitter {
     ) -> Result<TaskId> {
         let mut buffers = SmallVec::<[Buffer; 4]>::new();
         let added = (self.allocate_for(context, checked.spec.kind, &mut task, &mut buffers))
-            .and_then(|()| self.add_node(context, checked, &mut task, None, |_, _| ()));
+            .and_then(|borrows| {
+                self.add_node(context, checked, &mut task, None, |_, vacant| {
+                    if borrows {
+                        vacant.notes().borrower = vacant.id();
+                    }
+                })
+            });
         if added.is_ok() {
             self.buffers.adopt_into_scope(context, &buffers);
             return added;
@@ -43,33 +49,36 @@ impl Submitter {
         added
     }
 
+    /// True if one of them is memory that the task's predecessors may still use.
     fn allocate_for(
         &self,
         context: Context<'_>,
         kind: Kind,
         task: &mut Task<'_>,
         buffers: &mut SmallVec<[Buffer; 4]>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let may_wait = !task.never_waits && matches!(context, Context::Outside);
         // The holder of an event writes to its buffers at once, whatever the event follows, and a
         // streamed task is called before the work of its predecessors has ended.
         let starts_early = kind == Kind::Event || task.is_streamed;
-        let predecessors = match starts_early || task.needs_idle_buffers {
+        let predecessors = match starts_early {
             true => SmallVec::new(),
             false => self.writers_of_inputs(context, &task.args),
         };
-        let Args::Mutable(args) = &mut task.args else { return Ok(()) };
+        let Args::Mutable(args) = &mut task.args else { return Ok(false) };
+        let mut borrows = false;
         for arg in args.iter_mut().filter(|arg| arg.asks_for_buffer()) {
             let Some(tile) = Tile::of(arg) else { continue };
-            let buffer = match tile.is_contiguous() {
+            let (buffer, is_busy) = match tile.is_contiguous() {
                 true => self.waits.allocate_temporary(tile.end(), &predecessors, may_wait)?,
                 // The task does not write the bytes between its rows.
-                false => self.waits.allocate(tile.end())?,
+                false => (self.waits.allocate(tile.end())?, false),
             };
             arg.ptr = ptr::with_exposed_provenance_mut(buffer.address);
             buffers.push(buffer);
+            borrows |= is_busy;
         }
-        Ok(())
+        Ok(borrows)
     }
 
     /// Some of the tasks that one with `args` will follow, however many others are added before it.

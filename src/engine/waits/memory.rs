@@ -56,15 +56,16 @@ impl Waits {
         self.allocate_with(bytes, Arena::try_alloc)
     }
 
-    /// Memory that need not be zero, for a new task that follows `predecessors`.
+    /// Memory that need not be zero, for a new task that follows `predecessors`. The flag says whether
+    /// those may still use it.
     pub(crate) fn allocate_temporary(
         &self,
         bytes: usize,
         predecessors: &[u64],
         may_wait: bool,
-    ) -> Result<Buffer> {
+    ) -> Result<(Buffer, bool)> {
         if !self.completion.may_cache_temporaries() {
-            return self.allocate(bytes);
+            return Ok((self.allocate(bytes)?, false));
         }
         let (arena, table) = (&self.buffers.arena, &self.graph.table);
         let reuse = || arena.reuse_temporary(bytes, table, predecessors);
@@ -92,7 +93,7 @@ impl Waits {
             }
             self.buffers.stalled_on.store(id, Relaxed);
         }
-        self.allocate_with(bytes, Arena::try_alloc_temporary)
+        Ok((self.allocate_with(bytes, Arena::try_alloc_temporary)?, false))
     }
 
     fn allocate_with(

@@ -102,6 +102,8 @@ pub(crate) struct Notes {
     /// When its timer fires; 0 if it has none.
     pub(crate) deadline: u64,
     pub(crate) retries: u32,
+    /// Its own id, if one of its new buffers is memory that its predecessors may still use.
+    pub(crate) borrower: u64,
     /// Those of the tasks nested in it, once its function has returned.
     pub(crate) domains: SmallVec<[Box<Domain>; 1]>,
     /// Its update sets, and those of the nodes that no domain has nested in it.
