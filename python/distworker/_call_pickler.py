@@ -95,6 +95,8 @@ class CallPickler(_pickling.Pickler):
         # The user's functions, classes and modules that it has met.
         self.reached: list[Any] = []
         self.object_arrays: list[Array] = []
+        # Whether it has met an object that a task may change, although its code does not show it.
+        self.has_hidden_state = False
         # The ids of the marks of arrays that had none of their own, and the bounds of the arrays in
         # `Out` and `InOut` objects. An array is pickled once, under the first mark that it is met in.
         self._implied: set[int] = set()
@@ -178,6 +180,7 @@ class CallPickler(_pickling.Pickler):
                 f"a child cannot write a {kind.__name__} that shares its data with another pandas "
                 "object, since both would change. Mark a copy() of it, or use a thread"
             )
+        self.has_hidden_state |= _pickling.is_consumed(value)
         if _pickling.place_of_generator(value):
             self.unwatched.add(id(value))
         reduction = _arrays.reduce_wrapper(value) or super().reducer_override(value)

@@ -183,6 +183,12 @@ def is_generator(value: object) -> bool:
     return is_librarys and not place_of_generator(value)
 
 
+def is_consumed(value: object) -> bool:
+    """Whether a use changes it unseen, as that of a random generator or an iterator does."""
+    is_iterator = hasattr(type(value), "__next__") and not isinstance(value, io.TextIOWrapper)
+    return is_iterator or is_generator(value)
+
+
 def place_of_generator(value: object) -> tuple[str, str] | None:
     """The module and the name of a library's global random generator."""
     place = _GENERATORS.get(type(value).__name__)

@@ -660,3 +660,20 @@ def test_a_thread_fails_if_the_caller_has_changed_what_it_writes_or_loops_over(w
         gate.set_result(None)
         with pytest.raises(ValueError, match="a dict has changed since `submit`"):
             future.result()
+
+
+@STARTS
+def test_a_generator_or_an_iterator_inside_a_global_is_not_copied_for_each_child(script, spawn):
+    program = f"""
+        import numpy as np
+        from distworker import Worker
+        class Simulator:
+            def __init__(self): self.rng = np.random.default_rng(0)
+            def step(self): return self.rng.random()
+        SIMULATOR, NAMES = Simulator(), iter("abc")
+        with Worker(num_sub_workers=2, spawn={spawn}) as w:
+            draws = [w.submit(lambda: SIMULATOR.step()).result() for _ in range(3)]
+            print([*draws, SIMULATOR.step()] == np.random.default_rng(0).random(4).tolist())
+            print([w.submit(lambda: next(NAMES)).result() for _ in range(2)], next(NAMES))
+    """
+    assert script(program).finish() == "True\n['a', 'b'] c\n"
