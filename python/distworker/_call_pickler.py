@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from . import _arrays, _code, _native, _pickling, _search, _states
+from . import _arrays, _code, _joint, _native, _pickling, _search, _states
 from ._arrays import Array, Reduction
 from ._native import In, InOut, Mark, Out, Task, Token
 from ._write_back import Inventory, make_inventory
@@ -291,7 +291,9 @@ class CallPickler(_pickling.Pickler):
 
     def _reduce_function(self, function: FunctionType) -> Any:
         code, cells = function.__code__, function.__closure__ or ()
-        if _code.has_its_name(function):
+        is_changed = _joint.changes_itself(function)
+        self.has_hidden_state |= is_changed
+        if _code.has_its_name(function) and not is_changed:
             self._definitions += _code.captured_by(function)
         else:
             assigned = _code.usage_of(code).assigned_cells
@@ -308,7 +310,7 @@ class CallPickler(_pickling.Pickler):
         with suppress(NameError):  # From Python 3.14 on, they are evaluated only now.
             names += ["__annotations__"] * bool(function.__annotations__)
         state = tuple((name, getattr(function, name)) for name in names)
-        self.unwatched.update(id(it) for _, it in state)
+        self.unwatched.update(id(it) for name, it in state if name != "__dict__" or not is_changed)
         args = code, module.__name__, not _code.is_users(module), function.__closure__
         return _make_function, args, state, None, None, _set_attributes
 

@@ -139,6 +139,21 @@ class Keeping:
         return is_placed and not self._callers.read(owner, name)
 
 
+def changes_itself(function: FunctionType) -> bool:
+    """Whether it visibly changes its own attributes, closure or defaults, other than a cache."""
+    variables = list(_code.own_variables(function))
+    if not variables or not _code.is_users_function(function):
+        return False
+    code = function.__code__
+    written = _effects.effects_of(code).written
+    positional = reversed(code.co_varnames[: code.co_argcount])
+    defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
+    defaults |= function.__kwdefaults__ or {}
+    names = {name for it in visibly_changed([function], variables) for name in _names_of(it)}
+    names |= {it for it in written & defaults.keys() if _states.is_mutable(type(defaults[it]))}
+    return bool(names) and not names <= _caching.caches_of([function])
+
+
 def visibly_changed(functions: list[FunctionType], variables: Iterable[Variable]) -> list[Variable]:
     """Those of the variables that the functions' code assigns to, or whose objects it changes."""
     assigned, written, attributes = set[Key](), set[Key](), set[str]()

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _code, _joint, _pickling, _states
+from . import _arrays, _code, _effects, _joint, _pickling, _states
 from ._arrays import Array
 from ._call_pickler import CallPickler
 from ._code import Guard, Slot, Variable
@@ -326,6 +326,8 @@ class Sender:
         if usage.assigned_cells or (
             module is None and (usage.assigned_globals or usage.is_dynamic)
         ):
+            return None
+        if not _effects.effects_of(code).assigned_attributes.isdisjoint(vars(function)):
             return None
         # Functions that call each other, or two closures of one definition.
         if any(part is code for part in parts):

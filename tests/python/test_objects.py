@@ -677,3 +677,45 @@ def test_a_generator_or_an_iterator_inside_a_global_is_not_copied_for_each_child
             print([w.submit(lambda: next(NAMES)).result() for _ in range(2)], next(NAMES))
     """
     assert script(program).finish() == "True\n['a', 'b'] c\n"
+
+
+@STARTS
+def test_a_function_that_is_newer_than_the_children_keeps_its_own_state(script, spawn):
+    program = f"""
+        import functools
+        from distworker import Worker
+        def counted(function):
+            seen, total = [], 0
+            @functools.wraps(function)
+            def wrapper(*args):
+                nonlocal total
+                total += 1
+                wrapper.calls += 1
+                seen.append(total)
+                return function(*args)
+            wrapper.calls, wrapper.seen = 0, seen
+            return wrapper
+        with Worker(num_sub_workers=2, spawn={spawn}) as w:
+            @counted
+            def loss(x): return x
+            class Model:
+                @counted
+                def step(self): pass
+            def tally(x):
+                tally.calls += 1
+            def collect(x, into=[]):
+                into.append(x)
+                return len(into)
+            def square(x, cache={{}}):
+                if x not in cache:
+                    cache[x] = x * x
+                return cache[x]
+            tally.calls = 0
+            for task in loss, lambda x: loss(x), tally, lambda x: tally(x), loss:
+                w.submit(task, 1).result()
+            for _ in range(2):
+                w.submit(Model().step).result()
+            print(loss.calls, loss.seen, tally.calls, Model.step.seen)
+            print([w.submit(collect, 0).result() for _ in range(3)], *w.map(square, range(4)))
+    """
+    assert script(program).finish() == "3 [1, 2, 3] 2 [1, 2]\n[1, 2, 3] 0 1 4 9\n"
