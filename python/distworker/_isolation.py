@@ -2,7 +2,7 @@
 
 Each object of the call is passed in one of four ways:
 
-- *Copied*: containers and the user's plain objects. What the task changes is written back.
+- *Copied*: containers, estimators and the user's plain objects. The task's changes are written back.
 - *Shared*: what a task that waits for other threads visibly changes or polls, and all of a call that
   uses a lock or starts further work. A copy of those, or an order, could make it wait for ever.
 - *Ordered*: what any other task visibly changes. It is checked too, and `_ordering.py` orders by it.
@@ -51,7 +51,8 @@ def _is_plain(kind: type) -> bool:
     if kind in _STANDARD:
         return True
     is_own = all(it in _PLAIN_BASES or _code.is_defined_by_user(it) for it in kind.__mro__)
-    return is_own and kind is not object and not hasattr(kind, "__del__")
+    is_known = is_own or _states.is_estimator(kind)
+    return is_known and kind is not object and not hasattr(kind, "__del__")
 
 
 def _is_flat(value: list[Any] | dict[Any, Any]) -> bool:

@@ -173,9 +173,20 @@ def walk(roots: Iterable[Any]) -> dict[int, Any]:
     return found
 
 
+@_code.by_type
+def is_estimator(kind: type) -> bool:
+    """Whether it is a model of scikit-learn, or the user's subclass of one. Those are plain Python."""
+    packages = {
+        str(it.__module__).partition(".")[0]
+        for it in kind.__mro__
+        if not _code.is_defined_by_user(it)
+    }
+    return hasattr(kind, "get_params") and packages - {"abc"} == {"sklearn", "builtins"}
+
+
 def _visible_state_of(value: Any) -> State:
     state = state_of(value)
-    if not state.attributes or _code.is_defined_by_user(type(value)):
+    if not state.attributes or _code.is_defined_by_user(type(value)) or is_estimator(type(value)):
         return state
     return State(state.contents, {k: v for k, v in state.attributes.items() if k[:1] != "_"})
 

@@ -18,6 +18,7 @@ import pandas as pd
 import pytest
 from conftest import eventually
 from distworker import InOut, PerRank
+from sklearn.linear_model import Ridge
 
 PLACES = pytest.mark.parametrize("on", ["sub", "thread"])
 STARTS = pytest.mark.parametrize("spawn", [False, True])
@@ -719,3 +720,20 @@ def test_a_function_that_is_newer_than_the_children_keeps_its_own_state(script, 
             print([w.submit(collect, 0).result() for _ in range(3)], *w.map(square, range(4)))
     """
     assert script(program).finish() == "3 [1, 2, 3] 2 [1, 2]\n[1, 2, 3] 0 1 4 9\n"
+
+
+@PLACES
+def test_each_task_of_a_sweep_has_the_estimator_as_it_was(w, on, tmp_path):
+    def alpha_of(model, directory):
+        (directory / "started").touch()
+        eventually((directory / "go").exists)
+        return model.alpha
+
+    model, futures = Ridge(), []
+    for alpha in 1, 2, 3:
+        futures.append(w.submit(alpha_of, model.set_params(alpha=alpha), tmp_path, on=on))
+        eventually((tmp_path / "started").exists)
+    (tmp_path / "go").touch()
+    assert [it.result() for it in futures] == [1, 2, 3]
+    w.submit(model.fit, np.eye(2), np.arange(2), on=on).result()
+    assert model.coef_.tolist() == Ridge(3).fit(np.eye(2), np.arange(2)).coef_.tolist()
