@@ -183,6 +183,9 @@ class CallPickler(_pickling.Pickler):
         self.has_hidden_state |= _pickling.is_consumed(value)
         if _pickling.place_of_generator(value):
             self.unwatched.add(id(value))
+        if str(kind.__module__).startswith("pandas."):
+            # A group-by fills this table when it is read.
+            self.unwatched.add(id(getattr(value, "__dict__", {}).get("_cache")))
         reduction = _arrays.reduce_wrapper(value) or super().reducer_override(value)
         if _arrays.is_tensor(value) and value.is_leaf and value.grad is not None:
             # Torch's own pickle leaves it behind.

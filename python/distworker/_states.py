@@ -260,7 +260,9 @@ def _compare(value: Any, before: State, after: State) -> Change | None:
 
     def is_cache(name: str) -> bool:
         is_lazy = isinstance(getattr(type(value), name, None), cached_property)
-        return old.get(name) is None and (is_lazy or name.startswith("_"))
+        is_filled = old.get(name) is None and (is_lazy or name.startswith("_"))
+        # scikit-learn's vectorizers note an address there, which differs in each copy.
+        return is_filled or name == "_stop_words_id"
 
     return Change(value, all(map(is_cache, names)), before, frozenset(names)) if names else None
 

@@ -18,6 +18,7 @@ import pandas as pd
 import pytest
 from conftest import eventually
 from distworker import InOut, PerRank
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 
 PLACES = pytest.mark.parametrize("on", ["sub", "thread"])
@@ -737,3 +738,15 @@ def test_each_task_of_a_sweep_has_the_estimator_as_it_was(w, on, tmp_path):
     assert [it.result() for it in futures] == [1, 2, 3]
     w.submit(model.fit, np.eye(2), np.arange(2), on=on).result()
     assert model.coef_.tolist() == Ridge(3).fit(np.eye(2), np.arange(2)).coef_.tolist()
+
+
+@PLACES
+def test_tasks_may_read_one_vectorizer_or_group_by_together(w, on):
+    def read(words, groups, key):
+        return words.transform(["the cat"]).sum() + groups.get_group(key)["x"].sum()
+
+    words, gate = CountVectorizer(stop_words=["the"]).fit(["the cat"]), w.event()
+    groups = pd.DataFrame({"key": [0, 1, 1], "x": [1, 2, 3]}).groupby("key")
+    futures = [w.submit(read, words, groups, key, on=on, after=gate) for key in (0, 1)]
+    gate.set_result(None)
+    assert [it.result() for it in futures] == [2, 6]
