@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from . import _arrays, _code, _joint, _native, _pickling, _search, _states
+from . import _arrays, _code, _frames, _joint, _native, _pickling, _search, _states
 from ._arrays import Array, Reduction
 from ._native import In, InOut, Mark, Out, Task, Token
 from ._write_back import Inventory, make_inventory
@@ -62,18 +62,6 @@ class _Reduced(NamedTuple):
     """Is pickled by a reduction that has been made already."""
 
     reduction: Any
-
-
-def _is_lazy_copy(value: Any) -> bool:
-    """Whether pandas would copy some of its data before a write. No public call tells that."""
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(value, pandas.DataFrame | pandas.Series):
-        return False
-    if int(pandas.__version__.partition(".")[0]) < 3 and (
-        getattr(pandas.options.mode, "copy_on_write", False) is not True
-    ):
-        return False
-    return any(block.refs.has_reference() for block in value._mgr.blocks)
 
 
 class _Switch(NamedTuple):
@@ -175,10 +163,13 @@ class CallPickler(_pickling.Pickler):
             if self._is_variable:
                 raise TypeError("a pipe's end can be an argument, but not a variable")
             return ForkingPickler._extra_reducers[kind](value)  # type: ignore[attr-defined]
-        if self._access in (Out, InOut) and _is_lazy_copy(value):
+        lazy = () if self._is_variable and self._access is None else _frames.lazy_blocks(value)
+        if lazy and self._access is None:
+            return _frames.reduce_lazy(value, lazy)
+        if lazy and self._access is not In:
             raise ValueError(
                 f"a child cannot write a {kind.__name__} that shares its data with another pandas "
-                "object, since both would change. Mark a copy() of it, or use a thread"
+                "object, since both would change. Leave the mark out, or mark a copy() of it"
             )
         self.has_hidden_state |= _pickling.is_consumed(value)
         if _pickling.place_of_generator(value):

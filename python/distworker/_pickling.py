@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import cloudpickle
 import numpy as np
 
-from . import _arrays, _code, _native, _sentinels, _states
+from . import _arrays, _code, _frames, _native, _sentinels, _states
 from ._arrays import Reduction
 
 # What names an inherited object: its id, which a fork keeps; or among ranks, its qualified name and
@@ -313,6 +313,8 @@ def load_watched(data: Any, buffers: Iterable[Any] = ()) -> Any:
     value = unpickler.load()
     objects = (it for it in unpickler.memo.copy().values() if _states.is_mutable(type(it)))
     _loaded.objects[id(value)] = [it for it in objects if not place_of_generator(it)]
+    for it in _loaded.objects[id(value)]:
+        _frames.copy_on_write(it)
     return value
 
 

@@ -750,3 +750,20 @@ def test_tasks_may_read_one_vectorizer_or_group_by_together(w, on):
     futures = [w.submit(read, words, groups, key, on=on, after=gate) for key in (0, 1)]
     gate.set_result(None)
     assert [it.result() for it in futures] == [2, 6]
+
+
+@PLACES
+@pytest.mark.skipif(pd.__version__ < "3", reason="it needs copy-on-write")
+def test_a_task_writes_a_slice_of_a_frame_or_a_futures_frame(w, on):
+    def clip(part):
+        part.loc[part["x"] > 0, "x"] = -1
+        return part
+
+    shared = w.share(np.arange(4.0))
+    for whole in pd.DataFrame({"x": np.arange(4.0)}), pd.DataFrame({"x": shared}, copy=False):
+        parts = [whole.iloc[:2], whole.iloc[2:]]
+        results = list(w.map(clip, parts, on=on))
+        assert pd.concat(results)["x"].tolist() == pd.concat(parts)["x"].tolist() == [0, -1, -1, -1]
+        assert whole["x"].tolist() == [0, 1, 2, 3]
+    loaded = w.submit(pd.DataFrame, {"x": [0, 1]}, on=on)
+    assert w.submit(clip, loaded, on=on).result()["x"].tolist() == [0, -1]
