@@ -1,5 +1,6 @@
 """The pickler of a call's values, and the functions that its pickles call in a child."""
 
+import io
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -62,6 +63,11 @@ class _Reduced(NamedTuple):
     """Is pickled by a reduction that has been made already."""
 
     reduction: Any
+
+
+def _is_opened_for_reading(file: io.TextIOWrapper) -> bool:
+    """cloudpickle would send a copy, and leave the caller's position where it is."""
+    return not file.closed and file.readable()
 
 
 class _Switch(NamedTuple):
@@ -163,6 +169,8 @@ class CallPickler(_pickling.Pickler):
             if self._is_variable:
                 raise TypeError("a pipe's end can be an argument, but not a variable")
             return ForkingPickler._extra_reducers[kind](value)  # type: ignore[attr-defined]
+        if kind is io.TextIOWrapper and not self._is_variable and _is_opened_for_reading(value):
+            raise TypeError("a child cannot read on in an open file. Pass its path, or its text")
         lazy = () if self._is_variable and self._access is None else _frames.lazy_blocks(value)
         if lazy and self._access is None:
             return _frames.reduce_lazy(value, lazy)

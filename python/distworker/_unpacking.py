@@ -7,8 +7,10 @@ it compares the value with its own, so that an inherited object that is still ri
 
 import builtins
 import hashlib
+import io
 import itertools
 import pickle
+import queue
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -99,6 +101,13 @@ def digest_of(value: object, *, with_elements: bool = False) -> bytes | None:
                 digest.update(_arrays.bytes_of(item.target)[0].data)
         return digest.digest() if with_elements else piece.digest
     return None
+
+
+def _is_outlet(value: object) -> bool:
+    """Whether what a task puts in a fork's copy of it would never reach the submitter."""
+    if isinstance(value, io.TextIOWrapper):
+        return not value.closed and value.writable() and not value.line_buffering
+    return isinstance(value, queue.Queue | queue.SimpleQueue | io.BufferedWriter)
 
 
 def _checksum(items: list[Any]) -> bytes:
@@ -214,7 +223,8 @@ class _Arrival:
         if heard == digest or (heard is None and is_original and key in _initialized):
             return
         if isinstance(data, str):
-            if own is ... or not (is_original or self.is_at_home):
+            is_lost = self.overrides is None and _is_outlet(own)
+            if own is ... or is_lost or not (is_original or self.is_at_home):
                 self._withhold(owner, binding, own)
             return
         may_stay = is_original or self.overrides is not None or not _states.is_mutable(type(own))

@@ -767,3 +767,21 @@ def test_a_task_writes_a_slice_of_a_frame_or_a_futures_frame(w, on):
         assert whole["x"].tolist() == [0, 1, 2, 3]
     loaded = w.submit(pd.DataFrame, {"x": [0, 1]}, on=on)
     assert w.submit(clip, loaded, on=on).result()["x"].tolist() == [0, -1]
+
+
+def test_a_child_refuses_a_file_or_a_queue_whose_change_would_be_lost(script):
+    program = """
+        import queue
+        from distworker import Worker
+        LOG, QUEUE, LINES = open("log", "w"), queue.Queue(), open("lines", "w", buffering=1)
+        with Worker(num_sub_workers=2) as w, open(__file__) as source:
+            for task in lambda: LOG.write("x"), lambda: QUEUE.put(1):
+                print(type(w.submit(task).exception()).__name__)
+            w.submit(lambda: print("kept", file=LINES)).result()
+            print(open("lines").read().strip())
+            try:
+                w.submit(next, source)
+            except TypeError as error:
+                print("open file" in str(error))
+    """
+    assert script(program).finish().split() == ["TypeError", "TypeError", "kept", "True"]
