@@ -30,7 +30,7 @@ def copy_on_write(value: Any, places: tuple[int, ...] | None = None) -> Any:
 
 def reduce_lazy(value: Any, places: tuple[int, ...]) -> tuple[Any, ...]:
     """Its own reduction, followed by `copy_on_write`."""
-    make, args, state, *_ = *value.__reduce_ex__(5), None
+    make, args, state = (*value.__reduce_ex__(5), None)[:3]
     return make, args, (state, places), None, None, _set_state
 
 

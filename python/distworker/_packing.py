@@ -171,7 +171,9 @@ class Sender:
             (id(it.owner), it.name) for it in variables if _pickling.is_generator(it.value)
         )
         pairs = zip(variables, survey.pieces.values(), strict=True)
-        hidden = [it for it, (_, piece) in pairs if piece.pickler and piece.pickler.has_hidden_state]
+        hidden = [
+            it for it, (_, piece) in pairs if piece.pickler and piece.pickler.has_hidden_state
+        ]
         for variable in _joint.visibly_changed(survey.functions, variables) + hidden:
             key = id(variable.owner), variable.name
             if key not in self.lent and not keeping.allows(variable, key in self._kept):
