@@ -18,7 +18,7 @@ use super::in_flight::{InFlight, Predecessors, SentTask};
 use super::link::Turn;
 use super::load::{Child, Health, kind_of};
 use super::outcomes::Outcomes;
-use super::placement::{Placement, QueuedTask};
+use super::placement::{LATENCY, Placement, QueuedTask};
 use super::rebalance::{self, Poller};
 use super::results;
 use super::successors::Successors;
@@ -209,6 +209,10 @@ impl Scheduler {
                 && let Some((child, hold, predecessors)) =
                     self.successors.take(id, &self.engine, &self.in_flight, &self.children)
             {
+                if self.has_large_input_elsewhere(&hold, child) {
+                    hold.shed(1);
+                    continue;
+                }
                 let movable_at = if hold.options().host.is_some() { NEVER } else { turn.now };
                 // If it is refused, it becomes ready in the usual way, when its predecessors end.
                 if let Err((hold, _)) = self.send(child, hold, movable_at, predecessors, turn) {
@@ -216,6 +220,17 @@ impl Scheduler {
                 }
             }
         }
+    }
+
+    /// Whether `task` would lose more by moving its input to `child` than it gains by being pipelined.
+    fn has_large_input_elsewhere(&mut self, task: &Hold, child: usize) -> bool {
+        // Moving a byte is taken to cost a nanosecond.
+        let is_large = |tile: Tile| tile.area() as u64 > LATENCY;
+        task.options().host.is_none()
+            && task.args().iter().filter(|arg| arg.reads()).filter_map(Tile::of).any(is_large)
+            && (self.copies.as_mut())
+                .and_then(|copies| self.placement.preferred_child(task, copies, &self.children))
+                .is_some_and(|(best, wait)| best != child && wait > 2 * LATENCY)
     }
 
     /// Sends a task and its data to `child`, pipelined behind `predecessors` if there are any.

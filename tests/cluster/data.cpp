@@ -205,6 +205,26 @@ CASE(a_task_goes_to_the_host_that_has_its_input) {
     }
 }
 
+CASE(a_task_does_not_follow_a_small_input_away_from_its_large_one) {
+    if (!on_ranks(3)) return;
+    Gate *gate = shared<Gate>();
+    Worker worker(pod(3));
+    uint8_t *large = worker.alloc<uint8_t>(4 * MIB), *small = worker.alloc<uint8_t>(KIB);
+    reside(worker, large, 4 * MIB, DIST_RESIDENCE_RESIDENT);
+    worker.submit(fill(out(large, 4 * MIB), 1).on(1));
+    // Tasks are pipelined only to a host that has been quick.
+    for (int i = 0; i < 200; i++) worker.submit(fill(out(small, KIB), 1).on(2));
+    CHECK_OK(worker.drain());
+    worker.submit(gated(THREAD, gate, {out(small, KIB)}).on(2));
+    gate->await();
+    uint32_t where = 9;
+    worker.submit(Task(THREAD, {out(&where), in(small, KIB), in(large, 4 * MIB)}, [](Call call) { *arg<uint32_t>(call) = call->host; }));
+    settle();
+    gate->open();
+    CHECK_OK(worker.drain());
+    CHECK_EQ(where, 1);
+}
+
 CASE(data_moves_while_the_hosts_work) {
     if (!on_ranks(2)) return;
     Gate *gate = shared<Gate>();
