@@ -20,17 +20,50 @@ pub(crate) fn page_bytes() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// The CPUs that the calling thread may use, by its affinity and its control group's quota.
-pub(crate) fn cpus() -> usize {
+/// The calling thread's affinity.
+fn affinity() -> Option<CpuMask> {
     let mut mask: CpuMask = [0; _];
     // SAFETY: `mask` is as large as the call is told.
-    let allowed = unsafe {
-        match libc::sched_getaffinity(0, size_of_val(&mask), mask.as_mut_ptr().cast()) {
-            0 => mask.iter().map(|word| u64::from(word.count_ones())).sum(),
-            _ => libc::sysconf(libc::_SC_NPROCESSORS_ONLN).max(1) as u64,
-        }
+    let status =
+        unsafe { libc::sched_getaffinity(0, size_of_val(&mask), mask.as_mut_ptr().cast()) };
+    (status == 0).then_some(mask)
+}
+
+/// False, with `errno` set, if it is refused.
+fn set_affinity(mask: &CpuMask) -> bool {
+    // SAFETY: `mask` is as large as the call is told.
+    unsafe { libc::sched_setaffinity(0, size_of_val(mask), mask.as_ptr().cast()) == 0 }
+}
+
+/// The CPUs that the calling thread may use, by its affinity and its control group's quota.
+pub(crate) fn cpus() -> usize {
+    let allowed = match affinity() {
+        Some(mask) => mask.iter().map(|word| u64::from(word.count_ones())).sum(),
+        // SAFETY: the call only reads a number.
+        None => unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN).max(1) as u64 },
     };
     allowed.min(Quota::get().cpus).max(1) as usize
+}
+
+/// The CPU that the calling thread is on, or `u32::MAX` if that is not known.
+#[inline]
+pub(crate) fn current_cpu() -> u32 {
+    // SAFETY: the call has no arguments, and only reads a number.
+    unsafe { libc::sched_getcpu() as u32 }
+}
+
+/// Moves the calling thread off `cpu`, if it may use another, and leaves its affinity as it was. It
+/// does nothing under a seccomp filter, which might answer the call by killing the process.
+pub(crate) fn leave_cpu(cpu: u32) {
+    // SAFETY: the call only reads a number.
+    let is_filtered = unsafe { libc::prctl(libc::PR_GET_SECCOMP) } != 0;
+    let Some(allowed) = (!is_filtered).then(affinity).flatten() else { return };
+    let mut others = allowed;
+    let Some(word) = others.get_mut(cpu as usize / 64) else { return };
+    *word &= !(1 << (cpu % 64));
+    if set_affinity(&others) {
+        set_affinity(&allowed);
+    }
 }
 
 /// Confines the calling thread to `cpus`. An empty list changes nothing.
@@ -43,8 +76,7 @@ pub(crate) fn pin_to_cpus(cpus: &[u32]) -> Result<()> {
         ensure!((cpu as usize) < MAX_CPUS, "cannot pin to CPU {cpu}: there is no such CPU");
         mask[cpu as usize / 64] |= 1 << (cpu % 64);
     }
-    // SAFETY: `mask` is as large as the call is told.
-    if unsafe { libc::sched_setaffinity(0, size_of_val(&mask), mask.as_ptr().cast()) } == 0 {
+    if set_affinity(&mask) {
         return Ok(());
     }
     let cause = std::io::Error::last_os_error();

@@ -17,7 +17,8 @@ mod thread;
 pub(crate) use code::LoadedCode;
 pub(crate) use descriptor::{Descriptor, fork_generation, fork_keeping, watch_forks};
 pub(crate) use machine::{
-    cpus, default_region_bytes, host_name, is_cramped, page_bytes, pin_to_cpus,
+    cpus, current_cpu, default_region_bytes, host_name, is_cramped, leave_cpu, page_bytes,
+    pin_to_cpus,
 };
 pub(crate) use region::{Region, is_mapped, prefer_huge_pages};
 pub(crate) use thread::{foreign_threads, spawn_thread, with_signals_blocked};
