@@ -272,13 +272,7 @@ impl Engine {
             .enumerate()
             .map(|(child, (place, mailbox))| (child, place, mailbox));
         for (pool, count) in self.executors.pools.iter().zip(self.executors.children) {
-            pool.open(
-                children.by_ref().take(count),
-                policy,
-                &processes,
-                &self.executors.control,
-                &self.graph.tracer,
-            );
+            pool.open(children.by_ref().take(count), policy, &processes, &self.graph.tracer);
         }
         let (news, control) = (self.services.news.clone(), self.executors.control.clone());
         processes.watch(Box::new(move |event| {

@@ -178,7 +178,7 @@ impl Executors {
             }
         }
         let (threads, injector) = ThreadExecutor::new(num_threads, cpus, control.alarm(), waiters);
-        let pools = [(); 2].map(|()| CachePadded::new(Pool::new()));
+        let pools = [(); 2].map(|()| CachePadded::new(Pool::new(control.clone())));
         let spin_budget = SpinBudget::for_load(num_children, cpus);
         let all = Self {
             threads,

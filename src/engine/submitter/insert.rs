@@ -12,15 +12,13 @@ use crate::engine::job::{Job, Joining};
 use crate::engine::task::{CheckedTask, Task};
 use crate::engine::task_graph::Root;
 use crate::error::ensure;
-use crate::exec::pool::Collector;
+use crate::exec::pool::{COLLECT_EVERY, Collector};
 use crate::graph::{
     Domain, Fault, Flag, Gate, Hold, Kind, Label, Spec, SubmittedBy, TaskId, Vacant,
 };
 use crate::limits::MAX_NESTING_DEPTH;
 use crate::trace::TraceWriter;
 
-/// A submitter collects the children's answers once in this many tasks.
-const COLLECT_EVERY: u64 = 32;
 /// A task with more unfinished predecessors than this is never sent ahead of their end.
 const MOST_AHEAD: usize = 8;
 
@@ -127,7 +125,7 @@ impl Submitter {
         if is_job_cancelled || parent.is_some_and(|parent| parent.stop_flag().load(SeqCst) != 0) {
             self.completion.cancel_each(&[id], Reach::Indirect);
         }
-        if seq.is_multiple_of(COLLECT_EVERY) && !context.is_inside() {
+        if seq.is_multiple_of(COLLECT_EVERY as u64) && !context.is_inside() {
             self.collect_between_submits();
         }
         Ok(TaskId(id))

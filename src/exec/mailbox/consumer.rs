@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use super::codec::{self, Shape};
 use super::in_flight::{InFlight, Outcome};
+use super::progress::{CHECKSUM_BITS, Mark, Marks, Peers, checksum};
 use super::task_length::Stopwatch;
 use super::{
     BROKEN, Cell, CellState, Doorbell, INLINE_WORDS, Mailbox, QUIT, READY, store_text, word,
 };
 use crate::call::{Arg, Work};
 use crate::clock::{self, MS};
+use crate::os;
 use crate::spin::{Backoff, BatchDelay, Spin, SpinBudget};
-use crate::sync::{fence, prefetch};
+use crate::sync::{fence, prefetch, prefetch_to_read};
 use crate::token::{Token, TokenSlot};
 
 /// While streamed tasks keep coming, the tokens are polled this often, and the clock is read once in
@@ -22,6 +24,12 @@ const POLL_INTERVAL: u64 = MS;
 const LAUNCHES_PER_CLOCK: usize = 4;
 /// How long the next task of a stream is waited for, before the tokens are polled.
 const NEXT_POST: SpinBudget = SpinBudget(5_000);
+/// How long a blocked child spins, however many children there are: few are in use while they wait for
+/// each other. It is about the cost of a sleep and a wake-up.
+const BLOCKED: SpinBudget = SpinBudget(60_000);
+/// The least time between two moves to another CPU. A move costs tens of microseconds, and is
+/// in vain if no CPU is free.
+const MOVE_INTERVAL: u64 = MS;
 
 /// The ring holds something that the parent did not write, or the parent has claimed the running
 /// task for killing. Either way the child must run nothing more.
@@ -32,6 +40,11 @@ pub(crate) struct Damaged;
 pub(crate) struct Consumer<'a> {
     mailbox: &'a Mailbox,
     doorbell: &'a Doorbell,
+    peers: Peers<'a>,
+    /// The earliest time of the next move to another CPU.
+    next_move: u64,
+    /// A copy of `Fields::earlier_tasks`.
+    earlier_tasks: u64,
     spin_budget: SpinBudget,
     batch_delay: BatchDelay,
     stopwatch: Stopwatch,
@@ -46,18 +59,23 @@ pub(crate) struct Consumer<'a> {
     /// Private copies of the current task.
     words: Vec<u64>,
     args: Vec<Arg>,
+    group_size: u32,
 }
 
 impl<'a> Consumer<'a> {
     pub(crate) fn new(
         mailbox: &'a Mailbox,
         doorbell: &'a Doorbell,
+        peers: Peers<'a>,
         spin_budget: SpinBudget,
     ) -> Self {
         let (words, args) = (Vec::new(), Vec::new());
         Self {
             mailbox,
             doorbell,
+            peers,
+            next_move: 0,
+            earlier_tasks: mailbox.0.earlier_tasks.load(Relaxed),
             spin_budget,
             batch_delay: BatchDelay::default(),
             stopwatch: Stopwatch::new(),
@@ -69,6 +87,7 @@ impl<'a> Consumer<'a> {
             stops: None,
             words,
             args,
+            group_size: 1,
         }
     }
 
@@ -101,19 +120,17 @@ impl<'a> Consumer<'a> {
             }
             let next = self.next_position();
             let cell = self.mailbox.cell(next);
-            let mut state = cell.state.load(Relaxed);
-            if !self.may_start(state) {
+            let state = cell.state.load(Acquire);
+            if !self.may_start(state) && !self.await_marks(cell, state, &mut before_sleep) {
                 if self.in_flight.len() == 0 && !self.wait(cell, &mut before_sleep) {
                     return Ok(());
                 }
-                state = cell.state.load(Relaxed);
+                continue;
             }
             let running = word(next, self.failures, CellState::Running);
             // Acquire "task".
-            if self.may_start(state)
-                && cell.state.compare_exchange(state, running, Acquire, Relaxed).is_ok()
-            {
-                self.token.set_streamed(state != word(next, self.failures, CellState::Posted));
+            if cell.state.compare_exchange(state, running, Acquire, Relaxed).is_ok() {
+                self.token.set_streamed(state == word(next, self.failures, CellState::Streamed));
                 let outcome = self.run_cell(cell, &mut run)?;
                 match self.token.take() {
                     None if self.in_flight.len() == 0 => {
@@ -144,6 +161,68 @@ impl<'a> Consumer<'a> {
         let is = |phase| state == word(self.next_position(), self.failures, phase);
         is(CellState::Posted) && self.in_flight.len() == 0
             || is(CellState::Streamed) && self.in_flight.is_open()
+    }
+
+    /// The marks of the next task, if `state` says that it was posted with some, and no task is in
+    /// flight. The state must have been acquired.
+    #[inline]
+    fn marks(&self, state: u64) -> Option<Marks> {
+        let sum = state ^ self.word(CellState::Posted);
+        if sum == 0 || sum >> CHECKSUM_BITS != 0 || self.in_flight.len() != 0 {
+            return None;
+        }
+        let words = self.mailbox.marks(self.position).iter().map(|word| word.load(Relaxed));
+        let marks: Marks = words.take_while(|&word| word != 0).map(Mark).collect();
+        let are_known = marks.iter().all(|mark| mark.child() < self.peers.all.len());
+        (are_known && checksum(marks.iter().copied()) == sum).then_some(marks)
+    }
+
+    /// Returns true once the other children have reached the marks of the task in `cell`, which has
+    /// `state`. False if there is no such task, or no longer.
+    #[inline]
+    fn await_marks(&mut self, cell: &Cell, state: u64, before_sleep: &mut impl FnMut()) -> bool {
+        let Some(marks) = self.marks(state) else { return false };
+        let mailbox = self.mailbox;
+        let is_needless =
+            || cell.state.load(Relaxed) != state || mailbox.0.quit.load(Relaxed) == QUIT;
+        // The parent wrote them on another CPU.
+        (1..=2).for_each(|ahead| prefetch_to_read(mailbox.marks(self.position + ahead)));
+        let mut spin = Spin::new(BLOCKED);
+        for &mark in &marks {
+            let progress = &self.peers.all[mark.child()];
+            if progress.has_reached(mark) {
+                continue;
+            }
+            while !progress.has_reached(mark) {
+                if is_needless() {
+                    return false;
+                }
+                if !spin.again() {
+                    before_sleep();
+                    progress.sleep(mark, is_needless);
+                }
+            }
+            if !cfg!(loom) && progress.cpu() == self.peers.own_progress().note_cpu() {
+                self.leave_shared_cpu();
+            }
+        }
+        true
+    }
+
+    /// Moves off the CPU on which the awaited child has just run too. Linux leaves two processes that
+    /// take turns on one CPU for many milliseconds, even beside an idle one. During a stream, though,
+    /// the other CPU may be the submitter's.
+    #[cold]
+    fn leave_shared_cpu(&mut self) {
+        let now = clock::now();
+        if now >= self.next_move && self.mailbox.0.streaming.load(Relaxed) == 0 {
+            self.next_move = now + MOVE_INTERVAL;
+            let own = self.peers.own_progress();
+            // A child that waits for this one must not think that it has to move too.
+            own.forget_cpu();
+            os::leave_cpu(os::current_cpu());
+            own.note_cpu();
+        }
     }
 
     /// Puts off the answer to the task whose function has just returned.
@@ -248,21 +327,26 @@ impl<'a> Consumer<'a> {
     fn wait(&mut self, cell: &Cell, before_sleep: &mut impl FnMut()) -> bool {
         let shared = &self.mailbox.0;
         let posted = [CellState::Posted, CellState::Streamed].map(|phase| self.word(phase));
-        let is_posted = || posted.contains(&cell.state.load(Relaxed));
+        let has_quit = || shared.quit.load(Relaxed) == QUIT;
+        let is_posted = |this: &Self| {
+            let state = cell.state.load(Acquire);
+            posted.contains(&state) || this.marks(state).is_some() && !has_quit()
+        };
         let mut spin = Spin::new(self.spin_budget);
         let streaming = || !cfg!(loom) && shared.streaming.load(Relaxed) != 0;
         let span = self.batch_delay.pause(self.position, streaming());
-        // After its last chunk of a loop, the caller that waits for the loop may need this CPU.
-        if self.args.iter().any(|arg| arg.flags & Arg::LOOP != 0) {
+        // After its part of a group or a loop, the caller that waits for the whole may need this CPU.
+        if self.group_size > 1 || self.args.iter().any(|arg| arg.flags & Arg::LOOP != 0) {
             std::thread::yield_now();
         }
         loop {
             spin.let_batch_gather(span, streaming);
-            if is_posted() {
+            if is_posted(self) {
+                self.peers.own_progress().note_cpu();
                 self.batch_delay.resume(self.position, streaming());
                 return true;
             }
-            if shared.quit.load(Relaxed) == QUIT {
+            if has_quit() {
                 return false;
             }
             if spin.again() {
@@ -271,7 +355,7 @@ impl<'a> Consumer<'a> {
             before_sleep();
             shared.asleep.word.store(1, Relaxed);
             fence(SeqCst);
-            if !is_posted() && shared.quit.load(Relaxed) != QUIT {
+            if !is_posted(self) && !has_quit() {
                 shared.asleep.wait(1, None);
             }
             shared.asleep.word.store(0, Relaxed);
@@ -313,12 +397,13 @@ impl<'a> Consumer<'a> {
         let (params, args) = words.split_at_checked(params_bytes.div_ceil(8)).ok_or(Damaged)?;
         self.args.clear();
         codec::decode_args(args, &mut self.args).ok_or(Damaged)?;
+        self.group_size = shape.get(Shape::GROUP_SIZE) as u32;
         let work = Work {
             args: &self.args,
             // SAFETY: `params` is a slice of plain words that covers `params_bytes`.
             params: unsafe { std::slice::from_raw_parts(params.as_ptr().cast(), params_bytes) },
             rank: shape.get(Shape::RANK) as u32,
-            group_size: shape.get(Shape::GROUP_SIZE) as u32,
+            group_size: self.group_size,
             token: Some(&self.token),
         };
 
@@ -361,7 +446,13 @@ impl<'a> Consumer<'a> {
             .compare_exchange(self.word(phase), answer, AcqRel, Relaxed)
             .map_err(|_| Damaged)?;
         self.position += 1;
+        let progress = self.peers.own_progress();
+        let mark = Mark::new(self.peers.own, self.earlier_tasks.wrapping_add(self.position));
+        if outcome.is_ok() && !follows_failure {
+            progress.publish(mark);
+        }
         fence(SeqCst);
+        progress.wake_if_awaited(mark);
         let wake_at = &self.mailbox.0.wake_at;
         let target = wake_at.load(Relaxed);
         if target != 0 && (self.position >= target || outcome.is_err()) {

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::codec::{self, Shape};
 use super::{
-    Answer, CELLS, CellState, Consumer, Doorbell, INLINE_WORDS, Mailbox, Overlap, Producer, QUIT,
-    Request, word,
+    Answer, CELLS, CellState, Consumer, Doorbell, INLINE_WORDS, MOST_MARKS, Mailbox, Mark, Overlap,
+    Peers, Producer, Progress, QUIT, Request, word,
 };
 use crate::call::{Access, Arg, Work};
 use crate::os::Region;
@@ -49,7 +49,11 @@ pub(crate) fn run_script(input: &[u8]) {
     let mailbox: &Mailbox = unsafe { &*memory.start().cast() };
     let (doorbell, script) = (Doorbell::default(), &mut Script(input));
     let mut parent = Producer::new(mailbox);
-    let mut child = Consumer::new(mailbox, &doorbell, SpinBudget(0));
+    // The other child has reached its first mark, and never reaches another.
+    let (progress, marks) = (<[Progress; 2]>::default(), [1, 2].map(|tasks| Mark::new(1, tasks)));
+    progress[1].publish(marks[0]);
+    let peers = Peers { all: &progress, own: 0 };
+    let mut child = Consumer::new(mailbox, &doorbell, peers, SpinBudget(0));
     let (mut unstarted, mut started, mut is_sound) = (VecDeque::new(), 0, true);
     // With this set, the child returns when it finds no task.
     mailbox.0.quit.store(QUIT, Relaxed);
@@ -62,14 +66,16 @@ pub(crate) fn run_script(input: &[u8]) {
                 let (callable, rank) = (script.below(256) as u32, script.below(4) as u32);
                 let work = Work { args: &args, params: &params, rank, group_size: 4, token: None };
                 let overlap = Overlap { is_streamed: script.below(2) == 1, is_barrier: false };
+                let marks = &marks[..if overlap.is_streamed { 0 } else { script.below(3) }];
                 if parent.post(Request {
                     callable,
                     work,
                     timed: rank == 1,
                     traced: rank == 2,
                     overlap,
+                    marks,
                 }) {
-                    unstarted.push_back(contents(callable, work));
+                    unstarted.push_back((marks.len() < 2).then(|| contents(callable, work)));
                 }
             }
             2 => {
@@ -77,7 +83,7 @@ pub(crate) fn run_script(input: &[u8]) {
                     let posted = unstarted.pop_front();
                     started += 1;
                     let seen = contents(callable, work);
-                    assert!(!is_sound || posted == Some(seen));
+                    assert!(!is_sound || posted == Some(Some(seen)));
                     if callable == u32::from(b'F') { Err("it failed".into()) } else { Ok(()) }
                 };
                 if child.serve(run, || panic!("a child that was told to quit slept")).is_err() {
@@ -87,7 +93,7 @@ pub(crate) fn run_script(input: &[u8]) {
             3 => match parent.poll() {
                 // The parent takes the rest back, or else replaces the child.
                 Answer::Failed(_) => {
-                    while parent.take_back() {}
+                    while parent.take_back(&progress) {}
                     if parent.len() != 0 {
                         return assert!(!is_sound);
                     }
@@ -97,7 +103,7 @@ pub(crate) fn run_script(input: &[u8]) {
                 _ => {}
             },
             4 => {
-                let (was_taken, newest) = (parent.take_back(), unstarted.pop_back());
+                let (was_taken, newest) = (parent.take_back(&progress), unstarted.pop_back());
                 assert!(!is_sound || was_taken == newest.is_some());
             }
             5 => {
@@ -120,7 +126,7 @@ fn scribble(mailbox: &Mailbox, script: &mut Script<'_>) {
     use CellState::*;
     let position = script.below(8) as u64;
     let (fields, cell) = (&mailbox.0, mailbox.cell(position));
-    let (place, value) = match script.below(9) {
+    let (place, value) = match script.below(10) {
         0 => {
             let states = [Streamed, Empty, Posted, Running, Done, Failed, Killed, Launched];
             let state = states[script.below(states.len())];
@@ -142,6 +148,7 @@ fn scribble(mailbox: &Mailbox, script: &mut Script<'_>) {
         5 => (&fields.spill[script.below(fields.spill.len())], script.number(8)),
         6 => (&fields.message[script.below(fields.message.len())], script.number(8)),
         7 => ([&fields.message_len, &fields.readiness][script.below(2)], script.number(8)),
+        8 => (&mailbox.marks(position)[script.below(MOST_MARKS)], script.number(8)),
         _ => (&*fields.wake_at, script.number(8)),
     };
     place.store(value, Relaxed);

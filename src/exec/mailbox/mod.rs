@@ -22,6 +22,8 @@
 //!    length here that it does not clamp, and a word it does not expect means a broken ring.
 //!    The child verifies a checksum of each task, and exits rather than run a damaged one.
 //!
+//! A posted task may also wait for tasks in other rings. `progress.rs` has that protocol.
+//!
 //! # Tasks that finish later
 //!
 //! A task whose function has left a token goes from `Running` to `Launched`, and from there to its
@@ -48,6 +50,7 @@ mod in_flight;
 #[cfg(all(test, loom))]
 mod model;
 mod producer;
+mod progress;
 mod single_slot;
 mod task_length;
 #[cfg(all(test, not(loom)))]
@@ -60,6 +63,7 @@ use crossbeam_utils::CachePadded;
 
 pub(crate) use consumer::Consumer;
 pub(crate) use producer::{Answer, Overlap, Producer, Readiness, Request};
+pub(crate) use progress::{MOST_MARKS, Mark, Peers, Progress};
 pub use single_slot::SingleSlot;
 pub(crate) use single_slot::SlotReply;
 pub(crate) use task_length::TaskLength;
@@ -141,9 +145,13 @@ struct Fields {
     quit: AtomicU64,
     /// 0, `READY` or `BROKEN`.
     readiness: AtomicU64,
+    /// The number of tasks that were posted to the children that this one replaces.
+    earlier_tasks: AtomicU64,
     message_len: AtomicU64,
     message: [AtomicU64; MESSAGE_WORDS],
     cells: [Cell; CELLS],
+    /// For each cell: what its task waits for in other rings, up to the first zero.
+    marks: [[AtomicU64; MOST_MARKS]; CELLS],
     spill: [AtomicU64; SPILL_WORDS],
     activity: Activity,
 }
@@ -156,6 +164,18 @@ impl Mailbox {
     #[inline]
     fn cell(&self, position: u64) -> &Cell {
         &self.0.cells[position as usize % CELLS]
+    }
+
+    #[inline]
+    fn marks(&self, position: u64) -> &[AtomicU64; MOST_MARKS] {
+        &self.0.marks[position as usize % CELLS]
+    }
+
+    /// Wakes the child, if it sleeps on an empty ring.
+    #[cold]
+    pub(crate) fn wake_child(&self) {
+        self.0.asleep.word.store(0, Relaxed);
+        self.0.asleep.wake_all();
     }
 
     fn set_message(&self, text: &str) {

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::codec::{self, Shape};
+use super::progress::{Mark, Progress, checksum};
 use super::{
     BROKEN, CELLS, CellState, INLINE_WORDS, Mailbox, QUIT, READY, SPILL_WORDS, TaskLength,
     load_text, word,
@@ -22,6 +23,8 @@ pub(crate) struct Request<'a> {
     /// The child notes when it starts and ends: see [`Producer::last_ticks`].
     pub(crate) traced: bool,
     pub(crate) overlap: Overlap,
+    /// What it waits for in other rings: at most `MOST_MARKS`, and none if it is streamed.
+    pub(crate) marks: &'a [Mark],
 }
 
 /// How a task may overlap with others that finish later.
@@ -71,6 +74,10 @@ pub(crate) struct Producer<M> {
     failures: u64,
     /// Position, first word and end of each task in the spill area, oldest first.
     spilled: VecDeque<(u64, usize, usize)>,
+    /// The marks of the tasks in the ring, each with its task's position, oldest first.
+    marks: VecDeque<(u64, Mark)>,
+    /// As in the mailbox.
+    earlier_tasks: u64,
     /// No task from this position on has its stop flag up.
     stopping_until: u64,
     streaming: bool,
@@ -92,10 +99,44 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
             posted_after: 0,
             failures: 0,
             spilled: VecDeque::new(),
+            marks: VecDeque::new(),
+            earlier_tasks: 0,
             stopping_until: 0,
             streaming: false,
             armed: false,
         }
+    }
+
+    /// Makes the marks of this new ring come after those of `old`. Its child must not have started.
+    pub(crate) fn succeed(&mut self, old: &Self) {
+        self.earlier_tasks = old.earlier_tasks + old.tail;
+        self.mailbox.0.earlier_tasks.store(self.earlier_tasks, Relaxed);
+    }
+
+    /// The mark that `child`, whose ring this is, reaches with the success of its first `tasks` tasks.
+    #[inline]
+    pub(crate) fn mark(&self, child: usize, tasks: u64) -> Mark {
+        Mark::new(child, self.earlier_tasks + tasks)
+    }
+
+    /// Whether any task in the ring has marks.
+    #[inline]
+    pub(crate) fn has_marks(&self) -> bool {
+        !self.marks.is_empty()
+    }
+
+    /// The marks of the task at `at`, counted from the oldest.
+    #[inline]
+    pub(crate) fn marks_of(&self, at: usize) -> impl Iterator<Item = Mark> {
+        let position = self.head + at as u64;
+        let first = self.marks.partition_point(|&(its, _)| its < position);
+        self.marks.range(first..).take_while(move |&&(its, _)| its == position).map(|it| it.1)
+    }
+
+    /// The place of the oldest task that waits for a later mark than `mark`.
+    pub(crate) fn first_waiting_after(&self, mark: Mark) -> Option<usize> {
+        let &(position, _) = self.marks.iter().find(|(_, its)| its.is_after(mark))?;
+        Some((position - self.head) as usize)
     }
 
     /// The number of tasks in the ring.
@@ -114,8 +155,8 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         TaskLength::from_word(self.mailbox.0.task_length.load(Relaxed))
     }
 
-    /// Adds a task, or returns false if there is no room. A sleeping child does not see it until
-    /// [`Producer::wake`].
+    /// Adds a task, or returns false if there is no room. A sleeping child does not see it until it is
+    /// woken: see [`Producer::needs_wake`].
     #[inline(always)]
     pub(crate) fn post(&mut self, request: Request<'_>) -> bool {
         let Work { args, params, rank, group_size, .. } = request.work;
@@ -157,8 +198,17 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         self.posted_after = self.failures;
         let phase =
             if request.overlap.is_streamed { CellState::Streamed } else { CellState::Posted };
-        // Release "task": the body, and all that the task's predecessors wrote.
-        cell.state.store(word(self.tail, self.failures, phase), Release);
+        let mut state = word(self.tail, self.failures, phase);
+        if !request.marks.is_empty() {
+            debug_assert!(!request.overlap.is_streamed);
+            let words = request.marks.iter().map(|mark| mark.0).chain([0]);
+            let places = self.mailbox.marks(self.tail);
+            places.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
+            self.marks.extend(request.marks.iter().map(|&mark| (self.tail, mark)));
+            state ^= checksum(request.marks.iter().copied());
+        }
+        // Release "task": the body, the marks, and all that the task's ended predecessors wrote.
+        cell.state.store(state, Release);
         self.tail += 1;
         let ahead = self.mailbox.cell(self.tail + 3);
         prefetch(ahead);
@@ -182,26 +232,24 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         Some(offset)
     }
 
-    /// Wakes the child if it sleeps. Call it after a series of posts.
+    /// Whether the child has to be woken. Call it after a series of posts.
     #[inline]
-    pub(crate) fn wake(&self) {
+    pub(crate) fn needs_wake(&self) -> bool {
         fence(SeqCst);
-        if self.is_asleep() {
+        self.mailbox.0.asleep.word.load(Relaxed) != 0
+    }
+
+    /// Wakes the child if it [needs that](Producer::needs_wake).
+    #[cfg(test)]
+    pub(crate) fn wake(&self) {
+        if self.needs_wake() {
             self.force_wake();
         }
     }
 
     /// Wakes the child whatever its flag says, since a stray write may have cleared that.
-    #[cold]
     pub(crate) fn force_wake(&self) {
-        self.mailbox.0.asleep.word.store(0, Relaxed);
-        self.mailbox.0.asleep.wake_all();
-    }
-
-    /// Whether a task would have to wake the child.
-    #[inline]
-    pub(crate) fn is_asleep(&self) -> bool {
-        self.mailbox.0.asleep.word.load(Relaxed) != 0
+        self.mailbox.wake_child();
     }
 
     /// Looks at the oldest task, and removes it if it has ended.
@@ -216,7 +264,7 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         if is(CellState::Done) {
             self.advance();
             Answer::Done
-        } else if is(CellState::Posted) || is(CellState::Streamed) {
+        } else if self.is_unstarted(0, state) {
             Answer::Waiting
         } else if is(CellState::Running) || is(CellState::Launched) || is(CellState::Killed) {
             Answer::Running
@@ -234,6 +282,16 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         }
     }
 
+    /// Removes the oldest task, whatever its cell holds, if the `progress` of `child`, whose ring this
+    /// is, shows that it has succeeded.
+    pub(crate) fn pop_published(&mut self, child: usize, progress: &Progress) -> bool {
+        let is_published = self.len() != 0 && progress.has_reached(self.mark(child, self.head + 1));
+        if is_published {
+            self.advance();
+        }
+        is_published
+    }
+
     #[inline]
     fn advance(&mut self) {
         if self.head < self.stopping_until {
@@ -242,16 +300,38 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         if self.spilled.front().is_some_and(|&(position, ..)| position == self.head) {
             self.spilled.pop_front();
         }
+        while self.marks.pop_front_if(|(position, _)| *position == self.head).is_some() {}
         self.head += 1;
     }
 
     /// Whether the oldest `count` tasks have all ended, so that `poll` has an answer to return.
     pub(crate) fn have_ended(&self, count: usize) -> bool {
         let position = self.head + count as u64 - 1;
-        use CellState::{Killed, Launched, Posted, Running, Streamed};
-        ![Posted, Streamed, Running, Launched, Killed]
-            .into_iter()
-            .any(|phase| self.is(position, phase))
+        let state = self.mailbox.cell(position).state.load(Acquire);
+        let is = |phase| state == word(position, self.posted_after, phase);
+        let is_busy = [CellState::Running, CellState::Launched, CellState::Killed].map(is);
+        !self.is_unstarted(count - 1, state) && !is_busy.contains(&true)
+    }
+
+    /// Whether `state` is the word with which the task at `at` was posted.
+    #[inline]
+    fn is_unstarted(&self, at: usize, state: u64) -> bool {
+        let word = |phase| word(self.head + at as u64, self.posted_after, phase);
+        let marks = if self.has_marks() { checksum(self.marks_of(at)) } else { 0 };
+        state == word(CellState::Posted) ^ marks || state == word(CellState::Streamed)
+    }
+
+    /// Whether the child has started the task at `at`. False if the cell is damaged.
+    pub(crate) fn has_started(&self, at: usize) -> bool {
+        use CellState::{Done, Failed, Killed, Launched, Running};
+        let position = self.head + at as u64;
+        // In the order in which a cell passes through them.
+        [Running, Launched, Killed, Done, Failed].into_iter().any(|phase| self.is(position, phase))
+    }
+
+    /// Whether the oldest task has marks, and has not started.
+    pub(crate) fn is_blocked(&self) -> bool {
+        self.marks_of(0).next().is_some() && !self.has_started(0)
     }
 
     /// Whether the child is running the oldest task.
@@ -288,13 +368,23 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         self.mailbox.cell(position).state.load(Acquire) == word(position, self.posted_after, phase)
     }
 
-    /// Removes the newest task, unless the child has started it or its cell is damaged.
-    pub(crate) fn take_back(&mut self) -> bool {
-        let take = |phase| self.swap(self.tail - 1, phase, CellState::Empty);
-        if self.len() == 0 || !take(CellState::Posted) && !take(CellState::Streamed) {
+    /// Removes the newest task, unless the child has started it or its cell is damaged. The child may
+    /// be asleep on one of the task's marks, and is then woken through the `progress` of all children.
+    pub(crate) fn take_back(&mut self, progress: &[Progress]) -> bool {
+        let Some(at) = self.len().checked_sub(1) else { return false };
+        let (cell, empty) = (
+            self.mailbox.cell(self.tail - 1),
+            word(self.tail - 1, self.posted_after, CellState::Empty),
+        );
+        let take = |state| self.is_unstarted(at, state).then_some(empty);
+        if cell.state.fetch_update(AcqRel, Acquire, take).is_err() {
             return false;
         }
         self.tail -= 1;
+        while let Some((_, mark)) = self.marks.pop_back_if(|(position, _)| *position == self.tail) {
+            fence(SeqCst);
+            progress[mark.child()].wake_if_awaited(mark);
+        }
         if self.spilled.back().is_some_and(|&(position, ..)| position == self.tail) {
             self.spilled.pop_back();
         }

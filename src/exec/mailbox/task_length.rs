@@ -6,9 +6,11 @@ use crate::clock::{self, US};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum TaskLength {
     /// About what it costs the parent to post a task and collect it.
-    Tiny = 2,
+    Tiny = 3,
     /// Too short to have slept, so such tasks need a CPU for all of their time.
-    Short = 1,
+    Short = 2,
+    /// About what it costs to wake a process, so that such tasks should not wait for the parent.
+    Medium = 1,
     /// Any longer task, or one whose length is not known.
     #[default]
     Long = 0,
@@ -18,6 +20,8 @@ pub(crate) enum TaskLength {
 const TINY: u64 = 450;
 /// The bound of [`TaskLength::Short`].
 const SHORT: u64 = 20 * US;
+/// The bound of [`TaskLength::Medium`].
+const MEDIUM: u64 = 55 * US;
 /// While tasks take under 2 µs, only one in this many is timed, to save reading the clock. It is a
 /// prime, so that each task of a loop is timed in turn.
 const SAMPLE_EVERY: u32 = 13;
@@ -28,7 +32,10 @@ impl TaskLength {
     /// Decodes the word in the mailbox. The child may have written anything, so an unknown value
     /// means `Long`.
     pub(super) fn from_word(word: u32) -> Self {
-        [Self::Tiny, Self::Short].into_iter().find(|&it| it as u32 == word).unwrap_or_default()
+        [Self::Tiny, Self::Short, Self::Medium]
+            .into_iter()
+            .find(|&it| it as u32 == word)
+            .unwrap_or_default()
     }
 }
 
@@ -57,6 +64,7 @@ impl Stopwatch {
         match self.mean {
             ..TINY => TaskLength::Tiny,
             TINY..SHORT => TaskLength::Short,
+            SHORT..MEDIUM => TaskLength::Medium,
             _ => TaskLength::Long,
         }
     }

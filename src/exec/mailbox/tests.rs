@@ -64,6 +64,10 @@ impl Task {
     }
 
     fn post(&self, ring: &mut Producer<&Mailbox>) -> bool {
+        self.post_with(ring, &[])
+    }
+
+    fn post_with(&self, ring: &mut Producer<&Mailbox>, marks: &[Mark]) -> bool {
         let arg = |&[address, bytes, access, rows, stride, flags]: &[usize; 6]| Arg {
             access: access as u32,
             flags: flags as u32,
@@ -78,6 +82,7 @@ impl Task {
             timed: true,
             traced: true,
             overlap: Default::default(),
+            marks,
         })
     }
 }
@@ -85,6 +90,8 @@ impl Task {
 struct Rig {
     memory: Region,
     doorbell: Doorbell,
+    /// That of this child, and that of another.
+    progress: [Progress; 2],
 }
 
 impl Rig {
@@ -92,6 +99,7 @@ impl Rig {
         Self {
             memory: Region::new("mailbox", size_of::<Mailbox>()).unwrap(),
             doorbell: Doorbell::default(),
+            progress: Default::default(),
         }
     }
 
@@ -101,9 +109,10 @@ impl Rig {
     }
 
     fn ends(&self) -> (Producer<&Mailbox>, Consumer<'_>) {
+        let peers = Peers { all: &self.progress, own: 0 };
         (
             Producer::new(self.mailbox()),
-            Consumer::new(self.mailbox(), &self.doorbell, SpinBudget(0)),
+            Consumer::new(self.mailbox(), &self.doorbell, peers, SpinBudget(0)),
         )
     }
 
@@ -161,7 +170,7 @@ fn tasks_of_every_size_arrive_whole_and_in_order() {
                 posted.push_back(task);
             }
             if rng.u8(..8) == 0 {
-                assert_eq!(ring.take_back(), posted.pop_back().is_some());
+                assert_eq!(ring.take_back(&rig.progress), posted.pop_back().is_some());
             }
         }
         let (ran, end) = rig.serve(&mut child, fails);
@@ -172,7 +181,7 @@ fn tasks_of_every_size_arrive_whole_and_in_order() {
             let failure = Answer::Failed(format!("task {}", task.callable));
             assert_eq!(ring.poll(), if fails(&task) { failure } else { Answer::Done });
         }
-        assert!(posted.iter().all(|_| ring.take_back()));
+        assert!(posted.iter().all(|_| ring.take_back(&rig.progress)));
         assert_eq!(ring.poll(), Answer::None);
     }
 }
@@ -206,6 +215,55 @@ fn a_full_ring_refuses_until_a_task_has_left() {
     assert!(!task.post(&mut ring));
     assert_eq!(ring.poll(), Answer::Done);
     assert!(task.post(&mut ring));
+}
+
+#[test]
+fn a_task_starts_once_its_marks_are_reached_and_not_if_they_are_damaged() {
+    let task = Task::random(&mut Rng::with_seed(4), 1, 1);
+    // Its count is about to wrap around.
+    let [before, mark, after] = [(1 << 48) - 2, (1 << 48) - 1, 1 << 48].map(|it| Mark::new(1, it));
+    for damage in [None, Some(0), Some(before.0), Some(Mark::new(7, 1).0)] {
+        let rig = Rig::new();
+        let (mut ring, mut child) = rig.ends();
+        assert!(task.post_with(&mut ring, &[mark]) && ring.is_blocked());
+        damage.inspect(|&word| rig.mailbox().marks(0)[0].store(word, Relaxed));
+        for latest in [before, Mark::new(0, 5), Mark::new(1, 1 << 40)] {
+            rig.progress[1].publish(latest);
+            assert_eq!(rig.serve(&mut child, |_| false), (vec![], Ok(())));
+        }
+        rig.progress[1].publish(after);
+        assert_eq!(rig.serve(&mut child, |_| false).0.len(), usize::from(damage.is_none()));
+        assert_eq!(ring.take_back(&rig.progress), damage.is_some());
+    }
+}
+
+#[test]
+fn a_replacement_counts_on_and_a_failure_is_not_published() {
+    let [first, second] = [Rig::new(), Rig::new()];
+    let task = Task::random(&mut Rng::with_seed(5), 1, 1);
+    let (mut old, mut ring) = (first.ends().0, Producer::new(second.mailbox()));
+    assert!(task.post(&mut old) && task.post(&mut old));
+    ring.succeed(&old);
+    assert!(ring.mark(0, 1).is_after(old.mark(0, 2)));
+    let mut child = second.ends().1;
+    for (tasks, fails) in [(1, false), (2, true)] {
+        assert!(task.post(&mut ring));
+        assert_eq!(second.serve(&mut child, |_| fails).0.len(), 1);
+        assert_eq!(second.progress[0].has_reached(ring.mark(0, tasks)), !fails);
+    }
+}
+
+#[test]
+fn a_published_success_outlasts_its_cell() {
+    let (rig, task) = (Rig::new(), Task::random(&mut Rng::with_seed(6), 1, 1));
+    let (mut ring, mut child) = rig.ends();
+    for fails in [false, true] {
+        assert!(task.post(&mut ring));
+        assert_eq!(rig.serve(&mut child, |_| fails).0.len(), 1);
+        rig.mailbox().cell(ring.answered()).state.store(0, Relaxed);
+        assert_eq!(ring.poll(), Answer::Broken);
+        assert_eq!(ring.pop_published(0, &rig.progress[0]), !fails);
+    }
 }
 
 #[test]
@@ -243,7 +301,7 @@ fn a_scribbled_ring_runs_no_damaged_task_and_cannot_mislead_the_parent() {
         let mut taken_back = 0;
         for _ in 0..20 {
             match rng.u8(..8) {
-                0 => taken_back += usize::from(ring.take_back()),
+                0 => taken_back += usize::from(ring.take_back(&rig.progress)),
                 1 => drop((ring.claim_running(0), ring.started(0), ring.readiness())),
                 _ => match ring.poll() {
                     Answer::Broken => broken += 1,

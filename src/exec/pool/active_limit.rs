@@ -29,6 +29,10 @@ impl ActiveLimit {
         if is_limited { self.limit } else { queues.len() }
     }
 
+    pub(super) fn cpus(&self) -> usize {
+        self.cpus
+    }
+
     /// How many children can run beside a caller that needs a CPU too.
     pub(super) fn beside_caller(&self) -> usize {
         self.cpus.max(2) - 1
@@ -60,7 +64,7 @@ impl ActiveLimit {
         });
         self.limit = match lengths.min() {
             None => self.limit,
-            Some(TaskLength::Long) => count,
+            Some(TaskLength::Long | TaskLength::Medium) => count,
             Some(TaskLength::Short) => self.cpus,
             // The caller is the bottleneck.
             Some(TaskLength::Tiny) => self.beside_caller(),

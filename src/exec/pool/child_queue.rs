@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::{Policy, Reprieve};
 use crate::call::Place;
 use crate::clock::{self, NEVER};
-use crate::exec::mailbox::{Producer, Readiness};
+use crate::exec::mailbox::{Mark, Producer, Readiness};
 use crate::exec::process::MailboxRef;
 use crate::graph::Hold;
 use crate::log;
@@ -13,8 +13,8 @@ use crate::log;
 /// The parent's record of one cell of the ring.
 pub(super) struct Entry {
     pub(super) hold: Hold,
-    /// Once the child has answered this many tasks, this one has no unfinished predecessor and
-    /// could be moved to another child. `NEVER` if it is pinned or a member of a group.
+    /// Once the child has answered this many tasks, this one has no unfinished predecessor in
+    /// the same ring. `NEVER` if it is pinned or a member of a group.
     pub(super) free_after: u64,
 }
 
@@ -62,6 +62,10 @@ pub(super) struct ChildQueue {
     pub(super) needs_wake: bool,
     /// Whether it is being kept idle for a group.
     pub(super) is_reserved: bool,
+    /// Whether it has lacked a CPU during the current stream: see `Placement::relieve_starved`.
+    pub(super) is_starved: bool,
+    /// The position of a task that it was free to start, but had not, at the last check for that.
+    pub(super) seen_unstarted: Option<u64>,
     /// When the oldest entry became the oldest, by the coarse clock.
     pub(super) since: u64,
     /// The shortest timeout among the entries, or less.
@@ -71,7 +75,11 @@ pub(super) struct ChildQueue {
     /// Whether its device may hold the only copy of some bytes, and whether it lives on only for that.
     pub(super) keeps_data: bool,
     pub(super) reprieve: Option<Reprieve>,
-    /// `ring.answered()` when `steal_point` last ran.
+    /// The position of a task at which the supervisor has seen the child blocked, and when it first did.
+    pub(super) blocked_since: Option<(u64, u64)>,
+    /// `ring.answered()` when the child last kept another blocked for too long.
+    pub(super) stalled_at: Option<u64>,
+    /// `ring.answered()` when `Queues::steal_point` last ran.
     pub(super) answered_at_steal: u64,
     /// `ring.answered()` at the supervisor's last pass.
     pub(super) answered_at_pass: u64,
@@ -90,11 +98,15 @@ impl ChildQueue {
             place,
             needs_wake: false,
             is_reserved: false,
+            is_starved: false,
+            seen_unstarted: None,
             since: now,
             shortest_timeout: NEVER,
             kill_at: NEVER,
             keeps_data: false,
             reprieve: None,
+            blocked_since: None,
+            stalled_at: None,
             answered_at_steal: 0,
             answered_at_pass: 0,
             seen_at_adjustment: (0, false),
@@ -121,6 +133,18 @@ impl ChildQueue {
     #[inline]
     pub(super) fn tail(&self) -> u64 {
         self.ring.answered() + self.len() as u64
+    }
+
+    /// The mark that the child reaches with the success of its first `tasks` tasks.
+    #[inline]
+    pub(super) fn mark(&self, tasks: u64) -> Mark {
+        self.ring.mark(self.child, tasks)
+    }
+
+    /// Whether nothing in its ring can be trusted.
+    #[inline]
+    pub(super) fn is_broken(&self) -> bool {
+        matches!(self.state, State::Dying { ring_is_broken: true, .. })
     }
 
     pub(super) fn is_retired(&self) -> bool {
@@ -152,17 +176,5 @@ impl ChildQueue {
         {
             log::warn!("{} did not stop cleanly: {why}", self.place);
         }
-    }
-
-    /// How many tasks to leave in the ring so that an idle child gets half of those that could
-    /// start elsewhere; `None` if there are none. A child that keeps up with a stream is left alone.
-    pub(super) fn steal_point(&mut self, is_streaming: bool) -> Option<usize> {
-        let answered = self.ring.answered();
-        let is_moving = std::mem::replace(&mut self.answered_at_steal, answered) != answered;
-        if is_streaming && is_moving || !self.is_ready() {
-            return None;
-        }
-        let mut free = (1..self.len()).filter(|&at| self.entries[at].free_after <= answered);
-        free.nth(free.clone().count() / 2)
     }
 }

@@ -87,7 +87,7 @@ impl Pool {
                 && hold.pin().is_some_and(|first| (first..first + size).contains(&index))
         };
         let recall = |pool: &mut PoolState| {
-            if !matches!(pool.queues[index].state, State::Dying { ring_is_broken: true, .. }) {
+            if !pool.queues[index].is_broken() {
                 let keep = pool.queues[index].immovable();
                 pool.queues.take_back(index, keep, ended);
             }

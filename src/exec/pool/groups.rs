@@ -149,7 +149,8 @@ impl Groups {
         // A member of a failed group may still be writing to the rank slot of one that has
         // returned.
         let is_stopping = |entry: &Entry| entry.is_member() && is_faulted(&entry.hold);
-        if idle.len() < size || queues.iter().filter_map(|it| it.entries.front()).any(is_stopping) {
+        if idle.len() < size || queues.busy_children().any(|it| is_stopping(&queues[it].entries[0]))
+        {
             return false;
         }
         let (_, group) = self.lists[at].groups.pop().expect("no list is empty");
@@ -166,7 +167,10 @@ impl Groups {
         for ((index, hold), rank) in
             idle.into_iter().zip(members.into_iter().chain([group])).zip(0..)
         {
-            assert!(queues.post(index, hold, rank, 0).is_ok(), "any task fits in an empty ring");
+            assert!(
+                queues.post(index, hold, rank, 0, &[]).is_ok(),
+                "any task fits in an empty ring"
+            );
         }
         true
     }

@@ -316,11 +316,13 @@ impl Lifecycle {
             if how == "was recycled" { log::Level::Info } else { log::Level::Warn },
             "{place} {how}"
         );
-        if !is_broken {
+        if is_broken {
+            queues.collect_published(index, ended);
+        } else {
             let keep = queue.immovable();
             queues.take_back(index, keep, ended);
         }
-        let lost = queues.take_all(index);
+        let lost = queues.take_all(index, ended);
         let (queue, history) = (&mut queues[index], &mut self.children[index]);
         let was_useful = queue.ring.answered() != 0
             || !lost.is_empty()
@@ -347,7 +349,9 @@ impl Lifecycle {
     fn replace(&mut self, queues: &mut Queues, index: usize, now: u64) {
         let (queue, crash_score) = (&mut queues[index], self.children[index].crash_score);
         let ChildQueue { child, place, is_reserved, .. } = *queue;
-        *queue = ChildQueue::new(child, place, self.control.reset_mailbox(child), &self.policy);
+        let new = ChildQueue::new(child, place, self.control.reset_mailbox(child), &self.policy);
+        let old = std::mem::replace(queue, new);
+        queue.ring.succeed(&old.ring);
         queue.is_reserved = is_reserved;
         self.children[index] = History { spawned_at: now, crash_score, ..History::default() };
         match self.processes.restart(child) {

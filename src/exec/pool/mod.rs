@@ -10,15 +10,18 @@
 //! |---|---|
 //! | [`Queues`] | the backlog and each child's ring: it posts, collects and takes back |
 //! | [`Placement`] | the choice of a ring, stealing, and pipelining |
+//! | [`Lookahead`] | the posting of tasks that wait for other rings |
 //! | [`Groups`] | the group tasks that wait for children |
 //! | [`Lifecycle`] | timeouts, deaths and replacements |
 //! | [`Supervision`] | when the supervisor comes next |
 
 mod active_limit;
 mod child_queue;
+mod child_set;
 mod devices;
 mod groups;
 mod lifecycle;
+mod lookahead;
 mod placement;
 mod queues;
 mod successors;
@@ -35,6 +38,7 @@ pub(crate) use self::devices::{ChipLoad, Reprieve};
 use self::groups::Groups;
 pub(crate) use self::lifecycle::ChildStatus;
 use self::lifecycle::Lifecycle;
+use self::lookahead::Lookahead;
 use self::placement::Placement;
 use self::queues::Queues;
 pub(crate) use self::queues::STOP_GRACE;
@@ -50,6 +54,9 @@ use crate::trace::Tracer;
 
 /// The most answers that are collected before the pool's lock is released.
 pub(crate) const COLLECT_BATCH: usize = 64;
+
+/// A submitter collects the children's answers once in this many tasks.
+pub(crate) const COLLECT_EVERY: usize = 32;
 
 /// References to tasks that will not run again, unless they are retried.
 pub(crate) type Ended = SmallVec<[Hold; COLLECT_BATCH]>;
@@ -77,9 +84,12 @@ pub(crate) enum Collector {
 struct PoolState {
     queues: Queues,
     placement: Placement,
+    lookahead: Lookahead,
     groups: Groups,
     lifecycle: Lifecycle,
     supervision: Supervision,
+    /// Whether the latest collection filled its batch, so that more answers are likely to be waiting.
+    is_collecting: bool,
 }
 
 impl PoolState {
@@ -91,6 +101,14 @@ impl PoolState {
         self.placement.post_backlog(&mut self.queues, ended);
     }
 
+    /// Posts tasks that are not ready, unless the answers that are waiting would change the plan.
+    #[inline]
+    fn top_up(&mut self) {
+        if !self.is_collecting {
+            self.lookahead.top_up(&self.placement, &mut self.queues);
+        }
+    }
+
     /// Moves tasks that wait in one child's ring to an idle child.
     #[inline]
     fn rebalance(&mut self, is_urgent: bool, ended: &mut Ended) {
@@ -99,7 +117,7 @@ impl PoolState {
         }
         let was_streaming = self.placement.stream.is_streaming();
         for index in 0..self.queues.len() {
-            if let Some(keep) = self.queues[index].steal_point(was_streaming) {
+            if let Some(keep) = self.queues.steal_point(index, was_streaming) {
                 self.queues.shorten(index, keep, ended);
                 self.placement.end_stream(&mut self.queues);
                 self.post_queued(ended);
@@ -116,15 +134,22 @@ impl PoolState {
         if collector == Collector::Waiter {
             self.placement.end_stream(&mut self.queues);
         }
+        // The tasks that were submitted since the last collection may follow those in the rings.
+        self.queues.turnover += if collector == Collector::Submitter { COLLECT_EVERY } else { 0 };
+        // Now, while every collected task has been ended.
+        self.top_up();
         self.queues.collect(ended);
-        if !ended.is_empty() {
+        self.is_collecting = ended.len() >= COLLECT_BATCH && self.queues.busy() != 0;
+        let has_taken_back = collector == Collector::Submitter
+            && self.placement.relieve_starved(&mut self.queues, ended);
+        if !ended.is_empty() || has_taken_back {
             self.post_queued(ended);
         }
         // Tasks that have just ended are about to make others ready, which idle children will get.
         if ended.is_empty() || collector == Collector::Submitter {
             self.rebalance(false, ended);
         }
-        self.queues.iter().map(ChildQueue::len).sum()
+        self.queues.in_rings()
     }
 
     fn supervise(&mut self, now: u64, ended: &mut Ended) -> u64 {
@@ -133,10 +158,12 @@ impl PoolState {
         }
         let mut next = self.groups.advance_reservation(now);
         next = next.min(self.lifecycle.supervise(&mut self.queues, now, ended));
+        next = next.min(lookahead::release_blocked(&mut self.queues, now, ended));
         let had_reservation = self.groups.has_reservation();
         self.placement.active_limit.adjust(&mut self.queues, now);
         self.post_queued(ended);
         self.rebalance(true, ended);
+        self.top_up();
         next = next.min(self.placement.active_limit.next_adjustment(&self.queues));
         self.placement.has_priorities &= self.queues.busy() != 0;
         if !had_reservation && self.groups.has_reservation() {
@@ -150,11 +177,12 @@ pub(crate) struct Pool {
     state: Mutex<Option<PoolState>>,
     /// A copy of `Queues::busy`.
     busy: AtomicU32,
+    control: Arc<ControlRegion>,
 }
 
 impl Pool {
-    pub(crate) fn new() -> Self {
-        Self { state: Mutex::new(None), busy: AtomicU32::new(0) }
+    pub(crate) fn new(control: Arc<ControlRegion>) -> Self {
+        Self { state: Mutex::new(None), busy: AtomicU32::new(0), control }
     }
 
     /// Adopts the children that `processes` is starting. Each comes with its index in `processes`.
@@ -163,18 +191,20 @@ impl Pool {
         children: impl Iterator<Item = (usize, Place, MailboxRef)>,
         policy: Policy,
         processes: &Arc<ProcessTree>,
-        control: &Arc<ControlRegion>,
         tracer: &Arc<Tracer>,
     ) {
+        let control = &self.control;
         let queues: Vec<_> = children
             .map(|(child, place, mailbox)| ChildQueue::new(child, place, mailbox, &policy))
             .collect();
         *self.state.lock() = (!queues.is_empty()).then(|| PoolState {
             placement: Placement::new(queues.len(), policy.cpus),
+            lookahead: Lookahead::new(),
             groups: Groups::new(control.clone()),
             lifecycle: Lifecycle::new(&queues, policy, processes.clone(), control.clone()),
-            supervision: Supervision::new(policy.cpus, control.clone()),
-            queues: Queues::new(queues, policy, processes.clone(), tracer.clone()),
+            supervision: Supervision::new(policy.cpus),
+            is_collecting: false,
+            queues: Queues::new(queues, policy, processes.clone(), control.clone(), tracer.clone()),
         });
     }
 
@@ -195,15 +225,21 @@ impl Pool {
     }
 
     /// Runs `change` under the lock. Then wakes the children that it has posted to, and the
-    /// supervisor if that has to plan again.
+    /// supervisor if that has to plan again. Those system calls come after the lock is released.
     #[inline]
     fn with<R>(&self, change: impl FnOnce(&mut PoolState) -> R) -> Option<R> {
         let mut guard = self.state.lock();
         let pool = guard.as_mut()?;
         let result = change(pool);
-        pool.queues.wake_children();
+        let mut sleepers = SmallVec::<[usize; 4]>::new();
+        pool.queues.take_sleepers(&mut sleepers);
         self.busy.store(pool.queues.busy(), Relaxed);
-        pool.supervision.notify_if_needed(&mut pool.queues);
+        let needs_doorbell = pool.supervision.needs_doorbell(&mut pool.queues);
+        drop(guard);
+        sleepers.iter().for_each(|&child| self.control.mailbox(child).wake_child());
+        if needs_doorbell {
+            self.control.doorbell().ring();
+        }
         Some(result)
     }
 
@@ -241,6 +277,9 @@ impl Pool {
                 }
             }
             pool.post_queued(ended);
+            if !submitted {
+                pool.top_up();
+            }
         });
     }
 
@@ -308,7 +347,7 @@ impl Pool {
     pub(crate) fn caller_leaves(&self) {
         self.with(|pool| {
             pool.placement.end_stream(&mut pool.queues);
-            pool.supervision.caller_leaves(&pool.queues);
+            pool.supervision.caller_leaves(&mut pool.queues);
         });
     }
 

@@ -6,10 +6,9 @@
 use super::active_limit::ActiveLimit;
 use super::child_queue::{ChildQueue, Entry};
 use super::queues::Queues;
-use super::successors::EdgeCounts;
 use super::{Ended, is_faulted};
-use crate::clock::{self, US};
-use crate::exec::mailbox::CELLS;
+use crate::clock::{self, NEVER, US};
+use crate::exec::mailbox::{CELLS, Mark};
 use crate::graph::{Hold, Phase};
 use crate::spin::StreamDetector;
 
@@ -25,6 +24,8 @@ const PREFETCH_DISTANCE: usize = 4;
 const STEAL_INTERVAL: u64 = 20 * US;
 /// The same during a stream, whose batches a steal would break up.
 const STREAM_STEAL_INTERVAL: u64 = 200 * US;
+/// A child that leaves a task unstarted for this long probably lacks a CPU. A wake-up takes less.
+const STARVATION: u64 = 50 * US;
 
 pub(super) struct Placement {
     pub(super) active_limit: ActiveLimit,
@@ -35,7 +36,8 @@ pub(super) struct Placement {
     stream_target: (usize, usize),
     /// The earliest time of the next search for tasks to steal.
     next_steal: u64,
-    pub(super) edges: EdgeCounts,
+    /// The same for a starved child. `NEVER` once the current stream has one.
+    next_starvation_check: u64,
 }
 
 impl Placement {
@@ -46,14 +48,46 @@ impl Placement {
             stream: StreamDetector::default(),
             stream_target: (0, 0),
             next_steal: 0,
-            edges: EdgeCounts::default(),
+            next_starvation_check: 0,
         }
     }
 
     pub(super) fn end_stream(&mut self, queues: &mut Queues) {
         if self.stream.end() {
-            queues.iter_mut().for_each(|queue| queue.ring.set_streaming(false));
+            self.next_starvation_check = 0;
+            for queue in queues.iter_mut() {
+                queue.ring.set_streaming(false);
+                (queue.is_starved, queue.seen_unstarted) = (false, None);
+            }
         }
+    }
+
+    /// If the children and a submitter are more than the CPUs, the submitter keeps one child off its
+    /// CPU for a whole time slice, and the others soon wait for that child's tasks. So those are taken
+    /// back, and for the rest of the stream the child is left out where another will do. True if that
+    /// was done; [`Placement::post_backlog`] must then follow.
+    #[inline]
+    pub(super) fn relieve_starved(&mut self, queues: &mut Queues, ended: &mut Ended) -> bool {
+        let active = self.active_count(queues);
+        if active <= self.active_limit.beside_caller() || !self.stream.is_streaming() {
+            return false;
+        }
+        let now = clock::now();
+        if now < self.next_starvation_check {
+            return false;
+        }
+        self.next_starvation_check = now + STARVATION;
+        let starved = (0..active).find(|&index| queues.is_still_unstarted(index));
+        let lacks_work = |index: usize| {
+            self.accepts(queues, index)
+                && (queues[index].len() == 0 || queues[index].ring.is_blocked())
+        };
+        let is_awaited = |&starved: &usize| (0..active).any(|it| it != starved && lacks_work(it));
+        let Some(index) = starved.filter(is_awaited) else { return false };
+        (self.next_starvation_check, self.stream_target.1) = (NEVER, 0);
+        queues[index].is_starved = true;
+        queues.shorten(index, 0, ended);
+        true
     }
 
     /// The number of children, counted from the first, that take tasks which may run anywhere.
@@ -68,8 +102,14 @@ impl Placement {
         queues[index].is_open() && queues.has_room(index, depth)
     }
 
+    /// Whether child `index` is given a task that could go to another.
+    #[inline]
+    fn is_eligible(&self, queues: &Queues, index: usize) -> bool {
+        self.accepts(queues, index) && !queues[index].is_starved
+    }
+
     pub(super) fn has_idle_child(&self, queues: &Queues) -> bool {
-        let is_idle = |index: usize| queues[index].len() == 0 && self.accepts(queues, index);
+        let is_idle = |index: usize| queues[index].len() == 0 && self.is_eligible(queues, index);
         (queues.busy() as usize) < queues.len() && (0..self.active_count(queues)).any(is_idle)
     }
 
@@ -77,7 +117,7 @@ impl Placement {
     /// it `is_urgent` and there is no stream.
     #[inline]
     pub(super) fn should_steal(&mut self, queues: &Queues, is_urgent: bool) -> bool {
-        if !queues.iter().any(|queue| queue.len() > 1) || !self.has_idle_child(queues) {
+        if queues.in_rings() == queues.busy() as usize || !self.has_idle_child(queues) {
             return false;
         }
         let (now, is_streaming) = (clock::now(), self.stream.is_streaming());
@@ -97,8 +137,9 @@ impl Placement {
         index: usize,
         hold: Hold,
         free_after: u64,
+        marks: &[Mark],
     ) -> Result<(), Hold> {
-        queues.post(index, hold, 0, free_after)?;
+        queues.post(index, hold, 0, free_after, marks)?;
         queues[index].ring.set_streaming(self.stream.is_streaming());
         Ok(())
     }
@@ -117,13 +158,12 @@ impl Placement {
         if is_submit {
             self.stream.count_submit();
         }
-        self.post(queues, index, hold, 0).err()
+        self.post(queues, index, hold, 0, &[]).err()
     }
 
     /// Posts the tasks of the backlog for as long as rings take them.
     #[inline]
     pub(super) fn post_backlog(&mut self, queues: &mut Queues, ended: &mut Ended) {
-        let mut last = None;
         loop {
             if queues.backlog.has_assigned() {
                 self.post_pinned(queues, ended);
@@ -136,10 +176,6 @@ impl Placement {
             if !self.place(queues, index, hold, ended) {
                 return;
             }
-            last = Some(index);
-        }
-        if let Some(index) = last {
-            self.pipeline_all(queues, index);
         }
     }
 
@@ -171,7 +207,9 @@ impl Placement {
     #[inline(never)]
     fn pick_shortest(&mut self, queues: &Queues) -> Option<usize> {
         let shortest = |count: usize| {
-            (0..count).filter(|&it| self.accepts(queues, it)).min_by_key(|&it| queues[it].len())
+            let open = (0..count).filter(|&it| self.is_eligible(queues, it));
+            let idle = open.clone().find(|&it| queues[it].len() == 0);
+            idle.or_else(|| open.min_by_key(|&it| queues[it].len()))
         };
         let active = self.active_count(queues);
         if !self.stream.is_streaming() {
@@ -197,8 +235,11 @@ impl Placement {
             let stays = queue.entries.iter().rposition(|it| it.hold.options().priority >= priority);
             queues.shorten(index, stays.map_or(queue.immovable(), |last| last + 1), ended);
         }
-        let posted =
-            if self.accepts(queues, index) { self.post(queues, index, hold, 0) } else { Err(hold) };
+        let posted = if self.accepts(queues, index) {
+            self.post(queues, index, hold, 0, &[])
+        } else {
+            Err(hold)
+        };
         posted
             .map(|()| self.pipeline_chain(queues, index))
             .map_err(|hold| queues.requeue(hold, ended))

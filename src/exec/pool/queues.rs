@@ -2,17 +2,20 @@
 //! part moves them between the two and collects their answers; the others decide when.
 
 use std::collections::VecDeque;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::child_queue::{ChildQueue, Entry, State};
+use super::child_set::ChildSet;
 use super::{COLLECT_BATCH, Ended, Policy, Reprieve, is_faulted};
 use crate::Error;
 use crate::clock::{self, MS, NEVER};
 use crate::error::error;
-use crate::exec::mailbox::{Answer, Overlap, Request};
+use crate::exec::mailbox::{Answer, Mark, Overlap, Request};
 use crate::exec::pipeline::{self, Backlog, TakenBack, can_pipeline};
-use crate::exec::process::ProcessTree;
+use crate::exec::process::{ControlRegion, ProcessTree};
 use crate::graph::{Flag, Hold, Spec};
 use crate::trace::{TraceWriter, Tracer};
 
@@ -25,9 +28,14 @@ pub(super) struct Queues {
     pub(super) backlog: Backlog<Hold>,
     /// Whether the supervisor has a new task or deadline to plan for.
     pub(super) needs_supervisor: bool,
-    /// The number of children that have a task in their ring.
-    busy: u32,
-    /// The children that were posted to since the lock was taken, to be woken before it is released.
+    /// Since the last top-up: about how many tasks have become ready or been answered, and whether any
+    /// was taken back.
+    pub(super) turnover: usize,
+    pub(super) has_taken_back: bool,
+    /// The children that have a task in their ring, and the number of those tasks.
+    busy: ChildSet,
+    in_rings: usize,
+    /// The children that were posted to since the lock was taken, to be woken once it is released.
     to_wake: Vec<usize>,
     /// The child that the latest collection began with. It rotates, so that one child cannot fill
     /// every batch.
@@ -37,6 +45,7 @@ pub(super) struct Queues {
     first_ids: Vec<Option<u32>>,
     policy: Policy,
     processes: Arc<ProcessTree>,
+    control: Arc<ControlRegion>,
     tracer: Arc<Tracer>,
     trace_writer: TraceWriter,
 }
@@ -62,18 +71,23 @@ impl Queues {
         children: Vec<ChildQueue>,
         policy: Policy,
         processes: Arc<ProcessTree>,
+        control: Arc<ControlRegion>,
         tracer: Arc<Tracer>,
     ) -> Self {
         Self {
             backlog: Backlog::new(children.len()),
             needs_supervisor: false,
-            busy: 0,
+            turnover: 0,
+            has_taken_back: false,
+            busy: ChildSet::new(children.len()),
+            in_rings: 0,
             to_wake: Vec::with_capacity(children.len()),
             collect_first: 0,
             first_ids: Vec::new(),
             children,
             policy,
             processes,
+            control,
             tracer,
             trace_writer: TraceWriter::default(),
         }
@@ -86,7 +100,66 @@ impl Queues {
 
     #[inline]
     pub(super) fn busy(&self) -> u32 {
-        self.busy
+        self.busy.len() as u32
+    }
+
+    /// The indices of the children that have a task.
+    #[inline]
+    pub(super) fn busy_children(&self) -> impl Iterator<Item = usize> {
+        self.busy.iter()
+    }
+
+    /// The number of tasks in all rings.
+    #[inline]
+    pub(super) fn in_rings(&self) -> usize {
+        self.in_rings
+    }
+
+    /// Notes that `count` tasks have left the ring of child `index`.
+    #[inline]
+    fn note_removal(&mut self, index: usize, count: usize) {
+        self.in_rings -= count;
+        if self[index].len() == 0 {
+            self.busy.set(index, false);
+        }
+    }
+
+    /// The child that has to reach `mark`, unless its answers up to there have been collected.
+    pub(super) fn awaited_child(&self, mark: Mark) -> Option<usize> {
+        let is_behind = |queue: &ChildQueue| mark.is_after(queue.mark(queue.ring.answered()));
+        self.index_of(mark.child()).filter(|&index| is_behind(&self[index]))
+    }
+
+    /// How many tasks to leave in the ring of child `index`, so that an idle child gets half of those
+    /// that could start elsewhere; `None` if there are none. A child that keeps up with a stream is
+    /// left alone.
+    pub(super) fn steal_point(&mut self, index: usize, is_streaming: bool) -> Option<usize> {
+        let answered = self[index].ring.answered();
+        let is_moving = std::mem::replace(&mut self[index].answered_at_steal, answered) != answered;
+        let queue = &self[index];
+        if is_streaming && is_moving || !queue.is_ready() {
+            return None;
+        }
+        let mut free = (1..queue.len()).filter(|&at| self.is_free(index, at));
+        free.nth(free.clone().count() / 2)
+    }
+
+    /// Whether the task at `at` in the ring of child `index` could start on any child.
+    fn is_free(&self, index: usize, at: usize) -> bool {
+        let queue = &self[index];
+        queue.entries[at].free_after <= queue.ring.answered()
+            && queue.ring.marks_of(at).all(|mark| self.awaited_child(mark).is_none())
+    }
+
+    /// Whether the oldest task of child `index` is free and has not started, as at the previous call.
+    pub(super) fn is_still_unstarted(&mut self, index: usize) -> bool {
+        let queue = &self[index];
+        let is_unstarted = queue.len() != 0
+            && queue.is_ready()
+            && self.is_free(index, 0)
+            && !queue.ring.has_started(0);
+        let position = is_unstarted.then(|| queue.ring.answered());
+        std::mem::replace(&mut self[index].seen_unstarted, position) == position && is_unstarted
     }
 
     /// The index in this pool of the process tree's `child`.
@@ -111,12 +184,15 @@ impl Queues {
     }
 
     /// Puts member `rank` of a task in the ring of child `index`. For `free_after`, see [`Entry`].
+    /// The task also waits for the `marks` of other children.
+    #[inline(always)]
     pub(super) fn post(
         &mut self,
         index: usize,
         hold: Hold,
         rank: u32,
         free_after: u64,
+        marks: &[Mark],
     ) -> Result<(), Hold> {
         let (queue, spec, options) = (&mut self.children[index], hold.spec(), hold.options());
         let (position, timed, traced) =
@@ -126,7 +202,8 @@ impl Queues {
         // What has run behind a task could not be taken back if that were run again, or stopped.
         let is_barrier = options.max_retries != 0 || options.group_size > 1;
         let overlap = Overlap { is_streamed: options.is_streamed, is_barrier };
-        if !queue.ring.post(Request { callable, work: hold.work(rank), timed, traced, overlap }) {
+        let work = hold.work(rank);
+        if !queue.ring.post(Request { callable, work, timed, traced, overlap, marks }) {
             return Err(hold);
         }
         if can_pipeline(&hold) {
@@ -134,8 +211,10 @@ impl Queues {
         }
         if queue.entries.is_empty() {
             (queue.since, queue.shortest_timeout) = (clock::coarse(), NEVER);
-            self.busy += 1;
+            self.busy.set(index, true);
         }
+        self.in_rings += 1;
+        self.turnover += usize::from(free_after == 0 && marks.is_empty());
         if timed {
             queue.shortest_timeout = queue.shortest_timeout.min(options.timeout);
         }
@@ -149,22 +228,27 @@ impl Queues {
         Ok(())
     }
 
-    #[inline]
-    pub(super) fn wake_children(&mut self) {
+    /// Adds the children that have to be woken to `children`, by their indices in the process tree.
+    #[inline(always)]
+    pub(super) fn take_sleepers(&mut self, children: &mut impl Extend<usize>) {
         while let Some(index) = self.to_wake.pop() {
-            self[index].needs_wake = false;
-            self[index].ring.wake();
+            let queue = &mut self.children[index];
+            queue.needs_wake = false;
+            if queue.ring.needs_wake() {
+                children.extend([queue.child]);
+            }
         }
     }
 
     /// Collects answers from all children, until `ended` holds a batch.
     #[inline]
     pub(super) fn collect(&mut self, ended: &mut Ended) {
-        let first = if self.collect_first + 1 == self.len() { 0 } else { self.collect_first + 1 };
+        let first = self.busy.first_from(self.collect_first + 1).unwrap_or(0);
         self.collect_first = first;
-        for index in (first..self.len()).chain(0..first) {
-            if self[index].len() != 0 {
+        for Range { mut start, end } in [first..self.len(), 0..first] {
+            while let Some(index) = self.busy.first_from(start).filter(|&index| index < end) {
                 self.collect_from(index, COLLECT_BATCH, ended);
+                start = index + 1;
             }
         }
     }
@@ -173,7 +257,7 @@ impl Queues {
     /// run `max_tasks_per_child` tasks is then told to exit.
     #[inline]
     pub(super) fn collect_from(&mut self, index: usize, most: usize, ended: &mut Ended) {
-        if matches!(self[index].state, State::Dying { ring_is_broken: true, .. }) {
+        if self[index].is_broken() {
             return;
         }
         let before = self[index].ring.answered();
@@ -198,12 +282,25 @@ impl Queues {
         }
     }
 
+    /// Collects the successes that child `index` has published, for a dead child whose ring is broken.
+    /// Other children may have run their successors, so they must not be lost and then retried.
+    pub(super) fn collect_published(&mut self, index: usize, ended: &mut Ended) {
+        loop {
+            let queue = &mut self.children[index];
+            if !queue.ring.pop_published(queue.child, &self.control.progress()[queue.child]) {
+                return;
+            }
+            ended.push(self.pop_answered(index, true));
+        }
+    }
+
     #[inline(always)]
     fn pop_answered(&mut self, index: usize, ok: bool) -> Hold {
-        let queue = &mut self.children[index];
-        let hold = queue.entries.pop_front().expect("the ring has a cell for each entry").hold;
-        self.busy -= u32::from(queue.entries.is_empty());
-        let spec = hold.spec();
+        let hold =
+            self[index].entries.pop_front().expect("the ring has a cell for each entry").hold;
+        self.note_removal(index, 1);
+        self.turnover += 1;
+        let (queue, spec) = (&self.children[index], hold.spec());
         if spec.has(Spec::STAGED) {
             // A staged task records no ring position, so only this flag shows that it has run and
             // must not be withdrawn.
@@ -224,6 +321,7 @@ impl Queues {
         if !self.take_back(index, 0, ended) && !self[index].ring.has_oldest_returned() {
             self.break_ring(index);
         }
+        self.take_back_waiting(index, self[index].ring.answered() - 1, ended);
         // Those that it has launched already may be cancelled in the end, so none is posted behind them.
         for Entry { hold, .. } in &self[index].entries {
             hold.mark_started();
@@ -296,18 +394,50 @@ impl Queues {
         }
     }
 
-    /// Takes back the newest tasks of child `index` until `keep` are left. False if one of them
-    /// could not be, because it has started or its cell is damaged.
+    /// Takes back the newest tasks of child `index` until `keep` are left, and the tasks in other rings
+    /// that wait for them. False if one could not be, because it has started or its cell is damaged.
     pub(super) fn take_back(&mut self, index: usize, keep: usize, ended: &mut Ended) -> bool {
-        while self[index].len() > keep {
-            if !self[index].ring.take_back() {
-                return false;
-            }
+        if self.truncate(index, keep, ended) {
+            self.take_back_waiting(index, self[index].tail(), ended);
+        }
+        self[index].len() <= keep
+    }
+
+    /// [`Queues::take_back`] in one ring. True if it has taken any.
+    fn truncate(&mut self, index: usize, keep: usize, ended: &mut Ended) -> bool {
+        let before = self[index].len();
+        while self[index].len() > keep
+            && self.children[index].ring.take_back(self.control.progress())
+        {
             let entry = self[index].entries.pop_back().expect("it is longer than `keep`");
-            self.busy -= u32::from(self[index].entries.is_empty());
+            self.note_removal(index, 1);
+            // If it is ready and the caller does not post it again, the supervisor will.
+            (self.has_taken_back, self.needs_supervisor) = (true, true);
             self.requeue(entry.hold, ended);
         }
-        true
+        self[index].len() != before
+    }
+
+    /// Takes back the tasks that wait for any but the first `kept` of child `index`, and those that wait
+    /// for them in turn: rule 2 of `mailbox/progress.rs`.
+    fn take_back_waiting(&mut self, index: usize, kept: u64, ended: &mut Ended) {
+        let mut cuts: SmallVec<[Mark; 8]> = smallvec![self[index].mark(kept)];
+        while let Some(cut) = cuts.pop() {
+            for other in self.busy.clone().iter() {
+                let first = self[other].ring.first_waiting_after(cut);
+                let Some(at) = first.filter(|_| !self[other].is_broken()) else { continue };
+                if self.truncate(other, at, ended) {
+                    cuts.push(self[other].mark(self[other].tail()));
+                }
+                // One has started only if it follows a success of which stray writes have erased both
+                // the answer and the mark. It is cancelled when it is answered.
+                let queue = &self[other];
+                if queue.len() > at && queue.is_ready() && !queue.ring.has_started(queue.len() - 1)
+                {
+                    self.break_ring(other);
+                }
+            }
+        }
     }
 
     /// Takes back the task at `at` and those behind it, if that task can still be placed again.
@@ -326,10 +456,12 @@ impl Queues {
         }
     }
 
-    /// Removes the tasks of child `index`, which is dead.
-    pub(super) fn take_all(&mut self, index: usize) -> VecDeque<Entry> {
-        self.busy -= u32::from(self[index].len() != 0);
-        std::mem::take(&mut self[index].entries)
+    /// Removes the tasks of child `index`, which is dead, and takes back those that wait for them.
+    pub(super) fn take_all(&mut self, index: usize, ended: &mut Ended) -> VecDeque<Entry> {
+        let lost = std::mem::take(&mut self[index].entries);
+        self.note_removal(index, lost.len());
+        self.take_back_waiting(index, self[index].ring.answered(), ended);
+        lost
     }
 
     /// Kills the child if it is still busy with the task at `at`.
@@ -392,7 +524,7 @@ impl Queues {
         self.processes.kill(queue.child);
     }
 
-    /// Kills a child whose ring is corrupt. All its tasks fail once it is dead.
+    /// Kills a child whose ring is corrupt. Once it is dead, all its tasks fail but the published ones.
     #[cold]
     fn break_ring(&mut self, index: usize) {
         let why = "was killed because something had overwritten its mailbox".into();

@@ -9,12 +9,9 @@
 //! In the last case, posting a task rings the doorbell, so that the supervisor asks for that task's
 //! answer too. So an answer is always followed by either a poll or a ring of the doorbell.
 
-use std::sync::Arc;
-
 use super::Collector;
 use super::queues::Queues;
 use crate::clock::{MS, US};
-use crate::exec::process::ControlRegion;
 
 /// The time between the supervisor's passes while it polls.
 const POLL_INTERVAL: u64 = MS;
@@ -38,32 +35,21 @@ pub(super) struct Supervision {
     last_pass: u64,
     elapsed: u64,
     cpus: usize,
-    control: Arc<ControlRegion>,
 }
 
 impl Supervision {
-    pub(super) fn new(cpus: usize, control: Arc<ControlRegion>) -> Self {
+    pub(super) fn new(cpus: usize) -> Self {
         let (is_due_soon, defers_to_caller, caller_collections, last_pass, elapsed) =
             Default::default();
-        Self {
-            is_due_soon,
-            defers_to_caller,
-            caller_collections,
-            last_pass,
-            elapsed,
-            cpus,
-            control,
-        }
+        Self { is_due_soon, defers_to_caller, caller_collections, last_pass, elapsed, cpus }
     }
 
-    /// Makes sure that the supervisor comes soon, if it has a new task or deadline to plan for.
+    /// Whether the doorbell has to be rung, since the supervisor has a new task or deadline to plan
+    /// for and would not come soon.
     #[inline]
-    pub(super) fn notify_if_needed(&mut self, queues: &mut Queues) {
-        if std::mem::take(&mut queues.needs_supervisor)
+    pub(super) fn needs_doorbell(&mut self, queues: &mut Queues) -> bool {
+        std::mem::take(&mut queues.needs_supervisor)
             && !std::mem::replace(&mut self.is_due_soon, true)
-        {
-            self.control.doorbell().ring();
-        }
     }
 
     #[inline]
@@ -74,11 +60,11 @@ impl Supervision {
         }
     }
 
-    pub(super) fn caller_leaves(&mut self, queues: &Queues) {
+    pub(super) fn caller_leaves(&mut self, queues: &mut Queues) {
         self.caller_collections = 0;
         self.is_due_soon &= queues.busy() != 0;
         if std::mem::take(&mut self.defers_to_caller) && queues.busy() != 0 {
-            self.control.doorbell().ring();
+            (self.is_due_soon, queues.needs_supervisor) = (false, true);
         }
     }
 

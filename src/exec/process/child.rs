@@ -115,7 +115,7 @@ fn register(
     };
     isolation::enter_own_group(&format!("dw-{kind}-{index}"))?;
     // SAFETY: a child unmaps nothing, and the host's references are in frames that never resume.
-    let (mailbox, doorbell) = unsafe {
+    let (mailbox, doorbell, peers) = unsafe {
         control::attach_child(&config.control, incarnation.index as usize, config.children.len())
     }?;
     lifeline::tie(socket, incarnation)?;
@@ -124,7 +124,7 @@ fn register(
         isolation::set_handler(signal as i32, libc::SIG_DFL);
     }
     let _ = SigSet::empty().thread_set_mask();
-    Ok(Consumer::new(mailbox, doorbell, config.spin_budget))
+    Ok(Consumer::new(mailbox, doorbell, peers, config.spin_budget))
 }
 
 /// Sets the CPU affinity, opens the chip, loads the callables and runs the start hook. An error is

@@ -1,5 +1,5 @@
-//! The shared memory that holds the doorbell, the mailboxes, the rank slots of group tasks, the table
-//! of plug-ins and the links to the chips' devices.
+//! The shared memory that holds the doorbell, the children's progress, the mailboxes, the rank slots
+//! of group tasks, the table of plug-ins and the links to the chips' devices.
 
 use std::ops::{Deref, Range};
 use std::ptr;
@@ -10,12 +10,21 @@ use super::Symbol;
 use super::plugins::PluginTable;
 use crate::collective::RankSlots;
 use crate::error::{Error, Result};
-use crate::exec::mailbox::{Doorbell, Mailbox};
+use crate::exec::mailbox::{Doorbell, Mailbox, Peers, Progress};
+use crate::limits::MAX_WORKERS;
 use crate::memory::device::Link;
 use crate::os::Region;
 use crate::sync::Mutex;
 
-/// The doorbell, on pages of its own, then the mailboxes, a rank slot for each child, the plug-ins,
+/// The pages at the start of the region, to which every child can write.
+#[repr(C)]
+struct Header {
+    doorbell: Doorbell,
+    /// By child. There may be the most chips and the most sub workers.
+    progress: [Progress; 2 * MAX_WORKERS as usize],
+}
+
+/// The header, then the mailboxes, a rank slot for each child, the plug-ins,
 /// and a link for each chip. The chips are the first children.
 pub(crate) struct ControlRegion {
     region: Region,
@@ -28,7 +37,7 @@ pub(crate) struct ControlRegion {
 }
 
 pub(super) fn offset(index: usize) -> usize {
-    Region::ALIGNMENT + index * size_of::<Mailbox>()
+    size_of::<Header>().next_multiple_of(Region::ALIGNMENT) + index * size_of::<Mailbox>()
 }
 
 /// The offsets of the group tasks' area in a control region with `n` mailboxes. It is empty for a
@@ -89,15 +98,31 @@ impl ControlRegion {
     }
 
     #[inline]
-    pub(crate) fn doorbell(&self) -> &Doorbell {
-        // SAFETY: the region starts with a doorbell, which is atomic and valid with any bytes.
+    fn header(&self) -> &Header {
+        // SAFETY: the region starts with a header, which is all atomics and valid with any bytes.
         unsafe { &*self.region.start().cast() }
+    }
+
+    #[inline]
+    pub(crate) fn doorbell(&self) -> &Doorbell {
+        &self.header().doorbell
+    }
+
+    /// By child.
+    pub(crate) fn progress(&self) -> &[Progress] {
+        &self.header().progress
     }
 
     /// A function that rings the doorbell.
     pub(crate) fn alarm(self: &Arc<Self>) -> Box<dyn Fn() + Send + Sync> {
         let control = self.clone();
         Box::new(move || control.doorbell().ring())
+    }
+
+    pub(crate) fn mailbox(&self, index: usize) -> &Mailbox {
+        assert!(index < self.mailboxes());
+        // SAFETY: the region has that mailbox, which is aligned and valid with any bytes.
+        unsafe { &*self.region.start().add(offset(index)).cast() }
     }
 
     /// Zeroes mailbox `index` and returns it. No child may be using it.
@@ -107,8 +132,7 @@ impl ControlRegion {
             // corrupt ring.
             unsafe { self.region.discard(offset(index)..offset(index + 1)) };
         }
-        let mailbox = self.region.start().wrapping_add(offset(index)).cast();
-        MailboxRef { mailbox, _control: Arc::clone(self) }
+        MailboxRef { mailbox: self.mailbox(index), _control: Arc::clone(self) }
     }
 
     /// Gives these `children`, which are idle, the rank slots of the members of a new group.
@@ -156,8 +180,9 @@ impl Deref for MailboxRef {
     }
 }
 
-/// Returns a child's own mailbox and the doorbell, in the control region at `addresses`. The rest
-/// of the `n` mailboxes, and the links of other chips, become inaccessible to this process.
+/// Returns a child's own mailbox, the doorbell and all children's progress, in the control region at
+/// `addresses`. The rest of the `n` mailboxes, and the links of other chips, become inaccessible to
+/// this process.
 ///
 /// # Safety
 /// The control region must stay mapped for good, and this process must use no other mailbox.
@@ -165,7 +190,7 @@ pub(super) unsafe fn attach_child(
     addresses: &Range<usize>,
     index: usize,
     n: usize,
-) -> Result<(&'static Mailbox, &'static Doorbell)> {
+) -> Result<(&'static Mailbox, &'static Doorbell, Peers<'static>)> {
     let start = ptr::with_exposed_provenance_mut::<u8>(addresses.start);
     // SAFETY: the caller's promise; the offsets are those of `ControlRegion`.
     unsafe {
@@ -181,6 +206,7 @@ pub(super) unsafe fn attach_child(
                 return Err(Error::system("protect the other mailboxes", cause));
             }
         }
-        Ok((&*start.add(offset(index)).cast(), &*start.cast()))
+        let Header { doorbell, progress } = &*start.cast();
+        Ok((&*start.add(offset(index)).cast(), doorbell, Peers { all: &progress[..n], own: index }))
     }
 }

@@ -150,7 +150,8 @@ impl Rig {
             work,
             timed: false,
             traced: false,
-            overlap: Default::default()
+            overlap: Default::default(),
+            marks: &[]
         }));
         self.rings[0].wake();
     }

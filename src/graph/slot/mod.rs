@@ -481,6 +481,15 @@ impl Node {
         prefetch_slot(&self.0, other.payload_bytes());
     }
 
+    /// Fetches the edge to its newest successor, and the line before that. Unless the successor has
+    /// many edges, that is its first line.
+    #[inline]
+    pub(crate) fn prefetch_newest_edge(&self) {
+        let edge = self.0.successors.load(Relaxed);
+        prefetch_to_read(edge);
+        prefetch(edge.wrapping_byte_sub(64));
+    }
+
     /// What its function is given, with `args`, if it has no option and is not staged.
     #[inline]
     pub(crate) fn plain_work<'a>(&'a self, args: &'a [Arg]) -> Work<'a> {

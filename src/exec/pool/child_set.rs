@@ -1,0 +1,47 @@
+//! A set of a pool's children, so that a loop over the busy ones need not visit the idle ones.
+
+use smallvec::{SmallVec, smallvec};
+
+/// One bit for each child.
+#[derive(Clone)]
+pub(super) struct ChildSet {
+    words: SmallVec<[u64; 2]>,
+    len: usize,
+}
+
+impl ChildSet {
+    /// The empty set, in a pool of `children`.
+    pub(super) fn new(children: usize) -> Self {
+        Self { words: smallvec![0; children.div_ceil(64)], len: 0 }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(super) fn set(&mut self, index: usize, is_member: bool) {
+        let (word, bit) = (&mut self.words[index / 64], 1 << (index % 64));
+        if (*word & bit != 0) != is_member {
+            *word ^= bit;
+            self.len = if is_member { self.len + 1 } else { self.len - 1 };
+        }
+    }
+
+    /// The first member that is `index` or later.
+    #[inline]
+    pub(super) fn first_from(&self, mut index: usize) -> Option<usize> {
+        loop {
+            match self.words.get(index / 64)? >> (index % 64) {
+                0 => index = (index / 64 + 1) * 64,
+                later => return Some(index + later.trailing_zeros() as usize),
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn iter(&self) -> impl Iterator<Item = usize> {
+        std::iter::successors(self.first_from(0), |index| self.first_from(index + 1))
+    }
+}
