@@ -31,8 +31,9 @@ void damage(volatile uint64_t *words, size_t count, uint64_t seed) {
         }
 }
 
-/// Damages each shared mapping of the library's but the arena and the staging pool.
-void scribble(uint64_t seed, Number *mappings) {
+/// Visits each shared mapping of the library's but the arena and the staging pool.
+template <class Visit>
+void for_each_mapping(Visit visit) {
     FILE *maps = std::fopen("/proc/self/maps", "r");
     CHECK(maps);
     for (char line[512]; std::fgets(line, sizeof line, maps);) {
@@ -40,10 +41,13 @@ void scribble(uint64_t seed, Number *mappings) {
         if (std::strstr(line, "arena") || std::strstr(line, "staging")) continue;
         uintptr_t start, end;
         CHECK_EQ(std::sscanf(line, "%lx-%lx", &start, &end), 2);
-        ++*mappings;
-        damage(reinterpret_cast<uint64_t *>(start), (end - start) / 8, seed);
+        visit(reinterpret_cast<uint64_t *>(start), (end - start) / 8);
     }
     std::fclose(maps);
+}
+
+void scribble(uint64_t seed, Number *mappings) {
+    for_each_mapping([=](uint64_t *words, size_t count) { ++*mappings, damage(words, count, seed); });
 }
 
 enum Moment { THEN_RETURNS, THEN_HANGS, KEEPS_ON, WHILE_IDLE };
@@ -111,6 +115,31 @@ CASE(then_returns) { sweep(THEN_RETURNS, 4 * PATTERNS); }
 CASE(then_hangs_past_its_timeout) { sweep(THEN_HANGS, PATTERNS); }
 CASE(again_and_again) { sweep(KEEPS_ON, 2 * PATTERNS); }
 CASE(from_a_thread_while_idle) { sweep(WHILE_IDLE, PATTERNS); }
+
+// Another child may have run its successor already, so a second run could change what that has read.
+CASE(a_success_whose_answer_is_erased_is_not_retried) {
+    for (int round = 0; round < 8; round++) {
+        Worker w(pool(SUB, 2));
+        Number *runs = w.alloc<Number>();
+        uint64_t **mailbox = w.alloc<uint64_t *>();
+        // Child 0's mailbox is closed to child 1, so the pages that all share are a mapping apart.
+        Task finder(SUB, {}, [=](Call) {
+            int seen = 0;
+            for_each_mapping([&](uint64_t *words, size_t) { *mailbox = ++seen == 2 ? words : *mailbox; });
+        });
+        CHECK_OK(w.run(finder.pin(1)));
+        CHECK(*mailbox);
+        DistTaskId start = w.event();
+        DistTaskId success = w.submit(counted(SUB, runs).retries(1).pin(1).after(start));
+        Task eraser(SUB, {}, [=](Call) { damage(*mailbox, 2048, ZEROS); });
+        DistTaskId erasure = w.submit(eraser.pin(1).after(success));
+        w.complete(start);
+        CHECK_OK(w.wait(success));
+        CHECK_STATUS(w.wait(erasure), DIST_WORKER_DIED);
+        CHECK_EQ(*runs, 1);
+        CHECK(is_one_of(w.drain(), {DIST_OK, DIST_WORKER_DIED}));
+    }
+}
 
 FULL_CASE(many_seeds) {
     for (Moment moment : {THEN_RETURNS, THEN_HANGS, KEEPS_ON, WHILE_IDLE}) sweep(moment, 25 * PATTERNS);

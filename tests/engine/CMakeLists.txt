@@ -23,6 +23,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   inline_replay.cpp
   jobs.cpp
   log.cpp
+  lookahead.cpp
   loops.cpp
   memory.cpp
   nested.cpp

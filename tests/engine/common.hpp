@@ -46,6 +46,11 @@ struct Peak {
     void leave() { --now; }
 };
 
+/// Keeps its CPU, as a short computation does.
+inline void spin_us(double us) {
+    for (double end = now_ms() + us / 1000; now_ms() < end;) {}
+}
+
 inline void run_until_stopped(Call call) { EVENTUALLY(dist_call_should_stop(call)); }
 
 /// Arrives at the gate and then ends only when it is asked to, or killed.
