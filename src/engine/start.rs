@@ -170,7 +170,8 @@ impl Engine {
     fn start(&self, setup: &Setup) -> Result<()> {
         let has_chips = self.config.level == 2 || self.executors.children[Kind::Chip as usize] != 0;
         let chip = has_chips.then(|| self.config.chip_platform().recipe()).transpose()?;
-        *self.registry.code_at_init.lock() = Some(os::LoadedCode::now());
+        let forks = self.executors.children != [0, 0] || self.executors.hosts.is_some();
+        *self.registry.code_at_init.lock() = forks.then(os::LoadedCode::now);
         if let Some((opener, max_bytes)) = &setup.device_memory {
             self.completion.devices.set_max_bytes(*max_bytes);
             let _ = opener.clone().map(|opener| self.completion.devices.opener().set(opener));

@@ -1,9 +1,13 @@
 //! The program and the shared libraries that are loaded in this process.
+//!
+//! `dl_iterate_phdr` takes a lock of the loader's that glibc does not reset in a fork.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::{ptr, slice};
+
+use super::without_forks;
 
 /// One executable segment.
 #[derive(PartialEq)]
@@ -48,14 +52,18 @@ fn changes() -> u64 {
     }
     let mut count = 0u64;
     // SAFETY: `read` is given `count`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(read), ptr::from_mut(&mut count).cast()) };
+    without_forks(|| unsafe {
+        libc::dl_iterate_phdr(Some(read), ptr::from_mut(&mut count).cast())
+    });
     count
 }
 
 fn segments() -> Vec<Segment> {
     let mut code = Vec::new();
     // SAFETY: `add_file` is given `code`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(add_file), ptr::from_mut(&mut code).cast()) };
+    without_forks(|| unsafe {
+        libc::dl_iterate_phdr(Some(add_file), ptr::from_mut(&mut code).cast())
+    });
     code
 }
 

@@ -171,6 +171,13 @@ pub(crate) fn fork_generation() -> u32 {
     GENERATION.load(Relaxed)
 }
 
+/// Runs `body` while no thread forks, for a call that takes a lock which a fork would leave locked.
+/// `body` must be brief, and must not use a `Descriptor`.
+pub(crate) fn without_forks<T>(body: impl FnOnce() -> T) -> T {
+    let _registry = Registry::lock();
+    body()
+}
+
 /// Installs the fork handlers. Threads that race may install them twice, which does no harm. A lock
 /// cannot be used to prevent that, since a fork could copy it while it is held.
 pub(crate) fn watch_forks() -> Result<()> {

@@ -15,7 +15,9 @@ mod tests;
 mod thread;
 
 pub(crate) use code::LoadedCode;
-pub(crate) use descriptor::{Descriptor, fork_generation, fork_keeping, watch_forks};
+pub(crate) use descriptor::{
+    Descriptor, fork_generation, fork_keeping, watch_forks, without_forks,
+};
 pub(crate) use machine::{
     cpus, current_cpu, default_region_bytes, host_name, is_cramped, leave_cpu, page_bytes,
     pin_to_cpus,

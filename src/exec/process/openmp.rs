@@ -72,7 +72,9 @@ pub(super) fn runtimes() -> Vec<Runtime> {
     }
     let mut all = Vec::<Storage>::new();
     // SAFETY: the callback is given the list that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut all).cast()) };
+    crate::os::without_forks(|| unsafe {
+        libc::dl_iterate_phdr(Some(note), (&raw mut all).cast())
+    });
     // The main program has no name.
     all.into_iter().filter(|it| !it.library.is_empty()).filter_map(Runtime::open).collect()
 }
