@@ -25,7 +25,7 @@ foreach(name sizes indefinite refusals script ranks missing_tools)
   set_tests_properties(examples.cholesky.${name} PROPERTIES TIMEOUT 120)
 endforeach()
 set_tests_properties(examples.cholesky.script examples.cholesky.ranks PROPERTIES TIMEOUT 600)
-# One solve takes 20 ms. A rank that another test keeps from the CPU for that long is given no task.
+# A rank that another test keeps from the CPU for a whole solve is given no task.
 set_tests_properties(examples.cholesky.ranks PROPERTIES RUN_SERIAL ON)
 
 # The script builds the example, and installs OpenBLAS, oneTBB and the JSON library if they are missing.

@@ -74,8 +74,9 @@ check_ranks() {
     dense 900
     # shellcheck source=tests/support/mpi.sh
     source "$here/../support/mpi.sh"
-    solves 121 mpirun -n 3 "$run" --level 4 dense.mtx | tee output
-    awk '/^host [012]: [1-9][0-9]* tasks$/ { hosts++; tasks += $3 } END { exit hosts != 3 || tasks != 121 }' output ||
+    # The generated matrix. A small one rightly stays on one host, which is sent two milliseconds of work at once.
+    solves 817 mpirun -n 3 "$run" --level 4 | tee output
+    awk '/^host [012]: [1-9][0-9]* tasks$/ { hosts++; tasks += $3 } END { exit hosts != 3 || tasks != 817 }' output ||
         fail "the hosts did not share the tasks"
     refuses 'absent.mtx: No such file' mpirun -n 2 "$run" absent.mtx --level 5
     solves 121 "$cholesky" --level 6 dense.mtx
