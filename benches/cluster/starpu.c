@@ -35,9 +35,14 @@ static void chain(size_t tasks) {
     finish();
 }
 
+/* StarPU's time for a hop grows with the hops in flight, so it is given a batch at a time. */
+enum { BATCH = 20 };
+
 static void bounce(size_t hops) {
-    for (size_t i = 0; i < hops; i++)
+    for (size_t i = 0; i < hops; i++) {
         starpu_mpi_task_insert(MPI_COMM_WORLD, &incrementer, STARPU_RW, handles[0], STARPU_EXECUTE_ON_NODE, (int)(i + 1) % 2, 0);
+        if ((i + 1) % BATCH == 0) starpu_mpi_wait_for_all(MPI_COMM_WORLD);
+    }
     finish();
 }
 

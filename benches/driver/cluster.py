@@ -23,7 +23,8 @@ def ranks(runner: Runner) -> Section:
                 (*STARPU, f"STARPU_SCHED={scheduler}"),
                 (*MPIRUN, "--mca", "mpi_yield_when_idle", yields),
             )
-            for scheduler, yields in (("eager", "1"), ("lws", "1"), ("lws", "0"))
+            for scheduler in ("eager", "lws")
+            for yields in "01"
         ],
     }
     (found,) = runner.interleave_all([Race(entries, ["StarPU-MPI"], hopeless=2)], 3)
