@@ -1,18 +1,18 @@
 //! A task as words. A contiguous argument takes two and a tile four, so that a small task shares
-//! one cache line with its cell's state. The rarer flags take one more, and the shape of a box follows as it lies
-//! in memory.
+//! one cache line with its cell's state. The rarer flags take one more, which also counts the dimensions
+//! of a box, and each of those takes two.
 
 use std::ptr;
 
 use abi::DistShape;
 
 use crate::call::Arg;
+use crate::limits::MAX_DIMS;
 
 /// Bits of an argument's second word, above its access and its common flags: what follows it.
 const TILE: u64 = 1 << 7;
 const RARE_FLAGS: u64 = 1 << 6;
 const COMMON_FLAGS: u32 = Arg::NO_COPY | Arg::RESULT | Arg::OUTPUT;
-const SHAPE_WORDS: usize = size_of::<DistShape>() / 8;
 
 /// The counts of a task, which fit in one word.
 #[derive(Clone, Copy)]
@@ -60,12 +60,20 @@ fn is_tile(arg: &Arg) -> bool {
     arg.rows | arg.stride != 0
 }
 
+/// The extents and strides of an argument of a node, if it is a box.
+#[inline]
+fn box_dims(arg: &Arg) -> impl Iterator<Item = (usize, usize)> {
+    // SAFETY: a node has the shapes of its arguments.
+    let shape = unsafe { arg.box_shape() };
+    let count = shape.map_or(0, |shape| shape.num_dims);
+    (0..count).filter_map(move |at| shape.map(|shape| (shape.extents[at], shape.strides[at])))
+}
+
 /// The number of words that [`encode`] gives.
 #[inline]
 pub(super) fn length(args: &[Arg], params: &[u8]) -> usize {
     let words = |arg: &Arg| {
-        let rare =
-            if arg.is_box() { 1 + SHAPE_WORDS } else { usize::from(arg.flags > COMMON_FLAGS) };
+        let rare = if arg.flags > COMMON_FLAGS { 1 + 2 * box_dims(arg).count() } else { 0 };
         if is_tile(arg) { 4 + rare } else { 2 + rare }
     };
     params.len().div_ceil(8) + args.iter().map(words).sum::<usize>()
@@ -98,35 +106,57 @@ pub(super) fn encode(args: &[Arg], params: &[u8], mut put: impl FnMut(u64)) {
             put(arg.stride as u64);
         }
         if rare != 0 {
-            put(arg.flags.into());
-            // SAFETY: the arguments are those of a node, which has their shapes.
-            if let Some(shape) = unsafe { arg.box_shape() } {
-                let DistShape { num_dims, extents, strides } = shape.dims().collect();
-                let words = [&[num_dims][..], &extents, &strides];
-                words.into_iter().flatten().for_each(|&word| put(word as u64));
+            put(u64::from(arg.flags) | (box_dims(arg).count() as u64) << 32);
+            for (extent, stride) in box_dims(arg) {
+                put(extent as u64);
+                put(stride as u64);
             }
         }
     }
 }
 
-/// Appends the arguments in `words` to `args`. Their shapes stay in `words`. `None` if the last one is
-/// cut short.
-#[inline(always)]
-pub(super) fn decode_args(mut words: &[u64], args: &mut Vec<Arg>) -> Option<()> {
-    while let Some(&address) = words.split_off_first() {
-        let mut next = || words.split_off_first().map(|&word| word as usize);
-        let packed = next()?;
-        let (rows, stride) = if packed as u64 & TILE != 0 { (next()?, next()?) } else { (0, 0) };
-        let (mut flags, mut shape) = (packed as u32 >> 2 & COMMON_FLAGS, ptr::null());
-        if packed as u64 & RARE_FLAGS != 0 {
-            flags = next()? as u32;
-            if flags & Arg::BOX != 0 {
-                shape = words.split_off(..SHAPE_WORDS)?.as_ptr().cast();
-            }
-        }
-        let ptr = ptr::with_exposed_provenance_mut(address as usize);
-        let (bytes, access) = (packed >> 8, packed as u32 & 3);
-        args.push(Arg { ptr, bytes, access, rows, stride, flags, reserved: [0], shape });
+/// Decoded arguments, with the shapes that they point to.
+#[derive(Default)]
+pub(super) struct DecodedArgs {
+    args: Vec<Arg>,
+    shapes: Vec<DistShape>,
+}
+
+impl DecodedArgs {
+    /// Those of the latest task.
+    pub(super) fn last(&self) -> &[Arg] {
+        &self.args
     }
-    Some(())
+
+    /// Gives the arguments in `words`. `None` if one is malformed.
+    #[inline(always)]
+    pub(super) fn decode(&mut self, mut words: &[u64]) -> Option<&[Arg]> {
+        self.args.clear();
+        self.shapes.clear();
+        while let Some(&address) = words.split_off_first() {
+            let mut next = || words.split_off_first().map(|&word| word as usize);
+            let packed = next()?;
+            let (rows, stride) =
+                if packed as u64 & TILE != 0 { (next()?, next()?) } else { (0, 0) };
+            let mut flags = packed as u32 >> 2 & COMMON_FLAGS;
+            if packed as u64 & RARE_FLAGS != 0 {
+                let rare = next()?;
+                flags = rare as u32;
+                if flags & Arg::BOX != 0 {
+                    let num_dims = Some(rare >> 32).filter(|&count| count <= MAX_DIMS)?;
+                    let (dims, _) = words.split_off(..2 * num_dims)?.as_chunks::<2>();
+                    let dims =
+                        dims.iter().map(|&[extent, stride]| (extent as usize, stride as usize));
+                    self.shapes.push(dims.collect());
+                }
+            }
+            let ptr = ptr::with_exposed_provenance_mut(address as usize);
+            let (bytes, access, shape) = (packed >> 8, packed as u32 & 3, ptr::null());
+            self.args.push(Arg { ptr, bytes, access, rows, stride, flags, reserved: [0], shape });
+        }
+        for (shape, arg) in self.shapes.iter().zip(self.args.iter_mut().filter(|it| it.is_box())) {
+            arg.shape = shape;
+        }
+        Some(&self.args)
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
-use super::codec::{self, Shape};
+use super::codec::{self, DecodedArgs, Shape};
 use super::in_flight::{InFlight, Outcome};
 use super::progress::{CHECKSUM_BITS, Mark, Marks, Peers, checksum};
 use super::task_length::Stopwatch;
@@ -58,7 +58,7 @@ pub(crate) struct Consumer<'a> {
     stops: Option<u32>,
     /// Private copies of the current task.
     words: Vec<u64>,
-    args: Vec<Arg>,
+    args: DecodedArgs,
     group_size: u32,
 }
 
@@ -69,7 +69,7 @@ impl<'a> Consumer<'a> {
         peers: Peers<'a>,
         spin_budget: SpinBudget,
     ) -> Self {
-        let (words, args) = (Vec::new(), Vec::new());
+        let (words, args) = Default::default();
         Self {
             mailbox,
             doorbell,
@@ -336,7 +336,7 @@ impl<'a> Consumer<'a> {
         let streaming = || !cfg!(loom) && shared.streaming.load(Relaxed) != 0;
         let span = self.batch_delay.pause(self.position, streaming());
         // After its part of a group or a loop, the caller that waits for the whole may need this CPU.
-        if self.group_size > 1 || self.args.iter().any(|arg| arg.flags & Arg::LOOP != 0) {
+        if self.group_size > 1 || self.args.last().iter().any(|arg| arg.flags & Arg::LOOP != 0) {
             std::thread::yield_now();
         }
         loop {
@@ -395,11 +395,10 @@ impl<'a> Consumer<'a> {
         }
         let params_bytes = shape.get(Shape::PARAMS_BYTES);
         let (params, args) = words.split_at_checked(params_bytes.div_ceil(8)).ok_or(Damaged)?;
-        self.args.clear();
-        codec::decode_args(args, &mut self.args).ok_or(Damaged)?;
+        let args = self.args.decode(args).ok_or(Damaged)?;
         self.group_size = shape.get(Shape::GROUP_SIZE) as u32;
         let work = Work {
-            args: &self.args,
+            args,
             // SAFETY: `params` is a slice of plain words that covers `params_bytes`.
             params: unsafe { std::slice::from_raw_parts(params.as_ptr().cast(), params_bytes) },
             rank: shape.get(Shape::RANK) as u32,
