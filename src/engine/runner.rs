@@ -104,12 +104,11 @@ impl Runner {
                 Grant::Member(permit, member) => (permit, false, Some(member)),
             };
             thread_cx.permit.replace(Some(permit));
-            if let Some(Member { hold, rank }) = member {
-                hold.mark_started();
-                self.run_one(&thread_cx, hold, rank);
-            }
+            let has_run_member = member.map(|it| self.run_member(&thread_cx, it)).is_some();
+            // Another group is likely to follow, and can start at once on threads that are parked.
+            let expects_gang = has_run_member && !threads.has_work();
             // A thread that has claimed a permit runs one task before it offers the permit again.
-            let mut may_stay = !threads.permits.is_wanted()
+            let mut may_stay = !expects_gang && !threads.permits.is_wanted()
                 || is_counted
                 || threads.has_pinned_work(thread_cx.thread);
             while may_stay {
@@ -121,9 +120,12 @@ impl Runner {
                 may_stay = !threads.permits.is_wanted();
             }
             threads.park(parker, thread_cx.permit.take());
-            // A group that waits for its other threads is likely to start in a moment.
+            // That group, or one that waits for its other threads, should need no system call.
             let mut spin = Spin::new(threads.spin_budget);
-            while threads.permits.awaits_gang() && !parker.has_grant() && spin.again() {}
+            while (expects_gang || threads.permits.awaits_gang())
+                && !parker.has_grant()
+                && spin.again()
+            {}
         }
     }
 
@@ -221,6 +223,11 @@ impl Runner {
         }
     }
 
+    pub(super) fn run_member(&self, thread_cx: &ThreadContext, Member { hold, rank }: Member) {
+        hold.mark_started();
+        self.run_one(thread_cx, hold, rank);
+    }
+
     /// Runs one started task, or member, and queues what that makes ready.
     pub(super) fn run_one(&self, thread_cx: &ThreadContext, hold: Hold, rank: u32) {
         let mut batch = CompletionBatch::new(&self.completion, Some(thread_cx));
@@ -250,7 +257,7 @@ impl Runner {
         if serial == 0 || permit.local.ended_range.len() >= ALONE {
             self.graph.table.prefetch_after(&hold);
         }
-        self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32);
+        self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32, 0);
         drop(permit);
         if hold.spec().has(Spec::TIMED) {
             return if self.execute_timed(batch, thread_cx, hold) { serial } else { 0 };
@@ -302,6 +309,11 @@ impl Runner {
             return self.share_loop(batch, thread_cx, hold);
         }
         self.graph.table.prefetch_all_after(&hold);
+        let options @ &Options { priority, .. } = hold.options();
+        if priority != 0 && options.is_timing_only() {
+            let (threads, serial) = (&self.executors.threads, hold.serial() as u32);
+            threads.keep_distance(&mut thread_cx.permit(), thread_cx.thread, serial, priority);
+        }
         // The members of a group all start, since they may wait for each other.
         if !hold.state().has(Flag::Faulted) || hold.options().group_size > 1 {
             let call = |work: Work<'_>| {

@@ -1,4 +1,8 @@
 // Promise 6: a group holds its workers at once and is one node.
+#include <sched.h>
+
+#include <algorithm>
+
 #include "common.hpp"
 
 TYPED_CASE(members_run_at_once_on_distinct_workers) {
@@ -139,4 +143,28 @@ CASE(a_failed_member_ends_the_waits_of_the_others_for_what_they_nested) {
         return 0;
     });
     CHECK_ERROR(w.run(task.group(2)), DIST_TASK_FAILED, "boom");
+}
+
+CASE(a_waiting_caller_is_a_member_only_of_its_own_groups) {
+    // With a member for each CPU, the last one is kept for the caller.
+    cpu_set_t cpus;
+    CHECK_EQ(sched_getaffinity(0, sizeof cpus, &cpus), 0);
+    const uint32_t size = std::max(2, CPU_COUNT(&cpus));
+    Worker w{Config(size)};
+    const int caller = thread_id();
+    for (int round = 0; round < 50; round++) {
+        Count *barrier = w.alloc<Count>();
+        CHECK_OK(dist_worker_wait(w, w.submit(meeting(THREAD, barrier, size).group(size)), 0));
+        CHECK_EQ(*barrier, size);
+
+        // This one starts although nobody waits for it.
+        Gate *gate = w.gate();
+        DistTaskId event = w.event();
+        Thread completer([&] { gate->await(size), w.complete(event); });
+        w.submit(Task(THREAD, {}, [=](Call) { CHECK(thread_id() != caller), gate->pass(); }).group(size));
+        if (round % 2) CHECK_OK(dist_worker_wait(w, event, 0));
+        completer.join();
+        gate->open();
+        CHECK_OK(w.drain());
+    }
 }

@@ -252,3 +252,20 @@ CASE(free_in_a_task_waits_for_its_nested_tasks) {
     CHECK_OK(w.drain());
     CHECK_EQ(w.counters().arena_in_use, before);
 }
+
+CASE(a_wait_for_a_stolen_task_runs_what_is_nested_in_it) {
+    Worker w(Config(2));
+    Handle handle = w;
+    Count *submitted = w.alloc<Count>(), *ran = w.alloc<Count>();
+    int *runner = w.alloc();
+    CHECK_OK(w.run(Task(THREAD, {}, [=](Call) {
+        DistTaskId stolen = handle.submit(Task(THREAD, {}, [=](Call) {
+            handle.submit(Task(THREAD, {}, [=](Call) { *runner = thread_id(), ran->add(); }));
+            submitted->add();
+            ran->await(1);
+        }));
+        submitted->await(1);
+        CHECK_OK(dist_worker_wait(handle, stolen, 0));
+        CHECK_EQ(*runner, thread_id());
+    })));
+}

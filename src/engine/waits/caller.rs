@@ -9,7 +9,7 @@ use crate::engine::context::{Context, ThreadContext};
 use crate::engine::runner::Policy;
 use crate::error::{ensure, error};
 use crate::exec::pool::Collector;
-use crate::exec::threads::Topic;
+use crate::exec::threads::{Member, Topic};
 use crate::graph::{Hold, Node, Phase};
 use crate::spin::Spin;
 
@@ -132,9 +132,28 @@ impl Helper<'_> {
         waits.graph.table.claim(work.awaited_task().filter(|_| self.acquire_permit())?)
     }
 
+    /// Runs the deferred member of a group if `work` includes that, and otherwise leaves it to its
+    /// thread. True if it has run one.
+    #[inline(never)]
+    fn join_group(&mut self, work: &OwnWork<'_, impl Goal>) -> bool {
+        let threads = &self.waits.executors.threads;
+        let is_free = self.is_willing && !self.has_permit();
+        let suits = |member: &Member| is_free && work.goal.includes(&member.hold);
+        let Some(taken) = threads.permits.take_member(suits) else { return false };
+        threads.park(&taken.parker, None);
+        self.thread_cx.permit.replace(Some(taken.permit));
+        threads.caller_has_permit(true);
+        self.waits.runner.run_member(&self.thread_cx, taken.member);
+        self.release_permit();
+        true
+    }
+
     /// Runs what `work` calls for. False if there was nothing.
     fn help(&mut self, work: &mut OwnWork<'_, impl Goal>) -> bool {
         let waits = self.waits;
+        if waits.executors.threads.permits.has_member() && self.join_group(work) {
+            return true;
+        }
         if self.has_permit() && waits.executors.threads.permits.is_wanted() {
             self.release_permit();
             self.is_willing = false;

@@ -11,6 +11,7 @@ use super::{Goal, Waits};
 use crate::Result;
 use crate::clock::{self, MS, NEVER};
 use crate::engine::context::Running;
+use crate::engine::executors::FIRST_THREAD;
 use crate::engine::task_graph::{is_nested_in, task_depth};
 use crate::error::ensure;
 use crate::exec::threads::{Inbox, Topic};
@@ -79,6 +80,28 @@ impl<G: Goal> Blocked<'_, G> {
         passed.iter().rev().for_each(|&id| permit.push(id));
         if !passed.is_empty() {
             waits.executors.threads.permits.notify();
+        }
+        found
+    }
+
+    /// Leapfrogging: if another thread has stolen the awaited task, starts one that is nested in that,
+    /// from the thief's deque. Otherwise this thread would idle for as long as the thief has work.
+    fn take_from_thief(&self) -> Option<Hold> {
+        let (graph, threads) = (&self.waits.graph, &self.waits.executors.threads);
+        let (awaited, permit) = (self.goal.task()?, self.running.thread_cx.permit());
+        let thief = graph.table.whereabouts(awaited)?.0.checked_sub(FIRST_THREAD)?;
+        if thief == permit.index
+            || !threads.has_queued(thief)
+            || !graph.descends(awaited, self.running.hold.id())
+        {
+            return None;
+        }
+        let id =
+            std::iter::from_fn(|| threads.steal_oldest(thief)).find(|&id| graph.is_queued(id))?;
+        let found = graph.table.claim_if(id, |node| is_nested_in(node, awaited));
+        if found.is_none() {
+            permit.push(id);
+            threads.permits.notify();
         }
         found
     }
@@ -227,7 +250,8 @@ impl Waits {
             if found.is_none() && may_help && has_news && blocked.goal.may_need_queued_tasks() {
                 found = blocked.take_nested();
             }
-            if let Some(hold) = found.or_else(|| blocked.take_pinned()) {
+            let found = found.or_else(|| blocked.take_pinned());
+            if let Some(hold) = found.or_else(|| may_help.then(|| blocked.take_from_thief())?) {
                 self.runner.run_one(thread_cx, hold, 0);
                 (spin, has_news) = (Spin::new(self.executors.threads.spin_budget), true);
             } else {

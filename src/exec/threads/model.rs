@@ -137,6 +137,21 @@ fn a_pinned_task_finds_its_thread() {
 }
 
 #[test]
+fn a_deferred_member_is_run_by_the_caller_or_by_its_thread() {
+    model(2, 2, 1, |world| {
+        world.permits.caller_arrives();
+        world.permits.add_gang(vec![(), ()], None, 0, || world.has_work());
+        if let Some(taken) = world.permits.take_member(|()| true) {
+            world.permits.park(&taken.parker, None, || false, || world.has_work());
+            world.finish();
+            world.permits.give_back((), || world.has_work());
+        }
+        world.permits.caller_leaves(|| world.has_work());
+        world.wait_for(2);
+    });
+}
+
+#[test]
 fn a_gang_starts_and_the_task_behind_it_too() {
     model(2, 8, 1, |world| {
         world.permits.add_gang(vec![(), ()], None, 0, || world.has_work());

@@ -23,6 +23,9 @@
 //! *present*, a wake-up that would take the last CPU is *deferred*: `wakeable` is cleared and
 //! `alarm` wakes the supervisor. The supervisor calls [`Permits::tick`] a moment later, which sets
 //! `wakeable` again as in case 2.
+//!
+//! The last member of a gang is deferred likewise, with its permit and its thread set aside. A caller
+//! that waits for the gang runs that member itself, so that no thread has to be woken.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -83,9 +86,17 @@ impl<S, M> Parker<S, M> {
     }
 }
 
+/// A member of a gang that has started, and the thread that runs it unless a caller does.
+pub(crate) struct DeferredMember<S, M> {
+    pub(crate) member: M,
+    pub(crate) permit: S,
+    pub(crate) parker: Arc<Parker<S, M>>,
+}
+
 struct State<S, M> {
     free: Vec<S>,
-    /// The last to park is the first to be woken: its cache is the warmest.
+    /// The last to park is the first to be woken: its cache is the warmest. One that has not run is
+    /// the last.
     parked: Vec<Arc<Parker<S, M>>>,
     claimants: VecDeque<Arc<Parker<S, M>>>,
     gangs: Gangs<M>,
@@ -95,6 +106,7 @@ struct State<S, M> {
     next_advance: u64,
     askers: usize,
     deferred: bool,
+    deferred_member: Option<DeferredMember<S, M>>,
     /// Whether a `tick` is due without another alarm.
     ticking: bool,
     quit: bool,
@@ -139,24 +151,46 @@ impl<S, M> State<S, M> {
         self.free.len() >= size && self.parked.iter().filter(suits).take(size).count() == size
     }
 
-    fn start_gang(&mut self, shape: Shape) {
+    /// If it leaves fewer permits free than `caller_needs`, the last member is deferred.
+    fn start_gang(&mut self, shape: Shape, caller_needs: usize) {
         for (rank, member) in self.gangs.pop(shape).into_iter().enumerate() {
             let parker = match shape.first {
                 Some(first) => self.unpark(first + rank),
                 None => self.parked.pop(),
             };
             let (parker, permit) = parker.zip(self.free.pop()).expect("it fits");
+            let is_deferred = rank + 1 == shape.size
+                && self.free.len() < caller_needs
+                && shape.first.is_none()
+                && self.deferred_member.is_none();
+            if is_deferred {
+                (self.deferred, self.deferred_member) =
+                    (true, Some(DeferredMember { member, permit, parker }));
+            } else {
+                parker.give(Grant::Member(permit, member));
+            }
+        }
+    }
+
+    fn start_deferred_member(&mut self) {
+        if let Some(DeferredMember { member, permit, parker }) = self.deferred_member.take() {
             parker.give(Grant::Member(permit, member));
         }
+    }
+
+    /// Ends the deferral of wake-ups. True if there was one.
+    fn end_deferral(&mut self) -> bool {
+        self.start_deferred_member();
+        std::mem::take(&mut self.deferred)
     }
 
     /// Starts the gangs that have enough permits and parked threads. Later gangs may overtake the
     /// first, except while `reservation` keeps the permits for it. Returns true if the supervisor
     /// must be woken to time a new reservation. In a stream of gangs it is due anyway.
-    fn serve_gangs(&mut self) -> bool {
+    fn serve_gangs(&mut self, caller_needs: usize) -> bool {
         while let Some(first) = self.gangs.first(|_| true) {
             if self.fits(first) {
-                self.start_gang(first);
+                self.start_gang(first, caller_needs);
                 self.reservation = None;
                 continue;
             }
@@ -168,7 +202,7 @@ impl<S, M> State<S, M> {
                 return is_sooner;
             };
             match self.gangs.first(|shape| !reservation.holding() && self.fits(shape)) {
-                Some(later) => self.start_gang(later),
+                Some(later) => self.start_gang(later, caller_needs),
                 None => return false,
             }
         }
@@ -188,6 +222,8 @@ struct Flags {
     wanted: AtomicU32,
     /// Whether free permits are being kept for a gang. Only a hint.
     gathering: AtomicU32,
+    /// Whether a member is deferred. Only a hint.
+    has_member: AtomicU32,
     present: AtomicU32,
 }
 
@@ -214,6 +250,7 @@ impl<S, M> Permits<S, M> {
             next_advance: NEVER,
             askers: 0,
             deferred: false,
+            deferred_member: None,
             ticking: false,
             quit: false,
         };
@@ -228,6 +265,7 @@ impl<S, M> Permits<S, M> {
             (&flags.spare, is_wakeable && state.free.len() > self.crowded_at),
             (&flags.wanted, state.is_wanted()),
             (&flags.gathering, state.reservation.as_ref().is_some_and(Reservation::holding)),
+            (&flags.has_member, state.deferred_member.is_some()),
         ] {
             if flag.load(Relaxed) != u32::from(value) {
                 flag.store(value.into(), Relaxed);
@@ -243,8 +281,11 @@ impl<S, M> Permits<S, M> {
         has_work: impl Fn() -> bool,
     ) {
         state.serve_claimants();
-        let alarm = state.serve_gangs();
+        let caller_needs = if self.caller_is_present() { self.crowded_at } else { 0 };
+        let mut alarm = state.serve_gangs(caller_needs);
+        alarm |= state.deferred && !std::mem::replace(&mut state.ticking, true);
         if state.quit {
+            state.end_deferral();
             state.parked.drain(..).for_each(|parker| parker.give(Grant::Quit));
         }
         self.publish(&state);
@@ -346,12 +387,13 @@ impl<S, M> Permits<S, M> {
         has_work: impl Fn() -> bool,
     ) {
         let mut state = self.state.lock();
+        let place = if permit.is_some() { state.parked.len() } else { 0 };
         state.free.extend(permit);
         // Checked under the lock: `summon` queues a pinned task and then looks for the thread under
         // this lock, so one of the two sees the other.
         match has_pinned_work() && !state.quit {
             true => state.claimants.push_back(parker.clone()),
-            false => state.parked.push(parker.clone()),
+            false => state.parked.insert(place, parker.clone()),
         }
         self.grant_and_unlock(state, has_work);
     }
@@ -421,6 +463,25 @@ impl<S, M> Permits<S, M> {
         self.grant_and_unlock(state, has_work);
     }
 
+    /// Whether [`Permits::take_member`] is worth a call.
+    #[inline]
+    pub(crate) fn has_member(&self) -> bool {
+        self.flags.has_member.load(Relaxed) != 0
+    }
+
+    /// Takes the deferred member for a caller, if it `suits`. The caller must [park](Permits::park) the
+    /// thread again. A member that does not suit is started on its thread.
+    pub(crate) fn take_member(
+        &self,
+        suits: impl FnOnce(&M) -> bool,
+    ) -> Option<DeferredMember<S, M>> {
+        let mut state = self.state.lock();
+        let taken = state.deferred_member.take_if(|it| suits(&it.member));
+        state.start_deferred_member();
+        self.publish(&state);
+        taken
+    }
+
     /// Removes the waiting gangs that `unwanted` picks by a member, and gives their members.
     pub(crate) fn purge_gangs(
         &self,
@@ -449,7 +510,7 @@ impl<S, M> Permits<S, M> {
     pub(crate) fn caller_leaves(&self, has_work: impl Fn() -> bool) {
         let mut state = self.state.lock();
         self.flags.present.store(0, Relaxed);
-        state.deferred = false;
+        state.end_deferral();
         self.grant_and_unlock(state, has_work);
     }
 
@@ -461,7 +522,7 @@ impl<S, M> Permits<S, M> {
     /// Looks at a deferred wake-up again; it may be deferred anew.
     pub(crate) fn tick(&self, has_work: impl Fn() -> bool) {
         let mut state = self.state.lock();
-        state.ticking = std::mem::take(&mut state.deferred);
+        state.ticking = state.end_deferral();
         self.grant_and_unlock(state, has_work);
     }
 

@@ -54,6 +54,8 @@ pub(crate) struct Permit<L> {
     /// The length of its deque at which [`Permit::prune`] next does anything.
     prune_at: usize,
     backoff: Backoff,
+    /// The priority of the last task that had one, and `runs` just after it.
+    last_ranked: (i32, u64),
 }
 
 /// One thread's share of a group task.
@@ -144,6 +146,7 @@ impl<L: Default> Threads<L> {
                 victim: index,
                 prune_at: BATCH,
                 backoff: Backoff::default(),
+                last_ranked: (0, 0),
             })
         };
         let mut all_permits: Vec<_> = (0..count).map(permit).collect();
@@ -289,13 +292,27 @@ impl<L> Threads<L> {
         self.shared.top() > 0 || self.has_pinned_work(thread)
     }
 
-    /// Applies the consumer back-off before `thread` runs the task with this `serial`.
+    /// Applies the consumer back-off before `thread` runs the task with this `serial`. One with a
+    /// `priority` waits only in a stream of its like.
     #[inline(always)]
-    pub(crate) fn keep_distance(&self, permit: &mut Permit<L>, thread: Option<usize>, serial: u32) {
+    pub(crate) fn keep_distance(
+        &self,
+        permit: &mut Permit<L>,
+        thread: Option<usize>,
+        serial: u32,
+        priority: i32,
+    ) {
+        let is_like_last = priority == 0
+            || std::mem::replace(&mut permit.last_ranked, (priority, permit.runs + 1))
+                == (priority, permit.runs);
         let streaming = || self.stream.is_streaming();
-        if thread.is_some() && streaming() && !permit.backoff.is_clear(serial) {
-            let wanted =
-                || streaming() && !self.has_urgent_work(thread) && !self.permits.is_wanted();
+        if is_like_last && thread.is_some() && streaming() && !permit.backoff.is_clear(serial) {
+            let wanted = || {
+                streaming()
+                    && self.shared.top() <= priority.into()
+                    && !self.has_pinned_work(thread)
+                    && !self.permits.is_wanted()
+            };
             permit.backoff.look(
                 serial,
                 permit.runs,
@@ -406,6 +423,16 @@ impl<L> Threads<L> {
         let others = (permit.victim..count).chain(0..permit.victim);
         let mut others = others.filter(|&index| index != permit.index as usize);
         others.find_map(|index| steal(&self.deques[index], permit, most))
+    }
+
+    /// Whether there is a permit `index`, with a task in its deque.
+    pub(crate) fn has_queued(&self, index: u32) -> bool {
+        self.deques.get(index as usize).is_some_and(|deque| !deque.is_empty())
+    }
+
+    /// The oldest task in the deque of permit `index`.
+    pub(crate) fn steal_oldest(&self, index: u32) -> Option<u64> {
+        self.deques.get(index as usize)?.steal().success()
     }
 
     /// Tries `find` for a while. `counted` if the thread was woken to do so. After `None` it must

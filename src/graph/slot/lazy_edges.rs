@@ -14,13 +14,14 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::state::LOCKED;
 use super::vacant::Linker;
-use super::{Hold, Node, Phase, SPARE_EDGES, Slot, State, Vacant, take_slot};
+use super::{Edge, Hold, Node, Phase, SPARE_EDGES, Slot, State, Vacant, take_slot};
 use crate::graph::dependencies::{Dependency, merge_duplicates};
 use crate::graph::{Order, Table};
 use crate::sync::prefetch;
 
 /// The most dependencies of an `Unlinked` node.
-pub(in crate::graph) const MOST_UNLINKED: usize = SPARE_EDGES;
+pub(in crate::graph) const MOST_UNLINKED: usize = 16;
+const _: () = assert!(size_of::<[Dependency; MOST_UNLINKED]>() <= size_of::<[Edge; SPARE_EDGES]>());
 
 /// A range of consecutive tasks from outside, by `Node::serial`, that one thread has ended. If it
 /// covers all the predecessors of a task, the thread need not read their slots, which the submitter

@@ -65,7 +65,7 @@ struct Edge {
 const NO_EDGE: Edge = Edge { next: ptr::null(), owner: ptr::null() };
 /// The edges that share one line, and those that fit in the slot at all.
 const INLINE_EDGES: usize = 4;
-const SPARE_EDGES: usize = 16;
+const SPARE_EDGES: usize = 12;
 const INLINE_BYTES: usize = 256;
 /// A slot keeps heap blocks up to this size for its next node.
 const KEPT_BYTES: usize = 2048;
@@ -174,6 +174,8 @@ pub(super) struct Slot {
 struct Line<T>(T);
 
 const _: () = assert!(cfg!(loom) || std::mem::offset_of!(Slot, edges) == 64);
+// With an even number of lines, the first lines of all slots would compete for a few sets of the cache.
+const _: () = assert!(cfg!(loom) || size_of::<Slot>() / 64 % 2 == 1);
 
 // SAFETY: the rules of this module say who may touch each cell.
 unsafe impl Send for Slot {}
@@ -429,8 +431,11 @@ impl Node {
     /// `Order::root_seq`, if possible from the line that its thread has anyway.
     #[inline(always)]
     pub(crate) fn root_seq(&self) -> u64 {
+        // Another member of a group may be writing the whereabouts, which share their place with it.
         match self.serial() {
-            serial @ 1.. if self.whereabouts().is_none() => serial,
+            serial @ 1.. if !self.spec().has(Spec::OPTIONS) && self.whereabouts().is_none() => {
+                serial
+            }
             _ => self.order().root_seq,
         }
     }
