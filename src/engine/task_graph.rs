@@ -1,17 +1,31 @@
 //! The nodes of one engine, their failures, and the threads that sleep until a node has ended.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use crossbeam_utils::CachePadded;
 use rustc_hash::FxHashSet;
 
+use crate::clock::{self, US};
 use crate::exec::threads::{InjectorWriter, WaitQueue};
 use crate::graph::{Client, Domain, Failures, Flag, Kind, Node, Phase, Table};
-use crate::sync::Mutex;
+use crate::spin::{Spin, SpinBudget};
+use crate::sync::{Mutex, MutexGuard};
 use crate::trace::{TraceWriter, Tracer};
+
+/// A submitter that finds the root locked twice within this time competes with another stream.
+const RIVALRY: u64 = 5 * US;
+/// The nanoseconds for which it then leaves the root to each of the others, and the most such turns.
+const TURN: u32 = 40_000;
+const MOST_TURNS: u32 = 16;
+
+thread_local! {
+    /// When this thread last got a root that it had found locked.
+    static LAST_COLLISION: Cell<u64> = const { Cell::new(0) };
+}
 
 /// What callers outside any task share, under one lock.
 pub(crate) struct Root {
@@ -24,6 +38,8 @@ pub(crate) struct TaskGraph {
     pub(crate) table: Table,
     pub(super) failures: CachePadded<Failures>,
     pub(super) root: CachePadded<Mutex<Root>>,
+    /// The submitters that are waiting for their turn at the root.
+    rivals: CachePadded<AtomicU32>,
     pub(super) waiters: Arc<CachePadded<WaitQueue>>,
     pub(crate) tracer: Arc<Tracer>,
     /// The number of nodes that users did not submit.
@@ -37,10 +53,34 @@ impl TaskGraph {
         injector: InjectorWriter,
         waiters: Arc<CachePadded<WaitQueue>>,
     ) -> Self {
-        let (domain, trace_writer, tracer, uncounted) = Default::default();
+        let (domain, trace_writer, tracer, uncounted, rivals) = Default::default();
         let root = CachePadded::new(Mutex::new(Root { domain, injector, trace_writer }));
         let failures = CachePadded::new(Failures::new(arena));
-        Self { table: Table::new(), failures, root, waiters, tracer, uncounted }
+        Self { table: Table::new(), failures, root, rivals, waiters, tracer, uncounted }
+    }
+
+    /// Locks the root. Streams from several threads get it in turns of many tasks: if they alternated,
+    /// each task would move the domain's cache lines to another core, at four times the cost.
+    #[inline(always)]
+    pub(super) fn lock_root_to_submit(&self) -> MutexGuard<'_, Root> {
+        self.root.try_lock().unwrap_or_else(|| self.lock_root_in_turn())
+    }
+
+    #[cold]
+    fn lock_root_in_turn(&self) -> MutexGuard<'_, Root> {
+        if clock::now() - LAST_COLLISION.get() < RIVALRY {
+            let rivals = self.rivals.fetch_add(1, Relaxed) + 1;
+            let mut pause = Spin::new(SpinBudget(TURN * rivals.min(MOST_TURNS)));
+            while pause.again() {}
+            self.rivals.fetch_sub(1, Relaxed);
+        }
+        // A thread that slept at once would cost the other a system call.
+        let mut spin = Spin::new(SpinBudget(RIVALRY as u32));
+        let root =
+            std::iter::from_fn(|| spin.again().then(|| self.root.try_lock())).flatten().next();
+        let root = root.unwrap_or_else(|| self.root.lock());
+        LAST_COLLISION.set(clock::now());
+        root
     }
 
     /// Whether no task is left that could still use the worker.
