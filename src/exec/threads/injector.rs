@@ -9,13 +9,17 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::AtomicU64;
+use crate::sync::{AtomicU64, prefetch};
 
 const PLACES: u64 = cfg_select! {
     loom => 2,
     test => 64,
     _ => 16384,
 };
+
+/// The writer fetches a place this many pushes ahead. A reader has had its line, and between distant
+/// cores the wait for that would be a third of a submit.
+const AHEAD: u64 = 32;
 
 pub(super) struct Injector {
     ids: Box<[AtomicU64; PLACES as usize]>,
@@ -62,6 +66,7 @@ impl Injector {
             }
         }
         self.place(writer.tail).store(id, Relaxed);
+        prefetch(self.place(writer.tail + AHEAD));
         writer.tail += 1;
         // Release "id".
         self.tail.store(writer.tail, Release);
@@ -79,6 +84,8 @@ impl Injector {
                 return &[];
             }
             for (position, id) in (head..).zip(&mut batch[..count]) {
+                // For writing: a line that the writer still shares is slower for it to fill again.
+                prefetch(self.place(position));
                 *id = self.place(position).load(Relaxed);
             }
             // Release "taken": the places have been read.

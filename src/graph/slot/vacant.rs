@@ -32,6 +32,11 @@ pub(crate) struct Vacant {
 // SAFETY: it is an exclusive right to a `Slot`, which is `Send`.
 unsafe impl Send for Vacant {}
 
+#[inline(never)]
+fn count_boxes(args: &[Arg]) -> usize {
+    args.iter().filter(|arg| arg.is_box()).count()
+}
+
 /// Points each box among `args` to a copy of its shape. One that is empty is left with no `bytes` and
 /// is on no device, like every other argument that orders nothing.
 ///
@@ -120,7 +125,7 @@ impl Vacant {
     ) {
         let slot = self.slot();
         let offset = params.len().next_multiple_of(8);
-        let boxes = args.iter().filter(|arg| arg.is_box()).count();
+        let boxes = if args.iter().any(Arg::is_box) { count_boxes(args) } else { 0 };
         let bytes = offset + size_of_val(args) + boxes * size_of::<DistShape>();
         spec.set(Spec::SPILLED, bytes > INLINE_BYTES);
         // SAFETY: rule 1; the payload has room for `bytes`, and is aligned to 16.
