@@ -37,7 +37,12 @@ def recursion(runner: Runner) -> Section:
 
 
 def options(runner: Runner) -> Section:
-    kinds = {"plain": {}, "a priority": {"priority": 1}, "a timeout": {"timeout": 60_000}}
+    kinds = {
+        "plain": {},
+        "a priority": {"priority": 1},
+        "one of four priorities": {"priority": 1, "varied": 1},
+        "a timeout": {"timeout": 60_000},
+    }
     rows: list[Row] = []
     targets = []
     for mode in MODES:

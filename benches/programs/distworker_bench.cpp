@@ -25,6 +25,7 @@ public:
           traced_(options.count("trace", 0, 0)),
           counting_(options.count("allocations", 0, 0)),
           priority_(int32_t(options.count("priority", 0, 0))),
+          varied_(options.count("varied", 0, 0) ? 3 : 0),
           timeout_ms_(options.count("timeout", 0, 0)) {}
 
     char *start(const Graph &graph, size_t bytes) override {
@@ -61,7 +62,6 @@ protected:
         for (DistArg &arg : args) arg = make_arg(nullptr, bytes, DIST_IN);
         DistTask task = worker_->task(0, args, 0);
         task.params_bytes = sizeof(Params);
-        task.priority = priority_;
         task.timeout_ms = timeout_ms_;
         for (size_t i = 0; i < run.count; i++) {
             const Task &source = graph.tasks[i];
@@ -71,6 +71,7 @@ protected:
                 args[1 + input].ptr = run.base + source.inputs[input] * bytes;
             task.num_args = 1 + source.params.num_inputs;
             task.params = &source.params;
+            task.priority = priority_ + int32_t(i & varied_);
             check(dist_worker_submit(*worker_, &task, nullptr));
         }
     }
@@ -81,6 +82,8 @@ private:
     Pool pool_;
     bool in_arena_, traced_, counting_;
     int32_t priority_;
+    /// The bits of a task's number that are added to its priority.
+    size_t varied_;
     uint64_t timeout_ms_;
     uint64_t allocations_ = 0, tasks_ = 0;
 };
@@ -126,7 +129,7 @@ int main(int argc, char **argv) {
     Options options(
         argc, argv,
         "usage:   distworker_bench CASE [threads | children | chips] [workers=] [window=]\n"
-        "cases:   GRAPH [arena=1] [trace=1] [allocations=1] [priority=] [timeout=MS],\n"
+        "cases:   GRAPH [arena=1] [trace=1] [allocations=1] [priority=] [varied=1] [timeout=MS],\n"
         "         also in the mode `replay`; GRAPH cpp=1, through the C++ wrapper;\n"
         "         fib, queens [c | cpp | futures] [n=] [samples=] |\n"
         "         group [members=] [groups=] [samples=] | scope [bytes=] [tasks=] [samples=] |\n"

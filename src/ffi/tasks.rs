@@ -14,7 +14,7 @@ use super::boundary::{
 };
 use super::exceptions::with_exception_of;
 use super::results::with_new_results;
-use crate::engine::{Job, PlainTask, Worker};
+use crate::engine::{Job, PlainTask, Timing, Worker};
 use crate::error::ensure;
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
 use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId, WorkerType};
@@ -156,7 +156,8 @@ pub unsafe extern "C" fn dist_worker_submit(
     }
 }
 
-/// Submits a task whose pointers are well formed and which has no option. `None` for any other.
+/// Submits a task whose pointers are well formed and which has no option but a priority or a timeout.
+/// `None` for any other.
 ///
 /// # Safety
 /// As for `dist_worker_submit`.
@@ -172,22 +173,23 @@ unsafe fn submit_plain(worker: *mut Worker, task: *const DistTask) -> Option<Res
             size if size == offset_of!(DistTask, results) => ptr::null_mut(),
             _ => return None,
         };
-        let options = u64::from((*task).flags | (*task).worker_index | (*task).priority as u32)
+        let options = u64::from((*task).flags | (*task).worker_index)
             | u64::from((*task).group_size >> 1)
-            | (*task).timeout_ms
             | (*task).num_after as u64
             | u64::from((*task).max_retries | (*task).host);
         if options != 0 || (*task).on_complete.is_some() || !job.is_aligned() {
             return None;
         }
         let args = plain_array((*task).args, (*task).num_args)?;
-        plain_array(worker, 1)?.first()?.submitter.submit_plain(&PlainTask {
+        let timing = Timing { priority: (*task).priority, timeout: millis((*task).timeout_ms) };
+        let task = PlainTask {
             worker_type: *WorkerType::ALL.get((*task).worker_type as usize)?,
             callable: CallableId((*task).callable_id),
             args,
             params: plain_array((*task).params.cast(), (*task).params_bytes)?,
             job: job.as_ref(),
-        })
+        };
+        plain_array(worker, 1)?.first()?.submitter.submit_plain(&task, timing)
     }
 }
 

@@ -255,6 +255,12 @@ impl Options {
         Self { priority: 0, pin: None, ..*self }.is_none()
     }
 
+    /// Whether they say only when the task starts and for how long it may run.
+    #[inline]
+    pub(crate) fn is_timing_only(&self) -> bool {
+        Self { priority: 0, timeout: 0, ..*self }.is_none()
+    }
+
     /// Whether a timeout is the only one that is set.
     #[inline]
     pub(crate) fn is_timeout_only(&self) -> bool {

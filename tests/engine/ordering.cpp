@@ -123,6 +123,27 @@ TYPED_CASE(higher_priority_goes_first) {
     CHECK_EQ(*order, 123456);
 }
 
+TYPED_CASE(a_higher_priority_passes_a_stream_of_one_priority) {
+    for (int priority : {-3, 0, 2}) {
+        Worker w(pool(type, 1));
+        int *count = w.alloc(), *seen = w.alloc(2), *link = w.alloc();
+        Gate *gate = w.gate();
+        w.submit(gated(type, gate).priority(priority));
+        gate->await();
+        // Every other one follows the one before it, so that some are posted before they are ready.
+        for (int i = 0; i < 100; i++) {
+            w.submit(Task(type, {}, [=](Call) { ++*count; }).priority(priority));
+            w.submit(increment(type, link).priority(priority));
+        }
+        w.submit(Task(type, {}, [=](Call) { seen[0] = *count; }).priority(priority - 1));
+        w.submit(Task(type, {}, [=](Call) { seen[1] = 1 + *count + *link; }).priority(priority + 1));
+        gate->open();
+        EVENTUALLY(w.counters().succeeded == 203);
+        CHECK_OK(w.drain());
+        CHECK(seen[0] == 100 && seen[1] == 1 && *link == 100);
+    }
+}
+
 TYPED_CASE(a_chain_longer_than_any_ring_or_window) {
     Worker w(pool(type, 2));
     int *x = w.alloc();

@@ -12,10 +12,10 @@ impl Executor for Pool {
 
     #[inline]
     fn try_dispatch(&self, hold: Hold, submitted: bool) -> Option<Hold> {
-        match hold.spec().has(Spec::OPTIONS | Spec::STAGED) {
-            true => Some(hold),
-            false => self.post_new(hold, submitted),
-        }
+        let spec = hold.spec();
+        let needs_more =
+            spec.has(Spec::STAGED) || spec.has(Spec::OPTIONS) && !hold.options().is_timing_only();
+        if needs_more { Some(hold) } else { self.post_new(hold, submitted) }
     }
 
     #[inline]

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub(super) use self::collectives::run as run_collective;
 pub(super) use self::insert::Footprint;
-pub(crate) use self::plain::PlainTask;
+pub(crate) use self::plain::{PlainTask, Timing};
 use super::buffers::Buffers;
 use super::completion::Completion;
 use super::config::Config;
@@ -121,7 +121,7 @@ impl Submitter {
         client: Client,
         never_waits: bool,
     ) -> Result<MutexGuard<'_, Root>> {
-        let root = self.graph.root.lock();
+        let root = self.graph.lock_root_to_submit();
         if root.domain.len() < self.config.window as usize || context.is_inside() {
             return Ok(root);
         }

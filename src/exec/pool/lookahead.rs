@@ -118,7 +118,7 @@ impl Lookahead {
                 tasks.any(|it| it.hold.successors().next().is_some())
                     && may_take_part(queues, index)
             };
-            if !placement.has_priorities && queues.busy_children().any(has_successors) {
+            if !placement.priorities_differ && queues.busy_children().any(has_successors) {
                 self.top_up_now(placement, queues);
             }
         }
@@ -135,7 +135,7 @@ impl Lookahead {
         }
         let limits = queues.busy_children().filter(|&index| may_take_part(queues, index));
         self.depth = limits.map(|index| max_depth(queues, index)).fold(self.depth, usize::min);
-        let ready_each = queues.backlog.of(None).plain_len() / active;
+        let ready_each = queues.backlog.of(None).top().len() / active;
         let is_low =
             |index: usize| queues[index].len() + ready_each < self.depth * LOW_PERCENT / 100;
         if !(0..active).any(|index| is_low(index) && may_take_part(queues, index)) {
@@ -187,7 +187,7 @@ impl Lookahead {
         let mut has_run = false;
         for ring in 0..self.rings.len() {
             if !is_out(&self.rings[ring], queues) {
-                self.run_task(queues, ring, active);
+                self.run_task(queues, ring, active, placement.priority);
                 has_run = true;
             }
         }
@@ -196,7 +196,7 @@ impl Lookahead {
 
     /// Counts the edges from the next task of `ring`, and makes candidates of the successors that
     /// have no others left.
-    fn run_task(&mut self, queues: &Queues, ring: usize, active: usize) {
+    fn run_task(&mut self, queues: &Queues, ring: usize, active: usize, priority: i32) {
         let Ring { index, ran: at, .. } = self.rings[ring];
         self.rings[ring].ran += 1;
         let task = &queues[index].entries[at].hold;
@@ -209,7 +209,7 @@ impl Lookahead {
         for next in task.successors().take(most).filter(is_unposted) {
             let mut entry = match self.waiting.entry(next.id()) {
                 Entry::Occupied(entry) => entry,
-                Entry::Vacant(_) if !may_follow(next, &queues[index]) => continue,
+                Entry::Vacant(_) if !may_follow(next, &queues[index], priority) => continue,
                 vacant => vacant.insert_entry(Sources::new()),
             };
             let sources = entry.get_mut();

@@ -165,7 +165,7 @@ impl PoolState {
         self.rebalance(true, ended);
         self.top_up();
         next = next.min(self.placement.active_limit.next_adjustment(&self.queues));
-        self.placement.has_priorities &= self.queues.busy() != 0;
+        self.placement.priorities_differ &= self.queues.busy() != 0;
         if !had_reservation && self.groups.has_reservation() {
             next = now;
         }
@@ -269,7 +269,7 @@ impl Pool {
                 pool.placement.stream.count_submit();
             }
             for hold in ready {
-                pool.placement.has_priorities |= hold.options().priority != 0;
+                pool.placement.note_priority(&pool.queues, hold.options().priority);
                 match hold.options().group_size {
                     _ if is_faulted(&hold) => ended.push(hold),
                     1 => pool.queues.backlog.push(hold.pin(), hold),
@@ -283,8 +283,8 @@ impl Pool {
         });
     }
 
-    /// Posts a new task that is ready, has no option and needs no staging, unless others are queued
-    /// or no ring takes it. Otherwise gives `hold` back.
+    /// Posts a new task that is ready, has no option but a priority or a timeout, and needs no staging,
+    /// unless others are queued or no ring takes it. Otherwise gives `hold` back.
     #[inline]
     pub(crate) fn post_new(&self, hold: Hold, submitted: bool) -> Option<Hold> {
         let mut hold = Some(hold);

@@ -15,7 +15,7 @@ use crate::spin::StreamDetector;
 /// So many tasks keep a child busy for longer than a round trip. A stream goes to one ring for this
 /// many, so that the child receives them as a batch, and a ring with this many is not topped up.
 pub(super) const BATCH: usize = 64;
-/// The most tasks in a ring while tasks have priorities. An urgent task takes back all that are
+/// The most tasks in a ring while priorities differ. An urgent task takes back all that are
 /// less urgent, which must stay cheap.
 const PRIORITY_DEPTH: usize = 16;
 /// When a task is posted, the one this many places behind it in the backlog is prefetched.
@@ -29,8 +29,10 @@ const STARVATION: u64 = 50 * US;
 
 pub(super) struct Placement {
     pub(super) active_limit: ActiveLimit,
-    /// Whether a task with a priority has been seen since the pool was last idle.
-    pub(super) has_priorities: bool,
+    /// Whether the tasks since the pool was last idle have had different priorities. If not, they all
+    /// have `priority`, and are placed like tasks that have none.
+    pub(super) priorities_differ: bool,
+    pub(super) priority: i32,
     pub(super) stream: StreamDetector,
     /// The child that a stream is being posted to, and how many more tasks it gets.
     stream_target: (usize, usize),
@@ -44,11 +46,21 @@ impl Placement {
     pub(super) fn new(children: usize, cpus: usize) -> Self {
         Self {
             active_limit: ActiveLimit::new(children, cpus),
-            has_priorities: false,
+            priorities_differ: false,
+            priority: 0,
             stream: StreamDetector::default(),
             stream_target: (0, 0),
             next_steal: 0,
             next_starvation_check: 0,
+        }
+    }
+
+    /// Notes the `priority` of a task that is about to enter the pool.
+    #[inline]
+    pub(super) fn note_priority(&mut self, queues: &Queues, priority: i32) {
+        if priority != self.priority {
+            self.priorities_differ = queues.in_rings() != 0 || !queues.backlog.is_empty();
+            self.priority = if self.priorities_differ { self.priority } else { priority };
         }
     }
 
@@ -93,12 +105,12 @@ impl Placement {
     /// The number of children, counted from the first, that take tasks which may run anywhere.
     #[inline]
     pub(super) fn active_count(&self, queues: &Queues) -> usize {
-        if self.has_priorities { queues.len() } else { self.active_limit.count(queues) }
+        if self.priorities_differ { queues.len() } else { self.active_limit.count(queues) }
     }
 
     #[inline]
     pub(super) fn accepts(&self, queues: &Queues, index: usize) -> bool {
-        let depth = if self.has_priorities { PRIORITY_DEPTH } else { CELLS };
+        let depth = if self.priorities_differ { PRIORITY_DEPTH } else { CELLS };
         queues[index].is_open() && queues.has_room(index, depth)
     }
 
@@ -152,8 +164,9 @@ impl Placement {
         hold: Hold,
         is_submit: bool,
     ) -> Option<Hold> {
-        let is_first = queues.backlog.is_empty() && !self.has_priorities;
-        let index = is_first.then(|| self.pick(queues, 0)).flatten();
+        self.note_priority(queues, hold.options().priority);
+        let is_first = queues.backlog.is_empty() && !self.priorities_differ;
+        let index = is_first.then(|| self.pick(queues, self.priority)).flatten();
         let Some(index) = index.filter(|_| hold.enter(Phase::Ready)) else { return Some(hold) };
         if is_submit {
             self.stream.count_submit();
@@ -171,7 +184,7 @@ impl Placement {
             let priority = queues.backlog.of(None).peek().map(|(priority, _)| priority);
             let Some(index) = priority.and_then(|it| self.pick(queues, it)) else { break };
             let hold = queues.backlog.pop(None).expect("it was peeked at");
-            let later = queues.backlog.of(None).peek_plain(PREFETCH_DISTANCE);
+            let later = queues.backlog.of(None).top().get(PREFETCH_DISTANCE);
             later.inspect(|later| later.prefetch_like(&hold));
             if !self.place(queues, index, hold, ended) {
                 return;
@@ -192,7 +205,7 @@ impl Placement {
     #[inline]
     fn pick(&mut self, queues: &Queues, priority: i32) -> Option<usize> {
         match self.stream_target {
-            _ if self.has_priorities => pick_by_priority(queues, priority),
+            _ if self.priorities_differ => pick_by_priority(queues, priority),
             (index, left @ 1..) if self.stream.is_streaming() && self.accepts(queues, index) => {
                 self.stream_target.1 = left - 1;
                 Some(index)
@@ -230,7 +243,7 @@ impl Placement {
             ended.push(hold);
             return true;
         }
-        if self.has_priorities {
+        if self.priorities_differ {
             let (queue, priority) = (&queues[index], hold.options().priority);
             let stays = queue.entries.iter().rposition(|it| it.hold.options().priority >= priority);
             queues.shorten(index, stays.map_or(queue.immovable(), |last| last + 1), ended);

@@ -20,25 +20,26 @@ use crate::graph::{Gate, Hold, Node, Table};
 /// so it looks at few.
 const CHAIN_CANDIDATES: usize = 4;
 
-/// Whether `node` may be posted, in the pool that has `queue`, before its predecessors have ended.
+/// Whether `node` may be posted before its predecessors have ended, in the pool that has `queue` and
+/// whose tasks have `priority`.
 #[inline]
-fn may_post_early(node: &Node, queue: &ChildQueue) -> bool {
+fn may_post_early(node: &Node, queue: &ChildQueue, priority: i32) -> bool {
     can_pipeline(node)
         && node.kind().pool().is_some()
         && node.kind().worker_type() == queue.place.worker_type
-        && node.options().priority == 0
+        && node.options().priority == priority
 }
 
 /// The same for a successor that the pool finds by itself. One with a gate needs its bytes moved
 /// first: see `exec/devices`.
 #[inline]
-pub(super) fn may_follow(node: &Node, queue: &ChildQueue) -> bool {
-    node.options().gate == Gate::None && may_post_early(node, queue)
+pub(super) fn may_follow(node: &Node, queue: &ChildQueue, priority: i32) -> bool {
+    node.options().gate == Gate::None && may_post_early(node, queue, priority)
 }
 
 /// Whether the ring of child `index` and its share of the backlog are less than a batch.
 fn is_short_of_tasks(queues: &Queues, index: usize) -> bool {
-    queues[index].len() + queues.backlog.of(None).plain_len() / queues.len() < BATCH
+    queues[index].len() + queues.backlog.of(None).top().len() / queues.len() < BATCH
 }
 
 impl Placement {
@@ -47,7 +48,7 @@ impl Placement {
     fn accepts_early(&self, queues: &Queues, index: usize, node: &Node) -> bool {
         node.pin().is_none_or(|pin| pin == index)
             && self.accepts(queues, index)
-            && !self.has_priorities
+            && !self.priorities_differ
     }
 
     /// See [`super::Pool::post_behind`].
@@ -70,7 +71,8 @@ impl Placement {
         };
         let index = common_worker(predecessors, locate);
         let suits = |&index: &usize| {
-            may_post_early(&hold, &queues[index]) && self.accepts_early(queues, index, &hold)
+            may_post_early(&hold, &queues[index], self.priority)
+                && self.accepts_early(queues, index, &hold)
         };
         let Some(index) = index.filter(suits) else { return Some(hold) };
         self.stream.count_submit();
@@ -94,7 +96,9 @@ impl Placement {
             let queue = &queues[index];
             let newest = &queue.entries.back().expect("a task was just posted").hold;
             let most = if can_pipeline(newest) { CHAIN_CANDIDATES } else { 0 };
-            let suits = |it: &&Node| may_follow(it, queue) && self.accepts_early(queues, index, it);
+            let suits = |it: &&Node| {
+                may_follow(it, queue, self.priority) && self.accepts_early(queues, index, it)
+            };
             // SAFETY: the entry holds a predecessor.
             let hold = |next| unsafe { Hold::of_successor(next, 1) };
             let Some(next) = newest.successors().take(most).filter(suits).find_map(hold) else {

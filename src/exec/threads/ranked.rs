@@ -1,72 +1,90 @@
 //! A queue by priority, first come first served within one.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 
-/// Priority 0, which nearly all tasks have, costs no more than a plain queue.
+/// While all its items have one priority, it costs no more than a plain queue.
 pub(crate) struct Ranked<T> {
-    plain: VecDeque<T>,
-    others: BTreeMap<(Reverse<i32>, i64), T>,
-    arrivals: i64,
+    /// The items of the highest `priority`. It is empty only if there are no others.
+    top: VecDeque<T>,
+    priority: i32,
+    /// The other items, by priority. No queue here is empty.
+    lower: BTreeMap<i32, VecDeque<T>>,
+    /// An empty queue that is kept for its memory.
+    spare: VecDeque<T>,
 }
 
 impl<T> Default for Ranked<T> {
     fn default() -> Self {
-        Self { plain: VecDeque::new(), others: BTreeMap::new(), arrivals: 0 }
+        let (top, lower, spare) = Default::default();
+        Self { top, priority: 0, lower, spare }
     }
 }
 
 impl<T> Ranked<T> {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.plain.is_empty() && self.others.is_empty()
+        self.top.is_empty()
     }
 
     #[inline]
     pub(crate) fn push(&mut self, priority: i32, item: T) {
-        match priority {
-            0 => self.plain.push_back(item),
-            _ => self.insert(priority, 1, item),
-        }
+        self.queue_of(priority).push_back(item);
     }
 
     /// Puts `item` before the others of its priority.
     pub(crate) fn push_front(&mut self, priority: i32, item: T) {
-        match priority {
-            0 => self.plain.push_front(item),
-            _ => self.insert(priority, -1, item),
-        }
+        self.queue_of(priority).push_front(item);
     }
 
-    fn insert(&mut self, priority: i32, end: i64, item: T) {
-        self.arrivals += 1;
-        self.others.insert((Reverse(priority), end * self.arrivals), item);
+    /// An item must be added to the result.
+    #[inline]
+    fn queue_of(&mut self, priority: i32) -> &mut VecDeque<T> {
+        if priority == self.priority { &mut self.top } else { self.other_queue(priority) }
+    }
+
+    #[inline(never)]
+    fn other_queue(&mut self, priority: i32) -> &mut VecDeque<T> {
+        if !self.top.is_empty() {
+            if priority < self.priority {
+                return self.lower.entry(priority).or_insert_with(|| mem::take(&mut self.spare));
+            }
+            let overtaken = mem::replace(&mut self.top, mem::take(&mut self.spare));
+            self.lower.insert(self.priority, overtaken);
+        }
+        self.priority = priority;
+        &mut self.top
+    }
+
+    /// Moves on to the next priority if `top` has run empty.
+    #[inline]
+    fn refill(&mut self) {
+        if self.top.is_empty()
+            && !self.lower.is_empty()
+            && let Some((priority, queue)) = self.lower.pop_last()
+        {
+            (self.priority, self.spare) = (priority, mem::replace(&mut self.top, queue));
+        }
     }
 
     /// The first item, with its priority.
     #[inline]
     pub(crate) fn peek(&self) -> Option<(i32, &T)> {
-        match self.others.first_key_value() {
-            Some((&(Reverse(priority), _), item)) if priority > 0 || self.plain.is_empty() => {
-                Some((priority, item))
-            }
-            _ => self.plain.front().map(|item| (0, item)),
-        }
+        self.top.front().map(|item| (self.priority, item))
     }
 
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<T> {
-        match self.peek()?.0 {
-            0 => self.plain.pop_front(),
-            _ => self.others.pop_first().map(|(_, item)| item),
-        }
+        self.top.pop_front().inspect(|_| self.refill())
     }
 
     /// The items, in order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
-        let zero = (Reverse(0), 0);
-        let (higher, lower) = (self.others.range(..zero), self.others.range(zero..));
-        higher.map(|(_, item)| item).chain(&self.plain).chain(lower.map(|(_, item)| item))
+        self.top.iter().chain(self.lower.values().rev().flatten())
+    }
+
+    fn queues(&mut self) -> impl Iterator<Item = &mut VecDeque<T>> {
+        std::iter::once(&mut self.top).chain(self.lower.values_mut().rev())
     }
 
     /// Removes `item`. False if it is not there.
@@ -74,38 +92,49 @@ impl<T> Ranked<T> {
     where
         T: PartialEq,
     {
-        match self.plain.iter().position(|other| other == item) {
-            Some(at) => self.plain.remove(at).is_some(),
-            None => self.others.extract_if(.., |_, other| other == item).next().is_some(),
+        let remove = |queue: &mut VecDeque<T>| {
+            queue.iter().position(|other| other == item).and_then(|at| queue.remove(at)).is_some()
+        };
+        if remove(&mut self.top) {
+            self.refill();
+            return true;
         }
+        let mut lower = self.lower.iter_mut().rev();
+        let Some((&priority, is_last)) =
+            lower.find_map(|(priority, queue)| remove(queue).then(|| (priority, queue.is_empty())))
+        else {
+            return false;
+        };
+        if is_last {
+            self.lower.remove(&priority);
+        }
+        true
     }
 
-    /// The number of items of priority 0.
+    /// The items of the highest priority.
     #[inline]
-    pub(crate) fn plain_len(&self) -> usize {
-        self.plain.len()
+    pub(crate) fn top(&self) -> &VecDeque<T> {
+        &self.top
     }
 
-    /// The one of those that has `before` others before it.
-    #[inline]
-    pub(crate) fn peek_plain(&self, before: usize) -> Option<&T> {
-        self.plain.get(before)
-    }
-
-    /// Removes the first half of the items of priority 0, up to `most`.
+    /// If the highest priority is 0, removes the first half of its items, up to `most`.
     pub(crate) fn drain_plain(&mut self, most: usize) -> impl DoubleEndedIterator<Item = T> {
-        self.plain.drain(..most.min(self.plain.len() / 2))
+        let half = if self.priority == 0 { self.top.len() / 2 } else { 0 };
+        self.top.drain(..most.min(half))
     }
 
     /// Moves the items that `unwanted` picks to `out`.
     pub(crate) fn extract(&mut self, unwanted: impl Fn(&T) -> bool, out: &mut impl Extend<T>) {
-        for _ in 0..self.plain.len() {
-            match self.plain.pop_front() {
-                Some(item) if unwanted(&item) => out.extend([item]),
-                item => self.plain.extend(item),
+        for queue in self.queues() {
+            for _ in 0..queue.len() {
+                match queue.pop_front() {
+                    Some(item) if unwanted(&item) => out.extend([item]),
+                    item => queue.extend(item),
+                }
             }
         }
-        out.extend(self.others.extract_if(.., |_, item| unwanted(item)).map(|(_, item)| item));
+        self.lower.retain(|_, queue| !queue.is_empty());
+        self.refill();
     }
 }
 
@@ -125,7 +154,11 @@ mod tests {
         queue.push_front(-1, 'e');
         let mut removed = Vec::new();
         queue.extract(|&name| name > 'w', &mut removed);
-        assert_eq!(removed, ['x', 'y']);
+        assert_eq!(removed, ['y', 'x']);
+        queue.push(-5, 'z');
+        queue.push(9, 'z');
+        assert!(queue.remove(&'z') && queue.remove(&'z') && !queue.remove(&'z'));
+        assert_eq!(queue.iter().collect::<String>(), "abcdefg");
         assert_eq!(std::iter::from_fn(|| queue.pop()).collect::<String>(), "abcdefg");
     }
 }
