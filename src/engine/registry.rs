@@ -87,6 +87,7 @@ impl Callable {
     /// its own for that, which only the name gives away.
     pub(super) fn is_kernel(&self) -> bool {
         let entry = self.function.entry as *const c_void;
+        #[cfg(feature = "capi")]
         if entry == abi::dist_kernel_task_run as *const c_void {
             return true;
         }
