@@ -56,7 +56,8 @@ pub(crate) fn current_cpu() -> u32 {
 /// does nothing under a seccomp filter, which might answer the call by killing the process.
 pub(crate) fn leave_cpu(cpu: u32) {
     // SAFETY: the call only reads a number.
-    let is_filtered = unsafe { libc::prctl(libc::PR_GET_SECCOMP) } != 0;
+    let is_filtered =
+        unsafe { libc::prctl(libc::PR_GET_SECCOMP, 0usize, 0usize, 0usize, 0usize) } != 0;
     let Some(allowed) = (!is_filtered).then(affinity).flatten() else { return };
     let mut others = allowed;
     let Some(word) = others.get_mut(cpu as usize / 64) else { return };

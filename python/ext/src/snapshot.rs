@@ -26,7 +26,7 @@ fn create_file() -> io::Result<File> {
     // SAFETY: the first call only reads. A new descriptor has no other owner.
     unsafe {
         // After `setuid`, no other process may open this one's descriptors.
-        if libc::prctl(libc::PR_GET_DUMPABLE) != 1 {
+        if libc::prctl(libc::PR_GET_DUMPABLE, 0usize, 0usize, 0usize, 0usize) != 1 {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         match libc::syscall(
