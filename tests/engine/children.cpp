@@ -155,3 +155,20 @@ CASE(children_go_with_a_killed_host) {
     CHECK_EQ(waitpid(host, nullptr, 0), host);
     EVENTUALLY(count_descendants() == 0);
 }
+
+CASE(priorities_hold_across_the_replacement_of_a_child) {
+    Worker w(pool(SUB, 1));
+    Gate *first = w.gate(), *second = w.gate();
+    int *count = w.alloc(), *seen = w.alloc();
+    DistTaskId lost = w.submit(gated(SUB, first).priority(5));
+    first->await();
+    w.submit(gated(SUB, second));
+    for (int i = 0; i < 100; i++) w.submit(Task(SUB, {}, [=](Call) { ++*count; }));
+    CHECK_EQ(kill(first->pid, SIGKILL), 0);
+    CHECK_STATUS(w.wait(lost), DIST_WORKER_DIED);
+    second->await();
+    w.submit(Task(SUB, {}, [=](Call) { *seen = 1 + *count; }).priority(5));
+    second->open();
+    CHECK_OK(w.drain());
+    CHECK(*seen == 1 && *count == 100);
+}

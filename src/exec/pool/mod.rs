@@ -165,7 +165,7 @@ impl PoolState {
         self.rebalance(true, ended);
         self.top_up();
         next = next.min(self.placement.active_limit.next_adjustment(&self.queues));
-        self.placement.priorities_differ &= self.queues.busy() != 0;
+        self.placement.priorities_differ &= !self.queues.is_idle();
         if !had_reservation && self.groups.has_reservation() {
             next = now;
         }

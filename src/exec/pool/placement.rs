@@ -59,7 +59,7 @@ impl Placement {
     #[inline]
     pub(super) fn note_priority(&mut self, queues: &Queues, priority: i32) {
         if priority != self.priority {
-            self.priorities_differ = queues.in_rings() != 0 || !queues.backlog.is_empty();
+            self.priorities_differ = !queues.is_idle();
             self.priority = if self.priorities_differ { self.priority } else { priority };
         }
     }

@@ -115,6 +115,12 @@ impl Queues {
         self.in_rings
     }
 
+    /// Whether no task is in a ring or in the backlog.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.in_rings == 0 && self.backlog.is_empty()
+    }
+
     /// Notes that `count` tasks have left the ring of child `index`.
     #[inline]
     fn note_removal(&mut self, index: usize, count: usize) {
