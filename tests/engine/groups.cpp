@@ -168,3 +168,19 @@ CASE(a_waiting_caller_is_a_member_only_of_its_own_groups) {
         CHECK_OK(w.drain());
     }
 }
+
+CASE(a_member_on_a_draining_caller_can_lend_its_permit) {
+    Worker w(Config(2));
+    Handle handle = w;
+    for (int round = 0; round < 300; round++) {
+        Count *barrier = w.alloc<Count>();
+        for (int i = 0; i < round % 4; i++) w.submit(Task(THREAD, {}, [](Call) { spin_us(20); }));
+        w.submit(Task(THREAD, {}, [=](Call call) {
+            // A waiting task does not run one with a priority, so that needs a third thread.
+            if (call->rank == uint32_t(round / 4 % 2))
+                CHECK_OK(handle.wait(handle.submit(Task(THREAD, {}, [](Call) {}).priority(1))));
+            barrier->meet(2);
+        }).group(2));
+        CHECK_OK(dist_worker_drain(w));
+    }
+}

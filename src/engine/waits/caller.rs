@@ -141,6 +141,8 @@ impl Helper<'_> {
         let suits = |member: &Member| is_free && work.goal.includes(&member.hold);
         let Some(taken) = threads.permits.take_member(suits) else { return false };
         threads.park(&taken.parker, None);
+        // That withdraws its request for a permit, which would keep one from the pool threads.
+        self.release_permit();
         self.thread_cx.permit.replace(Some(taken.permit));
         threads.caller_has_permit(true);
         self.waits.runner.run_member(&self.thread_cx, taken.member);

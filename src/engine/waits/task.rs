@@ -15,7 +15,7 @@ use crate::engine::executors::FIRST_THREAD;
 use crate::engine::task_graph::{is_nested_in, task_depth};
 use crate::error::ensure;
 use crate::exec::threads::{Inbox, Topic};
-use crate::graph::{Flag, Hold};
+use crate::graph::{Flag, Guard, Hold};
 use crate::limits::{MAX_BLOCKED_TASKS, MAX_NESTING_DEPTH};
 use crate::spin::Spin;
 
@@ -90,9 +90,13 @@ impl<G: Goal> Blocked<'_, G> {
         let (graph, threads) = (&self.waits.graph, &self.waits.executors.threads);
         let (awaited, permit) = (self.goal.task()?, self.running.thread_cx.permit());
         let thief = graph.table.whereabouts(awaited)?.0.checked_sub(FIRST_THREAD)?;
+        // The whereabouts of a pinned task name a thread, and not a permit.
+        let is_stolen = |task: Guard<'_>| {
+            task.node().options().pin.is_none() && is_nested_in(task.node(), self.running.hold.id())
+        };
         if thief == permit.index
             || !threads.has_queued(thief)
-            || !graph.descends(awaited, self.running.hold.id())
+            || !graph.table.lock(awaited).is_some_and(is_stolen)
         {
             return None;
         }
@@ -100,7 +104,11 @@ impl<G: Goal> Blocked<'_, G> {
             std::iter::from_fn(|| threads.steal_oldest(thief)).find(|&id| graph.is_queued(id))?;
         let found = graph.table.claim_if(id, |node| is_nested_in(node, awaited));
         if found.is_none() {
-            permit.push(id);
+            // In this thread's deque, an unrelated task would hide the nested ones.
+            match graph.descends(id, self.running.hold.id()) {
+                true => permit.push(id),
+                false => threads.push_shared(0, [id]),
+            }
             threads.permits.notify();
         }
         found
