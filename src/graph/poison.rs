@@ -80,8 +80,13 @@ impl PoisonCheck {
         failures.verdict_on_bytes(table, writer, self.submitter, in_arena)
     }
 
-    /// The first cause, if the failure of `writer` cancels a task that reads its bytes.
+    /// The first cause, if the failure of `writer` is sure to cancel a task that reads its bytes.
     pub(super) fn cause(&self, table: &Table, failures: &Failures, writer: u64) -> Option<Error> {
+        // Only `screen` can look up the pending tiles, on which the answer may depend.
+        let has_pending = self.arena_reads.as_ref().is_some_and(|reads| !reads.pending.is_empty());
+        if has_pending && failures.is_partial(writer) {
+            return None;
+        }
         match self.verdict(table, failures, writer)? {
             Verdict::Cancelled(cause) => Some(cause),
             Verdict::Runs | Verdict::Tainted(_) => None,

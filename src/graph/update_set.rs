@@ -42,6 +42,11 @@ impl UpdateSet {
         self.is_closed.load(Relaxed)
     }
 
+    /// Keeps new tasks out.
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, Relaxed);
+    }
+
     pub(crate) fn lock(&self) -> MutexGuard<'_, SetState> {
         self.state.lock()
     }
@@ -325,7 +330,7 @@ impl Memberships {
 
     /// Keeps new tasks out of its sets.
     pub(super) fn close(&self) {
-        self.all.iter().for_each(|it| it.set.is_closed.store(true, Relaxed));
+        self.all.iter().for_each(|it| it.set.close());
     }
 }
 

@@ -23,7 +23,7 @@ auto three_steps(Handle w, DistWorkerType type, const int *x, int *y) {
 
 TYPED_CASE(a_launch_takes_other_buffers_in_the_arena_or_outside_it) {
     Worker w(pool(type, 2));
-    int *example = w.alloc(2), *arena = w.alloc(64), heap[64];
+    int *example = w.alloc(2), *arena = w.alloc(64), heap[64] = {};
     Graph graph(w, {in(example), out(example + 1)}, three_steps(w, type, example, example + 1));
     for (int i = 0; i < 32; i++) arena[i] = i, heap[i] = 1000 + i;
     for (int i = 0; i < 32; i++) launch(graph, {in((i % 2 ? heap : arena) + i), out((i % 3 ? heap : arena) + 32 + i)});

@@ -37,6 +37,11 @@ CASE(updates_and_loops_on_threads) { run_programs(21000, 60, recipe(UPDATES | LA
 CASE(updates_and_loops_on_mixed_workers) { run_programs(22000, 40, recipe(UPDATES | CHILDREN | LAUNCHES)); }
 CASE(updates_and_loops_with_failures) { run_programs(23000, 60, recipe(UPDATES | CHILDREN | LAUNCHES | FAILURES | CRASHES)); }
 CASE(updates_and_loops_of_several_clients) { run_programs(24000, 15, recipe(UPDATES | CLIENTS | CHILDREN | LAUNCHES | FAILURES)); }
+CASE(poison_outside_the_arena_ends_with_a_wait) {
+    // A wide read, and a reduction whose last member was cancelled after it had run.
+    run_programs(1100384, 1, recipe(LAUNCHES | FAILURES, 400));
+    run_programs(1200155, 1, recipe(UPDATES | FAILURES, 400));
+}
 CASE(no_ready_task_waits_behind_a_long_one) { run_programs(12000, 8, recipe(CLIENTS | CHILDREN | LAUNCHES | FAILURES | LONG_TASKS, 100)); }
 
 FULL_CASE(many_programs) {

@@ -136,6 +136,7 @@ impl CompletionBatch<'_> {
     /// Makes the `fault` of `node` cancel the members of `set` whose `seq` is above `after_seq`.
     fn note_failure(&self, node: &Node, fault: &Fault, set: &UpdateSet, after_seq: u64) {
         let cause = self.completion.first_cause(node.label(), fault);
+        set.close();
         set.lock().note_failure(FailedMember { id: node.id(), cause, after_seq });
     }
 
