@@ -238,4 +238,11 @@ impl Engine {
     pub fn share(&self) -> Arc<Engine> {
         self.this.upgrade().expect("an engine is only reached through its `Arc`")
     }
+
+    /// What a wait must hold, since another thread may drop the worker meanwhile. A task needs nothing:
+    /// its thread has a reference, and in a recursive program all cores would contend for the count.
+    #[inline]
+    pub(crate) fn keep_for_wait(&self) -> Option<Arc<Engine>> {
+        self.life.context().task().is_none().then(|| self.share())
+    }
 }

@@ -14,7 +14,7 @@ use super::boundary::{
 };
 use super::exceptions::with_exception_of;
 use super::results::with_new_results;
-use crate::engine::{Job, PlainTask, Timing, Worker};
+use crate::engine::{Engine, Job, PlainTask, Timing, Worker};
 use crate::error::ensure;
 use crate::limits::{MAX_AFTER, MAX_ARGS, MAX_PARAMS_BYTES};
 use crate::{Arg, CallableId, OnComplete, Result, Task, TaskId, WorkerType};
@@ -307,8 +307,9 @@ pub unsafe extern "C" fn dist_worker_wait(
 ) -> DistStatus {
     guard(|| {
         // SAFETY: the caller passes null or a live worker.
-        let worker = unsafe { borrow(worker, "worker") }?;
-        worker.share().waits.wait(TaskId(task), millis(timeout_ms))
+        let engine: &Engine = unsafe { borrow(worker, "worker") }?;
+        let _kept = engine.keep_for_wait();
+        engine.waits.wait(TaskId(task), millis(timeout_ms))
     })
 }
 
