@@ -169,6 +169,6 @@ CASE(priorities_hold_across_the_replacement_of_a_child) {
     second->await();
     w.submit(Task(SUB, {}, [=](Call) { *seen = 1 + *count; }).priority(5));
     second->open();
-    CHECK_OK(w.drain());
+    CHECK_STATUS(w.drain(), DIST_WORKER_DIED);
     CHECK(*seen == 1 && *count == 100);
 }
