@@ -100,8 +100,8 @@ impl<T> Ranked<T> {
             return true;
         }
         let mut lower = self.lower.iter_mut().rev();
-        let Some((&priority, is_last)) =
-            lower.find_map(|(priority, queue)| remove(queue).then(|| (priority, queue.is_empty())))
+        let Some((&priority, is_last)) = lower
+            .find_map(|(priority, queue)| remove(queue).then_some((priority, queue.is_empty())))
         else {
             return false;
         };
