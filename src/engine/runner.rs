@@ -104,9 +104,12 @@ impl Runner {
                 Grant::Member(permit, member) => (permit, false, Some(member)),
             };
             thread_cx.permit.replace(Some(permit));
-            let has_run_member = member.map(|it| self.run_member(&thread_cx, it)).is_some();
-            // Another group is likely to follow, and can start at once on threads that are parked.
-            let expects_gang = has_run_member && !threads.has_work();
+            let mut expects_gang = false;
+            if let Some(member) = member {
+                self.run_member(&thread_cx, member);
+                // Another group is likely to follow, and can start at once on threads that are parked.
+                expects_gang = !threads.has_work();
+            }
             // A thread that has claimed a permit runs one task before it offers the permit again.
             let mut may_stay = !expects_gang && !threads.permits.is_wanted()
                 || is_counted

@@ -148,7 +148,7 @@ fn run_in_order(runner: &Runner, slots: &Slots, thread_cx: &ThreadContext, mut h
             }
             let is_wanted =
                 next.is_multiple_of(LAP) && runner.executors.threads.permits.is_wanted();
-            if is_wanted || runner.executors.threads.has_urgent_work(thread_cx.thread) {
+            if is_wanted || runner.executors.threads.has_urgent_work(thread_cx.thread, 0) {
                 break;
             }
         }

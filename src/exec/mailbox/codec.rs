@@ -60,20 +60,23 @@ fn is_tile(arg: &Arg) -> bool {
     arg.rows | arg.stride != 0
 }
 
-/// The extents and strides of an argument of a node, if it is a box.
+/// The shape of an argument of a node, if it is a box.
 #[inline]
-fn box_dims(arg: &Arg) -> impl Iterator<Item = (usize, usize)> {
+fn shape_of(arg: &Arg) -> Option<&DistShape> {
     // SAFETY: a node has the shapes of its arguments.
-    let shape = unsafe { arg.box_shape() };
-    let count = shape.map_or(0, |shape| shape.num_dims);
-    (0..count).filter_map(move |at| shape.map(|shape| (shape.extents[at], shape.strides[at])))
+    unsafe { arg.box_shape() }
+}
+
+#[inline]
+fn num_dims(arg: &Arg) -> usize {
+    shape_of(arg).map_or(0, |shape| shape.num_dims)
 }
 
 /// The number of words that [`encode`] gives.
 #[inline]
 pub(super) fn length(args: &[Arg], params: &[u8]) -> usize {
     let words = |arg: &Arg| {
-        let rare = if arg.flags > COMMON_FLAGS { 1 + 2 * box_dims(arg).count() } else { 0 };
+        let rare = if arg.flags > COMMON_FLAGS { 1 + 2 * num_dims(arg) } else { 0 };
         if is_tile(arg) { 4 + rare } else { 2 + rare }
     };
     params.len().div_ceil(8) + args.iter().map(words).sum::<usize>()
@@ -106,8 +109,8 @@ pub(super) fn encode(args: &[Arg], params: &[u8], mut put: impl FnMut(u64)) {
             put(arg.stride as u64);
         }
         if rare != 0 {
-            put(u64::from(arg.flags) | (box_dims(arg).count() as u64) << 32);
-            for (extent, stride) in box_dims(arg) {
+            put(u64::from(arg.flags) | (num_dims(arg) as u64) << 32);
+            for (extent, stride) in shape_of(arg).into_iter().flat_map(DistShape::dims) {
                 put(extent as u64);
                 put(stride as u64);
             }

@@ -212,12 +212,10 @@ impl<M: Deref<Target = Mailbox>> Producer<M> {
         self.tail += 1;
         let ahead = self.mailbox.cell(self.tail + 3);
         prefetch(ahead);
-        // The first line of a cell has five words of the body.
-        let words = spill.map_or(5..length, |_| 0..length.min(8 * INLINE_WORDS));
-        let body = if spill.is_some() {
-            body.as_ptr().wrapping_add(3 * length)
-        } else {
-            ahead.body.as_ptr()
+        let (body, words) = match spill {
+            // The first line of a cell has five words of the body.
+            None => (ahead.body.as_ptr(), 5..length),
+            Some(_) => (body.as_ptr().wrapping_add(3 * length), 0..length.min(8 * INLINE_WORDS)),
         };
         words.step_by(8).for_each(|at| prefetch(body.wrapping_add(at)));
         true

@@ -276,7 +276,7 @@ impl<L> Threads<L> {
     pub(crate) fn count_run(&self, permit: &mut Permit<L>, thread: Option<usize>) -> bool {
         self.count_runs(permit, 1);
         !permit.runs.is_multiple_of(FAIRNESS)
-            && !self.has_urgent_work(thread)
+            && !self.has_urgent_work(thread, 0)
             && !self.permits.is_wanted()
     }
 
@@ -286,10 +286,10 @@ impl<L> Threads<L> {
         self.runs[permit.index as usize].store(permit.runs, Relaxed);
     }
 
-    /// Whether a task waits that `thread` should run before an ordinary one.
+    /// Whether a task waits that `thread` should run before one of this `priority`.
     #[inline]
-    pub(crate) fn has_urgent_work(&self, thread: Option<usize>) -> bool {
-        self.shared.top() > 0 || self.has_pinned_work(thread)
+    pub(crate) fn has_urgent_work(&self, thread: Option<usize>, priority: i32) -> bool {
+        self.shared.top() > priority.into() || self.has_pinned_work(thread)
     }
 
     /// Applies the consumer back-off before `thread` runs the task with this `serial`. One with a
@@ -308,10 +308,7 @@ impl<L> Threads<L> {
         let streaming = || self.stream.is_streaming();
         if is_like_last && thread.is_some() && streaming() && !permit.backoff.is_clear(serial) {
             let wanted = || {
-                streaming()
-                    && self.shared.top() <= priority.into()
-                    && !self.has_pinned_work(thread)
-                    && !self.permits.is_wanted()
+                streaming() && !self.has_urgent_work(thread, priority) && !self.permits.is_wanted()
             };
             permit.backoff.look(
                 serial,

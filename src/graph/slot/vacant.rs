@@ -32,6 +32,7 @@ pub(crate) struct Vacant {
 // SAFETY: it is an exclusive right to a `Slot`, which is `Send`.
 unsafe impl Send for Vacant {}
 
+/// Out of line, since the compiler vectorises it, which slows a task of one or two arguments.
 #[inline(never)]
 fn count_boxes(args: &[Arg]) -> usize {
     args.iter().filter(|arg| arg.is_box()).count()
