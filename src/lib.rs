@@ -25,6 +25,7 @@ mod replay;
 mod result_cell;
 mod result_heap;
 mod spin;
+mod stream_mutex;
 mod sync;
 mod token;
 mod trace;

@@ -155,6 +155,7 @@ impl Engine {
 
     /// For a submitter that never waits: it has no more tasks for now, and collects what has ended.
     pub(crate) fn attend(&self) {
+        self.executors.threads.end_stream(self.graph.shards.home());
         self.executors.threads.caller_leaves();
         self.completion.collect(None, Collector::Waiter);
     }

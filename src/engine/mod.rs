@@ -23,6 +23,7 @@ mod reductions;
 mod registry;
 mod replay;
 mod runner;
+mod shards;
 mod shared_loop;
 mod start;
 mod stop;
@@ -130,10 +131,11 @@ impl Worker {
         let num_threads = if is_topmost && hosts.is_some() { 1 } else { config.threads() };
         let (config, waiters) = (Arc::new(config), Arc::default());
         let (hosts, memory) = ((hosts, first_host), (&*arena, staging));
-        let (executors, injector) =
+        let (executors, injectors) =
             Executors::new(config.clone(), hosts, num_threads, memory, Arc::clone(&waiters))?;
         let executors = Arc::new(executors);
-        let graph = Arc::new(TaskGraph::new(arena.region().mapping_addresses(), injector, waiters));
+        let (addresses, window) = (arena.region().mapping_addresses(), config.window as usize);
+        let graph = Arc::new(TaskGraph::new(addresses, injectors, window, waiters));
         let trace_prefix =
             (!config.is_internal).then(|| graph.tracer.start_from_environment()).flatten();
         Ok(Self(Arc::new_cyclic(|this: &Weak<Engine>| {

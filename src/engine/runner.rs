@@ -260,7 +260,7 @@ impl Runner {
         if serial == 0 || permit.local.ended_range.len() >= ALONE {
             self.graph.table.prefetch_after(&hold);
         }
-        self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial as u32, 0);
+        self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial, 0);
         drop(permit);
         if hold.spec().has(Spec::TIMED) {
             return if self.execute_timed(batch, thread_cx, hold) { serial } else { 0 };
@@ -314,7 +314,7 @@ impl Runner {
         self.graph.table.prefetch_all_after(&hold);
         let options @ &Options { priority, .. } = hold.options();
         if priority != 0 && options.is_timing_only() {
-            let (threads, serial) = (&self.executors.threads, hold.serial() as u32);
+            let (threads, serial) = (&self.executors.threads, hold.serial());
             threads.keep_distance(&mut thread_cx.permit(), thread_cx.thread, serial, priority);
         }
         // The members of a group all start, since they may wait for each other.

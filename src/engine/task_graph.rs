@@ -1,45 +1,22 @@
 //! The nodes of one engine, their failures, and the threads that sleep until a node has ended.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, fence};
 
 use crossbeam_utils::CachePadded;
 use rustc_hash::FxHashSet;
 
-use crate::clock::{self, US};
+use super::shards::Shards;
 use crate::exec::threads::{InjectorWriter, WaitQueue};
-use crate::graph::{Client, Domain, Failures, Flag, Kind, Node, Phase, Table};
-use crate::spin::{Spin, SpinBudget};
-use crate::sync::{Mutex, MutexGuard};
-use crate::trace::{TraceWriter, Tracer};
-
-/// A submitter that finds the root locked twice within this time competes with another stream.
-const RIVALRY: u64 = 5 * US;
-/// The nanoseconds for which it then leaves the root to each of the others, and the most such turns.
-const TURN: u32 = 40_000;
-const MOST_TURNS: u32 = 16;
-
-thread_local! {
-    /// When this thread last got a root that it had found locked.
-    static LAST_COLLISION: Cell<u64> = const { Cell::new(0) };
-}
-
-/// What callers outside any task share, under one lock.
-pub(crate) struct Root {
-    pub(super) domain: Domain,
-    pub(super) injector: InjectorWriter,
-    pub(super) trace_writer: TraceWriter,
-}
+use crate::graph::{Client, Failures, Flag, Kind, Node, Phase, Table};
+use crate::trace::Tracer;
 
 pub(crate) struct TaskGraph {
     pub(crate) table: Table,
     pub(super) failures: CachePadded<Failures>,
-    pub(super) root: CachePadded<Mutex<Root>>,
-    /// The submitters that are waiting for their turn at the root.
-    rivals: CachePadded<AtomicU32>,
+    pub(super) shards: Shards,
     pub(super) waiters: Arc<CachePadded<WaitQueue>>,
     pub(crate) tracer: Arc<Tracer>,
     /// The number of nodes that users did not submit.
@@ -47,40 +24,17 @@ pub(crate) struct TaskGraph {
 }
 
 impl TaskGraph {
-    /// `arena` has the addresses of the arena's mapping.
+    /// `arena` has the addresses of the arena's mapping. There is a shard for each of the `injectors`.
     pub(super) fn new(
         arena: Range<usize>,
-        injector: InjectorWriter,
+        injectors: Vec<InjectorWriter>,
+        window: usize,
         waiters: Arc<CachePadded<WaitQueue>>,
     ) -> Self {
-        let (domain, trace_writer, tracer, uncounted, rivals) = Default::default();
-        let root = CachePadded::new(Mutex::new(Root { domain, injector, trace_writer }));
-        let failures = CachePadded::new(Failures::new(arena));
-        Self { table: Table::new(), failures, root, rivals, waiters, tracer, uncounted }
-    }
-
-    /// Locks the root. Streams from several threads get it in turns of many tasks: if they alternated,
-    /// each task would move the domain's cache lines to another core, at four times the cost.
-    #[inline(always)]
-    pub(super) fn lock_root_to_submit(&self) -> MutexGuard<'_, Root> {
-        self.root.try_lock().unwrap_or_else(|| self.lock_root_in_turn())
-    }
-
-    #[cold]
-    fn lock_root_in_turn(&self) -> MutexGuard<'_, Root> {
-        if clock::now() - LAST_COLLISION.get() < RIVALRY {
-            let rivals = self.rivals.fetch_add(1, Relaxed) + 1;
-            let mut pause = Spin::new(SpinBudget(TURN * rivals.min(MOST_TURNS)));
-            while pause.again() {}
-            self.rivals.fetch_sub(1, Relaxed);
-        }
-        // A thread that slept at once would cost the other a system call.
-        let mut spin = Spin::new(SpinBudget(RIVALRY as u32));
-        let root =
-            std::iter::from_fn(|| spin.again().then(|| self.root.try_lock())).flatten().next();
-        let root = root.unwrap_or_else(|| self.root.lock());
-        LAST_COLLISION.set(clock::now());
-        root
+        let (tracer, uncounted) = Default::default();
+        let (failures, shards) =
+            (CachePadded::new(Failures::new(arena)), Shards::new(injectors, window));
+        Self { table: Table::new(), failures, shards, waiters, tracer, uncounted }
     }
 
     /// Whether no task is left that could still use the worker.
@@ -88,9 +42,19 @@ impl TaskGraph {
         self.table.unfinished().next().is_none()
     }
 
-    /// Gives every task its edges. The root must not be locked.
+    /// Gives every task its edges. No shard may be locked.
     pub(super) fn link_all(&self) {
-        self.root.lock().domain.link_all(&self.table);
+        self.shards.for_each(|domain| domain.link_all(&self.table));
+    }
+
+    /// Bounds the memory of the failures that have been reported.
+    pub(super) fn trim_failures(&self) {
+        let all = self.lock_shards();
+        self.failures.trim(|| {
+            let mut writers = FxHashSet::default();
+            all.domains().for_each(|domain| domain.all_writers(|id| _ = writers.insert(id)));
+            writers
+        });
     }
 
     /// Whether `id` is nested in `ancestor`, or has ended.

@@ -66,6 +66,11 @@ impl JoinNodes {
         }
     }
 
+    /// Takes the place of [`JoinNodes::pass_on_failures`] if no node is published.
+    pub(super) fn forget_failures(&mut self) {
+        self.cancelled_by = None;
+    }
+
     /// Takes back the slots of the joins that have ended: of the oldest, or of `all`.
     fn reap(&mut self, table: &Table, all: bool) {
         let mut reap = |id: &u64| {
@@ -101,6 +106,7 @@ pub(super) struct Joiner<'a> {
     pub(super) poison: &'a PoisonCheck,
     pub(super) parent: Option<&'a Hold>,
     pub(super) seq: u64,
+    pub(super) root_seq: u64,
 }
 
 impl Joiner<'_> {
@@ -130,7 +136,8 @@ impl Joiner<'_> {
         parent.inspect(|parent| vacant.nest_in(parent.share()));
         nodes.live.push_back(join.id);
         table.count_joins(1);
-        let order = Order::new(self.seq, parent.map(|it| &**it), self.poison.submitter.client);
+        let client = self.poison.submitter.client;
+        let order = Order::new(self.seq, self.root_seq, parent.map(|it| &**it), client);
         let mut linker = vacant.publish(order, members.len());
         for (member, needs) in members {
             linker.follow(table, Dependency::new(member.id, needs, false));

@@ -30,9 +30,10 @@ pub(crate) use slot::{
     Closed, EndedRange, Flag, Guard, Hold, InstantiatedGraph, Node, NodeEditor, Phase, Start,
     Vacant, prefetch_edges,
 };
+use spec::first_seq;
 pub(crate) use spec::{
     Gate, Kind, Label, Listener, Options, Order, Spec, check_device_aliases, check_reduced_apart,
-    check_retries,
+    check_retries, shard_of,
 };
 pub use spec::{OnComplete, TaskId};
 pub(crate) use table::Table;

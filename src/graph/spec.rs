@@ -341,9 +341,9 @@ pub(crate) fn check_reduced_apart(args: &[Arg]) -> crate::Result<()> {
 /// A node's place in submit order.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Order {
-    /// Among its siblings, from 1.
+    /// Among the nodes of its domain, from 1. In a root domain it also names the shard: see [`shard_of`].
     pub(crate) seq: u64,
-    /// The `seq` of its outermost ancestor, or its own.
+    /// The place of its outermost ancestor, or its own, in the submit order of all shards together.
     pub(crate) root_seq: u64,
     /// The number of its ancestors.
     pub(crate) depth: u32,
@@ -352,17 +352,17 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    /// That of node `seq` among those nested in `parent`, or among those from outside.
+    /// That of node `seq` among those nested in `parent`, or of one from outside that has `root_seq`.
     #[inline(always)]
-    pub(super) fn new(seq: u64, parent: Option<&Node>, client: Client) -> Self {
+    pub(super) fn new(seq: u64, root_seq: u64, parent: Option<&Node>, client: Client) -> Self {
         let outer = parent.map(Node::order);
-        let (root_seq, depth) = outer.map_or((seq, 0), |outer| (outer.root_seq, outer.depth + 1));
+        let (root_seq, depth) = outer.map_or((root_seq, 0), |it| (it.root_seq, it.depth + 1));
         Self { seq, root_seq, depth, client }
     }
 
     /// That of node `seq` among those that the engine nests in `parent`.
     pub(crate) fn nested(seq: u64, parent: &Node) -> Self {
-        Self::new(seq, Some(parent), Client::NONE)
+        Self::new(seq, 0, Some(parent), Client::NONE)
     }
 
     /// `seq` for a task from outside; 0 for a nested one.
@@ -370,6 +370,20 @@ impl Order {
     pub(super) fn serial(self) -> u64 {
         if self.depth == 0 { self.seq } else { 0 }
     }
+}
+
+/// The bits of a root task's `seq` that count the tasks of its shard.
+const SEQ_BITS: u32 = 58;
+
+/// The `seq` before that of the first task in `shard`.
+pub(super) fn first_seq(shard: usize) -> u64 {
+    (shard as u64) << SEQ_BITS
+}
+
+/// The shard of the root task with this `seq`.
+#[inline]
+pub(crate) fn shard_of(seq: u64) -> usize {
+    (seq >> SEQ_BITS) as usize
 }
 
 /// Enough to name a node after it has gone.

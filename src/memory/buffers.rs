@@ -253,6 +253,15 @@ impl Arena {
         )
     }
 
+    /// The bytes that [`Arena::retire`] would free, if `owner` names a live buffer.
+    pub(crate) fn bytes_of(&self, owner: Owner) -> Option<Tile> {
+        let (Owner::User(address)
+        | Owner::UserBeforeGraphs(address)
+        | Owner::Scope(Buffer { address, .. })
+        | Owner::Graph(Buffer { address, .. })) = owner;
+        Some(Tile::span(address, rounded(self.state.lock().entry(address)?.get().bytes)?))
+    }
+
     /// Refuses a tile that starts in the arena but is not inside one live buffer. The caller keeps
     /// `stamp` with the tile. It records the `epoch` of the last check, so that the search is
     /// skipped until a buffer is next freed.

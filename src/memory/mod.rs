@@ -16,6 +16,6 @@ mod temporaries;
 
 pub(crate) use buffers::{Arena, Buffer, Owner, Retired, Suspension};
 pub(crate) use extents::GRAIN;
-pub(crate) use placeholder::{Placeholders, is_placeholder};
+pub(crate) use placeholder::{Placeholders, address_of_turn, is_placeholder};
 pub(crate) use results::{Lease, Results, TaskResult};
 pub(crate) use staging::Staging;

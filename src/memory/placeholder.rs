@@ -18,6 +18,12 @@ pub(crate) fn is_placeholder(address: usize) -> bool {
     ALL.contains(&address)
 }
 
+/// A byte that stands for the turn of the graph with this `serial`. It lies above all placeholders, so
+/// no argument has it either.
+pub(crate) fn address_of_turn(serial: u64) -> usize {
+    ALL.end + serial as usize
+}
+
 /// The placeholders that one capture has yet to use.
 pub(crate) struct Placeholders(Range<usize>);
 

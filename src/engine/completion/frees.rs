@@ -17,6 +17,10 @@ use crate::{Result, log};
 /// A cached temporary gives its pages back once it has been idle for one to two of these.
 const IDLE_PERIOD: u64 = 1000 * MS;
 
+fn release_arg(buffer: Tile) -> Arg {
+    Arg::new(ptr::with_exposed_provenance_mut(buffer.start), buffer.bytes, Access::Out)
+}
+
 impl Completion {
     /// Whether no other memory has copies of the arena's bytes, which a release would have to drop.
     pub(crate) fn may_cache_temporaries(&self) -> bool {
@@ -26,7 +30,12 @@ impl Completion {
     /// If `owner` was the buffer's last, caches it, releases it now, or adds a node that will.
     pub(crate) fn let_go(&self, running: Option<&Running<'_>>, owner: Owner) -> Result<()> {
         let table = &self.graph.table;
-        let mut root = self.graph.root.lock();
+        let mut root = self.graph.lock_shard_for(&[]);
+        if !root.has_all_bytes() {
+            drop(root);
+            root =
+                self.graph.lock_shard_for(self.arena.bytes_of(owner).map(release_arg).as_slice());
+        }
         let retired = self.arena.retire(owner, self.may_cache_temporaries(), |buffer| {
             let mut users = Users::default();
             root.domain.retire_bytes(table, buffer.clone(), &mut users);
@@ -56,16 +65,14 @@ impl Completion {
     }
 
     /// Adds the node that releases `buffer` after its `users`. It takes no notice of the window, and
-    /// is in the `root` domain even for a task, which may be one of the users.
+    /// is in a `root` domain even for a task, which may be one of the users.
     fn add_release(&self, root: &mut Domain, buffer: Tile, users: &Users) -> Result<Hold> {
         let (table, failures) = (&self.graph.table, &*self.graph.failures);
         let mut vacant = root.prepare(table, failures, &[], |_, _| Ok(()))?;
-        let arg =
-            Arg::new(ptr::with_exposed_provenance_mut(buffer.start), buffer.bytes, Access::Out);
         vacant.fill(
             Spec { callable: Spec::NO_CALLABLE, kind: Kind::Free, traits: 0 },
             &Options::NONE,
-            &[arg],
+            &[release_arg(buffer)],
             &[],
             None,
         );
@@ -88,7 +95,7 @@ impl Completion {
     /// Empties the cache of temporaries and keeps it so, for an allocation that has found no room. Each
     /// busy one gets a node that releases it, and that the allocation can wait for.
     pub(crate) fn flush_temporaries(&self, running: Option<&Running<'_>>) -> Suspension<'_> {
-        let mut root = self.graph.root.lock();
+        let mut root = self.graph.lock_shard_for(&[]);
         let (suspension, busy) = self.arena.suspend_cache(&self.graph.table);
         let mut holds = Vec::new();
         for (buffer, users) in busy {

@@ -16,6 +16,7 @@ use crossbeam_utils::CachePadded;
 use self::threads::ThreadExecutor;
 use super::config::Config;
 use super::hosts::{Hosts, Note};
+use super::shards::shards_for;
 use crate::call::Place;
 use crate::clock::{self, MS, NEVER};
 use crate::exec::pool::{Collector, Ended, Pool};
@@ -145,14 +146,14 @@ pub(crate) struct Executors {
 }
 
 impl Executors {
-    /// Starts nothing. Also gives the submitter's end of the threads' injector.
+    /// Starts nothing. Also gives the submitters' ends of the threads' injectors.
     pub(super) fn new(
         config: Arc<Config>,
         (hosts, first_host): (Option<Box<dyn Hosts>>, u32),
         num_threads: usize,
         (arena, staging): (&Arena, Option<Region>),
         waiters: Arc<CachePadded<WaitQueue>>,
-    ) -> Result<(Self, InjectorWriter)> {
+    ) -> Result<(Self, Vec<InjectorWriter>)> {
         let children = match config.level {
             2 => [0, config.num_sub_workers as usize],
             3 => [config.device_ids.len(), config.num_sub_workers as usize],
@@ -177,7 +178,10 @@ impl Executors {
                     .map_err(|why| why.within("spawn mode needs shared memory with a file"))?;
             }
         }
-        let (threads, injector) = ThreadExecutor::new(num_threads, cpus, control.alarm(), waiters);
+        // One thread talks to the hosts, so its submitters would gain nothing from more shards.
+        let shards = if hosts.is_some() { 1 } else { shards_for(cpus) };
+        let (threads, injectors) =
+            ThreadExecutor::new(num_threads, cpus, shards, control.alarm(), waiters);
         let pools = [(); 2].map(|()| CachePadded::new(Pool::new(control.clone())));
         let spin_budget = SpinBudget::for_load(num_children, cpus);
         let all = Self {
@@ -192,7 +196,7 @@ impl Executors {
             spin_budget,
             config,
         };
-        Ok((all, injector))
+        Ok((all, injectors))
     }
 
     /// [`Executor::caller_sleeps`], for all of them.

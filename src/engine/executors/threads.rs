@@ -40,11 +40,12 @@ impl ThreadExecutor {
     pub(crate) fn new(
         count: usize,
         cpus: usize,
+        shards: usize,
         alarm: Box<dyn Fn() + Send + Sync>,
         waiters: Arc<CachePadded<WaitQueue>>,
-    ) -> (Self, InjectorWriter) {
-        let (queues, injector) = Threads::new(count, cpus, alarm);
-        (Self { queues, blocked: 0.into(), waiters, has_pinned_gangs: false.into() }, injector)
+    ) -> (Self, Vec<InjectorWriter>) {
+        let (queues, injectors) = Threads::new(count, cpus, shards, alarm);
+        (Self { queues, blocked: 0.into(), waiters, has_pinned_gangs: false.into() }, injectors)
     }
 
     fn add_gang(&self, hold: Hold) {

@@ -215,13 +215,8 @@ impl Payloads {
             Options { pin: Some(0), ..Options::NONE },
         );
         self.graph.uncounted.fetch_add(1, Relaxed);
-        let id = self.submitter.add_node(
-            Context::Guest,
-            checked,
-            &mut Task::default(),
-            None,
-            |_, _| (),
-        )?;
+        let id =
+            self.submitter.add_node(Context::Guest, checked, &mut Task::default(), None, |_| ())?;
         let outcome = self.waits.wait(id, Some(limit));
         self.graph.failures.forget(id.0);
         outcome.map_err(|error| match error.kind() {

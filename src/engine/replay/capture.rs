@@ -301,7 +301,7 @@ impl Captures {
         let first = self.completion.launches.new_instance(&plan, |it| self.waits.allocate(it))?;
         let pool = InstancePool::new(first, concurrency);
         let serial = self.graphs.fetch_add(1, Relaxed);
-        Ok(Arc::new(Executable { plan, pool, serial, latest: Mutex::default() }))
+        Ok(Arc::new(Executable { plan, pool, serial }))
     }
 
     /// How many workers could run tasks of `plan`.

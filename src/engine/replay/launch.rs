@@ -6,13 +6,13 @@ use smallvec::SmallVec;
 
 use super::{Executable, Graph, Launch};
 use crate::Result;
-use crate::call::Arg;
+use crate::call::{Access, Arg};
 use crate::engine::context::Context;
 use crate::engine::submitter::{Footprint, Submitter};
 use crate::engine::task::{Args, CheckedTask, Task};
 use crate::error::{ensure, error};
 use crate::graph::{Kind, Spec, TaskId};
-use crate::memory::is_placeholder;
+use crate::memory::{address_of_turn, is_placeholder};
 use crate::replay::{Aliasing, Bindings, ParamUpdate, Plan};
 
 /// The most variants that a graph keeps. Another one takes the place of the least recently used.
@@ -124,19 +124,20 @@ impl Graph {
         let (bound, fixed) = executable.plan.footprint(&bindings);
         let (unkept, mut all) = (bound.len(), SmallVec::<[Arg; 32]>::new());
         all.extend(bound);
-        if unkept != 0 {
+        if !executable.is_reentrant() && !is_nested {
+            // Launches that all write one byte run in turn, and none is cancelled by an earlier one.
+            let turn = std::ptr::without_provenance_mut(address_of_turn(executable.serial));
+            all.push(Arg::new(turn, 1, Access::Out));
+        }
+        if !all.is_empty() {
             all.extend_from_slice(fixed);
         }
-        let footprint = Footprint { args: if unkept == 0 { fixed } else { &all }, unkept };
+        let footprint = Footprint { args: if all.is_empty() { fixed } else { &all }, unkept };
         let is_recursive = check_enclosing_launches(context, executable)?;
         let result = task.results.first().cloned();
         task.is_for_threads = executable.plan.is_plain;
-        submitter.add_node(context, checked, task, Some(footprint), |domain, vacant| {
+        submitter.add_node(context, checked, task, Some(footprint), |vacant| {
             result.iter().for_each(|result| result.set_task(TaskId(vacant.id())));
-            if !executable.is_reentrant() && !is_nested {
-                let previous = executable.latest.lock().replace(vacant.id());
-                previous.inspect(|&previous| domain.depend_on(previous, false));
-            }
             vacant.notes().attachment = Some(Box::new(Launch {
                 graph: executable.clone(),
                 bindings,

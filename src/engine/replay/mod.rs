@@ -50,8 +50,6 @@ struct Executable {
     pool: InstancePool,
     /// It is higher in a graph that was captured later.
     serial: u64,
-    /// If its launches run in turn: the latest from outside any task, which the next one follows.
-    latest: Mutex<Option<u64>>,
 }
 
 impl Executable {

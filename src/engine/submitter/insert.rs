@@ -9,8 +9,8 @@ use crate::engine::completion::{CompletionBatch, Reach, cancelled};
 use crate::engine::context::{Context, Running};
 use crate::engine::executors::{ExecutorId, on_executor};
 use crate::engine::job::{Job, Joining};
+use crate::engine::shards::Shard;
 use crate::engine::task::{CheckedTask, Task};
-use crate::engine::task_graph::Root;
 use crate::error::ensure;
 use crate::exec::pool::{COLLECT_EVERY, Collector};
 use crate::graph::{
@@ -42,7 +42,7 @@ pub(crate) struct Footprint<'a> {
 }
 
 impl Submitter {
-    /// Adds a node to the root domain, or to that of the task which submits it. The node is ordered by
+    /// Adds a node to a root domain, or to that of the task which submits it. The node is ordered by
     /// `footprint`, or else by its arguments. `attach` sees its slot before it becomes live.
     #[inline(always)]
     pub(crate) fn add_node(
@@ -51,7 +51,7 @@ impl Submitter {
         checked: CheckedTask,
         task: &mut Task<'_>,
         footprint: Option<Footprint<'_>>,
-        attach: impl FnOnce(&mut Domain, &mut Vacant),
+        attach: impl FnOnce(&mut Vacant),
     ) -> Result<TaskId> {
         let (table, failures, threads) =
             (&self.graph.table, &*self.graph.failures, &self.executors.threads);
@@ -63,8 +63,10 @@ impl Submitter {
         let (mut root, mut nested, mut permit) = (None, None, None);
         let (domain, trace_writer, injector) = match context.task() {
             None => {
-                let locked = self.lock_root_with_space(context, by.client, task.never_waits)?;
-                let Root { domain, trace_writer, injector } = &mut **root.insert(locked);
+                let uses = footprint.map_or(&*task.args, |it| it.args);
+                let locked =
+                    self.lock_shard_with_space(context, uses, by.client, task.never_waits)?;
+                let Shard { domain, trace_writer, injector, .. } = &mut **root.insert(locked);
                 (domain, trace_writer, Some(injector))
             }
             Some(running) => {
@@ -104,13 +106,13 @@ impl Submitter {
                 if must_be_allocated { self.buffers.arena.check(tile, stamp) } else { Ok(()) }
             },
         )?;
-        attach(domain, &mut vacant);
+        attach(&mut vacant);
         let (id, joining) = (vacant.id(), Joining::begin(task.job, by));
         let inserted = self.insert(domain, vacant, trace_writer, (parent, by), checked, task);
         let is_job_cancelled = joining.is_some_and(|joining| joining.finish(table, id));
         let seq = domain.seq();
         match (&inserted, injector) {
-            (Inserted::Queued, Some(injector)) => threads.push_new(injector, id),
+            (Inserted::Queued, Some(injector)) => threads.push_new(injector, seq, id),
             (Inserted::Queued, None) => permit.iter().for_each(|permit| permit.push(id)),
             _ => {}
         }
@@ -138,7 +140,7 @@ impl Submitter {
         checked: CheckedTask,
         task: &mut Task<'_>,
         footprint: Option<Footprint<'_>>,
-        attach: impl FnOnce(&mut Domain, &mut Vacant),
+        attach: impl FnOnce(&mut Vacant),
     ) -> Result<TaskId> {
         self.add_node(context, self.with_gate(checked, task), task, footprint, attach)
     }
@@ -232,7 +234,7 @@ impl Submitter {
             || task.is_for_threads
                 && parent.is_none()
                 && !spec.has(Spec::OPTIONS)
-                && self.executors.threads.is_saturated();
+                && self.executors.threads.is_saturated(domain.seq());
         let is_cancelled = task.job.is_some_and(Job::is_cancelled);
         let may_fail = is_cancelled || !task.after.is_empty();
         if is_plain && is_free && !may_fail {
@@ -242,7 +244,7 @@ impl Submitter {
         if is_plain
             && parent.is_none()
             && !may_fail
-            && self.executors.threads.is_saturated()
+            && self.executors.threads.is_saturated(domain.seq())
             && domain.may_put_off_edges(table, failures)
         {
             domain.publish_unlinked(vacant);

@@ -24,8 +24,9 @@ use super::job::Job;
 use super::lifecycle::Lifecycle;
 use super::registry::{CallableId, Registry};
 use super::replay::Captures;
+use super::shards::Shard;
 use super::task::{Args, CheckedTask, Task};
-use super::task_graph::{Root, TaskGraph};
+use super::task_graph::TaskGraph;
 use super::waits::Waits;
 use crate::Result;
 use crate::builtin::Builtin;
@@ -97,7 +98,7 @@ impl Submitter {
         } else if let Args::Mutable(_) = task.args {
             self.submit_with_buffers(context, checked, task)
         } else {
-            self.add_node(context, checked, &mut task, None, |_, _| ())
+            self.add_node(context, checked, &mut task, None, |_| ())
         }
     }
 
@@ -105,7 +106,7 @@ impl Submitter {
     #[inline(always)]
     pub(super) fn check_backlogs(&self, task: &Task<'_>) -> Result<()> {
         if self.graph.failures.is_crowded() {
-            self.graph.root.lock().domain.trim_failures(&self.graph.failures);
+            self.graph.trim_failures();
             if !task.is_relayed {
                 self.graph.failures.check_backlog(task.job.map_or(Client::NONE, Job::client))?;
             }
@@ -113,35 +114,45 @@ impl Submitter {
         if task.notify { self.completion.queue.check_capacity() } else { Ok(()) }
     }
 
-    /// Tasks and callbacks never wait for the window: it may be waiting for them.
+    /// Locks the shard for a node that has these `uses`. Tasks and callbacks never wait for the window: it
+    /// may be waiting for them.
     #[inline(always)]
-    pub(super) fn lock_root_with_space(
+    pub(super) fn lock_shard_with_space(
         &self,
         context: Context<'_>,
+        uses: &[Arg],
         client: Client,
         never_waits: bool,
-    ) -> Result<MutexGuard<'_, Root>> {
-        let root = self.graph.lock_root_to_submit();
-        if root.domain.len() < self.config.window as usize || context.is_inside() {
-            return Ok(root);
-        }
-        if never_waits {
-            self.try_free_window_space(root)
-        } else {
-            self.waits.wait_for_window_space(context, client, root)
+    ) -> Result<MutexGuard<'_, Shard>> {
+        let shard = self.graph.lock_shard_for(uses);
+        match shard.has_space() || context.is_inside() {
+            true => Ok(shard),
+            false => self.make_space(shard, (context, uses), client, never_waits),
         }
     }
 
-    /// Forgets the oldest tasks if they have ended, and refuses if that makes no room.
+    /// Forgets the tasks that have ended, or gets `shard` a larger share of the window.
     #[cold]
-    fn try_free_window_space<'a>(
-        &self,
-        mut root: MutexGuard<'a, Root>,
-    ) -> Result<MutexGuard<'a, Root>> {
-        root.domain.reap(&self.graph.table);
-        match root.domain.len() < self.config.window as usize {
-            true => Ok(root),
-            false => Err(error!(NotReady, "the window of {} tasks is full", self.config.window)),
+    fn make_space<'a>(
+        &'a self,
+        mut shard: MutexGuard<'a, Shard>,
+        (context, uses): (Context<'_>, &[Arg]),
+        client: Client,
+        never_waits: bool,
+    ) -> Result<MutexGuard<'a, Shard>> {
+        loop {
+            shard.domain.reap(&self.graph.table);
+            if shard.has_space() {
+                return Ok(shard);
+            }
+            let index = shard.index();
+            drop(shard);
+            if !never_waits {
+                self.waits.wait_for_window_space(context, client, index)?;
+            } else if !self.graph.lock_shards().try_share_window(index) {
+                return Err(error!(NotReady, "the window of {} tasks is full", self.config.window));
+            }
+            shard = self.graph.lock_shard_for(uses);
         }
     }
 }

@@ -30,7 +30,7 @@ impl Submitter {
         let mut buffers = SmallVec::<[Buffer; 4]>::new();
         let added = (self.allocate_for(context, checked.spec.kind, &mut task, &mut buffers))
             .and_then(|borrows| {
-                self.add_node(context, checked, &mut task, None, |_, vacant| {
+                self.add_node(context, checked, &mut task, None, |vacant| {
                     if borrows {
                         vacant.notes().borrower = vacant.id();
                     }
@@ -102,7 +102,7 @@ impl Submitter {
         };
         match context.task() {
             Some(running) => running.domain.borrow().iter().for_each(|domain| look_up(domain)),
-            None => look_up(&self.graph.root.lock().domain),
+            None => look_up(&self.graph.lock_shard_for(&[]).domain),
         }
         writers
     }

@@ -98,6 +98,6 @@ impl Submitter {
         let mut task = task.to_task();
         (task.priority, task.timeout) = (timing.priority, timing.timeout);
         let checked = self.check_local(self.registry.callable(task.callable)?, &task)?;
-        self.add_node(context, checked, &mut task, None, |_, _| ())
+        self.add_node(context, checked, &mut task, None, |_| ())
     }
 }

@@ -252,7 +252,7 @@ impl Waits {
 
     #[inline(never)]
     fn block_caller(&self, goal: &mut impl Goal, deadline: u64, is_willing: bool) -> Result<bool> {
-        self.executors.threads.end_stream();
+        self.executors.threads.end_stream(self.graph.shards.home());
         let mut helper = Helper {
             waits: self,
             thread_cx: ThreadContext::new(None),

@@ -1,8 +1,10 @@
 //! What a thread can wait for, and which tasks that takes.
 
+use smallvec::SmallVec;
+
 use crate::engine::task_graph::{TaskGraph, belongs_to, is_over};
 use crate::exec::threads::Topic;
-use crate::graph::{Client, Flag, Node, Table};
+use crate::graph::{Client, Flag, Node, Table, shard_of};
 
 pub(crate) trait Goal {
     fn is_reached(&mut self) -> bool;
@@ -60,11 +62,14 @@ impl Goal for One<'_> {
     }
 }
 
-/// The end of all root tasks up to `seq`. It follows the latest unfinished one, which is likely to
-/// be the last to end.
+/// The end of all root tasks up to `root_seq`. In one shard after another it follows the latest
+/// unfinished one, which is likely to be the last to end.
 pub(crate) struct All<'a> {
     graph: &'a TaskGraph,
-    pub(crate) seq: u64,
+    pub(crate) root_seq: u64,
+    /// For each shard, the `seq` up to which its tasks are included.
+    last_seqs: SmallVec<[u64; 4]>,
+    shard: usize,
     latest: Option<u64>,
 }
 
@@ -74,20 +79,34 @@ impl<'a> All<'a> {
         Self::until(graph, u64::MAX)
     }
 
-    /// Those of them up to `seq`.
-    pub(crate) fn until(graph: &'a TaskGraph, seq: u64) -> Self {
-        let domain = &mut graph.root.lock().domain;
-        let seq = seq.min(domain.seq());
-        Self { graph, seq, latest: domain.last_unfinished(&graph.table, seq) }
+    /// Those of them up to `root_seq`.
+    pub(crate) fn until(graph: &'a TaskGraph, root_seq: u64) -> Self {
+        let mut shards = graph.lock_shards();
+        let root_seq = root_seq.min(shards.align_clocks());
+        let last_seqs = shards.domains().map(|it| it.seq_at(&graph.table, root_seq)).collect();
+        drop(shards);
+        let mut all = Self { graph, root_seq, last_seqs, shard: 0, latest: None };
+        all.find_latest();
+        all
+    }
+
+    fn find_latest(&mut self) {
+        let TaskGraph { table, shards, .. } = self.graph;
+        while let Some(&seq) = self.last_seqs.get(self.shard) {
+            self.latest = shards.lock(self.shard).domain.last_unfinished(table, seq);
+            if self.latest.is_some() {
+                return;
+            }
+            self.shard += 1;
+        }
     }
 }
 
 impl Goal for All<'_> {
     #[inline]
     fn is_reached(&mut self) -> bool {
-        let TaskGraph { table, root, .. } = self.graph;
-        if self.latest.is_some_and(|id| table.has_ended(id)) {
-            self.latest = root.lock().domain.last_unfinished(table, self.seq);
+        if self.latest.is_some_and(|id| self.graph.table.has_ended(id)) {
+            self.find_latest();
         }
         self.latest.is_none()
     }
@@ -102,7 +121,10 @@ impl Goal for All<'_> {
 
     #[inline(always)]
     fn includes(&self, node: &Node) -> bool {
-        node.root_seq() <= self.seq
+        match node.quick_seq() {
+            Some(seq) => self.last_seqs.get(shard_of(seq)).is_some_and(|&last| seq <= last),
+            None => node.order().root_seq <= self.root_seq,
+        }
     }
 }
 

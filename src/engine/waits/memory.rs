@@ -113,14 +113,14 @@ impl Waits {
             if let Some(buffer) = try_alloc(&self.buffers.arena, bytes) {
                 return Ok(buffer);
             }
-            // Under the root lock every freed buffer has its node.
-            let mut root = self.graph.root.lock();
-            root.domain.link_all(&self.graph.table);
+            // While all shards are locked, every freed buffer has its node.
+            let mut shards = self.graph.lock_shards();
+            shards.domains_mut().for_each(|domain| domain.link_all(&self.graph.table));
             // A task cannot count on memory that is released only after it, or after another task
             // that is waiting for memory too.
             let stuck = context.task().map(|_| self.held_up_by_allocations()).unwrap_or_default();
             let will_fit = self.buffers.arena.will_fit(bytes, |node| !stuck.contains_key(&node));
-            drop(root);
+            drop(shards);
             if !will_fit || matches!(context, Context::Callback(_)) {
                 return Err(self.buffers.arena.out_of_memory(bytes));
             }

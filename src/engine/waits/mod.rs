@@ -25,14 +25,13 @@ use super::executors::Executors;
 use super::lifecycle::Lifecycle;
 use super::registry::Registry;
 use super::runner::Runner;
-use super::task_graph::{Root, TaskGraph};
+use super::task_graph::TaskGraph;
 use crate::Result;
 use crate::clock::{self, MS, NEVER};
 use crate::error::{ensure, error};
 use crate::exec::devices::{Asker, Awaited};
 use crate::exec::pool::Collector;
-use crate::graph::{Client, Outcome, TaskId, Waiter, expired};
-use crate::sync::MutexGuard;
+use crate::graph::{Client, Domain, Outcome, TaskId, Waiter, expired};
 
 /// How long a submitter at a full window waits for a quarter of it to empty, before it accepts any
 /// free place.
@@ -109,7 +108,7 @@ impl Waits {
         self.life.check_usable()?;
         self.graph.table.check_issued(id)?;
         if !self.graph.is_known(id) && !context.is_inside() {
-            self.executors.threads.end_stream();
+            self.executors.threads.end_stream(self.graph.shards.home());
             self.completion.collect(None, Collector::Waiter);
         }
         if !self.graph.is_known(id) {
@@ -138,7 +137,7 @@ impl Waits {
 
     #[cold]
     fn report_from_records(&self, context: Context<'_>, id: u64) -> Result<()> {
-        let seq = self.graph.root.lock().domain.seq();
+        let seq = self.graph.lock_shards().align_clocks();
         let waiter = match context {
             Context::Task(running) => Some(Waiter::Task(running.hold.id(), seq)),
             // A callback runs while the submitter goes on, so what it learns does not count as
@@ -171,7 +170,7 @@ impl Waits {
         );
         let epoch = self.completion.devices.epoch();
         let mut all = All::until(&self.graph, mark.wrapping_sub(1));
-        *mark = all.seq + 1;
+        *mark = all.root_seq + 1;
         let deadline = deadline(timeout);
         if !self.block(self.life.context(), &mut all, deadline, timeout.is_none())?
             || !self.write_back(Awaited::All, deadline)?
@@ -180,50 +179,47 @@ impl Waits {
             return Err(error!(NotReady, "tasks were still unfinished after {ms} ms"));
         }
         self.life.note_wait();
-        let first =
-            self.graph.failures.drain(&self.graph.table, Client::thread(thread_key()), all.seq);
-        self.graph.root.lock().domain.shrink(&self.graph.table, &self.graph.failures);
+        let TaskGraph { table, failures, shards, .. } = &*self.graph;
+        let first = failures.drain(table, Client::thread(thread_key()), all.root_seq);
+        shards.for_each(|domain| domain.shrink(table, failures));
         let outcome =
             first.map_or(Ok(()), |first| Err(self.registry.describe(first.label, &first.fault)));
         self.with_losses(outcome, || Asker::Drain(Client::thread(thread_key()), epoch))
     }
 
-    /// Runs tasks of `client`, or waits, until the window has room, and gives the lock back.
+    /// Runs tasks of `client`, or waits, until the window has room, and gives `shard` a share of that.
     #[cold]
-    pub(super) fn wait_for_window_space<'a>(
-        &'a self,
+    pub(super) fn wait_for_window_space(
+        &self,
         context: Context<'_>,
         client: Client,
-        mut root: MutexGuard<'a, Root>,
-    ) -> Result<MutexGuard<'a, Root>> {
-        let window = self.config.window as usize;
-        root.domain.reap(&self.graph.table);
-        let mut is_stuck = false;
-        while root.domain.len() >= window {
+        shard: usize,
+    ) -> Result<()> {
+        let (window, table) = (self.config.window as usize, &self.graph.table);
+        let (mut shards, mut is_stuck) = (self.graph.lock_shards(), false);
+        while !shards.try_share_window(shard) {
             let tasks: smallvec::SmallVec<[u64; 2]> = match is_stuck {
-                // A quarter of the window is worth a wake-up. The newest task covers a window that
+                // A quarter of the tasks are worth a wake-up. The newest task covers a window that
                 // is full of tasks that wait for something else.
-                false => root
-                    .domain
-                    .ids()
-                    .nth(window / 4)
-                    .into_iter()
-                    .chain(root.domain.ids().next_back())
-                    .collect(),
-                true => root.domain.ids().collect(),
+                false => {
+                    let longest = shards.domains().max_by_key(|it| it.len()).expect("there is one");
+                    let own = shards.domains().nth(shard).filter(|it| it.len() != 0);
+                    let newest = own.unwrap_or(longest).ids().next_back();
+                    longest.ids().nth(longest.len() / 4).into_iter().chain(newest).collect()
+                }
+                true => shards.domains().flat_map(Domain::ids).collect(),
             };
-            drop(root);
+            drop(shards);
             let deadline = if is_stuck { NEVER } else { clock::now() + WINDOW_SPACE_WAIT };
-            let mut space = WindowSpace { table: &self.graph.table, tasks: &tasks, client };
+            let mut space = WindowSpace { table, tasks: &tasks, client };
             is_stuck = !self.block(context, &mut space, deadline, true)?;
             self.life.check_running()?;
-            root = self.graph.root.lock();
-            root.domain.reap(&self.graph.table);
+            shards = self.graph.lock_shards();
             // Tasks that end in order, only slowly, leave nothing for a sweep to find.
-            if root.domain.len() >= if is_stuck { window } else { window - window / 8 } {
-                root.domain.sweep(&self.graph.table);
+            if shards.reap() >= if is_stuck { window } else { window - window / 8 } {
+                shards.domains_mut().for_each(|domain| domain.sweep(table));
             }
         }
-        Ok(root)
+        Ok(())
     }
 }

@@ -95,13 +95,13 @@ impl<G: Goal> Blocked<'_, G> {
             task.node().options().pin.is_none() && is_nested_in(task.node(), self.running.hold.id())
         };
         if thief == permit.index
-            || !threads.has_queued(thief)
+            || !threads.deques.has_queued(thief)
             || !graph.table.lock(awaited).is_some_and(is_stolen)
         {
             return None;
         }
-        let id =
-            std::iter::from_fn(|| threads.steal_oldest(thief)).find(|&id| graph.is_queued(id))?;
+        let id = std::iter::from_fn(|| threads.deques.steal_oldest(thief))
+            .find(|&id| graph.is_queued(id))?;
         let found = graph.table.claim_if(id, |node| is_nested_in(node, awaited));
         if found.is_none() {
             // In this thread's deque, an unrelated task would hide the nested ones.

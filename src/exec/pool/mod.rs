@@ -49,7 +49,8 @@ use crate::clock::NEVER;
 use crate::exec::pipeline::is_faulted;
 use crate::exec::process::{ControlRegion, MailboxRef, ProcessTree};
 use crate::graph::{Hold, Table};
-use crate::sync::Mutex;
+use crate::stream_mutex::StreamMutex;
+use crate::sync::MutexGuard;
 use crate::trace::Tracer;
 
 /// The most answers that are collected before the pool's lock is released.
@@ -174,7 +175,7 @@ impl PoolState {
 }
 
 pub(crate) struct Pool {
-    state: Mutex<Option<PoolState>>,
+    state: StreamMutex<Option<PoolState>>,
     /// A copy of `Queues::busy`.
     busy: AtomicU32,
     control: Arc<ControlRegion>,
@@ -182,7 +183,7 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn new(control: Arc<ControlRegion>) -> Self {
-        Self { state: Mutex::new(None), busy: AtomicU32::new(0), control }
+        Self { state: StreamMutex::new(None), busy: AtomicU32::new(0), control }
     }
 
     /// Adopts the children that `processes` is starting. Each comes with its index in `processes`.
@@ -228,7 +229,15 @@ impl Pool {
     /// supervisor if that has to plan again. Those system calls come after the lock is released.
     #[inline]
     fn with<R>(&self, change: impl FnOnce(&mut PoolState) -> R) -> Option<R> {
-        let mut guard = self.state.lock();
+        self.with_locked(self.state.lock(), change)
+    }
+
+    #[inline]
+    fn with_locked<R>(
+        &self,
+        mut guard: MutexGuard<'_, Option<PoolState>>,
+        change: impl FnOnce(&mut PoolState) -> R,
+    ) -> Option<R> {
         let pool = guard.as_mut()?;
         let result = change(pool);
         let mut sleepers = SmallVec::<[usize; 4]>::new();
@@ -288,11 +297,14 @@ impl Pool {
     #[inline]
     pub(crate) fn post_new(&self, hold: Hold, submitted: bool) -> Option<Hold> {
         let mut hold = Some(hold);
-        self.with(|PoolState { placement, queues, groups, .. }| {
-            if groups.is_empty() {
-                hold = hold.take().and_then(|hold| placement.post_new(queues, hold, submitted));
-            }
-        });
+        self.with_locked(
+            self.state.lock_in_turn(),
+            |PoolState { placement, queues, groups, .. }| {
+                if groups.is_empty() {
+                    hold = hold.take().and_then(|hold| placement.post_new(queues, hold, submitted));
+                }
+            },
+        );
         hold
     }
 
@@ -306,7 +318,7 @@ impl Pool {
         predecessors: &[u64],
     ) -> Option<Hold> {
         let mut hold = Some(hold);
-        self.with(|PoolState { placement, queues, .. }| {
+        self.with_locked(self.state.lock_in_turn(), |PoolState { placement, queues, .. }| {
             hold = hold
                 .take()
                 .and_then(|hold| placement.post_behind(queues, table, hold, predecessors))

@@ -1,10 +1,11 @@
-//! The injector: the queue from the submitter to the threads. It is a ring with one writer, and is
+//! The injector: the queue from the submitters of one shard to the threads. It is a ring with one writer, and is
 //! read in batches.
 //!
 //! A push takes no locked instruction, and a batch keeps submit order. A reader copies ids and then
 //! moves `head` past them, which fails if another has done so; the writer overwrites only what is
 //! before `head`.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
@@ -22,7 +23,8 @@ const PLACES: u64 = cfg_select! {
 const AHEAD: u64 = 32;
 
 pub(super) struct Injector {
-    ids: Box<[AtomicU64; PLACES as usize]>,
+    /// It is allocated at the first push.
+    ids: OnceLock<Box<[AtomicU64; PLACES as usize]>>,
     head: CachePadded<AtomicU64>,
     tail: CachePadded<AtomicU64>,
 }
@@ -36,18 +38,25 @@ pub(crate) struct InjectorWriter {
 
 impl Injector {
     pub(super) fn new() -> (Self, InjectorWriter) {
+        let (ids, head, tail) = Default::default();
+        (Self { ids, head, tail }, InjectorWriter { tail: 0, limit: 0 })
+    }
+
+    /// Moves the limit of `writer` past the places that have been taken.
+    #[cold]
+    fn find_room(&self, writer: &mut InjectorWriter) {
         #[cfg(not(loom))]
         // SAFETY: zero bytes are valid atomics. Pages are touched only as they fill.
-        let ids = unsafe { Box::new_zeroed().assume_init() };
+        self.ids.get_or_init(|| unsafe { Box::new_zeroed().assume_init() });
         #[cfg(loom)]
-        let ids = Box::default();
-        let (head, tail) = Default::default();
-        (Self { ids, head, tail }, InjectorWriter { tail: 0, limit: PLACES })
+        self.ids.get_or_init(Box::default);
+        // Acquire "taken".
+        writer.limit = self.head.load(Acquire) + PLACES;
     }
 
     #[inline(always)]
     fn place(&self, position: u64) -> &AtomicU64 {
-        &self.ids[(position % PLACES) as usize]
+        &self.ids.get().expect("an id has been pushed")[(position % PLACES) as usize]
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -58,9 +67,7 @@ impl Injector {
     #[inline(always)]
     pub(super) fn push(&self, writer: &mut InjectorWriter, id: u64) -> bool {
         if writer.tail == writer.limit {
-            std::hint::cold_path();
-            // Acquire "taken".
-            writer.limit = self.head.load(Acquire) + PLACES;
+            self.find_room(writer);
             if writer.tail == writer.limit {
                 return false;
             }

@@ -1,6 +1,7 @@
 //! Where ready tasks wait, and how threads find them, sleep and wake.
 
 mod backoff;
+mod deques;
 mod gangs;
 mod inbox;
 mod injector;

@@ -1,24 +1,24 @@
 //! The queues of ready thread tasks.
 //!
 //! Each permit has a deque for the tasks that its holder makes ready, and other threads steal from
-//! it. The submitter pushes to the *injector*, from which threads take batches in submit order.
+//! it. A submitter pushes to its shard's *injector*, from which threads take batches in submit order.
 //! Tasks with a priority, and those made ready by a thread without a permit, share one locked
 //! queue. Pinned tasks wait in their thread's inbox.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
 
-use crossbeam_deque::{Steal, Stealer, Worker};
 use crossbeam_utils::CachePadded;
 
 use super::backoff::Backoff;
+use super::deques::{Deque, Deques};
 use super::inbox::EMPTY;
 use super::injector::{Injector, InjectorWriter};
 use super::permits::Permits;
 use super::{Inbox, Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
-use crate::graph::Hold;
+use crate::graph::{Hold, shard_of};
 use crate::spin::{Spin, SpinBudget, StreamDetector};
 use crate::sync::Mutex;
 
@@ -43,14 +43,16 @@ pub(crate) struct Permit<L> {
     /// Whether, since its last batch from the injector, it has taken a task whose predecessors were
     /// unfinished. The next batch is then halved.
     pub(crate) is_ahead: bool,
-    deque: Worker<u64>,
+    deque: Deque,
     runs: u64,
     /// `SLOW_GROWTH` times the tasks that it takes from the injector at once.
     scaled_batch_size: usize,
     /// Whether it has taken a batch from the injector since the last
     /// [`Threads::poll_other_queues`].
     took_injected: bool,
+    /// The deque and the injector that it looks at first.
     victim: usize,
+    inlet: usize,
     /// The length of its deque at which [`Permit::prune`] next does anything.
     prune_at: usize,
     backoff: Backoff,
@@ -94,12 +96,12 @@ impl Shared {
     }
 }
 
-/// Written by callers only. The counts are hints, so a lost update does no harm.
-#[derive(Default)]
-struct Callers {
+/// What the submitters of one shard share with the threads.
+struct Inlet {
+    injector: Injector,
     /// The `seq` of the latest task.
-    head: AtomicU64,
-    with_permit: AtomicU64,
+    head: CachePadded<AtomicU64>,
+    stream: StreamDetector,
 }
 
 /// What the supervisor saw at its last tick.
@@ -115,13 +117,14 @@ type ThreadPermits<L> = Permits<Box<Permit<L>>, Member>;
 
 pub(crate) struct Threads<L> {
     pub(crate) permits: ThreadPermits<L>,
-    injector: Injector,
-    deques: Box<[Stealer<u64>]>,
+    inlets: Box<[Inlet]>,
+    /// How many of them, from the first, may have been used.
+    used_inlets: AtomicUsize,
+    pub(crate) deques: Arc<Deques>,
     shared: CachePadded<Shared>,
     inboxes: Box<[CachePadded<Inbox>]>,
     runs: Box<[CachePadded<AtomicU64>]>,
-    callers: CachePadded<Callers>,
-    stream: StreamDetector,
+    callers_with_permit: CachePadded<AtomicU64>,
     deferral: Mutex<Deferral>,
     pub(crate) spin_budget: SpinBudget,
 }
@@ -131,41 +134,45 @@ impl<L: Default> Threads<L> {
     pub(crate) fn new(
         count: usize,
         cpus: usize,
+        shards: usize,
         alarm: Box<dyn Fn() + Send + Sync>,
-    ) -> (Self, InjectorWriter) {
-        let permit = |index| {
-            let (local, deque) = (L::default(), Worker::new_lifo());
+    ) -> (Self, Vec<InjectorWriter>) {
+        let (deques, owned) = Deques::new(count);
+        let permit = |(index, deque)| {
             Box::new(Permit {
                 index: index as u32,
-                local,
+                local: L::default(),
                 is_ahead: false,
                 deque,
                 runs: 0,
                 scaled_batch_size: SLOW_GROWTH,
                 took_injected: false,
                 victim: index,
+                inlet: 0,
                 prune_at: BATCH,
                 backoff: Backoff::default(),
                 last_ranked: (0, 0),
             })
         };
-        let mut all_permits: Vec<_> = (0..count).map(permit).collect();
-        let deques = all_permits.iter().map(|permit| permit.deque.stealer()).collect();
-        all_permits.reverse();
-        let (injector, writer) = Injector::new();
+        let all_permits = owned.into_iter().enumerate().rev().map(permit).collect();
+        let inlet = |(injector, writer)| {
+            let (head, stream) = Default::default();
+            (Inlet { injector, head, stream }, writer)
+        };
+        let (inlets, writers): (Vec<_>, _) = (0..shards).map(|_| inlet(Injector::new())).unzip();
         let threads = Self {
             permits: Permits::new(all_permits, cpus, alarm),
-            injector,
+            inlets: inlets.into(),
+            used_inlets: AtomicUsize::new(1),
             deques,
             shared: Shared::new(),
             inboxes: (0..count).map(|_| CachePadded::default()).collect(),
             runs: (0..count).map(|_| CachePadded::default()).collect(),
-            callers: CachePadded::default(),
-            stream: StreamDetector::default(),
+            callers_with_permit: CachePadded::default(),
             deferral: Mutex::default(),
             spin_budget: SpinBudget::for_load(count, cpus),
         };
-        (threads, writer)
+        (threads, writers)
     }
 }
 
@@ -198,17 +205,6 @@ impl<L> Permit<L> {
     }
 }
 
-/// Moves up to `most` tasks from `source` to `permit`, and gives the first.
-fn steal<L>(source: &Stealer<u64>, permit: &Permit<L>, most: usize) -> Option<u64> {
-    while !source.is_empty() {
-        match source.steal_batch_with_limit_and_pop(&permit.deque, most) {
-            Steal::Retry => std::hint::spin_loop(),
-            outcome => return outcome.success(),
-        }
-    }
-    None
-}
-
 impl<L> Threads<L> {
     pub(crate) fn len(&self) -> usize {
         self.deques.len()
@@ -228,18 +224,33 @@ impl<L> Threads<L> {
         }
     }
 
-    /// Queues a task from outside. `Permits::notify` must follow.
+    /// That of the shard which has the task with this `seq`.
     #[inline(always)]
-    pub(crate) fn push_new(&self, writer: &mut InjectorWriter, id: u64) {
-        while !self.injector.push(writer, id) {
-            self.spill_injector();
+    fn inlet(&self, seq: u64) -> &Inlet {
+        &self.inlets[shard_of(seq)]
+    }
+
+    #[inline]
+    fn used_inlets(&self) -> &[Inlet] {
+        &self.inlets[..self.used_inlets.load(Relaxed)]
+    }
+
+    /// Queues task `id` from outside, which has this `seq`. `Permits::notify` must follow.
+    #[inline(always)]
+    pub(crate) fn push_new(&self, writer: &mut InjectorWriter, seq: u64, id: u64) {
+        let injector = &self.inlet(seq).injector;
+        if shard_of(seq) >= self.used_inlets.load(Relaxed) {
+            self.used_inlets.fetch_max(shard_of(seq) + 1, Relaxed);
+        }
+        while !injector.push(writer, id) {
+            self.spill(injector);
         }
     }
 
     /// Moves the oldest tasks of a full injector to the shared queue, which is served first.
     #[cold]
-    fn spill_injector(&self) {
-        self.push_shared(0, self.injector.take(&mut [0; 8 * BATCH]).iter().copied());
+    fn spill(&self, injector: &Injector) {
+        self.push_shared(0, injector.take(&mut [0; 8 * BATCH]).iter().copied());
     }
 
     /// Whether a task that any thread may run waits with a higher priority than this.
@@ -256,8 +267,8 @@ impl<L> Threads<L> {
     /// Whether a task waits that any thread could run.
     pub(crate) fn has_work(&self) -> bool {
         self.shared.top() != EMPTY
-            || !self.injector.is_empty()
-            || self.deques.iter().any(|deque| !deque.is_empty())
+            || self.used_inlets().iter().any(|inlet| !inlet.injector.is_empty())
+            || self.deques.has_work()
     }
 
     #[inline]
@@ -299,23 +310,19 @@ impl<L> Threads<L> {
         &self,
         permit: &mut Permit<L>,
         thread: Option<usize>,
-        serial: u32,
+        serial: u64,
         priority: i32,
     ) {
         let is_like_last = priority == 0
             || std::mem::replace(&mut permit.last_ranked, (priority, permit.runs + 1))
                 == (priority, permit.runs);
-        let streaming = || self.stream.is_streaming();
-        if is_like_last && thread.is_some() && streaming() && !permit.backoff.is_clear(serial) {
+        let inlet = || self.inlet(serial);
+        let streaming = || inlet().stream.is_streaming();
+        if is_like_last && thread.is_some() && !permit.backoff.is_clear(serial) && streaming() {
             let wanted = || {
                 streaming() && !self.has_urgent_work(thread, priority) && !self.permits.is_wanted()
             };
-            permit.backoff.look(
-                serial,
-                permit.runs,
-                || self.callers.head.load(Relaxed) as u32,
-                wanted,
-            );
+            permit.backoff.look(serial, permit.runs, || inlet().head.load(Relaxed) as u32, wanted);
         }
     }
 
@@ -354,8 +361,9 @@ impl<L> Threads<L> {
     fn poll_other_queues(&self, permit: &mut Permit<L>) -> Option<u64> {
         permit.runs += 1;
         let took_injected = std::mem::take(&mut permit.took_injected);
+        permit.inlet = (permit.inlet + 1) % self.used_inlets().len();
         (self.take_shared(permit, 1))
-            .or_else(|| (!took_injected).then_some(&self.injector)?.take(&mut [0]).first().copied())
+            .or_else(|| self.take_new(permit, &mut [0][..(!took_injected).into()]).first().copied())
             .or_else(|| self.steal_from_others(permit, 1))
     }
 
@@ -395,7 +403,20 @@ impl<L> Threads<L> {
         })
     }
 
-    /// Takes from the injector. The batch grows for as long as its tasks turn out to be ready.
+    /// Takes from the injector that `permit` has last used, or else from the next one that has tasks.
+    #[inline]
+    fn take_new<'a>(&self, permit: &mut Permit<L>, batch: &'a mut [u64]) -> &'a [u64] {
+        let inlets = self.used_inlets();
+        for index in (permit.inlet..inlets.len()).chain(0..permit.inlet) {
+            if let count @ 1.. = inlets[index].injector.take(batch).len() {
+                permit.inlet = index;
+                return &batch[..count];
+            }
+        }
+        &[]
+    }
+
+    /// Takes from an injector. The batch grows for as long as its tasks turn out to be ready.
     fn take_injected(&self, permit: &mut Permit<L>, prefetch: impl Fn(u64)) -> Option<u64> {
         let scaled_batch_size = if permit.is_ahead {
             permit.scaled_batch_size / 2
@@ -404,7 +425,7 @@ impl<L> Threads<L> {
         };
         let scaled_batch_size = scaled_batch_size.clamp(SLOW_GROWTH, BATCH * SLOW_GROWTH);
         let buffer = &mut [0; BATCH];
-        let ids = self.injector.take(&mut buffer[..scaled_batch_size.div_ceil(SLOW_GROWTH)]);
+        let ids = self.take_new(permit, &mut buffer[..scaled_batch_size.div_ceil(SLOW_GROWTH)]);
         let (&id, rest) = ids.split_first()?;
         ids.iter().copied().for_each(prefetch);
         rest.iter().rev().for_each(|&id| permit.push(id));
@@ -415,21 +436,9 @@ impl<L> Threads<L> {
 
     fn steal_from_others(&self, permit: &mut Permit<L>, most: usize) -> Option<u64> {
         // The first victim rotates, so that no deque is always robbed first.
-        let count = self.deques.len();
-        permit.victim = if permit.victim + 1 == count { 0 } else { permit.victim + 1 };
-        let others = (permit.victim..count).chain(0..permit.victim);
-        let mut others = others.filter(|&index| index != permit.index as usize);
-        others.find_map(|index| steal(&self.deques[index], permit, most))
-    }
-
-    /// Whether there is a permit `index`, with a task in its deque.
-    pub(crate) fn has_queued(&self, index: u32) -> bool {
-        self.deques.get(index as usize).is_some_and(|deque| !deque.is_empty())
-    }
-
-    /// The oldest task in the deque of permit `index`.
-    pub(crate) fn steal_oldest(&self, index: u32) -> Option<u64> {
-        self.deques.get(index as usize)?.steal().success()
+        let (victim, id) = self.deques.steal(permit.victim + 1, &permit.deque, most)?;
+        permit.victim = victim;
+        Some(id)
     }
 
     /// Tries `find` for a while. `counted` if the thread was woken to do so. After `None` it must
@@ -456,6 +465,7 @@ impl<L> Threads<L> {
         parker: &Arc<Parker<Box<Permit<L>>, Member>>,
         permit: Option<Box<Permit<L>>>,
     ) {
+        permit.iter().for_each(|permit| permit.deque.rest());
         self.permits.park(
             parker,
             permit,
@@ -465,37 +475,38 @@ impl<L> Threads<L> {
     }
 
     pub(crate) fn give_back(&self, permit: Box<Permit<L>>) {
+        permit.deque.rest();
         self.permits.give_back(permit, || self.has_work());
     }
 
     /// Notes the submit of task `seq`, from outside.
     #[inline]
     pub(crate) fn caller_submits(&self, seq: u64) {
-        self.callers.head.store(seq, Relaxed);
-        self.stream.count_submit();
+        let inlet = self.inlet(seq);
+        inlet.head.store(seq, Relaxed);
+        inlet.stream.count_submit();
         self.permits.caller_arrives();
     }
 
-    /// Whether callers are submitting a stream of tasks, and no parked thread could start one more
-    /// at once.
+    /// Whether callers are submitting a stream of tasks to the shard of `seq`, and no parked thread could
+    /// start one more at once.
     #[inline]
-    pub(crate) fn is_saturated(&self) -> bool {
-        self.stream.is_streaming() && !self.permits.has_spare()
+    pub(crate) fn is_saturated(&self, seq: u64) -> bool {
+        self.inlet(seq).stream.is_streaming() && !self.permits.has_spare()
     }
 
-    /// Notes that a caller wants results now, so that nobody should wait for a batch.
+    /// Notes that a caller who submits to `shard` wants results now, so that nobody should wait for a batch.
     #[inline]
-    pub(crate) fn end_stream(&self) {
-        self.stream.end();
+    pub(crate) fn end_stream(&self, shard: usize) {
+        self.inlets[shard].stream.end();
     }
 
     /// Notes that a caller has taken a permit, or left it.
     pub(crate) fn caller_has_permit(&self, with_permit: bool) {
-        self.callers.with_permit.fetch_add(if with_permit { 1 } else { u64::MAX }, Relaxed);
+        self.callers_with_permit.fetch_add(if with_permit { 1 } else { u64::MAX }, Relaxed);
     }
 
     pub(crate) fn caller_leaves(&self) {
-        self.end_stream();
         self.permits.caller_leaves(|| self.has_work());
     }
 
@@ -511,14 +522,16 @@ impl<L> Threads<L> {
         if last.span != 0 && now < last.began + last.span {
             return last.began + last.span;
         }
-        let head = self.callers.head.load(Relaxed);
+        let heads = self.used_inlets().iter().map(|inlet| inlet.head.load(Relaxed));
+        let head = heads.fold(0, u64::wrapping_add);
         let runs = self.runs.iter().map(|runs| runs.load(Relaxed)).sum();
         let mut span = DEFERRAL.0;
         if last.span != 0 {
-            let at_work = head != last.head || self.callers.with_permit.load(Relaxed) != 0;
+            let at_work = head != last.head || self.callers_with_permit.load(Relaxed) != 0;
             if at_work && runs - last.runs >= (now - last.began) / BRISK {
                 span = (2 * last.span).min(DEFERRAL.1);
             } else {
+                (0..self.used_inlets().len()).for_each(|shard| self.end_stream(shard));
                 self.caller_leaves();
             }
             self.permits.tick(|| self.has_work());

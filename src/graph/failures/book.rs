@@ -59,7 +59,7 @@ impl Aging {
     }
 }
 
-/// Removes and gives the ranks of the root tasks up to `seq`.
+/// Removes and gives the ranks of the root tasks up to the `root_seq` `seq`.
 fn take_until(ranks: &mut BTreeSet<Rank>, seq: u64) -> BTreeSet<Rank> {
     let later = ranks.split_off(&(seq + 1, 0, 0));
     std::mem::replace(ranks, later)
@@ -119,7 +119,7 @@ impl Book {
         let (order, mut seen) = (new.failure.order, None);
         for id in new.upstream.iter().filter(|_| order.depth == 0) {
             match self.records.get_mut(id).filter(|cause| cause.client() == order.client) {
-                Some(cause) if cause.seen_at >= Some(order.seq) => {
+                Some(cause) if cause.seen_at >= Some(order.root_seq) => {
                     seen = cause.seen_at.map(|seq| (seq, cause.is_told));
                 }
                 Some(cause) if !cause.is_closed => {

@@ -37,7 +37,7 @@ pub(crate) enum Outcome {
 /// Who asks for an outcome, and is thereby told of a failure.
 #[derive(Clone, Copy)]
 pub(crate) enum Waiter {
-    /// A thread outside any task, at a time when the latest task from outside has this `seq`.
+    /// A thread outside any task, at a time when the latest task from outside has this `root_seq`.
     Thread(Client, u64),
     /// The running task with this id, at such a time.
     Task(u64, u64),
@@ -205,7 +205,7 @@ impl Failures {
         })
     }
 
-    /// The first failure up to the root task `seq` that no drain has reported, or that is the
+    /// The first failure up to the `root_seq` `seq` that no drain has reported, or that is the
     /// `drainer`'s own and was reported to another thread. All of those count as reported.
     pub(crate) fn drain(&self, table: &Table, drainer: Client, seq: u64) -> Option<Failure> {
         table.has_had_failures().then(|| self.change(|book| book.drain(drainer, seq)))?
@@ -251,7 +251,7 @@ impl Failures {
 
     /// Drops the oldest of the failures that have been reported, if there are too many. Those of
     /// `last_writers` stay for as long as they poison.
-    pub(super) fn trim(&self, last_writers: impl FnOnce() -> FxHashSet<u64>) {
+    pub(crate) fn trim(&self, last_writers: impl FnOnce() -> FxHashSet<u64>) {
         if self.book.lock().is_overfull() {
             let last_writers = last_writers();
             self.change(|book| book.trim(&last_writers));

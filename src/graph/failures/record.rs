@@ -28,7 +28,7 @@ pub(super) struct Record {
     pub(super) is_tainted: bool,
     /// Its node has not ended, so a new edge from it would still carry the failure.
     pub(super) is_live: bool,
-    /// If a wait has reported it: the `seq` of the latest root task at that time.
+    /// If a wait has reported it: the `root_seq` of the latest root task at that time.
     pub(super) seen_at: Option<u64>,
     /// Whether that was a wait of its own client.
     pub(super) is_told: bool,

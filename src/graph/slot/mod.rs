@@ -428,16 +428,13 @@ impl Node {
         Order { root_seq, depth: depth + 1, ..own }
     }
 
-    /// `Order::root_seq`, if possible from the line that its thread has anyway.
+    /// The `seq` of a task from outside, if that is still in the line that its thread has anyway.
     #[inline(always)]
-    pub(crate) fn root_seq(&self) -> u64 {
+    pub(crate) fn quick_seq(&self) -> Option<u64> {
         // Another member of a group may be writing the whereabouts, which share their place with it.
-        match self.serial() {
-            serial @ 1.. if !self.spec().has(Spec::OPTIONS) && self.whereabouts().is_none() => {
-                serial
-            }
-            _ => self.order().root_seq,
-        }
+        Some(self.serial()).filter(|&it| {
+            it != 0 && !self.spec().has(Spec::OPTIONS) && self.whereabouts().is_none()
+        })
     }
 
     /// The node that this one is nested in.

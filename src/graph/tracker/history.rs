@@ -186,8 +186,12 @@ impl History {
             && self.writer().is_none_or(|it| has_finished(it) && !progress.poisoned(it))
     }
 
+    pub fn readers_in_any_order(&self) -> impl Iterator<Item = TaskRef> {
+        self.readers.iter().copied()
+    }
+
     pub fn users(&self) -> impl Iterator<Item = TaskRef> {
-        self.writer().into_iter().chain(self.readers.iter().copied())
+        self.writer().into_iter().chain(self.readers_in_any_order())
     }
 
     /// Drops the users that no longer order or cancel anything. Does not ask about `current`.

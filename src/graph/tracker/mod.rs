@@ -21,6 +21,7 @@ mod dropped_shapes;
 mod followed;
 mod footprint;
 mod groups;
+mod handover;
 mod history;
 mod overlays;
 mod pieces;
@@ -40,6 +41,7 @@ use super::tile::Tile;
 use dropped_shapes::DroppedShapes;
 pub(crate) use footprint::Footprint;
 use groups::{Use, Visit};
+pub(crate) use handover::{PastUse, Usage};
 use history::History;
 use overlays::Overlays;
 use pieces::{Pieces, WIDE, is_grouped, overlaid, overlay_in};
@@ -287,7 +289,7 @@ impl Tracker {
             let writer = history.writer();
             let is_read = writer.is_some_and(|it| history.readers_after(it.seq).next().is_some());
             writer.into_iter().for_each(|task| each(task, is_read));
-            history.users().skip(writer.iter().len()).for_each(|task| each(task, false));
+            history.readers_in_any_order().for_each(|task| each(task, false));
         };
         if self.sets.is_some() || !self.overlays.is_empty() {
             self.users(tile(), |task| each(task, false));
@@ -302,7 +304,9 @@ impl Tracker {
     /// [`Tracker::users`], with a stand-in for each set of writers.
     fn entered_users(&self, tile: Tile, mut each: impl FnMut(TaskRef)) {
         self.pieces.histories(&tile, &mut |_, history| history.users().for_each(&mut each));
-        self.overlays.users(&tile, &mut each);
+        self.overlays.histories(&tile, &mut |_, writer, readers| {
+            readers.users().chain(writer).for_each(&mut each)
+        });
     }
 
     /// Gives the last writers of the bytes of `tile`, some perhaps twice. None is a join.

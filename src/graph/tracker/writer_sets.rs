@@ -75,7 +75,7 @@ impl<'a, T> Resolved<'a, T> {
     }
 }
 
-fn is_stand_in(task: TaskRef) -> bool {
+pub(super) fn is_stand_in(task: TaskRef) -> bool {
     task.id & STAND_IN != 0
 }
 

@@ -223,11 +223,13 @@ impl Overlays {
         (self.get(id).neighbours, self.get(id).epoch) = (neighbours, self.epoch);
     }
 
-    /// Gives the users of the overlays that overlap `tile`.
-    pub fn users(&self, tile: &Tile, each: &mut impl FnMut(TaskRef)) {
-        for id in self.find(&self.read, tile).into_iter().chain(self.find(&self.written, tile)) {
-            let Overlay { writer, readers, .. } = &self.all[id as usize];
-            readers.users().chain(*writer).for_each(&mut *each);
+    /// Gives the tile, the writer and the readers of each overlay that overlaps `tile` and has users.
+    pub fn histories(&self, tile: &Tile, each: &mut impl FnMut(&Tile, Option<TaskRef>, &History)) {
+        let unread = self.find(&self.written, tile).into_iter();
+        let unread = unread.filter(|&id| !self.all[id as usize].is_read);
+        for id in self.find(&self.read, tile).into_iter().chain(unread) {
+            let Overlay { tile, writer, readers, .. } = &self.all[id as usize];
+            each(tile, *writer, readers);
         }
     }
 

@@ -193,7 +193,7 @@ impl Overlays {
             history.writer().into_iter().for_each(|writer| follow_writer(part, writer, visit));
             if how != Use::Read {
                 visit.condense(history);
-                let readers = history.users().skip(history.writer().iter().len());
+                let readers = history.readers_in_any_order();
                 readers.filter(|it| it.seq > last_write).for_each(|it| visit.follow(it, false));
             }
         });

@@ -1,18 +1,23 @@
-//! A *domain* is a dependency scope: a set of tasks that are ordered among themselves. The tasks
-//! submitted from outside form one, and so do those nested in one task. One thread at a time uses a
-//! domain. A task that ends never touches it: the submitter finds out later, by looking at the
-//! slot.
+//! A *domain* is a dependency scope: a set of tasks that are ordered among themselves. The tasks nested
+//! in one task form one. Those from outside are in *root* domains, of which there is one for each shard,
+//! and which pass the history of bytes to each other. One thread at a time uses a domain. A task that ends
+//! never touches it: the submitter finds out later, by looking at the slot.
+
+mod handover;
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use self::handover::ForeignTasks;
 use super::dependencies::{Dependency, Gatherer, merge_duplicates};
 use super::joins::{JoinNodes, Joiner};
 use super::poison::PoisonCheck;
 use super::slot::MOST_UNLINKED;
 use super::tile::Tile;
 use super::tracker::{Footprint, Outline, Progress, TaskRef, Tracker};
-use super::{Failures, Hold, Label, Node, Order, SubmittedBy, Table, TaskId, Users, Vacant};
+use super::{
+    Failures, Hold, Label, Node, Order, SubmittedBy, Table, TaskId, Users, Vacant, first_seq,
+};
 use crate::Result;
 use crate::call::Arg;
 
@@ -36,9 +41,12 @@ pub(crate) struct Domain {
     live: VecDeque<TaskRef>,
     /// The next to be used is last.
     free: Vec<Vacant>,
-    /// The number of tasks so far.
+    foreign: ForeignTasks,
+    /// That of the latest task.
     seq: u64,
-    /// All tasks up to this `seq` have left `live`.
+    /// What is added to a `seq` to give its `Order::root_seq`, wrapping around.
+    skew: u64,
+    /// All tasks up to this `seq` have left `live` and `foreign`.
     reaped: u64,
     /// The length of `live` after the last sweep.
     swept: usize,
@@ -78,6 +86,35 @@ impl Progress for Outcomes<'_> {
 }
 
 impl Domain {
+    /// The root domain of `shard`.
+    pub(crate) fn root(shard: usize) -> Self {
+        let seq = first_seq(shard);
+        Self { seq, reaped: seq, skew: seq.wrapping_neg(), ..Self::default() }
+    }
+
+    /// No task here has a later `Order::root_seq`, and the next one will.
+    #[inline]
+    pub(crate) fn clock(&self) -> u64 {
+        self.seq.wrapping_add(self.skew)
+    }
+
+    #[inline]
+    pub(crate) fn advance_clock(&mut self, to: u64) {
+        self.skew = self.clock().max(to).wrapping_sub(self.seq);
+    }
+
+    /// The `seq` of the latest unfinished task whose `Order::root_seq` is at most `clock`, or a later one
+    /// that no other unfinished task comes before.
+    pub(crate) fn seq_at(&self, table: &Table, clock: u64) -> u64 {
+        let is_due = |task: &&TaskRef| {
+            table.lock(task.id).is_some_and(|it| it.node().order().root_seq <= clock)
+        };
+        match clock >= self.clock() {
+            true => self.seq,
+            false => self.live.iter().rfind(is_due).map_or(0, |task| task.seq),
+        }
+    }
+
     /// The number of tasks that may be unfinished.
     #[inline]
     pub(crate) fn len(&self) -> usize {
@@ -101,11 +138,17 @@ impl Domain {
         self.reaped + 1
     }
 
+    #[inline]
+    fn outcomes<'a>(&self, table: &'a Table, failures: &'a Failures) -> Outcomes<'a> {
+        Outcomes { table, failures, oldest: self.oldest() }
+    }
+
     /// Called after tasks have been removed from the front of `live`. Their slots are in `free`,
     /// from index `first` on.
-    fn note_removal(&mut self, first: usize) {
+    fn note_removal(&mut self, table: &Table, first: usize) {
         self.free[first..].reverse();
-        self.reaped = self.live.front().map_or(self.seq, |task| task.seq - 1);
+        let oldest = self.live.front().map_or(self.seq + 1, |task| task.seq);
+        self.reaped = self.foreign.oldest(table).map_or(oldest, |seq| seq.min(oldest)) - 1;
     }
 
     /// The right to the slot of `task` if it has ended, after which it must leave `live`.
@@ -129,7 +172,7 @@ impl Domain {
             count += 1;
         }
         self.live.drain(..count);
-        self.note_removal(first);
+        self.note_removal(table, first);
     }
 
     /// Takes back the slots of all tasks that have ended.
@@ -138,7 +181,7 @@ impl Domain {
         self.live.retain(|task| {
             Self::vacate(table, task).map(|vacant| self.free.push(vacant)).is_none()
         });
-        self.note_removal(first);
+        self.note_removal(table, first);
         self.swept = self.live.len();
     }
 
@@ -177,6 +220,14 @@ impl Domain {
         }
     }
 
+    /// Gives back the free slots that it does not need for `most` unfinished tasks.
+    pub(crate) fn keep_slots_for(&mut self, table: &Table, most: usize) {
+        let spare = (self.free.len() + self.live.len()).saturating_sub(most + 2 * GROWTH);
+        if spare != 0 {
+            table.take_back(self.free.drain(..spare.min(self.free.len())));
+        }
+    }
+
     /// Gives all its slots back. All its tasks have ended.
     pub(crate) fn dissolve(mut self, table: &Table) {
         self.reap(table);
@@ -187,7 +238,16 @@ impl Domain {
     /// Gives back the memory of a burst of tasks, if that is over.
     pub(crate) fn shrink(&mut self, table: &Table, failures: &Failures) {
         if self.end_burst(table) {
-            self.tracker.tidy(&Outcomes { table, failures, oldest: self.oldest() });
+            self.tracker.tidy(&self.outcomes(table, failures));
+        }
+    }
+
+    #[inline(always)]
+    fn tidy_tracker(&mut self, table: &Table, failures: &Failures) {
+        if self.tracker.is_untidy() {
+            // The tracker then has fewer slots to look at, one cache miss after another.
+            self.reap(table);
+            self.tracker.tidy(&self.outcomes(table, failures));
         }
     }
 
@@ -216,11 +276,7 @@ impl Domain {
         args: &[Arg],
         check: impl FnMut(&Outline, &mut u64) -> Result<()>,
     ) -> Result<Vacant> {
-        if self.tracker.is_untidy() {
-            // The tracker then has fewer slots to look at, one cache miss after another.
-            self.reap(table);
-            self.tracker.tidy(&Outcomes { table, failures, oldest: self.oldest() });
-        }
+        self.tidy_tracker(table, failures);
         self.dependencies.clear();
         self.poison.begin(failures, &self.tracker, args);
         match args {
@@ -340,7 +396,7 @@ impl Domain {
         parent: Option<&Hold>,
     ) {
         let (task, oldest) = (TaskRef { id, seq: self.seq + 1 }, self.oldest());
-        let Self { tracker, footprint, dependencies, joins, poison, .. } = self;
+        let Self { tracker, footprint, dependencies, joins, poison, skew, .. } = self;
         let outcomes = Outcomes { table, failures, oldest };
         if let Some(most) = footprint.direct_bound() {
             // SAFETY: the bound is the footprint's, and nothing has used the tracker since.
@@ -349,7 +405,8 @@ impl Domain {
             tracker.enter_direct(footprint, task, &outcomes, &mut found);
             return found.finish();
         }
-        let joiner = &mut Joiner { nodes: joins, table, failures, poison, parent, seq: task.seq };
+        let (seq, root_seq) = (task.seq, task.seq.wrapping_add(*skew));
+        let joiner = &mut Joiner { nodes: joins, table, failures, poison, parent, seq, root_seq };
         tracker.enter(footprint, task, &outcomes, joiner, &mut |other: TaskRef, needs| {
             let is_old = other.seq < oldest;
             if COMPLETE || !is_old {
@@ -384,7 +441,7 @@ impl Domain {
 
     #[inline(always)]
     fn next_order(&self, parent: Option<&Node>) -> Order {
-        Order::new(self.seq + 1, parent, self.poison.submitter.client)
+        Order::new(self.seq + 1, self.clock() + 1, parent, self.poison.submitter.client)
     }
 
     #[inline(always)]
@@ -411,7 +468,7 @@ impl Domain {
             && !(failures.has_poison() && self.dependencies.iter().any(may_cancel))
     }
 
-    /// Makes such a task live and `Unlinked`. It is not nested, and follows only tasks of this domain.
+    /// Makes such a task live and `Unlinked`. It is not nested, and follows only tasks in the tracker.
     #[inline(always)]
     pub(crate) fn publish_unlinked(&mut self, vacant: Vacant) {
         let reach = self.seq - self.reaped;
@@ -470,13 +527,9 @@ impl Domain {
         }
     }
 
-    /// Bounds the memory of the failures that have been reported. This must be the root domain.
-    pub(crate) fn trim_failures(&self, failures: &Failures) {
-        failures.trim(|| {
-            let mut writers = rustc_hash::FxHashSet::default();
-            self.tracker.writers(Tile::span(1, usize::MAX - 1), |task| _ = writers.insert(task.id));
-            writers
-        });
+    /// Gives the last writers of all bytes.
+    pub(crate) fn all_writers(&self, mut writer: impl FnMut(u64)) {
+        self.tracker.writers(Tile::span(1, usize::MAX - 1), |task| writer(task.id));
     }
 
     /// Gives the last writers of the bytes of `tile` that may be unfinished. A later reader of those
