@@ -68,7 +68,7 @@ T load_sequence(const void* data, std::size_t bytes) {
 }
 
 template <class T>
-struct FutureState {
+struct FutureState final : Observer {
   Link link;
   Slot<T> slot;
   /// Of a task in another process. For a plain value, only until that ends.
@@ -80,8 +80,7 @@ struct FutureState {
 
   ~FutureState() { dist_result_release(result); }
 
-  /// Called as the task ends.
-  void end(const Error* failure) {
+  void end(const Error* failure) override {
     if (failure != nullptr) {
       error = *failure;
       slot.value.reset();

@@ -4,6 +4,7 @@
 #ifndef DISTWORKER_CPP_HANDLES_HPP
 #define DISTWORKER_CPP_HANDLES_HPP
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <memory>
@@ -24,6 +25,28 @@ namespace detail {
 using Link = std::shared_ptr<std::atomic<DistWorker*>>;
 
 inline DistWorker* follow(const Link& link) noexcept { return link ? link->load() : nullptr; }
+
+/// Copies of a `Link` that have their own reference counts. Each future copies one, and threads would
+/// otherwise all write to the same cache line.
+class StripedLink {
+ public:
+  explicit StripedLink(const Link& link) {
+    struct alignas(128) Owner {
+      Link link;
+    };
+    for (Link& stripe : stripes_) stripe = Link(std::make_shared<Owner>(Owner{link}), link.get());
+  }
+
+  /// That of this thread.
+  const Link& get() const noexcept {
+    static std::atomic<unsigned> threads{0};
+    thread_local const unsigned thread = threads++;
+    return stripes_[thread % stripes_.size()];
+  }
+
+ private:
+  std::array<Link, 64> stripes_;
+};
 
 }  // namespace detail
 

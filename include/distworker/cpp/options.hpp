@@ -47,28 +47,44 @@ inline std::uint64_t millis(Duration duration) noexcept {
   return std::uint64_t(std::chrono::ceil<std::chrono::milliseconds>(duration).count());
 }
 
+/// Is told of a task's end before its callback is.
+class Observer {
+ public:
+  /// `failure` is null after a success.
+  virtual void end(const Error* failure) = 0;
+
+ protected:
+  ~Observer() = default;
+};
+
 /// What a task needs until it has ended. The engine's `on_complete` deletes it, which happens
 /// however the task ends.
 struct Attachment {
   OnComplete callback;
   std::shared_ptr<void> closure;
+  std::shared_ptr<Observer> observer;
 
   static void release(void* self, TaskId task, DistStatus status, const char* message) noexcept {
     const std::unique_ptr<Attachment> owned(static_cast<Attachment*>(self));
-    if (!owned->callback) return;
-    if (status == DIST_OK) return owned->callback(task, nullptr);
+    if (!owned->callback && !owned->observer) return;
+    if (status == DIST_OK) return owned->tell(task, nullptr);
     const Error error = reported(status, message);
-    owned->callback(task, &error);
+    owned->tell(task, &error);
+  }
+
+  void tell(TaskId task, const Error* failure) const {
+    if (observer) observer->end(failure);
+    if (callback) callback(task, failure);
   }
 };
 
 /// Calls `submit(&task, &id)`, and keeps `callback` and `closure` until that task has ended.
 template <class Submit>
 TaskId submit_with(DistTask& task, const OnComplete& callback, std::shared_ptr<void> closure,
-                   Submit submit) {
+                   Submit submit, std::shared_ptr<Observer> observer = nullptr) {
   std::unique_ptr<Attachment> attachment;
-  if (callback || closure) {
-    attachment.reset(new Attachment{callback, std::move(closure)});
+  if (callback || closure || observer) {
+    attachment.reset(new Attachment{callback, std::move(closure), std::move(observer)});
     task.on_complete = &Attachment::release;
     task.on_complete_user = attachment.get();
   }
@@ -231,6 +247,8 @@ class Options {
   OnComplete callback_;
   /// Set only inside `Worker::parallel_for`.
   const detail::Loop* loop_ = nullptr;
+  /// Set only inside `Worker::async`, and moved to the task.
+  std::shared_ptr<detail::Observer>* observer_ = nullptr;
 };
 
 inline Options on_thread() noexcept { return Options(DIST_WORKER_THREAD); }

@@ -271,19 +271,21 @@ class Worker {
     const bool remote = is_remote(options.get());
     require_inherited(options.get(), function);
     auto result = std::make_shared<detail::FutureState<T>>();
-    result->link = state().link;
+    result->link = state().striped_link.get();
     if (remote && !std::is_void_v<T>) {
       detail::require_crosses<T>();
       options.raw_.results = &result->result;
     }
     // `hold` also makes the task follow each future.
-    auto inputs = std::tuple_cat(hold(arguments, options)...);
-    options.on_complete([result, inputs = std::move(inputs),
-                         next = options.callback()](TaskId task, const Error* error) {
-      static_cast<void>(inputs);
-      result->end(error);
-      if (next) next(task, error);
-    });
+    if constexpr (detail::has_future<A...>) {
+      auto inputs = std::tuple_cat(hold(arguments, options)...);
+      options.on_complete([inputs = std::move(inputs), next = options.callback()](TaskId task, const Error* error) {
+        static_cast<void>(inputs);
+        if (next) next(task, error);
+      });
+    }
+    std::shared_ptr<detail::Observer> observer = result;
+    options.observer_ = &observer;
     using Returning = detail::Returning<Function, T, typename detail::Resolved<A>::type...>;
     [[maybe_unused]] std::vector<Shared> shared;
     const TaskId task =
@@ -520,6 +522,7 @@ class Worker {
     const std::uint64_t key = std::uint64_t(std::chrono::steady_clock::now().time_since_epoch().count()) *
                                   0x9e3779b97f4a7c15 + reinterpret_cast<std::uintptr_t>(this);
     const detail::Link link = std::make_shared<std::atomic<DistWorker*>>(nullptr);
+    const detail::StripedLink striped_link{link};
     std::mutex mutex;  // guards `functions`
     std::unique_ptr<std::vector<std::shared_ptr<void>>> functions =
         std::make_unique<std::vector<std::shared_ptr<void>>>();
@@ -683,7 +686,8 @@ class Worker {
         task, options.callback(), std::move(closure),
         [this, loop = options.loop_](const DistTask* ready, TaskId* id) {
           return loop ? loop->submit(get(), ready, id) : dist_worker_submit(get(), ready, id);
-        });
+        },
+        options.observer_ ? std::move(*options.observer_) : nullptr);
     if (capturing && Packed::value_bytes > 0) {
       capturing->value_shapes[submitted] = Packed::value_shape;
     }
