@@ -1,4 +1,4 @@
-//! The primitives under the task slots, the injector, the ring and the parking protocol. With
+//! The primitives under the task slots, the queues, the ring and the parking protocol. With
 //! `--cfg loom` they are loom's, so the models run the shipped code.
 
 use std::sync::{PoisonError, TryLockError};
@@ -10,7 +10,7 @@ use loom::sync as base;
 use std::sync as base;
 
 pub(crate) use base::MutexGuard;
-pub(crate) use base::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64, fence};
+pub(crate) use base::atomic::{AtomicI64, AtomicPtr, AtomicU16, AtomicU32, AtomicU64, fence};
 
 /// Gives a function to call between tries, which waits a little longer each time.
 pub(crate) fn backoff() -> impl Fn() {

@@ -247,7 +247,9 @@ impl Runner {
         rank: u32,
     ) -> u64 {
         debug_assert_eq!(hold.state().phase(), Phase::Running);
-        if hold.spec().has(Spec::OPTIONS | Spec::CALLS_BACK | Spec::INLINE_REPLAY)
+        let is_ranked = || hold.kind() == Kind::Thread && hold.options().is_priority_only();
+        if hold.spec().has(Spec::CALLS_BACK | Spec::INLINE_REPLAY)
+            || hold.spec().has(Spec::OPTIONS) && !is_ranked()
             || hold.kind() == Kind::Launch
             || hold.state().has(Flag::Faulted)
         {
@@ -257,10 +259,13 @@ impl Runner {
         let (serial, mut permit) = (hold.serial(), thread_cx.permit());
         // When several threads share a stream, another thread may run the later task, so
         // prefetching it would be wasted.
-        if serial == 0 || permit.local.ended_range.len() >= ALONE {
+        let priority = if hold.spec().has(Spec::OPTIONS) { hold.options().priority } else { 0 };
+        if priority != 0 {
+            self.graph.table.prefetch_all_after(&hold);
+        } else if serial == 0 || permit.local.ended_range.len() >= ALONE {
             self.graph.table.prefetch_after(&hold);
         }
-        self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial, 0);
+        self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial, priority);
         drop(permit);
         if hold.spec().has(Spec::TIMED) {
             return if self.execute_timed(batch, thread_cx, hold) { serial } else { 0 };
@@ -286,7 +291,7 @@ impl Runner {
         has_ended
     }
 
-    /// Calls the function of a thread task that has no option, at the millisecond `now`.
+    /// Calls the function of a thread task that has no option but a priority, at the millisecond `now`.
     #[inline(always)]
     pub(super) fn call_plain(&self, thread_cx: &ThreadContext, hold: &Hold, now: u32) {
         let spec = Spec { kind: Kind::Thread, ..hold.spec() };

@@ -261,6 +261,12 @@ impl Options {
         Self { priority: 0, timeout: 0, ..*self }.is_none()
     }
 
+    /// Whether no other than a priority is set.
+    #[inline]
+    pub(crate) fn is_priority_only(&self) -> bool {
+        Self { priority: 0, ..*self }.is_none()
+    }
+
     /// Whether a timeout is the only one that is set.
     #[inline]
     pub(crate) fn is_timeout_only(&self) -> bool {

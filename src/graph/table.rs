@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot, take_extras, take_slot};
-use super::{AppendVec, EndedRange, Flag, Guard, Hold, Node, Phase, Start, Vacant};
+use super::{AppendVec, EndedRange, Flag, Guard, Hold, Node, Phase, Spec, Start, Vacant};
 use crate::Result;
 use crate::error::ensure;
 use crate::limits::MAX_LIVE_TASKS;
@@ -140,13 +140,13 @@ impl Table {
     pub(crate) fn prefetch_all_after(&self, node: &Node) {
         let Some(slot) = self.slots.get(node.ahead()) else { return };
         take_slot(slot, node.payload_bytes());
-        take_extras(slot);
+        take_extras(slot, node.spec().has(Spec::CALLS_BACK) || !node.options().is_timing_only());
     }
 
     /// Fetches what only a node with options or a callback uses of the slot of `id`.
     #[inline]
-    pub(crate) fn prefetch_extras(&self, id: u64) {
-        self.slot(id).inspect(|slot| take_extras(slot));
+    pub(crate) fn prefetch_extras(&self, id: u64, needs_notes: bool) {
+        self.slot(id).inspect(|slot| take_extras(slot, needs_notes));
     }
 
     /// No two unfinished nodes have the same.
@@ -191,6 +191,15 @@ impl Table {
         let slot = self.slot(id)?;
         // SAFETY: by the contract.
         (!slot.state().is_of(id)).then(|| unsafe { Vacant::new(slot, id) })
+    }
+
+    /// The `Order::root_seq` of the root node `id`, even if it has ended.
+    ///
+    /// # Safety
+    /// As for [`Table::vacate`].
+    pub(super) unsafe fn root_seq_of(&self, id: u64) -> u64 {
+        // SAFETY: by the contract, the slot has no later node.
+        unsafe { self.slot(id).expect("it was issued").own_order() }.root_seq
     }
 
     /// Adds `count` vacant slots to `to`.

@@ -125,3 +125,23 @@ CASE(a_thread_has_the_stack_that_was_asked_for) {
         CHECK_EQ(large[4095], 1);
     })));
 }
+
+CASE(a_stream_with_a_priority_keeps_its_order_and_its_failures) {
+    Worker w(Config(1));
+    Gate *gate = w.gate();
+    int *digits = w.alloc(), *count = w.alloc(), *lost = w.alloc();
+    w.submit(gated(THREAD, gate));
+    gate->await();
+    w.submit(append(THREAD, digits, 1));
+    w.submit(failing(THREAD, {out(lost)}));
+    for (int i = 0; i < 500; i++) w.submit(increment(THREAD, count).priority(3));
+    // Each of these comes up before the task that it follows.
+    for (int digit : {2, 3, 4}) w.submit(append(THREAD, digits, digit).priority(3));
+    DistTaskId reader = w.submit(increment(THREAD, lost).priority(3));
+    gate->open();
+    CHECK_ERROR(w.wait(reader), DIST_CANCELLED, "boom");
+    CHECK_STATUS(w.drain(), DIST_TASK_FAILED);
+    CHECK_EQ(*digits, 1234);
+    CHECK_EQ(*count, 500);
+    CHECK_EQ(*lost, 0);
+}

@@ -256,8 +256,8 @@ impl<'a> CompletionBatch<'a> {
         self.pass_on(hold.close(), failure.as_ref().map(|(failed, cause)| (&failed[..], cause)));
     }
 
-    /// [`CompletionBatch::end`] and [`CompletionBatch::flush`] for a thread task with no option or
-    /// callback. True if it has certainly ended.
+    /// [`CompletionBatch::end`] and [`CompletionBatch::flush`] for a thread task with no callback, and
+    /// no option but a priority. True if it has certainly ended.
     #[inline(always)]
     pub(crate) fn end_plain(&mut self, hold: Hold) -> bool {
         let closed = if hold.is_last() { hold.try_close() } else { Err(hold) };

@@ -112,7 +112,9 @@ impl Submitter {
         let is_job_cancelled = joining.is_some_and(|joining| joining.finish(table, id));
         let seq = domain.seq();
         match (&inserted, injector) {
-            (Inserted::Queued, Some(injector)) => threads.push_new(injector, seq, id),
+            (Inserted::Queued, Some(injector)) => {
+                threads.push_new(injector, seq, checked.options.priority, id)
+            }
             (Inserted::Queued, None) => permit.iter().for_each(|permit| permit.push(id)),
             _ => {}
         }
@@ -197,7 +199,7 @@ impl Submitter {
         spec.set(Spec::CALLS_BACK, task.on_complete.is_some());
         let ahead = domain.look_ahead(task.params.len() + size_of_val(&*task.args));
         if let Some(ahead) = ahead.filter(|_| spec.has(Spec::OPTIONS | Spec::CALLS_BACK)) {
-            table.prefetch_extras(ahead);
+            table.prefetch_extras(ahead, spec.has(Spec::CALLS_BACK) || !options.is_timing_only());
         }
         if spec.kind == Kind::Thread && options.is_timeout_only() && task.inputs.is_empty() {
             spec.set(Spec::OPTIONS, false);
@@ -231,12 +233,18 @@ impl Submitter {
         // While no thread is free, a launch is queued like a task. The thread that runs its tasks
         // then also makes them live, so their slots stay in one cache and the caller goes on.
         let is_plain = spec.is_plain_thread()
+            || spec.kind == Kind::Thread
+                && parent.is_none()
+                && options.priority != 0
+                && options.is_priority_only()
             || task.is_for_threads
                 && parent.is_none()
                 && !spec.has(Spec::OPTIONS)
                 && self.executors.threads.is_saturated(domain.seq());
         let is_cancelled = task.job.is_some_and(Job::is_cancelled);
         let may_fail = is_cancelled || !task.after.is_empty();
+        // A task that overtook its predecessors in the queue would only be given its edges there.
+        let keeps_its_place = options.priority == 0 || domain.repeats_priority(options.priority);
         if is_plain && is_free && !may_fail {
             domain.publish_queued(vacant, parent);
             return Inserted::Queued;
@@ -244,6 +252,7 @@ impl Submitter {
         if is_plain
             && parent.is_none()
             && !may_fail
+            && keeps_its_place
             && self.executors.threads.is_saturated(domain.seq())
             && domain.may_put_off_edges(table, failures)
         {

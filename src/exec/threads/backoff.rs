@@ -49,7 +49,8 @@ impl Backoff {
         wanted: impl Fn() -> bool,
     ) {
         let (newest, mut now) = (head(), clock::now());
-        let is_same = std::mem::replace(&mut self.shard, shard_of(serial)) == self.shard;
+        let is_same = self.shard == shard_of(serial);
+        self.shard = shard_of(serial);
         let serial = serial as u32;
         let submitted = u64::from(newest.wrapping_sub(self.head));
         let is_brisk = now - self.time < submitted * BRISK;

@@ -11,6 +11,7 @@ mod permits;
 mod queues;
 mod ranked;
 mod reservation;
+mod shared;
 mod wait_queue;
 mod waiters;
 

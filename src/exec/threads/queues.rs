@@ -2,12 +2,12 @@
 //!
 //! Each permit has a deque for the tasks that its holder makes ready, and other threads steal from
 //! it. A submitter pushes to its shard's *injector*, from which threads take batches in submit order.
-//! Tasks with a priority, and those made ready by a thread without a permit, share one locked
-//! queue. Pinned tasks wait in their thread's inbox.
+//! Tasks with a priority, and those made ready by a thread without a permit, share one
+//! queue (`shared.rs`). Pinned tasks wait in their thread's inbox.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
@@ -16,6 +16,7 @@ use super::deques::{Deque, Deques};
 use super::inbox::EMPTY;
 use super::injector::{Injector, InjectorWriter};
 use super::permits::Permits;
+use super::shared::SharedQueue;
 use super::{Inbox, Parker, Ranked};
 use crate::clock::{MS, NEVER, US};
 use crate::graph::{Hold, shard_of};
@@ -66,36 +67,6 @@ pub(crate) struct Member {
     pub(crate) rank: u32,
 }
 
-struct Shared {
-    queue: Mutex<Ranked<u64>>,
-    /// The priority of the first task, or `EMPTY`.
-    top: AtomicI64,
-}
-
-impl Shared {
-    fn new() -> CachePadded<Self> {
-        CachePadded::new(Self { queue: Mutex::default(), top: AtomicI64::new(EMPTY) })
-    }
-
-    #[inline]
-    fn top(&self) -> i64 {
-        self.top.load(Relaxed)
-    }
-
-    fn change<R>(&self, change: impl FnOnce(&mut Ranked<u64>) -> R) -> R {
-        let mut queue = self.queue.lock();
-        let result = change(&mut queue);
-        self.top.store(queue.peek().map_or(EMPTY, |(priority, _)| priority.into()), Relaxed);
-        result
-    }
-
-    /// The first task, if its priority is at least `least`.
-    #[inline]
-    fn pop(&self, least: i32) -> Option<u64> {
-        (self.top() >= least.into()).then(|| self.change(Ranked::pop))?
-    }
-}
-
 /// What the submitters of one shard share with the threads.
 struct Inlet {
     injector: Injector,
@@ -121,7 +92,7 @@ pub(crate) struct Threads<L> {
     /// How many of them, from the first, may have been used.
     used_inlets: AtomicUsize,
     pub(crate) deques: Arc<Deques>,
-    shared: CachePadded<Shared>,
+    shared: SharedQueue,
     inboxes: Box<[CachePadded<Inbox>]>,
     runs: Box<[CachePadded<AtomicU64>]>,
     callers_with_permit: CachePadded<AtomicU64>,
@@ -165,7 +136,7 @@ impl<L: Default> Threads<L> {
             inlets: inlets.into(),
             used_inlets: AtomicUsize::new(1),
             deques,
-            shared: Shared::new(),
+            shared: SharedQueue::new(shards),
             inboxes: (0..count).map(|_| CachePadded::default()).collect(),
             runs: (0..count).map(|_| CachePadded::default()).collect(),
             callers_with_permit: CachePadded::default(),
@@ -212,7 +183,7 @@ impl<L> Threads<L> {
 
     /// `Permits::notify` must follow.
     pub(crate) fn push_shared(&self, priority: i32, ids: impl IntoIterator<Item = u64>) {
-        self.shared.change(|queue| ids.into_iter().for_each(|id| queue.push(priority, id)));
+        self.shared.push(priority, ids);
     }
 
     /// Returns a task that `permit` has just taken to the front of its queue. `Permits::notify`
@@ -220,7 +191,7 @@ impl<L> Threads<L> {
     pub(crate) fn put_back(&self, permit: &Permit<L>, priority: i32, id: u64) {
         match priority {
             0 => permit.push(id),
-            _ => self.shared.change(|queue| queue.push_front(priority, id)),
+            _ => self.shared.push_front(priority, id),
         }
     }
 
@@ -237,11 +208,14 @@ impl<L> Threads<L> {
 
     /// Queues task `id` from outside, which has this `seq`. `Permits::notify` must follow.
     #[inline(always)]
-    pub(crate) fn push_new(&self, writer: &mut InjectorWriter, seq: u64, id: u64) {
-        let injector = &self.inlet(seq).injector;
+    pub(crate) fn push_new(&self, writer: &mut InjectorWriter, seq: u64, priority: i32, id: u64) {
         if shard_of(seq) >= self.used_inlets.load(Relaxed) {
             self.used_inlets.fetch_max(shard_of(seq) + 1, Relaxed);
         }
+        if priority != 0 {
+            return self.shared.push_new(shard_of(seq), priority, id);
+        }
+        let injector = &self.inlet(seq).injector;
         while !injector.push(writer, id) {
             self.spill(injector);
         }
@@ -341,7 +315,7 @@ impl<L> Threads<L> {
         {
             return Some(id);
         }
-        if let Some(id) = self.shared.pop(1) {
+        if let Some(id) = self.shared.take(1, Ranked::pop) {
             return Some(id);
         }
         if permit.runs.is_multiple_of(FAIRNESS)
@@ -370,7 +344,9 @@ impl<L> Threads<L> {
     /// A task of negative priority.
     fn find_last(&self, thread: Option<usize>) -> Option<u64> {
         let inbox = self.inbox(thread).filter(|inbox| inbox.top() >= self.shared.top());
-        inbox.and_then(|inbox| inbox.pop(i32::MIN)).or_else(|| self.shared.pop(i32::MIN))
+        inbox
+            .and_then(|inbox| inbox.pop(i32::MIN))
+            .or_else(|| self.shared.take(i32::MIN, Ranked::pop))
     }
 
     #[inline(never)]
@@ -393,10 +369,7 @@ impl<L> Threads<L> {
     }
 
     fn take_shared(&self, permit: &Permit<L>, most: usize) -> Option<u64> {
-        if self.shared.top() < 0 {
-            return None;
-        }
-        self.shared.change(|queue| {
+        self.shared.take(0, |queue| {
             let first = queue.pop()?;
             queue.drain_plain(most - 1).rev().for_each(|id| permit.push(id));
             Some(first)

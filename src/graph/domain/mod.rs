@@ -57,6 +57,8 @@ pub(crate) struct Domain {
     linked_before: u64,
     /// The `seq` of the latest task with a completion callback.
     last_with_callback: u64,
+    /// The priority and the `seq` of the latest task that has one.
+    last_ranked: (i32, u64),
     /// Of the task being added.
     footprint: Footprint,
     dependencies: Vec<Dependency>,
@@ -103,16 +105,14 @@ impl Domain {
         self.skew = self.clock().max(to).wrapping_sub(self.seq);
     }
 
-    /// The `seq` of the latest unfinished task whose `Order::root_seq` is at most `clock`, or a later one
-    /// that no other unfinished task comes before.
+    /// The `seq` that divides its unfinished tasks as the `Order::root_seq` `clock` does.
     pub(crate) fn seq_at(&self, table: &Table, clock: u64) -> u64 {
-        let is_due = |task: &&TaskRef| {
-            table.lock(task.id).is_some_and(|it| it.node().order().root_seq <= clock)
-        };
-        match clock >= self.clock() {
-            true => self.seq,
-            false => self.live.iter().rfind(is_due).map_or(0, |task| task.seq),
+        if clock >= self.clock() {
+            return self.seq;
         }
+        // SAFETY: an entry of `live` stands for the slot's only `Vacant`.
+        let is_due = |task: &TaskRef| unsafe { table.root_seq_of(task.id) } <= clock;
+        self.live.get(self.live.partition_point(is_due)).map_or(self.seq, |later| later.seq - 1)
     }
 
     /// The number of tasks that may be unfinished.
@@ -340,6 +340,12 @@ impl Domain {
     #[inline]
     pub(crate) fn note_callback(&mut self) {
         self.last_with_callback = self.seq + 1;
+    }
+
+    /// Notes that the prepared task has a `priority`. True if the task just before it had the same.
+    #[inline]
+    pub(crate) fn repeats_priority(&mut self, priority: i32) -> bool {
+        std::mem::replace(&mut self.last_ranked, (priority, self.seq + 1)) == (priority, self.seq)
     }
 
     /// Enters the prepared task, which will have `label`, as a user of its bytes. `witness`, if any,

@@ -157,15 +157,16 @@ pub(super) struct Slot {
     inline: UnsafeCell<MaybeUninit<[Block; INLINE_BYTES / 16]>>,
     order: UnsafeCell<Order>,
     spare_edges: UnsafeCell<MaybeUninit<[Edge; SPARE_EDGES]>>,
+    spill: UnsafeCell<Vec<MaybeUninit<Block>>>,
+    /// See `Node::cursor`.
+    cursor: AtomicU64,
+    /// They begin a line, and fit in it.
     options: UnsafeCell<Options>,
     /// See `Node::assign_chip`.
     chip: AtomicU16,
-    spill: UnsafeCell<Vec<MaybeUninit<Block>>>,
     more_edges: UnsafeCell<Vec<Edge>>,
     staged: UnsafeCell<Staged>,
     notes: UnsafeCell<Notes>,
-    /// See `Node::cursor`.
-    cursor: AtomicU64,
     /// The latest id in this slot that has failed.
     pub(super) last_failed: AtomicU64,
 }
@@ -174,6 +175,7 @@ pub(super) struct Slot {
 struct Line<T>(T);
 
 const _: () = assert!(cfg!(loom) || std::mem::offset_of!(Slot, edges) == 64);
+const _: () = assert!(cfg!(loom) || std::mem::offset_of!(Slot, options) % 64 == 0);
 // With an even number of lines, the first lines of all slots would compete for a few sets of the cache.
 const _: () = assert!(cfg!(loom) || size_of::<Slot>() / 64 % 2 == 1);
 
@@ -227,6 +229,16 @@ impl Slot {
     #[inline]
     pub(super) fn id(&self) -> u64 {
         self.state.load(Relaxed) & !LOW | u64::from(self.index)
+    }
+
+    /// The order with which the latest node in this slot was published.
+    ///
+    /// # Safety
+    /// No new node is put in the slot meanwhile.
+    #[inline]
+    pub(super) unsafe fn own_order(&self) -> Order {
+        // SAFETY: only a `Vacant` writes it.
+        unsafe { *self.order.get() }
     }
 
     /// The `Node::whereabouts` of `id`, even if it has ended, unless the slot has a new node.
@@ -323,12 +335,14 @@ pub(super) fn take_slot(slot: *const Slot, bytes: usize) {
     payload_lines(slot, bytes, prefetch);
 }
 
-/// Fetches what only a node with options or a callback uses.
+/// Fetches the options of `slot`, and perhaps its notes.
 #[inline(always)]
-pub(super) fn take_extras(slot: &Slot) {
+pub(super) fn take_extras(slot: &Slot, needs_notes: bool) {
     prefetch(slot.options.get());
-    prefetch(slot.notes.get());
-    prefetch(slot.notes.get().wrapping_add(1).wrapping_byte_sub(1));
+    if needs_notes {
+        prefetch(slot.notes.get());
+        prefetch(slot.notes.get().wrapping_add(1).wrapping_byte_sub(1));
+    }
 }
 
 #[inline(always)]
@@ -415,7 +429,7 @@ impl Node {
     #[inline]
     pub(crate) fn order(&self) -> Order {
         // SAFETY: rule 2.
-        let order = unsafe { *self.0.order.get() };
+        let order = unsafe { self.0.own_order() };
         if order.root_seq == 0 { self.order_in_launch(order) } else { order }
     }
 
@@ -432,8 +446,9 @@ impl Node {
     #[inline(always)]
     pub(crate) fn quick_seq(&self) -> Option<u64> {
         // Another member of a group may be writing the whereabouts, which share their place with it.
+        // Clearing them leaves the low half 0.
         Some(self.serial()).filter(|&it| {
-            it != 0 && !self.spec().has(Spec::OPTIONS) && self.whereabouts().is_none()
+            it as u32 != 0 && !self.spec().has(Spec::OPTIONS) && self.whereabouts().is_none()
         })
     }
 

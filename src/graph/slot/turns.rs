@@ -45,7 +45,7 @@ impl Hold {
     #[inline]
     pub(crate) fn prefetch_member(&self) {
         take_slot(self.slot(), 2 * size_of::<Arg>());
-        take_extras(self.slot());
+        take_extras(self.slot(), true);
         prefetch(self.slot().order.get());
     }
 
