@@ -42,6 +42,7 @@ def options(runner: Runner) -> Section:
         "a priority": {"priority": 1},
         "one of four priorities": {"priority": 1, "varied": 1},
         "a timeout": {"timeout": 60_000},
+        "another job's unreported failure": {"poisoned": 1},
     }
     rows: list[Row] = []
     targets = []

@@ -1,4 +1,5 @@
 // The graphs on distworker, and the command line of its other cases.
+#include <memory>
 #include <optional>
 
 #include "allocations.hpp"
@@ -24,13 +25,15 @@ public:
           in_arena_(pool_.type != DIST_WORKER_THREAD || options.count("arena", 0, 0)),
           traced_(options.count("trace", 0, 0)),
           counting_(options.count("allocations", 0, 0)),
+          is_poisoned_(options.count("poisoned", 0, 0)),
           priority_(int32_t(options.count("priority", 0, 0))),
           varied_(options.count("varied", 0, 0) ? 3 : 0),
           timeout_ms_(options.count("timeout", 0, 0)) {}
 
     char *start(const Graph &graph, size_t bytes) override {
         if (counting_) start_counting_allocations();
-        worker_.emplace(pool_, std::initializer_list<DistTaskFn>{body});
+        worker_.emplace(pool_, std::initializer_list<DistTaskFn>{body, [](const DistCall *) { return 1; }});
+        if (is_poisoned_) leave_failure();
         if (counting_ && allocations() == 0) fail("the library's allocations cannot be seen");
         return in_arena_ ? worker_->allocate<char>(bytes) : Runtime::start(graph, bytes);
     }
@@ -79,8 +82,19 @@ protected:
     std::optional<Worker> worker_;
 
 private:
+    /// Another client's task fails, and its job is never waited for.
+    void leave_failure() {
+        DistArg output = make_arg(worker_->allocate<char>(1), 1, DIST_OUT);
+        DistTask task = worker_->task(1, &output, 1);
+        check(dist_job_create(*worker_, nullptr, &task.job));
+        other_client_.reset(task.job);
+        worker_->submit(task);
+        worker_->drain();
+    }
+
+    std::unique_ptr<DistJob, void (*)(DistJob *)> other_client_{nullptr, dist_job_destroy};
     Pool pool_;
-    bool in_arena_, traced_, counting_;
+    bool in_arena_, traced_, counting_, is_poisoned_;
     int32_t priority_;
     /// The bits of a task's number that are added to its priority.
     size_t varied_;
@@ -129,8 +143,8 @@ int main(int argc, char **argv) {
     Options options(
         argc, argv,
         "usage:   distworker_bench CASE [threads | children | chips] [workers=] [window=]\n"
-        "cases:   GRAPH [arena=1] [trace=1] [allocations=1] [priority=] [varied=1] [timeout=MS],\n"
-        "         also in the mode `replay`; GRAPH cpp=1, through the C++ wrapper;\n"
+        "cases:   GRAPH [arena=1] [trace=1] [allocations=1] [priority=] [varied=1] [timeout=MS]\n"
+        "         [poisoned=1], also in the mode `replay`; GRAPH cpp=1, through the C++ wrapper;\n"
         "         fib, queens [c | cpp | futures] [n=] [samples=] |\n"
         "         group [members=] [groups=] [samples=] | scope [bytes=] [tasks=] [samples=] |\n"
         "         temporaries [captured=1 | swapped=1 | kept=1] [count=] [bytes=] [samples=] |\n"
