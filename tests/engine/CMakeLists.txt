@@ -42,6 +42,7 @@ dist_add_cases(engine_tests PREFIX engine MEMCHECK SOURCES
   steady_state.cpp
   stopping.cpp
   streams.cpp
+  submitters.cpp
   threads.cpp
   timeouts.cpp
   waiting.cpp

@@ -27,7 +27,9 @@ pub(super) const ALL_BYTES: Range<usize> = 0..usize::MAX;
 const CLAIM_COST: u64 = 16;
 /// A shard may run up this debt before it is closed: enough to claim the buffers of a full window.
 const MOST_DEBT: u64 = 16384 * CLAIM_COST;
-/// How long it then stays closed. That is many times what the debt has cost.
+/// A claim that meets an update set may have looked at the tasks of a full window, and gains nothing.
+const REFUSAL_COST: u64 = MOST_DEBT / 16;
+/// How long a shard stays closed. That is many times what the debt has cost.
 const CLOSED_FOR: u64 = 1000 * MS;
 /// With more ranges than this the shards are merged, which bounds the memory.
 const MOST_RANGES: usize = 1 << 16;
@@ -52,7 +54,7 @@ enum Need {
     Read,
     Write,
     /// The bytes are taken only if no task has used them.
-    Spare,
+    IfUnused,
 }
 
 #[derive(PartialEq, Eq)]
@@ -69,7 +71,7 @@ struct Claimant<'a> {
     directory: &'a mut Directory,
     own: &'a mut Shard,
     /// The last shard that it has taken bytes from.
-    partner: usize,
+    partner: Option<usize>,
 }
 
 impl Claimant<'_> {
@@ -86,7 +88,7 @@ impl Claimant<'_> {
                     has_unused |= usage == Usage::Unused;
                     holders
                 }
-                (Holders::Readers(_), Need::Spare) => continue,
+                (Holders::Readers(_), Need::IfUnused) => continue,
                 (Holders::Readers(readers), Need::Read) => Holders::Readers(readers | 1 << own),
                 (Holders::Readers(readers), Need::Write) => {
                     for other in (0..ShardSet::BITS as usize).filter(|&it| it != own) {
@@ -116,7 +118,7 @@ impl Claimant<'_> {
         let (mut other, own) = (self.graph.shards.lock(owner), self.own.index());
         let usage = other.domain.usage(&self.graph.table, &self.graph.failures, bytes);
         let holders = match (usage, need) {
-            (Usage::Readable | Usage::Written | Usage::Updated, Need::Spare) => {
+            (Usage::Readable | Usage::Written | Usage::Updated, Need::IfUnused) => {
                 Holders::Owner(owner)
             }
             (Usage::Updated, _) => return Err(Refusal::MeetsSet),
@@ -141,7 +143,7 @@ impl Claimant<'_> {
         // Each use has been given a `seq`, which must not count as a submit.
         self.own.claims.debt += moved as u64;
         self.own.claims.paid_until += moved as u64;
-        self.partner = other.index();
+        self.partner = Some(other.index());
     }
 
     fn claim_uses(&mut self, uses: &[Arg]) -> Result<(), Refusal> {
@@ -154,7 +156,7 @@ impl Claimant<'_> {
             if self.claim(bytes.clone(), need)? {
                 // The next new addresses are likely to be nearby.
                 let pages = bytes.start / PAGE * PAGE..(bytes.end | (PAGE - 1)).saturating_add(1);
-                self.claim(pages, Need::Spare)?;
+                self.claim(pages, Need::IfUnused)?;
             }
         }
         Ok(())
@@ -169,8 +171,8 @@ impl Claimant<'_> {
             claims.debt = 0;
             let closed = State::Closed { until: clock::now() + CLOSED_FOR };
             match (self.own.index(), self.partner) {
-                (0, 0) => {}
-                (0, partner) => self.graph.shards.lock(partner).state = closed,
+                (0, None) => {}
+                (0, Some(partner)) => self.graph.shards.lock(partner).state = closed,
                 _ => self.own.state = closed,
             }
         }
@@ -180,7 +182,7 @@ impl Claimant<'_> {
 impl Directory {
     /// Makes `first`, which is shard 0, the owner of all bytes. No other shard may be locked.
     pub(super) fn give_all_to(&mut self, first: &mut Shard, graph: &TaskGraph) {
-        let mut claimant = Claimant { graph, directory: self, own: first, partner: 0 };
+        let mut claimant = Claimant { graph, directory: self, own: first, partner: None };
         assert!(claimant.claim(ALL_BYTES, Need::Write).is_ok(), "all sets are in shard 0");
     }
 }
@@ -203,8 +205,9 @@ impl TaskGraph {
             return Err(Refusal::Closed);
         }
         let mut claimant =
-            Claimant { graph: self, directory: &mut directory, own: &mut own, partner: 0 };
+            Claimant { graph: self, directory: &mut directory, own: &mut own, partner: None };
         let claimed = claimant.claim_uses(uses);
+        claimant.own.claims.debt += if claimed.is_err() { REFUSAL_COST } else { 0 };
         claimant.settle_debt();
         claimed.map(|()| own)
     }

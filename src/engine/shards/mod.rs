@@ -11,7 +11,8 @@
 //!    other lock, and writes to nothing that another shard's tasks write to.
 //! 3. Only the thread that has locked the directory locks a second shard, and no thread waits for the
 //!    directory while it has one.
-//! 4. Update sets cannot move, so all of them are in shard 0.
+//! 4. Update sets cannot move, and the ids of their stand-ins have no room for a shard. So all of them are
+//!    in shard 0.
 //!
 //! # Submit order
 //!
@@ -58,7 +59,7 @@ const UNUSED_AFTER: u64 = 1 << 28;
 
 /// The number of shards for a worker on `cpus`. Half of their threads may be asleep in a wait.
 pub(super) fn shards_for(cpus: usize) -> usize {
-    if cpus == 1 { 1 } else { (2 * cpus).min(ShardSet::BITS as usize) }
+    (2 * cpus).min(ShardSet::BITS as usize)
 }
 
 /// Where a thread submits. It is only a hint, so one serves for all workers.

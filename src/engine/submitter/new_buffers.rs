@@ -91,8 +91,9 @@ impl Submitter {
         if !args.iter().any(|arg| is_input(&arg)) {
             return writers;
         }
+        let inputs: SmallVec<[Arg; 8]> = args.iter().filter(is_input).copied().collect();
         let mut look_up = |domain: &Domain| {
-            for tile in args.iter().filter(is_input).filter_map(Tile::of) {
+            for tile in inputs.iter().filter_map(Tile::of) {
                 domain.recent_writers(tile, |id| {
                     if writers.len() < MOST_PREDECESSORS {
                         writers.push(id);
@@ -102,7 +103,7 @@ impl Submitter {
         };
         match context.task() {
             Some(running) => running.domain.borrow().iter().for_each(|domain| look_up(domain)),
-            None => look_up(&self.graph.lock_shard_for(&[]).domain),
+            None => look_up(&self.graph.lock_shard_for(&inputs).domain),
         }
         writers
     }
