@@ -121,6 +121,13 @@ TYPED_CASE(a_failed_task_hands_over_its_result_and_cancels_its_takers_for_good) 
     check_all_freed(w, type);
 }
 
+CASE(a_failed_result_of_another_worker_cancels_its_taker) {
+    Worker first, second;
+    Result failed(first, raising(THREAD, 10));
+    CHECK_ERROR(first.drain(), DIST_TASK_FAILED, "boom");
+    for (int32_t priority : {0, 1}) CHECK_ERROR(second.run(nop(THREAD, {failed}).priority(priority)), DIST_CANCELLED, "boom");
+}
+
 CHILD_CASE(a_child_that_is_killed_at_any_moment_leaks_nothing) {
     Worker w(tight(type, 2));
     Count *rounds = w.alloc<Count>();

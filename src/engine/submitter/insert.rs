@@ -230,13 +230,16 @@ impl Submitter {
             vacant.nest_in(parent.share());
         }
         let parent = parent.map(|parent| &**parent);
+        // A task from outside that has only a priority is queued like a plain one.
+        let is_ranked = spec.kind == Kind::Thread
+            && parent.is_none()
+            && options.priority != 0
+            && options.is_priority_only()
+            && task.inputs.is_empty();
         // While no thread is free, a launch is queued like a task. The thread that runs its tasks
         // then also makes them live, so their slots stay in one cache and the caller goes on.
         let is_plain = spec.is_plain_thread()
-            || spec.kind == Kind::Thread
-                && parent.is_none()
-                && options.priority != 0
-                && options.is_priority_only()
+            || is_ranked
             || task.is_for_threads
                 && parent.is_none()
                 && !spec.has(Spec::OPTIONS)
