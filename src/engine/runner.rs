@@ -257,12 +257,12 @@ impl Runner {
             return 0;
         }
         let (serial, mut permit) = (hold.serial(), thread_cx.permit());
-        // When several threads share a stream, another thread may run the later task, so
-        // prefetching it would be wasted.
         let priority = if hold.spec().has(Spec::OPTIONS) { hold.options().priority } else { 0 };
         if priority != 0 {
             self.graph.table.prefetch_all_after(&hold);
         } else if serial == 0 || permit.local.ended_range.len() >= ALONE {
+            // When several threads share a stream, another thread may run the later task, so
+            // prefetching it would be wasted.
             self.graph.table.prefetch_after(&hold);
         }
         self.executors.threads.keep_distance(&mut permit, thread_cx.thread, serial, priority);

@@ -1,6 +1,6 @@
 //! The threads as an executor. The queues are in `exec/threads`, and `runner.rs` takes tasks from them.
 //!
-//! A task with no option usually skips this file: the submitter pushes it to the injector, or the thread
+//! A task with no option usually skips this file: the submitter pushes it to its injector, or the thread
 //! that has made it ready runs it next or pushes it to its own deque.
 
 use std::ops::Deref;

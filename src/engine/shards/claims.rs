@@ -1,15 +1,16 @@
 //! One shard's copy of what it has claimed, which its submitters check without the directory.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use rangemap::RangeMap;
+use rustc_hash::FxBuildHasher;
 
 use crate::call::Arg;
 use crate::graph::tile::{Hull, Tile};
 
-/// The entries of `Claims::recent`, as a power of two.
-const RECENT_BITS: u32 = 8;
-const GOLDEN: usize = 0x9E37_79B9_7F4A_7C15;
+/// The entries of `Claims::recent`.
+const RECENT: usize = 256;
 
 /// The bytes that are claimed together with their neighbours, if nobody has used those.
 pub(super) const PAGE: usize = 4096;
@@ -36,7 +37,7 @@ impl Claims {
     #[inline]
     pub(super) fn allow(&mut self, arg: &Arg) -> bool {
         let Some(bytes) = hull_of(arg) else { return true };
-        let hash = (bytes.start / PAGE).wrapping_mul(GOLDEN) >> (usize::BITS - RECENT_BITS);
+        let hash = FxBuildHasher.hash_one(bytes.start / PAGE) as usize % RECENT;
         let place = hash & !1 | usize::from(arg.writes());
         self.recent.get(place).is_some_and(|it| it.start <= bytes.start && bytes.end <= it.end)
             || self.look_up(bytes, arg.writes(), place)
@@ -51,7 +52,7 @@ impl Claims {
             }
             allowed = allowed.start.min(range.start)..range.end;
         }
-        self.recent.resize(1 << RECENT_BITS, 0..0);
+        self.recent.resize(RECENT, 0..0);
         self.recent[place] = allowed.clone();
         bytes.end <= allowed.end
     }

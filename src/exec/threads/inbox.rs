@@ -24,8 +24,9 @@ impl Default for Inbox {
     }
 }
 
-fn top_of(level: &Ranked<u64>) -> i64 {
-    level.peek().map_or(EMPTY, |(priority, _)| priority.into())
+/// The highest priority in `queue`, or `EMPTY`.
+pub(super) fn top_of(queue: &Ranked<u64>) -> i64 {
+    queue.peek().map_or(EMPTY, |(priority, _)| priority.into())
 }
 
 impl Inbox {

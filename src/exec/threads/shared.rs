@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crossbeam_utils::CachePadded;
 
 use super::Ranked;
-use super::inbox::EMPTY;
+use super::inbox::{EMPTY, top_of};
 use crate::sync::{AtomicI64, AtomicU64, Mutex, prefetch};
 
 /// A submitter fetches the place of an arrival this many ahead, since a thread has read it last.
@@ -43,10 +43,6 @@ pub(super) struct SharedQueue {
     locked: CachePadded<Mutex<Locked>>,
     tops: CachePadded<Tops>,
     arrivals: Box<[CachePadded<Mutex<Arrivals>>]>,
-}
-
-fn top_of(queue: &Ranked<u64>) -> i64 {
-    queue.peek().map_or(EMPTY, |(priority, _)| priority.into())
 }
 
 impl SharedQueue {
