@@ -86,7 +86,9 @@ class Life:
         """Waits for the tasks, and forgets nothing. False if the rest wait for events in vain."""
         while self.core.is_started and not self.core.is_closed:
             if not self.core.finish():
-                return self.core.is_closed
+                # It also gives up when another thread begins to close the worker.
+                with self.lock:
+                    return self.core.is_closed
             # Callbacks may submit more.
             await_callbacks(self.core)
             if not self.core.unsettled():
