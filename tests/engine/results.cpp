@@ -112,20 +112,14 @@ TYPED_CASE(a_failed_task_hands_over_its_result_and_cancels_its_takers_for_good) 
         CHECK_ERROR(failed.status(), DIST_TASK_FAILED, "boom");
         CHECK(failed.holds(5000, 'x'));
         Result late(w, joining(type, {failed})), later(w, joining(THREAD, {early}));
+        Result urgent(w, joining(type, {failed}).priority(1));
         CHECK_ERROR(w.drain(), DIST_CANCELLED, "boom");
-        for (const Result *taker : {&early, &late, &later}) {
+        for (const Result *taker : {&early, &late, &later, &urgent}) {
             CHECK_ERROR(taker->status(), DIST_CANCELLED, "boom");
             CHECK(!std::strstr(std::strstr(dist_last_error(), "because") + 1, "because") && taker->is_empty());
         }
     }
     check_all_freed(w, type);
-}
-
-CASE(a_failed_result_of_another_worker_cancels_its_taker) {
-    Worker first, second;
-    Result failed(first, raising(THREAD, 10));
-    CHECK_ERROR(first.drain(), DIST_TASK_FAILED, "boom");
-    for (int32_t priority : {0, 1}) CHECK_ERROR(second.run(nop(THREAD, {failed}).priority(priority)), DIST_CANCELLED, "boom");
 }
 
 CHILD_CASE(a_child_that_is_killed_at_any_moment_leaks_nothing) {
