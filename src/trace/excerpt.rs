@@ -1,8 +1,9 @@
 //! What one worker has recorded, in a form that can join the recordings of other hosts.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use super::event::Event;
@@ -11,7 +12,7 @@ use crate::Result;
 use crate::call::Place;
 
 /// The names of callables, by id.
-pub(crate) type Names = FxHashMap<u32, String>;
+pub(crate) type Names = BTreeMap<u32, String>;
 
 /// The ids from here to twice this stand for callables that only one host has.
 const FIRST_LOCAL: u32 = 1 << 29;
