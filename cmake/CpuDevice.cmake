@@ -30,11 +30,13 @@ endforeach()
 function(distworker_library_alias alias library)
   set(file "${staged}/lib${alias}.so")
   if(DISTWORKER_PYTHON)
-    add_custom_command(TARGET distworker_cpu_device POST_BUILD
+    # Not a step of that target: for Ninja, CMake drops a custom target whose own commands have a `$`.
+    add_custom_command(OUTPUT "${file}" DEPENDS distworker_cpu_device "${staged}/lib${library}.so"
       COMMAND "${CMAKE_COMMAND}" -E rm -f "${file}"
       COMMAND "${CMAKE_C_COMPILER}" -shared -nostdlib -xc /dev/null -o "${file}"
               "-Wl,--no-as-needed,-rpath,$ORIGIN" "-L${staged}" -l${library}
       VERBATIM)
+    add_custom_target(distworker_${alias} ALL DEPENDS "${file}")
   else()
     file(CREATE_LINK lib${library}.so "${file}" SYMBOLIC)
   endif()
