@@ -210,8 +210,6 @@ impl Cluster {
     /// Joins the other ranks. On rank 0 it gives the tree of all hosts. Every other rank serves
     /// tasks here until it is told to stop, and then gives an error.
     fn join_ranks(&self, child_config: &mut ChildConfig, mirror: &Region) -> Result<Subtree> {
-        // UCX rewrites the code of `mmap` as it is loaded, which can crash a thread that is just starting.
-        mpi::load()?;
         // Some fabrics abort a process that forks once MPI runs. The host forks its children and their
         // fork server as it starts, so it starts first if the launcher says which host it is.
         let comm = child_config.config.mpi_comm.unwrap_or(0);

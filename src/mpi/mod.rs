@@ -149,11 +149,6 @@ fn table() -> Result<&'static Table> {
     Ok(TABLE.get_or_init(|| table))
 }
 
-/// Loads the plug-in and its MPI, without starting that.
-pub(crate) fn load() -> Result<()> {
-    table().map(drop)
-}
-
 static BEFORE_FINALISING: OnceLock<fn()> = OnceLock::new();
 
 /// Has `hook` called at the beginning of `MPI_Finalize`, whoever calls that. There is only one hook.
