@@ -28,9 +28,11 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize}
 
 use crate::Result;
 use crate::call::{Access, Arg};
+use crate::clock::{self, MS};
 use crate::error::{ensure, error};
 use crate::limits::{MAX_CAPTURED_TASKS, MAX_INLINE_RESULT_BYTES, MAX_LIVE_RESULTS, MAX_WORKERS};
 use crate::result_heap::{Cursors, Heap};
+use crate::spin::poll_until;
 
 /// The grains of the two heaps. The larger is a multiple of every page size.
 const GRAINS: [usize; 2] = [256, 65536];
@@ -231,6 +233,20 @@ impl Store {
              results or raise `result_bytes`",
             self.layout.heaps[1].len()
         ))
+    }
+
+    /// The same for a running task, which waits a little for room. A child runs ahead of the host, which
+    /// frees a task's inputs only when it has collected its answer.
+    fn alloc_patiently(&self, index: u32, bytes: usize) -> Result<NonNull<u8>> {
+        const PATIENCE: u64 = 100 * MS;
+        let mut outcome = self.alloc(index, bytes);
+        if outcome.is_err() && bytes <= self.layout.heaps[1].len() {
+            poll_until(clock::now() + PATIENCE, || {
+                outcome = self.alloc(index, bytes);
+                outcome.is_ok()
+            });
+        }
+        outcome
     }
 }
 
@@ -436,7 +452,7 @@ impl<'a> Output<'a> {
                 "another task of the launch has given it a result"
             );
         }
-        cell.store().alloc(cell.index(), bytes)
+        cell.store().alloc_patiently(cell.index(), bytes)
     }
 
     /// Makes a copy of `data`, which is not the earlier result, the result.

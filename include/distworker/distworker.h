@@ -2363,7 +2363,7 @@ enum DistStatus dist_set_log_sink(DistLogFn sink, void *user, int32_t level);
  * has no result, and a retry begins with none. One thread at a time may call this while the task
  * runs. `*out` is NULL after a failure.
  *
- * Errors: `DIST_OUT_OF_MEMORY`, at once, if `result_bytes` has no room, and the task then has no
+ * Errors: `DIST_OUT_OF_MEMORY` if `result_bytes` has no room for 0.1 s, and the task then has no
  * result; `DIST_INVALID_ARGUMENT` if it was submitted without `results`, or another task has
  * given their launch its result.
  */

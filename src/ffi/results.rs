@@ -69,7 +69,7 @@ unsafe fn ready(result: *const DistResult) -> Result<ManuallyDrop<TaskResult>> {
 /// has no result, and a retry begins with none. One thread at a time may call this while the task
 /// runs. `*out` is NULL after a failure.
 ///
-/// Errors: `DIST_OUT_OF_MEMORY`, at once, if `result_bytes` has no room, and the task then has no
+/// Errors: `DIST_OUT_OF_MEMORY` if `result_bytes` has no room for 0.1 s, and the task then has no
 /// result; `DIST_INVALID_ARGUMENT` if it was submitted without `results`, or another task has
 /// given their launch its result.
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]

@@ -77,6 +77,21 @@ TYPED_CASE(a_chain_whose_handles_are_released_at_once_needs_little_room) {
     check_all_freed(w, type);
 }
 
+CHILD_CASE(a_child_that_runs_ahead_waits_for_its_inputs_to_be_freed) {
+    Worker w(tight(type, 1));
+    const DistTaskId gate = w.event();
+    std::vector<Result> last;
+    last.emplace_back(w, returning(type, MIB, 0).after(gate));
+    for (int i = 0; i < 100; i++) {
+        Result next(w, joining(type, {last[0]}));
+        last.clear();
+        last.push_back(std::move(next));
+    }
+    w.complete(gate);
+    CHECK_OK(w.drain());
+    CHECK(last[0].holds(MIB, 100));
+}
+
 TYPED_CASE(random_graphs_give_what_plain_calls_do) {
     Worker w(pool(type, 3));
     std::vector<Result> results;
