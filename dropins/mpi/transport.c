@@ -21,8 +21,11 @@
 /* A duplicate of the host's communicator. */
 typedef struct {
     MPI_Comm comm;
-    MPI_Request duplication;
-    bool is_unfinished;
+    /* The duplication, and after it the vote on `all_own_mpi`. */
+    MPI_Request opening;
+    bool is_duplicated, is_unfinished;
+    /* Whether this file has started MPI in every process of the job. */
+    int all_own_mpi;
 } Session;
 
 typedef struct {
@@ -50,6 +53,8 @@ static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 /* Sessions that may have messages under way. */
 static int unfinished;
 static bool is_finalised;
+/* Whether every process of the job calls `await_all_ranks` before it finalises MPI. */
+static bool finalise_together;
 static void (*before_finalising)(void);
 
 /* MPI wants to be finalised by the thread that has started it, so a thread is kept for the two calls. */
@@ -102,11 +107,23 @@ static void finish(int status, void *unused) {
     pthread_join(owner.thread, NULL);
 }
 
+/* Waits until every rank has begun to finalise MPI. If one exits without doing so, the launcher ends
+ * the job and finds the others here. Open MPI 4.1's mpirun can hang for ever when it kills a rank that
+ * waits in the barrier of MPI_Finalize itself. This sleeps, since rank 0 may go on for hours. */
+static void await_all_ranks(void) {
+    const struct timespec pause = {.tv_nsec = 1000000};
+    MPI_Request barrier;
+    int has_ended = 0;
+    if (MPI_Ibarrier(MPI_COMM_WORLD, &barrier) != MPI_SUCCESS) return;
+    while (MPI_Test(&barrier, &has_ended, MPI_STATUS_IGNORE) == MPI_SUCCESS && !has_ended) nanosleep(&pause, NULL);
+}
+
 /* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, while MPI can still be used. */
 static int on_finalise(MPI_Comm comm, int key, void *value, void *unused) {
     (void)comm, (void)key, (void)value, (void)unused;
     before_finalising();
     pthread_mutex_lock(&lock);
+    if (finalise_together) await_all_ranks();
     is_finalised = true;
     pthread_mutex_unlock(&lock);
     return MPI_SUCCESS;
@@ -152,17 +169,19 @@ static const char *start(void (*hook)(void), int32_t *world_size, int32_t *large
 
 static const char *duplicate(int32_t handle, Session *session, int32_t *rank, int32_t *size) {
     MPI_Comm given = handle ? MPI_Comm_f2c(handle) : MPI_COMM_WORLD;
-    int is_between_groups = 0;
+    int is_between_groups = 0, world_size;
     if (given == MPI_COMM_NULL || !given) return "`mpi_comm` names no communicator";
     MPI_Comm_test_inter(given, &is_between_groups);
     if (is_between_groups) return "`mpi_comm` is an intercommunicator";
     MPI_Comm_rank(given, rank);
     MPI_Comm_size(given, size);
-    return explain(MPI_Comm_idup(given, &session->comm, &session->duplication), "MPI_Comm_idup");
+    MPI_Comm_size(MPI_COMM_WORLD, &world_size);
+    session->all_own_mpi = owner.process && *size == world_size;
+    return explain(MPI_Comm_idup(given, &session->comm, &session->opening), "MPI_Comm_idup");
 }
 
 static const char *session_open(int32_t handle, Session **out, int32_t *rank, int32_t *size) {
-    if (!(*out = malloc(sizeof **out))) return NO_MEMORY;
+    if (!(*out = calloc(1, sizeof **out))) return NO_MEMORY;
     pthread_mutex_lock(&lock);
     const char *why = duplicate(handle, *out, rank, size);
     unfinished += (*out)->is_unfinished = !why;
@@ -171,11 +190,25 @@ static const char *session_open(int32_t handle, Session **out, int32_t *rank, in
     return why;
 }
 
+static const char *advance_opening(Session *session, int32_t *is_ready) {
+    int has_ended = 0;
+    const char *why = explain(MPI_Test(&session->opening, &has_ended, MPI_STATUS_IGNORE), "MPI_Test");
+    *is_ready = has_ended && session->is_duplicated;
+    if (why || !has_ended) return why;
+    if (*is_ready) {
+        finalise_together |= session->all_own_mpi;
+        return NULL;
+    }
+    session->is_duplicated = true;
+    MPI_Comm_set_errhandler(session->comm, MPI_ERRORS_RETURN);
+    return explain(MPI_Iallreduce(MPI_IN_PLACE, &session->all_own_mpi, 1, MPI_INT, MPI_LAND, session->comm, &session->opening),
+                   "MPI_Iallreduce");
+}
+
 /* Whether every rank has opened it. */
 static const char *session_test(Session *session, int32_t *is_ready) {
     pthread_mutex_lock(&lock);
-    const char *why = explain(MPI_Test(&session->duplication, is_ready, MPI_STATUS_IGNORE), "MPI_Test");
-    if (!why && *is_ready) MPI_Comm_set_errhandler(session->comm, MPI_ERRORS_RETURN);
+    const char *why = advance_opening(session, is_ready);
     pthread_mutex_unlock(&lock);
     return why;
 }

@@ -13,7 +13,7 @@ target_link_options(cluster_tests PRIVATE -no-pie)
 target_precompile_headers(cluster_tests PRIVATE ${CMAKE_CURRENT_LIST_DIR}/common.hpp)
 
 foreach(name in_a_program_that_owns_mpi with_another_version starts_and_finalises_on_one_thread
-             over_tcp_between_namespaces on_mpich under_another_launcher)
+             no_rank_finalises_unless_all_do over_tcp_between_namespaces on_mpich under_another_launcher)
   add_test(NAME cluster.launch.${name}
     COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/launch.sh ${name} ${DISTWORKER_PREFIX} $<TARGET_FILE:cluster_tests>)
   set_tests_properties(cluster.launch.${name} PROPERTIES TIMEOUT 120 SKIP_RETURN_CODE 77)

@@ -52,6 +52,16 @@ check_starts_and_finalises_on_one_thread() {
     [[ $(mpirun -n 2 "$scratch/launched" | grep -o 'finalised by the thread that started it' | wc -l) == 2 ]]
 }
 
+# Open MPI's mpirun can hang when it kills a rank that is inside MPI_Finalize.
+check_no_rank_finalises_unless_all_do() {
+    mpicc -Wall -Wextra -Werror "$here/failing_rank.c" -o "$scratch/failing" -I"$prefix/include" \
+        -L"$prefix/lib" -ldistworker -Wl,-rpath,"$prefix/lib"
+    local output status=0
+    [[ $(mpirun -n 3 "$scratch/failing" 0 | grep -o finalising | wc -l) == 3 ]]
+    output=$(mpirun -n 3 "$scratch/failing" 7) || status=$?
+    [[ $status == 7 && $output != *finalising* ]] || die "status $status: $output"
+}
+
 check_under_another_launcher() {
     require mpicc.mpich:libmpich-dev mpiexec.mpich:mpich mpicc.openmpi:libopenmpi-dev mpirun.openmpi:openmpi-bin
     launched
