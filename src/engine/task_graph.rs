@@ -49,12 +49,11 @@ impl TaskGraph {
 
     /// Bounds the memory of the failures that have been reported.
     pub(super) fn trim_failures(&self) {
-        let all = self.lock_shards();
-        self.failures.trim(|| {
-            let mut writers = FxHashSet::default();
+        if self.failures.is_overfull() {
+            let (all, mut writers) = (self.lock_shards(), FxHashSet::default());
             all.domains().for_each(|domain| domain.all_writers(|id| _ = writers.insert(id)));
-            writers
-        });
+            self.failures.trim(&writers);
+        }
     }
 
     /// Whether `id` is nested in `ancestor`, or has ended.

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::slot::{INDEX_BITS, LOW, Slot, State, prefetch_slot, take_extras, take_slot};
-use super::{AppendVec, EndedRange, Flag, Guard, Hold, Node, Phase, Spec, Start, Vacant};
+use super::{AppendVec, EndedRange, Flag, Guard, Hold, Node, Options, Phase, Spec, Start, Vacant};
 use crate::Result;
 use crate::error::ensure;
 use crate::limits::MAX_LIVE_TASKS;
@@ -19,6 +19,11 @@ pub(crate) struct Table {
     joins: AtomicU64,
     /// Slots that no domain has.
     spare: Mutex<Vec<Vacant>>,
+}
+
+#[inline]
+fn needs_notes(spec: Spec, options: &Options) -> bool {
+    spec.has(Spec::CALLS_BACK) || !options.is_timing_only()
 }
 
 impl Table {
@@ -140,13 +145,13 @@ impl Table {
     pub(crate) fn prefetch_all_after(&self, node: &Node) {
         let Some(slot) = self.slots.get(node.ahead()) else { return };
         take_slot(slot, node.payload_bytes());
-        take_extras(slot, node.spec().has(Spec::CALLS_BACK) || !node.options().is_timing_only());
+        take_extras(slot, needs_notes(node.spec(), node.options()));
     }
 
     /// Fetches what only a node with options or a callback uses of the slot of `id`.
     #[inline]
-    pub(crate) fn prefetch_extras(&self, id: u64, needs_notes: bool) {
-        self.slot(id).inspect(|slot| take_extras(slot, needs_notes));
+    pub(crate) fn prefetch_extras(&self, id: u64, spec: Spec, options: &Options) {
+        self.slot(id).inspect(|slot| take_extras(slot, needs_notes(spec, options)));
     }
 
     /// No two unfinished nodes have the same.

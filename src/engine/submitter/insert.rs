@@ -199,7 +199,7 @@ impl Submitter {
         spec.set(Spec::CALLS_BACK, task.on_complete.is_some());
         let ahead = domain.look_ahead(task.params.len() + size_of_val(&*task.args));
         if let Some(ahead) = ahead.filter(|_| spec.has(Spec::OPTIONS | Spec::CALLS_BACK)) {
-            table.prefetch_extras(ahead, spec.has(Spec::CALLS_BACK) || !options.is_timing_only());
+            table.prefetch_extras(ahead, spec, &options);
         }
         if spec.kind == Kind::Thread && options.is_timeout_only() && task.inputs.is_empty() {
             spec.set(Spec::OPTIONS, false);

@@ -249,13 +249,15 @@ impl Failures {
         ))
     }
 
-    /// Drops the oldest of the failures that have been reported, if there are too many. Those of
+    /// Drops the oldest of the failures that have been reported. Those of
     /// `last_writers` stay for as long as they poison.
-    pub(crate) fn trim(&self, last_writers: impl FnOnce() -> FxHashSet<u64>) {
-        if self.book.lock().is_overfull() {
-            let last_writers = last_writers();
-            self.change(|book| book.trim(&last_writers));
-        }
+    pub(crate) fn trim(&self, last_writers: &FxHashSet<u64>) {
+        self.change(|book| book.trim(last_writers));
+    }
+
+    /// Whether [`Failures::trim`] is due.
+    pub(crate) fn is_overfull(&self) -> bool {
+        self.book.lock().is_overfull()
     }
 
     /// The number of failures that have yet to be reported.

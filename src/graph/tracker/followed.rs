@@ -37,8 +37,7 @@ impl Followed {
     /// Drops those that order and cancel nothing any more. `current` is the `seq` of a task that
     /// cannot be asked about yet.
     pub(super) fn prune(&mut self, current: u64, progress: &dyn Progress) {
-        self.tasks
-            .retain(|&it| it.seq == current || !progress.finished(it) || progress.poisoned(it));
+        self.tasks.retain(|&it| it.seq == current || progress.matters(it));
         self.finished = 0;
     }
 

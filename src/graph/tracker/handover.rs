@@ -24,15 +24,11 @@ pub(crate) struct PastUse {
     pub writes: bool,
 }
 
-fn matters(writer: TaskRef, progress: &impl Progress) -> bool {
-    !progress.finished(writer) || progress.poisoned(writer)
-}
-
 impl Tracker {
     pub fn usage(&self, span: Tile, progress: &impl Progress) -> Usage {
         let (mut is_used, mut is_written, mut has_set) = (self.overlays.meet(&span), false, false);
         self.pieces.histories(&span, &mut |_, history| is_used |= !history.is_empty());
-        self.writers(span, |writer| is_written = is_written || matters(writer, progress));
+        self.writers(span, |writer| is_written = is_written || progress.matters(writer));
         if is_written && self.sets.is_some() {
             self.entered_users(span, |user| has_set |= is_stand_in(user));
         }
@@ -54,7 +50,7 @@ impl Tracker {
     ) -> Vec<PastUse> {
         let mut uses = Vec::new();
         let mut add = |tile: &Tile, writer: Option<TaskRef>, readers: &History| {
-            let writer = writer.filter(|_| has_writers).map(|task| (task, true));
+            let writer = writer.map(|task| (task, true));
             let readers = readers.readers_in_any_order().filter(|&it| !progress.finished(it));
             for (task, writes) in readers.map(|task| (task, false)).chain(writer) {
                 tile.cut(&span, &mut |tile, side| {
@@ -63,10 +59,12 @@ impl Tracker {
             }
         };
         self.pieces.histories(&span, &mut |tile, history| {
-            add(tile, history.writer().filter(|&it| has_writers && matters(it, progress)), history);
+            add(tile, history.writer().filter(|&it| has_writers && progress.matters(it)), history);
         });
         // An overlay's writer is kept even if it has succeeded, since it may hide one that has failed.
-        self.overlays.histories(&span, &mut add);
+        self.overlays.histories(&span, &mut |tile, writer, readers| {
+            add(tile, writer.filter(|_| has_writers), readers)
+        });
         self.forget(span);
         // A task's reads are entered before its writes.
         uses.sort_by_key(|it| (it.task.seq, it.writes));

@@ -183,7 +183,7 @@ impl History {
             self.readers.pop();
         }
         self.readers.is_empty()
-            && self.writer().is_none_or(|it| has_finished(it) && !progress.poisoned(it))
+            && self.writer().is_none_or(|it| it != current && !progress.matters(it))
     }
 
     pub fn readers_in_any_order(&self) -> impl Iterator<Item = TaskRef> {
@@ -199,8 +199,7 @@ impl History {
     pub fn prune(&mut self, current: Option<TaskRef>, progress: &(impl Progress + ?Sized)) {
         if let Some(writer) = self.writer()
             && Some(writer) != current
-            && progress.finished(writer)
-            && !progress.poisoned(writer)
+            && !progress.matters(writer)
         {
             self.writer = NOBODY;
         }

@@ -134,6 +134,12 @@ pub(crate) trait Progress {
     fn poisoned(&self, task: TaskRef) -> bool;
     /// Whether it is known that the task does not succeed. It may not have finished yet.
     fn failed(&self, task: TaskRef) -> bool;
+
+    /// Whether a new user of the bytes that `writer` has written may have to wait, or be cancelled.
+    #[inline]
+    fn matters(&self, writer: TaskRef) -> bool {
+        !self.finished(writer) || self.poisoned(writer)
+    }
 }
 
 /// Takes the tasks that a new one must follow. `needs` says that it reads bytes whose last writer

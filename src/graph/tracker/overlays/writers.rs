@@ -123,8 +123,7 @@ impl Overlays {
             };
             let is_earlier = |&other: &OverlayId| seq(&self.all[other as usize]) < seq(overlay);
             let mut matters = Some(writer) == current
-                || !progress.finished(writer)
-                || progress.poisoned(writer)
+                || progress.matters(writer)
                 || self.find(&self.written, tile).iter().any(is_earlier);
             if !matters {
                 pieces.histories_mut(tile, &mut |_, history| {
@@ -177,9 +176,8 @@ impl Overlays {
         let Overlay { ref tile, last_write, .. } = self.all[id as usize];
         let layers = self.layers(tile, written);
         let follow_writer = |written: &Tile, writer: TaskRef, visit: &mut Visit<'_>| {
-            let is_moot = writer == visit.task
-                || writer.seq < last_write
-                || visit.progress.finished(writer) && !visit.progress.poisoned(writer);
+            let is_moot =
+                writer == visit.task || writer.seq < last_write || !visit.progress.matters(writer);
             match how {
                 _ if is_moot => {}
                 Use::Write { also_reads: false } => visit.follow(writer, false),
