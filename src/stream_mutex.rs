@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use crate::clock::{self, US};
 use crate::spin::{Spin, SpinBudget};
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{Mutex, MutexGuard, this_thread};
 
 /// Threads are rivals after this many collisions, each within `RIVALRY` of another thread's. The number
 /// is even, so that two rivals give way in turn.
@@ -79,8 +79,7 @@ impl<T> StreamMutex<T> {
 
     /// Notes a collision of this thread. True if it completes a series.
     fn has_rival(&self) -> bool {
-        thread_local!(static IDENTITY: u8 = const { 0 });
-        let (this, now) = (IDENTITY.with(|it| std::ptr::from_ref(it).addr()), clock::now());
+        let (this, now) = (this_thread(), clock::now());
         let is_recent = now.saturating_sub(self.collided_at.swap(now, Relaxed)) < RIVALRY;
         let is_another = self.collider.swap(this, Relaxed) != this;
         let before = if is_recent { self.collisions.load(Relaxed) } else { 0 };

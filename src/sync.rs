@@ -23,6 +23,13 @@ pub(crate) fn backoff() -> impl Fn() {
     }
 }
 
+/// A number that no other living thread has. It is never 0.
+#[inline]
+pub(crate) fn this_thread() -> usize {
+    thread_local!(static IDENTITY: u8 = const { 0 });
+    IDENTITY.with(|it| std::ptr::from_ref(it).addr())
+}
+
 /// A mutex without poisoning: after a panic, an error is more use to the host than a second panic.
 pub(crate) struct Mutex<T>(base::Mutex<T>);
 

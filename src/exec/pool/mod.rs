@@ -132,11 +132,15 @@ impl PoolState {
     #[inline]
     fn collect(&mut self, collector: Collector, ended: &mut Ended) -> usize {
         self.supervision.note_collection(collector);
-        if collector == Collector::Waiter {
-            self.placement.end_stream(&mut self.queues);
+        match collector {
+            Collector::Waiter => self.placement.end_own_stream(&mut self.queues),
+            Collector::Submitter => {
+                self.placement.note_streamer();
+                // The tasks that were submitted since the last collection may follow those in the rings.
+                self.queues.turnover += COLLECT_EVERY;
+            }
+            Collector::Supervisor => {}
         }
-        // The tasks that were submitted since the last collection may follow those in the rings.
-        self.queues.turnover += if collector == Collector::Submitter { COLLECT_EVERY } else { 0 };
         // Now, while every collected task has been ended.
         self.top_up();
         self.queues.collect(ended);
@@ -358,7 +362,7 @@ impl Pool {
     /// Notes that a caller stops collecting and goes to sleep, so that the supervisor takes over.
     pub(crate) fn caller_leaves(&self) {
         self.with(|pool| {
-            pool.placement.end_stream(&mut pool.queues);
+            pool.placement.end_own_stream(&mut pool.queues);
             pool.supervision.caller_leaves(&mut pool.queues);
         });
     }

@@ -11,6 +11,7 @@ use crate::clock::{self, NEVER, US};
 use crate::exec::mailbox::{CELLS, Mark};
 use crate::graph::{Hold, Phase};
 use crate::spin::StreamDetector;
+use crate::sync::this_thread;
 
 /// So many tasks keep a child busy for longer than a round trip. A stream goes to one ring for this
 /// many, so that the child receives them as a batch, and a ring with this many is not topped up.
@@ -26,6 +27,8 @@ const STEAL_INTERVAL: u64 = 20 * US;
 const STREAM_STEAL_INTERVAL: u64 = 200 * US;
 /// A child that leaves a task unstarted for this long probably lacks a CPU. A wake-up takes less.
 const STARVATION: u64 = 50 * US;
+/// A submitter that has not collected for this long has stopped, or gains little from a stream.
+const STREAM_PAUSE: u64 = 50 * US;
 
 pub(super) struct Placement {
     pub(super) active_limit: ActiveLimit,
@@ -34,6 +37,8 @@ pub(super) struct Placement {
     pub(super) priorities_differ: bool,
     pub(super) priority: i32,
     pub(super) stream: StreamDetector,
+    /// The thread that has last collected between two submits, and when.
+    streamer: Option<(usize, u64)>,
     /// The child that a stream is being posted to, and how many more tasks it gets.
     stream_target: (usize, usize),
     /// The earliest time of the next search for tasks to steal.
@@ -49,6 +54,7 @@ impl Placement {
             priorities_differ: false,
             priority: 0,
             stream: StreamDetector::default(),
+            streamer: None,
             stream_target: (0, 0),
             next_steal: 0,
             next_starvation_check: 0,
@@ -61,6 +67,23 @@ impl Placement {
         if priority != self.priority {
             self.priorities_differ = !queues.is_idle();
             self.priority = if self.priorities_differ { self.priority } else { priority };
+        }
+    }
+
+    /// Notes that this thread collects between two submits.
+    #[inline]
+    pub(super) fn note_streamer(&mut self) {
+        self.streamer = Some((this_thread(), clock::now()));
+    }
+
+    /// Ends the stream for a caller that wants a result, unless another thread keeps it up.
+    #[inline]
+    pub(super) fn end_own_stream(&mut self, queues: &mut Queues) {
+        self.streamer.take_if(|&mut (thread, at)| {
+            thread == this_thread() || clock::now() > at + STREAM_PAUSE
+        });
+        if self.streamer.is_none() {
+            self.end_stream(queues);
         }
     }
 
