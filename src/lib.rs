@@ -1,6 +1,7 @@
 #![doc = include_str!("../docs/rust.md")]
 
 mod api;
+mod bits;
 mod builtin;
 mod call;
 mod chip;

@@ -89,28 +89,33 @@ impl Helper<'_> {
         if self.has_permit() {
             return true;
         }
-        let Some(permit) = threads.permits.borrow(self.is_asking) else {
+        let Some(permit) = threads.permits.borrow() else {
             // Ask a pool thread to give up its permit. It would otherwise keep sharing a CPU with
             // this caller.
             if std::mem::take(&mut self.may_ask) {
                 self.is_asking = true;
-                threads.permits.ask(true, || threads.has_work());
+                threads.permits.ask();
             }
             return false;
         };
-        self.is_asking = false;
+        self.stop_asking();
         self.thread_cx.permit.replace(Some(permit));
-        threads.caller_has_permit(true);
+        threads.permits.caller_has_permit(true);
         true
+    }
+
+    fn stop_asking(&mut self) {
+        let threads = &self.waits.executors.threads;
+        if std::mem::take(&mut self.is_asking) {
+            threads.permits.stop_asking(|| threads.has_work());
+        }
     }
 
     fn release_permit(&mut self) {
         let threads = &self.waits.executors.threads;
-        if std::mem::take(&mut self.is_asking) {
-            threads.permits.ask(false, || threads.has_work());
-        }
+        self.stop_asking();
         if let Some(permit) = self.thread_cx.permit.take() {
-            threads.caller_has_permit(false);
+            threads.permits.caller_has_permit(false);
             threads.give_back(permit);
         }
     }
@@ -144,7 +149,7 @@ impl Helper<'_> {
         // That withdraws its request for a permit, which would keep one from the pool threads.
         self.release_permit();
         self.thread_cx.permit.replace(Some(taken.permit));
-        threads.caller_has_permit(true);
+        threads.permits.caller_has_permit(true);
         self.waits.runner.run_member(&self.thread_cx, taken.member);
         self.release_permit();
         true

@@ -336,7 +336,7 @@ impl Waits {
             .give_back(running.thread_cx.permit.take().expect("a running task has a permit"));
         self.executors.threads.caller_leaves();
         let slept = sleep();
-        running.thread_cx.permit.replace(Some(self.executors.threads.permits.claim()));
+        running.thread_cx.permit.replace(Some(self.executors.threads.claim()));
         running.hold.lock().set(Flag::Resting, false);
         self.executors.threads.blocked.fetch_sub(is_pool_thread.into(), Relaxed);
         slept

@@ -2,6 +2,8 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use crate::bits;
+
 /// One bit for each child.
 #[derive(Clone)]
 pub(super) struct ChildSet {
@@ -31,13 +33,8 @@ impl ChildSet {
 
     /// The first member that is `index` or later.
     #[inline]
-    pub(super) fn first_from(&self, mut index: usize) -> Option<usize> {
-        loop {
-            match self.words.get(index / 64)? >> (index % 64) {
-                0 => index = (index / 64 + 1) * 64,
-                later => return Some(index + later.trailing_zeros() as usize),
-            }
-        }
+    pub(super) fn first_from(&self, index: usize) -> Option<usize> {
+        bits::first_from(index, |word| self.words.get(word).copied())
     }
 
     #[inline]

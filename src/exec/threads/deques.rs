@@ -12,6 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_deque::{Steal, Stealer, Worker};
 use crossbeam_utils::CachePadded;
 
+use crate::bits;
+
 pub(crate) struct Deques {
     stealers: Box<[Stealer<u64>]>,
     listed: Box<[CachePadded<AtomicU64>]>,
@@ -88,16 +90,11 @@ impl Deques {
     #[inline]
     fn next_with_work(&self, mut index: usize) -> Option<usize> {
         loop {
-            match self.listed.get(index / 64)?.load(Relaxed) >> (index % 64) {
-                0 => index = (index / 64 + 1) * 64,
-                later => {
-                    index += later.trailing_zeros() as usize;
-                    if !self.stealers[index].is_empty() {
-                        return Some(index);
-                    }
-                    index += 1;
-                }
+            index = bits::first_from(index, |word| Some(self.listed.get(word)?.load(Relaxed)))?;
+            if !self.stealers[index].is_empty() {
+                return Some(index);
             }
+            index += 1;
         }
     }
 

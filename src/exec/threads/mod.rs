@@ -1,12 +1,15 @@
 //! Where ready tasks wait, and how threads find them, sleep and wake.
 
 mod backoff;
+mod demand;
 mod deques;
 mod gangs;
+mod idle;
 mod inbox;
 mod injector;
 #[cfg(all(test, loom))]
 mod model;
+mod parker;
 mod permits;
 mod queues;
 mod ranked;
@@ -17,7 +20,7 @@ mod waiters;
 
 pub(crate) use inbox::Inbox;
 pub(crate) use injector::InjectorWriter;
-pub(crate) use permits::{Grant, Parker};
+pub(crate) use parker::{Grant, Parker};
 pub(crate) use queues::{Member, Permit, Threads};
 pub(crate) use ranked::Ranked;
 pub(crate) use reservation::Reservation;

@@ -6,299 +6,153 @@
 //! work), then to a group of threads (a *gang*), then to a caller that has asked, and last to a
 //! parked thread, which looks for work.
 //!
+//! The free permits and the parked threads are the *supply*, which has no lock: parking, waking a thread,
+//! borrowing and giving back take none. Claimants and gangs are the *demand*, which has a lock and is
+//! summed up in `flags`.
+//!
 //! # No wake-up is lost
 //!
-//! Whoever queues a task calls [`Permits::notify`]: fence, then wake a thread if `wakeable` is set
+//! Whoever queues a task calls [`Permits::notify`]: fence, then wake a thread if one is *wakeable*
 //! and nobody is searching. It does nothing in two cases, and each has somebody who will look:
 //!
 //! 1. Somebody is searching. The last searcher to stop lowers the count, fences and looks at the
-//!    queues. The fences are ordered, so either it sees the task or the notifier saw the zero.
-//! 2. `wakeable` is clear. It is only ever set in `grant_and_unlock`, which then fences and looks likewise.
+//!    queues. The fences are ordered, so either it sees the task or the notifier saw the zero. A waker
+//!    counts as the searcher from before it takes a permit, and tries again if it finds no thread.
+//! 2. No thread is wakeable. Whoever changes that, by adding to the supply, withdrawing a request or
+//!    clearing a flag, then fences and looks likewise.
 //!
 //! A spare wake-up is harmless, and a task may be seen by both sides.
+//!
+//! # No demand is overlooked
+//!
+//! Whoever adds to the supply fences, and serves the demand under its lock if `WAITING` is set. Whoever
+//! sets that flag fences, and serves the demand once more. So one of the two sees the other. A thread
+//! that has read the flags just before may still take a permit, as if it had come first.
 //!
 //! # The caller's CPU
 //!
 //! A caller that is submitting needs a CPU, and will soon want a permit. While such a caller is
-//! *present*, a wake-up that would take the last CPU is *deferred*: `wakeable` is cleared and
-//! `alarm` wakes the supervisor. The supervisor calls [`Permits::tick`] a moment later, which sets
-//! `wakeable` again as in case 2.
+//! *present*, a wake-up that would take the last CPU is *deferred*: `DEFERRED` is set and
+//! `alarm` wakes the supervisor. The supervisor calls [`Permits::tick`] a moment later, which clears
+//! the flag as in case 2. So does a caller that leaves, with fences as for `WAITING`.
 //!
 //! The last member of a gang is deferred likewise, with its permit and its thread set aside. A caller
 //! that waits for the gang runs that member itself, so that no thread has to be woken.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
-use super::Reservation;
-use super::gangs::{Gangs, Shape};
-use crate::clock::{self, NEVER};
-use crate::sync::{AtomicU32, Futex, Mutex, MutexGuard, fence};
+use super::demand::{
+    DEFERRED, DeferredMember, Demand, GATHERING, HAS_MEMBER, RESERVED, Supply, WAITING,
+};
+use super::idle::{IdleSet, Numbered};
+use super::parker::{Grant, Parker};
+use crate::clock::NEVER;
+use crate::limits::MAX_BLOCKED_TASKS;
+use crate::sync::{AtomicU32, Mutex, MutexGuard, fence};
 
-/// Why a thread was woken. `S` is a permit, and `M` a member of a group.
-pub(crate) enum Grant<S, M> {
-    /// To look for work. It is counted as searching.
-    Search(S),
-    /// It was a claimant, and now has its permit.
-    Permit(S),
-    Member(S, M),
-    Quit,
-}
-
-/// Where one thread sleeps.
-pub(crate) struct Parker<S, M> {
-    pub(crate) index: usize,
-    futex: Futex,
-    grant: Mutex<Option<Grant<S, M>>>,
-}
-
-/// The values of a parker's futex.
-const AWAKE: u32 = 0;
-const GRANTED: u32 = 1;
-const ASLEEP: u32 = 2;
-
-impl<S, M> Parker<S, M> {
-    pub(crate) fn new(index: usize) -> Arc<Self> {
-        Arc::new(Self { index, futex: Futex::default(), grant: Mutex::new(None) })
-    }
-
-    fn give(&self, grant: Grant<S, M>) {
-        *self.grant.lock() = Some(grant);
-        if self.futex.word.swap(GRANTED, Release) == ASLEEP {
-            self.futex.wake_all();
-        }
-    }
-
-    /// Whether [`Parker::sleep`] would return at once.
-    pub(crate) fn has_grant(&self) -> bool {
-        self.futex.word.load(Relaxed) == GRANTED
-    }
-
-    pub(crate) fn sleep(&self) -> Grant<S, M> {
-        while self.futex.word.swap(ASLEEP, Acquire) != GRANTED {
-            self.futex.wait(ASLEEP, None);
-        }
-        self.futex.word.store(AWAKE, Relaxed);
-        self.grant.lock().take().expect("it was granted")
-    }
-}
-
-/// A member of a gang that has started, and the thread that runs it unless a caller does.
-pub(crate) struct DeferredMember<S, M> {
-    pub(crate) member: M,
-    pub(crate) permit: S,
-    pub(crate) parker: Arc<Parker<S, M>>,
-}
-
-struct State<S, M> {
-    free: Vec<S>,
-    /// The last to park is the first to be woken: its cache is the warmest. One that has not run is
-    /// the last.
-    parked: Vec<Arc<Parker<S, M>>>,
-    claimants: VecDeque<Arc<Parker<S, M>>>,
-    gangs: Gangs<M>,
-    /// Set while the first gang has to wait. It says when free permits are kept for that gang.
-    reservation: Option<Reservation>,
-    /// When the supervisor will next advance the reservation.
-    next_advance: u64,
-    askers: usize,
-    deferred: bool,
-    deferred_member: Option<DeferredMember<S, M>>,
-    /// Whether a `tick` is due without another alarm.
-    ticking: bool,
-    quit: bool,
-}
-
-impl<S, M> State<S, M> {
-    /// Whether free permits are kept for someone who comes before a caller.
-    fn is_reserved(&self) -> bool {
-        self.quit
-            || !self.claimants.is_empty()
-            || self.reservation.as_ref().is_some_and(Reservation::holding)
-    }
-
-    fn is_wakeable(&self) -> bool {
-        !self.deferred
-            && !self.is_reserved()
-            && self.free.len() > self.askers
-            && !self.parked.is_empty()
-    }
-
-    fn is_wanted(&self) -> bool {
-        self.is_reserved() || self.askers > self.free.len()
-    }
-
-    fn unpark(&mut self, index: usize) -> Option<Arc<Parker<S, M>>> {
-        let at = self.parked.iter().position(|parker| parker.index == index)?;
-        Some(self.parked.remove(at))
-    }
-
-    fn serve_claimants(&mut self) {
-        while !self.free.is_empty()
-            && let Some(claimant) = self.claimants.pop_front()
-        {
-            claimant.give(Grant::Permit(self.free.pop().expect("one is free")));
-        }
-    }
-
-    fn fits(&self, Shape { size, first }: Shape) -> bool {
-        let suits = |parker: &&Arc<Parker<S, M>>| {
-            first.is_none_or(|first| (first..first + size).contains(&parker.index))
-        };
-        self.free.len() >= size && self.parked.iter().filter(suits).take(size).count() == size
-    }
-
-    /// If it leaves fewer permits free than `caller_needs`, the last member is deferred.
-    fn start_gang(&mut self, shape: Shape, caller_needs: usize) {
-        for (rank, member) in self.gangs.pop(shape).into_iter().enumerate() {
-            let parker = match shape.first {
-                Some(first) => self.unpark(first + rank),
-                None => self.parked.pop(),
-            };
-            let (parker, permit) = parker.zip(self.free.pop()).expect("it fits");
-            let is_deferred = rank + 1 == shape.size
-                && self.free.len() < caller_needs
-                && shape.first.is_none()
-                && self.deferred_member.is_none();
-            if is_deferred {
-                (self.deferred, self.deferred_member) =
-                    (true, Some(DeferredMember { member, permit, parker }));
-            } else {
-                parker.give(Grant::Member(permit, member));
-            }
-        }
-    }
-
-    fn start_deferred_member(&mut self) {
-        if let Some(DeferredMember { member, permit, parker }) = self.deferred_member.take() {
-            parker.give(Grant::Member(permit, member));
-        }
-    }
-
-    /// Ends the deferral of wake-ups. True if there was one.
-    fn end_deferral(&mut self) -> bool {
-        self.start_deferred_member();
-        std::mem::take(&mut self.deferred)
-    }
-
-    /// Starts the gangs that have enough permits and parked threads. Later gangs may overtake the
-    /// first, except while `reservation` keeps the permits for it. Returns true if the supervisor
-    /// must be woken to time a new reservation. In a stream of gangs it is due anyway.
-    fn serve_gangs(&mut self, caller_needs: usize) -> bool {
-        while let Some(first) = self.gangs.first(|_| true) {
-            if self.fits(first) {
-                self.start_gang(first, caller_needs);
-                self.reservation = None;
-                continue;
-            }
-            let Some(reservation) = &self.reservation else {
-                let now = clock::now();
-                let ends = self.reservation.insert(Reservation::new(now)).advance(now);
-                let is_sooner = ends < self.next_advance;
-                self.next_advance = self.next_advance.min(ends);
-                return is_sooner;
-            };
-            match self.gangs.first(|shape| !reservation.holding() && self.fits(shape)) {
-                Some(later) => self.start_gang(later, caller_needs),
-                None => return false,
-            }
-        }
-        self.reservation = None;
-        false
-    }
-}
-
-/// What threads read between tasks without taking the lock. It is written only when a permit
-/// changes owner.
+/// What threads read between tasks. It seldom changes.
 #[derive(Default)]
-struct Flags {
-    wakeable: AtomicU32,
-    /// Whether `wakeable` is set and a wake-up would not be deferred. Only a hint.
-    spare: AtomicU32,
-    /// Whether somebody waits for a permit, so that a thread that has one should give it up.
-    wanted: AtomicU32,
-    /// Whether free permits are being kept for a gang. Only a hint.
-    gathering: AtomicU32,
-    /// Whether a member is deferred. Only a hint.
-    has_member: AtomicU32,
+struct Summary {
+    /// [`Demand::flags`], which are written under the demand's lock.
+    flags: AtomicU32,
+    /// The callers that have asked for a permit.
+    askers: AtomicU32,
+    /// Whether a caller is present.
     present: AtomicU32,
 }
 
 /// The permits and the parked threads. In each method, `has_work` says whether any queue that all
 /// threads serve holds a task.
 pub(crate) struct Permits<S, M> {
-    state: CachePadded<Mutex<State<S, M>>>,
-    flags: CachePadded<Flags>,
+    supply: Supply<S, M>,
+    demand: CachePadded<Mutex<Demand<S, M>>>,
+    summary: CachePadded<Summary>,
     searching: CachePadded<AtomicU32>,
+    /// The callers that have a permit.
+    helpers: CachePadded<AtomicU32>,
     /// With no more free permits than this, the next thread would take a present caller's CPU.
     crowded_at: usize,
     alarm: Box<dyn Fn() + Send + Sync>,
 }
 
-impl<S, M> Permits<S, M> {
-    pub(crate) fn new(free: Vec<S>, cpus: usize, alarm: Box<dyn Fn() + Send + Sync>) -> Self {
-        let crowded_at = free.len().saturating_sub(cpus.saturating_sub(1).max(1));
-        let state = State {
-            free,
-            parked: Vec::new(),
-            claimants: VecDeque::new(),
-            gangs: Gangs::default(),
-            reservation: None,
-            next_advance: NEVER,
-            askers: 0,
-            deferred: false,
-            deferred_member: None,
-            ticking: false,
-            quit: false,
-        };
-        let (flags, searching) = Default::default();
-        Self { state: CachePadded::new(Mutex::new(state)), flags, searching, crowded_at, alarm }
+impl<S: Numbered, M> Permits<S, M> {
+    /// `all` are numbered from 0.
+    pub(crate) fn new(all: Vec<S>, cpus: usize, alarm: Box<dyn Fn() + Send + Sync>) -> Self {
+        let crowded_at = all.len().saturating_sub(cpus.saturating_sub(1).max(1));
+        let parked = IdleSet::new(all.len() + MAX_BLOCKED_TASKS);
+        let supply = Supply { free: IdleSet::new(all.len()), parked };
+        all.into_iter().for_each(|permit| supply.free.put(permit));
+        let demand = Mutex::new(Demand::new()).into();
+        let (summary, searching, helpers) = Default::default();
+        Self { supply, demand, summary, searching, helpers, crowded_at, alarm }
     }
 
-    fn publish(&self, state: &State<S, M>) {
-        let (flags, is_wakeable) = (&self.flags, state.is_wakeable());
-        for (flag, value) in [
-            (&flags.wakeable, is_wakeable),
-            (&flags.spare, is_wakeable && state.free.len() > self.crowded_at),
-            (&flags.wanted, state.is_wanted()),
-            (&flags.gathering, state.reservation.as_ref().is_some_and(Reservation::holding)),
-            (&flags.has_member, state.deferred_member.is_some()),
-        ] {
-            if flag.load(Relaxed) != u32::from(value) {
-                flag.store(value.into(), Relaxed);
-            }
+    /// Whether any of `flags` is set.
+    #[inline]
+    fn is(&self, flags: u32) -> bool {
+        self.summary.flags.load(Relaxed) & flags != 0
+    }
+
+    #[inline]
+    fn askers(&self) -> usize {
+        self.summary.askers.load(Relaxed) as usize
+    }
+
+    /// Whether a parked thread may be given a permit, and `kept` others would still be free.
+    #[inline]
+    fn is_wakeable(&self, kept: usize) -> bool {
+        !self.is(DEFERRED | RESERVED)
+            && self.supply.free.len() > self.askers().max(kept)
+            && !self.supply.parked.is_empty()
+    }
+
+    /// Gives the flags that it has newly set.
+    fn publish(&self, demand: &Demand<S, M>) -> u32 {
+        let (before, flags) = (self.summary.flags.load(Relaxed), demand.flags());
+        if flags != before {
+            self.summary.flags.store(flags, Relaxed);
         }
+        flags & !before
     }
 
-    /// Grants the free permits to claimants and gangs after a change of `state`, unlocks, and wakes
-    /// a parked thread if tasks are queued.
-    fn grant_and_unlock(
+    /// Serves `demand` after a change of it or of the supply, unlocks, and wakes a parked thread if tasks
+    /// are queued.
+    fn serve_and_unlock(
         &self,
-        mut state: MutexGuard<'_, State<S, M>>,
-        has_work: impl Fn() -> bool,
+        mut demand: MutexGuard<'_, Demand<S, M>>,
+        has_work: &dyn Fn() -> bool,
     ) {
-        state.serve_claimants();
-        let caller_needs = if self.caller_is_present() { self.crowded_at } else { 0 };
-        let mut alarm = state.serve_gangs(caller_needs);
-        alarm |= state.deferred && !std::mem::replace(&mut state.ticking, true);
-        if state.quit {
-            state.end_deferral();
-            state.parked.drain(..).for_each(|parker| parker.give(Grant::Quit));
+        let mut alarm = false;
+        loop {
+            let caller_needs = self.caller_is_present().then_some(self.crowded_at);
+            alarm |= demand.serve(&self.supply, caller_needs);
+            if self.publish(&demand) & (WAITING | DEFERRED) == 0 {
+                break;
+            }
+            fence(SeqCst);
         }
-        self.publish(&state);
-        drop(state);
+        drop(demand);
         if alarm {
             (self.alarm)();
         }
         self.look_again(has_work);
     }
 
+    /// Must follow an addition to the supply, and a fence.
+    fn offer(&self, has_work: &dyn Fn() -> bool) {
+        if self.is(WAITING) {
+            self.serve_and_unlock(self.demand.lock(), has_work);
+        } else if self.is_wakeable(0) && has_work() {
+            self.wake_one();
+        }
+    }
+
     fn look_again(&self, has_work: impl Fn() -> bool) {
         fence(SeqCst);
-        if self.flags.wakeable.load(Relaxed) != 0 && has_work() {
+        if self.is_wakeable(0) && has_work() {
             self.wake_one();
         }
     }
@@ -307,29 +161,35 @@ impl<S, M> Permits<S, M> {
     #[inline]
     pub(crate) fn notify(&self) {
         fence(SeqCst);
-        if self.flags.wakeable.load(Relaxed) != 0 && self.searching.load(Relaxed) == 0 {
+        if self.is_wakeable(0) && !self.has_searcher() {
             self.wake_one();
         }
     }
 
+    /// Whether one more thread would take a present caller's CPU. One that has borrowed a permit is
+    /// among those that run tasks, and needs no CPU besides.
+    fn would_crowd_caller(&self) -> bool {
+        self.caller_is_present()
+            && self.supply.free.len() + usize::from(self.has_helper()) <= self.crowded_at
+    }
+
+    /// Wakes a thread unless none is wakeable or one is searching. Notifiers that it has made skip their
+    /// wake-up are covered by its next round.
     #[cold]
     fn wake_one(&self) {
-        let mut state = self.state.lock();
-        if !state.is_wakeable() || self.searching.load(Relaxed) != 0 {
-            return;
-        }
-        if self.caller_is_present() && state.free.len() <= self.crowded_at {
-            state.deferred = true;
-            self.publish(&state);
-            if !std::mem::replace(&mut state.ticking, true) {
-                drop(state);
-                (self.alarm)();
+        while self.is_wakeable(0) && !self.has_searcher() {
+            if self.would_crowd_caller() {
+                let mut demand = self.demand.lock();
+                demand.deferred = true;
+                self.serve_and_unlock(demand, &|| false);
+            } else if self.searching.compare_exchange(0, 1, Relaxed, Relaxed).is_ok() {
+                if let Some((permit, parker)) = self.supply.take_pair(None) {
+                    return parker.give(Grant::Search(permit));
+                }
+                self.searching.fetch_sub(1, Relaxed);
+                fence(SeqCst);
+                self.offer(&|| false);
             }
-        } else if let Some((parker, permit)) = state.parked.pop().zip(state.free.pop()) {
-            self.searching.fetch_add(1, Relaxed);
-            self.publish(&state);
-            drop(state);
-            parker.give(Grant::Search(permit));
         }
     }
 
@@ -350,13 +210,13 @@ impl<S, M> Permits<S, M> {
         self.searching.fetch_sub(1, Relaxed);
     }
 
-    /// Whether a thread sleeps that could start on a task at once, beside a caller.
+    /// Whether a thread sleeps that could start on a task at once, beside a caller. Only a hint.
     #[inline]
     pub(crate) fn has_spare(&self) -> bool {
-        self.flags.spare.load(Relaxed) != 0
+        self.is_wakeable(self.crowded_at)
     }
 
-    /// Whether a thread is looking for work, and so needs no wake-up. Only a hint.
+    /// Whether a thread is looking for work, and so needs no wake-up.
     #[inline]
     pub(crate) fn has_searcher(&self) -> bool {
         self.searching.load(Relaxed) != 0
@@ -364,18 +224,23 @@ impl<S, M> Permits<S, M> {
 
     /// The number of permits that no thread has.
     pub(crate) fn free_permits(&self) -> usize {
-        self.state.lock().free.len()
+        self.supply.free.len()
     }
 
-    /// Whether somebody is waiting for a permit.
+    /// Whether somebody is waiting for a permit, so that a thread that has one should give it up.
     #[inline]
     pub(crate) fn is_wanted(&self) -> bool {
-        self.flags.wanted.load(Relaxed) != 0
+        self.is(RESERVED) || self.askers() != 0 && self.is_short_for_askers()
     }
 
-    /// Whether a gang is waiting for more threads to park.
+    #[cold]
+    fn is_short_for_askers(&self) -> bool {
+        self.askers() > self.supply.free.len()
+    }
+
+    /// Whether a gang is waiting for more threads to park. Only a hint.
     pub(crate) fn awaits_gang(&self) -> bool {
-        self.flags.gathering.load(Relaxed) != 0
+        self.is(GATHERING)
     }
 
     /// Gives up `permit`, if any, and enters the thread as parked; it then calls [`Parker::sleep`].
@@ -386,65 +251,67 @@ impl<S, M> Permits<S, M> {
         has_pinned_work: impl Fn() -> bool,
         has_work: impl Fn() -> bool,
     ) {
-        let mut state = self.state.lock();
-        let place = if permit.is_some() { state.parked.len() } else { 0 };
-        state.free.extend(permit);
-        // Checked under the lock: `summon` queues a pinned task and then looks for the thread under
-        // this lock, so one of the two sees the other.
-        match has_pinned_work() && !state.quit {
-            true => state.claimants.push_back(parker.clone()),
-            false => state.parked.insert(place, parker.clone()),
+        match permit {
+            Some(permit) => {
+                self.supply.free.put_warm(permit);
+                self.supply.parked.put_warm(parker.clone());
+            }
+            None => self.supply.parked.put(parker.clone()),
         }
-        self.grant_and_unlock(state, has_work);
+        // `summon` fences between a pinned task and its look for the thread, so one of the two sees the other.
+        fence(SeqCst);
+        if has_pinned_work() {
+            self.summon(parker.index, &has_work);
+        }
+        self.offer(&has_work);
     }
 
     /// Must be called after a task has been pinned to thread `index`. If that thread is parked, it
     /// becomes a claimant.
-    pub(crate) fn summon(&self, index: usize) {
-        let mut state = self.state.lock();
-        if let Some(parker) = state.unpark(index) {
-            state.claimants.push_back(parker);
-            self.grant_and_unlock(state, || false);
+    pub(crate) fn summon(&self, index: usize, has_work: impl Fn() -> bool) {
+        fence(SeqCst);
+        // Without the lock it could miss a thread that a gang has taken and is about to put back.
+        let mut demand = self.demand.lock();
+        if !demand.quit
+            && self.supply.parked.contains(index)
+            && let Some(parker) = self.supply.parked.take(index)
+        {
+            demand.claimants.push_back(parker);
+            self.serve_and_unlock(demand, &has_work);
         }
     }
 
-    /// Takes a free permit for a helping caller. `asked` says that the caller has a request from
-    /// [`Permits::ask`] open; getting a permit ends that request.
-    pub(crate) fn borrow(&self, asked: bool) -> Option<S> {
-        let mut state = self.state.lock();
-        if state.is_reserved() {
-            return None;
-        }
-        let permit = state.free.pop()?;
-        state.askers -= usize::from(asked);
-        self.publish(&state);
-        Some(permit)
+    /// Takes a free permit for a helping caller.
+    pub(crate) fn borrow(&self) -> Option<S> {
+        (!self.is(RESERVED)).then(|| self.supply.free.take_any())?
     }
 
-    /// Asks that a pool thread leave its permit to the caller, or withdraws that.
-    pub(crate) fn ask(&self, asking: bool, has_work: impl Fn() -> bool) {
-        let mut state = self.state.lock();
-        state.askers = if asking { state.askers + 1 } else { state.askers - 1 };
-        self.grant_and_unlock(state, has_work);
+    /// Asks that a pool thread leave its permit to the caller.
+    pub(crate) fn ask(&self) {
+        self.summary.askers.fetch_add(1, Relaxed);
+    }
+
+    /// Ends a request from [`Permits::ask`], whether or not the caller has borrowed a permit since.
+    pub(crate) fn stop_asking(&self, has_work: impl Fn() -> bool) {
+        self.summary.askers.fetch_sub(1, Relaxed);
+        self.look_again(has_work);
     }
 
     pub(crate) fn give_back(&self, permit: S, has_work: impl Fn() -> bool) {
-        let mut state = self.state.lock();
-        state.free.push(permit);
-        self.grant_and_unlock(state, has_work);
+        self.supply.free.put_warm(permit);
+        fence(SeqCst);
+        self.offer(&has_work);
     }
 
     /// Waits for a permit for a task that resumes. It is served before any task that has not
     /// started.
-    pub(crate) fn claim(&self) -> S {
-        let mut state = self.state.lock();
-        if let Some(permit) = state.free.pop() {
-            self.publish(&state);
+    pub(crate) fn claim(&self, has_work: impl Fn() -> bool) -> S {
+        if let Some(permit) = self.borrow() {
             return permit;
         }
-        let parker = Parker::new(usize::MAX);
-        state.claimants.push_back(parker.clone());
-        self.grant_and_unlock(state, || false);
+        let (parker, mut demand) = (Parker::new(usize::MAX), self.demand.lock());
+        demand.claimants.push_back(parker.clone());
+        self.serve_and_unlock(demand, &has_work);
         match parker.sleep() {
             Grant::Permit(permit) => permit,
             _ => unreachable!("a claimant is granted a permit"),
@@ -458,15 +325,15 @@ impl<S, M> Permits<S, M> {
         priority: i32,
         has_work: impl Fn() -> bool,
     ) {
-        let mut state = self.state.lock();
-        state.gangs.push(members, first, priority);
-        self.grant_and_unlock(state, has_work);
+        let mut demand = self.demand.lock();
+        demand.gangs.push(members, first, priority);
+        self.serve_and_unlock(demand, &has_work);
     }
 
     /// Whether [`Permits::take_member`] is worth a call.
     #[inline]
     pub(crate) fn has_member(&self) -> bool {
-        self.flags.has_member.load(Relaxed) != 0
+        self.is(HAS_MEMBER)
     }
 
     /// Takes the deferred member for a caller, if it `suits`. The caller must [park](Permits::park) the
@@ -475,10 +342,10 @@ impl<S, M> Permits<S, M> {
         &self,
         suits: impl FnOnce(&M) -> bool,
     ) -> Option<DeferredMember<S, M>> {
-        let mut state = self.state.lock();
-        let taken = state.deferred_member.take_if(|it| suits(&it.member));
-        state.start_deferred_member();
-        self.publish(&state);
+        let mut demand = self.demand.lock();
+        let taken = demand.deferred_member.take_if(|it| suits(&it.member));
+        demand.start_deferred_member();
+        self.publish(&demand);
         taken
     }
 
@@ -488,62 +355,78 @@ impl<S, M> Permits<S, M> {
         unwanted: impl Fn(&M) -> bool,
         has_work: impl Fn() -> bool,
     ) -> Vec<M> {
-        let mut state = self.state.lock();
-        let gone = state.gangs.purge(unwanted);
-        self.grant_and_unlock(state, has_work);
+        let mut demand = self.demand.lock();
+        let gone = demand.gangs.purge(unwanted);
+        self.serve_and_unlock(demand, &has_work);
         gone
     }
 
     #[inline]
     pub(crate) fn caller_is_present(&self) -> bool {
-        self.flags.present.load(Relaxed) != 0
+        self.summary.present.load(Relaxed) != 0
     }
 
     #[inline]
     pub(crate) fn caller_arrives(&self) {
         if !self.caller_is_present() {
-            self.flags.present.store(1, Relaxed);
+            self.summary.present.store(1, Relaxed);
         }
+    }
+
+    /// Notes that a caller has taken a permit, or left it.
+    pub(crate) fn caller_has_permit(&self, has_permit: bool) {
+        self.helpers.fetch_add(if has_permit { 1 } else { u32::MAX }, Relaxed);
+    }
+
+    /// Whether a caller has a permit. Only a hint.
+    pub(crate) fn has_helper(&self) -> bool {
+        self.helpers.load(Relaxed) != 0
     }
 
     /// The caller is going to sleep, or has not been seen for a while.
     pub(crate) fn caller_leaves(&self, has_work: impl Fn() -> bool) {
-        let mut state = self.state.lock();
-        self.flags.present.store(0, Relaxed);
-        state.end_deferral();
-        self.grant_and_unlock(state, has_work);
+        if self.caller_is_present() {
+            self.summary.present.store(0, Relaxed);
+        }
+        fence(SeqCst);
+        if self.is(DEFERRED) {
+            let mut demand = self.demand.lock();
+            demand.end_deferral();
+            self.serve_and_unlock(demand, &has_work);
+        }
     }
 
     /// Whether a wake-up has been deferred and a `tick` is due.
     pub(crate) fn is_ticking(&self) -> bool {
-        self.state.lock().ticking
+        self.demand.lock().ticking
     }
 
     /// Looks at a deferred wake-up again; it may be deferred anew.
     pub(crate) fn tick(&self, has_work: impl Fn() -> bool) {
-        let mut state = self.state.lock();
-        state.ticking = state.end_deferral();
-        self.grant_and_unlock(state, has_work);
+        let mut demand = self.demand.lock();
+        demand.ticking = demand.end_deferral();
+        self.serve_and_unlock(demand, &has_work);
     }
 
     /// Advances the reservation of a waiting gang to `now`. Returns the time of its next change.
     pub(crate) fn advance_reservation(&self, now: u64, has_work: impl Fn() -> bool) -> u64 {
-        let mut state = self.state.lock();
-        let Some(next) = state.reservation.as_mut().map(|reservation| reservation.advance(now))
+        let mut demand = self.demand.lock();
+        let Some(next) = demand.reservation.as_mut().map(|reservation| reservation.advance(now))
         else {
             // One that is still ahead is kept, for the next gang.
-            state.next_advance = if state.next_advance > now { state.next_advance } else { NEVER };
-            return state.next_advance;
+            demand.next_advance =
+                if demand.next_advance > now { demand.next_advance } else { NEVER };
+            return demand.next_advance;
         };
-        state.next_advance = next;
-        self.grant_and_unlock(state, has_work);
+        demand.next_advance = next;
+        self.serve_and_unlock(demand, &has_work);
         next
     }
 
     /// While set, every thread that parks is told to quit.
     pub(crate) fn set_quit(&self, quit: bool) {
-        let mut state = self.state.lock();
-        state.quit = quit;
-        self.grant_and_unlock(state, || false);
+        let mut demand = self.demand.lock();
+        demand.quit = quit;
+        self.serve_and_unlock(demand, &|| false);
     }
 }

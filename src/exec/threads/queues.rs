@@ -13,6 +13,7 @@ use crossbeam_utils::CachePadded;
 
 use super::backoff::Backoff;
 use super::deques::{Deque, Deques};
+use super::idle::Numbered;
 use super::inbox::EMPTY;
 use super::injector::{Injector, InjectorWriter};
 use super::permits::Permits;
@@ -95,7 +96,6 @@ pub(crate) struct Threads<L> {
     shared: SharedQueue,
     inboxes: Box<[CachePadded<Inbox>]>,
     runs: Box<[CachePadded<AtomicU64>]>,
-    callers_with_permit: CachePadded<AtomicU64>,
     deferral: Mutex<Deferral>,
     pub(crate) spin_budget: SpinBudget,
 }
@@ -125,7 +125,7 @@ impl<L: Default> Threads<L> {
                 last_ranked: (0, 0),
             })
         };
-        let all_permits = owned.into_iter().enumerate().rev().map(permit).collect();
+        let all_permits = owned.into_iter().enumerate().map(permit).collect();
         let inlet = |(injector, writer)| {
             let (head, stream) = Default::default();
             (Inlet { injector, head, stream }, writer)
@@ -139,11 +139,16 @@ impl<L: Default> Threads<L> {
             shared: SharedQueue::new(shards),
             inboxes: (0..count).map(|_| CachePadded::default()).collect(),
             runs: (0..count).map(|_| CachePadded::default()).collect(),
-            callers_with_permit: CachePadded::default(),
             deferral: Mutex::default(),
             spin_budget: SpinBudget::for_load(count, cpus),
         };
         (threads, writers)
+    }
+}
+
+impl<L> Numbered for Box<Permit<L>> {
+    fn number(&self) -> usize {
+        self.index as usize
     }
 }
 
@@ -235,7 +240,7 @@ impl<L> Threads<L> {
     /// Queues a task that is nested `depth` deep for one thread.
     pub(crate) fn push_pinned(&self, thread: usize, priority: i32, depth: u32, id: u64) {
         self.inboxes[thread].push(priority, depth as usize, id);
-        self.permits.summon(thread);
+        self.permits.summon(thread, || self.has_work());
     }
 
     /// Whether a task waits that any thread could run.
@@ -337,7 +342,9 @@ impl<L> Threads<L> {
         let took_injected = std::mem::take(&mut permit.took_injected);
         permit.inlet = (permit.inlet + 1) % self.used_inlets().len();
         (self.take_shared(permit, 1))
-            .or_else(|| self.take_new(permit, &mut [0][..(!took_injected).into()]).first().copied())
+            .or_else(|| {
+                (!took_injected).then(|| self.take_new(permit, &mut [0]).first().copied())?
+            })
             .or_else(|| self.steal_from_others(permit, 1))
     }
 
@@ -452,6 +459,11 @@ impl<L> Threads<L> {
         self.permits.give_back(permit, || self.has_work());
     }
 
+    /// Waits for a permit for a task that resumes.
+    pub(crate) fn claim(&self) -> Box<Permit<L>> {
+        self.permits.claim(|| self.has_work())
+    }
+
     /// Notes the submit of task `seq`, from outside.
     #[inline]
     pub(crate) fn caller_submits(&self, seq: u64) {
@@ -472,11 +484,6 @@ impl<L> Threads<L> {
     #[inline]
     pub(crate) fn end_stream(&self, shard: usize) {
         self.inlets[shard].stream.end();
-    }
-
-    /// Notes that a caller has taken a permit, or left it.
-    pub(crate) fn caller_has_permit(&self, with_permit: bool) {
-        self.callers_with_permit.fetch_add(if with_permit { 1 } else { u64::MAX }, Relaxed);
     }
 
     pub(crate) fn caller_leaves(&self) {
@@ -500,7 +507,7 @@ impl<L> Threads<L> {
         let runs = self.runs.iter().map(|runs| runs.load(Relaxed)).sum();
         let mut span = DEFERRAL.0;
         if last.span != 0 {
-            let at_work = head != last.head || self.callers_with_permit.load(Relaxed) != 0;
+            let at_work = head != last.head || self.permits.has_helper();
             if at_work && runs - last.runs >= (now - last.began) / BRISK {
                 span = (2 * last.span).min(DEFERRAL.1);
             } else {
