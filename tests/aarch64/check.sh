@@ -28,7 +28,8 @@ check_build() {
     cmake --build "$work/library"
     rm -rf "$prefix"
     cmake --install "$work/library" --prefix "$prefix" >/dev/null
-    cmake -S tests -B "$work/tests" "${cross[@]}" -DCMAKE_PREFIX_PATH="$prefix" -DSUITES='collective;dfr;engine'
+    cmake -S tests -B "$work/tests" "${cross[@]}" -DCMAKE_PREFIX_PATH="$prefix" -DSUITES='collective;dfr;engine' \
+        -DCMAKE_CXX_FLAGS=-DUNDER_QEMU
     cmake --build "$work/tests" --parallel "$(nproc)"
 }
 

@@ -54,6 +54,10 @@ struct Config : DistWorkerConfig {
         num_sub_workers = subs;
         num_devices = chips;
         arena_bytes = staging_bytes = 64 << 20;
+#ifdef UNDER_QEMU
+        // The emulator takes seconds to map the default, which is the size of the machine's memory.
+        result_bytes = 1 << 30;
+#endif
     }
 
     template <class T, class V> Config &set(T DistWorkerConfig::*field, V value) {
