@@ -24,7 +24,7 @@ typedef struct {
     /* The duplication, and after it the vote on `all_own_mpi`. */
     MPI_Request opening;
     bool is_duplicated, is_unfinished;
-    /* Whether this file has started MPI in every process of the job. */
+    /* Whether this file has started MPI in this process, and after the vote in every one of the job. */
     int all_own_mpi;
 } Session;
 
@@ -349,7 +349,7 @@ static bool port_close(Port *port) {
 #define IS_OPEN_MPI false
 #endif
 
-/* A table of another shape gets another name. */
+/* A table of another shape, or whose functions send other messages, gets another name. */
 __attribute__((visibility("default"))) const struct {
     bool is_open_mpi;
     const char *(*start)(void (*)(void), int32_t *, int32_t *);
@@ -361,5 +361,5 @@ __attribute__((visibility("default"))) const struct {
     const char *(*port_poll)(Port *, const Done **, size_t *);
     bool (*port_close)(Port *);
     void (*session_bar_finalising)(Session *, bool);
-} distworker_mpi_table_2 = {IS_OPEN_MPI, start,     session_open, session_test, session_close,
+} distworker_mpi_table_3 = {IS_OPEN_MPI, start,     session_open, session_test, session_close,
                             port_open,   port_post, port_poll,    port_close,   session_bar_finalising};

@@ -136,7 +136,7 @@ fn table() -> Result<&'static Table> {
     // as the components of some implementations look for MPI's symbols there.
     let table = unsafe {
         let library = Library::open(Some(&path), RTLD_NOW | RTLD_GLOBAL).map_err(refused)?;
-        let table = *library.get::<*const Table>(c"distworker_mpi_table_2").map_err(|_| {
+        let table = *library.get::<*const Table>(c"distworker_mpi_table_3").map_err(|_| {
             let (path, how) = (path.display(), how_to_build());
             error!(
                 Unsupported,
