@@ -159,6 +159,11 @@ impl StreamDetector {
         self.is_streaming.load(Relaxed)
     }
 
+    /// The submits since the last [`StreamDetector::end`].
+    pub(crate) fn submits(&self) -> u64 {
+        self.submits.load(Relaxed)
+    }
+
     /// Starts counting again, because someone wants results now. True if there was a stream.
     #[inline]
     pub(crate) fn end(&self) -> bool {

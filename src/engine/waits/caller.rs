@@ -98,9 +98,9 @@ impl Helper<'_> {
             }
             return false;
         };
+        threads.permits.caller_has_permit(true);
         self.stop_asking();
         self.thread_cx.permit.replace(Some(permit));
-        threads.permits.caller_has_permit(true);
         true
     }
 

@@ -324,7 +324,10 @@ impl Waits {
                 blocked <= MAX_BLOCKED_TASKS,
                 "too many tasks are blocked in a wait; the limit is {MAX_BLOCKED_TASKS}"
             );
-            if handles.len() < self.executors.threads.len() + blocked {
+            // With fewer, the worker is stopping and has taken the handles, and a new thread's index
+            // would be that of another.
+            let permits = self.executors.threads.len();
+            if (permits..permits + blocked).contains(&handles.len()) {
                 self.runner.spawn_thread(&mut handles, Vec::new())?;
             }
             self.executors.threads.blocked.fetch_add(1, Relaxed);

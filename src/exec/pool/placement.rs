@@ -6,7 +6,7 @@
 use super::active_limit::ActiveLimit;
 use super::child_queue::{ChildQueue, Entry};
 use super::queues::Queues;
-use super::{Ended, is_faulted};
+use super::{COLLECT_EVERY, Ended, is_faulted};
 use crate::clock::{self, NEVER, US};
 use crate::exec::mailbox::{CELLS, Mark};
 use crate::graph::{Hold, Phase};
@@ -39,6 +39,8 @@ pub(super) struct Placement {
     pub(super) stream: StreamDetector,
     /// The thread that has last collected between two submits, and when.
     streamer: Option<(usize, u64)>,
+    /// `stream.submits()` at the last such collection.
+    submits_seen: u64,
     /// The child that a stream is being posted to, and how many more tasks it gets.
     stream_target: (usize, usize),
     /// The earliest time of the next search for tasks to steal.
@@ -55,6 +57,7 @@ impl Placement {
             priority: 0,
             stream: StreamDetector::default(),
             streamer: None,
+            submits_seen: 0,
             stream_target: (0, 0),
             next_steal: 0,
             next_starvation_check: 0,
@@ -70,10 +73,13 @@ impl Placement {
         }
     }
 
-    /// Notes that this thread collects between two submits.
+    /// Notes that this thread collects between two submits, unless those mostly go to other executors.
     #[inline]
     pub(super) fn note_streamer(&mut self) {
-        self.streamer = Some((this_thread(), clock::now()));
+        let before = std::mem::replace(&mut self.submits_seen, self.stream.submits());
+        if self.submits_seen >= before + COLLECT_EVERY as u64 / 4 {
+            self.streamer = Some((this_thread(), clock::now()));
+        }
     }
 
     /// Ends the stream for a caller that wants a result, unless another thread keeps it up.

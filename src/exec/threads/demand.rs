@@ -18,7 +18,9 @@ pub(super) const WAITING: u32 = 1;
 pub(super) const RESERVED: u32 = 2;
 /// They are kept for a gang.
 pub(super) const GATHERING: u32 = 4;
+/// No thread is woken to search, so that a caller keeps its CPU.
 pub(super) const DEFERRED: u32 = 8;
+/// The last member of a gang is deferred.
 pub(super) const HAS_MEMBER: u32 = 16;
 
 /// What there is to grant. Other threads put and take at any time.
@@ -31,8 +33,8 @@ pub(super) struct Supply<S, M> {
 type Pairs<S, M> = SmallVec<[(S, Arc<Parker<S, M>>); 8]>;
 
 impl<S: Numbered, M> Supply<S, M> {
-    /// Takes a permit, and the thread `index` or any. If no thread is there, the permit has been missing
-    /// for a moment.
+    /// Takes a permit, and the thread `index` or any. If no thread is there, it puts the permit back,
+    /// and the caller must do what follows any addition to the supply.
     pub(super) fn take_pair(&self, index: Option<usize>) -> Option<(S, Arc<Parker<S, M>>)> {
         let permit = self.free.take_any()?;
         match index.map_or_else(|| self.parked.take_any(), |index| self.parked.take(index)) {
@@ -142,8 +144,11 @@ impl<S: Numbered, M> Demand<S, M> {
     /// first, except while `reservation` keeps the permits for it. Returns true if the supervisor
     /// must be woken to time a new reservation. In a stream of gangs it is due anyway.
     fn serve_gangs(&mut self, supply: &Supply<S, M>, caller_needs: usize) -> bool {
+        // A permit that has become free since the claimants were served is still theirs.
+        let has_claimants = !self.claimants.is_empty();
+        let fits = |shape| !has_claimants && supply.fits(shape);
         while let Some(first) = self.gangs.first(|_| true) {
-            if supply.fits(first) {
+            if fits(first) {
                 if self.start_gang(supply, first, caller_needs) {
                     self.reservation = None;
                 }
@@ -156,7 +161,7 @@ impl<S: Numbered, M> Demand<S, M> {
                 self.next_advance = self.next_advance.min(ends);
                 return is_sooner;
             };
-            match self.gangs.first(|shape| !reservation.holding() && supply.fits(shape)) {
+            match self.gangs.first(|shape| !reservation.holding() && fits(shape)) {
                 Some(later) => self.start_gang(supply, later, caller_needs),
                 None => return false,
             };

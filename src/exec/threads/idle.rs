@@ -18,7 +18,7 @@ pub(crate) trait Numbered {
     fn number(&self) -> usize;
 }
 
-/// The bits share a cache line with the first places, and have it to themselves otherwise.
+/// It is aligned, so that the bits share their cache line only with the first places.
 #[repr(C, align(128))]
 struct Chunk<T> {
     bits: AtomicU64,
@@ -72,7 +72,8 @@ impl<T: Numbered> IdleSet<T> {
     pub(super) fn put(&self, thing: T) {
         let number = thing.number();
         let chunk = self.chunk(number / 64);
-        chunk.places[number % 64].store(Some(thing));
+        let other = chunk.places[number % 64].swap(Some(thing));
+        debug_assert!(other.is_none());
         // Release "place".
         chunk.bits.fetch_or(1 << (number % 64), Release);
     }

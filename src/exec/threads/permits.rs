@@ -6,9 +6,9 @@
 //! work), then to a group of threads (a *gang*), then to a caller that has asked, and last to a
 //! parked thread, which looks for work.
 //!
-//! The free permits and the parked threads are the *supply*, which has no lock: parking, waking a thread,
-//! borrowing and giving back take none. Claimants and gangs are the *demand*, which has a lock and is
-//! summed up in `flags`.
+//! The free permits and the parked threads are the *supply*, which has no lock. Claimants and gangs are the
+//! *demand*, which has a lock and is summed up in `flags`. Parking, waking a thread, borrowing and giving
+//! back take no lock, unless there is a demand or a wake-up has to be deferred.
 //!
 //! # No wake-up is lost
 //!
@@ -25,9 +25,9 @@
 //!
 //! # No demand is overlooked
 //!
-//! Whoever adds to the supply fences, and serves the demand under its lock if `WAITING` is set. Whoever
-//! sets that flag fences, and serves the demand once more. So one of the two sees the other. A thread
-//! that has read the flags just before may still take a permit, as if it had come first.
+//! After adding to the supply, a thread fences, and serves the demand under its lock if `WAITING` is set.
+//! After setting that flag, a thread fences and serves the demand once more. So one of the two sees the
+//! other. A thread that has read the flags just before may still take a permit, as if it had come first.
 //!
 //! # The caller's CPU
 //!
