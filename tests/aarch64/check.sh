@@ -29,7 +29,7 @@ check_build() {
     rm -rf "$prefix"
     cmake --install "$work/library" --prefix "$prefix" >/dev/null
     cmake -S tests -B "$work/tests" "${cross[@]}" -DCMAKE_PREFIX_PATH="$prefix" -DSUITES='collective;dfr;engine' \
-        -DCMAKE_CXX_FLAGS=-DUNDER_QEMU
+        -DCMAKE_CXX_FLAGS=-DUNDER_QEMU -DCASE_TIMEOUT=300
     cmake --build "$work/tests" --parallel "$(nproc)"
 }
 
