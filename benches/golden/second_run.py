@@ -32,9 +32,9 @@ def main() -> None:
         parser.error("PTO_ISA_ROOT is not set")
 
     files = ["-k", options.example / "kernels", "-g", options.example / "golden.py", "-p"]
-    ours = [sys.executable, "-m", "distworker", "run", "--pto-root", options.root, *files]
     # The same work as the peer, which looks for no races.
-    ours.append("--skip-race-check")
+    settings = ["--pto-root", options.root, "--skip-race-check"]
+    ours = [sys.executable, "-m", "distworker", "run", *settings, *files]
     theirs = [options.python, options.root / "examples/scripts/run_example.py", *files]
     commands = {
         "`run_example.py -p a2a3sim`": [*theirs, "a2a3sim"],
