@@ -23,11 +23,12 @@ pub(crate) fn backoff() -> impl Fn() {
     }
 }
 
-/// A number that no other living thread has. It is never 0.
+/// A number that no other living thread has. It is never 0. A signal handler may ask for it, since it
+/// needs no thread-local storage, which may allocate.
 #[inline]
 pub(crate) fn this_thread() -> usize {
-    thread_local!(static IDENTITY: u8 = const { 0 });
-    IDENTITY.with(|it| std::ptr::from_ref(it).addr())
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::pthread_self() as usize }
 }
 
 /// A mutex without poisoning: after a panic, an error is more use to the host than a second panic.

@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
+use crate::sync::this_thread;
+
 /// Slot 0 is for the chip's own thread; then one for each that runs kernels, as far as they go.
 const SLOTS: usize = if cfg!(loom) { 1 } else { 256 };
 /// The most activities that a message lists.
@@ -94,11 +96,6 @@ const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIG
 static THREADS: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; SLOTS];
 /// The activity of this process, and the earlier handlers of `FAULTS`.
 static WATCH: OnceLock<(&Activity, [libc::sigaction; FAULTS.len()])> = OnceLock::new();
-
-fn this_thread() -> usize {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::pthread_self() as usize }
-}
 
 impl ActivityWriter {
     #[inline]

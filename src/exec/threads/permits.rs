@@ -145,14 +145,20 @@ impl<S: Numbered, M> Permits<S, M> {
     fn offer(&self, has_work: &dyn Fn() -> bool) {
         if self.is(WAITING) {
             self.serve_and_unlock(self.demand.lock(), has_work);
-        } else if self.is_wakeable(0) && has_work() {
-            self.wake_one();
+        } else {
+            self.wake_if(has_work);
         }
     }
 
     fn look_again(&self, has_work: impl Fn() -> bool) {
         fence(SeqCst);
-        if self.is_wakeable(0) && has_work() {
+        self.wake_if(has_work);
+    }
+
+    /// Must follow a fence. Wakes a thread if one is wakeable and `is_needed`.
+    #[inline]
+    fn wake_if(&self, is_needed: impl Fn() -> bool) {
+        if self.is_wakeable(0) && is_needed() {
             self.wake_one();
         }
     }
@@ -161,9 +167,7 @@ impl<S: Numbered, M> Permits<S, M> {
     #[inline]
     pub(crate) fn notify(&self) {
         fence(SeqCst);
-        if self.is_wakeable(0) && !self.has_searcher() {
-            self.wake_one();
-        }
+        self.wake_if(|| !self.has_searcher());
     }
 
     /// Whether one more thread would take a present caller's CPU. One that has borrowed a permit is
